@@ -1,0 +1,1 @@
+"""Special functions, quadrature and random variates. Nothing here knows about matrices."""

@@ -1,0 +1,68 @@
+"""Logarithms that vectorise.
+
+XLA's CPU back end calls the C library once for each float64 logarithm, which also stops the rest
+of a fused loop from using SIMD. These versions are plain arithmetic, good to a few ulp. Other
+dtypes and back ends use XLA's own.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+_SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
+_MANTISSA_BITS = 52
+_ATANH_SERIES = tuple(2 / (2 * k + 1) for k in range(10))
+
+
+def polynomial(coefficients: tuple[float, ...], x: Array) -> Array:
+    """Horner's rule, with the constant term first."""
+    total = coefficients[-1] * x + coefficients[-2]
+    for coefficient in coefficients[-3::-1]:
+        total = total * x + coefficient
+    return total
+
+
+def _arithmetic_log(x: Array, excess: Array) -> Array:
+    bits = lax.bitcast_convert_type(x, jnp.int64)
+    exponent = (bits - _SQRT_HALF_BITS) >> _MANTISSA_BITS
+    mantissa = lax.bitcast_convert_type(bits - (exponent << _MANTISSA_BITS), jnp.float64)
+    fraction = jnp.where(exponent == 0, excess, mantissa - 1)
+    s = fraction / (2 + fraction)
+    # AVX2 converts 32-bit integers to floats, but not 64-bit ones.
+    power = exponent.astype(jnp.int32).astype(x.dtype)
+    value = power * math.log(2) + s * polynomial(_ATANH_SERIES, s * s)
+    edge = jnp.where(x == 0, -jnp.inf, jnp.where(x < 0, jnp.nan, x))
+    return jnp.where((x > 0) & (x < jnp.inf), value, edge)
+
+
+def _native_log(x: Array, excess: Array) -> Array:
+    return jnp.where(jnp.abs(excess) < 0.5, jnp.log1p(excess), jnp.log(x))
+
+
+@jax.custom_jvp
+@jax.jit
+def log_with_excess(x: Array, excess: Array) -> Array:
+    """ln x, given also ``excess`` = x − 1, from which a value near 0 takes its digits."""
+    if x.dtype != jnp.float64:
+        return _native_log(x, excess)
+    return lax.platform_dependent(x, excess, cpu=_arithmetic_log, default=_native_log)
+
+
+@log_with_excess.defjvp
+def _log_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    return log_with_excess(*primals), tangents[0] / primals[0]
+
+
+def log(x: Array) -> Array:
+    return log_with_excess(x, x - 1) if x.dtype == jnp.float64 else jnp.log(x)
+
+
+def log1p(x: Array) -> Array:
+    return log_with_excess(1 + x, x) if x.dtype == jnp.float64 else jnp.log1p(x)
+
+
+def log_expm1(x: Array) -> Array:
+    """ln(eˣ − 1), the inverse of softplus."""
+    return x + jnp.log(-jnp.expm1(-x))

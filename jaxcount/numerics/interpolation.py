@@ -1,0 +1,40 @@
+"""Evaluating a costly, smooth function at many points from its values at a few."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+NUM_NODES = 20
+_NUM_PANELS = 8
+_PANEL_WIDTH = 2.0
+_NODES = np.polynomial.chebyshev.chebpts1(NUM_NODES)
+_TO_COEFFICIENTS = np.linalg.inv(np.polynomial.chebyshev.chebvander(_NODES, NUM_NODES - 1)).T
+
+
+def interpolate(function: Callable[[Array], Array], x: Array) -> Array:
+    """``function(x)`` for x ≥ 0, by Chebyshev panels along the last axis.
+
+    Exact to rounding up to x = 16 for a function that is analytic within π of the real axis;
+    the panels widen to cover more. Panels that hold no point are skipped.
+    """
+    reach = lax.stop_gradient(x.max(-1, keepdims=True))
+    width = jnp.maximum(_PANEL_WIDTH, reach / _NUM_PANELS)
+    panels = jnp.minimum(jnp.floor(x / width), _NUM_PANELS - 1)
+    local = 2 * (x / width - panels) - 1
+
+    def fill(result: Array, panel: Array) -> Array:
+        values = function(width * (panel + (_NODES.astype(x.dtype) + 1) / 2))
+        coefficients = jnp.matmul(values, _TO_COEFFICIENTS.astype(x.dtype), precision="highest")
+        current = previous = jnp.zeros_like(x)
+        for degree in range(NUM_NODES - 1, 0, -1):
+            term = coefficients[..., degree, None]
+            current, previous = term + 2 * local * current - previous, current
+        value = coefficients[..., :1] + local * current - previous
+        return jnp.where(panels == panel, value, result)
+
+    def visit(result: Array, panel: Array) -> tuple[Array, None]:
+        return lax.cond((panels == panel).any(), fill, lambda r, _: r, result, panel), None
+
+    return lax.scan(visit, jnp.full_like(x, jnp.nan), jnp.arange(_NUM_PANELS, dtype=x.dtype))[0]

@@ -1,0 +1,85 @@
+"""Expectations of products of rising factorials under a gamma law."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxcount.numerics.elementary import log, log1p
+from jaxcount.numerics.special import digamma_difference, log_binomial, log_gamma_peak
+
+# A trapezoid rule in ln r, in standard deviations from the mode. The integrand falls like an
+# exponential to the left and a double exponential to the right, so only the left is stretched.
+_STEP, _STRETCH, _STRETCH_SCALE = 0.337, 0.105, 1.466
+_GRID = 7.0 - _STEP * np.arange(48)
+_NODES = _GRID - _STRETCH * np.expm1(-_GRID / _STRETCH_SCALE)
+_WEIGHTS = _STEP * (1 + _STRETCH / _STRETCH_SCALE * np.exp(-_GRID / _STRETCH_SCALE))
+
+_MAX_NEWTON_STEPS = 60
+_MODE_TOLERANCE = 0.02  # in standard deviations; the rule does not need its centre exactly
+
+Factor = Callable[[Array, Array], Array]
+SumOverFactors = Callable[[Factor, Array], Array]
+
+
+def _log_slope(r: Array, m: Array) -> Array:
+    return r * digamma_difference(r + 1, m)
+
+
+def _find_mode(shape: Array, mean: Array, total: SumOverFactors) -> tuple[Array, Array]:
+    """The mode of the integrand in x = ln(r/mean), and its width, by bracketed Newton steps."""
+
+    def slope(x: Array) -> Array:
+        return total(_log_slope, mean * jnp.exp(x))
+
+    def refine(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        steps, x, low, high, width, done = state
+        value, derivative = jax.jvp(slope, (x,), (jnp.ones_like(x),))
+        curvature = jnp.maximum(shape + value - derivative, shape)
+        gap = log1p(value / shape) - x
+        low, high = jnp.where(gap > 0, x, low), jnp.where(gap > 0, high, x)
+        newton = x + gap * (shape + value) / curvature
+        moved = jnp.where((newton >= low) & (newton <= high), newton, (low + high) / 2)
+        # Finished elements stay put, so that no result depends on its neighbours.
+        width = jnp.where(done, width, lax.rsqrt(curvature))
+        moved = jnp.where(done, x, moved)
+        return steps + 1, moved, low, high, width, ~(jnp.abs(moved - x) > _MODE_TOLERANCE * width)
+
+    high = log1p(total(lambda r, m: m + jnp.zeros_like(r), mean) / shape)
+    zeros = jnp.zeros_like(high)
+    start: tuple[Array, ...] = (jnp.int32(0), high, zeros, high, zeros, zeros > 0)
+    _, mode, _, _, width, _ = lax.while_loop(
+        lambda state: (state[0] < _MAX_NEWTON_STEPS) & ~state[-1].all(),
+        refine,
+        start,
+    )
+    return mode, width
+
+
+def log_mean_rising_product(shape: Array, rate: Array, total: SumOverFactors) -> Array:
+    """ln E Π (r + 1)ₘ / m! over r ~ Gamma(shape, rate), for shape ≥ 1.
+
+    ``total(f, r)`` sums ``f(r, m)`` over the factors of each product. Its ``r`` has the axes of
+    ``shape`` and one more, for the nodes.
+    """
+    shape, rate = (value[..., None] for value in jnp.broadcast_arrays(shape, rate))
+    mean = shape / rate
+    fixed_mean = lax.stop_gradient(mean)
+    mode, width = _find_mode(lax.stop_gradient(shape), fixed_mean, total)
+    x = mode + width * _NODES.astype(mean.dtype)
+    log_product = total(log_binomial, fixed_mean * jnp.exp(x))
+    # The nodes keep their place in r, so gradients reach only the gamma density.
+    x = x + (log(fixed_mean) - log(mean))
+    terms = log_product - shape * (jnp.expm1(x) - x)
+    peak = lax.stop_gradient(terms.max(-1, keepdims=True))
+    area = width * (_WEIGHTS.astype(mean.dtype) * jnp.exp(terms - peak)).sum(-1, keepdims=True)
+    return (log(area) + peak + log_gamma_peak(shape))[..., 0]
+
+
+@jax.jit
+def log_mean_rising(shape: Array, rate: Array, m: Array) -> Array:
+    """ln E (r + 1)ₘ / m! over r ~ Gamma(shape, rate), elementwise, for shape ≥ 1."""
+    shape, rate, m = jnp.broadcast_arrays(shape, rate, m)
+    return log_mean_rising_product(shape, rate, lambda factor, r: factor(r, m[..., None]))

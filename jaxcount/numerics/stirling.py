@@ -1,0 +1,119 @@
+"""Unsigned Stirling numbers of the first kind, scaled as h(n, l) = s(n, l) / (n − 1)!."""
+
+from functools import cache
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxcount.numerics.elementary import log
+from jaxcount.numerics.special import (
+    digamma_difference,
+    log_binomial,
+    log_factorial,
+    stirling_series,
+)
+
+TABLE_LIMIT = 64
+_NUM_ANGLES = 24
+_SHIFT = 16
+_SERIES_RADIUS = 8
+
+
+@cache
+def _table() -> np.ndarray:
+    table = np.zeros((TABLE_LIMIT + 1, TABLE_LIMIT + 1))
+    table[0, 0] = table[1, 1] = 1
+    for n in range(1, TABLE_LIMIT):
+        table[n + 1, 1:] = table[n, 1:] + table[n, :-1] / n
+    return table
+
+
+def _saddle(n: Array, tables: Array) -> tuple[Array, Array]:
+    """The r at which n customers fill ``tables`` tables on average, and the variance there."""
+
+    def mean_tables(log_r: Array) -> Array:
+        r = jnp.exp(log_r)
+        return 1 + r * digamma_difference(r + 1, n - 1)
+
+    def bisect(_: int, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
+        low, high = bounds
+        middle = (low + high) / 2
+        above = mean_tables(middle) > tables
+        return jnp.where(above, low, middle), jnp.where(above, middle, high)
+
+    log_r, _ = lax.fori_loop(0, 32, bisect, (jnp.full_like(n, -5), 2 * log(n)))
+    _, variance = jax.jvp(mean_tables, (log_r,), (jnp.ones_like(n),))
+    return jnp.exp(log_r), jnp.maximum(variance, 0.25)
+
+
+def _log_characteristic(r: Array, n: Array, angle: Array) -> Array:
+    """ln[(r e^{iθ})ₙ / (r)ₙ], up to a multiple of 2πi."""
+    step = r * lax.complex(-2 * jnp.sin(angle / 2) ** 2, jnp.sin(angle))
+    offsets = r[..., None] + jnp.arange(_SHIFT, dtype=r.dtype)
+    undo = jnp.prod((offsets + n[..., None] + step[..., None]) / (offsets + n[..., None]), -1)
+    undo /= jnp.prod((offsets + step[..., None]) / offsets, -1)
+
+    def shifted(y: Array) -> Array:
+        series = stirling_series(1 / (y + n)) - stirling_series(1 / y)
+        return (y - 0.5) * jnp.log1p(n / y) + series
+
+    y = r + _SHIFT
+    moved = y + step
+    value = shifted(moved) - shifted(y) + n * jnp.log1p(step / (y + n)) - jnp.log(undo)
+    # The series fails among the zeros of the product, where for n > 64 it is below 1e-20 anyway.
+    among_zeros = (
+        (moved.real < _SERIES_RADIUS)
+        & (moved.real + n > -_SERIES_RADIUS - _SHIFT)
+        & (jnp.abs(moved.imag) < _SERIES_RADIUS)
+    )
+    return jnp.where(among_zeros, -jnp.inf, value)
+
+
+def _log_by_contour(n: Array, tables: Array) -> Array:
+    """Invert the characteristic function of the table count at its saddle point."""
+    r, variance = _saddle(n, tables)
+    period = jnp.maximum(2 * _NUM_ANGLES - 1, 11 * jnp.sqrt(variance))
+    angle = 2 * jnp.pi * jnp.arange(1, _NUM_ANGLES, dtype=n.dtype) / period[..., None]
+    exponent = _log_characteristic(r[..., None], n[..., None], angle)
+    terms = jnp.exp(exponent.real) * jnp.cos(exponent.imag - angle * tables[..., None])
+    probability = (1 + 2 * terms.sum(-1)) / period
+    return log(probability) - (tables - 1) * log(r) + log_binomial(r, n - 1)
+
+
+@jax.jit
+def log_scaled_stirling(n: Array, tables: Array) -> Array:
+    """ln h(n, l) for whole numbers, in constant time: −inf outside min(n, 1) ≤ l ≤ n.
+
+    h(0, 0) is taken as 1.
+    """
+    n, tables = lax.stop_gradient(jnp.broadcast_arrays(n, tables))
+    with np.errstate(divide="ignore"):
+        log_table = jnp.asarray(np.log(_table()), n.dtype)
+    row, column = (jnp.clip(x, 0, TABLE_LIMIT).astype(jnp.int32) for x in (n, tables))
+    inner = (n > TABLE_LIMIT) & (tables > 1) & (tables < n)
+    contour = lax.cond(
+        inner.any(),
+        lambda: _log_by_contour(jnp.where(inner, n, 100), jnp.where(inner, tables, 10)),
+        lambda: jnp.zeros_like(n),
+    )
+    large = jnp.where(inner, contour, jnp.where(tables == 1, 0, -log_factorial(n - 1)))
+    value = jnp.where(n > TABLE_LIMIT, large, log_table[row, column])
+    return jnp.where((tables >= jnp.minimum(n, 1)) & (tables <= n), value, -jnp.inf)
+
+
+def scaled_mean_rising(shape: Array, rate: Array, n: Array, max_n: int) -> tuple[Array, Array]:
+    """E (r + 1)ₙ₋₁ / (n − 1)! over r ~ Gamma(shape, rate), for 1 ≤ n ≤ ``max_n`` ≤ 64.
+
+    Returns ``(value, scale)``: the mean is value / scaleⁿ⁻¹. The scale keeps every term of
+    Horner's rule below 1, and in float64 their sum cannot underflow.
+    """
+    coefficients = jnp.asarray(_table()[:, : max_n + 1], shape.dtype)[n.astype(jnp.int32)]
+    unit = 1 / (rate + shape + n)
+    scale = rate * unit
+    value, power = coefficients[..., max_n], jnp.ones_like(scale)
+    for tables in range(max_n - 1, 0, -1):
+        power = power * jnp.where(tables < n, scale, 1)
+        value = coefficients[..., tables] * power + (shape + (tables - 1)) * unit * value
+    return value, scale

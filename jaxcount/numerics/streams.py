@@ -1,0 +1,81 @@
+"""Cheap float64 variates for Gibbs sweeps.
+
+A sweep needs millions of uniforms, and on a CPU ``jax.random`` spends longer on them than the
+sweep does on everything else. Here one JAX key yields 64-bit seeds, and each seed starts a
+SplitMix64 sequence (Steele, Lea and Flood, 2014), which fuses into the loop that consumes it.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxcount.numerics.elementary import log, log1p, polynomial
+from jaxcount.numerics.variates import rejection_sample
+
+_INCREMENT = np.uint64(0x9E3779B97F4A7C15)
+_BRANCH_INCREMENT = np.uint64(0xD1B54A32D192ED03)
+_BITS_OF_ONE = np.uint64(0x3FF << 52)
+_SINE_SERIES = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(11))
+
+
+def _mix(z: Array) -> Array:
+    z = (z ^ (z >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> 27)) * np.uint64(0x94D049BB133111EB)
+    return z ^ (z >> 31)
+
+
+def branch(seed: Array, index: Array | int) -> Array:
+    """The seed of an independent stream, one for each index."""
+    return _mix(seed + (jnp.asarray(index, jnp.uint64) + 1) * _BRANCH_INCREMENT)
+
+
+def seeds(key: Array, count: int) -> Array:
+    """``count`` seeds from a JAX key."""
+    if not jax.config.read("jax_enable_x64"):
+        raise RuntimeError("The Gibbs kernels work in float64: call them under jax.enable_x64().")
+    return jax.random.bits(key, (count,), jnp.uint64)
+
+
+def uniform(seed: Array, shape: tuple[int, ...]) -> Array:
+    """Uniforms on (0, 1), with 52 random bits each."""
+    bits = _mix(seed + lax.iota(jnp.uint64, math.prod(shape)).reshape(shape) * _INCREMENT)
+    return lax.bitcast_convert_type((bits >> 12) | _BITS_OF_ONE, jnp.float64) - (1 - 2.0**-53)
+
+
+def normal(seed: Array, shape: tuple[int, ...]) -> Array:
+    """Standard normals by Box and Muller's method, with a sine that vectorises."""
+    angle = jnp.pi * (uniform(branch(seed, 0), shape) - 0.5)
+    radius = jnp.sqrt(-2 * log(uniform(branch(seed, 1), shape)))
+    return radius * angle * polynomial(_SINE_SERIES, angle * angle)
+
+
+@jax.jit
+def gamma(seed: Array, shape: Array) -> Array:
+    """Gamma(shape, 1) draws for shape ≥ 1, by Marsaglia and Tsang's method."""
+    centre = shape - 1 / 3
+    spread = lax.rsqrt(9 * centre)
+
+    def propose(attempt: Array) -> tuple[Array, Array]:
+        x = normal(branch(seed, 2 * attempt), shape.shape)
+        w = spread * x
+        log_ratio = x * x / 2 + centre * (3 * (log1p(w) - w) - w * w * (3 + w))
+        u = uniform(branch(seed, 2 * attempt + 1), shape.shape)
+        return centre * (1 + w) ** 3, (w <= -1) | (log(u) > log_ratio)
+
+    return rejection_sample(propose, shape)
+
+
+def log_gammas(seed: Array, *shapes: Array) -> list[Array]:
+    """Logarithms of Gamma(shape, 1) draws for any shapes ≥ 0; −inf where the shape is 0.
+
+    Several arrays share one rejection loop, which saves compiling and running one for each.
+    """
+    shape = jnp.concatenate([part.ravel() for part in shapes])
+    small = shape < 1
+    boost = jnp.where(small, log(uniform(branch(seed, 0), shape.shape)) / shape, 0)
+    draws = log(gamma(branch(seed, 1), shape + small)) + boost
+    parts = jnp.split(draws, np.cumsum([part.size for part in shapes])[:-1])
+    return [part.reshape(like.shape) for part, like in zip(parts, shapes, strict=True)]

@@ -1,0 +1,156 @@
+"""Exact random counts from JAX keys.
+
+Counts are returned as floats, so that one too large for an integer is still visible as such.
+``hazard`` is q = −ln(1 − p), which keeps its digits at both ends of (0, 1).
+"""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax, random
+
+from jaxcount.numerics.elementary import log, log1p
+from jaxcount.numerics.special import log_gamma_peak
+
+_INVERSION_LIMIT = 10
+_MAX_INVERSION_STEPS = 64
+
+
+def open_uniform(key: Array, like: Array) -> Array:
+    """Uniforms on (0, 1), with the shape and dtype of ``like``."""
+    half_step = jnp.finfo(like.dtype).eps / 2
+    return jnp.maximum(random.uniform(key, like.shape, like.dtype), half_step)
+
+
+def rejection_sample(propose: Callable[[Array], tuple[Array, Array]], like: Array) -> Array:
+    """The first value that ``propose(attempt) -> (value, rejected)`` accepts, for each element."""
+
+    def attempt(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        index, kept, pending = state
+        value, rejected = propose(index)
+        return index + 1, jnp.where(pending, value, kept), pending & rejected
+
+    start = (jnp.uint32(0), jnp.zeros_like(like), jnp.ones(like.shape, bool))
+    return lax.while_loop(lambda state: state[2].any(), attempt, start)[1]
+
+
+def _poisson_by_inversion(key: Array, rate: Array) -> Array:
+    def advance(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        step, count, mass, left = state
+        # Rounding can leave a sliver of probability beyond the last term that matters.
+        more = (left > mass) & (mass > jnp.finfo(rate.dtype).eps ** 1.2)
+        return step + 1, count + more, mass * rate / (step + 1), jnp.where(more, left - mass, -1)
+
+    start: tuple[Array, ...] = (jnp.zeros((), rate.dtype), jnp.zeros_like(rate), jnp.exp(-rate))
+    start += (open_uniform(key, rate),)
+    return lax.while_loop(
+        lambda state: (state[0] < _MAX_INVERSION_STEPS) & (state[3] > state[2]).any(),
+        advance,
+        start,
+    )[1]
+
+
+def _poisson_by_rejection(key: Array, rate: Array) -> Array:
+    """Hörmann's transformed rejection, worked in offsets from the rate to keep its digits."""
+    whole = jnp.floor(rate)
+    b = 0.931 + 2.53 * jnp.sqrt(rate)
+    a = -0.059 + 0.02483 * b
+    hat_scale = 1.1239 + 1.1328 / (b - 3.4)
+
+    def propose(attempt: Array) -> tuple[Array, Array]:
+        u, v = open_uniform(random.fold_in(key, attempt), jnp.stack([rate, rate]))
+        edge = 0.5 - jnp.abs(u - 0.5)
+        offset = jnp.floor((2 * a / edge + b) * (u - 0.5) + (rate - whole) + 0.43)
+        count, gap = jnp.maximum(whole + offset, 1), offset - (rate - whole)
+        log_pmf = gap - count * log1p(gap / rate) + log_gamma_peak(count) - log(count)
+        log_pmf = jnp.where(offset == -whole, -rate, log_pmf)
+        rejected = log(v * hat_scale / (a / edge**2 + b)) > log_pmf
+        return whole + offset, rejected | (offset < -whole)
+
+    return rejection_sample(propose, rate)
+
+
+@jax.jit
+def poisson(key: Array, rate: Array) -> Array:
+    """Poisson draws in the dtype of ``rate``; ``jax.random.poisson`` rounds it to float32."""
+    small_key, large_key = random.split(key)
+    small = rate < _INVERSION_LIMIT
+    # From here on the standard deviation is below the spacing of floats.
+    huge = ~(rate < jnp.finfo(rate.dtype).eps ** -2)
+    few = _poisson_by_inversion(small_key, jnp.where(small, rate, 0))
+    many = _poisson_by_rejection(large_key, jnp.where(small | huge, _INVERSION_LIMIT, rate))
+    return jnp.where(small, few, jnp.where(huge, rate, many))
+
+
+@jax.jit
+def log_gamma(key: Array, shape: Array) -> Array:
+    """Logarithms of Gamma(shape, 1) draws; −inf where the shape is 0."""
+    draws = random.loggamma(key, jnp.where(shape > 0, shape, 1), dtype=shape.dtype)
+    return jnp.where(shape > 0, draws, -jnp.inf)
+
+
+@jax.jit
+def logarithmic(key: Array, hazard: Array) -> Array:
+    """Log(p) draws, as a mixture of geometric laws."""
+    u, v = open_uniform(key, jnp.stack([hazard, hazard]))
+    x = hazard * u
+    log_ratio = jnp.where(x < 1, log(-jnp.expm1(-x)), log1p(-jnp.exp(-x)))
+    return 1 + jnp.floor(jnp.abs(log(v) / log_ratio))
+
+
+@jax.jit
+def negative_binomial(key: Array, dispersion: Array, hazard: Array) -> Array:
+    """NB(r, p) draws, as a gamma mixture of Poisson laws."""
+    dispersion, hazard = jnp.broadcast_arrays(dispersion, hazard)
+    gamma_key, poisson_key = random.split(key)
+    log_rate = log_gamma(gamma_key, dispersion) + hazard + log(-jnp.expm1(-hazard))
+    return poisson(poisson_key, jnp.where(dispersion > 0, jnp.exp(log_rate), 0))
+
+
+def started_negative_binomial(
+    key: Array, dispersion: Array, hazard: Array, started: Array | bool = True
+) -> Array:
+    """NB(r, p) plus, where ``started``, the Log(p) jump that made the count positive."""
+    dispersion, hazard = jnp.broadcast_arrays(dispersion, hazard)
+    jump_key, rest_key = random.split(key)
+    jump = jnp.where(started, logarithmic(jump_key, hazard), 0)
+    return jump + negative_binomial(rest_key, dispersion, hazard)
+
+
+def count_tables(
+    uniforms: Callable[[Array], Array], concentration: Array, start: Array, stop: Array
+) -> Array:
+    """Σ Bernoulli(r / (r + i)) over the integers start ≤ i < stop, with start ≥ 1.
+
+    The chance falls with i, so a geometric skip at the present chance, thinned on arrival, is
+    exact and takes O(tables + ln stop) steps. ``uniforms(step)`` gives two for each element.
+    """
+    r = concentration
+
+    def skip(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        step, position, tables = state
+        u, v = uniforms(step)
+        here = position.astype(r.dtype)
+        gap = jnp.floor(-log(u) / log1p(r / here))
+        inside = gap < (stop - position).astype(r.dtype)
+        opened = inside & (v * (r + here + gap) < r + here)
+        landing = position + jnp.where(inside, gap, 0).astype(position.dtype)
+        return step + 1, jnp.where(inside, landing + 1, stop), tables + opened
+
+    state = (jnp.uint32(0), start, jnp.zeros_like(start))
+    return lax.while_loop(lambda state: (state[1] < stop).any(), skip, state)[2]
+
+
+@jax.jit
+def restaurant_tables(key: Array, customers: Array, concentration: Array) -> Array:
+    """CRT(n, r) draws, as integers, for integer ``customers``."""
+    customers, concentration = jnp.broadcast_arrays(customers, concentration)
+    pair = jnp.stack([concentration, concentration])
+    later = count_tables(
+        lambda step: open_uniform(random.fold_in(key, step), pair),
+        concentration,
+        jnp.ones_like(customers),
+        customers,
+    )
+    return later + (customers > 0)
