@@ -1,0 +1,1 @@
+"""The `Counts` table, input checks, and padded layouts for the device."""

@@ -1,0 +1,44 @@
+"""Rounding sizes up to a few shapes, so that few programs are compiled."""
+
+import numpy as np
+
+_FINE_FROM = 2**14
+
+
+def bucket(size: int, minimum: int = 16) -> int:
+    """The padded length for ``size``: a power of two or, for large sizes, a quarter step to one."""
+    power = max(minimum, 1 << max(int(size) - 1, 0).bit_length())
+    if power <= max(minimum, _FINE_FROM):
+        return power
+    return round_up(size, power // 8)
+
+
+def round_up(size: int, multiple: int) -> int:
+    return -(-int(size) // multiple) * multiple
+
+
+def pad(array: np.ndarray, length: int, fill: float = 0) -> np.ndarray:
+    """``array`` lengthened along its first axis."""
+    padded = np.full((length, *array.shape[1:]), fill, array.dtype)
+    padded[: len(array)] = array
+    return padded
+
+
+def positions_within(lengths: np.ndarray) -> np.ndarray:
+    """0, 1, ... within each of a sequence of runs: [2, 3] gives [0, 1, 0, 1, 2]."""
+    return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+
+
+def tile(
+    owners: np.ndarray, values: np.ndarray, width: int, fill: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Pack values, sorted by owner, into rows of ``width`` that have one owner each.
+
+    Summing a tile is a vector operation, so only one scattered addition is left for each.
+    """
+    lengths = np.bincount(owners)
+    num_tiles = -(-lengths // width)
+    slack = num_tiles * width - lengths
+    tiles = np.full(num_tiles.sum() * width, fill, values.dtype)
+    tiles[np.arange(len(owners)) + np.repeat(np.cumsum(slack) - slack, lengths)] = values
+    return np.repeat(np.arange(len(lengths), dtype=np.int32), num_tiles), tiles.reshape(-1, width)

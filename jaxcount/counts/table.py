@@ -1,0 +1,122 @@
+"""A count matrix that keeps its names and labels."""
+
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from jaxcount.counts.validation import checked_matrix
+
+
+@dataclass(frozen=True, init=False, repr=False, eq=False)
+class Counts:
+    """Whole-number counts, samples × features, with what is known about each axis.
+
+    Estimators match the columns of a ``Counts`` by name. Indexing selects rows and keeps
+    everything else, so it works in scikit-learn's cross-validation.
+
+    Args:
+        matrix: a dense or sparse matrix, or a DataFrame, whose index and columns name the axes.
+        row_names: one name for each row.
+        column_names: one name for each column, all different.
+        labels: one class label for each row.
+        row_data: a DataFrame about the samples. It is joined by its index if the rows have names,
+            and by position otherwise.
+
+    Example:
+        >>> counts = Counts([[2, 0], [1, 3]], column_names=["oak", "elm"], labels=["dry", "wet"])
+        >>> counts[[1]]
+        Counts(1 row × 2 columns, total 4, 1 class)
+    """
+
+    matrix: sparse.csr_array
+    row_names: pd.Index | None
+    column_names: pd.Index | None
+    labels: np.ndarray | None
+    row_data: pd.DataFrame | None
+
+    def __init__(
+        self,
+        matrix: Any,
+        *,
+        row_names: Any = None,
+        column_names: Any = None,
+        labels: Any = None,
+        row_data: pd.DataFrame | None = None,
+    ) -> None:
+        if isinstance(matrix, pd.DataFrame):
+            row_names = matrix.index if row_names is None else row_names
+            column_names = matrix.columns if column_names is None else column_names
+        rows, columns = (None if n is None else pd.Index(n) for n in (row_names, column_names))
+        matrix = checked_matrix(matrix, row_names=rows, column_names=columns)
+        if columns is not None and not columns.is_unique:
+            repeated = columns[columns.duplicated()].tolist()[0]
+            raise ValueError(f"The column name {repeated!r} appears more than once.")
+        if row_data is not None and rows is not None and not row_data.index.equals(rows):
+            row_data = _joined(row_data, rows)
+        labels = None if labels is None else np.asarray(labels)
+        for name, values in (("labels", labels), ("row_data", row_data)):
+            if values is not None and len(values) != matrix.shape[0]:
+                raise ValueError(f"{name} has {len(values)} entries for {matrix.shape[0]} rows.")
+        self.__dict__.update(
+            matrix=matrix, row_names=rows, column_names=columns, labels=labels, row_data=row_data
+        )
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.matrix.shape
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, key: Any) -> "Counts":
+        if isinstance(key, tuple):
+            # scikit-learn asks for rows as counts[rows, ...].
+            key, *rest = key
+            if any(part is not Ellipsis and repr(part) != repr(slice(None)) for part in rest):
+                raise IndexError("Counts selects rows only. Index .matrix to select columns.")
+        if isinstance(key, slice):
+            rows = np.arange(*key.indices(len(self)))
+        else:
+            rows = np.atleast_1d(np.arange(len(self))[key])
+        return Counts(
+            self.matrix[rows],
+            row_names=None if self.row_names is None else self.row_names[rows],
+            column_names=self.column_names,
+            labels=None if self.labels is None else self.labels[rows],
+            row_data=None if self.row_data is None else self.row_data.iloc[rows],
+        )
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError(
+            "Counts does not convert to an array, which would lose its column names. "
+            "Use .matrix for the SciPy matrix."
+        )
+
+    def __repr__(self) -> str:
+        return f"Counts({describe(self)})"
+
+
+def _joined(row_data: pd.DataFrame, rows: pd.Index) -> pd.DataFrame:
+    if not row_data.index.is_unique:
+        repeated = row_data.index[row_data.index.duplicated()].tolist()[0]
+        raise ValueError(f"row_data has more than one entry for the row {repeated!r}.")
+    if missing := rows[~rows.isin(row_data.index)].tolist():
+        raise ValueError(f"row_data has no entry for the row {missing[0]!r}.")
+    return row_data.loc[rows]
+
+
+def describe(counts: Counts) -> str:
+    """The shape, the total and the number of classes, in words."""
+
+    def quantity(number: int, one: str, many: str) -> str:
+        return f"{number:,} {one if number == 1 else many}"
+
+    rows, columns = counts.shape
+    text = f"{quantity(rows, 'row', 'rows')} × {quantity(columns, 'column', 'columns')}"
+    text += f", total {counts.matrix.sum():,}"
+    if counts.labels is not None:
+        text += f", {quantity(len(pd.unique(counts.labels.ravel())), 'class', 'classes')}"
+    return text

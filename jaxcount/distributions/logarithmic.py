@@ -1,0 +1,147 @@
+"""The logarithmic law and its relatives on n ≥ 1: counts in a new column."""
+
+import jax.numpy as jnp
+from jax import Array, random
+from numpyro.distributions import constraints
+
+from jaxcount.distributions.base import Law
+from jaxcount.distributions.parameters import HasLogits, Parameter, resolve_logits
+from jaxcount.numerics import levy, variates
+from jaxcount.numerics.elementary import log, log1p, polynomial
+from jaxcount.numerics.quadrature import log_mean_rising
+from jaxcount.numerics.special import digamma_difference, log_rising_ratio
+
+_LOG1P_SERIES = tuple((-1) ** k / (k + 2) for k in range(16))
+
+
+def logarithmic_moments(odds: Array) -> tuple[Array, Array]:
+    """Mean and variance of Log(p), from p / (1 − p)."""
+    mean = odds / log1p(odds)
+    # mean − 1 = mean (1 − ln(1 + x)/x), by its series where that would cancel.
+    small = jnp.minimum(odds, 0.1)
+    excess = jnp.where(odds < 0.1, mean * small * polynomial(_LOG1P_SERIES, small), mean - 1)
+    return mean, mean * (odds - excess)
+
+
+class Logarithmic(HasLogits, Law):
+    """Log(p), with pmf pⁿ / (n q) on n ≥ 1, where q = −ln(1 − p).
+
+    Args:
+        probs: p, in (0, 1). Or give ``logits``.
+    """
+
+    arg_constraints = {"logits": constraints.real}
+    support = constraints.positive_integer
+
+    def __init__(
+        self,
+        probs: Parameter | None = None,
+        *,
+        logits: Parameter | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        super().__init__(logits=resolve_logits(probs, logits), validate_args=validate_args)
+
+    def _log_density(self, value: Array) -> Array:
+        return (value - 1) * self._log_probs - log(value) + self._log_probs_over_hazard
+
+    def _draw(self, key: Array) -> Array:
+        return variates.logarithmic(key, self._hazard)
+
+    @property
+    def mean(self) -> Array:
+        return logarithmic_moments(jnp.exp(self.logits))[0]
+
+    @property
+    def variance(self) -> Array:
+        return logarithmic_moments(jnp.exp(self.logits))[1]
+
+
+class LogLogarithmic(HasLogits, Law):
+    """LogLog(b, p): a sum of l draws of Log(p), with l ~ Log(q / (b + q)) and q = −ln(1 − p).
+
+    Args:
+        rate: b > 0.
+        probs: p, in (0, 1). Or give ``logits``.
+    """
+
+    arg_constraints = {"rate": constraints.positive, "logits": constraints.real}
+    support = constraints.positive_integer
+    rate: Array
+
+    def __init__(
+        self,
+        rate: Parameter,
+        probs: Parameter | None = None,
+        *,
+        logits: Parameter | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        logits = resolve_logits(probs, logits)
+        super().__init__(rate=rate, logits=logits, validate_args=validate_args)
+
+    def _log_density(self, value: Array) -> Array:
+        d = self.rate + self._hazard
+        return (
+            value * self._log_probs
+            - log(value * d * log1p(self._hazard / self.rate))
+            + log_mean_rising(jnp.ones_like(d), d, value - 1)
+        )
+
+    def _draw(self, key: Array) -> Array:
+        hit_key, key = random.split(key)
+        time, weight = levy.first_gamma_hit(hit_key, self.rate, self._hazard)
+        dispersion = weight * (1 - time / self._hazard)
+        return variates.started_negative_binomial(key, dispersion, self._hazard)
+
+    @property
+    def mean(self) -> Array:
+        return jnp.exp(self.logits) / (self.rate * log1p(self._hazard / self.rate))
+
+    @property
+    def variance(self) -> Array:
+        terms_mean, terms_variance = logarithmic_moments(self._hazard / self.rate)
+        mean, variance = logarithmic_moments(jnp.exp(self.logits))
+        return terms_mean * variance + terms_variance * mean**2
+
+
+class Digamma(Law):
+    """Digamma(r, c), with pmf (r)ₙ / (n (c + r)ₙ [ψ(c + r) − ψ(c)]) on n ≥ 1.
+
+    The mean is infinite for c ≤ 1, and the variance for c ≤ 2.
+
+    Args:
+        dispersion: r > 0.
+        concentration: c > 0.
+    """
+
+    arg_constraints = {"dispersion": constraints.positive, "concentration": constraints.positive}
+    support = constraints.positive_integer
+    dispersion: Array
+    concentration: Array
+
+    def __init__(
+        self, dispersion: Parameter, concentration: Parameter, *, validate_args: bool | None = None
+    ) -> None:
+        super().__init__(
+            dispersion=dispersion, concentration=concentration, validate_args=validate_args
+        )
+
+    def _log_density(self, value: Array) -> Array:
+        r, c = self.dispersion, self.concentration
+        return -log_rising_ratio(r, c, value) - log(value * digamma_difference(c, r))
+
+    def _draw(self, key: Array) -> Array:
+        hit_key, key = random.split(key)
+        time, hazard = levy.first_beta_hit(hit_key, self.concentration, self.dispersion)
+        return variates.started_negative_binomial(key, self.dispersion - time, hazard)
+
+    @property
+    def mean(self) -> Array:
+        r, c = self.dispersion, self.concentration
+        return jnp.where(c > 1, r / ((c - 1) * digamma_difference(c, r)), jnp.inf)
+
+    @property
+    def variance(self) -> Array:
+        r, c, mean = self.dispersion, self.concentration, self.mean
+        return jnp.where(c > 2, mean * ((c + r - 1) / (c - 2) - mean), jnp.inf)

@@ -1,0 +1,173 @@
+"""The negative binomial law and its beta and gamma mixtures: counts in a column seen before."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, random
+from numpyro.distributions import constraints
+
+from jaxcount.distributions.base import Law
+from jaxcount.distributions.parameters import HasLogits, Parameter, resolve_logits
+from jaxcount.numerics import variates
+from jaxcount.numerics.elementary import log, log1p
+from jaxcount.numerics.quadrature import log_mean_rising
+from jaxcount.numerics.special import log_multichoose, log_rising_ratio
+
+
+class NegativeBinomial(HasLogits, Law):
+    """NB(r, p), with pmf (r)ₙ pⁿ (1 − p)ʳ / n! on n ≥ 0.
+
+    The same law as NumPyro's ``NegativeBinomialProbs``, accurate at extreme arguments too.
+    SciPy's ``nbinom`` takes 1 − p.
+
+    Args:
+        dispersion: r > 0.
+        probs: p, in (0, 1). Or give ``logits``.
+    """
+
+    arg_constraints = {"dispersion": constraints.positive, "logits": constraints.real}
+    dispersion: Array
+
+    def __init__(
+        self,
+        dispersion: Parameter,
+        probs: Parameter | None = None,
+        *,
+        logits: Parameter | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        logits = resolve_logits(probs, logits)
+        super().__init__(dispersion=dispersion, logits=logits, validate_args=validate_args)
+
+    def _log_density(self, value: Array) -> Array:
+        r = self.dispersion
+        return log_multichoose(r, value) + value * self._log_probs - r * self._hazard
+
+    def _draw(self, key: Array) -> Array:
+        return variates.negative_binomial(key, self.dispersion, self._hazard)
+
+    @property
+    def mean(self) -> Array:
+        return self.dispersion * jnp.exp(self.logits)
+
+    @property
+    def variance(self) -> Array:
+        return self.mean * (1 + jnp.exp(self.logits))
+
+
+class BetaNegativeBinomial(Law):
+    """BNB(r, a, b): NB(r, p) with p ~ Beta(a, b).
+
+    The mean is infinite for b ≤ 1, and the variance for b ≤ 2.
+
+    Args:
+        dispersion: r > 0.
+        concentration1: a > 0.
+        concentration0: b > 0.
+    """
+
+    arg_constraints = {
+        "dispersion": constraints.positive,
+        "concentration1": constraints.positive,
+        "concentration0": constraints.positive,
+    }
+    dispersion: Array
+    concentration1: Array
+    concentration0: Array
+
+    def __init__(
+        self,
+        dispersion: Parameter,
+        concentration1: Parameter,
+        concentration0: Parameter,
+        *,
+        validate_args: bool | None = None,
+    ) -> None:
+        super().__init__(
+            dispersion=dispersion,
+            concentration1=concentration1,
+            concentration0=concentration0,
+            validate_args=validate_args,
+        )
+
+    def _log_density(self, value: Array) -> Array:
+        # The law is symmetric in r and a, and less cancels with the smaller of them as r.
+        swap = self.concentration1 < self.dispersion
+        r = jnp.where(swap, self.concentration1, self.dispersion)
+        a = jnp.where(swap, self.dispersion, self.concentration1)
+        b = self.concentration0
+        return (
+            log_multichoose(r, value)
+            - log_rising_ratio(a, b + r, value)
+            - log_rising_ratio(b, a, r)
+        )
+
+    def _draw(self, key: Array) -> Array:
+        beta_key, key = random.split(key)
+        shapes = jnp.stack([self.concentration1, self.concentration0])
+        successes, failures = variates.log_gamma(beta_key, shapes)
+        hazard = jax.nn.softplus(successes - failures)
+        return variates.negative_binomial(key, self.dispersion, hazard)
+
+    @property
+    def mean(self) -> Array:
+        b = self.concentration0
+        return jnp.where(b > 1, self.dispersion * self.concentration1 / (b - 1), jnp.inf)
+
+    @property
+    def variance(self) -> Array:
+        a, b, mean = self.concentration1, self.concentration0, self.mean
+        return jnp.where(b > 2, (a + b - 1) / (b - 2) * mean * (1 + mean / a), jnp.inf)
+
+
+class GammaNegativeBinomial(HasLogits, Law):
+    """GNB(a, b, p): NB(r, p) with r ~ Gamma(a, b).
+
+    The density costs the same for any count.
+
+    Args:
+        concentration: the gamma shape a > 0.
+        rate: the gamma rate b > 0.
+        probs: p, in (0, 1). Or give ``logits``.
+    """
+
+    arg_constraints = {
+        "concentration": constraints.positive,
+        "rate": constraints.positive,
+        "logits": constraints.real,
+    }
+    concentration: Array
+    rate: Array
+
+    def __init__(
+        self,
+        concentration: Parameter,
+        rate: Parameter,
+        probs: Parameter | None = None,
+        *,
+        logits: Parameter | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        super().__init__(
+            concentration=concentration,
+            rate=rate,
+            logits=resolve_logits(probs, logits),
+            validate_args=validate_args,
+        )
+
+    def _log_density(self, value: Array) -> Array:
+        a, d, n = self.concentration, self.rate + self._hazard, jnp.maximum(value, 1)
+        positive = n * self._log_probs + log(a / d) - log(n) + log_mean_rising(a + 1, d, n - 1)
+        return jnp.where(value > 0, positive, 0) - a * log1p(self._hazard / self.rate)
+
+    def _draw(self, key: Array) -> Array:
+        gamma_key, key = random.split(key)
+        dispersion = jnp.exp(variates.log_gamma(gamma_key, self.concentration)) / self.rate
+        return variates.negative_binomial(key, dispersion, self._hazard)
+
+    @property
+    def mean(self) -> Array:
+        return self.concentration / self.rate * jnp.exp(self.logits)
+
+    @property
+    def variance(self) -> Array:
+        return self.mean * (1 + jnp.exp(self.logits) * (1 + 1 / self.rate))

@@ -1,0 +1,108 @@
+"""Checking and converting the parameters of distributions."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike as HostArrayLike
+from numpyro.distributions import Distribution, constraints
+
+from jaxcount.counts.validation import is_traced
+
+Parameter = Array | HostArrayLike
+
+_probability = constraints.open_interval(0.0, 1.0)
+_RULES: dict[int, tuple[str, Callable[[np.ndarray], np.ndarray]]] = {
+    id(constraints.real): ("finite", np.isfinite),
+    id(constraints.positive): ("positive and finite", lambda x: x > 0),
+    id(constraints.nonnegative): ("at least 0 and finite", lambda x: x >= 0),
+    id(constraints.nonnegative_integer): (
+        "a whole number of at least 0",
+        lambda x: (x >= 0) & (x == np.floor(x)),
+    ),
+    id(_probability): ("strictly between 0 and 1", lambda x: (x > 0) & (x < 1)),
+}
+
+
+def check(name: str, value: Any, constraint: constraints.Constraint) -> None:
+    """Raise a ``ValueError`` that names the first bad element. Traced values pass."""
+    if is_traced(value):
+        return
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must be a number or an array of numbers, not {value!r}.")
+    wanted, rule = _RULES[id(getattr(constraint, "base_constraint", constraint))]
+    bad = ~(np.isfinite(array) & rule(array))
+    if bad.any():
+        place = np.argwhere(bad)[0].tolist()
+        raise ValueError(f"{name}{place or ''} is {array[tuple(place)]}, but must be {wanted}.")
+
+
+def as_floats(*values: Any) -> list[Array]:
+    """The values as arrays of one floating-point dtype, the caller's where they have one."""
+    arrays = [jnp.asarray(value) for value in values]
+    dtype = jnp.promote_types(jnp.result_type(float, *arrays), jnp.float32)
+    return [jax.lax.convert_element_type(array, dtype) for array in arrays]
+
+
+def resolve_logits(probs: Parameter | None, logits: Parameter | None) -> Any:
+    """The logits, from whichever of the two was given."""
+    if (probs is None) == (logits is None):
+        raise ValueError("Give either probs or logits, but not both.")
+    if logits is not None:
+        return logits
+    check("probs", probs, _probability)
+    if is_traced(probs):
+        return jax.scipy.special.logit(jnp.asarray(probs))
+    # On the host, so that a probability near 1 is not first rounded to float32.
+    array = np.asarray(probs)
+    result = np.log(array) - np.log1p(-array)
+    return result if hasattr(probs, "dtype") else result.tolist()
+
+
+class Checked(Distribution):
+    """A distribution whose errors name the offending parameter and element."""
+
+    def _store(self, validate_args: bool | None, **parameters: Any) -> None:
+        if self._validate_args if validate_args is None else validate_args:
+            for name, value in parameters.items():
+                check(name, value, self.arg_constraints[name])
+        for name, array in zip(parameters, as_floats(*parameters.values()), strict=True):
+            setattr(self, name, array)
+
+
+def broadcast_shape(**shapes: tuple[int, ...]) -> tuple[int, ...]:
+    """The common batch shape, or an error that names the parameters."""
+    try:
+        return np.broadcast_shapes(*shapes.values())
+    except ValueError:
+        listed = ", ".join(f"{name} {shape}" for name, shape in shapes.items())
+        raise ValueError(f"These batch shapes do not broadcast: {listed}.") from None
+
+
+class HasLogits:
+    """The other forms of a probability p that is stored as ``logits``."""
+
+    logits: Array
+
+    @property
+    def probs(self) -> Array:
+        return jax.nn.sigmoid(self.logits)
+
+    @property
+    def _log_probs(self) -> Array:
+        return jax.nn.log_sigmoid(self.logits)
+
+    @property
+    def _hazard(self) -> Array:
+        """q = −ln(1 − p)."""
+        return jax.nn.softplus(self.logits)
+
+    @property
+    def _log_probs_over_hazard(self) -> Array:
+        """ln(p/q), which stays finite where both underflow."""
+        logits = jnp.maximum(self.logits, -50)
+        return jnp.log(jax.nn.sigmoid(logits) / jax.nn.softplus(logits))

@@ -1,0 +1,200 @@
+"""Laws that link a count of customers to its count of tables."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax, random
+from numpyro.distributions import constraints
+
+from jaxcount.distributions.base import Law
+from jaxcount.distributions.logarithmic import logarithmic_moments
+from jaxcount.distributions.overflow import saturate
+from jaxcount.distributions.parameters import HasLogits, Parameter, resolve_logits
+from jaxcount.numerics import variates
+from jaxcount.numerics.elementary import log
+from jaxcount.numerics.special import digamma_difference, log_binomial, log_factorial
+from jaxcount.numerics.stirling import log_scaled_stirling
+
+_MIN_BLOCK = 1024
+
+
+class ChineseRestaurantTable(Law):
+    """CRT(n, r): the tables that n customers fill, with pmf s(n, l) rˡ / (r)ₙ.
+
+    s are the unsigned Stirling numbers of the first kind. A draw takes O(tables) steps.
+
+    Args:
+        num_customers: n ≥ 0.
+        concentration: r > 0.
+    """
+
+    arg_constraints = {
+        "num_customers": constraints.nonnegative_integer,
+        "concentration": constraints.positive,
+    }
+    num_customers: Array
+    concentration: Array
+
+    def __init__(
+        self,
+        num_customers: Parameter,
+        concentration: Parameter,
+        *,
+        validate_args: bool | None = None,
+    ) -> None:
+        super().__init__(
+            num_customers=num_customers, concentration=concentration, validate_args=validate_args
+        )
+
+    @constraints.dependent_property(is_discrete=True, event_dim=0)
+    def support(self) -> Any:
+        return constraints.integer_interval(jnp.minimum(self.num_customers, 1), self.num_customers)
+
+    def _log_density(self, value: Array) -> Array:
+        n, r = self.num_customers, self.concentration
+        return (
+            log_scaled_stirling(n, value)
+            + jnp.maximum(value - 1, 0) * log(r)
+            - log_binomial(r, jnp.maximum(n - 1, 0))
+        )
+
+    def _draw(self, key: Array) -> Array:
+        customers = saturate(self.num_customers)
+        tables = variates.restaurant_tables(key, customers, self.concentration)
+        return jnp.where(customers < 0, customers, tables)
+
+    def _later_tables(self, r: Array) -> Array:
+        return r * digamma_difference(r + 1, jnp.maximum(self.num_customers - 1, 0))
+
+    @property
+    def mean(self) -> Array:
+        return jnp.minimum(self.num_customers, 1) + self._later_tables(self.concentration)
+
+    @property
+    def variance(self) -> Array:
+        # The law is an exponential family in ln r.
+        n, r = self.num_customers, self.concentration
+        exact = jax.jvp(self._later_tables, (r,), (r,))[1]
+        # For r ≫ n that cancels, and Σ i r / (r + i)² is expanded in i/r instead.
+        pairs = n * (n - 1) / 2
+        series = pairs / r * (1 - 2 * (2 * n - 1) / (3 * r) + 3 * pairs / r**2)
+        return jnp.where(n < r * jnp.finfo(r.dtype).eps ** 0.25, series, exact)
+
+
+class SumLogarithmic(HasLogits, Law):
+    """SumLog(l, p): the sum of l draws of Log(p), with pmf pⁿ l! s(n, l) / (n! qˡ) on n ≥ l.
+
+    q = −ln(1 − p). A draw takes O(l) steps.
+
+    Args:
+        num_terms: l ≥ 0.
+        probs: p, in (0, 1). Or give ``logits``.
+    """
+
+    arg_constraints = {"num_terms": constraints.nonnegative_integer, "logits": constraints.real}
+    num_terms: Array
+
+    def __init__(
+        self,
+        num_terms: Parameter,
+        probs: Parameter | None = None,
+        *,
+        logits: Parameter | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        logits = resolve_logits(probs, logits)
+        super().__init__(num_terms=num_terms, logits=logits, validate_args=validate_args)
+
+    @constraints.dependent_property(is_discrete=True, event_dim=0)
+    def support(self) -> Any:
+        return constraints.integer_greater_than(self.num_terms)
+
+    def _log_density(self, value: Array) -> Array:
+        terms = self.num_terms
+        return (
+            log_scaled_stirling(value, terms)
+            + (value - terms) * self._log_probs
+            + terms * self._log_probs_over_hazard
+            + log_factorial(terms)
+            - log(jnp.maximum(value, 1))
+        )
+
+    def _draw(self, key: Array) -> Array:
+        terms, hazard = saturate(self.num_terms), self._hazard
+        # Small batches take many terms a step, so that a long sum is not a long loop.
+        block = max(_MIN_BLOCK // max(terms.size, 1), 1)
+        places = jnp.arange(block).reshape((block,) + (1,) * terms.ndim)
+        hazards = jnp.broadcast_to(hazard, (block, *terms.shape))
+
+        def add_block(step: Array, total: Array) -> Array:
+            draws = variates.logarithmic(random.fold_in(key, step), hazards)
+            return total + jnp.where(places < terms - step * block, draws, 0).sum(0)
+
+        steps = -(-terms.max(initial=0) // block)
+        total = lax.fori_loop(0, steps, add_block, jnp.zeros_like(hazard))
+        return jnp.where(terms < 0, jnp.inf, total)
+
+    @property
+    def mean(self) -> Array:
+        return self.num_terms * logarithmic_moments(jnp.exp(self.logits))[0]
+
+    @property
+    def variance(self) -> Array:
+        return self.num_terms * logarithmic_moments(jnp.exp(self.logits))[1]
+
+
+class PoissonLogarithmic(HasLogits, Law):
+    """The joint law of n ~ NB(r, p) and its tables l ~ CRT(n, r). A value is the pair (n, l).
+
+    Equally, l ~ Poisson(r q) and n ~ SumLog(l, p), with q = −ln(1 − p).
+
+    Args:
+        dispersion: r > 0.
+        probs: p, in (0, 1). Or give ``logits``.
+    """
+
+    arg_constraints = {"dispersion": constraints.positive, "logits": constraints.real}
+    support = constraints.independent(constraints.nonnegative_integer, 1)
+    dispersion: Array
+
+    def __init__(
+        self,
+        dispersion: Parameter,
+        probs: Parameter | None = None,
+        *,
+        logits: Parameter | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        super().__init__(
+            dispersion=dispersion,
+            logits=resolve_logits(probs, logits),
+            event_shape=(2,),
+            validate_args=validate_args,
+        )
+
+    def _log_density(self, value: Array) -> Array:
+        if value.shape[-1:] != (2,):
+            raise ValueError(f"Expected (count, tables) in the last axis, not shape {value.shape}.")
+        n, tables, r = value[..., 0], value[..., 1], self.dispersion
+        return (
+            log_scaled_stirling(n, tables)
+            + tables * log(r)
+            + n * self._log_probs
+            - r * self._hazard
+            - log(jnp.maximum(n, 1))
+        )
+
+    def _draw(self, key: Array) -> Array:
+        count_key, table_key = random.split(key)
+        counts = saturate(variates.negative_binomial(count_key, self.dispersion, self._hazard))
+        tables = variates.restaurant_tables(table_key, counts, self.dispersion)
+        return jnp.stack([counts, tables], -1)
+
+    @property
+    def mean(self) -> Array:
+        return self.dispersion[..., None] * jnp.stack([jnp.exp(self.logits), self._hazard], -1)
+
+    @property
+    def variance(self) -> Array:
+        return self.mean * jnp.stack([1 + jnp.exp(self.logits), jnp.ones_like(self.logits)], -1)
