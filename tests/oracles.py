@@ -98,3 +98,71 @@ def log_beta(x, mass, b):
 
     with mp.workdps(80):
         return mp.exp(-b * mp.mpf(x)) * mp.invertlaplace(shifted_transform, x, method="talbot")
+
+
+def exposures(process, own):
+    return [hazard(p) for p in own] if process == "gnbp" else [mp.mpf(x) for x in own]
+
+
+def column_rate(process, c, exposure):
+    if process == "bnbp":
+        return mp.digamma(c + exposure) - mp.digamma(c)
+    return mp.log1p(exposure / c)
+
+
+def column_weight(process, column, b, own, tables=None):
+    """w(column). ``own`` is all ones for the NBP, p for the GNBP and r for the BNBP."""
+    front = 1 / mp.fprod(mp.factorial(n) for n in column)
+    if process == "nbp":
+        return front * mp.gamma(sum(column)) / b ** sum(column)
+    if process == "bnbp":
+        rising = mp.fprod(mp.rf(r, n) for r, n in zip(own, column, strict=True))
+        return front * mp.beta(sum(column), b) * rising
+    front *= mp.fprod(mp.mpf(p) ** n for p, n in zip(own, column, strict=True))
+    if tables is None:
+        return front * rising_integral(0, b, column)
+    ways = mp.fprod(stirling_row(n)[t] for n, t in zip(column, tables, strict=True))
+    return front * ways * mp.gamma(sum(tables)) / b ** sum(tables)
+
+
+def log_matrix(process, counts, mass, c, own, tables=None):
+    exposure = mp.fsum(exposures(process, own))
+    weights = [
+        column_weight(
+            process, column, c + exposure, own, None if tables is None else tables[:, k].tolist()
+        )
+        for k, column in enumerate(counts.T.tolist())
+        if any(column)
+    ]
+    value = mp.fprod(mass * weight for weight in weights) / mp.factorial(len(weights))
+    return float(mp.log(value) - mass * column_rate(process, mp.mpf(c), exposure))
+
+
+def old_count(process, n, total, b, own):
+    if process == "nbp":
+        return negative_binomial(n, total, 1 / (mp.mpf(b) + 1))
+    if process == "gnbp":
+        return gamma_negative_binomial(n, total, b, own)
+    return beta_negative_binomial(n, own, total, b)
+
+
+def new_count(process, n, b, own):
+    if process == "nbp":
+        return logarithmic(n, 1 / (mp.mpf(b) + 1))
+    return log_logarithmic(n, b, own) if process == "gnbp" else digamma(n, own, b)
+
+
+def log_row(process, vocabulary, row, totals, mass, b, own):
+    """The score of a row by a visit to every feature. A ``vocabulary`` of None normalises it."""
+    row, totals = [int(n) for n in row], [float(a) for a in totals]
+    pairs = list(zip(row, totals + [0] * (len(row) - len(totals)), strict=True))
+    if vocabulary == "finite":
+        offset = mp.mpf(mass) / len(row)
+        return float(mp.fsum(mp.log(old_count(process, n, a + offset, b, own)) for n, a in pairs))
+    old = [old_count(process, n, a, b, own) for n, a in pairs if a]
+    new = [new_count(process, n, b, own) for n, a in pairs if n and not a]
+    rate = mass * column_rate(process, mp.mpf(b), exposures(process, [own])[0])
+    value = mp.fprod(old + new) * rate ** len(new) / mp.factorial(len(new))
+    if vocabulary == "infinite":
+        value /= mp.rf(len(old) + 1, len(new))
+    return float(mp.log(value) - rate)

@@ -1,0 +1,53 @@
+"""The non-zeros of a matrix, as arrays that compiled code can take."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.experimental.sparse import BCOO, BCSR
+from scipy import sparse
+
+from jaxcount.counts.padding import bucket, pad
+
+
+class Entries(NamedTuple):
+    """Coordinates and counts. A count of 0 is padding, and no cell has two positive entries."""
+
+    rows: Any
+    columns: Any
+    counts: Any
+
+
+def host_entries(matrix: sparse.csr_array) -> Entries:
+    rows, columns = matrix.tocoo(copy=False).coords
+    parts = (rows, columns, matrix.data.astype(float))
+    return Entries(*(pad(part, bucket(matrix.nnz)) for part in parts))
+
+
+def dense_entries(matrix: Array) -> Entries:
+    rows, columns = jnp.indices(matrix.shape)
+    return Entries(rows.ravel(), columns.ravel(), matrix.ravel())
+
+
+def jax_sparse_entries(matrix: BCOO | BCSR) -> Entries:
+    if matrix.ndim != 2 or matrix.n_batch or matrix.n_dense:
+        raise ValueError("A JAX sparse matrix must have two sparse axes and no others.")
+    coordinates = matrix.to_bcoo() if isinstance(matrix, BCSR) else matrix
+    if not coordinates.unique_indices:
+        coordinates = coordinates.sum_duplicates(nse=coordinates.nse)
+    # JAX pads with coordinates that lie outside the matrix.
+    inside = (coordinates.indices < np.array(matrix.shape)).all(1)
+    rows, columns = jnp.where(inside, coordinates.indices.T, 0)
+    return Entries(rows, columns, jnp.where(inside, coordinates.data, 0))
+
+
+def to_scipy(entries: Entries, shape: tuple[int, ...]) -> sparse.coo_array:
+    rows, columns, counts = jax.device_get(entries)
+    kept = counts != 0
+    return sparse.coo_array((counts[kept], (rows[kept], columns[kept])), shape)
+
+
+def are_counts(values: Any) -> Array:
+    return (values >= 0) & (values == jnp.floor(values)) & jnp.isfinite(values)

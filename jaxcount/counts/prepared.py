@@ -1,0 +1,89 @@
+"""Host-side work on a matrix, done once, and the conversions from every kind of input."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental.sparse import BCOO, BCSR
+
+from jaxcount.counts.entries import (
+    Entries,
+    dense_entries,
+    host_entries,
+    jax_sparse_entries,
+    to_scipy,
+)
+from jaxcount.counts.statistics import Statistics, host_statistics
+from jaxcount.counts.table import Counts
+from jaxcount.counts.validation import is_traced
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False, repr=False)
+class Prepared:
+    """What `prepare` returns: a pytree of which only ``shape`` and ``ndim`` are public."""
+
+    entries: Entries
+    statistics: Statistics
+    shape: tuple[int, int] = field(metadata={"static": True})
+    ndim = 2
+
+    def __repr__(self) -> str:
+        return f"Prepared(shape={self.shape})"
+
+
+def prepare(counts: Any) -> Prepared:
+    """Check a matrix and do the host-side work on it, once.
+
+    The result is an opaque pytree that every ``log_prob``, `fit` and `NaiveBayes` accept. Pass it
+    as an argument of a compiled function, which then visits only the distinct counts and columns.
+    It keeps no names.
+
+    Args:
+        counts: rows × columns: dense, sparse, a DataFrame or `Counts`.
+
+    Example:
+        >>> prepare([[3, 0, 1], [0, 2, 1]])
+        Prepared(shape=(2, 3))
+    """
+    if isinstance(counts, Prepared):
+        return counts
+    matrix = as_counts(counts).matrix
+    return Prepared(host_entries(matrix), host_statistics(matrix), matrix.shape)
+
+
+def as_counts(value: Any) -> Counts:
+    """Any concrete matrix, checked."""
+    if isinstance(value, Counts):
+        return value
+    if is_traced(value):
+        raise TypeError(
+            "This needs the values of the counts, which are being traced. "
+            "Call it outside jit, vmap and grad."
+        )
+    if isinstance(value, Prepared | BCOO | BCSR):
+        with jax.ensure_compile_time_eval():
+            value = to_scipy(as_entries(value), value.shape)
+    return Counts(value)
+
+
+def as_array_if_nested(value: Any) -> Any:
+    """Lists as arrays, so that every input has a ``shape``."""
+    if hasattr(value, "shape"):
+        return value
+    return jnp.asarray(value) if is_traced(value) else np.asarray(value)
+
+
+def is_dense(value: Any) -> bool:
+    return isinstance(value, np.ndarray | jax.Array)
+
+
+def as_entries(value: Any) -> Entries:
+    """The entries of one matrix, traced or not."""
+    if isinstance(value, Prepared):
+        return value.entries
+    if isinstance(value, BCOO | BCSR):
+        return jax_sparse_entries(value)
+    return dense_entries(value) if is_traced(value) else host_entries(as_counts(value).matrix)

@@ -1,0 +1,144 @@
+"""The beta-negative binomial process: each row has a dispersion, and each column a probability."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from numpyro.distributions import constraints
+
+from jaxcount.counts.statistics import Statistics
+from jaxcount.distributions import BetaNegativeBinomial, Digamma
+from jaxcount.distributions.base import Law
+from jaxcount.distributions.parameters import Parameter, check
+from jaxcount.numerics import levy, variates
+from jaxcount.numerics.elementary import log, log1p
+from jaxcount.numerics.interpolation import NUM_NODES, interpolate
+from jaxcount.numerics.special import (
+    digamma_difference,
+    log_binomial,
+    log_multichoose,
+    log_rising_ratio,
+)
+from jaxcount.processes.predictive import RowPredictive
+from jaxcount.processes.prior import MatrixPrior
+from jaxcount.processes.process import Process, short_product
+
+
+class _BetaNegativeBinomial(Process):
+    """A column's weight is −ln(1 − pₖ)."""
+
+    name = "bnbp"
+
+    def column_rate(self, rate: Array, exposure: Array) -> Array:
+        return digamma_difference(rate, exposure)
+
+    def log_columns(self, statistics: Statistics, rate: Array, own: Array) -> Array:
+        _, totals, num_columns = statistics.column_totals
+        rows, counts, num_cells = statistics.row_counts
+        columns = num_columns * (log(totals) + log_multichoose(rate, totals))
+        return (num_cells * log_multichoose(own[rows], counts)).sum() - columns.sum()
+
+    def old_count(self, totals: Array, rate: Array, own: Array) -> Law:
+        return BetaNegativeBinomial(own, totals, rate)
+
+    def new_count(self, rate: Array, own: Array) -> Law:
+        return Digamma(own, rate)
+
+    def log_zeros(
+        self, totals: Array, multiplicities: Array, rate: Array, exposure: Array
+    ) -> Array:
+        def exact(r: Array) -> Array:
+            each = log_rising_ratio(rate[..., None], totals[..., None, :], r[..., None])
+            return -(multiplicities[..., None, :] * each).sum(-1)
+
+        if exposure.shape[-1] <= NUM_NODES:
+            return exact(exposure)
+        # Dividing by x keeps the relative error small as r goes to 0.
+        x = log1p(exposure / rate)
+        return x * interpolate(lambda x: exact(rate * jnp.expm1(x)) / x, x)
+
+    def term(
+        self, count: Array, total: Array, rate: Array, exposure: Array, max_count: int | None
+    ) -> tuple[Array, Array | float]:
+        first = total + rate + exposure
+        if max_count is None:
+            later = log_binomial(exposure, count - 1)
+            later -= log_rising_ratio(total + 1, rate + exposure, count - 1)
+            return 1 / (count * first), later
+        above, below, own, factorial = (
+            short_product(x, count, max_count)
+            for x in (total, first, exposure, jnp.ones_like(count))
+        )
+        return above / (below * first * factorial) * own, 0.0
+
+    def log_row_terms(
+        self, row_total: Array, num_nonzeros: Array, rate: Array, own: Array
+    ) -> Array:
+        return num_nonzeros * log(own)
+
+    def first_hit(self, key: Array, rate: Array, exposure: Array) -> tuple[Array, Array]:
+        return levy.first_beta_hit(key, rate, exposure)
+
+    def draw_weights(self, key: Array, totals: Array, rate: Array) -> Array:
+        successes, failures = variates.log_gamma(key, jnp.stack(jnp.broadcast_arrays(totals, rate)))
+        return jax.nn.softplus(successes - failures)
+
+    def draw_counts(
+        self, key: Array, weights: Array, exposure: Array, remaining: Array, started: Array
+    ) -> Array:
+        return variates.started_negative_binomial(key, remaining, weights, started)
+
+
+class BNBP(MatrixPrior):
+    """The beta-negative binomial process prior (Zhou, Padilla and Scott, 2016).
+
+    Column k has a probability pₖ from a beta process, and nⱼₖ ~ NB(rⱼ, pₖ). The counts have a
+    heavy tail, with no mean for c ≤ 1. Its row-by-row construction is the ice cream buffet.
+
+    Args:
+        mass: γ > 0. The expected number of columns is γ[ψ(c + Σ rⱼ) − ψ(c)].
+        concentration: c > 0. Row j's expected total is γ rⱼ/(c − 1).
+        dispersion: rⱼ > 0, one for each row.
+        max_columns: the width of a draw. Only sampling under ``jit`` needs it.
+
+    Example:
+        >>> prior = BNBP(4.5, 1.3, dispersion=[0.4, 2.5])
+        >>> round(float(prior.log_prob([[3, 0, 1], [0, 2, 1]])), 3)
+        -14.345
+    """
+
+    process = _BetaNegativeBinomial()
+    arg_constraints = {
+        **MatrixPrior.arg_constraints,
+        "dispersion": constraints.independent(constraints.positive, 1),
+    }
+    dispersion: Array
+
+    def __init__(
+        self,
+        mass: Parameter,
+        concentration: Parameter,
+        dispersion: Parameter,
+        *,
+        max_columns: int | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        super().__init__(
+            mass,
+            concentration,
+            dispersion=dispersion,
+            max_columns=max_columns,
+            validate_args=validate_args,
+        )
+
+    @property
+    def _own(self) -> Array:
+        return self.dispersion
+
+    def predictive(
+        self, counts: Any, dispersion: Parameter, *, max_new_columns: int | None = None
+    ) -> RowPredictive:
+        """The law of the row that follows ``counts``, given that row's own ``dispersion``."""
+        check("dispersion", dispersion, constraints.positive)
+        return self._predictive(self._matrix(counts), dispersion, max_new_columns)

@@ -1,0 +1,101 @@
+"""ln f(N) = K ln γ − γλ − ln K! + Σ ln w(column), for every kind of input."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxcount.counts.entries import Entries, are_counts, dense_entries
+from jaxcount.counts.prepared import Prepared, as_entries, is_dense, prepare
+from jaxcount.counts.statistics import Statistics, traced_statistics
+from jaxcount.counts.validation import check_counts, is_traced
+from jaxcount.numerics.special import log_factorial
+from jaxcount.processes.process import Process
+
+Parameters = tuple[Array, Array, Array]
+"""The mass, the concentration and the rows' own parameters, of one dtype."""
+
+
+def assemble(
+    process: Process,
+    parameters: Parameters,
+    num_columns: Array,
+    log_columns: Callable[[Array], Array],
+) -> Array:
+    """The log density of one matrix, given Σ ln w as a function of the rate."""
+    mass, concentration, own = parameters
+    exposure = process.exposure(own).sum()
+    poisson = num_columns * jnp.log(mass) - mass * process.column_rate(concentration, exposure)
+    return poisson - log_factorial(num_columns) + log_columns(concentration + exposure)
+
+
+def in_dtype(tree: Any, dtype: Any) -> Any:
+    """The tree with its floating-point leaves in the dtype of the parameters."""
+    return jax.tree.map(
+        lambda x: x.astype(dtype) if jnp.issubdtype(x.dtype, jnp.floating) else x, tree
+    )
+
+
+def made_safe(entries: Entries, dtype: Any) -> tuple[Entries, Array]:
+    """Entries with 0 in place of whatever is not a count, and which of them were counts."""
+    counts = entries.counts.astype(dtype)
+    valid = are_counts(counts)
+    return entries._replace(counts=jnp.where(valid, counts, 0)), valid
+
+
+def _of_statistics(process: Process, statistics: Statistics, *parameters: Any) -> Array:
+    own = parameters[2]
+    statistics = in_dtype(statistics, own.dtype)
+    return assemble(
+        process,
+        parameters,
+        statistics.column_totals.multiplicities.sum(),
+        lambda rate: process.log_columns(statistics, rate, own),
+    )
+
+
+def _of_entries(process: Process, width: int, entries: Entries, *parameters: Array) -> Array:
+    entries, valid = made_safe(entries, parameters[0].dtype)
+    statistics = traced_statistics(entries, (len(parameters[2]), width))
+    return jnp.where(valid.all(), _of_statistics(process, statistics, *parameters), -jnp.inf)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def over_parameters(
+    function: Callable[..., Array], static: tuple[Any, ...], data: Any, parameters: Parameters
+) -> Array:
+    """``function(*static, data, *parameters)`` for a batch of parameters."""
+    return jnp.vectorize(partial(function, *static, data), signature="(),(),(j)->()")(*parameters)
+
+
+@partial(jax.jit, static_argnums=0)
+def _of_dense(process: Process, matrices: Array, parameters: Parameters) -> Array:
+    def one(matrix: Array, *parameters: Array) -> Array:
+        return _of_entries(process, matrix.shape[1], dense_entries(matrix), *parameters)
+
+    return jnp.vectorize(one, signature="(j,k),(),(),(j)->()")(matrices, *parameters)
+
+
+def stays_dense(value: Any, max_ndim: int = 2) -> bool:
+    """Whether the value is an array that cannot be made sparse on the host."""
+    return is_dense(value) and (is_traced(value) or value.ndim > max_ndim)
+
+
+def device_counts(value: Any, dtype: Any) -> Array:
+    """A dense array as floats. Concrete values are checked, and not wrapped to 32 bits."""
+    if not is_traced(value):
+        check_counts(np.asarray(value))
+    return jnp.asarray(value, dtype)
+
+
+def log_density(process: Process, value: Any, parameters: Parameters) -> Array:
+    if stays_dense(value):
+        return _of_dense(process, device_counts(value, parameters[0].dtype), parameters)
+    if is_traced(value) and not isinstance(value, Prepared):
+        static = (process, value.shape[1])
+        return over_parameters(_of_entries, static, as_entries(value), parameters)
+    return over_parameters(_of_statistics, (process,), prepare(value).statistics, parameters)

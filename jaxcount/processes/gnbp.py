@@ -1,0 +1,204 @@
+"""The gamma-negative binomial process: each row has a probability, and each column a dispersion."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.ops import segment_sum
+from numpyro.distributions import constraints
+
+from jaxcount.counts.entries import Entries, dense_entries
+from jaxcount.counts.prepared import as_counts, as_entries, is_dense
+from jaxcount.counts.statistics import Statistics
+from jaxcount.counts.validation import is_traced
+from jaxcount.distributions import GammaNegativeBinomial, LogLogarithmic
+from jaxcount.distributions.base import Law
+from jaxcount.distributions.parameters import HasLogits, Parameter, check, resolve_logits
+from jaxcount.numerics import variates
+from jaxcount.numerics.elementary import log
+from jaxcount.numerics.quadrature import Factor, log_mean_rising, log_mean_rising_product
+from jaxcount.numerics.special import log_factorial
+from jaxcount.numerics.stirling import TABLE_LIMIT, log_scaled_stirling, scaled_mean_rising
+from jaxcount.processes import density
+from jaxcount.processes.predictive import RowPredictive
+from jaxcount.processes.prior import MatrixPrior
+from jaxcount.processes.process import GammaWeights
+
+
+class _GammaNegativeBinomial(GammaWeights):
+    name = "gnbp"
+    count_limits = (1, 4, 16, TABLE_LIMIT)
+
+    def exposure(self, own: Array) -> Array:
+        return jax.nn.softplus(own)
+
+    def log_columns(self, statistics: Statistics, rate: Array, own: Array) -> Array:
+        # Each of a column's t non-zeros gives its integral a factor r, which makes a Gamma(t, b).
+        _, sizes, num_columns = statistics.patterns
+        patterns, counts, repeats = statistics.pattern_counts
+
+        def total(factor: Factor, r: Array) -> Array:
+            terms = repeats[:, None] * factor(r[patterns], counts[:, None] - 1)
+            return segment_sum(terms, patterns, len(sizes))
+
+        columns = log_factorial(sizes - 1) - sizes * log(rate)
+        columns += log_mean_rising_product(sizes, rate, total)
+        _, cells, num_cells = statistics.row_counts
+        rows = statistics.row_totals * jax.nn.log_sigmoid(own)
+        return (num_columns * columns).sum() + rows.sum() - (num_cells * log(cells)).sum()
+
+    def old_count(self, totals: Array, rate: Array, own: Array) -> Law:
+        return GammaNegativeBinomial(totals, rate, logits=own)
+
+    def new_count(self, rate: Array, own: Array) -> Law:
+        return LogLogarithmic(rate, logits=own)
+
+    def term(
+        self, count: Array, total: Array, rate: Array, exposure: Array, max_count: int | None
+    ) -> tuple[Array, Array | float]:
+        if max_count is None:
+            return 1 / count, log_mean_rising(total + 1, rate + exposure, count - 1)
+        if max_count == 1:
+            return jnp.ones_like(total), 0.0
+        value, scale = scaled_mean_rising(total + 1, rate + exposure, count, max_count)
+        return value * (1 / count), (1 - count) * log(scale)
+
+    def log_row_terms(
+        self, row_total: Array, num_nonzeros: Array, rate: Array, own: Array
+    ) -> Array:
+        return row_total * jax.nn.log_sigmoid(own) - num_nonzeros * log(rate + self.exposure(own))
+
+    def draw_counts(
+        self, key: Array, weights: Array, exposure: Array, remaining: Array, started: Array
+    ) -> Array:
+        dispersion = weights * (remaining / exposure)
+        return variates.started_negative_binomial(key, dispersion, exposure, started)
+
+    def draw_additions(self, key: Array, counts: Array, weights: Array) -> Array:
+        return variates.restaurant_tables(key, counts, weights)
+
+
+class GNBP(HasLogits, MatrixPrior):
+    """The gamma-negative binomial process prior (Zhou, Padilla and Scott, 2016).
+
+    Column k has a weight rₖ from a gamma process, and nⱼₖ ~ NB(rₖ, pⱼ). Each count is the sum of
+    lⱼₖ logarithmic terms, its *table count*.
+
+    Args:
+        mass: γ > 0. The expected number of columns is γ ln(1 + Σ qⱼ/c), where qⱼ = −ln(1 − pⱼ).
+        concentration: c > 0. Row j's expected total is (γ/c) pⱼ/(1 − pⱼ).
+        probs: pⱼ in (0, 1), one for each row. Or give ``logits``.
+        max_columns: the width of a draw. Only sampling under ``jit`` needs it.
+
+    Example:
+        >>> prior = GNBP(4.5, 1.3, probs=[0.3, 0.75])
+        >>> round(float(prior.log_prob([[3, 0, 1], [0, 2, 1]])), 3)
+        -12.274
+    """
+
+    process = _GammaNegativeBinomial()
+    arg_constraints = {**MatrixPrior.arg_constraints, "logits": constraints.real_vector}
+
+    def __init__(
+        self,
+        mass: Parameter,
+        concentration: Parameter,
+        probs: Parameter | None = None,
+        *,
+        logits: Parameter | None = None,
+        max_columns: int | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        super().__init__(
+            mass,
+            concentration,
+            logits=resolve_logits(probs, logits),
+            max_columns=max_columns,
+            validate_args=validate_args,
+        )
+
+    @property
+    def _own(self) -> Array:
+        return self.logits
+
+    def log_prob(self, value: Any, intermediates: Any = None, *, table_counts: Any = None) -> Array:
+        """The log probability of a matrix. Columns that are all zero are ignored.
+
+        Args:
+            value: rows × columns. Dense, with any leading axes; or sparse, `Counts`, a DataFrame
+                or the result of `prepare`. A value that is not a count raises an error or, when
+                traced, gives −inf.
+            table_counts: lⱼₖ, a matrix of the same kind with min(nⱼₖ, 1) ≤ lⱼₖ ≤ nⱼₖ, for the
+                joint probability. By default they are summed out.
+        """
+        if table_counts is None:
+            return super().log_prob(value)
+        pair = self._matrix(value), self._matrix(table_counts, "table_counts")
+        if pair[0].shape[-1] != pair[1].shape[-1]:
+            raise ValueError(f"counts has shape {pair[0].shape}, but table_counts {pair[1].shape}.")
+        parameters = self._parameters()
+        if any(map(density.stays_dense, pair)) and all(map(is_dense, pair)):
+            arrays = (density.device_counts(part, self.mass.dtype) for part in pair)
+            return _joint_of_dense(*arrays, parameters)
+        if not is_traced(pair):
+            pair = as_counts(pair[0]), as_counts(pair[1])
+            _check_tables(pair[0].matrix, pair[1].matrix)
+        entries = as_entries(pair[0]), as_entries(pair[1])
+        if len(entries[0].rows) != len(entries[1].rows):
+            raise ValueError(
+                "counts and table_counts must be of one kind, with the same non-zeros."
+            )
+        return density.over_parameters(_joint, (pair[0].shape[1],), entries, parameters)
+
+    def predictive(
+        self,
+        table_counts: Any,
+        probs: Parameter | None = None,
+        *,
+        logits: Parameter | None = None,
+        max_new_columns: int | None = None,
+    ) -> RowPredictive:
+        """The law of the row that follows a matrix with these table counts, given its own p.
+
+        `Posterior.predictive` supplies table counts that were drawn given the counts.
+        """
+        own = resolve_logits(probs, logits)
+        check("logits", own, constraints.real)
+        return self._predictive(self._matrix(table_counts, "table_counts"), own, max_new_columns)
+
+
+def _check_tables(counts: Any, tables: Any) -> None:
+    rows, columns = ((tables > counts) + ((counts > 0) > (tables > 0))).tocoo().coords
+    if len(rows):
+        place = rows[0], columns[0]
+        raise ValueError(
+            f"A count of {counts[place]} cannot have {tables[place]} tables, "
+            f"at row {place[0]}, column {place[1]}."
+        )
+
+
+def _joint(width: int, pair: tuple[Entries, Entries], *parameters: Any) -> Array:
+    own = parameters[2]
+    (rows, columns, counts), valid = density.made_safe(pair[0], own.dtype)
+    (table_rows, table_columns, tables), valid_tables = density.made_safe(pair[1], own.dtype)
+    valid &= valid_tables & (rows == table_rows) & (columns == table_columns)
+    cells = log_scaled_stirling(counts, tables) - log(counts.clip(1))
+    cells += counts * jax.nn.log_sigmoid(own)[rows]
+    totals = segment_sum(tables, columns, width)
+
+    def log_columns(rate: Array) -> Array:
+        return cells.sum() + (log_factorial(totals.clip(1) - 1) - totals * log(rate)).sum()
+
+    value = density.assemble(GNBP.process, parameters, totals.clip(max=1).sum(), log_columns)
+    return jnp.where(valid.all(), value, -jnp.inf)
+
+
+@jax.jit
+def _joint_of_dense(counts: Array, tables: Array, parameters: density.Parameters) -> Array:
+    @partial(jnp.vectorize, signature="(j,k),(j,k),(),(),(j)->()")
+    def one(counts: Array, tables: Array, *parameters: Array) -> Array:
+        return _joint(counts.shape[1], (dense_entries(counts), dense_entries(tables)), *parameters)
+
+    return one(counts, tables, *parameters)

@@ -1,0 +1,97 @@
+"""The negative binomial process: Poisson counts with gamma-process rates."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxcount.counts.statistics import Statistics
+from jaxcount.distributions import Logarithmic, NegativeBinomial
+from jaxcount.distributions.base import Law
+from jaxcount.distributions.parameters import Parameter
+from jaxcount.numerics import variates
+from jaxcount.numerics.elementary import log, log1p
+from jaxcount.numerics.special import log_binomial, log_factorial
+from jaxcount.processes.predictive import RowPredictive
+from jaxcount.processes.prior import MatrixPrior
+from jaxcount.processes.process import GammaWeights, short_product
+
+
+class _GammaPoisson(GammaWeights):
+    name = "nbp"
+
+    def log_columns(self, statistics: Statistics, rate: Array, own: Array) -> Array:
+        _, totals, num_columns = statistics.column_totals
+        _, counts, num_cells = statistics.row_counts
+        columns = num_columns * (log_factorial(totals - 1) - totals * log(rate))
+        return columns.sum() - (num_cells * log_factorial(counts)).sum()
+
+    def old_count(self, totals: Array, rate: Array, own: Array) -> Law:
+        return NegativeBinomial(totals, logits=-jnp.log(rate))
+
+    def new_count(self, rate: Array, own: Array) -> Law:
+        return Logarithmic(logits=-jnp.log(rate))
+
+    def term(
+        self, count: Array, total: Array, rate: Array, exposure: Array, max_count: int | None
+    ) -> tuple[Array, Array | float]:
+        if max_count is None:
+            return 1 / count, log_binomial(total, count - 1)
+        factorial = short_product(jnp.ones_like(count), count, max_count)
+        return short_product(total, count, max_count) * (1 / factorial), 0.0
+
+    def log_row_terms(
+        self, row_total: Array, num_nonzeros: Array, rate: Array, own: Array
+    ) -> Array:
+        return -row_total * log1p(rate)
+
+    def draw_counts(
+        self, key: Array, weights: Array, exposure: Array, remaining: Array, started: Array
+    ) -> Array:
+        return started + variates.poisson(key, weights * remaining)
+
+
+class NBP(MatrixPrior):
+    """The negative binomial process prior (Zhou, Padilla and Scott, 2016).
+
+    Column k has a weight rₖ from a gamma process, and nⱼₖ ~ Poisson(rₖ). All rows have the same
+    law, so this suits samples of equal effort with no overdispersion.
+
+    Args:
+        mass: γ > 0. The expected number of columns is γ ln(1 + J/c).
+        concentration: c > 0. A row's expected total is γ/c.
+        num_rows: J.
+        max_columns: the width of a draw. Only sampling under ``jit`` needs it.
+
+    Example:
+        >>> prior = NBP(4.5, 1.3, num_rows=2)
+        >>> round(float(prior.log_prob([[3, 0, 1], [0, 2, 1]])), 3)
+        -11.621
+    """
+
+    process = _GammaPoisson()
+
+    def __init__(
+        self,
+        mass: Parameter,
+        concentration: Parameter,
+        num_rows: int,
+        *,
+        max_columns: int | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        super().__init__(
+            mass,
+            concentration,
+            num_rows=num_rows,
+            max_columns=max_columns,
+            validate_args=validate_args,
+        )
+
+    @property
+    def _own(self) -> Array:
+        return jnp.ones(self.num_rows, self.mass.dtype)
+
+    def predictive(self, counts: Any, *, max_new_columns: int | None = None) -> RowPredictive:
+        """The law of the row that follows ``counts``."""
+        return self._predictive(self._matrix(counts), 1.0, max_new_columns)

@@ -1,0 +1,124 @@
+"""The form that the processes share.
+
+A random measure gives infinitely many columns a weight each. Row j samples them with an *exposure*
+eⱼ that depends on its *own* parameter, and after any rows the measure has the *rate* b = c + Σ eⱼ.
+Given those rows, all that matters about a column is its *total* a.
+
+======  =============  ============  ============
+        own parameter  exposure      total
+======  =============  ============  ============
+NBP     none           1             counts
+GNBP    logit pⱼ       −ln(1 − pⱼ)   table counts
+BNBP    rⱼ             rⱼ            counts
+======  =============  ============  ============
+"""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxcount.counts.statistics import Statistics
+from jaxcount.distributions.base import Law
+from jaxcount.numerics import levy, variates
+from jaxcount.numerics.elementary import log1p
+
+
+class Process(ABC):
+    """The array functions of one process. An instance has no state, so it can be a static argument.
+
+    Unless a method says otherwise, its arguments broadcast.
+    """
+
+    name: ClassVar[str]
+    count_limits: ClassVar[tuple[int, ...]] = (1, 4, 16)
+    """The values of ``max_count`` for which `term` has a cheaper formula."""
+
+    def exposure(self, own: Array) -> Array:
+        return own
+
+    @abstractmethod
+    def column_rate(self, rate: Array, exposure: Array) -> Array:
+        """λ: the expected number of new columns, for each unit of mass."""
+
+    @abstractmethod
+    def log_columns(self, statistics: Statistics, rate: Array, own: Array) -> Array:
+        """Σ ln w(column) for one matrix."""
+
+    @abstractmethod
+    def old_count(self, totals: Array, rate: Array, own: Array) -> Law:
+        """The law of a new row's count in a column seen before."""
+
+    @abstractmethod
+    def new_count(self, rate: Array, own: Array) -> Law:
+        """The law of a new row's count in a new column."""
+
+    @abstractmethod
+    def log_zeros(
+        self, totals: Array, multiplicities: Array, rate: Array, exposure: Array
+    ) -> Array:
+        """Σ ln P(0) over columns, for each of a number of rows.
+
+        The columns are the last axis of ``totals``, and the rows that of ``exposure``. ``rate``
+        has a last axis of length 1.
+        """
+
+    @abstractmethod
+    def term(
+        self, count: Array, total: Array, rate: Array, exposure: Array, max_count: int | None
+    ) -> tuple[Array, Array | float]:
+        """P(n) / (a P(0)) for n ≥ 1, less what `log_row_terms` holds, as (x, y) for x·exp(y).
+
+        At a = 0 this is λ times the law of a new count. Where ``max_count`` is 1, y is 0.
+        """
+
+    @abstractmethod
+    def log_row_terms(
+        self, row_total: Array, num_nonzeros: Array, rate: Array, own: Array
+    ) -> Array:
+        """The factors of a row's terms that do not depend on the column."""
+
+    @abstractmethod
+    def first_hit(self, key: Array, rate: Array, exposure: Array) -> tuple[Array, Array]:
+        """A new column: how far into the exposure it first appears, and its weight."""
+
+    @abstractmethod
+    def draw_weights(self, key: Array, totals: Array, rate: Array) -> Array:
+        """The weights of columns seen before, and 0 where the total is 0."""
+
+    @abstractmethod
+    def draw_counts(
+        self, key: Array, weights: Array, exposure: Array, remaining: Array, started: Array
+    ) -> Array:
+        """Counts over the ``remaining`` exposure, plus the first hit where ``started``."""
+
+    def draw_additions(self, key: Array, counts: Array, weights: Array) -> Array:
+        """What integer ``counts`` add to their columns' totals."""
+        return counts
+
+
+class GammaWeights(Process):
+    """A process whose weights come from a gamma process."""
+
+    def column_rate(self, rate: Array, exposure: Array) -> Array:
+        return log1p(exposure / rate)
+
+    def log_zeros(
+        self, totals: Array, multiplicities: Array, rate: Array, exposure: Array
+    ) -> Array:
+        return -(totals * multiplicities).sum(-1, keepdims=True) * self.column_rate(rate, exposure)
+
+    def first_hit(self, key: Array, rate: Array, exposure: Array) -> tuple[Array, Array]:
+        return levy.first_gamma_hit(key, rate, exposure)
+
+    def draw_weights(self, key: Array, totals: Array, rate: Array) -> Array:
+        return jnp.exp(variates.log_gamma(key, totals)) / rate
+
+
+def short_product(factor: Array, count: Array, max_count: int) -> Array:
+    """Π (factor + i) over 1 ≤ i < count, for counts up to ``max_count``."""
+    product = jnp.ones((), factor.dtype)
+    for i in range(1, max_count):
+        product = product * jnp.where(i < count, factor + i, 1)
+    return product
