@@ -7,10 +7,10 @@ if _TYPE_CHECKING:
     from jaxcount import distributions
     from jaxcount.counts.prepared import prepare
     from jaxcount.counts.table import Counts
-    from jaxcount.inference.fitting import fit
+    from jaxcount.inference.fitting import fit, gibbs_kernel
     from jaxcount.inference.hyperpriors import Hyperpriors
     from jaxcount.inference.posterior import Posterior
-    from jaxcount.inference.registry import gibbs_kernel
+
     from jaxcount.io.reading import read_counts
     from jaxcount.models.naive_bayes import NaiveBayes
     from jaxcount.processes.bnbp import BNBP
@@ -47,7 +47,7 @@ _HOMES = {
     "Posterior": "inference.posterior",
     "RowPredictive": "processes.predictive",
     "fit": "inference.fitting",
-    "gibbs_kernel": "inference.registry",
+    "gibbs_kernel": "inference.fitting",
     "prepare": "counts.prepared",
     "read_counts": "io.reading",
 }

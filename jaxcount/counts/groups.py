@@ -43,7 +43,9 @@ def group(matrix: sparse.csr_array, row_groups: np.ndarray, num_groups: int) -> 
     width = max(len(features), 1)
     keys = np.repeat(row_groups.astype(np.int64) * width, np.diff(matrix.indptr)) + codes
     columns, keys = pd.factorize(keys, sort=True)
-    separated = sparse.csr_array((matrix.data, columns, matrix.indptr), (len(row_groups), len(keys)))
+    separated = sparse.csr_array(
+        (matrix.data, columns, matrix.indptr), (len(row_groups), len(keys))
+    )
     return Grouped(separated, num_groups, row_groups, keys // width, features[keys % width])
 
 

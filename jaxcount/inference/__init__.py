@@ -1,0 +1,1 @@
+"""Gibbs kernels, the chain runner, posteriors and batch scoring."""

@@ -1,0 +1,133 @@
+"""The one loop that runs every sampler: chains, warm-up, thinning and progress."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol
+
+import jax
+import numpy as np
+from jax import Array, lax, random
+
+from jaxcount.counts.padding import pad, round_up
+from jaxcount.numerics.execution import Progress, parallel_map
+from jaxcount.options import whole_number
+
+_DRAWS_PER_CALL = 16
+
+
+class Sampler(Protocol):
+    """Pure functions of a hashable object. The draw that a step returns is ``state.draw``."""
+
+    def init(self, key: Array, layout: Any) -> Any: ...
+
+    def step(self, key: Array, state: Any, layout: Any, priors: Any) -> tuple[Any, Any]: ...
+
+
+@dataclass(frozen=True)
+class Schedule:
+    num_chains: int
+    num_warmup: int
+    num_samples: int
+    thinning: int
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            whole_number(name, value, minimum=0 if name == "num_warmup" else 1)
+
+
+def seed_from(random_state: Any) -> int:
+    """An integer from anything that seeds NumPy, and a fresh one from None."""
+    try:
+        return int(np.random.default_rng(random_state).integers(2**63))
+    except (TypeError, ValueError):
+        raise ValueError(
+            "random_state must be None, an integer of at least 0 or a NumPy generator, "
+            f"not {random_state!r}."
+        ) from None
+
+
+def _start(sampler: Sampler, seed: Array, index: Array, layout: Any) -> Any:
+    init_key, key = random.split(random.fold_in(random.key(seed), index))
+    return key, sampler.init(init_key, layout)
+
+
+def _advance(sampler: Sampler, chain: Any, layout: Any, priors: Any, sweeps: Array) -> Any:
+    """Make so many sweeps before each draw. Any schedule then runs on the one program."""
+
+    def sweep(_: Array, chain: Any) -> Any:
+        key, step_key = random.split(chain[0])
+        return key, sampler.step(step_key, chain[1], layout, priors)[0]
+
+    def draw(chain: Any, num_sweeps: Array) -> tuple[Any, Any]:
+        chain = lax.fori_loop(0, num_sweeps, sweep, chain)
+        return chain, chain[1].draw
+
+    return lax.scan(draw, chain, sweeps)
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def _call(function: Callable[..., Any], sampler: Sampler, axes: Any, *arguments: Any) -> Any:
+    """The function for one chain or, given ``axes``, for a grid of shards × chains."""
+    bound = partial(function, sampler)
+    for in_axes in axes:
+        bound = jax.vmap(bound, in_axes)  # type: ignore[assignment]
+    return bound(*arguments)
+
+
+def run_chains(
+    sampler: Sampler,
+    layouts: list[Any],
+    priors: Any,
+    schedule: Schedule,
+    seed: int,
+    *,
+    keep: Callable[[Any], Any],
+    progress: Progress | None = None,
+    vectorize: bool | None = None,
+) -> list[Any]:
+    """Run chains on layouts of one shape, and return (chain, draw, ...) arrays for each layout.
+
+    ``keep`` reduces a block of draws, on the host, to what is worth holding. On a CPU, each chain
+    of each layout runs on a thread. An accelerator runs them all in one vectorised program.
+    """
+    if vectorize is None:
+        vectorize = jax.default_backend() != "cpu"
+    indices = np.arange(len(layouts) * schedule.num_chains).reshape(len(layouts), -1)
+    with jax.enable_x64(True):
+        if vectorize:
+            stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *layouts)
+            tasks = [(indices, jax.device_put(stacked))]
+        else:
+            placed = jax.device_put(layouts)
+            tasks = [(i, layout) for row, layout in zip(indices, placed, strict=True) for i in row]
+    start_axes = ((None, 0, None), (None, 0, 0)) if vectorize else ()
+    advance_axes = ((0, None, None, None), (0, 0, None, None)) if vectorize else ()
+    chains = list(parallel_map(lambda task: _call(_start, sampler, start_axes, seed, *task), tasks))
+
+    def advance(sweeps: np.ndarray, kept: bool, task: int) -> Any:
+        arguments = (chains[task], tasks[task][1], priors, sweeps)
+        chains[task], draws = jax.block_until_ready(
+            _call(_advance, sampler, advance_axes, *arguments)
+        )
+        if not kept:
+            return None
+        taken = (slice(None),) * len(advance_axes) + (slice(np.count_nonzero(sweeps)),)
+        return keep(jax.tree.map(lambda leaf: np.array(np.asarray(leaf)[taken]), draws))
+
+    done, total = 0, schedule.num_warmup + schedule.num_samples * schedule.thinning
+    phases = (False, schedule.num_warmup, 1), (True, schedule.num_samples, schedule.thinning)
+    blocks = []
+    for kept, num_draws, thinning in phases:
+        plan = pad(np.full(num_draws, thinning), round_up(num_draws, _DRAWS_PER_CALL))
+        for sweeps in plan.reshape(-1, _DRAWS_PER_CALL):
+            results = list(parallel_map(partial(advance, sweeps, kept), range(len(tasks))))
+            blocks += [results] if kept else []
+            done += int(sweeps.sum())
+            if progress is not None:
+                progress(done, total)
+
+    joined = jax.tree.map(lambda *leaves: np.concatenate(leaves, len(advance_axes)), *blocks)
+    if vectorize:
+        return [jax.tree.map(lambda leaf, i=i: leaf[i], joined[0]) for i in range(len(layouts))]
+    return [jax.tree.map(lambda *x: np.stack(x), *(joined[i] for i in row)) for row in indices]

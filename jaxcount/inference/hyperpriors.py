@@ -1,0 +1,58 @@
+"""Priors on the parameters of a process."""
+
+from dataclasses import astuple, dataclass, fields
+from typing import Any, NamedTuple
+
+import numpy as np
+
+_SMALLEST, _LARGEST = 1e-6, 1e6
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hyperpriors:
+    """The priors under which `fit` and `NaiveBayes` sample. Each number lies in [1e-6, 1e6].
+
+    The string ``"published"`` in their place gives those of Zhou, Padilla and Scott: 0.001 for
+    all, except (1, 1) for the BNBP's concentration.
+
+    Attributes:
+        mass: the shape and rate (e₀, f₀) of a gamma prior on γ.
+        concentration: the shape and rate (c₀, d₀) of a gamma prior on c.
+        row: (a₀, b₀), of a beta prior on each pⱼ of the GNBP or a gamma prior on each rⱼ of
+            the BNBP.
+
+    Example:
+        >>> Hyperpriors(mass=(2, 0.1))
+        Hyperpriors(mass=(2.0, 0.1), concentration=(1.0, 0.01), row=(1.0, 1.0))
+    """
+
+    mass: tuple[float, float] = (1.0, 0.001)
+    concentration: tuple[float, float] = (1.0, 0.01)
+    row: tuple[float, float] = (1.0, 1.0)
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            given = getattr(self, field.name)
+            pair = np.asarray(given)
+            numeric = pair.shape == (2,) and pair.dtype.kind in "iuf"
+            if not (numeric and ((pair >= _SMALLEST) & (pair <= _LARGEST)).all()):
+                raise ValueError(
+                    f"The hyperprior {field.name} must be two numbers from {_SMALLEST:g} to "
+                    f"{_LARGEST:g}, not {given!r}."
+                )
+            object.__setattr__(self, field.name, tuple(pair.astype(float).tolist()))
+
+
+class PriorArrays(NamedTuple):
+    """`Hyperpriors` as arguments of compiled code, so that new values need no new program."""
+
+    mass: Any
+    concentration: Any
+    row: Any
+
+
+def as_arrays(hyperpriors: Hyperpriors) -> PriorArrays:
+    return PriorArrays(*np.array(astuple(hyperpriors)))
+
+
+VAGUE = Hyperpriors(mass=(1e-3, 1e-3), concentration=(1e-3, 1e-3), row=(1e-3, 1e-3))

@@ -1,0 +1,149 @@
+"""What the Gibbs kernels share.
+
+A kernel updates many groups (classes) at once, in flat arrays. Group 0, row 0 and column 0 stand
+for nothing, so that zeros are harmless padding everywhere.
+"""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.ops import segment_sum
+from scipy import sparse
+
+from jaxcount.counts.groups import Grouped
+from jaxcount.counts.padding import bucket, pad
+from jaxcount.inference.hyperpriors import VAGUE, Hyperpriors, PriorArrays
+from jaxcount.numerics import streams
+from jaxcount.processes.prior import MatrixPrior
+
+FLOOR = 1e-30
+"""The least mass and concentration. Only vague priors on an empty matrix come near it."""
+
+_SMALL_LAYOUT = 2**15
+
+
+class Groups(NamedTuple):
+    num_rows: Any
+    num_columns: Any
+    totals: Any
+
+
+class Rows(NamedTuple):
+    groups: Any
+    totals: Any
+
+
+class Layout(NamedTuple):
+    """The data of a kernel. ``details`` are its own."""
+
+    groups: Groups
+    rows: Rows
+    details: Any
+
+
+class Draw(NamedTuple):
+    """A posterior draw. The first four have one value for each group."""
+
+    mass: Any
+    concentration: Any
+    rate: Any
+    total_weight: Any
+    own: Any = None
+    tables: Any = None
+
+
+class State(NamedTuple):
+    draw: Draw
+    weights: Any = None
+
+
+class Kernel(ABC):
+    """Inference for one process. An instance has no state, so it can be a static argument."""
+
+    prior: ClassVar[type[MatrixPrior]]
+    published: ClassVar[Hyperpriors] = VAGUE
+
+    def arrange(self, grouped: Grouped) -> Any:
+        """The ``details`` of the layout, on the host and without padding."""
+        return None
+
+    @abstractmethod
+    def init(self, key: Array, layout: Layout) -> State:
+        """A random starting point on the scale of the data."""
+
+    @abstractmethod
+    def step(
+        self, key: Array, state: State, layout: Layout, priors: PriorArrays
+    ) -> tuple[State, Draw]:
+        """One sweep."""
+
+    def column_totals(self, grouped: Grouped, tables: np.ndarray | None) -> np.ndarray:
+        """(chain, draw, column), given the kept ``tables``. Fixed totals are given only once."""
+        return grouped.column_totals.astype(np.int64)[None, None]
+
+    def name_rows(self, own: Any) -> dict[str, Any]:
+        """The rows' own parameters, under the names that the prior gives them."""
+        return {}
+
+    @abstractmethod
+    def own_parameter(self, **options: Any) -> Any:
+        """A new row's own parameter, from a user's keywords."""
+
+    def summarise_rows(self, rows: sparse.csr_array) -> Any:
+        """What `plug_in` needs from a batch of new rows, beyond their totals."""
+        return None
+
+    @abstractmethod
+    def plug_in(self, row_totals: Array, summary: Any, total_weight: Array, prior: Array) -> Array:
+        """The published estimate of a new row's own parameter: rows × draws."""
+
+
+def shifted(values: np.ndarray, dtype: type = float) -> np.ndarray:
+    """``values`` after the zero that stands for nothing."""
+    return np.concatenate([np.zeros(1, dtype), values], dtype=dtype, casting="unsafe")
+
+
+def arrange(kernel: Kernel, grouped: Grouped) -> Layout:
+    size, row_totals = grouped.num_groups, grouped.matrix.sum(1)
+    groups = Groups(
+        num_rows=shifted(np.bincount(grouped.row_groups, minlength=size)),
+        num_columns=shifted(np.bincount(grouped.column_groups, minlength=size)),
+        totals=shifted(np.bincount(grouped.row_groups, row_totals, size)),
+    )
+    rows = Rows(shifted(grouped.row_groups + 1, np.int32), shifted(row_totals))
+    return Layout(groups, rows, kernel.arrange(grouped))
+
+
+def pad_alike(layouts: list[Layout]) -> list[Layout]:
+    """The layouts in one set of shapes, so that they share a program."""
+    longest = bucket(max(map(len, jax.tree.leaves(layouts))))
+    # A small problem costs less to pad than to compile again.
+    shortest = max(longest // 8, 128) if len(layouts) == 1 and longest <= _SMALL_LAYOUT else 128
+
+    def padded(trees: list[Any], minimum: int) -> list[Any]:
+        lengths = jax.tree.map(lambda *leaves: bucket(max(map(len, leaves)), minimum), *trees)
+        return [jax.tree.map(pad, tree, lengths) for tree in trees]
+
+    groups = padded([layout.groups for layout in layouts], 2)
+    others = padded([layout[1:] for layout in layouts], 1 << shortest.bit_length() - 1)
+    return [Layout(first, *rest) for first, rest in zip(groups, others, strict=True)]
+
+
+def sum_rows(values: Array, layout: Layout) -> Array:
+    """The sum within each group."""
+    groups = layout.rows.groups
+    return segment_sum(jnp.where(groups > 0, values, 0), groups, len(layout.groups.totals))
+
+
+def scaled(log_gamma: Array, rate: Array) -> Array:
+    """A gamma draw of this rate, from the logarithm of one of rate 1."""
+    return jnp.maximum(jnp.exp(log_gamma) / rate, FLOOR)
+
+
+def spread(seed: Array, like: Array) -> Array:
+    """Factors between 1/2 and 2, which set the starting points of chains apart."""
+    return 2 ** (2 * streams.uniform(seed, like.shape) - 1)

@@ -1,0 +1,20 @@
+"""The processes by name."""
+
+from jaxcount.inference.bnbp_gibbs import BNBPGibbs
+from jaxcount.inference.gnbp_gibbs import GNBPGibbs
+from jaxcount.inference.hyperpriors import Hyperpriors
+from jaxcount.inference.kernel import Kernel
+from jaxcount.inference.nbp_gibbs import NBPGibbs
+from jaxcount.options import choose
+
+KERNELS: dict[str, Kernel] = {
+    kernel.prior.process.name: kernel for kernel in (NBPGibbs(), GNBPGibbs(), BNBPGibbs())
+}
+
+
+def resolve(process: str, hyperpriors: Hyperpriors | str) -> tuple[Kernel, Hyperpriors]:
+    kernel = choose("process", process, KERNELS)
+    if isinstance(hyperpriors, Hyperpriors):
+        return kernel, hyperpriors
+    presets = {"default": Hyperpriors(), "published": kernel.published}
+    return kernel, choose("hyperpriors, unless a Hyperpriors,", hyperpriors, presets)
