@@ -10,7 +10,6 @@ if _TYPE_CHECKING:
     from jaxcount.inference.fitting import fit, gibbs_kernel
     from jaxcount.inference.hyperpriors import Hyperpriors
     from jaxcount.inference.posterior import Posterior
-
     from jaxcount.io.reading import read_counts
     from jaxcount.models.naive_bayes import NaiveBayes
     from jaxcount.processes.bnbp import BNBP

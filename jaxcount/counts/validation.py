@@ -42,12 +42,12 @@ def check_counts(values: np.ndarray) -> None:
     """Raise unless every element of a dense array of any rank is a count."""
     if bad := first_bad_count(values):
         place = tuple(int(i) for i in np.unravel_index(bad[0], values.shape))
-        raise _not_counts(bad[1], f"index {place}", values)
+        raise not_counts(bad[1], f"index {place}", values)
 
 
-def _not_counts(problem: str, place: str, values: np.ndarray) -> ValueError:
+def not_counts(problem: str, place: str, values: np.ndarray | None = None) -> ValueError:
     message = f"{problem} at {place}. Counts must be whole numbers of at least 0."
-    if values.flat[0] == FAILED_DRAW and (values == FAILED_DRAW).sum() > 1:
+    if values is not None and (values == FAILED_DRAW).sum() > 1 and values.min() == FAILED_DRAW:
         message += (
             " A matrix of -1 is how a compiled sampler reports a draw that did not fit:"
             " raise max_columns, or turn on jax_enable_x64 if a count overflowed."
@@ -107,7 +107,7 @@ def checked_matrix(
             rows, columns = stored.tocoo(copy=False).coords
             row = _name("row", rows[bad[0]], row_names)
             column = _name("column", columns[bad[0]], column_names)
-            raise _not_counts(bad[1], f"{row}, {column}", values)
+            raise not_counts(bad[1], f"{row}, {column}", values)
 
     # Checked and widened before repeated entries are summed, which could hide or wrap a value.
     stored = (

@@ -101,7 +101,8 @@ def gibbs_kernel(
         >>> kernel = gibbs_kernel([[3, 0, 1, 7], [0, 2, 1, 12]], "nbp")
         >>> with jax.enable_x64(True):
         ...     keys = jax.random.split(jax.random.key(0), 101)
-        ...     _, draws = jax.lax.scan(lambda s, k: kernel.step(k, s), kernel.init(keys[0]), keys[1:])
+        ...     state = kernel.init(keys[0])
+        ...     state, draws = jax.lax.scan(lambda s, key: kernel.step(key, s), state, keys[1:])
         >>> draws["mass"].shape
         (100,)
     """

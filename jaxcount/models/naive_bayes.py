@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from jaxcount.counts.matching import align
+from jaxcount.counts.matching import align, num_shared
 from jaxcount.counts.prepared import as_counts
 from jaxcount.counts.table import Counts
 from jaxcount.inference.chains import Schedule, seed_from
@@ -57,7 +57,7 @@ class NaiveBayes(ClassifierMixin, BaseEstimator):
 
     Example:
         >>> train = pd.DataFrame({"goal": [4, 2, 0, 0], "vote": [0, 1, 5, 3]})
-        >>> model = NaiveBayes(random_state=0).fit(train, ["sport", "sport", "politics", "politics"])
+        >>> model = NaiveBayes(random_state=0).fit(train, ["sport", "sport", "news", "news"])
         >>> model.predict(pd.DataFrame({"referee": [1], "goal": [3]})).tolist()
         ['sport']
     """
@@ -175,7 +175,7 @@ class NaiveBayes(ClassifierMixin, BaseEstimator):
             if counts.shape[1] != self.n_features_in_:
                 raise ValueError(
                     f"X has {counts.shape[1]} features, but NaiveBayes is expecting "
-                    f"{self.n_features_in_} features as input. Fit on named columns to match by name."
+                    f"{self.n_features_in_} features as input. Only named columns may vary."
                 )
             if names is not None and not names.equals(pd.RangeIndex(len(names))):
                 message = "NaiveBayes was fitted without column names, so these go by position."
@@ -186,8 +186,8 @@ class NaiveBayes(ClassifierMixin, BaseEstimator):
                 "NaiveBayes was fitted on named columns, but X has no names. "
                 "Pass a DataFrame, or Counts(X, column_names=model.column_names_)."
             )
-        matrix, any_known = align(counts.matrix, names, known)
-        if len(names) and not any_known:
+        matrix = align(counts.matrix, names, known)
+        if len(names) and not (matrix.indices < len(known)).any() and not num_shared(known, names):
             message = (
                 f"No column name matches those of training, such as {known[:3].tolist()}: "
                 f"X has {names[:3].tolist()}. Every feature counts as unseen."

@@ -142,7 +142,7 @@ class RowPredictive(Distribution):
             )
         broadcast_shape(predictive=self._leaf_shape, rows=value.shape[:-1])
         static = (self._process, vocabulary)
-        leaves = (self.totals, self.mass, self.rate, self._own)
+        leaves: tuple[Array, ...] = (self.totals, self.mass, self.rate, self._own)
         single = len(value.shape) == 1 or value.shape[0] == 1
         if stays_dense(value) or (is_dense(value) and single):
             return _score_dense(static, device_counts(value, self.mass.dtype), *leaves)
@@ -161,7 +161,7 @@ class RowPredictive(Distribution):
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
         """Exact draws: the old columns, then the new ones, padded with zeros.
 
-        Under ``jit`` a row with more than ``max_new_columns`` new columns is all −1, with a warning.
+        Under ``jit`` a row that passes ``max_new_columns`` is all −1, with a warning.
         """
         shape = tuple(sample_shape) + self._leaf_shape
         size, num_old = math.prod(shape), self.totals.shape[-1]

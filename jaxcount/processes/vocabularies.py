@@ -5,7 +5,7 @@ features contribute beyond their terms.
 """
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -26,11 +26,11 @@ class Measure(NamedTuple):
         num_features: V.
     """
 
-    totals: Array
-    multiplicities: Array
-    mass: Array
-    rate: Array
-    num_features: Array
+    totals: Any
+    multiplicities: Any
+    mass: Any
+    rate: Any
+    num_features: Any
 
     @property
     def seen(self) -> Array:
