@@ -14,7 +14,7 @@ from jaxcount.numerics import elementary, special, streams, variates
 from jaxcount.numerics.interpolation import interpolate
 from jaxcount.numerics.quadrature import log_mean_rising
 from jaxcount.numerics.slice_sampling import slice_step
-from jaxcount.numerics.stirling import log_scaled_stirling, scaled_mean_rising
+from jaxcount.numerics.stirling import log_mean_rising_by_table, log_scaled_stirling, mean_rising
 
 SEED = jnp.uint64(2016)
 DRAWS = 400_000
@@ -82,8 +82,10 @@ def test_quadrature_and_horner_agree_with_the_stirling_sum():
     shape, rate, n = jnp.array(cases).T
     assert_allclose(log_mean_rising(shape, rate, n - 1), expected, rtol=1e-13, atol=5e-10)
     small = n <= 64
-    value, scale = scaled_mean_rising(shape[small], rate[small], n[small], 64)
-    horner = np.log(value) - (n[small] - 1) * np.log(scale)
+    horner = log_mean_rising_by_table(shape[small], rate[small], n[small])
+    assert_allclose(horner, expected[small], rtol=1e-13, atol=1e-12)
+    small = n <= 16
+    horner = np.log(mean_rising(shape[small], rate[small], n[small], 16))
     assert_allclose(horner, expected[small], rtol=1e-13, atol=1e-12)
 
 

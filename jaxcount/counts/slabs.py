@@ -13,8 +13,7 @@ from jaxcount.counts.padding import pad, round_up, tile
 
 # By the tier's largest count: the entries in a tile, and the tiles in a slab for each 64 rows.
 # A tile's factors are multiplied before one logarithm, and this many cannot overflow.
-_SHAPES: dict[int | None, tuple[int, int]] = {1: (8, 128), 4: (4, 64), 16: (1, 64), 64: (1, 16)}
-_GENERAL_SHAPE = (1, 2)
+_SHAPES = {1: (8, 128), 4: (4, 64), 16: (1, 64), 64: (1, 16), 2**53: (1, 2)}
 
 
 class Slab(NamedTuple):
@@ -32,7 +31,7 @@ def slabs(batch: sparse.csr_array, limits: tuple[int, ...]) -> list[tuple[int | 
     result = []
     for tier, limit in enumerate((*limits, None)):
         chosen = np.flatnonzero(tiers == tier)
-        width, size = _SHAPES.get(limit, _GENERAL_SHAPE)
+        width, size = _SHAPES[limit or min(bound for bound in _SHAPES if bound > limits[-1])]
         size *= -(-batch.shape[0] // 64)
         owners, places = tile(rows[chosen], chosen, width, -1)
         owners = pad(owners, round_up(len(owners), size)).reshape(-1, size)

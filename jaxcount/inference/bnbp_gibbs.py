@@ -29,9 +29,9 @@ from jaxcount.inference.kernel import (
 )
 from jaxcount.inference.seating import Seating, arrange_seating, later_tables
 from jaxcount.numerics import levy, streams, variates
-from jaxcount.numerics.elementary import log
+from jaxcount.numerics.elementary import log, softplus
 from jaxcount.numerics.slice_sampling import slice_step
-from jaxcount.numerics.special import digamma_difference, log_rising
+from jaxcount.numerics.special import large_digamma_difference, log_rising
 from jaxcount.processes.bnbp import BNBP
 
 _NUM_LEVELS = 32
@@ -149,10 +149,12 @@ class BNBPGibbs(Kernel):
             return (prior[0] + (tables.clip(1) - 1)) / (prior[1] + total_weight)
 
         def improve(_: int, r: Array) -> Array:
-            late = digamma_difference(r[owners] + _PLUG_IN_LEVELS, excess[:, None])
-            chances = segment_sum(repeats[:, None] * late, owners, len(r))
-            for i in range(1, _PLUG_IN_LEVELS):
-                chances += levels[i, :, None] / (r + i)
+            late = large_digamma_difference(r[owners] + _PLUG_IN_LEVELS, excess[:, None])
+            # Σ levels[i] / (r + i) over a common denominator, which saves the divisions.
+            above, below = levels[1, :, None], r + 1
+            for i in range(2, _PLUG_IN_LEVELS):
+                above, below = above * (r + i) + levels[i, :, None] * below, below * (r + i)
+            chances = (above / below).at[owners].add(repeats[:, None] * late, mode="clip")
             return mode(levels[0, :, None] + r * chances)
 
         return lax.fori_loop(1, _PLUG_IN_STEPS, improve, mode(levels[0, :, None]))
@@ -192,5 +194,5 @@ def _draw_total_weight(
     )
     unseen = jnp.exp(first) / rate + jnp.exp(rest) / (rate + 1) + jumps
     shallow = segment_sum(jnp.exp(pooled) / (rate[owners] + levels), owners, len(mass))
-    deep = segment_sum(jax.nn.softplus(successes - failures), columns.excess_groups, len(mass))
+    deep = segment_sum(softplus(successes - failures), columns.excess_groups, len(mass))
     return unseen + shallow + deep

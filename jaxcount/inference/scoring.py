@@ -69,7 +69,7 @@ def _block(lanes: list[tuple[int, int]], draws: list[GroupDraws], num_features: 
     features = np.unique(np.concatenate([draws[index].features for index in np.unique(classes)]))
     places = {index: np.searchsorted(features, draws[index].features) for index in set(classes)}
     largest = max(draws[index].totals.max(initial=0) for index in places)
-    totals = np.zeros((len(features) + 1, _LANES), np.min_scalar_type(largest))
+    totals = np.zeros((len(features) + 1, _LANES), np.int32 if largest < 2**31 else float)
     histograms = []
     for lane, (index, draw) in enumerate(lanes):
         kept = draws[index].totals
@@ -134,7 +134,7 @@ class Scorer:
     def _score_chunk(self, rows: sparse.csr_array) -> Any:
         kernel, vocabulary = KERNELS[self.process], VOCABULARIES[self.vocabulary]
         size = _SMALL_BATCH if rows.shape[0] <= 2 * _SMALL_BATCH else _LARGE_BATCH
-        columns, used = pd.factorize(rows.indices)
+        columns, used = pd.factorize(rows.indices, sort=True)
         rows = sparse.csr_array((rows.data, columns, rows.indptr), (rows.shape[0], len(used)))
         starts = range(0, rows.shape[0], size)
         batches = list(parallel_map(lambda i: _batch(kernel, rows[i : i + size], size), starts))
@@ -143,10 +143,9 @@ class Scorer:
         def score(task: tuple[_Block, np.ndarray]) -> tuple[int, np.ndarray, np.ndarray]:
             block, chosen = task
             classes, first_lanes, lane_classes = np.unique(block.classes, True, True)
-            totals = _look_up(block, used)
-            unseen = (totals[:, first_lanes] == 0).astype(float)
-            table = jnp.asarray(pad(totals, _capacity(len(used), max(4096, 8 * size))))
-            measure, total_weight = jax.device_put((block.measure, block.total_weight))
+            totals = _look_up(block, used, _capacity(len(used), max(4096, 8 * size)))
+            unseen = (totals[: len(used), first_lanes] == 0).astype(float)
+            table, measure, total_weight = jax.device_put((totals, *block[-2:]))
             parts = []
             for batch in (batches[index] for index in chosen):
                 num_new = np.zeros((size, _LANES))
@@ -172,10 +171,10 @@ class Scorer:
         return parallel_map(score, [(block, part) for block in self.blocks for part in parts])
 
 
-def _look_up(block: _Block, features: np.ndarray) -> np.ndarray:
+def _look_up(block: _Block, features: np.ndarray, length: int) -> np.ndarray:
     places = np.searchsorted(block.features, features)
     seen = np.append(block.features, -1)[places] == features
-    return block.totals[np.where(seen, places, -1)].astype(float)
+    return block.totals.take(pad(np.where(seen, places, -1), length), axis=0)
 
 
 def _batch(kernel: Kernel, rows: sparse.csr_array, size: int) -> _Batch:
@@ -220,7 +219,7 @@ def _add(
 ) -> Array:
     offset, rate, exposure = context
     counts = slab.counts[..., None]
-    totals = table.at[slab.columns].get(mode="clip")
+    totals = table.at[slab.columns].get(mode="clip").astype(scores.dtype)
     exposure = exposure.at[slab.rows].get(mode="clip")
     factor, exponent = feature_term(process, counts.clip(1), totals, offset, rate, exposure, limit)
     terms = log(jnp.where(counts > 0, factor, 1).prod(0))

@@ -63,6 +63,13 @@ def log1p(x: Array) -> Array:
     return log_with_excess(1 + x, x) if x.dtype == jnp.float64 else jnp.log1p(x)
 
 
-def log_expm1(x: Array) -> Array:
-    """ln(eˣ − 1), the inverse of softplus."""
-    return x + jnp.log(-jnp.expm1(-x))
+@jax.custom_jvp
+def softplus(x: Array) -> Array:
+    return jnp.maximum(x, 0) + log1p(jnp.exp(-jnp.abs(x)))
+
+
+softplus.defjvps(lambda tangent, _, x: tangent * jax.nn.sigmoid(x))
+
+
+def log_sigmoid(x: Array) -> Array:
+    return -softplus(-x)

@@ -81,19 +81,23 @@ def _log_rising_jvp(
 log_rising.defjvp(_log_rising_jvp, symbolic_zeros=True)
 
 
+def large_digamma_difference(x: Array, n: Array) -> Array:
+    """ψ(x + n) − ψ(x), for x ≥ 8."""
+    low, high = jnp.broadcast_arrays(1 / x, 1 / (x + n))
+    slope = 0.5 + (low + high) * _divided_difference(DIGAMMA_SERIES, high * high, low * low)
+    return log1p(n * low) + n * high * low * slope
+
+
 @jax.jit
 def digamma_difference(x: Array, n: Array) -> Array:
     """ψ(x + n) − ψ(x), for x > 0 and real n ≥ 0."""
-    x, n = jnp.broadcast_arrays(x, n)
     shift = _series_threshold(x)
     small = x < shift
-    y = jnp.where(small, x + shift, x)
-    low, high = 1 / y, 1 / (y + n)
-    slope = 0.5 + (low + high) * _divided_difference(DIGAMMA_SERIES, high * high, low * low)
-    undo = n / (x + n) * (1 / x)  # XLA would merge two divisions, and their product can underflow
+    # XLA would merge two divisions, and their product can underflow.
+    undo = n / (x + n) * (1 / x)
     for i in range(1, shift):
         undo += n / ((x + i) * (x + n + i))
-    return log1p(n * low) + n * high * low * slope + jnp.where(small, undo, 0)
+    return large_digamma_difference(jnp.where(small, x + shift, x), n) + jnp.where(small, undo, 0)
 
 
 def log_factorial(n: Array) -> Array:

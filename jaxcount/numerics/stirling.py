@@ -16,6 +16,7 @@ from jaxcount.numerics.special import (
 )
 
 TABLE_LIMIT = 64
+_HORNER_STEPS = 8
 _NUM_ANGLES = 24
 _SHIFT = 16
 _SERIES_RADIUS = 8
@@ -103,17 +104,38 @@ def log_scaled_stirling(n: Array, tables: Array) -> Array:
     return jnp.where((tables >= jnp.minimum(n, 1)) & (tables <= n), value, -jnp.inf)
 
 
-def scaled_mean_rising(shape: Array, rate: Array, n: Array, max_n: int) -> tuple[Array, Array]:
-    """E (r + 1)ₙ₋₁ / (n − 1)! over r ~ Gamma(shape, rate), for 1 ≤ n ≤ ``max_n`` ≤ 64.
+def mean_rising(shape: Array, rate: Array, n: Array, max_n: int) -> Array:
+    """E (r + 1)ₙ₋₁ / (n − 1)! over r ~ Gamma(shape, rate), for 1 ≤ n ≤ ``max_n``.
 
-    Returns ``(value, scale)``: the mean is value / scaleⁿ⁻¹. The scale keeps every term of
-    Horner's rule below 1, and in float64 their sum cannot underflow.
+    It grows like (shape/rate)ⁿ⁻¹, so this is for small n in float64.
     """
-    coefficients = jnp.asarray(_table()[:, : max_n + 1], shape.dtype)[n.astype(jnp.int32)]
+    n, inverse = n.astype(jnp.int32), 1 / rate
+    columns = _table()[: max_n + 1].T.astype(shape.dtype)
+    value = jnp.asarray(columns[max_n]).at[n].get(mode="clip")
+    for tables in range(max_n - 1, 0, -1):
+        coefficient = jnp.asarray(columns[tables]).at[n].get(mode="clip")
+        value = coefficient + (shape + (tables - 1)) * inverse * value
+    return value
+
+
+def log_mean_rising_by_table(shape: Array, rate: Array, n: Array) -> Array:
+    """The logarithm of the same mean, for 1 ≤ n ≤ 64.
+
+    A scale keeps every term of Horner's rule below 1, and in float64 their sum cannot underflow.
+    """
+    columns, places = jnp.asarray(_table().T, shape.dtype), n.astype(jnp.int32)
     unit = 1 / (rate + shape + n)
     scale = rate * unit
-    value, power = coefficients[..., max_n], jnp.ones_like(scale)
-    for tables in range(max_n - 1, 0, -1):
-        power = power * jnp.where(tables < n, scale, 1)
-        value = coefficients[..., tables] * power + (shape + (tables - 1)) * unit * value
-    return value, scale
+
+    def descend(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        top, value, power = state
+        for tables in (top - step for step in range(_HORNER_STEPS)):
+            power = power * jnp.where(tables < places, scale, 1)
+            coefficient = columns.at[tables, places].get(mode="clip")
+            value = coefficient * power + (shape + (tables - 1)) * unit * value
+        return top - _HORNER_STEPS, value, power
+
+    top = -(-places.max() // _HORNER_STEPS) * _HORNER_STEPS
+    start = (top, jnp.zeros_like(scale), jnp.ones_like(scale))
+    value = lax.while_loop(lambda state: state[0] > 0, descend, start)[1]
+    return log(value) - (n - 1) * log(scale)

@@ -50,7 +50,8 @@ class _BetaNegativeBinomial(Process):
     ) -> Array:
         def exact(r: Array) -> Array:
             each = log_rising_ratio(rate[..., None], totals[..., None, :], r[..., None])
-            return -(multiplicities[..., None, :] * each).sum(-1)
+            # Fused into a plain sum, the terms would be computed without SIMD.
+            return -jnp.einsum("...rk,...k->...r", each, multiplicities, precision="highest")
 
         if exposure.shape[-1] <= NUM_NODES:
             return exact(exposure)

@@ -17,10 +17,15 @@ from jaxcount.distributions import GammaNegativeBinomial, LogLogarithmic
 from jaxcount.distributions.base import Law
 from jaxcount.distributions.parameters import HasLogits, Parameter, check, resolve_logits
 from jaxcount.numerics import variates
-from jaxcount.numerics.elementary import log
+from jaxcount.numerics.elementary import log, log_sigmoid, softplus
 from jaxcount.numerics.quadrature import Factor, log_mean_rising, log_mean_rising_product
 from jaxcount.numerics.special import log_factorial
-from jaxcount.numerics.stirling import TABLE_LIMIT, log_scaled_stirling, scaled_mean_rising
+from jaxcount.numerics.stirling import (
+    TABLE_LIMIT,
+    log_mean_rising_by_table,
+    log_scaled_stirling,
+    mean_rising,
+)
 from jaxcount.processes import density
 from jaxcount.processes.predictive import RowPredictive
 from jaxcount.processes.prior import MatrixPrior
@@ -32,7 +37,7 @@ class _GammaNegativeBinomial(GammaWeights):
     count_limits = (1, 4, 16, TABLE_LIMIT)
 
     def exposure(self, own: Array) -> Array:
-        return jax.nn.softplus(own)
+        return softplus(own)
 
     def log_columns(self, statistics: Statistics, rate: Array, own: Array) -> Array:
         # Each of a column's t non-zeros gives its integral a factor r, which makes a Gamma(t, b).
@@ -46,7 +51,7 @@ class _GammaNegativeBinomial(GammaWeights):
         columns = log_factorial(sizes - 1) - sizes * log(rate)
         columns += log_mean_rising_product(sizes, rate, total)
         _, cells, num_cells = statistics.row_counts
-        rows = statistics.row_totals * jax.nn.log_sigmoid(own)
+        rows = statistics.row_totals * log_sigmoid(own)
         return (num_columns * columns).sum() + rows.sum() - (num_cells * log(cells)).sum()
 
     def old_count(self, totals: Array, rate: Array, own: Array) -> Law:
@@ -62,13 +67,14 @@ class _GammaNegativeBinomial(GammaWeights):
             return 1 / count, log_mean_rising(total + 1, rate + exposure, count - 1)
         if max_count == 1:
             return jnp.ones_like(total), 0.0
-        value, scale = scaled_mean_rising(total + 1, rate + exposure, count, max_count)
-        return value * (1 / count), (1 - count) * log(scale)
+        if max_count == TABLE_LIMIT:
+            return 1 / count, log_mean_rising_by_table(total + 1, rate + exposure, count)
+        return mean_rising(total + 1, rate + exposure, count, max_count) * (1 / count), 0.0
 
     def log_row_terms(
         self, row_total: Array, num_nonzeros: Array, rate: Array, own: Array
     ) -> Array:
-        return row_total * jax.nn.log_sigmoid(own) - num_nonzeros * log(rate + self.exposure(own))
+        return row_total * log_sigmoid(own) - num_nonzeros * log(rate + self.exposure(own))
 
     def draw_counts(
         self, key: Array, weights: Array, exposure: Array, remaining: Array, started: Array
@@ -185,7 +191,7 @@ def _joint(width: int, pair: tuple[Entries, Entries], *parameters: Any) -> Array
     (table_rows, table_columns, tables), valid_tables = density.made_safe(pair[1], own.dtype)
     valid &= valid_tables & (rows == table_rows) & (columns == table_columns)
     cells = log_scaled_stirling(counts, tables) - log(counts.clip(1))
-    cells += counts * jax.nn.log_sigmoid(own)[rows]
+    cells += counts * log_sigmoid(own)[rows]
     totals = segment_sum(tables, columns, width)
 
     def log_columns(rate: Array) -> Array:
