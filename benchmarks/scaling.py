@@ -1,0 +1,67 @@
+"""The cost of ten times the rows of 20 Newsgroups, and of the large counts of Last.fm."""
+
+import json
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from common import in_new_process, load_split, parser, race, seconds
+from scipy import sparse
+
+import jaxcount as jc
+
+PROCESSES = ("gnbp", "nbp", "bnbp")
+
+
+def repeated_rows(data: Path, process: str, copies: int) -> dict[str, float]:
+    split = load_split(data / "20news")
+    train, test = (sparse.vstack([part] * copies) for part in (split.train, split.test))
+    labels, model = np.tile(split.train_labels, copies), jc.NaiveBayes(process, random_state=0)
+    return race(3, fit=partial(model.fit, train, labels), predict=partial(model.predict, test))
+
+
+def large_counts(data: Path, process: str) -> dict[str, float]:
+    plays = pd.read_csv(data / "lastfm" / "user_artists.tsv", sep="\t")
+    coordinates = tuple(pd.factorize(plays[name])[0] for name in ("userID", "artistID"))
+    counts = sparse.coo_array((plays["weight"], coordinates))
+
+    def fit() -> None:
+        posterior = jc.fit(counts, process)
+        assert all(np.isfinite(draws).all() for draws in posterior.samples.values())
+        result["r_hat"] = posterior.summary()["r_hat"].max()
+
+    def score() -> None:
+        model = jc.NaiveBayes(process, random_state=0).fit(counts, np.zeros(counts.shape[0]))
+        assert np.isfinite(model.predict_joint_log_proba(counts)).all()
+
+    result: dict[str, float] = {}
+    result.update(fit=seconds(fit), score=seconds(score))
+    return result
+
+
+def main() -> None:
+    options = parser(__doc__)
+    options.add_argument("--once", choices=PROCESSES, help="one measurement, for this script")
+    options.add_argument("--copies", type=int, help="with --once: 20 Newsgroups so many times")
+    arguments = options.parse_args()
+    if arguments.once and arguments.copies:
+        print(json.dumps(repeated_rows(arguments.data, arguments.once, arguments.copies)))
+        return
+    if arguments.once:
+        print(json.dumps(large_counts(arguments.data, arguments.once)))
+        return
+
+    for process in PROCESSES:
+        measure = partial(in_new_process, __file__, arguments.data, "--once", process)
+        one, ten = measure("--copies", 1), measure("--copies", 10)
+        ratios = (f"{key} {ten[key] / one[key]:.1f} ×" for key in ("fit", "predict", "peak"))
+        print(f"{process:4} ten times the rows: {', '.join(ratios)}", flush=True)
+        line = "Last.fm, cold: jc.fit {fit:.1f} s (R-hat {r_hat:.2f}), NaiveBayes fit and score "
+        print(
+            f"{process:4}", (line + "{score:.1f} s, {peak:.2f} GB").format(**measure()), flush=True
+        )
+
+
+if __name__ == "__main__":
+    main()
