@@ -101,7 +101,7 @@ def log_beta(x, mass, b):
 
 
 def exposures(process, own):
-    return [hazard(p) for p in own] if process == "gnbp" else [mp.mpf(x) for x in own]
+    return [{"nbp": lambda _: 1, "gnbp": hazard, "bnbp": mp.mpf}[process](x) for x in own]
 
 
 def column_rate(process, c, exposure):

@@ -29,16 +29,13 @@ def positions_within(lengths: np.ndarray) -> np.ndarray:
     return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
 
 
-def tile(
-    owners: np.ndarray, values: np.ndarray, width: int, fill: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Pack values, sorted by owner, into rows of ``width`` that have one owner each.
+def tile_places(lengths: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """Pack runs of these lengths into tiles of ``width`` that hold one run each.
 
-    Summing a tile is a vector operation, so only one scattered addition is left for each.
+    Returns each tile's run, and each element's place among the flattened tiles. Summing a tile is
+    a vector operation, so only one scattered addition is left for each.
     """
-    lengths = np.bincount(owners)
     num_tiles = -(-lengths // width)
     slack = num_tiles * width - lengths
-    tiles = np.full(num_tiles.sum() * width, fill, values.dtype)
-    tiles[np.arange(len(owners)) + np.repeat(np.cumsum(slack) - slack, lengths)] = values
-    return np.repeat(np.arange(len(lengths), dtype=np.int32), num_tiles), tiles.reshape(-1, width)
+    places = np.arange(lengths.sum()) + np.repeat(np.cumsum(slack) - slack, lengths)
+    return np.repeat(np.arange(len(lengths), dtype=np.int32), num_tiles), places

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from jaxcount.counts.padding import pad, round_up, tile
+from jaxcount.counts.padding import pad, round_up, tile_places
 
 # By the tier's largest count: the entries in a tile, and the tiles in a slab for each 64 rows.
 # A tile's factors are multiplied before one logarithm, and this many cannot overflow.
@@ -26,17 +26,20 @@ class Slab(NamedTuple):
 
 def slabs(batch: sparse.csr_array, limits: tuple[int, ...]) -> list[tuple[int | None, Slab]]:
     """Each slab with its tier's limit, which is None for the counts above the last."""
-    rows = batch.tocoo(copy=False).coords[0]
-    tiers = np.searchsorted(limits, batch.data)
+    tier_of = np.searchsorted(limits, np.arange(limits[-1] + 2)).astype(np.uint8)
+    tiers = tier_of.take(batch.data, mode="clip")
     result = []
     for tier, limit in enumerate((*limits, None)):
         chosen = np.flatnonzero(tiers == tier)
         width, size = _SHAPES[limit or min(bound for bound in _SHAPES if bound > limits[-1])]
         size *= -(-batch.shape[0] // 64)
-        owners, places = tile(rows[chosen], chosen, width, -1)
+        owners, places = tile_places(np.diff(np.searchsorted(chosen, batch.indptr)), width)
         owners = pad(owners, round_up(len(owners), size)).reshape(-1, size)
-        places = pad(places, owners.size, -1).reshape(-1, size, width).transpose(0, 2, 1).copy()
-        columns = batch.indices[places].astype(np.int32)
-        counts = np.where(places < 0, 0.0, batch.data[places])
-        result += [(limit, Slab(*parts)) for parts in zip(owners, columns, counts, strict=True)]
+        columns = np.zeros(owners.size * width, np.int32)
+        counts = np.zeros(owners.size * width, np.uint8 if limit else float)
+        columns[places], counts[places] = batch.indices[chosen], batch.data[chosen]
+        tiles = (
+            part.reshape(-1, size, width).transpose(0, 2, 1).copy() for part in (columns, counts)
+        )
+        result += [(limit, Slab(*parts)) for parts in zip(owners, *tiles, strict=True)]
     return result

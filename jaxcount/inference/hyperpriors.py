@@ -23,11 +23,11 @@ class Hyperpriors:
 
     Example:
         >>> Hyperpriors(mass=(2, 0.1))
-        Hyperpriors(mass=(2.0, 0.1), concentration=(1.0, 0.01), row=(1.0, 1.0))
+        Hyperpriors(mass=(2.0, 0.1), concentration=(0.1, 0.01), row=(1.0, 1.0))
     """
 
-    mass: tuple[float, float] = (1.0, 0.001)
-    concentration: tuple[float, float] = (1.0, 0.01)
+    mass: tuple[float, float] = (0.1, 0.01)
+    concentration: tuple[float, float] = (0.1, 0.01)
     row: tuple[float, float] = (1.0, 1.0)
 
     def __post_init__(self) -> None:

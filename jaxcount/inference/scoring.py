@@ -47,11 +47,11 @@ class _Block(NamedTuple):
 
 
 class _Batch(NamedTuple):
-    """Rows on the device. ``present`` marks their non-zeros, on the host."""
+    """Rows, padded to a fixed number. ``present`` marks the non-zeros of the real ones."""
 
     present: sparse.csr_array
-    totals: Array
-    sizes: Array
+    totals: np.ndarray
+    sizes: np.ndarray
     summary: Any
     slabs: list[tuple[int | None, Slab]]
 
@@ -76,7 +76,7 @@ def _block(lanes: list[tuple[int, int]], draws: list[GroupDraws], num_features: 
         values = kept[np.unravel_index(draw % (kept.shape[0] * kept.shape[1]), kept.shape[:2])]
         totals[places[index], lane] = values
         histograms.append(np.column_stack(np.unique(values.astype(float), return_counts=True)))
-    length = _capacity(max(map(len, histograms)), 128)
+    length = _capacity(max(map(len, histograms)), 256)
     values, multiplicities = (
         np.stack([pad(x, length) for x in histograms]).transpose(2, 0, 1).copy()
     )
@@ -144,7 +144,7 @@ class Scorer:
             block, chosen = task
             classes, first_lanes, lane_classes = np.unique(block.classes, True, True)
             totals = _look_up(block, used, _capacity(len(used), max(4096, 8 * size)))
-            unseen = (totals[: len(used), first_lanes] == 0).astype(float)
+            unseen = (totals[: len(used), first_lanes] == 0).astype(np.int32)
             table, measure, total_weight = jax.device_put((totals, *block[-2:]))
             parts = []
             for batch in (batches[index] for index in chosen):
@@ -178,13 +178,15 @@ def _look_up(block: _Block, features: np.ndarray, length: int) -> np.ndarray:
 
 
 def _batch(kernel: Kernel, rows: sparse.csr_array, size: int) -> _Batch:
-    present = sparse.csr_array((np.ones(rows.nnz), rows.indices, rows.indptr), rows.shape)
+    present = sparse.csr_array((np.ones(rows.nnz, np.int32), rows.indices, rows.indptr), rows.shape)
     indptr = pad(rows.indptr, size + 1, rows.nnz)
     rows = sparse.csr_array((rows.data, rows.indices, indptr), (size, rows.shape[1]))
     arrays = rows.sum(1).astype(float), np.diff(indptr).astype(float), kernel.summarise_rows(rows)
     tiers = slabs(rows, kernel.prior.process.count_limits)
-    placed = [(limit, jax.device_put(slab)) for limit, slab in tiers]
-    return _Batch(present, *jax.device_put(arrays), placed)  # type: ignore[call-arg]
+    if jax.default_backend() != "cpu":
+        # Every block reads them, so they cross to the device once.
+        tiers = [(limit, jax.device_put(slab)) for limit, slab in tiers]
+    return _Batch(present, *arrays, tiers)
 
 
 @partial(jax.jit, static_argnums=(0, 1))
@@ -218,7 +220,7 @@ def _add(
     slab: Slab,
 ) -> Array:
     offset, rate, exposure = context
-    counts = slab.counts[..., None]
+    counts = slab.counts[..., None].astype(scores.dtype)
     totals = table.at[slab.columns].get(mode="clip").astype(scores.dtype)
     exposure = exposure.at[slab.rows].get(mode="clip")
     factor, exponent = feature_term(process, counts.clip(1), totals, offset, rate, exposure, limit)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcount.counts.padding import positions_within, tile
+from jaxcount.counts.padding import positions_within, tile_places
 from jaxcount.numerics import streams
 from jaxcount.numerics.variates import count_tables
 
@@ -37,12 +37,14 @@ def arrange_seating(owners: np.ndarray, counts: np.ndarray) -> Seating:
     depth = next((d for d in _DEPTHS if np.minimum(counts - 1, d - 1).sum() <= budget), _DEPTHS[-1])
     order = np.argsort(owners, kind="stable")
     early = np.minimum(counts[order], depth) - 1
-    positions = (positions_within(early) + 1).astype(np.uint8)
-    tiles = tile(np.repeat(owners[order], early), positions, _TILE_WIDTH, 0)
+    tile_owners, places = tile_places(np.bincount(owners[order], early).astype(int), _TILE_WIDTH)
+    positions = np.zeros((len(tile_owners), _TILE_WIDTH), np.uint8)
+    positions.reshape(-1)[places] = positions_within(early) + 1
     # Runs of like length finish together.
     late = np.flatnonzero(counts > depth)
     late = late[np.argsort(-counts[late], kind="stable")]
-    return Seating(*tiles, owners[late].astype(np.int32), np.full(len(late), depth), counts[late])
+    runs = owners[late].astype(np.int32), np.full(len(late), depth), counts[late]
+    return Seating(tile_owners, positions, *runs)
 
 
 def later_tables(seed: Array, seating: Seating, weights: Array) -> Array:

@@ -1,0 +1,114 @@
+import pickle
+
+import numpy as np
+import oracles
+import pandas as pd
+import pytest
+from compilations import compilations
+from processes import COUNTS, PROCESSES
+from scipy import sparse, special
+
+import jaxcount as jc
+from jaxcount.numerics import execution
+
+each_process = pytest.mark.parametrize("process", PROCESSES)
+SHORT = {"num_chains": 2, "num_warmup": 20, "num_samples": 10}
+ROW_NAMES = {"nbp": [], "gnbp": ["probs", "logits"], "bnbp": ["dispersion"]}
+
+
+@each_process
+def test_posterior_is_float64_numpy_whatever_the_global_flag(process, float32):
+    posterior = jc.fit(COUNTS, process, num_samples=2_000)
+    scalars = ["mass", "concentration", "total_weight"]
+    assert list(posterior.samples) == scalars + ROW_NAMES[process]
+    for name, draws in posterior.samples.items():
+        assert (type(draws), draws.dtype) == (np.ndarray, np.float64)
+        assert draws.shape == ((4, 2_000) if name in scalars else (4, 2_000, 3))
+    summary = posterior.summary()
+    assert summary.loc["mass", "mean"] == posterior.samples["mass"].mean()
+    assert (summary["r_hat"] < 1.05).all()
+
+
+def test_a_seed_fixes_the_result_on_any_number_of_cores(monkeypatch):
+    first = jc.fit(COUNTS, **SHORT).samples["logits"]
+    monkeypatch.setattr(execution, "num_cores", lambda: 1)
+    for convert in (sparse.csc_array, jc.prepare, pd.DataFrame):
+        np.testing.assert_array_equal(jc.fit(convert(COUNTS), **SHORT).samples["logits"], first)
+    assert (first[0] != first[1]).all()
+    assert (jc.fit(COUNTS, random_state=1, **SHORT).samples["logits"] != first).all()
+
+
+def test_warmup_and_thinning_select_from_one_chain():
+    calls = []
+    every = jc.fit(COUNTS, num_warmup=0, num_samples=65)
+    some = jc.fit(
+        COUNTS, num_warmup=5, num_samples=20, thinning=3, progress=lambda *x: calls.append(x)
+    )
+    np.testing.assert_array_equal(some.samples["mass"], every.samples["mass"][:, 7::3])
+    assert calls == [(5, 65), (53, 65), (65, 65)]
+
+
+def test_another_matrix_or_setting_needs_no_new_program():
+    jc.fit(COUNTS, **SHORT)
+    with compilations() as compiled:
+        jc.fit(np.tile(COUNTS, (4, 2)), hyperpriors="published", num_samples=33, thinning=2)
+    assert not compiled
+
+
+@each_process
+@pytest.mark.parametrize("hyperpriors", ["default", "published"])
+@pytest.mark.parametrize(
+    "counts", [[[0, 0], [0, 0]], [[]], [[1]], [[0, 0, 0], [4, 0, 1]], [[352_698, 1], [3, 10**7]]]
+)
+def test_awkward_matrices_give_finite_draws(process, hyperpriors, counts):
+    samples = jc.fit(counts, process, hyperpriors=hyperpriors, num_samples=200).samples
+    assert all(np.isfinite(draws).all() for draws in samples.values())
+    assert all((samples[name] > 0).all() for name in ("mass", "concentration"))
+
+
+@pytest.mark.parametrize(
+    ("process", "own"), [("nbp", {}), ("gnbp", {"probs": 0.6}), ("bnbp", {"dispersion": 0.6})]
+)
+def test_predictive_under_each_draw(process, own):
+    posterior = pickle.loads(pickle.dumps(jc.fit(COUNTS, process, **SHORT)))
+    law, rows = posterior.predictive(**own), np.array([[2, 0, 1, 4, 9, 0, 1], [0] * 7])
+    totals = np.asarray(law.totals)
+    assert ((totals >= (COUNTS > 0).sum(0)) & (totals <= COUNTS.sum(0))).all()
+
+    draw = {name: values[-1, -1] for name, values in posterior.samples.items()}
+    exposures = np.logaddexp(0, draw["logits"]) if "logits" in draw else draw.get("dispersion")
+    rate = draw["concentration"] + (3 if exposures is None else exposures.sum())
+    scores = law.log_prob(rows)
+    assert scores.shape == (2, 10, 2)
+    expected = [
+        oracles.log_row(process, None, row, totals[-1, -1, 0], draw["mass"], rate, 0.6)
+        for row in rows
+    ]
+    np.testing.assert_allclose(scores[-1, -1], expected, rtol=1e-9)
+    if process == "gnbp":
+        np.testing.assert_allclose(draw["probs"], special.expit(draw["logits"]))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"process": "GNBP"}, "process must be one of 'nbp', 'gnbp', 'bnbp'"),
+        ({"method": "nuts"}, "method must be one of 'gibbs'"),
+        ({"hyperpriors": "flat"}, "'default', 'published'"),
+        ({"num_chains": 0}, "num_chains must be at least 1"),
+        ({"num_warmup": -1}, "num_warmup must be at least 0"),
+        ({"num_samples": 2.5}, "num_samples must be an integer"),
+        ({"random_state": -1}, "random_state must be"),
+        ({"counts": np.zeros((0, 4))}, "no rows"),
+        ({"counts": [1, 2]}, "2D array"),
+    ],
+)
+def test_errors_name_the_setting(options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        jc.fit(**{"counts": COUNTS, **options})
+
+
+@pytest.mark.parametrize("bad", [(0, 1), (1, np.nan), (1, 1e9), 1.0, ("a", "b")])
+def test_hyperpriors_are_checked(bad):
+    with pytest.raises(ValueError, match="hyperprior row must be two numbers"):
+        jc.Hyperpriors(row=bad)

@@ -1,0 +1,158 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from compilations import compilations
+from processes import PROCESSES
+from scipy import sparse
+from sklearn.model_selection import cross_val_score
+from sklearn.utils.estimator_checks import check_estimator
+
+import jaxcount as jc
+
+WORDS = [f"word{i}" for i in range(30)]
+
+
+def corpus(num_rows, seed=0):
+    """Each of three classes favours a third of the words."""
+    labels = np.arange(num_rows) % 3
+    rates = np.where(np.arange(30) % 3 == labels[:, None], 1.5, 0.05)
+    return np.random.default_rng(seed).poisson(rates), np.array(["a", "b", "c"])[labels]
+
+
+X, Y = corpus(18)
+X_TEST, Y_TEST = corpus(60, seed=1)
+
+
+def fitted(counts=X, labels=Y, **options):
+    return jc.NaiveBayes(random_state=0, **options).fit(counts, labels)
+
+
+@pytest.mark.parametrize("process", PROCESSES)
+def test_scikit_learn_checks(process):
+    results = check_estimator(jc.NaiveBayes(process, num_warmup=10), on_skip=None)
+    assert sum(result["status"] == "passed" for result in results) > 50
+
+
+@pytest.mark.parametrize("process", PROCESSES)
+@pytest.mark.parametrize("vocabulary", ["infinite", "finite"])
+@pytest.mark.parametrize("hyperpriors", ["default", "published"])
+def test_awkward_classes_and_rows(process, vocabulary, hyperpriors):
+    lone = np.eye(32, dtype=int)[30] * 6
+    train = np.vstack([np.pad(X, ((0, 0), (0, 2))), lone, 0 * lone, 0 * lone])
+    labels = [*Y, "lone", "empty", "empty"]
+    model = fitted(train, labels, process=process, vocabulary=vocabulary, hyperpriors=hyperpriors)
+    assert model.score(np.pad(X_TEST, ((0, 0), (0, 2))), Y_TEST) > 0.9
+    rows = np.array([0 * lone, lone, np.roll(lone, 1)])
+    assert np.isfinite(model.predict_joint_log_proba(rows)).all()
+    np.testing.assert_allclose(model.predict_proba(rows).sum(1), 1)
+    assert model.predict(rows[1:2]) == "lone"
+    if process == "nbp":
+        assert model.predict(rows[:1]) == "empty"
+    else:
+        # The row's own parameter explains its length, so an empty row leaves the prior.
+        np.testing.assert_allclose(model.predict_proba(rows)[0], model.class_count_ / 21, atol=0.15)
+
+
+def test_named_columns_match_in_any_order_and_at_any_width():
+    plain = fitted(np.pad(X, ((0, 0), (0, 2))))
+    rows = np.column_stack([X_TEST, X_TEST[:, :2]]) * (np.arange(32) != 4)
+    expected = plain.predict_joint_log_proba(rows)
+
+    model = fitted(pd.DataFrame(X, columns=WORDS))
+    frame = pd.DataFrame(rows, columns=[*WORDS, "new", "newer"]).drop(columns="word4").iloc[:, ::-1]
+    for named in (frame, jc.Counts(frame)):
+        np.testing.assert_allclose(model.predict_joint_log_proba(named), expected, rtol=1e-12)
+    assert model.feature_names_in_.tolist() == WORDS
+    assert not hasattr(plain, "feature_names_in_")
+
+
+def test_numbers_in_a_header_match_indices():
+    model = fitted(jc.Counts(X, column_names=range(30)))
+    expected = model.predict_joint_log_proba(pd.DataFrame(X_TEST))
+    header = pd.DataFrame(X_TEST).rename(columns=str).iloc[:, ::-1].assign(other=0)
+    np.testing.assert_allclose(model.predict_joint_log_proba(header), expected, rtol=1e-12)
+
+
+def test_a_vast_range_of_hashed_features_costs_nothing():
+    def hashed(counts, width):
+        rows, columns = counts.nonzero()
+        matrix = sparse.coo_array(
+            (counts[rows, columns], (rows, columns * 10**10)), (len(counts), width)
+        )
+        return jc.Counts(matrix, column_names=range(width))
+
+    model = fitted(hashed(X, 10**12))
+    np.testing.assert_allclose(
+        model.predict_joint_log_proba(hashed(X_TEST, 2 * 10**12)),
+        fitted().predict_joint_log_proba(X_TEST),
+        rtol=1e-12,
+    )
+
+
+def test_names_that_cannot_be_matched():
+    named = fitted(pd.DataFrame(X, columns=WORDS))
+    with pytest.raises(ValueError, match="X has no names"):
+        named.predict(X_TEST)
+    with pytest.warns(UserWarning, match="No column name matches"):
+        named.predict(pd.DataFrame({"other": [1]}))
+    with pytest.warns(UserWarning, match="go by position"):
+        fitted().predict(pd.DataFrame(X_TEST, columns=WORDS))
+
+
+def test_counts_carry_their_labels_through_cross_validation():
+    counts = jc.Counts(X_TEST, column_names=WORDS, labels=Y_TEST)
+    assert cross_val_score(jc.NaiveBayes(random_state=0), counts, counts.labels, cv=3).min() > 0.8
+    assert fitted(counts[:30], None).score(counts[30:]) > 0.9
+
+
+def test_class_priors_shift_the_scores():
+    uniform = fitted(X[:4], Y[:4], class_prior="uniform").predict_joint_log_proba(X_TEST)
+    for setting, prior in (("empirical", [0.5, 0.25, 0.25]), ([0.2, 0.7, 0.1], [0.2, 0.7, 0.1])):
+        scores = fitted(X[:4], Y[:4], class_prior=setting).predict_joint_log_proba(X_TEST)
+        np.testing.assert_allclose(scores, uniform + np.log(prior) + np.log(3))
+
+
+def test_vocabulary_size_stands_for_columns_of_zeros():
+    wide = fitted(np.pad(X, ((0, 0), (0, 70))), vocabulary="finite")
+    np.testing.assert_allclose(
+        fitted(vocabulary="finite", vocabulary_size=100).predict_joint_log_proba(X_TEST),
+        wide.predict_joint_log_proba(np.pad(X_TEST, ((0, 0), (0, 70)))),
+    )
+
+
+def test_other_batch_sizes_and_classes_need_no_new_program():
+    model, rows = fitted(), corpus(3_000)[0]
+    for size in (100, 300):
+        model.predict(rows[:size])
+    with compilations() as compiled:
+        copy = pickle.loads(pickle.dumps(model))
+        predictions = [copy.predict(rows[:size]) for size in (0, 1, 7, 65, 500, 3_000)]
+        fitted(X[:14], Y[:14] == "a").predict(jc.prepare(rows[:9]))
+    assert not compiled
+    for part in predictions:
+        np.testing.assert_array_equal(part, predictions[-1][: len(part)])
+
+
+def test_input_is_left_as_it_was():
+    matrix = sparse.csr_array(([2.0, 0.0, 1.0, 3.0], [2, 1, 2, 0], [0, 3, 4]), (2, 3))
+    fitted(matrix, ["a", "b"]).predict(matrix)
+    assert (matrix.data.tolist(), matrix.indices.tolist()) == ([2, 0, 1, 3], [2, 1, 2, 0])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"labels": Y[:5]}, "18 rows, but y has 5"),
+        ({"labels": [*Y[:16], np.nan, "a"]}, "label of row 16 is missing"),
+        ({"counts": X / 2}, r"fractional value \(0.5\) at row 0, column \d"),
+        ({"vocabulary": "open"}, "vocabulary must be one of"),
+        ({"vocabulary_size": 3}, "vocabulary_size must be at least 30"),
+        ({"class_prior": [0.5, 0.5]}, "3 positive probabilities"),
+        ({"class_prior": "flat"}, "class_prior must be one of"),
+    ],
+)
+def test_errors_name_the_cause(options, message):
+    with pytest.raises(ValueError, match=message):
+        fitted(**options)

@@ -1,0 +1,60 @@
+import ast
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import jaxcount as jc
+
+ROOT = Path(__file__).parents[1]
+LAYERS = ["numerics", "counts", "distributions", "processes", "inference", "models", "io", "cli"]
+
+
+def run(code):
+    return subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True)
+
+
+def test_public_names():
+    assert set(jc.__all__) == {
+        *("NBP", "GNBP", "BNBP", "RowPredictive", "distributions", "prepare"),
+        *("fit", "gibbs_kernel", "Hyperpriors", "Posterior", "NaiveBayes", "Counts", "read_counts"),
+    }
+    assert set(jc.distributions.__all__) == {
+        *("NegativeBinomial", "BetaNegativeBinomial", "GammaNegativeBinomial", "LogBeta"),
+        *("Logarithmic", "LogLogarithmic", "Digamma"),
+        *("ChineseRestaurantTable", "SumLogarithmic", "PoissonLogarithmic"),
+    }
+    assert all(getattr(jc, name).__doc__ for name in jc.__all__)
+
+
+def test_importing_changes_no_setting():
+    code = "import jax; old = dict(jax.config.values); from jaxcount import *\n"
+    code += "print([name for name in old if jax.config.values[name] != old[name]])"
+    assert run(code).stdout == "[]\n"
+
+
+def test_the_command_line_starts_without_jax():
+    assert run("import sys, jaxcount.cli.app; print('jax' in sys.modules)").stdout == "False\n"
+
+
+def test_imports_point_only_downwards():
+    for height, layer in enumerate(LAYERS):
+        for path in (ROOT / "jaxcount" / layer).glob("*.py"):
+            nodes = ast.walk(ast.parse(path.read_text("utf-8")))
+            modules = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
+            above = tuple(f"jaxcount.{name}" for name in LAYERS[height + 1 :])
+            assert not [module for module in modules if module.startswith(above)], path
+
+
+EXAMPLES = {
+    page.name: blocks
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if (blocks := re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
+}
+
+
+@pytest.mark.parametrize("page", EXAMPLES)
+def test_examples_in_the_docs_run(page, float32):
+    exec("\n".join(EXAMPLES[page]), {})

@@ -1,0 +1,95 @@
+"""The tiered, blocked scorer against the plain predictive law and a visit to every feature."""
+
+import numpy as np
+import oracles
+import pytest
+from processes import PROCESSES
+from scipy import sparse, special
+
+import jaxcount as jc
+from jaxcount.inference import scoring
+from jaxcount.inference.registry import KERNELS
+from jaxcount.inference.sampling import GroupDraws
+
+WIDTH = 12
+A0, B0 = 0.5, 2.0
+
+
+def made_up_draws(num_classes, num_draws):
+    rng = np.random.default_rng(0)
+    draws = []
+    for size in [0, *rng.integers(1, WIDTH - 2, num_classes - 1)]:
+        mass, rate, weight = np.exp(rng.uniform(-3, 7, (3, 1, num_draws)))
+        features = np.sort(rng.choice(WIDTH - 2, size, replace=False))
+        totals = np.ceil(10 ** rng.uniform(-1, 5, (1, num_draws, size))).astype(int)
+        draws.append(GroupDraws(mass, rate, rate, weight, None, features, totals))
+    return draws
+
+
+def scorer(process, vocabulary, draws):
+    return scoring.Scorer.from_draws(
+        process, vocabulary, jc.Hyperpriors(row=(A0, B0)), draws, WIDTH
+    )
+
+
+def plug_in(process, row, weight):
+    if process != "bnbp":
+        return (A0 + row.sum()) / (A0 + B0 + row.sum() + weight)
+    tables = max(np.count_nonzero(row), 1)
+    for _ in range(20):
+        r = (A0 - 1 + tables) / (B0 + weight)
+        tables = max(1, (r * (special.digamma(r + row) - special.digamma(r))).sum())
+    return r
+
+
+def dense_totals(draw):
+    totals = np.zeros((draw.mass.size, WIDTH))
+    totals[:, draw.features] = draw.totals[0]
+    return totals
+
+
+@pytest.mark.parametrize("process", PROCESSES)
+@pytest.mark.parametrize("vocabulary", ["infinite", "finite"])
+def test_every_tier_equals_a_visit_to_every_feature(process, vocabulary):
+    rows = np.array(
+        [
+            [1, 2, 3, 4, 5, 16, 17, 64, 65, 0, 1, 30],
+            [1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 0, 0],
+            [0] * WIDTH,
+            [0] * (WIDTH - 2) + [2, 1],
+            [0, 0, 0, 0, 0, 352_698, 0, 0, 0, 0, 0, 0],
+        ]
+    )
+    draws = made_up_draws(3, 2)
+
+    def slow(row, draw):
+        parameters = zip(dense_totals(draw), draw.mass[0], draw.rate[0], strict=True)
+        scores = [
+            oracles.log_row(process, vocabulary, row, *given, plug_in(process, row, weight))
+            for given, weight in zip(parameters, draw.total_weight[0], strict=True)
+        ]
+        return special.logsumexp(scores) - np.log(2)
+
+    fast = scorer(process, vocabulary, draws).log_likelihood(sparse.csr_array(rows))
+    expected = [[slow(row, draw) for draw in draws] for row in rows]
+    np.testing.assert_allclose(fast, expected, rtol=1e-9)
+
+
+def test_many_batches_blocks_and_chunks_equal_the_predictive_law(monkeypatch):
+    monkeypatch.setattr(scoring, "_LARGE_BATCH", 64)
+    monkeypatch.setattr(scoring, "_ROWS_AT_ONCE", 200)
+    rows = np.random.default_rng(1).negative_binomial(0.6, 0.05, (450, WIDTH))
+    draws, calls = made_up_draws(5, 15), []  # so that classes straddle the blocks of 32 lanes
+    fast = scorer("gnbp", "infinite", draws)
+    scores = fast.log_likelihood(sparse.csr_array(rows), lambda *x: calls.append(x))
+
+    mass, rate, weight = (
+        np.concatenate([getattr(draw, name) for draw in draws])[..., None]
+        for name in ("mass", "rate", "total_weight")
+    )
+    totals = np.stack([dense_totals(draw) for draw in draws])[:, :, None]
+    logits = np.log((A0 + rows.sum(1)) / (B0 + weight))
+    law = jc.RowPredictive(KERNELS["gnbp"].prior.process, totals, mass, rate, logits)
+    expected = special.logsumexp(law.log_score(rows), axis=1).T - np.log(15)
+    np.testing.assert_allclose(scores, expected, rtol=1e-9)
+    assert calls[-1][0] == calls[-1][1]
