@@ -115,7 +115,7 @@ def test_stream_uniforms_are_independent_within_and_between_streams():
 
 
 def test_stream_normals():
-    draws = streams.normal(SEED, (DRAWS,))
+    draws = variates.normal(*streams.uniform(SEED, (2, DRAWS)))
     assert_follows_cdf(draws, stats.norm.cdf)
     assert_mean(draws**4, 3)
 

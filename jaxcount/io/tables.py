@@ -157,8 +157,12 @@ def _check_cells(grid: Grid, values: np.ndarray, columns: pd.Index) -> None:
 
     if bad := first_bad_count(values):
         cell = grid.texts[grid.codes.flat[bad[0]]]
-        problem = f"The text {cell[:40]!r}" if cell else "An empty cell"
-        raise not_counts(problem if np.isnan(values.flat[bad[0]]) else bad[1], place(bad[0]))
+        problem = bad[1]
+        if re.fullmatch(r"[1-9]\d{0,2}([.,'\s]\d{3})+", cell):
+            problem = f"A fraction or a thousands separator in {cell!r}"
+        elif np.isnan(values.flat[bad[0]]):
+            problem = f"The text {cell[:40]!r}" if cell else "An empty cell"
+        raise not_counts(problem, place(bad[0]))
     used = grid.texts[np.flatnonzero(np.bincount(grid.codes.ravel()))]
     grouped = [cell for cell in used if _GROUPED_THOUSANDS.fullmatch(cell)]
     if grouped and any(cell.isdigit() for cell in used):

@@ -12,13 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcount.numerics.elementary import log, log1p, polynomial
-from jaxcount.numerics.variates import rejection_sample
+from jaxcount.numerics.elementary import log
+from jaxcount.numerics.variates import marsaglia_tsang
 
 _INCREMENT = np.uint64(0x9E3779B97F4A7C15)
 _BRANCH_INCREMENT = np.uint64(0xD1B54A32D192ED03)
 _BITS_OF_ONE = np.uint64(0x3FF << 52)
-_SINE_SERIES = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(11))
 
 
 def _mix(z: Array) -> Array:
@@ -45,27 +44,13 @@ def uniform(seed: Array, shape: tuple[int, ...]) -> Array:
     return lax.bitcast_convert_type((bits >> 12) | _BITS_OF_ONE, jnp.float64) - (1 - 2.0**-53)
 
 
-def normal(seed: Array, shape: tuple[int, ...]) -> Array:
-    """Standard normals by Box and Muller's method, with a sine that vectorises."""
-    angle = jnp.pi * (uniform(branch(seed, 0), shape) - 0.5)
-    radius = jnp.sqrt(-2 * log(uniform(branch(seed, 1), shape)))
-    return radius * angle * polynomial(_SINE_SERIES, angle * angle)
-
-
 @jax.jit
 def gamma(seed: Array, shape: Array) -> Array:
-    """Gamma(shape, 1) draws for shape ≥ 1, by Marsaglia and Tsang's method."""
-    centre = shape - 1 / 3
-    spread = lax.rsqrt(9 * centre)
-
-    def propose(attempt: Array) -> tuple[Array, Array]:
-        x = normal(branch(seed, 2 * attempt), shape.shape)
-        w = spread * x
-        log_ratio = x * x / 2 + centre * (3 * (log1p(w) - w) - w * w * (3 + w))
-        u = uniform(branch(seed, 2 * attempt + 1), shape.shape)
-        return centre * (1 + w) ** 3, (w <= -1) | (log(u) > log_ratio)
-
-    return rejection_sample(propose, shape)
+    """Gamma(shape, 1) draws for shape ≥ 1."""
+    return marsaglia_tsang(
+        lambda attempt: [uniform(branch(seed, 3 * attempt + i), shape.shape) for i in range(3)],
+        shape,
+    )
 
 
 def log_gammas(seed: Array, *shapes: Array) -> list[Array]:

@@ -4,17 +4,20 @@ Counts are returned as floats, so that one too large for an integer is still vis
 ``hazard`` is q = −ln(1 − p), which keeps its digits at both ends of (0, 1).
 """
 
+import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax, random
 
-from jaxcount.numerics.elementary import log, log1p
+from jaxcount.numerics.elementary import log, log1p, polynomial
 from jaxcount.numerics.special import log_gamma_peak
 
 _INVERSION_LIMIT = 10
 _MAX_INVERSION_STEPS = 64
+_SINE_SERIES = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(11))
 
 
 def open_uniform(key: Array, like: Array) -> Array:
@@ -83,11 +86,41 @@ def poisson(key: Array, rate: Array) -> Array:
     return jnp.where(small, few, jnp.where(huge, rate, many))
 
 
+def normal(u: Array, v: Array) -> Array:
+    """Standard normals from two uniforms by Box and Muller's method, with a sine that vectorises."""
+    angle = jnp.pi * (u - 0.5)
+    return jnp.sqrt(-2 * log(v)) * angle * polynomial(_SINE_SERIES, angle * angle)
+
+
+def marsaglia_tsang(uniforms: Callable[[Array], Any], shape: Array) -> Array:
+    """Gamma(shape, 1) draws for shape ≥ 1. ``uniforms(attempt)`` gives three for each element.
+
+    The whole array is redrawn at once. ``jax.random.gamma`` loops over elements on a CPU.
+    """
+    centre = shape - 1 / 3
+    spread = lax.rsqrt(9 * centre)
+
+    def propose(attempt: Array) -> tuple[Array, Array]:
+        *pair, coin = uniforms(attempt)
+        x = normal(*pair)
+        w = spread * x
+        log_ratio = x * x / 2 + centre * (3 * (log1p(w) - w) - w * w * (3 + w))
+        return centre * (1 + w) ** 3, (w <= -1) | (log(coin) > log_ratio)
+
+    return rejection_sample(propose, shape)
+
+
 @jax.jit
 def log_gamma(key: Array, shape: Array) -> Array:
     """Logarithms of Gamma(shape, 1) draws; −inf where the shape is 0."""
-    draws = random.loggamma(key, jnp.where(shape > 0, shape, 1), dtype=shape.dtype)
-    return jnp.where(shape > 0, draws, -jnp.inf)
+    shape = lax.stop_gradient(shape)
+    small, three = shape < 1, jnp.stack([shape] * 3)
+    draws = marsaglia_tsang(
+        lambda i: open_uniform(random.fold_in(key, i + 1), three), shape + small
+    )
+    return log(draws) + jnp.where(
+        small, log(open_uniform(random.fold_in(key, 0), shape)) / shape, 0
+    )
 
 
 @jax.jit
