@@ -1,7 +1,7 @@
 """Tests of random output, each with the same false-alarm rate.
 
-The suite makes about 500 such comparisons, so a new random stream fails it by chance about once
-in 2,000 runs.
+The suite makes about 700 such comparisons, so a new random stream fails it by chance about once
+in 1,400 runs.
 """
 
 import numpy as np

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import oracles
+import pandas as pd
 import pytest
 from jax import random
 from jax.experimental.sparse import BCOO
@@ -115,6 +116,32 @@ def test_gradients_match_finite_differences(process):
         return law.log_score(rows, vocabulary="finite").sum()
 
     check_grads(total, (4.5, 1.3, jnp.linspace(0.1, 0.9, 24)), 1, modes=["rev"], eps=1e-6)
+
+
+@each_process
+def test_many_entries_go_in_chunks_to_the_same_result(process):
+    def scores(rows, mass):
+        value = next_row(process, mass=mass).log_score(rows, vocabulary="finite")
+        return value.mean(), value[:4]
+
+    rows = np.vstack([ROWS[:3]] * 1_500 + [ROWS[3]])
+    weights = np.array([1_500] * 3 + [1]) / len(rows)
+    (mean, first), slope = jax.value_and_grad(scores, 1, has_aux=True)(jc.prepare(rows), 4.5)
+
+    def few(mass):
+        return scores(jc.prepare(ROWS), mass)[1]
+
+    values, slopes = jax.jvp(few, (4.5,), (1.0,))
+    np.testing.assert_allclose(first[:3], values[:3], rtol=1e-10)
+    np.testing.assert_allclose([mean, slope], [weights @ values, weights @ slopes], rtol=1e-9)
+
+
+def test_named_columns_are_matched_by_name():
+    law = prior("nbp").predictive(pd.DataFrame(COUNTS, columns=list("abcdef")))
+    rows = pd.DataFrame(ROWS, columns=list("abcdefgh")).iloc[:, ::-1]
+    expected = law.log_score(ROWS, vocabulary="finite")
+    np.testing.assert_allclose(law.log_score(rows, vocabulary="finite"), expected, rtol=1e-12)
+    np.testing.assert_allclose(law.log_prob(rows[["b"]]), law.log_prob(ROWS * (np.arange(8) == 1)))
 
 
 def test_capacity_of_a_compiled_draw():

@@ -115,7 +115,7 @@ def test_a_vast_width_takes_no_memory(read):
         (TABLE.replace("40", "-4"), "Negative.* line 3, column 'NA'"),
         (TABLE.replace("40", ""), "empty cell at line 3, column 'NA'"),
         (TABLE.replace("40", "many"), "'many' at line 3, column 'NA'"),
-        (TABLE.replace("40", '"4,000"'), "'4,000' at line 3"),
+        (TABLE.replace("40", '"4,000"'), "separator in '4,000' at line 3"),
         (TABLE.replace("40", "4.000"), "thousands separator"),
         (TABLE.replace("40", "4,0"), "Line 3 has 6 cells, but line 1 has 5"),
         (TABLE.replace("40,", ""), "Line 3 has 4 cells"),

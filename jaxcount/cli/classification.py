@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from jaxcount.cli.runtime import printable, progress_bar, say
-from jaxcount.counts.matching import num_shared
+from jaxcount.counts.matching import union_size
 from jaxcount.counts.table import Counts, describe
 from jaxcount.io.reading import read_with_notes
 from jaxcount.models.naive_bayes import NaiveBayes
@@ -31,8 +31,8 @@ def read(path: Path, **options: Any) -> Counts:
 def classify_counts(train: Counts, test: Counts, *, as_json: bool, **settings: Any) -> None:
     if train.labels is None:
         raise ValueError("The training file has no labels. Give --label-column or --train-labels.")
-    shared = num_shared(train.column_names, test.column_names)
-    model = NaiveBayes(vocabulary_size=train.shape[1] + test.shape[1] - shared, **settings)
+    vocabulary_size = union_size(train.column_names, test.column_names)
+    model = NaiveBayes(vocabulary_size=vocabulary_size, **settings)
     start = perf_counter()
     with progress_bar("Sampling") as progress:
         model.fit(train, progress=progress)

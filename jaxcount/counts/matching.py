@@ -25,7 +25,7 @@ def _comparable(known: pd.Index, names: pd.Index) -> tuple[pd.Index, pd.Index]:
     return as_numbers(known), as_numbers(names)
 
 
-def num_shared(known: pd.Index, names: pd.Index) -> int:
+def _num_shared(known: pd.Index, names: pd.Index) -> int:
     known, names = _comparable(known, names)
     if isinstance(known, pd.RangeIndex) and isinstance(names, pd.RangeIndex):
         return len(known.intersection(names))
@@ -33,8 +33,12 @@ def num_shared(known: pd.Index, names: pd.Index) -> int:
     return int((more.get_indexer(fewer) >= 0).sum())
 
 
+def union_size(known: pd.Index, names: pd.Index) -> int:
+    return len(known) + len(names) - _num_shared(known, names)
+
+
 def align(matrix: sparse.csr_array, names: pd.Index, known: pd.Index) -> sparse.csr_array:
-    """The matrix with the known columns first, in their order, and then the others in use."""
+    """The matrix with the known columns first, in their order, and then the others."""
     if names.equals(known):
         return matrix
     known, names = _comparable(known, names)
@@ -42,5 +46,5 @@ def align(matrix: sparse.csr_array, names: pd.Index, known: pd.Index) -> sparse.
     positions = known.get_indexer(names[used])
     new = positions < 0
     positions[new] = len(known) + np.arange(new.sum())
-    shape = (matrix.shape[0], len(known) + int(new.sum()))
+    shape = (matrix.shape[0], union_size(known, names))
     return sparse.csr_array((matrix.data, positions[codes], matrix.indptr), shape)

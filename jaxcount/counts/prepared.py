@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jax.experimental.sparse import BCOO, BCSR
 
 from jaxcount.counts.entries import (
@@ -74,6 +75,13 @@ def as_array_if_nested(value: Any) -> Any:
     if hasattr(value, "shape"):
         return value
     return jnp.asarray(value) if is_traced(value) else np.asarray(value)
+
+
+def names_of(value: Any) -> pd.Index | None:
+    """The names of the columns, for the kinds of input that have them."""
+    if isinstance(value, pd.DataFrame):
+        return value.columns
+    return value.column_names if isinstance(value, Counts) else None
 
 
 def is_dense(value: Any) -> bool:

@@ -79,5 +79,6 @@ class Posterior:
             mass[..., None],
             rate[..., None],
             parameter,
+            column_names=self.counts.column_names,
             max_new_columns=max_new_columns,
         )

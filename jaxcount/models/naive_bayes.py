@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from jaxcount.counts.matching import align, num_shared
+from jaxcount.counts.matching import align
 from jaxcount.counts.prepared import as_counts
 from jaxcount.counts.table import Counts
 from jaxcount.inference.chains import Schedule, seed_from
@@ -187,7 +187,7 @@ class NaiveBayes(ClassifierMixin, BaseEstimator):
                 "Pass a DataFrame, or Counts(X, column_names=model.column_names_)."
             )
         matrix = align(counts.matrix, names, known)
-        if len(names) and not (matrix.indices < len(known)).any() and not num_shared(known, names):
+        if len(names) and matrix.shape[1] == len(known) + len(names):
             message = (
                 f"No column name matches those of training, such as {known[:3].tolist()}: "
                 f"X has {names[:3].tolist()}. Every feature counts as unseen."

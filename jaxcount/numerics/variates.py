@@ -87,7 +87,7 @@ def poisson(key: Array, rate: Array) -> Array:
 
 
 def normal(u: Array, v: Array) -> Array:
-    """Standard normals from two uniforms by Box and Muller's method, with a sine that vectorises."""
+    """Standard normals from uniforms by Box and Muller's method, with a sine that vectorises."""
     angle = jnp.pi * (u - 0.5)
     return jnp.sqrt(-2 * log(v)) * angle * polynomial(_SINE_SERIES, angle * angle)
 

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, random
 from numpyro.distributions import constraints
 
-from jaxcount.counts.prepared import as_array_if_nested
+from jaxcount.counts.prepared import as_array_if_nested, names_of
 from jaxcount.distributions.parameters import Checked, as_floats, broadcast_shape
 from jaxcount.numerics import variates
 from jaxcount.options import choose, whole_number
@@ -145,4 +145,12 @@ class MatrixPrior(Checked):
         rate = concentration + self.process.exposure(earlier).sum(-1)
         mass, rate, own = as_floats(mass, rate, own)
         totals = column_totals(summed, mass.dtype)
-        return RowPredictive(self.process, totals, mass, rate, own, max_new_columns=max_new_columns)
+        return RowPredictive(
+            self.process,
+            totals,
+            mass,
+            rate,
+            own,
+            column_names=names_of(summed),
+            max_new_columns=max_new_columns,
+        )
