@@ -47,6 +47,8 @@ def check_counts(values: np.ndarray) -> None:
 
 def not_counts(problem: str, place: str, values: np.ndarray | None = None) -> ValueError:
     message = f"{problem} at {place}. Counts must be whole numbers of at least 0."
+    if values is not None and (values < 0).any() and not problem.startswith("Negative"):
+        message += " Negative values in data follow it."  # scikit-learn looks for these words
     if values is not None and (values == FAILED_DRAW).sum() > 1 and values.min() == FAILED_DRAW:
         message += (
             " A matrix of -1 is how a compiled sampler reports a draw that did not fit:"
