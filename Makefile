@@ -14,7 +14,7 @@ $(VENV)/installed: pyproject.toml
 demo: install
 	$(BIN)/jaxcount demo
 
-# Each worker holds its compiled programs, about 2 GB, so their number is capped.
+# Each worker holds its compiled programs, 3 GB or more, so their number is capped.
 test: install
 	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile
 
@@ -28,3 +28,7 @@ benchmark: install
 	$(BIN)/python benchmarks/accuracy.py "$(DATA)"
 	$(BIN)/python benchmarks/speed.py "$(DATA)"
 	$(BIN)/python benchmarks/scaling.py "$(DATA)"
+	$(BIN)/python benchmarks/density.py "$(DATA)"
+	$(BIN)/python benchmarks/mixing.py "$(DATA)"
+	$(BIN)/python benchmarks/answers.py "$(DATA)"
+	$(BIN)/python benchmarks/calibration.py

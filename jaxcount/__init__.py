@@ -4,18 +4,23 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 if _TYPE_CHECKING:
-    from jaxcount import distributions
-    from jaxcount.counts.prepared import prepare
+    from jaxcount import distributions, plots
     from jaxcount.counts.table import Counts
-    from jaxcount.inference.fitting import fit, gibbs_kernel
+    from jaxcount.inference.bridges import Gibbs, gibbs_fn, gibbs_kernel
+    from jaxcount.inference.checks import Checks
+    from jaxcount.inference.comparisons import compare_features, compare_priors
+    from jaxcount.inference.diagnostics import ConvergenceWarning
+    from jaxcount.inference.fitting import fit
     from jaxcount.inference.hyperpriors import Hyperpriors
     from jaxcount.inference.posterior import Posterior
+    from jaxcount.inference.ready_models import bnbp_model, gnbp_model, nbp_model
     from jaxcount.io.reading import read_counts
     from jaxcount.models.naive_bayes import NaiveBayes
     from jaxcount.processes.bnbp import BNBP
     from jaxcount.processes.gnbp import GNBP
     from jaxcount.processes.nbp import NBP
     from jaxcount.processes.predictive import RowPredictive
+    from jaxcount.processes.summaries import prepare
 
 __version__ = "0.1.0"
 
@@ -23,14 +28,24 @@ __all__ = [
     "BNBP",
     "GNBP",
     "NBP",
+    "Checks",
+    "ConvergenceWarning",
     "Counts",
+    "Gibbs",
     "Hyperpriors",
     "NaiveBayes",
     "Posterior",
     "RowPredictive",
+    "bnbp_model",
+    "compare_features",
+    "compare_priors",
     "distributions",
     "fit",
+    "gibbs_fn",
     "gibbs_kernel",
+    "gnbp_model",
+    "nbp_model",
+    "plots",
     "prepare",
     "read_counts",
 ]
@@ -38,24 +53,33 @@ __all__ = [
 # Names load on first use, so that `jaxcount --help` waits for neither JAX nor scikit-learn.
 _HOMES = {
     "BNBP": "processes.bnbp",
-    "GNBP": "processes.gnbp",
-    "NBP": "processes.nbp",
+    "Checks": "inference.checks",
+    "ConvergenceWarning": "inference.diagnostics",
     "Counts": "counts.table",
+    "GNBP": "processes.gnbp",
+    "Gibbs": "inference.bridges",
     "Hyperpriors": "inference.hyperpriors",
+    "NBP": "processes.nbp",
     "NaiveBayes": "models.naive_bayes",
     "Posterior": "inference.posterior",
     "RowPredictive": "processes.predictive",
+    "bnbp_model": "inference.ready_models",
+    "compare_features": "inference.comparisons",
+    "compare_priors": "inference.comparisons",
     "fit": "inference.fitting",
-    "gibbs_kernel": "inference.fitting",
-    "prepare": "counts.prepared",
+    "gibbs_fn": "inference.bridges",
+    "gibbs_kernel": "inference.bridges",
+    "gnbp_model": "inference.ready_models",
+    "nbp_model": "inference.ready_models",
+    "prepare": "processes.summaries",
     "read_counts": "io.reading",
 }
 
 if not _TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name == "distributions":
-            return _import_module("jaxcount.distributions")
+        if name in ("distributions", "plots"):
+            return _import_module(f"jaxcount.{name}")
         if name in _HOMES:
             return getattr(_import_module(f"jaxcount.{_HOMES[name]}"), name)
         raise AttributeError(f"module 'jaxcount' has no attribute {name!r}")

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any, TypeVar
 
 Choice = TypeVar("Choice")
@@ -14,11 +15,19 @@ def choose(name: str, value: Any, choices: Mapping[str, Choice]) -> Choice:
     return choices[value]
 
 
-def whole_number(name: str, value: Any, *, minimum: int) -> int:
+def whole_number(name: str, value: Any, *, minimum: int, maximum: int | None = None) -> int:
     try:
         number = operator.index(value)
     except TypeError:
         raise TypeError(f"{name} must be an integer, not {value!r}.") from None
     if number < minimum:
         raise ValueError(f"{name} must be at least {minimum}, not {number}.")
+    if maximum is not None and number > maximum:
+        raise ValueError(f"{name} must be at most {maximum:,}, not {number:,}.")
     return number
+
+
+def probability(name: str, value: Any) -> float:
+    if not (isinstance(value, Real) and 0 < float(value) < 1):
+        raise ValueError(f"{name} must be a number strictly between 0 and 1, not {value!r}.")
+    return float(value)

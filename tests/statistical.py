@@ -1,10 +1,11 @@
 """Tests of random output, each with the same false-alarm rate.
 
-The suite makes about 700 such comparisons, so a new random stream fails it by chance about once
-in 1,400 runs.
+The suite makes about 1,000 such comparisons, so a new random stream fails it by chance about once
+in 1,000 runs.
 """
 
 import numpy as np
+from numpyro.diagnostics import effective_sample_size
 from scipy import stats
 
 FALSE_ALARM = 1e-6
@@ -39,3 +40,10 @@ def assert_mean(draws, expected):
     draws = np.asarray(draws, float)
     error = draws.std(0) / np.sqrt(len(draws))
     assert (np.abs(draws.mean(0) - expected) <= Z_LIMIT * error).all()
+
+
+def chain_z_scores(chains, expected):
+    """For (chain, draw, ...) draws: how many standard errors the mean is from its target."""
+    chains = np.asarray(chains, float)
+    size = np.minimum(effective_sample_size(chains), chains.shape[0] * chains.shape[1])
+    return np.abs(chains.mean((0, 1)) - expected) / chains.std((0, 1)) * np.sqrt(size)

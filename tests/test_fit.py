@@ -11,6 +11,9 @@ from scipy import sparse, special
 import jaxcount as jc
 from jaxcount.numerics import execution
 
+# Most chains here are too short to agree.
+pytestmark = pytest.mark.filterwarnings("ignore::jaxcount.ConvergenceWarning")
+each_kernel = pytest.mark.parametrize("kernel", ["collapsed", "published"])
 each_process = pytest.mark.parametrize("process", PROCESSES)
 SHORT = {"num_chains": 2, "num_warmup": 20, "num_samples": 10}
 ROW_NAMES = {"nbp": [], "gnbp": ["probs", "logits"], "bnbp": ["dispersion"]}
@@ -19,13 +22,13 @@ ROW_NAMES = {"nbp": [], "gnbp": ["probs", "logits"], "bnbp": ["dispersion"]}
 @each_process
 def test_posterior_is_float64_numpy_whatever_the_global_flag(process, float32):
     posterior = jc.fit(COUNTS, process, num_samples=2_000)
-    scalars = ["mass", "concentration", "total_weight"]
+    scalars = ["mass", "concentration"]
     assert list(posterior.samples) == scalars + ROW_NAMES[process]
     for name, draws in posterior.samples.items():
         assert (type(draws), draws.dtype) == (np.ndarray, np.float64)
         assert draws.shape == ((4, 2_000) if name in scalars else (4, 2_000, 3))
     summary = posterior.summary()
-    assert summary.loc["mass", "mean"] == posterior.samples["mass"].mean()
+    assert summary.loc["mass", "mean"] == pytest.approx(posterior.samples["mass"].mean(), 1e-13)
     assert (summary["r_hat"] < 1.05).all()
 
 
@@ -40,12 +43,12 @@ def test_a_seed_fixes_the_result_on_any_number_of_cores(monkeypatch):
 
 def test_warmup_and_thinning_select_from_one_chain():
     calls = []
-    every = jc.fit(COUNTS, num_warmup=0, num_samples=65)
+    every = jc.fit(COUNTS, num_warmup=0, num_samples=1_805)
     some = jc.fit(
-        COUNTS, num_warmup=5, num_samples=20, thinning=3, progress=lambda *x: calls.append(x)
+        COUNTS, num_warmup=5, num_samples=600, thinning=3, progress=lambda *x: calls.append(x)
     )
     np.testing.assert_array_equal(some.samples["mass"], every.samples["mass"][:, 7::3])
-    assert calls == [(5, 65), (53, 65), (65, 65)]
+    assert calls == [(5, 1_805), (1_541, 1_805), (1_805, 1_805)]
 
 
 def test_another_matrix_or_setting_needs_no_new_program():
@@ -56,12 +59,13 @@ def test_another_matrix_or_setting_needs_no_new_program():
 
 
 @each_process
+@each_kernel
 @pytest.mark.parametrize("hyperpriors", ["default", "published"])
 @pytest.mark.parametrize(
     "counts", [[[0, 0], [0, 0]], [[]], [[1]], [[0, 0, 0], [4, 0, 1]], [[352_698, 1], [3, 10**7]]]
 )
-def test_awkward_matrices_give_finite_draws(process, hyperpriors, counts):
-    samples = jc.fit(counts, process, hyperpriors=hyperpriors, num_samples=200).samples
+def test_awkward_matrices_give_finite_draws(process, kernel, hyperpriors, counts):
+    samples = jc.fit(counts, process, kernel=kernel, hyperpriors=hyperpriors).samples
     assert all(np.isfinite(draws).all() for draws in samples.values())
     assert all((samples[name] > 0).all() for name in ("mass", "concentration"))
 
@@ -94,6 +98,11 @@ def test_predictive_under_each_draw(process, own):
     [
         ({"process": "GNBP"}, "process must be one of 'nbp', 'gnbp', 'bnbp'"),
         ({"method": "nuts"}, "method must be one of 'gibbs'"),
+        ({"kernel": "blocked"}, "kernel must be one of 'collapsed', 'published'"),
+        ({"optimizer": "adam"}, "only by method='map'"),
+        ({"optimizer": "adam", "method": "map"}, "must be an Optax optimiser"),
+        ({"max_steps": 0, "method": "map"}, "max_steps must be at least 1"),
+        ({"counts": [[10**13]]}, "kernel='published'"),
         ({"hyperpriors": "flat"}, "'default', 'published'"),
         ({"num_chains": 0}, "num_chains must be at least 1"),
         ({"num_warmup": -1}, "num_warmup must be at least 0"),

@@ -1,4 +1,4 @@
-"""Joint-distribution tests.
+"""Joint-distribution tests of the published sweeps.
 
 Parameters come from their priors and a matrix from the parameters, thousands of times. A sampler
 is run on each matrix from its own starting point. If it is right, its last draw has the same
@@ -140,7 +140,7 @@ def test_groups_keep_their_identity_across_shards():
 
 
 def test_the_public_kernel_finds_the_integrated_posterior():
-    kernel = jc.gibbs_kernel(COUNTS, "nbp", hyperpriors=HYPERPRIORS)
+    kernel = jc.gibbs_kernel(COUNTS, "nbp", kernel="published", hyperpriors=HYPERPRIORS)
 
     def chain(key):
         keys = random.split(key, 31)

@@ -2,17 +2,20 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import optax
 import pytest
+from integrated import HYPERPRIORS, SMALL, integrated_moments, moments_of
 from jax import random
-from numpyro.diagnostics import effective_sample_size
-from numpyro.infer import MCMC, NUTS, Predictive
+from numpyro.infer import MCMC, NUTS, SVI, Predictive, Trace_ELBO, log_likelihood
+from numpyro.infer.autoguide import AutoNormal
 from numpyro.infer.util import log_density
-from processes import COUNTS, PROCESSES, TABLES, predictive, prior
+from processes import COUNTS, OWN, PROCESSES, TABLES, predictive, prior
 from scipy import sparse
-from statistical import Z_LIMIT
+from statistical import Z_LIMIT, chain_z_scores
 
 import jaxcount as jc
 
+READY = {"nbp": jc.nbp_model, "gnbp": jc.gnbp_model, "bnbp": jc.bnbp_model}
 each_process = pytest.mark.parametrize("process", PROCESSES)
 
 
@@ -25,18 +28,62 @@ def model(process, counts=None):
 @pytest.mark.parametrize(
     ("process", "convert"), [("nbp", np.asarray), ("gnbp", jc.prepare), ("bnbp", sparse.csr_array)]
 )
-def test_nuts_finds_the_integrated_posterior(process, convert):
-    mcmc = MCMC(NUTS(model), num_warmup=200, num_samples=1_000, progress_bar=False)
-    mcmc.run(random.key(0), process, convert(COUNTS))
-    masses = mcmc.get_samples()["mass"]
+def test_nuts_on_a_ready_model_finds_the_integrated_posterior(process, convert):
+    mcmc = MCMC(NUTS(READY[process]), num_warmup=300, num_samples=4_000, progress_bar=False)
+    mcmc.run(random.key(0), convert(SMALL), hyperpriors=HYPERPRIORS)
+    moments = moments_of(mcmc.get_samples(group_by_chain=True))
+    assert chain_z_scores(moments, integrated_moments(process)).max() < Z_LIMIT
 
-    mass, concentration = np.linspace(0.05, 20, 100)[:, None], np.linspace(0.5, 7, 40)
-    log_priors = dist.Gamma(4.0, 1.0).log_prob(mass) + dist.Gamma(30.0, 10.0).log_prob(
-        concentration
-    )
-    weights = np.exp(log_priors + prior(process, mass, concentration).log_prob(COUNTS))
-    error = masses.std() / np.sqrt(effective_sample_size(masses[None]))
-    assert abs(masses.mean() - (weights * mass).sum() / weights.sum()) < Z_LIMIT * error
+
+@each_process
+def test_log_likelihood_of_draws(process):
+    samples = {"mass": np.array([1.0, 4.5]), "concentration": np.array([2.0, 1.3])}
+    expected = prior(process, **samples).log_prob(COUNTS)
+    samples |= {name: np.tile(OWN[process], (2, 1)) for name in ("probs", "dispersion")}
+    values = log_likelihood(READY[process], samples, sparse.csr_array(COUNTS))["counts"]
+    np.testing.assert_allclose(values, expected, rtol=1e-10)
+
+
+def test_a_ready_model_draws_from_a_posterior():
+    samples = {"mass": np.full(9, 4.5), "concentration": np.full(9, 3.0)}
+    drawn = Predictive(jc.gnbp_model, samples)(random.key(0), num_rows=4, max_columns=64)
+    assert (drawn["probs"].shape, drawn["counts"].shape) == ((9, 4), (9, 4, 64))
+    with pytest.raises(ValueError, match="Give counts or"):
+        jc.nbp_model()
+
+
+@pytest.mark.parametrize("process", ["gnbp", "bnbp"])
+def test_svi_recovers_the_effect_of_a_covariate(process):
+    depth = np.linspace(-1, 1, 40)
+
+    def law(mass, slope):
+        free = slope * depth
+        return prior(
+            process, mass, 3.0, 1 / (1 + jnp.exp(-free)) if process == "gnbp" else jnp.exp(free)
+        )
+
+    def regression(counts):
+        mass = numpyro.sample("mass", dist.LogNormal(3.0, 2.0))
+        numpyro.sample("counts", law(mass, numpyro.sample("slope", dist.Normal())), obs=counts)
+
+    guide, counts = AutoNormal(regression), sparse.csr_array(law(150.0, 0.8).sample(random.key(0)))
+    svi = SVI(regression, guide, optax.adam(optax.cosine_decay_schedule(0.1, 3_000)), Trace_ELBO())
+    found = svi.run(random.key(1), 3_000, counts, progress_bar=False).params
+    assert abs(found["slope_auto_loc"] - 0.8) < Z_LIMIT * found["slope_auto_scale"] < 0.4
+
+
+@each_process
+def test_matrices_in_a_plate_share_a_hyperprior(process):
+    matrices, masses = np.stack([COUNTS, TABLES]), jnp.array([2.0, 5.0])
+
+    def shared():
+        with numpyro.plate("sites", 2):
+            mass = numpyro.sample("mass", dist.Exponential(0.5))
+            numpyro.sample("counts", prior(process, mass), obs=matrices)
+
+    expected = sum(prior(process, m).log_prob(x) for m, x in zip(masses, matrices, strict=True))
+    expected += dist.Exponential(0.5).log_prob(masses).sum()
+    np.testing.assert_allclose(log_density(shared, (), {}, {"mass": masses})[0], expected, 1e-10)
 
 
 @each_process

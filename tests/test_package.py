@@ -9,17 +9,35 @@ import pytest
 import jaxcount as jc
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["numerics", "counts", "distributions", "processes", "inference", "models", "io", "cli"]
+LAYERS = ["numerics", "counts", "distributions", "processes", "inference", "models"]
+LAYERS += ["io", "plots", "cli"]
 
 
-def run(code):
-    return subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True)
+def run(code, **options):
+    command = [
+        sys.executable,
+        "-W",
+        "error::UserWarning",
+        "-W",
+        "error::RuntimeWarning",
+        "-c",
+        code,
+    ]
+    result = subprocess.run(command, capture_output=True, text=True, **options)
+    assert result.returncode == 0, result.stderr
+    return result
 
 
 def test_public_names():
     assert set(jc.__all__) == {
         *("NBP", "GNBP", "BNBP", "RowPredictive", "distributions", "prepare"),
         *("fit", "gibbs_kernel", "Hyperpriors", "Posterior", "NaiveBayes", "Counts", "read_counts"),
+        *("nbp_model", "gnbp_model", "bnbp_model", "Gibbs", "gibbs_fn", "ConvergenceWarning"),
+        *("Checks", "compare_priors", "compare_features", "plots"),
+    }
+    assert set(jc.plots.__all__) == {
+        *("matrix", "trace", "statistic", "frequencies", "row_sums"),
+        *("discovery", "feature_differences"),
     }
     assert set(jc.distributions.__all__) == {
         *("NegativeBinomial", "BetaNegativeBinomial", "GammaNegativeBinomial", "LogBeta"),
@@ -56,5 +74,6 @@ EXAMPLES = {
 
 
 @pytest.mark.parametrize("page", EXAMPLES)
-def test_examples_in_the_docs_run(page, float32):
-    exec("\n".join(EXAMPLES[page]), {})
+def test_examples_in_the_docs_run(page, tmp_path):
+    # In a process of their own, since they change global settings.
+    run("\n".join(EXAMPLES[page]), cwd=tmp_path)

@@ -1,56 +1,38 @@
 """The commands and their options. JAX loads only once a command runs, so help is quick."""
 
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from jaxcount import __version__
+from jaxcount.cli.options import (
+    ClassPrior,
+    Delimiter,
+    Encoding,
+    Format,
+    Header,
+    Hyperpriors,
+    Json,
+    KernelName,
+    LabelColumn,
+    Labels,
+    Method,
+    MethodName,
+    NameColumn,
+    Pictures,
+    Preset,
+    Process,
+    ProcessName,
+    Seed,
+    Vocabulary,
+    VocabularyName,
+    Warmup,
+    model_option,
+)
 from jaxcount.cli.runtime import running
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-
-
-class ProcessName(StrEnum):
-    nbp = "nbp"
-    gnbp = "gnbp"
-    bnbp = "bnbp"
-
-
-class VocabularyName(StrEnum):
-    infinite = "infinite"
-    finite = "finite"
-
-
-class ClassPrior(StrEnum):
-    empirical = "empirical"
-    uniform = "uniform"
-
-
-class Preset(StrEnum):
-    default = "default"
-    published = "published"
-
-
-class Format(StrEnum):
-    svmlight = "svmlight"
-    matrix_market = "matrix-market"
-    table = "table"
-
-
-def _model(text: str, **options: Any) -> typer.models.OptionInfo:
-    return typer.Option(help=text, rich_help_panel="Model", **options)
-
-
-def _files(text: str) -> typer.models.OptionInfo:
-    return typer.Option(help=text, rich_help_panel="Files")
-
-
-Process = Annotated[ProcessName, _model("The prior on each class's matrix.")]
-Vocabulary = Annotated[VocabularyName, _model("How unseen features are scored.")]
-Seed = Annotated[int, _model("The same seed gives the same result.", min=0)]
-Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
 def _print_version(wanted: bool) -> None:
@@ -74,19 +56,22 @@ def classify(
     test: Annotated[Path, typer.Argument(help="Rows to classify. Columns are matched by name.")],
     process: Process = ProcessName.gnbp,
     vocabulary: Vocabulary = VocabularyName.infinite,
-    class_prior: Annotated[ClassPrior, _model("The prior on classes.")] = ClassPrior.empirical,
-    hyperpriors: Annotated[Preset, _model("The priors on parameters.")] = Preset.default,
-    num_warmup: Annotated[int, _model("Gibbs sweeps to discard.", min=0)] = 100,
-    num_samples: Annotated[int, _model("Posterior draws to average over.", min=1)] = 8,
+    class_prior: Annotated[
+        ClassPrior, model_option("The prior on classes.")
+    ] = ClassPrior.empirical,
+    method: Method = MethodName.gibbs,
+    hyperpriors: Hyperpriors = Preset.default,
+    num_warmup: Warmup = 100,
+    num_samples: Annotated[int, model_option("Posterior draws to average over.", min=1)] = 8,
     seed: Seed = 0,
-    format: Annotated[Format | None, _files("If the suffix does not say.")] = None,
-    train_labels: Annotated[Path | None, _files("A file with one label a line.")] = None,
-    test_labels: Annotated[Path | None, _files("A file with one label a line.")] = None,
-    label_column: Annotated[str | None, _files("The header of a table's labels.")] = None,
-    name_column: Annotated[str | None, _files("The header of a table's row names.")] = None,
-    header: Annotated[bool | None, _files("Whether a table's first row is a header.")] = None,
-    delimiter: Annotated[str | None, _files("The character between a table's cells.")] = None,
-    encoding: Annotated[str, _files("The encoding of the text.")] = "utf-8-sig",
+    format: Format = None,
+    train_labels: Labels = None,
+    test_labels: Labels = None,
+    label_column: LabelColumn = None,
+    name_column: NameColumn = None,
+    header: Header = None,
+    delimiter: Delimiter = None,
+    encoding: Encoding = "utf-8-sig",
     as_json: Json = False,
 ) -> None:
     """Fit naive Bayes on TRAIN and classify TEST.
@@ -94,7 +79,7 @@ def classify(
     Reports the accuracy for each class or, if TEST has no labels, prints a prediction a line.
     """
     with running():
-        from jaxcount.cli.classification import classify_counts, read
+        from jaxcount.cli.classification import classify_counts, read_labelled
 
         options = {
             "format": format,
@@ -105,16 +90,114 @@ def classify(
             "encoding": encoding,
         }
         classify_counts(
-            read(train, labels=train_labels, **options),
-            read(test, labels=test_labels, **options),
+            read_labelled(train, labels=train_labels, **options),
+            read_labelled(test, labels=test_labels, **options),
             as_json=as_json,
             process=process.value,
             vocabulary=vocabulary.value,
             class_prior=class_prior.value,
+            method=method.value,
             hyperpriors=hyperpriors.value,
             num_warmup=num_warmup,
             num_samples=num_samples,
             random_state=seed,
+        )
+
+
+@app.command()
+def fit(
+    data: Annotated[Path, typer.Argument(help="svmlight, Matrix Market or a table of samples.")],
+    process: Process = ProcessName.gnbp,
+    method: Method = MethodName.gibbs,
+    kernel: Annotated[KernelName, model_option("The Gibbs sampler.")] = KernelName.collapsed,
+    hyperpriors: Hyperpriors = Preset.default,
+    num_chains: Annotated[int, model_option("Independent chains.", min=1)] = 4,
+    num_warmup: Warmup = 500,
+    num_samples: Annotated[int, model_option("Draws to keep from each chain.", min=1)] = 500,
+    seed: Seed = 0,
+    replicas: Annotated[int, typer.Option(help="Matrices to draw for checks, or 0.", min=0)] = 100,
+    forecast: Annotated[
+        int | None, typer.Option(help="Rows to look ahead.", min=1, show_default="as many as DATA")
+    ] = None,
+    compare: Annotated[
+        bool, typer.Option("--compare", help="Rank the three priors on held-out rows.")
+    ] = False,
+    pictures: Pictures = None,
+    format: Format = None,
+    label_column: LabelColumn = None,
+    name_column: NameColumn = None,
+    header: Header = None,
+    delimiter: Delimiter = None,
+    encoding: Encoding = "utf-8-sig",
+    as_json: Json = False,
+) -> None:
+    """Fit a prior to DATA, check the fit, and forecast new features."""
+    with running():
+        from jaxcount.cli.analysis import analyse
+        from jaxcount.cli.files import read
+        from jaxcount.cli.pictures import make_room
+
+        make_room(pictures)
+        counts = read(
+            data,
+            labels=None,
+            format=format,
+            label_column=label_column,
+            name_column=name_column,
+            header=header,
+            delimiter=delimiter,
+            encoding=encoding,
+        )
+        analyse(
+            counts,
+            process.value,
+            num_replicas=replicas,
+            forecast_rows=forecast,
+            compare=compare,
+            pictures=pictures,
+            as_json=as_json,
+            method=method.value,
+            kernel=kernel.value,
+            hyperpriors=hyperpriors.value,
+            num_chains=num_chains,
+            num_warmup=num_warmup,
+            num_samples=num_samples,
+            random_state=seed,
+        )
+
+
+@app.command()
+def simulate(
+    process: Process = ProcessName.gnbp,
+    rows: Annotated[int, model_option("The number of rows.", min=1)] = 10,
+    mass: Annotated[float, model_option("More mass gives more columns.")] = 10.0,
+    concentration: Annotated[float, model_option("More of it gives smaller counts.")] = 2.0,
+    probs: Annotated[
+        list[float] | None, model_option("GNBP: once, or for each row.", show_default="0.5")
+    ] = None,
+    dispersion: Annotated[
+        list[float] | None, model_option("BNBP: once, or for each row.", show_default="1")
+    ] = None,
+    seed: Seed = 0,
+    output: Annotated[Path | None, typer.Option(help="A new .csv or .mtx file.")] = None,
+    pictures: Pictures = None,
+) -> None:
+    """Draw a count matrix from a prior. Without --output, it is printed as CSV."""
+    with running():
+        from jaxcount.cli.pictures import make_room
+        from jaxcount.cli.simulation import simulate_counts
+
+        make_room(pictures)
+        simulate_counts(
+            process.value,
+            rows,
+            mass,
+            concentration,
+            seed=seed,
+            output=output,
+            pictures=pictures,
+            probs=probs,
+            dispersion=dispersion,
         )
 
 

@@ -12,16 +12,15 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from jaxcount.cli.files import read
 from jaxcount.cli.runtime import printable, progress_bar, say
 from jaxcount.counts.matching import union_size
-from jaxcount.counts.table import Counts, describe
-from jaxcount.io.reading import read_with_notes
+from jaxcount.counts.table import Counts
 from jaxcount.models.naive_bayes import NaiveBayes
 
 
-def read(path: Path, **options: Any) -> Counts:
-    counts, notes = read_with_notes(path, **options)
-    say(f"{path}: {'; '.join([describe(counts), *notes])}")
+def read_labelled(path: Path, **options: Any) -> Counts:
+    counts = read(path, **options)
     if counts.labels is not None and pd.isna(counts.labels).any():
         row = np.argmax(pd.isna(counts.labels)) + 1
         raise ValueError(f"{path}: The label of sample {row} of {len(counts)} is empty.")

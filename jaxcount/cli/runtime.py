@@ -39,12 +39,12 @@ def _enable_compilation_cache() -> None:
 def running() -> Iterator[None]:
     _enable_compilation_cache()
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(action="default", category=UserWarning):
             warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
             yield
     except BrokenPipeError:
         raise
-    except (ValueError, OSError, FloatingPointError) as error:
+    except (ValueError, OSError, ArithmeticError, ModuleNotFoundError) as error:
         named = isinstance(error, OSError) and error.filename
         message = f"{error.filename}: {error.strerror}." if named else str(error)  # type: ignore[union-attr]
         say("Error: " + _OPTION.sub(lambda match: "--" + match[1].replace("_", "-"), message))

@@ -37,6 +37,12 @@ def union_size(known: pd.Index, names: pd.Index) -> int:
     return len(known) + len(names) - _num_shared(known, names)
 
 
+def positions_of(names: pd.Index, known: pd.Index) -> np.ndarray:
+    """Where each name stands among the known ones, or −1."""
+    known, names = _comparable(known, names)
+    return known.get_indexer(names)
+
+
 def align(matrix: sparse.csr_array, names: pd.Index, known: pd.Index) -> sparse.csr_array:
     """The matrix with the known columns first, in their order, and then the others."""
     if names.equals(known):

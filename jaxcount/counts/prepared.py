@@ -1,4 +1,4 @@
-"""Host-side work on a matrix, done once, and the conversions from every kind of input."""
+"""What `prepare` returns, and the conversions between every kind of input."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,43 +16,25 @@ from jaxcount.counts.entries import (
     jax_sparse_entries,
     to_scipy,
 )
-from jaxcount.counts.statistics import Statistics, host_statistics
 from jaxcount.counts.table import Counts
 from jaxcount.counts.validation import is_traced
 
 
+# Equality lets NumPyro's MCMC recognise an argument that it has already compiled for.
 @jax.tree_util.register_dataclass
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, repr=False)
 class Prepared:
     """What `prepare` returns: a pytree of which only ``shape`` and ``ndim`` are public."""
 
     entries: Entries
-    statistics: Statistics
+    summaries: tuple[Any, ...]
+    processes: tuple[str, ...] = field(metadata={"static": True})
     shape: tuple[int, int] = field(metadata={"static": True})
+    needs_float64: bool = field(metadata={"static": True})
     ndim = 2
 
     def __repr__(self) -> str:
         return f"Prepared(shape={self.shape})"
-
-
-def prepare(counts: Any) -> Prepared:
-    """Check a matrix and do the host-side work on it, once.
-
-    The result is an opaque pytree that every ``log_prob``, `fit` and `NaiveBayes` accept. Pass it
-    as an argument of a compiled function, which then visits only the distinct counts and columns.
-    It keeps no names.
-
-    Args:
-        counts: rows × columns: dense, sparse, a DataFrame or `Counts`.
-
-    Example:
-        >>> prepare([[3, 0, 1], [0, 2, 1]])
-        Prepared(shape=(2, 3))
-    """
-    if isinstance(counts, Prepared):
-        return counts
-    matrix = as_counts(counts).matrix
-    return Prepared(host_entries(matrix), host_statistics(matrix), matrix.shape)
 
 
 def as_counts(value: Any) -> Counts:

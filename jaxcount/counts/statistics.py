@@ -1,14 +1,13 @@
-"""What the densities need to know about a matrix, with repeats merged."""
+"""Counts with their owners and multiplicities, as arrays that compiled code can take."""
 
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax.ops import segment_sum
-from scipy import sparse
 
 from jaxcount.counts.entries import Entries
-from jaxcount.counts.padding import bucket, pad
+from jaxcount.counts.padding import pad
 
 
 class Tally(NamedTuple):
@@ -23,21 +22,21 @@ class Tally(NamedTuple):
 
 
 class Statistics(NamedTuple):
-    """A matrix up to the order of its columns.
+    """A traced matrix, for which nothing can be merged or tabulated.
 
     Attributes:
         row_totals: one for each row.
-        column_totals: those that are positive.
+        column_totals: one for each column.
+        column_sizes: the number of non-zeros in each column.
         row_counts: the non-zeros, owned by their rows.
-        patterns: the number of non-zeros in a column, for each distinct set of sorted counts.
-        pattern_counts: the counts above 1, owned by their place in ``patterns``.
+        column_counts: the same, owned by their columns.
     """
 
     row_totals: Any
     column_totals: Tally
+    column_sizes: Tally
     row_counts: Tally
-    patterns: Tally
-    pattern_counts: Tally
+    column_counts: Tally
 
 
 def tally(owners: np.ndarray, values: np.ndarray) -> Tally:
@@ -56,42 +55,7 @@ def padded(part: Tally, length: int) -> Tally:
     return Tally(pad(part.owners, length), pad(part.values, length, 1), pad(part[2], length))
 
 
-def _patterns(columns: np.ndarray, counts: np.ndarray) -> tuple[Tally, Tally]:
-    """For columns numbered without gaps."""
-    sizes = np.bincount(columns)
-    by_column = tally(columns, counts)
-    content = np.stack(by_column[1:], axis=1)
-    bounds = np.searchsorted(by_column.owners, np.arange(len(sizes) + 1)).tolist()
-    first_with: dict[bytes, int] = {}
-    representatives = [
-        first_with.setdefault(content[bounds[column] : bounds[column + 1]].tobytes(), column)
-        for column in range(len(sizes))
-    ]
-    kept, repeats = np.unique(np.array(representatives, int), return_counts=True)
-    large = np.isin(by_column.owners, kept) & (by_column.values > 1)
-    owners = np.searchsorted(kept, by_column.owners[large]).astype(np.int32)
-    return (
-        Tally(np.zeros(len(kept), np.int32), sizes[kept].astype(float), repeats.astype(float)),
-        Tally(owners, by_column.values[large], by_column.multiplicities[large]),
-    )
-
-
-def host_statistics(matrix: sparse.csr_array) -> Statistics:
-    rows, columns = matrix.tocoo(copy=False).coords
-    columns = np.unique(columns, return_inverse=True)[1]
-    totals = np.bincount(columns, matrix.data)
-    parts = (
-        tally(np.zeros(len(totals), int), totals),
-        tally(rows, matrix.data),
-        *_patterns(columns, matrix.data),
-    )
-    return Statistics(
-        matrix.sum(1).astype(float), *(padded(part, bucket(len(part.owners))) for part in parts)
-    )
-
-
 def traced_statistics(entries: Entries, shape: tuple[int, ...]) -> Statistics:
-    """The same under a trace, where nothing can be merged."""
     rows, columns, counts = entries
     width = max(shape[1], 1)
 
@@ -103,6 +67,6 @@ def traced_statistics(entries: Entries, shape: tuple[int, ...]) -> Statistics:
         row_totals=segment_sum(counts, rows, shape[0]),
         column_totals=unmerged(nobody, segment_sum(counts, columns, width)),
         row_counts=unmerged(rows, counts),
-        patterns=unmerged(nobody, segment_sum(jnp.minimum(counts, 1), columns, width)),
-        pattern_counts=unmerged(columns, counts),
+        column_sizes=unmerged(nobody, segment_sum(jnp.minimum(counts, 1), columns, width)),
+        column_counts=unmerged(columns, counts),
     )

@@ -15,7 +15,7 @@ def warn_if(failed: Array, message: str) -> None:
     @jax.custom_batching.custom_vmap
     def warn(flag: Array) -> Array:
         def emit() -> None:
-            warnings.warn(f"{message} Such draws are {FAILED_DRAW}.", RuntimeWarning, stacklevel=1)
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
 
         lax.cond(flag, lambda: jax.debug.callback(emit), lambda: None)
         return flag
@@ -45,7 +45,7 @@ def report_overflow(counts: Array, event_ndim: int = 0) -> Array:
         else "2**53 or more. Choose parameters with a lighter tail."
     )
     if is_traced(counts):
-        warn_if(failed, message)
+        warn_if(failed, f"{message} Such draws are {FAILED_DRAW}.")
         return jnp.where(failed, FAILED_DRAW, counts)
     if failed.any():
         raise OverflowError(message)

@@ -8,16 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.ops import segment_sum
-from numpyro.distributions import constraints
 from scipy import sparse
 
 from jaxcount.counts.groups import Grouped
 from jaxcount.counts.padding import bucket, positions_within
 from jaxcount.counts.statistics import Tally, padded, tally
-from jaxcount.distributions.parameters import check
 from jaxcount.inference.hyperpriors import VAGUE, PriorArrays
 from jaxcount.inference.kernel import (
-    FLOOR,
     Draw,
     Kernel,
     Layout,
@@ -27,6 +24,7 @@ from jaxcount.inference.kernel import (
     spread,
     sum_rows,
 )
+from jaxcount.inference.rows import FLOOR, Dispersion
 from jaxcount.inference.seating import Seating, arrange_seating, later_tables
 from jaxcount.numerics import levy, streams, variates
 from jaxcount.numerics.elementary import log, softplus
@@ -71,6 +69,7 @@ class RowTails(NamedTuple):
 
 class BNBPGibbs(Kernel):
     prior = BNBP
+    row = Dispersion()
     published = replace(VAGUE, concentration=(1.0, 1.0))
 
     def arrange(self, grouped: Grouped) -> Columns:
@@ -123,13 +122,6 @@ class BNBPGibbs(Kernel):
 
         draw = Draw(mass, c, c + sum_rows(dispersion, layout), total_weight, dispersion)
         return State(draw), draw
-
-    def name_rows(self, own: Any) -> dict[str, Any]:
-        return {"dispersion": own}
-
-    def own_parameter(self, dispersion: Any) -> Any:  # type: ignore[override]
-        check("dispersion", dispersion, constraints.positive)
-        return dispersion
 
     def summarise_rows(self, rows: sparse.csr_array) -> RowTails:
         owners, deep = rows.tocoo(copy=False).coords[0], rows.data > _PLUG_IN_LEVELS

@@ -10,14 +10,19 @@ import numpy as np
 from jax import Array, lax, random
 
 from jaxcount.counts.padding import pad, round_up
-from jaxcount.numerics.execution import Progress, parallel_map
+from jaxcount.numerics.execution import Progress, as_one_kernel, parallel_map
 from jaxcount.options import whole_number
 
-_DRAWS_PER_CALL = 16
+_FEWEST_DRAWS_PER_CALL, _MOST_DRAWS_PER_CALL = 16, 512
+_VALUES_PER_CALL = 2**18
 
 
 class Sampler(Protocol):
     """Pure functions of a hashable object. The draw that a step returns is ``state.draw``."""
+
+    @property
+    def fusible(self) -> bool:
+        """Whether a step can go in `as_one_kernel`."""
 
     def init(self, key: Array, layout: Any) -> Any: ...
 
@@ -52,18 +57,21 @@ def _start(sampler: Sampler, seed: Array, index: Array, layout: Any) -> Any:
     return key, sampler.init(init_key, layout)
 
 
-def _advance(sampler: Sampler, chain: Any, layout: Any, priors: Any, sweeps: Array) -> Any:
+def _advance(sampler: Sampler, *arguments: Any) -> Any:
     """Make so many sweeps before each draw. Any schedule then runs on the one program."""
 
-    def sweep(_: Array, chain: Any) -> Any:
-        key, step_key = random.split(chain[0])
-        return key, sampler.step(step_key, chain[1], layout, priors)[0]
+    def run(chain: Any, layout: Any, priors: Any, sweeps: Array) -> Any:
+        def sweep(_: Array, chain: Any) -> Any:
+            key, step_key = random.split(chain[0])
+            return key, sampler.step(step_key, chain[1], layout, priors)[0]
 
-    def draw(chain: Any, num_sweeps: Array) -> tuple[Any, Any]:
-        chain = lax.fori_loop(0, num_sweeps, sweep, chain)
-        return chain, chain[1].draw
+        def draw(chain: Any, num_sweeps: Array) -> tuple[Any, Any]:
+            chain = lax.fori_loop(0, num_sweeps, sweep, chain)
+            return chain, chain[1].draw
 
-    return lax.scan(draw, chain, sweeps)
+        return lax.scan(draw, chain, sweeps)
+
+    return as_one_kernel(run, *arguments) if sampler.fusible else run(*arguments)
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
@@ -115,12 +123,15 @@ def run_chains(
         taken = (slice(None),) * len(advance_axes) + (slice(np.count_nonzero(sweeps)),)
         return keep(jax.tree.map(lambda leaf: np.array(np.asarray(leaf)[taken]), draws))
 
+    # Sweeps on a small state would otherwise take less time than the calls.
+    size = sum(leaf.size for leaf in jax.tree.leaves(chains[0][1].draw))
+    per_call = int(np.clip(_VALUES_PER_CALL // size, _FEWEST_DRAWS_PER_CALL, _MOST_DRAWS_PER_CALL))
     done, total = 0, schedule.num_warmup + schedule.num_samples * schedule.thinning
     phases = (False, schedule.num_warmup, 1), (True, schedule.num_samples, schedule.thinning)
     blocks = []
     for kept, num_draws, thinning in phases:
-        plan = pad(np.full(num_draws, thinning), round_up(num_draws, _DRAWS_PER_CALL))
-        for sweeps in plan.reshape(-1, _DRAWS_PER_CALL):
+        plan = pad(np.full(num_draws, thinning), round_up(num_draws, per_call))
+        for sweeps in plan.reshape(-1, per_call):
             results = list(parallel_map(partial(advance, sweeps, kept), range(len(tasks))))
             blocks += [results] if kept else []
             done += int(sweeps.sum())

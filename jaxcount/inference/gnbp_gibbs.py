@@ -6,21 +6,27 @@ their weights, and each group's are pooled into one.
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.ops import segment_sum
-from numpyro.distributions import constraints
-from scipy.special import expit
 
 from jaxcount.counts.groups import Grouped
-from jaxcount.distributions.parameters import check, resolve_logits
+from jaxcount.counts.multisets import of_columns
+from jaxcount.counts.padding import bucket, pad
 from jaxcount.inference.hyperpriors import PriorArrays
 from jaxcount.inference.kernel import Draw, Kernel, Layout, State, scaled, shifted, spread, sum_rows
+from jaxcount.inference.rows import Probability
 from jaxcount.inference.seating import Seating, arrange_seating, later_tables
 from jaxcount.numerics import streams
+from jaxcount.numerics.column_integrals import ColumnWeights
 from jaxcount.numerics.elementary import log
+from jaxcount.numerics.execution import parallel_map
 from jaxcount.processes.gnbp import GNBP
+
+_DRAWS_AT_ONCE = 32
+_later_tables = jax.jit(later_tables)
 
 
 class Columns(NamedTuple):
@@ -33,6 +39,7 @@ class Columns(NamedTuple):
 
 class GNBPGibbs(Kernel):
     prior = GNBP
+    row = Probability()
 
     def arrange(self, grouped: Grouped) -> Columns:
         sizes, groups, matrix = grouped.column_sizes, grouped.column_groups, grouped.matrix
@@ -53,6 +60,38 @@ class GNBPGibbs(Kernel):
         totals = np.tile(sizes.astype(dtype), (*tables.shape[:-1], 1))
         totals[..., bursty] = tables[..., 1 : 1 + bursty.sum()]
         return totals
+
+    def totals_given(
+        self, grouped: Grouped, rates: np.ndarray, rng: np.random.Generator | None
+    ) -> np.ndarray:
+        sizes = grouped.column_sizes
+        bursty = np.flatnonzero(grouped.column_totals > sizes)
+        patterns, places = of_columns(grouped.matrix[:, bursty])[1].distinct()
+        weights = ColumnWeights(*patterns)
+        seating = jax.tree.map(
+            lambda x: pad(x, bucket(len(x), 1024)), self.arrange(grouped).seating
+        )
+        length = bucket(len(bursty) + 1, 1024)
+
+        def fill(task: tuple[np.ndarray, Any]) -> None:
+            draws, rng = task
+            pairs = np.tile(places, len(draws)), np.repeat(rates.flat[draws], len(places))
+            if rng is None:
+                means = weights.integrate(*pairs)[1] * pairs[1]
+                totals[np.ix_(draws, bursty)] = means.reshape(len(draws), -1)
+                return
+            for draw, r in zip(draws, np.split(weights.draw(rng, *pairs), len(draws)), strict=True):
+                seed = rng.integers(2**64, dtype=np.uint64)
+                later = np.asarray(_later_tables(seed, seating, pad(shifted(r), length)))
+                totals[draw, bursty] += later[1 : len(r) + 1].astype(totals.dtype)
+
+        largest = int(grouped.column_totals.max(initial=0))
+        dtype = float if rng is None else np.min_scalar_type(largest)
+        totals = np.tile(sizes.astype(dtype), (rates.size, 1))
+        blocks = np.array_split(np.arange(rates.size), -(-rates.size // _DRAWS_AT_ONCE))
+        generators = [None] * len(blocks) if rng is None else rng.spawn(len(blocks))
+        list(parallel_map(fill, zip(blocks, generators, strict=True)))
+        return totals.reshape(*rates.shape, len(sizes))
 
     def init(self, key: Array, layout: Layout) -> State:
         groups, rows, columns = layout
@@ -92,15 +131,6 @@ class GNBPGibbs(Kernel):
 
         draw = Draw(mass, c, rate, total_weight, logits, tables)
         return State(draw, weights), draw
-
-    def name_rows(self, own: Any) -> dict[str, Any]:
-        probs = expit(own) if isinstance(own, np.ndarray) else 1 / (1 + jnp.exp(-own))
-        return {"probs": probs, "logits": own}
-
-    def own_parameter(self, probs: Any = None, logits: Any = None) -> Any:  # type: ignore[override]
-        logits = resolve_logits(probs, logits)
-        check("logits", logits, constraints.real)
-        return logits
 
     def plug_in(self, row_totals: Array, summary: Any, total_weight: Array, prior: Array) -> Array:
         return log(prior[0] + row_totals)[:, None] - log(prior[1] + total_weight)

@@ -1,6 +1,6 @@
-"""What the Gibbs kernels share.
+"""What inference needs from each process, and what the published Gibbs sweeps share.
 
-A kernel updates many groups (classes) at once, in flat arrays. Group 0, row 0 and column 0 stand
+A sweep updates many groups (classes) at once, in flat arrays. Group 0, row 0 and column 0 stand
 for nothing, so that zeros are harmless padding everywhere.
 """
 
@@ -14,14 +14,12 @@ from jax import Array
 from jax.ops import segment_sum
 from scipy import sparse
 
-from jaxcount.counts.groups import Grouped
+from jaxcount.counts.groups import Grouped, group
 from jaxcount.counts.padding import bucket, pad
 from jaxcount.inference.hyperpriors import VAGUE, Hyperpriors, PriorArrays
+from jaxcount.inference.rows import FLOOR, RowParameter
 from jaxcount.numerics import streams
 from jaxcount.processes.prior import MatrixPrior
-
-FLOOR = 1e-30
-"""The least mass and concentration. Only vague priors on an empty matrix come near it."""
 
 _SMALL_LAYOUT = 2**15
 
@@ -45,6 +43,14 @@ class Layout(NamedTuple):
     details: Any
 
 
+class Parameters(NamedTuple):
+    """Those of one matrix's prior. ``own`` has a last axis of rows, or is None."""
+
+    mass: Any
+    concentration: Any
+    own: Any
+
+
 class Draw(NamedTuple):
     """A posterior draw. The first four have one value for each group."""
 
@@ -65,7 +71,24 @@ class Kernel(ABC):
     """Inference for one process. An instance has no state, so it can be a static argument."""
 
     prior: ClassVar[type[MatrixPrior]]
+    row: ClassVar[RowParameter] = RowParameter()
     published: ClassVar[Hyperpriors] = VAGUE
+    fusible = False  # sums over groups are scatters
+
+    def layouts(self, matrices: list[sparse.csr_array]) -> list[Layout]:
+        """Each matrix as one group."""
+        return pad_alike([arrange(self, as_one_group(matrix)) for matrix in matrices])
+
+    def parameters(self, draw: Draw, num_rows: int) -> Parameters:
+        """Those of the first group."""
+        own = jax.tree.map(lambda own: own[..., 1 : num_rows + 1], draw.own)
+        return Parameters(draw.mass[..., 1], draw.concentration[..., 1], own)
+
+    def named(self, draws: Parameters) -> dict[str, Any]:
+        """The parameters under the names that the prior gives them."""
+        return {"mass": draws.mass, "concentration": draws.concentration} | self.row.named(
+            draws.own
+        )
 
     def arrange(self, grouped: Grouped) -> Any:
         """The ``details`` of the layout, on the host and without padding."""
@@ -85,13 +108,11 @@ class Kernel(ABC):
         """(chain, draw, column), given the kept ``tables``. Fixed totals are given only once."""
         return grouped.column_totals.astype(np.int64)[None, None]
 
-    def name_rows(self, own: Any) -> dict[str, Any]:
-        """The rows' own parameters, under the names that the prior gives them."""
-        return {}
-
-    @abstractmethod
-    def own_parameter(self, **options: Any) -> Any:
-        """A new row's own parameter, from a user's keywords."""
+    def totals_given(
+        self, grouped: Grouped, rates: np.ndarray, rng: np.random.Generator | None
+    ) -> np.ndarray:
+        """`column_totals` of one group, drawn for each of the rates. Without ``rng``, the means."""
+        return self.column_totals(grouped, None)
 
     def summarise_rows(self, rows: sparse.csr_array) -> Any:
         """What `plug_in` needs from a batch of new rows, beyond their totals."""
@@ -105,6 +126,10 @@ class Kernel(ABC):
 def shifted(values: np.ndarray, dtype: type = float) -> np.ndarray:
     """``values`` after the zero that stands for nothing."""
     return np.concatenate([np.zeros(1, dtype), values], dtype=dtype, casting="unsafe")
+
+
+def as_one_group(matrix: sparse.csr_array) -> Grouped:
+    return group(matrix, np.zeros(matrix.shape[0], int), 1)
 
 
 def arrange(kernel: Kernel, grouped: Grouped) -> Layout:

@@ -37,8 +37,5 @@ class NBPGibbs(Kernel):
         draw = Draw(mass, c, c + groups.num_rows, total_weight)
         return State(draw), draw
 
-    def own_parameter(self) -> Any:  # type: ignore[override]
-        return 1.0
-
     def plug_in(self, row_totals: Array, summary: Any, total_weight: Array, prior: Array) -> Array:
         return jnp.ones((len(row_totals), len(total_weight)))

@@ -1,76 +1,154 @@
 """The result of `fit`."""
 
+import warnings
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 
+from jaxcount.counts.matching import align, positions_of, union_size
+from jaxcount.counts.prepared import as_counts
 from jaxcount.counts.table import Counts, describe
 from jaxcount.distributions.parameters import as_floats
+from jaxcount.extras import require
+from jaxcount.inference import checks, held_out, simulation
+from jaxcount.inference.chains import seed_from
+from jaxcount.inference.diagnostics import describe_draws
+from jaxcount.inference.fitted import Fitted
 from jaxcount.inference.hyperpriors import Hyperpriors
+from jaxcount.inference.kernel import Parameters
 from jaxcount.inference.registry import KERNELS
-from jaxcount.inference.sampling import GroupDraws
+from jaxcount.options import probability, whole_number
 from jaxcount.processes.predictive import RowPredictive
+from jaxcount.processes.sparse_draws import MAX_SPARSE_CELLS, as_integers
 
-_SCALARS = ("mass", "concentration", "total_weight")
-_MIN_DRAWS_TO_DIAGNOSE = 4
+SCALARS = ("mass", "concentration")
 
 
 class Posterior:
     """Draws of a process's parameters, given one matrix. `fit` makes one.
 
+    A mode, from ``method="map"``, is one chain of one draw, and has all the same methods.
+
     Attributes:
-        samples: float64 arrays of shape (chain, draw, ...). Every process has ``mass``,
-            ``concentration`` and ``total_weight``, the weight of all columns, seen or not. For each
-            row, the GNBP has ``probs`` and ``logits``, and the BNBP has ``dispersion``.
+        samples: float64 arrays of shape (chain, draw, ...). Every process has ``mass`` and
+            ``concentration``. For each row, the GNBP has ``probs`` and ``logits``, and the BNBP
+            has ``dispersion``.
         process: ``"nbp"``, ``"gnbp"`` or ``"bnbp"``.
+        method: ``"gibbs"`` or ``"map"``.
         hyperpriors: the priors that were used.
         counts: the matrix that was fitted.
     """
 
     def __init__(
-        self, process: str, hyperpriors: Hyperpriors, counts: Counts, draws: GroupDraws
+        self, process: str, method: str, hyperpriors: Hyperpriors, counts: Counts, draws: Parameters
     ) -> None:
-        self.process, self.hyperpriors, self.counts = process, hyperpriors, counts
-        self.samples: dict[str, np.ndarray] = {name: getattr(draws, name) for name in _SCALARS}
-        self.samples.update(KERNELS[process].name_rows(draws.own))
-        self._draws = draws
+        self.process, self.method = process, method
+        self.hyperpriors, self.counts, self._draws = hyperpriors, counts, draws
+        self.samples: dict[str, np.ndarray] = KERNELS[process].named(draws)
 
     def __repr__(self) -> str:
         chains, draws = self.samples["mass"].shape
-        return (
-            f"Posterior({self.process}, chains × draws {chains} × {draws}, {describe(self.counts)})"
-        )
+        held = "mode" if self.method == "map" else f"chains × draws {chains} × {draws}"
+        return f"Posterior({self.process}, {held}, {describe(self.counts)})"
 
-    def summary(self) -> pd.DataFrame:
-        """The mean, standard deviation and quantiles of each scalar, with two diagnostics.
+    @property
+    def _fitted(self) -> Fitted:
+        kernel, is_mode = KERNELS[self.process], self.method == "map"
+        return Fitted.from_chains(kernel, self.counts.matrix, self._draws, is_mode=is_mode)
 
-        ``r_hat`` is the split R-hat, and should be under 1.05. ``ess`` is the effective sample
-        size. Chains of fewer than four draws get neither.
+    def _rng(self, random_state: Any) -> np.random.Generator:
+        # Two posteriors that are given one seed must still draw independently.
+        own = self._draws.mass.ravel()[:1].view(np.uint64).item()
+        return np.random.default_rng([seed_from(random_state), own])
+
+    def summary(self, *, rows: bool = False) -> pd.DataFrame:
+        """The mean, standard deviation and quantiles of each parameter, with two diagnostics.
+
+        ``r_hat`` is the rank-normalised split R-hat, and should be under 1.05. ``ess`` is the bulk
+        effective sample size. Chains of fewer than four draws get neither, and a mode has only the
+        column ``mode``.
+
+        Args:
+            rows: whether to list each row's own parameter too.
         """
+        names, parts = list(SCALARS), [self.samples[name][..., None] for name in SCALARS]
+        for name in KERNELS[self.process].row.names[: int(rows)]:
+            names += [f"{name}[{row}]" for row in self._row_names]
+            parts.append(self.samples[name])
+        draws = np.concatenate(parts, -1)
+        if self.method == "map":
+            return pd.DataFrame({"mode": draws[0, 0]}, names)
+        return describe_draws(draws).set_axis(names)
 
-        def describe_draws(draws: np.ndarray) -> dict[str, Any]:
-            row = {"mean": draws.mean(), "sd": draws.std()}
-            row |= {f"{level}%": np.percentile(draws, level) for level in (5, 50, 95)}
-            if draws.shape[1] >= _MIN_DRAWS_TO_DIAGNOSE:
-                row |= {"ess": effective_sample_size(draws), "r_hat": split_gelman_rubin(draws)}
-            return row
+    @property
+    def _row_names(self) -> pd.Index:
+        names = self.counts.row_names
+        return pd.RangeIndex(len(self.counts)) if names is None else names
 
-        return pd.DataFrame([describe_draws(self.samples[name]) for name in _SCALARS], _SCALARS)
+    @property
+    def _column_names(self) -> pd.Index:
+        names = self.counts.column_names
+        return pd.RangeIndex(self.counts.shape[1]) if names is None else names
 
-    def predictive(self, *, max_new_columns: int | None = None, **own: Any) -> RowPredictive:
+    def to_arviz(self) -> Any:
+        """The draws as an ``InferenceData`` for ArviZ 0.x, or as a ``DataTree`` for ArviZ 1.x."""
+        arviz, xarray = require("arviz", extra="arviz"), require("xarray", extra="arviz")
+        axes, (chains, draws) = ("chain", "draw", "row"), self.samples["mass"].shape
+        coordinates = {"chain": np.arange(chains), "draw": np.arange(draws)}
+        if self._draws.own is not None:
+            coordinates["row"] = self._row_names.to_numpy()
+        variables = {name: (axes[: x.ndim], x) for name, x in self.samples.items()}
+        posterior = xarray.Dataset(variables, coordinates, {"inference_library": "jaxcount"})
+        if arviz.__version__.startswith("0."):
+            return arviz.InferenceData(posterior=posterior)
+        return xarray.DataTree.from_dict({"posterior": posterior})
+
+    def log_predictive(self, rows: Any, *, num_draws: int = 200) -> np.ndarray:
+        """The log probability of each row, as the next row of the matrix.
+
+        It sums to 1 over the counts in the features seen so far and the sequence of counts in new
+        ones; which names the new ones have is not modelled. The row's own parameter is integrated
+        over its prior, and the weights and tables are summed out, so the three processes compare.
+
+        Args:
+            rows: a matrix. If it and the fitted one have named columns, names decide. Otherwise it
+                starts with the fitted columns, and any further ones are new.
+            num_draws: at most so many posterior draws are averaged.
+        """
+        rows, known, fitted = as_counts(rows), self.counts.column_names, self._fitted
+        matrix, names = rows.matrix, rows.column_names
+        if known is not None and names is not None:
+            matrix = align(matrix, names, known)
+            if len(names) and union_size(known, names) == len(known) + len(names):
+                message = f"No column name matches the fitted ones, such as {known[:3].tolist()}."
+                warnings.warn(f"{message} Every feature counts as new.", UserWarning, stacklevel=2)
+        elif rows.shape[1] < self.counts.shape[1]:
+            raise ValueError(
+                f"Expected rows with at least the {self.counts.shape[1]} fitted columns, "
+                f"but got shape {rows.shape}."
+            )
+        if whole_number("num_draws", num_draws, minimum=1) < len(fitted):
+            fitted = fitted.spaced("num_draws", num_draws)
+        return held_out.log_predictive(fitted, matrix, np.array(self.hyperpriors.row))
+
+    def predictive(
+        self, *, max_new_columns: int | None = None, random_state: Any = 0, **own: Any
+    ) -> RowPredictive:
         """The law of a further row under each draw, in JAX's default precision.
 
         Its batch shape is (chain, draw, 1), so that the last axis broadcasts against rows.
 
         Args:
             max_new_columns: only sampling under ``jit`` needs it.
+            random_state: seeds the GNBP's table counts. For a mode they are their means.
             **own: the new row's ``probs`` or ``logits`` (GNBP), or its ``dispersion`` (BNBP).
         """
-        kernel, draws = KERNELS[self.process], self._draws
-        mass, rate, parameter = as_floats(draws.mass, draws.rate, kernel.own_parameter(**own))
+        kernel = KERNELS[self.process]
+        parameter = kernel.row.from_named(**own)
+        draws = self._fitted.for_scoring(self._rng(random_state), len(self._draws.mass))
+        mass, rate, parameter = as_floats(draws.mass, draws.rate, parameter)
         totals = np.zeros((*draws.totals.shape[:2], 1, self.counts.shape[1]), mass.dtype)
         totals[..., draws.features] = draws.totals[:, :, None]
         return RowPredictive(
@@ -82,3 +160,71 @@ class Posterior:
             column_names=self.counts.column_names,
             max_new_columns=max_new_columns,
         )
+
+    def sample_rows(self, num_rows: int, *, random_state: Any = None) -> Counts:
+        """More rows of this matrix, together and under one posterior draw.
+
+        Each takes its own parameter from a fitted row, chosen at random. The fitted columns come
+        first. If they have names, the new ones are called ``"new 1"``, ``"new 2"`` and so on.
+        """
+        whole_number("num_rows", num_rows, minimum=1, maximum=MAX_SPARSE_CELLS)
+        matrix = simulation.further_rows(self._fitted, self._rng(random_state), num_rows)
+        names = self.counts.column_names
+        if names is not None:
+            fresh = pd.Index([f"new {number + 1}" for number in range(matrix.shape[1])])
+            names = names.append(fresh.difference(names, sort=False))[: matrix.shape[1]]
+        return Counts(as_integers(matrix), column_names=names)
+
+    def replicate(self, num_matrices: int = 1, *, random_state: Any = None) -> list[Counts]:
+        """Fresh matrices with columns of their own, each from the parameters of one draw."""
+        rng, fitted = self._rng(random_state), self._fitted
+        size = whole_number("num_matrices", num_matrices, minimum=1)
+        fitted = fitted.take(rng.integers(len(fitted), size=size))
+
+        def named(matrix: Any) -> Counts:
+            return Counts(as_integers(matrix), row_names=self.counts.row_names)
+
+        return list(simulation.replicas(fitted, rng, named))
+
+    def check(self, num_matrices: int = 100, *, random_state: Any = 0) -> checks.Checks:
+        """Statistics of the matrix beside those of so many replicas."""
+        fitted = self._fitted.spaced("num_matrices", num_matrices)
+        replicas = simulation.replicas(fitted, self._rng(random_state), checks.measure)
+        observed = checks.measure(self.counts.matrix.tocoo().astype(float))
+        return checks.collect(observed, replicas, self.counts.row_names)
+
+    def forecast(self, num_rows: int, *, level: float = 0.9, random_state: Any = 0) -> pd.DataFrame:
+        """How many new features the next 1, 2, ... ``num_rows`` rows will bring in all.
+
+        The columns are ``mean``, and ``lower`` and ``upper``, the ends of a central credible
+        interval. Each new row takes its own parameter from a fitted row, chosen at random. The
+        curve grows about as a logarithm, so it falls short on text.
+        """
+        whole_number("num_rows", num_rows, minimum=1, maximum=simulation.MAX_FORECAST_ROWS)
+        level = probability("level", level)
+        return simulation.forecast(self._fitted, self._rng(random_state), num_rows, level)
+
+    def feature_rates(
+        self, features: Any = None, *, num_draws: int = 400, random_state: Any = 0
+    ) -> pd.DataFrame:
+        """Draws × features: each feature's share of a row's expected total.
+
+        The shares of all columns sum to 1. `compare_features` sets two groups side by side.
+
+        Args:
+            features: names or, without names, positions. By default, every column. Those with no
+                count here split the unseen mass, up to the weight of half a count each.
+            num_draws: how many lines to draw.
+            random_state: an integer, a NumPy generator, or None for a fresh seed.
+        """
+        names = self._column_names if features is None else pd.Index(features)
+        if not names.is_unique:
+            raise ValueError(f"The feature {names[names.duplicated()].tolist()[0]!r} is repeated.")
+        if whole_number("num_draws", num_draws, minimum=1) * len(names) > simulation.MAX_SHARES:
+            raise ValueError(
+                f"{num_draws:,} draws of {len(names):,} features pass the limit of "
+                f"{simulation.MAX_SHARES:,} values. Lower num_draws, or name fewer features."
+            )
+        fitted, rng = self._fitted.spaced("num_draws", num_draws), self._rng(random_state)
+        shares = simulation.shares(fitted, rng, positions_of(names, self._column_names))
+        return pd.DataFrame(shares, pd.RangeIndex(num_draws, name="draw"), names, copy=False)

@@ -1,6 +1,7 @@
-"""Posterior draws for every group of a matrix's rows."""
+"""Posterior draws for every group of a matrix's rows at once, by the published sweeps."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import numpy as np
@@ -34,6 +35,12 @@ class GroupDraws:
     totals: np.ndarray
 
 
+def check_finite(draws: Any) -> Any:
+    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(draws)):
+        raise FloatingPointError("The sampler left the range of float64. Use firmer hyperpriors.")
+    return draws
+
+
 def sample_groups(
     kernel: Kernel,
     matrix: sparse.csr_array,
@@ -57,11 +64,7 @@ def sample_groups(
         return grouped, arrange(kernel, grouped)
 
     def keep(draws: Draw) -> Draw:
-        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(draws)):
-            raise FloatingPointError(
-                "The sampler left the range of float64. Use firmer hyperpriors."
-            )
-        tables = draws.tables
+        tables = check_finite(draws).tables
         if tables is not None:
             tables = tables.astype(np.min_scalar_type(int(tables.max())))
         return draws._replace(own=draws.own if keep_rows else None, tables=tables)

@@ -69,7 +69,8 @@ def _block(lanes: list[tuple[int, int]], draws: list[GroupDraws], num_features: 
     features = np.unique(np.concatenate([draws[index].features for index in np.unique(classes)]))
     places = {index: np.searchsorted(features, draws[index].features) for index in set(classes)}
     largest = max(draws[index].totals.max(initial=0) for index in places)
-    totals = np.zeros((len(features) + 1, _LANES), np.int32 if largest < 2**31 else float)
+    whole = largest < 2**31 and all(draws[index].totals.dtype.kind in "iu" for index in places)
+    totals = np.zeros((len(features) + 1, _LANES), np.int32 if whole else float)
     histograms = []
     for lane, (index, draw) in enumerate(lanes):
         kept = draws[index].totals

@@ -15,9 +15,9 @@ from jaxcount.counts.matching import align
 from jaxcount.counts.prepared import as_counts
 from jaxcount.counts.table import Counts
 from jaxcount.inference.chains import Schedule, seed_from
+from jaxcount.inference.estimation import Estimation
 from jaxcount.inference.hyperpriors import Hyperpriors
 from jaxcount.inference.registry import resolve
-from jaxcount.inference.sampling import sample_groups
 from jaxcount.inference.scoring import Scorer
 from jaxcount.numerics.execution import Progress
 from jaxcount.options import choose, whole_number
@@ -39,11 +39,16 @@ class NaiveBayes(ClassifierMixin, BaseEstimator):
             fixed number of features share the mass.
         vocabulary_size: that number. By default it is the width of the training matrix.
         class_prior: ``"empirical"``, ``"uniform"``, or a probability for each of ``classes_``.
+        method: ``"gibbs"``, or ``"map"`` to score under each class's mode alone.
+        kernel: ``"published"``, which sweeps all classes at once and is the quicker for a few
+            draws, or ``"collapsed"``, whose draws are nearly independent.
         hyperpriors: ``"default"``, ``"published"`` or a `Hyperpriors`.
         num_chains: independent chains for each class.
         num_warmup: the sweeps that each discards.
         num_samples: the draws that each keeps. Prediction time grows with all draws kept.
         thinning: the sweeps for each kept draw.
+        optimizer: any Optax optimiser, for ``"map"``. By default, L-BFGS.
+        max_steps: the most steps that it takes.
         random_state: an integer, a NumPy generator, or None for a fresh seed.
 
     Attributes:
@@ -69,22 +74,30 @@ class NaiveBayes(ClassifierMixin, BaseEstimator):
         vocabulary: str = "infinite",
         vocabulary_size: int | None = None,
         class_prior: Any = "empirical",
+        method: str = "gibbs",
+        kernel: str = "published",
         hyperpriors: Hyperpriors | str = "default",
         num_chains: int = 1,
         num_warmup: int = 100,
         num_samples: int = 8,
         thinning: int = 4,
+        optimizer: Any = None,
+        max_steps: int = 2_000,
         random_state: Any = None,
     ) -> None:
         self.process = process
         self.vocabulary = vocabulary
         self.vocabulary_size = vocabulary_size
         self.class_prior = class_prior
+        self.method = method
+        self.kernel = kernel
         self.hyperpriors = hyperpriors
         self.num_chains = num_chains
         self.num_warmup = num_warmup
         self.num_samples = num_samples
         self.thinning = thinning
+        self.optimizer = optimizer
+        self.max_steps = max_steps
         self.random_state = random_state
 
     def __sklearn_tags__(self) -> Any:
@@ -101,11 +114,14 @@ class NaiveBayes(ClassifierMixin, BaseEstimator):
         Args:
             X: rows × features: dense, sparse, a DataFrame, `Counts` or the result of `prepare`.
             y: a label for each row. By default, the labels of a `Counts`.
-            progress: called from time to time with the sweeps done and their total.
+            progress: called from time to time with the work done and its total.
         """
         kernel, hyperpriors = resolve(self.process, self.hyperpriors)
         choose("vocabulary", self.vocabulary, VOCABULARIES)
         schedule = Schedule(self.num_chains, self.num_warmup, self.num_samples, self.thinning)
+        estimation = Estimation(
+            kernel, hyperpriors, self.method, self.kernel, schedule, self.optimizer, self.max_steps
+        )
         seed, counts = seed_from(self.random_state), as_counts(X)
         for size, axis in zip(counts.shape, ("sample", "feature"), strict=True):
             if not size:
@@ -120,16 +136,7 @@ class NaiveBayes(ClassifierMixin, BaseEstimator):
                 "vocabulary_size", self.vocabulary_size, minimum=num_features
             )
 
-        draws = sample_groups(
-            kernel,
-            counts.matrix,
-            groups,
-            hyperpriors,
-            schedule,
-            seed,
-            keep_rows=False,
-            progress=progress,
-        )
+        draws = estimation.run_groups(counts.matrix, groups, seed, progress)
         self._scorer = Scorer.from_draws(
             self.process, self.vocabulary, hyperpriors, draws, num_features
         )

@@ -3,15 +3,32 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
+from jax.experimental.xla_metadata import set_xla_metadata
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
+_ONE_KERNEL_SIZE = 2**16
+
 Progress = Callable[[int, int], None]
 """Called with the work done so far and the total."""
+
+
+def as_one_kernel(function: Callable[..., Result], *arguments: Any) -> Result:
+    """Call a function of small arrays, under ``jit``, as a single CPU kernel.
+
+    XLA would launch each step of its loops separately, which costs more than their work. These
+    attributes are not a documented interface, and the result is the same without them. XLA cannot
+    compile a scatter in such a kernel.
+    """
+    size = sum(leaf.size for leaf in jax.tree.leaves(arguments))
+    if jax.default_backend() != "cpu" or size > _ONE_KERNEL_SIZE:
+        return function(*arguments)
+    result = jax.jit(function)(*arguments)
+    return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
 
 
 def num_cores() -> int:

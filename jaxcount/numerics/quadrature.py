@@ -14,10 +14,10 @@ from jaxcount.numerics.special import digamma_difference, log_binomial, log_gamm
 # exponential to the left and a double exponential to the right, so only the left is stretched.
 _STEP, _STRETCH, _STRETCH_SCALE = 0.337, 0.105, 1.466
 _GRID = 7.0 - _STEP * np.arange(48)
-_NODES = _GRID - _STRETCH * np.expm1(-_GRID / _STRETCH_SCALE)
-_WEIGHTS = _STEP * (1 + _STRETCH / _STRETCH_SCALE * np.exp(-_GRID / _STRETCH_SCALE))
+NODES = _GRID - _STRETCH * np.expm1(-_GRID / _STRETCH_SCALE)
+WEIGHTS = _STEP * (1 + _STRETCH / _STRETCH_SCALE * np.exp(-_GRID / _STRETCH_SCALE))
 
-_MAX_NEWTON_STEPS = 60
+MAX_NEWTON_STEPS = 60
 _MODE_TOLERANCE = 0.02  # in standard deviations; the rule does not need its centre exactly
 
 Factor = Callable[[Array, Array], Array]
@@ -51,7 +51,7 @@ def _find_mode(shape: Array, mean: Array, total: SumOverFactors) -> tuple[Array,
     zeros = jnp.zeros_like(high)
     start: tuple[Array, ...] = (jnp.int32(0), high, zeros, high, zeros, zeros > 0)
     _, mode, _, _, width, _ = lax.while_loop(
-        lambda state: (state[0] < _MAX_NEWTON_STEPS) & ~state[-1].all(),
+        lambda state: (state[0] < MAX_NEWTON_STEPS) & ~state[-1].all(),
         refine,
         start,
     )
@@ -68,13 +68,13 @@ def log_mean_rising_product(shape: Array, rate: Array, total: SumOverFactors) ->
     mean = shape / rate
     fixed_mean = lax.stop_gradient(mean)
     mode, width = _find_mode(lax.stop_gradient(shape), fixed_mean, total)
-    x = mode + width * _NODES.astype(mean.dtype)
+    x = mode + width * NODES.astype(mean.dtype)
     log_product = total(log_binomial, fixed_mean * jnp.exp(x))
     # The nodes keep their place in r, so gradients reach only the gamma density.
     x = x + (log(fixed_mean) - log(mean))
     terms = log_product - shape * (jnp.expm1(x) - x)
     peak = lax.stop_gradient(terms.max(-1, keepdims=True))
-    area = width * (_WEIGHTS.astype(mean.dtype) * jnp.exp(terms - peak)).sum(-1, keepdims=True)
+    area = width * (WEIGHTS.astype(mean.dtype) * jnp.exp(terms - peak)).sum(-1, keepdims=True)
     return (log(area) + peak + log_gamma_peak(shape))[..., 0]
 
 

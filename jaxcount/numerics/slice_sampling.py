@@ -12,7 +12,7 @@ _MAX_STEPS = 100  # by then the interval has shrunk to the starting point, which
 
 
 def slice_step(
-    seed: Array, log_density: Callable[[Array], Array], x: Array, *, width: float
+    seed: Array, log_density: Callable[[Array], Array], x: Array, *, width: Array | float
 ) -> Array:
     """One update of each element of x, by shrinking a random interval of a fixed width.
 

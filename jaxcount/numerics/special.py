@@ -5,6 +5,8 @@ term by term. Arguments are floating-point arrays of one dtype, and they broadca
 """
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -32,7 +34,7 @@ def _divided_difference(coefficients: tuple[float, ...], x: Array, y: Array) -> 
     return slope
 
 
-def stirling_series(inverse: Array) -> Array:
+def stirling_series(inverse: Any) -> Any:
     """ln Γ(x) − (x − ½) ln x + x − ½ ln 2π for large \\|x\\|, from ``inverse`` = 1/x."""
     return inverse * polynomial(_LOG_GAMMA_SERIES, inverse * inverse)
 
@@ -135,3 +137,15 @@ def log_gamma_peak(shape: Array) -> Array:
         (small + 1) * log(small) - small - log_factorial(small),
         0.5 * log(large / (2 * math.pi)) - stirling_series(1 / large),
     )
+
+
+def log_gamma_of_log(x: Array, shape: Array) -> Array:
+    """The log density of x = ln X, where X has a gamma law of mean 1."""
+    return log_gamma_peak(shape) - shape * (jnp.expm1(x) - x)
+
+
+def two_derivatives(function: Callable[[Array], Array], x: Array) -> tuple[Array, Array, Array]:
+    """An elementwise function at x, and its first and second derivatives."""
+    ones = (jnp.ones_like(x),)
+    (value, slope), (_, bend) = jax.jvp(lambda x: jax.jvp(function, (x,), ones), (x,), ones)
+    return value, slope, bend

@@ -34,7 +34,7 @@ def branch(seed: Array, index: Array | int) -> Array:
 def seeds(key: Array, count: int) -> Array:
     """``count`` seeds from a JAX key."""
     if not jax.config.read("jax_enable_x64"):
-        raise RuntimeError("The Gibbs kernels work in float64: call them under jax.enable_x64().")
+        raise RuntimeError("The Gibbs kernels work in float64: call numpyro.enable_x64() first.")
     return jax.random.bits(key, (count,), jnp.uint64)
 
 

@@ -4,14 +4,19 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from numpyro.distributions import constraints
+from scipy import sparse
+from scipy.special import digamma, polygamma
 
+from jaxcount.counts.multisets import Multisets, multisets, of_rows
 from jaxcount.counts.statistics import Statistics
 from jaxcount.distributions import BetaNegativeBinomial, Digamma
 from jaxcount.distributions.base import Law
 from jaxcount.distributions.parameters import Parameter, check
 from jaxcount.numerics import levy, variates
+from jaxcount.numerics.curves import Curves, evaluate, rising_curves
 from jaxcount.numerics.elementary import log, log1p
 from jaxcount.numerics.interpolation import NUM_NODES, interpolate
 from jaxcount.numerics.special import (
@@ -22,7 +27,7 @@ from jaxcount.numerics.special import (
 )
 from jaxcount.processes.predictive import RowPredictive
 from jaxcount.processes.prior import MatrixPrior
-from jaxcount.processes.process import Process, short_product
+from jaxcount.processes.process import Process, RowSummary, short_product
 
 
 class _BetaNegativeBinomial(Process):
@@ -38,6 +43,25 @@ class _BetaNegativeBinomial(Process):
         rows, counts, num_cells = statistics.row_counts
         columns = num_columns * (log(totals) + log_multichoose(rate, totals))
         return (num_cells * log_multichoose(own[rows], counts)).sum() - columns.sum()
+
+    def summarise_rows(self, matrix: sparse.csr_array) -> RowSummary:
+        return super().summarise_rows(matrix)._replace(curves=rising_curves(*of_rows(matrix)))
+
+    def log_rows(self, rows: RowSummary, index: Any, own: Array) -> Array:
+        return evaluate(rows.curves, index, own)
+
+    def column_curves(self, columns: Multisets, multiples: sparse.csr_array) -> Curves:
+        # B(n, b) = n!/(n (b)ₙ).
+        size = columns.tallies.shape[0]
+        totals, tallies = multisets(np.arange(size), columns.totals, size)
+        tallies = -(multiples @ tallies)
+        return rising_curves(totals, tallies).plus(tallies @ np.log(totals))
+
+    def log_mean_count(self, weights: np.ndarray) -> np.ndarray:
+        return weights + np.log(-np.expm1(-weights))
+
+    def mean_total_weight(self, totals: np.ndarray, mass: float, rate: float) -> float:
+        return (digamma(rate + totals) - digamma(rate)).sum() + mass * polygamma(1, rate)
 
     def old_count(self, totals: Array, rate: Array, own: Array) -> Law:
         return BetaNegativeBinomial(own, totals, rate)

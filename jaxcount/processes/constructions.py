@@ -139,6 +139,7 @@ def fit_width(
     draws = report_overflow(draws, draws.ndim - 1)
     if is_traced(needed):
         full = ~(needed <= width)
-        warn_if(full, f"A draw needed more than {setting}={width} columns: raise {setting}.")
+        message = f"A draw needed more than {setting}={width} columns: raise {setting}."
+        warn_if(full, f"{message} Such draws are {FAILED_DRAW}.")
         draws = jnp.where(jnp.expand_dims(full, range(1, draws.ndim)), FAILED_DRAW, draws)
     return draws[..., : draws.shape[-1] - (padded - width)]

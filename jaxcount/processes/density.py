@@ -10,11 +10,14 @@ import numpy as np
 from jax import Array
 
 from jaxcount.counts.entries import Entries, are_counts, dense_entries
-from jaxcount.counts.prepared import Prepared, as_entries, is_dense, prepare
-from jaxcount.counts.statistics import Statistics, traced_statistics
+from jaxcount.counts.prepared import Prepared, as_counts, as_entries, is_dense
+from jaxcount.counts.statistics import traced_statistics
 from jaxcount.counts.validation import check_counts, is_traced
+from jaxcount.numerics.curves import evaluate
 from jaxcount.numerics.special import log_factorial
+from jaxcount.processes.precision import check_precision
 from jaxcount.processes.process import Process
+from jaxcount.processes.summaries import Summary, recall
 
 Parameters = tuple[Array, Array, Array]
 """The mass, the concentration and the rows' own parameters, of one dtype."""
@@ -47,21 +50,24 @@ def made_safe(entries: Entries, dtype: Any) -> tuple[Entries, Array]:
     return entries._replace(counts=jnp.where(valid, counts, 0)), valid
 
 
-def _of_statistics(process: Process, statistics: Statistics, *parameters: Any) -> Array:
+def _of_summary(process: Process, summary: Summary, *parameters: Any) -> Array:
     own = parameters[2]
-    statistics = in_dtype(statistics, own.dtype)
-    return assemble(
+    num_columns, rows, columns = in_dtype(summary, own.dtype)
+    row_terms = process.log_rows(rows, jnp.arange(len(own)), own).sum()
+    return assemble(process, parameters, num_columns, lambda b: evaluate(columns, 0, b) + row_terms)
+
+
+def _of_entries(process: Process, width: int, entries: Entries, *parameters: Any) -> Array:
+    own = parameters[2]
+    entries, valid = made_safe(entries, own.dtype)
+    statistics = traced_statistics(entries, (len(own), width))
+    value = assemble(
         process,
         parameters,
         statistics.column_totals.multiplicities.sum(),
         lambda rate: process.log_columns(statistics, rate, own),
     )
-
-
-def _of_entries(process: Process, width: int, entries: Entries, *parameters: Array) -> Array:
-    entries, valid = made_safe(entries, parameters[0].dtype)
-    statistics = traced_statistics(entries, (len(parameters[2]), width))
-    return jnp.where(valid.all(), _of_statistics(process, statistics, *parameters), -jnp.inf)
+    return jnp.where(valid.all(), value, -jnp.inf)
 
 
 @partial(jax.jit, static_argnums=(0, 1))
@@ -93,9 +99,17 @@ def device_counts(value: Any, dtype: Any) -> Array:
 
 
 def log_density(process: Process, value: Any, parameters: Parameters) -> Array:
+    dtype = parameters[0].dtype
+    if not (stays_dense(value) or is_traced(value) or isinstance(value, Prepared)):
+        value = as_counts(value)
+    check_precision(value, dtype)
     if stays_dense(value):
-        return _of_dense(process, device_counts(value, parameters[0].dtype), parameters)
-    if is_traced(value) and not isinstance(value, Prepared):
+        return _of_dense(process, device_counts(value, dtype), parameters)
+    if isinstance(value, Prepared):
+        summary = value.summaries[value.processes.index(process.name)]
+    elif is_traced(value):
         static = (process, value.shape[1])
         return over_parameters(_of_entries, static, as_entries(value), parameters)
-    return over_parameters(_of_statistics, (process,), prepare(value).statistics, parameters)
+    else:
+        summary = recall(process, value.matrix)
+    return over_parameters(_of_summary, (process,), summary, parameters)

@@ -5,11 +5,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.ops import segment_sum
 from numpyro.distributions import constraints
+from scipy import sparse
 
 from jaxcount.counts.entries import Entries, dense_entries
+from jaxcount.counts.multisets import Multisets
 from jaxcount.counts.prepared import as_counts, as_entries, is_dense
 from jaxcount.counts.statistics import Statistics
 from jaxcount.counts.validation import is_traced
@@ -17,6 +20,8 @@ from jaxcount.distributions import GammaNegativeBinomial, LogLogarithmic
 from jaxcount.distributions.base import Law
 from jaxcount.distributions.parameters import HasLogits, Parameter, check, resolve_logits
 from jaxcount.numerics import variates
+from jaxcount.numerics.column_integrals import integral_curves
+from jaxcount.numerics.curves import Curves
 from jaxcount.numerics.elementary import log, log_sigmoid, softplus
 from jaxcount.numerics.quadrature import Factor, log_mean_rising, log_mean_rising_product
 from jaxcount.numerics.special import log_factorial
@@ -27,9 +32,10 @@ from jaxcount.numerics.stirling import (
     mean_rising,
 )
 from jaxcount.processes import density
+from jaxcount.processes.precision import check_precision
 from jaxcount.processes.predictive import RowPredictive
 from jaxcount.processes.prior import MatrixPrior
-from jaxcount.processes.process import GammaWeights
+from jaxcount.processes.process import GammaWeights, RowSummary
 
 
 class _GammaNegativeBinomial(GammaWeights):
@@ -39,20 +45,31 @@ class _GammaNegativeBinomial(GammaWeights):
     def exposure(self, own: Array) -> Array:
         return softplus(own)
 
+    def exposure_on_host(self, own: np.ndarray) -> np.ndarray:
+        return np.logaddexp(0, own)
+
     def log_columns(self, statistics: Statistics, rate: Array, own: Array) -> Array:
         # Each of a column's t non-zeros gives its integral a factor r, which makes a Gamma(t, b).
-        _, sizes, num_columns = statistics.patterns
-        patterns, counts, repeats = statistics.pattern_counts
+        _, sizes, num_columns = statistics.column_sizes
+        owners, counts, present = statistics.column_counts
 
         def total(factor: Factor, r: Array) -> Array:
-            terms = repeats[:, None] * factor(r[patterns], counts[:, None] - 1)
-            return segment_sum(terms, patterns, len(sizes))
+            terms = present[:, None] * factor(r[owners], counts[:, None] - 1)
+            return segment_sum(terms, owners, len(sizes))
 
         columns = log_factorial(sizes - 1) - sizes * log(rate)
         columns += log_mean_rising_product(sizes, rate, total)
-        _, cells, num_cells = statistics.row_counts
         rows = statistics.row_totals * log_sigmoid(own)
-        return (num_columns * columns).sum() + rows.sum() - (num_cells * log(cells)).sum()
+        return (num_columns * columns).sum() + rows.sum() - log(counts).sum()
+
+    def log_rows(self, rows: RowSummary, index: Any, own: Array) -> Array:
+        return rows.totals[index] * log_sigmoid(own)
+
+    def distinct_columns(self, columns: Multisets) -> tuple[Multisets, np.ndarray]:
+        return columns.distinct()
+
+    def column_curves(self, columns: Multisets, multiples: sparse.csr_array) -> Curves:
+        return integral_curves(*columns, multiples)
 
     def old_count(self, totals: Array, rate: Array, own: Array) -> Law:
         return GammaNegativeBinomial(totals, rate, logits=own)
@@ -146,11 +163,13 @@ class GNBP(HasLogits, MatrixPrior):
             raise ValueError(f"counts has shape {pair[0].shape}, but table_counts {pair[1].shape}.")
         parameters = self._parameters()
         if any(map(density.stays_dense, pair)) and all(map(is_dense, pair)):
+            check_precision(pair[0], self.mass.dtype)
             arrays = (density.device_counts(part, self.mass.dtype) for part in pair)
             return _joint_of_dense(*arrays, parameters)
         if not is_traced(pair):
             pair = as_counts(pair[0]), as_counts(pair[1])
             _check_tables(pair[0].matrix, pair[1].matrix)
+        check_precision(pair[0], self.mass.dtype)
         entries = as_entries(pair[0]), as_entries(pair[1])
         if len(entries[0].rows) != len(entries[1].rows):
             raise ValueError(

@@ -4,17 +4,21 @@ from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
+from scipy import sparse
+from scipy.special import gammaln
 
+from jaxcount.counts.multisets import Multisets
 from jaxcount.counts.statistics import Statistics
 from jaxcount.distributions import Logarithmic, NegativeBinomial
 from jaxcount.distributions.base import Law
 from jaxcount.distributions.parameters import Parameter
 from jaxcount.numerics import variates
+from jaxcount.numerics.curves import Curves, straight_lines
 from jaxcount.numerics.elementary import log, log1p
 from jaxcount.numerics.special import log_binomial, log_factorial
 from jaxcount.processes.predictive import RowPredictive
 from jaxcount.processes.prior import MatrixPrior
-from jaxcount.processes.process import GammaWeights, short_product
+from jaxcount.processes.process import GammaWeights, RowSummary, short_product
 
 
 class _GammaPoisson(GammaWeights):
@@ -25,6 +29,13 @@ class _GammaPoisson(GammaWeights):
         _, counts, num_cells = statistics.row_counts
         columns = num_columns * (log_factorial(totals - 1) - totals * log(rate))
         return columns.sum() - (num_cells * log_factorial(counts)).sum()
+
+    def log_rows(self, rows: RowSummary, index: Any, own: Array) -> Array:
+        return jnp.zeros_like(own)
+
+    def column_curves(self, columns: Multisets, multiples: sparse.csr_array) -> Curves:
+        constants = gammaln(columns.totals) - columns.tallies @ gammaln(columns.counts + 1)
+        return straight_lines(-(multiples @ columns.totals), multiples @ constants)
 
     def old_count(self, totals: Array, rate: Array, own: Array) -> Law:
         return NegativeBinomial(totals, logits=-jnp.log(rate))

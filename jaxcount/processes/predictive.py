@@ -21,6 +21,7 @@ from jaxcount.numerics import variates
 from jaxcount.options import choose, whole_number
 from jaxcount.processes.constructions import draw_row, fit_width, map_draws
 from jaxcount.processes.density import device_counts, stays_dense
+from jaxcount.processes.precision import check_precision
 from jaxcount.processes.process import Process
 from jaxcount.processes.row_scores import score_dense, score_sparse
 from jaxcount.processes.support import CountRows
@@ -125,6 +126,9 @@ class RowPredictive(Distribution):
         It sums to 1 over the counts in the old columns and the sequence of counts in new ones.
         Where a new column stands does not matter.
         """
+        value = as_array_if_nested(value)
+        plain = is_dense(value) or is_traced(value)
+        check_precision(value if plain else as_counts(value), self.mass.dtype)
         return self._evaluate(value, NORMALISED)
 
     def log_score(self, value: Any, *, vocabulary: str = "infinite") -> Array:

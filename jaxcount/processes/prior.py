@@ -16,7 +16,7 @@ from jaxcount.options import choose, whole_number
 from jaxcount.processes.constructions import CONSTRUCTIONS, fit_width, map_draws
 from jaxcount.processes.density import Parameters, log_density
 from jaxcount.processes.predictive import RowPredictive, column_totals
-from jaxcount.processes.process import Process
+from jaxcount.processes.process import PROCESSES, Process
 from jaxcount.processes.support import CountMatrices
 
 
@@ -32,6 +32,10 @@ class MatrixPrior(Checked):
     support = CountMatrices()
     mass: Array
     concentration: Array
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        PROCESSES[cls.process.name] = cls.process
 
     def __init__(
         self,

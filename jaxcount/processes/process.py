@@ -14,15 +14,27 @@ BNBP    rⱼ             rⱼ            counts
 """
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from scipy import sparse
 
+from jaxcount.counts.multisets import Multisets
 from jaxcount.counts.statistics import Statistics
 from jaxcount.distributions.base import Law
 from jaxcount.numerics import levy, variates
+from jaxcount.numerics.curves import Curves
 from jaxcount.numerics.elementary import log1p
+
+
+class RowSummary(NamedTuple):
+    """The total and the number of non-zeros of each row, and any curves that `log_rows` needs."""
+
+    totals: Any
+    sizes: Any
+    curves: Curves | None = None
 
 
 class Process(ABC):
@@ -38,13 +50,39 @@ class Process(ABC):
     def exposure(self, own: Array) -> Array:
         return own
 
+    def exposure_on_host(self, own: np.ndarray) -> np.ndarray:
+        return own
+
     @abstractmethod
     def column_rate(self, rate: Array, exposure: Array) -> Array:
         """λ: the expected number of new columns, for each unit of mass."""
 
     @abstractmethod
     def log_columns(self, statistics: Statistics, rate: Array, own: Array) -> Array:
-        """Σ ln w(column) for one matrix."""
+        """Σ ln w(column) for one traced matrix."""
+
+    def summarise_rows(self, matrix: sparse.csr_array) -> RowSummary:
+        return RowSummary(matrix.sum(1).astype(float), np.diff(matrix.indptr).astype(float))
+
+    @abstractmethod
+    def log_rows(self, rows: RowSummary, index: Any, own: Array) -> Array:
+        """The part of Σ ln w(column) that holds the own parameter of row ``index``."""
+
+    def distinct_columns(self, columns: Multisets) -> tuple[Multisets, np.ndarray]:
+        """`Multisets.distinct`, where a column costs enough to be worth the search."""
+        return columns, np.arange(columns.tallies.shape[0])
+
+    @abstractmethod
+    def column_curves(self, columns: Multisets, multiples: sparse.csr_array) -> Curves:
+        """The rest of ln w(column) as a function of the rate, summed by each row of multiples."""
+
+    def log_mean_count(self, weights: np.ndarray) -> np.ndarray:
+        """A column's expected count, up to a factor that all columns share."""
+        return np.log(weights)
+
+    @abstractmethod
+    def mean_total_weight(self, totals: np.ndarray, mass: float, rate: float) -> float:
+        """The expected weight of all columns, seen or not."""
 
     @abstractmethod
     def old_count(self, totals: Array, rate: Array, own: Array) -> Law:
@@ -98,11 +136,18 @@ class Process(ABC):
         return counts
 
 
+PROCESSES: dict[str, Process] = {}
+"""Every process by name. `MatrixPrior` fills it."""
+
+
 class GammaWeights(Process):
     """A process whose weights come from a gamma process."""
 
     def column_rate(self, rate: Array, exposure: Array) -> Array:
         return log1p(exposure / rate)
+
+    def mean_total_weight(self, totals: np.ndarray, mass: float, rate: float) -> float:
+        return (totals.sum(dtype=float) + mass) / rate
 
     def log_zeros(
         self, totals: Array, multiplicities: Array, rate: Array, exposure: Array

@@ -1,0 +1,79 @@
+"""Simulation-based calibration of the default kernels. The exit status is 1 if any fails.
+
+Parameters come from their priors, and a matrix from the parameters. If the sampler is right, the
+rank of each true value among its posterior draws is uniform.
+"""
+
+import argparse
+import sys
+
+import jax
+import numpy as np
+import pandas as pd
+from scipy import sparse, stats
+
+import jaxcount as jc
+from jaxcount.inference.chains import Schedule
+from jaxcount.inference.estimation import Estimation
+from jaxcount.inference.registry import KERNELS
+
+# Priors under which a matrix is small enough to draw, and neither empty nor vast.
+HYPERPRIORS = jc.Hyperpriors(mass=(4, 0.5), concentration=(6, 1.5), row=(2, 1.5))
+NUM_DRAWS, THINNING = 9, 10
+FALSE_ALARM = 1e-4
+
+
+def p_values(process: str, num_matrices: int, num_rows: int, seed: int = 0) -> pd.Series:
+    """A chi-square test of the ranks, for each of a few functions of the parameters."""
+    rng, kernel = np.random.default_rng(seed), KERNELS[process]
+    mass, c = (
+        rng.gamma(a, 1 / b, num_matrices) for a, b in (HYPERPRIORS.mass, HYPERPRIORS.concentration)
+    )
+    (a, b), shape = HYPERPRIORS.row, (num_matrices, num_rows)
+    rows = {
+        "nbp": {"num_rows": num_rows},
+        "gnbp": {"logits": np.log(rng.gamma(a, 1, shape) / rng.gamma(b, 1, shape))},
+        "bnbp": {"dispersion": rng.gamma(a, 1 / b, shape)},
+    }[process]
+    with jax.enable_x64(True):
+        drawn = np.asarray(kernel.prior(mass, c, **rows).sample(jax.random.key(seed)))
+    estimation = Estimation(
+        kernel, HYPERPRIORS, "gibbs", "collapsed", Schedule(1, 150, NUM_DRAWS, THINNING)
+    )
+    chains = estimation.run([sparse.csr_array(matrix) for matrix in drawn], seed, None)
+    draws = jax.tree.map(lambda *leaves: np.stack(leaves, 2)[0], *chains)
+
+    def quantities(
+        mass: np.ndarray, c: np.ndarray, own: np.ndarray | None
+    ) -> dict[str, np.ndarray]:
+        result = {"mass": mass, "concentration": c, "mass / concentration": mass / c}
+        if own is not None:
+            exposure = kernel.prior.process.exposure_on_host(own).sum(-1)
+            result |= {"first row": own[..., 0], "spread of rows": own.std(-1)}
+            result |= {"exposure": exposure, "exposure / concentration": exposure / c}
+        return result
+
+    truth = quantities(mass, c, None if draws.own is None else next(iter(rows.values())))
+    ranks = {name: (values < truth[name]).sum(0) for name, values in quantities(*draws).items()}
+    tallies = {name: np.bincount(rank, minlength=NUM_DRAWS + 1) for name, rank in ranks.items()}
+    return pd.Series({name: stats.chisquare(tally).pvalue for name, tally in tallies.items()})
+
+
+def main() -> int:
+    options = argparse.ArgumentParser(description=__doc__)
+    options.add_argument("--matrices", type=int, default=5_000)
+    num_matrices = options.parse_args().matrices
+    table = pd.DataFrame(
+        {
+            (process, num_rows): p_values(process, num_matrices, num_rows, seed=num_rows)
+            for process in KERNELS
+            for num_rows in (3, 30)
+        }
+    )
+    print(f"p-values from {num_matrices:,} matrices, by process and number of rows")
+    print(table.to_string(float_format="{:.3f}".format, na_rep=""))
+    return int((table < FALSE_ALARM).any(axis=None))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,111 @@
+"""Fitting one table and reporting on it, for `fit`."""
+
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import typer
+from rich.console import Console
+from rich.table import Table
+
+from jaxcount import plots
+from jaxcount.cli.pictures import save_picture
+from jaxcount.cli.runtime import progress_bar, say
+from jaxcount.counts.table import Counts
+from jaxcount.inference.checks import Checks
+from jaxcount.inference.comparisons import compare_priors
+from jaxcount.inference.fitting import fit
+from jaxcount.inference.posterior import SCALARS, Posterior
+from jaxcount.inference.simulation import MAX_FORECAST_ROWS
+from jaxcount.options import whole_number
+
+_TITLES = {
+    "summary": "Parameters",
+    "checks": "Checks: the matrix, and 90% of its replicas. A p_value near 0 marks a misfit.",
+    "forecast": "Forecast: new features in the next rows, with a 90% interval",
+    "comparison": "Priors: the mean log probability of a held-out row",
+}
+
+
+def analyse(
+    counts: Counts,
+    process: str,
+    *,
+    num_replicas: int,
+    forecast_rows: int | None,
+    compare: bool,
+    pictures: Path | None,
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    ahead = forecast_rows or min(max(len(counts), 1), MAX_FORECAST_ROWS)
+    whole_number("--forecast", ahead, minimum=1, maximum=MAX_FORECAST_ROWS)
+    with progress_bar("Fitting") as progress:
+        posterior = fit(counts, process, progress=progress, **settings)
+    tables: dict[str, pd.DataFrame] = {}
+
+    def report(name: str, table: pd.DataFrame) -> None:
+        tables[name] = table
+        if not as_json:
+            _print_table(_TITLES[name], table if name != "forecast" else _some_lines(table))
+
+    seed, checks = settings["random_state"], None
+    report("summary", posterior.summary().rename_axis("parameter"))
+    if num_replicas:
+        try:
+            checks = posterior.check(num_replicas, random_state=seed)
+            report("checks", checks.summary().rename_axis("statistic"))
+        except ValueError as error:  # a replica too large to draw must not cost the fit
+            say(f"Warning: the checks were left out. {error}")
+    report("forecast", posterior.forecast(ahead, random_state=seed))
+    if compare:
+        with progress_bar("Comparing priors") as progress:
+            report("comparison", compare_priors(counts, progress=progress, **settings))
+    if as_json:
+        result = {name: _records(tables[name]) if name in tables else None for name in _TITLES}
+        typer.echo(json.dumps({"settings": {"process": process, **settings}, **result}))
+    if pictures is not None:
+        _draw(pictures, posterior, checks, ahead)
+
+
+def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    table = table.reset_index()
+    return table.astype(object).where(table.notna() & (table != math.inf), None).to_dict("records")
+
+
+def _some_lines(forecast: pd.DataFrame) -> pd.DataFrame:
+    return forecast.loc[np.unique(np.ceil(len(forecast) * np.array([1e-9, 0.1, 0.25, 0.5, 1])))]
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
+
+
+def _print_table(title: str, frame: pd.DataFrame) -> None:
+    table = Table(box=None, pad_edge=False)
+    table.add_column(frame.index.name, overflow="fold")
+    for name in frame.columns:
+        table.add_column(name, justify="right", overflow="fold")
+    for name, line in frame.iterrows():
+        table.add_row(str(name), *map(_number, line))
+    typer.echo(f"\n{title}")
+    Console().print(table)
+
+
+def _draw(folder: Path, posterior: Posterior, checks: Checks | None, ahead: int) -> None:
+    save_picture(folder / "matrix.png", lambda ax: plots.matrix(posterior.counts, ax=ax))
+    save_picture(folder / "discovery.png", lambda ax: plots.discovery(posterior, ahead, ax=ax))
+    if posterior.method != "map":
+        traces = (lambda ax, name=name: plots.trace(posterior, name, ax=ax) for name in SCALARS)
+        save_picture(folder / "traces.png", *traces)
+    if checks is not None:
+        save_picture(
+            folder / "checks.png",
+            lambda ax: plots.statistic(checks, "num_columns", ax=ax),
+            lambda ax: plots.statistic(checks, "largest_count", ax=ax),
+            lambda ax: plots.frequencies(checks, ax=ax),
+            lambda ax: plots.row_sums(checks, ax=ax),
+        )

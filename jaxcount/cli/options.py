@@ -1,0 +1,70 @@
+"""The options that commands share."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+class ProcessName(StrEnum):
+    nbp = "nbp"
+    gnbp = "gnbp"
+    bnbp = "bnbp"
+
+
+class VocabularyName(StrEnum):
+    infinite = "infinite"
+    finite = "finite"
+
+
+class ClassPrior(StrEnum):
+    empirical = "empirical"
+    uniform = "uniform"
+
+
+class Preset(StrEnum):
+    default = "default"
+    published = "published"
+
+
+class MethodName(StrEnum):
+    gibbs = "gibbs"
+    map = "map"
+
+
+class KernelName(StrEnum):
+    collapsed = "collapsed"
+    published = "published"
+
+
+class FormatName(StrEnum):
+    svmlight = "svmlight"
+    matrix_market = "matrix-market"
+    table = "table"
+
+
+def model_option(text: str, **options: Any) -> typer.models.OptionInfo:
+    return typer.Option(help=text, rich_help_panel="Model", **options)
+
+
+def file_option(text: str) -> typer.models.OptionInfo:
+    return typer.Option(help=text, rich_help_panel="Files")
+
+
+Process = Annotated[ProcessName, model_option("The prior on a matrix.")]
+Vocabulary = Annotated[VocabularyName, model_option("How unseen features are scored.")]
+Seed = Annotated[int, model_option("The same seed gives the same result.", min=0)]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Method = Annotated[MethodName, model_option("Sample the posterior, or find its mode.")]
+Hyperpriors = Annotated[Preset, model_option("The priors on parameters.")]
+Warmup = Annotated[int, model_option("Gibbs sweeps to discard.", min=0)]
+Pictures = Annotated[Path | None, typer.Option(help="A folder to write pictures in.")]
+
+Format = Annotated[FormatName | None, file_option("If the suffix does not say.")]
+Labels = Annotated[Path | None, file_option("A file with one label a line.")]
+LabelColumn = Annotated[str | None, file_option("The header of a table's labels.")]
+NameColumn = Annotated[str | None, file_option("The header of a table's row names.")]
+Header = Annotated[bool | None, file_option("Whether a table's first row is a header.")]
+Delimiter = Annotated[str | None, file_option("The character between a table's cells.")]
+Encoding = Annotated[str, file_option("The encoding of the text.")]

@@ -1,0 +1,89 @@
+"""Drawing a matrix from a prior, for `simulate`."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+import typer
+from numpyro.distributions import constraints
+from scipy import sparse
+from scipy.io import mmwrite
+
+from jaxcount import plots
+from jaxcount.cli.pictures import save_picture
+from jaxcount.cli.runtime import say
+from jaxcount.counts.table import Counts, describe
+from jaxcount.distributions.parameters import check
+from jaxcount.inference.registry import KERNELS
+from jaxcount.options import choose, whole_number
+from jaxcount.processes.sparse_draws import MAX_SPARSE_CELLS, as_integers, draw_rows
+
+
+def _as_table(matrix: sparse.csr_array) -> bytes:
+    if matrix.shape[0] * matrix.shape[1] > MAX_SPARSE_CELLS:
+        raise ValueError(
+            f"A table holds at most {MAX_SPARSE_CELLS:,} cells, and this matrix has shape "
+            f"{matrix.shape}. Give an --output that ends in .mtx."
+        )
+    rows = pd.Index([f"row{j + 1}" for j in range(matrix.shape[0])], name="sample")
+    columns = [f"feature{k + 1}" for k in range(matrix.shape[1])]
+    return pd.DataFrame(matrix.toarray(), rows, columns).to_csv(lineterminator="\n").encode()
+
+
+def _as_matrix_market(matrix: sparse.csr_array) -> bytes:
+    mmwrite(buffer := io.BytesIO(), matrix, symmetry="general")
+    return buffer.getvalue()
+
+
+def _own_parameters(process: str, num_rows: int, given: dict[str, list[float] | None]) -> Any:
+    row = KERNELS[process].row
+    for name in given:
+        if given[name] and name not in row.names:
+            raise ValueError(f"The {process.upper()} takes no --{name}.")
+    if not row.names:
+        return np.ones(num_rows)
+    name = row.names[0]
+    values = np.array(given[name] or [row.neutral])
+    if len(values) not in (1, num_rows):
+        raise ValueError(
+            f"Give --{name} once or for each of {num_rows} rows, not {len(values)} times."
+        )
+    return np.broadcast_to(row.from_named(**{name: values}), num_rows)
+
+
+def simulate_counts(
+    process: str,
+    num_rows: int,
+    mass: float,
+    concentration: float,
+    *,
+    seed: int,
+    output: Path | None,
+    pictures: Path | None,
+    **given: list[float] | None,
+) -> None:
+    writers = {".csv": _as_table, ".mtx": _as_matrix_market}
+    write = choose("The suffix of --output", output.suffix.lower() if output else ".csv", writers)
+    if output is not None and output.exists():
+        raise ValueError(f"{output} already exists.")
+    whole_number("--rows", num_rows, minimum=1, maximum=MAX_SPARSE_CELLS)
+    check("--mass", mass, constraints.positive)
+    check("--concentration", concentration, constraints.positive)
+    law = KERNELS[process].prior.process
+    exposures = law.exposure_on_host(_own_parameters(process, num_rows, given))
+    with jax.enable_x64(True):
+        rng = np.random.default_rng(seed)
+        counts = Counts(
+            as_integers(draw_rows(law, rng, mass, concentration, exposures, np.empty(0)))
+        )
+    say(describe(counts))
+    content = write(counts.matrix)
+    if output is None:
+        typer.echo(content, nl=False)
+    else:
+        output.write_bytes(content)
+    if pictures is not None:
+        save_picture(pictures / "matrix.png", lambda ax: plots.matrix(counts, ax=ax))

@@ -1,0 +1,102 @@
+"""Comparing the priors on one table, and the features of two groups."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxcount.counts.matching import positions_of
+from jaxcount.counts.prepared import as_counts
+from jaxcount.inference.chains import seed_from
+from jaxcount.inference.checks import central_interval
+from jaxcount.inference.fitting import fit
+from jaxcount.inference.posterior import Posterior
+from jaxcount.inference.registry import KERNELS
+from jaxcount.numerics.execution import Progress
+from jaxcount.options import probability, whole_number
+
+
+def compare_priors(
+    counts: Any,
+    *,
+    num_folds: int = 5,
+    random_state: Any = 0,
+    progress: Progress | None = None,
+    **options: Any,
+) -> pd.DataFrame:
+    """The processes, best first, by `Posterior.log_predictive` of rows that were held out.
+
+    ``log_predictive`` is the mean for a row. ``difference`` is the gap to the best process, and
+    ``standard_error`` that of the gap, over rows.
+
+    Args:
+        counts: rows × columns, with at least two rows.
+        num_folds: the rows are shuffled into so many folds, and each fold is held out once.
+        random_state: an integer, a NumPy generator, or None for a fresh seed.
+        progress: called with the fits done and their total.
+        **options: further arguments of `fit`.
+    """
+    counts, rng = as_counts(counts), np.random.default_rng(seed_from(random_state))
+    if len(counts) < 2:
+        raise ValueError(f"Holding rows out needs at least 2, but counts has {len(counts)}.")
+    num_folds = min(whole_number("num_folds", num_folds, minimum=2), len(counts))
+    folds = rng.permutation(len(counts)) % num_folds
+    scores = np.empty((len(KERNELS), len(counts)))
+    for done, (place, fold) in enumerate(np.ndindex(len(KERNELS), num_folds), 1):
+        posterior = fit(counts[folds != fold], list(KERNELS)[place], random_state=rng, **options)
+        scores[place, folds == fold] = posterior.log_predictive(counts[folds == fold])
+        if progress is not None:
+            progress(done, len(KERNELS) * num_folds)
+    gaps = scores - scores[scores.mean(1).argmax()]
+    table = {
+        "log_predictive": scores.mean(1),
+        "difference": gaps.mean(1),
+        "standard_error": gaps.std(1, ddof=1) / np.sqrt(len(counts)),
+    }
+    index = pd.Index(list(KERNELS), name="process")
+    return pd.DataFrame(table, index).sort_values("log_predictive", ascending=False)
+
+
+def _seen(posterior: Posterior) -> pd.Index:
+    features, names = np.unique(posterior.counts.matrix.indices), posterior.counts.column_names
+    return pd.Index(features) if names is None else names[features]
+
+
+def compare_features(
+    first: Posterior,
+    second: Posterior,
+    *,
+    level: float = 0.95,
+    num_draws: int = 400,
+    random_state: Any = 0,
+) -> pd.DataFrame:
+    """How each feature's share differs between two fitted groups, the clearest differences first.
+
+    There is a line for every feature that either group has seen. ``first`` and ``second`` are its
+    mean shares, ``log2_ratio`` is the median of log₂(first/second), and ``lower`` and ``upper``
+    bound a central credible interval. The intervals are not corrected for their number, and are
+    too narrow if a feature varies between rows more than the prior allows.
+
+    Args:
+        first: the posterior of one group.
+        second: that of the other, with named columns if the first has them.
+        level: the probability of each interval.
+        num_draws: the draws of `Posterior.feature_rates` to use.
+        random_state: an integer, a NumPy generator, or None for a fresh seed.
+    """
+    probability("level", level)
+    named = [group.counts.column_names is not None for group in (first, second)]
+    if named[0] != named[1] or not (named[0] or first.counts.shape[1] == second.counts.shape[1]):
+        raise ValueError("Both groups need named columns, or else the same number of columns.")
+    names, others = _seen(first), _seen(second)
+    names = names.append(others[positions_of(others, names) < 0])
+    rng = np.random.default_rng(seed_from(random_state))
+    rates = [
+        group.feature_rates(names, num_draws=num_draws, random_state=rng).to_numpy()
+        for group in (first, second)
+    ]
+    logs = [np.log2(np.maximum(shares, np.finfo(float).tiny)) for shares in rates]
+    lower, median, upper = central_interval(logs[0] - logs[1], level)
+    table = {"first": rates[0].mean(0), "second": rates[1].mean(0), "log2_ratio": median}
+    order = np.argsort(-np.maximum(lower, -upper), kind="stable")
+    return pd.DataFrame(table | {"lower": lower, "upper": upper}, names).iloc[order]

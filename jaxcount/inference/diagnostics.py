@@ -1,0 +1,70 @@
+"""Whether chains agree, by the rank-normalised measures of Vehtari and others (2021)."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+from numpyro.diagnostics import effective_sample_size
+from scipy.special import ndtri
+
+R_HAT_LIMIT = 1.05
+_MIN_DRAWS = 4
+_PARAMETERS_AT_ONCE = 256
+
+
+class ConvergenceWarning(UserWarning):
+    """Chains disagree, or an optimiser stopped short of the mode."""
+
+
+def _halves(draws: np.ndarray) -> np.ndarray:
+    half = draws.shape[1] // 2
+    return np.concatenate([draws[:, :half], draws[:, -half:]])
+
+
+def _normal_scores(draws: np.ndarray) -> np.ndarray:
+    ranks = pd.DataFrame(draws.reshape(-1, draws.shape[-1])).rank().to_numpy()
+    return ndtri((ranks - 3 / 8) / (len(ranks) + 1 / 4)).reshape(draws.shape)
+
+
+def _r_hat(chains: np.ndarray) -> np.ndarray:
+    length = chains.shape[1]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        ratio = chains.mean(1).var(0, ddof=1) / chains.var(1, ddof=1).mean(0)
+    return np.sqrt(ratio + (length - 1) / length)
+
+
+def _describe(draws: np.ndarray) -> pd.DataFrame:
+    columns = {"mean": draws.mean((0, 1)), "sd": draws.std((0, 1))}
+    columns |= {f"{level}%": np.percentile(draws, level, (0, 1)) for level in (5, 50, 95)}
+    if draws.shape[1] >= _MIN_DRAWS:
+        halves = _halves(draws)
+        bulk = _normal_scores(halves)
+        folded = _normal_scores(np.abs(halves - np.median(halves, (0, 1))))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            columns["ess"] = effective_sample_size(bulk)
+        columns["r_hat"] = np.fmax(_r_hat(bulk), _r_hat(folded))
+    return pd.DataFrame(columns)
+
+
+def describe_draws(draws: np.ndarray) -> pd.DataFrame:
+    """A line for each parameter of (chain, draw, parameter) draws."""
+    starts = range(0, draws.shape[-1], _PARAMETERS_AT_ONCE)
+    parts = [_describe(draws[..., start : start + _PARAMETERS_AT_ONCE]) for start in starts]
+    return pd.concat(parts, ignore_index=True)
+
+
+def warn_unless_agreed(summary: pd.DataFrame, advice: str) -> None:
+    if "r_hat" in summary and (worst := summary["r_hat"].max()) > R_HAT_LIMIT:
+        warnings.warn(
+            f"The chains disagree about {summary['r_hat'].idxmax()}: its R-hat is {worst:.2f}, and "
+            f"should be under {R_HAT_LIMIT}. Do not trust these draws yet. {advice}",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
+
+
+def least_agreed(draws: np.ndarray) -> int:
+    """The parameter with the largest plain R-hat, which is cheap enough for every row."""
+    if draws.shape[1] < _MIN_DRAWS:
+        return 0
+    return int(np.argmax(np.nan_to_num(_r_hat(_halves(draws)))))

@@ -1,0 +1,86 @@
+"""The parameters of several matrices, each by itself: draws from either kernel, or the mode."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from scipy import sparse
+
+from jaxcount.inference.chains import Schedule, run_chains
+from jaxcount.inference.collapsed import Collapsed
+from jaxcount.inference.fitted import Fitted
+from jaxcount.inference.hyperpriors import Hyperpriors, as_arrays
+from jaxcount.inference.kernel import Kernel, Parameters
+from jaxcount.inference.sampling import GroupDraws, check_finite, sample_groups
+from jaxcount.numerics.execution import Progress
+from jaxcount.options import choose
+
+
+def sampler_for(kernel: Kernel, name: str) -> Collapsed | Kernel:
+    samplers: dict[str, Collapsed | Kernel] = {"collapsed": Collapsed(kernel), "published": kernel}
+    return choose("kernel", name, samplers)
+
+
+@dataclass(frozen=True)
+class Estimation:
+    """The settings of `fit`, checked."""
+
+    kernel: Kernel
+    hyperpriors: Hyperpriors
+    method: str
+    sampler: str
+    schedule: Schedule
+    optimizer: Any = None
+    max_steps: int = 2_000
+
+    def __post_init__(self) -> None:
+        choose("method", self.method, dict.fromkeys(["gibbs", "map"]))
+        sampler_for(self.kernel, self.sampler)
+        if self.optimizer is not None and self.method != "map":
+            raise ValueError("An optimizer is used only by method='map'.")
+
+    def run(
+        self, matrices: list[sparse.csr_array], seed: int, progress: Progress | None
+    ) -> list[Parameters]:
+        """(chain, draw, ...) arrays for each matrix."""
+        if self.method == "map":
+            # Optax takes a while to import.
+            from jaxcount.inference.optimisation import find_modes
+
+            settings = (self.hyperpriors, self.optimizer, self.max_steps)
+            return find_modes(self.kernel, matrices, *settings, progress)
+        sampler, sizes = sampler_for(self.kernel, self.sampler), [x.shape[0] for x in matrices]
+        results = run_chains(
+            sampler,
+            sampler.layouts(matrices),
+            as_arrays(self.hyperpriors),
+            self.schedule,
+            seed,
+            keep=lambda draws: check_finite(
+                jax.tree.map(np.array, sampler.parameters(draws, max(sizes)))
+            ),
+            progress=progress,
+        )
+        return [
+            draws if draws.own is None else draws._replace(own=draws.own[..., :size])
+            for draws, size in zip(results, sizes, strict=True)
+        ]
+
+    def run_groups(
+        self, matrix: sparse.csr_array, groups: np.ndarray, seed: int, progress: Progress | None
+    ) -> list[GroupDraws]:
+        """All that scoring needs, for each group of rows. Groups are numbered from 0."""
+        if (self.method, self.sampler) == ("gibbs", "published"):
+            settings = (self.hyperpriors, self.schedule, seed)
+            return sample_groups(
+                self.kernel, matrix, groups, *settings, keep_rows=False, progress=progress
+            )
+        members = np.split(np.argsort(groups, kind="stable"), np.bincount(groups).cumsum()[:-1])
+        matrices, rng = [matrix[rows] for rows in members], np.random.default_rng(seed)
+        return [
+            Fitted.from_chains(self.kernel, part, draws, is_mode=self.method == "map").for_scoring(
+                rng, len(draws.mass)
+            )
+            for part, draws in zip(matrices, self.run(matrices, seed, progress), strict=True)
+        ]

@@ -1,0 +1,107 @@
+"""The posterior of one matrix's parameters, with the weights and the tables summed out.
+
+Densities here are of ln c and of the rows' free parameters, up to a constant.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy import sparse
+
+from jaxcount.counts.padding import bucket, pad
+from jaxcount.inference.hyperpriors import PriorArrays
+from jaxcount.inference.kernel import Kernel
+from jaxcount.inference.rows import FLOOR
+from jaxcount.numerics.curves import evaluate
+from jaxcount.numerics.elementary import log
+from jaxcount.processes.summaries import Summary, summarise
+
+MAX_TOTAL = 10**12
+"""Past this total count, float64 rounding in the density would reach 0.01."""
+
+
+class Padded(NamedTuple):
+    summary: Summary
+    num_rows: Any
+
+
+def arrange_summaries(kernel: Kernel, matrices: list[sparse.csr_array]) -> list[Padded]:
+    """The matrices' summaries in one set of shapes, so that they share a program."""
+    for matrix in matrices:
+        check_total(matrix)
+    summaries = [summarise(kernel.prior.process, matrix) for matrix in matrices]
+    num_rows = bucket(max(matrix.shape[0] for matrix in matrices), 32)
+
+    def length(*leaves: np.ndarray) -> int:
+        if np.ndim(leaves[0]) < 2:
+            return num_rows
+        return bucket(max(map(len, leaves)), max(256, 4 * num_rows))
+
+    lengths = jax.tree.map(length, *summaries)
+    return [
+        Padded(jax.tree.map(lambda x, n: pad(x, n) if x.ndim else x, summary, lengths), np.int32(j))
+        for summary, j in zip(summaries, (matrix.shape[0] for matrix in matrices), strict=True)
+    ]
+
+
+def check_total(matrix: sparse.csr_array) -> None:
+    if (total := matrix.sum()) > MAX_TOTAL:
+        raise ValueError(
+            f"The counts add up to {total:,}, and float64 resolves the marginal posterior only up "
+            f"to {MAX_TOTAL:,}. Sample with kernel='published'."
+        )
+
+
+class Marginal(NamedTuple):
+    """``mass`` is None to have it summed out as well."""
+
+    kernel: Kernel
+    data: Padded
+    priors: PriorArrays
+    mass: Array | None = None
+
+    @property
+    def real(self) -> Array:
+        """Which rows are not padding."""
+        return jnp.arange(len(self.data.summary.rows.totals)) < self.data.num_rows
+
+    def exposure(self, free: Array) -> Array:
+        exposures = self.kernel.prior.process.exposure(self.kernel.row.own(free))
+        return jnp.where(self.real, exposures, 0).sum()
+
+    def log_likelihoods(self, free: Array) -> Array:
+        """The terms of the matrix's density that hold one row's parameter alone."""
+        own, rows = self.kernel.row.own(free), self.data.summary.rows
+        return self.kernel.prior.process.log_rows(rows, jnp.arange(len(free)), own)
+
+    def log_rows(self, free: Array) -> Array:
+        terms = self.log_likelihoods(free) + self.kernel.row.log_prior(free, self.priors.row)
+        return jnp.where(self.real, terms, 0).sum()
+
+    def mass_law(self, c: Array, exposure: Array) -> tuple[Array, Array]:
+        """The shape and rate of the mass's gamma conditional."""
+        shape, rate = self.priors.mass
+        column_rate = self.kernel.prior.process.column_rate(c, exposure)
+        return shape + self.data.summary.num_columns, rate + column_rate
+
+    def log_shared(self, log_c: Array, exposure: Array) -> Array:
+        """All the other terms, which see the rows only through their summed exposure."""
+        c = jnp.exp(log_c)
+        shape, rate = self.mass_law(c, exposure)
+        value = -shape * log(rate) if self.mass is None else -self.mass * rate
+        value += evaluate(self.data.summary.columns, 0, c + exposure)
+        value += self.priors.concentration[0] * log_c - self.priors.concentration[1] * c
+        return jnp.where(c >= FLOOR, value, -jnp.inf)
+
+    def log_density(self, log_c: Array, free: Array) -> Array:
+        return self.log_shared(log_c, self.exposure(free)) + self.log_rows(free)
+
+
+def starting_rows(kernel: Kernel, data: Padded, factor: Array | float = 1.0) -> Array:
+    """Free parameters on the scale of the data: a unit of weight for each non-zero of a row."""
+    rows = data.summary.rows
+    weight = factor * (1 + rows.sizes.sum()) / (1 + data.num_rows)
+    return log((1 + kernel.row.information(rows)) / weight)

@@ -1,0 +1,190 @@
+"""The weight r of a GNBP column with its tables summed out, on the host.
+
+Given the rate b and the column's counts n, r has a density in proportion to
+r⁻¹ exp(−b r) Π (r)ₙ/n!, which is log-concave. Its integral is Z(b).
+"""
+
+import math
+from functools import partial
+
+import numpy as np
+from numpy.polynomial import chebyshev
+from scipy import sparse
+
+from jaxcount.numerics import curves
+from jaxcount.numerics.curves import NUM_TERMS, Axis, Curves
+from jaxcount.numerics.execution import parallel_map
+from jaxcount.numerics.quadrature import MAX_NEWTON_STEPS, NODES, WEIGHTS
+
+_COLUMNS_AT_ONCE = 512
+_INTEGRALS_AT_ONCE = 512
+_DRAWS_AT_ONCE = 2**15
+_PANEL_WIDTH = 1.0
+_MAX_HALVINGS = 6
+_TOLERANCE = 1e-10
+_DIFFERENCE_STEP = 1e-3
+
+# A panel's series comes from the value and the slope at half as many points as it has terms.
+_POINTS = chebyshev.chebpts1(NUM_TERMS // 2)
+_TERMS = np.eye(NUM_TERMS)
+_TO_SERIES = np.linalg.inv(
+    np.hstack([chebyshev.chebval(_POINTS, terms) for terms in (_TERMS, chebyshev.chebder(_TERMS))])
+)
+_FINE = chebyshev.chebpts1(NUM_TERMS)
+_TO_HALVES = np.hstack(
+    [
+        chebyshev.chebfit(_FINE, chebyshev.chebvander(half, NUM_TERMS - 1), NUM_TERMS - 1).T
+        for half in ((_FINE - 1) / 2, (_FINE + 1) / 2)
+    ]
+)
+
+
+class ColumnWeights:
+    """Columns, as ``tallies`` of how often each holds each of the distinct ``counts``.
+
+    The methods take flat arrays that pair a column with a rate.
+    """
+
+    def __init__(self, counts: np.ndarray, tallies: sparse.csr_array) -> None:
+        used, places = np.unique(tallies.indices, return_inverse=True)
+        tallies = sparse.csr_array(
+            (tallies.data, places, tallies.indptr), (tallies.shape[0], len(used))
+        )
+        self._products = curves.rising_curves(counts[used], tallies, num_terms=9, width=0.4)
+        self.sizes, self.totals = self._products.at_zero, self._products.at_infinity
+
+    def _log_product(self, columns: np.ndarray, r: np.ndarray) -> np.ndarray:
+        return curves.evaluate_on_host(self._products, columns, r)
+
+    def _mode(self, columns: np.ndarray, rates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mode in ln r and the width there, by bracketed Newton steps."""
+        sizes, log_rates = self.sizes[columns], np.log(rates)
+        low, high = np.log(sizes) - log_rates, np.log(self.totals[columns]) - log_rates
+        u, offsets = (low + high) / 2, _DIFFERENCE_STEP * np.array([[-1], [0], [1]])
+        for _ in range(MAX_NEWTON_STEPS):
+            left, centre, right = self._log_product(columns, np.exp(u + offsets))
+            slope = np.maximum((right - left) / (2 * _DIFFERENCE_STEP), sizes)
+            curvature = np.maximum(slope - (left - 2 * centre + right) / _DIFFERENCE_STEP**2, sizes)
+            gap = np.log(slope) - log_rates - u
+            low, high = np.where(gap > 0, u, low), np.where(gap > 0, high, u)
+            newton = u + gap * slope / curvature
+            moved = np.where((newton >= low) & (newton <= high), newton, (low + high) / 2)
+            width, step, u = curvature**-0.5, np.abs(moved - u), moved
+            if (step < 0.02 * width).all():
+                break
+        return u, width
+
+    def integrate(self, columns: np.ndarray, rates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """ln Z, and the mean of r."""
+        mode, width = self._mode(columns, rates)
+        log_areas, means = np.empty((2, len(columns)))
+        for start in range(0, len(columns), _INTEGRALS_AT_ONCE):
+            part = slice(start, start + _INTEGRALS_AT_ONCE)
+            r = np.exp(mode[part, None] + width[part, None] * NODES)
+            terms = self._log_product(columns[part, None], r) - rates[part, None] * r
+            peak = terms.max(1)
+            terms = np.exp(terms - peak[:, None]) * WEIGHTS
+            area = terms.sum(1)
+            log_areas[part] = np.log(area * width[part]) + peak
+            means[part] = (terms * r).sum(1) / area
+        return log_areas, means
+
+    def draw(self, rng: np.random.Generator, columns: np.ndarray, rates: np.ndarray) -> np.ndarray:
+        """Exact draws of r."""
+        parts = (slice(i, i + _DRAWS_AT_ONCE) for i in range(0, len(columns), _DRAWS_AT_ONCE))
+        return np.concatenate(
+            [[], *(self._draw(rng, columns[part], rates[part]) for part in parts)]
+        )
+
+    def _draw(self, rng: np.random.Generator, columns: np.ndarray, rates: np.ndarray) -> np.ndarray:
+        """Rejection from under two lines, which meet the log density either side of its mode."""
+
+        def log_density(chosen: np.ndarray | slice, r: np.ndarray) -> np.ndarray:
+            return self._log_product(columns[chosen], r) - np.log(r) - rates[chosen] * r
+
+        mode, width = self._mode(columns, rates)
+        ends = np.exp(mode + width * np.array([[-1.0, 1.0], [-0.99, 1.01]])[..., None])
+        values, split = log_density(slice(None), ends), np.exp(mode)
+        slopes = (values[1] - values[0]) / (ends[1] - ends[0])
+        slopes = np.where(slopes == 0, 1e-12 / split, slopes)
+        # A chord lies below the curve only between its ends, and by far less than this margin.
+        heights = values[0] + slopes * (split - ends[0]) + 0.01
+        left_share = -np.expm1(-slopes[0] * split)
+        odds = np.exp(heights[0] - heights[1]) * left_share / slopes[0] * -slopes[1]
+
+        result, pending = np.empty(len(columns)), np.arange(len(columns))
+        while len(pending):
+            which, position, coin = rng.random((3, len(pending)))
+            right = which * (1 + odds[pending]) < 1
+            side = right.astype(np.intp), pending
+            drop = np.log1p(-position * np.where(right, 1, left_share[pending]))
+            r = np.maximum(split[pending] + drop / slopes[side], np.finfo(float).tiny)
+            result[pending] = r
+            pending = pending[np.log1p(-coin) > log_density(pending, r) - heights[side] - drop]
+        return result
+
+
+def _halved(series: np.ndarray, times: int = 1) -> np.ndarray:
+    """The same functions, on twice as many panels."""
+    for _ in range(times):
+        series = (series @ _TO_HALVES).reshape(len(series), 2 * series.shape[1], NUM_TERMS)
+    return series
+
+
+def _fit_panels(
+    weights: ColumnWeights, axis: Axis, columns: np.ndarray, panels: np.ndarray
+) -> np.ndarray:
+    b = axis.points(panels[:, None], _POINTS)
+    integrals = weights.integrate(np.repeat(columns, len(_POINTS)), b.ravel())
+    values, means = (part.reshape(b.shape) for part in integrals)
+    sizes, totals = weights.sizes[columns, None], weights.totals[columns, None]
+    values += sizes * np.log1p(b) - totals * np.log1p(1 / b)
+    slopes = (sizes + totals / b) / (1 + b) - means
+    slopes *= (1 + b) * (axis.reach + b) / (axis.reach - 1)
+    slopes *= math.log(axis.reach) / (2 * axis.num_panels)
+    return np.hstack([values, slopes]) @ _TO_SERIES
+
+
+def _summed_series(
+    counts: np.ndarray, axis: Axis, task: tuple[sparse.csr_array, sparse.csc_array]
+) -> np.ndarray:
+    """Sums × panels × terms. Only the columns and panels that need it are fitted more finely."""
+    tallies, multiples = task
+    weights = ColumnWeights(counts, tallies)
+    columns, panels = np.indices((tallies.shape[0], axis.num_panels)).reshape(2, -1)
+    total = np.zeros((multiples.shape[0], axis.num_panels, NUM_TERMS))
+    for halvings in range(_MAX_HALVINGS + 1):
+        series = _fit_panels(weights, axis, columns, panels)
+        allowed = _TOLERANCE * (weights.sizes[columns] + 1e-3 * weights.totals[columns])
+        done = (np.abs(series[:, -2:]).max(1) <= allowed) | (halvings == _MAX_HALVINGS)
+        finished, places = np.unique(columns[done], return_inverse=True)
+        fitted = np.zeros((len(finished), axis.num_panels, NUM_TERMS))
+        fitted[places, panels[done]] = series[done]
+        total += (multiples[:, finished] @ fitted.reshape(-1, total[0].size)).reshape(total.shape)
+        if done.all():
+            break
+        axis, total = axis._replace(num_panels=2 * axis.num_panels), _halved(total)
+        columns, panels = np.repeat(columns[~done], 2), (2 * panels[~done, None] + [0, 1]).ravel()
+    return total
+
+
+def integral_curves(
+    counts: np.ndarray, tallies: sparse.csr_array, multiples: sparse.csr_array
+) -> Curves:
+    """Σ multiple × ln Z(b) over the columns of ``tallies``, for each row of ``multiples``."""
+    # Far beyond this rate, every count has one table.
+    reach = 4 + (tallies @ np.log(counts)).max(initial=0) * 2
+    axis = Axis(np.int32(math.ceil(math.log(reach) / _PANEL_WIDTH)), reach, np.float64(1))
+    by_column = multiples.tocsc()
+    parts = (slice(i, i + _COLUMNS_AT_ONCE) for i in range(0, tallies.shape[0], _COLUMNS_AT_ONCE))
+    tasks = [(tallies[part], by_column[:, part]) for part in parts]
+    total = np.zeros((multiples.shape[0], axis.num_panels, NUM_TERMS))
+    for series in parallel_map(partial(_summed_series, counts, axis), tasks):
+        coarse, fine = sorted((total, series), key=np.size)
+        total = fine + _halved(coarse, (fine.shape[1] // coarse.shape[1]).bit_length() - 1)
+    return Curves(
+        curves.from_chebyshev(total),
+        -(multiples @ (tallies @ counts)),
+        -(multiples @ tallies.sum(1)),
+        axis._replace(num_panels=np.int32(total.shape[1])),
+    )

@@ -1,0 +1,40 @@
+"""A picture of a count matrix."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxcount.counts.prepared import as_counts
+from jaxcount.extras import require
+from jaxcount.plots.canvas import axes, whole_ticks
+
+_MAX_PIXELS = (200, 400)
+
+
+def matrix(counts: Any, *, ax: Any = None) -> Any:
+    """The counts, with the columns that are not all zero in order of first appearance.
+
+    Past 200 rows or 400 columns, a pixel shows the largest count of a block.
+    """
+    entries = as_counts(counts).matrix.tocoo()
+    _, firsts, columns = np.unique(entries.coords[1], return_index=True, return_inverse=True)
+    places = entries.coords[0].astype(np.int64), np.argsort(np.argsort(firsts))[columns]
+    shape = np.maximum((entries.shape[0], len(firsts)), 1)
+    image = np.zeros(np.minimum(shape, _MAX_PIXELS))
+    pixels = tuple(p * new // old for p, new, old in zip(places, image.shape, shape, strict=True))
+    np.maximum.at(image, pixels, entries.data)
+
+    ax = axes(ax)
+    shown = ax.imshow(
+        np.ma.masked_equal(image, 0),
+        cmap="viridis_r",
+        norm=require("matplotlib.colors", extra="plots").LogNorm(0.7, max(image.max(), 10)),
+        aspect="auto",
+        interpolation="nearest",
+        extent=(-0.5, shape[1] - 0.5, shape[0] - 0.5, -0.5),
+    )
+    blocks = image.size < shape.prod()
+    ax.figure.colorbar(shown, ax=ax, label="largest count in a block" if blocks else "count")
+    ax.set(xlabel="column, in order of first appearance", ylabel="row")
+    whole_ticks(ax.xaxis, ax.yaxis)
+    return ax

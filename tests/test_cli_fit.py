@@ -1,0 +1,72 @@
+import json
+import sys
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+import jaxcount as jc
+from jaxcount.cli import runtime
+from jaxcount.cli.app import app
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(runtime, "_enable_compilation_cache", lambda: None)
+    return lambda command: CliRunner().invoke(app, command.split())
+
+
+def test_simulate_writes_one_matrix_in_each_form(run):
+    printed = run("simulate --rows 2 --probs 0.1 --probs 0.99").stdout
+    for name in "a.csv", "a.mtx":
+        assert run(f"simulate --rows 2 --probs 0.1 --probs 0.99 --output {name}").exit_code == 0
+    assert Path("a.csv").read_text() == printed
+    table, market = (jc.read_counts(name).matrix.toarray() for name in ("a.csv", "a.mtx"))
+    assert table.tolist() == market.tolist()
+    assert table[0].sum() < 10 < table[1].sum()
+    assert "already exists" in run("simulate --output a.csv").stderr
+    assert Path("a.csv").read_text() == printed
+
+
+def test_fit_recovers_what_was_simulated(run):
+    run("simulate --process nbp --rows 20 --mass 200 --output a.csv")
+    result = run("fit a.csv --process nbp --forecast 7 --pictures out --json")
+    report = json.loads(result.stdout)
+    mass = report["summary"][0]
+    assert mass["parameter"] == "mass"
+    assert abs(mass["mean"] - 200) < 5 * mass["sd"] < 80
+    assert [line["rows"] for line in report["forecast"]] == list(range(1, 8))
+    assert report["checks"][0]["observed"] == jc.read_counts("a.csv").shape[1]
+    assert report["comparison"] is None
+    pictures = {path.stem for path in Path("out").glob("*.png")}
+    assert pictures == {"matrix", "traces", "checks", "discovery"}
+
+
+def test_the_printed_report_and_its_warning(run):
+    run("simulate --output a.csv")
+    lines = run("fit a.csv --method map --replicas 0 --compare").stdout.splitlines()
+    headers = [line.split() for line in lines if line.startswith(("parameter", "rows", "process"))]
+    assert [header[1] for header in headers] == ["mode", "mean", "log_predictive"]
+    result = run("fit a.csv --process nbp --num-warmup 0 --num-samples 4 --replicas 0")
+    assert "Warning: The chains disagree" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("simulate --mass -1", "--mass is -1.0"),
+        ("simulate --probs 1.5", "strictly between 0 and 1"),
+        ("simulate --probs 0.1 --probs 0.2", "each of 10 rows, not 2 times"),
+        ("simulate --dispersion 2", "The GNBP takes no --dispersion"),
+        ("simulate --mass 1e15", "the limit is"),
+        ("simulate --output a.xlsx", "'.csv', '.mtx'"),
+        ("fit missing.csv", "No such file"),
+        ("fit missing.csv --pictures out", "jaxcount[plots]"),
+    ],
+)
+def test_errors_name_the_cause(run, command, message, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    result = run(command)
+    assert result.exit_code == 1
+    assert message in result.stderr

@@ -1,0 +1,84 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from calibration import p_values
+from integrated import HYPERPRIORS, SMALL, integrated_moments, log_posterior, moments, moments_of
+from processes import PROCESSES
+from scipy import sparse, special
+from statistical import FALSE_ALARM, Z_LIMIT, chain_z_scores
+
+import jaxcount as jc
+from jaxcount.inference import collapsed, rows
+from jaxcount.inference.hyperpriors import as_arrays
+from jaxcount.inference.marginal import Marginal, arrange_summaries
+from jaxcount.inference.registry import KERNELS
+from jaxcount.numerics.elementary import log_sigmoid
+
+each_process = pytest.mark.parametrize("process", PROCESSES)
+
+
+def worst_z_score(process, **options):
+    posterior = jc.fit(SMALL, process, hyperpriors=HYPERPRIORS, num_samples=25_000, **options)
+    return chain_z_scores(moments_of(posterior.samples), integrated_moments(process)).max()
+
+
+@each_process
+@pytest.mark.parametrize("kernel", ["collapsed", "published"])
+def test_kernel_finds_the_integrated_posterior(process, kernel):
+    assert worst_z_score(process, kernel=kernel) < Z_LIMIT
+
+
+def no_prior_shape(self, c, exposure):
+    return self.data.summary.num_columns, 0.5 + jnp.log1p(exposure / c)
+
+
+@pytest.mark.parametrize(
+    ("process", "owner", "name", "wrong"),
+    [
+        ("nbp", Marginal, "mass_law", no_prior_shape),
+        ("gnbp", rows, "log_sigmoid", lambda x: 1.1 * log_sigmoid(x)),
+        ("bnbp", rows, "log_gamma_of_log", lambda x, shape: 0 * x),
+    ],
+)
+def test_a_wrong_term_fails_that_test(process, owner, name, wrong, monkeypatch):
+    # A new kernel is compiled afresh.
+    monkeypatch.setitem(KERNELS, process, type(KERNELS[process])())
+    monkeypatch.setattr(owner, name, wrong)
+    assert worst_z_score(process) > Z_LIMIT
+
+
+@pytest.mark.parametrize("process", ["gnbp", "bnbp"])
+@pytest.mark.parametrize("corrected", [True, False])
+def test_the_row_move_alone_needs_its_correction_and_is_then_exact(process, corrected, monkeypatch):
+    if not corrected:
+        monkeypatch.setattr(collapsed, "log_gamma_of_log", lambda x, shape: 0 * x)
+    (data,) = jax.device_put(arrange_summaries(KERNELS[process], [sparse.csr_array(SMALL)]))
+    target = Marginal(KERNELS[process], data, as_arrays(HYPERPRIORS), mass=1.0)
+
+    def step(free, seed):
+        free = collapsed._update_rows(seed, target, jnp.zeros(()), free, True)
+        return free, free[:2]
+
+    seeds = np.random.default_rng(0).integers(2**63, size=200_000).astype(np.uint64)
+    chain = np.asarray(jax.lax.scan(step, jnp.zeros(len(target.real)), seeds)[1][100:])
+    grid = np.meshgrid(*[np.arange(-5, 10, 0.1)] * 2)
+    weights = special.softmax(log_posterior(process, 0.0, 0.0, np.stack(grid, -1)))
+    expected = np.tensordot(weights, moments(list(grid)), 2)
+    assert (chain_z_scores(moments(list(chain.T))[None], expected).max() < Z_LIMIT) == corrected
+
+
+@each_process
+def test_simulation_based_calibration(process):
+    assert p_values(process, num_matrices=400, num_rows=5).min() > FALSE_ALARM
+
+
+@pytest.mark.parametrize("process", ["gnbp", "bnbp"])
+def test_chains_cross_the_ridge_on_large_nearly_poisson_counts(process):
+    counts = np.random.default_rng(0).poisson(np.geomspace(3_000, 0.1, 60), (4, 60))
+    vague_rows = jc.Hyperpriors(row=(0.01, 0.01))
+    summary = jc.fit(counts, process, hyperpriors=vague_rows).summary(rows=True)
+    assert summary["r_hat"].max() < 1.05
+    assert summary["ess"].min() > 500
+    with pytest.warns(jc.ConvergenceWarning, match="chains disagree.*kernel='collapsed'"):
+        jc.fit(counts, process, hyperpriors=vague_rows, kernel="published")

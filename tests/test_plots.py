@@ -1,0 +1,59 @@
+import io
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+from posteriors import fixed
+from processes import COUNTS
+from scipy import sparse
+
+import jaxcount as jc
+
+
+def drawn(plot, *arguments, **options):
+    ax = Figure().add_subplot()
+    assert plot(*arguments, ax=ax, **options) is ax
+    ax.figure.savefig(io.BytesIO(), dpi=20)
+    return ax
+
+
+def test_matrix_orders_columns_and_pools_a_vast_one():
+    image = drawn(jc.plots.matrix, [[0, 0, 5], [2, 0, 1]]).images[0].get_array()
+    assert image.filled(0).tolist() == [[5, 0], [1, 2]]
+    vast = sparse.diags_array(np.arange(1.0, 100_001))
+    image = drawn(jc.plots.matrix, vast).images[0].get_array()
+    assert (image.shape, image.max()) == ((200, 400), 100_000)
+
+
+def test_the_discovery_curve_is_the_mean_over_orders_and_then_the_forecast():
+    posterior = fixed("nbp")
+    observed, forecast = drawn(jc.plots.discovery, posterior, 4).lines
+    orders = [np.cumsum(rows, 0).astype(bool).sum(1) for rows in itertools.permutations(COUNTS)]
+    np.testing.assert_allclose(observed.get_ydata(), [0, *np.mean(orders, 0)], atol=1e-12)
+    np.testing.assert_allclose(forecast.get_ydata()[1:], 5 + posterior.forecast(4)["mean"])
+
+
+@pytest.mark.parametrize("counts", [COUNTS, 0 * COUNTS])
+def test_checks_show_what_was_observed(counts):
+    checks = fixed("nbp", counts=counts).check(20)
+    assert drawn(jc.plots.statistic, checks, "total").lines[0].get_xdata()[0] == counts.sum()
+    assert drawn(jc.plots.frequencies, checks).lines[0].get_ydata().sum() == counts.any(0).sum()
+    assert drawn(jc.plots.row_sums, checks).lines[0].get_ydata().tolist() == sorted(counts.sum(1))
+    assert drawn(jc.plots.matrix, counts).images[0].get_array().count() == (counts > 0).sum()
+
+
+def test_traces():
+    posterior = fixed("bnbp", (1.0, 2.0), (3.0, 4.0))
+    assert drawn(jc.plots.trace, posterior).lines[0].get_ydata().tolist() == [1, 2]
+    assert "mean over rows" in drawn(jc.plots.trace, posterior, "dispersion").get_ylabel()
+    with pytest.raises(ValueError, match="name must be one of 'mass'"):
+        jc.plots.trace(posterior, "probs")
+
+
+def test_feature_names_stay_text():
+    names = [r"$\nonsense{$", "b"]
+    table = pd.DataFrame({"log2_ratio": [1, 2], "lower": [0, 1], "upper": [2, 3]}, names)
+    labels = drawn(jc.plots.feature_differences, table).get_yticklabels()
+    assert [label.get_text() for label in labels] == names

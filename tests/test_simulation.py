@@ -1,0 +1,167 @@
+"""Replicas, further rows, checks, forecasts and feature shares."""
+
+from collections import Counter
+
+import numpy as np
+import oracles
+import pandas as pd
+import pytest
+from posteriors import fixed
+from processes import COUNTS, OWN, PROCESSES, prior
+from scipy import sparse, stats
+from statistical import Z_LIMIT, assert_frequencies, assert_mean
+
+import jaxcount as jc
+from jaxcount.processes.sparse_draws import draw_rows
+
+each_process = pytest.mark.parametrize("process", PROCESSES)
+
+
+def exposures(process):
+    return np.array(oracles.exposures(process, OWN[process]), float)
+
+
+@each_process
+def test_the_columns_of_a_sparse_draw_have_their_law(process):
+    mass, c, rng = 60_000.0, 2.5, np.random.default_rng(0)
+    law = prior(process, mass, c)
+    matrix = draw_rows(law.process, rng, mass, c, exposures(process), np.empty(0)).toarray()
+    expected = float(law.expected_num_columns)
+    assert abs(matrix.shape[1] - expected) < Z_LIMIT * np.sqrt(expected)
+    columns = np.indices((6, 6, 6)).reshape(3, -1).T[1:].tolist()
+    b = c + exposures(process).sum()
+    chances = [float(oracles.column_weight(process, x, b, OWN[process])) for x in columns]
+    seen = Counter(map(tuple, matrix.T.tolist()))
+    assert_frequencies(
+        [seen[tuple(x)] for x in columns], np.array(chances) * mass / expected, matrix.shape[1]
+    )
+
+
+@each_process
+def test_further_rows_follow_the_predictive_law(process):
+    # Many like columns make one row a large sample. Counts of 1 fix the tables too.
+    size, own, mass = 30_000, np.full(3, 0.7), 40_000.0
+    posterior = fixed(process, (mass,), counts=np.ones((3, size)), own=own)
+    row = posterior.sample_rows(1, random_state=0).matrix.toarray()[0]
+    b = 1.3 + float(sum(oracles.exposures(process, own)))
+    old = [float(oracles.old_count(process, n, 3, b, 0.7)) for n in range(15)]
+    new = [float(oracles.new_count(process, n, b, 0.7)) for n in range(1, 15)]
+    assert_frequencies(np.bincount(row[:size], minlength=15)[:15], old, size)
+    assert_frequencies(np.bincount(row[size:], minlength=15)[1:15], new, len(row) - size)
+    rate = mass * float(oracles.column_rate(process, b, oracles.exposures(process, own)[0]))
+    assert abs(len(row) - size - rate) < Z_LIMIT * np.sqrt(rate)
+
+
+def test_further_rows_keep_the_names_and_never_reuse_one():
+    frame = pd.DataFrame(COUNTS, columns=["a", "b", "new 1", "d", "e", "f"])
+    posterior = fixed("nbp", (40.0,), counts=frame)
+    rows = posterior.sample_rows(50, random_state=1)
+    assert list(rows.column_names[:8]) == [*frame.columns, "new 2", "new 3"]
+    np.testing.assert_array_equal(rows.matrix.sum(0)[:6] > 0, COUNTS.any(0))
+    assert (rows.matrix != posterior.sample_rows(50, random_state=1).matrix).nnz == 0
+
+
+def test_draws_past_the_limits_are_refused():
+    with pytest.raises(ValueError, match="limit is 33,554,432"):
+        fixed("nbp", (1e12,)).replicate()
+    with pytest.raises(OverflowError, match="heavy tail"):
+        fixed("bnbp", (1.0,), (0.01,)).replicate(random_state=0)
+    assert np.isfinite(fixed("bnbp", (1.0,), (0.01,)).check(5).summary()).all(axis=None)
+
+
+def test_checks_measure_the_matrix_and_flag_only_a_misfit():
+    checks = fixed("nbp").check(400)
+    observed = checks.statistics.loc["observed"]
+    assert observed["num_columns"] == COUNTS.any(0).sum()
+    assert observed["largest_count"] == COUNTS.max()
+    assert observed["sd_of_row_sums"] == pytest.approx(COUNTS.sum(1).std())
+    np.testing.assert_array_equal(checks.row_sums.loc["observed"], COUNTS.sum(1))
+    np.testing.assert_array_equal(checks.frequencies.sum(axis=1), checks.statistics["num_columns"])
+    assert_mean(checks.statistics["num_columns"][1:], prior("nbp").expected_num_columns)
+    assert_mean(checks.row_sums[1:], 4.5 / 1.3)
+
+    frequencies = fixed("nbp", counts=[[1, 1, 2, 3, 4, 5, 9]] + [[0] * 7] * 2).check(1).frequencies
+    assert frequencies.iloc[0].to_dict() == {"1": 2, "2": 1, "3-4": 2, "5-8": 1, "9+": 1}
+
+    own = np.linspace(0.3, 0.95, 20)
+    (counts,) = fixed("gnbp", (30.0,), counts=np.zeros((20, 1)), own=own).replicate(random_state=0)
+    p_values = {p: jc.fit(counts, p).check().summary()["p_value"] for p in ("nbp", "gnbp")}
+    assert p_values["nbp"]["sd_of_row_sums"] == 0 < p_values["gnbp"]["sd_of_row_sums"]
+
+
+@each_process
+def test_a_forecast_from_known_parameters_is_poisson(process):
+    own = np.full(3, 0.7)
+    table = fixed(process, (50.0,), own=own).forecast(150, level=0.8)
+    exposure = oracles.exposures(process, own)[0]
+    means = [
+        float(50 * oracles.column_rate(process, 1.3 + 3 * exposure, n * exposure))
+        for n in table.index
+    ]
+    assert list(table.index) == list(range(1, 151))
+    np.testing.assert_allclose(table["mean"], means, rtol=1e-10)
+    slack = Z_LIMIT * np.sqrt(0.1 * 0.9 / 2_000)
+    for name, level in ("lower", 0.1), ("upper", 0.9):
+        assert (stats.poisson.cdf(table[name], means) > level - slack).all()
+        assert (stats.poisson.cdf(table[name] - 1, means) < level + slack).all()
+
+
+def test_a_forecast_agrees_with_further_rows():
+    posterior, rng = fixed("gnbp", (4.0, 9.0), (1.0, 3.0)), np.random.default_rng(0)
+    new = [posterior.sample_rows(6, random_state=rng).shape[1] - 6 for _ in range(400)]
+    assert_mean(new, posterior.forecast(6)["mean"][6])
+
+
+def test_nbp_shares_are_dirichlet():
+    rates = fixed("nbp", counts=pd.DataFrame(COUNTS, columns=list("abcdef"))).feature_rates(
+        num_draws=2_000
+    )
+    shapes = np.maximum(COUNTS.sum(0), 0.5)
+    assert list(rates.columns) == list("abcdef")
+    np.testing.assert_allclose(rates.sum(axis=1), 1)
+    assert_mean(rates, shapes / shapes.sum())
+
+
+def test_bnbp_shares_are_in_proportion_to_the_odds():
+    rates = fixed("bnbp", counts=[[2, 9], [0, 3], [1, 0]]).feature_rates(num_draws=2_000)
+    odds = stats.betaprime.rvs([3, 12], 1.3 + OWN["bnbp"].sum(), size=(10**6, 2), random_state=0)
+    assert_mean(rates[0], (odds[:, 0] / odds.sum(1)).mean())
+
+
+def test_planted_differences_come_first():
+    rng, names = np.random.default_rng(0), [f"gene{k}" for k in range(60)]
+    weights = np.geomspace(5, 0.02, 60)
+    first = pd.DataFrame(rng.negative_binomial(weights, 0.4, (40, 60)), columns=names)
+    weights[10] *= 5
+    second = pd.DataFrame(rng.negative_binomial(weights, 0.2, (40, 60)), columns=names)
+    second = second.iloc[:, ::-1].assign(novel=rng.poisson(3, 40))
+    table = jc.compare_features(jc.fit(first), jc.fit(second), level=0.99)
+    assert set(table.index[:2]) == {"novel", "gene10"}
+    assert table.loc["gene10", "lower"] < -2.2 < table.loc["gene10", "upper"] < -1
+    assert (table["lower"] * table["upper"] > 0).sum() <= 8
+
+
+def test_one_seed_does_not_couple_two_groups():
+    first, second = (fixed("nbp", (mass,)).feature_rates()[0] for mass in (4.5, 4.6))
+    assert abs(np.corrcoef(first, second)[0, 1]) < Z_LIMIT / np.sqrt(len(first))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda p: p.forecast(0), "num_rows must be at least 1"),
+        (lambda p: p.forecast(10**6), "num_rows must be at most 100,000"),
+        (lambda p: p.forecast(5, level=90), "level must be a number strictly between"),
+        (lambda p: p.check(0), "num_matrices must be at least 1"),
+        (lambda p: p.sample_rows(2.5), "num_rows must be an integer"),
+        (lambda p: p.feature_rates([1, 1]), "feature 1 is repeated"),
+        (
+            lambda p: fixed("nbp", counts=sparse.eye_array(3, 10**9)).feature_rates(),
+            "fewer features",
+        ),
+        (lambda p: jc.compare_features(p, fixed("nbp", counts=COUNTS[:, :2])), "named columns"),
+    ],
+)
+def test_errors_name_the_cause(call, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        call(fixed("nbp"))
