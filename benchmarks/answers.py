@@ -16,7 +16,7 @@ def chao(counts: jc.Counts, more_rows: int) -> float:
         np.bincount(np.bincount(counts.matrix.indices), None, 3),
     )
     unseen = (size - 1) / size * (once**2 / twice if twice else once * (once - 1)) / 2
-    return unseen * (1 - (1 - once / (once + size * unseen)) ** more_rows)
+    return unseen * (1 - (1 - once / (once + size * unseen)) ** more_rows) if once else 0.0
 
 
 def halves(counts: jc.Counts, seed: int) -> tuple[jc.Counts, jc.Counts]:

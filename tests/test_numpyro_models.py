@@ -1,3 +1,6 @@
+from functools import partial
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -6,6 +9,7 @@ import optax
 import pytest
 from integrated import HYPERPRIORS, SMALL, integrated_moments, moments_of
 from jax import random
+from jax.experimental.sparse import BCOO
 from numpyro.infer import MCMC, NUTS, SVI, Predictive, Trace_ELBO, log_likelihood
 from numpyro.infer.autoguide import AutoNormal
 from numpyro.infer.util import log_density
@@ -73,17 +77,22 @@ def test_svi_recovers_the_effect_of_a_covariate(process):
 
 
 @each_process
-def test_matrices_in_a_plate_share_a_hyperprior(process):
-    matrices, masses = np.stack([COUNTS, TABLES]), jnp.array([2.0, 5.0])
+@pytest.mark.parametrize(
+    "convert", [np.asarray, sparse.coo_array, partial(BCOO.fromdense, n_batch=1)]
+)
+def test_matrices_in_a_plate_share_a_hyperprior(process, convert):
+    matrices, masses = np.tile([50 * COUNTS, TABLES], 60), jnp.array([2.0, 5.0])
+    stack = convert(matrices)
 
     def shared():
         with numpyro.plate("sites", 2):
             mass = numpyro.sample("mass", dist.Exponential(0.5))
-            numpyro.sample("counts", prior(process, mass), obs=matrices)
+            numpyro.sample("counts", prior(process, mass), obs=stack)
 
     expected = sum(prior(process, m).log_prob(x) for m, x in zip(masses, matrices, strict=True))
     expected += dist.Exponential(0.5).log_prob(masses).sum()
-    np.testing.assert_allclose(log_density(shared, (), {}, {"mass": masses})[0], expected, 1e-10)
+    value = jax.jit(lambda mass: log_density(shared, (), {}, {"mass": mass})[0])(masses)
+    np.testing.assert_allclose(value, expected, 1e-10)
 
 
 @each_process

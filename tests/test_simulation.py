@@ -61,6 +61,12 @@ def test_further_rows_keep_the_names_and_never_reuse_one():
     assert (rows.matrix != posterior.sample_rows(50, random_state=1).matrix).nnz == 0
 
 
+def test_further_rows_extend_a_vast_range_of_names():
+    counts = jc.Counts(sparse.eye_array(3, 10**12), column_names=pd.RangeIndex(1, 10**12 + 1))
+    rows = fixed("nbp", (40.0,), counts=counts).sample_rows(5, random_state=0)
+    assert rows.column_names[-1] == rows.shape[1] > 10**12
+
+
 def test_draws_past_the_limits_are_refused():
     with pytest.raises(ValueError, match="limit is 33,554,432"):
         fixed("nbp", (1e12,)).replicate()

@@ -43,6 +43,8 @@ def analyse(
 ) -> None:
     ahead = forecast_rows or min(max(len(counts), 1), MAX_FORECAST_ROWS)
     whole_number("--forecast", ahead, minimum=1, maximum=MAX_FORECAST_ROWS)
+    if compare and len(counts) < 2:
+        raise ValueError(f"--compare holds rows out, so it needs at least 2, not {len(counts)}.")
     with progress_bar("Fitting") as progress:
         posterior = fit(counts, process, progress=progress, **settings)
     tables: dict[str, pd.DataFrame] = {}

@@ -1,5 +1,6 @@
 """What `prepare` returns, and the conversions between every kind of input."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jax.experimental.sparse import BCOO, BCSR
+from scipy import sparse
 
 from jaxcount.counts.entries import (
     Entries,
@@ -50,6 +52,19 @@ def as_counts(value: Any) -> Counts:
         with jax.ensure_compile_time_eval():
             value = to_scipy(as_entries(value), value.shape)
     return Counts(value)
+
+
+def stacked_rows(stack: Any) -> Counts:
+    """A concrete stack of matrices, dense or sparse, as one matrix of all their rows."""
+    if isinstance(stack, BCOO | BCSR):
+        with jax.ensure_compile_time_eval():
+            stack = stack.to_bcoo() if isinstance(stack, BCSR) else stack
+            flat = stack.update_layout(n_batch=0, n_dense=0)
+            indices, counts = jax.device_get((flat.indices, flat.data))
+        inside = (indices < stack.shape).all(1)
+        stack = sparse.coo_array((counts[inside], tuple(indices[inside].T)), stack.shape)
+    stack = stack if sparse.issparse(stack) else np.asarray(stack)
+    return Counts(stack.reshape(math.prod(stack.shape[:-1]), stack.shape[-1]))
 
 
 def as_array_if_nested(value: Any) -> Any:

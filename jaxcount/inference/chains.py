@@ -123,8 +123,9 @@ def run_chains(
         taken = (slice(None),) * len(advance_axes) + (slice(np.count_nonzero(sweeps)),)
         return keep(jax.tree.map(lambda leaf: np.array(np.asarray(leaf)[taken]), draws))
 
-    # Sweeps on a small state would otherwise take less time than the calls.
+    # Sweeps on a small problem would otherwise take less time than the calls.
     size = sum(leaf.size for leaf in jax.tree.leaves(chains[0][1].draw))
+    size += sum(leaf.size for leaf in jax.tree.leaves(tasks[0][1])) // 32
     per_call = int(np.clip(_VALUES_PER_CALL // size, _FEWEST_DRAWS_PER_CALL, _MOST_DRAWS_PER_CALL))
     done, total = 0, schedule.num_warmup + schedule.num_samples * schedule.thinning
     phases = (False, schedule.num_warmup, 1), (True, schedule.num_samples, schedule.thinning)

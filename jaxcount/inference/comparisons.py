@@ -89,6 +89,8 @@ def compare_features(
     if named[0] != named[1] or not (named[0] or first.counts.shape[1] == second.counts.shape[1]):
         raise ValueError("Both groups need named columns, or else the same number of columns.")
     names, others = _seen(first), _seen(second)
+    if {names.inferred_type, others.inferred_type} == {"integer", "string"}:
+        raise ValueError("One group names its columns with numbers, and the other with text.")
     names = names.append(others[positions_of(others, names) < 0])
     rng = np.random.default_rng(seed_from(random_state))
     rates = [

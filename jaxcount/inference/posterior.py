@@ -165,12 +165,15 @@ class Posterior:
         """More rows of this matrix, together and under one posterior draw.
 
         Each takes its own parameter from a fitted row, chosen at random. The fitted columns come
-        first. If they have names, the new ones are called ``"new 1"``, ``"new 2"`` and so on.
+        first. A range of names goes on counting, and other names go on with
+        ``"new 1"``, ``"new 2"`` and so on.
         """
         whole_number("num_rows", num_rows, minimum=1, maximum=MAX_SPARSE_CELLS)
         matrix = simulation.further_rows(self._fitted, self._rng(random_state), num_rows)
         names = self.counts.column_names
-        if names is not None:
+        if isinstance(names, pd.RangeIndex):
+            names = pd.RangeIndex(matrix.shape[1]) * names.step + names.start
+        elif names is not None:
             fresh = pd.Index([f"new {number + 1}" for number in range(matrix.shape[1])])
             names = names.append(fresh.difference(names, sort=False))[: matrix.shape[1]]
         return Counts(as_integers(matrix), column_names=names)

@@ -1,5 +1,6 @@
 """ln f(N) = K ln γ − γλ − ln K! + Σ ln w(column), for every kind of input."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -10,14 +11,16 @@ import numpy as np
 from jax import Array
 
 from jaxcount.counts.entries import Entries, are_counts, dense_entries
-from jaxcount.counts.prepared import Prepared, as_counts, as_entries, is_dense
+from jaxcount.counts.prepared import Prepared, as_counts, as_entries, is_dense, stacked_rows
 from jaxcount.counts.statistics import traced_statistics
 from jaxcount.counts.validation import check_counts, is_traced
 from jaxcount.numerics.curves import evaluate
 from jaxcount.numerics.special import log_factorial
 from jaxcount.processes.precision import check_precision
 from jaxcount.processes.process import Process
-from jaxcount.processes.summaries import Summary, recall
+from jaxcount.processes.summaries import Summary, recall, recall_stack
+
+_CELLS_TO_TABULATE = 1_000
 
 Parameters = tuple[Array, Array, Array]
 """The mass, the concentration and the rows' own parameters, of one dtype."""
@@ -86,6 +89,25 @@ def _of_dense(process: Process, matrices: Array, parameters: Parameters) -> Arra
     return jnp.vectorize(one, signature="(j,k),(),(),(j)->()")(matrices, *parameters)
 
 
+@partial(jax.jit, static_argnums=(0, 1))
+def _of_stack(
+    process: Process, shape: tuple[int, ...], stack: Summary, parameters: Parameters
+) -> Array:
+    def one(index: Array, *parameters: Array) -> Array:
+        return _of_summary(process, jax.tree.map(lambda x: x[index], stack), *parameters)
+
+    indices = jnp.arange(math.prod(shape)).reshape(shape)
+    return jnp.vectorize(one, signature="(),(),(),(j)->()")(indices, *parameters)
+
+
+def _is_stack_to_tabulate(value: Any, parameters: Parameters) -> bool:
+    """A dense stack is worth it only if it is large and will be evaluated again and again."""
+    if len(value.shape) <= 2 or is_traced(value):
+        return False
+    large = math.prod(value.shape[-2:]) >= _CELLS_TO_TABULATE
+    return not is_dense(value) or (large and is_traced(parameters))
+
+
 def stays_dense(value: Any, max_ndim: int = 2) -> bool:
     """Whether the value is an array that cannot be made sparse on the host."""
     return is_dense(value) and (is_traced(value) or value.ndim > max_ndim)
@@ -100,6 +122,11 @@ def device_counts(value: Any, dtype: Any) -> Array:
 
 def log_density(process: Process, value: Any, parameters: Parameters) -> Array:
     dtype = parameters[0].dtype
+    if _is_stack_to_tabulate(value, parameters):
+        rows = stacked_rows(value)
+        check_precision(rows, dtype)
+        stack = recall_stack(process, rows.matrix, value.shape[-2])
+        return _of_stack(process, value.shape[:-2], stack, parameters)
     if not (stays_dense(value) or is_traced(value) or isinstance(value, Prepared)):
         value = as_counts(value)
     check_precision(value, dtype)

@@ -150,7 +150,7 @@ class GNBP(HasLogits, MatrixPrior):
         """The log probability of a matrix. Columns that are all zero are ignored.
 
         Args:
-            value: rows × columns. Dense, with any leading axes; or sparse, `Counts`, a DataFrame
+            value: rows × columns. Dense or sparse, with any leading axes; `Counts`; a DataFrame;
                 or the result of `prepare`. A value that is not a count raises an error or, when
                 traced, gives −inf.
             table_counts: lⱼₖ, a matrix of the same kind with min(nⱼₖ, 1) ≤ lⱼₖ ≤ nⱼₖ, for the

@@ -16,7 +16,7 @@ from jaxcount.numerics.curves import Curves
 from jaxcount.processes.precision import needs_float64
 from jaxcount.processes.process import PROCESSES, Process, RowSummary
 
-_NUM_REMEMBERED = 4
+_NUM_REMEMBERED = 16
 _remembered: dict[tuple[Any, ...], "Summary"] = {}
 _lock = threading.Lock()
 
@@ -54,6 +54,16 @@ def recall(process: Process, matrix: sparse.csr_array) -> Summary:
         if len(_remembered) > _NUM_REMEMBERED:
             del _remembered[next(iter(_remembered))]
     return summary
+
+
+def recall_stack(process: Process, rows: sparse.csr_array, num_rows: int) -> Summary:
+    """The summaries of each ``num_rows`` rows, along a new first axis."""
+    starts = range(0, rows.shape[0], num_rows)
+
+    def stack(*leaves: np.ndarray) -> np.ndarray:
+        return np.stack([pad(x, max(map(len, leaves))) if x.ndim == 2 else x for x in leaves])
+
+    return jax.tree.map(stack, *(recall(process, rows[i : i + num_rows]) for i in starts))
 
 
 def prepare(counts: Any) -> Prepared:
