@@ -166,3 +166,11 @@ def test_bad_rows():
         next_row("bnbp", -1)
     scores = jax.jit(law.log_prob)(jnp.asarray(ROWS).at[2, 0].set(-1))
     assert np.isfinite(scores).tolist() == [True, True, False, True]
+
+
+def test_the_zeros_of_many_bnbp_columns_add_up():
+    totals = np.arange(1, 2_501)
+    law = jc.BNBP(4.5, 1.3, [2.0]).predictive(totals[None], 0.8)
+    zeros = special.betaln(totals, 3.3 + 0.8) - special.betaln(totals, 3.3)
+    expected = zeros.sum() - 4.5 * (special.digamma(4.1) - special.digamma(3.3))
+    np.testing.assert_allclose(law.log_prob(0 * totals), expected, rtol=1e-10)

@@ -1,5 +1,6 @@
 """The beta-negative binomial process: each row has a dispersion, and each column a probability."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -28,6 +29,8 @@ from jaxcount.numerics.special import (
 from jaxcount.processes.predictive import RowPredictive
 from jaxcount.processes.prior import MatrixPrior
 from jaxcount.processes.process import Process, RowSummary, short_product
+
+_COLUMNS_AT_ONCE = 1024
 
 
 class _BetaNegativeBinomial(Process):
@@ -72,10 +75,18 @@ class _BetaNegativeBinomial(Process):
     def log_zeros(
         self, totals: Array, multiplicities: Array, rate: Array, exposure: Array
     ) -> Array:
-        def exact(r: Array) -> Array:
-            each = log_rising_ratio(rate[..., None], totals[..., None, :], r[..., None])
+        def part(r: Array, columns: Array) -> Array:
+            each = log_rising_ratio(rate[..., None], columns[0][..., None, :], r[..., None])
             # Fused into a plain sum, the terms would be computed without SIMD.
-            return -jnp.einsum("...rk,...k->...r", each, multiplicities, precision="highest")
+            return -jnp.einsum("...rk,...k->...r", each, columns[1], precision="highest")
+
+        def exact(r: Array) -> Array:
+            columns = jnp.stack(jnp.broadcast_arrays(totals, multiplicities))
+            if totals.shape[-1] <= _COLUMNS_AT_ONCE:
+                return part(r, columns)
+            padding = [(0, 0)] * (columns.ndim - 1) + [(0, -totals.shape[-1] % _COLUMNS_AT_ONCE)]
+            chunks = jnp.pad(columns, padding).reshape(*columns.shape[:-1], -1, _COLUMNS_AT_ONCE)
+            return jax.lax.map(partial(part, r), jnp.moveaxis(chunks, -2, 0)).sum(0)
 
         if exposure.shape[-1] <= NUM_NODES:
             return exact(exposure)
