@@ -25,6 +25,8 @@ lint: install
 
 benchmark: install
 	$(if $(DATA),,$(error Give the data folder: make benchmark DATA=path))
+	$(BIN)/python benchmarks/classifier.py "$(DATA)"
+	$(BIN)/python benchmarks/learning_curves.py "$(DATA)"
 	$(BIN)/python benchmarks/accuracy.py "$(DATA)"
 	$(BIN)/python benchmarks/speed.py "$(DATA)"
 	$(BIN)/python benchmarks/scaling.py "$(DATA)"

@@ -1,4 +1,4 @@
-"""The cost of ten times the rows of 20 Newsgroups, and of the large counts of Last.fm."""
+"""The cost of ten times the rows of 20 Newsgroups, of 1,000 classes, and of Last.fm's counts."""
 
 import json
 from functools import partial
@@ -19,6 +19,22 @@ def repeated_rows(data: Path, process: str, copies: int) -> dict[str, float]:
     train, test = (sparse.vstack([part] * copies) for part in (split.train, split.test))
     labels, model = np.tile(split.train_labels, copies), jc.NaiveBayes(process, random_state=0)
     return race(3, fit=partial(model.fit, train, labels), predict=partial(model.predict, test))
+
+
+def many_classes(num_classes: int = 1_000, num_rows: int = 100_000) -> dict[str, float]:
+    """Rows of 120 words from a Zipf law on 100,000. A fifth follow their class's own ranking."""
+    rng, width, shape = np.random.default_rng(0), 100_000, (num_rows + 10_000, 120)
+    labels = np.arange(shape[0]) % num_classes
+    words = (width ** rng.random(shape)).astype(np.int32)
+    words += (rng.random(shape) < 0.2) * rng.integers(width, size=num_classes)[labels, None]
+    edges = np.arange(shape[0] + 1) * shape[1]
+    rows = sparse.csr_array((np.ones(words.size, np.int32), words.ravel() % width, edges))
+    rows.sum_duplicates()
+    train, test, model = rows[:num_rows], rows[num_rows:], jc.NaiveBayes(random_state=0)
+    del words, rows
+    result = {"non_zeros": train.nnz, "fit": seconds(partial(model.fit, train, labels[:num_rows]))}
+    result["predict"] = seconds(lambda: result.update(right=model.score(test, labels[num_rows:])))
+    return result
 
 
 def large_counts(data: Path, process: str) -> dict[str, float]:
@@ -44,7 +60,11 @@ def main() -> None:
     options = parser(__doc__)
     options.add_argument("--once", choices=PROCESSES, help="one measurement, for this script")
     options.add_argument("--copies", type=int, help="with --once: 20 Newsgroups so many times")
+    options.add_argument("--many-classes", action="store_true", help="that one measurement")
     arguments = options.parse_args()
+    if arguments.many_classes:
+        print(json.dumps(many_classes()))
+        return
     if arguments.once and arguments.copies:
         print(json.dumps(repeated_rows(arguments.data, arguments.once, arguments.copies)))
         return
@@ -52,6 +72,9 @@ def main() -> None:
         print(json.dumps(large_counts(arguments.data, arguments.once)))
         return
 
+    line = "1,000 classes, 100,000 rows, {non_zeros:,} non-zeros, cold: fit {fit:.0f} s, "
+    line += "predict 10,000 rows {predict:.0f} s, accuracy {right:.3f}, {peak:.2f} GB"
+    print(line.format(**in_new_process(__file__, arguments.data, "--many-classes")), flush=True)
     for process in PROCESSES:
         measure = partial(in_new_process, __file__, arguments.data, "--once", process)
         one, ten = measure("--copies", 1), measure("--copies", 10)

@@ -3,9 +3,13 @@
 import json
 import tempfile
 from functools import partial
+from pathlib import Path
 from statistics import median
+from typing import Any
 
 from common import Split, in_new_process, load_split, parser, race, seconds, split_files
+
+PUBLISHED = {"vocabulary": "infinite", "refine": False}
 
 
 def svm(split: Split) -> None:
@@ -17,15 +21,16 @@ def svm(split: Split) -> None:
     model.fit(split.train, split.train_labels).predict(split.test)
 
 
-def ours(split: Split, process: str = "gnbp") -> None:
+def ours(split: Split, process: str = "gnbp", **options: Any) -> None:
     import jaxcount as jc
 
-    jc.NaiveBayes(process, random_state=0).fit(split.train, split.train_labels).predict(split.test)
+    model = jc.NaiveBayes(process, random_state=0, **options)
+    model.fit(split.train, split.train_labels).predict(split.test)
 
 
 def show(work: str, time: float, peer: str, peer_time: float) -> None:
     print(
-        f"{work:46} {time:7.3f} s = {time / peer_time:5.2f} × {peer} ({peer_time:.3f} s)",
+        f"{work:48} {time:8.4f} s = {time / peer_time:5.2f} × {peer} ({peer_time:.4f} s)",
         flush=True,
     )
 
@@ -37,18 +42,49 @@ def warm(split: Split, rounds: int) -> None:
 
     peer = MultinomialNB().fit(split.train, split.train_labels)
     for process in ("gnbp", "nbp", "bnbp"):
-        times = race(rounds, ours=partial(ours, split, process), svm=partial(svm, split))
-        show(f"{process} fit + predict, compiled", times["ours"], "SVM", times["svm"])
+        default, published = (
+            partial(ours, split, process),
+            partial(ours, split, process, **PUBLISHED),
+        )
+        times = race(rounds, default=default, published=published, svm=partial(svm, split))
+        for rule in ("default", "published"):
+            show(f"{process} {rule} fit + predict, compiled", times[rule], "SVM", times["svm"])
         for num_draws in (jc.NaiveBayes().num_samples, 1):
-            model = jc.NaiveBayes(process, num_samples=num_draws, random_state=0)
+            model = jc.NaiveBayes(process, num_samples=num_draws, random_state=0, **PUBLISHED)
             model.fit(split.train, split.train_labels)
             times = race(
                 rounds,
                 ours=partial(model.predict, split.test),
                 nb=partial(peer.predict, split.test),
             )
-            work = f"{process} predict for each draw, of {num_draws}"
+            work = f"{process} published predict for each draw, of {num_draws}"
             show(work, times["ours"] / num_draws, "MultinomialNB", times["nb"])
+
+
+def one_text(data: Path) -> None:
+    from corpora import load_texts
+    from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
+    from sklearn.naive_bayes import MultinomialNB
+    from sklearn.pipeline import make_pipeline
+    from sklearn.svm import LinearSVC
+
+    import jaxcount as jc
+
+    pipelines = {
+        "ours": make_pipeline(jc.TextCounter(), jc.NaiveBayes(random_state=0)),
+        "SVM": make_pipeline(TfidfVectorizer(sublinear_tf=True), LinearSVC()),
+        "MultinomialNB": make_pipeline(CountVectorizer(), MultinomialNB()),
+    }
+    text = ["The shuttle launch was delayed again, and the crew will try for orbit on Tuesday"]
+    for name in ("posts", "sms"):
+        texts, labels, trains = load_texts(data, name)
+        calls = {
+            key: partial(pipeline.fit(texts[trains], labels[trains]).predict, text)
+            for key, pipeline in pipelines.items()
+        }
+        times = race(300, **calls)
+        for peer in ("SVM", "MultinomialNB"):
+            show(f"predict one short text, trained on {name}", times["ours"], peer, times[peer])
 
 
 def main() -> None:
@@ -76,6 +112,7 @@ def main() -> None:
             run = in_new_process(*command, cache=cache)
             print(f"jaxcount classify, {state} cache: {run['wall']:.1f} s, {run['peak']:.2f} GB")
     warm(load_split(folder), arguments.rounds)
+    one_text(arguments.data)
 
 
 if __name__ == "__main__":

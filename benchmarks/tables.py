@@ -21,7 +21,8 @@ def load_survey(data: Path, name: str) -> jc.Counts:
         return jc.Counts(table.select_dtypes("number").T)
     with h5py.File(data / "pbmc" / "pbmc68k.h5ad") as file:
         parts = tuple(file["X"][part][:] for part in ("data", "indices", "indptr"))
-        return jc.Counts(sparse.csr_array(parts, tuple(file["X"].attrs["shape"])))
+        matrix = sparse.csr_array(parts, tuple(file["X"].attrs["shape"]))
+        return jc.Counts(matrix, labels=file["obs/bulk_labels/codes"][:])
 
 
 def load_classes(data: Path, name: str) -> list[jc.Counts]:

@@ -16,6 +16,7 @@ if _TYPE_CHECKING:
     from jaxcount.inference.ready_models import bnbp_model, gnbp_model, nbp_model
     from jaxcount.io.reading import read_counts
     from jaxcount.models.naive_bayes import NaiveBayes
+    from jaxcount.models.text import TextCounter
     from jaxcount.processes.bnbp import BNBP
     from jaxcount.processes.gnbp import GNBP
     from jaxcount.processes.nbp import NBP
@@ -36,6 +37,7 @@ __all__ = [
     "NaiveBayes",
     "Posterior",
     "RowPredictive",
+    "TextCounter",
     "bnbp_model",
     "compare_features",
     "compare_priors",
@@ -63,6 +65,7 @@ _HOMES = {
     "NaiveBayes": "models.naive_bayes",
     "Posterior": "inference.posterior",
     "RowPredictive": "processes.predictive",
+    "TextCounter": "models.text",
     "bnbp_model": "inference.ready_models",
     "compare_features": "inference.comparisons",
     "compare_priors": "inference.comparisons",

@@ -166,3 +166,19 @@ def log_row(process, vocabulary, row, totals, mass, b, own):
     if vocabulary == "infinite":
         value /= mp.rf(len(old) + 1, len(new))
     return float(mp.log(value) - rate)
+
+
+def log_shared_row(process, row, totals, presence, mass, b, own):
+    """The same where ``presence`` classes have seen each feature, and share a base measure."""
+    presence = [int(c) for c in presence]
+    unseen = mp.mpf(presence.count(1) + 1) / (sum(presence) + 2)
+    unit = (1 - unseen) / sum(c - 0.5 for c in presence if c)
+    rate = mass * unseen * column_rate(process, mp.mpf(b), exposures(process, [own])[0])
+    factors = [
+        old_count(process, int(n), float(a) + mass * unit * (c - 0.5), b, own)
+        if c
+        else rate * new_count(process, int(n), b, own)
+        for n, a, c in zip(row, totals, presence, strict=True)
+        if c or n
+    ]
+    return float(mp.log(mp.fprod(factors)) - rate)

@@ -4,13 +4,19 @@ import subprocess
 import sys
 
 import pytest
+from sklearn.metrics import log_loss
 from typer.testing import CliRunner
 
+import jaxcount as jc
 from jaxcount.cli import runtime
 from jaxcount.cli.app import app
 
 TRAIN = "label,goal,vote\n[bold]sport,4,0\n[bold]sport,3,1\nnews,0,5\nnews,0,3\n"
 TEST = "vote,referee,goal,label\n0,1,3,[bold]sport\n4,1,0,news\n0,0,5,news\n"
+TEXTS = "label,text\n" + "".join(
+    f"sport,a goal in the {word} match\nnews,the {word} vote in parliament\n"
+    for word in ("first", "second", "final", "big")
+)
 
 
 @pytest.fixture
@@ -20,20 +26,22 @@ def run(tmp_path, monkeypatch):
 
     def classify(*options, train=TRAIN, test=TEST):
         (tmp_path / "train").write_text(train)
-        (tmp_path / "test").write_text(test)
-        return CliRunner().invoke(app, ["classify", "train", "test", *options])
+        (tmp_path / "test").write_text(test or "")
+        return CliRunner().invoke(app, ["classify", "train", *["test"] * bool(test), *options])
 
     return classify
 
 
 def test_report(run):
-    result = run()
+    result, report = run(), json.loads(run("--json").stdout)
     assert [line.split() for line in result.stdout.splitlines()] == [
         ["Class", "Precision", "Recall", "F1", "Rows"],
         ["[bold]sport", "50.0%", "100.0%", "66.7%", "1"],
         ["news", "100.0%", "50.0%", "66.7%", "2"],
         [],
         ["Accuracy:", "66.7%", "of", "3", "rows"],
+        ["Log", "loss:", f"{report['log_loss']:.3f}"],
+        ["Calibration", "error:", f"{report['calibration_error']:.3f}"],
     ]
     assert "4 rows × 2 columns, total 16, 2 classes; labels in column 'label'" in result.stderr
 
@@ -58,6 +66,49 @@ def test_a_test_file_without_labels_gets_predictions(run):
     assert run(test="vote,goal\n4,0\n0,2\n").stdout == "news\n[bold]sport\n"
 
 
+def test_the_log_loss_is_that_of_the_library(run, tmp_path):
+    report = json.loads(run("--json", "--no-refine", "--vocabulary", "infinite").stdout)
+    train, test = (jc.read_counts(tmp_path / name) for name in ("train", "test"))
+    model = jc.NaiveBayes(vocabulary="infinite", refine=False, random_state=0).fit(train)
+    assert report["log_loss"] == pytest.approx(log_loss(test.labels, model.predict_proba(test)))
+
+
+def test_cross_validation_of_texts_with_baselines_and_pictures(run, tmp_path):
+    result = run("--baselines", "--pictures", "out", "--json", train=TEXTS, test=None)
+    report = json.loads(result.stdout)
+    assert report["predictions"] == ["sport", "news"] * 4
+    assert (report["folds"], report["accuracy"]) == (5, 1)
+    assert report["baselines"] == {"multinomial_nb": 1, "linear_svm": 1}
+    assert sorted(os.listdir(tmp_path / "out")) == ["confusion.png", "reliability.png"]
+    printed = run("--baselines", "--folds", "2", train=TEXTS, test=None).stdout
+    assert "of 8 rows, in 2-fold cross-validation" in printed
+    assert "Linear SVM on tf-idf: 100.0%" in printed
+
+
+def test_cross_validation_never_trains_on_the_row_that_it_scores(run):
+    train = "".join(f"{row} {row}:5\n" for row in range(1, 5))
+    result = run("--json", "--baselines", train=train, test=None)
+    report = json.loads(result.stdout)
+    assert (report["accuracy"], report["log_loss"]) == (0, None)
+    assert set(report["baselines"].values()) == {0}
+    assert "4 test rows have labels that no training row has" in result.stderr
+
+
+def test_baselines_with_one_class(run):
+    report = json.loads(run("--json", "--baselines", train="1 1:4\n1 2:1\n", test="1 9:1\n").stdout)
+    assert set(report["baselines"].values()) == {1}
+
+
+@pytest.mark.usefixtures("run")
+def test_folders_of_texts(tmp_path):
+    files = {f"posts/{x.replace(',', '/')}.txt": x.split(",")[1] for x in TEXTS.splitlines()[1:]}
+    for name, text in (files | {"new/a.txt": "A late goal!", "new/b.txt": "The vote"}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    result = CliRunner().invoke(app, ["classify", "posts", "new"])
+    assert result.stdout == "a.txt\tsport\nb.txt\tnews\n"
+
+
 @pytest.mark.parametrize(
     ("options", "files", "message"),
     [
@@ -66,6 +117,11 @@ def test_a_test_file_without_labels_gets_predictions(run):
         ((), {"train": TRAIN.replace("news,0,3", ",0,3")}, "label of sample 4 of 4 is empty"),
         ((), {"train": "0,1,2\n3,0,1\n"}, "Set --header"),
         (("--train-labels", "absent"), {}, "absent: No such file"),
+        (("--folds", "3"), {}, "leave out TEST"),
+        (("--folds", "9"), {"test": None}, "at least 9 rows, one for each fold, but there are 4"),
+        (("--test-labels", "x"), {"test": None}, "needs a TEST file"),
+        (("--baselines",), {"test": "vote,goal\n4,0\n"}, "--baselines needs labels in TEST"),
+        (("--text-column", "body"), {}, "body"),
         (("--encoding", "klingon"), {}, "unknown encoding"),
     ],
 )

@@ -43,7 +43,10 @@ def test_awkward_matrices_have_a_mode_that_scores_rows(process, hyperpriors, cou
 def test_the_classifier_scores_under_each_class_mode():
     counts = np.vstack([SMALL, SMALL[:, ::-1], 2 * SMALL[:1, ::-1]])
     labels, rows = np.array([0, 0, 1, 1, 1]), np.array([[1, 0, 2, 6, 0, 1], [0, 1, 9, 0, 0, 0]])
-    model = jc.NaiveBayes(method="map", hyperpriors=HYPERPRIORS).fit(counts, labels)
+    model = jc.NaiveBayes(
+        vocabulary="infinite", refine=False, method="map", hyperpriors=HYPERPRIORS
+    )
+    model.fit(counts, labels)
     scores = model.predict_joint_log_proba(rows) - model.class_log_prior_
     for label in 0, 1:
         weight = model.samples_["total_weight"][0, 0, label]
@@ -59,7 +62,7 @@ def test_every_method_gives_the_classifier_like_scores(process):
     rng, labels = np.random.default_rng(0), np.arange(90) % 3
     counts = rng.negative_binomial(np.where(np.arange(45) % 3 == labels[:, None], 1.5, 0.1), 0.5)
     published, collapsed, at_mode = (
-        jc.NaiveBayes(process, num_samples=64, random_state=0, **options)
+        jc.NaiveBayes(process, refine=False, num_samples=64, random_state=0, **options)
         .fit(counts[:60], labels[:60])
         .predict_joint_log_proba(counts[60:])[np.arange(30), labels[60:]]
         for options in ({}, {"kernel": "collapsed"}, {"method": "map"})

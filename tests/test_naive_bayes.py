@@ -1,9 +1,11 @@
 import pickle
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
 from compilations import compilations
+from corpus import WORDS, X_TEST, Y_TEST, X, Y, corpus, fitted
 from processes import PROCESSES
 from scipy import sparse
 from sklearn.model_selection import cross_val_score
@@ -11,44 +13,35 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import jaxcount as jc
 
-WORDS = [f"word{i}" for i in range(30)]
 
-
-def corpus(num_rows, seed=0):
-    """Each of three classes favours a third of the words."""
-    labels = np.arange(num_rows) % 3
-    rates = np.where(np.arange(30) % 3 == labels[:, None], 1.5, 0.05)
-    return np.random.default_rng(seed).poisson(rates), np.array(["a", "b", "c"])[labels]
-
-
-X, Y = corpus(18)
-X_TEST, Y_TEST = corpus(60, seed=1)
-
-
-def fitted(counts=X, labels=Y, **options):
-    return jc.NaiveBayes(random_state=0, **options).fit(counts, labels)
-
-
-@pytest.mark.parametrize("process", PROCESSES)
-def test_scikit_learn_checks(process):
-    results = check_estimator(jc.NaiveBayes(process, num_warmup=10), on_skip=None)
+@pytest.mark.parametrize(
+    "options",
+    [*({"process": name} for name in PROCESSES), {"vocabulary": "infinite", "refine": False}],
+    ids=str,
+)
+def test_scikit_learn_checks(options):
+    results = check_estimator(jc.NaiveBayes(num_warmup=10, **options), on_skip=None)
     assert sum(result["status"] == "passed" for result in results) > 50
 
 
 @pytest.mark.parametrize("process", PROCESSES)
-@pytest.mark.parametrize("vocabulary", ["infinite", "finite"])
+@pytest.mark.parametrize("vocabulary", ["shared", "infinite", "finite"])
 @pytest.mark.parametrize("hyperpriors", ["default", "published"])
-def test_awkward_classes_and_rows(process, vocabulary, hyperpriors):
+@pytest.mark.parametrize("refine", [False, True])
+def test_awkward_classes_and_rows(process, vocabulary, hyperpriors, refine):
     lone = np.eye(32, dtype=int)[30] * 6
     train = np.vstack([np.pad(X, ((0, 0), (0, 2))), lone, 0 * lone, 0 * lone])
     labels = [*Y, "lone", "empty", "empty"]
-    model = fitted(train, labels, process=process, vocabulary=vocabulary, hyperpriors=hyperpriors)
+    options = {"vocabulary": vocabulary, "hyperpriors": hyperpriors, "refine": refine}
+    model = fitted(train, labels, process=process, **options)
     assert model.score(np.pad(X_TEST, ((0, 0), (0, 2))), Y_TEST) > 0.9
     rows = np.array([0 * lone, lone, np.roll(lone, 1)])
     assert np.isfinite(model.predict_joint_log_proba(rows)).all()
     np.testing.assert_allclose(model.predict_proba(rows).sum(1), 1)
     assert model.predict(rows[1:2]) == "lone"
-    if process == "nbp":
+    if refine:
+        np.testing.assert_allclose(model.predict_proba(rows)[0], model.class_count_ / 21)
+    elif process == "nbp":
         assert model.predict(rows[:1]) == "empty"
     else:
         # The row's own parameter explains its length, so an empty row leaves the prior.
@@ -114,25 +107,49 @@ def test_class_priors_shift_the_scores():
         np.testing.assert_allclose(scores, uniform + np.log(prior) + np.log(3))
 
 
-def test_vocabulary_size_stands_for_columns_of_zeros():
-    wide = fitted(np.pad(X, ((0, 0), (0, 70))), vocabulary="finite")
+@pytest.mark.parametrize("refine", [False, True])
+def test_vocabulary_size_stands_for_columns_of_zeros(refine):
+    options = {"vocabulary": "finite", "refine": refine}
+    wide = fitted(np.pad(X, ((0, 0), (0, 70))), **options)
     np.testing.assert_allclose(
-        fitted(vocabulary="finite", vocabulary_size=100).predict_joint_log_proba(X_TEST),
+        fitted(vocabulary_size=100, **options).predict_joint_log_proba(X_TEST),
         wide.predict_joint_log_proba(np.pad(X_TEST, ((0, 0), (0, 70)))),
     )
 
 
-def test_other_batch_sizes_and_classes_need_no_new_program():
-    model, rows = fitted(), corpus(3_000)[0]
-    for size in (100, 300):
+@pytest.mark.parametrize(("refine", "sizes"), [(False, (100, 300)), (True, (2, 300))])
+def test_other_batch_sizes_and_classes_need_no_new_program(refine, sizes):
+    model, rows = fitted(refine=refine), corpus(3_000)[0]
+    for size in sizes:
         model.predict(rows[:size])
     with compilations() as compiled:
         copy = pickle.loads(pickle.dumps(model))
         predictions = [copy.predict(rows[:size]) for size in (0, 1, 7, 65, 500, 3_000)]
-        fitted(X[:14], Y[:14] == "a").predict(jc.prepare(rows[:9]))
+        fitted(X[:14], Y[:14] == "a", refine=refine).predict(jc.prepare(rows[:9]))
     assert not compiled
     for part in predictions:
         np.testing.assert_array_equal(part, predictions[-1][: len(part)])
+
+
+@pytest.mark.parametrize("refine", [False, True])
+def test_using_a_model_never_changes_it(refine):
+    model = fitted(pd.DataFrame(X, columns=WORDS), refine=refine)
+    rows = pd.DataFrame(X_TEST, columns=[*WORDS[1:], "new"])
+    methods = model.predict, model.predict_proba, model.explain, model.novelty_score
+    before = joblib.hash(pickle.loads(pickle.dumps(model)))
+    for method in methods:
+        method(rows)
+    assert joblib.hash(pickle.loads(pickle.dumps(model))) == before
+
+
+@pytest.mark.parametrize("refine", [False, True])
+def test_one_class_is_certain(refine):
+    model = fitted(X, ["only"] * len(X), refine=refine)
+    assert model.predict_proba(X_TEST).tolist() == [[1.0]] * len(X_TEST)
+
+
+def test_classes_of_one_row_each():
+    assert fitted(X[:3], Y[:3]).score(X_TEST, Y_TEST) > 0.8
 
 
 def test_input_is_left_as_it_was():
@@ -148,6 +165,7 @@ def test_input_is_left_as_it_was():
         ({"labels": [*Y[:16], np.nan, "a"]}, "label of row 16 is missing"),
         ({"counts": X / 2}, r"fractional value \(0.5\) at row 0, column \d"),
         ({"vocabulary": "open"}, "vocabulary must be one of"),
+        ({"refine": "no"}, "refine must be True or False"),
         ({"vocabulary_size": 3}, "vocabulary_size must be at least 30"),
         ({"class_prior": [0.5, 0.5]}, "3 positive probabilities"),
         ({"class_prior": "flat"}, "class_prior must be one of"),

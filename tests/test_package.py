@@ -9,8 +9,8 @@ import pytest
 import jaxcount as jc
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["numerics", "counts", "distributions", "processes", "inference", "models"]
-LAYERS += ["io", "plots", "cli"]
+LAYERS = ["numerics", "counts", "distributions", "processes", "inference", "classification"]
+LAYERS += ["models", "io", "plots", "cli"]
 
 
 def run(code, **options):
@@ -33,11 +33,11 @@ def test_public_names():
         *("NBP", "GNBP", "BNBP", "RowPredictive", "distributions", "prepare"),
         *("fit", "gibbs_kernel", "Hyperpriors", "Posterior", "NaiveBayes", "Counts", "read_counts"),
         *("nbp_model", "gnbp_model", "bnbp_model", "Gibbs", "gibbs_fn", "ConvergenceWarning"),
-        *("Checks", "compare_priors", "compare_features", "plots"),
+        *("Checks", "compare_priors", "compare_features", "plots", "TextCounter"),
     }
     assert set(jc.plots.__all__) == {
         *("matrix", "trace", "statistic", "frequencies", "row_sums"),
-        *("discovery", "feature_differences"),
+        *("discovery", "feature_differences", "confusion", "reliability"),
     }
     assert set(jc.distributions.__all__) == {
         *("NegativeBinomial", "BetaNegativeBinomial", "GammaNegativeBinomial", "LogBeta"),

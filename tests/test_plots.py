@@ -57,3 +57,35 @@ def test_feature_names_stay_text():
     table = pd.DataFrame({"log2_ratio": [1, 2], "lower": [0, 1], "upper": [2, 3]}, names)
     labels = drawn(jc.plots.feature_differences, table).get_yticklabels()
     assert [label.get_text() for label in labels] == names
+
+
+def test_confusion_shows_shares_of_each_true_class_and_keeps_names_as_text():
+    odd = r"$\nonsense{$"
+    ax = drawn(jc.plots.confusion, [odd, odd, odd, odd, "b"], [odd, odd, odd, "c", "b"])
+    assert ax.images[0].get_array().tolist() == [[0.75, 0, 0.25], [0, 1, 0], [0, 0, 0]]
+    assert [label.get_text() for label in ax.get_yticklabels()] == [odd, "b", "c"]
+    assert [text.get_text() for text in ax.texts] == ["3", "1", "1"]
+    many = np.arange(50_000)
+    np.testing.assert_array_equal(
+        drawn(jc.plots.confusion, many, many).images[0].get_array(), np.eye(400)
+    )
+
+
+def test_reliability_bins_the_largest_probability():
+    probabilities = [[0.6, 0.4], [0.3, 0.7], [1, 0], [0.1, 0.9], [0.8, 0.2]]
+    ax = drawn(jc.plots.reliability, list("aaaba"), list("ababa"), probabilities, num_bins=4)
+    np.testing.assert_allclose(ax.lines[1].get_xydata(), [[0.65, 0.5], [0.9, 1]])
+    assert ax.lines[1].get_label() == "mean gap 0.120"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (([1, 2], [1], [0.5]), r"labels \(2,\), predictions \(1,\)"),
+        (([1], [1], [np.nan]), "Row 0 of confidence is missing"),
+        (([1], [1], [-3]), "from 0 to 1"),
+    ],
+)
+def test_reliability_refuses_bad_input(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        jc.plots.reliability(*arguments)

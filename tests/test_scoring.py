@@ -1,55 +1,18 @@
 """The tiered, blocked scorer against the plain predictive law and a visit to every feature."""
 
 import numpy as np
-import oracles
 import pytest
+from made_up import A0, B0, WIDTH, dense_totals, log_row, made_up_draws, plug_in, scorer
 from processes import PROCESSES
 from scipy import sparse, special
 
 import jaxcount as jc
 from jaxcount.inference import scoring
 from jaxcount.inference.registry import KERNELS
-from jaxcount.inference.sampling import GroupDraws
-
-WIDTH = 12
-A0, B0 = 0.5, 2.0
-
-
-def made_up_draws(num_classes, num_draws):
-    rng = np.random.default_rng(0)
-    draws = []
-    for size in [0, *rng.integers(1, WIDTH - 2, num_classes - 1)]:
-        mass, rate, weight = np.exp(rng.uniform(-3, 7, (3, 1, num_draws)))
-        features = np.sort(rng.choice(WIDTH - 2, size, replace=False))
-        totals = np.ceil(10 ** rng.uniform(-1, 5, (1, num_draws, size))).astype(int)
-        draws.append(GroupDraws(mass, rate, rate, weight, None, features, totals))
-    return draws
-
-
-def scorer(process, vocabulary, draws):
-    return scoring.Scorer.from_draws(
-        process, vocabulary, jc.Hyperpriors(row=(A0, B0)), draws, WIDTH
-    )
-
-
-def plug_in(process, row, weight):
-    if process != "bnbp":
-        return (A0 + row.sum()) / (A0 + B0 + row.sum() + weight)
-    tables = max(np.count_nonzero(row), 1)
-    for _ in range(20):
-        r = (A0 - 1 + tables) / (B0 + weight)
-        tables = max(1, (r * (special.digamma(r + row) - special.digamma(r))).sum())
-    return r
-
-
-def dense_totals(draw):
-    totals = np.zeros((draw.mass.size, WIDTH))
-    totals[:, draw.features] = draw.totals[0]
-    return totals
 
 
 @pytest.mark.parametrize("process", PROCESSES)
-@pytest.mark.parametrize("vocabulary", ["infinite", "finite"])
+@pytest.mark.parametrize("vocabulary", ["shared", "infinite", "finite"])
 def test_every_tier_equals_a_visit_to_every_feature(process, vocabulary):
     rows = np.array(
         [
@@ -65,7 +28,7 @@ def test_every_tier_equals_a_visit_to_every_feature(process, vocabulary):
     def slow(row, draw):
         parameters = zip(dense_totals(draw), draw.mass[0], draw.rate[0], strict=True)
         scores = [
-            oracles.log_row(process, vocabulary, row, *given, plug_in(process, row, weight))
+            log_row(process, vocabulary, draws, row, *given, plug_in(process, row, weight))
             for given, weight in zip(parameters, draw.total_weight[0], strict=True)
         ]
         return special.logsumexp(scores) - np.log(2)

@@ -7,6 +7,7 @@ import typer
 
 from jaxcount import __version__
 from jaxcount.cli.options import (
+    Baselines,
     ClassPrior,
     Delimiter,
     Encoding,
@@ -24,7 +25,9 @@ from jaxcount.cli.options import (
     Preset,
     Process,
     ProcessName,
+    Refine,
     Seed,
+    TextColumn,
     Vocabulary,
     VocabularyName,
     Warmup,
@@ -52,10 +55,24 @@ def main(
 
 @app.command()
 def classify(
-    train: Annotated[Path, typer.Argument(help="svmlight, Matrix Market or a table, with labels.")],
-    test: Annotated[Path, typer.Argument(help="Rows to classify. Columns are matched by name.")],
+    train: Annotated[
+        Path,
+        typer.Argument(
+            help="Labelled rows: a table of counts or texts, svmlight, Matrix Market, or a folder "
+            "with a folder of texts for each class."
+        ),
+    ],
+    test: Annotated[
+        Path | None, typer.Argument(help="Rows to classify. Columns are matched by name.")
+    ] = None,
+    folds: Annotated[
+        int | None, typer.Option(help="For cross-validation.", min=2, show_default="5")
+    ] = None,
+    baselines: Baselines = False,
+    pictures: Pictures = None,
     process: Process = ProcessName.gnbp,
-    vocabulary: Vocabulary = VocabularyName.infinite,
+    vocabulary: Vocabulary = VocabularyName.shared,
+    refine: Refine = True,
     class_prior: Annotated[
         ClassPrior, model_option("The prior on classes.")
     ] = ClassPrior.empirical,
@@ -69,32 +86,44 @@ def classify(
     test_labels: Labels = None,
     label_column: LabelColumn = None,
     name_column: NameColumn = None,
+    text_column: TextColumn = None,
     header: Header = None,
     delimiter: Delimiter = None,
     encoding: Encoding = "utf-8-sig",
     as_json: Json = False,
 ) -> None:
-    """Fit naive Bayes on TRAIN and classify TEST.
+    """Fit naive Bayes on TRAIN and classify TEST or, without it, cross-validate.
 
     Reports the accuracy for each class or, if TEST has no labels, prints a prediction a line.
     """
     with running():
         from jaxcount.cli.classification import classify_counts, read_labelled
+        from jaxcount.cli.pictures import make_room
 
+        if test is not None and folds is not None:
+            raise ValueError("--folds is for cross-validation, so leave out TEST.")
+        if test is None and test_labels is not None:
+            raise ValueError("--test-labels needs a TEST file.")
+        make_room(pictures)
         options = {
             "format": format,
             "label_column": label_column,
             "name_column": name_column,
+            "text_column": text_column,
             "header": header,
             "delimiter": delimiter,
             "encoding": encoding,
         }
         classify_counts(
             read_labelled(train, labels=train_labels, **options),
-            read_labelled(test, labels=test_labels, **options),
+            None if test is None else read_labelled(test, labels=test_labels, **options),
+            folds=folds,
+            baselines=baselines,
+            pictures=pictures,
             as_json=as_json,
             process=process.value,
             vocabulary=vocabulary.value,
+            refine=refine,
             class_prior=class_prior.value,
             method=method.value,
             hyperpriors=hyperpriors.value,
@@ -106,7 +135,9 @@ def classify(
 
 @app.command()
 def fit(
-    data: Annotated[Path, typer.Argument(help="svmlight, Matrix Market or a table of samples.")],
+    data: Annotated[
+        Path, typer.Argument(help="A table, svmlight, Matrix Market or a folder of texts.")
+    ],
     process: Process = ProcessName.gnbp,
     method: Method = MethodName.gibbs,
     kernel: Annotated[KernelName, model_option("The Gibbs sampler.")] = KernelName.collapsed,
@@ -126,6 +157,7 @@ def fit(
     format: Format = None,
     label_column: LabelColumn = None,
     name_column: NameColumn = None,
+    text_column: TextColumn = None,
     header: Header = None,
     delimiter: Delimiter = None,
     encoding: Encoding = "utf-8-sig",
@@ -144,6 +176,7 @@ def fit(
             format=format,
             label_column=label_column,
             name_column=name_column,
+            text_column=text_column,
             header=header,
             delimiter=delimiter,
             encoding=encoding,
@@ -204,19 +237,27 @@ def simulate(
 @app.command()
 def demo(
     process: Process = ProcessName.gnbp,
-    vocabulary: Vocabulary = VocabularyName.infinite,
+    vocabulary: Vocabulary = VocabularyName.shared,
+    refine: Refine = True,
     seed: Seed = 0,
+    baselines: Baselines = False,
+    pictures: Pictures = None,
     as_json: Json = False,
 ) -> None:
     """Tell which subpackage of SciPy a docstring comes from. Needs no download."""
     with running():
         from jaxcount.cli.classification import classify_counts
         from jaxcount.cli.demo import scipy_docstrings
+        from jaxcount.cli.pictures import make_room
 
+        make_room(pictures)
         classify_counts(
             *scipy_docstrings(),
+            baselines=baselines,
+            pictures=pictures,
             as_json=as_json,
             process=process.value,
             vocabulary=vocabulary.value,
+            refine=refine,
             random_state=seed,
         )

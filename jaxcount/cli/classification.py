@@ -1,4 +1,4 @@
-"""Fitting, predicting and reporting, for `classify` and `demo`."""
+"""Fitting and predicting, on a test file or by cross-validation, for `classify` and `demo`."""
 
 import json
 from pathlib import Path
@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import typer
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+from scipy.special import logsumexp
 
+from jaxcount import plots
+from jaxcount.cli.baselines import baseline_predictions
 from jaxcount.cli.files import read
+from jaxcount.cli.pictures import save_picture
 from jaxcount.cli.runtime import printable, progress_bar, say
+from jaxcount.cli.scorecard import WITHOUT_LABELS, as_text, print_scorecard, scorecard
 from jaxcount.counts.matching import union_size
 from jaxcount.counts.table import Counts
 from jaxcount.models.naive_bayes import NaiveBayes
@@ -27,76 +29,106 @@ def read_labelled(path: Path, **options: Any) -> Counts:
     return counts
 
 
-def classify_counts(train: Counts, test: Counts, *, as_json: bool, **settings: Any) -> None:
+def classify_counts(
+    train: Counts,
+    test: Counts | None,
+    *,
+    folds: int | None = None,
+    baselines: bool,
+    pictures: Path | None,
+    as_json: bool,
+    **settings: Any,
+) -> None:
     if train.labels is None:
-        raise ValueError("The training file has no labels. Give --label-column or --train-labels.")
-    vocabulary_size = union_size(train.column_names, test.column_names)
+        raise ValueError(
+            "The training file has no labels. Give --label-column, --train-labels, or a folder "
+            "that has a folder for each class."
+        )
+    judged = train if test is None else test
+    if judged.labels is None and (baselines or pictures):
+        raise ValueError(f"--{'baselines' if baselines else 'pictures'} needs labels in TEST.")
+    vocabulary_size = union_size(train.column_names, judged.column_names)
     model = NaiveBayes(vocabulary_size=vocabulary_size, **settings)
-    start = perf_counter()
-    with progress_bar("Sampling") as progress:
-        model.fit(train, progress=progress)
-    fitted = perf_counter()
-    with progress_bar("Scoring") as progress:
-        predictions = model.predict(test, progress=progress)
-    seconds = {"fit": fitted - start, "predict": perf_counter() - fitted}
+    seconds, scope = {"fit": 0.0, "predict": 0.0}, f"{len(judged):,} rows"
+    if test is not None:
+        outcomes = _outcomes(model, train, test, baselines, seconds, "")
+    else:
+        folds = folds or min(5, len(train))
+        outcomes = _cross_validate(model, train, folds, baselines, seconds)
+        scope += f", in {folds}-fold cross-validation"
     say("Fitted in {fit:.1f} s and scored in {predict:.1f} s.".format(**seconds))
 
-    report: dict[str, Any] = {"accuracy": None, "classes": None}
-    if test.labels is not None:
-        report = _report(model.classes_, test.labels, predictions)
+    predictions, card = outcomes["prediction"].tolist(), WITHOUT_LABELS
+    names = None if judged.row_names is None else judged.row_names.tolist()
+    if judged.labels is not None:
+        card = scorecard(np.unique(train.labels), judged.labels, outcomes)
     if as_json:
-        extras = {"settings": model.get_params(), "seconds": seconds}
-        typer.echo(json.dumps(report | extras | {"predictions": predictions.tolist()}))
-    elif test.labels is None:
-        typer.echo("".join(f"{printable(label)}\n" for label in predictions), nl=False)
+        extras = {"folds": folds, "settings": model.get_params(), "seconds": seconds}
+        typer.echo(json.dumps(card | extras | {"row_names": names, "predictions": predictions}))
+    elif judged.labels is None:
+        for line in zip(*([] if names is None else [names]), predictions, strict=True):
+            typer.echo("\t".join(map(printable, line)))
     else:
-        _print_report(report, len(test))
+        print_scorecard(card, scope)
+    if pictures is not None and judged.labels is not None:
+        _draw(pictures, judged.labels, outcomes)
 
 
-def _report(classes: np.ndarray, labels: np.ndarray, predictions: np.ndarray) -> dict[str, Any]:
-    # As text, since one file's labels may all be numbers when the other's are not.
-    known = {str(label): label for label in classes.tolist()}
-    unknown = {str(x): x for x in pd.unique(labels).tolist() if str(x) not in known}
-    names = pd.Index([*known, *unknown])
-    truth, guess = (names.get_indexer(part.astype(str)) for part in (labels, predictions))
-    if unknown:
-        listed, rows = list(unknown)[:5], (truth >= len(known)).sum()
-        say(f"Warning: {rows:,} test rows have labels that no training row has, such as {listed}.")
-    support, chosen, correct = (
-        np.bincount(part, minlength=len(names)).tolist()
-        for part in (truth, guess, truth[truth == guess])
-    )
+def _outcomes(
+    model: NaiveBayes,
+    train: Counts,
+    test: Counts,
+    baselines: bool,
+    seconds: dict[str, float],
+    stage: str,
+) -> pd.DataFrame:
+    """Each test row's prediction, its confidence, and its loss if training has its label."""
+    start = perf_counter()
+    with progress_bar(f"Fitting{stage}") as progress:
+        model.fit(train, progress=progress)
+    fitted = perf_counter()
+    with progress_bar(f"Scoring{stage}") as progress:
+        logits = model.predict_joint_log_proba(test, progress=progress)
+    seconds["fit"] += fitted - start
+    seconds["predict"] += perf_counter() - fitted
 
-    def share(part: int, whole: int) -> float | None:
-        return part / whole if whole else None
-
-    return {
-        "accuracy": share(sum(correct), len(labels)),
-        "classes": [
-            {
-                "label": label,
-                "precision": share(hits, guessed),
-                "recall": share(hits, rows),
-                "f1": share(2 * hits, guessed + rows),
-                "support": rows,
-            }
-            for label, rows, guessed, hits in zip(
-                (known | unknown).values(), support, chosen, correct, strict=True
-            )
-        ],
+    totals = logsumexp(logits, axis=1)
+    columns = {
+        "prediction": model.classes_[logits.argmax(1)],
+        "confidence": np.exp(logits.max(1) - totals),
     }
+    if test.labels is not None:
+        truth = pd.Index(as_text(model.classes_)).get_indexer(as_text(test.labels))
+        columns["loss"] = np.where(truth < 0, np.nan, totals - logits[np.arange(len(test)), truth])
+    return pd.DataFrame(columns | (baseline_predictions(train, test) if baselines else {}))
 
 
-def _print_report(report: dict[str, Any], num_rows: int) -> None:
-    def percent(share: float | None) -> str:
-        return "-" if share is None else f"{share:.1%}"
+def _cross_validate(
+    model: NaiveBayes, counts: Counts, folds: int, baselines: bool, seconds: dict[str, float]
+) -> pd.DataFrame:
+    if not 2 <= folds <= len(counts):
+        raise ValueError(
+            f"Cross-validation needs at least {max(folds, 2)} rows, one for each fold, but there "
+            f"{'is' if len(counts) == 1 else 'are'} {len(counts)}."
+        )
+    # Dealt out class by class. StratifiedKFold refuses classes that are all smaller than `folds`.
+    shuffled = np.random.default_rng(model.random_state).permutation(len(counts))
+    order = np.lexsort((shuffled, pd.factorize(counts.labels)[0]))
+    parts = []
+    for fold in range(folds):
+        held = np.isin(np.arange(len(counts)), order[fold::folds])
+        stage = f" fold {fold + 1} of {folds}"
+        outcomes = _outcomes(model, counts[~held], counts[held], baselines, seconds, stage)
+        parts.append(outcomes.set_axis(np.flatnonzero(held)))
+    return pd.concat(parts).sort_index()
 
-    table = Table(box=None, pad_edge=False)
-    table.add_column("Class", overflow="fold")
-    for title in ("Precision", "Recall", "F1", "Rows"):
-        table.add_column(title, justify="right")
-    for row in report["classes"]:
-        shares = (percent(row[name]) for name in ("precision", "recall", "f1"))
-        table.add_row(Text(printable(row["label"])), *shares, f"{row['support']:,}")
-    Console().print(table)
-    typer.echo(f"\nAccuracy: {percent(report['accuracy'])} of {num_rows:,} rows")
+
+def _draw(folder: Path, labels: np.ndarray, outcomes: pd.DataFrame) -> None:
+    pair = [labels, outcomes["prediction"].to_numpy()]
+    if isinstance(pair[0][0], str) != isinstance(pair[1][0], str):
+        pair = [as_text(part) for part in pair]
+    save_picture(folder / "confusion.png", lambda ax: plots.confusion(*pair, ax=ax), size=(7.5, 6))
+    save_picture(
+        folder / "reliability.png",
+        lambda ax: plots.reliability(pair[0], pair[1], outcomes["confidence"], ax=ax),
+    )

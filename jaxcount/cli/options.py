@@ -14,6 +14,7 @@ class ProcessName(StrEnum):
 
 
 class VocabularyName(StrEnum):
+    shared = "shared"
     infinite = "infinite"
     finite = "finite"
 
@@ -54,6 +55,10 @@ def file_option(text: str) -> typer.models.OptionInfo:
 
 Process = Annotated[ProcessName, model_option("The prior on a matrix.")]
 Vocabulary = Annotated[VocabularyName, model_option("How unseen features are scored.")]
+Refine = Annotated[bool, model_option("Fit weights that calibrate the scores.")]
+Baselines = Annotated[
+    bool, typer.Option("--baselines", help="Also run multinomial naive Bayes and a linear SVM.")
+]
 Seed = Annotated[int, model_option("The same seed gives the same result.", min=0)]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Method = Annotated[MethodName, model_option("Sample the posterior, or find its mode.")]
@@ -65,6 +70,7 @@ Format = Annotated[FormatName | None, file_option("If the suffix does not say.")
 Labels = Annotated[Path | None, file_option("A file with one label a line.")]
 LabelColumn = Annotated[str | None, file_option("The header of a table's labels.")]
 NameColumn = Annotated[str | None, file_option("The header of a table's row names.")]
+TextColumn = Annotated[list[str] | None, file_option("The header of a table's texts. May repeat.")]
 Header = Annotated[bool | None, file_option("Whether a table's first row is a header.")]
 Delimiter = Annotated[str | None, file_option("The character between a table's cells.")]
 Encoding = Annotated[str, file_option("The encoding of the text.")]

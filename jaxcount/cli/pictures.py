@@ -15,11 +15,13 @@ def make_room(folder: Path | None) -> None:
         folder.mkdir(parents=True, exist_ok=True)
 
 
-def save_picture(path: Path, *panels: Callable[[Any], Any]) -> None:
-    """Each panel draws on an ``ax``, two to a line."""
+def save_picture(
+    path: Path, *panels: Callable[[Any], Any], size: tuple[float, float] = (6, 4)
+) -> None:
+    """Each panel draws on an ``ax`` of that size in inches, two to a line."""
     width, height = min(len(panels), 2), -(-len(panels) // 2)
     figure = require("matplotlib.figure", extra="plots").Figure(
-        (6 * width, 4 * height), layout="constrained"
+        (size[0] * width, size[1] * height), layout="constrained"
     )
     for place, panel in enumerate(panels, 1):
         panel(figure.add_subplot(height, width, place))

@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 _OPTION = re.compile(
-    r"(?:(?<=[Ss]et )|(?<=: ))(label_column|name_column|header|delimiter|encoding|format)\b"
+    r"(?:(?<=[Ss]et )|(?<=: ))((?:label|name|text)_column|header|delimiter|encoding|format)\b"
 )
 
 

@@ -9,7 +9,7 @@ from jax import Array
 from jax.experimental.sparse import BCOO, BCSR
 from scipy import sparse
 
-from jaxcount.counts.padding import bucket, pad
+from jaxcount.counts.padding import bucket, pad, positions_within
 
 
 class Entries(NamedTuple):
@@ -18,6 +18,17 @@ class Entries(NamedTuple):
     rows: Any
     columns: Any
     counts: Any
+
+
+def owners_of(edges: np.ndarray) -> np.ndarray:
+    """The row of each entry, from a CSR matrix's ``indptr``."""
+    return np.repeat(np.arange(len(edges) - 1, dtype=np.int32), np.diff(edges))
+
+
+def entries_of(edges: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The entries of these rows, from a CSR matrix's ``indptr``."""
+    sizes = edges[rows + 1] - edges[rows]
+    return np.repeat(edges[rows], sizes) + positions_within(sizes)
 
 
 def host_entries(matrix: sparse.csr_array) -> Entries:

@@ -43,6 +43,25 @@ def positions_of(names: pd.Index, known: pd.Index) -> np.ndarray:
     return known.get_indexer(names)
 
 
+def places_among(known: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Where each column stands among sorted ones, or one past the last if it is not there."""
+    if not len(known):
+        return np.zeros(len(columns), int)
+    places = np.searchsorted(known, columns)
+    return np.where(known.take(places, mode="clip") == columns, places, len(known))
+
+
+def extended(known: pd.Index, names: pd.Index) -> pd.Index:
+    """The known names, and then the others."""
+    if isinstance(known, pd.RangeIndex) and isinstance(names, pd.RangeIndex):
+        if names[: len(known)].equals(known):
+            return names
+        if _num_shared(known, names) == len(names):
+            return known
+    new = names[positions_of(names, known) < 0]
+    return known.append(new) if len(new) else known
+
+
 def align(matrix: sparse.csr_array, names: pd.Index, known: pd.Index) -> sparse.csr_array:
     """The matrix with the known columns first, in their order, and then the others."""
     if names.equals(known):

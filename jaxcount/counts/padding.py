@@ -13,6 +13,13 @@ def bucket(size: int, minimum: int = 16) -> int:
     return round_up(size, power // 8)
 
 
+def capacity(size: int, minimum: int) -> int:
+    """A padded length in steps of four, for when shapes cost more than padding does."""
+    while minimum < size:
+        minimum *= 4
+    return minimum
+
+
 def round_up(size: int, multiple: int) -> int:
     return -(-int(size) // multiple) * multiple
 

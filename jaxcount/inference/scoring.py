@@ -15,12 +15,14 @@ import pandas as pd
 from jax import Array
 from scipy import sparse
 
-from jaxcount.counts.padding import pad
+from jaxcount.counts.matching import places_among
+from jaxcount.counts.padding import capacity, pad
 from jaxcount.counts.slabs import Slab, slabs
 from jaxcount.inference.hyperpriors import Hyperpriors
 from jaxcount.inference.kernel import Kernel
 from jaxcount.inference.registry import KERNELS
 from jaxcount.inference.sampling import GroupDraws
+from jaxcount.inference.sharing import Sharing
 from jaxcount.numerics.elementary import log
 from jaxcount.numerics.execution import Progress, num_cores, parallel_map
 from jaxcount.processes.process import Process
@@ -42,6 +44,7 @@ class _Block(NamedTuple):
     classes: np.ndarray
     features: np.ndarray
     totals: np.ndarray
+    mass: np.ndarray
     measure: Measure
     total_weight: np.ndarray
 
@@ -56,14 +59,9 @@ class _Batch(NamedTuple):
     slabs: list[tuple[int | None, Slab]]
 
 
-def _capacity(size: int, minimum: int) -> int:
-    """Steps of four keep the number of shapes small."""
-    while minimum < size:
-        minimum *= 4
-    return minimum
-
-
-def _block(lanes: list[tuple[int, int]], draws: list[GroupDraws], num_features: int) -> _Block:
+def _block(
+    process: Process, sharing: Sharing, lanes: list[tuple[int, int]], draws: list[GroupDraws]
+) -> _Block:
     classes = np.array([index for index, _ in lanes])
     lanes = lanes + lanes[-1:] * (_LANES - len(lanes))
     features = np.unique(np.concatenate([draws[index].features for index in np.unique(classes)]))
@@ -71,23 +69,18 @@ def _block(lanes: list[tuple[int, int]], draws: list[GroupDraws], num_features: 
     largest = max(draws[index].totals.max(initial=0) for index in places)
     whole = largest < 2**31 and all(draws[index].totals.dtype.kind in "iu" for index in places)
     totals = np.zeros((len(features) + 1, _LANES), np.int32 if whole else float)
-    histograms = []
+    known, columns = sharing.places(features), []
     for lane, (index, draw) in enumerate(lanes):
         kept = draws[index].totals
         values = kept[np.unravel_index(draw % (kept.shape[0] * kept.shape[1]), kept.shape[:2])]
         totals[places[index], lane] = values
-        histograms.append(np.column_stack(np.unique(values.astype(float), return_counts=True)))
-    length = _capacity(max(map(len, histograms)), 256)
-    values, multiplicities = (
-        np.stack([pad(x, length) for x in histograms]).transpose(2, 0, 1).copy()
-    )
+        columns.append((known[places[index]], values))
     mass, rate, total_weight = (
         np.array([getattr(draws[index], name).flat[draw] for index, draw in lanes])
         for name in ("mass", "rate", "total_weight")
     )
-    sizes = np.full((_LANES, 1), float(num_features))
-    measure = Measure(values, multiplicities, mass[:, None], rate[:, None], sizes)
-    return _Block(classes, features, totals, measure, total_weight)
+    measure = sharing.measure(process, columns, mass, rate)
+    return _Block(classes, features, totals, mass, measure, total_weight)
 
 
 @dataclass(frozen=True)
@@ -99,6 +92,7 @@ class Scorer:
     hyperpriors: Hyperpriors
     num_classes: int
     num_draws: int
+    sharing: Sharing
     blocks: list[_Block]
 
     @classmethod
@@ -113,8 +107,10 @@ class Scorer:
         num_draws = draws[0].mass.size
         lanes = [(index, draw) for index in range(len(draws)) for draw in range(num_draws)]
         parts = [lanes[start : start + _LANES] for start in range(0, len(lanes), _LANES)]
-        blocks = list(parallel_map(lambda part: _block(part, draws, num_features), parts))
-        return cls(process, vocabulary, hyperpriors, len(draws), num_draws, blocks)
+        sharing = Sharing.among(draws, VOCABULARIES[vocabulary], num_features)
+        make = partial(_block, KERNELS[process].prior.process, sharing, draws=draws)
+        blocks = list(parallel_map(make, parts))
+        return cls(process, vocabulary, hyperpriors, len(draws), num_draws, sharing, blocks)
 
     def log_likelihood(
         self, rows: sparse.csr_array, progress: Progress | None = None
@@ -140,11 +136,14 @@ class Scorer:
         starts = range(0, rows.shape[0], size)
         batches = list(parallel_map(lambda i: _batch(kernel, rows[i : i + size], size), starts))
         prior = np.array(self.hyperpriors.row)
+        shares = self.sharing.shares(self.sharing.presence[self.sharing.places(used)])
 
         def score(task: tuple[_Block, np.ndarray]) -> tuple[int, np.ndarray, np.ndarray]:
             block, chosen = task
             classes, first_lanes, lane_classes = np.unique(block.classes, True, True)
-            totals = _look_up(block, used, _capacity(len(used), max(4096, 8 * size)))
+            totals = _look_up(block, used, capacity(len(used), max(4096, 8 * size)))
+            if self.sharing.unit:
+                totals = totals + np.outer(pad(shares, len(totals)), block.mass)
             unseen = (totals[: len(used), first_lanes] == 0).astype(np.int32)
             table, measure, total_weight = jax.device_put((totals, *block[-2:]))
             parts = []
@@ -173,9 +172,7 @@ class Scorer:
 
 
 def _look_up(block: _Block, features: np.ndarray, length: int) -> np.ndarray:
-    places = np.searchsorted(block.features, features)
-    seen = np.append(block.features, -1)[places] == features
-    return block.totals.take(pad(np.where(seen, places, -1), length), axis=0)
+    return block.totals.take(pad(places_among(block.features, features), length), axis=0)
 
 
 def _batch(kernel: Kernel, rows: sparse.csr_array, size: int) -> _Batch:

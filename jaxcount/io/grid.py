@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-_DELIMITERS = "\t;,|"
+DELIMITERS = "\t;,|"
 _SAMPLE_ROWS = 50
 
 
@@ -52,12 +52,10 @@ def _choose_delimiter(text: str) -> str:
             return 0  # a long row is one oversized field under the wrong delimiter
 
     # Commas and spaces also occur inside the cells of files that use another delimiter.
-    return next((mark for mark in _DELIMITERS if width(mark) > 1), " ")
+    return next((mark for mark in DELIMITERS if width(mark) > 1), " ")
 
 
 def read_grid(text: str, delimiter: str | None) -> Grid:
-    if hint := re.match(r"sep=(.)\n", text):  # written for Excel
-        text, delimiter = text[hint.end() - 1 :], delimiter or hint[1]
     delimiter = delimiter or _choose_delimiter(text)
     width = _usual_width(text, delimiter)
     places: defaultdict[str, int] = defaultdict(count(1).__next__, {"": 0})

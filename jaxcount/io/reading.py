@@ -1,13 +1,7 @@
 """From a path to `Counts`."""
 
-import bz2
-import csv
-import gzip
-import lzma
 import re
-import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -15,11 +9,20 @@ from typing import Any
 import numpy as np
 
 from jaxcount.counts.table import Counts
+from jaxcount.io.files import suffix_of, text_of
+from jaxcount.io.folders import read_folder
 from jaxcount.io.sparse_text import read_matrix_market, read_svmlight
 from jaxcount.io.tables import Table, as_labels, read_table
+from jaxcount.io.text_tables import read_text_table
 from jaxcount.options import choose
 
-_OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+
+def _read_any_table(text: str, *, text_column: Any, **options: Any) -> Table:
+    if hint := re.match(r"sep=(.)\n", text):  # written for Excel
+        text, options["delimiter"] = text[hint.end() - 1 :], options["delimiter"] or hint[1]
+    return read_text_table(text, text_column=text_column, **options) or read_table(text, **options)
+
+
 _SUFFIXES = {
     **dict.fromkeys((".svmlight", ".svm", ".libsvm"), "svmlight"),
     **dict.fromkeys((".mtx", ".mm"), "matrix-market"),
@@ -28,7 +31,7 @@ _SUFFIXES = {
 _READERS: dict[str, Callable[..., Table]] = {
     "svmlight": lambda text, **_: Table(read_svmlight(text), []),
     "matrix-market": lambda text, **_: Table(read_matrix_market(text), []),
-    "table": read_table,
+    "table": _read_any_table,
 }
 _SVMLIGHT_LINE = re.compile(r"^[ \t]*[-+\d.]+[ \t]+(qid|\d+):\d", re.MULTILINE)
 _SNIFFED_CHARACTERS = 2**16
@@ -41,22 +44,25 @@ def read_counts(
     labels: str | PathLike[str] | None = None,
     label_column: str | None = None,
     name_column: str | None = None,
+    text_column: str | Sequence[str] | None = None,
     header: bool | None = None,
     delimiter: str | None = None,
     encoding: str = "utf-8-sig",
 ) -> Counts:
-    """Read samples × features from svmlight, Matrix Market or a delimited table.
+    """Read samples × features from svmlight, Matrix Market, a table or a folder of texts.
 
     A file that ends in ``.gz``, ``.bz2`` or ``.xz`` is decompressed. In the first two formats a
-    column's name is its index as written, so files of different widths line up.
+    column's name is its index as written, so files of different widths line up. Texts are
+    counted by a default `TextCounter`.
 
     Args:
-        path: the file.
+        path: a file, or a folder with a folder of texts for each class.
         format: ``"svmlight"``, ``"matrix-market"`` or ``"table"``. By default the suffix or,
             failing that, the first lines decide.
         labels: a second file, with one label a line.
         label_column: the header of a table's labels, or ``""`` if it has none.
         name_column: the header of a table's row names, or ``""`` if it has none.
+        text_column: the header of a table's texts, or several, or ``""`` if it holds counts.
         header: whether a table's first row names its columns.
         delimiter: the character between a table's cells.
         encoding: that of the text.
@@ -70,6 +76,7 @@ def read_counts(
         labels=labels,
         label_column=label_column,
         name_column=name_column,
+        text_column=text_column,
         header=header,
         delimiter=delimiter,
         encoding=encoding,
@@ -86,14 +93,18 @@ def read_with_notes(
 ) -> Table:
     if len(table_options["delimiter"] or "") > 1:
         raise ValueError(f"delimiter must be one character, not {table_options['delimiter']!r}.")
-    with _text_of(Path(path), encoding) as text:
-        format = format or _format_of(Path(path), text)
-        given = [name for name, value in table_options.items() if value is not None]
-        if given and format != "table" and format in _READERS:
-            raise ValueError(f"{given[0]} is for tables, and this file is read as {format}.")
-        counts, notes = choose("format", format, _READERS)(text, **table_options)
+    path, given = Path(path), [name for name, value in table_options.items() if value is not None]
+    if path.is_dir():
+        # A command gives the same options for both its inputs, of which one may be a table.
+        counts, notes = read_folder(path, encoding)
+    else:
+        with text_of(path, encoding) as text:
+            format = format or _format_of(path, text)
+            if given and format != "table" and format in _READERS:
+                raise ValueError(f"{given[0]} is for tables, and this file is read as {format}.")
+            counts, notes = choose("format", format, _READERS)(text, **table_options)
     if labels is not None:
-        with _text_of(Path(labels), encoding) as text:
+        with text_of(Path(labels), encoding) as text:
             lines = np.array([line.strip() for line in text.strip().split("\n")], object)
             counts = Counts(
                 counts.matrix,
@@ -105,33 +116,9 @@ def read_with_notes(
     return Table(counts, notes)
 
 
-@contextmanager
-def _text_of(path: Path, encoding: str) -> Iterator[str]:
-    """The file's text. Whatever goes wrong with it, the error names the file."""
-    try:
-        with _OPENERS.get(path.suffix.lower(), open)(path, "rt", encoding=encoding) as file:
-            text = file.read()
-        if not text.strip():
-            raise ValueError("The file is empty.")
-        if "\0" in text:
-            raise UnicodeError("it holds NUL bytes")
-        yield text
-    except UnicodeError as error:
-        raise ValueError(
-            f"{path}: Not text in {encoding} ({error}). Set encoding, such as cp1252 or utf-16."
-        ) from None
-    except (EOFError, gzip.BadGzipFile, lzma.LZMAError, zlib.error) as error:
-        raise ValueError(
-            f"{path}: The compressed data is damaged or cut short ({error})."
-        ) from None
-    except (ValueError, OverflowError, LookupError, csv.Error) as error:
-        raise ValueError(f"{path}: {error}") from None
-
-
 def _format_of(path: Path, text: str) -> str:
-    name = Path(path.stem) if path.suffix.lower() in _OPENERS else path
-    if name.suffix.lower() in _SUFFIXES:
-        return _SUFFIXES[name.suffix.lower()]
+    if suffix_of(path) in _SUFFIXES:
+        return _SUFFIXES[suffix_of(path)]
     head = text[:_SNIFFED_CHARACTERS]
     if head.lstrip().lower().startswith("%%matrixmarket"):
         return "matrix-market"

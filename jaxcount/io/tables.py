@@ -11,12 +11,12 @@ from jaxcount.counts.table import Counts
 from jaxcount.counts.validation import first_bad_count, not_counts
 from jaxcount.io.grid import Grid, read_grid
 
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+|\d+,0{1,2})([eE][-+]?\d+)?", re.ASCII)
+NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+|\d+,0{1,2})([eE][-+]?\d+)?", re.ASCII)
 # A column of these was meant to hold counts, so it must not pass for text.
 _ATTEMPT = re.compile(r"[-+−(<>~$€£']?[\d.,'’\s]*[%)]?|[-+]?inf|nan?|n/a|null|none|#.*[!?]", re.I)
 _GROUPED_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.000")
-_LABEL_HEADER = re.compile(r"labels?|class|category|target|y", re.I)
-_NAME_HEADER = re.compile(r"(?i:|id|index|name|sample|unnamed: 0|.*[\W_]id)|.*[a-z]I[Dd]")
+LABEL_HEADER = re.compile(r"labels?|class|category|target|y", re.I)
+NAME_HEADER = re.compile(r"(?i:|id|index|name|sample|unnamed: 0|.*[\W_]id)|.*[a-z]I[Dd]")
 _MIN_SERIAL_ROWS = 5
 _MIN_DISTINCT_CELLS = 10
 
@@ -38,7 +38,7 @@ def read_table(
 ) -> Table:
     grid = read_grid(text, delimiter)
     numbers = np.array(
-        [float(x.replace(",", ".")) if _NUMBER.fullmatch(x) else np.nan for x in grid.texts]
+        [float(x.replace(",", ".")) if NUMBER.fullmatch(x) else np.nan for x in grid.texts]
     )
     is_word = np.isnan(numbers) & [not _ATTEMPT.fullmatch(x) for x in grid.texts]
     has_header = _has_header(grid, numbers, is_word) if header is None else header
@@ -55,8 +55,8 @@ def read_table(
 
     words, values = is_word[grid.codes].sum(0), numbers[grid.codes]
     texts = np.flatnonzero(words > (~np.isnan(values)).sum(0)).tolist()
-    label = _find(headers, label_column, "label_column")
-    name = _find(headers, name_column, "name_column")
+    label = find_column(headers, label_column, "label_column") if label_column else None
+    name = find_column(headers, name_column, "name_column") if name_column else None
     if label_column is None:
         label = _labelled(headers, texts, name)
     if name_column is None and label != 0:
@@ -100,7 +100,7 @@ def _has_header(grid: Grid, numbers: np.ndarray, is_word: np.ndarray) -> bool:
     numeric = ~is_word[grid.codes[1:]].any(0)
     if grid.texts[top[0]] == "" or is_word[top[numeric]].any() or np.isnan(first).all():
         return True
-    if any(_LABEL_HEADER.fullmatch(x) or _NAME_HEADER.fullmatch(x) for x in grid.texts[top] if x):
+    if any(LABEL_HEADER.fullmatch(x) or NAME_HEADER.fullmatch(x) for x in grid.texts[top] if x):
         return True
     first = first[numeric]
     rising = len(first) > 2 and (np.diff(first) > 0).all()
@@ -111,9 +111,7 @@ def _has_header(grid: Grid, numbers: np.ndarray, is_word: np.ndarray) -> bool:
     return False
 
 
-def _find(headers: list[str], wanted: str | None, option: str) -> int | None:
-    if not wanted:
-        return None
+def find_column(headers: list[str], wanted: str, option: str) -> int:
     if wanted not in headers:
         raise ValueError(f"{option} is {wanted!r}, but the columns begin {headers[:8]}.")
     return headers.index(wanted)
@@ -122,7 +120,7 @@ def _find(headers: list[str], wanted: str | None, option: str) -> int | None:
 def _labelled(headers: list[str], texts: list[int], name: int | None) -> int | None:
     """A column headed like a label. Among the counts, such a header is just another word."""
     places = {0, 1, len(headers) - 1, *texts} - {name}
-    found = [i for i in sorted(places) if i < len(headers) and _LABEL_HEADER.fullmatch(headers[i])]
+    found = [i for i in sorted(places) if i < len(headers) and LABEL_HEADER.fullmatch(headers[i])]
     found = [place for place in found if place in texts] or found
     if len(found) > 1:
         listed = " or ".join(repr(headers[place]) for place in found)
@@ -135,7 +133,7 @@ def _named(
 ) -> int | None:
     """0 if the first column names the rows."""
     repeated = pd.Index(cells).duplicated()
-    if _NAME_HEADER.fullmatch(header):
+    if NAME_HEADER.fullmatch(header):
         if repeated.any() and not is_text and not other_labels:
             raise ValueError(
                 f"The column {header!r} repeats {cells[repeated][0]!r}. The table must have one "

@@ -8,36 +8,42 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import log_softmax, softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.utils.validation import check_is_fitted
 
-from jaxcount.counts.matching import align
+from jaxcount.classification.learning import Learned, Settings, learn
+from jaxcount.counts.matching import align, extended
 from jaxcount.counts.prepared import as_counts
 from jaxcount.counts.table import Counts
 from jaxcount.inference.chains import Schedule, seed_from
 from jaxcount.inference.estimation import Estimation
 from jaxcount.inference.hyperpriors import Hyperpriors
 from jaxcount.inference.registry import resolve
-from jaxcount.inference.scoring import Scorer
+from jaxcount.models.explanations import explanation
+from jaxcount.models.labels import class_log_prior, class_numbers, joined_classes, labels_of
 from jaxcount.numerics.execution import Progress
-from jaxcount.options import choose, whole_number
-from jaxcount.processes.vocabularies import VOCABULARIES
+from jaxcount.options import whole_number
 
 
 class NaiveBayes(ClassifierMixin, BaseEstimator):
-    """The classifier of Zhou, Padilla and Scott (2016): each class is one random count matrix.
+    """A classifier in which each class is one random count matrix (Zhou, Padilla and Scott, 2016).
 
-    A row's likelihood is its score as the next row of that matrix, averaged over posterior draws.
-    Features that a class has never seen are part of the model, and there is no smoothing to tune.
+    A row is scored as the next row of each matrix. Features that a class has never seen are part
+    of the model, and there is no smoothing to tune. By default the classes share a base measure,
+    and the scores are refined into calibrated logits. The published rule is
+    ``NaiveBayes(vocabulary="infinite", refine=False, class_prior="uniform")``.
 
     Input with named columns (`Counts`, a DataFrame) is matched by name, in any order and at any
-    width. A plain matrix is matched by position, and must keep its width.
+    width. A plain matrix is matched by position, and must keep its width. The fitted model keeps
+    its training counts.
 
     Args:
         process: ``"nbp"``, ``"gnbp"`` or ``"bnbp"``.
-        vocabulary: ``"infinite"``, where unseen features are new columns, or ``"finite"``, where a
+        vocabulary: ``"shared"``, where a class expects the features that others have seen;
+            ``"infinite"``, where all that it has not seen are new columns; or ``"finite"``, where a
             fixed number of features share the mass.
-        vocabulary_size: that number. By default it is the width of the training matrix.
+        refine: whether to fit a temperature, class biases and feature weights to the training
+            rows' leave-one-out scores.
+        vocabulary_size: the number of features, for ``"finite"``. By default, the training width.
         class_prior: ``"empirical"``, ``"uniform"``, or a probability for each of ``classes_``.
         method: ``"gibbs"``, or ``"map"`` to score under each class's mode alone.
         kernel: ``"published"``, which sweeps all classes at once and is the quicker for a few
@@ -45,7 +51,7 @@ class NaiveBayes(ClassifierMixin, BaseEstimator):
         hyperpriors: ``"default"``, ``"published"`` or a `Hyperpriors`.
         num_chains: independent chains for each class.
         num_warmup: the sweeps that each discards.
-        num_samples: the draws that each keeps. Prediction time grows with all draws kept.
+        num_samples: the draws that each keeps. Without ``refine``, every draw is scored.
         thinning: the sweeps for each kept draw.
         optimizer: any Optax optimiser, for ``"map"``. By default, L-BFGS.
         max_steps: the most steps that it takes.
@@ -55,7 +61,8 @@ class NaiveBayes(ClassifierMixin, BaseEstimator):
         classes_: the labels, in sorted order.
         class_count_: the training rows of each class.
         class_log_prior_: the log of each class's prior probability.
-        samples_: ``mass``, ``concentration`` and ``total_weight``, of shape (chain, draw, class).
+        samples_: ``mass``, ``concentration`` and ``total_weight``, of shape (chain, draw, class),
+            for the classes that have rows.
         n_features_in_: the width of the training matrix.
         column_names_: its column names, or None.
         feature_names_in_: the same as an array, if they are all strings.
@@ -67,11 +74,18 @@ class NaiveBayes(ClassifierMixin, BaseEstimator):
         ['sport']
     """
 
+    _learned: Learned
+    classes_: np.ndarray
+    class_count_: np.ndarray
+    n_features_in_: int
+    column_names_: pd.Index | None
+
     def __init__(
         self,
         process: str = "gnbp",
         *,
-        vocabulary: str = "infinite",
+        vocabulary: str = "shared",
+        refine: bool = True,
         vocabulary_size: int | None = None,
         class_prior: Any = "empirical",
         method: str = "gibbs",
@@ -87,6 +101,7 @@ class NaiveBayes(ClassifierMixin, BaseEstimator):
     ) -> None:
         self.process = process
         self.vocabulary = vocabulary
+        self.refine = refine
         self.vocabulary_size = vocabulary_size
         self.class_prior = class_prior
         self.method = method
@@ -109,44 +124,76 @@ class NaiveBayes(ClassifierMixin, BaseEstimator):
         return tags
 
     def fit(self, X: Any, y: Any = None, *, progress: Progress | None = None) -> Self:
-        """Sample the posterior of every class.
+        """Sample the posterior of every class, and fit the refinement.
 
         Args:
             X: rows × features: dense, sparse, a DataFrame, `Counts` or the result of `prepare`.
             y: a label for each row. By default, the labels of a `Counts`.
             progress: called from time to time with the work done and its total.
         """
-        kernel, hyperpriors = resolve(self.process, self.hyperpriors)
-        choose("vocabulary", self.vocabulary, VOCABULARIES)
+        return self._learn(as_counts(X), y, None, None, progress)
+
+    def partial_fit(
+        self, X: Any, y: Any = None, classes: Any = None, *, progress: Progress | None = None
+    ) -> Self:
+        """Learn from more rows, which may bring new classes and, if named, new features.
+
+        Only the classes of these rows are sampled again. The refinement is fitted anew to all the
+        rows so far. After an error, the model is as it was.
+
+        Args:
+            classes: labels to list in ``classes_`` before they have rows. It is never needed.
+        """
+        return self._learn(as_counts(X), y, classes, getattr(self, "_learned", None), progress)
+
+    def _learn(
+        self,
+        counts: Counts,
+        y: Any,
+        declared: Any,
+        earlier: Learned | None,
+        progress: Progress | None,
+    ) -> Self:
         schedule = Schedule(self.num_chains, self.num_warmup, self.num_samples, self.thinning)
-        estimation = Estimation(
-            kernel, hyperpriors, self.method, self.kernel, schedule, self.optimizer, self.max_steps
-        )
-        seed, counts = seed_from(self.random_state), as_counts(X)
-        for size, axis in zip(counts.shape, ("sample", "feature"), strict=True):
-            if not size:
-                raise ValueError(
-                    f"X has 0 {axis}(s) (shape={counts.shape}) while a minimum of 1 is required."
-                )
-        classes, groups, sizes = np.unique(_labels(counts, y), False, True, True)
-        log_prior = _class_log_prior(self.class_prior, sizes)
-        num_features = counts.shape[1]
+        model = *resolve(self.process, self.hyperpriors), self.method, self.kernel, schedule
+        estimation = Estimation(*model, self.optimizer, self.max_steps)
+        seed, names, matrix = seed_from(self.random_state), counts.column_names, counts.matrix
+        _check_size(counts, needs_features=earlier is None)
+        labels = labels_of(counts, y)
+        if earlier is not None:
+            if self.column_names_ is None or names is None:
+                matrix, names = self._aligned(counts), None
+            else:
+                known, names = names, extended(self.column_names_, names)
+                matrix = align(matrix, known, names).sorted_indices()
+        classes = joined_classes(labels, declared, None if earlier is None else self.classes_)
+        numbers, older = np.searchsorted(classes, labels), np.zeros(0, int)
+        sizes = np.bincount(numbers, minlength=len(classes))
+        if earlier is not None:
+            older = np.searchsorted(classes, self.classes_[self.class_count_ > 0])
+            sizes[older] += self.class_count_[self.class_count_ > 0]
+        log_prior = class_log_prior(self.class_prior, sizes)
+        num_features = matrix.shape[1]
         if self.vocabulary_size is not None:
             num_features = whole_number(
                 "vocabulary_size", self.vocabulary_size, minimum=num_features
             )
 
-        draws = estimation.run_groups(counts.matrix, groups, seed, progress)
-        self._scorer = Scorer.from_draws(
-            self.process, self.vocabulary, hyperpriors, draws, num_features
+        settings = Settings(self.process, self.vocabulary, self.refine, num_features)
+        groups = np.cumsum(sizes > 0) - 1
+        self._learned = learn(
+            settings, estimation, matrix, groups[numbers], seed, progress, earlier, groups[older]
         )
         self.classes_, self.class_count_, self.class_log_prior_ = classes, sizes, log_prior
         self.samples_ = {
-            name: np.stack([getattr(group, name) for group in draws], -1)
+            name: np.stack([getattr(group, name) for group in self._learned.draws], -1)
             for name in ("mass", "concentration", "total_weight")
         }
-        self.n_features_in_, self.column_names_ = counts.shape[1], counts.column_names
+        self.n_features_in_, self.column_names_ = matrix.shape[1], names
         return self
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_learned")
 
     @property
     def feature_names_in_(self) -> np.ndarray:
@@ -155,16 +202,26 @@ class NaiveBayes(ClassifierMixin, BaseEstimator):
         return self.column_names_.to_numpy(object)
 
     def predict_joint_log_proba(self, X: Any, *, progress: Progress | None = None) -> np.ndarray:
-        """Rows × classes: the log prior plus the log of the mean score over draws."""
+        """Rows × classes: the logits, whose softmax is `predict_proba`.
+
+        Without ``refine``, each is the log prior plus the log of the mean score over draws.
+        """
         check_is_fitted(self)
-        scores = self._scorer.log_likelihood(self._aligned(as_counts(X)), progress)
-        return scores + self.class_log_prior_
+        return self._logits(self._aligned(as_counts(X)), progress)
+
+    def _logits(self, rows: sparse.csr_array, progress: Progress | None = None) -> np.ndarray:
+        scores = self._learned.scores(rows, progress)
+        if not self.class_count_.all():
+            scores, found = np.full((len(scores), len(self.classes_)), -np.inf), scores
+            scores[:, self.class_count_ > 0] = found
+        scores += self.class_log_prior_
+        return scores
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         return log_softmax(self.predict_joint_log_proba(X), axis=1)
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Rows × classes. Like those of any naive Bayes, these probabilities are too sure."""
+        """Rows × classes. Without ``refine``, these probabilities are far too sure."""
         return softmax(self.predict_joint_log_proba(X), axis=1)
 
     def predict(self, X: Any, *, progress: Progress | None = None) -> np.ndarray:
@@ -174,7 +231,52 @@ class NaiveBayes(ClassifierMixin, BaseEstimator):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The accuracy. By default ``y`` is the labels of a `Counts`."""
         counts = as_counts(X)
-        return super().score(counts, _labels(counts, y), sample_weight)
+        return super().score(counts, labels_of(counts, y), sample_weight)
+
+    def explain(
+        self, X: Any, *, label: Any = None, against: Any = None, top: int | None = None
+    ) -> pd.DataFrame:
+        """What each feature of each row adds to a class's logit, the largest effect first.
+
+        A row's last line, ``"(baseline)"``, holds what no feature accounts for, so that its lines
+        add up to its entry of `predict_joint_log_proba`.
+
+        Args:
+            X: the rows.
+            label: the class to explain, or one for each row. By default, the prediction.
+            against: a second class, or one for each row. The lines then add up to the log odds.
+            top: how many features to list for a row. The rest become ``"(other features)"``.
+
+        Returns:
+            The columns ``row``, ``label``, ``feature``, ``count`` and ``contribution``.
+        """
+        check_is_fitted(self)
+        counts = as_counts(X)
+        rows = self._aligned(counts)
+        top = None if top is None else whole_number("top", top, minimum=0)
+        logits, learned = self._logits(rows), self.class_count_ > 0
+        logits, classes, everyone = (
+            logits[:, learned],
+            self.classes_[learned],
+            np.arange(len(counts)),
+        )
+        first, second = (
+            None if given is None else class_numbers(name, given, classes, len(counts))
+            for name, given in (("label", label), ("against", against))
+        )
+        first = logits.argmax(1) if first is None else first
+        totals = logits[everyone, first] - (0 if second is None else logits[everyone, second])
+        contributions = self._learned.contributions(rows, first, second)
+        return explanation(counts, classes[first], contributions, totals, top)
+
+    def novelty_score(self, X: Any) -> np.ndarray:
+        """For each row, how strongly it seems to belong to none of the classes.
+
+        The unit is a standard deviation among training rows with as many non-zeros, each left out
+        of its class. A usual member scores about 0 at any length, and so does an empty row.
+        """
+        check_is_fitted(self)
+        return self._learned.novelty(self._aligned(as_counts(X)))
 
     def _aligned(self, counts: Counts) -> sparse.csr_array:
         known, names = self.column_names_, counts.column_names
@@ -203,31 +305,10 @@ class NaiveBayes(ClassifierMixin, BaseEstimator):
         return matrix
 
 
-def _labels(counts: Counts, y: Any) -> np.ndarray:
-    y = counts.labels if y is None else y
-    if y is None:
-        raise ValueError("NaiveBayes requires y to be passed, but the target y is None.")
-    # Before NumPy can turn a NaN among strings into the label "nan".
-    missing = np.argwhere(np.atleast_1d(pd.isna(np.asarray(y, object))))
-    if len(missing):
-        raise ValueError(f"The label of row {missing[0, 0]} is missing (None or NaN).")
-    y = column_or_1d(y, warn=True)
-    if len(y) != len(counts):
-        raise ValueError(f"X has {len(counts)} rows, but y has {len(y)} labels.")
-    with warnings.catch_warnings(action="ignore"):  # that many small classes look like regression
-        check_classification_targets(y)
-    return y
-
-
-def _class_log_prior(class_prior: Any, sizes: np.ndarray) -> np.ndarray:
-    if isinstance(class_prior, str):
-        weights = choose("class_prior", class_prior, {"empirical": sizes, "uniform": sizes > 0})
-        return np.log(weights / weights.sum())
-    prior = np.asarray(class_prior)
-    fits = prior.shape == sizes.shape and prior.dtype.kind in "iuf"
-    if not (fits and (prior > 0).all() and np.isclose(prior.sum(), 1)):
-        raise ValueError(
-            f"class_prior must be 'empirical', 'uniform' or {len(sizes)} positive probabilities "
-            f"that sum to 1, not {class_prior!r}."
-        )
-    return np.log(prior / prior.sum())
+def _check_size(counts: Counts, *, needs_features: bool) -> None:
+    for size, axis in ((len(counts), "sample"), (counts.shape[1] or not needs_features, "feature")):
+        if not size:
+            hint = " If these are texts, none of them has a token." if len(counts) else ""
+            raise ValueError(
+                f"X has 0 {axis}(s) (shape={counts.shape}) while a minimum of 1 is required.{hint}"
+            )

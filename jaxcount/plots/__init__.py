@@ -9,12 +9,15 @@ from jaxcount.plots.fits import (
     statistic,
     trace,
 )
+from jaxcount.plots.predictions import confusion, reliability
 
 __all__ = [
+    "confusion",
     "discovery",
     "feature_differences",
     "frequencies",
     "matrix",
+    "reliability",
     "row_sums",
     "statistic",
     "trace",

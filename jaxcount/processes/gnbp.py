@@ -10,6 +10,7 @@ from jax import Array
 from jax.ops import segment_sum
 from numpyro.distributions import constraints
 from scipy import sparse
+from scipy.special import digamma
 
 from jaxcount.counts.entries import Entries, dense_entries
 from jaxcount.counts.multisets import Multisets
@@ -70,6 +71,12 @@ class _GammaNegativeBinomial(GammaWeights):
 
     def column_curves(self, columns: Multisets, multiples: sparse.csr_array) -> Curves:
         return integral_curves(*columns, multiples)
+
+    def mean_additions(self, counts: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        tables, later = np.ones(len(counts)), counts > 1
+        n, r = counts[later], weights[later]
+        tables[later] += np.clip(r * (digamma(r + n) - digamma(r + 1)), 0, n - 1)
+        return tables
 
     def old_count(self, totals: Array, rate: Array, own: Array) -> Law:
         return GammaNegativeBinomial(totals, rate, logits=own)

@@ -27,7 +27,7 @@ from jaxcount.processes.row_scores import score_dense, score_sparse
 from jaxcount.processes.support import CountRows
 from jaxcount.processes.vocabularies import (
     NORMALISED,
-    VOCABULARIES,
+    PUBLISHED,
     Vocabulary,
 )
 
@@ -140,7 +140,7 @@ class RowPredictive(Distribution):
                 ``"finite"`` takes the V columns of ``value`` to be all the features there are,
                 and adds γ/V to the total of each.
         """
-        return self._evaluate(value, choose("vocabulary", vocabulary, VOCABULARIES))
+        return self._evaluate(value, choose("vocabulary", vocabulary, PUBLISHED))
 
     def _evaluate(self, value: Any, vocabulary: Vocabulary) -> Array:
         value = as_array_if_nested(value)

@@ -84,6 +84,17 @@ class Process(ABC):
     def mean_total_weight(self, totals: np.ndarray, mass: float, rate: float) -> float:
         """The expected weight of all columns, seen or not."""
 
+    def mean_additions(self, counts: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """What counts are expected to add to the totals of columns with these weights."""
+        return counts
+
+    def histogram(
+        self, totals: np.ndarray, multiplicities: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """As few totals as give the same `log_zeros` and the same number of columns."""
+        distinct, places = np.unique(totals, return_inverse=True)
+        return distinct, np.bincount(places, multiplicities, len(distinct))
+
     @abstractmethod
     def old_count(self, totals: Array, rate: Array, own: Array) -> Law:
         """The law of a new row's count in a column seen before."""
@@ -148,6 +159,12 @@ class GammaWeights(Process):
 
     def mean_total_weight(self, totals: np.ndarray, mass: float, rate: float) -> float:
         return (totals.sum(dtype=float) + mass) / rate
+
+    def histogram(
+        self, totals: np.ndarray, multiplicities: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        number = multiplicities.sum(keepdims=True)
+        return (totals * multiplicities).sum() / number.clip(1), number
 
     def log_zeros(
         self, totals: Array, multiplicities: Array, rate: Array, exposure: Array

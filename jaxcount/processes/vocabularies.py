@@ -5,9 +5,10 @@ features contribute beyond their terms.
 """
 
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxcount.numerics.elementary import log
@@ -38,37 +39,53 @@ class Measure(NamedTuple):
 
 
 class Vocabulary(ABC):
+    """Rows are the last axis of ``exposure`` and ``num_new``."""
+
+    additive: ClassVar[bool] = True
+    """Whether `log_new` is proportional to the number of new features."""
+
     def offset(self, mass: Array, num_features: Array) -> Array:
         """What is added to the total of every feature."""
         return jnp.zeros_like(mass)
 
+    def division(self, presence: np.ndarray) -> tuple[float, float]:
+        """How classes divide their mass, given the number of them that have seen each feature.
+
+        A feature that C have seen gets (C − ½) times the first share, and new ones the second.
+        """
+        return 0.0, 1.0
+
+    def log_zeros(self, process: Process, measure: Measure, exposure: Array) -> Array:
+        """The log score of an empty row."""
+        zeros = process.log_zeros(measure.totals, measure.seen, measure.rate, exposure)
+        return zeros - measure.mass * process.column_rate(measure.rate, exposure)
+
     @abstractmethod
+    def log_new(self, measure: Measure, num_new: Array) -> Array:
+        """What unseen features add beyond their terms."""
+
     def log_rest(
         self, process: Process, measure: Measure, exposure: Array, num_new: Array
     ) -> Array:
-        """All of each row's log score but the terms of its non-zeros. Rows are the last axis."""
+        """All of each row's log score but the terms of its non-zeros."""
+        return self.log_zeros(process, measure, exposure) + self.log_new(measure, num_new)
 
 
 class _Normalised(Vocabulary):
     """A Poisson number of new columns, whose counts come in sequence."""
 
-    def log_rest(
-        self, process: Process, measure: Measure, exposure: Array, num_new: Array
-    ) -> Array:
-        mass, rate = measure.mass, measure.rate
-        poisson = num_new * log(mass) - mass * process.column_rate(rate, exposure)
-        zeros = process.log_zeros(measure.totals, measure.seen, rate, exposure)
-        return zeros + poisson - log_factorial(num_new)
+    additive = False
+
+    def log_new(self, measure: Measure, num_new: Array) -> Array:
+        return num_new * log(measure.mass) - log_factorial(num_new)
 
 
 class _Infinite(_Normalised):
     """The same, times K!/(K + K⁺)! for the places and identities of the new columns."""
 
-    def log_rest(
-        self, process: Process, measure: Measure, exposure: Array, num_new: Array
-    ) -> Array:
+    def log_new(self, measure: Measure, num_new: Array) -> Array:
         places = log_rising(measure.seen.sum(-1, keepdims=True) + 1, num_new)
-        return super().log_rest(process, measure, exposure, num_new) - places
+        return super().log_new(measure, num_new) - places
 
 
 class _Finite(Vocabulary):
@@ -77,20 +94,35 @@ class _Finite(Vocabulary):
     def offset(self, mass: Array, num_features: Array) -> Array:
         return mass / num_features
 
-    def log_rest(
-        self, process: Process, measure: Measure, exposure: Array, num_new: Array
-    ) -> Array:
+    def log_zeros(self, process: Process, measure: Measure, exposure: Array) -> Array:
         offset, seen = self.offset(measure.mass, measure.num_features), measure.seen
         totals = jnp.concatenate([measure.totals + offset, offset], -1)
         unseen = measure.num_features - seen.sum(-1, keepdims=True)
-        zeros = process.log_zeros(
+        return process.log_zeros(
             totals, jnp.concatenate([seen, unseen], -1), measure.rate, exposure
         )
-        return zeros + num_new * log(offset)
+
+    def log_new(self, measure: Measure, num_new: Array) -> Array:
+        return num_new * log(self.offset(measure.mass, measure.num_features))
+
+
+class _Shared(Vocabulary):
+    """Classes share a base measure, which favours the features that many of them have seen.
+
+    The measure's totals already hold those features' shares, and its mass is what is left.
+    """
+
+    def division(self, presence: np.ndarray) -> tuple[float, float]:
+        unseen = (np.count_nonzero(presence == 1) + 1) / (presence.sum() + 2)
+        return float((1 - unseen) / max((presence - 0.5).sum(), 0.5)), float(unseen)
+
+    def log_new(self, measure: Measure, num_new: Array) -> Array:
+        return num_new * log(measure.mass)
 
 
 NORMALISED = _Normalised()
-VOCABULARIES: dict[str, Vocabulary] = {"infinite": _Infinite(), "finite": _Finite()}
+PUBLISHED: dict[str, Vocabulary] = {"infinite": _Infinite(), "finite": _Finite()}
+VOCABULARIES: dict[str, Vocabulary] = {"shared": _Shared(), **PUBLISHED}
 
 
 def feature_term(
@@ -104,7 +136,7 @@ def feature_term(
 ) -> tuple[Array, Array | float]:
     """A non-zero's factor of the score, as (x, y) for x·exp(y).
 
-    An unseen feature's share of the mass may be tiny, so `Vocabulary.log_rest` holds it.
+    An unseen feature's share of the mass may be tiny, so `Vocabulary.log_new` holds it.
     """
     shape = total + offset
     factor, exponent = process.term(count, shape, rate, exposure, max_count)

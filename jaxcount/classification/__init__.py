@@ -1,0 +1,1 @@
+"""From the posteriors of classes to calibrated logits, and the reasons for them."""

@@ -1,0 +1,55 @@
+"""The direction of each class's mean row, in tf-idf."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from jaxcount.classification.classes import Classes
+from jaxcount.classification.leave_one_out import LeftOut
+from jaxcount.classification.refinement import tf_idf
+from jaxcount.counts.entries import owners_of
+
+
+@dataclass(frozen=True)
+class Centroids:
+    """Those of the training rows.
+
+    Attributes:
+        frequencies: for each place, the rows that have it.
+        values: the tf-idf of each entry, as if its row were new.
+        directions: for each slot. Those of a class have length 1.
+        lengths: for each class, that of the sum of its rows.
+        rest: for each row, the same without it.
+        own_closeness: the cosine between each row and the centroid of the rest of its class.
+    """
+
+    frequencies: np.ndarray
+    values: np.ndarray
+    directions: np.ndarray
+    lengths: np.ndarray
+    rest: np.ndarray
+    own_closeness: np.ndarray
+
+    @classmethod
+    def of(cls, classes: Classes, rows: sparse.csr_array, left_out: LeftOut) -> "Centroids":
+        num_rows, owners = rows.shape[0], owners_of(rows.indptr)
+        frequencies = np.bincount(rows.indices, minlength=rows.shape[1])
+        values = tf_idf(owners, rows.data, frequencies[rows.indices] - 1, num_rows)
+        sums = np.bincount(left_out.slots, values, len(classes.totals)).astype(float)
+        slot_classes = classes.slot_keys % classes.num_classes
+        squares = np.bincount(slot_classes, sums[1:] ** 2, classes.num_classes)
+        overlap = np.bincount(owners, values * (sums[left_out.slots] - values), num_rows)
+        # What is left of a class that has another row is at least 1 long.
+        rest = np.sqrt(np.maximum(squares[left_out.labels] - 2 * overlap - 1, 1))
+        sums[1:] /= np.sqrt(squares[slot_classes])
+        return cls(
+            frequencies, values.astype(np.float32), sums, np.sqrt(squares), rest, overlap / rest
+        )
+
+    def own_directions(
+        self, left_out: LeftOut, entries: np.ndarray, owners: np.ndarray
+    ) -> np.ndarray:
+        """For these entries of these rows, the direction of their class without the row."""
+        sums = self.directions[left_out.slots[entries]] * self.lengths[left_out.labels[owners]]
+        return (sums - self.values[entries]).clip(0) / self.rest[owners]

@@ -1,0 +1,62 @@
+"""Optax's L-BFGS on an objective that the host computes from sparse products."""
+
+from collections.abc import Callable
+
+import jax
+import numpy as np
+import optax
+
+from jaxcount.counts.padding import bucket, pad
+
+Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
+
+_LBFGS = optax.scale_by_lbfgs(memory_size=6)
+_start = jax.jit(_LBFGS.init)
+_direction = jax.jit(_LBFGS.update, donate_argnums=1)
+_SUFFICIENT_DECREASE, _FLATTER, _MAX_TRIALS, _TOLERANCE = 1e-4, 0.9, 12, 1e-6
+
+
+def minimise(objective: Objective, scales: np.ndarray, max_steps: int) -> np.ndarray:
+    """Start from zeros. ``scales`` are rough standard deviations, and one of 0 fixes its value."""
+    size, scales = len(scales), scales.astype(np.float32)
+    length = bucket(size, 2**14)
+
+    def evaluate(point: np.ndarray) -> tuple[float, np.ndarray]:
+        with np.errstate(over="ignore", invalid="ignore"):  # a step too long is refused below
+            value, gradient = objective(point[:size] * scales)
+            return value, pad((gradient * scales).astype(np.float32), length)
+
+    point = np.zeros(length, np.float32)
+    (value, gradient), state = evaluate(point), _start(point)
+    for _ in range(max_steps):
+        uphill, state = _direction(gradient, state, point)
+        better = _line_search(evaluate, point, value, gradient, -np.asarray(uphill))
+        if better is None:
+            break
+        before, (point, value, gradient) = value, better
+        if before - value < _TOLERANCE * before:
+            break
+    return point[:size] * scales
+
+
+def _line_search(
+    evaluate: Objective, point: np.ndarray, value: float, gradient: np.ndarray, step: np.ndarray
+) -> tuple[np.ndarray, float, np.ndarray] | None:
+    """A lower point, with its value and gradient, by bisection on the weak Wolfe conditions.
+
+    The loss is concave in a temperature that is too low. A step that ended there, where the slope
+    is still steepening, would turn the next one uphill.
+    """
+    slope, better = min(float((step * gradient).sum()), 0), None
+    short, length, long = 0.0, 1.0, np.inf
+    for _ in range(_MAX_TRIALS):
+        trial = point + length * step
+        found = evaluate(trial)
+        if found[0] < value + _SUFFICIENT_DECREASE * length * slope:
+            short, better = length, (trial, *found)
+            if (step * found[1]).sum() >= _FLATTER * slope:
+                break
+        else:
+            long = length
+        length = min(4 * length, (short + long) / 2)
+    return better

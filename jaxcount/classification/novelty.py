@@ -1,0 +1,135 @@
+"""How badly a row fits even its best class, against training rows of its own length."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from jaxcount.classification.centroids import Centroids
+from jaxcount.classification.classes import Classes
+from jaxcount.classification.evidence import Evidence, map_evidence
+from jaxcount.classification.leave_one_out import LeftOut
+from jaxcount.classification.refinement import tf_idf
+from jaxcount.counts.entries import entries_of
+
+_REFERENCE_ROWS, _KNOTS = 1024, 24
+_BANDWIDTH = 0.3  # in the log of the number of non-zeros
+_LEAST_CLOSENESS = 0.01
+# Rows at one length are shrunk towards the spread of all, so that few cannot make it 0.
+_POOLED_ROWS = 2
+
+
+@dataclass(frozen=True)
+class _Fit:
+    """Two measures for each row: the best class's evidence for each non-zero, and the log cosine
+    to the nearest centroid. Only the second can tell that every class is far."""
+
+    num_rows: int
+    frequencies: np.ndarray
+    directions: np.ndarray
+
+    def __call__(
+        self, classes: Classes, evidence: Evidence, own: tuple[np.ndarray, np.ndarray] | None = None
+    ) -> np.ndarray:
+        """For training rows, ``own`` is each entry's class and direction without its row."""
+        directions = self.directions.take(evidence.slots)
+        frequencies = self.frequencies[evidence.places]
+        if own is not None:
+            directions[np.arange(len(directions)), own[0]], frequencies = own[1], frequencies - 1
+        values = tf_idf(evidence.owners, evidence.counts, frequencies, self.num_rows)
+        shares = 1 / np.diff(evidence.edges)[evidence.owners]
+        support, closeness = (
+            evidence.sum_rows(*pair)[:, : classes.num_classes].max(1)
+            for pair in ((shares, evidence.values), (values, directions))
+        )
+        return np.stack([support, np.log(closeness + _LEAST_CLOSENESS)])
+
+
+@dataclass(frozen=True)
+class Novelty:
+    """``means`` and ``spreads`` are measures × knots, at the log ``lengths`` of reference rows."""
+
+    fit: _Fit
+    lengths: np.ndarray
+    means: np.ndarray
+    spreads: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        classes: Classes,
+        rows: sparse.csr_array,
+        left_out: LeftOut,
+        centroids: Centroids,
+        seed: int,
+    ) -> "Novelty | None":
+        """From training rows that are left out of their class, half of them thinned to any length.
+
+        None if no row can be left out.
+        """
+        labels, rng = left_out.labels, np.random.default_rng(seed)
+        usable = np.flatnonzero((np.bincount(labels)[labels] > 1) & (np.diff(rows.indptr) > 0))
+        if not len(usable):
+            return None
+        chosen = np.resize(rng.permutation(usable), _REFERENCE_ROWS)
+        thinned, entries = _thinned(rows, chosen, rng)
+        sizes = np.diff(thinned.indptr)
+        owners = np.repeat(chosen, sizes)
+        own = labels[owners], centroids.own_directions(left_out, entries, owners)
+        fit = _Fit(rows.shape[0], centroids.frequencies, centroids.directions)
+
+        def measure(evidence: Evidence) -> np.ndarray:
+            return fit(classes, evidence, (own[0][evidence.entries], own[1][evidence.entries]))
+
+        measures = np.hstack(
+            map_evidence(measure, classes, thinned, left_out.take(chosen, entries))
+        )
+        return cls(fit, *_standards(np.log(sizes[sizes > 0]), measures[:, sizes > 0]))
+
+    def scores(self, classes: Classes, rows: sparse.csr_array) -> np.ndarray:
+        """An empty row gets 0."""
+        measures = np.hstack(map_evidence(lambda part: self.fit(classes, part), classes, rows))
+        sizes = np.diff(rows.indptr)
+        curves = self.lengths, self.means, self.spreads
+        return np.where(sizes > 0, _shortfall(np.log(sizes.clip(1)), measures, *curves), 0)
+
+
+def _thinned(
+    rows: sparse.csr_array, chosen: np.ndarray, rng: np.random.Generator
+) -> tuple[sparse.csr_array, np.ndarray]:
+    """The chosen rows with some of their counts, and the entries that are left."""
+    entries, sizes = entries_of(rows.indptr, chosen), np.diff(rows.indptr)[chosen]
+    owners = np.repeat(np.arange(len(chosen)), sizes)
+    totals = np.bincount(owners, rows.data[entries])
+    chances = totals ** -rng.uniform(-1, 1, len(chosen)).clip(0)
+    counts = rng.binomial(rows.data[entries], chances[owners])
+    kept = counts > 0
+    edges = np.searchsorted(owners[kept], np.arange(len(chosen) + 1))
+    arrays = counts[kept], rows.indices[entries[kept]], edges
+    return sparse.csr_array(arrays, (len(chosen), rows.shape[1])), entries[kept]
+
+
+def _at(lengths: np.ndarray, knots: np.ndarray, curves: np.ndarray) -> np.ndarray:
+    return np.stack([np.interp(lengths, knots, curve) for curve in curves])
+
+
+def _shortfall(
+    lengths: np.ndarray, measures: np.ndarray, knots: np.ndarray, *curves: np.ndarray
+) -> np.ndarray:
+    means, spreads = (_at(lengths, knots, part) for part in curves)
+    return ((means - measures) / spreads).sum(0)
+
+
+def _standards(lengths: np.ndarray, measures: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Knots, means and spreads, by kernel smoothing. The reference's shortfalls get variance 1."""
+    grid = np.linspace(lengths.min(), lengths.max(), _KNOTS)
+    weights = np.exp(-0.5 * ((lengths[:, None] - grid) / _BANDWIDTH) ** 2) + 1e-300
+    totals = weights.sum(0)
+    knots, means = np.maximum.accumulate(lengths @ weights / totals), measures @ weights / totals
+    squares = (measures - _at(lengths, knots, means)) ** 2
+    pooled = squares.mean(1, keepdims=True)
+    spreads = np.sqrt((squares @ weights + _POOLED_ROWS * pooled) / (totals + _POOLED_ROWS))
+    # A measure that never varies, as evidence among one class, is left in its own units.
+    spreads[pooled[:, 0] < 1e-12] = 1
+    scale = _shortfall(lengths, measures, knots, means, spreads).std()
+    return knots, means, spreads * max(scale, 1)

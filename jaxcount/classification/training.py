@@ -1,0 +1,150 @@
+"""Fitting the refinement to the training rows, each scored as if it had been left out.
+
+First the temperature and the weight of the centroids, on a sample of the rows. Then the weights of
+features and slots, on all of them. The constants were chosen by validation within training sets.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from jaxcount.classification.centroids import Centroids
+from jaxcount.classification.classes import Classes
+from jaxcount.classification.contests import BIAS_PENALTY, NUM_SEATS, Contests, draw_rivals
+from jaxcount.classification.descent import minimise
+from jaxcount.classification.evidence import Evidence, map_evidence
+from jaxcount.classification.leave_one_out import LeftOut
+from jaxcount.classification.refinement import NUM_TRAITS, Refinement, Temperature, traits
+from jaxcount.classification.weights import Weights, fit_weights
+from jaxcount.counts.entries import entries_of
+from jaxcount.numerics.execution import Progress
+
+_SAMPLED_ROWS = 4096
+_STEPS = 30
+_USUAL_POWERS = np.array([0, 0, -0.2, -0.3, 0.5, -0.5])
+_USUAL_CENTROID_WEIGHT = 5.0
+# Each multiplies a sum of squares, beside the summed cross-entropy.
+_POWER_PENALTY, _CENTROID_PENALTY = 3.0, 0.5
+
+
+class _Globals(NamedTuple):
+    temperature: Temperature
+    centroid_weight: float
+    biases: np.ndarray
+
+
+@dataclass(frozen=True)
+class _Training:
+    """``log_prior`` is −inf for a class of one row, which cannot be left out of it."""
+
+    classes: Classes
+    rows: sparse.csr_array
+    left_out: LeftOut
+    centroids: Centroids
+    log_prior: np.ndarray
+    seed: int
+
+    def contests(
+        self, chosen: np.ndarray, known: _Globals, *, progress: Progress | None = None
+    ) -> tuple[Contests, list[Any]]:
+        """Those of the chosen rows, at the known temperature, and a sample's traits."""
+        entries, size = entries_of(self.rows.indptr, chosen), self.classes.num_classes
+        rows, left_out = self.rows[chosen], self.left_out.take(chosen, entries)
+        num_seats = min(NUM_SEATS, np.isfinite(self.log_prior).sum())
+        result = Contests.empty(rows.indptr, num_seats)
+
+        def seat(evidence: Evidence) -> np.ndarray | None:
+            labels, part = left_out.labels[evidence.rows], evidence.entries
+            found = traits(evidence, self.centroids.frequencies[evidence.places] - 1)
+            temperatures = known.temperature(found)
+            directions = self.centroids.directions.take(evidence.slots)
+            closeness = evidence.sum_rows(self.centroids.values[entries[part]], directions)
+            own = self.centroids.own_closeness[chosen[evidence.rows]]
+            closeness[np.arange(len(labels)), labels] = own
+            logits = evidence.sum_rows(temperatures, evidence.values)
+            logits = (logits + known.centroid_weight * closeness)[:, :size]
+            rng = np.random.default_rng([self.seed, evidence.rows.start])
+            seats, corrections = draw_rivals(
+                logits + known.biases + self.log_prior, labels, num_seats, rng
+            )
+            result.classes[:, evidence.rows] = seats.T
+            result.offsets[:, evidence.rows] = (corrections + self.log_prior[seats]).T
+            result.closeness[:, evidence.rows] = np.take_along_axis(closeness, seats, 1).T
+            cells = seats.T.take(evidence.owners, axis=1)
+            cells += np.arange(len(evidence.owners)) * evidence.slots.shape[1]
+            result.values[:, part] = evidence.values.take(cells) * temperatures
+            result.slots[:, part] = evidence.slots.take(cells)
+            return found.astype(np.float32) if len(chosen) <= _SAMPLED_ROWS else None
+
+        return result, map_evidence(seat, self.classes, rows, left_out, progress)
+
+
+def fit_refinement(
+    classes: Classes,
+    rows: sparse.csr_array,
+    left_out: LeftOut,
+    centroids: Centroids,
+    seed: int,
+    progress: Progress | None = None,
+) -> Refinement:
+    """``rows`` are the training rows, with places for columns."""
+    labels, sizes = left_out.labels, np.diff(rows.indptr)
+    class_sizes = np.bincount(labels)
+    log_prior = np.where(class_sizes > 1, np.log(class_sizes), -np.inf)
+    training = _Training(classes, rows, left_out, centroids, log_prior, seed)
+    usable = np.flatnonzero((class_sizes[labels] > 1) & (sizes > 0))
+
+    unbounded = np.full(NUM_TRAITS, np.inf)
+    temperature = Temperature(_USUAL_POWERS, -unbounded, unbounded)
+    known = _Globals(temperature, _USUAL_CENTROID_WEIGHT, np.zeros(classes.num_classes))
+    weights = Weights(1.0, np.zeros(rows.shape[1]), np.zeros(len(classes.totals)), known.biases)
+    if len(usable) and np.count_nonzero(class_sizes > 1) > 1:
+        rng = np.random.default_rng(seed)
+        contests, found = training.contests(np.sort(rng.permutation(usable)[:_SAMPLED_ROWS]), known)
+        known = _fit_globals(contests, np.hstack(found), classes.num_classes)
+        del contests, found
+        contests, _ = training.contests(usable, known, progress=progress)
+        entries = entries_of(rows.indptr, usable)
+        linear = rows.indices[entries].astype(np.int32), centroids.values[entries]
+        start = weights._replace(biases=known.biases)
+        weights = fit_weights(contests, *linear, known.centroid_weight, start, rng)
+    return Refinement(
+        num_rows=rows.shape[0],
+        frequencies=centroids.frequencies,
+        temperature=known.temperature,
+        feature_weights=weights.base + weights.features,
+        slot_weights=weights.slots + weights.base * known.centroid_weight * centroids.directions,
+        biases=weights.biases,
+    )
+
+
+def _fit_globals(contests: Contests, found: np.ndarray, num_classes: int) -> _Globals:
+    num_rows, num_entries = contests.num_rows, found.shape[1]
+    design = contests.design(contests.values, np.arange(num_entries, dtype=np.int32), num_entries)
+    # The temperature's prior is for a row of the usual length.
+    centres = np.eye(NUM_TRAITS, dtype=np.float32)[1] * np.log(np.diff(contests.edges)).mean()
+    centred = (found - centres[:, None]).astype(np.float32)
+    penalties = np.repeat(
+        [_POWER_PENALTY, _CENTROID_PENALTY, BIAS_PENALTY], [NUM_TRAITS, 1, num_classes]
+    )
+
+    def objective(x: np.ndarray) -> tuple[float, np.ndarray]:
+        powers, log_weight, biases = np.split(x, [NUM_TRAITS, NUM_TRAITS + 1])
+        weights = np.exp(np.einsum("t,te->e", powers, centred))
+        linear = _USUAL_CENTROID_WEIGHT * np.exp(log_weight) * contests.closeness
+        loss, pull = contests.loss(design.forward(weights) + linear + biases[contests.classes])
+        gradients = (
+            np.einsum("te,e->t", centred, design.backward(pull) * weights),
+            [(pull * linear).sum()],
+            contests.by_class(pull, num_classes),
+        )
+        return loss + (penalties * x * x).sum(), np.concatenate(gradients) + 2 * penalties * x
+
+    curvatures = np.repeat([num_rows, num_rows / num_classes / 4], [NUM_TRAITS + 1, num_classes])
+    x = minimise(objective, (2 * penalties + curvatures) ** -0.5, _STEPS).astype(float)
+    powers = _USUAL_POWERS + x[:NUM_TRAITS]
+    powers[0] -= x[:NUM_TRAITS] @ centres
+    temperature = Temperature(powers, found.min(1).astype(float), found.max(1).astype(float))
+    return _Globals(temperature, _USUAL_CENTROID_WEIGHT * np.exp(x[NUM_TRAITS]), x[-num_classes:])

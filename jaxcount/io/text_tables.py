@@ -1,0 +1,222 @@
+"""Tables with a text in each row, and perhaps its label and name."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jaxcount.counts.table import Counts
+from jaxcount.io.records import WHOLE_LINES, Record, read_records, sample, usual_width
+from jaxcount.io.tables import LABEL_HEADER, NAME_HEADER, NUMBER, Table, as_labels, find_column
+from jaxcount.models.text import TextCounter, tokens_of
+
+_TEXT_HEADER = re.compile(
+    r"(.*[\W_])?(text|message|body|content|review|sentence|document|tweet|abstract)s?", re.I
+)
+_WORDS_IN_PHRASE, _WORDS_IN_PROSE = 2, 5
+_MAX_NUMERIC_COLUMNS, _MAX_COLUMNS = 10, 200
+_MIN_ROWS_FOR_NAMES, _MAX_TITLE_ROWS = 10, 10
+
+
+class _Column(NamedTuple):
+    """What its first cells show. ``words`` is their mean number in a cell."""
+
+    header: str
+    numeric: bool
+    words: float
+    distinct: bool
+
+
+class _Layout(NamedTuple):
+    """``start`` is the line of the first text, and one that ``spills`` runs to its line's end."""
+
+    headers: list[str]
+    start: int
+    texts: list[int]
+    label: int | None
+    name: int | None
+    spills: bool
+
+
+def read_text_table(
+    text: str,
+    *,
+    delimiter: str | None,
+    header: bool | None,
+    label_column: str | None,
+    name_column: str | None,
+    text_column: str | Sequence[str] | None,
+) -> Table | None:
+    """The counts of the tokens in its texts, or None if it is a table of counts."""
+    wanted = [text_column] if isinstance(text_column, str) else list(text_column or [])
+    if wanted == [""]:
+        return None
+    delimiter, records = sample(text, delimiter)
+    if not wanted and (usual_width(records) > _MAX_COLUMNS or _spaced_counts(records, delimiter)):
+        return None
+    layout = _layout(records, header, wanted, label_column, name_column)
+    if layout is None:
+        return None
+
+    cells = _cells(read_records(text, delimiter), layout, delimiter)
+    headers, texts, label, name = layout.headers, layout.texts, layout.label, layout.name
+    tokens = TextCounter().transform(map("\n".join, cells[:, texts]))
+    rows = None if name is None else pd.Index(cells[:, name], name=headers[name] or None)
+    others = {
+        headers[i]: cells[:, i] for i in range(len(headers)) if i not in (*texts, label, name)
+    }
+    counts = Counts(
+        tokens.matrix,
+        row_names=rows,
+        column_names=tokens.column_names,
+        labels=None if label is None else as_labels(cells[:, label]),
+        row_data=pd.DataFrame(others, rows) if others else None,
+    )
+    roles = [("names", name), ("labels", label), *(("counted the words", i) for i in texts)]
+    return Table(counts, [f"{role} in column {headers[i]!r}" for role, i in roles if i is not None])
+
+
+def _spaced_counts(records: list[Record], delimiter: str) -> bool:
+    if delimiter != WHOLE_LINES:
+        return False
+    ends = [NUMBER.fullmatch(record.cells[0].split()[-1]) for record in records[1:] or records]
+    return 2 * sum(map(bool, ends)) > len(ends)
+
+
+def _num_words(cell: str) -> int:
+    return sum(token.isalpha() or not token.isascii() for token in tokens_of(cell[:200]))
+
+
+def _layout(
+    records: list[Record],
+    header: bool | None,
+    wanted: list[str],
+    label_column: str | None,
+    name_column: str | None,
+) -> _Layout | None:
+    given = {*wanted, label_column, name_column} - {None, ""}
+    top = None if header is False else _header_row(records, given, required=bool(header))
+    if top is None:
+        headers = [str(place + 1) for place in range(usual_width(records))]
+    else:
+        headers, records = records[top].cells, records[top + 1 :]
+        if all(len(record.cells) == len(headers) + 1 for record in records[:50]) and records[1:]:
+            headers = ["", *headers]  # R writes no header for its row names
+        headers = headers[: 1 + max(place for place, cell in enumerate(headers) if cell)]
+    if not records:
+        return None
+
+    columns = {i: _column(name, i, records) for i, name in enumerate(headers)}
+    spare = {i: column for i, column in columns.items() if column is not None}
+    if not wanted and not (texts := _text_columns(spare, given, label_column)):
+        return None
+    if wanted:
+        texts = [find_column(headers, name, "text_column") for name in wanted]
+    label = find_column(headers, label_column, "label_column") if label_column else None
+    name = find_column(headers, name_column, "name_column") if name_column else None
+    spare = {i: column for i, column in spare.items() if i not in (*texts, label, name)}
+    if name_column is None and 0 in spare and _names_rows(spare[0]):
+        name = 0
+        del spare[0]
+    if label_column is None:
+        label = _label_column(spare)
+    spills = top is not None and len(headers) - 1 in texts
+    return _Layout(headers, records[0].line, texts, label, name, spills)
+
+
+def _header_row(records: list[Record], given: set[str | None], *, required: bool) -> int | None:
+    """The first full row, if it reads as a header. What stands above it is a title."""
+    width = usual_width(records)
+    for place, (_, cells) in enumerate(records[:_MAX_TITLE_ROWS]):
+        filled = [cell for cell in cells if cell]
+        patterns = _TEXT_HEADER, LABEL_HEADER, NAME_HEADER
+        known = any(x in given or any(p.fullmatch(x) for p in patterns) for x in filled)
+        terse = not any(" " in cell for cell in filled)
+        if len(filled) == 1 and width > 1 and not (known and terse):
+            continue
+        below = [
+            [cell for other in records[place + 1 :] for cell in other.cells[column : column + 1]]
+            for column in range(len(cells))
+        ]
+        like_data = any(
+            cell in column or NUMBER.fullmatch(cell) or _num_words(cell) >= _WORDS_IN_PROSE
+            for cell, column in zip(cells, below, strict=True)
+            if cell
+        )
+        # Labels repeat, so a first one that never does is likelier to be a header.
+        alone = terse and any(2 * len(set(column)) <= len(column) > 0 for column in below)
+        likely = known and terse if width == 1 else known or alone
+        return place if required or (likely and not like_data) else None
+    return 0 if required else None
+
+
+def _column(header: str, place: int, records: list[Record]) -> _Column | None:
+    """None if it has neither a header nor cells."""
+    cells = [cell for record in records for cell in record.cells[place : place + 1] if cell]
+    if not cells:
+        return _Column(header, False, 0, False) if LABEL_HEADER.fullmatch(header) else None
+    return _Column(
+        header,
+        2 * sum(bool(NUMBER.fullmatch(cell)) for cell in cells) > len(cells),
+        float(np.mean([_num_words(cell) for cell in cells])),
+        len(set(cells)) == len(cells) >= _MIN_ROWS_FOR_NAMES,
+    )
+
+
+def _names_rows(column: _Column) -> bool:
+    unlike_labels = column.distinct and not LABEL_HEADER.fullmatch(column.header)
+    return unlike_labels or bool(NAME_HEADER.fullmatch(column.header))
+
+
+def _text_columns(
+    columns: dict[int, _Column], given: set[str | None], label_column: str | None
+) -> list[int]:
+    """One, or none in a table of counts."""
+    labelled = label_column or any(LABEL_HEADER.fullmatch(x.header) for x in columns.values())
+    free = {
+        i: column
+        for i, column in columns.items()
+        if column.header not in given
+        and not (LABEL_HEADER.fullmatch(column.header) or NAME_HEADER.fullmatch(column.header))
+    }
+    num_numeric = sum(column.numeric for column in free.values())
+    least = _WORDS_IN_PROSE if num_numeric else _WORDS_IN_PHRASE
+    headed = [i for i, x in free.items() if _TEXT_HEADER.fullmatch(x.header) and x.words]
+    wordy = [i for i, x in free.items() if x.words >= _WORDS_IN_PROSE]
+    found = headed or wordy or [i for i, x in free.items() if x.words >= least]
+    if not found or num_numeric > _MAX_NUMERIC_COLUMNS:
+        return []
+    listed = " or ".join(repr(columns[i].header) for i in found)
+    if len(found) > 1:
+        raise ValueError(f"The texts could be in {listed}. Set text_column to one or more.")
+    if not headed and num_numeric > (0 if labelled else 1):
+        raise ValueError(
+            f"The table has both prose and numbers. Set text_column to {listed} to count its "
+            "words, or to '' if the numbers are the counts."
+        )
+    return found
+
+
+def _label_column(spare: dict[int, _Column]) -> int | None:
+    found = [i for i, column in spare.items() if LABEL_HEADER.fullmatch(column.header)]
+    found = found or [i for i, column in spare.items() if not _names_rows(column)]
+    if len(found) > 1:
+        listed = " or ".join(repr(spare[i].header) for i in found)
+        raise ValueError(f"The labels could be in {listed}. Set label_column to one, or to ''.")
+    return found[0] if found else None
+
+
+def _cells(records: list[Record], layout: _Layout, delimiter: str) -> np.ndarray:
+    width, rows = len(layout.headers), []
+    for line, cells in records:
+        if line < layout.start:
+            continue
+        if len(cells) < width or (any(cells[width:]) and not layout.spills):
+            raise ValueError(
+                f"Line {line} has {len(cells)} cells, but the table has {width} columns. A text "
+                f"that holds {delimiter!r} or a line break needs a pair of quotes round it."
+            )
+        rows.append([*cells[: width - 1], " ".join(cells[width - 1 :]).strip()])
+    return np.array(rows, object)

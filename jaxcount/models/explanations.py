@@ -1,0 +1,42 @@
+"""The table that `NaiveBayes.explain` returns."""
+
+import numpy as np
+import pandas as pd
+
+from jaxcount.counts.entries import owners_of
+from jaxcount.counts.padding import positions_within
+from jaxcount.counts.table import Counts
+
+BASELINE, OTHERS = "(baseline)", "(other features)"
+
+
+def explanation(
+    counts: Counts,
+    labels: np.ndarray,
+    contributions: np.ndarray,
+    totals: np.ndarray,
+    top: int | None,
+) -> pd.DataFrame:
+    """``contributions`` has one value for each non-zero, and ``totals`` one for each row."""
+    matrix, num_rows = counts.matrix, len(counts)
+    owners, sizes = owners_of(matrix.indptr), np.diff(matrix.indptr)
+    order = np.lexsort((-np.abs(contributions), owners))
+    listed = positions_within(sizes) < (matrix.nnz if top is None else top)
+    shown, hidden = order[listed], order[~listed]
+    cut = np.unique(owners[hidden])
+
+    def lines(values: np.ndarray, baselines: np.ndarray) -> np.ndarray:
+        others = np.bincount(owners[hidden], values[hidden], num_rows)[cut]
+        return np.concatenate([values[shown], others, baselines])
+
+    columns = matrix.indices[shown]
+    features = columns if counts.column_names is None else counts.column_names[columns].to_numpy()
+    rows = np.concatenate([owners[shown], cut, np.arange(num_rows)])
+    table = {
+        "row": rows if counts.row_names is None else counts.row_names[rows].to_numpy(),
+        "label": labels[rows],
+        "feature": np.append(features.astype(object), [OTHERS] * len(cut) + [BASELINE] * num_rows),
+        "count": lines(matrix.data, np.zeros(num_rows)).astype(np.int64),
+        "contribution": lines(contributions, totals - np.bincount(owners, contributions, num_rows)),
+    }
+    return pd.DataFrame(table).iloc[np.argsort(rows, kind="stable")].reset_index(drop=True)

@@ -1,0 +1,67 @@
+"""Class labels and their prior."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import column_or_1d
+
+from jaxcount.counts.table import Counts
+from jaxcount.options import choose
+
+
+def labels_of(counts: Counts, y: Any) -> np.ndarray:
+    y = counts.labels if y is None else y
+    if y is None:
+        raise ValueError("NaiveBayes requires y to be passed, but the target y is None.")
+    # Before NumPy can turn a NaN among strings into the label "nan".
+    missing = np.argwhere(np.atleast_1d(pd.isna(np.asarray(y, object))))
+    if len(missing):
+        raise ValueError(f"The label of row {missing[0, 0]} is missing (None or NaN).")
+    y = column_or_1d(y, warn=True)
+    if len(y) != len(counts):
+        raise ValueError(f"X has {len(counts)} rows, but y has {len(y)} labels.")
+    with warnings.catch_warnings(action="ignore"):  # that many small classes look like regression
+        check_classification_targets(y)
+    return y
+
+
+def joined_classes(*parts: Any) -> np.ndarray:
+    """The labels of all the parts that are not None, in order."""
+    distinct = [np.unique(np.asarray(part)) for part in parts if part is not None and len(part)]
+    examples = {isinstance(part[0], str): part.tolist()[0] for part in distinct}
+    if len(examples) > 1:
+        raise ValueError(
+            f"The labels mix text, such as {examples[True]!r}, with numbers, such as "
+            f"{examples[False]!r}. Use one kind in every batch."
+        )
+    return np.unique(np.concatenate(distinct))
+
+
+def class_numbers(name: str, labels: Any, classes: np.ndarray, num_rows: int) -> np.ndarray:
+    """For each row, the position among the classes of its label, or of the one label given."""
+    labels = np.asarray(labels, object)
+    if labels.shape not in ((), (num_rows,)):
+        raise ValueError(f"{name} must be one class, or one for each of the {num_rows} rows.")
+    positions = {label: place for place, label in enumerate(classes.tolist())}
+    for label in labels.flat:
+        if label not in positions:
+            raise ValueError(f"{name} is {label!r}, but the classes begin {classes[:8].tolist()}.")
+    return np.array([positions[label] for label in np.broadcast_to(labels, num_rows)], int)
+
+
+def class_log_prior(class_prior: Any, sizes: np.ndarray) -> np.ndarray:
+    if isinstance(class_prior, str):
+        weights = choose("class_prior", class_prior, {"empirical": sizes, "uniform": sizes > 0})
+        with np.errstate(divide="ignore"):  # a class may have no rows yet
+            return np.log(weights / weights.sum())
+    prior = np.asarray(class_prior)
+    fits = prior.shape == sizes.shape and prior.dtype.kind in "iuf"
+    if not (fits and (prior > 0).all() and np.isclose(prior.sum(), 1)):
+        raise ValueError(
+            f"class_prior must be 'empirical', 'uniform' or {len(sizes)} positive probabilities "
+            f"that sum to 1, not {class_prior!r}."
+        )
+    return np.log(prior / prior.sum())

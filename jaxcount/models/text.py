@@ -1,0 +1,168 @@
+"""From strings to named counts."""
+
+import re
+import unicodedata
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Set
+from functools import cache
+from itertools import chain, count
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.feature_extraction.text import CountVectorizer
+
+from jaxcount.counts.table import Counts
+from jaxcount.options import choose, whole_number
+
+_PLAIN_WORD = re.compile(r"\w\w+")
+# Thai and Lao, Burmese, Khmer, and the scripts of Chinese and Japanese.
+_UNSPACED = (
+    "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005-\u3007\u3040-\u30ff\u3400-\u9fff"
+    "\uf900-\ufaff\uff66-\uff9f\U00020000-\U0003ffff"
+)
+
+
+@cache
+def _patterns() -> tuple[re.Pattern[str], re.Pattern[str]]:
+    """A run of unspaced letters or else a word, and one letter with its marks."""
+    # Python's \w leaves out combining marks, and so cuts the words of most Indian scripts apart.
+    marks = "".join(c for c in map(chr, range(0x300, 0x20000)) if unicodedata.category(c)[0] == "M")
+    mark = "[" + re.sub("[\u20d0-\u20ff\ufe00-\ufe0f]", "", marks) + "]"  # less those of emoji
+    letter, unspaced = rf"[^\W{_UNSPACED}]", rf"(?=\w)[{_UNSPACED}]{mark}*"
+    word = rf"{letter}(?:{letter}|{mark})+"
+    return re.compile(f"((?:{unspaced})+)|({word})"), re.compile(unspaced)
+
+
+def tokens_of(text: str) -> list[str]:
+    """Words of two or more characters and, in scripts without spaces, pairs of letters."""
+    if text.isascii():
+        return _PLAIN_WORD.findall(text)
+    piece, letter = _patterns()
+    tokens: list[str] = []
+    for run, word in piece.findall(unicodedata.normalize("NFC", text)):
+        letters = letter.findall(run)
+        tokens += map(str.__add__, letters, letters[1:]) if len(letters) > 1 else [run or word]
+    return tokens
+
+
+class TextCounter(TransformerMixin, BaseEstimator):
+    """Counts the tokens of texts, and keeps no vocabulary.
+
+    Each call returns `Counts` whose columns are the tokens of that call's texts. `NaiveBayes`
+    matches them by name, so a pipeline of the two scores words that training never saw.
+
+    The arguments are those of scikit-learn's ``CountVectorizer``, and so are the default tokens,
+    except that a word keeps its combining marks, and that scripts written without spaces (Chinese,
+    Japanese, Thai, Lao, Khmer and Burmese) give overlapping pairs of letters.
+
+    Args:
+        analyzer: ``"word"``, ``"char"``, ``"char_wb"``, or a function from a text to its features.
+        tokenizer: a function from a preprocessed text to its words.
+        token_pattern: or a regular expression for one word.
+        ngram_range: the least and the most words or characters in a feature.
+        lowercase: whether to fold case.
+        strip_accents: None, ``"ascii"`` or ``"unicode"``.
+        stop_words: ``"english"``, or a list of words to leave out.
+        preprocessor: a function from a text to a text, in place of the case and accent steps.
+
+    Example:
+        >>> counts = TextCounter().transform(["The oak, the elm", "東京都"])
+        >>> counts.column_names.tolist(), counts.matrix.toarray().tolist()
+        (['elm', 'oak', 'the', '京都', '東京'], [[1, 1, 2, 0, 0], [0, 0, 0, 1, 1]])
+    """
+
+    def __init__(
+        self,
+        *,
+        analyzer: str | Callable[[str], Iterable[str]] = "word",
+        tokenizer: Callable[[str], Iterable[str]] | None = None,
+        token_pattern: str | None = None,
+        ngram_range: tuple[int, int] = (1, 1),
+        lowercase: bool = True,
+        strip_accents: str | None = None,
+        stop_words: str | list[str] | None = None,
+        preprocessor: Callable[[str], str] | None = None,
+    ) -> None:
+        self.analyzer = analyzer
+        self.tokenizer = tokenizer
+        self.token_pattern = token_pattern
+        self.ngram_range = ngram_range
+        self.lowercase = lowercase
+        self.strip_accents = strip_accents
+        self.stop_words = stop_words
+        self.preprocessor = preprocessor
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.requires_fit = tags.input_tags.two_d_array = False
+        tags.input_tags.string = True
+        return tags
+
+    def fit(self, X: Any = None, y: Any = None) -> Self:
+        """Check the arguments. There is nothing to learn."""
+        self._analyzer()
+        return self
+
+    def transform(self, X: Any) -> Counts:
+        """Texts × tokens, with the tokens in sorted order.
+
+        ``X`` is any iterable of strings, or a table of one column. A pandas index names the rows.
+        """
+        analyze, columns = self._analyzer(), defaultdict[Any, int](count().__next__)
+        indices, values, edges = array("q"), array("q"), [0]
+        for row, text in enumerate(_texts(X)):
+            if not isinstance(text, str):
+                hint = " Decode it first." if isinstance(text, bytes) else ""
+                raise ValueError(f"Row {row} is {text!r:.40}, which is not a string.{hint}")
+            tally = Counter(iter(analyze(text)))
+            indices.extend(map(columns.__getitem__, tally))
+            values.extend(tally.values())
+            edges.append(len(indices))
+        if others := [token for token in columns if not isinstance(token, str | int)]:
+            raise ValueError(f"A token must be a string or an integer, not {others[0]!r:.40}.")
+        names = sorted(columns, key=str)
+        ranks = np.argsort(np.fromiter(map(columns.__getitem__, names), int, len(names)))
+        arrays = np.asarray(values), ranks[np.asarray(indices)], np.array(edges)
+        return Counts(
+            sparse.csr_array(arrays, (len(edges) - 1, len(names))),
+            row_names=X.index if isinstance(X, pd.Series | pd.DataFrame) else None,
+            column_names=pd.Index(names, object),
+        )
+
+    def _analyzer(self) -> Callable[[str], Iterable[str]]:
+        if not callable(self.analyzer):
+            choose("analyzer", self.analyzer, dict.fromkeys(["word", "char", "char_wb"]))
+        if np.shape(self.ngram_range) != (2,):
+            raise ValueError(f"ngram_range must be a pair, not {self.ngram_range!r}.")
+        least = whole_number("The start of ngram_range", self.ngram_range[0], minimum=1)
+        whole_number("The end of ngram_range", self.ngram_range[1], minimum=least)
+        given = [name for name in ("tokenizer", "token_pattern") if getattr(self, name) is not None]
+        if len(given) + (self.analyzer != "word") > 1:
+            raise ValueError("Give only one of tokenizer, token_pattern and another analyzer.")
+        return CountVectorizer(
+            analyzer=self.analyzer,
+            tokenizer=self.tokenizer if given else tokens_of,
+            token_pattern=self.token_pattern,
+            ngram_range=self.ngram_range,
+            lowercase=self.lowercase,
+            strip_accents=self.strip_accents,
+            stop_words=self.stop_words,
+            preprocessor=self.preprocessor,
+        ).build_analyzer()
+
+
+def _texts(given: Any) -> Iterable[Any]:
+    if isinstance(given, str | bytes):
+        raise ValueError("Expected an iterable of texts, but got one. Pass [text].")
+    if isinstance(given, Mapping | Set) or not isinstance(given, Iterable):
+        raise ValueError(f"Expected texts in order, such as a list, not a {type(given).__name__}.")
+    shape = getattr(given, "shape", ())
+    if len(shape) < 2:
+        return given
+    if shape[1:] != (1,):
+        raise ValueError(f"Expected one column of texts, but got shape {shape}. Select it.")
+    return chain.from_iterable(np.asarray(given, object))
