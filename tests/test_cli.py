@@ -94,6 +94,26 @@ def test_cross_validation_never_trains_on_the_row_that_it_scores(run):
     assert "4 test rows have labels that no training row has" in result.stderr
 
 
+@pytest.mark.parametrize(
+    ("header", "options", "test", "printed"),
+    [
+        ("kind,words", ["--label-column", "kind"], "id,words\n7,a goal\n", "7\tsport"),
+        ("kind,words", ["--text-column", "words"], "a late goal\nthe vote\n", "sport news"),
+        ("label,text", [], "text,date\na goal,2024-01-02\nvote,2024-01-03\n", "sport news"),
+        ("label,text", [], "text,label\na goal,\nvote,\n", "sport news"),
+        ("label,text", [], "text,id\na goal,x\nvote,y\n", "x\tsport y\tnews"),
+        ("label,text", [], "Well done, a goal\nNo, we vote\n", "sport news"),
+        ("label,text", [], "Goal\nVote\nA match\n", "sport news sport"),
+        ("label,text", [], 'text\ngoal\n""\n \nvote\n', "sport news news"),
+        ("label,Nachricht", [], "Nachricht\na late goal\nthe vote\n", "sport news"),
+        ("label,text", ["--predict"], "label,text\n?,a goal\n", "sport"),
+    ],
+)
+def test_texts_without_labels_get_one_prediction_each(run, header, options, test, printed):
+    result = run(*options, train=TEXTS.replace("label,text", header), test=test)
+    assert result.stdout.splitlines() == printed.split(" ")
+
+
 def test_baselines_with_one_class(run):
     report = json.loads(run("--json", "--baselines", train="1 1:4\n1 2:1\n", test="1 9:1\n").stdout)
     assert set(report["baselines"].values()) == {1}
@@ -117,6 +137,7 @@ def test_folders_of_texts(tmp_path):
         ((), {"train": TRAIN.replace("news,0,3", ",0,3")}, "label of sample 4 of 4 is empty"),
         ((), {"train": "0,1,2\n3,0,1\n"}, "Set --header"),
         (("--train-labels", "absent"), {}, "absent: No such file"),
+        ((), {"test": "goal,label\n4,other\n"}, "No label of TEST, such as 'other'"),
         (("--folds", "3"), {}, "leave out TEST"),
         (("--folds", "9"), {"test": None}, "at least 9 rows, one for each fold, but there are 4"),
         (("--test-labels", "x"), {"test": None}, "needs a TEST file"),

@@ -102,7 +102,8 @@ def test_counts_carry_their_labels_through_cross_validation():
 
 def test_class_priors_shift_the_scores():
     uniform = fitted(X[:4], Y[:4], class_prior="uniform").predict_joint_log_proba(X_TEST)
-    for setting, prior in (("empirical", [0.5, 0.25, 0.25]), ([0.2, 0.7, 0.1], [0.2, 0.7, 0.1])):
+    given, by_label = [0.2, 0.7, 0.1], pd.Series({"b": 0.7, "a": 0.2, "c": 0.1})
+    for setting, prior in (("empirical", [0.5, 0.25, 0.25]), (given, given), (by_label, given)):
         scores = fitted(X[:4], Y[:4], class_prior=setting).predict_joint_log_proba(X_TEST)
         np.testing.assert_allclose(scores, uniform + np.log(prior) + np.log(3))
 
@@ -168,6 +169,7 @@ def test_input_is_left_as_it_was():
         ({"refine": "no"}, "refine must be True or False"),
         ({"vocabulary_size": 3}, "vocabulary_size must be at least 30"),
         ({"class_prior": [0.5, 0.5]}, "3 positive probabilities"),
+        ({"class_prior": {"a": 1}}, r"is for \['a'\], but the classes are"),
         ({"class_prior": "flat"}, "class_prior must be one of"),
     ],
 )

@@ -83,6 +83,7 @@ def test_reliability_bins_the_largest_probability():
     [
         (([1, 2], [1], [0.5]), r"labels \(2,\), predictions \(1,\)"),
         (([1], [1], [np.nan]), "Row 0 of confidence is missing"),
+        (([1], ["1"], [1]), "holds text, and the other numbers"),
         (([1], [1], [-3]), "from 0 to 1"),
     ],
 )

@@ -166,3 +166,29 @@ def test_folders_that_cannot_be_read(folder):
         jc.read_counts(folder)
     with pytest.raises(ValueError, match="no files in it"):
         jc.read_counts(folder / "NA" / "deeper")
+
+
+def test_a_padded_title_above_a_table_without_a_header(tmp_path):
+    (tmp_path / "x.tsv").write_text("Messages, 2024\t\n\t\n" + 2 * lines("{}\t{}"), "utf-8")
+    assert_texts(jc.read_counts(tmp_path / "x.tsv"), 2 * TEXTS)
+
+
+def test_labels_that_look_alike(tmp_path):
+    path = tmp_path / "x.csv"
+    path.write_text("label,text\ncaf\u00e9,one two\ncafe\u0301,two three\n", "utf-8")
+    assert jc.read_counts(path).labels.tolist() == ["café", "café"]
+    path.write_text("label,text\nham,one two\nHam.,two three\n")
+    with pytest.warns(UserWarning, match="'ham' and 'Ham.' look alike"):
+        assert jc.read_counts(path).labels.tolist() == ["ham", "Ham."]
+
+
+@pytest.mark.parametrize("header", ["Sentiment,What did you think", "0,1"])
+def test_a_header_of_unknown_words_is_not_a_row(tmp_path, header):
+    (tmp_path / "x.csv").write_text(f"{header}\n" + 5 * CSV.partition("\n")[2], "utf-8")
+    assert_texts(jc.read_counts(tmp_path / "x.csv"), 5 * TEXTS)
+
+
+def test_a_last_text_that_always_holds_the_delimiter_makes_no_row_names(tmp_path):
+    texts = [f"well, number {i} is here" for i in range(6)]
+    (tmp_path / "x.csv").write_text("label,text\n" + lines("{},{}", texts))
+    assert_texts(jc.read_counts(tmp_path / "x.csv"), texts)

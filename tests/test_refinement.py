@@ -1,4 +1,3 @@
-import os
 import tracemalloc
 
 import numpy as np
@@ -12,6 +11,8 @@ from jaxcount.classification import training, weights
 from jaxcount.classification.calibration import Calibration
 from jaxcount.classification.contests import draw_rivals
 from jaxcount.classification.descent import minimise
+from jaxcount.classification.evidence import map_evidence
+from jaxcount.numerics import execution
 
 
 def test_sampled_rivals_give_an_unbiased_denominator():
@@ -89,7 +90,18 @@ def test_labels_that_mean_nothing_leave_the_prior():
     assert log_loss(labels[1_500:], probabilities) < 1.02 * np.log(4)
 
 
-def test_memory_does_not_grow_as_non_zeros_times_classes():
+def test_feature_weights_fade_on_rows_longer_than_any_in_training():
+    rng, width = np.random.default_rng(0), 2_000
+    model = fitted(rng.poisson(0.005, (400, width)), np.arange(400) % 2)
+    classes, refinement, _ = model._learned.rule
+    rows = classes.placed(sparse.csr_array(np.tril(np.ones((width, width), int))[[11, -1]]))
+    (weights,) = map_evidence(lambda part: refinement._parts(part)[0], classes, rows)
+    short, long = (part.std() / part.mean() for part in np.split(weights, [12]))
+    assert long < short / 20
+
+
+def test_memory_does_not_grow_as_non_zeros_times_classes(monkeypatch):
+    monkeypatch.setattr(execution, "num_cores", lambda: 2)
     rng, num_rows = np.random.default_rng(0), 12_000
     coordinates = np.repeat(np.arange(num_rows), 40), rng.integers(0, 500, num_rows * 40)
     rows = sparse.csr_array((np.ones(num_rows * 40, int), coordinates))
@@ -100,5 +112,5 @@ def test_memory_does_not_grow_as_non_zeros_times_classes():
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    threads = min(os.cpu_count(), 12)
-    assert peak < rows.nnz * 300 + threads * 80e6
+    # One float32 for each pair would take 550 MB.
+    assert peak < 350e6

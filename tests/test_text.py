@@ -46,6 +46,7 @@ def test_counts_equal_scikit_learns(options):
     [
         ("हिन्दी भाषा", ["हिन्दी", "भाषा"]),
         ("我爱JAX和猫。狗", ["我爱", "jax", "和猫", "狗"]),
+        ("hy\u00adphen", ["hyphen"]),
         ("กินข้าว", ["กิน", "นข้", "ข้า", "าว"]),
         (unicodedata.normalize("NFD", "Café 한국어"), ["café", "한국어"]),
     ],

@@ -4,6 +4,7 @@ Rivals are drawn by priority sampling (Duffield, Lund and Thorup, 2007). Dividin
 its chance of being drawn keeps the softmax's denominator unbiased.
 """
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +17,7 @@ NUM_SEATS = 8
 BIAS_PENALTY = 0.5
 # Rivals that look hopeless before fitting may not be so after it.
 _FLATTENING = 0.5
+_WORTH_THREADS = 2**17
 
 
 def draw_rivals(
@@ -100,14 +102,18 @@ class Design:
 
     matrices: list[tuple[sparse.csr_array, sparse.csc_array]]
 
+    @property
+    def _map(self) -> Callable[..., Iterator[np.ndarray]]:
+        return parallel_map if self.matrices[0][0].nnz > _WORTH_THREADS else map
+
     def forward(self, parameters: np.ndarray) -> np.ndarray:
         single = parameters.astype(np.float32, copy=False)
-        return np.stack(list(parallel_map(lambda pair: pair[0] @ single, self.matrices)))
+        return np.stack(list(self._map(lambda pair: pair[0] @ single, self.matrices)))
 
     def backward(self, gradient: np.ndarray) -> np.ndarray:
         # Subnormal numbers would slow the products many times over.
         single = np.where(np.abs(gradient) > 1e-20, gradient, 0).astype(np.float32)
-        parts = parallel_map(lambda i: self.matrices[i][1] @ single[i], range(len(single)))
+        parts = self._map(lambda i: self.matrices[i][1] @ single[i], range(len(single)))
         total = next(parts)
         for part in parts:
             total += part

@@ -1,35 +1,44 @@
 """Optax's L-BFGS on an objective that the host computes from sparse products."""
 
 from collections.abc import Callable
+from functools import cache
+from typing import Any
 
 import jax
 import numpy as np
 import optax
 
-from jaxcount.counts.padding import bucket, pad
+from jaxcount.counts.padding import bucket
 
 Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
-_LBFGS = optax.scale_by_lbfgs(memory_size=6)
-_start = jax.jit(_LBFGS.init)
-_direction = jax.jit(_LBFGS.update, donate_argnums=1)
+_MANY_PARAMETERS = 2**22
 _SUFFICIENT_DECREASE, _FLATTER, _MAX_TRIALS, _TOLERANCE = 1e-4, 0.9, 12, 1e-6
+
+
+@cache
+def _lbfgs(memory_size: int) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    method = optax.scale_by_lbfgs(memory_size=memory_size)
+    return jax.jit(method.init), jax.jit(method.update, donate_argnums=1)
 
 
 def minimise(objective: Objective, scales: np.ndarray, max_steps: int) -> np.ndarray:
     """Start from zeros. ``scales`` are rough standard deviations, and one of 0 fixes its value."""
-    size, scales = len(scales), scales.astype(np.float32)
+    size, scales = len(scales), scales.astype(np.float32, copy=False)
     length = bucket(size, 2**14)
+    start, direction = _lbfgs(6 if size < _MANY_PARAMETERS else 3)
 
     def evaluate(point: np.ndarray) -> tuple[float, np.ndarray]:
         with np.errstate(over="ignore", invalid="ignore"):  # a step too long is refused below
             value, gradient = objective(point[:size] * scales)
-            return value, pad((gradient * scales).astype(np.float32), length)
+            padded = np.zeros(length, np.float32)
+            np.multiply(gradient, scales, out=padded[:size])
+            return value, padded
 
     point = np.zeros(length, np.float32)
-    (value, gradient), state = evaluate(point), _start(point)
+    (value, gradient), state = evaluate(point), start(point)
     for _ in range(max_steps):
-        uphill, state = _direction(gradient, state, point)
+        uphill, state = direction(gradient, state, point)
         better = _line_search(evaluate, point, value, gradient, -np.asarray(uphill))
         if better is None:
             break

@@ -27,7 +27,9 @@ from jaxcount.processes.vocabularies import Vocabulary, feature_term
 
 Result = TypeVar("Result")
 
-_SMALL_BATCH, _LARGE_BATCH = 8, 1024
+_SMALL_BATCH, _LARGE_BATCH, _BATCH_VALUES = 8, 1024, 2**17
+# Each holds about 80 MB.
+_MAX_THREADS = 6
 _SMALL_SLAB = 64
 _SLAB_VALUES, _CHUNK_VALUES = 2**17, 2**20
 
@@ -66,9 +68,10 @@ def map_evidence(
     left_out: LeftOut | None = None,
     progress: Progress | None = None,
 ) -> list[Result]:
-    """The function of each chunk of rows, in order, on every core. Columns must be places."""
+    """The function of each chunk of rows, in order. Columns must be places."""
     num_rows = rows.shape[0]
-    size = _SMALL_BATCH if num_rows <= _SMALL_BATCH else _LARGE_BATCH
+    size = min(max(_BATCH_VALUES // len(classes.mass), 2 * _SMALL_BATCH), _LARGE_BATCH)
+    size = _SMALL_BATCH if num_rows <= _SMALL_BATCH else size
 
     def run(start: int) -> list[Result]:
         batch = slice(start, min(start + size, num_rows))
@@ -78,7 +81,7 @@ def map_evidence(
         with jax.enable_x64(True):
             return run(0)
     results, starts = [], range(0, num_rows, size)
-    for start, result in zip(starts, parallel_map(run, starts), strict=True):
+    for start, result in zip(starts, parallel_map(run, starts, _MAX_THREADS), strict=True):
         results.append(result)
         if progress is not None:
             progress(min(start + size, num_rows), num_rows)

@@ -27,7 +27,7 @@ class LeftOut:
     def of(cls, classes: Classes, rows: sparse.csr_array, labels: np.ndarray) -> "LeftOut":
         """``rows`` are all the training rows, with places for columns."""
         owners = labels[owners_of(rows.indptr)]
-        slots = classes.slots_of(rows.indices.astype(np.int64), owners)
+        slots = classes.slots_of(rows.indices.astype(np.int64), owners).astype(np.int32)
         others, totals = np.bincount(slots)[slots] - 1, classes.totals[slots]
         weights = totals / classes.measure.rate[owners, 0]
         totals -= classes.kernel.prior.process.mean_additions(rows.data, weights)

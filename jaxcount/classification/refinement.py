@@ -86,9 +86,14 @@ class Refinement:
 
     def _parts(self, evidence: Evidence) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         frequencies = self.frequencies[evidence.places]
-        weights = self.temperature(traits(evidence, frequencies))
+        found = traits(evidence, frequencies)
+        weights = self.temperature(found) * self.feature_weights[evidence.places]
+        # A row's zeros balance its non-zeros only at equal weights. Training never tested the
+        # fitted ones on rows longer than its own, so there they fade to their mean.
+        beyond = 1 - np.exp(np.minimum(self.temperature.highest[1] - found[1], 0))
+        means = np.bincount(evidence.owners, weights)[evidence.owners] * np.exp(-found[1])
         return (
-            weights * self.feature_weights[evidence.places],
+            weights + beyond * (means - weights),
             tf_idf(evidence.owners, evidence.counts, frequencies, self.num_rows),
             self.slot_weights.take(evidence.slots),
         )

@@ -108,6 +108,7 @@ def fit_refinement(
         contests, _ = training.contests(usable, known, progress=progress)
         entries = entries_of(rows.indptr, usable)
         linear = rows.indices[entries].astype(np.int32), centroids.values[entries]
+        del entries
         start = weights._replace(biases=known.biases)
         weights = fit_weights(contests, *linear, known.centroid_weight, start, rng)
     return Refinement(

@@ -79,7 +79,7 @@ class _Problem:
             np.zeros(num_slots),
             np.full(num_classes, contests.num_rows / num_classes / 20),
         )
-        self.scales = (2 * self.penalties + np.concatenate(curvatures)) ** -0.5
+        self.scales = (2 * self.penalties + np.concatenate(curvatures, dtype=np.float32)) ** -0.5
 
     def split(self, x: np.ndarray) -> list[np.ndarray]:
         return np.split(x, np.cumsum(self.sizes[:2]))
@@ -100,7 +100,8 @@ class _Problem:
                 self.contests.by_class(pull, self.sizes[2]),
             )
             shrinkage = self.penalties * x
-            gradient = np.concatenate(gradients, dtype=np.float32) + 2 * shrinkage
+            gradient = np.concatenate(gradients, dtype=np.float32)
+            gradient += 2 * shrinkage
             return loss + (shrinkage * x).sum(dtype=float), gradient
 
         # A slot that only held rows have would not exist if they were new.

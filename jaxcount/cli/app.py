@@ -68,6 +68,9 @@ def classify(
     folds: Annotated[
         int | None, typer.Option(help="For cross-validation.", min=2, show_default="5")
     ] = None,
+    predict: Annotated[
+        bool, typer.Option("--predict", help="Print the predictions even if there are labels.")
+    ] = False,
     baselines: Baselines = False,
     pictures: Pictures = None,
     process: Process = ProcessName.gnbp,
@@ -97,7 +100,7 @@ def classify(
     Reports the accuracy for each class or, if TEST has no labels, prints a prediction a line.
     """
     with running():
-        from jaxcount.cli.classification import classify_counts, read_labelled
+        from jaxcount.cli.classification import classify_counts, read_pair
         from jaxcount.cli.pictures import make_room
 
         if test is not None and folds is not None:
@@ -115,8 +118,8 @@ def classify(
             "encoding": encoding,
         }
         classify_counts(
-            read_labelled(train, labels=train_labels, **options),
-            None if test is None else read_labelled(test, labels=test_labels, **options),
+            *read_pair(train, test, (train_labels, test_labels), **options),
+            predict=predict,
             folds=folds,
             baselines=baselines,
             pictures=pictures,
@@ -180,7 +183,7 @@ def fit(
             header=header,
             delimiter=delimiter,
             encoding=encoding,
-        )
+        ).counts
         analyse(
             counts,
             process.value,

@@ -21,12 +21,25 @@ from jaxcount.counts.table import Counts
 from jaxcount.models.naive_bayes import NaiveBayes
 
 
-def read_labelled(path: Path, **options: Any) -> Counts:
-    counts = read(path, **options)
+def read_pair(
+    train: Path, test: Path | None, labels: tuple[Path | None, Path | None], **options: Any
+) -> tuple[Counts, Counts | None]:
+    """A test table has the training table's columns, though perhaps no labels, or all blank."""
+    first = read(train, labels=labels[0], **options)
+    _check_labels(train, first.counts)
+    if test is None:
+        return first.counts, None
+    second = read(test, labels=labels[1], like=first.roles, **options).counts
+    if second.labels is not None and pd.isna(second.labels).all():
+        second = Counts(second.matrix, row_names=second.row_names, column_names=second.column_names)
+    _check_labels(test, second)
+    return first.counts, second
+
+
+def _check_labels(path: Path, counts: Counts) -> None:
     if counts.labels is not None and pd.isna(counts.labels).any():
         row = np.argmax(pd.isna(counts.labels)) + 1
         raise ValueError(f"{path}: The label of sample {row} of {len(counts)} is empty.")
-    return counts
 
 
 def classify_counts(
@@ -34,6 +47,7 @@ def classify_counts(
     test: Counts | None,
     *,
     folds: int | None = None,
+    predict: bool = False,
     baselines: bool,
     pictures: Path | None,
     as_json: bool,
@@ -45,8 +59,11 @@ def classify_counts(
             "that has a folder for each class."
         )
     judged = train if test is None else test
-    if judged.labels is None and (baselines or pictures):
-        raise ValueError(f"--{'baselines' if baselines else 'pictures'} needs labels in TEST.")
+    if (judged.labels is None or predict) and (baselines or pictures):
+        lack = "cannot go with --predict" if predict else "needs labels in TEST"
+        raise ValueError(f"--{'baselines' if baselines else 'pictures'} {lack}.")
+    if judged.labels is not None and not predict:
+        _check_overlap(train.labels, judged.labels)
     vocabulary_size = union_size(train.column_names, judged.column_names)
     model = NaiveBayes(vocabulary_size=vocabulary_size, **settings)
     seconds, scope = {"fit": 0.0, "predict": 0.0}, f"{len(judged):,} rows"
@@ -60,18 +77,26 @@ def classify_counts(
 
     predictions, card = outcomes["prediction"].tolist(), WITHOUT_LABELS
     names = None if judged.row_names is None else judged.row_names.tolist()
-    if judged.labels is not None:
+    if judged.labels is not None and not predict:
         card = scorecard(np.unique(train.labels), judged.labels, outcomes)
     if as_json:
         extras = {"folds": folds, "settings": model.get_params(), "seconds": seconds}
         typer.echo(json.dumps(card | extras | {"row_names": names, "predictions": predictions}))
-    elif judged.labels is None:
+    elif card is WITHOUT_LABELS:
         for line in zip(*([] if names is None else [names]), predictions, strict=True):
             typer.echo("\t".join(map(printable, line)))
     else:
         print_scorecard(card, scope)
     if pictures is not None and judged.labels is not None:
         _draw(pictures, judged.labels, outcomes)
+
+
+def _check_overlap(known: np.ndarray, labels: np.ndarray) -> None:
+    if set(as_text(known)).isdisjoint(as_text(labels)):
+        raise ValueError(
+            f"No label of TEST, such as {as_text(labels)[0]!r}, is a class of TRAIN, such as "
+            f"{as_text(known)[0]!r}. If they are not labels, give --predict."
+        )
 
 
 def _outcomes(

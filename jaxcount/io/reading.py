@@ -11,15 +11,18 @@ import numpy as np
 from jaxcount.counts.table import Counts
 from jaxcount.io.files import suffix_of, text_of
 from jaxcount.io.folders import read_folder
+from jaxcount.io.roles import following
 from jaxcount.io.sparse_text import read_matrix_market, read_svmlight
-from jaxcount.io.tables import Table, as_labels, read_table
+from jaxcount.io.tables import Roles, Table, as_labels, read_table
 from jaxcount.io.text_tables import read_text_table
 from jaxcount.options import choose
 
 
-def _read_any_table(text: str, *, text_column: Any, **options: Any) -> Table:
+def _read_any_table(text: str, *, like: Roles | None, **options: Any) -> Table:
     if hint := re.match(r"sep=(.)\n", text):  # written for Excel
         text, options["delimiter"] = text[hint.end() - 1 :], options["delimiter"] or hint[1]
+    options = options if like is None else following(like, text, options)
+    text_column = options.pop("text_column")
     return read_text_table(text, text_column=text_column, **options) or read_table(text, **options)
 
 
@@ -89,20 +92,24 @@ def read_with_notes(
     format: str | None,
     labels: str | PathLike[str] | None,
     encoding: str,
+    like: Roles | None = None,
     **table_options: Any,
 ) -> Table:
+    if table_options["delimiter"] == r"\t":  # as a shell passes it
+        table_options["delimiter"] = "\t"
     if len(table_options["delimiter"] or "") > 1:
         raise ValueError(f"delimiter must be one character, not {table_options['delimiter']!r}.")
     path, given = Path(path), [name for name, value in table_options.items() if value is not None]
     if path.is_dir():
         # A command gives the same options for both its inputs, of which one may be a table.
-        counts, notes = read_folder(path, encoding)
+        counts, notes, roles = read_folder(path, encoding)
     else:
         with text_of(path, encoding) as text:
             format = format or _format_of(path, text)
             if given and format != "table" and format in _READERS:
                 raise ValueError(f"{given[0]} is for tables, and this file is read as {format}.")
-            counts, notes = choose("format", format, _READERS)(text, **table_options)
+            reader = choose("format", format, _READERS)
+            counts, notes, roles = reader(text, like=like, **table_options)
     if labels is not None:
         with text_of(Path(labels), encoding) as text:
             lines = np.array([line.strip() for line in text.strip().split("\n")], object)
@@ -113,7 +120,7 @@ def read_with_notes(
                 labels=as_labels(lines),
                 row_data=counts.row_data,
             )
-    return Table(counts, notes)
+    return Table(counts, notes, roles)
 
 
 def _format_of(path: Path, text: str) -> str:

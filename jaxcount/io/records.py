@@ -1,6 +1,7 @@
 """Delimited text whose cells may be prose, with its quotes, commas and line breaks."""
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,10 +31,12 @@ def _long_cells() -> Iterator[None]:
 
 
 def _quoted(text: str, delimiter: str, *, strict: bool) -> Iterator[Record]:
-    reader = csv.reader(StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict)
+    lines = StringIO(re.sub(r"(?m)^[^\S\n]+$", "", text) if delimiter == WHOLE_LINES else text)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
     line = 1
     for row in reader:
-        if any(cells := [cell.strip() for cell in row]):
+        # In a table of one column, an empty text is written as a pair of quotes.
+        if any(cells := [cell.strip() for cell in row]) or (row and delimiter == WHOLE_LINES):
             yield Record(line, cells)
         line = reader.line_num + 1
 

@@ -1,7 +1,9 @@
 """Wide tables: a row for each sample, and a column for each feature, name or label."""
 
 import re
+import warnings
 from typing import NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -21,11 +23,20 @@ _MIN_SERIAL_ROWS = 5
 _MIN_DISTINCT_CELLS = 10
 
 
+class Roles(NamedTuple):
+    """The headers of a table's labels and texts, and its width if these are only positions."""
+
+    label: str | None
+    texts: list[str]
+    width: int | None
+
+
 class Table(NamedTuple):
     """``notes`` say which columns were taken for something other than counts."""
 
     counts: Counts
     notes: list[str]
+    roles: Roles | None = None
 
 
 def read_table(
@@ -69,7 +80,8 @@ def read_table(
     kept = [place for place in range(len(headers)) if place not in {name, label, *others}]
     if not kept:
         raise ValueError(
-            "No column holds counts. If the columns were not told apart, set delimiter."
+            "No column holds counts. If the columns were not told apart, set delimiter. If one "
+            "holds texts, set text_column."
         )
 
     columns = pd.Index(headers)[kept] if has_header else pd.RangeIndex(1, len(kept) + 1)
@@ -85,14 +97,25 @@ def read_table(
         row_data=about if others else None,
     )
     roles = [("names", name), ("labels", label), *(("text", place) for place in others)]
-    return Table(counts, [f"{role} in column {headers[i]!r}" for role, i in roles if i is not None])
+    notes = [f"{role} in column {headers[i]!r}" for role, i in roles if i is not None]
+    width = None if has_header else len(headers)
+    return Table(counts, notes, Roles(None if label is None else headers[label], [], width))
 
 
 def as_labels(cells: np.ndarray) -> np.ndarray:
     """Integers if they all are. Otherwise text, with None for an empty cell."""
     if all(re.fullmatch(rf"\+?({WHOLE_NUMBER})(\.0+)?", cell) for cell in set(cells)):
         return np.array([int(cell.partition(".")[0]) for cell in cells], np.int64)
-    return np.where(cells == "", None, cells)  # type: ignore[call-overload]
+    # macOS stores the accents of a folder's name apart from their letters.
+    labels = {cell: normalize("NFC", cell) for cell in dict.fromkeys(cells)}
+    spellings: dict[str, str] = {}
+    for label in filter(None, labels.values()):
+        first = spellings.setdefault(normalize("NFKC", label).casefold().rstrip("."), label)
+        if first != label:
+            message = f"The labels {first!r} and {label!r} look alike, but are different classes."
+            warnings.warn(message, UserWarning, stacklevel=2)
+            break
+    return np.array([labels[cell] or None for cell in cells], object)
 
 
 def _has_header(grid: Grid, numbers: np.ndarray, is_word: np.ndarray) -> bool:

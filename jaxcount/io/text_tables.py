@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import dropwhile
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,15 @@ import pandas as pd
 
 from jaxcount.counts.table import Counts
 from jaxcount.io.records import WHOLE_LINES, Record, read_records, sample, usual_width
-from jaxcount.io.tables import LABEL_HEADER, NAME_HEADER, NUMBER, Table, as_labels, find_column
+from jaxcount.io.tables import (
+    LABEL_HEADER,
+    NAME_HEADER,
+    NUMBER,
+    Roles,
+    Table,
+    as_labels,
+    find_column,
+)
 from jaxcount.models.text import TextCounter, tokens_of
 
 _TEXT_HEADER = re.compile(
@@ -17,7 +26,7 @@ _TEXT_HEADER = re.compile(
 )
 _WORDS_IN_PHRASE, _WORDS_IN_PROSE = 2, 5
 _MAX_NUMERIC_COLUMNS, _MAX_COLUMNS = 10, 200
-_MIN_ROWS_FOR_NAMES, _MAX_TITLE_ROWS = 10, 10
+_MIN_ROWS_FOR_NAMES, _MAX_TITLE_ROWS, _REPEATS_OF_LABELS = 10, 10, 8
 
 
 class _Column(NamedTuple):
@@ -30,14 +39,14 @@ class _Column(NamedTuple):
 
 
 class _Layout(NamedTuple):
-    """``start`` is the line of the first text, and one that ``spills`` runs to its line's end."""
+    """``start`` is the line of the first text."""
 
     headers: list[str]
     start: int
     texts: list[int]
     label: int | None
     name: int | None
-    spills: bool
+    has_header: bool
 
 
 def read_text_table(
@@ -53,7 +62,10 @@ def read_text_table(
     wanted = [text_column] if isinstance(text_column, str) else list(text_column or [])
     if wanted == [""]:
         return None
+    guided = bool(wanted or delimiter or header or label_column or name_column)
     delimiter, records = sample(text, delimiter)
+    if not guided and _split_prose(records, delimiter):
+        delimiter, records = sample(text, WHOLE_LINES)
     if not wanted and (usual_width(records) > _MAX_COLUMNS or _spaced_counts(records, delimiter)):
         return None
     layout = _layout(records, header, wanted, label_column, name_column)
@@ -75,13 +87,32 @@ def read_text_table(
         row_data=pd.DataFrame(others, rows) if others else None,
     )
     roles = [("names", name), ("labels", label), *(("counted the words", i) for i in texts)]
-    return Table(counts, [f"{role} in column {headers[i]!r}" for role, i in roles if i is not None])
+    notes = [f"{role} in column {headers[i]!r}" for role, i in roles if i is not None]
+    found = None if label is None else headers[label], [headers[i] for i in texts]
+    if layout.has_header:
+        return Table(counts, notes, Roles(*found, None))
+    return Table(counts, ["no header", *notes], Roles(*found, len(headers)))
+
+
+def _split_prose(records: list[Record], delimiter: str) -> bool:
+    """Whether these are sentences cut at their commas: all differ, and one starts with a phrase."""
+    firsts = [record.cells[0] for record in records]
+    phrases = any(_num_words(cell) >= _WORDS_IN_PHRASE for cell in firsts)
+    lasts = [record.cells[-1] for record in records]
+    distinct = len(set(firsts)) == len(set(lasts)) == len(records)
+    numbers = any(map(NUMBER.fullmatch, lasts))
+    headed = any(cell and _known_header(cell) for record in records for cell in record.cells)
+    return delimiter == "," and phrases and distinct and not numbers and not headed
+
+
+def _known_header(cell: str) -> bool:
+    return any(pattern.fullmatch(cell) for pattern in (_TEXT_HEADER, LABEL_HEADER, NAME_HEADER))
 
 
 def _spaced_counts(records: list[Record], delimiter: str) -> bool:
     if delimiter != WHOLE_LINES:
         return False
-    ends = [NUMBER.fullmatch(record.cells[0].split()[-1]) for record in records[1:] or records]
+    ends = [NUMBER.fullmatch(x.cells[0].rpartition(" ")[2]) for x in records[1:] or records]
     return 2 * sum(map(bool, ends)) > len(ends)
 
 
@@ -100,9 +131,11 @@ def _layout(
     top = None if header is False else _header_row(records, given, required=bool(header))
     if top is None:
         headers = [str(place + 1) for place in range(usual_width(records))]
+        records = _below_title(records, len(headers))
     else:
         headers, records = records[top].cells, records[top + 1 :]
-        if all(len(record.cells) == len(headers) + 1 for record in records[:50]) and records[1:]:
+        wider = all(len(record.cells) == len(headers) + 1 for record in records[:50])
+        if wider and len({record.cells[0] for record in records}) == len(records) > 1:
             headers = ["", *headers]  # R writes no header for its row names
         headers = headers[: 1 + max(place for place, cell in enumerate(headers) if cell)]
     if not records:
@@ -117,13 +150,13 @@ def _layout(
     label = find_column(headers, label_column, "label_column") if label_column else None
     name = find_column(headers, name_column, "name_column") if name_column else None
     spare = {i: column for i, column in spare.items() if i not in (*texts, label, name)}
-    if name_column is None and 0 in spare and _names_rows(spare[0]):
-        name = 0
-        del spare[0]
+    if name_column is None:
+        headed = [i for i, x in spare.items() if x.header and NAME_HEADER.fullmatch(x.header)]
+        name = 0 if 0 in spare and _names_rows(spare[0]) else next(iter(headed), None)
+        spare = {i: column for i, column in spare.items() if i != name}
     if label_column is None:
         label = _label_column(spare)
-    spills = top is not None and len(headers) - 1 in texts
-    return _Layout(headers, records[0].line, texts, label, name, spills)
+    return _Layout(headers, records[0].line, texts, label, name, top is not None)
 
 
 def _header_row(records: list[Record], given: set[str | None], *, required: bool) -> int | None:
@@ -131,8 +164,9 @@ def _header_row(records: list[Record], given: set[str | None], *, required: bool
     width = usual_width(records)
     for place, (_, cells) in enumerate(records[:_MAX_TITLE_ROWS]):
         filled = [cell for cell in cells if cell]
-        patterns = _TEXT_HEADER, LABEL_HEADER, NAME_HEADER
-        known = any(x in given or any(p.fullmatch(x) for p in patterns) for x in filled)
+        if cells == list(map(str, range(max(width, 2)))):  # as pandas numbers them
+            return place
+        known = any(x in given or _known_header(x) for x in filled)
         terse = not any(" " in cell for cell in filled)
         if len(filled) == 1 and width > 1 and not (known and terse):
             continue
@@ -146,10 +180,24 @@ def _header_row(records: list[Record], given: set[str | None], *, required: bool
             if cell
         )
         # Labels repeat, so a first one that never does is likelier to be a header.
-        alone = terse and any(2 * len(set(column)) <= len(column) > 0 for column in below)
-        likely = known and terse if width == 1 else known or alone
+        repeats = 2 if terse else _REPEATS_OF_LABELS
+        alone = any(repeats * len(set(column)) <= len(column) > 0 for column in below)
+        likely = known and (terse or cells[0] in given) if width == 1 else known or alone
         return place if required or (likely and not like_data) else None
     return 0 if required else None
+
+
+def _below_title(records: list[Record], width: int) -> list[Record]:
+    """A spreadsheet pads a title with empty cells. Unlike a label, it never comes again."""
+    firsts = [record.cells[0] for record in records]
+    if width == 1 or 2 * len(set(firsts)) > len(firsts):
+        return records
+
+    def is_title(record: Record) -> bool:
+        padded = len(record.cells) == width and not any(record.cells[1:])
+        return padded and firsts.count(record.cells[0]) == 1
+
+    return list(dropwhile(is_title, records))
 
 
 def _column(header: str, place: int, records: list[Record]) -> _Column | None:
@@ -186,6 +234,8 @@ def _text_columns(
     headed = [i for i, x in free.items() if _TEXT_HEADER.fullmatch(x.header) and x.words]
     wordy = [i for i, x in free.items() if x.words >= _WORDS_IN_PROSE]
     found = headed or wordy or [i for i, x in free.items() if x.words >= least]
+    if not found and len(columns) == 1:  # whose texts are very short
+        found = [i for i, x in free.items() if not x.numeric]
     if not found or num_numeric > _MAX_NUMERIC_COLUMNS:
         return []
     listed = " or ".join(repr(columns[i].header) for i in found)
@@ -210,10 +260,12 @@ def _label_column(spare: dict[int, _Column]) -> int | None:
 
 def _cells(records: list[Record], layout: _Layout, delimiter: str) -> np.ndarray:
     width, rows = len(layout.headers), []
+    # A text in the last column runs to its line's end.
+    spills = layout.has_header and width - 1 in layout.texts
     for line, cells in records:
         if line < layout.start:
             continue
-        if len(cells) < width or (any(cells[width:]) and not layout.spills):
+        if len(cells) < width or (any(cells[width:]) and not spills):
             raise ValueError(
                 f"Line {line} has {len(cells)} cells, but the table has {width} columns. A text "
                 f"that holds {delimiter!r} or a line break needs a pair of quotes round it."

@@ -1,6 +1,7 @@
 """Class labels and their prior."""
 
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -52,7 +53,14 @@ def class_numbers(name: str, labels: Any, classes: np.ndarray, num_rows: int) ->
     return np.array([positions[label] for label in np.broadcast_to(labels, num_rows)], int)
 
 
-def class_log_prior(class_prior: Any, sizes: np.ndarray) -> np.ndarray:
+def class_log_prior(class_prior: Any, classes: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    if isinstance(class_prior, Mapping | pd.Series):
+        given = dict(class_prior)
+        if set(given) != set(classes.tolist()):
+            raise ValueError(
+                f"class_prior is for {list(given)[:8]}, but the classes are {classes[:8].tolist()}."
+            )
+        class_prior = [given[label] for label in classes.tolist()]
     if isinstance(class_prior, str):
         weights = choose("class_prior", class_prior, {"empirical": sizes, "uniform": sizes > 0})
         with np.errstate(divide="ignore"):  # a class may have no rows yet

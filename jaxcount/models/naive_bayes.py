@@ -44,7 +44,8 @@ class NaiveBayes(ClassifierMixin, BaseEstimator):
         refine: whether to fit a temperature, class biases and feature weights to the training
             rows' leave-one-out scores.
         vocabulary_size: the number of features, for ``"finite"``. By default, the training width.
-        class_prior: ``"empirical"``, ``"uniform"``, or a probability for each of ``classes_``.
+        class_prior: ``"empirical"``, ``"uniform"``, or a probability for each of ``classes_``: in
+            their order, or by label in a dict or Series.
         method: ``"gibbs"``, or ``"map"`` to score under each class's mode alone.
         kernel: ``"published"``, which sweeps all classes at once and is the quicker for a few
             draws, or ``"collapsed"``, whose draws are nearly independent.
@@ -172,7 +173,7 @@ class NaiveBayes(ClassifierMixin, BaseEstimator):
         if earlier is not None:
             older = np.searchsorted(classes, self.classes_[self.class_count_ > 0])
             sizes[older] += self.class_count_[self.class_count_ > 0]
-        log_prior = class_log_prior(self.class_prior, sizes)
+        log_prior = class_log_prior(self.class_prior, classes, sizes)
         num_features = matrix.shape[1]
         if self.vocabulary_size is not None:
             num_features = whole_number(

@@ -19,6 +19,8 @@ from jaxcount.counts.table import Counts
 from jaxcount.options import choose, whole_number
 
 _PLAIN_WORD = re.compile(r"\w\w+")
+# Soft hyphens and joiners lie inside words.
+_INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200c\u200d\u2060"))
 # Thai and Lao, Burmese, Khmer, and the scripts of Chinese and Japanese.
 _UNSPACED = (
     "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005-\u3007\u3040-\u30ff\u3400-\u9fff"
@@ -43,7 +45,7 @@ def tokens_of(text: str) -> list[str]:
         return _PLAIN_WORD.findall(text)
     piece, letter = _patterns()
     tokens: list[str] = []
-    for run, word in piece.findall(unicodedata.normalize("NFC", text)):
+    for run, word in piece.findall(unicodedata.normalize("NFC", text.translate(_INVISIBLE))):
         letters = letter.findall(run)
         tokens += map(str.__add__, letters, letters[1:]) if len(letters) > 1 else [run or word]
     return tokens

@@ -38,7 +38,9 @@ def num_cores() -> int:
     return os.cpu_count() or 1
 
 
-def parallel_map(function: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
+def parallel_map(
+    function: Callable[[Task], Result], tasks: Iterable[Task], max_threads: int | None = None
+) -> Iterator[Result]:
     """``map`` over threads, each in float64. XLA releases the interpreter lock while it works."""
     device = jax.config.jax_default_device  # type: ignore[attr-defined]
 
@@ -47,7 +49,7 @@ def parallel_map(function: Callable[[Task], Result], tasks: Iterable[Task]) -> I
         with jax.enable_x64(True), jax.default_device(device):
             return function(task)
 
-    pool = ThreadPoolExecutor(num_cores())
+    pool = ThreadPoolExecutor(min(num_cores(), max_threads or num_cores()))
     try:
         yield from pool.map(run, tasks)
     finally:

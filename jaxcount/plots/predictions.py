@@ -21,6 +21,8 @@ def _columns(**columns: Any) -> list[np.ndarray]:
     for name, array in zip(columns, arrays, strict=True):
         if pd.isna(array).any():
             raise ValueError(f"Row {pd.isna(array).argmax()} of {name} is missing (None or NaN).")
+    if isinstance(arrays[0][0], str) != isinstance(arrays[1][0], str):
+        raise ValueError("One of labels and predictions holds text, and the other numbers.")
     return arrays
 
 
