@@ -17,6 +17,8 @@ if _TYPE_CHECKING:
     from jaxcount.io.reading import read_counts
     from jaxcount.models.naive_bayes import NaiveBayes
     from jaxcount.models.text import TextCounter
+    from jaxcount.models.topic_model import TopicModel
+    from jaxcount.partitions.grouped import GroupedPartition
     from jaxcount.processes.bnbp import BNBP
     from jaxcount.processes.gnbp import GNBP
     from jaxcount.processes.nbp import NBP
@@ -33,11 +35,13 @@ __all__ = [
     "ConvergenceWarning",
     "Counts",
     "Gibbs",
+    "GroupedPartition",
     "Hyperpriors",
     "NaiveBayes",
     "Posterior",
     "RowPredictive",
     "TextCounter",
+    "TopicModel",
     "bnbp_model",
     "compare_features",
     "compare_priors",
@@ -60,12 +64,14 @@ _HOMES = {
     "Counts": "counts.table",
     "GNBP": "processes.gnbp",
     "Gibbs": "inference.bridges",
+    "GroupedPartition": "partitions.grouped",
     "Hyperpriors": "inference.hyperpriors",
     "NBP": "processes.nbp",
     "NaiveBayes": "models.naive_bayes",
     "Posterior": "inference.posterior",
     "RowPredictive": "processes.predictive",
     "TextCounter": "models.text",
+    "TopicModel": "models.topic_model",
     "bnbp_model": "inference.ready_models",
     "compare_features": "inference.comparisons",
     "compare_priors": "inference.comparisons",

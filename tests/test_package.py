@@ -9,8 +9,8 @@ import pytest
 import jaxcount as jc
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["numerics", "counts", "distributions", "processes", "inference", "classification"]
-LAYERS += ["models", "io", "plots", "cli"]
+LAYERS = ["numerics", "counts", "distributions", "processes", "partitions", "inference"]
+LAYERS += ["classification", "topics", "models", "io", "plots", "cli"]
 
 
 def run(code, **options):
@@ -34,10 +34,12 @@ def test_public_names():
         *("fit", "gibbs_kernel", "Hyperpriors", "Posterior", "NaiveBayes", "Counts", "read_counts"),
         *("nbp_model", "gnbp_model", "bnbp_model", "Gibbs", "gibbs_fn", "ConvergenceWarning"),
         *("Checks", "compare_priors", "compare_features", "plots", "TextCounter"),
+        *("GroupedPartition", "TopicModel"),
     }
     assert set(jc.plots.__all__) == {
         *("matrix", "trace", "statistic", "frequencies", "row_sums"),
         *("discovery", "feature_differences", "confusion", "reliability"),
+        *("topic_words", "topic_trace", "document_topics"),
     }
     assert set(jc.distributions.__all__) == {
         *("NegativeBinomial", "BetaNegativeBinomial", "GammaNegativeBinomial", "LogBeta"),

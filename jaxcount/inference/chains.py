@@ -10,23 +10,25 @@ import numpy as np
 from jax import Array, lax, random
 
 from jaxcount.counts.padding import pad, round_up
-from jaxcount.numerics.execution import Progress, as_one_kernel, parallel_map
+from jaxcount.numerics.execution import Progress, one_kernel_if_small, parallel_map
 from jaxcount.options import whole_number
 
 _FEWEST_DRAWS_PER_CALL, _MOST_DRAWS_PER_CALL = 16, 512
 _VALUES_PER_CALL = 2**18
 
 
-class Sampler(Protocol):
+class Stepper(Protocol):
     """Pure functions of a hashable object. The draw that a step returns is ``state.draw``."""
 
     @property
     def fusible(self) -> bool:
-        """Whether a step can go in `as_one_kernel`."""
-
-    def init(self, key: Array, layout: Any) -> Any: ...
+        """Whether a step can go in `one_kernel`."""
 
     def step(self, key: Array, state: Any, layout: Any, priors: Any) -> tuple[Any, Any]: ...
+
+
+class Sampler(Stepper, Protocol):
+    def init(self, key: Array, layout: Any) -> Any: ...
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ def _start(sampler: Sampler, seed: Array, index: Array, layout: Any) -> Any:
     return key, sampler.init(init_key, layout)
 
 
-def _advance(sampler: Sampler, *arguments: Any) -> Any:
+def _advance(sampler: Stepper, *arguments: Any) -> Any:
     """Make so many sweeps before each draw. Any schedule then runs on the one program."""
 
     def run(chain: Any, layout: Any, priors: Any, sweeps: Array) -> Any:
@@ -71,16 +73,38 @@ def _advance(sampler: Sampler, *arguments: Any) -> Any:
 
         return lax.scan(draw, chain, sweeps)
 
-    return as_one_kernel(run, *arguments) if sampler.fusible else run(*arguments)
+    return one_kernel_if_small(run, *arguments) if sampler.fusible else run(*arguments)
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
-def _call(function: Callable[..., Any], sampler: Sampler, axes: Any, *arguments: Any) -> Any:
+def _call(function: Callable[..., Any], sampler: Stepper, axes: Any, *arguments: Any) -> Any:
     """The function for one chain or, given ``axes``, for a grid of shards × chains."""
     bound = partial(function, sampler)
     for in_axes in axes:
         bound = jax.vmap(bound, in_axes)  # type: ignore[assignment]
     return bound(*arguments)
+
+
+def advance_chain(sampler: Stepper, *arguments: Any, axes: Any = ()) -> Any:
+    """From a (key, state), a layout, priors and sweeps for each draw: the new pair, and draws."""
+    return jax.block_until_ready(_call(_advance, sampler, axes, *arguments))
+
+
+def follow(
+    plan: list[tuple[bool, np.ndarray]],
+    advance: Callable[[np.ndarray, bool, int], Any],
+    num_tasks: int,
+    progress: Progress | None,
+) -> list[list[Any]]:
+    """Take every task, in parallel, through each (kept, sweeps). Returns what the kept ones gave."""
+    blocks, done, total = [], 0, sum(int(sweeps.sum()) for _, sweeps in plan)
+    for kept, sweeps in plan:
+        results = list(parallel_map(partial(advance, sweeps, kept), range(num_tasks)))
+        blocks += [results] if kept else []
+        done += int(sweeps.sum())
+        if progress is not None:
+            progress(done, total)
+    return blocks
 
 
 def run_chains(
@@ -115,9 +139,7 @@ def run_chains(
 
     def advance(sweeps: np.ndarray, kept: bool, task: int) -> Any:
         arguments = (chains[task], tasks[task][1], priors, sweeps)
-        chains[task], draws = jax.block_until_ready(
-            _call(_advance, sampler, advance_axes, *arguments)
-        )
+        chains[task], draws = advance_chain(sampler, *arguments, axes=advance_axes)
         if not kept:
             return None
         taken = (slice(None),) * len(advance_axes) + (slice(np.count_nonzero(sweeps)),)
@@ -127,17 +149,13 @@ def run_chains(
     size = sum(leaf.size for leaf in jax.tree.leaves(chains[0][1].draw))
     size += sum(leaf.size for leaf in jax.tree.leaves(tasks[0][1])) // 32
     per_call = int(np.clip(_VALUES_PER_CALL // size, _FEWEST_DRAWS_PER_CALL, _MOST_DRAWS_PER_CALL))
-    done, total = 0, schedule.num_warmup + schedule.num_samples * schedule.thinning
     phases = (False, schedule.num_warmup, 1), (True, schedule.num_samples, schedule.thinning)
-    blocks = []
-    for kept, num_draws, thinning in phases:
-        plan = pad(np.full(num_draws, thinning), round_up(num_draws, per_call))
-        for sweeps in plan.reshape(-1, per_call):
-            results = list(parallel_map(partial(advance, sweeps, kept), range(len(tasks))))
-            blocks += [results] if kept else []
-            done += int(sweeps.sum())
-            if progress is not None:
-                progress(done, total)
+    plan = [
+        (kept, sweeps)
+        for kept, size, thinning in phases
+        for sweeps in pad(np.full(size, thinning), round_up(size, per_call)).reshape(-1, per_call)
+    ]
+    blocks = follow(plan, advance, len(tasks), progress)
 
     joined = jax.tree.map(lambda *leaves: np.concatenate(leaves, len(advance_axes)), *blocks)
     if vectorize:

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxcount.options import choose
+
 _SMALLEST, _LARGEST = 1e-6, 1e6
 
 
@@ -53,6 +55,13 @@ class PriorArrays(NamedTuple):
 
 def as_arrays(hyperpriors: Hyperpriors) -> PriorArrays:
     return PriorArrays(*np.array(astuple(hyperpriors)))
+
+
+def resolve_hyperpriors(hyperpriors: Hyperpriors | str, published: Hyperpriors) -> Hyperpriors:
+    if isinstance(hyperpriors, Hyperpriors):
+        return hyperpriors
+    presets = {"default": Hyperpriors(), "published": published}
+    return choose("hyperpriors, unless a Hyperpriors,", hyperpriors, presets)
 
 
 VAGUE = Hyperpriors(mass=(1e-3, 1e-3), concentration=(1e-3, 1e-3), row=(1e-3, 1e-3))

@@ -2,7 +2,7 @@
 
 from jaxcount.inference.bnbp_gibbs import BNBPGibbs
 from jaxcount.inference.gnbp_gibbs import GNBPGibbs
-from jaxcount.inference.hyperpriors import Hyperpriors
+from jaxcount.inference.hyperpriors import Hyperpriors, resolve_hyperpriors
 from jaxcount.inference.kernel import Kernel
 from jaxcount.inference.nbp_gibbs import NBPGibbs
 from jaxcount.options import choose
@@ -14,7 +14,4 @@ KERNELS: dict[str, Kernel] = {
 
 def resolve(process: str, hyperpriors: Hyperpriors | str) -> tuple[Kernel, Hyperpriors]:
     kernel = choose("process", process, KERNELS)
-    if isinstance(hyperpriors, Hyperpriors):
-        return kernel, hyperpriors
-    presets = {"default": Hyperpriors(), "published": kernel.published}
-    return kernel, choose("hyperpriors, unless a Hyperpriors,", hyperpriors, presets)
+    return kernel, resolve_hyperpriors(hyperpriors, kernel.published)

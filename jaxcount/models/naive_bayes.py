@@ -1,13 +1,12 @@
 """The naive Bayes classifier with an open vocabulary."""
 
-import warnings
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 from scipy.special import log_softmax, softmax
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from jaxcount.classification.learning import Learned, Settings, learn
@@ -18,13 +17,14 @@ from jaxcount.inference.chains import Schedule, seed_from
 from jaxcount.inference.estimation import Estimation
 from jaxcount.inference.hyperpriors import Hyperpriors
 from jaxcount.inference.registry import resolve
+from jaxcount.models.estimator import CountEstimator, check_size
 from jaxcount.models.explanations import explanation
 from jaxcount.models.labels import class_log_prior, class_numbers, joined_classes, labels_of
 from jaxcount.numerics.execution import Progress
 from jaxcount.options import whole_number
 
 
-class NaiveBayes(ClassifierMixin, BaseEstimator):
+class NaiveBayes(ClassifierMixin, CountEstimator):
     """A classifier in which each class is one random count matrix (Zhou, Padilla and Scott, 2016).
 
     A row is scored as the next row of each matrix. Features that a class has never seen are part
@@ -78,8 +78,6 @@ class NaiveBayes(ClassifierMixin, BaseEstimator):
     _learned: Learned
     classes_: np.ndarray
     class_count_: np.ndarray
-    n_features_in_: int
-    column_names_: pd.Index | None
 
     def __init__(
         self,
@@ -118,9 +116,6 @@ class NaiveBayes(ClassifierMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = tags.input_tags.positive_only = True
-        # This tag is scikit-learn's way to ask for whole numbers.
-        tags.input_tags.categorical = True
         tags.classifier_tags.poor_score = True
         return tags
 
@@ -159,7 +154,7 @@ class NaiveBayes(ClassifierMixin, BaseEstimator):
         model = *resolve(self.process, self.hyperpriors), self.method, self.kernel, schedule
         estimation = Estimation(*model, self.optimizer, self.max_steps)
         seed, names, matrix = seed_from(self.random_state), counts.column_names, counts.matrix
-        _check_size(counts, needs_features=earlier is None)
+        check_size(counts, needs_features=earlier is None)
         labels = labels_of(counts, y)
         if earlier is not None:
             if self.column_names_ is None or names is None:
@@ -195,12 +190,6 @@ class NaiveBayes(ClassifierMixin, BaseEstimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_learned")
-
-    @property
-    def feature_names_in_(self) -> np.ndarray:
-        if self.column_names_ is None or self.column_names_.inferred_type != "string":
-            raise AttributeError("feature_names_in_ needs column names that are all strings.")
-        return self.column_names_.to_numpy(object)
 
     def predict_joint_log_proba(self, X: Any, *, progress: Progress | None = None) -> np.ndarray:
         """Rows × classes: the logits, whose softmax is `predict_proba`.
@@ -278,38 +267,3 @@ class NaiveBayes(ClassifierMixin, BaseEstimator):
         """
         check_is_fitted(self)
         return self._learned.novelty(self._aligned(as_counts(X)))
-
-    def _aligned(self, counts: Counts) -> sparse.csr_array:
-        known, names = self.column_names_, counts.column_names
-        if known is None:
-            if counts.shape[1] != self.n_features_in_:
-                raise ValueError(
-                    f"X has {counts.shape[1]} features, but NaiveBayes is expecting "
-                    f"{self.n_features_in_} features as input. Only named columns may vary."
-                )
-            if names is not None and not names.equals(pd.RangeIndex(len(names))):
-                message = "NaiveBayes was fitted without column names, so these go by position."
-                warnings.warn(message, UserWarning, stacklevel=4)
-            return counts.matrix
-        if names is None:
-            raise ValueError(
-                "NaiveBayes was fitted on named columns, but X has no names. "
-                "Pass a DataFrame, or Counts(X, column_names=model.column_names_)."
-            )
-        matrix = align(counts.matrix, names, known)
-        if len(names) and matrix.shape[1] == len(known) + len(names):
-            message = (
-                f"No column name matches those of training, such as {known[:3].tolist()}: "
-                f"X has {names[:3].tolist()}. Every feature counts as unseen."
-            )
-            warnings.warn(message, UserWarning, stacklevel=4)
-        return matrix
-
-
-def _check_size(counts: Counts, *, needs_features: bool) -> None:
-    for size, axis in ((len(counts), "sample"), (counts.shape[1] or not needs_features, "feature")):
-        if not size:
-            hint = " If these are texts, none of them has a token." if len(counts) else ""
-            raise ValueError(
-                f"X has 0 {axis}(s) (shape={counts.shape}) while a minimum of 1 is required.{hint}"
-            )

@@ -17,18 +17,33 @@ Progress = Callable[[int, int], None]
 """Called with the work done so far and the total."""
 
 
-def as_one_kernel(function: Callable[..., Result], *arguments: Any) -> Result:
-    """Call a function of small arrays, under ``jit``, as a single CPU kernel.
+def _call_with(
+    attributes: dict[str, str], function: Callable[..., Result], *arguments: Any
+) -> Result:
+    """These attributes are not a documented interface, and the result is the same without them."""
+    if jax.default_backend() != "cpu":
+        return function(*arguments)
+    return set_xla_metadata(jax.jit(function)(*arguments), inlineable="false", **attributes)
 
-    XLA would launch each step of its loops separately, which costs more than their work. These
-    attributes are not a documented interface, and the result is the same without them. XLA cannot
+
+def unfused(function: Callable[..., Result], *arguments: Any) -> Result:
+    """Call a function once, where XLA would repeat it inside each use of its result."""
+    return _call_with({}, function, *arguments)
+
+
+def one_kernel(function: Callable[..., Result], *arguments: Any) -> Result:
+    """Call a function, under ``jit``, as a single CPU kernel on one thread.
+
+    XLA would launch each step of its loops separately, which costs more than their work. It cannot
     compile a scatter in such a kernel.
     """
+    return _call_with({"xla_cpu_small_call": "true"}, function, *arguments)
+
+
+def one_kernel_if_small(function: Callable[..., Result], *arguments: Any) -> Result:
+    """Steps on large arrays are worth their launch, and gain from XLA's better kernels."""
     size = sum(leaf.size for leaf in jax.tree.leaves(arguments))
-    if jax.default_backend() != "cpu" or size > _ONE_KERNEL_SIZE:
-        return function(*arguments)
-    result = jax.jit(function)(*arguments)
-    return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
+    return function(*arguments) if size > _ONE_KERNEL_SIZE else one_kernel(function, *arguments)
 
 
 def num_cores() -> int:

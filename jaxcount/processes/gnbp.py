@@ -166,8 +166,7 @@ class GNBP(HasLogits, MatrixPrior):
         if table_counts is None:
             return super().log_prob(value)
         pair = self._matrix(value), self._matrix(table_counts, "table_counts")
-        if pair[0].shape[-1] != pair[1].shape[-1]:
-            raise ValueError(f"counts has shape {pair[0].shape}, but table_counts {pair[1].shape}.")
+        check_widths(*pair)
         parameters = self._parameters()
         if any(map(density.stays_dense, pair)) and all(map(is_dense, pair)):
             check_precision(pair[0], self.mass.dtype)
@@ -175,7 +174,7 @@ class GNBP(HasLogits, MatrixPrior):
             return _joint_of_dense(*arrays, parameters)
         if not is_traced(pair):
             pair = as_counts(pair[0]), as_counts(pair[1])
-            _check_tables(pair[0].matrix, pair[1].matrix)
+            check_tables(pair[0].matrix, pair[1].matrix)
         check_precision(pair[0], self.mass.dtype)
         entries = as_entries(pair[0]), as_entries(pair[1])
         if len(entries[0].rows) != len(entries[1].rows):
@@ -201,7 +200,12 @@ class GNBP(HasLogits, MatrixPrior):
         return self._predictive(self._matrix(table_counts, "table_counts"), own, max_new_columns)
 
 
-def _check_tables(counts: Any, tables: Any) -> None:
+def check_widths(counts: Any, tables: Any) -> None:
+    if counts.shape[-1] != tables.shape[-1]:
+        raise ValueError(f"counts has shape {counts.shape}, but table_counts {tables.shape}.")
+
+
+def check_tables(counts: Any, tables: Any) -> None:
     rows, columns = ((tables > counts) + ((counts > 0) > (tables > 0))).tocoo().coords
     if len(rows):
         place = rows[0], columns[0]

@@ -1,0 +1,322 @@
+"""The topic model that finds its own number of topics."""
+
+from numbers import Real
+from typing import Any, Self
+
+import jax
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from jaxcount.counts.matching import positions_of
+from jaxcount.counts.prepared import as_counts
+from jaxcount.counts.table import Counts
+from jaxcount.inference.chains import seed_from
+from jaxcount.inference.hyperpriors import Hyperpriors, as_arrays, resolve_hyperpriors
+from jaxcount.models.estimator import CountEstimator, aligned, check_size
+from jaxcount.numerics.execution import Progress
+from jaxcount.options import choose, whole_number
+from jaxcount.topics import starts
+from jaxcount.topics.blocked import Blocked
+from jaxcount.topics.coherence import MEASURES, coherence
+from jaxcount.topics.collapsed import Collapsed
+from jaxcount.topics.corpus import Corpus
+from jaxcount.topics.fitted import entry_probabilities, perplexity, widened
+from jaxcount.topics.fitting import Fit, Sweeps, fit_topics
+from jaxcount.topics.fold_in import fold_in, known_words
+from jaxcount.topics.parameters import TOPIC_PRIORS
+from jaxcount.topics.sampler import Assignment, TopicSampler
+
+_PUBLISHED = Hyperpriors(mass=(0.01, 0.01), concentration=(0.01, 0.01), row=(0.01, 0.01))
+_SMOOTHINGS, _FIRST_SMOOTHING = (1e-6, 1e6), 0.05
+
+
+class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimator):
+    """A topic model with a BNBP or GNBP prior on the document-topic counts (Zhou, 2014).
+
+    The number of topics is inferred. Columns are matched as in `NaiveBayes`. The fitted model keeps
+    its training counts, and the topic of each token.
+
+    Args:
+        process: ``"bnbp"``, or ``"gnbp"``, which is a hierarchical Dirichlet process.
+        smoothing: η, of the Dirichlet prior on a topic's words. Less gives more topics. Or
+            ``"infer"``.
+        sampler: ``"collapsed"``, which has no truncation; ``"blocked"``, which draws all tokens at
+            once; or ``"auto"``, which is the first on a CPU and the second elsewhere.
+        num_sweeps: the Gibbs sweeps of each chain, warm-up included.
+        num_warmup: those that it discards. By default, half.
+        thinning: the sweeps for each draw that is traced and, after warm-up, averaged.
+        num_chains: independent chains, which run in parallel.
+        initial_topics: how many a chain starts with. By default 50 or, if blocked, all the atoms.
+        truncation: the atoms of the blocked sampler.
+        hyperpriors: ``"default"``, ``"published"`` (0.01 for all) or a `Hyperpriors`.
+        max_tokens: a matrix with a larger total is refused. Time and memory grow with the total.
+        warm_start: whether another `fit` starts from where the last one ended.
+        random_state: an integer, a NumPy generator, or None for a fresh seed.
+
+    Attributes:
+        n_topics_: the occupied topics in the last draw of the best chain.
+        components_: topics × features, the largest topic first. Each line sums to 1.
+        topic_sizes_: the training tokens of each topic.
+        document_topics_: training rows × topics. Each line sums to 1.
+        heldout_perplexity_: that of ``heldout``, over all draws and chains, or None.
+        trace_: a DataFrame with a line for each chain and draw.
+        best_chain_: the chain with the highest mean ``log_likelihood``.
+        n_features_in_: the width of the training matrix.
+        column_names_: its column names, or None.
+        feature_names_in_: the same as an array, if they are all strings.
+
+    Example:
+        >>> rows = [[9, 6, 0, 0], [0, 0, 8, 4]] * 10
+        >>> counts = pd.DataFrame(rows, columns=["goal", "match", "vote", "law"])
+        >>> TopicModel(num_sweeps=200, random_state=0).fit(counts).top_words(2).values[:2].tolist()
+        [['goal', 'match'], ['vote', 'law']]
+    """
+
+    _fit: Fit
+    _matrix: sparse.csr_array
+
+    def __init__(
+        self,
+        process: str = "bnbp",
+        *,
+        smoothing: float | str = 0.05,
+        sampler: str = "auto",
+        num_sweeps: int = 1_000,
+        num_warmup: int | None = None,
+        thinning: int = 10,
+        num_chains: int = 1,
+        initial_topics: int | None = None,
+        truncation: int = 256,
+        hyperpriors: Hyperpriors | str = "default",
+        max_tokens: int = 50_000_000,
+        warm_start: bool = False,
+        random_state: Any = None,
+    ) -> None:
+        self.process = process
+        self.smoothing = smoothing
+        self.sampler = sampler
+        self.num_sweeps = num_sweeps
+        self.num_warmup = num_warmup
+        self.thinning = thinning
+        self.num_chains = num_chains
+        self.initial_topics = initial_topics
+        self.truncation = truncation
+        self.hyperpriors = hyperpriors
+        self.max_tokens = max_tokens
+        self.warm_start = warm_start
+        self.random_state = random_state
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_fit")
+
+    def fit(
+        self, X: Any, y: Any = None, *, heldout: Any = None, progress: Progress | None = None
+    ) -> Self:
+        """Sample the topics.
+
+        Args:
+            X: documents × words: dense, sparse, a DataFrame or `Counts`.
+            y: ignored.
+            heldout: other tokens of the same documents, to score but not to learn from.
+            progress: called from time to time with the sweeps done and their total.
+        """
+        counts, sweeps = as_counts(X), self._sweeps()
+        priors = as_arrays(resolve_hyperpriors(self.hyperpriors, _PUBLISHED))
+        self._check_total(counts)
+        if heldout is not None:
+            heldout = as_counts(heldout)
+            _check_heldout(counts, heldout)
+            heldout = aligned(
+                heldout, counts.column_names, counts.shape[1], "TopicModel", "heldout"
+            )
+        corpus = Corpus.of(counts.matrix)
+        sampler = self._sampler(corpus)
+        continued = self.warm_start and self._has_seen(counts)
+        # A chain that goes on must not use its random numbers again.
+        done = int(self.trace_.sweep.max()) if continued else 0
+        rng = np.random.default_rng([seed_from(self.random_state), done])
+        first = self._starts(counts, corpus, sampler, rng, continued=continued)
+        result = fit_topics(
+            sampler, corpus, first, priors, sweeps, seed_from(rng), heldout, progress
+        )
+
+        trace = result.trace.assign(sweep=result.trace.sweep + done)
+        if continued:
+            trace = pd.concat([self.trace_.assign(warmup=True), trace])
+        self.trace_: pd.DataFrame = trace.sort_values(["chain", "sweep"], ignore_index=True)
+        self._fit, self._matrix, self.best_chain_ = result, counts.matrix, result.chain
+        self.n_features_in_, self.column_names_ = counts.shape[1], counts.column_names
+        self.topic_sizes_, self.document_topics_ = result.topics.sizes, result.topics.by_row
+        self.n_topics_ = self._n_features_out = len(self.topic_sizes_)
+        self.heldout_perplexity_ = result.heldout_perplexity
+        return self
+
+    def _sweeps(self) -> Sweeps:
+        total = whole_number("num_sweeps", self.num_sweeps, minimum=1)
+        warmup = total // 2 if self.num_warmup is None else self.num_warmup
+        if whole_number("num_warmup", warmup, minimum=0) >= total:
+            raise ValueError(f"num_sweeps={total} includes num_warmup={warmup}, so must exceed it.")
+        return Sweeps(total, warmup, whole_number("thinning", self.thinning, minimum=1))
+
+    def _check_total(self, counts: Counts) -> None:
+        check_size(counts)
+        limit = whole_number("max_tokens", self.max_tokens, minimum=1, maximum=2**30)
+        if not (total := counts.matrix.sum()):
+            raise ValueError("X has no tokens: every count is 0.")
+        if total > limit:
+            raise ValueError(
+                f"X has {total:,} tokens, and every sweep samples each one. The limit is "
+                f"max_tokens={limit:,}: raise it, or thin the counts."
+            )
+
+    def _sampler(self, corpus: Corpus) -> TopicSampler:
+        native = Collapsed if jax.default_backend() == "cpu" else Blocked
+        kinds: dict[str, Any] = {"auto": native, "collapsed": Collapsed, "blocked": Blocked}
+        low, high = _SMOOTHINGS
+        fixed = isinstance(self.smoothing, Real) and low <= float(self.smoothing) <= high
+        if not (fixed or (isinstance(self.smoothing, str) and self.smoothing == "infer")):
+            raise ValueError(
+                f"smoothing must be 'infer' or a number from {low:g} to {high:g}, "
+                f"not {self.smoothing!r}."
+            )
+        prior = choose("process", self.process, TOPIC_PRIORS)
+        truncation = whole_number("truncation", self.truncation, minimum=1)
+        return choose("sampler", self.sampler, kinds)(prior, corpus.shapes, not fixed, truncation)
+
+    def _has_seen(self, counts: Counts) -> bool:
+        """Whether the last fit had these counts and this process, so that its chains can go on."""
+        if not hasattr(self, "_fit") or self._matrix.shape != counts.shape:
+            return False
+        known, names = self.column_names_, counts.column_names
+        same = names is None if known is None else known.equals(names)
+        same &= self._fit.topics.process == self.process
+        return same and not (self._matrix != counts.matrix).nnz
+
+    def _starts(
+        self,
+        counts: Counts,
+        corpus: Corpus,
+        sampler: TopicSampler,
+        rng: np.random.Generator,
+        *,
+        continued: bool,
+    ) -> list[Assignment]:
+        chains = range(whole_number("num_chains", self.num_chains, minimum=1))
+        smoothing = _FIRST_SMOOTHING if sampler.infers_smoothing else float(self.smoothing)
+        if continued:
+            last = [self._fit.assignments[i % len(self._fit.assignments)] for i in chains]
+            if sampler.infers_smoothing:
+                return last
+            return [a._replace(parameters=a.parameters._replace(smoothing=smoothing)) for a in last]
+        if self.warm_start and hasattr(self, "_fit"):
+            matrix, columns = self._aligned(counts), corpus.columns
+            if self.column_names_ is not None and counts.column_names is not None:
+                columns = positions_of(counts.column_names[columns], self.column_names_)
+            earlier = corpus, self._fit.topics, matrix, columns, smoothing
+            return [starts.from_topics(*earlier, rng) for _ in chains]
+        number = sampler.initial_topics if self.initial_topics is None else self.initial_topics
+        number = whole_number("initial_topics", number, minimum=1, maximum=2**30)
+        return [starts.at_random(corpus, number, smoothing, rng) for _ in chains]
+
+    @property
+    def components_(self) -> np.ndarray:
+        check_is_fitted(self)
+        return self._fit.topics.components()
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Rows × topics: each row's proportions, with the topics fixed. Unseen words are ignored.
+
+        This is a quick approximation that draws nothing. For the training rows,
+        ``document_topics_`` is the mean over draws.
+        """
+        check_is_fitted(self)
+        return fold_in(self._fit.topics, self._aligned(as_counts(X)))
+
+    def perplexity(self, X: Any, heldout: Any = None) -> float:
+        """The perplexity of new documents' ``heldout`` tokens, given their tokens in ``X``.
+
+        Without ``heldout``, a random half of the tokens of ``X`` is held out, under a fixed seed.
+        """
+        check_is_fitted(self)
+        counts, topics = as_counts(X), self._fit.topics
+        seen = self._aligned(counts)
+        if heldout is None:
+            seen, unseen = _halves(seen)
+        else:
+            _check_heldout(counts, heldout := as_counts(heldout))
+            unseen = aligned(heldout, self.column_names_, topics.num_words, "TopicModel", "heldout")
+        by_word = widened(topics.by_word, unseen.shape[1] - topics.num_words)
+        chances = entry_probabilities(fold_in(topics, seen), by_word, topics.columns, unseen)
+        return perplexity(chances, unseen)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """−ln `perplexity`, so that higher is better."""
+        return -float(np.log(self.perplexity(X)))
+
+    def _names(self, places: np.ndarray) -> np.ndarray:
+        columns = self._fit.topics.columns[places.ravel()]
+        names = columns if self.column_names_ is None else self.column_names_[columns].to_numpy()
+        return names.reshape(places.shape)
+
+    def top_words(self, top: int = 10) -> pd.DataFrame:
+        """Topics × ranks: the likeliest words, by name or else by column number."""
+        check_is_fitted(self)
+        places = self._fit.topics.top(whole_number("top", top, minimum=1))
+        return pd.DataFrame(self._names(places)).rename_axis(index="topic", columns="rank")
+
+    def coherence(self, X: Any = None, *, top: int = 10, measure: str = "npmi") -> np.ndarray:
+        """For each topic, how often its top words share a document. Higher is better.
+
+        Args:
+            X: the reference documents. By default, those of training.
+            top: the number of words.
+            measure: ``"npmi"``, from −1 to 1, or ``"umass"``. Each is a mean over pairs.
+        """
+        check_is_fitted(self)
+        choose("measure", measure, MEASURES)
+        topics, matrix = (
+            self._fit.topics,
+            self._matrix if X is None else self._aligned(as_counts(X)),
+        )
+        if len(topics.columns) < 2:
+            raise ValueError("Coherence compares words, but training had only one.")
+        places = topics.top(whole_number("top", top, minimum=2))
+        return coherence(known_words(topics, matrix), places, measure)
+
+    def to_pyldavis(self) -> dict[str, Any]:
+        """The arguments of ``pyLDAvis.prepare``, which then numbers the topics as we do."""
+        check_is_fitted(self)
+        topics = self._fit.topics
+        by_word = topics.by_word[:-1].T
+        return {
+            "topic_term_dists": by_word / by_word.sum(1, keepdims=True),
+            "doc_topic_dists": topics.by_row,
+            "doc_lengths": self._matrix.sum(1),
+            "vocab": list(map(str, self._names(np.arange(len(topics.columns))))),
+            "term_frequency": known_words(topics, self._matrix).sum(0),
+            "sort_topics": False,
+            "start_index": 0,
+        }
+
+
+def _check_heldout(counts: Counts, heldout: Counts) -> None:
+    if len(heldout) != len(counts):
+        raise ValueError(
+            f"heldout has {len(heldout):,} rows and X has {len(counts):,}, "
+            "but they must hold tokens of the same documents."
+        )
+    if not heldout.matrix.nnz:
+        raise ValueError("heldout has no tokens: every count is 0.")
+
+
+def _halves(matrix: sparse.csr_array) -> tuple[sparse.csr_array, sparse.csr_array]:
+    if not matrix.nnz:
+        raise ValueError("X has no tokens: every count is 0.")
+    heldout = matrix.copy()
+    heldout.data = np.random.default_rng(0).binomial(matrix.data, 0.5)
+    heldout.data[0] += not heldout.data.any()
+    heldout.eliminate_zeros()
+    return matrix - heldout, heldout

@@ -1,0 +1,39 @@
+"""Reading and writing single elements inside `one_kernel`, which cannot compile a scatter.
+
+XLA updates an array in place only if all reads of the old version come first. Otherwise it copies
+the array on every step of a loop. So `at` keeps XLA from moving a read into a later step, and a
+caller should not read an array again unless its next update depends on that value.
+"""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxcount.numerics.execution import unfused
+
+
+def window(array: Array, length: int, *index: Any) -> Array:
+    """So many elements along the last axis, from an index on."""
+    shape = (1,) * (array.ndim - 1) + (length,)
+    starts = [jnp.int32(i) for i in index]
+    return lax.dynamic_slice(array, starts, shape, allow_negative_indices=False).reshape(length)
+
+
+def _element(array: Array, *index: Any) -> Array:
+    return window(array, 1, *index).reshape(())
+
+
+def at(array: Array, *index: Any) -> Array:
+    return unfused(_element, array, *index)
+
+
+def put(array: Array, values: Any, *index: Any) -> Array:
+    """The array with one element, or a `window`, replaced."""
+    values = jnp.asarray(values).astype(array.dtype).reshape((1,) * (array.ndim - 1) + (-1,))
+    starts = [jnp.int32(i) for i in index]
+    return lax.dynamic_update_slice(array, values, starts, allow_negative_indices=False)
+
+
+def add(array: Array, amount: Any, *index: Any) -> Array:
+    return put(array, at(array, *index) + amount, *index)

@@ -1,0 +1,229 @@
+"""The law of a count matrix given its row sums."""
+
+import copy
+import math
+from functools import partial
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.ops import segment_sum
+from numpyro.distributions import Distribution, constraints
+from scipy.special import gammaln
+
+from jaxcount.counts.prepared import as_counts, as_entries, is_dense
+from jaxcount.counts.validation import is_traced
+from jaxcount.distributions.parameters import check
+from jaxcount.numerics.special import log_factorial
+from jaxcount.options import whole_number
+from jaxcount.partitions.draws import draw_topics, tally
+from jaxcount.partitions.rules import RULES, Rule
+from jaxcount.processes.constructions import fit_width
+from jaxcount.processes.density import over_parameters
+from jaxcount.processes.gnbp import check_tables, check_widths
+from jaxcount.processes.predictive import column_totals
+from jaxcount.processes.prior import MatrixPrior
+from jaxcount.processes.support import CountMatrices
+
+MAX_DRAWN_TOKENS, _MAX_TOKENS = 20_000, 10_000_000
+_SWEEPS_PER_TOKEN, _FEWEST_SWEEPS = 5, 100
+
+
+class GroupedPartition(Distribution):
+    """A `BNBP` or `GNBP` matrix with fixed row sums (Zhou, 2014).
+
+    Row j is a group of mⱼ tokens, and the columns partition the tokens of all groups. Every method
+    takes the matrix that counts the tokens of each group in each cluster.
+
+    Args:
+        prior: a `BNBP` or a `GNBP`. Its ``max_columns`` is the width of a draw.
+        row_sums: mⱼ, one for each row. They fix shapes, so they cannot be traced.
+        num_sweeps: the Gibbs sweeps behind a draw. By default, five for each token and at least
+            100, for at most 20,000 tokens.
+
+    Example:
+        >>> from jaxcount import BNBP
+        >>> law = GroupedPartition(BNBP(2.0, 1.5, dispersion=[1.0, 3.0]), row_sums=[2, 1])
+        >>> round(float(jnp.exp(law.log_eppf([[2], [1]]))), 3)
+        0.0
+    """
+
+    pytree_data_fields = ("prior",)
+    pytree_aux_fields = ("row_sums", "num_sweeps")
+    support = CountMatrices()
+
+    def __init__(
+        self,
+        prior: MatrixPrior,
+        row_sums: Any,
+        *,
+        num_sweeps: int | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        if not isinstance(prior, MatrixPrior) or prior.process.name not in RULES:
+            raise TypeError(f"prior must be a BNBP or a GNBP, not {type(prior).__name__}.")
+        if is_traced(row_sums):
+            raise TypeError("row_sums fix shapes, so they cannot be traced. Pass a tuple.")
+        check("row_sums", row_sums, constraints.nonnegative_integer)
+        if np.shape(row_sums) != (prior.num_rows,):
+            raise ValueError(
+                f"Give one sum for each of the {prior.num_rows} rows, "
+                f"but row_sums has shape {np.shape(row_sums)}."
+            )
+        if num_sweeps is not None:
+            num_sweeps = whole_number("num_sweeps", num_sweeps, minimum=1)
+        self.prior, self.num_sweeps = prior, num_sweeps
+        self.row_sums = tuple(map(int, np.asarray(row_sums)))
+        super().__init__(prior.batch_shape, prior.event_shape, validate_args=validate_args)
+
+    @property
+    def _rule(self) -> Rule:
+        return RULES[self.prior.process.name]
+
+    def expand(self, batch_shape: Any) -> Self:
+        expanded = copy.copy(self)
+        expanded.prior = self.prior.expand(batch_shape)
+        expanded._batch_shape = expanded.prior.batch_shape
+        return expanded
+
+    def log_prob_row_sums(self) -> Array:
+        """ln f(m) under the prior. For the BNBP, Π (mⱼ + 1) may be at most 10,000."""
+        function = self._rule.log_row_sums
+        return over_parameters(
+            _without_data, (function, self.row_sums), None, self.prior._parameters()
+        )
+
+    def _checked(self, counts: Any) -> tuple[Array, Array]:
+        """ln f(N), or −inf if its row sums differ, and the log of its matrices per partition."""
+        counts, dtype = self.prior._matrix(counts), self.prior.mass.dtype
+        value = self.prior.log_prob(counts)
+        sums, log_orders = _margins(counts, dtype)
+        if not is_traced(counts):
+            self._check_sums(sums, self.row_sums)
+        matches = (sums == np.array(self.row_sums, float)).all(-1)
+        return jnp.where(matches, value, -jnp.inf), log_orders - self._log_factorials
+
+    @property
+    def _log_factorials(self) -> float:
+        return float(gammaln(np.add(self.row_sums, 1.0)).sum())
+
+    @staticmethod
+    def _check_sums(found: Any, wanted: Any) -> None:
+        if len(wrong := np.argwhere(found != np.asarray(wanted))):
+            total, row = found[tuple(wrong[0])], wrong[0, -1]
+            raise ValueError(f"Row {row} sums to {total:.0f}, but must sum to {wanted[row]}.")
+
+    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+        """ln f(N | m), for a matrix of any kind that the prior takes."""
+        return self._checked(value)[0] - self.log_prob_row_sums()
+
+    def log_joint(self, counts: Any) -> Array:
+        """ln f(z, m), for one partition z with these counts. The GNBP's tables are summed out."""
+        value, log_orders = self._checked(counts)
+        return jnp.where(value > -jnp.inf, value + log_orders, value)
+
+    def log_eppf(self, counts: Any) -> Array:
+        """ln f(z | m), which sums to 1 over the partitions of the tokens."""
+        return self.log_joint(counts) - self.log_prob_row_sums()
+
+    def log_joint_with_tables(self, tables: Any) -> Array:
+        """ln f(z, tables, m) of the GNBP, from a (row, column, size) for each table."""
+        if not self._rule.needs_tables:
+            raise ValueError("This prior has no tables: use log_joint.")
+        check("tables", tables, constraints.nonnegative_integer)
+        tables = np.asarray(tables, int)
+        if tables.shape[1:] != (3,) and tables.size:
+            raise ValueError(f"Give a (row, column, size) for each table, not {tables.shape}.")
+        rows, columns, sizes = tables.reshape(-1, 3).T
+        if (rows >= len(self.row_sums)).any() or not sizes.all():
+            raise ValueError(f"Each table needs a row below {len(self.row_sums)}, and a token.")
+        self._check_sums(np.bincount(rows, sizes, len(self.row_sums)), self.row_sums)
+        totals = np.unique(columns, return_counts=True)[1]
+        mass, concentration, own = self.prior._parameters()
+        exposure = self.prior.process.exposure(own).sum(-1)
+        value = float(gammaln(totals).sum() + gammaln(sizes).sum()) - self._log_factorials
+        value += len(totals) * jnp.log(mass) - len(sizes) * jnp.log(concentration + exposure)
+        value += (jnp.asarray(self.row_sums, own.dtype) * jax.nn.log_sigmoid(own)).sum(-1)
+        return value - self.prior.expected_num_columns
+
+    def prediction_rule(self, counts: Any, row: int, *, table_counts: Any = None) -> Array:
+        """The chance that one token of ``row`` is in each column and, last, in a new one.
+
+        This is a Gibbs conditional. Applied once to each token, it does not draw from the law.
+
+        Args:
+            counts: all the other tokens.
+            row: the row that is one short of its sum.
+            table_counts: for the GNBP, the tables of those tokens in each cell.
+        """
+        row = whole_number("row", row, minimum=0, maximum=len(self.row_sums) - 1)
+        if self._rule.needs_tables != (table_counts is not None):
+            raise ValueError("The rule of a GNBP needs table_counts, and that of a BNBP has none.")
+        counts = self.prior._matrix(counts)
+        if table_counts is not None:
+            table_counts = self.prior._matrix(table_counts, "table_counts")
+            check_widths(counts, table_counts)
+        mass, concentration, own = (x[..., None] for x in self.prior._parameters())
+        if not is_traced((counts, table_counts)):
+            matrix, wanted = as_counts(counts).matrix, np.array(self.row_sums)
+            self._check_sums(matrix.sum(1), wanted - (np.arange(len(wanted)) == row))
+            if table_counts is not None:
+                check_tables(matrix, as_counts(table_counts).matrix)
+        rows, columns, values = as_entries(counts)
+        values = jnp.where(rows == row, values, 0).astype(mass.dtype)
+        totals = column_totals(self._rule.totals(counts, table_counts), mass.dtype)
+        exposures = self.prior.process.exposure(own)
+        rate, exposure = concentration + exposures.sum(-2), exposures[..., row, :]
+        weights = self._rule.mean_weight(totals, rate)
+        old = self._rule.odds(segment_sum(values, columns, len(totals)), exposure, weights)
+        odds = jnp.concatenate([old, self._rule.odds(0, exposure, mass / rate)], -1)
+        return odds / odds.sum(-1, keepdims=True)
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+        """Draws by Gibbs sweeps, which are exact only in the limit of ``num_sweeps``.
+
+        They are padded with zero columns as the prior's are, and fail under ``jit`` likewise.
+        """
+        total = sum(self.row_sums)
+        if total > (MAX_DRAWN_TOKENS if self.num_sweeps is None else _MAX_TOKENS):
+            raise ValueError(
+                f"A draw takes time in the square of its {total:,} tokens, so the limit is "
+                f"{MAX_DRAWN_TOKENS:,}. With num_sweeps set, it is {_MAX_TOKENS:,}."
+            )
+        num_sweeps = self.num_sweeps or max(_SWEEPS_PER_TOKEN * total, _FEWEST_SWEEPS)
+        mass, concentration, own = self.prior._parameters(tuple(sample_shape))
+        size = math.prod(mass.shape)
+        flat = mass.reshape(size), concentration.reshape(size), own.reshape(size, own.shape[-1])
+        topics = draw_topics(self._rule, self.row_sums, num_sweeps, key, *flat)
+        draws = fit_width(
+            partial(tally, self.row_sums, topics=topics),
+            topics.max(-1, initial=-1) + 1,
+            cells_per_column=size * len(self.row_sums),
+            capacity=self.prior.max_columns,
+            setting="max_columns",
+        )
+        return draws.reshape(mass.shape + draws.shape[1:])
+
+
+def _without_data(function: Any, sums: tuple[int, ...], _: None, *parameters: Array) -> Array:
+    return function(sums, *parameters)
+
+
+def _margins(counts: Any, dtype: Any) -> tuple[Any, Array]:
+    """The row sums, and ln K! + Σ ln nⱼₖ!."""
+    if is_dense(counts):
+        cells = jnp.asarray(counts, dtype)
+        sums = (counts if is_traced(counts) else np.asarray(counts)).sum(-1)
+        totals, cells = cells.sum(-2), log_factorial(cells).sum((-2, -1))
+    else:
+        rows, columns, values = as_entries(counts)
+        cells = jnp.asarray(values, dtype)
+        sums = (
+            segment_sum(cells, rows, counts.shape[0])
+            if is_traced(counts)
+            else as_counts(counts).matrix.sum(1)
+        )
+        totals, cells = segment_sum(cells, columns, counts.shape[1]), log_factorial(cells).sum()
+    return sums, cells + log_factorial((totals > 0).sum(-1).astype(dtype))

@@ -1,0 +1,1 @@
+"""Topic models: their samplers, and what is made of the draws."""

@@ -1,0 +1,108 @@
+"""The fully collapsed sampler, which has no truncation."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxcount.counts.padding import pad, round_up
+from jaxcount.inference.hyperpriors import PriorArrays
+from jaxcount.numerics import streams
+from jaxcount.partitions.sweep import LANES, Odds, Seating, sweep
+from jaxcount.topics.corpus import Corpus, Layout
+from jaxcount.topics.parameters import Parameters, Tallies
+from jaxcount.topics.sampler import Assignment, Snapshot, TopicSampler, padded, unpadded
+
+_LEAST_ROOM = 256
+_ADVICE = "A larger smoothing gives fewer topics."
+
+
+class State(NamedTuple):
+    draw: Parameters
+    seating: Seating
+
+
+def _capacity(needed: int) -> int:
+    """A power of two, and the block that must stay empty. That also spreads rows over the cache."""
+    return max(_LEAST_ROOM, 1 << int(needed - 1).bit_length()) + LANES
+
+
+@dataclass(frozen=True)
+class Collapsed(TopicSampler):
+    """The draws do not depend on the capacity, so steps that run out of it are made again."""
+
+    def start(self, assignment: Assignment, corpus: Corpus) -> State:
+        topics, (tables, founders) = assignment.topics, assignment.seated(corpus)
+        capacity = _capacity(topics.max() + 1)
+        corpus.check_room(capacity, f"{_ADVICE} So may fewer initial_topics.")
+        # Reading a word's counts is the largest cost of a sweep, so they are kept small.
+        dtype = np.int16 if self.shapes.commonest < 2**15 else np.int32
+        seating = Seating(
+            topics=corpus.per_token(topics),
+            tables=corpus.per_token(tables),
+            word_counts=pad(corpus.tally(topics, capacity)[0].astype(dtype), self.shapes.words),
+            topic_sizes=np.bincount(topics, minlength=capacity).astype(np.int32),
+            topic_tables=np.bincount(topics[founders], minlength=capacity).astype(np.int32),
+            row_tables=corpus.per_row(
+                np.bincount(corpus.rows[founders], minlength=len(corpus.lengths)).astype(np.int32)
+            ),
+            full=np.False_,
+        )
+        return State(padded(assignment.parameters, corpus), seating)
+
+    def step(
+        self, key: Array, state: State, layout: Layout, priors: PriorArrays
+    ) -> tuple[State, Parameters]:
+        prior_seed, smoothing_seed, token_seed = streams.seeds(key, 3)
+        rule, (draw, seating) = self.prior.rule, state
+        totals = rule.totals(seating.topic_sizes, seating.topic_tables)
+        tallies = Tallies.of(totals, seating.row_tables, layout)
+        draw = self.prior.update(prior_seed, draw, tallies, priors, finite=False)
+        draw = self._smoothed(smoothing_seed, draw, seating.topics, seating.word_counts, layout)
+
+        def uniforms(token: Array) -> Array:
+            return streams.uniform(streams.branch(token_seed, token), (2,))
+
+        odds = Odds(draw.mass, draw.rate, draw.exposure, draw.smoothing, layout.num_words)
+        seating = sweep(rule, self.shapes.longest, uniforms, layout.tokens, seating, odds)
+        return State(draw, seating), draw
+
+    def snapshot(self, state: State, corpus: Corpus) -> Snapshot:
+        rule, (draw, seating), size = self.prior.rule, state, len(corpus.words)
+        weights = rule.mean_weight(
+            rule.totals(seating.topic_sizes, seating.topic_tables), draw.rate
+        )
+        assignment = Assignment(
+            seating.topics[:size], seating.tables[:size], unpadded(draw, corpus)
+        )
+        return Snapshot(
+            assignment, np.flatnonzero(seating.topic_sizes), weights, draw.mass / draw.rate
+        )
+
+    def enlarged(self, before: State, after: State, corpus: Corpus) -> State | None:
+        if not after.seating.full:
+            return None
+        seating = jax.device_get(before.seating)
+        capacity = _capacity(len(seating.topic_sizes))
+        corpus.check_room(capacity, _ADVICE)
+        wider: dict[str, Any] = {
+            name: np.ascontiguousarray(pad(getattr(seating, name).T, capacity).T)
+            for name in ("word_counts", "topic_sizes", "topic_tables")
+        }
+        return before._replace(seating=seating._replace(**wider))
+
+    def tidied(self, state: State, corpus: Corpus) -> State:
+        sizes = np.asarray(state.seating.topic_sizes)
+        occupied = np.flatnonzero(sizes)
+        if occupied[-1] < round_up(len(occupied) + LANES // 4, LANES):
+            return state
+        order, seating = np.argsort(-sizes, kind="stable"), jax.device_get(state.seating)
+        seating = seating._replace(
+            topics=np.argsort(order).astype(np.int32)[seating.topics],
+            word_counts=seating.word_counts.take(order, 1),
+            topic_sizes=sizes[order],
+            topic_tables=seating.topic_tables[order],
+        )
+        return state._replace(seating=seating)

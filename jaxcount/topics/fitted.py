@@ -1,0 +1,70 @@
+"""The topics that a fit found."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from jaxcount.counts.entries import owners_of
+from jaxcount.counts.matching import places_among
+
+_CELLS_AT_ONCE = 2**18
+
+
+def entry_probabilities(
+    by_row: np.ndarray, by_word: np.ndarray, columns: np.ndarray, matrix: sparse.csr_array
+) -> np.ndarray:
+    """Σₖ θⱼₖ φᵥₖ for each non-zero. The last line of ``by_word`` serves all other columns."""
+    rows, words = owners_of(matrix.indptr), places_among(columns, matrix.indices)
+    result, step = np.empty(matrix.nnz), max(_CELLS_AT_ONCE // by_row.shape[1], 1)
+    for start in range(0, matrix.nnz, step):
+        part = slice(start, start + step)
+        result[part] = np.einsum("ek,ek->e", by_row[rows[part]], by_word[words[part]])
+    return result
+
+
+def widened(by_word: np.ndarray, num_new: int) -> np.ndarray:
+    """Word probabilities, for a vocabulary with so many more words that no token has."""
+    return by_word / (1 + num_new * by_word[-1]) if num_new else by_word
+
+
+def perplexity(probabilities: np.ndarray, matrix: sparse.csr_array) -> float:
+    return float(np.exp(-np.average(np.log(probabilities), weights=matrix.data)))
+
+
+@dataclass(frozen=True)
+class Topics:
+    """Means over draws, with the largest topic first.
+
+    Attributes:
+        process: the name of the prior.
+        columns: those of the training matrix that hold a count.
+        num_words: its width.
+        by_word: φ, with a line for each of ``columns`` and a last one for any other.
+        by_row: θ of the training rows.
+        sizes: the tokens of each topic.
+        weights: w in the prediction rule.
+        exposure_line: the slope and intercept of ln exposure against ln length.
+    """
+
+    process: str
+    columns: np.ndarray
+    num_words: int
+    by_word: np.ndarray
+    by_row: np.ndarray
+    sizes: np.ndarray
+    weights: np.ndarray
+    exposure_line: tuple[float, float]
+
+    def components(self) -> np.ndarray:
+        result = np.repeat(self.by_word[-1:].T, self.num_words, 1)
+        result[:, self.columns] = self.by_word[:-1].T
+        return result
+
+    def top(self, number: int) -> np.ndarray:
+        """Topic × rank: places among ``columns``."""
+        return np.argsort(-self.by_word[:-1].T, axis=1, kind="stable")[:, :number]
+
+    def exposures(self, lengths: np.ndarray) -> np.ndarray:
+        slope, intercept = self.exposure_line
+        return np.exp(intercept + slope * np.log(lengths.clip(1)))
