@@ -96,7 +96,7 @@ def follow(
     num_tasks: int,
     progress: Progress | None,
 ) -> list[list[Any]]:
-    """Take every task, in parallel, through each (kept, sweeps). Returns what the kept ones gave."""
+    """Take every task, in parallel, through each (kept, sweeps). Returns the kept results."""
     blocks, done, total = [], 0, sum(int(sweeps.sum()) for _, sweeps in plan)
     for kept, sweeps in plan:
         results = list(parallel_map(partial(advance, sweeps, kept), range(num_tasks)))

@@ -37,7 +37,8 @@ def one_kernel(function: Callable[..., Result], *arguments: Any) -> Result:
     XLA would launch each step of its loops separately, which costs more than their work. It cannot
     compile a scatter in such a kernel.
     """
-    return _call_with({"xla_cpu_small_call": "true"}, function, *arguments)
+    # XLA aborts on a kernel with an unused argument, and a closure takes only those that it reads.
+    return _call_with({"xla_cpu_small_call": "true"}, lambda: function(*arguments))
 
 
 def one_kernel_if_small(function: Callable[..., Result], *arguments: Any) -> Result:

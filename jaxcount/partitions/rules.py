@@ -29,6 +29,7 @@ class Rule(ABC):
 
     process: ClassVar[Process]
     needs_tables: ClassVar[bool]
+    needs_exposure: ClassVar[bool]
     log_row_sums: Callable[[tuple[int, ...], Array, Array, Array], Array]
 
     @abstractmethod
@@ -51,7 +52,7 @@ class Rule(ABC):
 
 class BetaRule(Rule):
     process = BNBP.process
-    needs_tables = False
+    needs_tables, needs_exposure = False, True
     log_row_sums = staticmethod(row_sums.by_recursion)
 
     def mean_weight(self, totals: Any, rate: Any) -> Any:
@@ -66,7 +67,7 @@ class BetaRule(Rule):
 
 class GammaRule(Rule):
     process = GNBP.process
-    needs_tables = True
+    needs_tables, needs_exposure = True, False
     log_row_sums = staticmethod(row_sums.by_quadrature)
 
     def mean_weight(self, totals: Any, rate: Any) -> Any:

@@ -8,6 +8,7 @@ from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -83,7 +84,7 @@ def _factors(rule: Rule, odds: Odds, state: State, start: Array, length: int) ->
         for tally in (row.counts, seating.topic_sizes, seating.topic_tables)
     )
     weights = rule.mean_weight(rule.totals(sizes, tables), jnp.float32(odds.rate))
-    prior = rule.odds(counts, jnp.float32(odds.exposure), weights)
+    prior = rule.odds(counts, jax.tree.map(jnp.float32, odds.exposure), weights)
     return prior / (jnp.float32(odds.num_words * odds.smoothing) + sizes)
 
 
@@ -157,7 +158,9 @@ def _sweep(
 
     def sweep_row(j: Array, state: State) -> State:
         start, stop = at(tokens.edges, j), at(tokens.edges, j + 1)
-        exposure = jnp.maximum(at(all_odds.exposure, j), _LEAST_EXPOSURE)
+        exposure = None
+        if rule.needs_exposure:
+            exposure = jnp.maximum(at(all_odds.exposure, j), _LEAST_EXPOSURE)
         odds = all_odds._replace(exposure=exposure)
         seating, row = state
 

@@ -29,7 +29,7 @@ _TINY = 1e-30
 def _expected_counts(
     by_word: Array, words: Array, counts: Array, owners: Array, prior: Array
 ) -> Array:
-    """``words`` and ``counts`` are tiles, each of one row. ``prior`` is α for each row and topic."""
+    """``words`` and ``counts`` are tiles, each of one row. ``prior`` is α: rows × topics."""
     odds = by_word[words]
 
     def normalised(values: Array) -> Array:

@@ -38,7 +38,7 @@ def from_topics(
 ) -> Assignment:
     """Draw the tokens of a new corpus from earlier topics.
 
-    ``aligned`` is its matrix in their columns, and ``columns`` the place there of each of its words.
+    ``aligned`` is its matrix in their columns, and ``columns`` the place there of its words.
     """
     by_word = topics.by_word.copy()
     by_word[-1] = 1  # a new word goes by its row alone
