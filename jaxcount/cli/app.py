@@ -26,11 +26,15 @@ from jaxcount.cli.options import (
     Process,
     ProcessName,
     Refine,
+    SamplerName,
     Seed,
     TextColumn,
+    TopicProcessName,
     Vocabulary,
+    VocabularyFile,
     VocabularyName,
     Warmup,
+    file_option,
     model_option,
 )
 from jaxcount.cli.runtime import running
@@ -198,6 +202,90 @@ def fit(
             num_chains=num_chains,
             num_warmup=num_warmup,
             num_samples=num_samples,
+            random_state=seed,
+        )
+
+
+@app.command()
+def topics(
+    data: Annotated[
+        Path, typer.Argument(help="A table, svmlight, Matrix Market or a folder of texts.")
+    ],
+    heldout: Annotated[
+        Path | None, typer.Option(help="Other tokens of the same documents, to score.")
+    ] = None,
+    top: Annotated[int, typer.Option(help="Words to list for a topic.", min=1)] = 8,
+    show: Annotated[int, typer.Option(help="Topics to print.", min=1)] = 30,
+    output: Annotated[Path | None, typer.Option(help="A folder to write CSV tables in.")] = None,
+    pictures: Pictures = None,
+    process: Annotated[
+        TopicProcessName, model_option("The prior on topics.")
+    ] = TopicProcessName.bnbp,
+    smoothing: Annotated[
+        str, model_option("A number, or infer. Less gives more topics.", metavar="ETA")
+    ] = "0.05",
+    sampler: Annotated[SamplerName, model_option("The Gibbs sampler.")] = SamplerName.auto,
+    num_sweeps: Annotated[int, model_option("Gibbs sweeps, warm-up included.", min=1)] = 1000,
+    num_warmup: Annotated[
+        int | None, model_option("Those to discard.", min=0, show_default="half")
+    ] = None,
+    num_chains: Annotated[int, model_option("Independent chains.", min=1)] = 1,
+    initial_topics: Annotated[int | None, model_option("Topics to start with.", min=1)] = None,
+    truncation: Annotated[int, model_option("Atoms of the blocked sampler.", min=1)] = 256,
+    hyperpriors: Hyperpriors = Preset.default,
+    max_tokens: Annotated[int, model_option("A larger total is refused.", min=1)] = 50_000_000,
+    seed: Seed = 0,
+    format: Format = None,
+    vocabulary_file: VocabularyFile = None,
+    label_column: LabelColumn = None,
+    name_column: NameColumn = None,
+    text_column: TextColumn = None,
+    stop_words: Annotated[
+        str | None, file_option("Words to leave out: english, or a file with one a line.")
+    ] = None,
+    header: Header = None,
+    delimiter: Delimiter = None,
+    encoding: Encoding = "utf-8-sig",
+    as_json: Json = False,
+) -> None:
+    """Find the topics of DATA, and how many there are."""
+    with running():
+        from jaxcount.cli.pictures import make_room
+        from jaxcount.cli.topics import claim_output, find_topics, parse_smoothing, read_documents
+
+        eta = parse_smoothing(smoothing)
+        make_room(pictures)
+        claim_output(output)
+        documents = read_documents(
+            data,
+            heldout,
+            stop_words,
+            format=format,
+            vocabulary_file=vocabulary_file,
+            label_column=label_column,
+            name_column=name_column,
+            text_column=text_column,
+            header=header,
+            delimiter=delimiter,
+            encoding=encoding,
+        )
+        find_topics(
+            *documents,
+            top=top,
+            show=show,
+            output=output,
+            pictures=pictures,
+            as_json=as_json,
+            process=process.value,
+            smoothing=eta,
+            sampler=sampler.value,
+            num_sweeps=num_sweeps,
+            num_warmup=num_warmup,
+            num_chains=num_chains,
+            initial_topics=initial_topics,
+            truncation=truncation,
+            hyperpriors=hyperpriors.value,
+            max_tokens=max_tokens,
             random_state=seed,
         )
 

@@ -13,6 +13,17 @@ class ProcessName(StrEnum):
     bnbp = "bnbp"
 
 
+class TopicProcessName(StrEnum):
+    bnbp = "bnbp"
+    gnbp = "gnbp"
+
+
+class SamplerName(StrEnum):
+    auto = "auto"
+    collapsed = "collapsed"
+    blocked = "blocked"
+
+
 class VocabularyName(StrEnum):
     shared = "shared"
     infinite = "infinite"
@@ -68,6 +79,7 @@ Pictures = Annotated[Path | None, typer.Option(help="A folder to write pictures 
 
 Format = Annotated[FormatName | None, file_option("If the suffix does not say.")]
 Labels = Annotated[Path | None, file_option("A file with one label a line.")]
+VocabularyFile = Annotated[Path | None, file_option("For Matrix Market: one column name a line.")]
 LabelColumn = Annotated[str | None, file_option("The header of a table's labels.")]
 NameColumn = Annotated[str | None, file_option("The header of a table's row names.")]
 TextColumn = Annotated[list[str] | None, file_option("The header of a table's texts. May repeat.")]

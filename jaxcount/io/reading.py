@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from jaxcount.counts.table import Counts
 from jaxcount.io.files import suffix_of, text_of
@@ -45,6 +47,7 @@ def read_counts(
     *,
     format: str | None = None,
     labels: str | PathLike[str] | None = None,
+    vocabulary_file: str | PathLike[str] | None = None,
     label_column: str | None = None,
     name_column: str | None = None,
     text_column: str | Sequence[str] | None = None,
@@ -63,6 +66,7 @@ def read_counts(
         format: ``"svmlight"``, ``"matrix-market"`` or ``"table"``. By default the suffix or,
             failing that, the first lines decide.
         labels: a second file, with one label a line.
+        vocabulary_file: for Matrix Market, a second file with the name of one column a line.
         label_column: the header of a table's labels, or ``""`` if it has none.
         name_column: the header of a table's row names, or ``""`` if it has none.
         text_column: the header of a table's texts, or several, or ``""`` if it holds counts.
@@ -77,6 +81,7 @@ def read_counts(
         path,
         format=format,
         labels=labels,
+        vocabulary_file=vocabulary_file,
         label_column=label_column,
         name_column=name_column,
         text_column=text_column,
@@ -92,6 +97,7 @@ def read_with_notes(
     format: str | None,
     labels: str | PathLike[str] | None,
     encoding: str,
+    vocabulary_file: str | PathLike[str] | None = None,
     like: Roles | None = None,
     **table_options: Any,
 ) -> Table:
@@ -112,15 +118,26 @@ def read_with_notes(
             counts, notes, roles = reader(text, like=like, **table_options)
     if labels is not None:
         with text_of(Path(labels), encoding) as text:
-            lines = np.array([line.strip() for line in text.strip().split("\n")], object)
-            counts = Counts(
-                counts.matrix,
-                row_names=counts.row_names,
-                column_names=counts.column_names,
-                labels=as_labels(lines),
-                row_data=counts.row_data,
-            )
+            counts = replace(counts, labels=as_labels(_lines(text)))
+    if vocabulary_file is not None:
+        if path.is_dir() or format != "matrix-market":
+            raise ValueError(f"A vocabulary file is for Matrix Market, which {path} is not.")
+        with text_of(Path(vocabulary_file), encoding) as text:
+            counts = replace(counts, column_names=_words(text, counts.shape[1]))
     return Table(counts, notes, roles)
+
+
+def _lines(text: str) -> np.ndarray:
+    return np.array([line.strip() for line in text.strip().split("\n")], object)
+
+
+def _words(text: str, num_columns: int) -> pd.Index:
+    words = _lines(text)
+    if (words == "").any():
+        raise ValueError(f"There is an empty line after {words[(words == '').argmax() - 1]!r}.")
+    if len(words) != num_columns:
+        raise ValueError(f"It names {len(words):,} columns, but the matrix has {num_columns:,}.")
+    return pd.Index(words.tolist())
 
 
 def _format_of(path: Path, text: str) -> str:

@@ -267,6 +267,12 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         places = self._fit.topics.top(whole_number("top", top, minimum=1))
         return pd.DataFrame(self._names(places)).rename_axis(index="topic", columns="rank")
 
+    def word_table(self, top: int = 10) -> pd.DataFrame:
+        """The `top_words` as lines of ``topic``, ``rank``, ``word`` and ``probability``."""
+        table = self.top_words(top).stack().rename("word").reset_index()
+        places = self._fit.topics.top(top).ravel()
+        return table.assign(probability=self._fit.topics.by_word[places, table.topic])
+
     def coherence(self, X: Any = None, *, top: int = 10, measure: str = "npmi") -> np.ndarray:
         """For each topic, how often its top words share a document. Higher is better.
 
@@ -308,6 +314,9 @@ def _check_heldout(counts: Counts, heldout: Counts) -> None:
             f"heldout has {len(heldout):,} rows and X has {len(counts):,}, "
             "but they must hold tokens of the same documents."
         )
+    ours, theirs = counts.row_names, heldout.row_names
+    if ours is not None and theirs is not None and ours.isin(theirs).all() != ours.equals(theirs):
+        raise ValueError("heldout has the row names of X, but in another order.")
     if not heldout.matrix.nnz:
         raise ValueError("heldout has no tokens: every count is 0.")
 

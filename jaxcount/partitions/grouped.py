@@ -143,7 +143,7 @@ class GroupedPartition(Distribution):
         totals = np.unique(columns, return_counts=True)[1]
         mass, concentration, own = self.prior._parameters()
         exposure = self.prior.process.exposure(own).sum(-1)
-        value = float(gammaln(totals).sum() + gammaln(sizes).sum()) - self._log_factorials
+        value: Any = float(gammaln(totals).sum() + gammaln(sizes).sum()) - self._log_factorials
         value += len(totals) * jnp.log(mass) - len(sizes) * jnp.log(concentration + exposure)
         value += (jnp.asarray(self.row_sums, own.dtype) * jax.nn.log_sigmoid(own)).sum(-1)
         return value - self.prior.expected_num_columns

@@ -10,15 +10,19 @@ from jaxcount.plots.fits import (
     trace,
 )
 from jaxcount.plots.predictions import confusion, reliability
+from jaxcount.plots.topics import document_topics, topic_trace, topic_words
 
 __all__ = [
     "confusion",
     "discovery",
+    "document_topics",
     "feature_differences",
     "frequencies",
     "matrix",
     "reliability",
     "row_sums",
     "statistic",
+    "topic_trace",
+    "topic_words",
     "trace",
 ]

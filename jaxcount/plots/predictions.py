@@ -7,10 +7,9 @@ import pandas as pd
 
 from jaxcount.classification.calibration import Calibration
 from jaxcount.options import whole_number
-from jaxcount.plots.canvas import MODEL, OBSERVED, axes
+from jaxcount.plots.canvas import MODEL, OBSERVED, axes, shortened
 
 _MAX_NUMBERED, _MAX_NAMED, _MAX_PIXELS = 12, 40, 400
-_LONGEST_NAME = 26
 
 
 def _columns(**columns: Any) -> list[np.ndarray]:
@@ -46,7 +45,7 @@ def confusion(labels: Any, predictions: Any, *, ax: Any = None) -> Any:
     ax.figure.colorbar(shown, ax=ax, label="share of the true class", shrink=0.8)
     ax.set(xlabel="predicted class", ylabel="true class")
     if size <= _MAX_NAMED:
-        names = [_shortened(str(label)) for label in classes]
+        names = [shortened(str(label)) for label in classes]
         style = {"parse_math": False, "fontsize": min(10, 200 / size)}
         ax.set_xticks(range(size), names, rotation=45, ha="right", rotation_mode="anchor", **style)
         ax.set_yticks(range(size), names, **style)
@@ -55,11 +54,6 @@ def confusion(labels: Any, predictions: Any, *, ax: Any = None) -> Any:
             colour = "white" if shares[row, column] > 0.6 else OBSERVED
             ax.text(column, row, tally[row, column], ha="center", va="center", color=colour, size=8)
     return ax
-
-
-def _shortened(name: str) -> str:
-    half = _LONGEST_NAME // 2
-    return name if len(name) <= _LONGEST_NAME else f"{name[:half]}…{name[1 - half :]}"
 
 
 def reliability(

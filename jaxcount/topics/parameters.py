@@ -71,7 +71,7 @@ class TopicPrior(ABC):
     def log_topics(self, totals: Array, values: Array, *, finite: bool) -> Array:
         """The terms of the joint density that hold Σ exposure, c and γ together."""
         exposure, c, mass = values
-        share = mass / len(totals) if finite else 0.0
+        share = mass / len(totals) if finite else jnp.zeros(())
         value = -self.log_power(c + exposure, totals + share).sum()
         if finite:
             return value + (log_rising(share, totals) + self.log_power(c, share)).sum()

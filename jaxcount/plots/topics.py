@@ -1,0 +1,64 @@
+"""Pictures of a fitted `TopicModel`."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxcount.options import choose, whole_number
+from jaxcount.plots.canvas import MODEL, OBSERVED, axes, shortened, whole_ticks
+
+_TRACED = {
+    "num_topics": "occupied topics",
+    "log_likelihood": "log likelihood of the words",
+    **{name: name for name in ("mass", "concentration", "smoothing")},
+}
+_MAX_ROWS = 400
+
+
+def topic_words(model: Any, *, num_topics: int = 20, top: int = 6, ax: Any = None) -> Any:
+    """The largest topics: each one's share of the tokens, beside its top words."""
+    words = model.top_words(top).head(whole_number("num_topics", num_topics, minimum=1))
+    shares = 100 * model.topic_sizes_[: len(words)] / model.topic_sizes_.sum()
+    labels = [
+        f"{', '.join(shortened(str(word)) for word in line)}  ({topic})"
+        for topic, *line in words.itertuples()
+    ]
+    ax = axes(ax)
+    ax.barh(words.index, shares, color=MODEL)
+    ax.set_yticks(words.index, labels, parse_math=False, fontsize=min(9, 200 / len(words)))
+    ax.set(xlabel="share of the tokens, %", ylim=(len(words) - 0.4, -0.6))
+    ax.set_title(f"{len(words)} of {model.n_topics_} topics")
+    return ax
+
+
+def topic_trace(model: Any, name: str = "num_topics", *, ax: Any = None) -> Any:
+    """A column of ``trace_`` for each chain, with the warm-up shaded."""
+    label, trace = choose("name", name, _TRACED), model.trace_
+    ax = axes(ax)
+    for _, chain in trace.groupby("chain"):
+        ax.plot(chain.sweep, chain[name], linewidth=0.9)
+    if trace.warmup.any():
+        ax.axvspan(0, trace.sweep[trace.warmup].max(), color=OBSERVED, alpha=0.07, linewidth=0)
+    ax.set(xlabel="sweep (warm-up shaded)", ylabel=label)
+    whole_ticks(ax.xaxis, *[ax.yaxis] * (name == "num_topics"))
+    return ax
+
+
+def document_topics(model: Any, *, num_topics: int = 40, ax: Any = None) -> Any:
+    """The training rows' shares of the largest topics, with rows sorted by their main topic.
+
+    Past 400 rows, a pixel shows the mean of several.
+    """
+    shares = model.document_topics_
+    order = np.lexsort((-shares.max(1), shares.argmax(1)))
+    shares = shares[order, : whole_number("num_topics", num_topics, minimum=1)]
+    image = [part.mean(0) for part in np.array_split(shares, min(len(shares), _MAX_ROWS))]
+    ax = axes(ax)
+    extent = -0.5, shares.shape[1] - 0.5, len(shares) - 0.5, -0.5
+    shown = ax.imshow(
+        image, cmap="Blues", vmin=0, aspect="auto", interpolation="nearest", extent=extent
+    )
+    ax.figure.colorbar(shown, ax=ax, label="share of the row")
+    ax.set(xlabel="topic", ylabel="row, sorted by main topic")
+    whole_ticks(ax.xaxis, ax.yaxis)
+    return ax

@@ -1,0 +1,198 @@
+"""The topic samplers against exact posteriors."""
+
+from collections import Counter
+from functools import partial
+
+import jax
+import numpy as np
+import pytest
+from jax import lax, random
+from partitions import canonical, log_weight, log_words, partitions
+from scipy import sparse, stats
+from scipy.special import softmax
+from statistical import FALSE_ALARM, assert_frequencies, assert_mean
+
+import jaxcount as jc
+from jaxcount.inference.hyperpriors import as_arrays
+from jaxcount.numerics import streams
+from jaxcount.partitions.rules import RULES
+from jaxcount.partitions.sweep import Odds, Seating, Tokens, sweep
+from jaxcount.topics import starts
+from jaxcount.topics.blocked import Blocked, draw_tokens
+from jaxcount.topics.collapsed import Collapsed
+from jaxcount.topics.corpus import Corpus, Layout
+from jaxcount.topics.parameters import TOPIC_PRIORS, Parameters, Tallies, update_smoothing
+
+both = pytest.mark.parametrize("process", RULES)
+
+MATRIX = sparse.csr_array(np.array([[2, 1, 0, 0], [0, 0, 0, 0], [0, 1, 1, 0]]))
+MASS, C, SMOOTHING = 2.0, 1.25, 0.3
+OWN = {"bnbp": np.full(3, 0.5), "gnbp": np.full(3, 1 / 3)}
+# So narrow that the parameters are as good as fixed.
+PINNED = jc.Hyperpriors(mass=(1e6, 5e5), concentration=(1e6, 8e5), row=(5e5, 1e6))
+
+
+class Unpadded(Corpus):
+    """Padding would be most of the work here."""
+
+    shapes = property(lambda self: super().shapes._replace(words=4, longest=4, commonest=4))
+    per_token = staticmethod(lambda values: np.r_[values, 0, 0, 0].astype(np.int32))
+    per_row = staticmethod(lambda values: np.r_[values, 0].astype(values.dtype))
+
+
+CORPUS = Unpadded.of(MATRIX)
+
+
+def posterior(process, atoms=None, smoothings=(SMOOTHING,)):
+    def log_joint(z):
+        words = np.mean([np.exp(log_words(CORPUS.words, z, 4, eta)) for eta in smoothings])
+        return log_weight(process, CORPUS.rows, z, MASS, C, OWN[process], atoms) + np.log(words)
+
+    return softmax([log_joint(z) for z in partitions(5)])
+
+
+def visits(kind, process, size, thinning, *, atoms=1, infer=False):
+    sampler = kind(TOPIC_PRIORS[process], CORPUS.shapes, infer, atoms)
+    start = sampler.start(starts.at_random(CORPUS, 1, SMOOTHING, np.random.default_rng(0)), CORPUS)
+
+    @jax.jit
+    def run(state, layout, priors):
+        def step(state, key):
+            state = sampler.step(key, state, layout, priors)[0]
+            return state, getattr(state, "seating", state).topics[:5]
+
+        return lax.scan(step, state, random.split(random.key(1), 200 + size * thinning))[1]
+
+    topics = run(start, CORPUS.layout(), as_arrays(PINNED))[200::thinning]
+    seen = Counter(map(canonical, topics.tolist()))
+    return np.array([seen[z] for z in partitions(5)])
+
+
+@both
+def test_the_collapsed_sampler_visits_partitions_with_their_posterior_probabilities(process):
+    assert_frequencies(visits(Collapsed, process, 8000, 3), posterior(process), 8000)
+
+
+def test_it_does_so_with_the_smoothing_inferred():
+    exact = posterior("bnbp", smoothings=stats.expon.ppf((np.arange(200) + 0.5) / 200))
+    assert_frequencies(visits(Collapsed, "bnbp", 6000, 3, infer=True), exact, 6000)
+
+
+@both
+@pytest.mark.parametrize("atoms", [3, 40])
+def test_the_blocked_sampler_has_the_posterior_of_its_truncation(process, atoms):
+    exact = posterior(process, atoms)
+    assert_frequencies(visits(Blocked, process, 3000, 12, atoms=atoms), exact, 3000)
+
+
+@both
+def test_that_posterior_approaches_the_infinite_one(process):
+    gaps = [np.abs(posterior(process, atoms) - posterior(process)).sum() for atoms in (4, 40, 400)]
+    assert gaps[2] < gaps[1] / 8 < gaps[0] / 64 < 0.01
+
+
+@both
+def test_a_token_follows_the_rule_across_many_blocks(process):
+    """The first row is one token, and the others stay put, so its draws are independent."""
+    rng, rule, size = np.random.default_rng(0), RULES[process], 100_000
+    counts = rng.poisson(3, (2, 256)) * (rng.random(256) < 0.7) * (np.arange(256) < 170)
+    counts[:, 0] = 4
+    sizes, tables = counts.sum(0), -(-counts.sum(0) // 3)
+    weights = rule.mean_weight(rule.totals(sizes, tables), 4.0)
+    odds = rule.odds(0, 0.7, weights) * (counts[0] + 0.2) / (sizes + 1.0)
+    odds[sizes.argmin()] = rule.odds(0, 0.7, 9.0 / 4.0) / 5
+    counts[0, 0], sizes[0], tables[0] = counts[0, 0] + 1, sizes[0] + 1, tables[0] + 1
+    zero = np.zeros(1, np.int32)
+    start = Seating(zero, zero, *map(np.int32, (counts, sizes, tables)), zero, np.False_)
+
+    @jax.jit
+    def run(start, tokens, numbers):
+        def step(seating, seed):
+            seating = sweep(
+                rule, 1, lambda _: streams.uniform(seed, (2,)), tokens, seating, numbers
+            )
+            return seating, seating.topics[0]
+
+        return lax.scan(step, start, streams.seeds(random.key(0), size))[1]
+
+    tokens = Tokens(zero, np.int32([0, 1]), np.int32(1))
+    seen = np.bincount(run(start, tokens, Odds(9.0, 4.0, np.array([0.7]), 0.2, 5.0)), minlength=256)
+    assert not seen[odds == 0].any()
+    assert_frequencies(seen, odds / odds.sum(), size)
+
+
+def test_blocked_tokens_follow_their_odds_across_chunks():
+    rng, size = np.random.default_rng(0), 2**17
+    by_row, by_word = rng.random((2, 2, 70)) * (rng.random((2, 2, 70)) < 0.8)
+    layout = Layout(Tokens(np.ones(size, int), None, None), np.zeros(size, int), *[None] * 3)
+    seen = np.bincount(draw_tokens(np.uint64(5), by_row, by_word, layout), minlength=70)
+    odds = by_row[0] * by_word[1]
+    assert not seen[odds == 0].any()
+    assert_frequencies(seen, odds / odds.sum(), size)
+
+
+GEWEKE = jc.Hyperpriors(mass=(4, 2), concentration=(12, 2), row=(3, 2.5))
+
+
+def from_the_prior(process, atoms, size, rng):
+    """Parameters and tallies from their joint law. 2,000 atoms stand for the infinite model."""
+    mass, c = (rng.gamma(a, 1 / b, size) for a, b in (GEWEKE.mass, GEWEKE.concentration))
+    share, (a, b) = mass[:, None] / (atoms or 2000), GEWEKE.row
+    weights = rng.gamma(share, size=(size, atoms or 2000))
+    weights = -np.sort(-weights, 1)[:, None, :48]
+    if process == "bnbp":
+        exposure = rng.gamma(a, 1 / b, (size, 3))
+        odds = weights / rng.gamma(c[:, None, None], size=weights.shape)
+        alpha = exposure[..., None] + 0 * odds
+    else:
+        exposure = -np.log1p(-rng.beta(a, b, (size, 3)))
+        odds = np.expm1(exposure[..., None])
+        alpha = weights / c[:, None, None] + 0 * odds
+    tables = rng.poisson(alpha * np.log1p(odds))
+    counts = np.zeros_like(tables)
+    cells = np.repeat(np.arange(tables.size), tables.ravel())
+    np.add.at(counts.ravel(), cells, rng.logseries((odds / (1 + odds) + 0 * alpha).ravel()[cells]))
+    totals = RULES[process].totals(counts, tables).sum(1)
+    exposure, row_tables, row_sums, real = (
+        np.pad(x, [(0, 0), (0, 1)])
+        for x in (exposure, tables.sum(2) * 1.0, counts.sum(2) * 1.0, exposure > 0)
+    )
+    tallies = Tallies(totals * 1.0, row_tables, row_sums, real)
+    return Parameters(mass, c, exposure, np.ones(size)), tallies
+
+
+@both
+@pytest.mark.parametrize("atoms", [None, 3])
+def test_parameter_steps_keep_the_joint_law(process, atoms):
+    """Geweke's test, with independent replicates: the steps must not change any joint moment."""
+    before, tallies = from_the_prior(process, atoms, 6000, np.random.default_rng(0))
+    update = partial(TOPIC_PRIORS[process].update, finite=atoms is not None)
+    step, after = jax.jit(jax.vmap(update, (0, 0, 0, None))), before
+    for key in random.split(random.key(0), 6):
+        after = step(streams.seeds(key, 6000), after, tallies, as_arrays(GEWEKE))
+
+    def moments(draw):
+        logs = np.log([draw.mass, draw.concentration, *np.transpose(draw.exposure)[:2]])
+        data = [(tallies.totals > 0).sum(1), tallies.totals.sum(1), tallies.row_tables[:, 0]]
+        factors = [np.ones(6000), *logs, *(x - x.mean() for x in np.log1p(data))]
+        return np.transpose([x * factor for x in logs for factor in factors])
+
+    assert np.corrcoef(before.concentration, after.concentration)[0, 1] < 0.5
+    assert not np.asarray(after.exposure)[:, 3].any()
+    assert_mean(moments(after) - moments(before), 0)
+
+
+def test_the_smoothing_step_keeps_the_joint_law():
+    rng, size, lengths = np.random.default_rng(0), 4000, np.array([12, 0, 5])
+    before = rng.exponential(size=size)
+    counts = np.array(
+        [[rng.multinomial(n, rng.dirichlet([x] * 6)) for n in lengths] for x in before]
+    )
+    cells = np.array([np.r_[np.repeat(row, row), 0] for row in counts.reshape(size, -1)])
+    update = partial(update_smoothing, topic_sizes=lengths, num_words=6.0, largest=16)
+    step, after = jax.jit(jax.vmap(update)), before
+    for key in random.split(random.key(0), 6):
+        after = step(streams.seeds(key, size), after, cells)
+    assert np.corrcoef(before, after)[0, 1] < 0.5
+    assert stats.kstest(after, "expon").pvalue > FALSE_ALARM
+    assert_mean(np.log(after / before) * (cells.max(1) - cells.max(1).mean()), 0)
