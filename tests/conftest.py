@@ -1,5 +1,9 @@
 import jax
 import pytest
+from typer.testing import CliRunner
+
+from jaxcount.cli import runtime
+from jaxcount.cli.app import app
 
 jax.config.update("jax_enable_x64", True)
 
@@ -8,3 +12,11 @@ jax.config.update("jax_enable_x64", True)
 def float32():
     with jax.enable_x64(False):
         yield
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    """A command line, in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(runtime, "_enable_compilation_cache", lambda: None)
+    return lambda command: CliRunner().invoke(app, command.split())

@@ -3,18 +3,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
 import jaxcount as jc
-from jaxcount.cli import runtime
-from jaxcount.cli.app import app
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(runtime, "_enable_compilation_cache", lambda: None)
-    return lambda command: CliRunner().invoke(app, command.split())
 
 
 def test_simulate_writes_one_matrix_in_each_form(run):

@@ -87,8 +87,9 @@ def test_the_blocked_sampler_has_the_posterior_of_its_truncation(process, atoms)
 
 @both
 def test_that_posterior_approaches_the_infinite_one(process):
-    gaps = [np.abs(posterior(process, atoms) - posterior(process)).sum() for atoms in (4, 40, 400)]
-    assert gaps[2] < gaps[1] / 8 < gaps[0] / 64 < 0.01
+    sizes = 4, 40, 400, 4000
+    gaps = [np.abs(posterior(process, atoms) - posterior(process)).sum() for atoms in sizes]
+    assert (np.diff(np.log(gaps)) < -np.log(8)).all()
 
 
 @both

@@ -57,10 +57,12 @@ def as_arrays(hyperpriors: Hyperpriors) -> PriorArrays:
     return PriorArrays(*np.array(astuple(hyperpriors)))
 
 
-def resolve_hyperpriors(hyperpriors: Hyperpriors | str, published: Hyperpriors) -> Hyperpriors:
+def resolve_hyperpriors(
+    hyperpriors: Hyperpriors | str, default: Hyperpriors, published: Hyperpriors
+) -> Hyperpriors:
     if isinstance(hyperpriors, Hyperpriors):
         return hyperpriors
-    presets = {"default": Hyperpriors(), "published": published}
+    presets = {"default": default, "published": published}
     return choose("hyperpriors, unless a Hyperpriors,", hyperpriors, presets)
 
 

@@ -14,4 +14,4 @@ KERNELS: dict[str, Kernel] = {
 
 def resolve(process: str, hyperpriors: Hyperpriors | str) -> tuple[Kernel, Hyperpriors]:
     kernel = choose("process", process, KERNELS)
-    return kernel, resolve_hyperpriors(hyperpriors, kernel.published)
+    return kernel, resolve_hyperpriors(hyperpriors, Hyperpriors(), kernel.published)

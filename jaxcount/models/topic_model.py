@@ -30,6 +30,8 @@ from jaxcount.topics.parameters import TOPIC_PRIORS
 from jaxcount.topics.sampler import Assignment, TopicSampler
 
 _PUBLISHED = Hyperpriors(mass=(0.01, 0.01), concentration=(0.01, 0.01), row=(0.01, 0.01))
+# Rows have exposures far below 1, and a prior that each of them shares would outweigh the data.
+_DEFAULT = Hyperpriors(row=_PUBLISHED.row)
 _SMOOTHINGS, _FIRST_SMOOTHING = (1e-6, 1e6), 0.05
 
 
@@ -51,7 +53,8 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         num_chains: independent chains, which run in parallel.
         initial_topics: how many a chain starts with. By default 50 or, if blocked, all the atoms.
         truncation: the atoms of the blocked sampler.
-        hyperpriors: ``"default"``, ``"published"`` (0.01 for all) or a `Hyperpriors`.
+        hyperpriors: ``"published"``, which is 0.01 for all; ``"default"``, which is that for the
+            rows alone; or a `Hyperpriors`.
         max_tokens: a matrix with a larger total is refused. Time and memory grow with the total.
         warm_start: whether another `fit` starts from where the last one ended.
         random_state: an integer, a NumPy generator, or None for a fresh seed.
@@ -124,7 +127,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
             progress: called from time to time with the sweeps done and their total.
         """
         counts, sweeps = as_counts(X), self._sweeps()
-        priors = as_arrays(resolve_hyperpriors(self.hyperpriors, _PUBLISHED))
+        priors = as_arrays(resolve_hyperpriors(self.hyperpriors, _DEFAULT, _PUBLISHED))
         self._check_total(counts)
         if heldout is not None:
             heldout = as_counts(heldout)

@@ -4,6 +4,7 @@ They serve the infinite model, and the finite one whose T atoms each have a shar
 """
 
 from abc import ABC, abstractmethod
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
@@ -14,6 +15,7 @@ from jaxcount.inference.hyperpriors import PriorArrays
 from jaxcount.inference.rows import FLOOR
 from jaxcount.numerics import streams
 from jaxcount.numerics.elementary import log, softplus
+from jaxcount.numerics.execution import one_kernel_if_small
 from jaxcount.numerics.slice_sampling import slice_step
 from jaxcount.numerics.special import log_rising
 from jaxcount.partitions.rules import RULES, Rule
@@ -81,10 +83,16 @@ class TopicPrior(ABC):
     def update(
         self, seed: Array, old: Parameters, tallies: Tallies, priors: PriorArrays, *, finite: bool
     ) -> Parameters:
+        return one_kernel_if_small(partial(self._update, finite), seed, old, tallies, priors)
+
+    def _update(
+        self, finite: bool, seed: Array, old: Parameters, tallies: Tallies, priors: PriorArrays
+    ) -> Parameters:
         rows = self.draw_rows(streams.branch(seed, 0), old, tallies, priors.row)
         rows = jnp.where(tallies.real, jnp.maximum(rows, FLOOR), 0)
-        shapes, rates = jnp.stack([priors.row, priors.concentration, priors.mass], 1)
-        shapes = shapes.at[0].set(shapes[0] * tallies.real.sum() + tallies.row_tables.sum())
+        row_shape = priors.row[0] * tallies.real.sum() + tallies.row_tables.sum()
+        of_sum = jnp.stack([row_shape, priors.row[1]])
+        shapes, rates = jnp.stack([of_sum, priors.concentration, priors.mass], 1)
         directions = jnp.array(self.directions, float)
 
         def move(i: Array, values: Array) -> Array:

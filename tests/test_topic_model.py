@@ -1,0 +1,250 @@
+import pickle
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+import pytest
+from compilations import compilations
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import check_estimator
+
+import jaxcount as jc
+from jaxcount.topics import collapsed
+
+WORDS = [f"w{v}" for v in range(60)]
+PLANTED = np.kron(np.eye(5), np.arange(12, 0, -1) / 78)
+
+
+def documents(size, seed, length=40):
+    rng = np.random.default_rng(seed)
+    shares = rng.dirichlet([0.2] * 5, size)
+    halves = (rng.multinomial(length, shares @ PLANTED) for _ in range(2))
+    return shares, *(pd.DataFrame(half, columns=WORDS) for half in halves)
+
+
+SHARES, TRAIN, HELDOUT = documents(100, 0)
+
+
+def fitted(counts=TRAIN, heldout=None, **options):
+    options = {"num_sweeps": 60, "initial_topics": 20, "random_state": 0} | options
+    return jc.TopicModel(**options).fit(counts, heldout=heldout)
+
+
+def perplexity_of(probabilities, counts):
+    counts = np.asarray(counts)
+    return np.exp(-(counts * np.log(probabilities + (counts == 0))).sum() / counts.sum())
+
+
+@pytest.fixture(scope="module")
+def model():
+    return fitted(heldout=HELDOUT, num_sweeps=400)
+
+
+def matches(model):
+    """The topic nearest to each planted one, and the distances."""
+    distances = np.abs(PLANTED[:, None] - model.components_).sum(-1) / 2
+    return distances.argmin(1), distances.min(1)
+
+
+@pytest.mark.parametrize("process", ["bnbp", "gnbp"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"initial_topics": 1, "num_sweeps": 2000},
+        {"initial_topics": 300, "num_sweeps": 2000},
+        {"sampler": "blocked", "truncation": 24, "initial_topics": None, "num_sweeps": 1000},
+    ],
+)
+def test_planted_topics_are_recovered_from_any_start(process, options):
+    model = fitted(heldout=HELDOUT, process=process, smoothing=0.2, **options)
+    assert (model.topic_sizes_ > 0.02 * TRAIN.values.sum()).sum() == 5
+    nearest, distances = matches(model)
+    assert distances.max() < 0.1
+    assert np.abs(model.document_topics_[:, nearest] - SHARES).mean() < 0.04
+    best = perplexity_of(SHARES @ PLANTED, HELDOUT)
+    assert best < model.heldout_perplexity_ < 1.08 * best
+
+
+def test_results_describe_the_occupied_topics(model):
+    assert model.n_topics_ == model.trace_.num_topics.iloc[-1]
+    assert model.components_.shape == (model.n_topics_, 60)
+    assert (np.diff(model.topic_sizes_) <= 0).all()
+    assert model.topic_sizes_[-1] >= 1
+    np.testing.assert_allclose(model.components_.sum(1), 1)
+    np.testing.assert_allclose(model.document_topics_.sum(1), 1)
+    assert model.trace_.sweep.tolist() == list(range(10, 401, 10))
+    assert model.trace_.warmup.sum() == 20
+    order = np.argsort(-model.components_, 1, kind="stable")[:, :3]
+    assert (model.top_words(3).to_numpy() == np.array(WORDS)[order]).all()
+    table = model.word_table(3)
+    assert table.word.tolist() == model.top_words(3).to_numpy().ravel().tolist()
+    np.testing.assert_allclose(table.probability, -np.sort(-model.components_)[:, :3].ravel())
+
+
+def test_heldout_perplexity_is_that_of_the_rule_and_includes_new_words():
+    extra = HELDOUT.assign(new=1).iloc[:, ::-1]
+    model = fitted(heldout=extra, num_warmup=59)
+    topics, _, (mass, c, r, eta) = model._fit.assignments[0]
+    rows, words = np.divmod(np.repeat(np.arange(6000), TRAIN.values.ravel()), 60)
+    by_row, by_word = (pd.crosstab(owners, topics).to_numpy() for owners in (rows, words))
+    sizes, rate = by_row.sum(0), c + r.sum()
+    odds = np.c_[(by_row + r[:, None]) * sizes / (sizes + rate), mass * r / rate]
+    by_word = np.pad(by_word, (0, 1)) + eta
+    chances = odds / odds.sum(1, keepdims=True) @ (by_word / by_word.sum(0)).T
+    assert model.heldout_perplexity_ == pytest.approx(perplexity_of(chances, HELDOUT.assign(n=1)))
+
+
+def test_transform_finds_the_shares_of_new_documents(model):
+    shares, first, second = documents(300, 1)
+    result = model.transform(first)
+    assert np.abs(result[:, matches(model)[0]] - shares).mean() < 0.04
+    assert np.abs(model.transform(TRAIN) - model.document_topics_).max() < 0.1
+    expected = perplexity_of(result @ model.components_, second)
+    assert model.perplexity(first, second) == pytest.approx(expected)
+    assert np.exp(-model.score(first + second)) == pytest.approx(expected, rel=0.03)
+
+
+def test_transform_ignores_unseen_words_and_other_rows(model):
+    expected = model.transform(TRAIN)
+    shuffled = TRAIN.assign(unseen=7).iloc[::-1, ::-1]
+    np.testing.assert_allclose(model.transform(shuffled)[::-1], expected, atol=1e-6)
+    with compilations() as events:
+        np.testing.assert_allclose(model.transform(TRAIN[3:5]), expected[3:5], atol=1e-6)
+    assert not events
+    empty = model.transform(pd.DataFrame({"w0": [0, 0], "unseen": [0, 9]}))
+    assert (empty[0] == empty[1]).all()
+    assert empty[0].sum() == pytest.approx(1)
+
+
+def test_a_row_longer_than_a_batch_is_transformed():
+    counts = np.kron(np.eye(2, dtype=int), np.full((4, 2500), 3))
+    result = fitted(counts, initial_topics=2, smoothing=1.0).transform(counts)
+    assert result.max(1).min() > 0.95
+    assert result[0].argmax() != result[-1].argmax()
+
+
+def test_coherence_follows_its_definitions(model):
+    present = HELDOUT > 0
+    npmi, umass = [], []
+    for first, second in combinations(model.top_words(4).loc[0], 2):
+        both = present[first] & present[second]
+        ratio = both.mean() / (present[first].mean() * present[second].mean())
+        npmi.append(-np.log(ratio) / np.log(both.mean()))
+        umass.append(np.log((both.sum() + 1) / present[first].sum()))
+    assert model.coherence(HELDOUT, top=4)[0] == pytest.approx(np.mean(npmi))
+    assert model.coherence(HELDOUT, top=4, measure="umass")[0] == pytest.approx(np.mean(umass))
+    assert (model.coherence(HELDOUT * 0) == -1).all()
+
+
+def test_pyldavis_gets_consistent_inputs(model):
+    inputs = model.to_pyldavis()
+    np.testing.assert_allclose(inputs["topic_term_dists"], model.components_)
+    assert inputs["vocab"] == WORDS
+    assert inputs["doc_lengths"].tolist() == [40] * 100
+    assert inputs["term_frequency"].tolist() == TRAIN.sum().tolist()
+
+
+def test_a_seed_fixes_the_result_and_chains_differ():
+    one, again, two = fitted(), fitted(), fitted(num_chains=2)
+    assert (one.components_ == again.components_).all()
+    first, second = (lines.log_likelihood.tolist() for _, lines in two.trace_.groupby("chain"))
+    assert first == one.trace_.log_likelihood.tolist() != second
+    assert two.best_chain_ == np.argmax([np.mean(first[3:]), np.mean(second[3:])])
+    assert fitted(random_state=1).trace_.log_likelihood.tolist() != first
+
+
+def test_capacity_grows_without_changing_the_draws(monkeypatch):
+    options = {"smoothing": 1e-3, "hyperpriors": jc.Hyperpriors(mass=(1e4, 100))}
+    roomy = fitted(process="gnbp", **options)
+    monkeypatch.setattr(collapsed, "_LEAST_ROOM", 64)
+    tight = fitted(process="gnbp", **options)
+    assert tight.trace_.num_topics.max() > 128
+    pd.testing.assert_frame_equal(tight.trace_, roomy.trace_)
+
+
+def test_the_smoothing_is_inferred():
+    rng = np.random.default_rng(0)
+    counts = rng.multinomial(40, rng.dirichlet([0.2] * 5, 100) @ rng.dirichlet([0.15] * 60, 5))
+    trace = fitted(counts, smoothing="infer", num_sweeps=600).trace_
+    assert 0.09 < trace.smoothing[~trace.warmup].mean() < 0.25
+
+
+def test_a_binding_truncation_warns():
+    with pytest.warns(jc.ConvergenceWarning, match="Raise truncation"):
+        fitted(sampler="blocked", truncation=3, initial_topics=None)
+
+
+def test_auto_is_blocked_on_an_accelerator(monkeypatch, model):
+    corpus = jc.models.topic_model.Corpus.of(model._matrix)
+    assert type(model._sampler(corpus)).__name__ == "Collapsed"
+    monkeypatch.setattr("jax.default_backend", lambda: "gpu")
+    assert type(model._sampler(corpus)).__name__ == "Blocked"
+
+
+def test_a_warm_start_goes_on_after_pickling(model):
+    later = pickle.loads(pickle.dumps(model))
+    later.set_params(warm_start=True, num_sweeps=1, num_chains=2).fit(TRAIN)
+    assert later.trace_.sweep.tolist()[-3:] == [400, 401, 401]
+    assert matches(later)[1].max() < 0.3 < matches(fitted(num_sweeps=1))[1].min()
+
+
+def test_a_warm_start_carries_topics_to_other_documents(model):
+    later = pickle.loads(pickle.dumps(model)).set_params(warm_start=True, num_sweeps=1)
+    later.fit(documents(100, 2)[1].assign(new=1).iloc[:, ::-1])
+    assert later.trace_.sweep.tolist() == [1]
+    distances = np.abs(PLANTED[:, None] - later.components_[:, :0:-1]).sum(-1) / 2
+    assert distances.min(1).max() < 0.3
+
+
+@pytest.mark.parametrize("process", ["bnbp", "gnbp"])
+@pytest.mark.parametrize("counts", [[[1]], [[3, 0, 5]], [[0, 0], [2, 1], [0, 0]]])
+def test_the_smallest_corpora_work(process, counts):
+    model = fitted(counts, np.ones_like(counts), process=process, num_sweeps=500)
+    assert 1 <= model.n_topics_ <= np.sum(counts)
+    assert np.isfinite(model.heldout_perplexity_)
+    for shares in model.document_topics_, model.transform(counts), model.components_:
+        np.testing.assert_allclose(shares.sum(1), 1)
+
+
+def test_columns_without_a_count_cost_nothing():
+    entries = [3, 1, 2], ([0, 0, 1], [5, 2**30, 5])
+    counts = sparse.csr_array(entries, (2, 2**31 - 1))
+    model = fitted(counts)
+    assert set(model.top_words(2).loc[0]) == {5, 2**30}
+    assert np.isfinite(model.perplexity(counts))
+
+
+def test_it_works_on_text_in_a_pipeline():
+    texts = ["goal match goal referee"] * 15 + ["vote law vote senate"] * 15
+    pipeline = make_pipeline(jc.TextCounter(), jc.TopicModel(num_sweeps=200, random_state=0))
+    shares = clone(pipeline).fit(texts).transform(["an unexpected goal goal", "a vote, a law"])
+    assert shares[0].argmax() != shares[1].argmax()
+
+
+def test_scikit_learns_checks():
+    check_estimator(jc.TopicModel(num_sweeps=4, initial_topics=3), on_skip=None)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"process": "nbp"}, "process must be one of 'bnbp', 'gnbp'"),
+        ({"smoothing": 0}, "smoothing must be 'infer' or a number"),
+        ({"smoothing": np.nan}, "smoothing must be"),
+        ({"num_warmup": 60}, "includes num_warmup"),
+        ({"counts": [[0, 0]]}, "no tokens"),
+        ({"counts": [[0.5, 1]]}, "row 0, column 0"),
+        ({"counts": [[10**12]]}, "1,000,000,000,000 tokens.*max_tokens"),
+        ({"heldout": HELDOUT[:5]}, "heldout has 5 rows"),
+        ({"heldout": HELDOUT[::-1]}, "another order"),
+        ({"heldout": HELDOUT * 0}, "heldout has no tokens"),
+        ({"heldout": HELDOUT.values}, "heldout has no names"),
+        ({"sampler": "blocked", "truncation": 5}, "20 topics, but truncation is 5"),
+        ({"sampler": "blocked", "truncation": 10**7}, "Lower the truncation"),
+    ],
+)
+def test_bad_input_names_its_cause(options, message):
+    with pytest.raises(ValueError, match=message):
+        fitted(**options)
