@@ -25,6 +25,7 @@ lint: install
 
 benchmark: install
 	$(if $(DATA),,$(error Give the data folder: make benchmark DATA=path))
+	$(BIN)/python -m pip install --quiet --editable '.[benchmarks]'
 	$(BIN)/python benchmarks/classifier.py "$(DATA)"
 	$(BIN)/python benchmarks/learning_curves.py "$(DATA)"
 	$(BIN)/python benchmarks/accuracy.py "$(DATA)"
@@ -34,3 +35,5 @@ benchmark: install
 	$(BIN)/python benchmarks/mixing.py "$(DATA)"
 	$(BIN)/python benchmarks/answers.py "$(DATA)"
 	$(BIN)/python benchmarks/calibration.py
+	$(BIN)/python benchmarks/topic_quality.py "$(DATA)"
+	$(BIN)/python benchmarks/topic_speed.py "$(DATA)"

@@ -156,7 +156,7 @@ def test_a_seed_fixes_the_result_and_chains_differ():
 
 
 def test_capacity_grows_without_changing_the_draws(monkeypatch):
-    options = {"smoothing": 1e-3, "hyperpriors": jc.Hyperpriors(mass=(1e4, 100))}
+    options = {"smoothing": 1e-3, "hyperpriors": jc.Hyperpriors(mass=(1e4, 50))}
     roomy = fitted(process="gnbp", **options)
     monkeypatch.setattr(collapsed, "_LEAST_ROOM", 64)
     tight = fitted(process="gnbp", **options)

@@ -231,7 +231,7 @@ def topics(
     ] = None,
     num_chains: Annotated[int, model_option("Independent chains.", min=1)] = 1,
     initial_topics: Annotated[int | None, model_option("Topics to start with.", min=1)] = None,
-    truncation: Annotated[int, model_option("Atoms of the blocked sampler.", min=1)] = 256,
+    truncation: Annotated[int, model_option("Atoms of the blocked sampler.", min=1)] = 512,
     hyperpriors: Hyperpriors = Preset.default,
     max_tokens: Annotated[int, model_option("A larger total is refused.", min=1)] = 50_000_000,
     seed: Seed = 0,

@@ -51,7 +51,8 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         num_warmup: those that it discards. By default, half.
         thinning: the sweeps for each draw that is traced and, after warm-up, averaged.
         num_chains: independent chains, which run in parallel.
-        initial_topics: how many a chain starts with. By default 50 or, if blocked, all the atoms.
+        initial_topics: how many a chain starts with. By default the square root of the number of
+            tokens, up to 1,024, or all the atoms of the blocked sampler.
         truncation: the atoms of the blocked sampler.
         hyperpriors: ``"published"``, which is 0.01 for all; ``"default"``, which is that for the
             rows alone; or a `Hyperpriors`.
@@ -92,7 +93,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         thinning: int = 10,
         num_chains: int = 1,
         initial_topics: int | None = None,
-        truncation: int = 256,
+        truncation: int = 512,
         hyperpriors: Hyperpriors | str = "default",
         max_tokens: int = 50_000_000,
         warm_start: bool = False,
@@ -141,10 +142,11 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         # A chain that goes on must not use its random numbers again.
         done = int(self.trace_.sweep.max()) if continued else 0
         rng = np.random.default_rng([seed_from(self.random_state), done])
-        first = self._starts(counts, corpus, sampler, rng, continued=continued)
-        result = fit_topics(
-            sampler, corpus, first, priors, sweeps, seed_from(rng), heldout, progress
+        seed, first = (
+            seed_from(rng),
+            self._starts(counts, corpus, sampler, rng, continued=continued),
         )
+        result = fit_topics(sampler, corpus, first, priors, sweeps, seed, heldout, progress)
 
         trace = result.trace.assign(sweep=result.trace.sweep + done)
         if continued:
@@ -220,7 +222,8 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
                 columns = positions_of(counts.column_names[columns], self.column_names_)
             earlier = corpus, self._fit.topics, matrix, columns, smoothing
             return [starts.from_topics(*earlier, rng) for _ in chains]
-        number = sampler.initial_topics if self.initial_topics is None else self.initial_topics
+        number = self.initial_topics
+        number = sampler.initial_topics(corpus) if number is None else number
         number = whole_number("initial_topics", number, minimum=1, maximum=2**30)
         return [starts.at_random(corpus, number, smoothing, rng) for _ in chains]
 

@@ -12,7 +12,7 @@ from jax.nn import softmax
 from jaxcount.inference.hyperpriors import PriorArrays
 from jaxcount.numerics import streams
 from jaxcount.numerics.elementary import log
-from jaxcount.topics.corpus import Corpus, Layout
+from jaxcount.topics.corpus import Corpus, Layout, check_room
 from jaxcount.topics.parameters import Parameters, Tallies
 from jaxcount.topics.sampler import Assignment, Snapshot, TopicSampler, padded, unpadded
 
@@ -60,13 +60,12 @@ class Blocked(TopicSampler):
     def most_topics(self) -> float:
         return self.truncation
 
-    @property
-    def initial_topics(self) -> int:
+    def initial_topics(self, corpus: Corpus) -> int:
         """An unused atom is seldom taken up."""
         return self.truncation
 
     def start(self, assignment: Assignment, corpus: Corpus) -> State:
-        corpus.check_room(self.truncation, "Lower the truncation.")
+        check_room(self.truncation, corpus.size, "Lower the truncation.")
         used, topics = np.unique(assignment.topics, return_inverse=True)
         if len(used) > self.truncation:
             raise ValueError(

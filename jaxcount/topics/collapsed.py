@@ -1,6 +1,7 @@
 """The fully collapsed sampler, which has no truncation."""
 
 from dataclasses import dataclass
+from math import isqrt
 from typing import Any, NamedTuple
 
 import jax
@@ -11,11 +12,11 @@ from jaxcount.counts.padding import pad, round_up
 from jaxcount.inference.hyperpriors import PriorArrays
 from jaxcount.numerics import streams
 from jaxcount.partitions.sweep import LANES, Odds, Seating, sweep
-from jaxcount.topics.corpus import Corpus, Layout
+from jaxcount.topics.corpus import MAX_CELLS, Corpus, Layout, check_room
 from jaxcount.topics.parameters import Parameters, Tallies
 from jaxcount.topics.sampler import Assignment, Snapshot, TopicSampler, padded, unpadded
 
-_LEAST_ROOM = 256
+_LEAST_ROOM, _MOST_INITIAL_TOPICS = 256, 1024
 _ADVICE = "A larger smoothing gives fewer topics."
 
 
@@ -33,16 +34,23 @@ def _capacity(needed: int) -> int:
 class Collapsed(TopicSampler):
     """The draws do not depend on the capacity, so steps that run out of it are made again."""
 
+    def initial_topics(self, corpus: Corpus) -> int:
+        """Topics die far more easily than they are born, so a chain starts with too many."""
+        limits = isqrt(len(corpus.words)), _MOST_INITIAL_TOPICS, MAX_CELLS // (4 * corpus.size)
+        return max(min(limits), 1)
+
     def start(self, assignment: Assignment, corpus: Corpus) -> State:
-        topics, (tables, founders) = assignment.topics, assignment.seated(corpus)
-        capacity = _capacity(topics.max() + 1)
-        corpus.check_room(capacity, f"{_ADVICE} So may fewer initial_topics.")
+        topics = assignment.topics
+        capacity, advice = _capacity(topics.max() + 1), f"{_ADVICE} So may fewer initial_topics."
+        check_room(int(topics.max()) + 1, corpus.size, advice)
+        check_room(capacity, len(corpus.columns), advice)
+        tables, founders = assignment.seated(corpus)
         # Reading a word's counts is the largest cost of a sweep, so they are kept small.
         dtype = np.int16 if self.shapes.commonest < 2**15 else np.int32
         seating = Seating(
             topics=corpus.per_token(topics),
             tables=corpus.per_token(tables),
-            word_counts=pad(corpus.tally(topics, capacity)[0].astype(dtype), self.shapes.words),
+            word_counts=pad(corpus.by_word(topics, capacity).astype(dtype), self.shapes.words),
             topic_sizes=np.bincount(topics, minlength=capacity).astype(np.int32),
             topic_tables=np.bincount(topics[founders], minlength=capacity).astype(np.int32),
             row_tables=corpus.per_row(
@@ -71,22 +79,22 @@ class Collapsed(TopicSampler):
 
     def snapshot(self, state: State, corpus: Corpus) -> Snapshot:
         rule, (draw, seating), size = self.prior.rule, state, len(corpus.words)
+        slots = np.flatnonzero(seating.topic_sizes)
+        check_room(len(slots), corpus.size, _ADVICE)
         weights = rule.mean_weight(
             rule.totals(seating.topic_sizes, seating.topic_tables), draw.rate
         )
         assignment = Assignment(
             seating.topics[:size], seating.tables[:size], unpadded(draw, corpus)
         )
-        return Snapshot(
-            assignment, np.flatnonzero(seating.topic_sizes), weights, draw.mass / draw.rate
-        )
+        return Snapshot(assignment, slots, weights, draw.mass / draw.rate)
 
     def enlarged(self, before: State, after: State, corpus: Corpus) -> State | None:
         if not after.seating.full:
             return None
         seating = jax.device_get(before.seating)
         capacity = _capacity(len(seating.topic_sizes))
-        corpus.check_room(capacity, _ADVICE)
+        check_room(capacity, len(corpus.columns), _ADVICE)
         wider: dict[str, Any] = {
             name: np.ascontiguousarray(pad(getattr(seating, name).T, capacity).T)
             for name in ("word_counts", "topic_sizes", "topic_tables")

@@ -71,14 +71,11 @@ class Corpus:
         vocabulary = np.array([self.num_words, self.num_words - len(self.columns)], float)
         return Layout(tokens, self.per_token(self.rows), total, *vocabulary)
 
-    def tally(self, topics: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
-        """Words × topics and rows × topics."""
+    def by_word(self, topics: np.ndarray, width: int) -> np.ndarray:
+        return _tally(self.words, len(self.columns), topics, width)
 
-        def count(owners: np.ndarray, size: int) -> np.ndarray:
-            cells = np.bincount(owners * width + topics, minlength=size * width)
-            return cells.reshape(size, width).astype(np.int32)
-
-        return count(self.words, len(self.columns)), count(self.rows, len(self.lengths))
+    def by_row(self, topics: np.ndarray, width: int) -> np.ndarray:
+        return _tally(self.rows, len(self.lengths), topics, width)
 
     def first_in_cell(self, topics: np.ndarray) -> np.ndarray:
         """For each token, the place in its row of the first with that topic."""
@@ -87,10 +84,20 @@ class Corpus:
         np.minimum.at(first, cells, np.arange(len(cells), dtype=np.int32))
         return first[cells] - self.edges[self.rows]
 
-    def check_room(self, num_topics: int, advice: str) -> None:
-        size = len(self.lengths) + len(self.columns)
-        if size * num_topics > MAX_CELLS:
-            raise ValueError(
-                f"Room for {num_topics:,} topics, in {size:,} rows and words, would pass the limit "
-                f"of {MAX_CELLS:,} cells. {advice}"
-            )
+    @property
+    def size(self) -> int:
+        """The cells that a topic takes."""
+        return len(self.lengths) + len(self.columns)
+
+
+def _tally(owners: np.ndarray, size: int, topics: np.ndarray, width: int) -> np.ndarray:
+    cells = np.bincount(owners * width + topics, minlength=size * width)
+    return cells.reshape(size, width).astype(np.int32)
+
+
+def check_room(num_topics: int, size: int, advice: str) -> None:
+    if size * num_topics > MAX_CELLS:
+        raise ValueError(
+            f"Room for {num_topics:,} topics, in {size:,} rows and words, would pass the limit of "
+            f"{MAX_CELLS:,} cells. {advice}"
+        )

@@ -67,9 +67,10 @@ class _Chain:
         self.assignment = topics, _, parameters = snapshot.assignment
         numbers = np.zeros(len(snapshot.weights), np.int32)
         numbers[snapshot.slots] = np.arange(len(snapshot.slots))
-        word_counts, row_counts = corpus.tally(numbers[topics], len(snapshot.slots))
+        topics, size = numbers[topics], len(snapshot.slots)
+        word_counts = corpus.by_word(topics, size)
         if kept:
-            self.averages.add(snapshot, word_counts, row_counts)
+            self.averages.add(snapshot, word_counts, corpus.by_row(topics, size))
         smoothing = float(parameters.smoothing)
         self.lines.append(
             {

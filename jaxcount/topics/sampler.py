@@ -49,9 +49,8 @@ class TopicSampler(ABC):
     def most_topics(self) -> float:
         return np.inf
 
-    @property
-    def initial_topics(self) -> int:
-        return 50
+    @abstractmethod
+    def initial_topics(self, corpus: Corpus) -> int: ...
 
     @abstractmethod
     def start(self, assignment: Assignment, corpus: Corpus) -> Any:

@@ -1,0 +1,90 @@
+"""Held-out perplexity: on the JACM abstracts as published, and beside two peers."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from common import parser
+from sklearn.decomposition import LatentDirichletAllocation
+from topic_peers import Halves, chances, hdp, hdp_chances, load_halves, perplexity
+
+import jaxcount as jc
+
+CORPORA = ("jacm", "kos", "nips12")
+
+
+def on_jacm(data: Path, smoothings: tuple[float, ...], **settings: object) -> None:
+    train, heldout = load_halves(data, "jacm")
+    for process in ("bnbp", "gnbp"):
+        for smoothing in smoothings:
+            model = jc.TopicModel(process, smoothing=smoothing, random_state=0, **settings)
+            trace = model.fit(train, heldout=heldout).trace_
+            print(
+                f"{process} {smoothing} {settings}: perplexity {model.heldout_perplexity_:.1f}, "
+                f"{trace.num_topics[~trace.warmup].mean():.0f} topics ({model.n_topics_} at last)",
+                flush=True,
+            )
+
+
+def published(data: Path) -> None:
+    on_jacm(data, (0.25, 0.05, 0.01), num_sweeps=2500, num_warmup=1000)
+
+
+def starts(data: Path) -> None:
+    for number in (1, 300):
+        on_jacm(data, (0.05,), num_sweeps=2500, num_warmup=1000, initial_topics=number)
+
+
+def blocked(data: Path) -> None:
+    on_jacm(data, (0.05,), num_sweeps=2500, num_warmup=1000, sampler="blocked", truncation=256)
+
+
+def _hdp(halves: Halves, **settings: float) -> str:
+    """With our schedule: 1,000 sweeps, and every tenth of the last 500 averaged."""
+    model, draws = hdp(halves[0], **settings), []
+    model.train(500, workers=1)
+    for _ in range(50):
+        model.train(10, workers=1)
+        draws.append(hdp_chances(model, halves[1]))
+    last, mean = (perplexity(x, halves[1]) for x in (draws[-1], np.mean(draws, 0)))
+    return f"last draw {last:.1f}, over draws {mean:.1f}, {model.live_k} topics"
+
+
+def _lda(halves: Halves, number: int, **settings: float) -> str:
+    model = LatentDirichletAllocation(number, random_state=0, **settings)
+    by_row = model.fit_transform(halves[0])
+    return f"{perplexity(chances(by_row, model.components_, halves[1]), halves[1]):.1f}"
+
+
+def peers(data: Path, name: str) -> None:
+    train, heldout = halves = load_halves(data, name)
+    show = partial(print, name, flush=True)
+    for process in ("bnbp", "gnbp"):
+        model = jc.TopicModel(process, random_state=0).fit(train, heldout=heldout)
+        means = perplexity(chances(model.document_topics_, model.components_, heldout), heldout)
+        show(
+            f"{process}: mean topics {means:.1f}, over draws {model.heldout_perplexity_:.1f}, "
+            f"{model.n_topics_} topics"
+        )
+        if process == "bnbp":
+            number = model.n_topics_
+    show("HDP, its defaults:", _hdp(halves))
+    show("HDP, from our topics:", _hdp(halves, initial_k=number, eta=0.05, alpha=1, gamma=1))
+    show("HDP, alpha and gamma 10:", _hdp(halves, initial_k=number, eta=0.05, alpha=10, gamma=10))
+    show("LDA, its defaults:", _lda(halves, number))
+    tuned = {"topic_word_prior": 0.05, "doc_topic_prior": 0.1, "max_iter": 50}
+    show("LDA, our smoothing:", _lda(halves, number, **tuned))
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (published, starts, blocked)}
+    parts |= {name: partial(peers, name=name) for name in CORPORA}
+    options = parser(__doc__)
+    options.add_argument("--only", choices=parts)
+    arguments = options.parse_args()
+    for name in [arguments.only] if arguments.only else parts:
+        parts[name](arguments.data)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,104 @@
+"""Time and memory of the collapsed topic samplers, beside tomotopy's HDP. Needs Linux."""
+
+import json
+import os
+from functools import partial
+from pathlib import Path
+from time import perf_counter
+
+import numpy as np
+from common import in_new_process, parser, race, seconds
+from scipy import sparse
+from topic_peers import chances, hdp, hdp_chances, load_halves, perplexity, read
+
+import jaxcount as jc
+
+SWEEPS = 40
+
+
+def _one_core() -> None:
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+
+
+def _settled(counts: sparse.csr_array, process: str, **settings: int) -> jc.TopicModel:
+    model = jc.TopicModel(process, num_sweeps=60, random_state=0, **settings).fit(counts)
+    return model.set_params(warm_start=True, num_sweeps=SWEEPS)
+
+
+def sweeps(data: Path) -> dict[str, object]:
+    """Whole calls of `fit`, with their parameter steps, traces and averages."""
+    _one_core()
+    counts = read(data / "tdt2" / "topic-speed.mtx.gz")
+    ours = {"bnbp": _settled(counts, "bnbp", initial_topics=135)}
+    ours["gnbp"] = _settled(counts, "gnbp", initial_topics=60)
+    peer = hdp(counts, initial_k=110, eta=0.05, alpha=1, gamma=1)
+    peer.train(60, workers=1)
+    entrants = {name: partial(model.fit, counts) for name, model in ours.items()}
+    times = race(5, **entrants, hdp=partial(peer.train, SWEEPS, workers=1))
+    topics = {name: model.n_topics_ for name, model in ours.items()} | {"hdp": peer.live_k}
+    return {
+        name: f"{time / SWEEPS / counts.sum() * 1e9:.0f} ns a token, "
+        f"{times['hdp'] / time:.2f} × the HDP's rate, {topics[name]} topics"
+        for name, time in times.items()
+    }
+
+
+def chains(data: Path) -> dict[str, object]:
+    counts = read(data / "tdt2" / "topic-speed.mtx.gz")
+    one, two = (_settled(counts, "bnbp", initial_topics=135, num_chains=n) for n in (1, 2))
+    times = race(5, one=partial(one.fit, counts), two=partial(two.fit, counts))
+    return {"two chains": f"{times['two'] / times['one']:.2f} × the time of one"}
+
+
+def tokens(data: Path) -> dict[str, object]:
+    counts = read(data / "nips12" / "counts.mtx.gz")
+    model = jc.TopicModel(num_sweeps=SWEEPS, initial_topics=120, random_state=0)
+    times = race(2, tenth=partial(model.fit, counts[::10]), whole=partial(model.fit, counts))
+    ratio = counts.sum() / counts[::10].sum()
+    return {f"{ratio:.1f} × the tokens": f"{times['whole'] / times['tenth']:.1f} × the time"}
+
+
+def memory(data: Path) -> dict[str, object]:
+    counts = read(data / "nips12" / "counts.mtx.gz")
+    model = jc.TopicModel(num_sweeps=SWEEPS, random_state=0)
+    model.fit(counts)
+    return {"topics": model.n_topics_, "transform, s": seconds(partial(model.transform, counts))}
+
+
+def progress(data: Path) -> dict[str, object]:
+    """Cold, on one core. Each side averages the second half of its draws."""
+    _one_core()
+    (train, heldout), result = load_halves(data, "nips12"), {}
+    for total in (50, 100, 200):
+        model = jc.TopicModel(num_sweeps=total, random_state=0)
+        time = seconds(partial(model.fit, train))
+        score = perplexity(chances(model.document_topics_, model.components_, heldout), heldout)
+        result[f"bnbp, {total} sweeps"] = f"{score:.0f} in {time:.0f} s"
+    peer, draws, time = hdp(train, initial_k=300, eta=0.05, alpha=10, gamma=10), [], 0.0
+    for total in range(10, 201, 10):
+        start = perf_counter()
+        peer.train(10, workers=1)
+        time += perf_counter() - start
+        draws.append(hdp_chances(peer, heldout))
+        if total in (50, 100, 200):
+            score = perplexity(np.mean(draws[len(draws) // 2 :], 0), heldout)
+            result[f"hdp, {total} sweeps"] = f"{score:.0f} in {time:.0f} s"
+    return result
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (sweeps, chains, tokens, memory, progress)}
+    options = parser(__doc__)
+    options.add_argument("--only", choices=parts)
+    options.add_argument("--once", choices=parts, help="one measurement, for this script")
+    arguments = options.parse_args()
+    if arguments.once:
+        print(json.dumps(parts[arguments.once](arguments.data)))
+        return
+    for name in [arguments.only] if arguments.only else parts:
+        result = in_new_process(__file__, arguments.data, "--once", name)
+        print(name, *(f"  {key}: {value}" for key, value in result.items()), sep="\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()
