@@ -39,10 +39,11 @@ def perplexity(probabilities: np.ndarray, heldout: sparse.csr_array) -> float:
     return float(np.exp(-np.average(np.log(probabilities), weights=heldout.data)))
 
 
-def hdp(train: sparse.csr_array, **settings: Any) -> Any:
+def hdp(train: sparse.csr_array, optim_interval: int = 10, **settings: Any) -> Any:
     import tomotopy
 
     model = tomotopy.HDPModel(seed=1, **settings)
+    model.optim_interval = optim_interval
     for row in range(train.shape[0]):
         part = slice(*train.indptr[row : row + 2])
         model.add_doc(list(map(str, np.repeat(train.indices[part], train.data[part]))))

@@ -36,14 +36,15 @@ def starts(data: Path) -> None:
 
 
 def blocked(data: Path) -> None:
-    on_jacm(data, (0.05,), num_sweeps=2500, num_warmup=1000, sampler="blocked", truncation=256)
+    on_jacm(data, (0.05,), num_sweeps=1000, sampler="collapsed")
+    on_jacm(data, (0.05,), num_sweeps=1000, sampler="blocked", truncation=256)
 
 
 def _hdp(halves: Halves, **settings: float) -> str:
-    """With our schedule: 1,000 sweeps, and every tenth of the last 500 averaged."""
+    """500 sweeps, of which every tenth in the second half is averaged."""
     model, draws = hdp(halves[0], **settings), []
-    model.train(500, workers=1)
-    for _ in range(50):
+    model.train(250, workers=1)
+    for _ in range(25):
         model.train(10, workers=1)
         draws.append(hdp_chances(model, halves[1]))
     last, mean = (perplexity(x, halves[1]) for x in (draws[-1], np.mean(draws, 0)))
@@ -59,21 +60,16 @@ def _lda(halves: Halves, number: int, **settings: float) -> str:
 def peers(data: Path, name: str) -> None:
     train, heldout = halves = load_halves(data, name)
     show = partial(print, name, flush=True)
-    for process in ("bnbp", "gnbp"):
-        model = jc.TopicModel(process, random_state=0).fit(train, heldout=heldout)
-        means = perplexity(chances(model.document_topics_, model.components_, heldout), heldout)
-        show(
-            f"{process}: mean topics {means:.1f}, over draws {model.heldout_perplexity_:.1f}, "
-            f"{model.n_topics_} topics"
-        )
-        if process == "bnbp":
-            number = model.n_topics_
-    show("HDP, its defaults:", _hdp(halves))
-    show("HDP, from our topics:", _hdp(halves, initial_k=number, eta=0.05, alpha=1, gamma=1))
-    show("HDP, alpha and gamma 10:", _hdp(halves, initial_k=number, eta=0.05, alpha=10, gamma=10))
+    model = jc.TopicModel(random_state=0).fit(train, heldout=heldout)
+    means = perplexity(chances(model.document_topics_, model.components_, heldout), heldout)
+    number = model.n_topics_
+    show(f"mean topics {means:.1f}, over draws {model.heldout_perplexity_:.1f}, {number} topics")
+    fair = {"initial_k": number, "eta": 0.05, "gamma": 10}
+    show("HDP, alpha fixed:", _hdp(halves, alpha=30, optim_interval=0, **fair))
     show("LDA, its defaults:", _lda(halves, number))
-    tuned = {"topic_word_prior": 0.05, "doc_topic_prior": 0.1, "max_iter": 50}
+    tuned = {"topic_word_prior": 0.05, "doc_topic_prior": 0.1, "max_iter": 30}
     show("LDA, our smoothing:", _lda(halves, number, **tuned))
+    show("HDP, alpha inferred:", _hdp(halves, alpha=1, **fair))
 
 
 def main() -> None:

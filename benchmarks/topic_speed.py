@@ -13,7 +13,7 @@ from topic_peers import chances, hdp, hdp_chances, load_halves, perplexity, read
 
 import jaxcount as jc
 
-SWEEPS = 40
+SWEEPS = 30
 
 
 def _one_core() -> None:
@@ -29,12 +29,12 @@ def sweeps(data: Path) -> dict[str, object]:
     """Whole calls of `fit`, with their parameter steps, traces and averages."""
     _one_core()
     counts = read(data / "tdt2" / "topic-speed.mtx.gz")
-    ours = {"bnbp": _settled(counts, "bnbp", initial_topics=135)}
-    ours["gnbp"] = _settled(counts, "gnbp", initial_topics=60)
-    peer = hdp(counts, initial_k=110, eta=0.05, alpha=1, gamma=1)
+    ours = {"bnbp": _settled(counts, "bnbp", initial_topics=120)}
+    ours["gnbp"] = _settled(counts, "gnbp", initial_topics=105)
+    peer = hdp(counts, initial_k=105, eta=0.05, alpha=1, gamma=1)
     peer.train(60, workers=1)
     entrants = {name: partial(model.fit, counts) for name, model in ours.items()}
-    times = race(5, **entrants, hdp=partial(peer.train, SWEEPS, workers=1))
+    times = race(3, **entrants, hdp=partial(peer.train, SWEEPS, workers=1))
     topics = {name: model.n_topics_ for name, model in ours.items()} | {"hdp": peer.live_k}
     return {
         name: f"{time / SWEEPS / counts.sum() * 1e9:.0f} ns a token, "
@@ -45,15 +45,15 @@ def sweeps(data: Path) -> dict[str, object]:
 
 def chains(data: Path) -> dict[str, object]:
     counts = read(data / "tdt2" / "topic-speed.mtx.gz")
-    one, two = (_settled(counts, "bnbp", initial_topics=135, num_chains=n) for n in (1, 2))
-    times = race(5, one=partial(one.fit, counts), two=partial(two.fit, counts))
+    one, two = (_settled(counts, "bnbp", initial_topics=120, num_chains=n) for n in (1, 2))
+    times = race(3, one=partial(one.fit, counts), two=partial(two.fit, counts))
     return {"two chains": f"{times['two'] / times['one']:.2f} × the time of one"}
 
 
 def tokens(data: Path) -> dict[str, object]:
     counts = read(data / "nips12" / "counts.mtx.gz")
     model = jc.TopicModel(num_sweeps=SWEEPS, initial_topics=120, random_state=0)
-    times = race(2, tenth=partial(model.fit, counts[::10]), whole=partial(model.fit, counts))
+    times = race(1, tenth=partial(model.fit, counts[::10]), whole=partial(model.fit, counts))
     ratio = counts.sum() / counts[::10].sum()
     return {f"{ratio:.1f} × the tokens": f"{times['whole'] / times['tenth']:.1f} × the time"}
 
@@ -69,18 +69,22 @@ def progress(data: Path) -> dict[str, object]:
     """Cold, on one core. Each side averages the second half of its draws."""
     _one_core()
     (train, heldout), result = load_halves(data, "nips12"), {}
-    for total in (50, 100, 200):
+    for total in (20, 60):
         model = jc.TopicModel(num_sweeps=total, random_state=0)
         time = seconds(partial(model.fit, train))
         score = perplexity(chances(model.document_topics_, model.components_, heldout), heldout)
         result[f"bnbp, {total} sweeps"] = f"{score:.0f} in {time:.0f} s"
-    peer, draws, time = hdp(train, initial_k=300, eta=0.05, alpha=10, gamma=10), [], 0.0
-    for total in range(10, 201, 10):
+    peer, draws, time = (
+        hdp(train, initial_k=300, eta=0.05, alpha=30, gamma=10, optim_interval=0),
+        [],
+        0.0,
+    )
+    for total in range(10, 61, 10):
         start = perf_counter()
         peer.train(10, workers=1)
         time += perf_counter() - start
         draws.append(hdp_chances(peer, heldout))
-        if total in (50, 100, 200):
+        if total in (20, 60):
             score = perplexity(np.mean(draws[len(draws) // 2 :], 0), heldout)
             result[f"hdp, {total} sweeps"] = f"{score:.0f} in {time:.0f} s"
     return result
