@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from common import in_new_process, load_split, parser, race, seconds
 from scipy import sparse
+from speed import PUBLISHED
 
 import jaxcount as jc
 
@@ -17,7 +18,10 @@ PROCESSES = ("gnbp", "nbp", "bnbp")
 def repeated_rows(data: Path, process: str, copies: int) -> dict[str, float]:
     split = load_split(data / "20news")
     train, test = (sparse.vstack([part] * copies) for part in (split.train, split.test))
-    labels, model = np.tile(split.train_labels, copies), jc.NaiveBayes(process, random_state=0)
+    labels, model = (
+        np.tile(split.train_labels, copies),
+        jc.NaiveBayes(process, random_state=0, **PUBLISHED),
+    )
     return race(3, fit=partial(model.fit, train, labels), predict=partial(model.predict, test))
 
 
@@ -48,7 +52,9 @@ def large_counts(data: Path, process: str) -> dict[str, float]:
         result["r_hat"] = posterior.summary()["r_hat"].max()
 
     def score() -> None:
-        model = jc.NaiveBayes(process, random_state=0).fit(counts, np.zeros(counts.shape[0]))
+        model = jc.NaiveBayes(process, random_state=0, **PUBLISHED).fit(
+            counts, np.zeros(counts.shape[0])
+        )
         assert np.isfinite(model.predict_joint_log_proba(counts)).all()
 
     result: dict[str, float] = {}
