@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import numpy as np
-from common import Split, parser
+from common import Split, run_parts
 from corpora import CORPORA, load_corpus, svm
 from scipy import sparse
 from sklearn.metrics import log_loss, roc_auc_score
@@ -98,11 +98,7 @@ def batches(data: Path) -> None:
 
 def main() -> None:
     parts = {part.__name__: part for part in (accuracy, calibration, novelty, batches)}
-    options = parser(__doc__)
-    options.add_argument("--only", choices=parts)
-    arguments = options.parse_args()
-    for name in [arguments.only] if arguments.only else parts:
-        parts[name](arguments.data)
+    run_parts(__doc__, parts)
 
 
 if __name__ == "__main__":

@@ -29,6 +29,15 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     return result
 
 
+def run_parts(description: str | None, parts: dict[str, Callable[[Path], None]]) -> None:
+    """Run them all on the data folder, or the one that ``--only`` names."""
+    options = parser(description)
+    options.add_argument("--only", choices=parts)
+    arguments = options.parse_args()
+    for name in [arguments.only] if arguments.only else parts:
+        parts[name](arguments.data)
+
+
 def split_files(folder: Path) -> list[Path]:
     return [folder / f"{part}.svmlight.gz" for part in ("train", "test")]
 

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from common import parser
+from common import run_parts
 from sklearn.decomposition import LatentDirichletAllocation
 from topic_peers import Halves, chances, hdp, hdp_chances, load_halves, perplexity
 
@@ -75,11 +75,7 @@ def peers(data: Path, name: str) -> None:
 def main() -> None:
     parts = {part.__name__: part for part in (published, starts, blocked)}
     parts |= {name: partial(peers, name=name) for name in CORPORA}
-    options = parser(__doc__)
-    options.add_argument("--only", choices=parts)
-    arguments = options.parse_args()
-    for name in [arguments.only] if arguments.only else parts:
-        parts[name](arguments.data)
+    run_parts(__doc__, parts)
 
 
 if __name__ == "__main__":

@@ -47,7 +47,7 @@ class GroupedPartition(Distribution):
         >>> from jaxcount import BNBP
         >>> law = GroupedPartition(BNBP(2.0, 1.5, dispersion=[1.0, 3.0]), row_sums=[2, 1])
         >>> round(float(jnp.exp(law.log_eppf([[2], [1]]))), 3)
-        0.0
+        0.187
     """
 
     pytree_data_fields = ("prior",)
