@@ -9,6 +9,7 @@ from time import perf_counter
 import numpy as np
 from common import in_new_process, parser, race, seconds
 from scipy import sparse
+from sklearn.decomposition import LatentDirichletAllocation
 from topic_peers import chances, hdp, hdp_chances, load_halves, perplexity, read
 
 import jaxcount as jc
@@ -60,9 +61,16 @@ def tokens(data: Path) -> dict[str, object]:
 
 def memory(data: Path) -> dict[str, object]:
     counts = read(data / "nips12" / "counts.mtx.gz")
-    model = jc.TopicModel(num_sweeps=SWEEPS, random_state=0)
-    model.fit(counts)
-    return {"topics": model.n_topics_, "transform, s": seconds(partial(model.transform, counts))}
+    return {"topics": jc.TopicModel(num_sweeps=SWEEPS, random_state=0).fit(counts).n_topics_}
+
+
+def transform(data: Path) -> dict[str, object]:
+    _one_core()
+    counts = read(data / "tdt2" / "topic-speed.mtx.gz")
+    ours = _settled(counts, "bnbp", initial_topics=120)
+    peer = LatentDirichletAllocation(ours.n_topics_, max_iter=3, random_state=0).fit(counts)
+    times = race(3, ours=partial(ours.transform, counts), lda=partial(peer.transform, counts))
+    return {"transform": f"{times['ours']:.1f} s, {times['lda'] / times['ours']:.1f} × LDA's rate"}
 
 
 def progress(data: Path) -> dict[str, object]:
@@ -91,7 +99,7 @@ def progress(data: Path) -> dict[str, object]:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (sweeps, chains, tokens, memory, progress)}
+    parts = {part.__name__: part for part in (sweeps, chains, tokens, memory, transform, progress)}
     options = parser(__doc__)
     options.add_argument("--only", choices=parts)
     options.add_argument("--once", choices=parts, help="one measurement, for this script")

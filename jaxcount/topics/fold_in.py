@@ -21,7 +21,7 @@ from jaxcount.partitions.rules import RULES
 from jaxcount.topics.fitted import Topics
 
 _TILE, _TILES_AT_ONCE = 16, 128
-_STEPS, _DAMPING = 24, 0.2
+_STEPS, _DAMPING = 12, 0.15
 _TINY = 1e-30
 
 
