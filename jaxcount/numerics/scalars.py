@@ -3,6 +3,9 @@
 XLA updates an array in place only if all reads of the old version come first. Otherwise it copies
 the array on every step of a loop. So `at` keeps XLA from moving a read into a later step, and a
 caller should not read an array again unless its next update depends on that value.
+
+From JAX 0.12, XLA also declines to make one kernel of a loop whose body updates two large arrays,
+or copies one. It does not count an update inside a call, which `put` is.
 """
 
 from typing import Any
@@ -28,11 +31,15 @@ def at(array: Array, *index: Any) -> Array:
     return unfused(_element, array, *index)
 
 
-def put(array: Array, values: Any, *index: Any) -> Array:
-    """The array with one element, or a `window`, replaced."""
+def _replaced(array: Array, values: Any, *index: Any) -> Array:
     values = jnp.asarray(values).astype(array.dtype).reshape((1,) * (array.ndim - 1) + (-1,))
     starts = [jnp.int32(i) for i in index]
     return lax.dynamic_update_slice(array, values, starts, allow_negative_indices=False)
+
+
+def put(array: Array, values: Any, *index: Any) -> Array:
+    """The array with one element, or a `window`, replaced."""
+    return unfused(_replaced, array, values, *index)
 
 
 def add(array: Array, amount: Any, *index: Any) -> Array:

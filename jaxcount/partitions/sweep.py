@@ -152,10 +152,8 @@ def _draw_topic(rule: Rule, odds: Odds, state: State, word: Array, u: Array) -> 
 
 
 def _sweep(
-    rule: Rule, longest: int, uniforms: Uniforms, tokens: Tokens, before: Seating, all_odds: Odds
-) -> Seating:
-    capacity = len(before.topic_sizes)
-
+    rule: Rule, longest: int, uniforms: Uniforms, tokens: Tokens, state: State, all_odds: Odds
+) -> State:
     def sweep_row(j: Array, state: State) -> State:
         start, stop = at(tokens.edges, j), at(tokens.edges, j + 1)
         exposure = None
@@ -168,8 +166,8 @@ def _sweep(
             return put(counts, jnp.zeros(LANES), block * LANES)
 
         def enter(i: Array, row: _Row) -> _Row:
-            topic = at(before.topics, i)
-            tables, opened = row.tables.enter(topic, at(before.tables, i), i, start)
+            topic = at(seating.topics, i)
+            tables, opened = row.tables.enter(topic, at(seating.tables, i), i, start)
             counts = add(row.counts, 1, topic)
             return row._replace(counts=counts, tables=tables, num_tables=row.num_tables + opened)
 
@@ -179,8 +177,8 @@ def _sweep(
 
         def reseat(i: Array, state: State) -> State:
             (seating, row), word, (u, v) = state, at(tokens.words, i), uniforms(i)
-            tables, closed = row.tables.leave(at(before.tables, i), start)
-            state = _move(rule, odds, state, word, at(before.topics, i), -1, -jnp.int32(closed))
+            tables, closed = row.tables.leave(at(seating.tables, i), start)
+            state = _move(rule, odds, state, word, at(seating.topics, i), -1, -jnp.int32(closed))
             topic = _draw_topic(rule, odds, state, word, u)
             seating, row = state
             count = at(row.counts, topic)
@@ -202,7 +200,15 @@ def _sweep(
         seating, row = _loop(start, stop, reseat, (seating, row))
         return seating._replace(row_tables=put(seating.row_tables, row.num_tables, j)), row
 
-    last = jnp.where(before.topic_sizes > 0, jnp.arange(capacity, dtype=jnp.int32), 0).max()
+    return _loop(0, tokens.num_rows, sweep_row, state)
+
+
+def sweep(
+    rule: Rule, longest: int, uniforms: Uniforms, tokens: Tokens, seating: Seating, odds: Odds
+) -> Seating:
+    """Reseat every token, in rows of at most ``longest``. ``uniforms(i)`` gives two for token i."""
+    capacity = len(seating.topic_sizes)
+    last = jnp.where(seating.topic_sizes > 0, jnp.arange(capacity, dtype=jnp.int32), 0).max()
     row = _Row(
         counts=jnp.zeros(capacity, jnp.int32),
         factors=jnp.zeros(capacity, jnp.float32),
@@ -210,12 +216,6 @@ def _sweep(
         num_tables=jnp.int32(0),
         tables=Tables.empty(capacity, longest),
     )
-    seating, row = _loop(0, tokens.num_rows, sweep_row, (before, row))
-    return seating._replace(full=before.full | (row.num_blocks == capacity // LANES))
-
-
-def sweep(
-    rule: Rule, longest: int, uniforms: Uniforms, tokens: Tokens, seating: Seating, odds: Odds
-) -> Seating:
-    """Reseat every token, in rows of at most ``longest``. ``uniforms(i)`` gives two for token i."""
-    return one_kernel(partial(_sweep, rule, longest, uniforms), tokens, seating, odds)
+    kernel = partial(_sweep, rule, longest, uniforms)
+    seating, row = one_kernel(kernel, tokens, (seating, row), odds)
+    return seating._replace(full=seating.full | (row.num_blocks == capacity // LANES))
