@@ -52,9 +52,10 @@ def matches(model):
 @pytest.mark.parametrize(
     "options",
     [
-        {"initial_topics": 1, "num_sweeps": 2000},
-        {"initial_topics": 300, "num_sweeps": 2000},
-        {"sampler": "blocked", "truncation": 24, "initial_topics": None, "num_sweeps": 1000},
+        # From one topic, the BNBP can take thousands of sweeps to part the last two.
+        {"initial_topics": 1, "num_sweeps": 20_000, "num_warmup": 16_000, "thinning": 40},
+        {"initial_topics": 300, "num_sweeps": 4000},
+        {"sampler": "blocked", "truncation": 24, "initial_topics": None, "num_sweeps": 2000},
     ],
 )
 def test_planted_topics_are_recovered_from_any_start(process, options):
