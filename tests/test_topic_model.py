@@ -209,6 +209,12 @@ def test_the_smallest_corpora_work(process, counts):
         np.testing.assert_allclose(shares.sum(1), 1)
 
 
+@pytest.mark.parametrize("num_rows", [2048, 5000])
+def test_many_short_rows_work(num_rows):
+    model = fitted(np.eye(2, dtype=int)[np.arange(num_rows) % 2], num_sweeps=2)
+    assert model.topic_sizes_.sum() == num_rows
+
+
 def test_columns_without_a_count_cost_nothing():
     entries = [3, 1, 2], ([0, 0, 1], [5, 2**30, 5])
     counts = sparse.csr_array(entries, (2, 2**31 - 1))

@@ -13,6 +13,9 @@ Result = TypeVar("Result")
 
 _ONE_KERNEL_SIZE = 2**16
 
+LONGEST_FUSED_SUM = 2048
+"""XLA hands longer sums to a library, which it cannot call from `one_kernel`."""
+
 Progress = Callable[[int, int], None]
 """Called with the work done so far and the total."""
 

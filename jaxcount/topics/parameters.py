@@ -15,7 +15,7 @@ from jaxcount.inference.hyperpriors import PriorArrays
 from jaxcount.inference.rows import FLOOR
 from jaxcount.numerics import streams
 from jaxcount.numerics.elementary import log, softplus
-from jaxcount.numerics.execution import one_kernel_if_small
+from jaxcount.numerics.execution import LONGEST_FUSED_SUM, one_kernel
 from jaxcount.numerics.slice_sampling import slice_step
 from jaxcount.numerics.special import log_rising
 from jaxcount.partitions.rules import RULES, Rule
@@ -83,7 +83,9 @@ class TopicPrior(ABC):
     def update(
         self, seed: Array, old: Parameters, tallies: Tallies, priors: PriorArrays, *, finite: bool
     ) -> Parameters:
-        return one_kernel_if_small(partial(self._update, finite), seed, old, tallies, priors)
+        update = partial(self._update, finite, seed, old, tallies, priors)
+        small = max(len(tallies.totals), len(tallies.real)) <= LONGEST_FUSED_SUM
+        return one_kernel(update) if small else update()
 
     def _update(
         self, finite: bool, seed: Array, old: Parameters, tallies: Tallies, priors: PriorArrays
