@@ -121,3 +121,8 @@ def test_errors_name_the_setting(options, message):
 def test_hyperpriors_are_checked(bad):
     with pytest.raises(ValueError, match="hyperprior row must be two numbers"):
         jc.Hyperpriors(row=bad)
+
+
+def test_thousands_of_short_rows_are_fitted():
+    posterior = jc.fit(np.ones((3000, 2)), "nbp", num_chains=1, random_state=0)
+    assert posterior.samples["mass"].shape == (1, 500)

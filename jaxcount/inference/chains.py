@@ -10,7 +10,12 @@ import numpy as np
 from jax import Array, lax, random
 
 from jaxcount.counts.padding import pad, round_up
-from jaxcount.numerics.execution import Progress, one_kernel_if_small, parallel_map
+from jaxcount.numerics.execution import (
+    LONGEST_FUSED_SUM,
+    Progress,
+    one_kernel_if_small,
+    parallel_map,
+)
 from jaxcount.options import whole_number
 
 _FEWEST_DRAWS_PER_CALL, _MOST_DRAWS_PER_CALL = 16, 512
@@ -73,7 +78,9 @@ def _advance(sampler: Stepper, *arguments: Any) -> Any:
 
         return lax.scan(draw, chain, sweeps)
 
-    return one_kernel_if_small(run, *arguments) if sampler.fusible else run(*arguments)
+    longest = max(leaf.size for leaf in jax.tree.leaves(arguments[0]))
+    fuse = sampler.fusible and longest <= LONGEST_FUSED_SUM
+    return one_kernel_if_small(run, *arguments) if fuse else run(*arguments)
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
