@@ -167,7 +167,8 @@ def from_the_prior(process, atoms, size, rng):
 def test_parameter_steps_keep_the_joint_law(process, atoms):
     """Geweke's test, with independent replicates: the steps must not change any joint moment."""
     before, tallies = from_the_prior(process, atoms, 6000, np.random.default_rng(0))
-    update = partial(TOPIC_PRIORS[process].update, finite=atoms is not None)
+    # The replicates are too many for the fused kernel that `update` would make of these steps.
+    update = partial(TOPIC_PRIORS[process]._update, atoms is not None)
     step, after = jax.jit(jax.vmap(update, (0, 0, 0, None))), before
     for key in random.split(random.key(0), 6):
         after = step(streams.seeds(key, 6000), after, tallies, as_arrays(GEWEKE))
