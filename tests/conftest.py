@@ -1,3 +1,5 @@
+import gc
+
 import jax
 import pytest
 from typer.testing import CliRunner
@@ -20,3 +22,11 @@ def run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(runtime, "_enable_compilation_cache", lambda: None)
     return lambda command: CliRunner().invoke(app, command.split())
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _drop_compiled_programs():
+    """Each takes hundreds of memory mappings, and Linux allows a process only 65,530."""
+    yield
+    jax.clear_caches()
+    gc.collect()
