@@ -76,4 +76,5 @@ def test_pictures_show_the_model():
     lines = jc.plots.topic_trace(model, "mass", ax=second).lines
     assert [y for line in lines for y in line.get_ydata()] == model.trace_.mass.tolist()
     image = jc.plots.document_topics(model, ax=third).images[0].get_array()
-    assert image.argmax(1).tolist() == [0] * 10 + [1] * 10
+    assert sorted(image.tolist()) == sorted(model.document_topics_.tolist())
+    assert image.argmax(1).tolist() == sorted(model.document_topics_.argmax(1))
