@@ -1,10 +1,12 @@
 import pickle
 from itertools import combinations
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 from compilations import compilations
+from partitions import log_words
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
@@ -97,6 +99,14 @@ def test_heldout_perplexity_is_that_of_the_rule_and_includes_new_words():
     assert model.heldout_perplexity_ == pytest.approx(perplexity_of(chances, HELDOUT.assign(n=1)))
 
 
+@pytest.mark.parametrize("sampler", ["collapsed", "blocked"])
+def test_the_trace_has_the_likelihood_of_the_words(sampler):
+    model = fitted(TRAIN.assign(unused=0), sampler=sampler, num_sweeps=2)
+    words = np.repeat(np.arange(6000), TRAIN.values.ravel()) % 60
+    exact = log_words(words, model._fit.assignments[0].topics, 61, model.smoothing)
+    assert model.trace_.log_likelihood.iloc[-1] == pytest.approx(exact, rel=1e-12)
+
+
 def test_transform_finds_the_shares_of_new_documents(model):
     shares, first, second = documents(300, 1)
     result = model.transform(first)
@@ -179,9 +189,10 @@ def test_a_binding_truncation_warns():
 
 def test_auto_is_blocked_on_an_accelerator(monkeypatch, model):
     corpus = jc.models.topic_model.Corpus.of(model._matrix)
-    assert type(model._sampler(corpus)).__name__ == "Collapsed"
     monkeypatch.setattr("jax.default_backend", lambda: "gpu")
     assert type(model._sampler(corpus)).__name__ == "Blocked"
+    with jax.default_device("cpu"):
+        assert type(model._sampler(corpus)).__name__ == "Collapsed"
 
 
 def test_a_warm_start_goes_on_after_pickling(model):

@@ -167,11 +167,10 @@ def from_the_prior(process, atoms, size, rng):
 def test_parameter_steps_keep_the_joint_law(process, atoms):
     """Geweke's test, with independent replicates: the steps must not change any joint moment."""
     before, tallies = from_the_prior(process, atoms, 6000, np.random.default_rng(0))
-    # The replicates are too many for the fused kernel that `update` would make of these steps.
-    update = partial(TOPIC_PRIORS[process]._update, atoms is not None)
+    update = partial(TOPIC_PRIORS[process].update, finite=atoms is not None)
     step, after = jax.jit(jax.vmap(update, (0, 0, 0, None))), before
     for key in random.split(random.key(0), 6):
-        after = step(streams.seeds(key, 6000), after, tallies, as_arrays(GEWEKE))
+        after = step(tallies, streams.seeds(key, 6000), after, as_arrays(GEWEKE))
 
     def moments(draw):
         logs = np.log([draw.mass, draw.concentration, *np.transpose(draw.exposure)[:2]])

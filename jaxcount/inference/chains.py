@@ -10,12 +10,7 @@ import numpy as np
 from jax import Array, lax, random
 
 from jaxcount.counts.padding import pad, round_up
-from jaxcount.numerics.execution import (
-    LONGEST_FUSED_SUM,
-    Progress,
-    one_kernel_if_small,
-    parallel_map,
-)
+from jaxcount.numerics.execution import Progress, on_accelerator, one_kernel_if_small, parallel_map
 from jaxcount.options import whole_number
 
 _FEWEST_DRAWS_PER_CALL, _MOST_DRAWS_PER_CALL = 16, 512
@@ -78,9 +73,7 @@ def _advance(sampler: Stepper, *arguments: Any) -> Any:
 
         return lax.scan(draw, chain, sweeps)
 
-    longest = max(leaf.size for leaf in jax.tree.leaves(arguments[0]))
-    fuse = sampler.fusible and longest <= LONGEST_FUSED_SUM
-    return one_kernel_if_small(run, *arguments) if fuse else run(*arguments)
+    return one_kernel_if_small(run, *arguments) if sampler.fusible else run(*arguments)
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
@@ -131,7 +124,7 @@ def run_chains(
     of each layout runs on a thread. An accelerator runs them all in one vectorised program.
     """
     if vectorize is None:
-        vectorize = jax.default_backend() != "cpu"
+        vectorize = on_accelerator()
     indices = np.arange(len(layouts) * schedule.num_chains).reshape(len(layouts), -1)
     with jax.enable_x64(True):
         if vectorize:

@@ -24,7 +24,7 @@ from jaxcount.inference.registry import KERNELS
 from jaxcount.inference.sampling import GroupDraws
 from jaxcount.inference.sharing import Sharing
 from jaxcount.numerics.elementary import log
-from jaxcount.numerics.execution import Progress, num_cores, parallel_map
+from jaxcount.numerics.execution import Progress, num_cores, on_accelerator, parallel_map
 from jaxcount.processes.process import Process
 from jaxcount.processes.vocabularies import VOCABULARIES, Measure, Vocabulary, feature_term
 
@@ -181,7 +181,7 @@ def _batch(kernel: Kernel, rows: sparse.csr_array, size: int) -> _Batch:
     rows = sparse.csr_array((rows.data, rows.indices, indptr), (size, rows.shape[1]))
     arrays = rows.sum(1).astype(float), np.diff(indptr).astype(float), kernel.summarise_rows(rows)
     tiers = slabs(rows, kernel.prior.process.count_limits)
-    if jax.default_backend() != "cpu":
+    if on_accelerator():
         # Every block reads them, so they cross to the device once.
         tiers = [(limit, jax.device_put(slab)) for limit, slab in tiers]
     return _Batch(present, *arrays, tiers)

@@ -3,7 +3,6 @@
 from numbers import Real
 from typing import Any, Self
 
-import jax
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -16,7 +15,7 @@ from jaxcount.counts.table import Counts
 from jaxcount.inference.chains import seed_from
 from jaxcount.inference.hyperpriors import Hyperpriors, as_arrays, resolve_hyperpriors
 from jaxcount.models.estimator import CountEstimator, aligned, check_size
-from jaxcount.numerics.execution import Progress
+from jaxcount.numerics.execution import Progress, on_accelerator, placed
 from jaxcount.options import choose, whole_number
 from jaxcount.topics import starts
 from jaxcount.topics.blocked import Blocked
@@ -146,7 +145,8 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
             seed_from(rng),
             self._starts(counts, corpus, sampler, rng, continued=continued),
         )
-        result = fit_topics(sampler, corpus, first, priors, sweeps, seed, heldout, progress)
+        with placed(sequential=sampler.sequential):
+            result = fit_topics(sampler, corpus, first, priors, sweeps, seed, heldout, progress)
 
         trace = result.trace.assign(sweep=result.trace.sweep + done)
         if continued:
@@ -178,7 +178,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
             )
 
     def _sampler(self, corpus: Corpus) -> TopicSampler:
-        native = Collapsed if jax.default_backend() == "cpu" else Blocked
+        native = Blocked if on_accelerator() else Collapsed
         kinds: dict[str, Any] = {"auto": native, "collapsed": Collapsed, "blocked": Blocked}
         low, high = _SMOOTHINGS
         fixed = isinstance(self.smoothing, Real) and low <= float(self.smoothing) <= high

@@ -1,8 +1,10 @@
 """Running compiled float64 work on every core."""
 
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 import jax
@@ -12,19 +14,36 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 _ONE_KERNEL_SIZE = 2**16
-
-LONGEST_FUSED_SUM = 2048
-"""XLA hands longer sums to a library, which it cannot call from `one_kernel`."""
+_LONGEST_FUSED_SUM = 2048  # XLA hands longer ones to a library, which such a kernel cannot call
 
 Progress = Callable[[int, int], None]
 """Called with the work done so far and the total."""
+
+
+def on_accelerator() -> bool:
+    """Whether work goes to one, which ``jax.default_device`` can overrule."""
+    device = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return (getattr(device, "platform", device) or jax.default_backend()) != "cpu"
+
+
+def chunk_length(length: int, width: int) -> int:
+    """A divisor of ``length``: so many lines stay in a CPU's cache, or fill a GPU."""
+    most = (2**28 if on_accelerator() else 2**18) // width
+    return length if length <= most else math.gcd(length, 1 << max(most.bit_length() - 1, 0))
+
+
+def placed(*, sequential: bool) -> AbstractContextManager[Any]:
+    """Move a long series of small steps to the CPU. An accelerator would launch each separately."""
+    if sequential and on_accelerator():
+        return jax.default_device(jax.local_devices(backend="cpu")[0])
+    return nullcontext()
 
 
 def _call_with(
     attributes: dict[str, str], function: Callable[..., Result], *arguments: Any
 ) -> Result:
     """These attributes are not a documented interface, and the result is the same without them."""
-    if jax.default_backend() != "cpu":
+    if on_accelerator():
         return function(*arguments)
     return set_xla_metadata(jax.jit(function)(*arguments), inlineable="false", **attributes)
 
@@ -44,10 +63,16 @@ def one_kernel(function: Callable[..., Result], *arguments: Any) -> Result:
     return _call_with({"xla_cpu_small_call": "true"}, lambda: function(*arguments))
 
 
-def one_kernel_if_small(function: Callable[..., Result], *arguments: Any) -> Result:
-    """Steps on large arrays are worth their launch, and gain from XLA's better kernels."""
-    size = sum(leaf.size for leaf in jax.tree.leaves(arguments))
-    return function(*arguments) if size > _ONE_KERNEL_SIZE else one_kernel(function, *arguments)
+def one_kernel_if_small(function: Callable[..., Result], summed: Any, *others: Any) -> Result:
+    """Steps on large arrays are worth their launch, and gain from XLA's better kernels.
+
+    The first argument holds the arrays along which the function sums.
+    """
+    size = sum(leaf.size for leaf in jax.tree.leaves((summed, others)))
+    longest = max(leaf.size for leaf in jax.tree.leaves(summed))
+    if size > _ONE_KERNEL_SIZE or longest > _LONGEST_FUSED_SUM:
+        return function(summed, *others)
+    return one_kernel(function, summed, *others)
 
 
 def num_cores() -> int:

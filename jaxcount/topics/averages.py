@@ -1,78 +1,127 @@
 """Means over one chain's draws, in which topics are born and die."""
 
-import numpy as np
-from scipy import sparse
-from scipy.special import gammaln
+from functools import partial
+from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from scipy import sparse
+
+from jaxcount.counts.entries import owners_of
+from jaxcount.counts.matching import places_among
+from jaxcount.counts.padding import bucket, pad, round_up
+from jaxcount.numerics.execution import chunk_length
 from jaxcount.partitions.rules import Rule
-from jaxcount.topics.corpus import Corpus
-from jaxcount.topics.fitted import Topics, entry_probabilities, widened
+from jaxcount.partitions.sweep import LANES
+from jaxcount.topics.corpus import Corpus, Layout, check_room
+from jaxcount.topics.fitted import Topics, widened
 from jaxcount.topics.sampler import Snapshot
 
 
-def log_likelihood(word_counts: np.ndarray, smoothing: float, num_words: int) -> float:
-    """ln p(words | topics of the tokens)."""
-    cells, prior = np.bincount(word_counts[word_counts > 0]), num_words * smoothing
-    words = cells @ (gammaln(smoothing + np.arange(len(cells))) - gammaln(smoothing))
-    return float(words - (gammaln(prior + word_counts.sum(0)) - gammaln(prior)).sum())
+class _Sums(NamedTuple):
+    """Over each topic's life so far, with slots along the last axis."""
+
+    ages: Any
+    sizes: Any
+    weights: Any
+    by_word: Any
+    by_row: Any
+
+
+class _Heldout(NamedTuple):
+    """The row and word of each held-out non-zero, and the width of their matrix."""
+
+    rows: Any
+    words: Any
+    num_words: Any
+
+
+def _predict(by_row: Array, by_word: Array, spare: Array, heldout: _Heldout) -> Array:
+    def chunk(part: tuple[Array, Array]) -> Array:
+        return (by_row[part[0]] * by_word[part[1]]).sum(-1)
+
+    size = chunk_length(len(heldout.rows), by_row.shape[1])
+    old = lax.map(chunk, (heldout.rows.reshape(-1, size), heldout.words.reshape(-1, size)))
+    return old.ravel() + spare[heldout.rows] / heldout.num_words
+
+
+@partial(jax.jit, static_argnums=0, donate_argnums=1)
+def _add(
+    rule: Rule, totals: Any, snapshot: Snapshot, layout: Layout, heldout: _Heldout | None
+) -> Any:
+    sums, present, exposures, probabilities = totals
+    _, _, exposure, smoothing = snapshot.parameters
+    word_counts, sizes, weights = (
+        x[..., : len(sums.ages)] for x in (snapshot.word_counts, snapshot.sizes, snapshot.weights)
+    )
+    row_counts = layout.tally(layout.rows, snapshot.topics, present.shape)
+    by_word = jnp.pad(word_counts, [(0, 1), (0, 0)]) + jnp.float32(smoothing)
+    by_word /= jnp.float32(layout.num_words * smoothing + sizes)
+    by_row = rule.odds(row_counts, exposure[:, None], weights)
+    spare = rule.odds(0, exposure, snapshot.spare)
+    scale = jnp.where(exposure > 0, by_row.sum(1) + spare, 1)
+    by_row = jnp.float32(by_row / scale[:, None])
+    if heldout is not None:
+        wider = widened(by_word, jnp.float32(heldout.num_words - layout.num_words))
+        probabilities += _predict(by_row, wider, spare / scale, heldout)
+
+    lives = (present & (row_counts > 0)).any(0)
+    latest = _Sums(sizes > 0, sizes, weights, by_word, by_row)
+    sums = jax.tree.map(lambda old, new: jnp.where(lives, old, 0) + new, sums, latest)
+    return sums, row_counts > 0, exposures + exposure, probabilities
 
 
 class Averages:
     """A slot holds the same topic as in the draw before if it has kept any of its rows.
 
     Each topic is averaged over its life so far. Held-out probabilities need no such matching.
+    The sums stay on the device.
     """
 
     def __init__(self, rule: Rule, corpus: Corpus, heldout: sparse.csr_array | None) -> None:
-        self.rule, self.corpus, self.heldout = rule, corpus, heldout
-        self.num_draws, self.slots = 0, np.zeros(0, int)
-        self.present = np.zeros((len(corpus.lengths), 0), bool)
-        self.sums: list[np.ndarray] = []
-        self.exposure = np.zeros(len(corpus.lengths))
-        self.probabilities = np.zeros(0 if heldout is None else heldout.nnz)
+        self.rule, self.corpus, self.num_draws, self.heldout = rule, corpus, 0, None
+        self.exposure: Any = corpus.per_row(np.zeros(len(corpus.lengths)))
+        self.present: Any = np.zeros((len(self.exposure), 0), bool)
+        lengths = corpus.shapes.words + 1, len(self.exposure)
+        self.sums = _Sums(*np.zeros((3, 0)), *(np.zeros((n, 0), np.float32) for n in lengths))
+        self.probabilities: Any = None
+        if heldout is not None:
+            self.probabilities = np.zeros(bucket(heldout.nnz, 1024))
+            entries = owners_of(heldout.indptr), places_among(corpus.columns, heldout.indices)
+            rows, words = (pad(x.astype(np.int32), len(self.probabilities)) for x in entries)
+            self.heldout = jax.device_put(_Heldout(rows, words, np.float64(heldout.shape[1])))
 
-    def add(self, snapshot: Snapshot, word_counts: np.ndarray, row_counts: np.ndarray) -> None:
-        """The counts have a column for each occupied slot."""
-        parameters, slots = snapshot.assignment.parameters, snapshot.slots
-        sizes, weights, smoothing = row_counts.sum(0), snapshot.weights[slots], parameters.smoothing
-        by_word = np.full((len(word_counts) + 1, len(slots)), smoothing, np.float32)
-        by_word[:-1] += word_counts
-        by_word /= self.corpus.num_words * smoothing + sizes
-        by_row = self.rule.odds(row_counts, parameters.exposure[:, None], weights)
-        spare = self.rule.odds(np.zeros(len(by_row)), parameters.exposure, snapshot.spare)
-        totals = by_row.sum(1) + spare
-        by_row = (by_row / totals[:, None]).astype(np.float32)
-        if self.heldout is not None:
-            self._predict(self.heldout, by_row, by_word, spare / totals)
-
-        present = row_counts > 0
-        _, now, before = np.intersect1d(slots, self.slots, return_indices=True)
-        same = (present[:, now] & self.present[:, before]).any(0)
-        sums = [np.ones(len(slots)), sizes.astype(float), weights, by_word, by_row]
-        if same.any():
-            sources, lives = np.zeros(len(slots), int), np.zeros(len(slots), bool)
-            sources[now], lives[now] = before, same
-            for new, old in zip(sums, self.sums, strict=True):
-                new += old.take(sources, -1) * lives
-        self.sums, self.slots, self.present = sums, slots, present
-        self.exposure += parameters.exposure
+    def add(self, snapshot: Snapshot, layout: Layout) -> None:
+        sizes = np.asarray(snapshot.sizes)
+        width = min(round_up(np.flatnonzero(sizes)[-1] + 1, LANES), len(sizes))
+        if width > len(self.sums.ages):
+            check_room(width, self.corpus.size, "A larger smoothing gives fewer topics.")
+            self.sums, self.present = jax.tree.map(
+                lambda x: np.ascontiguousarray(pad(np.asarray(x).T, width).T),
+                (self.sums, self.present),
+            )
+        totals = jax.device_put((self.sums, self.present, self.exposure, self.probabilities))
+        totals = _add(self.rule, totals, snapshot, layout, self.heldout)
+        self.sums, self.present, self.exposure, self.probabilities = totals
         self.num_draws += 1
 
-    def _predict(
-        self, heldout: sparse.csr_array, by_row: np.ndarray, by_word: np.ndarray, spare: np.ndarray
-    ) -> None:
-        by_word = widened(by_word, heldout.shape[1] - self.corpus.num_words)
-        self.probabilities += entry_probabilities(by_row, by_word, self.corpus.columns, heldout)
-        self.probabilities += np.repeat(spare / heldout.shape[1], np.diff(heldout.indptr))
+    def mean_probabilities(self) -> np.ndarray:
+        """Of the held-out non-zeros, and some padding."""
+        return np.asarray(self.probabilities) / self.num_draws
 
     def topics(self) -> Topics:
         """Those of the last draw."""
-        corpus, (ages, *sums) = self.corpus, self.sums
-        order = np.argsort(-sums[0] / ages, kind="stable")
-        sizes, weights, by_word, by_row = ((part / ages).take(order, -1) for part in sums)
+        corpus, (ages, *sums) = self.corpus, jax.device_get(self.sums)
+        order = np.flatnonzero(ages)
+        order = order[np.argsort(-sums[0][order] / ages[order], kind="stable")]
+        sizes, weights, by_word, by_row = (part.take(order, -1) / ages[order] for part in sums)
+        num_rows = len(corpus.lengths)
+        by_word, by_row = by_word[: len(corpus.columns) + 1], by_row[:num_rows]
         by_word /= by_word[:-1].sum(0) + (corpus.num_words - len(corpus.columns)) * by_word[-1]
         by_row /= by_row.sum(1, keepdims=True)
-        line = _line(corpus.lengths, self.exposure / self.num_draws)
+        line = _line(corpus.lengths, np.asarray(self.exposure)[:num_rows] / self.num_draws)
         name = self.rule.process.name
         return Topics(name, corpus.columns, corpus.num_words, by_word, by_row, sizes, weights, line)
 

@@ -12,13 +12,12 @@ from jax.nn import softmax
 from jaxcount.inference.hyperpriors import PriorArrays
 from jaxcount.numerics import streams
 from jaxcount.numerics.elementary import log
+from jaxcount.numerics.execution import chunk_length
 from jaxcount.topics.corpus import Corpus, Layout, check_room
 from jaxcount.topics.parameters import Parameters, Tallies
 from jaxcount.topics.sampler import Assignment, Snapshot, TopicSampler, padded, unpadded
 
 _BLOCK = 16
-_CELLS_AT_ONCE = {"cpu": 2**18}
-_CELLS_ON_ACCELERATORS = 2**26
 
 
 class State(NamedTuple):
@@ -41,8 +40,7 @@ def draw_tokens(seed: Array, by_row: Array, by_word: Array, layout: Layout) -> A
         jnp.pad(x, [(0, 0), (0, -x.shape[1] % _BLOCK)]).reshape(len(x), -1, _BLOCK)
         for x in (by_row.astype(jnp.float32), by_word.astype(jnp.float32))
     )
-    most = _CELLS_AT_ONCE.get(jax.default_backend(), _CELLS_ON_ACCELERATORS) // by_row[0].size
-    size = int(np.gcd(len(layout.rows), 1 << max(most.bit_length() - 1, 0)))
+    size = chunk_length(len(layout.rows), by_row[0].size)
 
     def chunk(part: tuple[Array, Array, Array]) -> Array:
         index, rows, words = part
@@ -56,6 +54,8 @@ def draw_tokens(seed: Array, by_row: Array, by_word: Array, layout: Layout) -> A
 
 @dataclass(frozen=True)
 class Blocked(TopicSampler):
+    sequential = False
+
     @property
     def most_topics(self) -> float:
         return self.truncation
@@ -66,15 +66,21 @@ class Blocked(TopicSampler):
 
     def start(self, assignment: Assignment, corpus: Corpus) -> State:
         check_room(self.truncation, corpus.size, "Lower the truncation.")
-        used, topics = np.unique(assignment.topics, return_inverse=True)
-        if len(used) > self.truncation:
+        used = np.bincount(assignment.topics) > 0
+        if (number := used.sum()) > self.truncation:
             raise ValueError(
-                f"The chain starts with {len(used)} topics, but truncation is {self.truncation}."
+                f"The chain starts with {number} topics, but truncation is {self.truncation}."
             )
+        topics = (used.cumsum(dtype=np.int32) - 1)[assignment.topics]
         rule, draw = self.prior.rule, padded(assignment.parameters, corpus)
-        members = rule.totals(topics, topics[assignment.seated(corpus)[1]])
-        totals = np.bincount(members, minlength=self.truncation) + draw.mass / self.truncation
+        cells = np.bincount(
+            corpus.rows * self.truncation + topics, minlength=len(corpus.lengths) * self.truncation
+        ).reshape(-1, self.truncation)
+        totals = rule.totals(cells, cells > 0).sum(0) + draw.mass / self.truncation
         return State(draw, corpus.per_token(topics), rule.mean_weight(totals, draw.rate))
+
+    def _word_counts(self, state: State, layout: Layout) -> Array:
+        return layout.tally(layout.tokens.words, state.topics, (self.shapes.words, self.truncation))
 
     def _tallies(self, seed: Array, state: State, counts: Array, layout: Layout) -> Tallies:
         """Seat the tokens of each cell in turn, with one coin for each."""
@@ -85,23 +91,19 @@ class Blocked(TopicSampler):
         rows, topics = jnp.divmod(cells, self.truncation)
         alpha = self.prior.rule.pseudocount(state.draw.exposure[rows], state.weights[topics])
         opened = streams.uniform(seed, (size,)) * (alpha + earlier) <= alpha
-        opened &= places < layout.num_tokens
-        tables = jnp.zeros_like(flat).at[cells].add(opened).reshape(counts.shape)
+        cells = jnp.where(opened & layout.real, cells, len(flat))
+        tables = jnp.zeros_like(flat).at[cells].add(1, mode="drop").reshape(counts.shape)
         return Tallies.of(self.prior.rule.totals(counts, tables).sum(0), tables.sum(1), layout)
 
     def step(
         self, key: Array, state: State, layout: Layout, priors: PriorArrays
     ) -> tuple[State, Parameters]:
         seeds, rule = streams.seeds(key, 6), self.prior.rule
-        real = jnp.arange(len(layout.rows)) < layout.num_tokens
-
-        def tally(owners: Array, size: int) -> Array:
-            return jnp.zeros((size, self.truncation), jnp.int32).at[owners, state.topics].add(real)
-
-        row_counts = tally(layout.rows, len(state.draw.exposure))
-        word_counts = tally(layout.tokens.words, self.shapes.words)
+        shape = len(state.draw.exposure), self.truncation
+        row_counts = layout.tally(layout.rows, state.topics, shape)
+        word_counts = self._word_counts(state, layout)
         tallies = self._tallies(seeds[0], state, row_counts, layout)
-        draw = self.prior.update(seeds[1], state.draw, tallies, priors, finite=True)
+        draw = self._updated(seeds[1], state.draw, tallies, priors)
         draw = self._smoothed(seeds[2], draw, state.topics, word_counts, layout)
         totals = tallies.totals + draw.mass / self.truncation
         weights = self.prior.draw_weights(seeds[3], totals, draw.rate)
@@ -118,9 +120,11 @@ class Blocked(TopicSampler):
         topics = draw_tokens(seeds[5], softmax(by_row, 1), softmax(by_word, 0), layout)
         return State(draw, topics, weights), draw
 
-    def snapshot(self, state: State, corpus: Corpus) -> Snapshot:
-        topics = state.topics[: len(corpus.words)]
-        occupied = np.bincount(topics, minlength=self.truncation) > 0
-        assignment = Assignment(topics, None, unpadded(state.draw, corpus))
-        spare = state.weights[~occupied].sum()
-        return Snapshot(assignment, np.flatnonzero(occupied), state.weights, spare)
+    def snapshot(self, state: State, layout: Layout) -> Snapshot:
+        counts = self._word_counts(state, layout)
+        sizes = counts.sum(0)
+        weights, spare = jnp.where(sizes > 0, state.weights, 0), state.weights.sum(where=sizes == 0)
+        return Snapshot(state.draw, state.topics, counts, sizes, weights, spare)
+
+    def assignment(self, state: State, corpus: Corpus) -> Assignment:
+        return Assignment(state.topics[: len(corpus.words)], None, unpadded(state.draw, corpus))

@@ -34,6 +34,8 @@ def _capacity(needed: int) -> int:
 class Collapsed(TopicSampler):
     """The draws do not depend on the capacity, so steps that run out of it are made again."""
 
+    sequential = True
+
     def initial_topics(self, corpus: Corpus) -> int:
         """Topics die far more easily than they are born, so a chain starts with too many."""
         limits = isqrt(len(corpus.words)), _MOST_INITIAL_TOPICS, MAX_CELLS // (4 * corpus.size)
@@ -44,7 +46,8 @@ class Collapsed(TopicSampler):
         capacity, advice = _capacity(topics.max() + 1), f"{_ADVICE} So may fewer initial_topics."
         check_room(int(topics.max()) + 1, corpus.size, advice)
         check_room(capacity, len(corpus.columns), advice)
-        tables, founders = assignment.seated(corpus)
+        tables = corpus.first_in_cell(topics) if assignment.tables is None else assignment.tables
+        founders = np.unique(corpus.rows * np.int64(2**32) + tables, return_index=True)[1]
         # Reading a word's counts is the largest cost of a sweep, so they are kept small.
         dtype = np.int16 if self.shapes.commonest < 2**15 else np.int32
         seating = Seating(
@@ -67,7 +70,7 @@ class Collapsed(TopicSampler):
         rule, (draw, seating) = self.prior.rule, state
         totals = rule.totals(seating.topic_sizes, seating.topic_tables)
         tallies = Tallies.of(totals, seating.row_tables, layout)
-        draw = self.prior.update(prior_seed, draw, tallies, priors, finite=False)
+        draw = self._updated(prior_seed, draw, tallies, priors)
         draw = self._smoothed(smoothing_seed, draw, seating.topics, seating.word_counts, layout)
 
         def uniforms(token: Array) -> Array:
@@ -77,17 +80,16 @@ class Collapsed(TopicSampler):
         seating = sweep(rule, self.shapes.longest, uniforms, layout.tokens, seating, odds)
         return State(draw, seating), draw
 
-    def snapshot(self, state: State, corpus: Corpus) -> Snapshot:
-        rule, (draw, seating), size = self.prior.rule, state, len(corpus.words)
-        slots = np.flatnonzero(seating.topic_sizes)
-        check_room(len(slots), corpus.size, _ADVICE)
-        weights = rule.mean_weight(
-            rule.totals(seating.topic_sizes, seating.topic_tables), draw.rate
-        )
-        assignment = Assignment(
-            seating.topics[:size], seating.tables[:size], unpadded(draw, corpus)
-        )
-        return Snapshot(assignment, slots, weights, draw.mass / draw.rate)
+    def snapshot(self, state: State, layout: Layout) -> Snapshot:
+        rule, (draw, seating) = self.prior.rule, state
+        sizes = seating.topic_sizes
+        weights = rule.mean_weight(rule.totals(sizes, seating.topic_tables), draw.rate)
+        spare = draw.mass / draw.rate
+        return Snapshot(draw, seating.topics, seating.word_counts, sizes, weights, spare)
+
+    def assignment(self, state: State, corpus: Corpus) -> Assignment:
+        (draw, seating), size = state, len(corpus.words)
+        return Assignment(seating.topics[:size], seating.tables[:size], unpadded(draw, corpus))
 
     def enlarged(self, before: State, after: State, corpus: Corpus) -> State | None:
         if not after.seating.full:

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from scipy import sparse
 
 from jaxcount.counts.padding import bucket, pad
@@ -21,6 +23,17 @@ class Layout(NamedTuple):
     num_tokens: Any
     num_words: Any
     num_unused: Any
+
+    @property
+    def real(self) -> Array:
+        """Which tokens are not padding."""
+        return jnp.arange(len(self.rows), dtype=jnp.int32) < self.num_tokens
+
+    def tally(self, owners: Array, topics: Array, shape: tuple[int, int]) -> Array:
+        """Count the tokens by their row or word, and topic."""
+        # Adding 0 for the padding would make a GPU's threads queue at a few cells.
+        owners = jnp.where(self.real, owners, shape[0])
+        return jnp.zeros(shape, jnp.int32).at[owners, topics].add(1, mode="drop")
 
 
 class Shapes(NamedTuple):
@@ -72,10 +85,8 @@ class Corpus:
         return Layout(tokens, self.per_token(self.rows), total, *vocabulary)
 
     def by_word(self, topics: np.ndarray, width: int) -> np.ndarray:
-        return _tally(self.words, len(self.columns), topics, width)
-
-    def by_row(self, topics: np.ndarray, width: int) -> np.ndarray:
-        return _tally(self.rows, len(self.lengths), topics, width)
+        cells = np.bincount(self.words * width + topics, minlength=len(self.columns) * width)
+        return cells.reshape(-1, width)
 
     def first_in_cell(self, topics: np.ndarray) -> np.ndarray:
         """For each token, the place in its row of the first with that topic."""
@@ -88,11 +99,6 @@ class Corpus:
     def size(self) -> int:
         """The cells that a topic takes."""
         return len(self.lengths) + len(self.columns)
-
-
-def _tally(owners: np.ndarray, size: int, topics: np.ndarray, width: int) -> np.ndarray:
-    cells = np.bincount(owners * width + topics, minlength=size * width)
-    return cells.reshape(size, width).astype(np.int32)
 
 
 def check_room(num_topics: int, size: int, advice: str) -> None:

@@ -1,6 +1,7 @@
 """The topics that a fit found."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -23,9 +24,9 @@ def entry_probabilities(
     return result
 
 
-def widened(by_word: np.ndarray, num_new: int) -> np.ndarray:
+def widened(by_word: Any, num_new: Any) -> Any:
     """Word probabilities, for a vocabulary with so many more words that no token has."""
-    return by_word / (1 + num_new * by_word[-1]) if num_new else by_word
+    return by_word / (1 + num_new * by_word[-1])
 
 
 def perplexity(probabilities: np.ndarray, matrix: sparse.csr_array) -> float:

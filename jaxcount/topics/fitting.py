@@ -2,22 +2,25 @@
 
 import warnings
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jax import random
+from jax import lax, random
 from scipy import sparse
 
 from jaxcount.inference.chains import advance_chain, follow
 from jaxcount.inference.diagnostics import ConvergenceWarning
 from jaxcount.inference.hyperpriors import PriorArrays
 from jaxcount.numerics.execution import Progress
-from jaxcount.topics.averages import Averages, log_likelihood
+from jaxcount.numerics.special import log_rising
+from jaxcount.topics.averages import Averages
 from jaxcount.topics.corpus import Corpus, Layout
 from jaxcount.topics.fitted import Topics, perplexity
-from jaxcount.topics.sampler import Assignment, TopicSampler
+from jaxcount.topics.sampler import Assignment, Snapshot, TopicSampler
 
 _BINDING = 0.9
 
@@ -43,6 +46,26 @@ class Fit(NamedTuple):
     assignments: list[Assignment]
 
 
+class _Line(NamedTuple):
+    """Of the trace. The likelihood is p(words | topics of the tokens)."""
+
+    num_topics: Any
+    mass: Any
+    concentration: Any
+    smoothing: Any
+    log_likelihood: Any
+
+
+@partial(jax.jit, static_argnums=0)
+def _observe(sampler: TopicSampler, state: Any, layout: Layout) -> tuple[Snapshot, _Line]:
+    snapshot = sampler.snapshot(state, layout)
+    mass, c, _, smoothing = snapshot.parameters
+    terms = log_rising(smoothing, jnp.arange(sampler.shapes.commonest + 1.0))
+    words = lax.optimization_barrier(terms).at[snapshot.word_counts].get(mode="clip").sum()
+    topics = log_rising(layout.num_words * smoothing, snapshot.sizes.astype(float)).sum()
+    return snapshot, _Line((snapshot.sizes > 0).sum(), mass, c, smoothing, words - topics)
+
+
 @dataclass
 class _Chain:
     sampler: TopicSampler
@@ -63,26 +86,12 @@ class _Chain:
             chain = advance_chain(sampler, (self.key, state), self.layout, self.priors, sweeps)[0]
             state = sampler.enlarged(state, chain[1], corpus)
         self.key, self.state = chain
-        snapshot = sampler.snapshot(jax.device_get(self.state), corpus)
-        self.assignment = topics, _, parameters = snapshot.assignment
-        numbers = np.zeros(len(snapshot.weights), np.int32)
-        numbers[snapshot.slots] = np.arange(len(snapshot.slots))
-        topics, size = numbers[topics], len(snapshot.slots)
-        word_counts = corpus.by_word(topics, size)
+        snapshot, line = _observe(sampler, self.state, self.layout)
         if kept:
-            self.averages.add(snapshot, word_counts, corpus.by_row(topics, size))
-        smoothing = float(parameters.smoothing)
-        self.lines.append(
-            {
-                "sweep": int(sweeps.sum()) + (self.lines[-1]["sweep"] if self.lines else 0),
-                "warmup": not kept,
-                "num_topics": len(snapshot.slots),
-                "mass": float(parameters.mass),
-                "concentration": float(parameters.concentration),
-                "smoothing": smoothing,
-                "log_likelihood": log_likelihood(word_counts, smoothing, corpus.num_words),
-            }
-        )
+            self.averages.add(snapshot, self.layout)
+        done = int(sweeps.sum()) + (self.lines[-1]["sweep"] if self.lines else 0)
+        values = {name: x.item() for name, x in jax.device_get(line)._asdict().items()}
+        self.lines.append({"sweep": done, "warmup": not kept} | values)
 
 
 def fit_topics(
@@ -121,7 +130,8 @@ def fit_topics(
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
     score = None
     if heldout is not None:
-        pooled = np.mean([c.averages.probabilities / c.averages.num_draws for c in chains], 0)
-        score = perplexity(pooled, heldout)
+        pooled = np.mean([chain.averages.mean_probabilities() for chain in chains], 0)
+        score = perplexity(pooled[: heldout.nnz], heldout)
     best = int(means.log_likelihood.idxmax())
-    return Fit(chains[best].averages.topics(), best, trace, score, [c.assignment for c in chains])
+    last = [sampler.assignment(jax.device_get(chain.state), corpus) for chain in chains]
+    return Fit(chains[best].averages.topics(), best, trace, score, last)

@@ -4,7 +4,6 @@ They serve the infinite model, and the finite one whose T atoms each have a shar
 """
 
 from abc import ABC, abstractmethod
-from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
@@ -15,7 +14,6 @@ from jaxcount.inference.hyperpriors import PriorArrays
 from jaxcount.inference.rows import FLOOR
 from jaxcount.numerics import streams
 from jaxcount.numerics.elementary import log, softplus
-from jaxcount.numerics.execution import LONGEST_FUSED_SUM, one_kernel
 from jaxcount.numerics.slice_sampling import slice_step
 from jaxcount.numerics.special import log_rising
 from jaxcount.partitions.rules import RULES, Rule
@@ -81,14 +79,7 @@ class TopicPrior(ABC):
         return value + (totals > 0).sum() * log(mass) - mass * column_rate
 
     def update(
-        self, seed: Array, old: Parameters, tallies: Tallies, priors: PriorArrays, *, finite: bool
-    ) -> Parameters:
-        update = partial(self._update, finite, seed, old, tallies, priors)
-        small = max(len(tallies.totals), len(tallies.real)) <= LONGEST_FUSED_SUM
-        return one_kernel(update) if small else update()
-
-    def _update(
-        self, finite: bool, seed: Array, old: Parameters, tallies: Tallies, priors: PriorArrays
+        self, tallies: Tallies, seed: Array, old: Parameters, priors: PriorArrays, *, finite: bool
     ) -> Parameters:
         rows = self.draw_rows(streams.branch(seed, 0), old, tallies, priors.row)
         rows = jnp.where(tallies.real, jnp.maximum(rows, FLOOR), 0)

@@ -2,37 +2,39 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxcount.inference.hyperpriors import PriorArrays
+from jaxcount.numerics.execution import one_kernel_if_small
 from jaxcount.topics.corpus import Corpus, Layout, Shapes
-from jaxcount.topics.parameters import Parameters, TopicPrior, update_smoothing
+from jaxcount.topics.parameters import Parameters, Tallies, TopicPrior, update_smoothing
 
 
 class Assignment(NamedTuple):
-    """A chain's state on the host, without padding. Either sampler can go on from it."""
+    """A chain's state on the host, without padding. Either sampler can go on from it.
+
+    A table's label is unique within its row, and below twice the padded length of the longest.
+    """
 
     topics: np.ndarray
     tables: np.ndarray | None
     parameters: Parameters
 
-    def seated(self, corpus: Corpus) -> tuple[np.ndarray, np.ndarray]:
-        """Each token's table, by default one for each row and topic, and a token of each table."""
-        tables = corpus.first_in_cell(self.topics) if self.tables is None else self.tables
-        return tables, np.unique(corpus.rows * np.int64(2**32) + tables, return_index=True)[1]
-
 
 class Snapshot(NamedTuple):
-    """An assignment, its occupied slots, the weight of every slot, and that of all other topics."""
+    """A draw, on the device. ``spare`` is the weight of all empty topics, whose own are 0."""
 
-    assignment: Assignment
-    slots: np.ndarray
-    weights: np.ndarray
-    spare: float
+    parameters: Parameters
+    topics: Any
+    word_counts: Any
+    sizes: Any
+    weights: Any
+    spare: Any
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class TopicSampler(ABC):
     shapes: Shapes
     infers_smoothing: bool
     truncation: int
+    sequential: ClassVar[bool]
     fusible = False  # some steps are scatters
 
     @property
@@ -61,7 +64,10 @@ class TopicSampler(ABC):
         """Update the parameters, and then every token."""
 
     @abstractmethod
-    def snapshot(self, state: Any, corpus: Corpus) -> Snapshot:
+    def snapshot(self, state: Any, layout: Layout) -> Snapshot: ...
+
+    @abstractmethod
+    def assignment(self, state: Any, corpus: Corpus) -> Assignment:
         """From a state on the host."""
 
     def enlarged(self, before: Any, after: Any, corpus: Corpus) -> Any:
@@ -72,15 +78,19 @@ class TopicSampler(ABC):
         """The same state, perhaps with its topics renumbered so that steps are quicker."""
         return state
 
+    def _updated(
+        self, seed: Array, old: Parameters, tallies: Tallies, priors: PriorArrays
+    ) -> Parameters:
+        update = partial(self.prior.update, finite=self.most_topics < np.inf)
+        return one_kernel_if_small(update, tallies, seed, old, priors)
+
     def _smoothed(
         self, seed: Array, old: Parameters, topics: Array, counts: Array, layout: Layout
     ) -> Parameters:
         if not self.infers_smoothing:
             return old
-        real = jnp.arange(len(topics)) < layout.num_tokens
-        cells = jnp.where(real, counts[layout.tokens.words, topics], 0)
-        sizes = jnp.zeros(counts.shape[1], jnp.int32).at[topics].add(real)
-        arguments = cells, sizes, layout.num_words, self.shapes.commonest
+        cells = jnp.where(layout.real, counts[layout.tokens.words, topics], 0)
+        arguments = cells, counts.sum(0), layout.num_words, self.shapes.commonest
         return old._replace(smoothing=update_smoothing(seed, old.smoothing, *arguments))
 
 
