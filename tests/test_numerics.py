@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from statistical import assert_follows_cdf, assert_frequencies, assert_mean
 
-from jaxcount.numerics import elementary, special, streams, variates
+from jaxcount.numerics import elementary, slice_sampling, special, streams, variates
 from jaxcount.numerics.interpolation import interpolate
 from jaxcount.numerics.quadrature import log_mean_rising
 from jaxcount.numerics.slice_sampling import slice_step
@@ -140,3 +140,12 @@ def test_slice_step_moves_and_leaves_its_target_invariant():
     moved = slice_step(SEED, lambda x: 0.7 * x - jnp.exp(x), start, width=4.0)
     assert (moved != start).all()
     assert_follows_cdf(moved, stats.loggamma(0.7).cdf)
+
+
+def test_slice_step_makes_the_same_move_in_an_accelerators_batches(monkeypatch):
+    def step(accelerated):
+        monkeypatch.setattr(slice_sampling, "on_accelerator", lambda: accelerated)
+        # So wide that many elements need a second batch.
+        return slice_step(SEED, lambda x: -x * x, jnp.linspace(-2, 2, 500), width=1e4)
+
+    assert_allclose(step(True), step(False), atol=1e-9)

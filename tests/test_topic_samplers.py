@@ -10,7 +10,7 @@ from jax import lax, random
 from partitions import canonical, log_weight, log_words, partitions
 from scipy import sparse, stats
 from scipy.special import softmax
-from statistical import FALSE_ALARM, assert_frequencies, assert_mean
+from statistical import FALSE_ALARM, assert_frequencies, assert_mean, chi_square_p_value
 
 import jaxcount as jc
 from jaxcount.inference.hyperpriors import as_arrays
@@ -85,6 +85,23 @@ def test_the_blocked_sampler_has_the_posterior_of_its_truncation(process, atoms)
     assert_frequencies(visits(Blocked, process, 3000, 12, atoms=atoms), exact, 3000)
 
 
+@pytest.mark.parametrize(
+    ("kind", "process", "name", "wrong"),
+    [
+        (Collapsed, "bnbp", "mean_weight", lambda _, totals, rate: totals / rate),
+        (Collapsed, "gnbp", "totals", lambda _, tokens, tables: tokens),
+        (Blocked, "bnbp", "scale", lambda _, weights: 1),
+        (Blocked, "gnbp", "totals", lambda _, tokens, tables: tokens),
+    ],
+)
+def test_a_wrong_term_fails_those_tests(kind, process, name, wrong, monkeypatch):
+    atoms, size, thinning = (None, 8000, 3) if kind is Collapsed else (40, 3000, 12)
+    exact = posterior(process, atoms)
+    monkeypatch.setattr(type(RULES[process]), name, wrong)
+    seen = visits(kind, process, size, thinning, atoms=atoms or 1)
+    assert chi_square_p_value(seen, exact, size) < FALSE_ALARM
+
+
 @both
 def test_that_posterior_approaches_the_infinite_one(process):
     sizes = 4, 40, 400, 4000
@@ -132,7 +149,8 @@ def test_blocked_tokens_follow_their_odds_across_chunks():
     assert_frequencies(seen, odds / odds.sum(), size)
 
 
-GEWEKE = jc.Hyperpriors(mass=(4, 2), concentration=(12, 2), row=(3, 2.5))
+# A replicate needs several topics, or the steps would hardly depend on the data.
+GEWEKE = jc.Hyperpriors(mass=(12, 2), concentration=(12, 4), row=(3, 2.5))
 
 
 def from_the_prior(process, atoms, size, rng):
@@ -140,7 +158,7 @@ def from_the_prior(process, atoms, size, rng):
     mass, c = (rng.gamma(a, 1 / b, size) for a, b in (GEWEKE.mass, GEWEKE.concentration))
     share, (a, b) = mass[:, None] / (atoms or 2000), GEWEKE.row
     weights = rng.gamma(share, size=(size, atoms or 2000))
-    weights = -np.sort(-weights, 1)[:, None, :48]
+    weights = -np.sort(-weights, 1)[:, None, :80]
     if process == "bnbp":
         exposure = rng.gamma(a, 1 / b, (size, 3))
         odds = weights / rng.gamma(c[:, None, None], size=weights.shape)
@@ -162,25 +180,40 @@ def from_the_prior(process, atoms, size, rng):
     return Parameters(mass, c, exposure, np.ones(size)), tallies
 
 
-@both
-@pytest.mark.parametrize("atoms", [None, 3])
-def test_parameter_steps_keep_the_joint_law(process, atoms):
+def changes_in_moments(process, atoms):
     """Geweke's test, with independent replicates: the steps must not change any joint moment."""
-    before, tallies = from_the_prior(process, atoms, 6000, np.random.default_rng(0))
+    size = 16_000
+    before, tallies = from_the_prior(process, atoms, size, np.random.default_rng(0))
     update = partial(TOPIC_PRIORS[process].update, finite=atoms is not None)
     step, after = jax.jit(jax.vmap(update, (0, 0, 0, None))), before
     for key in random.split(random.key(0), 6):
-        after = step(tallies, streams.seeds(key, 6000), after, as_arrays(GEWEKE))
+        after = step(tallies, streams.seeds(key, size), after, as_arrays(GEWEKE))
 
     def moments(draw):
         logs = np.log([draw.mass, draw.concentration, *np.transpose(draw.exposure)[:2]])
         data = [(tallies.totals > 0).sum(1), tallies.totals.sum(1), tallies.row_tables[:, 0]]
-        factors = [np.ones(6000), *logs, *(x - x.mean() for x in np.log1p(data))]
+        factors = [np.ones(size), *logs, *(x - x.mean() for x in np.log1p(data))]
         return np.transpose([x * factor for x in logs for factor in factors])
 
     assert np.corrcoef(before.concentration, after.concentration)[0, 1] < 0.5
     assert not np.asarray(after.exposure)[:, 3].any()
-    assert_mean(moments(after) - moments(before), 0)
+    return moments(after) - moments(before)
+
+
+@both
+@pytest.mark.parametrize("atoms", [None, 3])
+def test_parameter_steps_keep_the_joint_law(process, atoms):
+    assert_mean(changes_in_moments(process, atoms), 0)
+
+
+@both
+def test_a_wrong_term_changes_that_law(process, monkeypatch):
+    prior = TOPIC_PRIORS[process]
+    right = prior.log_power
+    monkeypatch.setattr(type(prior), "log_power", lambda _, rate, total: right(rate + 1, total))
+    changes = changes_in_moments(process, None)
+    with pytest.raises(AssertionError):
+        assert_mean(changes, 0)
 
 
 def test_the_smoothing_step_keeps_the_joint_law():

@@ -2,13 +2,17 @@
 
 from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcount.numerics import streams
 from jaxcount.numerics.elementary import log
+from jaxcount.numerics.execution import on_accelerator
 
 _MAX_STEPS = 100  # by then the interval has shrunk to the starting point, which is kept
+# Proposals do not depend on the density. A GPU tries several in the time that it takes to loop.
+_BATCH = 16
 
 
 def slice_step(
@@ -25,17 +29,22 @@ def slice_step(
 
     def shrink(state: tuple[Array, ...]) -> tuple[Array, ...]:
         step, level, low, high, kept, pending = state
-        # Step 0 evaluates the starting point, so that the density is compiled only once.
-        first = step == 0
-        u = uniform(step + 1)
-        proposal = jnp.where(first, x, low + u * (high - low))
-        value = log_density(proposal)
-        level = jnp.where(first, value + log(u), level)
-        accepted = pending & ~first & (value > level)
-        low = jnp.where(proposal < x, proposal, low)
-        high = jnp.where(proposal > x, proposal, high)
-        return step + 1, level, low, high, jnp.where(accepted, proposal, kept), pending & ~accepted
+        proposals = []
+        for i in range(batch):
+            # Step 0 evaluates the starting point, so that the density is compiled only once.
+            proposal = jnp.where(step + i == 0, x, low + uniform(step + i + 1) * (high - low))
+            low = jnp.where(proposal < x, proposal, low)
+            high = jnp.where(proposal > x, proposal, high)
+            proposals.append(proposal)
+        values = evaluate(jnp.stack(proposals))
+        level = jnp.where(step == 0, values[0] + log(uniform(1)), level)
+        for i, proposal in enumerate(proposals):
+            accepted = pending & (step + i > 0) & (values[i] > level)
+            kept, pending = jnp.where(accepted, proposal, kept), pending & ~accepted
+        return step + batch, level, low, high, kept, pending
 
+    batch = _BATCH if on_accelerator() else 1
+    evaluate = jax.vmap(log_density) if batch > 1 else lambda xs: log_density(xs[0])[None]
     low = x - width * uniform(0)
     pending = jnp.ones(x.shape, bool)
     start: tuple[Array, ...] = (jnp.uint32(0), jnp.zeros_like(x), low, low + width, x, pending)
