@@ -44,10 +44,11 @@ def test_words_stay_text_in_all_that_it_writes(run):
 
 def test_stop_words_are_left_out_of_texts(run):
     Path("a.csv").write_text("text\n" + "The goal of the match\nThe vote of the senate\n" * 10)
-    Path("stop.txt").write_text("The\ngoal\n")
+    Path("stop.txt").write_text("The, an\ngoal\n")
     for option, rest in ("english", "goal match senate vote"), ("stop.txt", "match of senate vote"):
         result = run(f"topics a.csv --stop-words {option} --num-sweeps 2 --json")
-        assert sorted(json.loads(result.stdout)["topics"][0]["words"]) == rest.split()
+        words = {word for topic in json.loads(result.stdout)["topics"] for word in topic["words"]}
+        assert sorted(words) == rest.split()
 
 
 @pytest.mark.parametrize(

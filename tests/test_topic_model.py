@@ -80,10 +80,27 @@ def test_results_describe_the_occupied_topics(model):
     assert model.trace_.sweep.tolist() == list(range(10, 401, 10))
     assert model.trace_.warmup.sum() == 20
     order = np.argsort(-model.components_, 1, kind="stable")[:, :3]
-    assert (model.top_words(3).to_numpy() == np.array(WORDS)[order]).all()
-    table = model.word_table(3)
-    assert table.word.tolist() == model.top_words(3).to_numpy().ravel().tolist()
-    np.testing.assert_allclose(table.probability, -np.sort(-model.components_)[:, :3].ravel())
+    words, table = model.top_words(3), model.word_table(3)
+    held = words.notna().to_numpy()
+    assert held[:5].all()
+    assert table.word.tolist() == words.to_numpy()[held].tolist() == [WORDS[v] for v in order[held]]
+    np.testing.assert_allclose(table.probability, -np.sort(-model.components_)[:, :3][held])
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_two_sentences_give_two_topics_with_their_own_words(seed):
+    counts = np.kron(np.eye(2, dtype=int), np.ones((20, 4), int))
+    model = fitted(counts, initial_topics=None, num_sweeps=200, random_state=seed)
+    assert model.topic_sizes_[:2].sum() > 100
+    found = sorted(sorted(line.dropna()) for _, line in model.top_words(8)[:2].iterrows())
+    assert found == [[0, 1, 2, 3], [4, 5, 6, 7]]
+    assert (model.coherence()[:2] == 1).all()
+
+
+def test_a_slot_that_passes_to_other_words_is_not_averaged_with_them():
+    model = fitted(np.ones((1, 200), int), initial_topics=100, smoothing=1e-6)
+    assert model.topic_sizes_.max() < 1.5
+    assert model.components_.max(1).min() > 0.99
 
 
 def test_heldout_perplexity_is_that_of_the_rule_and_includes_new_words():
@@ -147,6 +164,7 @@ def test_coherence_follows_its_definitions(model):
     assert model.coherence(HELDOUT, top=4)[0] == pytest.approx(np.mean(npmi))
     assert model.coherence(HELDOUT, top=4, measure="umass")[0] == pytest.approx(np.mean(umass))
     assert (model.coherence(HELDOUT * 0) == -1).all()
+    np.testing.assert_allclose(model.coherence(HELDOUT * 0, measure="umass"), -np.log(100))
 
 
 def test_pyldavis_gets_consistent_inputs(model):
@@ -257,6 +275,10 @@ def test_scikit_learns_checks():
         ({"counts": [[10**12]]}, "1,000,000,000,000 tokens.*max_tokens"),
         ({"heldout": HELDOUT[:5]}, "heldout has 5 rows"),
         ({"heldout": HELDOUT[::-1]}, "another order"),
+        (
+            {"counts": TRAIN.rename(str), "heldout": HELDOUT.rename(lambda i: str(i + 1))},
+            "another order, such as '1'",
+        ),
         ({"heldout": HELDOUT * 0}, "heldout has no tokens"),
         ({"heldout": HELDOUT.values}, "heldout has no names"),
         ({"sampler": "blocked", "truncation": 5}, "20 topics, but truncation is 5"),

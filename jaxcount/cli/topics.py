@@ -56,9 +56,9 @@ def read_documents(
     data: Path, heldout: Path | None, stop_words: str | None, **options: Any
 ) -> tuple[Counts, Counts | None]:
     words = list(ENGLISH_STOP_WORDS)
-    if stop_words is not None and stop_words != "english":
+    if stop_words is not None and stop_words.lower() != "english":
         with text_of(Path(stop_words), options["encoding"]) as text:
-            words = text.split()
+            words = text.replace(",", " ").split()
 
     def kept(table: Any) -> Counts:
         return table.counts if stop_words is None else _without(table.counts, words)
@@ -88,7 +88,7 @@ def find_topics(
             "share": model.topic_sizes_ / model.topic_sizes_.sum(),
             "tokens": model.topic_sizes_,
             "coherence": model.coherence() if len(np.unique(counts.matrix.indices)) > 1 else None,
-            "words": [line.tolist() for line in words],
+            "words": [[word for word in line if word is not None] for line in words],
         }
     ).rename_axis("topic")
     if output is not None:

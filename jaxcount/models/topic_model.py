@@ -62,7 +62,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
     Attributes:
         n_topics_: the occupied topics in the last draw of the best chain.
         components_: topics × features, the largest topic first. Each line sums to 1.
-        topic_sizes_: the training tokens of each topic.
+        topic_sizes_: the training tokens of each topic, as a mean over draws.
         document_topics_: training rows × topics. Each line sums to 1.
         heldout_perplexity_: that of ``heldout``, over all draws and chains, or None.
         trace_: a DataFrame with a line for each chain and draw.
@@ -140,6 +140,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         continued = self.warm_start and self._has_seen(counts)
         # A chain that goes on must not use its random numbers again.
         done = int(self.trace_.sweep.max()) if continued else 0
+        sweeps = sweeps._replace(settling=max(min(sweeps.settling, sweeps.warmup // 2) - done, 0))
         rng = np.random.default_rng([seed_from(self.random_state), done])
         seed, first = (
             seed_from(rng),
@@ -181,7 +182,8 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         native = Blocked if on_accelerator() else Collapsed
         kinds: dict[str, Any] = {"auto": native, "collapsed": Collapsed, "blocked": Blocked}
         low, high = _SMOOTHINGS
-        fixed = isinstance(self.smoothing, Real) and low <= float(self.smoothing) <= high
+        number = isinstance(self.smoothing, Real) and not isinstance(self.smoothing, bool)
+        fixed = number and low <= float(self.smoothing) <= high
         if not (fixed or (isinstance(self.smoothing, str) and self.smoothing == "infer")):
             raise ValueError(
                 f"smoothing must be 'infer' or a number from {low:g} to {high:g}, "
@@ -268,16 +270,22 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         return names.reshape(places.shape)
 
     def top_words(self, top: int = 10) -> pd.DataFrame:
-        """Topics × ranks: the likeliest words, by name or else by column number."""
+        """Topics × ranks: the likeliest words, by name or else by column number.
+
+        A topic that holds fewer words has None in the remaining places.
+        """
         check_is_fitted(self)
-        places = self._fit.topics.top(whole_number("top", top, minimum=1))
-        return pd.DataFrame(self._names(places)).rename_axis(index="topic", columns="rank")
+        places, held = self._fit.topics.top(whole_number("top", top, minimum=1))
+        names = np.where(held, self._names(places), np.array(None))
+        return pd.DataFrame(names, dtype=object).rename_axis(index="topic", columns="rank")
 
     def word_table(self, top: int = 10) -> pd.DataFrame:
         """The `top_words` as lines of ``topic``, ``rank``, ``word`` and ``probability``."""
-        table = self.top_words(top).stack().rename("word").reset_index()
-        places = self._fit.topics.top(top).ravel()
-        return table.assign(probability=self._fit.topics.by_word[places, table.topic])
+        check_is_fitted(self)
+        places, held = self._fit.topics.top(whole_number("top", top, minimum=1))
+        (topic, rank), words = held.nonzero(), places[held]
+        table = pd.DataFrame({"topic": topic, "rank": rank, "word": self._names(words)})
+        return table.assign(probability=self._fit.topics.by_word[words, topic])
 
     def coherence(self, X: Any = None, *, top: int = 10, measure: str = "npmi") -> np.ndarray:
         """For each topic, how often its top words share a document. Higher is better.
@@ -285,7 +293,8 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         Args:
             X: the reference documents. By default, those of training.
             top: the number of words.
-            measure: ``"npmi"``, from −1 to 1, or ``"umass"``. Each is a mean over pairs.
+            measure: ``"npmi"``, from −1 to 1, or ``"umass"``. Each is a mean over pairs. A topic
+                of one word has the lowest score.
         """
         check_is_fitted(self)
         choose("measure", measure, MEASURES)
@@ -295,8 +304,9 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         )
         if len(topics.columns) < 2:
             raise ValueError("Coherence compares words, but training had only one.")
-        places = topics.top(whole_number("top", top, minimum=2))
-        return coherence(known_words(topics, matrix), places, measure)
+        lines = zip(*topics.top(whole_number("top", top, minimum=2)), strict=True)
+        words = [places[held] for places, held in lines]
+        return coherence(known_words(topics, matrix), words, measure)
 
     def to_pyldavis(self) -> dict[str, Any]:
         """The arguments of ``pyLDAvis.prepare``, which then numbers the topics as we do."""
@@ -321,8 +331,10 @@ def _check_heldout(counts: Counts, heldout: Counts) -> None:
             "but they must hold tokens of the same documents."
         )
     ours, theirs = counts.row_names, heldout.row_names
-    if ours is not None and theirs is not None and ours.isin(theirs).all() != ours.equals(theirs):
-        raise ValueError("heldout has the row names of X, but in another order.")
+    if ours is not None and theirs is not None:
+        moved = ours.isin(theirs) & (ours.to_numpy(object) != theirs.to_numpy(object))
+        if moved.any():
+            raise ValueError(f"heldout has rows of X in another order, such as {ours[moved][0]!r}.")
     if not heldout.matrix.nnz:
         raise ValueError("heldout has no tokens: every count is 0.")
 

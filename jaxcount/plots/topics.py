@@ -20,7 +20,7 @@ def topic_words(model: Any, *, num_topics: int = 20, top: int = 6, ax: Any = Non
     words = model.top_words(top).head(whole_number("num_topics", num_topics, minimum=1))
     shares = 100 * model.topic_sizes_[: len(words)] / model.topic_sizes_.sum()
     labels = [
-        f"{', '.join(shortened(str(word)) for word in line)}  ({topic})"
+        f"{', '.join(shortened(str(word)) for word in line if word is not None)}  ({topic})"
         for topic, *line in words.itertuples()
     ]
     ax = axes(ax)
@@ -59,6 +59,8 @@ def document_topics(model: Any, *, num_topics: int = 40, ax: Any = None) -> Any:
         image, cmap="Blues", vmin=0, aspect="auto", interpolation="nearest", extent=extent
     )
     ax.figure.colorbar(shown, ax=ax, label="share of the row")
-    ax.set(xlabel="topic", ylabel="row, sorted by main topic")
+    ax.set(
+        xlabel=f"topic ({shares.shape[1]} of {model.n_topics_})", ylabel="row, sorted by main topic"
+    )
     whole_ticks(ax.xaxis, ax.yaxis)
     return ax

@@ -56,7 +56,7 @@ def _add(
     word_counts, sizes, weights = (
         x[..., : len(sums.ages)] for x in (snapshot.word_counts, snapshot.sizes, snapshot.weights)
     )
-    row_counts = layout.tally(layout.rows, snapshot.topics, present.shape)
+    row_counts = layout.tally(layout.rows, snapshot.topics, sums.by_row.shape)
     by_word = jnp.pad(word_counts, [(0, 1), (0, 0)]) + jnp.float32(smoothing)
     by_word /= jnp.float32(layout.num_words * smoothing + sizes)
     by_row = rule.odds(row_counts, exposure[:, None], weights)
@@ -67,14 +67,15 @@ def _add(
         wider = widened(by_word, jnp.float32(heldout.num_words - layout.num_words))
         probabilities += _predict(by_row, wider, spare / scale, heldout)
 
-    lives = (present & (row_counts > 0)).any(0)
+    now = word_counts > 0, row_counts > 0
+    lives = (present[0] & now[0]).any(0) & (present[1] & now[1]).any(0)
     latest = _Sums(sizes > 0, sizes, weights, by_word, by_row)
     sums = jax.tree.map(lambda old, new: jnp.where(lives, old, 0) + new, sums, latest)
-    return sums, row_counts > 0, exposures + exposure, probabilities
+    return sums, now, exposures + exposure, probabilities
 
 
 class Averages:
-    """A slot holds the same topic as in the draw before if it has kept any of its rows.
+    """A slot holds the same topic as in the draw before if it has kept a word and a row.
 
     Each topic is averaged over its life so far. Held-out probabilities need no such matching.
     The sums stay on the device.
@@ -83,9 +84,10 @@ class Averages:
     def __init__(self, rule: Rule, corpus: Corpus, heldout: sparse.csr_array | None) -> None:
         self.rule, self.corpus, self.num_draws, self.heldout = rule, corpus, 0, None
         self.exposure: Any = corpus.per_row(np.zeros(len(corpus.lengths)))
-        self.present: Any = np.zeros((len(self.exposure), 0), bool)
-        lengths = corpus.shapes.words + 1, len(self.exposure)
-        self.sums = _Sums(*np.zeros((3, 0)), *(np.zeros((n, 0), np.float32) for n in lengths))
+        words, rows = corpus.shapes.words, len(self.exposure)
+        self.present: Any = np.zeros((words, 0), bool), np.zeros((rows, 0), bool)
+        tables = (np.zeros((length, 0), np.float32) for length in (words + 1, rows))
+        self.sums = _Sums(*np.zeros((3, 0)), *tables)
         self.probabilities: Any = None
         if heldout is not None:
             self.probabilities = np.zeros(bucket(heldout.nnz, 1024))

@@ -14,19 +14,22 @@ def _npmi(together: np.ndarray, first: np.ndarray, second: np.ndarray, size: int
 
 
 def _umass(together: np.ndarray, first: np.ndarray, second: np.ndarray, size: int) -> np.ndarray:
-    """Mimno et al. (2011). A word that the reference lacks counts as being in one row."""
-    return np.log((together + 1) / first.clip(1))
+    """Mimno et al. (2011). A word that the reference lacks has the lowest score."""
+    return np.log((together + 1) / np.where(first > 0, first, max(size, 1)))
 
 
 MEASURES = {"npmi": _npmi, "umass": _umass}
 
 
-def coherence(matrix: sparse.csr_array, top: np.ndarray, measure: str) -> np.ndarray:
+def coherence(matrix: sparse.csr_array, top: list[np.ndarray], measure: str) -> np.ndarray:
     """The mean over pairs, for each line of columns in ``top``."""
     present = sparse.csc_array(matrix > 0, dtype=float)
-    first, second = np.triu_indices(top.shape[1], 1)
 
     def of_topic(words: np.ndarray) -> float:
+        if len(words) < 2:
+            zero = np.zeros(1)
+            return MEASURES[measure](zero, zero, zero, matrix.shape[0]).item()
+        first, second = np.triu_indices(len(words), 1)
         together = (present[:, words].T @ present[:, words]).toarray()
         alone = together.diagonal()
         pairs = together[first, second], alone[first], alone[second]

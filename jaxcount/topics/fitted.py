@@ -62,9 +62,17 @@ class Topics:
         result[:, self.columns] = self.by_word[:-1].T
         return result
 
-    def top(self, number: int) -> np.ndarray:
-        """Topic × rank: places among ``columns``."""
-        return np.argsort(-self.by_word[:-1].T, axis=1, kind="stable")[:, :number]
+    def top(self, number: int) -> tuple[np.ndarray, np.ndarray]:
+        """Topic × rank: places among ``columns``, and which of them the topic holds.
+
+        It holds its first word, and any of which it has half a token on average. The rest owe
+        their rank to the smoothing.
+        """
+        excess = (self.by_word[:-1] - self.by_word[-1]).T
+        places = np.argsort(-excess, axis=1, kind="stable")[:, :number]
+        tokens = np.take_along_axis(excess, places, 1) * self.sizes[:, None]
+        held = tokens >= excess.sum(1, keepdims=True) / 2
+        return places, held | (np.arange(places.shape[1]) == 0)
 
     def exposures(self, lengths: np.ndarray) -> np.ndarray:
         slope, intercept = self.exposure_line

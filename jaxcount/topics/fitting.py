@@ -26,9 +26,15 @@ _BINDING = 0.9
 
 
 class Sweeps(NamedTuple):
+    """During the first ``settling``, the priors of γ and of the rows have rates of at least 1.
+
+    Random topics predict nothing. Left free, these could grow until each token had its own topic.
+    """
+
     total: int
     warmup: int
     thinning: int
+    settling: int = 50
 
     def plan(self) -> list[tuple[bool, np.ndarray]]:
         return [
@@ -75,23 +81,28 @@ class _Chain:
     key: Any
     state: Any
     averages: Averages
+    settling: int
 
     def __post_init__(self) -> None:
         self.lines: list[dict[str, Any]] = []
+        self.done = 0
+        mass, row = (np.maximum(prior, (0, 1)) for prior in (self.priors.mass, self.priors.row))
+        self.firm_priors = self.priors._replace(mass=mass, row=row)
 
     def advance(self, sweeps: np.ndarray, kept: bool) -> None:
         sampler, corpus = self.sampler, self.corpus
         state = self.state if kept else sampler.tidied(self.state, corpus)
+        priors = self.priors if kept or self.done >= self.settling else self.firm_priors
         while state is not None:
-            chain = advance_chain(sampler, (self.key, state), self.layout, self.priors, sweeps)[0]
+            chain = advance_chain(sampler, (self.key, state), self.layout, priors, sweeps)[0]
             state = sampler.enlarged(state, chain[1], corpus)
         self.key, self.state = chain
         snapshot, line = _observe(sampler, self.state, self.layout)
         if kept:
             self.averages.add(snapshot, self.layout)
-        done = int(sweeps.sum()) + (self.lines[-1]["sweep"] if self.lines else 0)
+        self.done += int(sweeps.sum())
         values = {name: x.item() for name, x in jax.device_get(line)._asdict().items()}
-        self.lines.append({"sweep": done, "warmup": not kept} | values)
+        self.lines.append({"sweep": self.done, "warmup": not kept} | values)
 
 
 def fit_topics(
@@ -113,6 +124,7 @@ def fit_topics(
                 random.fold_in(random.key(seed), index),
                 jax.device_put(sampler.start(start, corpus)),
                 Averages(sampler.prior.rule, corpus, heldout),
+                sweeps.settling,
             )
             for index, start in enumerate(starts)
         ]
