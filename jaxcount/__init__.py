@@ -4,7 +4,7 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 if _TYPE_CHECKING:
-    from jaxcount import distributions, plots
+    from jaxcount import distributions, plots, theory
     from jaxcount.counts.table import Counts
     from jaxcount.inference.bridges import Gibbs, gibbs_fn, gibbs_kernel
     from jaxcount.inference.checks import Checks
@@ -15,10 +15,13 @@ if _TYPE_CHECKING:
     from jaxcount.inference.posterior import Posterior
     from jaxcount.inference.ready_models import bnbp_model, gnbp_model, nbp_model
     from jaxcount.io.reading import read_counts
+    from jaxcount.models.clustering import Clustering
     from jaxcount.models.naive_bayes import NaiveBayes
     from jaxcount.models.text import TextCounter
     from jaxcount.models.topic_model import TopicModel
+    from jaxcount.partitions.generalized import GeneralizedNBPartition
     from jaxcount.partitions.grouped import GroupedPartition
+    from jaxcount.partitions.priors import ChineseRestaurantProcess, UniformProcess
     from jaxcount.processes.bnbp import BNBP
     from jaxcount.processes.gnbp import GNBP
     from jaxcount.processes.nbp import NBP
@@ -32,8 +35,11 @@ __all__ = [
     "GNBP",
     "NBP",
     "Checks",
+    "ChineseRestaurantProcess",
+    "Clustering",
     "ConvergenceWarning",
     "Counts",
+    "GeneralizedNBPartition",
     "Gibbs",
     "GroupedPartition",
     "Hyperpriors",
@@ -42,6 +48,7 @@ __all__ = [
     "RowPredictive",
     "TextCounter",
     "TopicModel",
+    "UniformProcess",
     "bnbp_model",
     "compare_features",
     "compare_priors",
@@ -54,15 +61,19 @@ __all__ = [
     "plots",
     "prepare",
     "read_counts",
+    "theory",
 ]
 
 # Names load on first use, so that `jaxcount --help` waits for neither JAX nor scikit-learn.
 _HOMES = {
     "BNBP": "processes.bnbp",
     "Checks": "inference.checks",
+    "ChineseRestaurantProcess": "partitions.priors",
+    "Clustering": "models.clustering",
     "ConvergenceWarning": "inference.diagnostics",
     "Counts": "counts.table",
     "GNBP": "processes.gnbp",
+    "GeneralizedNBPartition": "partitions.generalized",
     "Gibbs": "inference.bridges",
     "GroupedPartition": "partitions.grouped",
     "Hyperpriors": "inference.hyperpriors",
@@ -72,6 +83,7 @@ _HOMES = {
     "RowPredictive": "processes.predictive",
     "TextCounter": "models.text",
     "TopicModel": "models.topic_model",
+    "UniformProcess": "partitions.priors",
     "bnbp_model": "inference.ready_models",
     "compare_features": "inference.comparisons",
     "compare_priors": "inference.comparisons",
@@ -87,7 +99,7 @@ _HOMES = {
 if not _TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name in ("distributions", "plots"):
+        if name in ("distributions", "plots", "theory"):
             return _import_module(f"jaxcount.{name}")
         if name in _HOMES:
             return getattr(_import_module(f"jaxcount.{_HOMES[name]}"), name)

@@ -5,6 +5,16 @@ from collections import Counter
 import numpy as np
 from scipy.special import betaln, gammaln, logsumexp
 
+import jaxcount as jc
+
+PRIORS = {
+    "uniform": lambda size: jc.UniformProcess(1.7, size),
+    "dirichlet": lambda size: jc.ChineseRestaurantProcess(1.7, size),
+    "pitman-yor": lambda size: jc.ChineseRestaurantProcess(1.7, size, 0.4),
+    "generalized": lambda size: jc.GeneralizedNBPartition(1.7, size, 0.4, 0.6),
+    "even": lambda size: jc.GeneralizedNBPartition(0.8, size, -2.0, 0.6),
+}
+
 
 def partitions(size):
     """Each as a tuple of labels in order of first appearance."""

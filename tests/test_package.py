@@ -10,7 +10,7 @@ import jaxcount as jc
 
 ROOT = Path(__file__).parents[1]
 LAYERS = ["numerics", "counts", "distributions", "processes", "partitions", "inference"]
-LAYERS += ["classification", "topics", "models", "io", "plots", "cli"]
+LAYERS += ["theory", "classification", "topics", "clustering", "models", "io", "plots", "cli"]
 
 
 def run(code, **options):
@@ -34,7 +34,8 @@ def test_public_names():
         *("fit", "gibbs_kernel", "Hyperpriors", "Posterior", "NaiveBayes", "Counts", "read_counts"),
         *("nbp_model", "gnbp_model", "bnbp_model", "Gibbs", "gibbs_fn", "ConvergenceWarning"),
         *("Checks", "compare_priors", "compare_features", "plots", "TextCounter"),
-        *("GroupedPartition", "TopicModel"),
+        *("GroupedPartition", "TopicModel", "Clustering"),
+        *("UniformProcess", "ChineseRestaurantProcess", "GeneralizedNBPartition", "theory"),
     }
     assert set(jc.plots.__all__) == {
         *("matrix", "trace", "statistic", "frequencies", "row_sums"),
@@ -45,6 +46,11 @@ def test_public_names():
         *("NegativeBinomial", "BetaNegativeBinomial", "GammaNegativeBinomial", "LogBeta"),
         *("Logarithmic", "LogLogarithmic", "Digamma"),
         *("ChineseRestaurantTable", "SumLogarithmic", "PoissonLogarithmic"),
+    }
+    assert set(jc.theory.__all__) == {
+        *("num_clusters_pmf", "num_clusters_moments", "expected_cluster_sizes"),
+        *("asymptotic_num_clusters", "asymptotic_cluster_sizes", "waiting_time_moments"),
+        *("concentration_for", "log_partition_factor", "order_sensitivity"),
     }
     assert all(getattr(jc, name).__doc__ for name in jc.__all__)
 

@@ -15,6 +15,7 @@ from jaxcount.counts.validation import is_traced
 Parameter = Array | HostArrayLike
 
 _probability = constraints.open_interval(0.0, 1.0)
+FRACTION, BELOW_ONE = constraints.interval(0.0, 1.0), constraints.less_than(1.0)
 _RULES: dict[int, tuple[str, Callable[[np.ndarray], np.ndarray]]] = {
     id(constraints.real): ("finite", np.isfinite),
     id(constraints.positive): ("positive and finite", lambda x: x > 0),
@@ -24,6 +25,8 @@ _RULES: dict[int, tuple[str, Callable[[np.ndarray], np.ndarray]]] = {
         lambda x: (x >= 0) & (x == np.floor(x)),
     ),
     id(_probability): ("strictly between 0 and 1", lambda x: (x > 0) & (x < 1)),
+    id(FRACTION): ("at least 0 and below 1", lambda x: (x >= 0) & (x < 1)),
+    id(BELOW_ONE): ("below 1 and finite", lambda x: x < 1),
 }
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
@@ -41,6 +41,30 @@ class Schedule:
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             whole_number(name, value, minimum=0 if name == "num_warmup" else 1)
+
+
+class Sweeps(NamedTuple):
+    """A schedule for chains that are looked at from the host after each draw."""
+
+    total: int
+    warmup: int
+    thinning: int
+
+    @classmethod
+    def checked(cls, total: Any, warmup: Any, thinning: Any) -> "Sweeps":
+        """By default, half are warm-up."""
+        total = whole_number("num_sweeps", total, minimum=1)
+        warmup = total // 2 if warmup is None else whole_number("num_warmup", warmup, minimum=0)
+        if warmup >= total:
+            raise ValueError(f"num_sweeps={total} includes num_warmup={warmup}, so must exceed it.")
+        return cls(total, warmup, whole_number("thinning", thinning, minimum=1))
+
+    def plan(self) -> list[tuple[bool, np.ndarray]]:
+        return [
+            (kept, np.array([min(self.thinning, stop - done)]))
+            for kept, start, stop in ((False, 0, self.warmup), (True, self.warmup, self.total))
+            for done in range(start, stop, self.thinning)
+        ]
 
 
 def seed_from(random_state: Any) -> int:

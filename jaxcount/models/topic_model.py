@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from jaxcount.counts.matching import positions_of
 from jaxcount.counts.prepared import as_counts
 from jaxcount.counts.table import Counts
-from jaxcount.inference.chains import seed_from
+from jaxcount.inference.chains import Sweeps, seed_from
 from jaxcount.inference.hyperpriors import Hyperpriors, as_arrays, resolve_hyperpriors
 from jaxcount.models.estimator import CountEstimator, aligned, check_size
 from jaxcount.numerics.execution import Progress, on_accelerator, placed
@@ -23,7 +23,7 @@ from jaxcount.topics.coherence import MEASURES, coherence
 from jaxcount.topics.collapsed import Collapsed
 from jaxcount.topics.corpus import Corpus
 from jaxcount.topics.fitted import entry_probabilities, perplexity, widened
-from jaxcount.topics.fitting import Fit, Sweeps, fit_topics
+from jaxcount.topics.fitting import Fit, fit_topics
 from jaxcount.topics.fold_in import fold_in, known_words
 from jaxcount.topics.parameters import TOPIC_PRIORS
 from jaxcount.topics.sampler import Assignment, TopicSampler
@@ -126,7 +126,8 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
             heldout: other tokens of the same documents, to score but not to learn from.
             progress: called from time to time with the sweeps done and their total.
         """
-        counts, sweeps = as_counts(X), self._sweeps()
+        counts = as_counts(X)
+        sweeps = Sweeps.checked(self.num_sweeps, self.num_warmup, self.thinning)
         priors = as_arrays(resolve_hyperpriors(self.hyperpriors, _DEFAULT, _PUBLISHED))
         self._check_total(counts)
         if heldout is not None:
@@ -140,14 +141,15 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         continued = self.warm_start and self._has_seen(counts)
         # A chain that goes on must not use its random numbers again.
         done = int(self.trace_.sweep.max()) if continued else 0
-        sweeps = sweeps._replace(settling=max(min(sweeps.settling, sweeps.warmup // 2) - done, 0))
         rng = np.random.default_rng([seed_from(self.random_state), done])
         seed, first = (
             seed_from(rng),
             self._starts(counts, corpus, sampler, rng, continued=continued),
         )
         with placed(sequential=sampler.sequential):
-            result = fit_topics(sampler, corpus, first, priors, sweeps, seed, heldout, progress)
+            result = fit_topics(
+                sampler, corpus, first, priors, sweeps, done, seed, heldout, progress
+            )
 
         trace = result.trace.assign(sweep=result.trace.sweep + done)
         if continued:
@@ -159,13 +161,6 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         self.n_topics_ = self._n_features_out = len(self.topic_sizes_)
         self.heldout_perplexity_ = result.heldout_perplexity
         return self
-
-    def _sweeps(self) -> Sweeps:
-        total = whole_number("num_sweeps", self.num_sweeps, minimum=1)
-        warmup = total // 2 if self.num_warmup is None else self.num_warmup
-        if whole_number("num_warmup", warmup, minimum=0) >= total:
-            raise ValueError(f"num_sweeps={total} includes num_warmup={warmup}, so must exceed it.")
-        return Sweeps(total, warmup, whole_number("thinning", self.thinning, minimum=1))
 
     def _check_total(self, counts: Counts) -> None:
         check_size(counts)

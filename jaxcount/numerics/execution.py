@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 import jax
+from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
 
 Task = TypeVar("Task")
@@ -59,7 +60,13 @@ def one_kernel(function: Callable[..., Result], *arguments: Any) -> Result:
     XLA would launch each step of its loops separately, which costs more than their work. It cannot
     compile a scatter in such a kernel.
     """
-    # XLA aborts on a kernel with an unused argument, and a closure takes only those that it reads.
+
+    # XLA aborts on a kernel with an unused argument. A closure takes only those that it reads, and
+    # a barrier keeps a constant from being moved inside.
+    def hidden(x: Any) -> Any:
+        return lax.optimization_barrier(x) if isinstance(x, jax.Array) and x.size == 1 else x
+
+    arguments = jax.tree.map(hidden, arguments)
     return _call_with({"xla_cpu_small_call": "true"}, lambda: function(*arguments))
 
 

@@ -8,6 +8,7 @@ From JAX 0.12, XLA also declines to make one kernel of a loop whose body updates
 or copies one. It does not count an update inside a call, which `put` is.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -44,3 +45,13 @@ def put(array: Array, values: Any, *index: Any) -> Array:
 
 def add(array: Array, amount: Any, *index: Any) -> Array:
     return put(array, at(array, *index) + amount, *index)
+
+
+def after(read: Array, value: Array) -> Array:
+    """The value, made to wait for a number that is never 2³¹ − 1, so that a write follows a read."""
+    return jnp.where(read == 2**31 - 1, 0, value)
+
+
+def loop(start: Any, stop: Array, body: Callable[[Array, Any], Any], state: Any) -> Any:
+    """``fori_loop`` with 32-bit indices."""
+    return lax.fori_loop(jnp.int32(start), stop, body, state)

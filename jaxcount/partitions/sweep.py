@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcount.numerics.execution import one_kernel, unfused
-from jaxcount.numerics.scalars import add, at, put, window
+from jaxcount.numerics.scalars import add, at, loop, put, window
 from jaxcount.partitions.rules import Rule
 from jaxcount.partitions.tables import Tables
 
@@ -73,10 +73,6 @@ class _Row(NamedTuple):
 State = tuple[Seating, _Row]
 
 
-def _loop(start: Any, stop: Array, body: Callable[[Array, Any], Any], state: Any) -> Any:
-    return lax.fori_loop(jnp.int32(start), stop, body, state)
-
-
 def _factors(rule: Rule, odds: Odds, state: State, start: Array, length: int) -> Array:
     seating, row = state
     counts, sizes, tables = (
@@ -123,7 +119,7 @@ def _draw_topic(rule: Rule, odds: Odds, state: State, word: Array, u: Array) -> 
         return (counts + jnp.float32(odds.smoothing)) * window(row.factors, length, start)
 
     zeros = jnp.zeros(LANES, jnp.float32)
-    lanes = _loop(0, row.num_blocks, lambda block, sums: sums + weigh(block * LANES, LANES), zeros)
+    lanes = loop(0, row.num_blocks, lambda block, sums: sums + weigh(block * LANES, LANES), zeros)
     grid = lanes.reshape(-1, _COLUMNS)
     columns = unfused(partial(jnp.sum, axis=0), grid)
     total = columns.sum()
@@ -140,7 +136,7 @@ def _draw_topic(rule: Rule, odds: Odds, state: State, word: Array, u: Array) -> 
             weight = weigh(topic, 1)[0]
             return jnp.where((left >= 0) & (weight > 0), topic, found[0]), left - weight
 
-        return _loop(0, row.num_blocks, scan, (lane, point))[0]
+        return loop(0, row.num_blocks, scan, (lane, point))[0]
 
     def new() -> Array:
         sizes = seating.topic_sizes
@@ -194,13 +190,13 @@ def _sweep(
             num_blocks = jnp.maximum(row.num_blocks, lax.div(topic, jnp.int32(LANES)) + 1)
             return seating, row._replace(tables=tables, num_blocks=num_blocks)
 
-        counts = _loop(0, row.num_blocks, clear, row.counts)
-        row = _loop(start, stop, enter, row._replace(counts=counts, num_tables=jnp.int32(0)))
-        row = row._replace(factors=_loop(0, row.num_blocks, weigh, row.factors))
-        seating, row = _loop(start, stop, reseat, (seating, row))
+        counts = loop(0, row.num_blocks, clear, row.counts)
+        row = loop(start, stop, enter, row._replace(counts=counts, num_tables=jnp.int32(0)))
+        row = row._replace(factors=loop(0, row.num_blocks, weigh, row.factors))
+        seating, row = loop(start, stop, reseat, (seating, row))
         return seating._replace(row_tables=put(seating.row_tables, row.num_tables, j)), row
 
-    return _loop(0, tokens.num_rows, sweep_row, state)
+    return loop(0, tokens.num_rows, sweep_row, state)
 
 
 def sweep(

@@ -12,7 +12,7 @@ import pandas as pd
 from jax import lax, random
 from scipy import sparse
 
-from jaxcount.inference.chains import advance_chain, follow
+from jaxcount.inference.chains import Sweeps, advance_chain, follow
 from jaxcount.inference.diagnostics import ConvergenceWarning
 from jaxcount.inference.hyperpriors import PriorArrays
 from jaxcount.numerics.execution import Progress
@@ -24,24 +24,11 @@ from jaxcount.topics.sampler import Assignment, Snapshot, TopicSampler
 
 _BINDING = 0.9
 
+SETTLING = 50
+"""For so many sweeps of warm-up, the priors of γ and of the rows have rates of at least 1.
 
-class Sweeps(NamedTuple):
-    """During the first ``settling``, the priors of γ and of the rows have rates of at least 1.
-
-    Random topics predict nothing. Left free, these could grow until each token had its own topic.
-    """
-
-    total: int
-    warmup: int
-    thinning: int
-    settling: int = 50
-
-    def plan(self) -> list[tuple[bool, np.ndarray]]:
-        return [
-            (kept, np.array([min(self.thinning, stop - done)]))
-            for kept, start, stop in ((False, 0, self.warmup), (True, self.warmup, self.total))
-            for done in range(start, stop, self.thinning)
-        ]
+Random topics predict nothing. Left free, these could grow until each token had its own topic.
+"""
 
 
 class Fit(NamedTuple):
@@ -111,11 +98,15 @@ def fit_topics(
     starts: list[Assignment],
     priors: PriorArrays,
     sweeps: Sweeps,
+    done: int,
     seed: int,
     heldout: sparse.csr_array | None,
     progress: Progress | None,
 ) -> Fit:
-    """The topics are those of the chain with the highest likelihood. Perplexity pools them all."""
+    """The topics are those of the chain with the highest likelihood. Perplexity pools them all.
+
+    The chains have already made ``done`` sweeps.
+    """
     with jax.enable_x64(True):
         shared = sampler, corpus, jax.device_put(corpus.layout()), priors
         chains = [
@@ -124,7 +115,7 @@ def fit_topics(
                 random.fold_in(random.key(seed), index),
                 jax.device_put(sampler.start(start, corpus)),
                 Averages(sampler.prior.rule, corpus, heldout),
-                sweeps.settling,
+                min(SETTLING, sweeps.warmup // 2) - done,
             )
             for index, start in enumerate(starts)
         ]

@@ -1,0 +1,1 @@
+"""Clustering count rows: the document models, their samplers, and held-out evidence."""

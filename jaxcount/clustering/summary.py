@@ -1,0 +1,51 @@
+"""One partition to stand for many draws, and what sets its clusters apart."""
+
+from itertools import pairwise
+
+import numpy as np
+from scipy import sparse
+from scipy.special import xlogy
+
+_MOST_CANDIDATES = 48
+
+
+def _overlaps(first: np.ndarray, second: np.ndarray) -> sparse.csr_array:
+    return sparse.csr_array((np.ones(len(first)), (first, second)))
+
+
+def _order(sizes: np.ndarray) -> float:
+    return xlogy(sizes, sizes).sum()
+
+
+def _central(draws: np.ndarray) -> np.ndarray:
+    """The draw with the least variation of information from the others."""
+    lines = draws[:: -(-len(draws) // _MOST_CANDIDATES)]
+    shared = np.array([[_order(_overlaps(a, b).data) for b in lines] for a in lines])
+    return lines[np.argmin(shared.diagonal() - 2 * shared.mean(1))]
+
+
+def _votes(labels: np.ndarray, draws: np.ndarray) -> sparse.csr_array:
+    """Rows × labels. Each cluster of a draw votes for the label that most of its rows have."""
+    choices = np.array([_overlaps(draw, labels).argmax(1)[draw] for draw in draws])
+    return _overlaps(np.tile(np.arange(len(labels)), len(draws)), choices.ravel())
+
+
+def summarise(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From draws × rows: labels, with the largest cluster first, and the share of votes against."""
+    votes = _votes(_central(draws), draws)
+    labels = votes.argmax(1)
+    ranks = np.argsort(np.argsort(-np.bincount(labels), kind="stable"))
+    return ranks[labels], 1 - votes.max(1).toarray() / len(draws)
+
+
+def distinctive(totals: sparse.csr_array, number: int) -> list[np.ndarray]:
+    """For each line of clusters × columns, those with the largest p ln(p/q), and then p."""
+    _, words = np.unique(totals.indices, return_inverse=True)
+    overall = np.bincount(words, totals.data)[words] / totals.sum()
+
+    def best(part: slice) -> np.ndarray:
+        shares = totals.data[part] / totals.data[part].sum()
+        gains = (shares * np.log(shares / overall[part])).round(12)
+        return totals.indices[part][np.lexsort((totals.indices[part], -shares, -gains))[:number]]
+
+    return [best(slice(*edges)) for edges in pairwise(totals.indptr)]

@@ -1,0 +1,301 @@
+"""Clustering count rows, with no number of clusters given."""
+
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.special import softmax
+from sklearn.base import ClusterMixin
+from sklearn.utils.validation import check_is_fitted
+
+from jaxcount.clustering.evidence import Estimate, Method, left_to_right
+from jaxcount.clustering.fitted import Clusters
+from jaxcount.clustering.fitting import Settings, sample_clusters
+from jaxcount.clustering.likelihoods import BETA_RANGE, LEVELS, LIKELIHOODS
+from jaxcount.clustering.parameters import FAMILIES, FIRST_BETA, NAMES, Family
+from jaxcount.clustering.sampler import Draw, Moves
+from jaxcount.clustering.summary import distinctive, summarise
+from jaxcount.counts.prepared import as_counts
+from jaxcount.inference.chains import Sweeps, seed_from
+from jaxcount.models.estimator import CountEstimator, check_size
+from jaxcount.numerics.execution import Progress
+from jaxcount.options import choose, whole_number
+from jaxcount.partitions.priors import PartitionPrior
+
+_MAX_TOKENS, _MAX_RAW_TOKENS = 2**30, 50_000_000
+
+
+class Clustering(ClusterMixin, CountEstimator):
+    """A mixture of documents under a prior on partitions (Wallach et al., 2010).
+
+    The number of clusters is inferred, by collapsed Gibbs sweeps and split-merge moves. Columns are
+    matched as in `NaiveBayes`.
+
+    Args:
+        prior: ``"uniform"``, ``"dirichlet"``, ``"pitman-yor"`` or ``"generalized"``.
+        concentration: θ, or the generalized prior's mass. Like the next two, a number or
+            ``"infer"``.
+        discount: of the Pitman-Yor and generalized priors.
+        probs: p, of the generalized prior.
+        likelihood: the three-level Dirichlet model with ``"minimal-path"`` or ``"raw"`` counts, or
+            ``"multinomial"``, the exact Dirichlet-multinomial.
+        betas: ``"infer"``, or a dict that fixes any of ``"corpus"``, ``"cluster"`` and
+            ``"document"``. The multinomial has only ``"cluster"``.
+        shuffle: whether each chain takes the rows in a random order of its own. Turn it off if
+            their order means something to the uniform process, as that of time may.
+        num_sweeps: the sweeps of each chain, warm-up included.
+        num_warmup: those that it discards. By default, half.
+        thinning: the sweeps for each draw.
+        num_chains: independent chains, which run in parallel.
+        num_split_merges: the proposals after each sweep.
+        random_state: an integer, a NumPy generator, or None for a fresh seed.
+
+    Attributes:
+        labels_: the summary partition, with the largest cluster first.
+        n_clusters_, cluster_sizes_: its clusters, and the rows of each.
+        uncertainty_: for each row, the share of the draws that put it in another cluster.
+        draws_: the labels of every kept draw, of shape (chain, draw, row).
+        parameters_, betas_: dicts of the prior's parameters and of the βs: their medians, if
+            inferred.
+        trace_: a DataFrame with a line for each chain and draw.
+        n_features_in_: the width of the training matrix.
+        column_names_: its column names, or None.
+        feature_names_in_: the same as an array, if they are all strings.
+
+    Example:
+        >>> rows = [[9, 6, 0, 0]] * 3 + [[0, 0, 8, 4]] * 2
+        >>> Clustering(random_state=0).fit_predict(rows).tolist()
+        [0, 0, 0, 1, 1]
+    """
+
+    _clusters: Clusters
+    _totals: sparse.csr_array
+
+    def __init__(
+        self,
+        prior: str = "uniform",
+        *,
+        concentration: float | str = "infer",
+        discount: float | str = "infer",
+        probs: float | str = "infer",
+        likelihood: str = "minimal-path",
+        betas: Mapping[str, float] | str = "infer",
+        shuffle: bool = True,
+        num_sweeps: int = 100,
+        num_warmup: int | None = None,
+        thinning: int = 5,
+        num_chains: int = 4,
+        num_split_merges: int = 10,
+        random_state: Any = None,
+    ) -> None:
+        self.prior = prior
+        self.concentration = concentration
+        self.discount = discount
+        self.probs = probs
+        self.likelihood = likelihood
+        self.betas = betas
+        self.shuffle = shuffle
+        self.num_sweeps = num_sweeps
+        self.num_warmup = num_warmup
+        self.thinning = thinning
+        self.num_chains = num_chains
+        self.num_split_merges = num_split_merges
+        self.random_state = random_state
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_clusters")
+
+    def fit(self, X: Any, y: Any = None, *, progress: Progress | None = None) -> Self:
+        """Sample the partition.
+
+        Args:
+            X: rows × features: dense, sparse, a DataFrame or `Counts`.
+            y: ignored.
+            progress: called from time to time with the sweeps done and their total.
+        """
+        counts, settings = as_counts(X), self._settings()
+        sweeps = Sweeps.checked(self.num_sweeps, self.num_warmup, self.thinning)
+        num_chains = whole_number("num_chains", self.num_chains, minimum=1)
+        check_size(counts)
+        _check_total(counts.matrix, self.likelihood)
+        seed = seed_from(self.random_state)
+        draws = sample_clusters(settings, counts.matrix, sweeps, num_chains, seed, progress)
+
+        kept = np.array([kept for kept, _ in sweeps.plan()])
+        self.draws_ = draws.labels[:, kept]
+        self.labels_, self.uncertainty_ = summarise(self.draws_.reshape(-1, len(counts)))
+        self.cluster_sizes_ = np.bincount(self.labels_)
+        self.n_clusters_ = len(self.cluster_sizes_)
+        free, log_betas = (np.median(x[:, kept], (0, 1)) for x in (draws.prior, draws.log_betas))
+        model = {"prior": self.prior, "likelihood": self.likelihood, "free": free}
+        self._clusters = Clusters.of(counts.matrix, self.labels_, betas=np.exp(log_betas), **model)
+        self.parameters_ = {k: float(x) for k, x in settings.family.values(free).items()}
+        self.betas_ = {k: float(x) for k, x in _by_level(settings, log_betas).items()}
+        self.trace_ = _trace(settings, sweeps, draws)
+        self._totals = (
+            sparse.eye_array(self.n_clusters_, format="csc")[:, self.labels_] @ counts.matrix
+        )
+        self.n_features_in_, self.column_names_ = counts.shape[1], counts.column_names
+        return self
+
+    def _settings(self) -> Settings:
+        family = choose("prior", self.prior, FAMILIES)
+        likelihood = choose("likelihood", self.likelihood, LIKELIHOODS)
+        free, inferred = self._first_parameters(family)
+        given = {} if isinstance(self.betas, str) and self.betas == "infer" else self.betas
+        if not isinstance(given, Mapping):
+            raise ValueError(f"betas must be 'infer' or a dict by level, not {given!r}.")
+        for level, value in given.items():
+            choose("A key of betas", level, dict.fromkeys(likelihood.levels))
+            _check_number(f"betas[{level!r}]", value, *BETA_RANGE)
+        betas = np.log([given.get(level, FIRST_BETA) for level in LEVELS])
+        learnt = np.array([level in likelihood.levels and level not in given for level in LEVELS])
+        proposals = whole_number("num_split_merges", self.num_split_merges, minimum=0)
+        moves = Moves(inferred, learnt, np.int64(proposals))
+        return Settings(likelihood, family, free, betas, moves, _flag("shuffle", self.shuffle))
+
+    def _first_parameters(self, family: Family) -> tuple[np.ndarray, np.ndarray]:
+        given = {name: getattr(self, name) for name in NAMES}
+        fixed = {k: x for k, x in given.items() if not (isinstance(x, str) and x == "infer")}
+        for name, value in fixed.items():
+            if name not in family.ranges:
+                raise ValueError(f"The {self.prior} prior has no {name}, so leave it at 'infer'.")
+            _check_number(name, value, *family.ranges[name])
+        inferred = np.array([name in family.ranges and name not in fixed for name in NAMES])
+        first = {
+            "concentration": 1.0,
+            "discount": 0.1 * ("discount" in family.ranges),
+            "probs": 0.9,
+        }
+        return family.free(**first | fixed), inferred
+
+    @property
+    def prior_(self) -> PartitionPrior:
+        """The prior on the training rows' partition, at ``parameters_``."""
+        check_is_fitted(self)
+        concentration, *others = self.parameters_.values()
+        return FAMILIES[self._clusters.prior].make(concentration, len(self.labels_), *others)
+
+    def _new_rows(self, X: Any) -> sparse.csr_array:
+        check_is_fitted(self)
+        matrix = self._aligned(as_counts(X))
+        _check_total(matrix, self._clusters.likelihood)
+        return matrix
+
+    def predict_proba(self, X: Any, *, allow_new: bool = False) -> np.ndarray:
+        """Rows × clusters, with each row taken as the next one after training.
+
+        With ``allow_new``, a last column holds the chance of a new cluster.
+        """
+        matrix = self._new_rows(X)
+        log_odds = self._clusters.log_odds(matrix, self.n_features_in_)
+        return softmax(log_odds[:, : self.n_clusters_ + _flag("allow_new", allow_new)], 1)
+
+    def predict(self, X: Any, *, allow_new: bool = False) -> np.ndarray:
+        """Each row's likeliest cluster. With ``allow_new``, a new one is −1."""
+        best = self.predict_proba(X, allow_new=allow_new).argmax(1)
+        return np.where(best < self.n_clusters_, best, -1)
+
+    def log_evidence(
+        self,
+        X: Any,
+        *,
+        method: str = "weighted",
+        num_particles: int = 20,
+        num_runs: int = 4,
+        max_resweep: int | None = 20,
+        shuffle: bool | None = None,
+        random_state: Any = 0,
+        progress: Progress | None = None,
+    ) -> Estimate:
+        """ln P(tokens of X | training rows, ``labels_``), with the clusters of X summed out.
+
+        The result is a float that also has a ``standard_error``, and the ``runs`` behind it.
+
+        Args:
+            X: the held-out rows. A column with a new name widens the vocabulary.
+            method: ``"weighted"``, which resamples its particles, or ``"published"``, which does
+                not, and stays biased however many there are.
+            num_particles: of each run.
+            num_runs: independent runs, which go in parallel.
+            max_resweep: how many of the latest rows are sampled again before each new one. With
+                None it is all, as published, and the time grows with the square of the rows.
+            shuffle: whether each run takes the rows in a random order. By default, as in `fit`.
+            random_state: an integer, a NumPy generator, or None for a fresh seed.
+            progress: called from time to time with the rows done and their total.
+        """
+        matrix, rng = self._new_rows(X), np.random.default_rng(seed_from(random_state))
+        size = matrix.shape[0]
+        if max_resweep is not None:
+            max_resweep = min(whole_number("max_resweep", max_resweep, minimum=0), size)
+        how = Method(
+            np.bool_(choose("method", method, {"weighted": True, "published": False})),
+            np.int32(size if max_resweep is None else max_resweep),
+            whole_number("num_particles", num_particles, minimum=1),
+        )
+        seeds = rng.integers(
+            2**64, size=whole_number("num_runs", num_runs, minimum=2), dtype=np.uint64
+        )
+        shuffled = _flag("shuffle", self.shuffle if shuffle is None else shuffle)
+        orders = [rng.permutation(size) if shuffled else np.arange(size) for _ in seeds]
+        return left_to_right(self._clusters, matrix, how, orders, seeds, progress)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """`log_evidence` for each token, for ``GridSearchCV``."""
+        counts = as_counts(X)
+        return float(self.log_evidence(counts)) / max(int(counts.matrix.sum()), 1)
+
+    def top_features(self, top: int = 10) -> pd.DataFrame:
+        """Clusters × ranks: the features that most set each apart, by name or column number.
+
+        They are ranked by p ln(p/q), where p is a feature's share of the cluster's counts and q of
+        all counts. A cluster with fewer features has None in the remaining places.
+        """
+        check_is_fitted(self)
+        columns = distinctive(self._totals.tocsr(), whole_number("top", top, minimum=1))
+        if self.column_names_ is not None:
+            columns = [self.column_names_[line] for line in columns]
+        table = pd.DataFrame([line.tolist() for line in columns], dtype=object)
+        return table.rename_axis(index="cluster", columns="rank")
+
+
+def _flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def _check_number(name: str, value: Any, low: float, high: float) -> None:
+    if isinstance(value, bool) or not (isinstance(value, Real) and low <= float(value) <= high):
+        raise ValueError(f"{name} must be a number from {low:g} to {high:g}, not {value!r}.")
+
+
+def _check_total(matrix: sparse.csr_array, likelihood: str) -> None:
+    by_token = LIKELIHOODS[likelihood].by_token
+    if (total := matrix.sum()) > (limit := _MAX_RAW_TOKENS if by_token else _MAX_TOKENS):
+        advice = "Use likelihood='minimal-path', or thin" if by_token else "Thin"
+        raise ValueError(
+            f"X has {total:,} tokens, and the limit is {limit:,}. {advice} the counts."
+        )
+
+
+def _by_level(settings: Settings, log_betas: np.ndarray) -> dict[str, np.ndarray]:
+    return {k: np.exp(log_betas[..., LEVELS.index(k)]) for k in settings.likelihood.levels}
+
+
+def _trace(settings: Settings, sweeps: Sweeps, draws: Draw) -> pd.DataFrame:
+    kept, counts = zip(*sweeps.plan(), strict=True)
+    columns = {
+        "chain": np.arange(len(draws.labels))[:, None],
+        "sweep": np.cumsum(counts),
+        "warmup": np.logical_not(kept),
+        "num_clusters": draws.labels.max(-1) + 1,
+        "log_joint": draws.log_joint,
+        **settings.family.values(draws.prior),
+        **{f"{level}_beta": x for level, x in _by_level(settings, draws.log_betas).items()},
+    }
+    flat = map(np.ravel, np.broadcast_arrays(*columns.values()))
+    return pd.DataFrame(dict(zip(columns, flat, strict=True)))

@@ -1,0 +1,211 @@
+"""Priors on the partitions of one group of items, as NumPyro distributions."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpyro.distributions import constraints
+
+from jaxcount.counts.validation import is_traced
+from jaxcount.distributions.parameters import FRACTION, Checked, Parameter, broadcast_shape
+from jaxcount.numerics.elementary import log
+from jaxcount.options import whole_number
+from jaxcount.partitions.arrivals import draw_labels
+from jaxcount.partitions.labels import FirstAppearance, as_labels, summary
+from jaxcount.partitions.weights import PitmanYor, Uniform, Weights
+
+
+class PartitionPrior(Checked):
+    """A law of ``size`` labels, which number the clusters from 0 in order of first appearance.
+
+    The private methods take one instance, and not a batch.
+    """
+
+    support = FirstAppearance()
+    max_size: ClassVar[int] = 2**30
+
+    def __init__(self, size: int, validate_args: bool | None, **parameters: Any) -> None:
+        size = whole_number("size", size, minimum=1, maximum=self.max_size)
+        self._store(validate_args, **parameters)
+        shape = broadcast_shape(**{name: getattr(self, name).shape for name in parameters})
+        for name in parameters:
+            setattr(self, name, jnp.broadcast_to(getattr(self, name), shape))
+        super().__init__(shape, (size,), validate_args=validate_args)
+
+    @property
+    def size(self) -> int:
+        return self.event_shape[0]
+
+    def expand(self, batch_shape: Any) -> Self:
+        shape = broadcast_shape(prior=self.batch_shape, batch_shape=tuple(batch_shape))
+        expanded = jax.tree.map(lambda x: jnp.broadcast_to(x, shape), self)
+        expanded._batch_shape = shape
+        return expanded
+
+    @property
+    def _weights(self) -> Weights:
+        raise NotImplementedError
+
+    def _log_joint(self, labels: Array) -> Array:
+        return self._weights.log_joint(*summary(labels, self.size), self.size)
+
+    def _log_density(self, labels: Array) -> Array:
+        return self._log_joint(labels)
+
+    def _log_later(self, firsts: Array, item: Array) -> Array:
+        """What each choice of an item does to the chances of later ones. The last is a new one."""
+        return jnp.zeros(self.size + 1, self._weights.concentration.dtype)
+
+    def _predictive(self, labels: Array) -> Array:
+        sizes, weights = summary(labels, len(labels) + 1)[0], self._weights
+        clusters = (sizes > 0).sum()
+        new = weights.new(self.size)(len(labels), clusters)
+        return jax.nn.softmax(
+            log(jnp.where(jnp.arange(len(sizes)) == clusters, new, weights.old(sizes)))
+        )
+
+    def _conditional(self, labels: Array, item: Array) -> Array:
+        sizes, firsts = summary(labels.at[item].set(-1), self.size + 1)
+        weights, later = self._weights, self._log_later(firsts, item)
+        log_new = weights.log_new((sizes > 0).sum()) + later[-1]
+        return jax.nn.softmax(
+            (log(weights.old(sizes).astype(later.dtype)) + later).at[labels.max() + 1].set(log_new)
+        )
+
+    def _whole(self, labels: Any) -> Array:
+        return as_labels(labels, range(self.size, self.size + 1), f"{self.size} labels")
+
+    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+        """ln P(partition). Traced labels that are not in order of first appearance give −inf."""
+        return each(type(self)._log_density, "", self, self._whole(value))
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+        """Exact draws, in time linear in their number and ``size``."""
+        return _sample(self, key, tuple(sample_shape))
+
+    def predictive(self, labels: Any) -> Array:
+        """The chance of each label for the next item, given those of the first few.
+
+        The last is that of a new cluster. For traced labels, zeros follow it up to the most
+        clusters that there could be, and so they do in a batch.
+        """
+        checked = as_labels(labels, range(self.size), f"fewer than {self.size} labels")
+        return _trimmed(each(type(self)._predictive, "k", self, checked), labels)
+
+    def conditional(self, labels: Any, item: Any) -> Array:
+        """The chance of each label for one item, given all the others: its Gibbs conditional.
+
+        The result is laid out as by `predictive`. An item that is alone has no chance of its own
+        label, since staying alone counts as a new cluster.
+        """
+        if not is_traced(item):
+            whole_number("item", item, minimum=0, maximum=self.size - 1)
+        checked = self._whole(labels)
+        chances = each(type(self)._conditional, "k", self, checked, item)
+        return _trimmed(chances, labels)
+
+
+def _trimmed(chances: Array, labels: Any) -> Array:
+    return chances if is_traced(labels) else chances[..., : int(np.max(labels, initial=-1)) + 2]
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def each(method: Callable[..., Array], axes: str, prior: Any, labels: Array, *rest: Any) -> Any:
+    """A method of one prior and one partition, over batches of both.
+
+    It gives a log density, or chances along the ``axes``. Bad labels get −inf or NaN.
+    """
+    leaves, structure = jax.tree.flatten(prior)
+
+    def one(labels: Array, *leaves: Array) -> Array:
+        value = method(jax.tree.unflatten(structure, leaves), labels.astype(jnp.int32), *rest)
+        return jnp.where(prior.support(labels), value, jnp.nan if axes else -jnp.inf)
+
+    broadcast_shape(prior=leaves[0].shape, labels=labels.shape[:-1])
+    signature = f"(n){',()' * len(leaves)}->({axes})"
+    return jnp.vectorize(one, signature=signature)(labels, *leaves)
+
+
+@partial(jax.jit, static_argnums=2)
+def _sample(prior: PartitionPrior, key: Array, sample_shape: tuple[int, ...]) -> Array:
+    def draw(prior: PartitionPrior, keys: Array) -> Array:
+        return jax.vmap(partial(draw_labels, prior._weights, prior.size))(keys)
+
+    first = jax.tree.leaves(prior)[0]
+    keys = jax.random.split(key, (first.size, math.prod(sample_shape)))
+    draws = jax.vmap(draw, out_axes=1)(jax.tree.map(jnp.ravel, prior), keys)
+    return draws.reshape(*sample_shape, *first.shape, prior.size)
+
+
+class UniformProcess(PartitionPrior):
+    """Each item picks uniformly among the clusters so far (Wallach et al., 2010).
+
+    Large clusters get no larger share, so sizes are even and about √(2θN) clusters form. The law
+    is not exchangeable: the order of the items is part of it.
+
+    Args:
+        concentration: θ > 0, the weight of a new cluster.
+        size: the number of items.
+
+    Example:
+        >>> UniformProcess(2.0, size=5).predictive([0, 0, 0, 1]).round(2).tolist()
+        [0.25, 0.25, 0.5]
+    """
+
+    arg_constraints = {"concentration": constraints.positive}
+    concentration: Array
+
+    def __init__(
+        self, concentration: Parameter, size: int, *, validate_args: bool | None = None
+    ) -> None:
+        super().__init__(size, validate_args, concentration=concentration)
+
+    @property
+    def _weights(self) -> Uniform:
+        return Uniform(self.concentration)
+
+    def _log_later(self, firsts: Array, item: Array) -> Array:
+        """A cluster that the item opens early is one more choice for each item until its first."""
+        opened = jnp.zeros(self.size, int).at[firsts].add(1, mode="drop")
+        costs = self._weights.cost(opened.cumsum() - opened)
+        costs = jnp.where(jnp.arange(self.size) > item, costs, 0).cumsum()
+        return -costs[firsts.clip(max=self.size - 1)]
+
+
+class ChineseRestaurantProcess(PartitionPrior):
+    """The partitions of the Dirichlet process or, with a discount, of the Pitman-Yor process.
+
+    An item joins a cluster of n with weight n − α, or opens the next after K with weight θ + αK.
+
+    Args:
+        concentration: θ > 0.
+        size: the number of items.
+        discount: α, from 0 to below 1.
+
+    Example:
+        >>> ChineseRestaurantProcess(4.0, size=5).predictive([0, 0, 0, 1]).round(3).tolist()
+        [0.375, 0.125, 0.5]
+    """
+
+    arg_constraints = {"concentration": constraints.positive, "discount": FRACTION}
+    concentration: Array
+    discount: Array
+
+    def __init__(
+        self,
+        concentration: Parameter,
+        size: int,
+        discount: Parameter = 0.0,
+        *,
+        validate_args: bool | None = None,
+    ) -> None:
+        super().__init__(size, validate_args, concentration=concentration, discount=discount)
+
+    @property
+    def _weights(self) -> PitmanYor:
+        return PitmanYor(self.concentration, self.discount)

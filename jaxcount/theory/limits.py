@@ -1,0 +1,40 @@
+"""The forms that hold as the number of items grows (Wallach et al., 2010)."""
+
+import numpy as np
+from scipy.special import poch
+
+from jaxcount.options import whole_number
+from jaxcount.partitions.priors import ChineseRestaurantProcess, UniformProcess
+from jaxcount.theory.recursion import single
+
+Growing = UniformProcess | ChineseRestaurantProcess
+
+
+def _singletons(prior: Growing) -> float:
+    theta = float(prior.concentration)
+    if isinstance(prior, UniformProcess):
+        return theta
+    alpha = float(prior.discount)
+    return float(poch(theta + alpha, 1 - alpha) * prior.size**alpha)
+
+
+def asymptotic_num_clusters(prior: Growing) -> float:
+    """√(2θN) for the uniform process, θ ln N for the Dirichlet, and C/α for the Pitman-Yor.
+
+    Here C = Γ(1 + θ) N^α / Γ(α + θ).
+    """
+    prior = single(prior, UniformProcess, ChineseRestaurantProcess)
+    scale = _singletons(prior)
+    if isinstance(prior, UniformProcess):
+        return float(np.sqrt(2 * scale * prior.size))
+    return float(scale / prior.discount if prior.discount else scale * np.log(prior.size))
+
+
+def asymptotic_cluster_sizes(prior: Growing, largest: int) -> np.ndarray:
+    """The clusters of each size M from 1: θ, θ/M and C (1 − α)ₘ₋₁/M!. The first is a conjecture."""
+    prior = single(prior, UniformProcess, ChineseRestaurantProcess)
+    sizes = np.arange(1, whole_number("largest", largest, minimum=1))
+    ratios = np.ones(len(sizes))
+    if isinstance(prior, ChineseRestaurantProcess):
+        ratios = (sizes - prior.discount) / (sizes + 1)
+    return _singletons(prior) * np.cumulative_prod(ratios, include_initial=True)

@@ -1,0 +1,48 @@
+"""How much the order of the items matters to a prior."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxcount.inference.chains import seed_from
+from jaxcount.options import whole_number
+from jaxcount.partitions.labels import renumbered
+from jaxcount.partitions.priors import PartitionPrior
+from jaxcount.theory.recursion import single
+
+
+class Sensitivity(NamedTuple):
+    """Standard deviations of ln P(partition)."""
+
+    between_orders: float
+    between_partitions: float
+
+
+def order_sensitivity(
+    prior: PartitionPrior, partitions: Any, *, num_orders: int = 100, random_state: Any = 0
+) -> Sensitivity:
+    """The spread of ln P over random orders of one partition, and over partitions in one order.
+
+    Each is the root of a mean variance. The order matters little if the first is the smaller. For
+    an exchangeable prior it is 0.
+
+    Args:
+        prior: a prior on partitions.
+        partitions: two or more lines of labels of any kind, such as draws from a posterior.
+        num_orders: how many orders to try.
+        random_state: an integer, a NumPy generator, or None for a fresh seed.
+    """
+    prior, partitions = single(prior), np.asarray(partitions)
+    if partitions.shape[-1:] != (prior.size,) or partitions.size < 2 * prior.size:
+        raise ValueError(
+            f"Give two or more partitions of {prior.size} items, not shape {partitions.shape}."
+        )
+    lines, rng = partitions.reshape(-1, prior.size), np.random.default_rng(seed_from(random_state))
+    with jax.enable_x64(True):
+        table = [
+            np.asarray(prior.log_prob([renumbered(line) for line in lines[:, order]]))
+            for _ in range(whole_number("num_orders", num_orders, minimum=2))
+            for order in [rng.permutation(prior.size)]
+        ]
+    return Sensitivity(*(float(np.var(table, axis, ddof=1).mean() ** 0.5) for axis in (0, 1)))
