@@ -37,3 +37,4 @@ benchmark: install
 	$(BIN)/python benchmarks/calibration.py
 	$(BIN)/python benchmarks/topic_quality.py "$(DATA)"
 	$(BIN)/python benchmarks/topic_speed.py "$(DATA)"
+	$(BIN)/python benchmarks/clusters.py "$(DATA)"

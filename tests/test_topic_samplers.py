@@ -15,6 +15,7 @@ from statistical import FALSE_ALARM, assert_frequencies, assert_mean, chi_square
 import jaxcount as jc
 from jaxcount.inference.hyperpriors import as_arrays
 from jaxcount.numerics import streams
+from jaxcount.numerics.execution import placed
 from jaxcount.partitions.rules import RULES
 from jaxcount.partitions.sweep import Odds, Seating, Tokens, sweep
 from jaxcount.topics import starts
@@ -63,7 +64,8 @@ def visits(kind, process, size, thinning, *, atoms=1, infer=False):
 
         return lax.scan(step, state, random.split(random.key(1), 200 + size * thinning))[1]
 
-    topics = run(start, CORPUS.layout(), as_arrays(PINNED))[200::thinning]
+    with placed(sequential=kind.sequential):
+        topics = run(start, CORPUS.layout(), as_arrays(PINNED))[200::thinning]
     seen = Counter(map(canonical, topics.tolist()))
     return np.array([seen[z] for z in partitions(5)])
 
@@ -134,7 +136,9 @@ def test_a_token_follows_the_rule_across_many_blocks(process):
         return lax.scan(step, start, streams.seeds(random.key(0), size))[1]
 
     tokens = Tokens(zero, np.int32([0, 1]), np.int32(1))
-    seen = np.bincount(run(start, tokens, Odds(9.0, 4.0, np.array([0.7]), 0.2, 5.0)), minlength=256)
+    with placed(sequential=True):
+        drawn = run(start, tokens, Odds(9.0, 4.0, np.array([0.7]), 0.2, 5.0))
+    seen = np.bincount(drawn, minlength=256)
     assert not seen[odds == 0].any()
     assert_frequencies(seen, odds / odds.sum(), size)
 

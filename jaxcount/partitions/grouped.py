@@ -16,6 +16,7 @@ from scipy.special import gammaln
 from jaxcount.counts.prepared import as_counts, as_entries, is_dense
 from jaxcount.counts.validation import is_traced
 from jaxcount.distributions.parameters import check
+from jaxcount.numerics.execution import placed
 from jaxcount.numerics.special import log_factorial
 from jaxcount.options import whole_number
 from jaxcount.partitions.draws import draw_topics, tally
@@ -196,7 +197,8 @@ class GroupedPartition(Distribution):
         mass, concentration, own = self.prior._parameters(tuple(sample_shape))
         size = math.prod(mass.shape)
         flat = mass.reshape(size), concentration.reshape(size), own.reshape(size, own.shape[-1])
-        topics = draw_topics(self._rule, self.row_sums, num_sweeps, key, *flat)
+        with placed(sequential=not is_traced((key, flat))):
+            topics = draw_topics(self._rule, self.row_sums, num_sweeps, key, *flat)
         draws = fit_width(
             partial(tally, self.row_sums, topics=topics),
             topics.max(-1, initial=-1) + 1,

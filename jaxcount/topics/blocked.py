@@ -1,6 +1,7 @@
 """The blocked sampler, which has a fixed number of atoms and draws all tokens at once."""
 
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import jax
@@ -17,8 +18,6 @@ from jaxcount.topics.corpus import Corpus, Layout, check_room
 from jaxcount.topics.parameters import Parameters, Tallies
 from jaxcount.topics.sampler import Assignment, Snapshot, TopicSampler, padded, unpadded
 
-_BLOCK = 16
-
 
 class State(NamedTuple):
     draw: Parameters
@@ -27,26 +26,35 @@ class State(NamedTuple):
 
 
 def _pick(weights: Array, u: Array) -> Array:
-    """A place along the last axis. Rounding cannot choose a weight of zero."""
-    ends = jnp.cumsum(weights, -1)
-    begun = (ends - weights <= u[:, None] * ends[:, -1:]) & (weights > 0)
-    return jnp.where(begun, jnp.arange(weights.shape[-1], dtype=jnp.int32), 0).max(-1)
+    """A place in each line. Just below the total, rounding cannot choose a weight of zero."""
+    *ends, total = accumulate(weights[:, i] for i in range(weights.shape[1]))
+    point = jnp.minimum(u, 1 - 2**-23) * total
+    return sum((jnp.int32(end <= point) for end in ends), jnp.zeros(len(u), jnp.int32))
 
 
 @jax.jit
 def draw_tokens(seed: Array, by_row: Array, by_word: Array, layout: Layout) -> Array:
-    """Each token's topic, in proportion to the product of its row's and its word's odds."""
+    """Each token's topic, in proportion to the product of its row's and its word's odds.
+
+    Topics lie in a grid, of which a token picks a column and then a line. Adding lines is
+    elementwise, so a GPU's threads read neighbouring cells and share no sums.
+    """
+    num_topics = by_row.shape[1]
+    width = 1 << (num_topics.bit_length() - 1) // 2
     by_row, by_word = (
-        jnp.pad(x, [(0, 0), (0, -x.shape[1] % _BLOCK)]).reshape(len(x), -1, _BLOCK)
+        jnp.pad(x, [(0, 0), (0, -num_topics % width)]).reshape(len(x), -1, width)
         for x in (by_row.astype(jnp.float32), by_word.astype(jnp.float32))
     )
+    row_columns, word_columns = lax.optimization_barrier((by_row.mT, by_word.mT))
     size = chunk_length(len(layout.rows), by_row[0].size)
 
     def chunk(part: tuple[Array, Array, Array]) -> Array:
         index, rows, words = part
         u, v = streams.uniform(streams.branch(seed, index), (2, size)).astype(jnp.float32)
-        block = _pick((by_row[rows] * by_word[words]).sum(-1), u)
-        return block * _BLOCK + _pick(by_row[rows, block] * by_word[words, block], v)
+        sums = sum(by_row[rows, i] * by_word[words, i] for i in range(by_row.shape[1]))
+        column = _pick(lax.optimization_barrier(sums), u)
+        line = _pick(row_columns[rows, column] * word_columns[words, column], v)
+        return jnp.minimum(line * width + column, num_topics - 1)
 
     rows, words = layout.rows.reshape(-1, size), layout.tokens.words.reshape(-1, size)
     return lax.map(chunk, (jnp.arange(len(rows)), rows, words)).ravel()
