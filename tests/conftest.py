@@ -17,6 +17,13 @@ def float32():
 
 
 @pytest.fixture
+def cpu():
+    """For tests that call sequential kernels themselves."""
+    with jax.default_device(jax.devices("cpu")[0]):
+        yield
+
+
+@pytest.fixture
 def run(tmp_path, monkeypatch):
     """A command line, in an empty folder."""
     monkeypatch.chdir(tmp_path)

@@ -41,6 +41,7 @@ def test_public_names():
         *("matrix", "trace", "statistic", "frequencies", "row_sums"),
         *("discovery", "feature_differences", "confusion", "reliability"),
         *("topic_words", "topic_trace", "document_topics"),
+        *("cluster_features", "cluster_trace", "evidence"),
     }
     assert set(jc.distributions.__all__) == {
         *("NegativeBinomial", "BetaNegativeBinomial", "GammaNegativeBinomial", "LogBeta"),

@@ -10,31 +10,38 @@ from jaxcount.cli.options import (
     Baselines,
     ClassPrior,
     Delimiter,
+    Documents,
     Encoding,
     Format,
+    HalfWarmup,
     Header,
     Hyperpriors,
     Json,
     KernelName,
     LabelColumn,
     Labels,
+    LikelihoodName,
     Method,
     MethodName,
     NameColumn,
+    NumChains,
+    NumSweeps,
     Pictures,
     Preset,
+    PriorName,
     Process,
     ProcessName,
     Refine,
     SamplerName,
     Seed,
+    StopWords,
+    Tables,
     TextColumn,
     TopicProcessName,
     Vocabulary,
     VocabularyFile,
     VocabularyName,
     Warmup,
-    file_option,
     model_option,
 )
 from jaxcount.cli.runtime import running
@@ -208,15 +215,13 @@ def fit(
 
 @app.command()
 def topics(
-    data: Annotated[
-        Path, typer.Argument(help="A table, svmlight, Matrix Market or a folder of texts.")
-    ],
+    data: Documents,
     heldout: Annotated[
         Path | None, typer.Option(help="Other tokens of the same documents, to score.")
     ] = None,
     top: Annotated[int, typer.Option(help="Words to list for a topic.", min=1)] = 8,
     show: Annotated[int, typer.Option(help="Topics to print.", min=1)] = 30,
-    output: Annotated[Path | None, typer.Option(help="A folder to write CSV tables in.")] = None,
+    output: Tables = None,
     pictures: Pictures = None,
     process: Annotated[
         TopicProcessName, model_option("The prior on topics.")
@@ -225,11 +230,9 @@ def topics(
         str, model_option("A number, or infer. Less gives more topics.", metavar="ETA")
     ] = "0.05",
     sampler: Annotated[SamplerName, model_option("The Gibbs sampler.")] = SamplerName.auto,
-    num_sweeps: Annotated[int, model_option("Gibbs sweeps, warm-up included.", min=1)] = 1000,
-    num_warmup: Annotated[
-        int | None, model_option("Those to discard.", min=0, show_default="half")
-    ] = None,
-    num_chains: Annotated[int, model_option("Independent chains.", min=1)] = 1,
+    num_sweeps: NumSweeps = 1000,
+    num_warmup: HalfWarmup = None,
+    num_chains: NumChains = 1,
     initial_topics: Annotated[int | None, model_option("Topics to start with.", min=1)] = None,
     truncation: Annotated[int, model_option("Atoms of the blocked sampler.", min=1)] = 512,
     hyperpriors: Hyperpriors = Preset.default,
@@ -240,9 +243,7 @@ def topics(
     label_column: LabelColumn = None,
     name_column: NameColumn = None,
     text_column: TextColumn = None,
-    stop_words: Annotated[
-        str | None, file_option("Words to leave out: english, or a file with one a line.")
-    ] = None,
+    stop_words: StopWords = None,
     header: Header = None,
     delimiter: Delimiter = None,
     encoding: Encoding = "utf-8-sig",
@@ -250,12 +251,13 @@ def topics(
 ) -> None:
     """Find the topics of DATA, and how many there are."""
     with running():
+        from jaxcount.cli.documents import claim_output, number_or_infer, read_documents
         from jaxcount.cli.pictures import make_room
-        from jaxcount.cli.topics import claim_output, find_topics, parse_smoothing, read_documents
+        from jaxcount.cli.topics import TABLES, find_topics
 
-        eta = parse_smoothing(smoothing)
+        eta = number_or_infer("--smoothing", smoothing)
         make_room(pictures)
-        claim_output(output)
+        claim_output(output, TABLES)
         documents = read_documents(
             data,
             heldout,
@@ -286,6 +288,88 @@ def topics(
             truncation=truncation,
             hyperpriors=hyperpriors.value,
             max_tokens=max_tokens,
+            random_state=seed,
+        )
+
+
+@app.command()
+def cluster(
+    data: Documents,
+    compare: Annotated[
+        bool, typer.Option("--compare", help="Also score every prior on held-out rows.")
+    ] = False,
+    heldout: Annotated[
+        Path | None, typer.Option(help="Other rows, to score. --compare can set some aside itself.")
+    ] = None,
+    top: Annotated[int, typer.Option(help="Features to list for a cluster.", min=1)] = 8,
+    show: Annotated[int, typer.Option(help="Clusters to print.", min=1)] = 30,
+    output: Tables = None,
+    pictures: Pictures = None,
+    prior: Annotated[PriorName, model_option("The prior on partitions.")] = PriorName.uniform,
+    concentration: Annotated[
+        str, model_option("A number, or infer. More gives more clusters.", metavar="THETA")
+    ] = "infer",
+    discount: Annotated[
+        str, model_option("Of the last two priors: a number, or infer.", metavar="ALPHA")
+    ] = "infer",
+    likelihood: Annotated[
+        LikelihoodName, model_option("The model of a row.")
+    ] = LikelihoodName.presence,
+    shuffle: Annotated[bool, model_option("Take the rows in a random order.")] = True,
+    num_sweeps: NumSweeps = 100,
+    num_warmup: HalfWarmup = None,
+    num_chains: NumChains = 4,
+    seed: Seed = 0,
+    format: Format = None,
+    vocabulary_file: VocabularyFile = None,
+    label_column: LabelColumn = None,
+    name_column: NameColumn = None,
+    text_column: TextColumn = None,
+    stop_words: StopWords = None,
+    header: Header = None,
+    delimiter: Delimiter = None,
+    encoding: Encoding = "utf-8-sig",
+    as_json: Json = False,
+) -> None:
+    """Find the clusters of DATA's rows, and how many there are."""
+    with running():
+        from jaxcount.cli.clusters import TABLES, find_clusters
+        from jaxcount.cli.documents import claim_output, number_or_infer, read_documents
+        from jaxcount.cli.pictures import make_room
+
+        theta = number_or_infer("--concentration", concentration)
+        alpha = number_or_infer("--discount", discount)
+        make_room(pictures)
+        claim_output(output, TABLES)
+        documents = read_documents(
+            data,
+            heldout,
+            stop_words,
+            format=format,
+            vocabulary_file=vocabulary_file,
+            label_column=label_column,
+            name_column=name_column,
+            text_column=text_column,
+            header=header,
+            delimiter=delimiter,
+            encoding=encoding,
+        )
+        find_clusters(
+            *documents,
+            compare=compare,
+            top=top,
+            show=show,
+            output=output,
+            pictures=pictures,
+            as_json=as_json,
+            prior=prior.value,
+            concentration=theta,
+            discount=alpha,
+            likelihood=likelihood.value,
+            shuffle=shuffle,
+            num_sweeps=num_sweeps,
+            num_warmup=num_warmup,
+            num_chains=num_chains,
             random_state=seed,
         )
 

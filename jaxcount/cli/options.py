@@ -24,6 +24,20 @@ class SamplerName(StrEnum):
     blocked = "blocked"
 
 
+class PriorName(StrEnum):
+    uniform = "uniform"
+    dirichlet = "dirichlet"
+    pitman_yor = "pitman-yor"
+    generalized = "generalized"
+
+
+class LikelihoodName(StrEnum):
+    presence = "presence"
+    raw = "raw"
+    minimal_path = "minimal-path"
+    multinomial = "multinomial"
+
+
 class VocabularyName(StrEnum):
     shared = "shared"
     infinite = "infinite"
@@ -76,6 +90,13 @@ Method = Annotated[MethodName, model_option("Sample the posterior, or find its m
 Hyperpriors = Annotated[Preset, model_option("The priors on parameters.")]
 Warmup = Annotated[int, model_option("Gibbs sweeps to discard.", min=0)]
 Pictures = Annotated[Path | None, typer.Option(help="A folder to write pictures in.")]
+Documents = Annotated[
+    Path, typer.Argument(help="A table, svmlight, Matrix Market or a folder of texts.")
+]
+Tables = Annotated[Path | None, typer.Option(help="A folder to write CSV tables in.")]
+NumSweeps = Annotated[int, model_option("Gibbs sweeps, warm-up included.", min=1)]
+HalfWarmup = Annotated[int | None, model_option("Those to discard.", min=0, show_default="half")]
+NumChains = Annotated[int, model_option("Independent chains.", min=1)]
 
 Format = Annotated[FormatName | None, file_option("If the suffix does not say.")]
 Labels = Annotated[Path | None, file_option("A file with one label a line.")]
@@ -86,3 +107,4 @@ TextColumn = Annotated[list[str] | None, file_option("The header of a table's te
 Header = Annotated[bool | None, file_option("Whether a table's first row is a header.")]
 Delimiter = Annotated[str | None, file_option("The character between a table's cells.")]
 Encoding = Annotated[str, file_option("The encoding of the text.")]
+StopWords = Annotated[str | None, file_option("Words to leave out: english, or a file of them.")]

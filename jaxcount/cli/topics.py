@@ -1,7 +1,6 @@
 """Fitting a topic model and reporting on it, for `topics`."""
 
 import json
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,62 +10,16 @@ import typer
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
-from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
 from jaxcount import plots
-from jaxcount.cli.files import read
+from jaxcount.cli.documents import with_row_names, write_tables
 from jaxcount.cli.pictures import save_picture
-from jaxcount.cli.runtime import printable, progress_bar, say
-from jaxcount.counts.table import Counts, describe
-from jaxcount.io.files import text_of
-from jaxcount.io.writing import write_csv
+from jaxcount.cli.runtime import printable, progress_bar
+from jaxcount.counts.table import Counts
 from jaxcount.models.topic_model import TopicModel
 
-_TABLES = ("topics.csv", "words.csv", "documents.csv", "trace.csv")
+TABLES = ("topics.csv", "words.csv", "documents.csv", "trace.csv")
 _WORDS_WRITTEN = 100
-
-
-def claim_output(folder: Path | None) -> None:
-    """Fail before the work, and not after it."""
-    if folder is not None:
-        folder.mkdir(parents=True, exist_ok=True)
-        for name in _TABLES:
-            if (folder / name).exists():
-                raise ValueError(f"{folder / name} already exists. Give another --output.")
-
-
-def parse_smoothing(text: str) -> float | str:
-    try:
-        return text if text == "infer" else float(text)
-    except ValueError:
-        raise ValueError(f"--smoothing must be a number or infer, not {text!r}.") from None
-
-
-def _without(counts: Counts, words: list[str]) -> Counts:
-    names = counts.column_names
-    if names is None or names.inferred_type == "integer":
-        raise ValueError("--stop-words needs columns that are words, and these are numbers.")
-    kept = np.flatnonzero(~names.astype(str).str.casefold().isin([w.casefold() for w in words]))
-    rest = replace(counts, matrix=counts.matrix[:, kept], column_names=names[kept])
-    say(f"Without stop words: {describe(rest)}")
-    return rest
-
-
-def read_documents(
-    data: Path, heldout: Path | None, stop_words: str | None, **options: Any
-) -> tuple[Counts, Counts | None]:
-    words = list(ENGLISH_STOP_WORDS)
-    if stop_words is not None and stop_words.lower() != "english":
-        with text_of(Path(stop_words), options["encoding"]) as text:
-            words = text.replace(",", " ").split()
-
-    def kept(table: Any) -> Counts:
-        return table.counts if stop_words is None else _without(table.counts, words)
-
-    counts = kept(first := read(data, labels=None, **options))
-    if heldout is None:
-        return counts, None
-    return counts, kept(read(heldout, labels=None, like=first.roles, **options))
 
 
 def find_topics(
@@ -123,15 +76,9 @@ def _print(model: TopicModel, topics: pd.DataFrame) -> None:
 
 def _write(folder: Path, model: TopicModel, topics: pd.DataFrame, counts: Counts) -> None:
     joined = topics.assign(words=[", ".join(map(str, line)) for line in topics.words])
-    documents = pd.DataFrame(model.document_topics_).add_prefix("topic")
-    names = pd.RangeIndex(len(counts)) if counts.row_names is None else counts.row_names
-    if counts.labels is not None:
-        documents.insert(0, "label", counts.labels)
-    documents.insert(0, "row", names)
+    documents = with_row_names(pd.DataFrame(model.document_topics_).add_prefix("topic"), counts)
     tables = joined.reset_index(), model.word_table(_WORDS_WRITTEN), documents, model.trace_
-    for name, table in zip(_TABLES, tables, strict=True):
-        write_csv(table, folder / name)
-        say(f"Wrote {folder / name}.")
+    write_tables(folder, TABLES, tables)
 
 
 def _draw(folder: Path, model: TopicModel) -> None:

@@ -84,7 +84,7 @@ def _visit(gibbs: Gibbs, seed: Array, seating: Seating, held: Array, start: Any,
         return gibbs.scorer.move(tallies, i, jnp.where(old == new, -1, new), 1)
 
     seating = seating._replace(tallies=loop(0, row, switch, seating.tallies))
-    return gibbs.weigh(gibbs.reseat(seed, seating, start, row, row), row, row + 1)
+    return gibbs.weigh(gibbs.reseat(seed, seating, start, row), row, row + 1)
 
 
 @partial(jax.jit, static_argnums=0, donate_argnums=1)
@@ -124,7 +124,7 @@ def _advance(
         )
         log_evidence = old.log_evidence + logsumexp(gains) - np.log(size)
         labels = swept.labels[parents].at[:, row].set(slots)
-        return _Particles(labels, *table, log_evidence, old.full | swept.full.any())
+        return _Particles(labels, table[0], table[1], log_evidence, old.full | swept.full.any())
 
     return loop(first, stop, step, particles)
 
@@ -149,7 +149,7 @@ class _Run:
         self.particles, self.done = jax.device_put(start), 0
 
     def advance(self, count: np.ndarray) -> None:
-        rows = np.int32([self.done, self.done + count.sum()])
+        rows = np.array([self.done, self.done + count.sum()], np.int32)
         arguments = self.particles, self.model, self.method, self.seed, *rows
         self.particles, self.done = _advance(self.likelihood, *arguments), rows[1]
         if self.particles.full:

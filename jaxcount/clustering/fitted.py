@@ -81,8 +81,8 @@ class Clusters:
         part = held[places_among(self.columns, columns)].tocoo()
         counts = np.zeros((num_slots // LANES, num_lines, LANES), np.int32)
         counts[part.col // LANES, part.row, part.col % LANES] = part.data
-        corpus = np.bincount(part.row, likelihood.amount(part.data), num_lines)
-        others = pad(held.sum(0), num_slots), corpus, likelihood.amount(held.data).sum()
+        corpus = np.bincount(part.row, likelihood.passed_in_all(part.data), num_lines)
+        others = pad(held.sum(0), num_slots), corpus, likelihood.passed_in_all(held.data).sum()
         return Tallies(counts, *(np.asarray(x, np.int32) for x in others))
 
     def log_odds(self, matrix: sparse.csr_array, num_words: int) -> np.ndarray:

@@ -12,44 +12,24 @@ from jaxcount.clustering.documents import arrange
 from jaxcount.clustering.likelihoods import Likelihood
 from jaxcount.clustering.parameters import Family
 from jaxcount.clustering.sampler import ClusterSampler, Draw, Layout, Moves, State
+from jaxcount.clustering.starts import first_betas, first_labels, neighbours_of
 from jaxcount.clustering.tallies import check_room
-from jaxcount.counts.entries import owners_of
 from jaxcount.counts.padding import bucket, pad
 from jaxcount.inference.chains import Sweeps, advance_chain, follow
 from jaxcount.numerics.execution import Progress, placed
 
 LEAST_SLOTS = 256
-_NEIGHBOURS = 16
 
 
 class Settings(NamedTuple):
-    """The model, where its parameters start, and how its chains move."""
+    """The model, its first or fixed parameters, and how its chains move."""
 
     likelihood: Likelihood
     family: Family
     prior: np.ndarray
-    log_betas: np.ndarray
+    betas: np.ndarray
     moves: Moves
     shuffle: bool
-
-
-def neighbours_of(matrix: sparse.csr_array, rng: np.random.Generator) -> np.ndarray:
-    """For each row, some that share a feature with it, likeliest a rare one, and a few of any kind."""
-    num_rows = matrix.shape[0]
-    result = rng.integers(num_rows, size=(num_rows, _NEIGHBOURS), dtype=np.int32)
-    _, words, frequencies = np.unique(matrix.indices, return_inverse=True, return_counts=True)
-    holders = owners_of(matrix.indptr)[np.argsort(words, kind="stable")]
-    weights = (
-        np.log1p(matrix.data) * np.log(num_rows / frequencies[words]) * (frequencies[words] > 1)
-    )
-    ends = np.cumulative_sum(weights, include_initial=True)
-    low, high = ends[matrix.indptr[:-1]], ends[matrix.indptr[1:]]
-    rows = np.flatnonzero(high > low)
-    points = rng.uniform(low[rows], high[rows], (_NEIGHBOURS * 3 // 4, len(rows))).T
-    chosen = words[np.searchsorted(ends[1:-1], points, "right")]
-    places = frequencies.cumsum()[chosen] - 1 - rng.integers(frequencies[chosen])
-    result[rows, : points.shape[1]] = holders[places]
-    return result
 
 
 class _Chain:
@@ -65,9 +45,9 @@ class _Chain:
         self.sampler = ClusterSampler(settings.likelihood, settings.family, lines, LEAST_SLOTS)
         neighbours = pad(neighbours_of(matrix, rng), padded)
         self.layout = jax.device_put(Layout(documents, neighbours, np.float64(matrix.shape[1])))
-        draw = Draw(
-            np.full(padded, -1, np.int32), settings.prior, settings.log_betas, np.float64(0)
-        )
+        labels = pad(first_labels(matrix, rng).astype(np.int32), padded, -1)
+        betas = np.where(self.moves.betas, first_betas(settings.likelihood, matrix), settings.betas)
+        draw = Draw(labels, settings.prior, np.log(betas), np.float64(0))
         self.chain = random.key(rng.integers(2**63)), jax.device_put(State(draw, np.False_))
         self.draws: list[Draw] = []
 

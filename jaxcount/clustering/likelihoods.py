@@ -52,6 +52,9 @@ class Likelihood(ABC):
         """What of that goes on to the corpus, if the cluster already holds so many."""
         return amount + 0 * held
 
+    def passed_in_all(self, held: Any) -> Any:
+        return held
+
     @abstractmethod
     def first(self, smoothing: Smoothing, seen: Seen, earlier: Any) -> Array:
         """``earlier`` is N_w|d."""
@@ -86,14 +89,21 @@ class _Raw(_ThreeLevels):
     by_token = True
 
 
-class _MinimalPath(_ThreeLevels):
-    """A cluster counts its documents that have a word, and the corpus its clusters that do."""
+class _Presence(_ThreeLevels):
+    """A cluster and the corpus both count their documents that have a word."""
 
     def amount(self, count: Any) -> Any:
         return count.clip(max=1)
 
+
+class _MinimalPath(_Presence):
+    """The corpus counts only its clusters that have a word."""
+
     def passed(self, held: Any, amount: Any) -> Any:
         return (held == 0) * amount
+
+    def passed_in_all(self, held: Any) -> Any:
+        return held.clip(max=1)
 
 
 class _Multinomial(Likelihood):
@@ -112,6 +122,7 @@ class _Multinomial(Likelihood):
 
 
 LIKELIHOODS: dict[str, Likelihood] = {
+    "presence": _Presence(),
     "minimal-path": _MinimalPath(),
     "raw": _Raw(),
     "multinomial": _Multinomial(),

@@ -21,7 +21,7 @@ from jaxcount.partitions.priors import ChineseRestaurantProcess, PartitionPrior,
 from jaxcount.partitions.weights import Generalized, PitmanYor, Uniform, Weights
 
 NAMES = ("concentration", "discount", "probs")
-FIRST_BETA = 100.0
+_USUAL_BETA = 100.0
 _SPREAD, _WIDTH, _WIDEST = 3.0, 3.0, 30.0
 
 
@@ -106,6 +106,6 @@ def update_betas(
         return jnp.where((x[index] > low) & (x[index] < high), log_likelihood(jnp.exp(x)), -jnp.inf)
 
     def update() -> Array:
-        return _update_one(streams.branch(seed, 1), bounded, logs, index, np.log(FIRST_BETA))
+        return _update_one(streams.branch(seed, 1), bounded, logs, index, np.log(_USUAL_BETA))
 
     return lax.cond(inferred.any(), update, lambda: logs)

@@ -33,7 +33,7 @@ class Moves(NamedTuple):
 
 
 class Draw(NamedTuple):
-    """Rows that have no cluster yet are −1. The log joint is that before the labels last moved."""
+    """Padding has the label −1. The log joint is that before the labels last moved."""
 
     labels: Any
     prior: Any
@@ -61,11 +61,9 @@ class ClusterSampler:
     def step(self, key: Array, state: State, layout: Layout, moves: Moves) -> tuple[State, Draw]:
         seeds, (labels, free, log_betas, _) = streams.seeds(key, 4), state.draw
         scorer, num_rows = Scorer(self.likelihood, layout.documents), layout.documents.num_rows
-        # A chain's first sweep seats the rows, and there is nothing yet to learn parameters from.
-        seated = labels[0] >= 0
         tallies = Tallies.empty(self.num_slots // LANES, self.num_lines, LANES)
         record = jnp.zeros((len(layout.documents.words), len(Seen._fields)), jnp.int32)
-        tallies, record = one_kernel(scorer.record, labels, tallies, record, num_rows * seated)
+        tallies, record = one_kernel(scorer.record, labels, tallies, record)
         seen = Seen(*lax.optimization_barrier(record.T))
 
         def log_likelihood(betas: Array) -> Array:
@@ -73,14 +71,14 @@ class ClusterSampler:
 
         members, firsts = summary(labels, self.num_slots)
         partition = members, firsts, num_rows
-        free = update_prior(seeds[0], self.family, free, moves.prior & seated, *partition)
-        log_betas = update_betas(seeds[1], log_likelihood, log_betas, moves.betas & seated)
+        free = update_prior(seeds[0], self.family, free, moves.prior, *partition)
+        log_betas = update_betas(seeds[1], log_likelihood, log_betas, moves.betas)
         weights, betas = self.family.weights(free), jnp.exp(log_betas)
         log_joint = weights.log_joint(*partition) + log_likelihood(betas)
 
         gibbs = Gibbs(scorer, weights, Smoothing(betas, layout.num_words))
         seating = gibbs.seating(labels, members, tallies, firsts, 0, num_rows)
-        seating = one_kernel(gibbs.reseat, seeds[2], seating, 0, num_rows, num_rows * seated)
+        seating = one_kernel(gibbs.reseat, seeds[2], seating, 0, num_rows)
         start = Partition(seating.labels, seating.tallies[2:], state.full | seating.full)
         labels, _, full = split_merge(
             gibbs, self.num_slots, seeds[3], start, layout.neighbours, moves.num_split_merges

@@ -23,7 +23,7 @@ class Partition(NamedTuple):
     """The labels, the corpus's counts under them, and whether a split found no slot."""
 
     labels: Any
-    corpus: tuple[Array, Array]
+    corpus: tuple[Array, ...]
     full: Any
 
 

@@ -94,7 +94,7 @@ class Gibbs(NamedTuple):
         )
 
     def weigh(self, seating: Seating, row: Array, stop: Any) -> Seating:
-        """The odds of each slot for a row that has none. A new cluster takes the lowest free one."""
+        """The odds of each slot for a row that has none. A new cluster takes the first free."""
         members, last = seating.members, len(seating.members) - 1
         new = lax.while_loop(
             lambda k: (k < last) & (at(members, k) > 0), lambda k: k + 1, jnp.int32(0)
@@ -129,27 +129,27 @@ class Gibbs(NamedTuple):
             return add(log_odds, -cost, at(seating.labels, first)), cost, first
 
         log_odds, cost, previous = loop(0, pending.size, charge, (log_odds, jnp.zeros(()), row))
-        cost += (stop - 1 - previous).clip(0) * weights.cost(seating.num_clusters)
+        cost += (stop - 1 - previous) * weights.cost(seating.num_clusters)
         return add(log_odds, -cost, new)
 
     def _moved(self, seating: Seating, row: Array, slot: Array, sign: int) -> tuple[Seating, Array]:
-        before, change = at(seating.members, slot.clip(0)), jnp.where(slot < 0, 0, jnp.int32(sign))
-        after = before + change
+        before = at(seating.members, slot)
+        later = before + sign
         seating = seating._replace(
-            members=put(seating.members, after, slot.clip(0)),
+            members=put(seating.members, later, slot),
             tallies=self.scorer.move(seating.tallies, row, slot, sign),
-            num_clusters=seating.num_clusters + (after > 0) - (before > 0),
+            num_clusters=seating.num_clusters + (later > 0) - (before > 0),
         )
-        return seating, after
+        return seating, later
 
-    def _reseat(self, seed: Array, horizon: Any, row: Array, seating: Seating) -> Seating:
+    def _reseat(self, seed: Array, stop: Any, row: Array, seating: Seating) -> Seating:
         old = at(seating.labels, row)
         seating, others = self._moved(seating, row, old, -1)
         if seating.pending is not None:
             seating = seating._replace(
                 pending=seating.pending.leave(seating.labels, row, old, others)
             )
-        seating = self.weigh(seating, row, horizon)
+        seating = self.weigh(seating, row, stop)
         slot = draw_slot(streams.branch(seed, row), seating.log_odds, seating.num_blocks)
         if seating.pending is not None:
             pending = seating.pending.begin(seating.labels, slot)
@@ -157,9 +157,9 @@ class Gibbs(NamedTuple):
             slot = after(pending.size, slot)
         return self._moved(seating, row, slot, 1)[0]._replace(labels=put(seating.labels, slot, row))
 
-    def reseat(self, seed: Array, seating: Seating, start: Any, stop: Any, horizon: Any) -> Seating:
-        """Those rows, in order. The prior is that of the first ``horizon`` rows."""
-        return loop(start, stop, lambda row, s: self._reseat(seed, horizon, row, s), seating)
+    def reseat(self, seed: Array, seating: Seating, start: Any, stop: Any) -> Seating:
+        """Those rows, in order. The prior is that of the rows before ``stop``."""
+        return loop(start, stop, lambda row, s: self._reseat(seed, stop, row, s), seating)
 
 
 def draw_slot(seed: Array, log_odds: Array, num_blocks: Array) -> Array:

@@ -77,9 +77,7 @@ class Scorer(NamedTuple):
         stop = jnp.where(slot < 0, start, at(self.documents.edges, row + 1))
         return loop(start, stop, lambda e, tallies: self._step(tallies, e, slot, sign)[0], tallies)
 
-    def record(
-        self, labels: Array, tallies: Tallies, record: Array, stop: Array
-    ) -> tuple[Tallies, Array]:
+    def record(self, labels: Array, tallies: Tallies, record: Array) -> tuple[Tallies, Array]:
         """Add the rows in turn, and write what each entry sees in a line of ``record``."""
 
         def add_row(row: Array, state: tuple[Tallies, Array]) -> tuple[Tallies, Array]:
@@ -91,7 +89,7 @@ class Scorer(NamedTuple):
 
             return _over_entries(self.documents, row, add_entry, state)
 
-        return loop(0, stop, add_row, (tallies, record))
+        return loop(0, self.documents.num_rows, add_row, (tallies, record))
 
     def score(self, smoothing: Smoothing, tallies: Tallies, row: Array, block: Any) -> Array:
         """ln P(row | cluster) for a block of slots. A token's factor is worked in float32."""

@@ -15,7 +15,7 @@ from jaxcount.clustering.evidence import Estimate, Method, left_to_right
 from jaxcount.clustering.fitted import Clusters
 from jaxcount.clustering.fitting import Settings, sample_clusters
 from jaxcount.clustering.likelihoods import BETA_RANGE, LEVELS, LIKELIHOODS
-from jaxcount.clustering.parameters import FAMILIES, FIRST_BETA, NAMES, Family
+from jaxcount.clustering.parameters import FAMILIES, NAMES, Family
 from jaxcount.clustering.sampler import Draw, Moves
 from jaxcount.clustering.summary import distinctive, summarise
 from jaxcount.counts.prepared import as_counts
@@ -40,8 +40,8 @@ class Clustering(ClusterMixin, CountEstimator):
             ``"infer"``.
         discount: of the Pitman-Yor and generalized priors.
         probs: p, of the generalized prior.
-        likelihood: the three-level Dirichlet model with ``"minimal-path"`` or ``"raw"`` counts, or
-            ``"multinomial"``, the exact Dirichlet-multinomial.
+        likelihood: the three-level Dirichlet model with ``"presence"``, ``"raw"`` or
+            ``"minimal-path"`` counts, or ``"multinomial"``, the exact Dirichlet-multinomial.
         betas: ``"infer"``, or a dict that fixes any of ``"corpus"``, ``"cluster"`` and
             ``"document"``. The multinomial has only ``"cluster"``.
         shuffle: whether each chain takes the rows in a random order of its own. Turn it off if
@@ -81,7 +81,7 @@ class Clustering(ClusterMixin, CountEstimator):
         concentration: float | str = "infer",
         discount: float | str = "infer",
         probs: float | str = "infer",
-        likelihood: str = "minimal-path",
+        likelihood: str = "presence",
         betas: Mapping[str, float] | str = "infer",
         shuffle: bool = True,
         num_sweeps: int = 100,
@@ -151,7 +151,7 @@ class Clustering(ClusterMixin, CountEstimator):
         for level, value in given.items():
             choose("A key of betas", level, dict.fromkeys(likelihood.levels))
             _check_number(f"betas[{level!r}]", value, *BETA_RANGE)
-        betas = np.log([given.get(level, FIRST_BETA) for level in LEVELS])
+        betas = np.array([given.get(level, 1) for level in LEVELS], float)
         learnt = np.array([level in likelihood.levels and level not in given for level in LEVELS])
         proposals = whole_number("num_split_merges", self.num_split_merges, minimum=0)
         moves = Moves(inferred, learnt, np.int64(proposals))
@@ -276,7 +276,7 @@ def _check_number(name: str, value: Any, low: float, high: float) -> None:
 def _check_total(matrix: sparse.csr_array, likelihood: str) -> None:
     by_token = LIKELIHOODS[likelihood].by_token
     if (total := matrix.sum()) > (limit := _MAX_RAW_TOKENS if by_token else _MAX_TOKENS):
-        advice = "Use likelihood='minimal-path', or thin" if by_token else "Thin"
+        advice = "Use likelihood='presence', or thin" if by_token else "Thin"
         raise ValueError(
             f"X has {total:,} tokens, and the limit is {limit:,}. {advice} the counts."
         )

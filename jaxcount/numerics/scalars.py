@@ -48,7 +48,7 @@ def add(array: Array, amount: Any, *index: Any) -> Array:
 
 
 def after(read: Array, value: Array) -> Array:
-    """The value, made to wait for a number that is never 2³¹ − 1, so that a write follows a read."""
+    """The value, made to wait for a number that is never 2³¹ − 1. A write then follows a read."""
     return jnp.where(read == 2**31 - 1, 0, value)
 
 

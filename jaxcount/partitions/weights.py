@@ -28,7 +28,7 @@ class Weights(ABC):
     logits: Any = None
     exchangeable: ClassVar[bool] = True
 
-    def old(self, sizes: Array) -> Array:
+    def old(self, sizes: Any) -> Array:
         return jnp.where(sizes > 0, sizes - self.discount if self.exchangeable else 1, 0)
 
     def old_total(self, items: Any, clusters: Any) -> Array:

@@ -1,5 +1,6 @@
 """Pictures. Each draws on a Matplotlib ``ax``, or on a new figure, and returns the axes."""
 
+from jaxcount.plots.clusters import cluster_features, cluster_trace, evidence
 from jaxcount.plots.counts import matrix
 from jaxcount.plots.fits import (
     discovery,
@@ -13,9 +14,12 @@ from jaxcount.plots.predictions import confusion, reliability
 from jaxcount.plots.topics import document_topics, topic_trace, topic_words
 
 __all__ = [
+    "cluster_features",
+    "cluster_trace",
     "confusion",
     "discovery",
     "document_topics",
+    "evidence",
     "feature_differences",
     "frequencies",
     "matrix",

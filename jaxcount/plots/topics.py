@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxcount.options import choose, whole_number
-from jaxcount.plots.canvas import MODEL, OBSERVED, axes, shortened, whole_ticks
+from jaxcount.plots.canvas import axes, chain_traces, named_bars, whole_ticks
 
 _TRACED = {
     "num_topics": "occupied topics",
@@ -19,29 +19,12 @@ def topic_words(model: Any, *, num_topics: int = 20, top: int = 6, ax: Any = Non
     """The largest topics: each one's share of the tokens, beside its top words."""
     words = model.top_words(top).head(whole_number("num_topics", num_topics, minimum=1))
     shares = 100 * model.topic_sizes_[: len(words)] / model.topic_sizes_.sum()
-    labels = [
-        f"{', '.join(shortened(str(word)) for word in line if word is not None)}  ({topic})"
-        for topic, *line in words.itertuples()
-    ]
-    ax = axes(ax)
-    ax.barh(words.index, shares, color=MODEL)
-    ax.set_yticks(words.index, labels, parse_math=False, fontsize=min(9, 200 / len(words)))
-    ax.set(xlabel="share of the tokens, %", ylim=(len(words) - 0.4, -0.6))
-    ax.set_title(f"{len(words)} of {model.n_topics_} topics")
-    return ax
+    return named_bars(words, shares, "share of the tokens, %", f"{model.n_topics_} topics", ax)
 
 
 def topic_trace(model: Any, name: str = "num_topics", *, ax: Any = None) -> Any:
     """A column of ``trace_`` for each chain, with the warm-up shaded."""
-    label, trace = choose("name", name, _TRACED), model.trace_
-    ax = axes(ax)
-    for _, chain in trace.groupby("chain"):
-        ax.plot(chain.sweep, chain[name], linewidth=0.9)
-    if trace.warmup.any():
-        ax.axvspan(0, trace.sweep[trace.warmup].max(), color=OBSERVED, alpha=0.07, linewidth=0)
-    ax.set(xlabel="sweep (warm-up shaded)", ylabel=label)
-    whole_ticks(ax.xaxis, *[ax.yaxis] * (name == "num_topics"))
-    return ax
+    return chain_traces(model.trace_, name, choose("name", name, _TRACED), ax)
 
 
 def document_topics(model: Any, *, num_topics: int = 40, ax: Any = None) -> Any:

@@ -92,8 +92,8 @@ class Averages:
         if heldout is not None:
             self.probabilities = np.zeros(bucket(heldout.nnz, 1024))
             entries = owners_of(heldout.indptr), places_among(corpus.columns, heldout.indices)
-            rows, words = (pad(x.astype(np.int32), len(self.probabilities)) for x in entries)
-            self.heldout = jax.device_put(_Heldout(rows, words, np.float64(heldout.shape[1])))
+            row, word = (pad(x.astype(np.int32), len(self.probabilities)) for x in entries)
+            self.heldout = jax.device_put(_Heldout(row, word, np.float64(heldout.shape[1])))
 
     def add(self, snapshot: Snapshot, layout: Layout) -> None:
         sizes = np.asarray(snapshot.sizes)

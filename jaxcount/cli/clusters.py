@@ -1,0 +1,149 @@
+"""Fitting a clustering and reporting on it, for `cluster`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import typer
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
+
+from jaxcount import plots
+from jaxcount.cli.documents import with_row_names, write_tables
+from jaxcount.cli.pictures import save_picture
+from jaxcount.cli.runtime import printable, progress_bar, say
+from jaxcount.clustering.evidence import Estimate
+from jaxcount.clustering.parameters import FAMILIES
+from jaxcount.counts.table import Counts
+from jaxcount.models.clustering import Clustering
+from jaxcount.partitions.labels import renumbered
+
+TABLES = ("clusters.csv", "rows.csv", "trace.csv", "priors.csv")
+_MOST_SET_ASIDE = 500
+
+Scores = dict[str, tuple[Clustering, Estimate]]
+
+
+def _fitted(counts: Counts, settings: dict[str, Any]) -> Clustering:
+    with progress_bar(f"Sampling: {settings['prior']}") as progress:
+        return Clustering(**settings).fit(counts, progress=progress)
+
+
+def _set_aside(counts: Counts, seed: int, *, shuffle: bool) -> tuple[Counts, Counts]:
+    """A fifth of the rows: any or, if their order matters, the last."""
+    size = min(len(counts) // 5, _MOST_SET_ASIDE)
+    order = np.random.default_rng(seed).permutation(len(counts)) if shuffle else range(len(counts))
+    say(f"Comparing the priors on {size:,} of the {len(counts):,} rows, after fits to the others.")
+    return counts[np.sort(order[:-size])], counts[np.sort(order[-size:])]
+
+
+def _score(
+    model: Clustering, counts: Counts, heldout: Counts | None, priors: list[str], settings: Any
+) -> Scores:
+    seed, scores, ready = settings["random_state"], {}, {model.prior: model}
+    if heldout is None:
+        (counts, heldout), ready = _set_aside(counts, seed, shuffle=model.shuffle), {}
+    for prior in priors:
+        # A fixed value means something else under another prior.
+        own = {} if prior == model.prior else {"concentration": "infer", "discount": "infer"}
+        fit = ready.get(prior) or _fitted(counts, settings | own | {"prior": prior})
+        with progress_bar(f"Scoring: {prior}") as progress:
+            scores[prior] = fit, fit.log_evidence(heldout, random_state=seed, progress=progress)
+    return scores
+
+
+def _agreement(model: Clustering, counts: Counts) -> dict[str, float]:
+    if counts.labels is None:
+        return {}
+    pair = renumbered(counts.labels), model.labels_
+    return {
+        "adjusted_rand_index": adjusted_rand_score(*pair),
+        "normalised_mutual_information": normalized_mutual_info_score(*pair),
+    }
+
+
+def find_clusters(
+    counts: Counts,
+    heldout: Counts | None,
+    *,
+    compare: bool,
+    top: int,
+    show: int,
+    output: Path | None,
+    pictures: Path | None,
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    if compare and heldout is None and len(counts) < 5:
+        raise ValueError("--compare sets a fifth of the rows aside, so needs five, or --heldout.")
+    model, scores = _fitted(counts, settings), {}
+    names = model.top_features(top).to_numpy()
+    clusters = pd.DataFrame(
+        {
+            "cluster": range(model.n_clusters_),
+            "rows": model.cluster_sizes_,
+            "uncertainty": np.bincount(model.labels_, model.uncertainty_) / model.cluster_sizes_,
+            "features": [[name for name in line if name is not None] for line in names],
+        }
+    )
+    if output is not None:
+        joined = clusters.assign(features=[", ".join(map(str, x)) for x in clusters.features])
+        rows = pd.DataFrame({"cluster": model.labels_, "uncertainty": model.uncertainty_})
+        write_tables(output, TABLES, [joined, with_row_names(rows, counts), model.trace_])
+    if not as_json:
+        _print(model, clusters.head(show), _agreement(model, counts))
+    if compare or heldout is not None:
+        scores = _score(model, counts, heldout, [*FAMILIES] if compare else [model.prior], settings)
+    priors = pd.DataFrame(
+        [(k, fit.n_clusters_, float(x), x.standard_error) for k, (fit, x) in scores.items()],
+        columns=["prior", "clusters", "log_evidence", "standard_error"],
+    )
+    if scores and output is not None:
+        write_tables(output, TABLES[-1:], [priors])
+    if as_json:
+        result = {"settings": settings, "num_clusters": model.n_clusters_}
+        result |= {"parameters": model.parameters_, "betas": model.betas_}
+        result |= {"clusters": clusters.to_dict("records"), "priors": priors.to_dict("records")}
+        result |= {"labels": model.labels_.tolist(), **_agreement(model, counts)}
+        typer.echo(json.dumps(result))
+    elif scores:
+        typer.echo("\nHeld-out log probability, with its Monte Carlo error. Higher is better.")
+        for prior, number, value, error in priors.itertuples(index=False):
+            typer.echo(f"  {prior:12}{value:,.1f} ± {error:.1f}, with {number} clusters")
+    if pictures is not None:
+        _draw(pictures, model, scores)
+
+
+def _print(model: Clustering, clusters: pd.DataFrame, agreement: dict[str, float]) -> None:
+    table = Table(box=None, pad_edge=False)
+    for name in ("cluster", "rows", "unsure"):
+        table.add_column(name, justify="right", no_wrap=True)
+    table.add_column("top features", overflow="fold")
+    for number, size, unsure, names in clusters.itertuples(index=False):
+        table.add_row(
+            str(number), f"{size:,}", f"{unsure:.0%}", Text(", ".join(map(printable, names)))
+        )
+    Console().print(table)
+    if rest := model.cluster_sizes_[len(clusters) :].tolist():
+        typer.echo(f"{len(rest)} more hold {sum(rest):,} rows: see --show.")
+    low, high = model.trace_.num_clusters[~model.trace_.warmup].agg(["min", "max"])
+    typer.echo(f"\nClusters: {model.n_clusters_}, and from {low} to {high} in single draws.")
+    if agreement:
+        found = (f"{name.replace('_', ' ')} {value:.3f}" for name, value in agreement.items())
+        typer.echo(f"Against the labels: {', '.join(found).replace('rand', 'Rand')}.")
+
+
+def _draw(folder: Path, model: Clustering, scores: Scores) -> None:
+    save_picture(
+        folder / "clusters.png", lambda ax: plots.cluster_features(model, ax=ax), size=(9, 5)
+    )
+    names = "num_clusters", "log_joint", "concentration", "cluster_beta"
+    traces = (lambda ax, name=name: plots.cluster_trace(model, name, ax=ax) for name in names)
+    save_picture(folder / "traces.png", *traces)
+    if len(scores) > 1:
+        estimates = {prior: estimate for prior, (_, estimate) in scores.items()}
+        save_picture(folder / "priors.png", lambda ax: plots.evidence(estimates, ax=ax))
