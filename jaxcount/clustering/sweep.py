@@ -100,7 +100,8 @@ class Gibbs(NamedTuple):
             lambda k: (k < last) & (at(members, k) > 0), lambda k: k + 1, jnp.int32(0)
         )
         num_blocks = jnp.maximum(seating.num_blocks, lax.div(new, jnp.int32(LANES)) + 1)
-        log_new = self.weights.log_new(seating.num_clusters)
+        # One prior ignores the number, and XLA aborts on a kernel with an unused argument.
+        log_new = after(seating.num_clusters, self.weights.log_new(seating.num_clusters))
 
         def weigh_block(block: Array, log_odds: Array) -> Array:
             start = block * LANES

@@ -95,6 +95,10 @@ class Scorer(NamedTuple):
         """ln P(row | cluster) for a block of slots. A token's factor is worked in float32."""
         likelihood, documents, lanes = self.likelihood, self.documents, tallies.counts.shape[2]
         sizes, short = window(tallies.sizes, lanes, block * lanes), _as(jnp.float32, smoothing)
+        if "corpus" not in likelihood.levels:  # XLA aborts on a kernel with an unused argument
+            tallies = tallies._replace(
+                corpus_counts=jnp.zeros(1, jnp.int32), corpus_size=jnp.int32(0)
+            )
 
         def add_entry(entry: Array, state: tuple[Array, Array, Array]) -> tuple[Array, ...]:
             total, added, corpus_size = state
