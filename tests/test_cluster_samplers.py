@@ -11,7 +11,7 @@ from jax import lax, random
 from partitions import canonical, partitions
 from scipy import sparse, stats
 from scipy.special import expit, logsumexp, softmax
-from statistical import FALSE_ALARM, assert_frequencies, assert_mean, chi_square_p_value
+from statistical import FALSE_ALARM, Z_LIMIT, assert_frequencies, assert_mean, chi_square_p_value
 
 import jaxcount as jc
 from jaxcount.clustering import split_merge
@@ -142,7 +142,8 @@ def test_the_joint_likelihood_is_that_of_the_tokens_in_turn(name):
 
 
 TRAIN, LABELS = np.array([[6, 1, 0, 0], [4, 0, 1, 0], [0, 1, 0, 5]]), (0, 0, 1)
-TEST = np.array([[1, 1, 1, 0], [0, 2, 3, 0], [0, 3, 6, 0], [2, 0, 0, 1], [0, 5, 4, 0]])
+# The last rows change which cluster suits the first three, which can hardly move one by one.
+TEST = np.array([[2, 0, 2, 2], [3, 0, 3, 3], [3, 0, 3, 3], [0, 1, 3, 9], [0, 1, 3, 9]])
 
 
 def conditioned(prior):
@@ -172,4 +173,4 @@ def test_the_published_evaluator_stays_biased():
     model, exact = conditioned("uniform")
     options = {"num_particles": 2000, "num_runs": 20, "max_resweep": None}
     estimate = model.log_evidence(TEST, method="published", **options)
-    assert abs(estimate - exact) > 10 * estimate.standard_error
+    assert abs(estimate - exact) > 2 * Z_LIMIT * estimate.standard_error

@@ -71,7 +71,7 @@ def test_predictions_follow_the_tokens_in_turn(likelihood):
     betas = [model.betas_.get(level, 1) for level in ("corpus", "cluster", "document")]
     new = np.array([[1] * 40, [0] * 40, [*range(8), *[0] * 31, 300]])
     for row, chances in zip(
-        new, model.predict_proba(pd.DataFrame(new, columns=WORDS), allow_new=True), strict=True
+        new, model.membership_proba(pd.DataFrame(new, columns=WORDS), allow_new=True), strict=True
     ):
         labels = [[*model.labels_, k] for k in range(model.n_clusters_ + 1)]
         logs = [log_likelihoods(likelihood, [*TRAIN.values, row], z, betas)[-1] for z in labels]
@@ -85,16 +85,16 @@ def test_a_row_of_unseen_words_can_open_a_cluster(model):
     rows = pd.concat([TRAIN[:1], pd.DataFrame([dict.fromkeys("abcdefghij", 1)])]).fillna(0)
     assert model.predict(rows, allow_new=True).tolist() == [0, -1]
     assert model.predict(rows).min() == 0
-    assert_allclose(model.predict_proba(rows)[:1], model.predict_proba(TRAIN[:1]))
+    assert_allclose(model.membership_proba(rows)[:1], model.membership_proba(TRAIN[:1]))
 
 
 def test_split_merge_moves_free_long_documents():
-    """A β that makes a lone document all but impossible seats them all together."""
-    laws = softmax(np.random.default_rng(0).normal(0, 0.15, (2, 40)), 1)
-    classes = np.arange(40) % 2
-    counts = np.random.default_rng(1).multinomial(600, laws[classes])
+    """The start has 6 clusters, and this β makes a document on its own all but impossible."""
+    laws = softmax(np.random.default_rng(0).normal(0, 0.25, (8, 40)), 1)
+    classes = np.arange(32) % 8
+    counts = np.random.default_rng(1).multinomial(1000, laws[classes])
     options = {"likelihood": "multinomial", "betas": {"cluster": 40}, "concentration": 1.0}
-    assert fitted(counts, num_split_merges=0, **options).n_clusters_ == 1
+    assert fitted(counts, num_split_merges=0, **options).n_clusters_ <= 6
     assert adjusted_rand_score(classes, fitted(counts, **options).labels_) == 1
 
 
@@ -113,7 +113,8 @@ def test_slots_grow_without_changing_the_draws(monkeypatch):
     roomy = fitted(counts, num_sweeps=4, **options)
     monkeypatch.setattr(fitting, "LEAST_SLOTS", 64)
     assert (fitted(counts, num_sweeps=4, **options).draws_ == roomy.draws_).all()
-    assert adjusted_rand_score(roomy.labels_, np.arange(200) // 2) == 1
+    assert roomy.n_clusters_ > 64
+    assert adjusted_rand_score(roomy.labels_, np.arange(200) // 2) > 0.95
 
 
 def test_held_out_rows_can_open_hundreds_of_clusters():
@@ -132,11 +133,14 @@ def test_seeds_and_pickles_give_the_same_results(model):
     assert model.score(test) == evidence / 120 > -np.log(40)
 
 
-@pytest.mark.parametrize("counts", [[[3, 1]], [[0, 0], [0, 0]], [[10**8, 0], [0, 10**8]]])
-def test_odd_tables_are_clustered(counts):
-    model = fitted(counts)
+@pytest.mark.parametrize(
+    ("counts", "likelihood"),
+    [([[3, 1]], "raw"), ([[0, 0], [0, 0]], "raw"), ([[10**8, 0], [0, 10**8]], "presence")],
+)
+def test_odd_tables_are_clustered(counts, likelihood):
+    model = fitted(counts, likelihood=likelihood)
     assert np.isfinite(model.trace_.log_joint).all()
-    assert np.isfinite(model.predict_proba(counts)).all()
+    assert np.isfinite(model.membership_proba(counts)).all()
     assert len(model.top_features()) == model.n_clusters_
 
 

@@ -312,9 +312,7 @@ def cluster(
     discount: Annotated[
         str, model_option("Of the last two priors: a number, or infer.", metavar="ALPHA")
     ] = "infer",
-    likelihood: Annotated[
-        LikelihoodName, model_option("The model of a row.")
-    ] = LikelihoodName.presence,
+    likelihood: Annotated[LikelihoodName, model_option("The model of a row.")] = LikelihoodName.raw,
     shuffle: Annotated[bool, model_option("Take the rows in a random order.")] = True,
     num_sweeps: NumSweeps = 100,
     num_warmup: HalfWarmup = None,

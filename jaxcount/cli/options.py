@@ -32,8 +32,8 @@ class PriorName(StrEnum):
 
 
 class LikelihoodName(StrEnum):
-    presence = "presence"
     raw = "raw"
+    presence = "presence"
     minimal_path = "minimal-path"
     multinomial = "multinomial"
 

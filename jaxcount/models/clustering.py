@@ -40,7 +40,7 @@ class Clustering(ClusterMixin, CountEstimator):
             ``"infer"``.
         discount: of the Pitman-Yor and generalized priors.
         probs: p, of the generalized prior.
-        likelihood: the three-level Dirichlet model with ``"presence"``, ``"raw"`` or
+        likelihood: the three-level Dirichlet model with ``"raw"``, ``"presence"`` or
             ``"minimal-path"`` counts, or ``"multinomial"``, the exact Dirichlet-multinomial.
         betas: ``"infer"``, or a dict that fixes any of ``"corpus"``, ``"cluster"`` and
             ``"document"``. The multinomial has only ``"cluster"``.
@@ -81,7 +81,7 @@ class Clustering(ClusterMixin, CountEstimator):
         concentration: float | str = "infer",
         discount: float | str = "infer",
         probs: float | str = "infer",
-        likelihood: str = "presence",
+        likelihood: str = "raw",
         betas: Mapping[str, float] | str = "infer",
         shuffle: bool = True,
         num_sweeps: int = 100,
@@ -185,7 +185,7 @@ class Clustering(ClusterMixin, CountEstimator):
         _check_total(matrix, self._clusters.likelihood)
         return matrix
 
-    def predict_proba(self, X: Any, *, allow_new: bool = False) -> np.ndarray:
+    def membership_proba(self, X: Any, *, allow_new: bool = False) -> np.ndarray:
         """Rows × clusters, with each row taken as the next one after training.
 
         With ``allow_new``, a last column holds the chance of a new cluster.
@@ -196,7 +196,7 @@ class Clustering(ClusterMixin, CountEstimator):
 
     def predict(self, X: Any, *, allow_new: bool = False) -> np.ndarray:
         """Each row's likeliest cluster. With ``allow_new``, a new one is −1."""
-        best = self.predict_proba(X, allow_new=allow_new).argmax(1)
+        best = self.membership_proba(X, allow_new=allow_new).argmax(1)
         return np.where(best < self.n_clusters_, best, -1)
 
     def log_evidence(
