@@ -38,3 +38,4 @@ benchmark: install
 	$(BIN)/python benchmarks/topic_quality.py "$(DATA)"
 	$(BIN)/python benchmarks/topic_speed.py "$(DATA)"
 	$(BIN)/python benchmarks/clusters.py "$(DATA)"
+	$(BIN)/python benchmarks/reading.py "$(DATA)"

@@ -13,9 +13,7 @@ import jaxcount as jc
 
 def main() -> int:
     options = parser(__doc__)
-    options.add_argument(
-        "--config", type=Path, default=Path(__file__).parents[1] / "configs" / "published.toml"
-    )
+    options.add_argument("--config", type=Path, default=Path(__file__).with_name("published.toml"))
     arguments = options.parse_args()
     config = tomllib.loads(arguments.config.read_text())
     misses = 0

@@ -14,7 +14,9 @@ if _TYPE_CHECKING:
     from jaxcount.inference.hyperpriors import Hyperpriors
     from jaxcount.inference.posterior import Posterior
     from jaxcount.inference.ready_models import bnbp_model, gnbp_model, nbp_model
+    from jaxcount.io.batches import read_batches
     from jaxcount.io.reading import read_counts
+    from jaxcount.io.saving import load, save
     from jaxcount.models.clustering import Clustering
     from jaxcount.models.naive_bayes import NaiveBayes
     from jaxcount.models.text import TextCounter
@@ -57,10 +59,13 @@ __all__ = [
     "gibbs_fn",
     "gibbs_kernel",
     "gnbp_model",
+    "load",
     "nbp_model",
     "plots",
     "prepare",
+    "read_batches",
     "read_counts",
+    "save",
     "theory",
 ]
 
@@ -91,9 +96,12 @@ _HOMES = {
     "gibbs_fn": "inference.bridges",
     "gibbs_kernel": "inference.bridges",
     "gnbp_model": "inference.ready_models",
+    "load": "io.saving",
     "nbp_model": "inference.ready_models",
     "prepare": "processes.summaries",
+    "read_batches": "io.batches",
     "read_counts": "io.reading",
+    "save": "io.saving",
 }
 
 if not _TYPE_CHECKING:

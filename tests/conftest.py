@@ -2,12 +2,22 @@ import gc
 
 import jax
 import pytest
+from hypothesis import HealthCheck, settings
 from typer.testing import CliRunner
 
+import jaxcount as jc
 from jaxcount.cli import runtime
 from jaxcount.cli.app import app
 
 jax.config.update("jax_enable_x64", True)
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
 
 
 @pytest.fixture
@@ -29,6 +39,15 @@ def run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(runtime, "_enable_compilation_cache", lambda: None)
     return lambda command: CliRunner().invoke(app, command.split())
+
+
+@pytest.fixture
+def read(tmp_path):
+    def write_and_read(content, name="counts.txt", **options):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return jc.read_counts(tmp_path / name, **options)
+
+    return write_and_read
 
 
 @pytest.fixture(scope="module", autouse=True)

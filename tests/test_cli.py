@@ -43,7 +43,10 @@ def test_report(run):
         ["Log", "loss:", f"{report['log_loss']:.3f}"],
         ["Calibration", "error:", f"{report['calibration_error']:.3f}"],
     ]
-    assert "4 rows × 2 columns, total 16, 2 classes; labels in column 'label'" in result.stderr
+    assert (
+        "4 rows × 2 columns, total 16, 2 classes; read as table; labels in column 'label'"
+        in result.stderr
+    )
 
 
 def test_json_with_a_wider_test_file_and_a_new_class(run):
@@ -114,6 +117,14 @@ def test_texts_without_labels_get_one_prediction_each(run, header, options, test
     assert result.stdout.splitlines() == printed.split(" ")
 
 
+def test_rows_without_a_label_are_counted_and_set_aside(run):
+    result = run("--json", train=TRAIN + ",9,9\n", test=TEST + "7,0,0,\n")
+    report = json.loads(result.stdout)
+    assert "Left out of training: 1 of 5 rows" in result.stderr
+    assert result.stderr.count("1 row without a label") == 2
+    assert (report["accuracy"], len(report["predictions"])) == (2 / 3, 4)
+
+
 def test_baselines_with_one_class(run):
     report = json.loads(run("--json", "--baselines", train="1 1:4\n1 2:1\n", test="1 9:1\n").stdout)
     assert set(report["baselines"].values()) == {1}
@@ -134,7 +145,6 @@ def test_folders_of_texts(tmp_path):
     [
         ((), {"train": "a,b\n1,2\n"}, "has no labels. Give --label-column"),
         ((), {"test": TEST.replace("4", "0.4")}, "test: A fractional value (0.4) at line 3"),
-        ((), {"train": TRAIN.replace("news,0,3", ",0,3")}, "label of sample 4 of 4 is empty"),
         ((), {"train": "0,1,2\n3,0,1\n"}, "Set --header"),
         (("--train-labels", "absent"), {}, "absent: No such file"),
         ((), {"test": "goal,label\n4,other\n"}, "No label of TEST, such as 'other'"),

@@ -47,3 +47,12 @@ def test_bad_options_are_named(run, options, message):
     result = run(f"{COMMAND} {options}")
     assert result.exit_code == 1
     assert message in result.stderr
+
+
+def test_a_sample_of_the_rows_with_some_set_aside(run, tmp_path):
+    (tmp_path / "rows.svm").write_text("1 1:5 2:3\n2 3:4 4:4\n" * 10)
+    result = json.loads(
+        run("cluster rows.svm --sample 12 --set-aside 3 --num-sweeps 10 --json").stdout
+    )
+    assert (len(result["labels"]), len(result["priors"])) == (9, 1)
+    assert "at most 20" in run("cluster rows.svm --sample 21").stderr

@@ -56,7 +56,6 @@ def test_stop_words_are_left_out_of_texts(run):
     [
         ("a\nb\nc", "", "names 3 columns, but the matrix has 4"),
         ("a\nb\n\nc", "", "empty line after 'b'"),
-        ("a\nb\nc\na", "", "'a' appears more than once"),
         ("a\nb\nc\nd", "--smoothing some", "a number or infer"),
         ("a\nb\nc\nd", "--max-tokens 9", "270 tokens"),
     ],

@@ -9,7 +9,7 @@ import pytest
 import jaxcount as jc
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["numerics", "counts", "distributions", "processes", "partitions", "inference"]
+LAYERS = ["numerics", "counts", "storage", "distributions", "processes", "partitions", "inference"]
 LAYERS += ["theory", "classification", "topics", "clustering", "models", "io", "plots", "cli"]
 
 
@@ -34,7 +34,7 @@ def test_public_names():
         *("fit", "gibbs_kernel", "Hyperpriors", "Posterior", "NaiveBayes", "Counts", "read_counts"),
         *("nbp_model", "gnbp_model", "bnbp_model", "Gibbs", "gibbs_fn", "ConvergenceWarning"),
         *("Checks", "compare_priors", "compare_features", "plots", "TextCounter"),
-        *("GroupedPartition", "TopicModel", "Clustering"),
+        *("GroupedPartition", "TopicModel", "Clustering", "save", "load", "read_batches"),
         *("UniformProcess", "ChineseRestaurantProcess", "GeneralizedNBPartition", "theory"),
     }
     assert set(jc.plots.__all__) == {

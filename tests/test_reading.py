@@ -4,22 +4,11 @@ import gzip
 import numpy as np
 import pytest
 
-import jaxcount as jc
-
 TABLE = "plot,label,oak,NA,élm\np1,dry,3,0,1\np2,null,0,40,2\np3,dry,0,0,0\n"
 VALUES = [[3, 0, 1], [0, 40, 2], [0, 0, 0]]
 SVMLIGHT = "# trees\n1 1:3 3:1\n\n2 2:40 3:2 # wet\n1\n"
 MARKET = "%%MatrixMarket matrix coordinate integer general\n% trees\n3 3 4\n"
 MARKET += "1 1 3\n1 3 1\n2 2 40\n2 3 2\n"
-
-
-@pytest.fixture
-def read(tmp_path):
-    def write_and_read(content, name="counts.txt", **options):
-        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return jc.read_counts(tmp_path / name, **options)
-
-    return write_and_read
 
 
 @pytest.mark.parametrize(
@@ -124,7 +113,7 @@ def test_a_vast_width_takes_no_memory(read):
         ("a,b\n1,NA\n2,NA\n", "'NA' at line 2, column 'b'"),
         ("0,1,2\n3,0,1\n", "Set header"),
         ("plot,oak\n1,3\n2,0\n3,1\n4,1\n5,9\n", "Set name_column to 'plot'"),
-        ("userID,item,plays\n2,51,9\n2,52,7\n", "one row for each sample"),
+        ("userID,a,b,c\n2,51,9,1\n2,52,7,1\n", "repeats '2'. Set feature_column"),
         ("label,a,class\n1,2,3\n", "Set label_column"),
         (SVMLIGHT.replace("2:40", "2:0.5"), "fractional.* line 4, index 2"),
         (SVMLIGHT.replace("2:40", "9:40"), "Line 4 is not svmlight"),

@@ -1,7 +1,7 @@
 """All that a classifier has learnt. Learning more makes a new object and leaves the old one."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -59,6 +59,25 @@ class Learned:
     draws: list[GroupDraws]
     rule: Scorer | Refined
     seed: int
+
+    def parts(self) -> dict[str, Any]:
+        """The arguments of `of`. They leave out the layouts for scoring, which the draws give."""
+        parts = {name: value for name, value in vars(self).items() if name != "rule"}
+        return parts | {"refined": self.rule[1:] if isinstance(self.rule, Refined) else None}
+
+    @classmethod
+    def of(cls, *, refined: Any, **parts: Any) -> "Learned":
+        settings = parts["settings"]
+        given = (
+            settings.process,
+            settings.vocabulary,
+            parts["hyperpriors"],
+            parts["draws"],
+            settings.num_features,
+        )
+        if refined is None:
+            return cls(**parts, rule=Scorer.from_draws(*given))
+        return cls(**parts, rule=Refined(Classes.from_draws(*given), *refined))
 
     def scores(self, rows: sparse.csr_array, progress: Progress | None = None) -> np.ndarray:
         """Rows × classes: the logits without the class prior."""

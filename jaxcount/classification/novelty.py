@@ -20,7 +20,7 @@ _POOLED_ROWS = 2
 
 
 @dataclass(frozen=True)
-class _Fit:
+class Fit:
     """Two measures for each row: the best class's evidence for each non-zero, and the log cosine
     to the nearest centroid. Only the second can tell that every class is far."""
 
@@ -49,7 +49,7 @@ class _Fit:
 class Novelty:
     """``means`` and ``spreads`` are measures × knots, at the log ``lengths`` of reference rows."""
 
-    fit: _Fit
+    fit: Fit
     lengths: np.ndarray
     means: np.ndarray
     spreads: np.ndarray
@@ -76,7 +76,7 @@ class Novelty:
         sizes = np.diff(thinned.indptr)
         owners = np.repeat(chosen, sizes)
         own = labels[owners], centroids.own_directions(left_out, entries, owners)
-        fit = _Fit(rows.shape[0], centroids.frequencies, centroids.directions)
+        fit = Fit(rows.shape[0], centroids.frequencies, centroids.directions)
 
         def measure(evidence: Evidence) -> np.ndarray:
             return fit(classes, evidence, (own[0][evidence.entries], own[1][evidence.entries]))

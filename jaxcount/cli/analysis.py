@@ -1,6 +1,5 @@
 """Fitting one table and reporting on it, for `fit`."""
 
-import json
 import math
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from rich.console import Console
 from rich.table import Table
 
 from jaxcount import plots
+from jaxcount.cli.outputs import Outputs
 from jaxcount.cli.pictures import save_picture
 from jaxcount.cli.runtime import progress_bar, say
 from jaxcount.counts.table import Counts
@@ -28,6 +28,7 @@ _TITLES = {
     "forecast": "Forecast: new features in the next rows, with a 90% interval",
     "comparison": "Priors: the mean log probability of a held-out row",
 }
+TABLES = tuple(f"{name}.csv" for name in _TITLES)
 
 
 def analyse(
@@ -37,8 +38,7 @@ def analyse(
     num_replicas: int,
     forecast_rows: int | None,
     compare: bool,
-    pictures: Path | None,
-    as_json: bool,
+    outputs: Outputs,
     **settings: Any,
 ) -> None:
     ahead = forecast_rows or min(max(len(counts), 1), MAX_FORECAST_ROWS)
@@ -46,12 +46,16 @@ def analyse(
     if compare and len(counts) < 2:
         raise ValueError(f"--compare holds rows out, so it needs at least 2, not {len(counts)}.")
     with progress_bar("Fitting") as progress:
-        posterior = fit(counts, process, progress=progress, **settings)
+        posterior = fit(
+            counts, process, progress=progress, checkpoint=outputs.checkpoint_for("fit"), **settings
+        )
+    outputs.keep(posterior)
     tables: dict[str, pd.DataFrame] = {}
 
     def report(name: str, table: pd.DataFrame) -> None:
         tables[name] = table
-        if not as_json:
+        outputs.write({f"{name}.csv": table.reset_index()})
+        if not outputs.as_json:
             _print_table(_TITLES[name], table if name != "forecast" else _some_lines(table))
 
     seed, checks = settings["random_state"], None
@@ -65,12 +69,19 @@ def analyse(
     report("forecast", posterior.forecast(ahead, random_state=seed))
     if compare:
         with progress_bar("Comparing priors") as progress:
-            report("comparison", compare_priors(counts, progress=progress, **settings))
-    if as_json:
-        result = {name: _records(tables[name]) if name in tables else None for name in _TITLES}
-        typer.echo(json.dumps({"settings": {"process": process, **settings}, **result}))
-    if pictures is not None:
-        _draw(pictures, posterior, checks, ahead)
+            report(
+                "comparison",
+                compare_priors(
+                    counts,
+                    progress=progress,
+                    checkpoint=outputs.checkpoint_for("compare"),
+                    **settings,
+                ),
+            )
+    result = {name: _records(tables[name]) if name in tables else None for name in _TITLES}
+    outputs.report({"settings": {"process": process, **settings}, **result})
+    if outputs.pictures is not None:
+        _draw(outputs.pictures, posterior, checks, ahead)
 
 
 def _records(table: pd.DataFrame) -> list[dict[str, Any]]:

@@ -9,21 +9,16 @@ from jaxcount import __version__
 from jaxcount.cli.options import (
     Baselines,
     ClassPrior,
-    Delimiter,
-    Documents,
-    Encoding,
-    Format,
+    Data,
+    Files,
     HalfWarmup,
-    Header,
     Hyperpriors,
     Json,
     KernelName,
-    LabelColumn,
     Labels,
     LikelihoodName,
     Method,
     MethodName,
-    NameColumn,
     NumChains,
     NumSweeps,
     Pictures,
@@ -34,17 +29,14 @@ from jaxcount.cli.options import (
     Refine,
     SamplerName,
     Seed,
-    StopWords,
-    Tables,
-    TextColumn,
     TopicProcessName,
     Vocabulary,
-    VocabularyFile,
     VocabularyName,
     Warmup,
     model_option,
 )
-from jaxcount.cli.runtime import running
+from jaxcount.cli.outputs import Outputs
+from jaxcount.cli.runtime import command
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -65,13 +57,34 @@ def main(
 
 
 @app.command()
+@command
+def inspect(
+    data: Annotated[
+        Path,
+        typer.Argument(
+            help="A wide or long table of counts, or one of texts, as CSV, TSV, Excel, Parquet or "
+            "JSON Lines; Matrix Market, svmlight, LDA-C, UCI, .npz or .mat; 10x, .h5ad or BIOM; "
+            "or a "
+            "folder with a folder of texts for each class."
+        ),
+    ],
+    labels: Labels = None,
+    as_json: Json = False,
+    *,
+    files: Files,
+) -> None:
+    """Say what DATA holds, as every command would read it."""
+    from jaxcount.cli.files import inspect_file
+
+    inspect_file(data, files, labels, as_json=as_json)
+
+
+@app.command()
+@command
 def classify(
     train: Annotated[
         Path,
-        typer.Argument(
-            help="Labelled rows: a table of counts or texts, svmlight, Matrix Market, or a folder "
-            "with a folder of texts for each class."
-        ),
+        typer.Argument(help="Labelled counts or texts, in any format that inspect reads."),
     ],
     test: Annotated[
         Path | None, typer.Argument(help="Rows to classify. Columns are matched by name.")
@@ -83,7 +96,6 @@ def classify(
         bool, typer.Option("--predict", help="Print the predictions even if there are labels.")
     ] = False,
     baselines: Baselines = False,
-    pictures: Pictures = None,
     process: Process = ProcessName.gnbp,
     vocabulary: Vocabulary = VocabularyName.shared,
     refine: Refine = True,
@@ -95,63 +107,45 @@ def classify(
     num_warmup: Warmup = 100,
     num_samples: Annotated[int, model_option("Posterior draws to average over.", min=1)] = 8,
     seed: Seed = 0,
-    format: Format = None,
     train_labels: Labels = None,
     test_labels: Labels = None,
-    label_column: LabelColumn = None,
-    name_column: NameColumn = None,
-    text_column: TextColumn = None,
-    header: Header = None,
-    delimiter: Delimiter = None,
-    encoding: Encoding = "utf-8-sig",
-    as_json: Json = False,
+    *,
+    outputs: Outputs,
+    files: Files,
 ) -> None:
     """Fit naive Bayes on TRAIN and classify TEST or, without it, cross-validate.
 
     Reports the accuracy for each class or, if TEST has no labels, prints a prediction a line.
     """
-    with running():
-        from jaxcount.cli.classification import classify_counts, read_pair
-        from jaxcount.cli.pictures import make_room
+    from jaxcount.cli.classification import TABLES, classify_counts, read_pair
 
-        if test is not None and folds is not None:
-            raise ValueError("--folds is for cross-validation, so leave out TEST.")
-        if test is None and test_labels is not None:
-            raise ValueError("--test-labels needs a TEST file.")
-        make_room(pictures)
-        options = {
-            "format": format,
-            "label_column": label_column,
-            "name_column": name_column,
-            "text_column": text_column,
-            "header": header,
-            "delimiter": delimiter,
-            "encoding": encoding,
-        }
-        classify_counts(
-            *read_pair(train, test, (train_labels, test_labels), **options),
-            predict=predict,
-            folds=folds,
-            baselines=baselines,
-            pictures=pictures,
-            as_json=as_json,
-            process=process.value,
-            vocabulary=vocabulary.value,
-            refine=refine,
-            class_prior=class_prior.value,
-            method=method.value,
-            hyperpriors=hyperpriors.value,
-            num_warmup=num_warmup,
-            num_samples=num_samples,
-            random_state=seed,
-        )
+    if test is not None and folds is not None:
+        raise ValueError("--folds is for cross-validation, so leave out TEST.")
+    if test is None and test_labels is not None:
+        raise ValueError("--test-labels needs a TEST file.")
+    outputs.claim(TABLES)
+    classify_counts(
+        *read_pair(train, test, (train_labels, test_labels), files),
+        predict=predict,
+        folds=folds,
+        baselines=baselines,
+        outputs=outputs,
+        process=process.value,
+        vocabulary=vocabulary.value,
+        refine=refine,
+        class_prior=class_prior.value,
+        method=method.value,
+        hyperpriors=hyperpriors.value,
+        num_warmup=num_warmup,
+        num_samples=num_samples,
+        random_state=seed,
+    )
 
 
 @app.command()
+@command
 def fit(
-    data: Annotated[
-        Path, typer.Argument(help="A table, svmlight, Matrix Market or a folder of texts.")
-    ],
+    data: Data,
     process: Process = ProcessName.gnbp,
     method: Method = MethodName.gibbs,
     kernel: Annotated[KernelName, model_option("The Gibbs sampler.")] = KernelName.collapsed,
@@ -167,62 +161,42 @@ def fit(
     compare: Annotated[
         bool, typer.Option("--compare", help="Rank the three priors on held-out rows.")
     ] = False,
-    pictures: Pictures = None,
-    format: Format = None,
-    label_column: LabelColumn = None,
-    name_column: NameColumn = None,
-    text_column: TextColumn = None,
-    header: Header = None,
-    delimiter: Delimiter = None,
-    encoding: Encoding = "utf-8-sig",
-    as_json: Json = False,
+    labels: Labels = None,
+    *,
+    outputs: Outputs,
+    files: Files,
 ) -> None:
     """Fit a prior to DATA, check the fit, and forecast new features."""
-    with running():
-        from jaxcount.cli.analysis import analyse
-        from jaxcount.cli.files import read
-        from jaxcount.cli.pictures import make_room
+    from jaxcount.cli.analysis import TABLES, analyse
+    from jaxcount.cli.files import read
 
-        make_room(pictures)
-        counts = read(
-            data,
-            labels=None,
-            format=format,
-            label_column=label_column,
-            name_column=name_column,
-            text_column=text_column,
-            header=header,
-            delimiter=delimiter,
-            encoding=encoding,
-        ).counts
-        analyse(
-            counts,
-            process.value,
-            num_replicas=replicas,
-            forecast_rows=forecast,
-            compare=compare,
-            pictures=pictures,
-            as_json=as_json,
-            method=method.value,
-            kernel=kernel.value,
-            hyperpriors=hyperpriors.value,
-            num_chains=num_chains,
-            num_warmup=num_warmup,
-            num_samples=num_samples,
-            random_state=seed,
-        )
+    outputs.claim(TABLES)
+    analyse(
+        read(data, files, labels).counts,
+        process.value,
+        num_replicas=replicas,
+        forecast_rows=forecast,
+        compare=compare,
+        outputs=outputs,
+        method=method.value,
+        kernel=kernel.value,
+        hyperpriors=hyperpriors.value,
+        num_chains=num_chains,
+        num_warmup=num_warmup,
+        num_samples=num_samples,
+        random_state=seed,
+    )
 
 
 @app.command()
+@command
 def topics(
-    data: Documents,
+    data: Data,
     heldout: Annotated[
         Path | None, typer.Option(help="Other tokens of the same documents, to score.")
     ] = None,
     top: Annotated[int, typer.Option(help="Words to list for a topic.", min=1)] = 8,
     show: Annotated[int, typer.Option(help="Topics to print.", min=1)] = 30,
-    output: Tables = None,
-    pictures: Pictures = None,
     process: Annotated[
         TopicProcessName, model_option("The prior on topics.")
     ] = TopicProcessName.bnbp,
@@ -238,73 +212,56 @@ def topics(
     hyperpriors: Hyperpriors = Preset.default,
     max_tokens: Annotated[int, model_option("A larger total is refused.", min=1)] = 50_000_000,
     seed: Seed = 0,
-    format: Format = None,
-    vocabulary_file: VocabularyFile = None,
-    label_column: LabelColumn = None,
-    name_column: NameColumn = None,
-    text_column: TextColumn = None,
-    stop_words: StopWords = None,
-    header: Header = None,
-    delimiter: Delimiter = None,
-    encoding: Encoding = "utf-8-sig",
-    as_json: Json = False,
+    labels: Labels = None,
+    *,
+    outputs: Outputs,
+    files: Files,
 ) -> None:
     """Find the topics of DATA, and how many there are."""
-    with running():
-        from jaxcount.cli.documents import claim_output, number_or_infer, read_documents
-        from jaxcount.cli.pictures import make_room
-        from jaxcount.cli.topics import TABLES, find_topics
+    from jaxcount.cli.documents import number_or_infer, read_documents
+    from jaxcount.cli.topics import TABLES, find_topics
 
-        eta = number_or_infer("--smoothing", smoothing)
-        make_room(pictures)
-        claim_output(output, TABLES)
-        documents = read_documents(
-            data,
-            heldout,
-            stop_words,
-            format=format,
-            vocabulary_file=vocabulary_file,
-            label_column=label_column,
-            name_column=name_column,
-            text_column=text_column,
-            header=header,
-            delimiter=delimiter,
-            encoding=encoding,
-        )
-        find_topics(
-            *documents,
-            top=top,
-            show=show,
-            output=output,
-            pictures=pictures,
-            as_json=as_json,
-            process=process.value,
-            smoothing=eta,
-            sampler=sampler.value,
-            num_sweeps=num_sweeps,
-            num_warmup=num_warmup,
-            num_chains=num_chains,
-            initial_topics=initial_topics,
-            truncation=truncation,
-            hyperpriors=hyperpriors.value,
-            max_tokens=max_tokens,
-            random_state=seed,
-        )
+    eta = number_or_infer("--smoothing", smoothing)
+    outputs.claim(TABLES)
+    documents = read_documents(data, heldout, files, labels)
+    find_topics(
+        *documents,
+        top=top,
+        show=show,
+        outputs=outputs,
+        process=process.value,
+        smoothing=eta,
+        sampler=sampler.value,
+        num_sweeps=num_sweeps,
+        num_warmup=num_warmup,
+        num_chains=num_chains,
+        initial_topics=initial_topics,
+        truncation=truncation,
+        hyperpriors=hyperpriors.value,
+        max_tokens=max_tokens,
+        random_state=seed,
+    )
 
 
 @app.command()
+@command
 def cluster(
-    data: Documents,
+    data: Data,
     compare: Annotated[
         bool, typer.Option("--compare", help="Also score every prior on held-out rows.")
     ] = False,
     heldout: Annotated[
         Path | None, typer.Option(help="Other rows, to score. --compare can set some aside itself.")
     ] = None,
+    set_aside: Annotated[
+        int | None,
+        typer.Option(help="Or leave so many of DATA's rows out, and score those.", min=1),
+    ] = None,
+    sample: Annotated[
+        int | None, typer.Option(help="Take only so many rows of DATA, at random.", min=1)
+    ] = None,
     top: Annotated[int, typer.Option(help="Features to list for a cluster.", min=1)] = 8,
     show: Annotated[int, typer.Option(help="Clusters to print.", min=1)] = 30,
-    output: Tables = None,
-    pictures: Pictures = None,
     prior: Annotated[PriorName, model_option("The prior on partitions.")] = PriorName.uniform,
     concentration: Annotated[
         str, model_option("A number, or infer. More gives more clusters.", metavar="THETA")
@@ -318,61 +275,78 @@ def cluster(
     num_warmup: HalfWarmup = None,
     num_chains: NumChains = 4,
     seed: Seed = 0,
-    format: Format = None,
-    vocabulary_file: VocabularyFile = None,
-    label_column: LabelColumn = None,
-    name_column: NameColumn = None,
-    text_column: TextColumn = None,
-    stop_words: StopWords = None,
-    header: Header = None,
-    delimiter: Delimiter = None,
-    encoding: Encoding = "utf-8-sig",
-    as_json: Json = False,
+    labels: Labels = None,
+    *,
+    outputs: Outputs,
+    files: Files,
 ) -> None:
     """Find the clusters of DATA's rows, and how many there are."""
-    with running():
-        from jaxcount.cli.clusters import TABLES, find_clusters
-        from jaxcount.cli.documents import claim_output, number_or_infer, read_documents
-        from jaxcount.cli.pictures import make_room
+    from jaxcount.cli.clusters import TABLES, find_clusters
+    from jaxcount.cli.documents import number_or_infer, read_documents
 
-        theta = number_or_infer("--concentration", concentration)
-        alpha = number_or_infer("--discount", discount)
-        make_room(pictures)
-        claim_output(output, TABLES)
-        documents = read_documents(
-            data,
-            heldout,
-            stop_words,
-            format=format,
-            vocabulary_file=vocabulary_file,
-            label_column=label_column,
-            name_column=name_column,
-            text_column=text_column,
-            header=header,
-            delimiter=delimiter,
-            encoding=encoding,
-        )
-        find_clusters(
-            *documents,
-            compare=compare,
-            top=top,
-            show=show,
-            output=output,
-            pictures=pictures,
-            as_json=as_json,
-            prior=prior.value,
-            concentration=theta,
-            discount=alpha,
-            likelihood=likelihood.value,
-            shuffle=shuffle,
-            num_sweeps=num_sweeps,
-            num_warmup=num_warmup,
-            num_chains=num_chains,
-            random_state=seed,
-        )
+    theta = number_or_infer("--concentration", concentration)
+    alpha = number_or_infer("--discount", discount)
+    outputs.claim(TABLES)
+    documents = read_documents(data, heldout, files, labels)
+    find_clusters(
+        *documents,
+        compare=compare,
+        set_aside=set_aside,
+        sample=sample,
+        top=top,
+        show=show,
+        outputs=outputs,
+        prior=prior.value,
+        concentration=theta,
+        discount=alpha,
+        likelihood=likelihood.value,
+        shuffle=shuffle,
+        num_sweeps=num_sweeps,
+        num_warmup=num_warmup,
+        num_chains=num_chains,
+        random_state=seed,
+    )
 
 
 @app.command()
+@command
+def predict(
+    model: Annotated[Path, typer.Argument(help="A file from --save or jaxcount.save.")],
+    data: Data,
+    probabilities: Annotated[
+        bool, typer.Option("--probabilities", help="Add a column for each class or cluster.")
+    ] = False,
+    batch_size: Annotated[int, typer.Option(help="Rows to read at a time.", min=1)] = 8192,
+    *,
+    files: Files,
+) -> None:
+    """Print CSV with each row's class, topics, cluster or log probability under MODEL."""
+    from jaxcount.cli.prediction import predict_file
+
+    predict_file(model, data, files, batch_size, probabilities=probabilities)
+
+
+@app.command()
+@command
+def run(
+    config: Annotated[Path, typer.Argument(help="A TOML file with a command and its options.")],
+    output: Annotated[
+        Path | None,
+        typer.Option(help="The folder to write.", show_default="results/NAME, beside CONFIG"),
+    ] = None,
+    root: Annotated[
+        Path | None, typer.Option(help="Where its paths start.", show_default="CONFIG's folder")
+    ] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier run.")] = False,
+) -> None:
+    """Run the experiment in CONFIG, or take it up where it stopped."""
+    from jaxcount.cli.experiments import run_experiment
+
+    run_experiment(typer.main.get_command(app), config, output, root, overwrite=overwrite)
+
+
+@app.command()
+@command
 def simulate(
     process: Process = ProcessName.gnbp,
     rows: Annotated[int, model_option("The number of rows.", min=1)] = 10,
@@ -389,48 +363,45 @@ def simulate(
     pictures: Pictures = None,
 ) -> None:
     """Draw a count matrix from a prior. Without --output, it is printed as CSV."""
-    with running():
-        from jaxcount.cli.pictures import make_room
-        from jaxcount.cli.simulation import simulate_counts
+    from jaxcount.cli.pictures import make_room
+    from jaxcount.cli.simulation import simulate_counts
 
-        make_room(pictures)
-        simulate_counts(
-            process.value,
-            rows,
-            mass,
-            concentration,
-            seed=seed,
-            output=output,
-            pictures=pictures,
-            probs=probs,
-            dispersion=dispersion,
-        )
+    make_room(pictures)
+    simulate_counts(
+        process.value,
+        rows,
+        mass,
+        concentration,
+        seed=seed,
+        output=output,
+        pictures=pictures,
+        probs=probs,
+        dispersion=dispersion,
+    )
 
 
 @app.command()
+@command
 def demo(
     process: Process = ProcessName.gnbp,
     vocabulary: Vocabulary = VocabularyName.shared,
     refine: Refine = True,
     seed: Seed = 0,
     baselines: Baselines = False,
-    pictures: Pictures = None,
-    as_json: Json = False,
+    *,
+    outputs: Outputs,
 ) -> None:
     """Tell which subpackage of SciPy a docstring comes from. Needs no download."""
-    with running():
-        from jaxcount.cli.classification import classify_counts
-        from jaxcount.cli.demo import scipy_docstrings
-        from jaxcount.cli.pictures import make_room
+    from jaxcount.cli.classification import TABLES, classify_counts
+    from jaxcount.cli.demo import scipy_docstrings
 
-        make_room(pictures)
-        classify_counts(
-            *scipy_docstrings(),
-            baselines=baselines,
-            pictures=pictures,
-            as_json=as_json,
-            process=process.value,
-            vocabulary=vocabulary.value,
-            refine=refine,
-            random_state=seed,
-        )
+    outputs.claim(TABLES)
+    classify_counts(
+        *scipy_docstrings(),
+        baselines=baselines,
+        outputs=outputs,
+        process=process.value,
+        vocabulary=vocabulary.value,
+        refine=refine,
+        random_state=seed,
+    )

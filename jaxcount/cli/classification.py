@@ -1,6 +1,6 @@
 """Fitting and predicting, on a test file or by cross-validation, for `classify` and `demo`."""
 
-import json
+from dataclasses import dataclass, replace
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -12,34 +12,38 @@ from scipy.special import logsumexp
 
 from jaxcount import plots
 from jaxcount.cli.baselines import baseline_predictions
+from jaxcount.cli.documents import with_row_names
 from jaxcount.cli.files import read
+from jaxcount.cli.options import Files
+from jaxcount.cli.outputs import Outputs
 from jaxcount.cli.pictures import save_picture
 from jaxcount.cli.runtime import printable, progress_bar, say
 from jaxcount.cli.scorecard import WITHOUT_LABELS, as_text, print_scorecard, scorecard
 from jaxcount.counts.matching import union_size
 from jaxcount.counts.table import Counts
+from jaxcount.io.labels import as_labels
 from jaxcount.models.naive_bayes import NaiveBayes
+
+TABLES = ("predictions.csv", "classes.csv")
 
 
 def read_pair(
-    train: Path, test: Path | None, labels: tuple[Path | None, Path | None], **options: Any
+    train: Path, test: Path | None, labels: tuple[Path | None, Path | None], files: Files
 ) -> tuple[Counts, Counts | None]:
-    """A test table has the training table's columns, though perhaps no labels, or all blank."""
-    first = read(train, labels=labels[0], **options)
-    _check_labels(train, first.counts)
+    """The labelled rows of the first, and all of the second, which may have no labels."""
+    first = read(train, files, labels[0])
+    counts = first.counts
+    if counts.labels is not None and not (known := pd.notna(counts.labels)).all():
+        say(f"Left out of training: {(~known).sum():,} of {len(counts):,} rows, with no label.")
+        counts = replace(
+            counts[known], labels=as_labels(counts.labels[known]) if known.any() else None
+        )
     if test is None:
-        return first.counts, None
-    second = read(test, labels=labels[1], like=first.roles, **options).counts
+        return counts, None
+    second = read(test, files, labels[1], first).counts
     if second.labels is not None and pd.isna(second.labels).all():
-        second = Counts(second.matrix, row_names=second.row_names, column_names=second.column_names)
-    _check_labels(test, second)
-    return first.counts, second
-
-
-def _check_labels(path: Path, counts: Counts) -> None:
-    if counts.labels is not None and pd.isna(counts.labels).any():
-        row = np.argmax(pd.isna(counts.labels)) + 1
-        raise ValueError(f"{path}: The label of sample {row} of {len(counts)} is empty.")
+        second = replace(second, labels=None)
+    return counts, second
 
 
 def classify_counts(
@@ -49,8 +53,7 @@ def classify_counts(
     folds: int | None = None,
     predict: bool = False,
     baselines: bool,
-    pictures: Path | None,
-    as_json: bool,
+    outputs: Outputs,
     **settings: Any,
 ) -> None:
     if train.labels is None:
@@ -59,36 +62,48 @@ def classify_counts(
             "that has a folder for each class."
         )
     judged = train if test is None else test
-    if (judged.labels is None or predict) and (baselines or pictures):
+    if judged.labels is None or predict:
         lack = "cannot go with --predict" if predict else "needs labels in TEST"
-        raise ValueError(f"--{'baselines' if baselines else 'pictures'} {lack}.")
+        if baselines:
+            raise ValueError(f"--baselines {lack}.")
+        if outputs.pictures is not None:
+            say(f"Warning: there will be no pictures, since --pictures {lack}.")
+    known, truth = np.zeros(0, int), None
     if judged.labels is not None and not predict:
-        _check_overlap(train.labels, judged.labels)
+        known = np.flatnonzero(pd.notna(judged.labels))
+        truth = judged.labels if len(known) == len(judged) else as_labels(judged.labels[known])
+        _check_overlap(train.labels, truth)
     vocabulary_size = union_size(train.column_names, judged.column_names)
     model = NaiveBayes(vocabulary_size=vocabulary_size, **settings)
-    seconds, scope = {"fit": 0.0, "predict": 0.0}, f"{len(judged):,} rows"
+    seconds, scope = {"fit": 0.0, "predict": 0.0}, f"{len(known):,} rows"
+    trial = _Trial(model, baselines, outputs, seconds)
     if test is not None:
-        outcomes = _outcomes(model, train, test, baselines, seconds, "")
+        outcomes = trial.outcomes(train, test, None)
     else:
         folds = folds or min(5, len(train))
-        outcomes = _cross_validate(model, train, folds, baselines, seconds)
+        outcomes = trial.cross_validate(train, folds)
         scope += f", in {folds}-fold cross-validation"
     say("Fitted in {fit:.1f} s and scored in {predict:.1f} s.".format(**seconds))
+    if test is None and outputs.save is not None:
+        trial.fit(train, None)
 
     predictions, card = outcomes["prediction"].tolist(), WITHOUT_LABELS
     names = None if judged.row_names is None else judged.row_names.tolist()
-    if judged.labels is not None and not predict:
-        card = scorecard(np.unique(train.labels), judged.labels, outcomes)
-    if as_json:
-        extras = {"folds": folds, "settings": model.get_params(), "seconds": seconds}
-        typer.echo(json.dumps(card | extras | {"row_names": names, "predictions": predictions}))
-    elif card is WITHOUT_LABELS:
+    outputs.write(
+        {TABLES[0]: with_row_names(outcomes.drop(columns="loss", errors="ignore"), judged)}
+    )
+    if truth is not None:
+        card = scorecard(np.unique(train.labels), truth, outcomes := outcomes.iloc[known])
+        outputs.write({TABLES[1]: pd.DataFrame(card["classes"])})
+    extras = {"folds": folds, "settings": model.get_params(), "seconds": seconds}
+    outputs.report(card | extras | {"row_names": names, "predictions": predictions})
+    if not outputs.as_json and truth is None:
         for line in zip(*([] if names is None else [names]), predictions, strict=True):
             typer.echo("\t".join(map(printable, line)))
-    else:
+    elif not outputs.as_json:
         print_scorecard(card, scope)
-    if pictures is not None and judged.labels is not None:
-        _draw(pictures, judged.labels, outcomes)
+    if outputs.pictures is not None and truth is not None:
+        _draw(outputs.pictures, truth, outcomes)
 
 
 def _check_overlap(known: np.ndarray, labels: np.ndarray) -> None:
@@ -99,53 +114,62 @@ def _check_overlap(known: np.ndarray, labels: np.ndarray) -> None:
         )
 
 
-def _outcomes(
-    model: NaiveBayes,
-    train: Counts,
-    test: Counts,
-    baselines: bool,
-    seconds: dict[str, float],
-    stage: str,
-) -> pd.DataFrame:
-    """Each test row's prediction, its confidence, and its loss if training has its label."""
-    start = perf_counter()
-    with progress_bar(f"Fitting{stage}") as progress:
-        model.fit(train, progress=progress)
-    fitted = perf_counter()
-    with progress_bar(f"Scoring{stage}") as progress:
-        logits = model.predict_joint_log_proba(test, progress=progress)
-    seconds["fit"] += fitted - start
-    seconds["predict"] += perf_counter() - fitted
+@dataclass(frozen=True)
+class _Trial:
+    """Fits of one model, which add up their ``seconds``. Only one to all the rows is saved."""
 
-    totals = logsumexp(logits, axis=1)
-    columns = {
-        "prediction": model.classes_[logits.argmax(1)],
-        "confidence": np.exp(logits.max(1) - totals),
-    }
-    if test.labels is not None:
-        truth = pd.Index(as_text(model.classes_)).get_indexer(as_text(test.labels))
-        columns["loss"] = np.where(truth < 0, np.nan, totals - logits[np.arange(len(test)), truth])
-    return pd.DataFrame(columns | (baseline_predictions(train, test) if baselines else {}))
+    model: NaiveBayes
+    baselines: bool
+    outputs: Outputs
+    seconds: dict[str, float]
 
-
-def _cross_validate(
-    model: NaiveBayes, counts: Counts, folds: int, baselines: bool, seconds: dict[str, float]
-) -> pd.DataFrame:
-    if not 2 <= folds <= len(counts):
-        raise ValueError(
-            f"Cross-validation needs at least {max(folds, 2)} rows, one for each fold, but there "
-            f"{'is' if len(counts) == 1 else 'are'} {len(counts)}."
+    def fit(self, train: Counts, fold: int | None) -> None:
+        start, checkpoint = (
+            perf_counter(),
+            self.outputs.checkpoint_for(f"fold-{fold}" if fold else "fit"),
         )
-    # Dealt out class by class. StratifiedKFold refuses classes that are all smaller than `folds`.
-    shuffled = np.random.default_rng(model.random_state).permutation(len(counts))
-    order = np.lexsort((shuffled, pd.factorize(counts.labels)[0]))
-    parts = []
-    for fold in range(folds):
-        held = np.isin(np.arange(len(counts)), order[fold::folds])
-        stage = f" fold {fold + 1} of {folds}"
-        outcomes = _outcomes(model, counts[~held], counts[held], baselines, seconds, stage)
-        parts.append(outcomes.set_axis(np.flatnonzero(held)))
-    return pd.concat(parts).sort_index()
+        with progress_bar(f"Fitting fold {fold}" if fold else "Fitting") as progress:
+            self.model.fit(train, progress=progress, checkpoint=checkpoint)
+        self.seconds["fit"] += perf_counter() - start
+        if fold is None:
+            self.outputs.keep(self.model)
+
+    def outcomes(self, train: Counts, test: Counts, fold: int | None) -> pd.DataFrame:
+        """Each test row's prediction, its confidence, and its loss if training has its label."""
+        self.fit(train, fold)
+        start, model = perf_counter(), self.model
+        with progress_bar("Scoring") as progress:
+            logits = model.predict_joint_log_proba(test, progress=progress)
+        self.seconds["predict"] += perf_counter() - start
+
+        totals = logsumexp(logits, axis=1)
+        columns = {
+            "prediction": model.classes_[logits.argmax(1)],
+            "confidence": np.exp(logits.max(1) - totals),
+        }
+        if test.labels is not None:
+            truth = pd.Index(as_text(model.classes_)).get_indexer(as_text(test.labels))
+            columns["loss"] = np.where(
+                truth < 0, np.nan, totals - logits[np.arange(len(test)), truth]
+            )
+        return pd.DataFrame(columns | (baseline_predictions(train, test) if self.baselines else {}))
+
+    def cross_validate(self, counts: Counts, folds: int) -> pd.DataFrame:
+        if not 2 <= folds <= len(counts):
+            raise ValueError(
+                f"Cross-validation needs at least {max(folds, 2)} rows, one for each fold, but "
+                "there "
+                f"{'is' if len(counts) == 1 else 'are'} {len(counts)}."
+            )
+        # Dealt out class by class. StratifiedKFold refuses if all are smaller than `folds`.
+        shuffled = np.random.default_rng(self.model.random_state).permutation(len(counts))
+        order = np.lexsort((shuffled, pd.factorize(counts.labels)[0]))
+        parts = []
+        for fold in range(folds):
+            held = np.isin(np.arange(len(counts)), order[fold::folds])
+            outcomes = self.outcomes(counts[~held], counts[held], fold + 1)
+            parts.append(outcomes.set_axis(np.flatnonzero(held)))
+        return pd.concat(parts).sort_index()
 
 
 def _draw(folder: Path, labels: np.ndarray, outcomes: pd.DataFrame) -> None:

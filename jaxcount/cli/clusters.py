@@ -1,6 +1,6 @@
 """Fitting a clustering and reporting on it, for `cluster`."""
 
-import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +13,15 @@ from rich.text import Text
 from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 
 from jaxcount import plots
-from jaxcount.cli.documents import with_row_names, write_tables
+from jaxcount.cli.documents import with_row_names
+from jaxcount.cli.outputs import Outputs
 from jaxcount.cli.pictures import save_picture
 from jaxcount.cli.runtime import printable, progress_bar, say
 from jaxcount.clustering.evidence import Estimate
 from jaxcount.clustering.parameters import FAMILIES
 from jaxcount.counts.table import Counts
 from jaxcount.models.clustering import Clustering
+from jaxcount.options import whole_number
 from jaxcount.partitions.labels import renumbered
 
 TABLES = ("clusters.csv", "rows.csv", "trace.csv", "priors.csv")
@@ -28,29 +30,41 @@ _MOST_SET_ASIDE = 500
 Scores = dict[str, tuple[Clustering, Estimate]]
 
 
-def _fitted(counts: Counts, settings: dict[str, Any]) -> Clustering:
+def _fitted(counts: Counts, settings: dict[str, Any], checkpoint: Path | None) -> Clustering:
     with progress_bar(f"Sampling: {settings['prior']}") as progress:
-        return Clustering(**settings).fit(counts, progress=progress)
+        return Clustering(**settings).fit(counts, progress=progress, checkpoint=checkpoint)
 
 
-def _set_aside(counts: Counts, seed: int, *, shuffle: bool) -> tuple[Counts, Counts]:
-    """A fifth of the rows: any or, if their order matters, the last."""
-    size = min(len(counts) // 5, _MOST_SET_ASIDE)
-    order = np.random.default_rng(seed).permutation(len(counts)) if shuffle else range(len(counts))
-    say(f"Comparing the priors on {size:,} of the {len(counts):,} rows, after fits to the others.")
+def _split(counts: Counts, size: int, seed: int, *, shuffle: bool) -> tuple[Counts, Counts]:
+    """The others, and so many rows: any or, if their order matters, the last."""
+    order = (
+        np.random.default_rng(seed).permutation(len(counts)) if shuffle else np.arange(len(counts))
+    )
     return counts[np.sort(order[:-size])], counts[np.sort(order[-size:])]
 
 
 def _score(
-    model: Clustering, counts: Counts, heldout: Counts | None, priors: list[str], settings: Any
+    model: Clustering,
+    counts: Counts,
+    heldout: Counts | None,
+    priors: list[str],
+    settings: Any,
+    outputs: Outputs,
 ) -> Scores:
     seed, scores, ready = settings["random_state"], {}, {model.prior: model}
     if heldout is None:
-        (counts, heldout), ready = _set_aside(counts, seed, shuffle=model.shuffle), {}
+        size = min(len(counts) // 5, _MOST_SET_ASIDE)
+        say(
+            f"Comparing the priors on {size:,} of the {len(counts):,} rows, after fits to the "
+            "others."
+        )
+        (counts, heldout), ready = _split(counts, size, seed, shuffle=model.shuffle), {}
     for prior in priors:
         # A fixed value means something else under another prior.
         own = {} if prior == model.prior else {"concentration": "infer", "discount": "infer"}
-        fit = ready.get(prior) or _fitted(counts, settings | own | {"prior": prior})
+        fit = ready.get(prior) or _fitted(
+            counts, settings | own | {"prior": prior}, outputs.checkpoint_for(prior)
+        )
         with progress_bar(f"Scoring: {prior}") as progress:
             scores[prior] = fit, fit.log_evidence(heldout, random_state=seed, progress=progress)
     return scores
@@ -59,7 +73,9 @@ def _score(
 def _agreement(model: Clustering, counts: Counts) -> dict[str, float]:
     if counts.labels is None:
         return {}
-    pair = renumbered(counts.labels), model.labels_
+    if not (known := pd.notna(counts.labels)).any():
+        return {}
+    pair = renumbered(counts.labels[known]), model.labels_[known]
     return {
         "adjusted_rand_index": adjusted_rand_score(*pair),
         "normalised_mutual_information": normalized_mutual_info_score(*pair),
@@ -71,16 +87,29 @@ def find_clusters(
     heldout: Counts | None,
     *,
     compare: bool,
+    set_aside: int | None,
+    sample: int | None,
     top: int,
     show: int,
-    output: Path | None,
-    pictures: Path | None,
-    as_json: bool,
+    outputs: Outputs,
     **settings: Any,
 ) -> None:
+    if counts.row_names is None:
+        counts = replace(counts, row_names=pd.RangeIndex(len(counts)))
+    if sample is not None:
+        whole_number("--sample", sample, minimum=1, maximum=len(counts))
+        counts = _split(counts, sample, settings["random_state"], shuffle=True)[1]
+    if set_aside is not None:
+        if heldout is not None:
+            raise ValueError("Give either --heldout or --set-aside.")
+        whole_number("--set-aside", set_aside, minimum=1, maximum=len(counts) - 1)
+        counts, heldout = _split(
+            counts, set_aside, settings["random_state"], shuffle=settings["shuffle"]
+        )
     if compare and heldout is None and len(counts) < 5:
         raise ValueError("--compare sets a fifth of the rows aside, so needs five, or --heldout.")
-    model, scores = _fitted(counts, settings), {}
+    model, scores = _fitted(counts, settings, outputs.checkpoint_for("fit")), {}
+    outputs.keep(model)
     names = model.top_features(top).to_numpy()
     clusters = pd.DataFrame(
         {
@@ -90,32 +119,34 @@ def find_clusters(
             "features": [[name for name in line if name is not None] for line in names],
         }
     )
-    if output is not None:
+    if outputs.output is not None:
         joined = clusters.assign(features=[", ".join(map(str, x)) for x in clusters.features])
         rows = pd.DataFrame({"cluster": model.labels_, "uncertainty": model.uncertainty_})
-        write_tables(output, TABLES, [joined, with_row_names(rows, counts), model.trace_])
-    if not as_json:
+        outputs.write(
+            dict(zip(TABLES, [joined, with_row_names(rows, counts), model.trace_], strict=False))
+        )
+    if not outputs.as_json:
         _print(model, clusters.head(show), _agreement(model, counts))
     if compare or heldout is not None:
-        scores = _score(model, counts, heldout, [*FAMILIES] if compare else [model.prior], settings)
+        scores = _score(
+            model, counts, heldout, [*FAMILIES] if compare else [model.prior], settings, outputs
+        )
     priors = pd.DataFrame(
         [(k, fit.n_clusters_, float(x), x.standard_error) for k, (fit, x) in scores.items()],
         columns=["prior", "clusters", "log_evidence", "standard_error"],
     )
-    if scores and output is not None:
-        write_tables(output, TABLES[-1:], [priors])
-    if as_json:
-        result = {"settings": settings, "num_clusters": model.n_clusters_}
-        result |= {"parameters": model.parameters_, "betas": model.betas_}
-        result |= {"clusters": clusters.to_dict("records"), "priors": priors.to_dict("records")}
-        result |= {"labels": model.labels_.tolist(), **_agreement(model, counts)}
-        typer.echo(json.dumps(result))
-    elif scores:
+    if scores:
+        outputs.write({TABLES[-1]: priors})
+    result = {"settings": settings, "num_clusters": model.n_clusters_}
+    result |= {"parameters": model.parameters_, "betas": model.betas_}
+    result |= {"clusters": clusters.to_dict("records"), "priors": priors.to_dict("records")}
+    outputs.report(result | {"labels": model.labels_.tolist(), **_agreement(model, counts)})
+    if scores and not outputs.as_json:
         typer.echo("\nHeld-out log probability, with its Monte Carlo error. Higher is better.")
         for prior, number, value, error in priors.itertuples(index=False):
             typer.echo(f"  {prior:12}{value:,.1f} ± {error:.1f}, with {number} clusters")
-    if pictures is not None:
-        _draw(pictures, model, scores)
+    if outputs.pictures is not None:
+        _draw(outputs.pictures, model, scores)
 
 
 def _print(model: Clustering, clusters: pd.DataFrame, agreement: dict[str, float]) -> None:

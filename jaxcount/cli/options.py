@@ -1,5 +1,6 @@
 """The options that commands share."""
 
+from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -64,18 +65,22 @@ class KernelName(StrEnum):
     published = "published"
 
 
-class FormatName(StrEnum):
-    svmlight = "svmlight"
-    matrix_market = "matrix-market"
-    table = "table"
+FormatName = StrEnum(  # type: ignore[misc]
+    "FormatName",
+    "table excel parquet json-lines folder svmlight lda-c matrix-market uci npz mat 10x h5ad biom",
+)
 
 
 def model_option(text: str, **options: Any) -> typer.models.OptionInfo:
     return typer.Option(help=text, rich_help_panel="Model", **options)
 
 
-def file_option(text: str) -> typer.models.OptionInfo:
-    return typer.Option(help=text, rich_help_panel="Files")
+def file_option(text: str, **options: Any) -> typer.models.OptionInfo:
+    return typer.Option(help=text, rich_help_panel="Files", **options)
+
+
+def result_option(text: str, *names: str) -> typer.models.OptionInfo:
+    return typer.Option(*names, help=text, rich_help_panel="Results")
 
 
 Process = Annotated[ProcessName, model_option("The prior on a matrix.")]
@@ -85,26 +90,48 @@ Baselines = Annotated[
     bool, typer.Option("--baselines", help="Also run multinomial naive Bayes and a linear SVM.")
 ]
 Seed = Annotated[int, model_option("The same seed gives the same result.", min=0)]
-Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Json = Annotated[bool, result_option("Print the result as JSON.", "--json")]
 Method = Annotated[MethodName, model_option("Sample the posterior, or find its mode.")]
 Hyperpriors = Annotated[Preset, model_option("The priors on parameters.")]
 Warmup = Annotated[int, model_option("Gibbs sweeps to discard.", min=0)]
-Pictures = Annotated[Path | None, typer.Option(help="A folder to write pictures in.")]
-Documents = Annotated[
-    Path, typer.Argument(help="A table, svmlight, Matrix Market or a folder of texts.")
-]
-Tables = Annotated[Path | None, typer.Option(help="A folder to write CSV tables in.")]
+Pictures = Annotated[Path | None, result_option("A folder to write pictures in.")]
+Data = Annotated[Path, typer.Argument(help="Counts or texts, in any format that inspect reads.")]
 NumSweeps = Annotated[int, model_option("Gibbs sweeps, warm-up included.", min=1)]
 HalfWarmup = Annotated[int | None, model_option("Those to discard.", min=0, show_default="half")]
 NumChains = Annotated[int, model_option("Independent chains.", min=1)]
 
-Format = Annotated[FormatName | None, file_option("If the suffix does not say.")]
 Labels = Annotated[Path | None, file_option("A file with one label a line.")]
-VocabularyFile = Annotated[Path | None, file_option("For Matrix Market: one column name a line.")]
-LabelColumn = Annotated[str | None, file_option("The header of a table's labels.")]
-NameColumn = Annotated[str | None, file_option("The header of a table's row names.")]
-TextColumn = Annotated[list[str] | None, file_option("The header of a table's texts. May repeat.")]
-Header = Annotated[bool | None, file_option("Whether a table's first row is a header.")]
-Delimiter = Annotated[str | None, file_option("The character between a table's cells.")]
-Encoding = Annotated[str, file_option("The encoding of the text.")]
-StopWords = Annotated[str | None, file_option("Words to leave out: english, or a file of them.")]
+
+
+@dataclass(frozen=True)
+class Files:
+    """The arguments of `read_counts`, and stop words."""
+
+    format: Annotated[
+        FormatName | None,
+        file_option(f"If the file does not show it: {', '.join(FormatName)}.", metavar="NAME"),
+    ] = None
+    transpose: Annotated[bool | None, file_option("Whether the stored rows are features.")] = None
+    metadata: Annotated[Path | None, file_option("A table about the samples, joined by name.")] = (
+        None
+    )
+    label_column: Annotated[str | None, file_option("The header of the labels.")] = None
+    missing_label: Annotated[str | None, file_option("A label that means none, such as NA.")] = None
+    vocabulary_file: Annotated[Path | None, file_option("One column name a line.")] = None
+    index_base: Annotated[int | None, file_option("svmlight: the index of its first line.")] = None
+    name_column: Annotated[str | None, file_option("The header of a table's row names.")] = None
+    text_column: Annotated[list[str] | None, file_option("That of its texts. May repeat.")] = None
+    feature_column: Annotated[str | None, file_option("That of a long table's features.")] = None
+    count_column: Annotated[str | None, file_option("That of a long table's counts.")] = None
+    metadata_column: Annotated[
+        list[str] | None, file_option("That of numbers that are not counts. May repeat.")
+    ] = None
+    header: Annotated[bool | None, file_option("Whether a table's first row is a header.")] = None
+    delimiter: Annotated[str | None, file_option("The character between a table's cells.")] = None
+    encoding: Annotated[str, file_option("The encoding of any text.")] = "utf-8-sig"
+    sheet: Annotated[str | None, file_option("The sheet of a workbook.")] = None
+    variable: Annotated[str | None, file_option("The array in a .mat or .npz file.")] = None
+    layer: Annotated[str | None, file_option("The layer of an .h5ad file, or raw.")] = None
+    stop_words: Annotated[
+        str | None, file_option("Words to leave out: english, or a file of them.")
+    ] = None

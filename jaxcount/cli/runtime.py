@@ -5,20 +5,29 @@ import re
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import fields, is_dataclass
+from functools import wraps
+from inspect import Signature, signature
 from pathlib import Path
+from typing import Any
 
 import typer
-from rich.console import Console
-from rich.progress import Progress
 
 _OPTION = re.compile(
-    r"(?:(?<=[Ss]et )|(?<=: ))((?:label|name|text)_column|header|delimiter|encoding|format)\b"
+    r"(?:(?<=[Ss]et )|(?<=: ))((?:label|name|text|feature|count|metadata)_column|header|delimiter"
+    r"|encoding|format|transpose|metadata|missing_label|vocabulary_file|index_base|sheet|variable"
+    r"|layer)\b(?! joined| in )"
 )
+
+
+def with_flags(message: str) -> str:
+    """The library's message, with its arguments spelt as options."""
+    return _OPTION.sub(lambda match: "--" + match[1].replace("_", "-"), message)
 
 
 def say(message: str) -> None:
     """Write to standard error, so that standard output holds only the result."""
-    typer.echo(message, err=True)
+    typer.echo("\n".join(map(printable, message.split("\n"))), err=True)
 
 
 def printable(value: object) -> str:
@@ -36,7 +45,7 @@ def _enable_compilation_cache() -> None:
 
 
 @contextmanager
-def running() -> Iterator[None]:
+def _running() -> Iterator[None]:
     _enable_compilation_cache()
     try:
         with warnings.catch_warnings(action="default", category=UserWarning):
@@ -44,16 +53,40 @@ def running() -> Iterator[None]:
             yield
     except BrokenPipeError:
         raise
-    except (ValueError, OSError, ArithmeticError, ModuleNotFoundError) as error:
+    except (ValueError, OSError, ArithmeticError, MemoryError, ModuleNotFoundError) as error:
         named = isinstance(error, OSError) and error.filename
         message = f"{error.filename}: {error.strerror}." if named else str(error)  # type: ignore[union-attr]
-        say("Error: " + _OPTION.sub(lambda match: "--" + match[1].replace("_", "-"), message))
+        say("Error: " + with_flags(message))
         raise typer.Exit(1) from None
+
+
+def command(function: Callable[..., None]) -> Callable[..., None]:
+    """Run it with plain messages, and make an option of each field of a dataclass that it takes."""
+    parameters = signature(function).parameters.values()
+    groups: dict[str, Any] = {
+        x.name: x.annotation for x in parameters if is_dataclass(x.annotation)
+    }
+
+    @wraps(function)
+    def call(**arguments: Any) -> None:
+        for name, group in groups.items():
+            arguments[name] = group(**{x.name: arguments.pop(x.name) for x in fields(group)})
+        with _running():
+            function(**arguments)
+
+    flat = [x for x in parameters if x.name not in groups]
+    flat += [x for group in groups.values() for x in signature(group).parameters.values()]
+    call.__signature__ = Signature(flat)  # type: ignore[attr-defined]
+    call.__annotations__ = {x.name: x.annotation for x in flat}
+    return call
 
 
 @contextmanager
 def progress_bar(description: str) -> Iterator[Callable[[int, int], None]]:
     """A callback for the work done and its total. The bar shows only on a terminal."""
+    from rich.console import Console
+    from rich.progress import Progress
+
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task(description, total=None)

@@ -1,6 +1,5 @@
 """Fitting a topic model and reporting on it, for `topics`."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,8 @@ from rich.table import Table
 from rich.text import Text
 
 from jaxcount import plots
-from jaxcount.cli.documents import with_row_names, write_tables
+from jaxcount.cli.documents import with_row_names
+from jaxcount.cli.outputs import Outputs
 from jaxcount.cli.pictures import save_picture
 from jaxcount.cli.runtime import printable, progress_bar
 from jaxcount.counts.table import Counts
@@ -28,13 +28,14 @@ def find_topics(
     *,
     top: int,
     show: int,
-    output: Path | None,
-    pictures: Path | None,
-    as_json: bool,
+    outputs: Outputs,
     **settings: Any,
 ) -> None:
     with progress_bar("Sampling") as progress:
-        model = TopicModel(**settings).fit(counts, heldout=heldout, progress=progress)
+        model = TopicModel(**settings).fit(
+            counts, heldout=heldout, progress=progress, checkpoint=outputs.checkpoint_for("fit")
+        )
+    outputs.keep(model)
     words = model.top_words(top).to_numpy()
     topics = pd.DataFrame(
         {
@@ -44,16 +45,15 @@ def find_topics(
             "words": [[word for word in line if word is not None] for line in words],
         }
     ).rename_axis("topic")
-    if output is not None:
-        _write(output, model, topics, counts)
-    if as_json:
-        result = {"settings": settings, "num_topics": model.n_topics_}
-        result["heldout_perplexity"] = model.heldout_perplexity_
-        typer.echo(json.dumps(result | {"topics": topics.reset_index().to_dict("records")}))
-    else:
+    if outputs.output is not None:
+        _write(outputs, model, topics, counts)
+    result = {"settings": settings, "num_topics": model.n_topics_}
+    result["heldout_perplexity"] = model.heldout_perplexity_
+    outputs.report(result | {"topics": topics.reset_index().to_dict("records")})
+    if not outputs.as_json:
         _print(model, topics.head(show))
-    if pictures is not None:
-        _draw(pictures, model)
+    if outputs.pictures is not None:
+        _draw(outputs.pictures, model)
 
 
 def _print(model: TopicModel, topics: pd.DataFrame) -> None:
@@ -74,11 +74,11 @@ def _print(model: TopicModel, topics: pd.DataFrame) -> None:
         typer.echo(f"Held-out perplexity: {model.heldout_perplexity_:,.1f}")
 
 
-def _write(folder: Path, model: TopicModel, topics: pd.DataFrame, counts: Counts) -> None:
+def _write(outputs: Outputs, model: TopicModel, topics: pd.DataFrame, counts: Counts) -> None:
     joined = topics.assign(words=[", ".join(map(str, line)) for line in topics.words])
     documents = with_row_names(pd.DataFrame(model.document_topics_).add_prefix("topic"), counts)
     tables = joined.reset_index(), model.word_table(_WORDS_WRITTEN), documents, model.trace_
-    write_tables(folder, TABLES, tables)
+    outputs.write(dict(zip(TABLES, tables, strict=True)))
 
 
 def _draw(folder: Path, model: TopicModel) -> None:

@@ -148,8 +148,8 @@ class _Run:
         start = _Particles(labels, tallies, labels[0].copy(), np.float64(0), np.False_)
         self.particles, self.done = jax.device_put(start), 0
 
-    def advance(self, count: np.ndarray) -> None:
-        rows = np.array([self.done, self.done + count.sum()], np.int32)
+    def advance(self, sweeps: np.ndarray, kept: bool) -> None:
+        rows = np.array([self.done, self.done + sweeps.sum()], np.int32)
         arguments = self.particles, self.model, self.method, self.seed, *rows
         self.particles, self.done = _advance(self.likelihood, *arguments), rows[1]
         if self.particles.full:
@@ -185,7 +185,7 @@ def left_to_right(
             for order, seed in zip(orders, seeds, strict=True)
         ]
         try:
-            follow(plan, lambda count, _, i: runs[i].advance(count), len(runs), progress)
+            follow(plan, runs, progress)
         except _Full:
             del runs[:]
             return attempt(2 * num_slots)

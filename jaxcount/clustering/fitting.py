@@ -1,7 +1,7 @@
 """Running the chains of a clustering."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -17,6 +17,7 @@ from jaxcount.clustering.tallies import check_room
 from jaxcount.counts.padding import bucket, pad
 from jaxcount.inference.chains import Sweeps, advance_chain, follow
 from jaxcount.numerics.execution import Progress, placed
+from jaxcount.storage.checkpoints import Checkpoint, leaves_of, refilled
 
 LEAST_SLOTS = 256
 
@@ -51,7 +52,7 @@ class _Chain:
         self.chain = random.key(rng.integers(2**63)), jax.device_put(State(draw, np.False_))
         self.draws: list[Draw] = []
 
-    def advance(self, sweeps: np.ndarray) -> None:
+    def advance(self, sweeps: np.ndarray, kept: bool) -> None:
         while True:
             chain = advance_chain(self.sampler, self.chain, self.layout, self.moves, sweeps)[0]
             if not chain[1].full:
@@ -63,6 +64,15 @@ class _Chain:
         labels[self.order] = draw.labels[: len(labels)]
         self.draws.append(draw._replace(labels=labels))
 
+    def dump(self) -> Any:
+        draws = [np.array(part) for part in zip(*self.draws, strict=True)]
+        return [leaves_of(self.chain), draws, self.sampler.num_slots]
+
+    def restore(self, dumped: Any) -> None:
+        self.chain = jax.device_put(refilled(self.chain, dumped[0]))
+        self.draws = list(map(Draw, *dumped[1]))
+        self.sampler = replace(self.sampler, num_slots=dumped[2])
+
 
 def sample_clusters(
     settings: Settings,
@@ -71,10 +81,11 @@ def sample_clusters(
     num_chains: int,
     seed: int,
     progress: Progress | None,
+    checkpoint: Checkpoint | None,
 ) -> Draw:
     """Arrays of shape (chain, draw, ...), with a draw for each step of the plan."""
     with jax.enable_x64(True), placed(sequential=True):
         generators = np.random.default_rng(seed).spawn(num_chains)
         chains = [_Chain(settings, matrix, rng) for rng in generators]
-        follow(sweeps.plan(), lambda count, _, i: chains[i].advance(count), num_chains, progress)
+        follow(sweeps.plan(), chains, progress, checkpoint)
     return Draw(*(np.array([[draw[i] for draw in c.draws] for c in chains]) for i in range(4)))

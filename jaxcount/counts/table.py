@@ -24,6 +24,7 @@ class Counts:
         labels: one class label for each row.
         row_data: a DataFrame about the samples. It is joined by its index if the rows have names,
             and by position otherwise.
+        column_data: the same about the features, such as their taxonomy.
 
     Example:
         >>> counts = Counts([[2, 0], [1, 3]], column_names=["oak", "elm"], labels=["dry", "wet"])
@@ -36,6 +37,7 @@ class Counts:
     column_names: pd.Index | None
     labels: np.ndarray | None
     row_data: pd.DataFrame | None
+    column_data: pd.DataFrame | None
 
     def __init__(
         self,
@@ -45,6 +47,7 @@ class Counts:
         column_names: Any = None,
         labels: Any = None,
         row_data: pd.DataFrame | None = None,
+        column_data: pd.DataFrame | None = None,
     ) -> None:
         if isinstance(matrix, pd.DataFrame):
             row_names = matrix.index if row_names is None else row_names
@@ -54,15 +57,13 @@ class Counts:
         if columns is not None and not columns.is_unique:
             repeated = columns[columns.duplicated()].tolist()[0]
             raise ValueError(f"The column name {repeated!r} appears more than once.")
-        if row_data is not None and rows is not None and not row_data.index.equals(rows):
-            row_data = _joined(row_data, rows)
+        row_data = _joined("row", row_data, rows, matrix.shape[0])
+        column_data = _joined("column", column_data, columns, matrix.shape[1])
         labels = None if labels is None else np.asarray(labels)
-        for name, values in (("labels", labels), ("row_data", row_data)):
-            if values is not None and len(values) != matrix.shape[0]:
-                raise ValueError(f"{name} has {len(values)} entries for {matrix.shape[0]} rows.")
-        self.__dict__.update(
-            matrix=matrix, row_names=rows, column_names=columns, labels=labels, row_data=row_data
-        )
+        if labels is not None and len(labels) != matrix.shape[0]:
+            raise ValueError(f"labels has {len(labels)} entries for {matrix.shape[0]} rows.")
+        self.__dict__.update(matrix=matrix, row_names=rows, column_names=columns, labels=labels)
+        self.__dict__.update(row_data=row_data, column_data=column_data)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -87,6 +88,7 @@ class Counts:
             column_names=self.column_names,
             labels=None if self.labels is None else self.labels[rows],
             row_data=None if self.row_data is None else self.row_data.iloc[rows],
+            column_data=self.column_data,
         )
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
@@ -99,13 +101,19 @@ class Counts:
         return f"Counts({describe(self)})"
 
 
-def _joined(row_data: pd.DataFrame, rows: pd.Index) -> pd.DataFrame:
-    if not row_data.index.is_unique:
-        repeated = row_data.index[row_data.index.duplicated()].tolist()[0]
-        raise ValueError(f"row_data has more than one entry for the row {repeated!r}.")
-    if missing := rows[~rows.isin(row_data.index)].tolist():
-        raise ValueError(f"row_data has no entry for the row {missing[0]!r}.")
-    return row_data.loc[rows]
+def _joined(
+    axis: str, about: pd.DataFrame | None, names: pd.Index | None, size: int
+) -> pd.DataFrame | None:
+    if about is None or (len(about) == size and (names is None or about.index.equals(names))):
+        return about
+    if names is None:
+        raise ValueError(f"{axis}_data has {len(about)} entries for {size} {axis}s.")
+    if not about.index.is_unique:
+        repeated = about.index[about.index.duplicated()].tolist()[0]
+        raise ValueError(f"{axis}_data has more than one entry for the {axis} {repeated!r}.")
+    if missing := names[~names.isin(about.index)].tolist():
+        raise ValueError(f"{axis}_data has no entry for the {axis} {missing[0]!r}.")
+    return about.loc[names]
 
 
 def describe(counts: Counts) -> str:
@@ -118,5 +126,8 @@ def describe(counts: Counts) -> str:
     text = f"{quantity(rows, 'row', 'rows')} × {quantity(columns, 'column', 'columns')}"
     text += f", total {counts.matrix.sum():,}"
     if counts.labels is not None:
-        text += f", {quantity(len(pd.unique(counts.labels.ravel())), 'class', 'classes')}"
+        codes, classes = pd.factorize(counts.labels.ravel())
+        text += f", {quantity(len(classes), 'class', 'classes')}"
+        if missing := int((codes < 0).sum()):
+            text += f", {quantity(missing, 'row', 'rows')} without a label"
     return text

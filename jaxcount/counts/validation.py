@@ -59,8 +59,11 @@ def not_counts(problem: str, place: str, values: np.ndarray | None = None) -> Va
 
 def _numeric(array: Any) -> np.ndarray:
     if isinstance(array, pd.DataFrame):
-        for name, dtype in array.dtypes.items():
-            if not pd.api.types.is_numeric_dtype(dtype) and dtype != np.dtype(object):
+        for place, (name, dtype) in enumerate(array.dtypes.items()):
+            if dtype == np.dtype(object):  # which is how pandas 2 holds text
+                if pd.api.types.infer_dtype(array.iloc[:, place]) == "string":
+                    raise ValueError(f"The column {name!r} holds text, not counts.")
+            elif not pd.api.types.is_numeric_dtype(dtype):
                 raise ValueError(f"The column {name!r} holds {dtype}, not counts.")
         if not all(isinstance(dtype, np.dtype) for dtype in array.dtypes):
             return array.to_numpy(float, na_value=np.nan)
@@ -72,6 +75,22 @@ def _numeric(array: Any) -> np.ndarray:
     return (
         array if array.dtype.kind in "biuf" and array.dtype != np.float16 else array.astype(float)
     )
+
+
+def compressed(dense: np.ndarray) -> sparse.csr_array:
+    """Several times as fast as SciPy's conversion, which finds two indices for each cell."""
+    by_column = dense.flags.f_contiguous and not dense.flags.c_contiguous
+    lines = dense.T if by_column else dense
+    places = np.flatnonzero(lines != 0)
+    edges = np.searchsorted(places, np.arange(len(lines) + 1) * lines.shape[1])
+    index_type = sparse.get_index_dtype(maxval=max(len(places), *lines.shape))
+    arrays = (
+        lines.ravel()[places],
+        (places % max(lines.shape[1], 1)).astype(index_type),
+        edges.astype(index_type),
+    )
+    matrix = sparse.csr_array(arrays, lines.shape)
+    return matrix.T.tocsr() if by_column else matrix
 
 
 def _has_sparse_columns(frame: pd.DataFrame) -> bool:
@@ -112,9 +131,10 @@ def checked_matrix(
             raise not_counts(bad[1], f"{row}, {column}", values)
 
     # Checked and widened before repeated entries are summed, which could hide or wrap a value.
-    stored = (
-        matrix if sparse.issparse(matrix) and matrix.format == "coo" else sparse.csr_array(matrix)
-    )
+    if not sparse.issparse(matrix):
+        stored = compressed(matrix.astype(matrix.dtype.newbyteorder("="), copy=False))
+    else:
+        stored = matrix if matrix.format == "coo" else sparse.csr_array(matrix)
     check(_numeric(stored.data), stored)
     if stored.data.sum(dtype=float) >= MAX_COUNT:
         raise ValueError("The counts add up to 2**53 or more, which float64 cannot hold exactly.")

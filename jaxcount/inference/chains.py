@@ -1,9 +1,10 @@
-"""The one loop that runs every sampler: chains, warm-up, thinning and progress."""
+"""The one loop that runs every sampler: chains, warm-up, thinning, progress and checkpoints."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from operator import methodcaller
+from typing import Any, NamedTuple, Protocol, cast
 
 import jax
 import numpy as np
@@ -12,6 +13,7 @@ from jax import Array, lax, random
 from jaxcount.counts.padding import pad, round_up
 from jaxcount.numerics.execution import Progress, on_accelerator, one_kernel_if_small, parallel_map
 from jaxcount.options import whole_number
+from jaxcount.storage.checkpoints import Checkpoint, leaves_of, refilled
 
 _FEWEST_DRAWS_PER_CALL, _MOST_DRAWS_PER_CALL = 16, 512
 _VALUES_PER_CALL = 2**18
@@ -114,21 +116,78 @@ def advance_chain(sampler: Stepper, *arguments: Any, axes: Any = ()) -> Any:
     return jax.block_until_ready(_call(_advance, sampler, axes, *arguments))
 
 
+class Task(Protocol):
+    """Chains that one thread advances, with whatever is gathered from their draws."""
+
+    def advance(self, sweeps: np.ndarray, kept: bool) -> None: ...
+
+
+class Resumable(Task, Protocol):
+    def dump(self) -> Any:
+        """All that has changed since it was made, in lists, dicts and NumPy arrays."""
+
+    def restore(self, dumped: Any) -> None: ...
+
+
 def follow(
     plan: list[tuple[bool, np.ndarray]],
-    advance: Callable[[np.ndarray, bool, int], Any],
-    num_tasks: int,
+    tasks: Sequence[Task],
     progress: Progress | None,
-) -> list[list[Any]]:
-    """Take every task, in parallel, through each (kept, sweeps). Returns the kept results."""
-    blocks, done, total = [], 0, sum(int(sweeps.sum()) for _, sweeps in plan)
-    for kept, sweeps in plan:
-        results = list(parallel_map(partial(advance, sweeps, kept), range(num_tasks)))
-        blocks += [results] if kept else []
-        done += int(sweeps.sum())
+    checkpoint: Checkpoint | None = None,
+) -> None:
+    """Take each task, in parallel, through each (kept, sweeps) that the checkpoint has not."""
+    first, done = 0, np.cumsum([sweeps.sum() for _, sweeps in plan]).tolist()
+    resumable = cast(Sequence[Resumable], tasks)  # if there is a checkpoint
+    if checkpoint is not None and (state := checkpoint.read()) is not None:
+        first = state["steps"]
+        with jax.enable_x64(True):
+            for task, dumped in zip(resumable, state["tasks"], strict=True):
+                task.restore(dumped)
+
+    def dump(steps: int) -> dict[str, Any]:
+        return {"steps": steps, "tasks": [task.dump() for task in resumable]}
+
+    for step, (kept, sweeps) in enumerate(plan[first:], first):
+        list(parallel_map(methodcaller("advance", sweeps, kept), tasks))
+        if checkpoint is not None:
+            checkpoint.write(partial(dump, step + 1), force=step + 1 == len(plan))
         if progress is not None:
-            progress(done, total)
-    return blocks
+            progress(done[step], done[-1])
+
+
+@dataclass
+class _Chains:
+    """One chain or, given ``axes``, a grid of them."""
+
+    sampler: Sampler
+    layout: Any
+    priors: Any
+    keep: Callable[[Any], Any]
+    axes: Any
+    chain: Any
+    blocks: list[Any] = field(default_factory=list)
+
+    def advance(self, sweeps: np.ndarray, kept: bool) -> None:
+        arguments = self.chain, self.layout, self.priors, sweeps
+        self.chain, draws = advance_chain(self.sampler, *arguments, axes=self.axes)
+        if kept:
+            taken = (slice(None),) * len(self.axes) + (slice(np.count_nonzero(sweeps)),)
+            draws = jax.tree.map(lambda leaf: np.array(np.asarray(leaf)[taken]), draws)
+            self.blocks.append(self.keep(draws))
+
+    def draws(self) -> Any:
+        return jax.tree.map(lambda *leaves: np.concatenate(leaves, len(self.axes)), *self.blocks)
+
+    def dump(self) -> Any:
+        return [leaves_of(self.chain), leaves_of(self.draws()) if self.blocks else None]
+
+    def restore(self, dumped: Any) -> None:
+        self.chain = jax.device_put(refilled(self.chain, dumped[0]))
+        if dumped[1] is not None:
+            last = jax.tree.map(
+                lambda x: np.expand_dims(np.asarray(x), len(self.axes)), self.chain[1].draw
+            )
+            self.blocks = [refilled(self.keep(last), dumped[1])]
 
 
 def run_chains(
@@ -140,6 +199,7 @@ def run_chains(
     *,
     keep: Callable[[Any], Any],
     progress: Progress | None = None,
+    checkpoint: Checkpoint | None = None,
     vectorize: bool | None = None,
 ) -> list[Any]:
     """Run chains on layouts of one shape, and return (chain, draw, ...) arrays for each layout.
@@ -159,19 +219,15 @@ def run_chains(
             tasks = [(i, layout) for row, layout in zip(indices, placed, strict=True) for i in row]
     start_axes = ((None, 0, None), (None, 0, 0)) if vectorize else ()
     advance_axes = ((0, None, None, None), (0, 0, None, None)) if vectorize else ()
-    chains = list(parallel_map(lambda task: _call(_start, sampler, start_axes, seed, *task), tasks))
 
-    def advance(sweeps: np.ndarray, kept: bool, task: int) -> Any:
-        arguments = (chains[task], tasks[task][1], priors, sweeps)
-        chains[task], draws = advance_chain(sampler, *arguments, axes=advance_axes)
-        if not kept:
-            return None
-        taken = (slice(None),) * len(advance_axes) + (slice(np.count_nonzero(sweeps)),)
-        return keep(jax.tree.map(lambda leaf: np.array(np.asarray(leaf)[taken]), draws))
+    def start(task: Any) -> _Chains:
+        chain = _call(_start, sampler, start_axes, seed, *task)
+        return _Chains(sampler, task[1], priors, keep, advance_axes, chain)
 
+    chains = list(parallel_map(start, tasks))
     # Sweeps on a small problem would otherwise take less time than the calls.
-    size = sum(leaf.size for leaf in jax.tree.leaves(chains[0][1].draw))
-    size += sum(leaf.size for leaf in jax.tree.leaves(tasks[0][1])) // 32
+    size = sum(leaf.size for leaf in jax.tree.leaves(chains[0].chain[1].draw))
+    size += sum(leaf.size for leaf in jax.tree.leaves(chains[0].layout)) // 32
     per_call = int(np.clip(_VALUES_PER_CALL // size, _FEWEST_DRAWS_PER_CALL, _MOST_DRAWS_PER_CALL))
     phases = (False, schedule.num_warmup, 1), (True, schedule.num_samples, schedule.thinning)
     plan = [
@@ -179,9 +235,9 @@ def run_chains(
         for kept, size, thinning in phases
         for sweeps in pad(np.full(size, thinning), round_up(size, per_call)).reshape(-1, per_call)
     ]
-    blocks = follow(plan, advance, len(tasks), progress)
+    follow(plan, chains, progress, checkpoint)
 
-    joined = jax.tree.map(lambda *leaves: np.concatenate(leaves, len(advance_axes)), *blocks)
+    joined = [chain.draws() for chain in chains]
     if vectorize:
         return [jax.tree.map(lambda leaf, i=i: leaf[i], joined[0]) for i in range(len(layouts))]
     return [jax.tree.map(lambda *x: np.stack(x), *(joined[i] for i in row)) for row in indices]

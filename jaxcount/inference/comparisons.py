@@ -1,5 +1,6 @@
 """Comparing the priors on one table, and the features of two groups."""
 
+from os import fspath
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from jaxcount.inference.posterior import Posterior
 from jaxcount.inference.registry import KERNELS
 from jaxcount.numerics.execution import Progress
 from jaxcount.options import probability, whole_number
+from jaxcount.storage.checkpoints import CheckpointPath
 
 
 def compare_priors(
@@ -22,6 +24,7 @@ def compare_priors(
     num_folds: int = 5,
     random_state: Any = 0,
     progress: Progress | None = None,
+    checkpoint: CheckpointPath = None,
     **options: Any,
 ) -> pd.DataFrame:
     """The processes, best first, by `Posterior.log_predictive` of rows that were held out.
@@ -34,16 +37,21 @@ def compare_priors(
         num_folds: the rows are shuffled into so many folds, and each fold is held out once.
         random_state: an integer, a NumPy generator, or None for a fresh seed.
         progress: called with the fits done and their total.
+        checkpoint: the start of the names of the checkpoints, of which each fit has its own.
         **options: further arguments of `fit`.
     """
     counts, rng = as_counts(counts), np.random.default_rng(seed_from(random_state))
     if len(counts) < 2:
         raise ValueError(f"Holding rows out needs at least 2, but counts has {len(counts)}.")
+    if checkpoint is not None and random_state is None:
+        raise ValueError("The folds of a checkpoint must be drawn again, so give a random_state.")
     num_folds = min(whole_number("num_folds", num_folds, minimum=2), len(counts))
     folds = rng.permutation(len(counts)) % num_folds
     scores = np.empty((len(KERNELS), len(counts)))
     for done, (place, fold) in enumerate(np.ndindex(len(KERNELS), num_folds), 1):
-        posterior = fit(counts[folds != fold], list(KERNELS)[place], random_state=rng, **options)
+        process = list(KERNELS)[place]
+        options["checkpoint"] = checkpoint and f"{fspath(checkpoint)}-{process}-{fold + 1}"
+        posterior = fit(counts[folds != fold], process, random_state=rng, **options)
         scores[place, folds == fold] = posterior.log_predictive(counts[folds == fold])
         if progress is not None:
             progress(done, len(KERNELS) * num_folds)

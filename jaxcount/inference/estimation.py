@@ -1,13 +1,13 @@
 """The parameters of several matrices, each by itself: draws from either kernel, or the mode."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
 import numpy as np
 from scipy import sparse
 
-from jaxcount.inference.chains import Schedule, run_chains
+from jaxcount.inference.chains import Schedule, run_chains, seed_from
 from jaxcount.inference.collapsed import Collapsed
 from jaxcount.inference.fitted import Fitted
 from jaxcount.inference.hyperpriors import Hyperpriors, as_arrays
@@ -15,6 +15,7 @@ from jaxcount.inference.kernel import Kernel, Parameters
 from jaxcount.inference.sampling import GroupDraws, check_finite, sample_groups
 from jaxcount.numerics.execution import Progress
 from jaxcount.options import choose
+from jaxcount.storage.checkpoints import Checkpoint, CheckpointPath
 
 
 def sampler_for(kernel: Kernel, name: str) -> Collapsed | Kernel:
@@ -33,12 +34,29 @@ class Estimation:
     schedule: Schedule
     optimizer: Any = None
     max_steps: int = 2_000
+    checkpoint: Checkpoint | None = None
 
     def __post_init__(self) -> None:
         choose("method", self.method, dict.fromkeys(["gibbs", "map"]))
         sampler_for(self.kernel, self.sampler)
         if self.optimizer is not None and self.method != "map":
             raise ValueError("An optimizer is used only by method='map'.")
+
+    def resuming(
+        self, path: CheckpointPath, data: list[Any], random_state: Any
+    ) -> tuple["Estimation", int]:
+        """With that checkpoint, and the seed to use. A search for the mode has no use for one."""
+        settings: dict[str, Any] = {
+            "process": self.kernel.prior.process.name,
+            "kernel": self.sampler,
+        }
+        settings |= vars(self.schedule) | {
+            "hyperpriors": self.hyperpriors,
+            "random_state": random_state,
+        }
+        path = None if self.method == "map" else path
+        checkpoint, seed = Checkpoint.of(path, data, settings, seed_from(random_state))
+        return replace(self, checkpoint=checkpoint), seed
 
     def run(
         self, matrices: list[sparse.csr_array], seed: int, progress: Progress | None
@@ -61,6 +79,7 @@ class Estimation:
                 jax.tree.map(np.array, sampler.parameters(draws, max(sizes)))
             ),
             progress=progress,
+            checkpoint=self.checkpoint,
         )
         return [
             draws if draws.own is None else draws._replace(own=draws.own[..., :size])
@@ -74,7 +93,13 @@ class Estimation:
         if (self.method, self.sampler) == ("gibbs", "published"):
             settings = (self.hyperpriors, self.schedule, seed)
             return sample_groups(
-                self.kernel, matrix, groups, *settings, keep_rows=False, progress=progress
+                self.kernel,
+                matrix,
+                groups,
+                *settings,
+                keep_rows=False,
+                progress=progress,
+                checkpoint=self.checkpoint,
             )
         members = np.split(np.argsort(groups, kind="stable"), np.bincount(groups).cumsum()[:-1])
         matrices, rng = [matrix[rows] for rows in members], np.random.default_rng(seed)

@@ -6,13 +6,14 @@ import numpy as np
 
 from jaxcount.counts.prepared import as_counts
 from jaxcount.counts.table import Counts
-from jaxcount.inference.chains import Schedule, seed_from
+from jaxcount.inference.chains import Schedule
 from jaxcount.inference.diagnostics import describe_draws, least_agreed, warn_unless_agreed
 from jaxcount.inference.estimation import Estimation
 from jaxcount.inference.hyperpriors import Hyperpriors
 from jaxcount.inference.posterior import SCALARS, Posterior
 from jaxcount.inference.registry import resolve
 from jaxcount.numerics.execution import Progress
+from jaxcount.storage.checkpoints import CheckpointPath
 
 
 def with_rows(counts: Any) -> Counts:
@@ -37,6 +38,7 @@ def fit(
     max_steps: int = 2_000,
     random_state: Any = 0,
     progress: Progress | None = None,
+    checkpoint: CheckpointPath = None,
 ) -> Posterior:
     """Sample the posterior of a process's parameters given one matrix, or find its mode.
 
@@ -58,6 +60,7 @@ def fit(
         max_steps: the most steps that it takes.
         random_state: an integer, a NumPy generator, or None for a fresh seed.
         progress: called from time to time with the work done and its total.
+        checkpoint: a file in which the chains are kept. The same call resumes from it.
 
     Example:
         >>> posterior = fit([[3, 0, 1, 7], [0, 2, 1, 12]], "nbp")
@@ -67,7 +70,8 @@ def fit(
     model, hyperpriors = resolve(process, hyperpriors)
     schedule = Schedule(num_chains, num_warmup, num_samples, thinning)
     estimation = Estimation(model, hyperpriors, method, kernel, schedule, optimizer, max_steps)
-    seed, counts = seed_from(random_state), with_rows(counts)
+    counts = with_rows(counts)
+    estimation, seed = estimation.resuming(checkpoint, [counts], random_state)
     (draws,) = estimation.run([counts.matrix], seed, progress)
     posterior = Posterior(process, method, hyperpriors, counts, draws)
 

@@ -12,6 +12,7 @@ from jaxcount.inference.chains import Schedule, run_chains
 from jaxcount.inference.hyperpriors import Hyperpriors, as_arrays
 from jaxcount.inference.kernel import Draw, Kernel, Layout, arrange, pad_alike
 from jaxcount.numerics.execution import Progress, parallel_map
+from jaxcount.storage.checkpoints import Checkpoint
 
 _ROW_WORK = 16
 _MAX_CUSTOMER_WORK = 32
@@ -51,6 +52,7 @@ def sample_groups(
     *,
     keep_rows: bool,
     progress: Progress | None = None,
+    checkpoint: Checkpoint | None = None,
 ) -> list[GroupDraws]:
     """Groups are numbered from 0, without gaps."""
     customers = np.cumulative_sum(np.minimum(matrix.data, _MAX_CUSTOMER_WORK), include_initial=True)
@@ -72,7 +74,14 @@ def sample_groups(
     groupings, layouts = zip(*parallel_map(prepare, members), strict=True)
     priors = as_arrays(hyperpriors)
     draws = run_chains(
-        kernel, pad_alike(list(layouts)), priors, schedule, seed, keep=keep, progress=progress
+        kernel,
+        pad_alike(list(layouts)),
+        priors,
+        schedule,
+        seed,
+        keep=keep,
+        progress=progress,
+        checkpoint=checkpoint,
     )
     results: dict[int, GroupDraws] = {}
     for groups, grouped, shard_draws in zip(members, groupings, draws, strict=True):

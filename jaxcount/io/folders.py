@@ -1,13 +1,12 @@
 """Texts as files, with a folder for each class."""
 
+from collections.abc import Iterator
 from pathlib import Path
-
-import numpy as np
 
 from jaxcount.counts.table import Counts
 from jaxcount.io.files import suffix_of, text_of
-from jaxcount.io.tables import Table, as_labels
-from jaxcount.models.text import TextCounter
+from jaxcount.io.labels import as_labels
+from jaxcount.io.options import Options, Table
 
 _LITTER = {"thumbs.db", "desktop.ini", "__macosx"}
 _NOT_PLAIN_TEXT = {".mtx", ".svmlight", ".pdf", ".doc", ".docx", ".odt", ".xlsx", ".zip"}
@@ -24,7 +23,8 @@ def _documents(folder: Path) -> list[Path]:
     inner, files = _contents(folder)
     if inner:
         raise ValueError(
-            f"{folder}: A class's folder may hold only files, but {inner[0].name!r} is a folder. "
+            f"A class's folder may hold only files, but {inner[0].name!r} is a folder in "
+            f"{folder.name!r}. "
             "Give the folder whose own folders are the classes."
         )
     return files
@@ -32,29 +32,38 @@ def _documents(folder: Path) -> list[Path]:
 
 def _document(path: Path, encoding: str) -> str:
     if suffix_of(path) in _NOT_PLAIN_TEXT:
-        raise ValueError(f"{path}: Each file in a folder must be one document in plain text.")
+        raise ValueError(
+            f"Each file in a folder must be one document in plain text, unlike {path.name!r}."
+        )
     with text_of(path, encoding, may_be_empty=True) as text:
         return text
 
 
-def read_folder(folder: Path, encoding: str) -> Table:
+def folder_batches(folder: Path, options: Options, size: int | None) -> Iterator[Table]:
     """A folder without folders holds unlabelled texts."""
     classes, loose = _contents(folder)
     members = {inner.name: _documents(inner) for inner in classes}
     paths = [path for files in members.values() for path in files] if classes else loose
     if not paths:
-        raise ValueError(f"{folder}: There are no files in {'its folders' if classes else 'it'}.")
+        raise ValueError(f"There are no files in {'its folders' if classes else 'it'}.")
     notes = ["a class for each folder" if classes else "a text for each file"]
     if classes and loose:
         notes.append(f"left out {len(loose):,} outside those folders, such as {loose[0].name!r}")
     if empty := [name for name, files in members.items() if not files]:
         notes.append(f"no files in {', '.join(map(repr, empty))}")
-    tokens = TextCounter().transform(_document(path, encoding) for path in paths)
-    labels = np.array([path.parent.name for path in paths], object)
-    counts = Counts(
-        tokens.matrix,
-        row_names=[path.relative_to(folder).as_posix() for path in paths],
-        column_names=tokens.column_names,
-        labels=as_labels(labels) if classes else None,
-    )
-    return Table(counts, notes)
+    labels = as_labels([path.parent.name for path in paths])
+    for start in range(0, len(paths), size := size or len(paths)):
+        part = paths[start : start + size]
+        tokens = options.count(_document(path, options.encoding) for path in part)
+        counts = Counts(
+            tokens.matrix,
+            row_names=[path.relative_to(folder).as_posix() for path in part],
+            column_names=tokens.column_names,
+            labels=labels[start : start + size] if classes else None,
+        )
+        yield Table(counts, notes)
+
+
+def read_folder(folder: Path, options: Options) -> Table:
+    (table,) = folder_batches(folder, options, None)
+    return table

@@ -1,92 +1,123 @@
-"""Delimited text as a rectangle of cells, without the title and empty lines around it."""
+"""The cells of a table, and the check that some of them are counts."""
 
-import csv
 import re
-from collections import defaultdict
-from collections.abc import Iterator
-from io import StringIO
-from itertools import count, islice
-from statistics import median_low
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy import sparse
 
-DELIMITERS = "\t;,|"
-_SAMPLE_ROWS = 50
+from jaxcount.counts.validation import compressed, first_bad_count, not_counts
+from jaxcount.io.headers import NUMBER, is_word
+
+GROUPED_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.000(?!\d)")
 
 
-class Grid(NamedTuple):
-    """A table has few distinct cells, so each is held, and later parsed, only once.
+def _coded(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    codes, values = pd.factorize(column)
+    return codes, np.array([*map(str.strip, map(str, values.tolist())), ""], object)
+
+
+def _numbers(texts: np.ndarray) -> np.ndarray:
+    result = pd.to_numeric(texts, errors="coerce").astype(float)
+    for i in np.flatnonzero(np.isnan(result)):
+        if NUMBER.fullmatch(texts[i]):
+            result[i] = float(texts[i].replace(",", "."))
+    return result
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A table has few distinct texts, so each is parsed only once.
 
     Attributes:
-        codes: rows × columns, each a place in ``texts``.
-        texts: the distinct cells, without the spaces around them.
-        lines: the line on which each row ends.
+        headers: those of the file or, without any, the columns' positions from 1.
+        body: the rows below them, with an empty cell as missing.
+        written: the same with no number parsed. It is slow, and serves what is unusual.
+        where: the place of a row in the file, in words.
+        has_thousands: whether any cell may look like 1.000.
     """
 
-    codes: np.ndarray
-    texts: np.ndarray
-    lines: np.ndarray
+    headers: list[str]
+    has_header: bool
+    body: pd.DataFrame
+    written: Callable[[], pd.DataFrame]
+    where: Callable[[int], str]
+    has_thousands: bool = False
 
+    @classmethod
+    def of(cls, frame: pd.DataFrame) -> "Grid":
+        return cls(frame.columns.tolist(), True, frame, lambda: frame, lambda row: f"row {row + 1}")
 
-def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    lines = StringIO(text)
-    reader = csv.reader(
-        map(str.strip, lines) if delimiter == " " else lines,
-        delimiter=delimiter,
-        skipinitialspace=True,
-    )
-    return ((reader.line_num, row) for row in reader if any(map(str.strip, row)))
+    def __len__(self) -> int:
+        return len(self.body)
 
+    @cached_property
+    def _parsed(self) -> np.ndarray:
+        return np.array([isinstance(x, np.dtype) and x.kind in "iuf" for x in self.body.dtypes])
 
-def _usual_width(text: str, delimiter: str) -> int:
-    widths = [len(row) for _, row in islice(_records(text, delimiter), _SAMPLE_ROWS)]
-    return median_low(widths[len(widths) // 2 :] or [0])
+    def coded(self, place: int) -> tuple[np.ndarray, np.ndarray]:
+        """For each row, an index into some texts, which have no spaces round them."""
+        return _coded((self.written() if self._parsed[place] else self.body).iloc[:, place])
 
+    def cells(self, place: int) -> np.ndarray:
+        codes, texts = self.coded(place)
+        return texts[codes]
 
-def _choose_delimiter(text: str) -> str:
-    def width(delimiter: str) -> int:
-        try:
-            return _usual_width(text, delimiter)
-        except csv.Error:
-            return 0  # a long row is one oversized field under the wrong delimiter
+    def numbers(self, place: int) -> np.ndarray:
+        """NaN for a cell that holds none."""
+        if self._parsed[place]:
+            return self.body.iloc[:, place].to_numpy()
+        codes, texts = self.coded(place)
+        return _numbers(texts)[codes]
 
-    # Commas and spaces also occur inside the cells of files that use another delimiter.
-    return next((mark for mark in DELIMITERS if width(mark) > 1), " ")
+    def column(self, place: int) -> np.ndarray:
+        """Numbers if every filled cell is one, and otherwise text."""
+        numbers = self.numbers(place)
+        if self._parsed[place] or ((cells := self.cells(place))[np.isnan(numbers)] == "").all():
+            return numbers
+        return cells
 
+    def text_places(self) -> list[int]:
+        """The columns with more words than numbers."""
 
-def read_grid(text: str, delimiter: str | None) -> Grid:
-    delimiter = delimiter or _choose_delimiter(text)
-    width = _usual_width(text, delimiter)
-    places: defaultdict[str, int] = defaultdict(count(1).__next__, {"": 0})
-    rows: list[np.ndarray] = []
-    lines: list[int] = []
-    for line, row in _records(text, delimiter):
-        if not rows and _is_title(row, width):
-            continue
-        rows.append(np.fromiter(map(places.__getitem__, row), np.int32, len(row)))
-        lines.append(line)
-    if not rows:
-        raise ValueError("The file holds no table.")
+        def is_text(place: int) -> bool:
+            codes, texts = self.coded(place)
+            votes = -np.isfinite(_numbers(texts)).astype(int)
+            votes[votes == 0] = list(map(is_word, texts[votes == 0]))
+            return votes[codes].sum() > 0
 
-    texts = np.array([cell.strip() for cell in places], object)
-    filled = texts != ""
-    if len(rows[0]) == width - 1 and any(filled[row[-1]] for row in rows[1:]):
-        rows[0] = np.append(0, rows[0])  # R writes no header for its row names
-    width = 1 + int(np.flatnonzero(filled[rows[0]])[-1])
-    for line, codes in zip(lines, rows, strict=True):
-        if len(codes) < width or filled[codes[width:]].any():
-            raise ValueError(
-                f"Line {line} has {len(codes)} cells, but line {lines[0]} has {width}."
-            )
-    cells = np.stack([row[:width] for row in rows])
-    return Grid(cells[:, filled[cells].any(0)], texts, np.array(lines))
+        return list(filter(is_text, np.flatnonzero(~self._parsed).tolist()))
 
+    def matrix(self, places: list[int], names: Any) -> sparse.csr_array:
+        """These columns, which must hold counts. An error calls them by ``names``."""
+        lines, parsed = np.empty((len(places), len(self))), self._parsed[places]
+        lines[parsed] = self.body.iloc[:, np.array(places)[parsed]].to_numpy().T
+        for i in np.flatnonzero(~parsed):
+            lines[i] = self.numbers(places[i])
+        matrix = compressed(lines.T)
 
-def _is_title(row: list[str], width: int) -> bool:
-    """Text that fills too little of the row to be a header. A row of numbers is never skipped."""
-    cells = [cell for cell in row if cell.strip()]
-    if any(re.fullmatch(r"\s*[-+]?[\d.]+\s*", cell) for cell in cells[1:] or cells):
-        return row[0].startswith("#") and len(row) != width
-    alone = len(cells) == 1 and bool(row[0].strip()) and width > 2
-    return alone or len(row) < width - 1 or 2 * len(cells) < width - 1
+        def place(row: int, column: int) -> str:
+            return f"{self.where(row)}, column {list(names)[column]!r}"
+
+        if bad := first_bad_count(matrix.data):
+            row, column = (int(x[bad[0]]) for x in matrix.tocoo().coords)
+            cell, problem = self.cells(places[column])[row], bad[1]
+            if re.fullmatch(r"[1-9]\d{0,2}([.,'\s]\d{3})+", cell):
+                problem = f"A fraction or a thousands separator in {cell!r}"
+            elif np.isnan(lines[column, row]):
+                problem = f"The text {cell[:40]!r}" if cell else "An empty cell"
+            raise not_counts(problem, place(row, column))
+        if self.has_thousands:
+            cells = np.column_stack([self.cells(place) for place in places])
+            used = pd.unique(cells.ravel())
+            grouped = list(filter(GROUPED_THOUSANDS.fullmatch, used))
+            if grouped and any(map(str.isdigit, used)):
+                raise ValueError(
+                    f"The {grouped[0]} at {place(*np.argwhere(cells == grouped[0])[0])} could have "
+                    "a decimal point or a thousands separator. Save the counts with neither."
+                )
+        return matrix

@@ -9,9 +9,9 @@ from io import StringIO
 from itertools import islice
 from typing import NamedTuple
 
-from jaxcount.io.grid import DELIMITERS
+from jaxcount.io.splitting import DELIMITERS
 
-_SAMPLE_CHARACTERS, _SAMPLE_ROWS = 2**20, 200
+_SAMPLE_CHARACTERS, _SAMPLE_LINES, _SAMPLE_ROWS = 2**20, 10_000, 200
 # No file that is read holds this character, so it leaves each line whole.
 WHOLE_LINES = "\0"
 
@@ -22,7 +22,7 @@ class Record(NamedTuple):
 
 
 @contextmanager
-def _long_cells() -> Iterator[None]:
+def long_cells() -> Iterator[None]:
     limit = csv.field_size_limit(2**31 - 1)
     try:
         yield
@@ -59,11 +59,11 @@ def usual_width(records: list[Record]) -> int:
 def sample(text: str, delimiter: str | None) -> tuple[str, list[Record]]:
     """The delimiter, which by default is the one that splits most evenly, and the first records."""
 
+    start = "\n".join(text[:_SAMPLE_CHARACTERS].split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES])
+
     def first_records(mark: str) -> list[Record]:
-        with _long_cells():
-            return list(
-                islice(_quoted(text[:_SAMPLE_CHARACTERS], mark, strict=False), _SAMPLE_ROWS)
-            )
+        with long_cells():
+            return list(islice(_quoted(start, mark, strict=False), _SAMPLE_ROWS))
 
     def evenness(mark: str) -> float:
         records = first_records(mark)
@@ -73,7 +73,7 @@ def sample(text: str, delimiter: str | None) -> tuple[str, list[Record]]:
         return widths.count(usual) / len(widths) if splits else 0
 
     if delimiter is None:
-        scores = {mark: evenness(mark) for mark in DELIMITERS}
+        scores = {mark: evenness(mark) if mark in start else 0 for mark in DELIMITERS}
         delimiter = max(scores, key=scores.__getitem__) if any(scores.values()) else WHOLE_LINES
     return delimiter, first_records(delimiter)
 
@@ -89,7 +89,7 @@ def read_records(text: str, delimiter: str) -> list[Record]:
         if len({len(record.cells) for record in records}) == 1:
             return records
     try:
-        with _long_cells():
+        with long_cells():
             return list(_quoted(text, delimiter, strict=True))
     except csv.Error:
         return list(_literal(text, delimiter))

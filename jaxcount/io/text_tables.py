@@ -1,7 +1,5 @@
 """Tables with a text in each row, and perhaps its label and name."""
 
-import re
-from collections.abc import Sequence
 from itertools import dropwhile
 from typing import NamedTuple
 
@@ -9,23 +7,15 @@ import numpy as np
 import pandas as pd
 
 from jaxcount.counts.table import Counts
+from jaxcount.io.headers import LABEL_HEADER, NAME_HEADER, NUMBER, TEXT_HEADER, find_column
+from jaxcount.io.labels import as_labels
+from jaxcount.io.options import Options, Roles, Table, listed
 from jaxcount.io.records import WHOLE_LINES, Record, read_records, sample, usual_width
-from jaxcount.io.tables import (
-    LABEL_HEADER,
-    NAME_HEADER,
-    NUMBER,
-    Roles,
-    Table,
-    as_labels,
-    find_column,
-)
-from jaxcount.models.text import TextCounter, tokens_of
+from jaxcount.models.text import tokens_of
 
-_TEXT_HEADER = re.compile(
-    r"(.*[\W_])?(text|message|body|content|review|sentence|document|tweet|abstract)s?", re.I
-)
 _WORDS_IN_PHRASE, _WORDS_IN_PROSE = 2, 5
-_MAX_NUMERIC_COLUMNS, _MAX_COLUMNS = 10, 200
+MAX_NUMERIC_COLUMNS, _MAX_COLUMNS = 10, 200
+_MIN_ROWS_FOR_LIST = 5
 _MIN_ROWS_FOR_NAMES, _MAX_TITLE_ROWS, _REPEATS_OF_LABELS = 10, 10, 8
 
 
@@ -49,17 +39,10 @@ class _Layout(NamedTuple):
     has_header: bool
 
 
-def read_text_table(
-    text: str,
-    *,
-    delimiter: str | None,
-    header: bool | None,
-    label_column: str | None,
-    name_column: str | None,
-    text_column: str | Sequence[str] | None,
-) -> Table | None:
+def read_text_table(text: str, options: Options) -> Table | None:
     """The counts of the tokens in its texts, or None if it is a table of counts."""
-    wanted = [text_column] if isinstance(text_column, str) else list(text_column or [])
+    wanted, delimiter, header = listed(options.text_column), options.delimiter, options.header
+    label_column, name_column = options.label_column, options.name_column
     if wanted == [""]:
         return None
     guided = bool(wanted or delimiter or header or label_column or name_column)
@@ -74,7 +57,7 @@ def read_text_table(
 
     cells = _cells(read_records(text, delimiter), layout, delimiter)
     headers, texts, label, name = layout.headers, layout.texts, layout.label, layout.name
-    tokens = TextCounter().transform(map("\n".join, cells[:, texts]))
+    tokens = options.count(map("\n".join, cells[:, texts]))
     rows = None if name is None else pd.Index(cells[:, name], name=headers[name] or None)
     others = {
         headers[i]: cells[:, i] for i in range(len(headers)) if i not in (*texts, label, name)
@@ -106,7 +89,7 @@ def _split_prose(records: list[Record], delimiter: str) -> bool:
 
 
 def _known_header(cell: str) -> bool:
-    return any(pattern.fullmatch(cell) for pattern in (_TEXT_HEADER, LABEL_HEADER, NAME_HEADER))
+    return any(pattern.fullmatch(cell) for pattern in (TEXT_HEADER, LABEL_HEADER, NAME_HEADER))
 
 
 def _spaced_counts(records: list[Record], delimiter: str) -> bool:
@@ -145,7 +128,9 @@ def _layout(
     spare = {i: column for i, column in columns.items() if column is not None}
     if not wanted and not (texts := _text_columns(spare, given, label_column)):
         return None
-    if wanted:
+    if not wanted:
+        _refuse_names(headers[texts[0]], [x for row in records for x in row.cells[texts[0] :][:1]])
+    else:
         texts = [find_column(headers, name, "text_column") for name in wanted]
     label = find_column(headers, label_column, "label_column") if label_column else None
     name = find_column(headers, name_column, "name_column") if name_column else None
@@ -157,6 +142,18 @@ def _layout(
     if label_column is None:
         label = _label_column(spare)
     return _Layout(headers, records[0].line, texts, label, name, top is not None)
+
+
+def _refuse_names(header: str, cells: list[str]) -> None:
+    """A vocabulary, or a list of genes and their kinds, is easily given in place of its matrix."""
+    if len(cells) < _MIN_ROWS_FOR_LIST or TEXT_HEADER.fullmatch(header):
+        return
+    terse = all(cell.isascii() and " " not in cell for cell in cells)
+    if terse or (len(set(cells)) == 1 and " " not in cells[0].partition(" ")[2]):
+        raise ValueError(
+            f"It looks like a list of names, such as {cells[0][:40]!r}, and holds no counts. If "
+            f"these are texts, set text_column to {header!r}."
+        )
 
 
 def _header_row(records: list[Record], given: set[str | None], *, required: bool) -> int | None:
@@ -231,19 +228,19 @@ def _text_columns(
     }
     num_numeric = sum(column.numeric for column in free.values())
     least = _WORDS_IN_PROSE if num_numeric else _WORDS_IN_PHRASE
-    headed = [i for i, x in free.items() if _TEXT_HEADER.fullmatch(x.header) and x.words]
+    headed = [i for i, x in free.items() if TEXT_HEADER.fullmatch(x.header) and x.words]
     wordy = [i for i, x in free.items() if x.words >= _WORDS_IN_PROSE]
     found = headed or wordy or [i for i, x in free.items() if x.words >= least]
     if not found and len(columns) == 1:  # whose texts are very short
         found = [i for i, x in free.items() if not x.numeric]
-    if not found or num_numeric > _MAX_NUMERIC_COLUMNS:
+    if not found or num_numeric > MAX_NUMERIC_COLUMNS:
         return []
-    listed = " or ".join(repr(columns[i].header) for i in found)
+    choices = " or ".join(repr(columns[i].header) for i in found)
     if len(found) > 1:
-        raise ValueError(f"The texts could be in {listed}. Set text_column to one or more.")
+        raise ValueError(f"The texts could be in {choices}. Set text_column to one or more.")
     if not headed and num_numeric > (0 if labelled else 1):
         raise ValueError(
-            f"The table has both prose and numbers. Set text_column to {listed} to count its "
+            f"The table has both prose and numbers. Set text_column to {choices} to count its "
             "words, or to '' if the numbers are the counts."
         )
     return found
@@ -253,8 +250,8 @@ def _label_column(spare: dict[int, _Column]) -> int | None:
     found = [i for i, column in spare.items() if LABEL_HEADER.fullmatch(column.header)]
     found = found or [i for i, column in spare.items() if not _names_rows(column)]
     if len(found) > 1:
-        listed = " or ".join(repr(spare[i].header) for i in found)
-        raise ValueError(f"The labels could be in {listed}. Set label_column to one, or to ''.")
+        choices = " or ".join(repr(spare[i].header) for i in found)
+        raise ValueError(f"The labels could be in {choices}. Set label_column to one, or to ''.")
     return found[0] if found else None
 
 

@@ -24,6 +24,7 @@ from jaxcount.models.estimator import CountEstimator, check_size
 from jaxcount.numerics.execution import Progress
 from jaxcount.options import choose, whole_number
 from jaxcount.partitions.priors import PartitionPrior
+from jaxcount.storage.checkpoints import Checkpoint, CheckpointPath
 
 _MAX_TOKENS, _MAX_RAW_TOKENS = 2**30, 50_000_000
 
@@ -108,21 +109,31 @@ class Clustering(ClusterMixin, CountEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_clusters")
 
-    def fit(self, X: Any, y: Any = None, *, progress: Progress | None = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        progress: Progress | None = None,
+        checkpoint: CheckpointPath = None,
+    ) -> Self:
         """Sample the partition.
 
         Args:
             X: rows × features: dense, sparse, a DataFrame or `Counts`.
             y: ignored.
             progress: called from time to time with the sweeps done and their total.
+            checkpoint: a file in which the chains are kept. The same call resumes from it.
         """
         counts, settings = as_counts(X), self._settings()
         sweeps = Sweeps.checked(self.num_sweeps, self.num_warmup, self.thinning)
         num_chains = whole_number("num_chains", self.num_chains, minimum=1)
         check_size(counts)
         _check_total(counts.matrix, self.likelihood)
-        seed = seed_from(self.random_state)
-        draws = sample_clusters(settings, counts.matrix, sweeps, num_chains, seed, progress)
+        file, seed = Checkpoint.of(
+            checkpoint, [counts], self.get_params(), seed_from(self.random_state)
+        )
+        draws = sample_clusters(settings, counts.matrix, sweeps, num_chains, seed, progress, file)
 
         kept = np.array([kept for kept, _ in sweeps.plan()])
         self.draws_ = draws.labels[:, kept]
@@ -137,7 +148,7 @@ class Clustering(ClusterMixin, CountEstimator):
         self.trace_ = _trace(settings, sweeps, draws)
         self._totals = (
             sparse.eye_array(self.n_clusters_, format="csc")[:, self.labels_] @ counts.matrix
-        )
+        ).tocsr()
         self.n_features_in_, self.column_names_ = counts.shape[1], counts.column_names
         return self
 
@@ -255,7 +266,7 @@ class Clustering(ClusterMixin, CountEstimator):
         all counts. A cluster with fewer features has None in the remaining places.
         """
         check_is_fitted(self)
-        columns = distinctive(self._totals.tocsr(), whole_number("top", top, minimum=1))
+        columns = distinctive(self._totals, whole_number("top", top, minimum=1))
         if self.column_names_ is not None:
             columns = [self.column_names_[line] for line in columns]
         table = pd.DataFrame([line.tolist() for line in columns], dtype=object)

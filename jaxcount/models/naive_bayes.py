@@ -13,7 +13,7 @@ from jaxcount.classification.learning import Learned, Settings, learn
 from jaxcount.counts.matching import align, extended
 from jaxcount.counts.prepared import as_counts
 from jaxcount.counts.table import Counts
-from jaxcount.inference.chains import Schedule, seed_from
+from jaxcount.inference.chains import Schedule
 from jaxcount.inference.estimation import Estimation
 from jaxcount.inference.hyperpriors import Hyperpriors
 from jaxcount.inference.registry import resolve
@@ -22,6 +22,7 @@ from jaxcount.models.explanations import explanation
 from jaxcount.models.labels import class_log_prior, class_numbers, joined_classes, labels_of
 from jaxcount.numerics.execution import Progress
 from jaxcount.options import whole_number
+from jaxcount.storage.checkpoints import CheckpointPath
 
 
 class NaiveBayes(ClassifierMixin, CountEstimator):
@@ -119,15 +120,23 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         tags.classifier_tags.poor_score = True
         return tags
 
-    def fit(self, X: Any, y: Any = None, *, progress: Progress | None = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        progress: Progress | None = None,
+        checkpoint: CheckpointPath = None,
+    ) -> Self:
         """Sample the posterior of every class, and fit the refinement.
 
         Args:
             X: rows × features: dense, sparse, a DataFrame, `Counts` or the result of `prepare`.
             y: a label for each row. By default, the labels of a `Counts`.
             progress: called from time to time with the work done and its total.
+            checkpoint: a file in which the chains are kept. The same call resumes from it.
         """
-        return self._learn(as_counts(X), y, None, None, progress)
+        return self._learn(as_counts(X), y, None, None, progress, checkpoint)
 
     def partial_fit(
         self, X: Any, y: Any = None, classes: Any = None, *, progress: Progress | None = None
@@ -149,11 +158,12 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         declared: Any,
         earlier: Learned | None,
         progress: Progress | None,
+        checkpoint: CheckpointPath = None,
     ) -> Self:
         schedule = Schedule(self.num_chains, self.num_warmup, self.num_samples, self.thinning)
         model = *resolve(self.process, self.hyperpriors), self.method, self.kernel, schedule
         estimation = Estimation(*model, self.optimizer, self.max_steps)
-        seed, names, matrix = seed_from(self.random_state), counts.column_names, counts.matrix
+        names, matrix = counts.column_names, counts.matrix
         check_size(counts, needs_features=earlier is None)
         labels = labels_of(counts, y)
         if earlier is not None:
@@ -177,6 +187,7 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
 
         settings = Settings(self.process, self.vocabulary, self.refine, num_features)
         groups = np.cumsum(sizes > 0) - 1
+        estimation, seed = estimation.resuming(checkpoint, [matrix, numbers], self.random_state)
         self._learned = learn(
             settings, estimation, matrix, groups[numbers], seed, progress, earlier, groups[older]
         )

@@ -17,6 +17,7 @@ from jaxcount.inference.hyperpriors import Hyperpriors, as_arrays, resolve_hyper
 from jaxcount.models.estimator import CountEstimator, aligned, check_size
 from jaxcount.numerics.execution import Progress, on_accelerator, placed
 from jaxcount.options import choose, whole_number
+from jaxcount.storage.checkpoints import Checkpoint, CheckpointPath
 from jaxcount.topics import starts
 from jaxcount.topics.blocked import Blocked
 from jaxcount.topics.coherence import MEASURES, coherence
@@ -116,7 +117,13 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         return hasattr(self, "_fit")
 
     def fit(
-        self, X: Any, y: Any = None, *, heldout: Any = None, progress: Progress | None = None
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        heldout: Any = None,
+        progress: Progress | None = None,
+        checkpoint: CheckpointPath = None,
     ) -> Self:
         """Sample the topics.
 
@@ -125,6 +132,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
             y: ignored.
             heldout: other tokens of the same documents, to score but not to learn from.
             progress: called from time to time with the sweeps done and their total.
+            checkpoint: a file in which the chains are kept. The same call resumes from it.
         """
         counts = as_counts(X)
         sweeps = Sweeps.checked(self.num_sweeps, self.num_warmup, self.thinning)
@@ -141,14 +149,19 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         continued = self.warm_start and self._has_seen(counts)
         # A chain that goes on must not use its random numbers again.
         done = int(self.trace_.sweep.max()) if continued else 0
-        rng = np.random.default_rng([seed_from(self.random_state), done])
+        warm = self.warm_start and hasattr(self, "_fit")
+        data = [counts, heldout, self._fit.topics.sizes if warm else None]
+        file, seed = Checkpoint.of(
+            checkpoint, data, self.get_params(), seed_from(self.random_state)
+        )
+        rng = np.random.default_rng([seed, done])
         seed, first = (
             seed_from(rng),
             self._starts(counts, corpus, sampler, rng, continued=continued),
         )
         with placed(sequential=sampler.sequential):
             result = fit_topics(
-                sampler, corpus, first, priors, sweeps, done, seed, heldout, progress
+                sampler, corpus, first, priors, sweeps, done, seed, heldout, progress, file
             )
 
         trace = result.trace.assign(sweep=result.trace.sweep + done)

@@ -15,6 +15,7 @@ from jaxcount.counts.padding import bucket, pad, round_up
 from jaxcount.numerics.execution import chunk_length
 from jaxcount.partitions.rules import Rule
 from jaxcount.partitions.sweep import LANES
+from jaxcount.storage.checkpoints import leaves_of, refilled
 from jaxcount.topics.corpus import Corpus, Layout, check_room
 from jaxcount.topics.fitted import Topics, widened
 from jaxcount.topics.sampler import Snapshot
@@ -95,6 +96,19 @@ class Averages:
             row, word = (pad(x.astype(np.int32), len(self.probabilities)) for x in entries)
             self.heldout = jax.device_put(_Heldout(row, word, np.float64(heldout.shape[1])))
 
+    @property
+    def _totals(self) -> tuple[Any, ...]:
+        return self.sums, self.present, self.exposure, self.probabilities
+
+    def dump(self) -> Any:
+        return [leaves_of(self._totals), self.num_draws]
+
+    def restore(self, dumped: Any) -> None:
+        self.sums, self.present, self.exposure, self.probabilities = refilled(
+            self._totals, dumped[0]
+        )
+        self.num_draws = dumped[1]
+
     def add(self, snapshot: Snapshot, layout: Layout) -> None:
         sizes = np.asarray(snapshot.sizes)
         width = min(round_up(np.flatnonzero(sizes)[-1] + 1, LANES), len(sizes))
@@ -104,7 +118,7 @@ class Averages:
                 lambda x: np.ascontiguousarray(pad(np.asarray(x).T, width).T),
                 (self.sums, self.present),
             )
-        totals = jax.device_put((self.sums, self.present, self.exposure, self.probabilities))
+        totals = jax.device_put(self._totals)
         totals = _add(self.rule, totals, snapshot, layout, self.heldout)
         self.sums, self.present, self.exposure, self.probabilities = totals
         self.num_draws += 1

@@ -17,6 +17,7 @@ from jaxcount.inference.diagnostics import ConvergenceWarning
 from jaxcount.inference.hyperpriors import PriorArrays
 from jaxcount.numerics.execution import Progress
 from jaxcount.numerics.special import log_rising
+from jaxcount.storage.checkpoints import Checkpoint, leaves_of, refilled
 from jaxcount.topics.averages import Averages
 from jaxcount.topics.corpus import Corpus, Layout
 from jaxcount.topics.fitted import Topics, perplexity
@@ -91,6 +92,14 @@ class _Chain:
         values = {name: x.item() for name, x in jax.device_get(line)._asdict().items()}
         self.lines.append({"sweep": self.done, "warmup": not kept} | values)
 
+    def dump(self) -> Any:
+        return [leaves_of((self.key, self.state)), self.averages.dump(), self.lines]
+
+    def restore(self, dumped: Any) -> None:
+        self.key, self.state = jax.device_put(refilled((self.key, self.state), dumped[0]))
+        self.averages.restore(dumped[1])
+        self.lines, self.done = dumped[2], dumped[2][-1]["sweep"]
+
 
 def fit_topics(
     sampler: TopicSampler,
@@ -102,6 +111,7 @@ def fit_topics(
     seed: int,
     heldout: sparse.csr_array | None,
     progress: Progress | None,
+    checkpoint: Checkpoint | None,
 ) -> Fit:
     """The topics are those of the chain with the highest likelihood. Perplexity pools them all.
 
@@ -119,7 +129,7 @@ def fit_topics(
             )
             for index, start in enumerate(starts)
         ]
-    follow(sweeps.plan(), lambda *step: chains[step[2]].advance(*step[:2]), len(chains), progress)
+    follow(sweeps.plan(), chains, progress, checkpoint)
 
     lines = [{"chain": i} | line for i, chain in enumerate(chains) for line in chain.lines]
     trace = pd.DataFrame(lines)

@@ -1,0 +1,147 @@
+"""Configs: a command and its options in TOML, with a ``[grid]`` of any that vary.
+
+The keys are read off the command itself, so the two cannot drift apart.
+"""
+
+import json
+import tomllib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from difflib import get_close_matches
+from inspect import signature
+from itertools import product
+from math import prod
+from pathlib import Path
+from typing import Any, get_args
+
+from jaxcount.io.files import text_of
+
+MAX_RUNS = 1000
+PLACED_BY_RUN = ("output", "pictures", "save", "checkpoint", "overwrite")
+
+
+def _known(kind: str, name: Any, choices: Iterable[str]) -> str:
+    if name not in (choices := list(choices)):
+        close = get_close_matches(str(name).lower(), choices, 1)
+        advice = (
+            f"Did you mean {close[0]!r}?" if close else f"The choices are {', '.join(choices)}."
+        )
+        raise ValueError(f"There is no {kind} {name!r}. {advice}")
+    return name
+
+
+def _key(parameter: Any) -> str:
+    return parameter.opts[0].lstrip("-").replace("-", "_").lower()
+
+
+def _types(command: Any, parameter: Any) -> tuple[Any, ...]:
+    """From the function's own annotation, since Typer's versions describe it differently."""
+    annotation = get_args(signature(command.callback).parameters[parameter.name].annotation)[0]
+    return annotation, *get_args(annotation)
+
+
+def _checked(command: Any, parameter: Any, value: Any, root: Path) -> Any:
+    """With any path made absolute."""
+    key, types = _key(parameter), _types(command, parameter)
+    if isinstance(value, list) and list[str] in types:
+        return [_checked(command, parameter, item, root) for item in value]
+    if (bool in types) != isinstance(value, bool) or not isinstance(value, str | int | float):
+        wanted = "true or false" if bool in types else "one number or text"
+        hint = " To try several, put it under [grid]." * isinstance(value, list)
+        raise ValueError(f"{key} must be {wanted}, not {value!r}.{hint}")
+    if Path in types or (key == "stop_words" and str(value).lower() != "english"):
+        return str((root / Path(str(value)).expanduser()).resolve())
+    return value
+
+
+@dataclass(frozen=True)
+class Config:
+    """``settings`` has every option that is not in ``grid`` and has a value, defaults included."""
+
+    command: Any
+    settings: dict[str, Any]
+    grid: dict[str, list[Any]]
+    output: Path
+    pictures: bool | None
+
+    def runs(self) -> Iterator[dict[str, Any]]:
+        return (dict(zip(self.grid, line, strict=True)) for line in product(*self.grid.values()))
+
+    def takes(self, key: str) -> bool:
+        return key in map(_key, self.command.params)
+
+    def context(self, changes: dict[str, Any]) -> Any:
+        """The command, parsed with these further settings and ready to invoke."""
+        settings, options, arguments = self.settings | changes, [], []
+        for parameter in self.command.params:
+            if (value := settings.get(_key(parameter))) is None:
+                continue
+            if parameter.param_type_name == "argument":
+                arguments.append(str(value))
+            elif isinstance(value, bool):
+                options += (parameter.opts if value else parameter.secondary_opts)[:1]
+            else:
+                for item in value if isinstance(value, list) else [value]:
+                    options += [parameter.opts[0], str(item)]
+        try:
+            return self.command.make_context(self.command.name, [*options, "--", *arguments])
+        except Exception as error:  # its class is private to Typer
+            if not hasattr(error, "format_message"):
+                raise
+            raise ValueError(error.format_message()) from None
+
+    def as_toml(self) -> str:
+        def lines(table: dict[str, Any]) -> str:
+            return "".join(f"{k} = {json.dumps(x, ensure_ascii=False)}\n" for k, x in table.items())
+
+        first = {"command": self.command.name} | (
+            {} if self.pictures is None else {"pictures": self.pictures}
+        )
+        return lines(first | self.settings) + (f"\n[grid]\n{lines(self.grid)}" if self.grid else "")
+
+
+def read_config(commands: dict[str, Any], path: Path, root: Path) -> Config:
+    with text_of(path, "utf-8-sig") as text:
+        given = tomllib.loads(text)
+        if "command" not in given:
+            raise ValueError(
+                f'It needs a line such as command = "topics", out of {", ".join(commands)}.'
+            )
+        command = commands[_known("command", given.pop("command"), commands)]
+        parameters = {_key(x): x for x in command.params if _key(x) not in PLACED_BY_RUN}
+        output = given.pop("output", None) or Path("results", path.stem)
+        pictures, grid = given.pop("pictures", None), given.pop("grid", {})
+        if not (
+            isinstance(pictures, bool | None)
+            and isinstance(output, str | Path)
+            and isinstance(grid, dict)
+        ):
+            raise ValueError("pictures must be true or false, output a path, and grid a table.")
+
+        def keyed(table: dict[str, Any], others: list[str]) -> dict[str, Any]:
+            for key in table.keys() & set(PLACED_BY_RUN):
+                raise ValueError(f"{key} has no place here: a run keeps all of that in its folder.")
+            keys = [_known("key", key.replace("-", "_"), [*parameters, *others]) for key in table]
+            if len(set(keys)) < len(keys):
+                raise ValueError("A key is there twice, with a hyphen and with an underscore.")
+            return dict(zip(keys, table.values(), strict=True))
+
+        given, grid = keyed(given, ["output", "pictures", "grid"]), keyed(grid, [])
+        for key, values in grid.items():
+            if key in given or not (isinstance(values, list) and values):
+                raise ValueError(f"{key} is under [grid], so it must be a list, and be only there.")
+            grid[key] = [_checked(command, parameters[key], value, root) for value in values]
+        if (size := prod(map(len, grid.values()))) > MAX_RUNS:
+            raise ValueError(f"The grid has {size:,} runs, and the limit is {MAX_RUNS:,}.")
+        settings = {
+            key: _checked(command, x, given[key], root)
+            if key in given
+            else getattr(x.default, "value", x.default)
+            for key, x in parameters.items()
+            if key not in grid
+        }
+        settings = {key: value for key, value in settings.items() if value is not None}
+        config = Config(command, settings, grid, path.parent / output, pictures)
+        for changes in config.runs():
+            config.context(changes)
+    return config

@@ -1,0 +1,102 @@
+"""Running a config into a folder, for `run`."""
+
+import json
+import platform
+import shutil
+from contextlib import redirect_stdout
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import jax
+import pandas as pd
+import typer
+
+from jaxcount import __version__
+from jaxcount.cli.configs import Config, read_config
+from jaxcount.cli.outputs import RESULT
+from jaxcount.cli.runtime import printable, say
+from jaxcount.io.writing import write_csv
+
+_SETTINGS, _VERSIONS, _UNFINISHED = "settings.toml", "versions.json", "unfinished"
+_LIBRARIES = ("jax", "jaxlib", "numpy", "numpyro", "optax", "pandas", "scikit-learn", "scipy")
+
+
+def _prepare(folder: Path, config: Config, *, overwrite: bool) -> None:
+    """Leave the folder new, or as an unfinished run of the same settings left it."""
+    if folder.exists() and any(folder.iterdir()):
+        if not all((folder / name).is_file() for name in (_SETTINGS, _VERSIONS)):
+            raise ValueError(f"{folder} has files that are not a run's. Give another --output.")
+        if not overwrite:
+            same = (folder / _SETTINGS).read_text("utf-8") == config.as_toml()
+            if same and (folder / _UNFINISHED).exists():
+                say(f"Resuming the run in {folder}.")
+                return
+            kind = "a finished run" if same else "a run with other settings"
+            raise ValueError(f"{folder} holds {kind}. Give another --output, or --overwrite.")
+        values = [*config.settings.values(), *(x for line in config.grid.values() for x in line)]
+        if inside := [x for x in values if Path(str(x)).is_relative_to(folder.resolve())]:
+            raise ValueError(f"--overwrite would remove {inside[0]}, which this run reads.")
+        shutil.rmtree(folder)
+    (folder / _UNFINISHED).mkdir(parents=True)
+    (folder / _SETTINGS).write_text(config.as_toml(), "utf-8")
+    versions = {"jaxcount": __version__, "python": platform.python_version()}
+    versions |= {name: version(name) for name in _LIBRARIES} | {"backend": jax.default_backend()}
+    (folder / _VERSIONS).write_text(json.dumps(versions, indent=2) + "\n")
+
+
+def _run_once(config: Config, changes: dict[str, Any], folder: Path, checkpoints: Path) -> Path:
+    """Returns the file of what it printed, which is there only once all else is."""
+    name = config.command.name
+    printed = folder / {"predict": "predictions.csv", "simulate": "counts.csv"}.get(
+        name, "report.txt"
+    )
+    if printed.exists():
+        return printed
+    folder.mkdir(exist_ok=True)
+    places: dict[str, Any] = {}
+    if config.takes("checkpoint"):
+        places = {
+            "output": folder,
+            "save": folder / "model.jaxcount",
+            "checkpoint": checkpoints,
+            "overwrite": True,
+        }
+    usual = find_spec("matplotlib") is not None
+    if config.takes("pictures") and (usual if config.pictures is None else config.pictures):
+        places["pictures"] = folder / "pictures"
+    partial = printed.with_suffix(".partial")
+    with open(partial, "w", encoding="utf-8") as file, redirect_stdout(file):
+        config.command.invoke(config.context(changes | places))
+    return partial.replace(printed)
+
+
+def _figures(folder: Path) -> dict[str, Any]:
+    """The single numbers of a result."""
+    result = json.loads((folder / RESULT).read_text()) if (folder / RESULT).exists() else {}
+    if len(priors := result.get("priors", [])) == 1:
+        result |= {name: priors[0][name] for name in ("log_evidence", "standard_error")}
+    return {name: value for name, value in result.items() if isinstance(value, int | float)}
+
+
+def run_experiment(
+    app: Any, path: Path, output: Path | None, root: Path | None, *, overwrite: bool
+) -> None:
+    commands = {name: command for name, command in app.commands.items() if name != "run"}
+    config = read_config(commands, path, root or path.parent)
+    folder, lines = output or config.output, []
+    _prepare(folder, config, overwrite=overwrite)
+    for number, changes in enumerate(config.runs(), 1):
+        place = folder / str(number) if config.grid else folder
+        if changes:
+            say(f"Run {number}: {', '.join(f'{key} = {x}' for key, x in changes.items())}")
+        printed = _run_once(config, changes, place, folder / _UNFINISHED / str(number))
+        lines.append({"run": number} | changes | _figures(place))
+    if config.grid:
+        write_csv(summary := pd.DataFrame(lines), folder / "summary.csv")
+        typer.echo("\n".join(map(printable, summary.to_string(index=False).split("\n"))))
+    elif printed.suffix == ".txt":
+        typer.echo(printed.read_text("utf-8"), nl=False)
+    shutil.rmtree(folder / _UNFINISHED)
+    say(f"The run is in {folder}.")

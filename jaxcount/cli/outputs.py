@@ -1,0 +1,67 @@
+"""Where a command's results go."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Annotated, Any
+
+import typer
+
+from jaxcount.cli.options import Json, Pictures, result_option
+from jaxcount.cli.pictures import make_room
+from jaxcount.cli.runtime import say
+
+RESULT = "result.json"
+
+
+@dataclass(frozen=True)
+class Outputs:
+    output: Annotated[Path | None, result_option("A folder to write tables and JSON in.")] = None
+    pictures: Pictures = None
+    save: Annotated[Path | None, result_option("A file for the fitted model.")] = None
+    checkpoint: Annotated[
+        Path | None, result_option("A folder for the chains. The same command resumes from it.")
+    ] = None
+    overwrite: Annotated[bool, result_option("Replace earlier results.", "--overwrite")] = False
+    as_json: Json = False
+
+    def claim(self, tables: Iterable[str]) -> None:
+        """Fail before the work, and not after it."""
+        make_room(self.pictures)
+        paths = [] if self.output is None else [self.output / name for name in (*tables, RESULT)]
+        for path in paths + ([] if self.save is None else [self.save]):
+            if path.is_dir():
+                raise ValueError(f"{path} is a folder, where a file is to be written.")
+            if path.exists() and not self.overwrite:
+                raise ValueError(f"{path} already exists. Give another place, or --overwrite.")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            TemporaryFile(dir=path.parent).close()
+        if self.checkpoint is not None:
+            self.checkpoint.mkdir(parents=True, exist_ok=True)
+
+    def checkpoint_for(self, fit: str) -> Path | None:
+        return None if self.checkpoint is None else self.checkpoint / fit
+
+    def keep(self, model: Any) -> None:
+        from jaxcount.io.saving import save
+
+        if self.save is not None:
+            save(model, self.save)
+            say(f"Wrote {self.save}.")
+
+    def write(self, tables: dict[str, Any]) -> None:
+        from jaxcount.io.writing import write_csv
+
+        if self.output is not None:
+            for name, table in tables.items():
+                write_csv(table, self.output / name)
+                say(f"Wrote {self.output / name}.")
+
+    def report(self, result: dict[str, Any]) -> None:
+        text = json.dumps(result, default=str) if self.as_json or self.output else ""
+        if self.output is not None:
+            (self.output / RESULT).write_text(text + "\n")
+        if self.as_json:
+            typer.echo(text)

@@ -1,0 +1,115 @@
+"""Reading a file some rows at a time."""
+
+import csv
+from collections.abc import Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from jaxcount.counts.table import Counts
+from jaxcount.io.delimited import without_hint
+from jaxcount.io.files import checked_text, naming, opened
+from jaxcount.io.folders import folder_batches
+from jaxcount.io.formats import FORMATS, Format
+from jaxcount.io.h5ad import h5ad_batches
+from jaxcount.io.options import FilePath, Options, Table
+from jaxcount.io.reading import checked_format, read_with_notes, with_notes
+from jaxcount.io.records import long_cells, sample
+from jaxcount.io.sidecars import Sidecars
+from jaxcount.options import whole_number
+
+BATCH_SIZE = 8192
+_HEAD_RECORDS = 256  # more than any reader looks at to find a table's layout
+_BY_LINE = ("svmlight", "lda-c", "json-lines", "table")
+
+
+def read_batches(
+    path: FilePath, *, batch_size: int = BATCH_SIZE, **options: Any
+) -> Iterator[Counts]:
+    """The rows of a file in order, as `Counts` of at most ``batch_size`` rows.
+
+    svmlight, LDA-C, JSON Lines, delimited text with a line for each sample, folders of texts and
+    ``.h5ad`` files need memory for only a batch. Other formats are read whole. The columns of
+    batches may differ, and models match them by name.
+
+    Args:
+        path: a file or folder.
+        batch_size: the most rows in a batch.
+        **options: those of `read_counts`, except ``labels`` and ``metadata``.
+    """
+    size = whole_number("batch_size", batch_size, minimum=1)
+    return (table.counts for table in batches_with_notes(Path(path), Options(**options), size))
+
+
+def batches_with_notes(path: Path, options: Options, size: int) -> Iterator[Table]:
+    if options.labels is not None or options.metadata is not None:
+        raise ValueError("A file in batches takes no second file of labels or metadata.")
+    with naming(path):
+        name, sidecars = checked_format(path, options), Sidecars(options)
+        if name in _BY_LINE:
+            parts = _text_batches(path, name, options, size)
+        elif name in ("h5ad", "folder"):
+            parts = (h5ad_batches if name == "h5ad" else folder_batches)(path, options, size)
+        else:
+            parts = iter(())
+        tables = (with_notes(sidecars.add_to(table, name), name) for table in parts)
+        for table in chain([next(tables, None) or read_with_notes(path, options)], tables):
+            if 0 < len(table.counts) <= size:
+                yield table
+            else:
+                for start in range(0, len(table.counts), size):
+                    yield table._replace(counts=table.counts[start : start + size])
+
+
+def _records(lines: Iterator[str], delimiter: str) -> Iterator[str]:
+    """Lines, joined where a quoted cell holds a line break."""
+    taken: list[str] = []
+
+    def remembered() -> Iterator[str]:
+        for line in lines:
+            taken.append(line)
+            yield line
+
+    for _ in csv.reader(remembered(), delimiter=delimiter, skipinitialspace=True):
+        yield "".join(taken)
+        taken.clear()
+
+
+def _taken(records: Iterator[str], number: int) -> str:
+    with long_cells():
+        return checked_text("".join(islice(records, number)), may_be_empty=True)
+
+
+def _text_batches(path: Path, name: str, options: Options, size: int) -> Iterator[Table]:
+    """None, if the samples do not lie one after another."""
+    format, is_table = FORMATS[name], FORMATS[name].takes("text_column")
+    with opened(path, options.encoding) as file:
+        records: Iterator[str] = iter(file)
+        if name == "table":
+            lines = list(islice(file, _HEAD_RECORDS))
+            text, hinted = without_hint(checked_text("".join(lines)), options)
+            records = _records(chain(lines, file), sample(text, hinted.delimiter)[0])
+        # Each batch of a table is read below its first rows, and so is laid out as they are.
+        head = _taken(records, _HEAD_RECORDS * is_table)
+        first = format.read(checked_text(head), options) if is_table else None
+        if first is not None and first.roles is None:
+            return
+        known, skipped = 0 if first is None else len(first.counts), 0
+        yield from [first] if first else []
+        while text := _taken(records, size):
+            if not text.isspace():
+                table = _read_below(format, head, skipped, text, options)
+                if is_table and table.roles is None:
+                    raise ValueError(
+                        "Its later lines look like a long table. Set feature_column, or set "
+                        "count_column to ''."
+                    )
+                yield table._replace(counts=table.counts[known:]) if known else table
+            skipped += text.count("\n")
+
+
+def _read_below(format: Format, head: str, skipped: int, text: str, options: Options) -> Table:
+    try:
+        return format.read(head + text, options)
+    except ValueError:
+        return format.read(head + "\n" * skipped + text, options)  # for the true line numbers

@@ -1,0 +1,36 @@
+"""What the cells and headers of a table look like."""
+
+import re
+
+NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+|\d+,0{1,2})([eE][-+]?\d+)?", re.ASCII)
+# A column of these was meant to hold counts, so it must not pass for text.
+ATTEMPT = re.compile(r"[-+−(<>~$€£']?[\d.,'’\s]*[%)]?|[-+]?inf|nan?|n/a|null|none|#.*[!?]", re.I)
+
+LABEL_HEADER = re.compile(r"labels?|class|category|target|y", re.I)
+PERHAPS_LABEL = re.compile(
+    r"group|cluster|condition|treatment|batch|diagnosis|outcome|.*[\W_](label|class)", re.I
+)
+ID_HEADER = re.compile(r"(?i:.*[\W_]id)|.*[a-z]I[Dd]")
+NAME_HEADER = re.compile(rf"(?i:|id|index|name|sample|unnamed: 0)|{ID_HEADER.pattern}")
+OTU_HEADER = re.compile(r"#?\s*(otu|asv)[\W_]?id|#\s*feature[\W_]?id", re.I)
+FEATURE_HEADER = re.compile(
+    r"(feature|word|term|token|gene|transcript|species|taxon|taxa|otu|asv|item|product|variable)s?"
+    r"[\W_]?(id|name|symbol)?",
+    re.I,
+)
+COUNT_HEADER = re.compile(
+    r"counts?|n|freq(uency)?|abundance|weight|value|reads|plays|quantity|qty|umis?", re.I
+)
+TEXT_HEADER = re.compile(
+    r"(.*[\W_])?(text|message|body|content|review|sentence|document|tweet|abstract)s?", re.I
+)
+
+
+def is_word(cell: str) -> bool:
+    return not (NUMBER.fullmatch(cell) or ATTEMPT.fullmatch(cell))
+
+
+def find_column(headers: list[str], wanted: str, option: str) -> int:
+    if wanted not in headers:
+        raise ValueError(f"{option} is {wanted!r}, but the columns begin {headers[:8]}.")
+    return headers.index(wanted)

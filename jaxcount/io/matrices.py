@@ -1,0 +1,74 @@
+"""From a matrix as a file stores it to `Counts`."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from jaxcount.counts.table import Counts
+from jaxcount.io.options import Table
+
+MAX_ROWS = 10**8
+"""A header can claim any number of empty rows, and each takes memory."""
+
+
+def check_rows(num_rows: int) -> None:
+    if num_rows > MAX_ROWS:
+        raise ValueError(f"The file claims {num_rows:,} rows, and the limit is {MAX_ROWS:,}.")
+
+
+def checked_structure(matrix: Any) -> Any:
+    """SciPy trusts the indices that a binary file gives it, and would write out of bounds."""
+    if sparse.issparse(matrix) and matrix.format in ("csr", "csc", "bsr"):
+        matrix.check_format()
+    check_rows(matrix.shape[0] if matrix.shape else 0)
+    return matrix
+
+
+def numbered(matrix: Any, first: int, *, transpose: bool | None) -> Table:
+    """Both axes are named by their indices as written."""
+    if matrix.ndim != 2:
+        raise ValueError(f"It holds an array of shape {matrix.shape}, and not a matrix.")
+    matrix = checked_structure(matrix.T if transpose else matrix)
+    rows, columns = (pd.RangeIndex(first, first + size) for size in matrix.shape)
+    counts = Counts(matrix, row_names=rows, column_names=columns)
+    return Table(counts, ["transposed" if transpose else "rows as stored"])
+
+
+def made_unique(names: Any) -> tuple[pd.Index, list[str]]:
+    """With -1, -2, ... after a name that comes again, as AnnData does, and a note of that."""
+    names = pd.Index(np.asarray(names, object), object)
+    if names.is_unique:
+        return names, []
+    taken, repeats, result = set(names), Counter[Any](), names.tolist()
+    for place in (places := np.flatnonzero(names.duplicated())):
+        name = result[place]
+        while result[place] in taken:
+            repeats[name] += 1
+            result[place] = f"{name}-{repeats[name]}"
+        taken.add(result[place])
+    note = f"{len(places):,} repeated feature names numbered, such as {result[places[0]]!r}"
+    return pd.Index(result, object), [note]
+
+
+def by_feature(matrix: Any, samples: Any, features: Any, about: pd.DataFrame | None) -> Table:
+    """From a matrix that is stored as features × samples."""
+    columns, notes = made_unique(features)
+    about = None if about is None or not about.shape[1] else about.set_axis(columns)
+    matrix = checked_structure(matrix.T)
+    counts = Counts(matrix, row_names=samples, column_names=columns, column_data=about)
+    return Table(counts, ["stored as features × samples", *notes])
+
+
+def the_one(option: str, wanted: str | None, names: list[str]) -> str:
+    """The part of a file to read."""
+    if wanted in names or (wanted is None and len(names) == 1):
+        return wanted or names[0]
+    if not names:
+        raise ValueError("It holds no counts.")
+    problem = (
+        f"It has more than one {option}" if wanted is None else f"It has no {option} {wanted!r}"
+    )
+    raise ValueError(f"{problem}. Set {option} to one of {names[:20]}.")

@@ -1,0 +1,83 @@
+"""Formats with index:count pairs on each line. A column's name is its index as written."""
+
+import re
+from bisect import bisect_left
+from io import BytesIO
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.datasets import load_svmlight_file
+
+from jaxcount.counts.table import Counts
+from jaxcount.counts.validation import MAX_COUNT, first_bad_count, not_counts
+from jaxcount.io.options import Options, Table
+
+_LDAC_LINES = re.compile(
+    r"(?:\s*+\d{1,15}+(?:[ \t]++\d{1,15}+:\d{1,15}+(?:\.0*+)?+)*+[ \t]*+$)*+\s*+",
+    re.MULTILINE | re.ASCII,
+)
+_SVMLIGHT_ERRORS = (ValueError, OverflowError, IndexError)
+
+
+def _parse_svmlight(text: str) -> Any:
+    # scikit-learn would guess the base, and could shift one file against another.
+    return load_svmlight_file(BytesIO(text.encode()), zero_based=True)
+
+
+def _fails(lines: list[str]) -> bool:
+    try:
+        _parse_svmlight("\n".join(lines))
+    except _SVMLIGHT_ERRORS:
+        return True
+    return False
+
+
+def read_svmlight(text: str, _: Options) -> Table:
+    try:
+        matrix, labels = _parse_svmlight(text)
+    except _SVMLIGHT_ERRORS as error:
+        lines = text.split("\n")
+        number = bisect_left(range(len(lines)), True, key=lambda stop: _fails(lines[:stop]))
+        raise ValueError(
+            f"Line {number} is not svmlight ({error}). Expected a numeric label, then "
+            "index:count pairs with rising indices below 2**31."
+        ) from None
+    if bad := first_bad_count(matrix.data):
+        numbers = [n for n, line in enumerate(text.split("\n"), 1) if line.split("#")[0].strip()]
+        number = numbers[np.searchsorted(matrix.indptr, bad[0], "right") - 1]
+        raise not_counts(bad[1], f"line {number}, index {matrix.indices[bad[0]]}")
+    if ((np.abs(labels) < MAX_COUNT) & (labels == np.floor(labels))).all():
+        labels = labels.astype(np.int64)
+    return Table(Counts(matrix, column_names=pd.RangeIndex(matrix.shape[1]), labels=labels), [])
+
+
+def read_ldac(text: str, _: Options) -> Table:
+    """Each line has its number of pairs, and then the pairs in any order."""
+    valid = _LDAC_LINES.match(text)
+    assert valid is not None
+    if valid.end() < len(text):
+        number = text.count("\n", 0, valid.end()) + 1
+        raise ValueError(
+            f"Line {number} is not LDA-C. Expected the number of pairs, and then index:count pairs "
+            "of whole numbers, each of up to 15 digits."
+        )
+    lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
+    sizes = np.array([line.count(":") for _, line in lines])
+    digits = re.sub(r"\.0*", "", text).replace(":", " ")
+    numbers, starts = (
+        np.fromstring(digits, np.int64, sep=" "),
+        np.cumulative_sum(2 * sizes + 1, include_initial=True)[:-1],
+    )
+    for row in np.flatnonzero(numbers[starts] != sizes)[:1]:
+        raise ValueError(
+            f"Line {lines[row][0]} claims {numbers[starts[row]]} pairs, but has {sizes[row]}. If "
+            "that number is a label, set format to svmlight."
+        )
+    indices, counts = np.delete(numbers, starts).reshape(-1, 2).T
+    shape = len(sizes), int(indices.max(initial=-1)) + 1
+    matrix = sparse.csr_array(
+        (counts, indices, np.cumulative_sum(sizes, include_initial=True)), shape
+    )
+    return Table(Counts(matrix, column_names=pd.RangeIndex(shape[1])), [])

@@ -1,0 +1,1 @@
+"""Files that hold results: their container, and checkpoints."""

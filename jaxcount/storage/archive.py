@@ -1,0 +1,78 @@
+"""The one container: a zip file of a JSON manifest and NumPy arrays, with checksums."""
+
+import json
+import os
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from io import BytesIO
+from pathlib import Path
+from typing import Any, BinaryIO
+from uuid import uuid4
+from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
+
+import numpy as np
+
+from jaxcount import __version__
+from jaxcount.storage.values import Kind, decode, encode
+
+FORMAT_VERSION = 1
+_MANIFEST = "jaxcount.json"
+_DAMAGE = (
+    *(BadZipFile, zlib.error, EOFError, OSError, RuntimeError, MemoryError),
+    *(ValueError, LookupError, TypeError, AttributeError),
+)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the path's place only once it is whole and on the disk."""
+    partial = path.with_name(f".{uuid4().hex}.partial")
+    try:
+        with open(partial, "xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(partial, path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_archive(
+    path: Path, content: str, value: Any, kinds: Mapping[str, Kind], *, compress: bool
+) -> None:
+    """``content`` says what the file is, in a word."""
+    tree, arrays = encode(value, kinds)
+    manifest = {"format": FORMAT_VERSION, "version": __version__, "content": content, "value": tree}
+    method = ZIP_DEFLATED if compress else ZIP_STORED
+    with replacing(path) as file, ZipFile(file, "w", method, compresslevel=1) as archive:
+        archive.writestr(_MANIFEST, json.dumps(manifest))
+        for number, array in enumerate(arrays):
+            with archive.open(f"{number}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
+
+
+def read_archive(path: Path, content: str, kinds: Mapping[str, Kind]) -> Any:
+    with open(path, "rb") as file:
+        try:
+            archive = ZipFile(file)
+            manifest = json.loads(archive.read(_MANIFEST))
+
+            def array(number: int) -> np.ndarray:
+                # Read to its end first, since that is where the checksum is compared.
+                return np.load(BytesIO(archive.read(f"{number}.npy")), allow_pickle=False)
+
+            if manifest["format"] > FORMAT_VERSION:
+                problem = (
+                    f"It is in format {manifest['format']}, from jaxcount {manifest['version']}. "
+                    f"This is {__version__}, which reads up to format {FORMAT_VERSION}. Upgrade it."
+                )
+            elif manifest["content"] != content:
+                problem = f"It holds a {manifest['content']}, and not a {content}."
+            else:
+                return decode(manifest["value"], array, kinds)
+        except _DAMAGE as error:
+            problem = f"It is damaged, or is not a {content} that jaxcount saved ({error})."
+    raise ValueError(f"{path}: {problem}")

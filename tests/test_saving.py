@@ -1,0 +1,172 @@
+import copy
+import json
+import os
+from functools import cache
+from zipfile import ZipFile
+
+import numpy as np
+import optax
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from saved_models import COUNTS, FITS, FOLDER, LABELS, NEW, answers
+from sklearn.exceptions import NotFittedError
+
+import jaxcount as jc
+from jaxcount.storage.archive import FORMAT_VERSION
+
+pytestmark = pytest.mark.filterwarnings("ignore::jaxcount.ConvergenceWarning")
+
+
+@cache
+def fitted(kind):
+    return FITS[kind]()
+
+
+@pytest.fixture
+def again(tmp_path):
+    def save_and_load(model):
+        jc.save(model, tmp_path / "model")
+        return jc.load(tmp_path / "model")
+
+    return save_and_load
+
+
+@pytest.mark.parametrize("kind", FITS)
+def test_a_loaded_model_answers_exactly_as_before(again, kind):
+    model = fitted(kind)
+    loaded = again(model)
+    assert (repr(loaded), set(vars(loaded))) == (repr(model), set(vars(model)))
+    np.testing.assert_array_equal(answers(kind, loaded), answers(kind, model))
+
+
+@pytest.mark.parametrize(
+    ("kind", "learn"),
+    [
+        ("classifier", lambda x: x.partial_fit(NEW, ["sport", "other", "other"])),
+        ("topics", lambda x: x.set_params(warm_start=True).fit(COUNTS)),
+    ],
+)
+def test_a_loaded_model_goes_on_learning(again, kind, learn):
+    pair = [answers(kind, learn(copied(fitted(kind)))) for copied in (copy.deepcopy, again)]
+    np.testing.assert_array_equal(*pair)
+
+
+@pytest.mark.parametrize("kind", FITS)
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_files_of_every_format_open(version, kind):
+    folder = FOLDER / f"format-{version}"
+    expected = json.loads((folder / "answers.json").read_text())[kind]
+    found = answers(kind, jc.load(folder / f"{kind}.jaxcount"))
+    np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6)  # some parts are float32
+
+
+NAMES = st.sampled_from(
+    [
+        st.text(),
+        st.integers(-(2**63), 2**63 - 1),
+        st.text() | st.integers(),
+        st.tuples(st.text("ab"), st.booleans()),
+        st.dates(),
+    ]
+)
+COLUMNS = {
+    "float32": st.floats(width=32),
+    "Int64": st.none() | st.integers(-9, 9),
+    "category": st.sampled_from(["a", "NA", None]),
+    "string": st.none() | st.text(),
+    "object": st.none() | st.text() | st.binary() | st.booleans(),
+    "datetime64[ns]": st.sampled_from(["2024-02-29", None]),
+    "datetime64[ns, Europe/Paris]": st.sampled_from(["2024-02-29 12:00", None]),
+}
+
+
+@given(st.data(), st.integers(0, 4), st.integers(0, 4))
+def test_names_and_metadata_come_back(again, data, height, width):
+    def draw(values, size, **options):
+        return data.draw(st.lists(values, min_size=size, max_size=size, **options))
+
+    rows, columns = (pd.Index(draw(data.draw(NAMES), n, unique=True)) for n in (height, width))
+    about = pd.DataFrame({k: pd.Series(draw(x, height), dtype=k) for k, x in COLUMNS.items()})
+    counts = jc.Counts(
+        np.reshape(draw(st.integers(0, 2**48), height * width), (height, width)),
+        row_names=rows,
+        column_names=columns,
+        labels=draw(data.draw(st.sampled_from([st.text(), st.integers(0, 9), st.none()])), height),
+        row_data=about.set_axis(rows),
+    )
+    loaded = again(counts)
+    assert loaded.matrix.toarray().tolist() == counts.matrix.toarray().tolist()
+    np.testing.assert_array_equal(loaded.labels, counts.labels, strict=True)
+    pd.testing.assert_index_equal(loaded.column_names, counts.column_names)
+    pd.testing.assert_frame_equal(loaded.row_data, counts.row_data)
+
+
+@given(st.data(), st.integers(1, 255), st.booleans())
+def test_damage_is_refused_or_harmless(tmp_path, data, change, cut):
+    original = FOLDER / f"format-{FORMAT_VERSION}" / "counts.jaxcount"
+    content = bytearray(original.read_bytes())
+    place = data.draw(st.integers(0, len(content) - 1))
+    content[place] ^= change
+    (tmp_path / "model").write_bytes(content[:place] if cut else content)
+    try:
+        loaded = jc.load(tmp_path / "model")
+        outcome = loaded.matrix.toarray().tolist(), loaded.column_names.tolist()
+    except ValueError as error:
+        outcome = "model: It is damaged" in str(error)
+    assert outcome in (True, (COUNTS.matrix.toarray().tolist(), COUNTS.column_names.tolist()))
+
+
+@pytest.mark.parametrize(
+    ("manifest", "message"),
+    [
+        ({"format": FORMAT_VERSION + 1, "version": "9.0"}, "from jaxcount 9.0.* Upgrade"),
+        ({"content": "checkpoint"}, "holds a checkpoint, and not a model"),
+        ({"value": {"os.system": {"command": "true"}}}, "damaged"),
+        ({"value": {"array": 0}}, "allow_pickle"),
+    ],
+)
+def test_files_that_are_not_ours_to_read(tmp_path, manifest, message):
+    with ZipFile(tmp_path / "model", "w") as archive:
+        archive.writestr("jaxcount.json", json.dumps({"format": 1, "content": "model"} | manifest))
+        with archive.open("0.npy", "w") as member:
+            np.save(member, np.array([{}]))
+    with pytest.raises(ValueError, match=message):
+        jc.load(tmp_path / "model")
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
+    jc.save(COUNTS, tmp_path / "model")
+
+    def full_disk(*_, **__):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(np, "save", full_disk)
+    with pytest.raises(OSError, match=r"No space left.*model"):
+        jc.save(NEW, tmp_path / "model")
+    assert (os.listdir(tmp_path), jc.load(tmp_path / "model").shape) == (["model"], COUNTS.shape)
+
+
+@pytest.mark.parametrize("source", [np.random.default_rng, np.random.RandomState])
+def test_settings_come_back(again, source):
+    prior = pd.Series({"news": 0.3, "sport": 0.7})
+    model = jc.NaiveBayes(
+        class_prior=prior, hyperpriors=jc.Hyperpriors(mass=(2, 1)), random_state=source(0)
+    )
+    loaded = again(model.fit(COUNTS, LABELS))
+    assert (loaded.class_prior.to_dict(), loaded.hyperpriors) == (
+        prior.to_dict(),
+        model.hyperpriors,
+    )
+    assert loaded.random_state.random() == model.random_state.random()
+
+
+def test_code_is_never_saved(again):
+    with pytest.raises(NotFittedError):
+        again(jc.NaiveBayes())
+    with pytest.raises(ValueError, match="tokenizer of the TextCounter is a function"):
+        again(jc.TextCounter(tokenizer=str.split))
+    model = copy.copy(fitted("classifier")).set_params(optimizer=optax.adam(0.1))
+    with pytest.warns(UserWarning, match="optimizer is code"):
+        assert again(model).optimizer is None
