@@ -37,7 +37,7 @@ def quality(data: Path) -> None:
         rows, number = TfidfTransformer(sublinear_tf=True).fit_transform(counts), len(set(truth))
         peers = [KMeans(number, n_init=3, random_state=i).fit_predict(rows) for i in range(3)]
         print(name, "k-means", np.mean([_agreement(truth, z) for z in peers], 0).round(3))
-        for settings in {}, {"num_split_merges": 0}:
+        for settings in {}, {"num_split_merges": 0}, {"coarseness": 1}:
             model = jc.Clustering(random_state=0, **settings)
             time = seconds(partial(model.fit, counts))
             joint = model.trace_.log_joint[~model.trace_.warmup].mean()
@@ -51,7 +51,9 @@ def priors(data: Path) -> None:
     train, test = counts[rows[:1000]], counts[rows[1000:1200]]
     for theta in (0.25, 1, 5, 20):
         for prior in ("uniform", "dirichlet"):
-            model = jc.Clustering(prior, concentration=theta, num_chains=2, random_state=0)
+            model = jc.Clustering(
+                prior, concentration=theta, coarseness=1, num_chains=2, random_state=0
+            )
             evidence = model.fit(train).log_evidence(test)
             spreads = jc.theory.order_sensitivity(model.prior_, model.draws_)
             print(theta, prior, repr(evidence), model.n_clusters_, np.round(spreads, 1), flush=True)

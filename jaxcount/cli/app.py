@@ -270,6 +270,7 @@ def cluster(
         str, model_option("Of the last two priors: a number, or infer.", metavar="ALPHA")
     ] = "infer",
     likelihood: Annotated[LikelihoodName, model_option("The model of a row.")] = LikelihoodName.raw,
+    coarseness: Annotated[float, model_option("More gives fewer clusters. 1 predicts best.")] = 3.0,
     shuffle: Annotated[bool, model_option("Take the rows in a random order.")] = True,
     num_sweeps: NumSweeps = 100,
     num_warmup: HalfWarmup = None,
@@ -300,6 +301,7 @@ def cluster(
         concentration=theta,
         discount=alpha,
         likelihood=likelihood.value,
+        coarseness=coarseness,
         shuffle=shuffle,
         num_sweeps=num_sweeps,
         num_warmup=num_warmup,

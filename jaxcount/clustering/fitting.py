@@ -9,7 +9,7 @@ from jax import random
 from scipy import sparse
 
 from jaxcount.clustering.documents import arrange
-from jaxcount.clustering.likelihoods import Likelihood
+from jaxcount.clustering.likelihoods import BETA_RANGE, LEVELS, Likelihood
 from jaxcount.clustering.parameters import Family
 from jaxcount.clustering.sampler import ClusterSampler, Draw, Layout, Moves, State
 from jaxcount.clustering.starts import first_betas, first_labels, neighbours_of
@@ -20,6 +20,7 @@ from jaxcount.numerics.execution import Progress, placed
 from jaxcount.storage.checkpoints import Checkpoint, leaves_of, refilled
 
 LEAST_SLOTS = 256
+_IS_CLUSTER = np.array(LEVELS) == "cluster"
 
 
 class Settings(NamedTuple):
@@ -31,12 +32,16 @@ class Settings(NamedTuple):
     betas: np.ndarray
     moves: Moves
     shuffle: bool
+    coarseness: float
 
 
 class _Chain:
+    """After ``turn`` steps, if any, the clusters' β is multiplied by the coarseness and held."""
+
     def __init__(
-        self, settings: Settings, matrix: sparse.csr_array, rng: np.random.Generator
+        self, settings: Settings, matrix: sparse.csr_array, rng: np.random.Generator, turn: int
     ) -> None:
+        self.turn, self.coarseness = turn, settings.coarseness
         size = matrix.shape[0]
         self.order = rng.permutation(size) if settings.shuffle else np.arange(size)
         matrix, self.moves = matrix[self.order], settings.moves
@@ -53,8 +58,15 @@ class _Chain:
         self.draws: list[Draw] = []
 
     def advance(self, sweeps: np.ndarray, kept: bool) -> None:
+        moves = self.moves
+        if 0 < self.turn <= len(self.draws):
+            moves = moves._replace(betas=moves.betas & ~_IS_CLUSTER)
+        if 0 < self.turn == len(self.draws):
+            key, (draw, full) = self.chain
+            logs = np.asarray(draw.log_betas) + _IS_CLUSTER * np.log(self.coarseness)
+            self.chain = key, State(draw._replace(log_betas=logs.clip(*np.log(BETA_RANGE))), full)
         while True:
-            chain = advance_chain(self.sampler, self.chain, self.layout, self.moves, sweeps)[0]
+            chain = advance_chain(self.sampler, self.chain, self.layout, moves, sweeps)[0]
             if not chain[1].full:
                 break
             self.sampler = replace(self.sampler, num_slots=4 * self.sampler.num_slots)
@@ -86,6 +98,8 @@ def sample_clusters(
     """Arrays of shape (chain, draw, ...), with a draw for each step of the plan."""
     with jax.enable_x64(True), placed(sequential=True):
         generators = np.random.default_rng(seed).spawn(num_chains)
-        chains = [_Chain(settings, matrix, rng) for rng in generators]
+        turns = settings.coarseness != 1 and settings.moves.betas[_IS_CLUSTER].any()
+        turn = turns * -(-sum(not kept for kept, _ in sweeps.plan()) // 2)
+        chains = [_Chain(settings, matrix, rng, turn) for rng in generators]
         follow(sweeps.plan(), chains, progress, checkpoint)
     return Draw(*(np.array([[draw[i] for draw in c.draws] for c in chains]) for i in range(4)))

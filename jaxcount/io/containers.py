@@ -31,7 +31,9 @@ def sheet_of(path: Path, wanted: str | None) -> tuple[str, str]:
         names = book.sheet_names if wanted is None else [the_one("sheet", wanted, book.sheet_names)]
         with parsed_as("a workbook"):
             sheets = book.parse(names, header=None, dtype=object, na_filter=False)
-    name = the_one("sheet", None, [name for name, cells in sheets.items() if cells.size])
+    # A sheet of notes is no rival to a table.
+    filled, tables = ([name for name, x in sheets.items() if x.shape[1] > n] for n in (0, 1))
+    name = the_one("sheet", None, tables or filled)
     return name, _as_text(sheets[name], header=False)
 
 

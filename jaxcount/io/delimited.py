@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from jaxcount.io.files import head_of
-from jaxcount.io.headers import COUNT_HEADER, FEATURE_HEADER, ID_HEADER, LABEL_HEADER, OTU_HEADER
+from jaxcount.io.headers import COUNT_HEADER, FEATURE_HEADER, LABEL_HEADER, OTU_HEADER
 from jaxcount.io.options import Options, Roles, Table, listed
 from jaxcount.io.records import sample, usual_width
 from jaxcount.io.splitting import split
@@ -30,6 +30,8 @@ def _surely_counts(head: str, options: Options) -> bool:
         len(_NUMERIC_CELL.findall(line, 0, 2000)) > 2 * MAX_NUMERIC_COLUMNS for line in lines[-3:]
     ):
         return True
+    if len(lines) > _TOP_ROWS and not re.search(r"[^-\d\s.,;|]", "".join(lines[1:])):
+        return True
     for line in lines[:_TOP_ROWS]:
         cells = [cell.strip(' "') for cell in re.split(r"[\t;,|]", line[:500])]
         long = all(any(map(x.fullmatch, cells)) for x in (FEATURE_HEADER, COUNT_HEADER))
@@ -47,14 +49,8 @@ def read_texts(text: str, options: Options) -> Table | None:
 
 def read_delimited(text: str, options: Options) -> Table:
     text, options = without_hint(text, options)
-    named = {options.label_column, options.name_column, options.feature_column}
-
-    def is_text(place: int, header: str) -> bool:
-        roles = LABEL_HEADER, ID_HEADER, FEATURE_HEADER
-        return place == 0 or header in named or any(x.fullmatch(header) for x in roles)
-
     return read_texts(text, options) or read_table(
-        split(text, options.delimiter, options.header, is_text), options
+        split(text, options.delimiter, options.header), options
     )
 
 

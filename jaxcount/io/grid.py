@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from jaxcount.counts.validation import compressed, first_bad_count, not_counts
+from jaxcount.counts.validation import first_bad_count, not_counts
 from jaxcount.io.headers import NUMBER, is_word
 
 GROUPED_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.000(?!\d)")
@@ -22,11 +22,7 @@ def _coded(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _numbers(texts: np.ndarray) -> np.ndarray:
-    result = pd.to_numeric(texts, errors="coerce").astype(float)
-    for i in np.flatnonzero(np.isnan(result)):
-        if NUMBER.fullmatch(texts[i]):
-            result[i] = float(texts[i].replace(",", "."))
-    return result
+    return np.array([float(x.replace(",", ".")) if NUMBER.fullmatch(x) else np.nan for x in texts])
 
 
 @dataclass(frozen=True)
@@ -37,6 +33,7 @@ class Grid:
         headers: those of the file or, without any, the columns' positions from 1.
         body: the rows below them, with an empty cell as missing.
         written: the same with no number parsed. It is slow, and serves what is unusual.
+        plain_integers: whether every integer is written as Python would write it, unlike 007.
         where: the place of a row in the file, in words.
         has_thousands: whether any cell may look like 1.000.
     """
@@ -45,12 +42,20 @@ class Grid:
     has_header: bool
     body: pd.DataFrame
     written: Callable[[], pd.DataFrame]
+    plain_integers: Callable[[], bool]
     where: Callable[[int], str]
     has_thousands: bool = False
 
     @classmethod
     def of(cls, frame: pd.DataFrame) -> "Grid":
-        return cls(frame.columns.tolist(), True, frame, lambda: frame, lambda row: f"row {row + 1}")
+        return cls(
+            frame.columns.tolist(),
+            True,
+            frame,
+            lambda: frame,
+            lambda: True,
+            lambda row: f"row {row + 1}",
+        )
 
     def __len__(self) -> int:
         return len(self.body)
@@ -61,7 +66,9 @@ class Grid:
 
     def coded(self, place: int) -> tuple[np.ndarray, np.ndarray]:
         """For each row, an index into some texts, which have no spaces round them."""
-        return _coded((self.written() if self._parsed[place] else self.body).iloc[:, place])
+        kind = pd.api.types.infer_dtype(column := self.body.iloc[:, place])
+        as_written = kind == "string" or (kind == "integer" and self.plain_integers())
+        return _coded(column if as_written else self.written().iloc[:, place])
 
     def cells(self, place: int) -> np.ndarray:
         codes, texts = self.coded(place)
@@ -94,11 +101,14 @@ class Grid:
 
     def matrix(self, places: list[int], names: Any) -> sparse.csr_array:
         """These columns, which must hold counts. An error calls them by ``names``."""
-        lines, parsed = np.empty((len(places), len(self))), self._parsed[places]
-        lines[parsed] = self.body.iloc[:, np.array(places)[parsed]].to_numpy().T
-        for i in np.flatnonzero(~parsed):
-            lines[i] = self.numbers(places[i])
-        matrix = compressed(lines.T)
+        lines = [column.to_numpy() for _, column in self.body.items()]
+        lines = [lines[i] if self._parsed[i] else self.numbers(i) for i in places]
+        filled = [np.flatnonzero(line != 0) for line in lines]
+        values = np.concatenate(
+            [line[rows] for line, rows in zip(lines, filled, strict=True)], dtype=float
+        )
+        arrays = values, np.concatenate(filled), np.cumsum([0, *map(len, filled)])
+        matrix = sparse.csc_array(arrays, (len(self), len(places))).tocsr()
 
         def place(row: int, column: int) -> str:
             return f"{self.where(row)}, column {list(names)[column]!r}"
@@ -108,7 +118,7 @@ class Grid:
             cell, problem = self.cells(places[column])[row], bad[1]
             if re.fullmatch(r"[1-9]\d{0,2}([.,'\s]\d{3})+", cell):
                 problem = f"A fraction or a thousands separator in {cell!r}"
-            elif np.isnan(lines[column, row]):
+            elif np.isnan(lines[column][row]):
                 problem = f"The text {cell[:40]!r}" if cell else "An empty cell"
             raise not_counts(problem, place(row, column))
         if self.has_thousands:

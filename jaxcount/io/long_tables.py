@@ -1,5 +1,7 @@
 """Long tables: a line for each sample, feature and count."""
 
+from unicodedata import normalize
+
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -24,17 +26,21 @@ _MOST_COLUMNS, _SAMPLE_ROWS, _MIN_ROWS_FOR_DOUBT = 12, 200, 20
 def _guess(grid: Grid, places: list[int]) -> tuple[int, int] | None:
     """The columns of features and of counts, if the table is long."""
     headers = grid.headers
-    head = grid.body.iloc[:_SAMPLE_ROWS].astype(str)
-    texts = [i for i in places if 2 * sum(map(is_word, head.iloc[:, i])) > len(head)]
-    numeric = [i for i in places[2:] if i not in texts]
+    head = grid.body.iloc[:_SAMPLE_ROWS]
+    texts = [
+        i
+        for i in places
+        if 2 * sum(isinstance(x, str) and is_word(x) for x in head.iloc[:, i]) > len(head)
+    ]
     features = [i for i in places if FEATURE_HEADER.fullmatch(headers[i])]
-    counts = [i for i in numeric if COUNT_HEADER.fullmatch(headers[i])]
+    counts = [i for i in places if i not in texts and COUNT_HEADER.fullmatch(headers[i])]
     # A column of small numbers under the header "word" counts that word.
     features = [
         i for i in features if i in texts or ID_HEADER.fullmatch(headers[i]) or len(places) == 3
     ]
     if features and len(counts) == 1:
         return features[0], counts[0]
+    numeric = [i for i in places[2:] if i not in texts]
     if not numeric or not head.iloc[:, places[0]].duplicated().any():
         return None
     if len(places) == 3 and not LABEL_HEADER.fullmatch(headers[places[1]]):
@@ -88,6 +94,8 @@ def _axis(grid: Grid, place: int) -> tuple[np.ndarray, pd.Index]:
         raise ValueError(
             f"An empty cell at {grid.where(int(empty.argmax()))}, column {grid.headers[place]!r}."
         )
+    if not "".join(texts.tolist()).isascii():
+        texts = np.array([normalize("NFC", text) for text in texts], object)
     merged, names = pd.factorize(texts[:-1])
     return merged[codes], pd.Index(names, name=grid.headers[place] if grid.has_header else None)
 
@@ -108,12 +116,14 @@ def read_long(grid: Grid, options: Options) -> Table | None:
         _axis(grid, feature),
         grid.headers,
     )
-    values = grid.matrix([count], [headers[count]]).toarray().ravel()
+    values = grid.matrix([count], [headers[count]]).toarray()[:, 0]
     matrix = sparse.csr_array((values, (rows, columns)), (len(samples), len(features)))
     notes = [
         f"names in column {headers[sample]!r}, features in {headers[feature]!r} and counts in "
         f"{headers[count]!r}"
     ]
+    if is_word(features[0]) and features.str.casefold().nunique() < len(features):
+        notes.append("features that differ only in case stay apart")
     if matrix.nnz < len(grid):
         notes.append(f"{len(grid) - matrix.nnz:,} repeated pairs added up")
 

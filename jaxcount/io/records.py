@@ -47,7 +47,8 @@ def _literal(text: str, delimiter: str) -> Iterator[Record]:
         return cell[1:-1].replace('""', '"') if quoted else cell
 
     for line, row in enumerate(text.split("\n"), 1):
-        if any(cells := [bare(cell.strip()) for cell in row.split(delimiter)]):
+        cells = list(map(str.strip, row.split(delimiter)))
+        if any(cells := list(map(bare, cells)) if '"' in row else cells):
             yield Record(line, cells)
 
 

@@ -32,10 +32,10 @@ def _metadata_grid(path: Path, encoding: str) -> Grid:
     if suffix_of(path) in FORMATS["parquet"].suffixes:
         return Grid.of(parquet_frame(path))
     if suffix_of(path) in FORMATS["excel"].suffixes:
-        return split(sheet_of(path, None)[1], ",", True, lambda *_: True)
+        return split(sheet_of(path, None)[1], ",", True)
     with text_of(path, encoding) as text:
         text, options = without_hint(text, Options())
-        return split(text, options.delimiter, True, lambda *_: True)
+        return split(text, options.delimiter, True)
 
 
 def _joined(grid: Grid, counts: Counts) -> tuple[pd.DataFrame, list[str]]:
@@ -93,10 +93,9 @@ class Sidecars:
 
     @property
     def for_reader(self) -> Options:
-        """Without a ``label_column`` that is meant for the metadata."""
-        grid, options = self._metadata, self.options
-        elsewhere = grid is not None and options.label_column in grid.headers
-        return replace(options, label_column=None) if elsewhere else options
+        """If there is metadata, a ``label_column`` is meant for that."""
+        elsewhere = self.options.metadata is not None and self.options.label_column
+        return replace(self.options, label_column=None) if elsewhere else self.options
 
     def add_to(self, table: Table, format: str) -> Table:
         counts, notes, options = table.counts, list(table.notes), self.options

@@ -5,7 +5,7 @@ The first lines show the layout, and pandas then parses the rest.
 
 import csv
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cache
 from io import BytesIO, StringIO
 from itertools import dropwhile, islice
@@ -58,7 +58,11 @@ def _choose_delimiter(text: str) -> str:
             return 0  # a long row is one oversized field under the wrong delimiter
 
     # Commas and spaces also occur inside the cells of files that use another delimiter.
-    return next((mark for mark in DELIMITERS if width(mark) > 1), " ")
+    found = [mark for mark in DELIMITERS if width(mark) > 1]
+    # So do the semicolons of a lineage, but they leave the numbers joined.
+    if found[:2] == [";", ","] and re.search(r"\d,[\d.]+,", text):
+        return ","
+    return found[0] if found else " "
 
 
 def _is_title(row: list[str], width: int) -> bool:
@@ -66,7 +70,9 @@ def _is_title(row: list[str], width: int) -> bool:
     cells = [cell for cell in row if cell.strip()]
     if any(re.fullmatch(r"\s*[-+]?[\d.]+\s*", cell) for cell in cells[1:] or cells):
         return row[0].startswith("#") and len(row) != width
-    alone = len(cells) == 1 and bool(row[0].strip()) and width > 2
+    alone = (
+        len(cells) == 1 < width and bool(row[0].strip()) and (width > 2 or " " in row[0].strip())
+    )
     return alone or len(row) < width - 1 or 2 * len(cells) < width - 1
 
 
@@ -124,10 +130,13 @@ def _parse(content: bytes, delimiter: str, widest: int, dtype: Any) -> pd.DataFr
     return frame
 
 
-def split(
-    text: str, delimiter: str | None, header: bool | None, is_text: Callable[[int, str], bool]
-) -> Grid:
-    """``is_text`` says, from a column's position and header, whether its cells will be wanted."""
+def _has_leading_zeros(content: bytes) -> bool:
+    codes = np.frombuffer(b" " + content, np.uint8)
+    digits = codes - np.uint8(ord("0")) < 10
+    return bool((~digits[:-2] & (codes[1:-1] == ord("0")) & digits[2:]).any())
+
+
+def split(text: str, delimiter: str | None, header: bool | None) -> Grid:
     head = head_of(text)
     delimiter = delimiter or _choose_delimiter(head)
     width = _usual_width(head, delimiter)
@@ -151,22 +160,22 @@ def split(
 
     content, widest = text[start:].encode(), _widest(iter(rows[header:]), width, rows[0].line)
     names = top[:width] if header else list(map(str, range(1, width + 1)))
-    dtype = {place: "category" for place, name in enumerate(names) if is_text(place, name)}
     try:
-        body = _parse(content, delimiter, widest, dtype)
+        body = _parse(content, delimiter, widest, None)
         # pandas fills a short row with empty cells.
         regular = not body[width - 1].hasnans and body.iloc[:, width:].isna().all(axis=None)
     except pd.errors.ParserError:
         regular = False
     if not regular:
         widest = _widest(all_rows(), width, rows[0].line)
-        body = _parse(content, delimiter, widest, dtype)
+        body = _parse(content, delimiter, widest, None)
     used = [place for place in range(width) if top[place] or body[place].notna().any()]
     return Grid(
         [names[place] for place in used] if header else names[: len(used)],
         header,
         body if len(used) == widest else body[used],
-        cache(lambda: _parse(content, delimiter, widest, "category")[used]),
+        cache(lambda: _parse(content, delimiter, widest, object)[used]),
+        cache(lambda: not _has_leading_zeros(content)),
         lambda row: f"line {next(islice(all_rows(), row, None)).line}",
         ".000" in text and bool(re.search(r"\.000(?!\d)", text) and GROUPED_THOUSANDS.search(text)),
     )

@@ -1,6 +1,7 @@
 """Wide tables: a row for each sample and a column for each feature, or the other way round."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from jaxcount.io.matrices import by_feature
 from jaxcount.io.options import Options, Roles, Table, listed
 
 _MIN_SERIAL_ROWS = 5
-_ABOUT_GENES = ("chr", "start", "end", "strand", "length")
+_ABOUT_FEATURES = ("taxonomy", "confidence", "chr", "start", "end", "strand", "length")
 
 
 def read_table(grid: Grid, options: Options) -> Table:
@@ -29,7 +30,10 @@ def read_table(grid: Grid, options: Options) -> Table:
     about = [
         find_column(grid.headers, x, "metadata_column") for x in listed(options.metadata_column)
     ]
-    if options.transpose or (options.transpose is None and patterns.OTU_HEADER.fullmatch(first)):
+    otus = [x for x in (first, grid.headers[-1]) if patterns.OTU_HEADER.fullmatch(x)]
+    if options.transpose or (options.transpose is None and otus):
+        if otus and options.name_column is None:
+            options = replace(options, name_column=otus[0])
         return _by_feature(grid, options, texts, about)
     if options.transpose is None and patterns.FEATURE_HEADER.fullmatch(first):
         named = 0 in texts or patterns.ID_HEADER.fullmatch(first)
@@ -72,11 +76,9 @@ def _by_feature(grid: Grid, options: Options, texts: list[int], about: list[int]
     if options.name_column:
         name = find_column(headers, options.name_column, "name_column")
     elif options.name_column is None:
-        known = patterns.OTU_HEADER.fullmatch(headers[0]) or patterns.FEATURE_HEADER.fullmatch(
-            headers[0]
-        )
+        known = patterns.FEATURE_HEADER.fullmatch(headers[0])
         name = 0 if known else _named(grid, texts, other_labels=True)
-    facts = [i for i, header in enumerate(headers[:8]) if header.lower() in _ABOUT_GENES]
+    facts = [i for i, header in enumerate(headers) if header.lower() in _ABOUT_FEATURES]
     others = sorted({*texts, *about, *facts} - {name})
     kept, samples = _kept(grid, {name, *others})
     features = pd.RangeIndex(1, len(grid) + 1) if name is None else pd.Index(grid.cells(name))
@@ -97,12 +99,32 @@ def _by_sample(grid: Grid, options: Options, texts: list[int], about: list[int])
     if name_column is None and 0 not in (label, *about):
         name = _named(grid, texts, other_labels=label is not None or bool(texts[1:]))
     others = [place for place in texts if place not in (name, label, *about)]
+    if name_column is None and name is None:
+        worded = [i for i in sorted(edges - {label}) if np.isnan(grid.numbers(i)).any()]
+        name = next((i for i in others + worded if NAME_HEADER.fullmatch(headers[i])), None)
+        others = [place for place in others if place != name]
     if label_column is None and label is None and len(others) == 1:
         label = others.pop()
     numeric = sorted(edges - {name, label, *texts})
     others += about + [i for i in numeric if i and patterns.ID_HEADER.fullmatch(headers[i])]
-    for place in numeric if label_column is None and label is None else ():
-        if patterns.PERHAPS_LABEL.fullmatch(headers[place]):
+    for place in numeric:
+        if (
+            place not in others
+            and NAME_HEADER.fullmatch(headers[place])
+            and name_column is None
+            and name is None
+            and pd.Index(grid.cells(place)).is_unique
+            and len(grid) >= _MIN_SERIAL_ROWS
+        ):
+            raise ValueError(
+                f"The column {headers[place]!r} could hold names or counts. Set name_column to it, "
+                "or to '' if it holds counts."
+            )
+        if (
+            label_column is None
+            and label is None
+            and patterns.PERHAPS_LABEL.fullmatch(headers[place])
+        ):
             raise ValueError(
                 f"The column {headers[place]!r} could hold labels or counts. Set label_column to "
                 "it, or to '' if it holds counts."

@@ -15,12 +15,12 @@ UCI_HEADER = re.compile(
 _NUMBER = r"[-+]?+(?:\d++\.?+\d*+|\.\d++)(?:[eE][-+]?+\d++)?+"
 
 
-def _all_alike(body: bytes, entry: str, num_entries: int) -> bool:
-    """Whether every line has the first one's punctuation, which is far quicker than a pattern."""
+def _common_marks(body: bytes, entry: str, num_entries: int) -> bytes:
+    """The first line without its digits, if it is sound and all are alike. A pattern is slower."""
     first = body[: body.find(b"\n") + 1]
     marks, all_marks = (part.translate(None, b"0123456789") for part in (first, body))
     sound = re.fullmatch(rf"{entry}[ \t]*\n", first.decode())
-    return bool(sound) and all_marks == marks * num_entries
+    return marks if sound and all_marks == marks * num_entries else b""
 
 
 def _read(header: str, body: str, first_line: int) -> Any:
@@ -32,15 +32,16 @@ def _read(header: str, body: str, first_line: int) -> Any:
     # an integer file as 2, and a count in a pattern file as 1.
     place = r"\d++[ \t]++\d++"
     entry = _NUMBER if layout == "array" else place + (rf"[ \t]++{_NUMBER}" * (field != "pattern"))
-    if not _all_alike(content := body.encode(), entry, num_entries):
+    if not (marks := _common_marks(content := body.encode(), entry, num_entries)):
         valid = re.match(rf"(?:\s*+{entry}[ \t]*+$)*+\s*+", body, re.MULTILINE)
         assert valid is not None
         if valid.end() < len(body):
             line = body[valid.end() : valid.end() + 60].split("\n")[0]
             number = first_line + body.count("\n", 0, valid.end())
             raise ValueError(f"Line {number} is not an entry of a {field} matrix: {line!r}.")
-    as_real = re.sub(r"(?i)\A(.*)\binteger\b", r"\1real", header)
-    return mmread(BytesIO(b"".join([as_real.encode(), content, b"\n"])), spmatrix=False)
+    if not marks.isspace():
+        header = re.sub(r"(?i)\A(.*)\binteger\b", r"\1real", header)
+    return mmread(BytesIO(b"".join([header.encode(), content, b"\n"])), spmatrix=False)
 
 
 def parse_matrix_market(text: str) -> Any:

@@ -45,6 +45,9 @@ class Clustering(ClusterMixin, CountEstimator):
             ``"minimal-path"`` counts, or ``"multinomial"``, the exact Dirichlet-multinomial.
         betas: ``"infer"``, or a dict that fixes any of ``"corpus"``, ``"cluster"`` and
             ``"document"``. The multinomial has only ``"cluster"``.
+        coarseness: halfway through warm-up, an inferred cluster β is multiplied by this and then
+            held. More gives fewer clusters. With 1 it stays inferred, which predicts new rows
+            best, but parts large classes into their subjects.
         shuffle: whether each chain takes the rows in a random order of its own. Turn it off if
             their order means something to the uniform process, as that of time may.
         num_sweeps: the sweeps of each chain, warm-up included.
@@ -84,6 +87,7 @@ class Clustering(ClusterMixin, CountEstimator):
         probs: float | str = "infer",
         likelihood: str = "raw",
         betas: Mapping[str, float] | str = "infer",
+        coarseness: float = 3.0,
         shuffle: bool = True,
         num_sweeps: int = 100,
         num_warmup: int | None = None,
@@ -98,6 +102,7 @@ class Clustering(ClusterMixin, CountEstimator):
         self.probs = probs
         self.likelihood = likelihood
         self.betas = betas
+        self.coarseness = coarseness
         self.shuffle = shuffle
         self.num_sweeps = num_sweeps
         self.num_warmup = num_warmup
@@ -166,7 +171,10 @@ class Clustering(ClusterMixin, CountEstimator):
         learnt = np.array([level in likelihood.levels and level not in given for level in LEVELS])
         proposals = whole_number("num_split_merges", self.num_split_merges, minimum=0)
         moves = Moves(inferred, learnt, np.int64(proposals))
-        return Settings(likelihood, family, free, betas, moves, _flag("shuffle", self.shuffle))
+        _check_number("coarseness", self.coarseness, 1e-3, 1e3)
+        return Settings(
+            likelihood, family, free, betas, moves, _flag("shuffle", self.shuffle), self.coarseness
+        )
 
     def _first_parameters(self, family: Family) -> tuple[np.ndarray, np.ndarray]:
         given = {name: getattr(self, name) for name in NAMES}
