@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test lint benchmark
+.PHONY: install demo test lint benchmark gpu
 
 install: $(VENV)/installed
 
@@ -23,6 +23,16 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# With the machine's own Python, which needs our dependencies, pytest, pytest-xdist, mpmath and
+# Hypothesis. It installs and fetches nothing.
+GPU_TESTS := scorer scoring evidence topic_samplers gibbs checkpoints float32 matrix_density
+gpu: export PYTHONPATH := $(CURDIR)
+gpu: export XLA_PYTHON_CLIENT_PREALLOCATE := false
+gpu:
+	$(PYTHON) benchmarks/accelerator.py $(DATA)
+	$(PYTHON) -m pytest --verbose --numprocesses auto --maxprocesses 14 --dist worksteal \
+		$(GPU_TESTS:%=tests/test_%.py)
+
 benchmark: install
 	$(if $(DATA),,$(error Give the data folder: make benchmark DATA=path))
 	$(BIN)/python -m pip install --quiet --editable '.[benchmarks]'
@@ -39,3 +49,4 @@ benchmark: install
 	$(BIN)/python benchmarks/topic_speed.py "$(DATA)"
 	$(BIN)/python benchmarks/clusters.py "$(DATA)"
 	$(BIN)/python benchmarks/reading.py "$(DATA)"
+	$(BIN)/python benchmarks/streams.py "$(DATA)"

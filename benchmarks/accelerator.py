@@ -1,66 +1,101 @@
-"""The main jobs on a GPU, beside the same machine's CPU."""
+"""Scoring and topics on the default device. Without data, it draws matrices of like size."""
 
-from collections.abc import Callable
+import argparse
+import warnings
 from functools import partial
 from pathlib import Path
 from time import perf_counter
-from typing import Any
 
 import jax
 import numpy as np
-from common import load_split, race, run_parts, seconds
-from scipy import sparse
-from tables import load_survey
-from topic_peers import load_halves, read
+from common import Split, load_split, race, seconds
+from scipy import io, sparse
 
 import jaxcount as jc
 
-
-def _on(platform: str, job: Callable[[], Any]) -> Any:
-    with jax.default_device(jax.devices(platform)[0]):
-        return job()
+PUBLISHED = {"vocabulary": "infinite", "refine": False, "num_samples": 1}
 
 
-def _compare(name: str, job: Callable[[], Any]) -> None:
-    times = race(1, gpu=partial(_on, "gpu", job), cpu=partial(_on, "cpu", job))
-    print(f"{name}: GPU {times['gpu']:.2f} s, CPU {times['cpu']:.2f} s", flush=True)
+def _drawn(
+    num_rows: int, length: int, width: int, seed: int
+) -> tuple[sparse.csr_array, np.ndarray]:
+    """Twenty classes of Zipf's words, of which each class shifts every third by its own amount."""
+    rng, odds = np.random.default_rng(seed), 1 / np.arange(3, width + 3)
+    labels, rows = np.arange(num_rows) % 20, np.arange(num_rows).repeat(length)
+    words = rng.choice(width, len(rows), p=odds / odds.sum())
+    words = (words + (words % 3 == 0) * 97 * labels[rows]) % width
+    return sparse.csr_array((np.ones(len(rows), int), (rows, words)), (num_rows, width)), labels
 
 
-def sweeps(data: Path) -> None:
+def scoring(split: Split, num_rows: int) -> None:
+    test = sparse.csr_array(split.test)
+    many = test[np.arange(num_rows) % test.shape[0]]
+    for name, settings in ("one draw", PUBLISHED), ("default", {}):
+        # Fitting is not what is measured, and compiles sooner for a CPU.
+        with jax.default_device(jax.devices("cpu")[0]):
+            model = jc.NaiveBayes(random_state=0, **settings).fit(split.train, split.train_labels)
+            exact = model.predict_joint_log_proba(test)
+        for dtype in "float32", "float64":
+            with jax.enable_x64(dtype == "float64"):
+                scorer, rows = (
+                    model.scorer(dtype=dtype),
+                    jax.device_put(model.encode(many, dtype=dtype)),
+                )
+                time = race(9, ours=lambda f=scorer, x=rows: f(x).block_until_ready())["ours"]
+                found = np.asarray(scorer(rows))[: len(exact), : exact.shape[1]]
+            same = (found.argmax(1) == exact.argmax(1)).mean()
+            print(
+                f"scorer, {name}, {dtype}: {num_rows / time / 1e6:.2f} million rows a second; "
+                f"the same class on {same:.3%}, and an error of at most "
+                f"{abs(found - exact).max():.1e}"
+            )
+    marks = [perf_counter() for _ in jc.score_batches(model, [test] * 60)]
+    print(
+        f"score_batches, from the host: {40 * test.shape[0] / (marks[-1] - marks[19]):,.0f} rows a "
+        "second"
+    )
+
+
+def sweeps(counts: sparse.csr_array, num_sweeps: int) -> None:
     """The rate between the first and last draws of a fit, with its traces and averages."""
-    counts = read(data / "nips12" / "counts.mtx.gz")
-    cases = ("blocked", 1, 128), ("blocked", 10, 128), ("blocked", 1, 512), ("collapsed", 1, 128)
-    for sampler, copies, size in cases:
-        total, marks = (400 if sampler == "blocked" else 20), []
-        settings = {"num_sweeps": total, "num_warmup": 0, "truncation": size, "random_state": 0}
-        model = jc.TopicModel(sampler=sampler, initial_topics=size, **settings)
-        matrix = sparse.vstack([counts] * copies)
-        model.fit(
-            matrix, progress=lambda done, _, marks=marks: marks.append((done, perf_counter()))
+    settings = {"num_sweeps": num_sweeps, "num_warmup": 0, "truncation": 128, "random_state": 0}
+    marks: list[tuple[int, float]] = []
+    with warnings.catch_warnings(action="ignore", category=jc.ConvergenceWarning):
+        model = jc.TopicModel(sampler="blocked", **settings)
+        model.fit(counts, progress=lambda done, _: marks.append((done, perf_counter())))
+    done, time = np.subtract(marks[-1], marks[1])
+    rate = done * counts.sum() / time / 1e6
+    print(f"blocked, 128 topics, {counts.sum():,} tokens: {rate:,.1f} million tokens a second")
+
+
+def topics(counts: sparse.csr_array, num_sweeps: int) -> None:
+    train = counts.copy()
+    train.data = np.random.default_rng(0).binomial(counts.data, 0.5)
+    model = jc.TopicModel(sampler="blocked", num_sweeps=num_sweeps, random_state=0)
+    time = seconds(partial(model.fit, train, heldout=counts - train))
+    found = f"perplexity {model.heldout_perplexity_:.1f}, {model.n_topics_} topics"
+    print(
+        f"blocked, {num_sweeps} sweeps of half the tokens: {found}, {time:.0f} s with compilation"
+    )
+
+
+def main() -> None:
+    options = argparse.ArgumentParser(description=__doc__)
+    options.add_argument("data", type=Path, nargs="?", help="a folder with 20news and nips12")
+    data, small = options.parse_args().data, jax.default_backend() == "cpu"
+    print(jax.devices()[0].device_kind, "with JAX", jax.__version__, flush=True)
+    if data is None:
+        split = Split(*_drawn(11_269, 240, 61_188, 0), *_drawn(7_505, 240, 61_188, 1))
+        corpus = _drawn(1_740, 1_323, 13_649, 2)[0]
+    else:
+        split = load_split(data / "20news")
+        corpus = sparse.csr_array(
+            io.mmread(data / "nips12" / "counts.mtx.gz", spmatrix=False), dtype=int
         )
-        done, time = np.subtract(marks[-1], marks[0])
-        rate = done * matrix.sum() / time / 1e6
-        print(f"{sampler}, {size} topics, {copies} × nips12: {rate:,.1f} million tokens a second")
-
-
-def topics(data: Path) -> None:
-    for name, truncation in ("jacm", 256), ("nips12", 512):
-        train, heldout = load_halves(data, name)
-        for process in ("bnbp", "gnbp"):
-            model = jc.TopicModel(process, truncation=truncation, random_state=0)
-            time = seconds(partial(model.fit, train, heldout=heldout))
-            score, number = model.heldout_perplexity_, model.n_topics_
-            print(f"{name}, {process}: {score:.1f}, {number} topics, {time:.0f} s with compilation")
-    _compare("transform nips12", partial(model.transform, train))
-
-
-def others(data: Path) -> None:
-    train, labels, test, _ = load_split(data / "20news")
-    model = jc.NaiveBayes(random_state=0)
-    _compare("NaiveBayes.fit", partial(model.fit, train, labels))
-    _compare("NaiveBayes.predict", partial(model.predict, test))
-    _compare("fit, on otu", partial(jc.fit, load_survey(data, "otu")))
+    scoring(split, 2**13 if small else 2**17)
+    sweeps(corpus, 30 if small else 400)
+    topics(corpus, 4 if small else 1000)
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, {part.__name__: part for part in (sweeps, topics, others)})
+    main()

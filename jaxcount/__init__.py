@@ -19,8 +19,10 @@ if _TYPE_CHECKING:
     from jaxcount.io.saving import load, save
     from jaxcount.models.clustering import Clustering
     from jaxcount.models.naive_bayes import NaiveBayes
+    from jaxcount.models.streaming import score_batches
     from jaxcount.models.text import TextCounter
     from jaxcount.models.topic_model import TopicModel
+    from jaxcount.numerics.devices import spread_over
     from jaxcount.partitions.generalized import GeneralizedNBPartition
     from jaxcount.partitions.grouped import GroupedPartition
     from jaxcount.partitions.priors import ChineseRestaurantProcess, UniformProcess
@@ -66,6 +68,8 @@ __all__ = [
     "read_batches",
     "read_counts",
     "save",
+    "score_batches",
+    "spread_over",
     "theory",
 ]
 
@@ -102,6 +106,8 @@ _HOMES = {
     "read_batches": "io.batches",
     "read_counts": "io.reading",
     "save": "io.saving",
+    "score_batches": "models.streaming",
+    "spread_over": "numerics.devices",
 }
 
 if not _TYPE_CHECKING:

@@ -10,6 +10,7 @@ from jaxcount.cli import runtime
 from jaxcount.cli.app import app
 
 jax.config.update("jax_enable_x64", True)
+jax.config.update("jax_num_cpu_devices", 4)
 settings.register_profile(
     "seeded",
     derandomize=True,

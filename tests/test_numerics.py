@@ -82,7 +82,7 @@ def test_quadrature_and_horner_agree_with_the_stirling_sum():
     shape, rate, n = jnp.array(cases).T
     assert_allclose(log_mean_rising(shape, rate, n - 1), expected, rtol=1e-13, atol=5e-10)
     small = n <= 64
-    horner = log_mean_rising_by_table(shape[small], rate[small], n[small])
+    horner = log_mean_rising_by_table(shape[small], rate[small], n[small], 64)
     assert_allclose(horner, expected[small], rtol=1e-13, atol=1e-12)
     small = n <= 16
     horner = np.log(mean_rising(shape[small], rate[small], n[small], 16))

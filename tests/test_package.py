@@ -35,6 +35,7 @@ def test_public_names():
         *("nbp_model", "gnbp_model", "bnbp_model", "Gibbs", "gibbs_fn", "ConvergenceWarning"),
         *("Checks", "compare_priors", "compare_features", "plots", "TextCounter"),
         *("GroupedPartition", "TopicModel", "Clustering", "save", "load", "read_batches"),
+        *("score_batches", "spread_over"),
         *("UniformProcess", "ChineseRestaurantProcess", "GeneralizedNBPartition", "theory"),
     }
     assert set(jc.plots.__all__) == {

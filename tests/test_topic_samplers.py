@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import pytest
 from jax import lax, random
+from jax.sharding import Mesh
 from partitions import canonical, log_weight, log_words, partitions
 from scipy import sparse, stats
 from scipy.special import softmax
@@ -15,10 +16,11 @@ from statistical import FALSE_ALARM, assert_frequencies, assert_mean, chi_square
 import jaxcount as jc
 from jaxcount.inference.hyperpriors import as_arrays
 from jaxcount.numerics import streams
+from jaxcount.numerics.devices import AXIS
 from jaxcount.numerics.execution import placed
 from jaxcount.partitions.rules import RULES
 from jaxcount.partitions.sweep import Odds, Seating, Tokens, sweep
-from jaxcount.topics import starts
+from jaxcount.topics import blocked, starts
 from jaxcount.topics.blocked import Blocked, draw_tokens
 from jaxcount.topics.collapsed import Collapsed
 from jaxcount.topics.corpus import Corpus, Layout
@@ -85,6 +87,24 @@ def test_it_does_so_with_the_smoothing_inferred():
 def test_the_blocked_sampler_has_the_posterior_of_its_truncation(process, atoms):
     exact = posterior(process, atoms)
     assert_frequencies(visits(Blocked, process, 3000, 12, atoms=atoms), exact, 3000)
+
+
+@pytest.mark.usefixtures("cpu")
+@pytest.mark.parametrize(("process", "infer"), [("gnbp", False), ("bnbp", True)])
+def test_so_has_one_whose_tokens_are_split_among_devices(process, infer, monkeypatch):
+    """Two to a device, so that a row lies across two, and the last holds only padding."""
+    monkeypatch.setattr(blocked, "_LEAST_SHARE", 1)
+    mesh, size = Mesh(jax.devices("cpu"), (AXIS,)), 1500
+    sampler = Blocked(TOPIC_PRIORS[process], CORPUS.shapes, infer, 3, mesh)
+    start = sampler.start(starts.at_random(CORPUS, 1, SMOOTHING, np.random.default_rng(0)), CORPUS)
+    advance, chain, seen = sampler.advancer(CORPUS.layout()), (random.key(1), start), Counter()
+    for draw in range(-10, size):
+        chain = advance(chain, as_arrays(PINNED), np.array([10]))
+        seen[canonical(chain[1].topics[:5].tolist())] += draw >= 0
+    smoothings = stats.expon.ppf((np.arange(200) + 0.5) / 200) if infer else (SMOOTHING,)
+    assert_frequencies(
+        np.array([seen[z] for z in partitions(5)]), posterior(process, 3, smoothings), size
+    )
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from jaxcount.inference.estimation import Estimation
 from jaxcount.inference.hyperpriors import Hyperpriors
 from jaxcount.inference.sampling import GroupDraws
 from jaxcount.inference.scoring import Scorer
+from jaxcount.inference.sharing import Sharing
 from jaxcount.numerics.execution import Progress
 from jaxcount.options import choose
 from jaxcount.processes.vocabularies import VOCABULARIES
@@ -59,6 +60,10 @@ class Learned:
     draws: list[GroupDraws]
     rule: Scorer | Refined
     seed: int
+
+    @property
+    def sharing(self) -> Sharing:
+        return (self.rule.classes if isinstance(self.rule, Refined) else self.rule).sharing
 
     def parts(self) -> dict[str, Any]:
         """The arguments of `of`. They leave out the layouts for scoring, which the draws give."""

@@ -70,7 +70,7 @@ def row_terms(
     return jax.device_put(context)
 
 
-def _terms(
+def terms_of_rows(
     process: Process,
     rule: Vocabulary,
     measure: Measure,
@@ -98,7 +98,7 @@ def _all_classes(
     kernel: Kernel, rule: Vocabulary, measure: Measure, data: Any, sizes: Array, num_new: Any
 ) -> tuple[Array, Array]:
     own, num_new = kernel.plug_in(*data), None if num_new is None else num_new.T
-    terms = _terms(kernel.prior.process, rule, measure, own.T, sizes, num_new, measure)
+    terms = terms_of_rows(kernel.prior.process, rule, measure, own.T, sizes, num_new, measure)
     return own, terms.transpose(0, 2, 1)
 
 
@@ -108,7 +108,7 @@ def _own_class(process: Process, rule: Vocabulary, measure: Measure, *arrays: An
     own, sizes, num_new, lost = jax.tree.map(lambda x: x[:, None], arrays)
     left = measure.seen.sum(-1, keepdims=True) - lost
     for_new = measure._replace(totals=jnp.ones_like(left), multiplicities=left)
-    return _terms(process, rule, measure, own, sizes, num_new, for_new)[..., 0]
+    return terms_of_rows(process, rule, measure, own, sizes, num_new, for_new)[..., 0]
 
 
 @partial(jax.jit, static_argnums=(0, 1))

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from jaxcount import __version__
+from jaxcount.cli import processes
 from jaxcount.cli.options import (
     Baselines,
     ClassPrior,
@@ -52,8 +53,18 @@ def main(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
+    distributed: Annotated[
+        bool, typer.Option("--distributed", help="Run as one task of srun.")
+    ] = False,
+    coordinator: Annotated[
+        str | None, typer.Option(help="Or by hand: where process 0 listens.", metavar="HOST:PORT")
+    ] = None,
+    num_processes: Annotated[int | None, typer.Option(help="How many there are.", min=1)] = None,
+    process_id: Annotated[int | None, typer.Option(help="This one, from 0.", min=0)] = None,
 ) -> None:
     """Count matrices whose number of columns is not known in advance."""
+    launch = processes.Launch(coordinator, num_processes, process_id)
+    processes.launch = launch if distributed or set(launch) != {None} else None
 
 
 @app.command()
@@ -285,6 +296,8 @@ def cluster(
     from jaxcount.cli.clusters import TABLES, find_clusters
     from jaxcount.cli.documents import number_or_infer, read_documents
 
+    if processes.launch is not None:
+        raise ValueError("cluster runs its chains on the cores of one process, so start only one.")
     theta = number_or_infer("--concentration", concentration)
     alpha = number_or_infer("--discount", discount)
     outputs.claim(TABLES)
@@ -319,13 +332,20 @@ def predict(
         bool, typer.Option("--probabilities", help="Add a column for each class or cluster.")
     ] = False,
     batch_size: Annotated[int, typer.Option(help="Rows to read at a time.", min=1)] = 8192,
+    float32: Annotated[
+        bool | None,
+        typer.Option(
+            "--float32/--float64", help="A classifier's precision.", show_default="float32 on a GPU"
+        ),
+    ] = None,
     *,
     files: Files,
 ) -> None:
     """Print CSV with each row's class, topics, cluster or log probability under MODEL."""
     from jaxcount.cli.prediction import predict_file
 
-    predict_file(model, data, files, batch_size, probabilities=probabilities)
+    dtype = None if float32 is None else "float32" if float32 else "float64"
+    predict_file(model, data, files, batch_size, dtype, probabilities=probabilities)
 
 
 @app.command()

@@ -16,8 +16,10 @@ import typer
 from jaxcount import __version__
 from jaxcount.cli.configs import Config, read_config
 from jaxcount.cli.outputs import RESULT
+from jaxcount.cli.processes import together
 from jaxcount.cli.runtime import printable, say
 from jaxcount.io.writing import write_csv
+from jaxcount.numerics.devices import is_leader
 
 _SETTINGS, _VERSIONS, _UNFINISHED = "settings.toml", "versions.json", "unfinished"
 _LIBRARIES = ("jax", "jaxlib", "numpy", "numpyro", "optax", "pandas", "scikit-learn", "scipy")
@@ -66,6 +68,9 @@ def _run_once(config: Config, changes: dict[str, Any], folder: Path, checkpoints
     usual = find_spec("matplotlib") is not None
     if config.takes("pictures") and (usual if config.pictures is None else config.pictures):
         places["pictures"] = folder / "pictures"
+    if not is_leader():
+        config.command.invoke(config.context(changes | places))
+        return printed
     partial = printed.with_suffix(".partial")
     with open(partial, "w", encoding="utf-8") as file, redirect_stdout(file):
         config.command.invoke(config.context(changes | places))
@@ -86,13 +91,18 @@ def run_experiment(
     commands = {name: command for name, command in app.commands.items() if name != "run"}
     config = read_config(commands, path, root or path.parent)
     folder, lines = output or config.output, []
-    _prepare(folder, config, overwrite=overwrite)
+    if is_leader():
+        _prepare(folder, config, overwrite=overwrite)
+    together()
     for number, changes in enumerate(config.runs(), 1):
         place = folder / str(number) if config.grid else folder
         if changes:
             say(f"Run {number}: {', '.join(f'{key} = {x}' for key, x in changes.items())}")
         printed = _run_once(config, changes, place, folder / _UNFINISHED / str(number))
-        lines.append({"run": number} | changes | _figures(place))
+        together()
+        lines.append({"run": number} | changes | (_figures(place) if is_leader() else {}))
+    if not is_leader():
+        return
     if config.grid:
         write_csv(summary := pd.DataFrame(lines), folder / "summary.csv")
         typer.echo("\n".join(map(printable, summary.to_string(index=False).split("\n"))))

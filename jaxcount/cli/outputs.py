@@ -27,6 +27,12 @@ class Outputs:
     overwrite: Annotated[bool, result_option("Replace earlier results.", "--overwrite")] = False
     as_json: Json = False
 
+    def __post_init__(self) -> None:
+        from jaxcount.numerics.devices import is_leader
+
+        if not is_leader():
+            vars(self).update(output=None, pictures=None, overwrite=True)
+
     def claim(self, tables: Iterable[str]) -> None:
         """Fail before the work, and not after it."""
         make_room(self.pictures)
@@ -46,8 +52,9 @@ class Outputs:
 
     def keep(self, model: Any) -> None:
         from jaxcount.io.saving import save
+        from jaxcount.numerics.devices import is_leader
 
-        if self.save is not None:
+        if self.save is not None and is_leader():
             save(model, self.save)
             say(f"Wrote {self.save}.")
 

@@ -1,10 +1,13 @@
 """Applying a saved model to a file, a batch at a time, for `predict`."""
 
+import json
 import sys
-from functools import singledispatch
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 import typer
@@ -12,61 +15,83 @@ from sklearn.pipeline import Pipeline
 
 from jaxcount.cli.files import options_of, word_filter
 from jaxcount.cli.options import Files
+from jaxcount.cli.processes import from_all
 from jaxcount.cli.runtime import printable, say, with_flags
-from jaxcount.counts.table import Counts
 from jaxcount.inference.posterior import Posterior
 from jaxcount.io.batches import batches_with_notes
+from jaxcount.io.options import Table
 from jaxcount.io.saving import load
 from jaxcount.io.writing import as_csv
 from jaxcount.models.clustering import Clustering
 from jaxcount.models.naive_bayes import NaiveBayes
+from jaxcount.models.streaming import batch_function
 from jaxcount.models.text import TextCounter
 from jaxcount.models.topic_model import TopicModel
+from jaxcount.numerics.execution import ahead
 
 
-def _choice(title: str, names: np.ndarray, chances: np.ndarray, every: bool) -> pd.DataFrame:
-    table = pd.DataFrame({title: names[chances.argmax(1)], "confidence": chances.max(1)})
-    return table.join(pd.DataFrame(chances, columns=[f"p({x})" for x in names])) if every else table
+def _columns(model: Any, *, every: bool) -> tuple[str, Callable[[np.ndarray], pd.DataFrame]]:
+    """The method to call, and a function from its answers to a table."""
 
+    def choices(title: str, names: np.ndarray, chances: np.ndarray) -> pd.DataFrame:
+        table = pd.DataFrame({title: names[chances.argmax(1)], "confidence": chances.max(1)})
+        return (
+            table.join(pd.DataFrame(chances, columns=[f"p({x})" for x in names]))
+            if every
+            else table
+        )
 
-@singledispatch
-def _outcomes(model: Any, counts: Counts, every: bool) -> pd.DataFrame:
+    match model:
+        case NaiveBayes():
+            return "predict_proba", partial(choices, "prediction", model.classes_)
+        case Clustering():
+            return "membership_proba", partial(choices, "cluster", np.arange(model.n_clusters_))
+        case TopicModel():
+            return "transform", lambda shares: pd.DataFrame(shares).add_prefix("topic")
+        case Posterior():
+            return "log_predictive", lambda values: pd.DataFrame({"log_probability": values})
     raise ValueError(f"MODEL holds a {type(model).__name__}, which predicts nothing.")
 
 
-@_outcomes.register
-def _(model: NaiveBayes, counts: Counts, every: bool) -> pd.DataFrame:
-    return _choice("prediction", model.classes_, model.predict_proba(counts), every)
-
-
-@_outcomes.register
-def _(model: Clustering, counts: Counts, every: bool) -> pd.DataFrame:
-    return _choice("cluster", np.arange(model.n_clusters_), model.membership_proba(counts), every)
-
-
-@_outcomes.register
-def _(model: TopicModel, counts: Counts, every: bool) -> pd.DataFrame:
-    return pd.DataFrame(model.transform(counts)).add_prefix("topic")
-
-
-@_outcomes.register
-def _(model: Posterior, counts: Counts, every: bool) -> pd.DataFrame:
-    return pd.DataFrame({"log_probability": model.log_predictive(counts)})
-
-
-def predict_file(saved: Path, data: Path, files: Files, size: int, *, probabilities: bool) -> None:
+def predict_file(
+    saved: Path, data: Path, files: Files, size: int, dtype: str | None, *, probabilities: bool
+) -> None:
+    """Several processes take the batches in turn, and the first prints what they all found."""
     model, counter, without = load(saved), None, word_filter(files)
     if isinstance(model, Pipeline) and len(model) == 2 and isinstance(model[0], TextCounter):
         counter, model = model[0], model[1]
+    method, tabulate = _columns(model, every=probabilities)
+    score, rank, num_processes = (
+        batch_function(model, method, dtype),
+        jax.process_index(),
+        jax.process_count(),
+    )
+
+    def answer(batch: Table) -> tuple[Table, pd.DataFrame]:
+        return batch, tabulate(score(without(batch.counts))) if len(
+            batch.counts
+        ) else pd.DataFrame()
+
+    share = slice(rank, None, num_processes) if num_processes > 1 else None
+    answers = ahead(
+        answer, batches_with_notes(data, options_of(files, counter=counter), size, share)
+    )
     num_rows = total = 0
-    for counts, notes, _ in batches_with_notes(data, options_of(files, counter=counter), size):
-        if not num_rows:
-            say(f"{data}: {'; '.join(map(with_flags, notes))}")
-        table, names = _outcomes(model, without(counts), probabilities), counts.row_names
-        table.insert(0, "row", np.arange(len(counts)) + num_rows if names is None else names)
-        text = as_csv(table, header=not num_rows)
-        if sys.stdout.isatty():
-            text = "\n".join(map(printable, text.split("\n")))
-        typer.echo(text, nl=False)
-        num_rows, total = num_rows + len(counts), total + int(counts.matrix.sum())
+    while True:
+        batch, table = next(answers, (None, pd.DataFrame()))
+        own = None if batch is None else [len(table), int(batch.counts.matrix.sum())]
+        if not (sizes := [x for x in map(json.loads, from_all(json.dumps(own).encode())) if x]):
+            break
+        start, text = num_rows + sum(rows for rows, _ in sizes[:rank]), ""
+        if batch is not None and len(table):
+            if not start:
+                say(f"{data}: {'; '.join(map(with_flags, batch.notes))}")
+            names = batch.counts.row_names
+            table.insert(0, "row", np.arange(len(table)) + start if names is None else names)
+            text = as_csv(table, header=not start)
+        text = b"".join(from_all(text.encode(errors="backslashreplace"))).decode()
+        typer.echo(
+            "\n".join(map(printable, text.split("\n"))) if sys.stdout.isatty() else text, nl=False
+        )
+        num_rows, total = np.sum([(num_rows, total), *sizes], 0).tolist()
     say(f"{data}: {num_rows:,} rows, total {total:,}")

@@ -13,6 +13,8 @@ from typing import Any
 
 import typer
 
+from jaxcount.cli import processes
+
 _OPTION = re.compile(
     r"(?:(?<=[Ss]et )|(?<=: ))((?:label|name|text|feature|count|metadata)_column|header|delimiter"
     r"|encoding|format|transpose|metadata|missing_label|vocabulary_file|index_base|sheet|variable"
@@ -50,14 +52,21 @@ def _running() -> Iterator[None]:
     try:
         with warnings.catch_warnings(action="default", category=UserWarning):
             warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
-            yield
+            with processes.on_all_devices():
+                yield
     except BrokenPipeError:
         raise
     except (ValueError, OSError, ArithmeticError, MemoryError, ModuleNotFoundError) as error:
         named = isinstance(error, OSError) and error.filename
         message = f"{error.filename}: {error.strerror}." if named else str(error)  # type: ignore[union-attr]
         say("Error: " + with_flags(message))
+        processes.abandon()
         raise typer.Exit(1) from None
+    except RuntimeError as error:
+        if processes.launch is None:
+            raise
+        say(f"Error: This process lost touch with another, which may have died. {error}")
+        processes.abandon()
 
 
 def command(function: Callable[..., None]) -> Callable[..., None]:
@@ -69,9 +78,9 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(function)
     def call(**arguments: Any) -> None:
-        for name, group in groups.items():
-            arguments[name] = group(**{x.name: arguments.pop(x.name) for x in fields(group)})
         with _running():
+            for name, group in groups.items():
+                arguments[name] = group(**{x.name: arguments.pop(x.name) for x in fields(group)})
             function(**arguments)
 
     flat = [x for x in parameters if x.name not in groups]

@@ -18,6 +18,7 @@ from jaxcount.cli.runtime import say
 from jaxcount.counts.table import Counts, describe
 from jaxcount.distributions.parameters import check
 from jaxcount.inference.registry import KERNELS
+from jaxcount.numerics.devices import is_leader
 from jaxcount.options import choose, whole_number
 from jaxcount.processes.sparse_draws import MAX_SPARSE_CELLS, as_integers, draw_rows
 
@@ -67,7 +68,7 @@ def simulate_counts(
 ) -> None:
     writers = {".csv": _as_table, ".mtx": _as_matrix_market}
     write = choose("The suffix of --output", output.suffix.lower() if output else ".csv", writers)
-    if output is not None and output.exists():
+    if output is not None and output.exists() and is_leader():
         raise ValueError(f"{output} already exists.")
     whole_number("--rows", num_rows, minimum=1, maximum=MAX_SPARSE_CELLS)
     check("--mass", mass, constraints.positive)
@@ -83,7 +84,7 @@ def simulate_counts(
     content = write(counts.matrix)
     if output is None:
         typer.echo(content, nl=False)
-    else:
+    elif is_leader():
         output.write_bytes(content)
-    if pictures is not None:
+    if pictures is not None and is_leader():
         save_picture(pictures / "matrix.png", lambda ax: plots.matrix(counts, ax=ax))

@@ -66,6 +66,12 @@ def align(matrix: sparse.csr_array, names: pd.Index, known: pd.Index) -> sparse.
     """The matrix with the known columns first, in their order, and then the others."""
     if names.equals(known):
         return matrix
+    shorter = min(len(known), len(names))
+    if isinstance(names, pd.RangeIndex) and names[:shorter].equals(known[:shorter]):
+        width = max(len(known), len(names))
+        return sparse.csr_array(
+            (matrix.data, matrix.indices, matrix.indptr), (matrix.shape[0], width)
+        )
     known, names = _comparable(known, names)
     codes, used = pd.factorize(matrix.indices)
     positions = known.get_indexer(names[used])

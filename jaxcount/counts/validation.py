@@ -77,7 +77,7 @@ def _numeric(array: Any) -> np.ndarray:
     )
 
 
-def _compressed(dense: np.ndarray) -> sparse.csr_array:
+def compressed(dense: np.ndarray) -> sparse.csr_array:
     """Several times as fast as SciPy's conversion, which finds two indices for each cell."""
     by_column = dense.flags.f_contiguous and not dense.flags.c_contiguous
     lines = dense.T if by_column else dense
@@ -132,7 +132,7 @@ def checked_matrix(
 
     # Checked and widened before repeated entries are summed, which could hide or wrap a value.
     if not sparse.issparse(matrix):
-        stored = _compressed(matrix.astype(matrix.dtype.newbyteorder("="), copy=False))
+        stored = compressed(matrix.astype(matrix.dtype.newbyteorder("="), copy=False))
     else:
         stored = matrix if matrix.format == "coo" else sparse.csr_array(matrix)
     check(_numeric(stored.data), stored)

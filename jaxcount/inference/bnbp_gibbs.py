@@ -146,6 +146,8 @@ class BNBPGibbs(Kernel):
             above, below = levels[1, :, None], r + 1
             for i in range(2, _PLUG_IN_LEVELS):
                 above, below = above * (r + i) + levels[i, :, None] * below, below * (r + i)
+                if r.dtype != jnp.float64:  # whose range the denominator would leave
+                    above, below = above / below, jnp.ones_like(below)
             chances = (above / below).at[owners].add(repeats[:, None] * late, mode="clip")
             return mode(levels[0, :, None] + r * chances)
 

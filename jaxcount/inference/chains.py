@@ -9,8 +9,10 @@ from typing import Any, NamedTuple, Protocol, cast
 import jax
 import numpy as np
 from jax import Array, lax, random
+from jax.sharding import Mesh
 
 from jaxcount.counts.padding import pad, round_up
+from jaxcount.numerics.devices import SPLIT, WHOLE, current_mesh, distributed, gathered, on_each
 from jaxcount.numerics.execution import Progress, on_accelerator, one_kernel_if_small, parallel_map
 from jaxcount.options import whole_number
 from jaxcount.storage.checkpoints import Checkpoint, leaves_of, refilled
@@ -71,6 +73,8 @@ class Sweeps(NamedTuple):
 
 def seed_from(random_state: Any) -> int:
     """An integer from anything that seeds NumPy, and a fresh one from None."""
+    if random_state is None and getattr(current_mesh(), "is_multi_process", False):
+        raise ValueError("Several processes must draw the same numbers, so give a random_state.")
     try:
         return int(np.random.default_rng(random_state).integers(2**63))
     except (TypeError, ValueError):
@@ -80,7 +84,7 @@ def seed_from(random_state: Any) -> int:
         ) from None
 
 
-def _start(sampler: Sampler, seed: Array, index: Array, layout: Any) -> Any:
+def _start(sampler: Sampler, index: Array, layout: Any, seed: Array) -> Any:
     init_key, key = random.split(random.fold_in(random.key(seed), index))
     return key, sampler.init(init_key, layout)
 
@@ -111,9 +115,62 @@ def _call(function: Callable[..., Any], sampler: Stepper, axes: Any, *arguments:
     return bound(*arguments)
 
 
-def advance_chain(sampler: Stepper, *arguments: Any, axes: Any = ()) -> Any:
+def advance_chain(sampler: Stepper, *arguments: Any) -> Any:
     """From a (key, state), a layout, priors and sweeps for each draw: the new pair, and draws."""
-    return jax.block_until_ready(_call(_advance, sampler, axes, *arguments))
+    return jax.block_until_ready(_call(_advance, sampler, (), *arguments))
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def _advance_shared(sampler: Stepper, mesh: Mesh, specs: Any, *arguments: Any) -> Any:
+    def advance(*arguments: Any) -> Any:
+        return _advance(sampler, *arguments)[0]
+
+    return on_each(advance, mesh, (*specs, WHOLE, WHOLE), specs[0])(*arguments)
+
+
+def advance_shared_chain(
+    sampler: Stepper, mesh: Mesh, specs: Any, chain: Any, layout: Any, *others: Any
+) -> Any:
+    """The new (key, state) of one chain whose state and layout are split, as ``specs`` say.
+
+    The layout is already on the mesh.
+    """
+    chain, others = distributed((chain, others), (specs[0], WHOLE), mesh)
+    return gathered(_advance_shared(sampler, mesh, specs, chain, layout, *others))
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def _call_on_each(
+    function: Callable[..., Any], sampler: Stepper, mesh: Mesh, *arguments: Any
+) -> Any:
+    def run(own: Any, shared: Any) -> Any:
+        def one(own: Any) -> Any:
+            return function(sampler, *own, *shared)
+
+        return jax.vmap(one)(own) if on_accelerator() else lax.map(one, own)
+
+    return on_each(run, mesh, (SPLIT, WHOLE), SPLIT)(*arguments)
+
+
+class _Together(NamedTuple):
+    """How chains lie in one program: alone, in a grid of shards × chains, or along a mesh."""
+
+    rank: int
+    mesh: Mesh | None = None
+
+    def put(self, layout: Any) -> Any:
+        return (
+            jax.device_put(layout) if self.mesh is None else distributed(layout, SPLIT, self.mesh)
+        )
+
+    def call(
+        self, function: Callable[..., Any], sampler: Stepper, chains: Any, layout: Any, *shared: Any
+    ) -> Any:
+        if self.mesh is not None:
+            chains, shared = distributed((chains, shared), (SPLIT, WHOLE), self.mesh)
+            return gathered(_call_on_each(function, sampler, self.mesh, (chains, layout), shared))
+        axes = [(0, x, *[None] * len(shared)) for x in (None, 0)[: self.rank]]
+        return jax.block_until_ready(_call(function, sampler, tuple(axes), chains, layout, *shared))
 
 
 class Task(Protocol):
@@ -134,8 +191,13 @@ def follow(
     tasks: Sequence[Task],
     progress: Progress | None,
     checkpoint: Checkpoint | None = None,
+    *,
+    in_turn: bool = False,
 ) -> None:
-    """Take each task, in parallel, through each (kept, sweeps) that the checkpoint has not."""
+    """Take each task, in parallel, through each (kept, sweeps) that the checkpoint has not.
+
+    Tasks that share a mesh go ``in_turn``, or devices could wait for each other in different ones.
+    """
     first, done = 0, np.cumsum([sweeps.sum() for _, sweeps in plan]).tolist()
     resumable = cast(Sequence[Resumable], tasks)  # if there is a checkpoint
     if checkpoint is not None and (state := checkpoint.read()) is not None:
@@ -148,7 +210,7 @@ def follow(
         return {"steps": steps, "tasks": [task.dump() for task in resumable]}
 
     for step, (kept, sweeps) in enumerate(plan[first:], first):
-        list(parallel_map(methodcaller("advance", sweeps, kept), tasks))
+        list(parallel_map(methodcaller("advance", sweeps, kept), tasks, int(in_turn)))
         if checkpoint is not None:
             checkpoint.write(partial(dump, step + 1), force=step + 1 == len(plan))
         if progress is not None:
@@ -157,26 +219,26 @@ def follow(
 
 @dataclass
 class _Chains:
-    """One chain or, given ``axes``, a grid of them."""
-
     sampler: Sampler
     layout: Any
     priors: Any
     keep: Callable[[Any], Any]
-    axes: Any
+    together: _Together
     chain: Any
     blocks: list[Any] = field(default_factory=list)
 
     def advance(self, sweeps: np.ndarray, kept: bool) -> None:
         arguments = self.chain, self.layout, self.priors, sweeps
-        self.chain, draws = advance_chain(self.sampler, *arguments, axes=self.axes)
+        self.chain, draws = self.together.call(_advance, self.sampler, *arguments)
         if kept:
-            taken = (slice(None),) * len(self.axes) + (slice(np.count_nonzero(sweeps)),)
+            taken = (slice(None),) * self.together.rank + (slice(np.count_nonzero(sweeps)),)
             draws = jax.tree.map(lambda leaf: np.array(np.asarray(leaf)[taken]), draws)
             self.blocks.append(self.keep(draws))
 
     def draws(self) -> Any:
-        return jax.tree.map(lambda *leaves: np.concatenate(leaves, len(self.axes)), *self.blocks)
+        return jax.tree.map(
+            lambda *leaves: np.concatenate(leaves, self.together.rank), *self.blocks
+        )
 
     def dump(self) -> Any:
         return [leaves_of(self.chain), leaves_of(self.draws()) if self.blocks else None]
@@ -185,7 +247,7 @@ class _Chains:
         self.chain = jax.device_put(refilled(self.chain, dumped[0]))
         if dumped[1] is not None:
             last = jax.tree.map(
-                lambda x: np.expand_dims(np.asarray(x), len(self.axes)), self.chain[1].draw
+                lambda x: np.expand_dims(np.asarray(x), self.together.rank), self.chain[1].draw
             )
             self.blocks = [refilled(self.keep(last), dumped[1])]
 
@@ -205,24 +267,29 @@ def run_chains(
     """Run chains on layouts of one shape, and return (chain, draw, ...) arrays for each layout.
 
     ``keep`` reduces a block of draws, on the host, to what is worth holding. On a CPU, each chain
-    of each layout runs on a thread. An accelerator runs them all in one vectorised program.
+    of each layout runs on a thread. An accelerator runs them all in one vectorised program,
+    and a mesh divides them among its devices.
     """
     if vectorize is None:
         vectorize = on_accelerator()
     indices = np.arange(len(layouts) * schedule.num_chains).reshape(len(layouts), -1)
+    mesh = current_mesh()
+    together = _Together(2 * vectorize) if mesh is None else _Together(1, mesh)
     with jax.enable_x64(True):
-        if vectorize:
+        if together.rank:
             stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *layouts)
-            tasks = [(indices, jax.device_put(stacked))]
+            order: np.ndarray = indices
+            if mesh is not None:
+                order = np.resize(indices, round_up(indices.size, mesh.size))
+                stacked = jax.tree.map(lambda x: x[order // schedule.num_chains], stacked)
+            tasks = [(order, together.put(stacked))]
         else:
-            placed = jax.device_put(layouts)
+            placed = together.put(layouts)
             tasks = [(i, layout) for row, layout in zip(indices, placed, strict=True) for i in row]
-    start_axes = ((None, 0, None), (None, 0, 0)) if vectorize else ()
-    advance_axes = ((0, None, None, None), (0, 0, None, None)) if vectorize else ()
 
     def start(task: Any) -> _Chains:
-        chain = _call(_start, sampler, start_axes, seed, *task)
-        return _Chains(sampler, task[1], priors, keep, advance_axes, chain)
+        chain = together.call(_start, sampler, *task, seed)
+        return _Chains(sampler, task[1], priors, keep, together, chain)
 
     chains = list(parallel_map(start, tasks))
     # Sweeps on a small problem would otherwise take less time than the calls.
@@ -238,6 +305,7 @@ def run_chains(
     follow(plan, chains, progress, checkpoint)
 
     joined = [chain.draws() for chain in chains]
-    if vectorize:
-        return [jax.tree.map(lambda leaf, i=i: leaf[i], joined[0]) for i in range(len(layouts))]
+    if together.rank:
+        places = range(len(layouts)) if mesh is None else indices
+        return [jax.tree.map(lambda leaf, i=i: leaf[i], joined[0]) for i in places]
     return [jax.tree.map(lambda *x: np.stack(x), *(joined[i] for i in row)) for row in indices]

@@ -5,8 +5,9 @@ and all that it changes there is one curve in the rate.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +24,7 @@ from jaxcount.inference.kernel import Kernel
 from jaxcount.inference.marginal import check_total
 from jaxcount.numerics.curves import Curves, evaluate
 from jaxcount.numerics.execution import parallel_map
+from jaxcount.numerics.special import log_factorial
 from jaxcount.processes.process import Process, RowSummary
 from jaxcount.processes.summaries import recall
 
@@ -128,6 +130,59 @@ def _in_few_shapes(tree: Any) -> Any:
 
     with jax.enable_x64(True):
         return jax.device_put(jax.tree.map(padded, tree))
+
+
+class Rows(NamedTuple):
+    """Encoded rows, padded with empty ones."""
+
+    additions: Curves
+    summary: RowSummary
+    num_new: Any
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Scorer:
+    """``scorer(rows)`` gives `Posterior.log_predictive` of each padded row."""
+
+    kernel: Kernel = field(metadata={"static": True})
+    columns: Curves
+    mass: Any
+    rate: Any
+    prior: Any
+
+    def __call__(self, rows: Rows) -> Array:
+        def score(index: Array) -> Array:
+            curves = self.columns, rows.additions, rows.summary
+            values = _log_rows(self.kernel, curves, index, self.mass, self.rate, self.prior)
+            return logsumexp(values + rows.num_new[index, None] * jnp.log(self.mass), 1)
+
+        rows = jax.tree.map(jnp.asarray, rows)
+        values = lax.map(score, jnp.arange(len(rows.num_new)).reshape(-1, _ROWS_AT_ONCE)).ravel()
+        return values - log_factorial(rows.num_new) - jnp.log(len(self.mass))
+
+
+def make_scorer(fitted: Fitted, prior: np.ndarray) -> Scorer:
+    check_total(fitted.matrix)
+    if not jax.config.jax_enable_x64:  # type: ignore[attr-defined]
+        raise ValueError(
+            "A posterior's scorer takes differences of large sums, so turn on jax_enable_x64."
+        )
+    columns = _in_few_shapes(recall(fitted.process, fitted.matrix).columns)
+    return jax.device_put(Scorer(fitted.kernel, columns, fitted.draws.mass, fitted.rates, prior))
+
+
+def encode(fitted: Fitted, rows: sparse.csr_array) -> Rows:
+    check_total(rows)
+    size = bucket(rows.shape[0], _ROWS_AT_ONCE)
+    rows = sparse.csr_array(
+        (rows.data, rows.indices, pad(rows.indptr, size + 1, rows.nnz)), (size, rows.shape[1])
+    )
+    additions, num_new = _additions(fitted.process, *of_columns(fitted.matrix), rows)
+    additions, summary = jax.device_get(
+        _in_few_shapes((additions, fitted.process.summarise_rows(rows)))
+    )
+    return Rows(additions, summary, num_new)
 
 
 def log_predictive(fitted: Fitted, rows: sparse.csr_array, prior: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from jaxcount.counts.matching import align, positions_of, union_size
 from jaxcount.counts.prepared import as_counts
@@ -122,21 +123,40 @@ class Posterior:
                 starts with the fitted columns, and any further ones are new.
             num_draws: at most so many posterior draws are averaged.
         """
-        rows, known, fitted = as_counts(rows), self.counts.column_names, self._fitted
+        fitted, prior = self._with_draws(num_draws), np.array(self.hyperpriors.row)
+        return held_out.log_predictive(fitted, self._aligned(rows), prior)
+
+    def scorer(self, *, num_draws: int = 200) -> held_out.Scorer:
+        """`log_predictive` as a pytree on the device, to call under your own ``jit`` and ``vmap``.
+
+        ``scorer(posterior.encode(rows))`` has a value for each row, and then some for the empty
+        rows that pad them. It needs ``jax_enable_x64``.
+        """
+        return held_out.make_scorer(self._with_draws(num_draws), np.array(self.hyperpriors.row))
+
+    def encode(self, rows: Any) -> held_out.Rows:
+        """The rows as a pytree of NumPy arrays for `scorer`."""
+        return held_out.encode(self._fitted, self._aligned(rows))
+
+    def _with_draws(self, most: int) -> Fitted:
+        fitted = self._fitted
+        fewer = whole_number("num_draws", most, minimum=1) < len(fitted)
+        return fitted.spaced("num_draws", most) if fewer else fitted
+
+    def _aligned(self, rows: Any) -> sparse.csr_array:
+        rows, known = as_counts(rows), self.counts.column_names
         matrix, names = rows.matrix, rows.column_names
         if known is not None and names is not None:
             matrix = align(matrix, names, known)
             if len(names) and union_size(known, names) == len(known) + len(names):
                 message = f"No column name matches the fitted ones, such as {known[:3].tolist()}."
-                warnings.warn(f"{message} Every feature counts as new.", UserWarning, stacklevel=2)
+                warnings.warn(f"{message} Every feature counts as new.", UserWarning, stacklevel=3)
         elif rows.shape[1] < self.counts.shape[1]:
             raise ValueError(
                 f"Expected rows with at least the {self.counts.shape[1]} fitted columns, "
                 f"but got shape {rows.shape}."
             )
-        if whole_number("num_draws", num_draws, minimum=1) < len(fitted):
-            fitted = fitted.spaced("num_draws", num_draws)
-        return held_out.log_predictive(fitted, matrix, np.array(self.hyperpriors.row))
+        return matrix
 
     def predictive(
         self, *, max_new_columns: int | None = None, random_state: Any = 0, **own: Any

@@ -1,6 +1,7 @@
 """The features that any class has seen, and each one's share of a class's mass."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from jaxcount.counts.padding import capacity, pad
 from jaxcount.inference.sampling import GroupDraws
 from jaxcount.processes.process import Process
 from jaxcount.processes.vocabularies import Measure, Vocabulary
+
+_MOST_LISTED = 2**22
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,18 @@ class Sharing:
         return cls(features, np.append(presence, 0), np.bincount(presence), *shares, num_features)
 
     def places(self, columns: np.ndarray) -> np.ndarray:
-        return places_among(self.features, columns)
+        if self._by_column is None:
+            return places_among(self.features, columns)
+        return self._by_column.take(columns, mode="clip")
+
+    @cached_property
+    def _by_column(self) -> np.ndarray | None:
+        """A look-up is many times as fast as a search, but hashed columns are too many to list."""
+        if (width := int(self.features.max(initial=0)) + 2) > _MOST_LISTED:
+            return None
+        result = np.full(width, len(self.features))
+        result[self.features] = np.arange(len(self.features))
+        return result
 
     def shares(self, presence: np.ndarray) -> np.ndarray:
         """gᵥ."""

@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -9,10 +10,10 @@ from typing import Any
 from jaxcount.counts.table import Counts
 from jaxcount.io.delimited import without_hint
 from jaxcount.io.files import checked_text, naming, opened
-from jaxcount.io.folders import folder_batches
-from jaxcount.io.formats import FORMATS, Format
-from jaxcount.io.h5ad import h5ad_batches
-from jaxcount.io.options import FilePath, Options, Table
+from jaxcount.io.folders import folder_parts
+from jaxcount.io.formats import FORMATS
+from jaxcount.io.h5ad import h5ad_parts
+from jaxcount.io.options import FilePath, Options, Part, Table
 from jaxcount.io.reading import checked_format, read_with_notes, with_notes
 from jaxcount.io.records import long_cells, sample
 from jaxcount.io.sidecars import Sidecars
@@ -41,24 +42,38 @@ def read_batches(
     return (table.counts for table in batches_with_notes(Path(path), Options(**options), size))
 
 
-def batches_with_notes(path: Path, options: Options, size: int) -> Iterator[Table]:
+def batches_with_notes(
+    path: Path, options: Options, size: int, share: slice | None = None
+) -> Iterator[Table]:
+    """With a ``share``, only those parts are parsed, and each is one table of any size."""
     if options.labels is not None or options.metadata is not None:
         raise ValueError("A file in batches takes no second file of labels or metadata.")
     with naming(path):
         name, sidecars = checked_format(path, options), Sidecars(options)
+        parts: Iterator[Part] = iter(())
         if name in _BY_LINE:
-            parts = _text_batches(path, name, options, size)
+            parts = _text_parts(path, name, options, size)
         elif name in ("h5ad", "folder"):
-            parts = (h5ad_batches if name == "h5ad" else folder_batches)(path, options, size)
-        else:
-            parts = iter(())
-        tables = (with_notes(sidecars.add_to(table, name), name) for table in parts)
-        for table in chain([next(tables, None) or read_with_notes(path, options)], tables):
-            if 0 < len(table.counts) <= size:
-                yield table
-            else:
-                for start in range(0, len(table.counts), size):
-                    yield table._replace(counts=table.counts[start : start + size])
+            parts = (h5ad_parts if name == "h5ad" else folder_parts)(path, options, size)
+        if (first := next(parts, None)) is None:
+            yield from _shared(_cut(read_with_notes(path, options), size), share)
+            return
+        for part in _shared(chain([first], parts), share):
+            table = with_notes(sidecars.add_to(part(), name), name)
+            yield from _cut(table, size) if share is None else [table]
+
+
+def _shared(items: Iterator[Any], share: slice | None) -> Iterator[Any]:
+    return items if share is None else islice(items, share.start, None, share.step)
+
+
+def _cut(table: Table, size: int) -> Iterator[Table]:
+    for start in range(0, len(table.counts), size):
+        yield (
+            table
+            if len(table.counts) <= size
+            else table._replace(counts=table.counts[start : start + size])
+        )
 
 
 def _records(lines: Iterator[str], delimiter: str) -> Iterator[str]:
@@ -80,7 +95,7 @@ def _taken(records: Iterator[str], number: int) -> str:
         return checked_text("".join(islice(records, number)), may_be_empty=True)
 
 
-def _text_batches(path: Path, name: str, options: Options, size: int) -> Iterator[Table]:
+def _text_parts(path: Path, name: str, options: Options, size: int) -> Iterator[Part]:
     """None, if the samples do not lie one after another."""
     format, is_table = FORMATS[name], FORMATS[name].takes("text_column")
     with opened(path, options.encoding) as file:
@@ -95,21 +110,22 @@ def _text_batches(path: Path, name: str, options: Options, size: int) -> Iterato
         if first is not None and first.roles is None:
             return
         known, skipped = 0 if first is None else len(first.counts), 0
-        yield from [first] if first else []
+        if first is not None:
+            yield lambda: first
+
+        def read(text: str, skipped: int) -> Table:
+            try:
+                table = format.read(head + text, options)
+            except ValueError:
+                table = format.read(head + "\n" * skipped + text, options)  # for the true lines
+            if is_table and table.roles is None:
+                raise ValueError(
+                    "Its later lines look like a long table. Set feature_column, or set "
+                    "count_column to ''."
+                )
+            return table._replace(counts=table.counts[known:]) if known else table
+
         while text := _taken(records, size):
             if not text.isspace():
-                table = _read_below(format, head, skipped, text, options)
-                if is_table and table.roles is None:
-                    raise ValueError(
-                        "Its later lines look like a long table. Set feature_column, or set "
-                        "count_column to ''."
-                    )
-                yield table._replace(counts=table.counts[known:]) if known else table
+                yield partial(read, text, skipped)
             skipped += text.count("\n")
-
-
-def _read_below(format: Format, head: str, skipped: int, text: str, options: Options) -> Table:
-    try:
-        return format.read(head + text, options)
-    except ValueError:
-        return format.read(head + "\n" * skipped + text, options)  # for the true line numbers

@@ -1,12 +1,13 @@
 """Texts as files, with a folder for each class."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from jaxcount.counts.table import Counts
 from jaxcount.io.files import suffix_of, text_of
 from jaxcount.io.labels import as_labels
-from jaxcount.io.options import Options, Table
+from jaxcount.io.options import Options, Part, Table
 
 _LITTER = {"thumbs.db", "desktop.ini", "__macosx"}
 _NOT_PLAIN_TEXT = {".mtx", ".svmlight", ".pdf", ".doc", ".docx", ".odt", ".xlsx", ".zip"}
@@ -39,7 +40,7 @@ def _document(path: Path, encoding: str) -> str:
         return text
 
 
-def folder_batches(folder: Path, options: Options, size: int | None) -> Iterator[Table]:
+def folder_parts(folder: Path, options: Options, size: int | None) -> Iterator[Part]:
     """A folder without folders holds unlabelled texts."""
     classes, loose = _contents(folder)
     members = {inner.name: _documents(inner) for inner in classes}
@@ -52,18 +53,20 @@ def folder_batches(folder: Path, options: Options, size: int | None) -> Iterator
     if empty := [name for name, files in members.items() if not files]:
         notes.append(f"no files in {', '.join(map(repr, empty))}")
     labels = as_labels([path.parent.name for path in paths])
-    for start in range(0, len(paths), size := size or len(paths)):
-        part = paths[start : start + size]
-        tokens = options.count(_document(path, options.encoding) for path in part)
+
+    def read(rows: slice) -> Table:
+        tokens = options.count(_document(path, options.encoding) for path in paths[rows])
         counts = Counts(
             tokens.matrix,
-            row_names=[path.relative_to(folder).as_posix() for path in part],
+            row_names=[path.relative_to(folder).as_posix() for path in paths[rows]],
             column_names=tokens.column_names,
-            labels=labels[start : start + size] if classes else None,
+            labels=labels[rows] if classes else None,
         )
-        yield Table(counts, notes)
+        return Table(counts, notes)
+
+    size = size or len(paths)
+    return (partial(read, slice(start, start + size)) for start in range(0, len(paths), size))
 
 
 def read_folder(folder: Path, options: Options) -> Table:
-    (table,) = folder_batches(folder, options, None)
-    return table
+    return next(folder_parts(folder, options, None))()

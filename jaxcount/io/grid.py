@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from jaxcount.counts.validation import first_bad_count, not_counts
+from jaxcount.counts.validation import compressed, first_bad_count, not_counts
 from jaxcount.io.headers import NUMBER, is_word
 
 GROUPED_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.000(?!\d)")
@@ -45,6 +45,7 @@ class Grid:
     plain_integers: Callable[[], bool]
     where: Callable[[int], str]
     has_thousands: bool = False
+    _known: dict[int, Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, frame: pd.DataFrame) -> "Grid":
@@ -66,6 +67,11 @@ class Grid:
 
     def coded(self, place: int) -> tuple[np.ndarray, np.ndarray]:
         """For each row, an index into some texts, which have no spaces round them."""
+        if place not in self._known:
+            self._known[place] = self._code(place)
+        return self._known[place]
+
+    def _code(self, place: int) -> tuple[np.ndarray, np.ndarray]:
         kind = pd.api.types.infer_dtype(column := self.body.iloc[:, place])
         as_written = kind == "string" or (kind == "integer" and self.plain_integers())
         return _coded(column if as_written else self.written().iloc[:, place])
@@ -101,14 +107,11 @@ class Grid:
 
     def matrix(self, places: list[int], names: Any) -> sparse.csr_array:
         """These columns, which must hold counts. An error calls them by ``names``."""
-        lines = [column.to_numpy() for _, column in self.body.items()]
-        lines = [lines[i] if self._parsed[i] else self.numbers(i) for i in places]
-        filled = [np.flatnonzero(line != 0) for line in lines]
-        values = np.concatenate(
-            [line[rows] for line, rows in zip(lines, filled, strict=True)], dtype=float
-        )
-        arrays = values, np.concatenate(filled), np.cumsum([0, *map(len, filled)])
-        matrix = sparse.csc_array(arrays, (len(self), len(places))).tocsr()
+        parsed = self._parsed[places]
+        if parsed.all():
+            matrix = compressed(self.body.iloc[:, places].to_numpy())
+        else:
+            matrix = compressed(np.array([self.numbers(place) for place in places], float).T)
 
         def place(row: int, column: int) -> str:
             return f"{self.where(row)}, column {list(names)[column]!r}"
@@ -118,7 +121,7 @@ class Grid:
             cell, problem = self.cells(places[column])[row], bad[1]
             if re.fullmatch(r"[1-9]\d{0,2}([.,'\s]\d{3})+", cell):
                 problem = f"A fraction or a thousands separator in {cell!r}"
-            elif np.isnan(lines[column][row]):
+            elif np.isnan(matrix.data[bad[0]]):
                 problem = f"The text {cell[:40]!r}" if cell else "An empty cell"
             raise not_counts(problem, place(row, column))
         if self.has_thousands:

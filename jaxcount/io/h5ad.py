@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,10 @@ from jaxcount.extras import require
 from jaxcount.io.files import parsed_as
 from jaxcount.io.hdf5 import hdf5_file
 from jaxcount.io.matrices import checked_structure, made_unique, the_one
-from jaxcount.io.options import Options, Table
+from jaxcount.io.options import Options, Part, Table
 
 
-def _parts(path: Path, file: Any) -> tuple[Any, dict[str, tuple[Any, Any]]]:
+def _contents(path: Path, file: Any) -> tuple[Any, dict[str, tuple[Any, Any]]]:
     """``obs``, and each layer with its ``var``. Those of a current file stay on the disk."""
     anndata = require("anndata", extra="formats")
     with parsed_as("an AnnData file"), warnings.catch_warnings(action="ignore"):
@@ -39,9 +40,9 @@ def _parts(path: Path, file: Any) -> tuple[Any, dict[str, tuple[Any, Any]]]:
         return anndata.io.read_elem(file["obs"]), layers
 
 
-def h5ad_batches(path: Path, options: Options, size: int | None) -> Iterator[Table]:
+def h5ad_parts(path: Path, options: Options, size: int | None) -> Iterator[Part]:
     with hdf5_file(path) as file:
-        obs, layers = _parts(path, file)
+        obs, layers = _contents(path, file)
         layer = the_one("layer", options.layer or ("X" if "X" in layers else None), list(layers))
         (stored, var), others = layers[layer], [name for name in layers if name != layer]
         if stored.shape != (len(obs), len(var)):
@@ -51,12 +52,10 @@ def h5ad_batches(path: Path, options: Options, size: int | None) -> Iterator[Tab
         if getattr(stored, "format", None) == "csc":  # whose rows cannot be read by themselves
             with parsed_as("an AnnData file"):
                 stored = checked_structure(stored[:, :]).tocsr()
-        for start in range(0, len(obs) or 1, size := size or len(obs) or 1):
+
+        def read(part: slice) -> Table:
             with parsed_as("an AnnData file"):
-                matrix, rows = (
-                    checked_structure(stored[start : start + size]),
-                    obs.iloc[start : start + size],
-                )
+                matrix, rows = checked_structure(stored[part]), obs.iloc[part]
             try:
                 counts = Counts(
                     matrix,
@@ -68,9 +67,12 @@ def h5ad_batches(path: Path, options: Options, size: int | None) -> Iterator[Tab
             except ValueError as error:
                 hint = f" This is layer {layer!r}. Set layer to try one of {others}." * bool(others)
                 raise ValueError(f"{error}{hint}") from None
-            yield Table(counts, [f"layer {layer!r}", *notes])
+            return Table(counts, [f"layer {layer!r}", *notes])
+
+        size = size or len(obs) or 1
+        yield from (partial(read, slice(i, i + size)) for i in range(0, len(obs) or 1, size))
 
 
 def read_h5ad(path: Path, options: Options) -> Table:
-    (table,) = h5ad_batches(path, options, None)
+    (table,) = (part() for part in h5ad_parts(path, options, None))
     return table

@@ -1,6 +1,6 @@
 """What a reader is told, and what it returns."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from os import PathLike
 from typing import Any, NamedTuple
@@ -73,3 +73,7 @@ class Table(NamedTuple):
     counts: Counts
     notes: list[str]
     roles: Roles | None = None
+
+
+Part = Callable[[], Table]
+"""Some rows of an open file, which are parsed only if they are wanted."""

@@ -34,9 +34,32 @@ def _fails(lines: list[str]) -> bool:
     return False
 
 
+def _split(numbers: np.ndarray, sizes: np.ndarray) -> tuple[sparse.csr_array, np.ndarray]:
+    """The pairs and the first numbers, from all the numbers of lines with so many pairs."""
+    edges = np.cumulative_sum(sizes, include_initial=True)
+    starts = 2 * edges[:-1] + np.arange(len(sizes))
+    indices, counts = np.delete(numbers, starts).reshape(-1, 2).T
+    shape = len(sizes), int(indices.max(initial=0)) + 1
+    return sparse.csr_array((counts.copy(), indices.copy(), edges), shape), numbers[starts]
+
+
+def _parse_plain(text: str) -> tuple[sparse.csr_array, np.ndarray] | None:
+    """Several times as fast, for svmlight of nothing but whole numbers and single spaces."""
+    content = text.encode().replace(b" \n", b"\n").rstrip()
+    marks = content.translate(None, b"0123456789")
+    if not content or marks.replace(b" :", b"").strip(b"\n"):
+        return None
+    sizes = np.array([len(line) // 2 for line in marks.split(b"\n")])
+    numbers = np.fromstring(content.replace(b":", b" "), np.int64, sep=" ")
+    if len(numbers) != len(sizes) + 2 * sizes.sum() or numbers.max() >= 2**31:
+        return None
+    matrix, labels = _split(numbers, sizes)
+    return (matrix, labels) if matrix.has_canonical_format else None
+
+
 def read_svmlight(text: str, _: Options) -> Table:
     try:
-        matrix, labels = _parse_svmlight(text)
+        matrix, labels = _parse_plain(text) or _parse_svmlight(text)
     except _SVMLIGHT_ERRORS as error:
         lines = text.split("\n")
         number = bisect_left(range(len(lines)), True, key=lambda stop: _fails(lines[:stop]))
@@ -66,18 +89,10 @@ def read_ldac(text: str, _: Options) -> Table:
     lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
     sizes = np.array([line.count(":") for _, line in lines])
     digits = re.sub(r"\.0*", "", text).replace(":", " ")
-    numbers, starts = (
-        np.fromstring(digits, np.int64, sep=" "),
-        np.cumulative_sum(2 * sizes + 1, include_initial=True)[:-1],
-    )
-    for row in np.flatnonzero(numbers[starts] != sizes)[:1]:
+    matrix, claimed = _split(np.fromstring(digits, np.int64, sep=" "), sizes)
+    for row in np.flatnonzero(claimed != sizes)[:1]:
         raise ValueError(
-            f"Line {lines[row][0]} claims {numbers[starts[row]]} pairs, but has {sizes[row]}. If "
-            "that number is a label, set format to svmlight."
+            f"Line {lines[row][0]} claims {claimed[row]} pairs, but has {sizes[row]}. If that "
+            "number is a label, set format to svmlight."
         )
-    indices, counts = np.delete(numbers, starts).reshape(-1, 2).T
-    shape = len(sizes), int(indices.max(initial=-1)) + 1
-    matrix = sparse.csr_array(
-        (counts, indices, np.cumulative_sum(sizes, include_initial=True)), shape
-    )
-    return Table(Counts(matrix, column_names=pd.RangeIndex(shape[1])), [])
+    return Table(Counts(matrix, column_names=pd.RangeIndex(matrix.shape[1])), [])

@@ -1,7 +1,9 @@
 """The naive Bayes classifier with an open vocabulary."""
 
+from copy import copy
 from typing import Any, Self
 
+import jax
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -9,8 +11,12 @@ from scipy.special import log_softmax, softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
+from jaxcount.classification.encoding import encode, make_scorer, precision
+from jaxcount.classification.engine import Engine, is_worthwhile
 from jaxcount.classification.learning import Learned, Settings, learn
+from jaxcount.classification.scorer import Rows, Scorer
 from jaxcount.counts.matching import align, extended
+from jaxcount.counts.padding import bucket
 from jaxcount.counts.prepared import as_counts
 from jaxcount.counts.table import Counts
 from jaxcount.inference.chains import Schedule
@@ -20,9 +26,13 @@ from jaxcount.inference.registry import resolve
 from jaxcount.models.estimator import CountEstimator, check_size
 from jaxcount.models.explanations import explanation
 from jaxcount.models.labels import class_log_prior, class_numbers, joined_classes, labels_of
-from jaxcount.numerics.execution import Progress
+from jaxcount.numerics.devices import current_mesh
+from jaxcount.numerics.execution import Progress, on_accelerator, placed
 from jaxcount.options import whole_number
 from jaxcount.storage.checkpoints import CheckpointPath
+
+# From so many non-zeros on, a scorer repays its compilation.
+_MANY_FOR_CPU, _MANY_FOR_ACCELERATOR = 2**23, 2**16
 
 
 class NaiveBayes(ClassifierMixin, CountEstimator):
@@ -77,6 +87,7 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
     """
 
     _learned: Learned
+    _engine: Engine | None = None
     classes_: np.ndarray
     class_count_: np.ndarray
 
@@ -211,12 +222,74 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         return self._logits(self._aligned(as_counts(X)), progress)
 
     def _logits(self, rows: sparse.csr_array, progress: Progress | None = None) -> np.ndarray:
-        scores = self._learned.scores(rows, progress)
+        source = self._engine or self._learned
+        large = rows.nnz >= (_MANY_FOR_ACCELERATOR if on_accelerator() else _MANY_FOR_CPU)
+        if not self._engine and (large or current_mesh()) and is_worthwhile(self._learned, None):
+            source = Engine(self._learned, np.float64)
+        with placed(sequential=not (large or isinstance(source, Engine))):
+            scores = source.scores(rows, progress)
         if not self.class_count_.all():
             scores, found = np.full((len(scores), len(self.classes_)), -np.inf), scores
             scores[:, self.class_count_ > 0] = found
         scores += self.class_log_prior_
         return scores
+
+    def _for_many_batches(self, dtype: Any) -> Self:
+        """A copy that keeps its scorer on the device."""
+        check_is_fitted(self)
+        with jax.enable_x64(True):
+            dtype, model = None if dtype is None else precision(dtype), copy(self)
+        model._engine = (
+            Engine(self._learned, dtype) if is_worthwhile(self._learned, dtype) else None
+        )
+        return model
+
+    def scorer(self, *, dtype: Any = None) -> Scorer:
+        """The model as a pytree on the device, to call under your own ``jit`` and ``vmap``.
+
+        ``scorer(model.encode(X))`` is `predict_joint_log_proba`, with padding: further rows that
+        are empty, and further classes, up to a multiple of 8, that have −inf. Features are padded
+        too, so after a small `partial_fit` a new scorer usually has the same shapes.
+
+        Args:
+            dtype: float32 or float64. By default, JAX's.
+        """
+        check_is_fitted(self)
+        classes = self.class_log_prior_, self.class_count_ > 0
+        return jax.device_put(make_scorer(self._learned, *classes, precision(dtype)))
+
+    def encode(
+        self,
+        X: Any,
+        *,
+        num_rows: int | None = None,
+        num_nonzeros: int | None = None,
+        dtype: Any = None,
+    ) -> Rows:
+        """The rows as a pytree of NumPy arrays for `scorer`. It holds until the model learns more.
+
+        Args:
+            X: as for `predict`.
+            num_rows, num_nonzeros: the room to leave. Batches with the same room have the same
+                shapes, so they stack, and share a program. By default each is rounded up.
+            dtype: that of the scorer.
+        """
+        check_is_fitted(self)
+        matrix = self._aligned(as_counts(X))
+        height, size = (
+            bucket(least, 8) if given is None else whole_number(name, given, minimum=least)
+            for name, given, least in (
+                ("num_rows", num_rows, max(matrix.shape[0], 1)),
+                ("num_nonzeros", num_nonzeros, matrix.nnz),
+            )
+        )
+        return encode(
+            self._learned,
+            matrix,
+            height,
+            whole_number("num_nonzeros", size, minimum=0, maximum=2**30),
+            precision(dtype),
+        )
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         return log_softmax(self.predict_joint_log_proba(X), axis=1)

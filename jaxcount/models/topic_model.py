@@ -15,6 +15,7 @@ from jaxcount.counts.table import Counts
 from jaxcount.inference.chains import Sweeps, seed_from
 from jaxcount.inference.hyperpriors import Hyperpriors, as_arrays, resolve_hyperpriors
 from jaxcount.models.estimator import CountEstimator, aligned, check_size
+from jaxcount.numerics.devices import current_mesh
 from jaxcount.numerics.execution import Progress, on_accelerator, placed
 from jaxcount.options import choose, whole_number
 from jaxcount.storage.checkpoints import Checkpoint, CheckpointPath
@@ -46,7 +47,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         smoothing: η, of the Dirichlet prior on a topic's words. Less gives more topics. Or
             ``"infer"``.
         sampler: ``"collapsed"``, which has no truncation; ``"blocked"``, which draws all tokens at
-            once; or ``"auto"``, which is the first on a CPU and the second elsewhere.
+            once; or ``"auto"``, which is the first on one CPU and the second elsewhere.
         num_sweeps: the Gibbs sweeps of each chain, warm-up included.
         num_warmup: those that it discards. By default, half.
         thinning: the sweeps for each draw that is traced and, after warm-up, averaged.
@@ -187,7 +188,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
             )
 
     def _sampler(self, corpus: Corpus) -> TopicSampler:
-        native = Blocked if on_accelerator() else Collapsed
+        native = Blocked if on_accelerator() or current_mesh() is not None else Collapsed
         kinds: dict[str, Any] = {"auto": native, "collapsed": Collapsed, "blocked": Blocked}
         low, high = _SMOOTHINGS
         number = isinstance(self.smoothing, Real) and not isinstance(self.smoothing, bool)
@@ -199,7 +200,10 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
             )
         prior = choose("process", self.process, TOPIC_PRIORS)
         truncation = whole_number("truncation", self.truncation, minimum=1)
-        return choose("sampler", self.sampler, kinds)(prior, corpus.shapes, not fixed, truncation)
+        kind = choose("sampler", self.sampler, kinds)
+        return kind(
+            prior, corpus.shapes, not fixed, truncation, None if kind.sequential else current_mesh()
+        )
 
     def _has_seen(self, counts: Counts) -> bool:
         """Whether the last fit had these counts and this process, so that its chains can go on."""

@@ -2,8 +2,9 @@
 
 import math
 import os
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
@@ -14,6 +15,7 @@ from jax.experimental.xla_metadata import set_xla_metadata
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
+_MOST_AHEAD = 8
 _ONE_KERNEL_SIZE = 2**16
 _LONGEST_FUSED_SUM = 2048  # XLA hands longer ones to a library, which such a kernel cannot call
 
@@ -89,10 +91,7 @@ def num_cores() -> int:
     return os.cpu_count() or 1
 
 
-def parallel_map(
-    function: Callable[[Task], Result], tasks: Iterable[Task], max_threads: int | None = None
-) -> Iterator[Result]:
-    """``map`` over threads, each in float64. XLA releases the interpreter lock while it works."""
+def _for_threads(function: Callable[[Task], Result]) -> Callable[[Task], Result]:
     device = jax.config.jax_default_device  # type: ignore[attr-defined]
 
     def run(task: Task) -> Result:
@@ -100,8 +99,45 @@ def parallel_map(
         with jax.enable_x64(True), jax.default_device(device):
             return function(task)
 
+    return run
+
+
+def parallel_map(
+    function: Callable[[Task], Result], tasks: Iterable[Task], max_threads: int | None = None
+) -> Iterator[Result]:
+    """``map`` over threads, each in float64. XLA releases the interpreter lock while it works."""
     pool = ThreadPoolExecutor(min(num_cores(), max_threads or num_cores()))
     try:
-        yield from pool.map(run, tasks)
+        yield from pool.map(_for_threads(function), tasks)
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def ahead(function: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
+    """Like `parallel_map`, but it takes only a few tasks more than it has given results."""
+    depth, run, remaining = (
+        min(max(num_cores(), 2), _MOST_AHEAD),
+        _for_threads(function),
+        iter(tasks),
+    )
+
+    def results() -> Iterator[Result]:
+        pending: deque[Future[Result]] = deque()
+        failure = None
+        with ThreadPoolExecutor(depth) as pool:
+            while True:
+                try:
+                    pending.append(pool.submit(run, next(remaining)))
+                except StopIteration:
+                    break
+                except Exception as error:  # what came before a bad task is still owed
+                    failure = error
+                    break
+                if len(pending) > depth:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        if failure is not None:
+            raise failure
+
+    return results()

@@ -16,7 +16,7 @@ from jaxcount.numerics.special import (
 )
 
 TABLE_LIMIT = 64
-_HORNER_STEPS = 8
+_HORNER_STEPS = 4
 _NUM_ANGLES = 24
 _SHIFT = 16
 _SERIES_RADIUS = 8
@@ -118,24 +118,27 @@ def mean_rising(shape: Array, rate: Array, n: Array, max_n: int) -> Array:
     return value
 
 
-def log_mean_rising_by_table(shape: Array, rate: Array, n: Array) -> Array:
-    """The logarithm of the same mean, for 1 ≤ n ≤ 64.
+def log_mean_rising_by_table(shape: Array, rate: Array, n: Array, max_n: int) -> Array:
+    """The logarithm of the same mean, for 1 ≤ n ≤ ``max_n`` ≤ 64, in either precision.
 
-    A scale keeps every term of Horner's rule below 1, and in float64 their sum cannot underflow.
+    Horner's rule takes the ratios of the coefficients, which are moderate, and is rescaled as it
+    goes. The first coefficient is 1.
     """
-    columns, places = jnp.asarray(_table().T, shape.dtype), n.astype(jnp.int32)
-    unit = 1 / (rate + shape + n)
-    scale = rate * unit
+    table, n, inverse = _table(), n.astype(jnp.int32), 1 / rate
+    ratios = jnp.asarray((table[:, 1:] / np.where(table > 0, table, 1)[:, :-1]).T, shape.dtype)
 
-    def descend(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        top, value, power = state
-        for tables in (top - step for step in range(_HORNER_STEPS)):
-            power = power * jnp.where(tables < places, scale, 1)
-            coefficient = columns.at[tables, places].get(mode="clip")
-            value = coefficient * power + (shape + (tables - 1)) * unit * value
-        return top - _HORNER_STEPS, value, power
+    def descend(step: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        (one, logs), value = state, jnp.ones_like(zeros)
+        for tables in (top - step * _HORNER_STEPS - i for i in range(_HORNER_STEPS)):
+            ratio = jnp.where((tables > 0) & (tables < n), ratios.at[tables, n].get(mode="clip"), 0)
+            later = one + ratio * (shape + (tables - 1).astype(shape.dtype)) * inverse * value
+            value = jnp.where(tables > 0, later, value)
+        return one / value, logs + log(value)
 
-    top = -(-places.max() // _HORNER_STEPS) * _HORNER_STEPS
-    start = (top, jnp.zeros_like(scale), jnp.ones_like(scale))
-    value = lax.while_loop(lambda state: state[0] > 0, descend, start)[1]
-    return log(value) - (n - 1) * log(scale)
+    top, zeros = (
+        jnp.int32(max_n - 1),
+        jnp.zeros(jnp.broadcast_shapes(shape.shape, rate.shape, n.shape), shape.dtype),
+    )
+    return lax.fori_loop(
+        jnp.int32(0), jnp.int32(max_n // _HORNER_STEPS), descend, (zeros + 1, zeros)
+    )[1]

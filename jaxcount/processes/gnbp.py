@@ -43,6 +43,9 @@ class _GammaNegativeBinomial(GammaWeights):
     name = "gnbp"
     count_limits = (1, 4, 16, TABLE_LIMIT)
 
+    def limits_in(self, dtype: Any) -> tuple[int, ...]:
+        return self.count_limits
+
     def exposure(self, own: Array) -> Array:
         return softplus(own)
 
@@ -91,8 +94,8 @@ class _GammaNegativeBinomial(GammaWeights):
             return 1 / count, log_mean_rising(total + 1, rate + exposure, count - 1)
         if max_count == 1:
             return jnp.ones_like(total), 0.0
-        if max_count == TABLE_LIMIT:
-            return 1 / count, log_mean_rising_by_table(total + 1, rate + exposure, count)
+        if max_count > (16 if total.dtype == np.float64 else 4):
+            return 1 / count, log_mean_rising_by_table(total + 1, rate + exposure, count, max_count)
         return mean_rising(total + 1, rate + exposure, count, max_count) * (1 / count), 0.0
 
     def log_row_terms(

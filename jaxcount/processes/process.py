@@ -47,6 +47,10 @@ class Process(ABC):
     count_limits: ClassVar[tuple[int, ...]] = (1, 4, 16)
     """The values of ``max_count`` for which `term` has a cheaper formula."""
 
+    def limits_in(self, dtype: Any) -> tuple[int, ...]:
+        """Those whose formulas stay within its range."""
+        return self.count_limits if dtype == np.float64 else self.count_limits[:2]
+
     def exposure(self, own: Array) -> Array:
         return own
 

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from jaxcount.counts.table import Counts
+from jaxcount.numerics.devices import current_mesh, is_key, is_leader
 from jaxcount.storage.archive import read_archive, write_archive
 
 # So that writing takes at most a thirtieth of a run.
@@ -64,6 +65,7 @@ class Checkpoint:
         stream = None if settings["random_state"] is None else seed
         backend = jax.config.jax_default_device or jax.default_backend()  # type: ignore[attr-defined]
         own = {"random_state": stream, "backend": getattr(backend, "platform", backend)}
+        own["num_devices"] = getattr(current_mesh(), "size", 1)
         checkpoint = cls(Path(path), data, settings | own, seed)
         return checkpoint, checkpoint.seed
 
@@ -89,18 +91,14 @@ class Checkpoint:
 
     def write(self, state: Callable[[], Any], *, force: bool) -> None:
         """If it is time to."""
-        if (start := monotonic()) >= self._due or force:
+        if ((start := monotonic()) >= self._due or force) and is_leader():
             value = self._run | {"seed": self.seed, "state": state()}
             write_archive(self._path, "checkpoint", value, {}, compress=False)
             self._due = monotonic() + max(_LEAST_SECONDS, _WORK_PER_WRITE * (monotonic() - start))
 
 
-def _is_key(leaf: Any) -> bool:
-    return isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-
-
 def leaves_of(tree: Any) -> list[np.ndarray]:
-    return [np.asarray(jax.random.key_data(x) if _is_key(x) else x) for x in jax.tree.leaves(tree)]
+    return [np.asarray(jax.random.key_data(x) if is_key(x) else x) for x in jax.tree.leaves(tree)]
 
 
 def refilled(like: Any, leaves: list[Any]) -> Any:
@@ -108,5 +106,5 @@ def refilled(like: Any, leaves: list[Any]) -> Any:
     old, structure = jax.tree.flatten(like)
     pairs = zip(old, leaves, strict=True)
     return jax.tree.unflatten(
-        structure, [jax.random.wrap_key_data(x) if _is_key(y) else x for y, x in pairs]
+        structure, [jax.random.wrap_key_data(x) if is_key(y) else x for y, x in pairs]
     )

@@ -1,5 +1,10 @@
-"""The blocked sampler, which has a fixed number of atoms and draws all tokens at once."""
+"""The blocked sampler, which has a fixed number of atoms and draws all tokens at once.
 
+On a mesh, each device holds a run of the documents' tokens. A collective sums their counts, and the
+devices divide the gamma draws among them.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -10,10 +15,14 @@ import numpy as np
 from jax import Array, lax
 from jax.nn import softmax
 
+from jaxcount.counts.padding import pad, round_up
+from jaxcount.inference.chains import advance_shared_chain
 from jaxcount.inference.hyperpriors import PriorArrays
 from jaxcount.numerics import streams
+from jaxcount.numerics.devices import AXIS, SPLIT, WHOLE, distributed, own_lines
 from jaxcount.numerics.elementary import log
 from jaxcount.numerics.execution import chunk_length
+from jaxcount.partitions.sweep import Tokens
 from jaxcount.topics.corpus import Corpus, Layout, check_room
 from jaxcount.topics.parameters import Parameters, Tallies
 from jaxcount.topics.sampler import Assignment, Snapshot, TopicSampler, padded, unpadded
@@ -23,6 +32,11 @@ class State(NamedTuple):
     draw: Parameters
     topics: Any
     weights: Any
+
+
+_CHAIN_SPECS = WHOLE, State(WHOLE, SPLIT, WHOLE)  # type: ignore[arg-type]
+_LAYOUT_SPECS = Layout(Tokens(SPLIT, WHOLE, WHOLE), SPLIT, WHOLE, WHOLE, WHOLE)
+_LEAST_SHARE = 256  # so that a device's tokens divide into chunks
 
 
 def _pick(weights: Array, u: Array) -> Array:
@@ -87,20 +101,61 @@ class Blocked(TopicSampler):
         totals = rule.totals(cells, cells > 0).sum(0) + draw.mass / self.truncation
         return State(draw, corpus.per_token(topics), rule.mean_weight(totals, draw.rate))
 
+    def advancer(self, layout: Layout) -> Callable[..., Any]:
+        if (mesh := self.mesh) is None:
+            return super().advancer(layout)
+        size = len(layout.rows)
+
+        def even(values: Any) -> np.ndarray:
+            return pad(np.asarray(values), round_up(size, _LEAST_SHARE * mesh.size))
+
+        tokens = layout.tokens._replace(words=even(layout.tokens.words))
+        shared = distributed(
+            layout._replace(tokens=tokens, rows=even(layout.rows)), _LAYOUT_SPECS, mesh
+        )
+
+        def advance(chain: Any, *others: Any) -> Any:
+            chain = chain[0], chain[1]._replace(topics=even(chain[1].topics))
+            key, state = advance_shared_chain(
+                self, mesh, (_CHAIN_SPECS, _LAYOUT_SPECS), chain, shared, *others
+            )
+            return key, state._replace(topics=state.topics[:size])
+
+        return advance
+
+    def _first_token(self, layout: Layout) -> Any:
+        return 0 if self.mesh is None else lax.axis_index(AXIS) * len(layout.rows)
+
+    def _own(self, seed: Array) -> Array:
+        return seed if self.mesh is None else streams.branch(seed, lax.axis_index(AXIS))
+
+    def _summed(self, counts: Any) -> Any:
+        return counts if self.mesh is None else lax.psum(counts, AXIS)
+
+    def _log_gammas(self, seed: Array, *shapes: Array) -> Any:
+        if self.mesh is None:
+            return streams.log_gammas(seed, *shapes)
+        parts = streams.log_gammas(self._own(seed), *map(own_lines, shapes))
+        wholes = lax.all_gather(parts, AXIS, tiled=True)
+        return [whole[: len(shape)] for whole, shape in zip(wholes, shapes, strict=True)]
+
     def _word_counts(self, state: State, layout: Layout) -> Array:
         return layout.tally(layout.tokens.words, state.topics, (self.shapes.words, self.truncation))
 
     def _tallies(self, seed: Array, state: State, counts: Array, layout: Layout) -> Tallies:
         """Seat the tokens of each cell in turn, with one coin for each."""
         size, flat = len(layout.rows), counts.ravel()
-        places = jnp.arange(size, dtype=jnp.int32)
-        cells = jnp.repeat(jnp.arange(len(flat), dtype=jnp.int32), flat, total_repeat_length=size)
-        earlier = places - (jnp.cumsum(flat) - flat)[cells]
+        ends = jnp.cumsum(flat) - self._first_token(layout)
+        held = ends.clip(0, size) - (ends - flat).clip(0, size)
+        cells = jnp.repeat(jnp.arange(len(flat), dtype=jnp.int32), held, total_repeat_length=size)
+        earlier = jnp.arange(size, dtype=jnp.int32) - (ends - flat)[cells]
         rows, topics = jnp.divmod(cells, self.truncation)
         alpha = self.prior.rule.pseudocount(state.draw.exposure[rows], state.weights[topics])
-        opened = streams.uniform(seed, (size,)) * (alpha + earlier) <= alpha
+        opened = streams.uniform(self._own(seed), (size,)) * (alpha + earlier) <= alpha
         cells = jnp.where(opened & layout.real, cells, len(flat))
-        tables = jnp.zeros_like(flat).at[cells].add(1, mode="drop").reshape(counts.shape)
+        tables = self._summed(jnp.zeros_like(flat).at[cells].add(1, mode="drop")).reshape(
+            counts.shape
+        )
         return Tallies.of(self.prior.rule.totals(counts, tables).sum(0), tables.sum(1), layout)
 
     def step(
@@ -108,8 +163,10 @@ class Blocked(TopicSampler):
     ) -> tuple[State, Parameters]:
         seeds, rule = streams.seeds(key, 6), self.prior.rule
         shape = len(state.draw.exposure), self.truncation
-        row_counts = layout.tally(layout.rows, state.topics, shape)
-        word_counts = self._word_counts(state, layout)
+        layout = layout._replace(num_tokens=layout.num_tokens - self._first_token(layout))
+        row_counts, word_counts = self._summed(
+            (layout.tally(layout.rows, state.topics, shape), self._word_counts(state, layout))
+        )
         tallies = self._tallies(seeds[0], state, row_counts, layout)
         draw = self._updated(seeds[1], state.draw, tallies, priors)
         draw = self._smoothed(seeds[2], draw, state.topics, word_counts, layout)
@@ -119,13 +176,13 @@ class Blocked(TopicSampler):
         # The words that no token has are drawn as one, in a last line.
         used = jnp.arange(self.shapes.words)[:, None] < layout.num_words - layout.num_unused
         unused = jnp.full((1, self.truncation), layout.num_unused * draw.smoothing)
-        by_word, by_row = streams.log_gammas(
+        by_word, by_row = self._log_gammas(
             seeds[4],
             jnp.concatenate([jnp.where(used, word_counts + draw.smoothing, 0), unused]),
             row_counts + rule.pseudocount(draw.exposure[:, None], weights),
         )
         by_row += log(jnp.asarray(rule.scale(weights), float))
-        topics = draw_tokens(seeds[5], softmax(by_row, 1), softmax(by_word, 0), layout)
+        topics = draw_tokens(self._own(seeds[5]), softmax(by_row, 1), softmax(by_word, 0), layout)
         return State(draw, topics, weights), draw
 
     def snapshot(self, state: State, layout: Layout) -> Snapshot:

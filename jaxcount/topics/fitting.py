@@ -1,6 +1,7 @@
 """Running the chains of a topic model, and gathering their results."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ import pandas as pd
 from jax import lax, random
 from scipy import sparse
 
-from jaxcount.inference.chains import Sweeps, advance_chain, follow
+from jaxcount.inference.chains import Sweeps, follow
 from jaxcount.inference.diagnostics import ConvergenceWarning
 from jaxcount.inference.hyperpriors import PriorArrays
 from jaxcount.numerics.execution import Progress
@@ -65,6 +66,7 @@ class _Chain:
     sampler: TopicSampler
     corpus: Corpus
     layout: Layout
+    run: Callable[..., Any]
     priors: PriorArrays
     key: Any
     state: Any
@@ -82,7 +84,7 @@ class _Chain:
         state = self.state if kept else sampler.tidied(self.state, corpus)
         priors = self.priors if kept or self.done >= self.settling else self.firm_priors
         while state is not None:
-            chain = advance_chain(sampler, (self.key, state), self.layout, priors, sweeps)[0]
+            chain = self.run((self.key, state), priors, sweeps)
             state = sampler.enlarged(state, chain[1], corpus)
         self.key, self.state = chain
         snapshot, line = _observe(sampler, self.state, self.layout)
@@ -118,7 +120,8 @@ def fit_topics(
     The chains have already made ``done`` sweeps.
     """
     with jax.enable_x64(True):
-        shared = sampler, corpus, jax.device_put(corpus.layout()), priors
+        layout = jax.device_put(corpus.layout())
+        shared = sampler, corpus, layout, sampler.advancer(layout), priors
         chains = [
             _Chain(
                 *shared,
@@ -129,7 +132,7 @@ def fit_topics(
             )
             for index, start in enumerate(starts)
         ]
-    follow(sweeps.plan(), chains, progress, checkpoint)
+    follow(sweeps.plan(), chains, progress, checkpoint, in_turn=sampler.mesh is not None)
 
     lines = [{"chain": i} | line for i, chain in enumerate(chains) for line in chain.lines]
     trace = pd.DataFrame(lines)

@@ -1,15 +1,19 @@
 """What the two topic samplers share."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
+from jax.sharding import Mesh
 
+from jaxcount.inference.chains import advance_chain
 from jaxcount.inference.hyperpriors import PriorArrays
+from jaxcount.numerics.devices import AXIS
 from jaxcount.numerics.execution import one_kernel_if_small
 from jaxcount.topics.corpus import Corpus, Layout, Shapes
 from jaxcount.topics.parameters import Parameters, Tallies, TopicPrior, update_smoothing
@@ -39,12 +43,13 @@ class Snapshot(NamedTuple):
 
 @dataclass(frozen=True)
 class TopicSampler(ABC):
-    """A state's ``draw`` is its `Parameters`."""
+    """A state's ``draw`` is its `Parameters`. Only the blocked sampler can have a mesh."""
 
     prior: TopicPrior
     shapes: Shapes
     infers_smoothing: bool
     truncation: int
+    mesh: Mesh | None = None
     sequential: ClassVar[bool]
     fusible = False  # some steps are scatters
 
@@ -70,6 +75,10 @@ class TopicSampler(ABC):
     def assignment(self, state: Any, corpus: Corpus) -> Assignment:
         """From a state on the host."""
 
+    def advancer(self, layout: Layout) -> Callable[..., Any]:
+        """A function from a (key, state), priors and sweeps to the new pair."""
+        return lambda chain, *others: advance_chain(self, chain, layout, *others)[0]
+
     def enlarged(self, before: Any, after: Any, corpus: Corpus) -> Any:
         """The earlier state with more room, if the steps since then ran out of it. Else None."""
         return None
@@ -90,6 +99,8 @@ class TopicSampler(ABC):
         if not self.infers_smoothing:
             return old
         cells = jnp.where(layout.real, counts[layout.tokens.words, topics], 0)
+        if self.mesh is not None:
+            cells = lax.all_gather(cells, AXIS, tiled=True)
         arguments = cells, counts.sum(0), layout.num_words, self.shapes.commonest
         return old._replace(smoothing=update_smoothing(seed, old.smoothing, *arguments))
 

@@ -1,0 +1,67 @@
+"""Scoring a file of a million rows, and what a second core adds to scoring and to fitting."""
+
+import gzip
+import json
+import os
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+from time import perf_counter
+
+from common import in_new_process, race, run_parts
+from tables import load_survey
+
+import jaxcount as jc
+
+
+def _score_file(model: str, path: str) -> dict[str, float]:
+    start = perf_counter()
+    rows = sum(map(len, jc.score_batches(jc.load(model), jc.read_batches(path))))
+    return {"rows": rows, "seconds": perf_counter() - start}
+
+
+def _rates(data: str, model: str, cores: str) -> dict[str, float]:
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(cores)])
+    classifier, test = jc.load(model), jc.read_counts(Path(data, "20news", "test.svmlight.gz"))
+    fit = partial(jc.fit, load_survey(Path(data), "otu"), num_samples=4000)
+    return race(3, scoring=lambda: list(jc.score_batches(classifier, [test] * 24)), fitting=fit)
+
+
+def _fit(data: str, model: str) -> dict[str, float]:
+    counts = jc.read_counts(Path(data, "20news", "train.svmlight.gz"))
+    jc.save(jc.NaiveBayes(random_state=0).fit(counts), model)
+    return {}
+
+
+def million(data: Path) -> None:
+    """The test rows of 20 Newsgroups, over and over. A first run fills the compilation cache."""
+    with gzip.open(data / "20news" / "test.svmlight.gz") as file:
+        lines = file.readlines()
+    with tempfile.TemporaryDirectory() as scratch:
+        model, path = Path(scratch, "model"), Path(scratch, "rows.svmlight")
+        in_new_process(__file__, "_fit", data, model)
+        for size in 10**4, 10**5, 10**6:
+            with open(path, "wb") as file:
+                file.writelines(lines[row % len(lines)] for row in range(size))
+            run = in_new_process(__file__, "_score_file", model, path, cache=scratch)
+            print("{rows:,} rows: {seconds:.1f} s, {peak:.2f} GB".format(**run), flush=True)
+
+
+def cores(data: Path) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        in_new_process(__file__, "_fit", data, model := Path(scratch, "model"))
+        one, two = (
+            in_new_process(__file__, "_rates", data, model, n, cache=scratch) for n in (1, 2)
+        )
+    for job in "scoring", "fitting":
+        print(
+            f"{job}: {one[job]:.1f} s on one core, and {one[job] / two[job]:.2f} × as fast on two"
+        )
+
+
+if __name__ == "__main__":
+    if child := {x.__name__: x for x in (_score_file, _rates, _fit)}.get("".join(sys.argv[1:2])):
+        print(json.dumps(child(*sys.argv[2:])))
+    else:
+        run_parts(__doc__, {part.__name__: part for part in (million, cores)})

@@ -1,0 +1,130 @@
+"""The host's side of a `Scorer`: laying out a model, and rows."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from scipy import sparse
+
+from jaxcount.classification.learning import Learned, Refined
+from jaxcount.classification.scorer import Lanes, Rows, Scorer, Weights
+from jaxcount.counts.padding import bucket, pad, round_up
+from jaxcount.counts.tiles import room_for, tiled
+from jaxcount.inference.registry import KERNELS
+from jaxcount.inference.sharing import Sharing
+
+MAX_CELLS = 2**28
+# Four such factors stay within float32.
+_LARGEST_IN_FLOAT32 = 1e8
+_CLASSES_AT_ONCE = 8
+
+
+def num_cells(learned: Learned, num_classes: int) -> int:
+    draws = 1 if isinstance(learned.rule, Refined) else learned.draws[0].mass.size
+    return _num_places(learned.sharing) * round_up(num_classes, _CLASSES_AT_ONCE) * draws
+
+
+def _num_places(sharing: Sharing) -> int:
+    return bucket(len(sharing.presence), 1024)
+
+
+def _cast(tree: Any, dtype: Any) -> Any:
+    return jax.tree.map(
+        lambda x: np.asarray(x, dtype if np.asarray(x).dtype.kind == "f" else np.int32), tree
+    )
+
+
+def _lanes(learned: Learned, groups: np.ndarray) -> tuple[Lanes, Weights | None]:
+    """``groups`` says which fitted class lies in each place of the result."""
+    sharing, rule, weights = learned.sharing, learned.rule, None
+    if isinstance(rule, Refined):
+        classes, refinement, _ = rule
+        slots, frequencies = (
+            classes.slots_at(np.arange(len(sharing.presence)))[:, groups],
+            refinement.frequencies,
+        )
+        totals = classes.totals[slots]
+        mass, weight, measure = jax.tree.map(
+            lambda x: x[groups], (classes.mass, classes.total_weight, classes.measure)
+        )
+        rarity = 1 + np.log((1 + refinement.num_rows) / (1 + frequencies))
+        features = np.column_stack(
+            [refinement.feature_weights, np.log((frequencies + 1) / 3) / 2, rarity]
+        )
+        features, linear = (
+            pad(x, _num_places(sharing)) for x in (features, refinement.slot_weights[slots])
+        )
+        shares = (
+            np.isin(np.arange(len(groups)), np.unique(groups, return_index=True)[1])
+            / classes.num_classes
+        )
+        weights = Weights(
+            features, linear, refinement.temperature, refinement.biases[groups], shares
+        )
+    else:
+        draws = [learned.draws[group] for group in groups]
+        mass, rate, weight = (
+            np.concatenate([getattr(x, name).ravel() for x in draws])
+            for name in ("mass", "rate", "total_weight")
+        )
+        columns = [
+            (places, line)
+            for x, places in ((x, sharing.places(x.features)) for x in draws)
+            for line in np.broadcast_to(x.totals, (*x.mass.shape, len(places))).reshape(
+                x.mass.size, len(places)
+            )
+        ]
+        totals = np.zeros((len(sharing.presence), len(columns)))
+        for lane, (places, line) in enumerate(columns):
+            totals[places, lane] = line
+        measure = sharing.measure(
+            KERNELS[learned.settings.process].prior.process, columns, mass, rate
+        )
+    totals = pad(totals + np.outer(sharing.shares(sharing.presence), mass), _num_places(sharing))
+    return Lanes(totals, mass, weight, measure, np.array(learned.hyperpriors.row)), weights
+
+
+def fits_float32(lanes: Lanes) -> bool:
+    largest, rates = lanes.totals.max() + 64, lanes.measure.rate
+    return max(largest + rates.max(), largest / rates.min()) < _LARGEST_IN_FLOAT32
+
+
+def precision(dtype: Any) -> np.dtype:
+    """By default JAX's own, which must be able to hold it."""
+    dtype = np.dtype(jax.dtypes.canonicalize_dtype(float) if dtype is None else dtype)
+    if dtype not in (np.float32, np.float64):
+        raise ValueError(f"dtype must be float32 or float64, not {dtype}.")
+    if dtype != jax.dtypes.canonicalize_dtype(dtype):
+        raise ValueError("JAX holds float64 only if jax_enable_x64 is on.")
+    return dtype
+
+
+def make_scorer(
+    learned: Learned, log_prior: np.ndarray, has_rows: np.ndarray, dtype: Any
+) -> Scorer:
+    """On the host. ``log_prior`` and ``has_rows`` list every class, fitted or only declared."""
+    if (cells := num_cells(learned, len(log_prior))) > MAX_CELLS:
+        raise ValueError(
+            f"A scorer holds features × classes × draws, here {cells:,}, and the limit is "
+            f"{MAX_CELLS:,}. Keep fewer draws, or use predict, which has no such limit."
+        )
+    size = round_up(len(log_prior), _CLASSES_AT_ONCE)
+    lanes, weights = _lanes(learned, (pad(has_rows, size, False).cumsum() - 1).clip(0))
+    if dtype == np.float32 and not fits_float32(lanes):
+        raise ValueError("This model's totals are too large for float32. Use float64.")
+    log_prior = pad(np.where(has_rows, log_prior, -np.inf), size, -np.inf)
+    settings = learned.settings
+    return _cast(Scorer(settings.process, settings.vocabulary, lanes, weights, log_prior), dtype)
+
+
+def encode(
+    learned: Learned, matrix: sparse.csr_array, num_rows: int, num_nonzeros: int, dtype: Any
+) -> Rows:
+    """With room for so many rows and non-zeros, which fixes every shape."""
+    kernel, edges = KERNELS[learned.settings.process], pad(matrix.indptr, num_rows + 1, matrix.nnz)
+    shape = num_rows, len(learned.sharing.presence)
+    rows = sparse.csr_array((matrix.data, learned.sharing.places(matrix.indices), edges), shape)
+    limits, capacity = kernel.prior.process.limits_in(dtype), room_for(num_nonzeros, num_rows)
+    totals = np.diff(np.cumulative_sum(rows.data, include_initial=True)[edges])
+    about = totals.astype(float), np.diff(edges).astype(float), kernel.summarise_rows(rows)
+    return Rows(tiled(rows, limits, max(capacity, 1024), dtype), *_cast(about, dtype))

@@ -1,0 +1,187 @@
+"""A fitted classifier as a pytree that can be called under any of JAX's transformations."""
+
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.scipy.special import logsumexp
+
+from jaxcount.classification.refinement import Temperature
+from jaxcount.classification.row_terms import terms_of_rows
+from jaxcount.counts.tiles import Tiles, sum_by_row
+from jaxcount.inference.registry import KERNELS
+from jaxcount.numerics.elementary import log
+from jaxcount.numerics.execution import unfused
+from jaxcount.processes.vocabularies import VOCABULARIES, Measure, feature_term
+
+
+class Rows(NamedTuple):
+    """Encoded rows, padded with empty ones. ``summary`` is what the process asks of each."""
+
+    tiles: Tiles
+    totals: Any
+    sizes: Any
+    summary: Any
+
+
+class Lanes(NamedTuple):
+    """A lane is one draw of one class, with classes in order. Padding repeats the last class.
+
+    Attributes:
+        totals: places × lanes, with each feature's share of the mass.
+        mass: the whole of it, where the measure's is what new features get.
+    """
+
+    totals: Any
+    mass: Any
+    total_weight: Any
+    measure: Measure
+    row_prior: Any
+
+
+class Weights(NamedTuple):
+    """The refinement.
+
+    Attributes:
+        features: places × 3: the feature's weight, its trait, and its inverse document frequency.
+        linear: places × lanes.
+        shares: 1/classes for each lane, and 0 for padding.
+    """
+
+    features: Any
+    linear: Any
+    temperature: Temperature
+    biases: Any
+    shares: Any
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Scorer:
+    """``scorer(rows)`` gives padded rows × padded classes: the model's joint log probabilities.
+
+    A class of the padding has −inf. See `NaiveBayes.scorer` and `NaiveBayes.encode`.
+    """
+
+    process: str = field(metadata={"static": True})
+    vocabulary: str = field(metadata={"static": True})
+    lanes: Lanes
+    weights: Weights | None
+    log_prior: Any
+
+    def __call__(self, rows: Rows) -> Array:
+        if rows.tiles.counts.dtype != self.log_prior.dtype:
+            raise ValueError(
+                f"The scorer holds {self.log_prior.dtype}, and the rows {rows.tiles.counts.dtype}. "
+                "Give encode and scorer the same dtype."
+            )
+        return _score(self, rows)
+
+
+def _num_new(lanes: Lanes, rows: Rows) -> Array:
+    def count(_: int, places: Array, counts: Array, owners: Array) -> Array:
+        unseen = (_lines(lanes.totals, places) == 0) & (counts[..., None] > 0)
+        return unseen.sum(1, dtype=counts.dtype)
+
+    return sum_by_row(
+        count, rows.tiles, jnp.zeros((len(rows.sizes), len(lanes.mass)), rows.sizes.dtype)
+    )
+
+
+def _lines(table: Array, indices: Array) -> Array:
+    return table.at[indices].get(mode="promise_in_bounds")
+
+
+def _terms(
+    scorer: Scorer,
+    context: tuple[Array, ...],
+    tier: int,
+    places: Array,
+    counts: Array,
+    owners: Array,
+) -> Array:
+    """Tiles × width × lanes. A row's add up to its log score, and those of padding are finite."""
+    process, lanes = KERNELS[scorer.process].prior.process, scorer.lanes
+    limit = (*process.limits_in(counts.dtype), None)[tier]
+    rate, exposure, per_count, per_entry, per_new = (_lines(x, owners)[:, None] for x in context)
+    counts, totals = counts.clip(1)[..., None], _lines(lanes.totals, places)
+    offset = VOCABULARIES[scorer.vocabulary].offset(lanes.mass, lanes.measure.num_features[:, 0])
+
+    def terms() -> Array:
+        factor, exponent = feature_term(process, counts, totals, offset, rate, exposure, limit)
+        rest = counts * per_count + per_entry + jnp.where(totals > 0, 0, per_new)
+        return log(factor) + exponent + rest
+
+    # Fused with the look-ups or the sums round it, this would be computed without SIMD.
+    return unfused(terms)
+
+
+def _published(scorer: Scorer, rows: Rows, context: tuple[Array, ...]) -> Array:
+    def add(tier: int, places: Array, counts: Array, owners: Array) -> Array:
+        return _weighted(jnp.sign(counts), _terms(scorer, context, tier, places, counts, owners))
+
+    scores = sum_by_row(add, rows.tiles, jnp.zeros_like(context[0]))
+    rule, process = VOCABULARIES[scorer.vocabulary], KERNELS[scorer.process].prior.process
+    empty = rule.log_zeros(process, scorer.lanes.measure, context[1].T).T
+    scores = jnp.where(rows.sizes[:, None] > 0, scores, empty)
+    by_class = scores.reshape(len(scores), len(scorer.log_prior), -1)
+    return logsumexp(by_class, -1) - float(np.log(by_class.shape[-1]))
+
+
+def _weighted(weights: Array, values: Array) -> Array:
+    """The sum of each tile. Adding its lines is elementwise, which XLA fuses and vectorises."""
+    return sum(weights[:, i, None] * values[:, i] for i in range(weights.shape[1]))  # type: ignore[return-value]
+
+
+def _refined(scorer: Scorer, weights: Weights, rows: Rows, context: tuple[Array, ...]) -> Array:
+    """`Refinement.logits`, with the factors that a whole row shares left until after its sums."""
+    powers, lowest, highest = weights.temperature
+
+    def power(index: int, trait: Array | float) -> Array:
+        return powers[index] * jnp.clip(trait, lowest[index], highest[index])
+
+    def add(tier: int, places: Array, counts: Array, owners: Array) -> Array:
+        terms = _terms(scorer, context, tier, places, counts, owners)
+        mean = partial(jnp.dot, b=weights.shares, precision="highest")
+        values = terms - mean(terms)[..., None]
+        present, log_counts, squares = jnp.sign(counts), log(counts.clip(1)), mean(values**2)
+        weight, trait, rarity = jnp.moveaxis(_lines(weights.features, places), -1, 0)
+        exponent = power(2, log_counts) + power(3, trait) + power(4, log(jnp.sqrt(squares) + 0.1))
+        weight, tf_idf = lax.optimization_barrier(
+            (present * weight * jnp.exp(exponent), present * (1 + log_counts) * rarity)
+        )
+        parts = (weight, values), (present, values), (tf_idf, _lines(weights.linear, places))
+        scalars = jnp.stack([x.sum(1) for x in (weight, present * squares, tf_idf**2)], 1)
+        return jnp.concatenate([*(_weighted(*part) for part in parts), scalars], 1)
+
+    width, sizes = len(weights.shares), rows.sizes.clip(1)[:, None]
+    sums = sum_by_row(add, rows.tiles, jnp.zeros((len(sizes), 3 * width + 3), sizes.dtype))
+    weighted, plain, linear, total, squares, length = jnp.split(
+        sums, np.cumsum([width] * 3 + [1, 1]), 1
+    )
+    exponent = power(0, 1.0) + power(1, log(sizes)) + power(5, log(squares / sizes + 0.01) / 2)
+    beyond = 1 - jnp.exp(jnp.minimum(highest[1] - log(sizes), 0))
+    logits = (
+        (weighted + beyond * (total / sizes * plain - weighted))
+        * jnp.exp(exponent)
+        * lax.rsqrt(sizes)
+    )
+    logits += linear * lax.rsqrt(jnp.where(length > 0, length, 1))
+    logits -= (logits * weights.shares).sum(1, keepdims=True)
+    return logits + (rows.sizes[:, None] > 0) * weights.biases
+
+
+@jax.jit
+def _score(scorer: Scorer, rows: Rows) -> Array:
+    kernel, rule, lanes = KERNELS[scorer.process], VOCABULARIES[scorer.vocabulary], scorer.lanes
+    own = kernel.plug_in(rows.totals, rows.summary, lanes.total_weight, lanes.row_prior)
+    num_new = None if rule.additive else _num_new(lanes, rows).T
+    given = kernel.prior.process, rule, lanes.measure, own.T, rows.sizes, num_new, lanes.measure
+    context = tuple(unfused(jnp.transpose, x) for x in terms_of_rows(*given))
+    if scorer.weights is None:
+        return _published(scorer, rows, context) + scorer.log_prior
+    return _refined(scorer, scorer.weights, rows, context) + scorer.log_prior

@@ -1,0 +1,100 @@
+"""A batch of rows as one pytree of fixed shape, for scoring on a device.
+
+The non-zeros are sorted into tiers by count, so that each gets the cheapest formula that serves it.
+Within a tier they lie in *tiles* of one row each, so that a sum by rows scatters once for a tile.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from scipy import sparse
+
+from jaxcount.counts.padding import pad, tile_places
+from jaxcount.numerics.execution import on_accelerator
+
+_WIDTHS = (16, 4)  # of the first tiers. The others have one entry to a tile.
+_SLABS = 16
+
+
+class Tiles(NamedTuple):
+    """A count of 0 is padding.
+
+    Attributes:
+        places, counts: for each entry.
+        owners: the row of each tile.
+        edges: 2 × (tiers + 1): where each tier starts among the entries, and among the tiles.
+    """
+
+    places: Any
+    counts: Any
+    owners: Any
+    edges: Any
+
+
+def _width(tier: int) -> int:
+    return _WIDTHS[tier] if tier < len(_WIDTHS) else 1
+
+
+def room_for(num_entries: Any, num_rows: Any) -> Any:
+    """A capacity that holds any such batch, with a slab to spare at its end."""
+    return (num_entries + (sum(_WIDTHS) - len(_WIDTHS)) * num_rows) * _SLABS // (
+        _SLABS - 1
+    ) + _SLABS
+
+
+def tiled(rows: sparse.csr_array, limits: tuple[int, ...], capacity: int, dtype: Any) -> Tiles:
+    tier_of = np.searchsorted(limits, np.arange(limits[-1] + 2)).astype(np.uint8)
+    tiers = tier_of.take(rows.data, mode="clip")
+    places, counts = np.zeros(capacity, np.int32), np.zeros(capacity, dtype)
+    owners, edges = [], [(0, 0)]
+    for tier in range(len(limits) + 1):
+        chosen = np.flatnonzero(tiers == tier)
+        tiles, cells = tile_places(np.diff(np.searchsorted(chosen, rows.indptr)), _width(tier))
+        start, first = edges[-1]
+        places[start:][cells], counts[start:][cells] = rows.indices[chosen], rows.data[chosen]
+        owners.append(tiles)
+        edges.append((start + len(tiles) * _width(tier), first + len(tiles)))
+    return Tiles(places, counts, pad(np.concatenate(owners), capacity), np.array(edges, np.int32).T)
+
+
+def sum_by_row(
+    function: Callable[[int, Array, Array, Array], Array], tiles: Tiles, start: Array
+) -> Array:
+    """Add to each row of ``start`` what the function gives for each of that row's tiles.
+
+    The function takes a tier, places and counts as tiles × width, and each tile's row. Only tiles
+    in use are visited, in slabs that stay in a CPU's cache or fill a GPU.
+    """
+    most = min(
+        (2**27 if on_accelerator() else 2**18) // start.shape[1], len(tiles.places) // _SLABS
+    )
+    last = tiles.edges.shape[1] - 2
+    for tier in range(last + 1):
+        # Higher tiers are rarer and dearer. For a GPU, a further slab costs more than a longer one.
+        shift = 8 if tier == last else tier if on_accelerator() else 2 * tier
+        size = max((most >> shift) // _width(tier), 1)
+        start = _add_tier(partial(function, tier), tiles, tier, size, start)
+    return start
+
+
+def _add_tier(
+    function: Callable[..., Array], tiles: Tiles, tier: int, size: int, sums: Array
+) -> Array:
+    width, (entry, first), stop = _width(tier), tiles.edges[:, tier], tiles.edges[1, tier + 1]
+
+    def add(slab: Array, sums: Array) -> Array:
+        done = slab * size
+        places, counts = (
+            lax.dynamic_slice_in_dim(x, entry + done * width, size * width).reshape(size, width)
+            for x in tiles[:2]
+        )
+        owners = lax.dynamic_slice_in_dim(tiles.owners, first + done, size)
+        real = first + done + jnp.arange(size, dtype=jnp.int32) < stop
+        values = function(places, jnp.where(real[:, None], counts, 0), owners)
+        return sums.at[owners].add(values, mode="promise_in_bounds")
+
+    return lax.fori_loop(jnp.int32(0), (stop - first + size - 1) // size, add, sums)
