@@ -13,9 +13,9 @@ import pandas as pd
 from scipy import sparse, stats
 
 import jaxcount as jc
-from jaxcount.inference.chains import Schedule
 from jaxcount.inference.estimation import Estimation
 from jaxcount.inference.registry import KERNELS
+from jaxcount.inference.schedules import Schedule
 
 # Priors under which a matrix is small enough to draw, and neither empty nor vast.
 HYPERPRIORS = jc.Hyperpriors(mass=(4, 0.5), concentration=(6, 1.5), row=(2, 1.5))
@@ -48,7 +48,7 @@ def p_values(process: str, num_matrices: int, num_rows: int, seed: int = 0) -> p
     ) -> dict[str, np.ndarray]:
         result = {"mass": mass, "concentration": c, "mass / concentration": mass / c}
         if own is not None:
-            exposure = kernel.prior.process.exposure_on_host(own).sum(-1)
+            exposure = kernel.process.exposure_on_host(own).sum(-1)
             result |= {"first row": own[..., 0], "spread of rows": own.std(-1)}
             result |= {"exposure": exposure, "exposure / concentration": exposure / c}
         return result

@@ -20,7 +20,7 @@ from jaxcount.clustering.fitted import Clusters
 from jaxcount.clustering.likelihoods import LIKELIHOODS, Smoothing
 from jaxcount.clustering.parameters import FAMILIES
 from jaxcount.clustering.sweep import Gibbs
-from jaxcount.clustering.tallies import Scorer
+from jaxcount.clustering.tallies import DocumentScorer
 from jaxcount.counts.padding import pad
 from jaxcount.numerics.execution import one_kernel
 from jaxcount.partitions.labels import summary
@@ -104,7 +104,7 @@ def _numpy_sweep(
 @jax.jit
 def _sweep(documents: Any, weights: Any, smoothing: Any, labels: Any, tallies: Any) -> Any:
     gibbs, stop = (
-        Gibbs(Scorer(LIKELIHOODS["minimal-path"], documents), weights, smoothing),
+        Gibbs(DocumentScorer(LIKELIHOODS["minimal-path"], documents), weights, smoothing),
         documents.num_rows,
     )
     members, firsts = summary(labels, len(tallies.sizes))

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from numbers import Real
 from typing import Any, TypeVar
 
+import numpy as np
+
 Choice = TypeVar("Choice")
 
 
@@ -31,3 +33,21 @@ def probability(name: str, value: Any) -> float:
     if not (isinstance(value, Real) and 0 < float(value) < 1):
         raise ValueError(f"{name} must be a number strictly between 0 and 1, not {value!r}.")
     return float(value)
+
+
+def number_between(name: str, value: Any, low: float, high: float, *, besides: str = "") -> float:
+    """``besides`` names any other value that the caller has already allowed."""
+    if isinstance(value, bool) or not (isinstance(value, Real) and low <= float(value) <= high):
+        wanted = f"{besides!r} or a number" if besides else "a number"
+        raise ValueError(f"{name} must be {wanted} from {low:g} to {high:g}, not {value!r}.")
+    return float(value)
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def is_inferred(value: Any) -> bool:
+    return isinstance(value, str) and value == "infer"

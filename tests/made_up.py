@@ -24,7 +24,7 @@ def made_up_draws(num_classes, num_draws):
 
 
 def scorer(process, vocabulary, draws):
-    return scoring.Scorer.from_draws(
+    return scoring.AllDraws.from_draws(
         process, vocabulary, jc.Hyperpriors(row=(A0, B0)), draws, WIDTH
     )
 

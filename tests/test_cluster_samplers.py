@@ -21,7 +21,7 @@ from jaxcount.clustering.likelihoods import LIKELIHOODS, Seen, Smoothing
 from jaxcount.clustering.parameters import FAMILIES
 from jaxcount.clustering.sampler import ClusterSampler, Draw, Layout, Moves, State
 from jaxcount.clustering.sweep import Gibbs, draw_slot
-from jaxcount.clustering.tallies import Scorer, Tallies
+from jaxcount.clustering.tallies import DocumentScorer, Tallies
 from jaxcount.numerics import streams
 from jaxcount.partitions.weights import Uniform
 
@@ -74,7 +74,10 @@ def split_merge_visits(prior):
 
     def step(partition, key):
         layout, *model = lax.optimization_barrier(given)
-        gibbs, seed = Gibbs(Scorer(MULTINOMIAL, layout.documents), *model), streams.seeds(key, 1)[0]
+        gibbs, seed = (
+            Gibbs(DocumentScorer(MULTINOMIAL, layout.documents), *model),
+            streams.seeds(key, 1)[0],
+        )
         partition = split_merge.split_merge(gibbs, 8, seed, partition, layout.neighbours, 3)
         return partition, partition.labels
 
@@ -134,7 +137,9 @@ def test_a_slot_is_drawn_by_its_odds_across_blocks():
 
 @pytest.mark.parametrize("name", LIKELIHOODS)
 def test_the_joint_likelihood_is_that_of_the_tokens_in_turn(name):
-    scorer = Scorer(LIKELIHOODS[name], jax.device_put(lightly_padded(LIKELIHOODS[name]).documents))
+    scorer = DocumentScorer(
+        LIKELIHOODS[name], jax.device_put(lightly_padded(LIKELIHOODS[name]).documents)
+    )
     labels, record = [0, 1, 3, 0, 3], jnp.zeros((len(scorer.documents.words), 4), jnp.int32)
     record = scorer.record(jnp.int32(labels), Tallies.empty(2, 4, 2), record)[1]
     value = scorer.log_likelihood(Smoothing(BETAS, 4.0), Seen(*record.T))

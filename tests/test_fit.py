@@ -9,7 +9,7 @@ from processes import COUNTS, PROCESSES
 from scipy import sparse, special
 
 import jaxcount as jc
-from jaxcount.numerics import execution
+from jaxcount.numerics import threads
 
 # Most chains here are too short to agree.
 pytestmark = pytest.mark.filterwarnings("ignore::jaxcount.ConvergenceWarning")
@@ -34,7 +34,7 @@ def test_posterior_is_float64_numpy_whatever_the_global_flag(process, float32):
 
 def test_a_seed_fixes_the_result_on_any_number_of_cores(monkeypatch):
     first = jc.fit(COUNTS, **SHORT).samples["logits"]
-    monkeypatch.setattr(execution, "num_cores", lambda: 1)
+    monkeypatch.setattr(threads, "num_cores", lambda: 1)
     for convert in (sparse.csc_array, jc.prepare, pd.DataFrame):
         np.testing.assert_array_equal(jc.fit(convert(COUNTS), **SHORT).samples["logits"], first)
     assert (first[0] != first[1]).all()

@@ -20,11 +20,12 @@ import jaxcount as jc
 from jaxcount.counts.groups import balanced_shards, group
 from jaxcount.counts.padding import bucket, pad
 from jaxcount.inference import bnbp_gibbs, gnbp_gibbs, seating
-from jaxcount.inference.chains import Schedule, run_chains
+from jaxcount.inference.chains import run_chains
 from jaxcount.inference.hyperpriors import as_arrays
 from jaxcount.inference.kernel import arrange, pad_alike
 from jaxcount.inference.registry import KERNELS
 from jaxcount.inference.sampling import sample_groups
+from jaxcount.inference.schedules import Schedule
 
 NUM_MATRICES, NUM_ROWS = 8_000, 3
 HYPERPRIORS = jc.Hyperpriors(mass=(4, 1), concentration=(10, 4), row=(3, 2))
@@ -85,7 +86,7 @@ def test_kernel_has_the_joint_law(process, shallow):
 @pytest.mark.parametrize(
     ("process", "owner", "name", "wrong"),
     [
-        ("nbp", type(jc.NBP.process), "column_rate", lambda _, c, j: jnp.log1p(j / (c + 1))),
+        ("nbp", type(jc.NBP._process), "column_rate", lambda _, c, j: jnp.log1p(j / (c + 1))),
         ("gnbp", gnbp_gibbs, "later_tables", lambda s, t, r: seating.later_tables(s, t, 0.8 * r)),
         ("bnbp", bnbp_gibbs.variates, "poisson", lambda _, rate: 0 * rate),
     ],

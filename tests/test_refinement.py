@@ -12,7 +12,7 @@ from jaxcount.classification.calibration import Calibration
 from jaxcount.classification.contests import draw_rivals
 from jaxcount.classification.descent import minimise
 from jaxcount.classification.evidence import map_evidence
-from jaxcount.numerics import execution
+from jaxcount.numerics import threads
 
 
 def test_sampled_rivals_give_an_unbiased_denominator():
@@ -101,7 +101,7 @@ def test_feature_weights_fade_on_rows_longer_than_any_in_training():
 
 
 def test_memory_does_not_grow_as_non_zeros_times_classes(monkeypatch):
-    monkeypatch.setattr(execution, "num_cores", lambda: 2)
+    monkeypatch.setattr(threads, "num_cores", lambda: 2)
     rng, num_rows = np.random.default_rng(0), 12_000
     coordinates = np.repeat(np.arange(num_rows), 40), rng.integers(0, 500, num_rows * 40)
     rows = sparse.csr_array((np.ones(num_rows * 40, int), coordinates))

@@ -52,7 +52,7 @@ def test_many_batches_blocks_and_chunks_equal_the_predictive_law(monkeypatch):
     )
     totals = np.stack([dense_totals(draw) for draw in draws])[:, :, None]
     logits = np.log((A0 + rows.sum(1)) / (B0 + weight))
-    law = jc.RowPredictive(KERNELS["gnbp"].prior.process, totals, mass, rate, logits)
+    law = jc.RowPredictive(KERNELS["gnbp"].process, totals, mass, rate, logits)
     expected = special.logsumexp(law.log_score(rows), axis=1).T - np.log(15)
     np.testing.assert_allclose(scores, expected, rtol=1e-9)
     assert calls[-1][0] == calls[-1][1]

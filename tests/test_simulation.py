@@ -25,7 +25,7 @@ def exposures(process):
 def test_the_columns_of_a_sparse_draw_have_their_law(process):
     mass, c, rng = 60_000.0, 2.5, np.random.default_rng(0)
     law = prior(process, mass, c)
-    matrix = draw_rows(law.process, rng, mass, c, exposures(process), np.empty(0)).toarray()
+    matrix = draw_rows(law._process, rng, mass, c, exposures(process), np.empty(0)).toarray()
     expected = float(law.expected_num_columns)
     assert abs(matrix.shape[1] - expected) < Z_LIMIT * np.sqrt(expected)
     columns = np.indices((6, 6, 6)).reshape(3, -1).T[1:].tolist()

@@ -61,7 +61,7 @@ class Classes:
             for name in ("mass", "rate", "total_weight")
         )
         measure = sharing.measure(
-            KERNELS[process].prior.process, [columns[lane] for lane in lanes], mass, rate
+            KERNELS[process].process, [columns[lane] for lane in lanes], mass, rate
         )
         keys = np.concatenate([places * size + i for i, (places, _) in enumerate(columns)])
         order = np.argsort(keys, kind="stable")

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import log_softmax
 
-from jaxcount.numerics.execution import parallel_map
+from jaxcount.numerics.threads import parallel_map
 
 NUM_SEATS = 8
 BIAS_PENALTY = 0.5

@@ -39,10 +39,8 @@ def _lanes(learned: Learned, groups: np.ndarray) -> tuple[Lanes, Weights | None]
     sharing, rule, weights = learned.sharing, learned.rule, None
     if isinstance(rule, Refined):
         classes, refinement, _ = rule
-        slots, frequencies = (
-            classes.slots_at(np.arange(len(sharing.presence)))[:, groups],
-            refinement.frequencies,
-        )
+        slots = classes.slots_at(np.arange(len(sharing.presence)))[:, groups]
+        frequencies = refinement.frequencies
         totals = classes.totals[slots]
         mass, weight, measure = jax.tree.map(
             lambda x: x[groups], (classes.mass, classes.total_weight, classes.measure)
@@ -77,9 +75,7 @@ def _lanes(learned: Learned, groups: np.ndarray) -> tuple[Lanes, Weights | None]
         totals = np.zeros((len(sharing.presence), len(columns)))
         for lane, (places, line) in enumerate(columns):
             totals[places, lane] = line
-        measure = sharing.measure(
-            KERNELS[learned.settings.process].prior.process, columns, mass, rate
-        )
+        measure = sharing.measure(KERNELS[learned.settings.process].process, columns, mass, rate)
     totals = pad(totals + np.outer(sharing.shares(sharing.presence), mass), _num_places(sharing))
     return Lanes(totals, mass, weight, measure, np.array(learned.hyperpriors.row)), weights
 
@@ -124,7 +120,7 @@ def encode(
     kernel, edges = KERNELS[learned.settings.process], pad(matrix.indptr, num_rows + 1, matrix.nnz)
     shape = num_rows, len(learned.sharing.presence)
     rows = sparse.csr_array((matrix.data, learned.sharing.places(matrix.indices), edges), shape)
-    limits, capacity = kernel.prior.process.limits_in(dtype), room_for(num_nonzeros, num_rows)
+    limits, capacity = kernel.process.limits_in(dtype), room_for(num_nonzeros, num_rows)
     totals = np.diff(np.cumulative_sum(rows.data, include_initial=True)[edges])
     about = totals.astype(float), np.diff(edges).astype(float), kernel.summarise_rows(rows)
     return Rows(tiled(rows, limits, max(capacity, 1024), dtype), *_cast(about, dtype))

@@ -12,7 +12,8 @@ from jaxcount.classification.encoding import MAX_CELLS, encode, fits_float32, ma
 from jaxcount.classification.learning import Learned, Refined
 from jaxcount.counts.padding import capacity
 from jaxcount.numerics.devices import current_mesh
-from jaxcount.numerics.execution import Progress, on_accelerator, parallel_map
+from jaxcount.numerics.execution import on_accelerator
+from jaxcount.numerics.threads import Progress, parallel_map
 
 _ROWS_ON_CPU, _ROWS_ON_ACCELERATOR, _USUAL_ROW = 2048, 8192, 128
 
@@ -57,19 +58,16 @@ class Engine:
         room = capacity(piece.nnz, self.num_rows * _USUAL_ROW)
         rows = encode(self.learned, piece, self.num_rows, room, self.dtype)
         with jax.enable_x64(bool(self.dtype == np.float64)):
-            scores = np.asarray(next(self._scorers)(rows))[
-                : piece.shape[0], : len(self.learned.draws)
-            ]
+            padded = np.asarray(next(self._scorers)(rows))
+        scores = padded[: piece.shape[0], : len(self.learned.draws)]
         if not np.isfinite(scores).all():
             raise FloatingPointError(f"A score left the range of {self.dtype}.")
         return scores
 
     def scores(self, matrix: sparse.csr_array, progress: Progress | None = None) -> np.ndarray:
         """As `Learned.scores`."""
-        result, pieces = (
-            np.empty((matrix.shape[0], len(self.learned.draws))),
-            list(self._pieces(matrix)),
-        )
+        result = np.empty((matrix.shape[0], len(self.learned.draws)))
+        pieces = list(self._pieces(matrix))
         for piece, scores in zip(
             pieces, parallel_map(lambda x: self._score(matrix[x]), pieces), strict=True
         ):

@@ -21,7 +21,7 @@ from jaxcount.classification.row_terms import row_terms
 from jaxcount.counts.entries import owners_of
 from jaxcount.counts.padding import pad
 from jaxcount.numerics.elementary import log
-from jaxcount.numerics.execution import Progress, parallel_map
+from jaxcount.numerics.threads import Progress, parallel_map
 from jaxcount.processes.process import Process
 from jaxcount.processes.vocabularies import Vocabulary, feature_term
 
@@ -129,7 +129,7 @@ def _evaluate(
     classes: Classes, context: Array, entries: tuple[np.ndarray, ...], *, small: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each tier of counts by its cheapest formula, in slabs of a fixed length."""
-    process, counts, num_lanes = classes.kernel.prior.process, entries[0], len(classes.mass)
+    process, counts, num_lanes = classes.kernel.process, entries[0], len(classes.mass)
     # For a few rows, a call costs more than a longer formula.
     limits = process.count_limits[small:]
     weights = (np.arange(num_lanes) < classes.num_classes) / classes.num_classes

@@ -1,7 +1,7 @@
 """All that a classifier has learnt. Learning more makes a new object and leaves the old one."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -16,11 +16,13 @@ from jaxcount.counts.validation import MAX_COUNT
 from jaxcount.inference.estimation import Estimation
 from jaxcount.inference.hyperpriors import Hyperpriors
 from jaxcount.inference.sampling import GroupDraws
-from jaxcount.inference.scoring import Scorer
+from jaxcount.inference.scoring import AllDraws
 from jaxcount.inference.sharing import Sharing
-from jaxcount.numerics.execution import Progress
-from jaxcount.options import choose
+from jaxcount.numerics.threads import Progress
+from jaxcount.options import choose, flag
 from jaxcount.processes.vocabularies import VOCABULARIES
+
+Layout = TypeVar("Layout", Classes, AllDraws)
 
 
 @dataclass(frozen=True)
@@ -32,8 +34,15 @@ class Settings:
 
     def __post_init__(self) -> None:
         choose("vocabulary", self.vocabulary, VOCABULARIES)
-        if not isinstance(self.refine, bool | np.bool_):
-            raise ValueError(f"refine must be True or False, not {self.refine!r}.")
+        flag("refine", self.refine)
+
+    def lay_out(
+        self, layout: type[Layout], hyperpriors: Hyperpriors, draws: list[GroupDraws]
+    ) -> Layout:
+        """The draws of all classes, as their means or as they are."""
+        return layout.from_draws(
+            self.process, self.vocabulary, hyperpriors, draws, self.num_features
+        )
 
 
 class Refined(NamedTuple):
@@ -58,7 +67,7 @@ class Learned:
     matrix: sparse.csr_array
     groups: np.ndarray
     draws: list[GroupDraws]
-    rule: Scorer | Refined
+    rule: AllDraws | Refined
     seed: int
 
     @property
@@ -72,21 +81,14 @@ class Learned:
 
     @classmethod
     def of(cls, *, refined: Any, **parts: Any) -> "Learned":
-        settings = parts["settings"]
-        given = (
-            settings.process,
-            settings.vocabulary,
-            parts["hyperpriors"],
-            parts["draws"],
-            settings.num_features,
-        )
+        settings, given = parts["settings"], (parts["hyperpriors"], parts["draws"])
         if refined is None:
-            return cls(**parts, rule=Scorer.from_draws(*given))
-        return cls(**parts, rule=Refined(Classes.from_draws(*given), *refined))
+            return cls(**parts, rule=settings.lay_out(AllDraws, *given))
+        return cls(**parts, rule=Refined(settings.lay_out(Classes, *given), *refined))
 
     def scores(self, rows: sparse.csr_array, progress: Progress | None = None) -> np.ndarray:
         """Rows × classes: the logits without the class prior."""
-        if isinstance(self.rule, Scorer):
+        if isinstance(self.rule, AllDraws):
             return self.rule.log_likelihood(rows, progress)
         classes, refinement, _ = self.rule
         result = np.empty((rows.shape[0], classes.num_classes))
@@ -128,9 +130,7 @@ class Learned:
     def _classes(self) -> Classes:
         if isinstance(self.rule, Refined):
             return self.rule.classes
-        process, vocabulary = self.settings.process, self.settings.vocabulary
-        given = process, vocabulary, self.hyperpriors, self.draws, self.settings.num_features
-        return Classes.from_draws(*given)
+        return self.settings.lay_out(Classes, self.hyperpriors, self.draws)
 
 
 def learn(
@@ -166,19 +166,20 @@ def learn(
     ordered = [draws[index] for index in range(len(draws))]
 
     hyperpriors = estimation.hyperpriors
-    given = settings.process, settings.vocabulary, hyperpriors, ordered, settings.num_features
-    rule: Scorer | Refined
+    rule: AllDraws | Refined
     if settings.refine:
         # Optax takes a while to import.
         from jaxcount.classification.training import fit_refinement
 
-        training = _without_each_row(Classes.from_draws(*given), matrix, groups)
+        training = _without_each_row(
+            settings.lay_out(Classes, hyperpriors, ordered), matrix, groups
+        )
         refinement = fit_refinement(*training, seed, stage(1))
         rule = Refined(training[0], refinement, Novelty.of(*training, seed))
         if progress is not None:
             progress(1000, 1000)
     else:
-        rule = Scorer.from_draws(*given)
+        rule = settings.lay_out(AllDraws, hyperpriors, ordered)
     return Learned(settings, hyperpriors, sampled_with, matrix, groups, ordered, rule, seed)
 
 

@@ -30,7 +30,7 @@ class LeftOut:
         slots = classes.slots_of(rows.indices.astype(np.int64), owners).astype(np.int32)
         others, totals = np.bincount(slots)[slots] - 1, classes.totals[slots]
         weights = totals / classes.measure.rate[owners, 0]
-        totals -= classes.kernel.prior.process.mean_additions(rows.data, weights)
+        totals -= classes.kernel.process.mean_additions(rows.data, weights)
         return cls(labels, slots, np.where(others > 0, np.maximum(totals, others), 0))
 
     def take(self, rows: np.ndarray | slice, entries: np.ndarray | slice) -> "LeftOut":

@@ -79,9 +79,8 @@ class Refinement:
     def contributions(self, evidence: Evidence) -> np.ndarray:
         """Entries × classes, which add up to the logits less the biases."""
         weights, values, linear = self._parts(evidence)
-        terms = (weights[:, None] * evidence.values + values[:, None] * linear)[
-            :, : len(self.biases)
-        ]
+        terms = weights[:, None] * evidence.values + values[:, None] * linear
+        terms = terms[:, : len(self.biases)]
         return terms - terms.mean(1, keepdims=True)
 
     def _parts(self, evidence: Evidence) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

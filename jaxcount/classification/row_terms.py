@@ -56,7 +56,7 @@ def row_terms(
     )
     slabs = pad(np.column_stack(entries), round_up(rows.nnz, _ENTRIES_AT_ONCE), 1)
     gains = [
-        _gain_in_zeros(kernel.prior.process, rule, slab.T)
+        _gain_in_zeros(kernel.process, rule, slab.T)
         for slab in slabs.reshape(-1, _ENTRIES_AT_ONCE, len(entries))
     ]
     gain = np.bincount(owners, np.ravel(gains)[: rows.nnz], len(sizes))
@@ -64,7 +64,7 @@ def row_terms(
     lost = np.bincount(owners, left_out.totals == 0, len(sizes)).astype(float)
     num_new = None if num_new is None else num_new[chosen] + lost
     measure = measure._replace(rate=rate[:, None])
-    mine = _own_class(kernel.prior.process, rule, measure, own, sizes, num_new, lost)
+    mine = _own_class(kernel.process, rule, measure, own, sizes, num_new, lost)
     context[:, *chosen] = mine
     context[3, *chosen] += gain / sizes.clip(1)
     return jax.device_put(context)
@@ -98,7 +98,7 @@ def _all_classes(
     kernel: Kernel, rule: Vocabulary, measure: Measure, data: Any, sizes: Array, num_new: Any
 ) -> tuple[Array, Array]:
     own, num_new = kernel.plug_in(*data), None if num_new is None else num_new.T
-    terms = terms_of_rows(kernel.prior.process, rule, measure, own.T, sizes, num_new, measure)
+    terms = terms_of_rows(kernel.process, rule, measure, own.T, sizes, num_new, measure)
     return own, terms.transpose(0, 2, 1)
 
 

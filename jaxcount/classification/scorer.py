@@ -105,7 +105,7 @@ def _terms(
     owners: Array,
 ) -> Array:
     """Tiles × width × lanes. A row's add up to its log score, and those of padding are finite."""
-    process, lanes = KERNELS[scorer.process].prior.process, scorer.lanes
+    process, lanes = KERNELS[scorer.process].process, scorer.lanes
     limit = (*process.limits_in(counts.dtype), None)[tier]
     rate, exposure, per_count, per_entry, per_new = (_lines(x, owners)[:, None] for x in context)
     counts, totals = counts.clip(1)[..., None], _lines(lanes.totals, places)
@@ -125,7 +125,7 @@ def _published(scorer: Scorer, rows: Rows, context: tuple[Array, ...]) -> Array:
         return _weighted(jnp.sign(counts), _terms(scorer, context, tier, places, counts, owners))
 
     scores = sum_by_row(add, rows.tiles, jnp.zeros_like(context[0]))
-    rule, process = VOCABULARIES[scorer.vocabulary], KERNELS[scorer.process].prior.process
+    rule, process = VOCABULARIES[scorer.vocabulary], KERNELS[scorer.process].process
     empty = rule.log_zeros(process, scorer.lanes.measure, context[1].T).T
     scores = jnp.where(rows.sizes[:, None] > 0, scores, empty)
     by_class = scores.reshape(len(scores), len(scorer.log_prior), -1)
@@ -180,7 +180,7 @@ def _score(scorer: Scorer, rows: Rows) -> Array:
     kernel, rule, lanes = KERNELS[scorer.process], VOCABULARIES[scorer.vocabulary], scorer.lanes
     own = kernel.plug_in(rows.totals, rows.summary, lanes.total_weight, lanes.row_prior)
     num_new = None if rule.additive else _num_new(lanes, rows).T
-    given = kernel.prior.process, rule, lanes.measure, own.T, rows.sizes, num_new, lanes.measure
+    given = kernel.process, rule, lanes.measure, own.T, rows.sizes, num_new, lanes.measure
     context = tuple(unfused(jnp.transpose, x) for x in terms_of_rows(*given))
     if scorer.weights is None:
         return _published(scorer, rows, context) + scorer.log_prior

@@ -19,7 +19,7 @@ from jaxcount.classification.leave_one_out import LeftOut
 from jaxcount.classification.refinement import NUM_TRAITS, Refinement, Temperature, traits
 from jaxcount.classification.weights import Weights, fit_weights
 from jaxcount.counts.entries import entries_of
-from jaxcount.numerics.execution import Progress
+from jaxcount.numerics.threads import Progress
 
 _SAMPLED_ROWS = 4096
 _STEPS = 30

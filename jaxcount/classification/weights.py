@@ -38,10 +38,8 @@ def fit_weights(
     rng: np.random.Generator,
 ) -> Weights:
     """``places`` and ``values`` are each entry's feature and tf-idf."""
-    problem, num_rows = (
-        _Problem(contests, places, values, centroid_weight, start),
-        contests.num_rows,
-    )
+    problem = _Problem(contests, places, values, centroid_weight, start)
+    num_rows = contests.num_rows
     folds = rng.permutation(num_rows) % _FOLDS
     parts, probed = np.zeros((3, *contests.classes.shape)), np.zeros(num_rows, bool)
     x = first = np.concatenate(start[1:], dtype=np.float32)

@@ -7,13 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import typer
-from rich.console import Console
-from rich.table import Table
 
 from jaxcount import plots
 from jaxcount.cli.outputs import Outputs
 from jaxcount.cli.pictures import save_picture
-from jaxcount.cli.runtime import progress_bar, say
+from jaxcount.cli.runtime import print_table, progress_bar, say
 from jaxcount.counts.table import Counts
 from jaxcount.inference.checks import Checks
 from jaxcount.inference.comparisons import compare_priors
@@ -98,14 +96,9 @@ def _number(value: float) -> str:
 
 
 def _print_table(title: str, frame: pd.DataFrame) -> None:
-    table = Table(box=None, pad_edge=False)
-    table.add_column(frame.index.name, overflow="fold")
-    for name in frame.columns:
-        table.add_column(name, justify="right", overflow="fold")
-    for name, line in frame.iterrows():
-        table.add_row(str(name), *map(_number, line))
     typer.echo(f"\n{title}")
-    Console().print(table)
+    lines = ((name, *map(_number, line)) for name, line in frame.iterrows())
+    print_table([frame.index.name, *frame.columns], lines, words=0)
 
 
 def _draw(folder: Path, posterior: Posterior, checks: Checks | None, ahead: int) -> None:

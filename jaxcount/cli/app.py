@@ -75,8 +75,7 @@ def inspect(
         typer.Argument(
             help="A wide or long table of counts, or one of texts, as CSV, TSV, Excel, Parquet or "
             "JSON Lines; Matrix Market, svmlight, LDA-C, UCI, .npz or .mat; 10x, .h5ad or BIOM; "
-            "or a "
-            "folder with a folder of texts for each class."
+            "or a folder with a folder of texts for each class."
         ),
     ],
     labels: Labels = None,

@@ -124,10 +124,8 @@ class _Trial:
     seconds: dict[str, float]
 
     def fit(self, train: Counts, fold: int | None) -> None:
-        start, checkpoint = (
-            perf_counter(),
-            self.outputs.checkpoint_for(f"fold-{fold}" if fold else "fit"),
-        )
+        start = perf_counter()
+        checkpoint = self.outputs.checkpoint_for(f"fold-{fold}" if fold else "fit")
         with progress_bar(f"Fitting fold {fold}" if fold else "Fitting") as progress:
             self.model.fit(train, progress=progress, checkpoint=checkpoint)
         self.seconds["fit"] += perf_counter() - start
@@ -158,8 +156,7 @@ class _Trial:
         if not 2 <= folds <= len(counts):
             raise ValueError(
                 f"Cross-validation needs at least {max(folds, 2)} rows, one for each fold, but "
-                "there "
-                f"{'is' if len(counts) == 1 else 'are'} {len(counts)}."
+                f"there {'is' if len(counts) == 1 else 'are'} {len(counts)}."
             )
         # Dealt out class by class. StratifiedKFold refuses if all are smaller than `folds`.
         shuffled = np.random.default_rng(self.model.random_state).permutation(len(counts))

@@ -7,16 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import typer
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 
 from jaxcount import plots
 from jaxcount.cli.documents import with_row_names
 from jaxcount.cli.outputs import Outputs
 from jaxcount.cli.pictures import save_picture
-from jaxcount.cli.runtime import printable, progress_bar, say
+from jaxcount.cli.runtime import print_table, progress_bar, say
 from jaxcount.clustering.evidence import Estimate
 from jaxcount.clustering.parameters import FAMILIES
 from jaxcount.counts.table import Counts
@@ -150,15 +147,11 @@ def find_clusters(
 
 
 def _print(model: Clustering, clusters: pd.DataFrame, agreement: dict[str, float]) -> None:
-    table = Table(box=None, pad_edge=False)
-    for name in ("cluster", "rows", "unsure"):
-        table.add_column(name, justify="right", no_wrap=True)
-    table.add_column("top features", overflow="fold")
-    for number, size, unsure, names in clusters.itertuples(index=False):
-        table.add_row(
-            str(number), f"{size:,}", f"{unsure:.0%}", Text(", ".join(map(printable, names)))
-        )
-    Console().print(table)
+    lines = (
+        (number, f"{size:,}", f"{unsure:.0%}", ", ".join(map(str, names)))
+        for number, size, unsure, names in clusters.itertuples(index=False)
+    )
+    print_table(["cluster", "rows", "unsure", "top features"], lines, words=3)
     if rest := model.cluster_sizes_[len(clusters) :].tolist():
         typer.echo(f"{len(rest)} more hold {sum(rest):,} rows: see --show.")
     low, high = model.trace_.num_clusters[~model.trace_.warmup].agg(["min", "max"])

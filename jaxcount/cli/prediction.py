@@ -27,7 +27,7 @@ from jaxcount.models.naive_bayes import NaiveBayes
 from jaxcount.models.streaming import batch_function
 from jaxcount.models.text import TextCounter
 from jaxcount.models.topic_model import TopicModel
-from jaxcount.numerics.execution import ahead
+from jaxcount.numerics.threads import ahead
 
 
 def _columns(model: Any, *, every: bool) -> tuple[str, Callable[[np.ndarray], pd.DataFrame]]:
@@ -61,16 +61,14 @@ def predict_file(
     if isinstance(model, Pipeline) and len(model) == 2 and isinstance(model[0], TextCounter):
         counter, model = model[0], model[1]
     method, tabulate = _columns(model, every=probabilities)
-    score, rank, num_processes = (
-        batch_function(model, method, dtype),
-        jax.process_index(),
-        jax.process_count(),
-    )
+    score = batch_function(model, method, dtype)
+    rank = jax.process_index()
+    num_processes = jax.process_count()
 
     def answer(batch: Table) -> tuple[Table, pd.DataFrame]:
-        return batch, tabulate(score(without(batch.counts))) if len(
-            batch.counts
-        ) else pd.DataFrame()
+        if not len(batch.counts):
+            return batch, pd.DataFrame()
+        return batch, tabulate(score(without(batch.counts)))
 
     share = slice(rank, None, num_processes) if num_processes > 1 else None
     answers = ahead(

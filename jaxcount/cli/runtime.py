@@ -3,7 +3,7 @@
 import os
 import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
 from functools import wraps
@@ -35,6 +35,21 @@ def say(message: str) -> None:
 def printable(value: object) -> str:
     """A user's text, with any control characters spelt out."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
+
+
+def print_table(headers: list[str], lines: Iterable[Iterable[object]], *, words: int) -> None:
+    """Column ``words`` holds names, which may fold. The others hold numbers."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, pad_edge=False)
+    for place, header in enumerate(headers):
+        side: Any = "left" if place == words else "right"
+        table.add_column(header, justify=side, overflow="fold", min_width=len(header))
+    for line in lines:
+        table.add_row(*(Text(printable(cell)) for cell in line))
+    Console().print(table)
 
 
 def _enable_compilation_cache() -> None:

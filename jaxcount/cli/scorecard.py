@@ -5,13 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import typer
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from jaxcount.classification.calibration import Calibration
 from jaxcount.cli.baselines import TITLES
-from jaxcount.cli.runtime import printable, say
+from jaxcount.cli.runtime import print_table, say
 
 WITHOUT_LABELS = dict.fromkeys(
     ["accuracy", "log_loss", "calibration_error", "baselines", "classes"]
@@ -71,14 +68,11 @@ def print_scorecard(card: dict[str, Any], scope: str) -> None:
     def percent(share: float | None) -> str:
         return "-" if share is None else f"{share:.1%}"
 
-    table = Table(box=None, pad_edge=False)
-    table.add_column("Class", overflow="fold")
-    for title in ("Precision", "Recall", "F1", "Rows"):
-        table.add_column(title, justify="right")
-    for row in card["classes"]:
-        shares = (percent(row[name]) for name in ("precision", "recall", "f1"))
-        table.add_row(Text(printable(row["label"])), *shares, f"{row['support']:,}")
-    Console().print(table)
+    lines = (
+        (x["label"], *map(percent, (x["precision"], x["recall"], x["f1"])), f"{x['support']:,}")
+        for x in card["classes"]
+    )
+    print_table(["Class", "Precision", "Recall", "F1", "Rows"], lines, words=0)
     typer.echo(f"\nAccuracy: {percent(card['accuracy'])} of {scope}")
     if card["log_loss"] is not None:
         typer.echo("Log loss: {log_loss:.3f}".format(**card))

@@ -73,7 +73,7 @@ def simulate_counts(
     whole_number("--rows", num_rows, minimum=1, maximum=MAX_SPARSE_CELLS)
     check("--mass", mass, constraints.positive)
     check("--concentration", concentration, constraints.positive)
-    law = KERNELS[process].prior.process
+    law = KERNELS[process].process
     exposures = law.exposure_on_host(_own_parameters(process, num_rows, given))
     with jax.enable_x64(True):
         rng = np.random.default_rng(seed)

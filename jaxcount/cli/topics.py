@@ -6,15 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import typer
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from jaxcount import plots
 from jaxcount.cli.documents import with_row_names
 from jaxcount.cli.outputs import Outputs
 from jaxcount.cli.pictures import save_picture
-from jaxcount.cli.runtime import printable, progress_bar
+from jaxcount.cli.runtime import print_table, progress_bar
 from jaxcount.counts.table import Counts
 from jaxcount.models.topic_model import TopicModel
 
@@ -57,14 +54,11 @@ def find_topics(
 
 
 def _print(model: TopicModel, topics: pd.DataFrame) -> None:
-    table = Table(box=None, pad_edge=False)
-    for name in ("topic", "share", "coherence"):
-        table.add_column(name, justify="right", no_wrap=True)
-    table.add_column("top words", overflow="fold")
-    for topic, share, _, coherence, words in topics.itertuples():
-        score = "" if coherence is None else f"{coherence:.2f}"
-        table.add_row(str(topic), f"{share:.1%}", score, Text(", ".join(map(printable, words))))
-    Console().print(table)
+    lines = (
+        (topic, f"{share:.1%}", "" if score is None else f"{score:.2f}", ", ".join(map(str, words)))
+        for topic, share, _, score, words in topics.itertuples()
+    )
+    print_table(["topic", "share", "coherence", "top words"], lines, words=3)
     if len(topics) < model.n_topics_:
         rest = model.n_topics_ - len(topics)
         typer.echo(f"{rest} more hold {1 - topics.share.sum():.1%} of the tokens: see --show.")

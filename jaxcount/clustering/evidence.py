@@ -18,12 +18,13 @@ from jaxcount.clustering.documents import Documents, arrange
 from jaxcount.clustering.fitted import Clusters
 from jaxcount.clustering.likelihoods import LIKELIHOODS, Likelihood, Smoothing
 from jaxcount.clustering.sweep import Gibbs, Seating, draw_slot
-from jaxcount.clustering.tallies import Scorer, Tallies
+from jaxcount.clustering.tallies import DocumentScorer, Tallies
 from jaxcount.counts.padding import bucket, pad
 from jaxcount.inference.chains import follow
 from jaxcount.numerics import streams
-from jaxcount.numerics.execution import Progress, one_kernel, placed
+from jaxcount.numerics.execution import one_kernel, placed
 from jaxcount.numerics.scalars import at, loop
+from jaxcount.numerics.threads import Progress
 from jaxcount.partitions.labels import summary
 from jaxcount.partitions.sweep import LANES
 from jaxcount.partitions.weights import Weights
@@ -92,7 +93,7 @@ def _advance(
     likelihood: Likelihood, particles: _Particles, model: _Model, method: Method, *rows: Any
 ) -> _Particles:
     seed, first, stop = rows
-    gibbs = Gibbs(Scorer(likelihood, model.documents), model.weights, model.smoothing)
+    gibbs = Gibbs(DocumentScorer(likelihood, model.documents), model.weights, model.smoothing)
     numbers, size = jnp.arange(len(particles.labels)), len(particles.labels)
 
     def step(row: Array, old: _Particles) -> _Particles:

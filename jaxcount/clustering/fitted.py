@@ -13,12 +13,13 @@ from scipy import sparse
 from jaxcount.clustering.documents import Documents, arrange
 from jaxcount.clustering.likelihoods import LIKELIHOODS, Likelihood, Smoothing
 from jaxcount.clustering.parameters import FAMILIES
-from jaxcount.clustering.tallies import Scorer, Tallies, check_room
+from jaxcount.clustering.tallies import DocumentScorer, Tallies, check_room
 from jaxcount.counts.entries import owners_of
 from jaxcount.counts.matching import places_among
 from jaxcount.counts.padding import capacity, pad, round_up
-from jaxcount.numerics.execution import one_kernel, parallel_map, placed
+from jaxcount.numerics.execution import one_kernel, placed
 from jaxcount.numerics.scalars import loop, put
+from jaxcount.numerics.threads import parallel_map
 from jaxcount.partitions.sweep import LANES
 from jaxcount.partitions.weights import Weights
 
@@ -30,7 +31,7 @@ def _scores(
     likelihood: Likelihood, documents: Documents, smoothing: Smoothing, tallies: Tallies
 ) -> Array:
     def score(row: Array, block: Array, result: Array) -> Array:
-        values = Scorer(likelihood, documents).score(smoothing, tallies, row, block)
+        values = DocumentScorer(likelihood, documents).score(smoothing, tallies, row, block)
         return put(result, values, row, block * LANES)
 
     def run(result: Array) -> Array:

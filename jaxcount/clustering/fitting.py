@@ -15,8 +15,11 @@ from jaxcount.clustering.sampler import ClusterSampler, Draw, Layout, Moves, Sta
 from jaxcount.clustering.starts import first_betas, first_labels, neighbours_of
 from jaxcount.clustering.tallies import check_room
 from jaxcount.counts.padding import bucket, pad
-from jaxcount.inference.chains import Sweeps, advance_chain, follow
-from jaxcount.numerics.execution import Progress, placed
+from jaxcount.inference.chains import follow
+from jaxcount.inference.programs import advance_chain
+from jaxcount.inference.schedules import Sweeps
+from jaxcount.numerics.execution import placed
+from jaxcount.numerics.threads import Progress
 from jaxcount.storage.checkpoints import Checkpoint, leaves_of, refilled
 
 LEAST_SLOTS = 256

@@ -11,7 +11,7 @@ from jaxcount.clustering.likelihoods import Likelihood, Seen, Smoothing
 from jaxcount.clustering.parameters import Family, update_betas, update_prior
 from jaxcount.clustering.split_merge import Partition, split_merge
 from jaxcount.clustering.sweep import Gibbs
-from jaxcount.clustering.tallies import Scorer, Tallies
+from jaxcount.clustering.tallies import DocumentScorer, Tallies
 from jaxcount.numerics import streams
 from jaxcount.numerics.execution import one_kernel
 from jaxcount.partitions.labels import summary
@@ -60,7 +60,10 @@ class ClusterSampler:
 
     def step(self, key: Array, state: State, layout: Layout, moves: Moves) -> tuple[State, Draw]:
         seeds, (labels, free, log_betas, _) = streams.seeds(key, 4), state.draw
-        scorer, num_rows = Scorer(self.likelihood, layout.documents), layout.documents.num_rows
+        scorer, num_rows = (
+            DocumentScorer(self.likelihood, layout.documents),
+            layout.documents.num_rows,
+        )
         tallies = Tallies.empty(self.num_slots // LANES, self.num_lines, LANES)
         record = jnp.zeros((len(layout.documents.words), len(Seen._fields)), jnp.int32)
         tallies, record = one_kernel(scorer.record, labels, tallies, record)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcount.clustering.likelihoods import Smoothing
-from jaxcount.clustering.tallies import Scorer
+from jaxcount.clustering.tallies import DocumentScorer
 from jaxcount.numerics import streams
 from jaxcount.numerics.elementary import log
 from jaxcount.numerics.scalars import add, after, at, loop, put, window
@@ -73,7 +73,7 @@ class Seating(NamedTuple):
 
 
 class Gibbs(NamedTuple):
-    scorer: Scorer
+    scorer: DocumentScorer
     weights: Weights
     smoothing: Smoothing
 

@@ -46,7 +46,7 @@ def _over_entries(documents: Documents, row: Array, body: Callable[..., Any], st
     return loop(at(documents.edges, row), at(documents.edges, row + 1), body, state)
 
 
-class Scorer(NamedTuple):
+class DocumentScorer(NamedTuple):
     """A likelihood, and the documents to which it is applied."""
 
     likelihood: Likelihood

@@ -46,3 +46,9 @@ def tile_places(lengths: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray
     slack = num_tiles * width - lengths
     places = np.arange(lengths.sum()) + np.repeat(np.cumsum(slack) - slack, lengths)
     return np.repeat(np.arange(len(lengths), dtype=np.int32), num_tiles), places
+
+
+def tiers_of(counts: np.ndarray, limits: tuple[int, ...]) -> np.ndarray:
+    """For each count, how many of the limits it passes. A look-up is quicker than a search."""
+    table = np.searchsorted(limits, np.arange(limits[-1] + 2)).astype(np.uint8)
+    return table.take(counts, mode="clip")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from jaxcount.counts.padding import pad, round_up, tile_places
+from jaxcount.counts.padding import pad, round_up, tiers_of, tile_places
 
 # By the tier's largest count: the entries in a tile, and the tiles in a slab for each 64 rows.
 # A tile's factors are multiplied before one logarithm, and this many cannot overflow.
@@ -26,8 +26,7 @@ class Slab(NamedTuple):
 
 def slabs(batch: sparse.csr_array, limits: tuple[int, ...]) -> list[tuple[int | None, Slab]]:
     """Each slab with its tier's limit, which is None for the counts above the last."""
-    tier_of = np.searchsorted(limits, np.arange(limits[-1] + 2)).astype(np.uint8)
-    tiers = tier_of.take(batch.data, mode="clip")
+    tiers = tiers_of(batch.data, limits)
     result = []
     for tier, limit in enumerate((*limits, None)):
         chosen = np.flatnonzero(tiers == tier)

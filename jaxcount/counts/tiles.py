@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 from scipy import sparse
 
-from jaxcount.counts.padding import pad, tile_places
+from jaxcount.counts.padding import pad, tiers_of, tile_places
 from jaxcount.numerics.execution import on_accelerator
 
 _WIDTHS = (16, 4)  # of the first tiers. The others have one entry to a tile.
@@ -41,14 +41,12 @@ def _width(tier: int) -> int:
 
 def room_for(num_entries: Any, num_rows: Any) -> Any:
     """A capacity that holds any such batch, with a slab to spare at its end."""
-    return (num_entries + (sum(_WIDTHS) - len(_WIDTHS)) * num_rows) * _SLABS // (
-        _SLABS - 1
-    ) + _SLABS
+    padded = num_entries + (sum(_WIDTHS) - len(_WIDTHS)) * num_rows
+    return padded * _SLABS // (_SLABS - 1) + _SLABS
 
 
 def tiled(rows: sparse.csr_array, limits: tuple[int, ...], capacity: int, dtype: Any) -> Tiles:
-    tier_of = np.searchsorted(limits, np.arange(limits[-1] + 2)).astype(np.uint8)
-    tiers = tier_of.take(rows.data, mode="clip")
+    tiers = tiers_of(rows.data, limits)
     places, counts = np.zeros(capacity, np.int32), np.zeros(capacity, dtype)
     owners, edges = [], [(0, 0)]
     for tier in range(len(limits) + 1):

@@ -9,7 +9,7 @@ from jax import Array
 from numpyro.distributions import constraints
 
 from jaxcount.distributions.overflow import report_overflow, saturate
-from jaxcount.distributions.parameters import Checked, as_floats, broadcast_shape
+from jaxcount.distributions.parameters import Checked, as_floats
 
 
 class Law(Checked):
@@ -28,10 +28,7 @@ class Law(Checked):
         event_shape: tuple[int, ...] = (),
         **parameters: Any,
     ) -> None:
-        self._store(validate_args, **parameters)
-        shape = broadcast_shape(**{name: getattr(self, name).shape for name in parameters})
-        for name in parameters:
-            setattr(self, name, jnp.broadcast_to(getattr(self, name), shape))
+        shape = self._store_alike(validate_args, **parameters)
         super().__init__(shape, event_shape, validate_args=validate_args)
 
     def _log_density(self, value: Array) -> Array:

@@ -76,6 +76,14 @@ class Checked(Distribution):
         for name, array in zip(parameters, as_floats(*parameters.values()), strict=True):
             setattr(self, name, array)
 
+    def _store_alike(self, validate_args: bool | None, **parameters: Any) -> tuple[int, ...]:
+        """Broadcast them to one shape, and return that."""
+        self._store(validate_args, **parameters)
+        shape = broadcast_shape(**{name: getattr(self, name).shape for name in parameters})
+        for name in parameters:
+            setattr(self, name, jnp.broadcast_to(getattr(self, name), shape))
+        return shape
+
 
 def broadcast_shape(**shapes: tuple[int, ...]) -> tuple[int, ...]:
     """The common batch shape, or an error that names the parameters."""

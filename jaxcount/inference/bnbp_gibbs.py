@@ -112,7 +112,7 @@ class BNBPGibbs(Kernel):
         log_mass, log_dispersion = streams.log_gammas(
             mass_seed, priors.mass[0] + groups.num_columns, priors.row[0] + tables
         )
-        mass = scaled(log_mass, priors.mass[1] + BNBP.process.column_rate(c, exposure))
+        mass = scaled(log_mass, priors.mass[1] + self.process.column_rate(c, exposure))
 
         real_mass = jnp.where(groups.num_rows > 0, mass, 0)
         total_weight = _draw_total_weight(
@@ -163,7 +163,7 @@ def _draw_concentration(
     def log_density(log_c: Array) -> Array:
         c = jnp.exp(log_c)
         columns = num_columns * log_rising((c + exposure)[owners], totals)
-        mass_rate = priors.mass[1] + BNBP.process.column_rate(c, exposure)
+        mass_rate = priors.mass[1] + BNBP._process.column_rate(c, exposure)
         value = priors.concentration[0] * log_c - priors.concentration[1] * c
         value -= (priors.mass[0] + layout.groups.num_columns) * log(mass_rate)
         return jnp.where(c >= FLOOR, value - segment_sum(columns, owners, len(c)), -jnp.inf)

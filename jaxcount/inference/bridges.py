@@ -142,7 +142,7 @@ def _update(
 ) -> Sites:
     (mass, c, own), (c_seed, mass_seed) = values, streams.seeds(key, 2)
     target = Marginal(model, data, priors, None if "mass" in updated else mass)
-    exposure = model.prior.process.exposure(own).sum()
+    exposure = model.process.exposure(own).sum()
     if "concentration" in updated:
         width = collapsed.STARTING_WIDTH
         c = jnp.exp(collapsed.update_concentration(c_seed, target, jnp.log(c), exposure, width))

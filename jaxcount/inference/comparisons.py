@@ -8,12 +8,12 @@ import pandas as pd
 
 from jaxcount.counts.matching import positions_of
 from jaxcount.counts.prepared import as_counts
-from jaxcount.inference.chains import seed_from
 from jaxcount.inference.checks import central_interval
 from jaxcount.inference.fitting import fit
 from jaxcount.inference.posterior import Posterior
 from jaxcount.inference.registry import KERNELS
-from jaxcount.numerics.execution import Progress
+from jaxcount.inference.schedules import seed_from
+from jaxcount.numerics.threads import Progress
 from jaxcount.options import probability, whole_number
 from jaxcount.storage.checkpoints import CheckpointPath
 

@@ -7,13 +7,14 @@ import jax
 import numpy as np
 from scipy import sparse
 
-from jaxcount.inference.chains import Schedule, run_chains, seed_from
+from jaxcount.inference.chains import run_chains
 from jaxcount.inference.collapsed import Collapsed
 from jaxcount.inference.fitted import Fitted
 from jaxcount.inference.hyperpriors import Hyperpriors, as_arrays
 from jaxcount.inference.kernel import Kernel, Parameters
 from jaxcount.inference.sampling import GroupDraws, check_finite, sample_groups
-from jaxcount.numerics.execution import Progress
+from jaxcount.inference.schedules import Schedule, seed_from
+from jaxcount.numerics.threads import Progress
 from jaxcount.options import choose
 from jaxcount.storage.checkpoints import Checkpoint, CheckpointPath
 
@@ -47,7 +48,7 @@ class Estimation:
     ) -> tuple["Estimation", int]:
         """With that checkpoint, and the seed to use. A search for the mode has no use for one."""
         settings: dict[str, Any] = {
-            "process": self.kernel.prior.process.name,
+            "process": self.kernel.process.name,
             "kernel": self.sampler,
         }
         settings |= vars(self.schedule) | {

@@ -33,7 +33,7 @@ class Fitted:
 
     @property
     def process(self) -> Process:
-        return self.kernel.prior.process
+        return self.kernel.process
 
     @property
     def exposures(self) -> np.ndarray:

@@ -6,13 +6,13 @@ import numpy as np
 
 from jaxcount.counts.prepared import as_counts
 from jaxcount.counts.table import Counts
-from jaxcount.inference.chains import Schedule
 from jaxcount.inference.diagnostics import describe_draws, least_agreed, warn_unless_agreed
 from jaxcount.inference.estimation import Estimation
 from jaxcount.inference.hyperpriors import Hyperpriors
 from jaxcount.inference.posterior import SCALARS, Posterior
 from jaxcount.inference.registry import resolve
-from jaxcount.numerics.execution import Progress
+from jaxcount.inference.schedules import Schedule
+from jaxcount.numerics.threads import Progress
 from jaxcount.storage.checkpoints import CheckpointPath
 
 

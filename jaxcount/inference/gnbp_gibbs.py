@@ -22,7 +22,7 @@ from jaxcount.inference.seating import Seating, arrange_seating, later_tables
 from jaxcount.numerics import streams
 from jaxcount.numerics.column_integrals import ColumnWeights
 from jaxcount.numerics.elementary import log
-from jaxcount.numerics.execution import parallel_map
+from jaxcount.numerics.threads import parallel_map
 from jaxcount.processes.gnbp import GNBP
 
 _DRAWS_AT_ONCE = 32
@@ -101,7 +101,7 @@ class GNBPGibbs(Kernel):
         nonzeros = segment_sum(columns.sizes, columns.groups, len(c))
         total_weight = spread(weight_seed, c) * (1 + nonzeros) / (1 + groups.num_rows)
         logits = log((1 + rows.totals) / total_weight[rows.groups])
-        rate = c + sum_rows(GNBP.process.exposure(logits), layout)
+        rate = c + sum_rows(self.process.exposure(logits), layout)
         draw = Draw(jnp.ones_like(c), c, rate, total_weight, logits, columns.sizes)
         return State(draw, columns.sizes / rate[columns.groups])
 
@@ -117,8 +117,8 @@ class GNBPGibbs(Kernel):
         log_mass, log_successes = streams.log_gammas(
             mass_seed, priors.mass[0] + groups.num_columns, priors.row[0] + rows.totals
         )
-        exposure = sum_rows(GNBP.process.exposure(state.draw.own), layout)
-        mass = scaled(log_mass, priors.mass[1] + GNBP.process.column_rate(c, exposure))
+        exposure = sum_rows(self.process.exposure(state.draw.own), layout)
+        mass = scaled(log_mass, priors.mass[1] + self.process.column_rate(c, exposure))
 
         weights = streams.gamma(weight_seed, tables.clip(1)) / rate[columns.groups]
         log_rest, log_c = streams.log_gammas(rest_seed, mass, priors.concentration[0] + mass)
@@ -127,7 +127,7 @@ class GNBPGibbs(Kernel):
 
         (log_failures,) = streams.log_gammas(row_seed, priors.row[1] + total_weight[rows.groups])
         logits = log_successes - log_failures
-        rate = c + sum_rows(GNBP.process.exposure(logits), layout)
+        rate = c + sum_rows(self.process.exposure(logits), layout)
 
         draw = Draw(mass, c, rate, total_weight, logits, tables)
         return State(draw, weights), draw

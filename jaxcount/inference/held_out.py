@@ -23,8 +23,8 @@ from jaxcount.inference.fitted import Fitted
 from jaxcount.inference.kernel import Kernel
 from jaxcount.inference.marginal import check_total
 from jaxcount.numerics.curves import Curves, evaluate
-from jaxcount.numerics.execution import parallel_map
 from jaxcount.numerics.special import log_factorial
+from jaxcount.numerics.threads import parallel_map
 from jaxcount.processes.process import Process, RowSummary
 from jaxcount.processes.summaries import recall
 
@@ -105,7 +105,7 @@ def _log_rows(
     prior: Array,
 ) -> Array:
     """Rows × draws, without the factors that count the new columns."""
-    process, (columns, additions, rows) = kernel.prior.process, curves
+    process, (columns, additions, rows) = kernel.process, curves
     index, mass, rate = index[:, None, None], mass[:, None], rate[:, None]
     before = evaluate(columns, 0, rate)
 

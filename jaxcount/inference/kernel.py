@@ -20,6 +20,7 @@ from jaxcount.inference.hyperpriors import VAGUE, Hyperpriors, PriorArrays
 from jaxcount.inference.rows import FLOOR, RowParameter
 from jaxcount.numerics import streams
 from jaxcount.processes.prior import MatrixPrior
+from jaxcount.processes.process import Process
 
 _SMALL_LAYOUT = 2**15
 
@@ -74,6 +75,10 @@ class Kernel(ABC):
     row: ClassVar[RowParameter] = RowParameter()
     published: ClassVar[Hyperpriors] = VAGUE
     fusible = False  # sums over groups are scatters
+
+    @property
+    def process(self) -> Process:
+        return self.prior._process
 
     def layouts(self, matrices: list[sparse.csr_array]) -> list[Layout]:
         """Each matrix as one group."""

@@ -32,7 +32,7 @@ def arrange_summaries(kernel: Kernel, matrices: list[sparse.csr_array]) -> list[
     """The matrices' summaries in one set of shapes, so that they share a program."""
     for matrix in matrices:
         check_total(matrix)
-    summaries = [summarise(kernel.prior.process, matrix) for matrix in matrices]
+    summaries = [summarise(kernel.process, matrix) for matrix in matrices]
     num_rows = bucket(max(matrix.shape[0] for matrix in matrices), 32)
 
     def length(*leaves: np.ndarray) -> int:
@@ -69,13 +69,13 @@ class Marginal(NamedTuple):
         return jnp.arange(len(self.data.summary.rows.totals)) < self.data.num_rows
 
     def exposure(self, free: Array) -> Array:
-        exposures = self.kernel.prior.process.exposure(self.kernel.row.own(free))
+        exposures = self.kernel.process.exposure(self.kernel.row.own(free))
         return jnp.where(self.real, exposures, 0).sum()
 
     def log_likelihoods(self, free: Array) -> Array:
         """The terms of the matrix's density that hold one row's parameter alone."""
         own, rows = self.kernel.row.own(free), self.data.summary.rows
-        return self.kernel.prior.process.log_rows(rows, jnp.arange(len(free)), own)
+        return self.kernel.process.log_rows(rows, jnp.arange(len(free)), own)
 
     def log_rows(self, free: Array) -> Array:
         terms = self.log_likelihoods(free) + self.kernel.row.log_prior(free, self.priors.row)
@@ -84,7 +84,7 @@ class Marginal(NamedTuple):
     def mass_law(self, c: Array, exposure: Array) -> tuple[Array, Array]:
         """The shape and rate of the mass's gamma conditional."""
         shape, rate = self.priors.mass
-        column_rate = self.kernel.prior.process.column_rate(c, exposure)
+        column_rate = self.kernel.process.column_rate(c, exposure)
         return shape + self.data.summary.num_columns, rate + column_rate
 
     def log_shared(self, log_c: Array, exposure: Array) -> Array:

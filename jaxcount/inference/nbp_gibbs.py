@@ -26,7 +26,7 @@ class NBPGibbs(Kernel):
         groups, c = layout.groups, state.draw.concentration
 
         (log_mass,) = streams.log_gammas(mass_seed, priors.mass[0] + groups.num_columns)
-        mass = scaled(log_mass, priors.mass[1] + NBP.process.column_rate(c, groups.num_rows))
+        mass = scaled(log_mass, priors.mass[1] + self.process.column_rate(c, groups.num_rows))
 
         log_weight, log_c = streams.log_gammas(
             seed, mass + groups.totals, priors.concentration[0] + mass

@@ -19,7 +19,7 @@ from jaxcount.inference.diagnostics import ConvergenceWarning
 from jaxcount.inference.hyperpriors import Hyperpriors, PriorArrays, as_arrays
 from jaxcount.inference.kernel import Kernel, Parameters
 from jaxcount.inference.marginal import Marginal, Padded, arrange_summaries, starting_rows
-from jaxcount.numerics.execution import Progress, parallel_map
+from jaxcount.numerics.threads import Progress, parallel_map
 from jaxcount.options import whole_number
 
 # Gradients, for a step of about one posterior standard deviation.

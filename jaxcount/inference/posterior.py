@@ -14,12 +14,12 @@ from jaxcount.counts.table import Counts, describe
 from jaxcount.distributions.parameters import as_floats
 from jaxcount.extras import require
 from jaxcount.inference import checks, held_out, simulation
-from jaxcount.inference.chains import seed_from
 from jaxcount.inference.diagnostics import describe_draws
 from jaxcount.inference.fitted import Fitted
 from jaxcount.inference.hyperpriors import Hyperpriors
 from jaxcount.inference.kernel import Parameters
 from jaxcount.inference.registry import KERNELS
+from jaxcount.inference.schedules import seed_from
 from jaxcount.options import probability, whole_number
 from jaxcount.processes.predictive import RowPredictive
 from jaxcount.processes.sparse_draws import MAX_SPARSE_CELLS, as_integers
@@ -177,7 +177,7 @@ class Posterior:
         totals = np.zeros((*draws.totals.shape[:2], 1, self.counts.shape[1]), mass.dtype)
         totals[..., draws.features] = draws.totals[:, :, None]
         return RowPredictive(
-            kernel.prior.process,
+            kernel.process,
             jnp.asarray(totals),
             mass[..., None],
             rate[..., None],

@@ -8,7 +8,7 @@ from jaxcount.inference.nbp_gibbs import NBPGibbs
 from jaxcount.options import choose
 
 KERNELS: dict[str, Kernel] = {
-    kernel.prior.process.name: kernel for kernel in (NBPGibbs(), GNBPGibbs(), BNBPGibbs())
+    kernel.process.name: kernel for kernel in (NBPGibbs(), GNBPGibbs(), BNBPGibbs())
 }
 
 

@@ -8,10 +8,11 @@ import numpy as np
 from scipy import sparse
 
 from jaxcount.counts.groups import Grouped, balanced_shards, group
-from jaxcount.inference.chains import Schedule, run_chains
+from jaxcount.inference.chains import run_chains
 from jaxcount.inference.hyperpriors import Hyperpriors, as_arrays
 from jaxcount.inference.kernel import Draw, Kernel, Layout, arrange, pad_alike
-from jaxcount.numerics.execution import Progress, parallel_map
+from jaxcount.inference.schedules import Schedule
+from jaxcount.numerics.threads import Progress, parallel_map
 from jaxcount.storage.checkpoints import Checkpoint
 
 _ROW_WORK = 16

@@ -24,7 +24,8 @@ from jaxcount.inference.registry import KERNELS
 from jaxcount.inference.sampling import GroupDraws
 from jaxcount.inference.sharing import Sharing
 from jaxcount.numerics.elementary import log
-from jaxcount.numerics.execution import Progress, num_cores, on_accelerator, parallel_map
+from jaxcount.numerics.execution import on_accelerator
+from jaxcount.numerics.threads import Progress, num_cores, parallel_map
 from jaxcount.processes.process import Process
 from jaxcount.processes.vocabularies import VOCABULARIES, Measure, Vocabulary, feature_term
 
@@ -84,7 +85,7 @@ def _block(
 
 
 @dataclass(frozen=True)
-class Scorer:
+class AllDraws:
     """The posterior draws of every class, laid out for scoring. It holds only NumPy arrays."""
 
     process: str
@@ -103,12 +104,12 @@ class Scorer:
         hyperpriors: Hyperpriors,
         draws: list[GroupDraws],
         num_features: int,
-    ) -> "Scorer":
+    ) -> "AllDraws":
         num_draws = draws[0].mass.size
         lanes = [(index, draw) for index in range(len(draws)) for draw in range(num_draws)]
         parts = [lanes[start : start + _LANES] for start in range(0, len(lanes), _LANES)]
         sharing = Sharing.among(draws, VOCABULARIES[vocabulary], num_features)
-        make = partial(_block, KERNELS[process].prior.process, sharing, draws=draws)
+        make = partial(_block, KERNELS[process].process, sharing, draws=draws)
         blocks = list(parallel_map(make, parts))
         return cls(process, vocabulary, hyperpriors, len(draws), num_draws, sharing, blocks)
 
@@ -149,15 +150,14 @@ class Scorer:
             parts = []
             for batch in (batches[index] for index in chosen):
                 num_new = np.zeros((size, _LANES))
-                num_new[: batch.present.shape[0], : len(lane_classes)] = (batch.present @ unseen)[
-                    :, lane_classes
-                ]
+                by_lane = (batch.present @ unseen)[:, lane_classes]
+                num_new[: len(by_lane), : len(lane_classes)] = by_lane
                 row_data = (batch.totals, batch.sizes, batch.summary, num_new)
                 scores, context = _begin(
                     kernel, vocabulary, *row_data, measure, total_weight, prior
                 )
                 for limit, slab in batch.slabs:
-                    scores = _add(kernel.prior.process, limit, scores, table, context, slab)
+                    scores = _add(kernel.process, limit, scores, table, context, slab)
                 parts.append(np.asarray(scores)[: batch.present.shape[0], : len(lane_classes)])
             lanes = np.concatenate(parts)
             if not np.isfinite(lanes).all():
@@ -180,7 +180,7 @@ def _batch(kernel: Kernel, rows: sparse.csr_array, size: int) -> _Batch:
     indptr = pad(rows.indptr, size + 1, rows.nnz)
     rows = sparse.csr_array((rows.data, rows.indices, indptr), (size, rows.shape[1]))
     arrays = rows.sum(1).astype(float), np.diff(indptr).astype(float), kernel.summarise_rows(rows)
-    tiers = slabs(rows, kernel.prior.process.count_limits)
+    tiers = slabs(rows, kernel.process.count_limits)
     if on_accelerator():
         # Every block reads them, so they cross to the device once.
         tiers = [(limit, jax.device_put(slab)) for limit, slab in tiers]
@@ -200,7 +200,7 @@ def _begin(
     prior: Array,
 ) -> tuple[Array, tuple[Array, Array, Array]]:
     """Rows × lanes: all of each score but its non-zeros, and what their terms will need."""
-    process, rate = kernel.prior.process, measure.rate[:, 0]
+    process, rate = kernel.process, measure.rate[:, 0]
     own = kernel.plug_in(row_totals, summary, total_weight, prior)
     exposure = process.exposure(own)
     scores = vocabulary.log_rest(process, measure, exposure.T, num_new.T).T

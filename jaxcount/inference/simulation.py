@@ -11,7 +11,7 @@ from scipy.special import softmax
 
 from jaxcount.counts.padding import pad
 from jaxcount.inference.fitted import Fitted
-from jaxcount.numerics.execution import parallel_map
+from jaxcount.numerics.threads import parallel_map
 from jaxcount.processes.sparse_draws import column_rate, draw_flat, draw_rows
 
 Result = TypeVar("Result")

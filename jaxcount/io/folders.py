@@ -25,8 +25,7 @@ def _documents(folder: Path) -> list[Path]:
     if inner:
         raise ValueError(
             f"A class's folder may hold only files, but {inner[0].name!r} is a folder in "
-            f"{folder.name!r}. "
-            "Give the folder whose own folders are the classes."
+            f"{folder.name!r}. Give the folder whose own folders are the classes."
         )
     return files
 

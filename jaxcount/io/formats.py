@@ -86,10 +86,8 @@ def _of_text(head: str) -> str:
         return "uci"
     if lines := list(_PAIRS.finditer(head)):
         # A label can equal its line's number of pairs by chance, but hardly on many lines.
-        counted = all(x[1] == str(x[0].count(":")) for x in lines) and {x[1] for x in lines} != {
-            "1"
-        }
-        return "lda-c" if counted else "svmlight"
+        counted = all(x[1] == str(x[0].count(":")) for x in lines)
+        return "lda-c" if counted and any(x[1] != "1" for x in lines) else "svmlight"
     return "table"
 
 

@@ -30,10 +30,8 @@ def _contents(path: Path, file: Any) -> tuple[Any, dict[str, tuple[Any, Any]]]:
         def lazy(item: Any) -> Any:
             return item if hasattr(item, "shape") else anndata.io.sparse_dataset(item)
 
-        var, stored = (
-            anndata.io.read_elem(file["var"]),
-            {"X": file.get("X"), **file.get("layers", {})},
-        )
+        var = anndata.io.read_elem(file["var"])
+        stored = {"X": file.get("X"), **file.get("layers", {})}
         layers = {name: (lazy(x), var) for name, x in stored.items() if x is not None}
         if "raw/X" in file:
             layers["raw"] = lazy(file["raw/X"]), anndata.io.read_elem(file["raw/var"])

@@ -53,8 +53,7 @@ def _guess(grid: Grid, places: list[int]) -> tuple[int, int] | None:
     if doubt:
         raise ValueError(
             "The table could have a line for each sample, or for each count. Set count_column to "
-            "'' "
-            "for the first, or set feature_column for the second."
+            "'' for the first, or set feature_column for the second."
         )
     return None
 
@@ -111,11 +110,9 @@ def read_long(grid: Grid, options: Options) -> Table | None:
     if (roles := _roles(grid, options)) is None:
         return None
     sample, feature, count = (roles[1], roles[0], roles[2]) if options.transpose else roles
-    (rows, samples), (columns, features), headers = (
-        _axis(grid, sample),
-        _axis(grid, feature),
-        grid.headers,
-    )
+    rows, samples = _axis(grid, sample)
+    columns, features = _axis(grid, feature)
+    headers = grid.headers
     values = grid.matrix([count], [headers[count]]).toarray()[:, 0]
     matrix = sparse.csr_array((values, (rows, columns)), (len(samples), len(features)))
     notes = [

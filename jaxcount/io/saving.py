@@ -17,10 +17,10 @@ from jaxcount.classification import learning, novelty, refinement
 from jaxcount.clustering.fitted import Clusters
 from jaxcount.counts.table import Counts
 from jaxcount.inference import kernel
-from jaxcount.inference.chains import Schedule
 from jaxcount.inference.hyperpriors import Hyperpriors
 from jaxcount.inference.posterior import Posterior
 from jaxcount.inference.sampling import GroupDraws
+from jaxcount.inference.schedules import Schedule
 from jaxcount.models.clustering import Clustering
 from jaxcount.models.estimator import CountEstimator
 from jaxcount.models.naive_bayes import NaiveBayes

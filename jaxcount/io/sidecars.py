@@ -102,10 +102,8 @@ class Sidecars:
         if options.vocabulary_file is not None and FORMATS[format].takes("vocabulary_file"):
             words, renamed = self._words
             with naming(Path(options.vocabulary_file)):
-                counts, notes = (
-                    _with_words(counts, words, format, options.index_base),
-                    notes + renamed,
-                )
+                counts = _with_words(counts, words, format, options.index_base)
+                notes = notes + renamed
         label = (
             None
             if FORMATS[format].takes("text_column") and self.for_reader.label_column
@@ -133,10 +131,8 @@ class Sidecars:
             column = counts.row_data.iloc[
                 :, find_column(counts.row_data.columns.tolist(), label, "label_column")
             ]
-            counts, notes = (
-                replace(counts, labels=as_labels(column)),
-                [*notes, f"labels in column {label!r}"],
-            )
+            counts = replace(counts, labels=as_labels(column))
+            notes = [*notes, f"labels in column {label!r}"]
         if options.labels is not None:
             with text_of(Path(options.labels), options.encoding) as text:
                 counts = replace(counts, labels=as_labels(_lines(text)))

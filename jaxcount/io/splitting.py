@@ -130,10 +130,13 @@ def _parse(content: bytes, delimiter: str, widest: int, dtype: Any) -> pd.DataFr
     return frame
 
 
-def _has_leading_zeros(content: bytes) -> bool:
-    codes = np.frombuffer(b" " + content, np.uint8)
-    digits = codes - np.uint8(ord("0")) < 10
-    return bool((~digits[:-2] & (codes[1:-1] == ord("0")) & digits[2:]).any())
+def _has_leading_zeros(content: bytes, delimiter: str) -> bool:
+    codes = np.frombuffer(b"\n" + content, np.uint8)
+    before = np.flatnonzero((codes[1:-1] == ord("0")) & (codes[2:] - np.uint8(ord("0")) < 10))
+    # A word and a space before them make them part of a name, as in a lineage.
+    in_name = (codes[before] == ord(" ")) & np.char.isalpha(codes[before - 1].view("S1"))
+    starts_cell = np.isin(codes[before], list(f'{delimiter} \t\n"+-'.encode()))
+    return bool((starts_cell & ~(in_name & (delimiter != " "))).any())
 
 
 def split(text: str, delimiter: str | None, header: bool | None) -> Grid:
@@ -175,7 +178,7 @@ def split(text: str, delimiter: str | None, header: bool | None) -> Grid:
         header,
         body if len(used) == widest else body[used],
         cache(lambda: _parse(content, delimiter, widest, object)[used]),
-        cache(lambda: not _has_leading_zeros(content)),
+        cache(lambda: not _has_leading_zeros(content, delimiter)),
         lambda row: f"line {next(islice(all_rows(), row, None)).line}",
         ".000" in text and bool(re.search(r"\.000(?!\d)", text) and GROUPED_THOUSANDS.search(text)),
     )

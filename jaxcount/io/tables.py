@@ -56,9 +56,9 @@ def _kept(grid: Grid, others: set[Any]) -> tuple[list[int], pd.Index]:
             "No column holds counts. If the columns were not told apart, set delimiter. If one "
             "holds texts, set text_column."
         )
-    return kept, pd.Index(grid.headers)[kept] if grid.has_header else pd.RangeIndex(
-        1, len(kept) + 1
-    )
+    if grid.has_header:
+        return kept, pd.Index(grid.headers)[kept]
+    return kept, pd.RangeIndex(1, len(kept) + 1)
 
 
 def _notes(grid: Grid, roles: dict[str, int | None], others: list[int]) -> list[str]:

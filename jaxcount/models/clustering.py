@@ -1,7 +1,6 @@
 """Clustering count rows, with no number of clusters given."""
 
 from collections.abc import Mapping
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -19,10 +18,10 @@ from jaxcount.clustering.parameters import FAMILIES, NAMES, Family
 from jaxcount.clustering.sampler import Draw, Moves
 from jaxcount.clustering.summary import distinctive, summarise
 from jaxcount.counts.prepared import as_counts
-from jaxcount.inference.chains import Sweeps, seed_from
+from jaxcount.inference.schedules import Sweeps, seed_from
 from jaxcount.models.estimator import CountEstimator, check_size
-from jaxcount.numerics.execution import Progress
-from jaxcount.options import choose, whole_number
+from jaxcount.numerics.threads import Progress
+from jaxcount.options import choose, flag, is_inferred, number_between, whole_number
 from jaxcount.partitions.priors import PartitionPrior
 from jaxcount.storage.checkpoints import Checkpoint, CheckpointPath
 
@@ -111,9 +110,6 @@ class Clustering(ClusterMixin, CountEstimator):
         self.num_split_merges = num_split_merges
         self.random_state = random_state
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_clusters")
-
     def fit(
         self,
         X: Any,
@@ -161,28 +157,28 @@ class Clustering(ClusterMixin, CountEstimator):
         family = choose("prior", self.prior, FAMILIES)
         likelihood = choose("likelihood", self.likelihood, LIKELIHOODS)
         free, inferred = self._first_parameters(family)
-        given = {} if isinstance(self.betas, str) and self.betas == "infer" else self.betas
+        given: Any = {} if is_inferred(self.betas) else self.betas
         if not isinstance(given, Mapping):
             raise ValueError(f"betas must be 'infer' or a dict by level, not {given!r}.")
         for level, value in given.items():
             choose("A key of betas", level, dict.fromkeys(likelihood.levels))
-            _check_number(f"betas[{level!r}]", value, *BETA_RANGE)
+            number_between(f"betas[{level!r}]", value, *BETA_RANGE)
         betas = np.array([given.get(level, 1) for level in LEVELS], float)
         learnt = np.array([level in likelihood.levels and level not in given for level in LEVELS])
         proposals = whole_number("num_split_merges", self.num_split_merges, minimum=0)
         moves = Moves(inferred, learnt, np.int64(proposals))
-        _check_number("coarseness", self.coarseness, 1e-3, 1e3)
+        number_between("coarseness", self.coarseness, 1e-3, 1e3)
         return Settings(
-            likelihood, family, free, betas, moves, _flag("shuffle", self.shuffle), self.coarseness
+            likelihood, family, free, betas, moves, flag("shuffle", self.shuffle), self.coarseness
         )
 
     def _first_parameters(self, family: Family) -> tuple[np.ndarray, np.ndarray]:
         given = {name: getattr(self, name) for name in NAMES}
-        fixed = {k: x for k, x in given.items() if not (isinstance(x, str) and x == "infer")}
+        fixed = {k: x for k, x in given.items() if not is_inferred(x)}
         for name, value in fixed.items():
             if name not in family.ranges:
                 raise ValueError(f"The {self.prior} prior has no {name}, so leave it at 'infer'.")
-            _check_number(name, value, *family.ranges[name])
+            number_between(name, value, *family.ranges[name])
         inferred = np.array([name in family.ranges and name not in fixed for name in NAMES])
         first = {
             "concentration": 1.0,
@@ -211,7 +207,7 @@ class Clustering(ClusterMixin, CountEstimator):
         """
         matrix = self._new_rows(X)
         log_odds = self._clusters.log_odds(matrix, self.n_features_in_)
-        return softmax(log_odds[:, : self.n_clusters_ + _flag("allow_new", allow_new)], 1)
+        return softmax(log_odds[:, : self.n_clusters_ + flag("allow_new", allow_new)], 1)
 
     def predict(self, X: Any, *, allow_new: bool = False) -> np.ndarray:
         """Each row's likeliest cluster. With ``allow_new``, a new one is −1."""
@@ -258,7 +254,7 @@ class Clustering(ClusterMixin, CountEstimator):
         seeds = rng.integers(
             2**64, size=whole_number("num_runs", num_runs, minimum=2), dtype=np.uint64
         )
-        shuffled = _flag("shuffle", self.shuffle if shuffle is None else shuffle)
+        shuffled = flag("shuffle", self.shuffle if shuffle is None else shuffle)
         orders = [rng.permutation(size) if shuffled else np.arange(size) for _ in seeds]
         return left_to_right(self._clusters, matrix, how, orders, seeds, progress)
 
@@ -279,17 +275,6 @@ class Clustering(ClusterMixin, CountEstimator):
             columns = [self.column_names_[line] for line in columns]
         table = pd.DataFrame([line.tolist() for line in columns], dtype=object)
         return table.rename_axis(index="cluster", columns="rank")
-
-
-def _flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise ValueError(f"{name} must be True or False, not {value!r}.")
-    return bool(value)
-
-
-def _check_number(name: str, value: Any, low: float, high: float) -> None:
-    if isinstance(value, bool) or not (isinstance(value, Real) and low <= float(value) <= high):
-        raise ValueError(f"{name} must be a number from {low:g} to {high:g}, not {value!r}.")
 
 
 def _check_total(matrix: sparse.csr_array, likelihood: str) -> None:

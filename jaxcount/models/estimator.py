@@ -23,6 +23,9 @@ class CountEstimator(BaseEstimator):
         tags.input_tags.categorical = True
         return tags
 
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "n_features_in_")
+
     @property
     def feature_names_in_(self) -> np.ndarray:
         if self.column_names_ is None or self.column_names_.inferred_type != "string":

@@ -19,15 +19,16 @@ from jaxcount.counts.matching import align, extended
 from jaxcount.counts.padding import bucket
 from jaxcount.counts.prepared import as_counts
 from jaxcount.counts.table import Counts
-from jaxcount.inference.chains import Schedule
 from jaxcount.inference.estimation import Estimation
 from jaxcount.inference.hyperpriors import Hyperpriors
 from jaxcount.inference.registry import resolve
+from jaxcount.inference.schedules import Schedule
 from jaxcount.models.estimator import CountEstimator, check_size
 from jaxcount.models.explanations import explanation
 from jaxcount.models.labels import class_log_prior, class_numbers, joined_classes, labels_of
 from jaxcount.numerics.devices import current_mesh
-from jaxcount.numerics.execution import Progress, on_accelerator, placed
+from jaxcount.numerics.execution import on_accelerator, placed
+from jaxcount.numerics.threads import Progress
 from jaxcount.options import whole_number
 from jaxcount.storage.checkpoints import CheckpointPath
 
@@ -210,9 +211,6 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         self.n_features_in_, self.column_names_ = matrix.shape[1], names
         return self
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_learned")
-
     def predict_joint_log_proba(self, X: Any, *, progress: Progress | None = None) -> np.ndarray:
         """Rows × classes: the logits, whose softmax is `predict_proba`.
 
@@ -276,20 +274,11 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         """
         check_is_fitted(self)
         matrix = self._aligned(as_counts(X))
-        height, size = (
-            bucket(least, 8) if given is None else whole_number(name, given, minimum=least)
-            for name, given, least in (
-                ("num_rows", num_rows, max(matrix.shape[0], 1)),
-                ("num_nonzeros", num_nonzeros, matrix.nnz),
-            )
-        )
-        return encode(
-            self._learned,
-            matrix,
-            height,
-            whole_number("num_nonzeros", size, minimum=0, maximum=2**30),
-            precision(dtype),
-        )
+        height = bucket(matrix.shape[0], 8) if num_rows is None else num_rows
+        size = bucket(matrix.nnz, 8) if num_nonzeros is None else num_nonzeros
+        whole_number("num_rows", height, minimum=max(matrix.shape[0], 1))
+        whole_number("num_nonzeros", size, minimum=matrix.nnz, maximum=2**30)
+        return encode(self._learned, matrix, height, size, precision(dtype))
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         return log_softmax(self.predict_joint_log_proba(X), axis=1)
@@ -329,11 +318,9 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         rows = self._aligned(counts)
         top = None if top is None else whole_number("top", top, minimum=0)
         logits, learned = self._logits(rows), self.class_count_ > 0
-        logits, classes, everyone = (
-            logits[:, learned],
-            self.classes_[learned],
-            np.arange(len(counts)),
-        )
+        logits = logits[:, learned]
+        classes = self.classes_[learned]
+        everyone = np.arange(len(counts))
         first, second = (
             None if given is None else class_numbers(name, given, classes, len(counts))
             for name, given in (("label", label), ("against", against))

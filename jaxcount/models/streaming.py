@@ -10,7 +10,7 @@ from jaxcount.inference.posterior import Posterior
 from jaxcount.models.clustering import Clustering
 from jaxcount.models.naive_bayes import NaiveBayes
 from jaxcount.models.topic_model import TopicModel
-from jaxcount.numerics.execution import ahead
+from jaxcount.numerics.threads import ahead
 from jaxcount.options import choose
 
 _METHODS = {

@@ -1,6 +1,5 @@
 """The topic model that finds its own number of topics."""
 
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -12,12 +11,13 @@ from sklearn.utils.validation import check_is_fitted
 from jaxcount.counts.matching import positions_of
 from jaxcount.counts.prepared import as_counts
 from jaxcount.counts.table import Counts
-from jaxcount.inference.chains import Sweeps, seed_from
 from jaxcount.inference.hyperpriors import Hyperpriors, as_arrays, resolve_hyperpriors
+from jaxcount.inference.schedules import Sweeps, seed_from
 from jaxcount.models.estimator import CountEstimator, aligned, check_size
 from jaxcount.numerics.devices import current_mesh
-from jaxcount.numerics.execution import Progress, on_accelerator, placed
-from jaxcount.options import choose, whole_number
+from jaxcount.numerics.execution import on_accelerator, placed
+from jaxcount.numerics.threads import Progress
+from jaxcount.options import choose, is_inferred, number_between, whole_number
 from jaxcount.storage.checkpoints import Checkpoint, CheckpointPath
 from jaxcount.topics import starts
 from jaxcount.topics.blocked import Blocked
@@ -114,9 +114,6 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         self.warm_start = warm_start
         self.random_state = random_state
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_fit")
-
     def fit(
         self,
         X: Any,
@@ -156,10 +153,8 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
             checkpoint, data, self.get_params(), seed_from(self.random_state)
         )
         rng = np.random.default_rng([seed, done])
-        seed, first = (
-            seed_from(rng),
-            self._starts(counts, corpus, sampler, rng, continued=continued),
-        )
+        seed = seed_from(rng)
+        first = self._starts(counts, corpus, sampler, rng, continued=continued)
         with placed(sequential=sampler.sequential):
             result = fit_topics(
                 sampler, corpus, first, priors, sweeps, done, seed, heldout, progress, file
@@ -190,20 +185,13 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
     def _sampler(self, corpus: Corpus) -> TopicSampler:
         native = Blocked if on_accelerator() or current_mesh() is not None else Collapsed
         kinds: dict[str, Any] = {"auto": native, "collapsed": Collapsed, "blocked": Blocked}
-        low, high = _SMOOTHINGS
-        number = isinstance(self.smoothing, Real) and not isinstance(self.smoothing, bool)
-        fixed = number and low <= float(self.smoothing) <= high
-        if not (fixed or (isinstance(self.smoothing, str) and self.smoothing == "infer")):
-            raise ValueError(
-                f"smoothing must be 'infer' or a number from {low:g} to {high:g}, "
-                f"not {self.smoothing!r}."
-            )
+        if not (inferred := is_inferred(self.smoothing)):
+            number_between("smoothing", self.smoothing, *_SMOOTHINGS, besides="infer")
         prior = choose("process", self.process, TOPIC_PRIORS)
         truncation = whole_number("truncation", self.truncation, minimum=1)
         kind = choose("sampler", self.sampler, kinds)
-        return kind(
-            prior, corpus.shapes, not fixed, truncation, None if kind.sequential else current_mesh()
-        )
+        mesh = None if kind.sequential else current_mesh()
+        return kind(prior, corpus.shapes, inferred, truncation, mesh)
 
     def _has_seen(self, counts: Counts) -> bool:
         """Whether the last fit had these counts and this process, so that its chains can go on."""
@@ -310,10 +298,8 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         """
         check_is_fitted(self)
         choose("measure", measure, MEASURES)
-        topics, matrix = (
-            self._fit.topics,
-            self._matrix if X is None else self._aligned(as_counts(X)),
-        )
+        topics = self._fit.topics
+        matrix = self._matrix if X is None else self._aligned(as_counts(X))
         if len(topics.columns) < 2:
             raise ValueError("Coherence compares words, but training had only one.")
         lines = zip(*topics.top(whole_number("top", top, minimum=2)), strict=True)

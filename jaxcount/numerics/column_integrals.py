@@ -13,8 +13,8 @@ from scipy import sparse
 
 from jaxcount.numerics import curves
 from jaxcount.numerics.curves import NUM_TERMS, Axis, Curves
-from jaxcount.numerics.execution import parallel_map
 from jaxcount.numerics.quadrature import MAX_NEWTON_STEPS, NODES, WEIGHTS
+from jaxcount.numerics.threads import parallel_map
 
 _COLUMNS_AT_ONCE = 512
 _INTEGRALS_AT_ONCE = 512

@@ -17,6 +17,17 @@ SPLIT, WHOLE = PartitionSpec(AXIS), PartitionSpec()
 _MESH: ContextVar[Mesh | None] = ContextVar("mesh", default=None)
 
 
+def default_device() -> Any:
+    """The one that ``jax.default_device`` has set, or None."""
+    return jax.config.jax_default_device  # type: ignore[attr-defined]
+
+
+def platform() -> str:
+    """The back end to which work now goes."""
+    device = default_device()
+    return getattr(device, "platform", device) or jax.default_backend()
+
+
 @contextmanager
 def spread_over(devices: Mesh | Sequence[Any] | None = None) -> Iterator[None]:
     """Within this context, fits and predictions use all these devices.
@@ -36,7 +47,7 @@ def spread_over(devices: Mesh | Sequence[Any] | None = None) -> Iterator[None]:
     if not own:
         raise ValueError("None of the devices belongs to this process.")
     # Naming the default device would make JAX compile its programs again.
-    usual = jax.config.jax_default_device is None and own[0] == jax.local_devices()[0]  # type: ignore[attr-defined]
+    usual = default_device() is None and own[0] == jax.local_devices()[0]
     token = _MESH.set(Mesh(flat, (AXIS,)) if len(flat) > 1 else None)
     try:
         with jax.default_device(None if usual else own[0]):

@@ -1,10 +1,7 @@
-"""Running compiled float64 work on every core."""
+"""Where work runs, and how XLA is told to fuse it."""
 
 import math
-import os
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
@@ -12,21 +9,16 @@ import jax
 from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
 
-Task = TypeVar("Task")
+from jaxcount.numerics import devices
+
 Result = TypeVar("Result")
 
-_MOST_AHEAD = 8
 _ONE_KERNEL_SIZE = 2**16
 _LONGEST_FUSED_SUM = 2048  # XLA hands longer ones to a library, which such a kernel cannot call
 
-Progress = Callable[[int, int], None]
-"""Called with the work done so far and the total."""
-
 
 def on_accelerator() -> bool:
-    """Whether work goes to one, which ``jax.default_device`` can overrule."""
-    device = jax.config.jax_default_device  # type: ignore[attr-defined]
-    return (getattr(device, "platform", device) or jax.default_backend()) != "cpu"
+    return devices.platform() != "cpu"
 
 
 def chunk_length(length: int, width: int) -> int:
@@ -82,62 +74,3 @@ def one_kernel_if_small(function: Callable[..., Result], summed: Any, *others: A
     if size > _ONE_KERNEL_SIZE or longest > _LONGEST_FUSED_SUM:
         return function(summed, *others)
     return one_kernel(function, summed, *others)
-
-
-def num_cores() -> int:
-    """The cores that this process may use."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
-def _for_threads(function: Callable[[Task], Result]) -> Callable[[Task], Result]:
-    device = jax.config.jax_default_device  # type: ignore[attr-defined]
-
-    def run(task: Task) -> Result:
-        # Threads inherit neither setting.
-        with jax.enable_x64(True), jax.default_device(device):
-            return function(task)
-
-    return run
-
-
-def parallel_map(
-    function: Callable[[Task], Result], tasks: Iterable[Task], max_threads: int | None = None
-) -> Iterator[Result]:
-    """``map`` over threads, each in float64. XLA releases the interpreter lock while it works."""
-    pool = ThreadPoolExecutor(min(num_cores(), max_threads or num_cores()))
-    try:
-        yield from pool.map(_for_threads(function), tasks)
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def ahead(function: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
-    """Like `parallel_map`, but it takes only a few tasks more than it has given results."""
-    depth, run, remaining = (
-        min(max(num_cores(), 2), _MOST_AHEAD),
-        _for_threads(function),
-        iter(tasks),
-    )
-
-    def results() -> Iterator[Result]:
-        pending: deque[Future[Result]] = deque()
-        failure = None
-        with ThreadPoolExecutor(depth) as pool:
-            while True:
-                try:
-                    pending.append(pool.submit(run, next(remaining)))
-                except StopIteration:
-                    break
-                except Exception as error:  # what came before a bad task is still owed
-                    failure = error
-                    break
-                if len(pending) > depth:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
-        if failure is not None:
-            raise failure
-
-    return results()

@@ -135,10 +135,8 @@ def log_mean_rising_by_table(shape: Array, rate: Array, n: Array, max_n: int) ->
             value = jnp.where(tables > 0, later, value)
         return one / value, logs + log(value)
 
-    top, zeros = (
-        jnp.int32(max_n - 1),
-        jnp.zeros(jnp.broadcast_shapes(shape.shape, rate.shape, n.shape), shape.dtype),
-    )
+    top = jnp.int32(max_n - 1)
+    zeros = jnp.zeros(jnp.broadcast_shapes(shape.shape, rate.shape, n.shape), shape.dtype)
     return lax.fori_loop(
         jnp.int32(0), jnp.int32(max_n // _HORNER_STEPS), descend, (zeros + 1, zeros)
     )[1]

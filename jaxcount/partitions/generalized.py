@@ -37,7 +37,7 @@ class GeneralizedNBPartition(HasLogits, PartitionPrior):
         "discount": BELOW_ONE,
         "logits": constraints.real,
     }
-    max_size = 5_000
+    _max_size = 5_000
     mass: Array
     discount: Array
 

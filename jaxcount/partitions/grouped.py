@@ -63,7 +63,7 @@ class GroupedPartition(Distribution):
         num_sweeps: int | None = None,
         validate_args: bool | None = None,
     ) -> None:
-        if not isinstance(prior, MatrixPrior) or prior.process.name not in RULES:
+        if not isinstance(prior, MatrixPrior) or prior._process.name not in RULES:
             raise TypeError(f"prior must be a BNBP or a GNBP, not {type(prior).__name__}.")
         if is_traced(row_sums):
             raise TypeError("row_sums fix shapes, so they cannot be traced. Pass a tuple.")
@@ -81,7 +81,7 @@ class GroupedPartition(Distribution):
 
     @property
     def _rule(self) -> Rule:
-        return RULES[self.prior.process.name]
+        return RULES[self.prior._process.name]
 
     def expand(self, batch_shape: Any) -> Self:
         expanded = copy.copy(self)
@@ -143,7 +143,7 @@ class GroupedPartition(Distribution):
         self._check_sums(np.bincount(rows, sizes, len(self.row_sums)), self.row_sums)
         totals = np.unique(columns, return_counts=True)[1]
         mass, concentration, own = self.prior._parameters()
-        exposure = self.prior.process.exposure(own).sum(-1)
+        exposure = self.prior._process.exposure(own).sum(-1)
         value: Any = float(gammaln(totals).sum() + gammaln(sizes).sum()) - self._log_factorials
         value += len(totals) * jnp.log(mass) - len(sizes) * jnp.log(concentration + exposure)
         value += (jnp.asarray(self.row_sums, own.dtype) * jax.nn.log_sigmoid(own)).sum(-1)
@@ -175,7 +175,7 @@ class GroupedPartition(Distribution):
         rows, columns, values = as_entries(counts)
         values = jnp.where(rows == row, values, 0).astype(mass.dtype)
         totals = column_totals(self._rule.totals(counts, table_counts), mass.dtype)
-        exposures = self.prior.process.exposure(own)
+        exposures = self.prior._process.exposure(own)
         rate, exposure = concentration + exposures.sum(-2), exposures[..., row, :]
         weights = self._rule.mean_weight(totals, rate)
         old = self._rule.odds(segment_sum(values, columns, len(totals)), exposure, weights)

@@ -27,14 +27,11 @@ class PartitionPrior(Checked):
     """
 
     support = FirstAppearance()
-    max_size: ClassVar[int] = 2**30
+    _max_size: ClassVar[int] = 2**30
 
     def __init__(self, size: int, validate_args: bool | None, **parameters: Any) -> None:
-        size = whole_number("size", size, minimum=1, maximum=self.max_size)
-        self._store(validate_args, **parameters)
-        shape = broadcast_shape(**{name: getattr(self, name).shape for name in parameters})
-        for name in parameters:
-            setattr(self, name, jnp.broadcast_to(getattr(self, name), shape))
+        size = whole_number("size", size, minimum=1, maximum=self._max_size)
+        shape = self._store_alike(validate_args, **parameters)
         super().__init__(shape, (size,), validate_args=validate_args)
 
     @property

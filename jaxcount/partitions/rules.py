@@ -51,7 +51,7 @@ class Rule(ABC):
 
 
 class BetaRule(Rule):
-    process = BNBP.process
+    process = BNBP._process
     needs_tables, needs_exposure = False, True
     log_row_sums = staticmethod(row_sums.by_recursion)
 
@@ -66,7 +66,7 @@ class BetaRule(Rule):
 
 
 class GammaRule(Rule):
-    process = GNBP.process
+    process = GNBP._process
     needs_tables, needs_exposure = True, False
     log_row_sums = staticmethod(row_sums.by_quadrature)
 

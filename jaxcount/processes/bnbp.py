@@ -144,7 +144,7 @@ class BNBP(MatrixPrior):
         -14.345
     """
 
-    process = _BetaNegativeBinomial()
+    _process = _BetaNegativeBinomial()
     arg_constraints = {
         **MatrixPrior.arg_constraints,
         "dispersion": constraints.independent(constraints.positive, 1),

@@ -131,7 +131,7 @@ class GNBP(HasLogits, MatrixPrior):
         -12.274
     """
 
-    process = _GammaNegativeBinomial()
+    _process = _GammaNegativeBinomial()
     arg_constraints = {**MatrixPrior.arg_constraints, "logits": constraints.real_vector}
 
     def __init__(
@@ -230,7 +230,7 @@ def _joint(width: int, pair: tuple[Entries, Entries], *parameters: Any) -> Array
     def log_columns(rate: Array) -> Array:
         return cells.sum() + (log_factorial(totals.clip(1) - 1) - totals * log(rate)).sum()
 
-    value = density.assemble(GNBP.process, parameters, totals.clip(max=1).sum(), log_columns)
+    value = density.assemble(GNBP._process, parameters, totals.clip(max=1).sum(), log_columns)
     return jnp.where(valid.all(), value, -jnp.inf)
 
 

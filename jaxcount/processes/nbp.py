@@ -80,7 +80,7 @@ class NBP(MatrixPrior):
         -11.621
     """
 
-    process = _GammaPoisson()
+    _process = _GammaPoisson()
 
     def __init__(
         self,

@@ -26,7 +26,7 @@ class MatrixPrior(Checked):
     The event shape is ``(num_rows, 1)``, so that NumPyro accepts an observed matrix of any width.
     """
 
-    process: ClassVar[Process]
+    _process: ClassVar[Process]
     arg_constraints = {"mass": constraints.positive, "concentration": constraints.positive}
     pytree_aux_fields = ("max_columns",)
     support = CountMatrices()
@@ -35,7 +35,7 @@ class MatrixPrior(Checked):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        PROCESSES[cls.process.name] = cls.process
+        PROCESSES[cls._process.name] = cls._process
 
     def __init__(
         self,
@@ -103,13 +103,13 @@ class MatrixPrior(Checked):
                 or the result of `prepare`. A value that is not a count raises an error or, when
                 traced, gives −inf.
         """
-        return log_density(self.process, self._matrix(value), self._parameters())
+        return log_density(self._process, self._matrix(value), self._parameters())
 
     @property
     def expected_num_columns(self) -> Array:
         """γλ, the mean and the variance of the number of columns."""
         mass, concentration, own = self._parameters()
-        return mass * self.process.column_rate(concentration, self.process.exposure(own).sum(-1))
+        return mass * self._process.column_rate(concentration, self._process.exposure(own).sum(-1))
 
     def sample(
         self, key: Any, sample_shape: tuple[int, ...] = (), *, construction: str = "columns"
@@ -129,13 +129,13 @@ class MatrixPrior(Checked):
         mass, concentration, own = self._parameters(tuple(sample_shape))
         shape, size = mass.shape, math.prod(mass.shape)
         concentration = concentration.reshape(size)
-        exposures = self.process.exposure(own).reshape(size, self.num_rows)
+        exposures = self._process.exposure(own).reshape(size, self.num_rows)
         arrival_key, key = random.split(key)
-        rates = mass.reshape(size, 1) * arrival_rates(self.process, concentration, exposures)
+        rates = mass.reshape(size, 1) * arrival_rates(self._process, concentration, exposures)
         arrivals = variates.poisson(arrival_key, rates)
         draws = fit_width(
             lambda width: map_draws(
-                fill, (self.process, width), key, arrivals, concentration, exposures
+                fill, (self._process, width), key, arrivals, concentration, exposures
             ),
             arrivals.sum(-1),
             cells_per_column=size * self.num_rows,
@@ -146,11 +146,11 @@ class MatrixPrior(Checked):
 
     def _predictive(self, summed: Any, own: Any, max_new_columns: int | None) -> RowPredictive:
         mass, concentration, earlier = self._parameters()
-        rate = concentration + self.process.exposure(earlier).sum(-1)
+        rate = concentration + self._process.exposure(earlier).sum(-1)
         mass, rate, own = as_floats(mass, rate, own)
         totals = column_totals(summed, mass.dtype)
         return RowPredictive(
-            self.process,
+            self._process,
             totals,
             mass,
             rate,

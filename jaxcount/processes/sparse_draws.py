@@ -88,14 +88,10 @@ def draw_rows(
     tried = np.flatnonzero(heavy)
     skipped = np.where(tried < num_old, 0, row_at(starts[tried]) + 1)
     tried_rows = np.repeat(skipped, num_rows - skipped) + positions_within(num_rows - skipped)
-    columns, rows = (
-        np.append(columns, np.repeat(tried, num_rows - skipped)),
-        np.append(rows, tried_rows),
-    )
-    remaining, started = (
-        np.append(remaining, exposures[tried_rows]),
-        np.arange(len(rows)) < len(cells),
-    )
+    columns = np.append(columns, np.repeat(tried, num_rows - skipped))
+    rows = np.append(rows, tried_rows)
+    remaining = np.append(remaining, exposures[tried_rows])
+    started = np.arange(len(rows)) < len(cells)
 
     positive = np.maximum(exposures[rows], np.finfo(float).tiny)
     counts = draw_flat(process, "draw_counts", rng, weights[columns], positive, remaining, started)

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from jaxcount.counts.table import Counts
-from jaxcount.numerics.devices import current_mesh, is_key, is_leader
+from jaxcount.numerics.devices import current_mesh, is_key, is_leader, platform
 from jaxcount.storage.archive import read_archive, write_archive
 
 # So that writing takes at most a thirtieth of a run.
@@ -63,9 +63,8 @@ class Checkpoint:
         if path is None:
             return None, seed
         stream = None if settings["random_state"] is None else seed
-        backend = jax.config.jax_default_device or jax.default_backend()  # type: ignore[attr-defined]
-        own = {"random_state": stream, "backend": getattr(backend, "platform", backend)}
-        own["num_devices"] = getattr(current_mesh(), "size", 1)
+        size = getattr(current_mesh(), "size", 1)
+        own = {"random_state": stream, "backend": platform(), "num_devices": size}
         checkpoint = cls(Path(path), data, settings | own, seed)
         return checkpoint, checkpoint.seed
 

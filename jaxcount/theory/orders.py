@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxcount.inference.chains import seed_from
+from jaxcount.inference.schedules import seed_from
 from jaxcount.options import whole_number
 from jaxcount.partitions.labels import renumbered
 from jaxcount.partitions.priors import PartitionPrior

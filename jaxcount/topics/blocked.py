@@ -16,8 +16,8 @@ from jax import Array, lax
 from jax.nn import softmax
 
 from jaxcount.counts.padding import pad, round_up
-from jaxcount.inference.chains import advance_shared_chain
 from jaxcount.inference.hyperpriors import PriorArrays
+from jaxcount.inference.programs import advance_shared_chain
 from jaxcount.numerics import streams
 from jaxcount.numerics.devices import AXIS, SPLIT, WHOLE, distributed, own_lines
 from jaxcount.numerics.elementary import log

@@ -13,11 +13,12 @@ import pandas as pd
 from jax import lax, random
 from scipy import sparse
 
-from jaxcount.inference.chains import Sweeps, follow
+from jaxcount.inference.chains import follow
 from jaxcount.inference.diagnostics import ConvergenceWarning
 from jaxcount.inference.hyperpriors import PriorArrays
-from jaxcount.numerics.execution import Progress
+from jaxcount.inference.schedules import Sweeps
 from jaxcount.numerics.special import log_rising
+from jaxcount.numerics.threads import Progress
 from jaxcount.storage.checkpoints import Checkpoint, leaves_of, refilled
 from jaxcount.topics.averages import Averages
 from jaxcount.topics.corpus import Corpus, Layout

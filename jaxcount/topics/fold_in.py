@@ -16,7 +16,7 @@ from scipy import sparse
 from jaxcount.counts.entries import owners_of
 from jaxcount.counts.matching import places_among
 from jaxcount.counts.padding import bucket, capacity, pad, round_up, tile_places
-from jaxcount.numerics.execution import parallel_map
+from jaxcount.numerics.threads import parallel_map
 from jaxcount.partitions.rules import RULES
 from jaxcount.topics.fitted import Topics
 

@@ -11,8 +11,8 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh
 
-from jaxcount.inference.chains import advance_chain
 from jaxcount.inference.hyperpriors import PriorArrays
+from jaxcount.inference.programs import advance_chain
 from jaxcount.numerics.devices import AXIS
 from jaxcount.numerics.execution import one_kernel_if_small
 from jaxcount.topics.corpus import Corpus, Layout, Shapes

@@ -1,0 +1,76 @@
+"""Running compiled float64 work on every core."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+import jax
+
+from jaxcount.numerics.devices import default_device
+
+Result = TypeVar("Result")
+Task = TypeVar("Task")
+
+_MOST_AHEAD = 8
+
+Progress = Callable[[int, int], None]
+"""Called with the work done so far and the total."""
+
+
+def num_cores() -> int:
+    """The cores that this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def _for_threads(function: Callable[[Task], Result]) -> Callable[[Task], Result]:
+    device = default_device()
+
+    def run(task: Task) -> Result:
+        # Threads inherit neither setting.
+        with jax.enable_x64(True), jax.default_device(device):
+            return function(task)
+
+    return run
+
+
+def parallel_map(
+    function: Callable[[Task], Result], tasks: Iterable[Task], max_threads: int | None = None
+) -> Iterator[Result]:
+    """``map`` over threads, each in float64. XLA releases the interpreter lock while it works."""
+    pool = ThreadPoolExecutor(min(num_cores(), max_threads or num_cores()))
+    try:
+        yield from pool.map(_for_threads(function), tasks)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def ahead(function: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
+    """Like `parallel_map`, but it takes only a few tasks more than it has given results."""
+    depth = min(max(num_cores(), 2), _MOST_AHEAD)
+    run = _for_threads(function)
+    remaining = iter(tasks)
+
+    def results() -> Iterator[Result]:
+        pending: deque[Future[Result]] = deque()
+        failure = None
+        with ThreadPoolExecutor(depth) as pool:
+            while True:
+                try:
+                    pending.append(pool.submit(run, next(remaining)))
+                except StopIteration:
+                    break
+                except Exception as error:  # what came before a bad task is still owed
+                    failure = error
+                    break
+                if len(pending) > depth:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        if failure is not None:
+            raise failure
+
+    return results()
