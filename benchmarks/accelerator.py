@@ -37,10 +37,8 @@ def scoring(split: Split, num_rows: int) -> None:
             exact = model.predict_joint_log_proba(test)
         for dtype in "float32", "float64":
             with jax.enable_x64(dtype == "float64"):
-                scorer, rows = (
-                    model.scorer(dtype=dtype),
-                    jax.device_put(model.encode(many, dtype=dtype)),
-                )
+                scorer = model.scorer(dtype=dtype)
+                rows = jax.device_put(model.encode(many, dtype=dtype))
                 time = race(9, ours=lambda f=scorer, x=rows: f(x).block_until_ready())["ours"]
                 found = np.asarray(scorer(rows))[: len(exact), : exact.shape[1]]
             same = (found.argmax(1) == exact.argmax(1)).mean()

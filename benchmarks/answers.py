@@ -11,10 +11,8 @@ PROCESSES = ("gnbp", "bnbp", "nbp")
 
 def chao(counts: jc.Counts, more_rows: int) -> float:
     """The incidence-based extrapolation of Chao and others, from the Chao2 estimate."""
-    size, (_, once, twice, *_) = (
-        len(counts),
-        np.bincount(np.bincount(counts.matrix.indices), None, 3),
-    )
+    size = len(counts)
+    _, once, twice, *_ = np.bincount(np.bincount(counts.matrix.indices), None, 3)
     unseen = (size - 1) / size * (once**2 / twice if twice else once * (once - 1)) / 2
     return unseen * (1 - (1 - once / (once + size * unseen)) ** more_rows) if once else 0.0
 

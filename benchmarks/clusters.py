@@ -64,11 +64,9 @@ def _numpy_sweep(
 ) -> None:
     """Minimal-path counts and the Dirichlet process, with entries × clusters at once."""
     rng, (corpus_beta, cluster_beta, beta) = np.random.default_rng(0), betas
-    members, sizes, corpus = (
-        np.bincount(labels, minlength=held.shape[1]),
-        held.sum(0),
-        (held > 0).sum(1),
-    )
+    members = np.bincount(labels, minlength=held.shape[1])
+    sizes = held.sum(0)
+    corpus = (held > 0).sum(1)
     total, base = corpus.sum(), corpus_beta / rows.shape[1]
 
     def move(words: np.ndarray, slot: int, sign: int) -> int:
@@ -103,10 +101,8 @@ def _numpy_sweep(
 
 @jax.jit
 def _sweep(documents: Any, weights: Any, smoothing: Any, labels: Any, tallies: Any) -> Any:
-    gibbs, stop = (
-        Gibbs(DocumentScorer(LIKELIHOODS["minimal-path"], documents), weights, smoothing),
-        documents.num_rows,
-    )
+    gibbs = Gibbs(DocumentScorer(LIKELIHOODS["minimal-path"], documents), weights, smoothing)
+    stop = documents.num_rows
     members, firsts = summary(labels, len(tallies.sizes))
     seating = gibbs.seating(labels, members, tallies, firsts, 0, stop)
     return one_kernel(gibbs.reseat, np.uint64(1), seating, 0, stop)
@@ -130,10 +126,8 @@ def sweeps(data: Path) -> None:
         )
         documents, columns = arrange(LIKELIHOODS["minimal-path"], rows)
         padded = pad(labels.astype(np.int32), len(documents.lengths), -1)
-        smoothing, tallies = (
-            Smoothing(betas, np.float64(rows.shape[1])),
-            clusters.tallies(columns, len(columns), 128),
-        )
+        smoothing = Smoothing(betas, np.float64(rows.shape[1]))
+        tallies = clusters.tallies(columns, len(columns), 128)
         given = jax.device_put((documents, clusters.weights, smoothing, padded, tallies))
         entrants[f"{prior} × {copies}"] = lambda given=given: jax.block_until_ready(_sweep(*given))
     held = ((counts > 0).T @ np.eye(41, dtype=int)[truth]).astype(int)

@@ -18,10 +18,8 @@ PROCESSES = ("gnbp", "nbp", "bnbp")
 def repeated_rows(data: Path, process: str, copies: int) -> dict[str, float]:
     split = load_split(data / "20news")
     train, test = (sparse.vstack([part] * copies) for part in (split.train, split.test))
-    labels, model = (
-        np.tile(split.train_labels, copies),
-        jc.NaiveBayes(process, random_state=0, **PUBLISHED),
-    )
+    labels = np.tile(split.train_labels, copies)
+    model = jc.NaiveBayes(process, random_state=0, **PUBLISHED)
     return race(3, fit=partial(model.fit, train, labels), predict=partial(model.predict, test))
 
 

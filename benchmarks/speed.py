@@ -42,10 +42,8 @@ def warm(split: Split, rounds: int) -> None:
 
     peer = MultinomialNB().fit(split.train, split.train_labels)
     for process in ("gnbp", "nbp", "bnbp"):
-        default, published = (
-            partial(ours, split, process),
-            partial(ours, split, process, **PUBLISHED),
-        )
+        default = partial(ours, split, process)
+        published = partial(ours, split, process, **PUBLISHED)
         times = race(rounds, default=default, published=published, svm=partial(svm, split))
         for rule in ("default", "published"):
             show(f"{process} {rule} fit + predict, compiled", times[rule], "SVM", times["svm"])

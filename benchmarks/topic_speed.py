@@ -82,11 +82,9 @@ def progress(data: Path) -> dict[str, object]:
         time = seconds(partial(model.fit, train))
         score = perplexity(chances(model.document_topics_, model.components_, heldout), heldout)
         result[f"bnbp, {total} sweeps"] = f"{score:.0f} in {time:.0f} s"
-    peer, draws, time = (
-        hdp(train, initial_k=300, eta=0.05, alpha=30, gamma=10, optim_interval=0),
-        [],
-        0.0,
-    )
+    peer = hdp(train, initial_k=300, eta=0.05, alpha=30, gamma=10, optim_interval=0)
+    draws = []
+    time = 0.0
     for total in range(10, 61, 10):
         start = perf_counter()
         peer.train(10, workers=1)

@@ -15,6 +15,7 @@ if _TYPE_CHECKING:
     from jaxcount.inference.posterior import Posterior
     from jaxcount.inference.ready_models import bnbp_model, gnbp_model, nbp_model
     from jaxcount.io.batches import read_batches
+    from jaxcount.io.demo import demo_counts
     from jaxcount.io.reading import read_counts
     from jaxcount.io.saving import load, save
     from jaxcount.models.clustering import Clustering
@@ -56,6 +57,7 @@ __all__ = [
     "bnbp_model",
     "compare_features",
     "compare_priors",
+    "demo_counts",
     "distributions",
     "fit",
     "gibbs_fn",
@@ -96,6 +98,7 @@ _HOMES = {
     "bnbp_model": "inference.ready_models",
     "compare_features": "inference.comparisons",
     "compare_priors": "inference.comparisons",
+    "demo_counts": "io.demo",
     "fit": "inference.fitting",
     "gibbs_fn": "inference.bridges",
     "gibbs_kernel": "inference.bridges",

@@ -99,10 +99,8 @@ def test_a_grid(run):
         CLASSIFY + "pictures = false\n[grid]\nseed = [1, 2]\nrefine = [true, false]\n"
     )
     run("run study/a.toml --output out")
-    summary, last = (
-        pd.read_csv("out/summary.csv"),
-        json.loads(Path("out/4/result.json").read_text()),
-    )
+    summary = pd.read_csv("out/summary.csv")
+    last = json.loads(Path("out/4/result.json").read_text())
     assert summary[["seed", "refine"]].to_numpy().tolist() == [[1, 1], [1, 0], [2, 1], [2, 0]]
     assert (last["settings"]["random_state"], last["settings"]["refine"]) == (2, False)
     assert summary.log_loss[3] == pytest.approx(last["log_loss"], rel=1e-6)

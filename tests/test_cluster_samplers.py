@@ -74,10 +74,8 @@ def split_merge_visits(prior):
 
     def step(partition, key):
         layout, *model = lax.optimization_barrier(given)
-        gibbs, seed = (
-            Gibbs(DocumentScorer(MULTINOMIAL, layout.documents), *model),
-            streams.seeds(key, 1)[0],
-        )
+        gibbs = Gibbs(DocumentScorer(MULTINOMIAL, layout.documents), *model)
+        seed = streams.seeds(key, 1)[0]
         partition = split_merge.split_merge(gibbs, 8, seed, partition, layout.neighbours, 3)
         return partition, partition.labels
 

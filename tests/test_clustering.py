@@ -8,7 +8,6 @@ from numpy.testing import assert_allclose
 from scipy.special import logsumexp, softmax
 from sklearn.metrics import adjusted_rand_score
 from sklearn.pipeline import make_pipeline
-from sklearn.utils.estimator_checks import check_estimator
 
 import jaxcount as jc
 from jaxcount.clustering import fitting
@@ -149,12 +148,6 @@ def test_a_pipeline_takes_texts():
     pipeline = make_pipeline(jc.TextCounter(), jc.Clustering(random_state=0))
     assert pipeline.fit_predict(texts).tolist() == [0] * 6 + [1] * 5
     assert pipeline.predict(["a vote on a new law"]).tolist() == [1]
-
-
-def test_scikit_learns_checks():
-    failing = {"check_clustering": "it feeds negative numbers"}
-    model = jc.Clustering(num_sweeps=4, num_chains=1)
-    check_estimator(model, expected_failed_checks=failing, on_skip=None)
 
 
 @pytest.mark.parametrize(

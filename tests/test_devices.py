@@ -48,12 +48,10 @@ def test_so_are_classes_and_their_scores(monkeypatch):
 
 
 def test_a_topic_model_on_a_mesh_resumes_there_and_nowhere_else(tmp_path):
-    model, path = (
-        jc.TopicModel(
-            sampler="blocked", truncation=16, num_sweeps=200, num_chains=2, random_state=0
-        ),
-        tmp_path / "run",
+    model = jc.TopicModel(
+        sampler="blocked", truncation=16, num_sweeps=200, num_chains=2, random_state=0
     )
+    path = tmp_path / "run"
     with devices(3):
         unbroken = answers("topics", model.fit(COUNTS))
         with pytest.raises(KeyboardInterrupt):
@@ -110,10 +108,8 @@ def printed_by(children):
 
 def test_two_processes_classify_and_predict_as_one_does(run, launch):
     command = "classify a.csv a.csv --no-refine --num-warmup 10 --json"
-    two, one = (
-        json.loads(printed_by(launch(f"{command} --save model"))),
-        json.loads(run(command).stdout),
-    )
+    two = json.loads(printed_by(launch(f"{command} --save model")))
+    one = json.loads(run(command).stdout)
     assert (two["predictions"], two["log_loss"]) == (
         one["predictions"],
         pytest.approx(one["log_loss"]),

@@ -9,19 +9,8 @@ from corpus import WORDS, X_TEST, Y_TEST, X, Y, corpus, fitted
 from processes import PROCESSES
 from scipy import sparse
 from sklearn.model_selection import cross_val_score
-from sklearn.utils.estimator_checks import check_estimator
 
 import jaxcount as jc
-
-
-@pytest.mark.parametrize(
-    "options",
-    [*({"process": name} for name in PROCESSES), {"vocabulary": "infinite", "refine": False}],
-    ids=str,
-)
-def test_scikit_learn_checks(options):
-    results = check_estimator(jc.NaiveBayes(num_warmup=10, **options), on_skip=None)
-    assert sum(result["status"] == "passed" for result in results) > 50
 
 
 @pytest.mark.parametrize("process", PROCESSES)

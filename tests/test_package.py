@@ -35,7 +35,7 @@ def test_public_names():
         *("nbp_model", "gnbp_model", "bnbp_model", "Gibbs", "gibbs_fn", "ConvergenceWarning"),
         *("Checks", "compare_priors", "compare_features", "plots", "TextCounter"),
         *("GroupedPartition", "TopicModel", "Clustering", "save", "load", "read_batches"),
-        *("score_batches", "spread_over"),
+        *("score_batches", "spread_over", "demo_counts"),
         *("UniformProcess", "ChineseRestaurantProcess", "GeneralizedNBPartition", "theory"),
     }
     assert set(jc.plots.__all__) == {
@@ -57,6 +57,11 @@ def test_public_names():
     assert all(getattr(jc, name).__doc__ for name in jc.__all__)
 
 
+def test_the_reference_lists_them_all():
+    text = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/reference/*.md"))
+    assert sorted(re.findall(r"::: jaxcount\.(\w+)", text)) == sorted(jc.__all__)
+
+
 def test_importing_changes_no_setting():
     code = "import jax; old = dict(jax.config.values); from jaxcount import *\n"
     code += "print([name for name in old if jax.config.values[name] != old[name]])"
@@ -67,13 +72,23 @@ def test_the_command_line_starts_without_jax():
     assert run("import sys, jaxcount.cli.app; print('jax' in sys.modules)").stdout == "False\n"
 
 
+def imported_by(path):
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            assert not getattr(node, "level", 0), f"{path} has a relative import"
+            start = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            yield from (f"{start}{name.name}".split(".") for name in node.names)
+
+
 def test_imports_point_only_downwards():
+    package, loose = ROOT / "jaxcount", ["__version__", "extras", "options"]
+    assert {path.parent.name for path in package.glob("*/__init__.py")} == set(LAYERS)
     for height, layer in enumerate(LAYERS):
-        for path in (ROOT / "jaxcount" / layer).glob("*.py"):
-            nodes = ast.walk(ast.parse(path.read_text("utf-8")))
-            modules = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
-            above = tuple(f"jaxcount.{name}" for name in LAYERS[height + 1 :])
-            assert not [module for module in modules if module.startswith(above)], path
+        for path in (package / layer).rglob("*.py"):
+            used = {"".join(name[1:2]) for name in imported_by(path) if name[0] == "jaxcount"}
+            assert used <= {*LAYERS[: height + 1], *loose}, path
+    for name in loose[1:]:
+        assert "jaxcount" not in {parts[0] for parts in imported_by(package / f"{name}.py")}
 
 
 EXAMPLES = {

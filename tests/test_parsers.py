@@ -114,10 +114,8 @@ TEXTS = st.lists(
 @given(TEXTS, st.sampled_from(["csv", "jsonl"]), st.integers(1, 5))
 def test_batches_of_texts_add_up_to_the_file(tmp_path, monkeypatch, texts, kind, size):
     monkeypatch.setattr(batches, "_HEAD_RECORDS", 3)
-    rows, path = (
-        [("yes", "an old oak"), ("no", "a new elm"), *(("yes", x) for x in texts)],
-        tmp_path / f"a.{kind}",
-    )
+    rows = [("yes", "an old oak"), ("no", "a new elm"), *(("yes", x) for x in texts)]
+    path = tmp_path / f"a.{kind}"
     objects = "".join(json.dumps({"label": label, "text": text}) + "\n" for label, text in rows)
     path.write_bytes((as_csv([("label", "text"), *rows]) if kind == "csv" else objects).encode())
     expected = jc.TextCounter().transform([text for _, text in rows])

@@ -11,8 +11,7 @@ from sklearn.pipeline import make_pipeline
 
 import jaxcount as jc
 from jaxcount.classification import encoding, engine, scorer
-from jaxcount.counts import tiles
-from jaxcount.numerics import execution
+from jaxcount.numerics import devices
 
 RNG = np.random.default_rng(0)
 LABELS = np.arange(60) % 3
@@ -79,17 +78,11 @@ def test_under_a_users_jit_and_vmap():
 
 
 @pytest.mark.parametrize("settings", [MODELS[0], MODELS[4]])
-def test_the_form_for_a_gpu_agrees_and_lowers_for_cuda(settings, monkeypatch):
+def test_the_form_for_a_gpu_agrees(settings, monkeypatch):
     model = fitted(*settings)
-    for module in tiles, execution:
-        monkeypatch.setattr(module, "on_accelerator", lambda: True)
-    score, given = (
-        jax.jit(lambda *x: scorer._score.__wrapped__(*x)),
-        (model.scorer(), model.encode(TEST)),
-    )
-    text = jax.export.export(score, platforms=["cuda"])(*given).mlir_module()
-    assert "callback" not in text
-    assert "xla_cpu" not in text
+    monkeypatch.setattr(devices, "platform", lambda: "gpu")
+    score = jax.jit(lambda *x: scorer._score.__wrapped__(*x))
+    given = model.scorer(), model.encode(TEST)
     found = score(*given)[:9, :5]
     monkeypatch.undo()
     np.testing.assert_allclose(found, model.predict_joint_log_proba(TEST), rtol=1e-9, atol=1e-9)

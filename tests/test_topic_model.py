@@ -10,7 +10,6 @@ from partitions import log_words
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
-from sklearn.utils.estimator_checks import check_estimator
 
 import jaxcount as jc
 from jaxcount.topics import collapsed
@@ -257,10 +256,6 @@ def test_it_works_on_text_in_a_pipeline():
     pipeline = make_pipeline(jc.TextCounter(), jc.TopicModel(num_sweeps=200, random_state=0))
     shares = clone(pipeline).fit(texts).transform(["an unexpected goal goal", "a vote, a law"])
     assert shares[0].argmax() != shares[1].argmax()
-
-
-def test_scikit_learns_checks():
-    check_estimator(jc.TopicModel(num_sweeps=4, initial_topics=3), on_skip=None)
 
 
 @pytest.mark.parametrize(

@@ -171,11 +171,10 @@ def learn(
         # Optax takes a while to import.
         from jaxcount.classification.training import fit_refinement
 
-        training = _without_each_row(
-            settings.lay_out(Classes, hyperpriors, ordered), matrix, groups
-        )
+        classes = settings.lay_out(Classes, hyperpriors, ordered)
+        training = _without_each_row(classes, matrix, groups)
         refinement = fit_refinement(*training, seed, stage(1))
-        rule = Refined(training[0], refinement, Novelty.of(*training, seed))
+        rule = Refined(classes, refinement, Novelty.of(*training, seed))
         if progress is not None:
             progress(1000, 1000)
     else:

@@ -414,11 +414,11 @@ def demo(
 ) -> None:
     """Tell which subpackage of SciPy a docstring comes from. Needs no download."""
     from jaxcount.cli.classification import TABLES, classify_counts
-    from jaxcount.cli.demo import scipy_docstrings
+    from jaxcount.cli.files import demo_halves
 
     outputs.claim(TABLES)
     classify_counts(
-        *scipy_docstrings(),
+        *demo_halves(),
         baselines=baselines,
         outputs=outputs,
         process=process.value,

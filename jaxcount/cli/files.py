@@ -14,6 +14,7 @@ from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 from jaxcount.cli.options import Files
 from jaxcount.cli.runtime import printable, say, with_flags
 from jaxcount.counts.table import Counts, describe
+from jaxcount.io.demo import demo_counts
 from jaxcount.io.files import text_of
 from jaxcount.io.options import Options, Table
 from jaxcount.io.reading import read_with_notes
@@ -54,6 +55,14 @@ def read(path: Path, files: Files, labels: Path | None, like: Table | None = Non
         table = table._replace(counts=without(table.counts))
         say(f"Without stop words: {describe(table.counts)}")
     return table
+
+
+def demo_halves() -> tuple[Counts, Counts]:
+    """Alternate rows, for training and for testing."""
+    counts = demo_counts()
+    train, test = counts[::2], counts[1::2]
+    say(f"SciPy's docstrings, by subpackage\ntrain: {describe(train)}\ntest: {describe(test)}")
+    return train, test
 
 
 def inspect_file(path: Path, files: Files, labels: Path | None, *, as_json: bool) -> None:

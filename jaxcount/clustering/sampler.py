@@ -60,10 +60,8 @@ class ClusterSampler:
 
     def step(self, key: Array, state: State, layout: Layout, moves: Moves) -> tuple[State, Draw]:
         seeds, (labels, free, log_betas, _) = streams.seeds(key, 4), state.draw
-        scorer, num_rows = (
-            DocumentScorer(self.likelihood, layout.documents),
-            layout.documents.num_rows,
-        )
+        scorer = DocumentScorer(self.likelihood, layout.documents)
+        num_rows = layout.documents.num_rows
         tallies = Tallies.empty(self.num_slots // LANES, self.num_lines, LANES)
         record = jnp.zeros((len(layout.documents.words), len(Seen._fields)), jnp.int32)
         tallies, record = one_kernel(scorer.record, labels, tallies, record)

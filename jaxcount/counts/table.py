@@ -26,7 +26,7 @@ class Counts:
             and by position otherwise.
         column_data: the same about the features, such as their taxonomy.
 
-    Example:
+    Examples:
         >>> counts = Counts([[2, 0], [1, 3]], column_names=["oak", "elm"], labels=["dry", "wet"])
         >>> counts[[1]]
         Counts(1 row × 2 columns, total 4, 1 class)

@@ -60,7 +60,7 @@ def gibbs_kernel(
     They need ``jax_enable_x64``, and work under ``jit``, ``vmap`` and ``lax.scan``. A draw has the
     keys of `Posterior.samples`. Discard at least the first 100, in which the kernel tunes itself.
 
-    Example:
+    Examples:
         >>> kernel = gibbs_kernel([[3, 0, 1, 7], [0, 2, 1, 12]], "nbp")
         >>> with jax.enable_x64(True):
         ...     keys = jax.random.split(jax.random.key(0), 201)
@@ -88,7 +88,7 @@ class Gibbs(MCMCKernel):
     It needs ``numpyro.enable_x64()`` and at least 100 steps of warm-up. The arguments are those of
     `fit`, and ``MCMC.run`` takes only a key.
 
-    Example:
+    Examples:
         >>> from numpyro.infer import MCMC
         >>> kernel = Gibbs([[3, 0, 1, 7], [0, 2, 1, 12]], "nbp")
         >>> with jax.enable_x64(True):

@@ -8,7 +8,7 @@ from numpyro.diagnostics import effective_sample_size
 from scipy.special import ndtri
 
 R_HAT_LIMIT = 1.05
-_MIN_DRAWS = 4
+_MIN_DRAWS, _DRAWS_TO_SCREEN = 4, 500
 _PARAMETERS_AT_ONCE = 256
 
 
@@ -67,4 +67,5 @@ def least_agreed(draws: np.ndarray) -> int:
     """The parameter with the largest plain R-hat, which is cheap enough for every row."""
     if draws.shape[1] < _MIN_DRAWS:
         return 0
-    return int(np.argmax(np.nan_to_num(_r_hat(_halves(draws)))))
+    spaced = draws[:, :: max(draws.shape[1] // _DRAWS_TO_SCREEN, 1)]
+    return int(np.argmax(np.nan_to_num(_r_hat(_halves(spaced)))))

@@ -62,7 +62,7 @@ def fit(
         progress: called from time to time with the work done and its total.
         checkpoint: a file in which the chains are kept. The same call resumes from it.
 
-    Example:
+    Examples:
         >>> posterior = fit([[3, 0, 1, 7], [0, 2, 1, 12]], "nbp")
         >>> posterior.samples["mass"].shape
         (4, 500)

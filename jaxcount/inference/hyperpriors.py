@@ -23,7 +23,7 @@ class Hyperpriors:
         row: (a₀, b₀), of a beta prior on each pⱼ of the GNBP or a gamma prior on each rⱼ of
             the BNBP.
 
-    Example:
+    Examples:
         >>> Hyperpriors(mass=(2, 0.1))
         Hyperpriors(mass=(2.0, 0.1), concentration=(0.1, 0.01), row=(1.0, 1.0))
     """

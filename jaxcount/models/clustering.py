@@ -58,17 +58,18 @@ class Clustering(ClusterMixin, CountEstimator):
 
     Attributes:
         labels_: the summary partition, with the largest cluster first.
-        n_clusters_, cluster_sizes_: its clusters, and the rows of each.
+        n_clusters_: the number of its clusters.
+        cluster_sizes_: the rows of each.
         uncertainty_: for each row, the share of the draws that put it in another cluster.
         draws_: the labels of every kept draw, of shape (chain, draw, row).
-        parameters_, betas_: dicts of the prior's parameters and of the βs: their medians, if
-            inferred.
+        parameters_: a dict of the prior's parameters: their medians, if inferred.
+        betas_: the same for the βs.
         trace_: a DataFrame with a line for each chain and draw.
         n_features_in_: the width of the training matrix.
         column_names_: its column names, or None.
         feature_names_in_: the same as an array, if they are all strings.
 
-    Example:
+    Examples:
         >>> rows = [[9, 6, 0, 0]] * 3 + [[0, 0, 8, 4]] * 2
         >>> Clustering(random_state=0).fit_predict(rows).tolist()
         [0, 0, 0, 1, 1]

@@ -80,7 +80,7 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         column_names_: its column names, or None.
         feature_names_in_: the same as an array, if they are all strings.
 
-    Example:
+    Examples:
         >>> train = pd.DataFrame({"goal": [4, 2, 0, 0], "vote": [0, 1, 5, 3]})
         >>> model = NaiveBayes(random_state=0).fit(train, ["sport", "sport", "news", "news"])
         >>> model.predict(pd.DataFrame({"referee": [1], "goal": [3]})).tolist()
@@ -268,8 +268,9 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
 
         Args:
             X: as for `predict`.
-            num_rows, num_nonzeros: the room to leave. Batches with the same room have the same
-                shapes, so they stack, and share a program. By default each is rounded up.
+            num_rows: the room to leave for rows. By default, their number is rounded up.
+            num_nonzeros: the same for non-zeros. Batches with the same room have the same shapes,
+                so they stack, and share a program.
             dtype: that of the scorer.
         """
         check_is_fitted(self)
@@ -281,6 +282,7 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         return encode(self._learned, matrix, height, size, precision(dtype))
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
+        """The logarithms of `predict_proba`, which do not underflow."""
         return log_softmax(self.predict_joint_log_proba(X), axis=1)
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -288,6 +290,7 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         return softmax(self.predict_joint_log_proba(X), axis=1)
 
     def predict(self, X: Any, *, progress: Progress | None = None) -> np.ndarray:
+        """The likeliest class of each row."""
         best = self.predict_joint_log_proba(X, progress=progress).argmax(1)
         return self.classes_[best]
 

@@ -58,7 +58,7 @@ def score_batches(
         dtype: float32 or float64, for a classifier. By default it is float64, except for a refined
             classifier on an accelerator.
 
-    Example:
+    Examples:
         >>> model = NaiveBayes(random_state=0).fit([[4, 0], [3, 1], [0, 5], [0, 3]], list("aabb"))
         >>> [part.tolist() for part in score_batches(model, ([[0, n]] for n in (2, 9)))]
         [['b'], ['b']]

@@ -71,7 +71,7 @@ class TextCounter(TransformerMixin, BaseEstimator):
         stop_words: ``"english"``, or a list of words to leave out.
         preprocessor: a function from a text to a text, in place of the case and accent steps.
 
-    Example:
+    Examples:
         >>> counts = TextCounter().transform(["The oak, the elm", "東京都"])
         >>> counts.column_names.tolist(), counts.matrix.toarray().tolist()
         (['elm', 'oak', 'the', '京都', '東京'], [[1, 1, 2, 0, 0], [0, 0, 0, 1, 1]])

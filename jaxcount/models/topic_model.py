@@ -73,7 +73,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         column_names_: its column names, or None.
         feature_names_in_: the same as an array, if they are all strings.
 
-    Example:
+    Examples:
         >>> rows = [[9, 6, 0, 0], [0, 0, 8, 4]] * 10
         >>> counts = pd.DataFrame(rows, columns=["goal", "match", "vote", "law"])
         >>> TopicModel(num_sweeps=200, random_state=0).fit(counts).top_words(2).values[:2].tolist()

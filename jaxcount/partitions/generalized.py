@@ -26,7 +26,7 @@ class GeneralizedNBPartition(HasLogits, PartitionPrior):
         discount: a < 1. Above 0 it favours small clusters, and below 0 even sizes.
         probs: p, in (0, 1). Or give ``logits``.
 
-    Example:
+    Examples:
         >>> prior = GeneralizedNBPartition(2.0, size=3, discount=0.5, probs=0.25)
         >>> [round(x, 2) for x in prior.predictive([0, 0]).tolist()]
         [0.27, 0.73]

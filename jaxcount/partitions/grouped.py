@@ -44,7 +44,7 @@ class GroupedPartition(Distribution):
         num_sweeps: the Gibbs sweeps behind a draw. By default, five for each token and at least
             100, for at most 20,000 tokens.
 
-    Example:
+    Examples:
         >>> from jaxcount import BNBP
         >>> law = GroupedPartition(BNBP(2.0, 1.5, dispersion=[1.0, 3.0]), row_sums=[2, 1])
         >>> round(float(jnp.exp(law.log_eppf([[2], [1]]))), 3)

@@ -149,7 +149,7 @@ class UniformProcess(PartitionPrior):
         concentration: θ > 0, the weight of a new cluster.
         size: the number of items.
 
-    Example:
+    Examples:
         >>> UniformProcess(2.0, size=5).predictive([0, 0, 0, 1]).round(2).tolist()
         [0.25, 0.25, 0.5]
     """
@@ -184,7 +184,7 @@ class ChineseRestaurantProcess(PartitionPrior):
         size: the number of items.
         discount: α, from 0 to below 1.
 
-    Example:
+    Examples:
         >>> ChineseRestaurantProcess(4.0, size=5).predictive([0, 0, 0, 1]).round(3).tolist()
         [0.375, 0.125, 0.5]
     """

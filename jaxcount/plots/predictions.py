@@ -62,7 +62,8 @@ def reliability(
     """How often predictions are right, against the probability that they were given.
 
     Args:
-        labels, predictions: the true and the predicted class of each row.
+        labels: the true class of each row.
+        predictions: the predicted one.
         confidence: each prediction's probability, or all of ``predict_proba``.
         num_bins: equal bins from 0 to 1. A point's area grows with the rows in its bin.
     """

@@ -138,7 +138,7 @@ class BNBP(MatrixPrior):
         dispersion: rⱼ > 0, one for each row.
         max_columns: the width of a draw. Only sampling under ``jit`` needs it.
 
-    Example:
+    Examples:
         >>> prior = BNBP(4.5, 1.3, dispersion=[0.4, 2.5])
         >>> round(float(prior.log_prob([[3, 0, 1], [0, 2, 1]])), 3)
         -14.345

@@ -125,7 +125,7 @@ class GNBP(HasLogits, MatrixPrior):
         probs: pⱼ in (0, 1), one for each row. Or give ``logits``.
         max_columns: the width of a draw. Only sampling under ``jit`` needs it.
 
-    Example:
+    Examples:
         >>> prior = GNBP(4.5, 1.3, probs=[0.3, 0.75])
         >>> round(float(prior.log_prob([[3, 0, 1], [0, 2, 1]])), 3)
         -12.274

@@ -74,7 +74,7 @@ class NBP(MatrixPrior):
         num_rows: J.
         max_columns: the width of a draw. Only sampling under ``jit`` needs it.
 
-    Example:
+    Examples:
         >>> prior = NBP(4.5, 1.3, num_rows=2)
         >>> round(float(prior.log_prob([[3, 0, 1], [0, 2, 1]])), 3)
         -11.621

@@ -76,7 +76,7 @@ def prepare(counts: Any) -> Prepared:
     Args:
         counts: rows × columns: dense, sparse, a DataFrame or `Counts`.
 
-    Example:
+    Examples:
         >>> prepare([[3, 0, 1], [0, 2, 1]])
         Prepared(shape=(2, 3))
     """

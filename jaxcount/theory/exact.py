@@ -31,7 +31,7 @@ def num_clusters_pmf(prior: PartitionPrior) -> np.ndarray:
 def num_clusters_moments(prior: PartitionPrior) -> Moments:
     """The mean and variance of the number of clusters.
 
-    Example:
+    Examples:
         >>> round(num_clusters_moments(UniformProcess(1.0, 1000)).mean, 1)
         44.1
     """

@@ -1,0 +1,68 @@
+site_name: jaxcount
+site_description: Count matrices whose number of columns is not known in advance
+strict: true
+use_directory_urls: false
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+theme:
+  name: readthedocs
+  highlightjs: false
+markdown_extensions:
+  - pymdownx.highlight:
+      noclasses: true
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+      toc_depth: 3
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            filters: ["!^_"]
+            heading_level: 3
+            inherited_members: true
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false
+            docstring_section_style: list
+nav:
+  - Which model for which job: index.md
+  - Models:
+      - classifier.md
+      - topics.md
+      - clustering.md
+      - inference.md
+      - checks.md
+  - Distributions:
+      - priors.md
+      - partitions.md
+      - distributions.md
+      - numpyro.md
+      - mathematics.md
+  - Data and runs:
+      - data.md
+      - files.md
+      - commands.md
+      - saving.md
+      - scale.md
+  - Figures:
+      - benchmarks.md
+      - performance.md
+  - API reference:
+      - reference/estimators.md
+      - reference/inference.md
+      - reference/priors.md
+      - reference/data.md
+      - reference/distributions.md
+      - reference/theory.md
+      - reference/plots.md
+  - internals.md

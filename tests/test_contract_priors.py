@@ -1,0 +1,106 @@
+"""What every prior promises, whether it is on matrices, on rows or on partitions."""
+
+import pickle
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import pytest
+from numpyro.distributions import Distribution
+from numpyro.infer.util import log_density
+
+import jaxcount as jc
+
+EARLIER = np.array([[2, 0, 1], [1, 1, 0]])
+ROOM = {"max_columns": 32}
+
+
+def gnbp(x):
+    return jc.GNBP(x, 2.0, [0.3, 0.6], **ROOM)
+
+
+def bnbp(x):
+    return jc.BNBP(x, 3.0, [0.5, 2.0], **ROOM)
+
+
+# Each from its first parameter, which must be positive.
+PRIORS = {
+    "nbp": lambda x: jc.NBP(x, 2.0, 2, **ROOM),
+    "gnbp": gnbp,
+    "bnbp": bnbp,
+    "next row": lambda x: bnbp(x).predictive(EARLIER, 1.0, max_new_columns=32),
+    "gnbp with row sums": lambda x: jc.GroupedPartition(gnbp(x), [3, 2]),
+    "bnbp with row sums": lambda x: jc.GroupedPartition(bnbp(x), [3, 2]),
+    "uniform": lambda x: jc.UniformProcess(x, 6),
+    "pitman-yor": lambda x: jc.ChineseRestaurantProcess(x, 6, 0.3),
+    "generalized": lambda x: jc.GeneralizedNBPartition(x, 6, 0.3, 0.5),
+}
+KEY = jax.random.key(1)
+
+
+@pytest.fixture(params=PRIORS)
+def make(request):
+    return PRIORS[request.param]
+
+
+@pytest.fixture
+def draws(make):
+    return np.asarray(make(3.0).sample(KEY, (4,)))
+
+
+def test_every_public_prior_is_here():
+    public = {getattr(jc, name) for name in jc.__all__}
+    laws = {x for x in public if isinstance(x, type) and issubclass(x, Distribution)}
+    assert laws == {type(make(3.0)) for make in PRIORS.values()}
+
+
+def test_draws_are_possible_and_follow_their_key(make, draws):
+    prior = make(3.0)
+    assert (draws.dtype.kind, draws.ndim) == ("i", 1 + prior.event_dim)
+    assert prior.support(draws).tolist() == [True] * 4
+    values = prior.log_prob(draws)
+    assert (values.shape, values.dtype) == ((4,), np.float64)
+    assert ((values < 0) & np.isfinite(values)).all()
+    np.testing.assert_array_equal(prior.sample(KEY, (4,)), draws)
+    assert not np.array_equal(prior.sample(jax.random.key(2), (4,)), draws)
+
+
+def test_it_is_a_pytree_and_can_be_pickled(make, draws):
+    prior, density = make(3.0), jax.jit(lambda prior, value: prior.log_prob(value))
+    expected = prior.log_prob(draws)
+    np.testing.assert_allclose(density(prior, draws), expected, rtol=1e-9)
+    np.testing.assert_allclose(pickle.loads(pickle.dumps(prior)).log_prob(draws), expected)
+    assert (density(prior, -1 - draws) == -np.inf).all()
+
+
+def test_a_model_can_differentiate_it_under_a_plate(make, draws):
+    def model(x):
+        with numpyro.plate("draws", len(draws)):
+            numpyro.sample("value", make(x), obs=draws)
+
+    def plain(x):
+        return float(make(x).log_prob(draws).sum())
+
+    density = jax.jit(jax.value_and_grad(lambda x: log_density(model, (x,), {}, {})[0]))
+    value, slope = map(float, density(3.0))
+    assert value == pytest.approx(plain(3.0), rel=1e-9)
+    assert slope == pytest.approx((plain(3.0001) - plain(2.9999)) / 0.0002, rel=1e-5)
+
+
+def test_a_batch_of_parameters_is_each_of_them(make, draws):
+    values = jnp.arange(1.0, 5.0)
+    assert make(values).batch_shape == (4,)
+    expected = [make(float(x)).log_prob(draws)[i] for i, x in enumerate(values)]
+    np.testing.assert_allclose(make(values).log_prob(draws), expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize("bad", [0.0, np.nan, np.inf])
+def test_a_bad_parameter_is_named(make, bad):
+    with pytest.raises(ValueError, match=r"(mass|concentration) is .*must be positive"):
+        make(bad)
+
+
+def test_a_value_that_is_not_a_count_is_refused(make, draws):
+    with pytest.raises(ValueError, match="whole number"):
+        make(3.0).log_prob(draws + 0.5)
