@@ -6,13 +6,14 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import optax
+import pandas as pd
 import pytest
 from integrated import HYPERPRIORS, SMALL, integrated_moments, moments_of
 from jax import random
 from jax.experimental.sparse import BCOO
 from numpyro.infer import MCMC, NUTS, SVI, Predictive, Trace_ELBO, log_likelihood
 from numpyro.infer.autoguide import AutoNormal
-from numpyro.infer.util import log_density
+from numpyro.infer.util import initialize_model, log_density
 from processes import COUNTS, OWN, PROCESSES, TABLES, predictive, prior
 from scipy import sparse
 from statistical import Z_LIMIT, chain_z_scores
@@ -115,6 +116,15 @@ def test_observed_matrices_and_rows_under_plate_and_mask(convert):
 
     expected = 2 * law.log_prob(COUNTS) + row.log_prob(TABLES)[::2].sum()
     np.testing.assert_allclose(log_density(masked, (), {}, {})[0], expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize("convert", [sparse.csr_array, pd.DataFrame, jc.prepare, jc.Counts])
+def test_a_sampler_can_start_on_every_kind_of_matrix(convert):
+    def energy(counts):
+        start = initialize_model(random.key(0), jc.nbp_model, model_args=(counts,))
+        return start.param_info.potential_energy
+
+    np.testing.assert_allclose(energy(convert(COUNTS)), energy(COUNTS), rtol=1e-9)
 
 
 def test_a_plate_draws_independent_matrices():

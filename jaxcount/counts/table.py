@@ -69,6 +69,10 @@ class Counts:
     def shape(self) -> tuple[int, int]:
         return self.matrix.shape
 
+    @property
+    def ndim(self) -> int:
+        return 2
+
     def __len__(self) -> int:
         return self.shape[0]
 

@@ -24,7 +24,7 @@ SUBPACKAGES = (
 def demo_counts() -> Counts:
     """Real text that needs no download: the installed SciPy's docstrings × their words.
 
-    There are about 1,400 rows. Each is named after its function or class, and labelled with its
+    There are about 1,200 rows. Each is named after its function or class, and labelled with its
     subpackage. The counts change a little with SciPy's version.
     """
     documents: dict[str, tuple[str, str]] = {}

@@ -34,7 +34,11 @@ def matrix(counts: Any, *, ax: Any = None) -> Any:
         extent=(-0.5, shape[1] - 0.5, shape[0] - 0.5, -0.5),
     )
     blocks = image.size < shape.prod()
-    ax.figure.colorbar(shown, ax=ax, label="largest count in a block" if blocks else "count")
+    bar = ax.figure.colorbar(shown, ax=ax, label="largest count in a block" if blocks else "count")
+    ticker = require("matplotlib.ticker", extra="plots")
+    bar.locator = ticker.LogLocator(subs=(1, 2, 5) if image.max() < 1000 else (1,))
+    bar.formatter = ticker.StrMethodFormatter("{x:,.0f}")
+    bar.minorticks_off()
     ax.set(xlabel="column, in order of first appearance", ylabel="row")
     whole_ticks(ax.xaxis, ax.yaxis)
     return ax
