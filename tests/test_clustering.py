@@ -64,6 +64,7 @@ def test_the_summary_outvotes_stray_rows():
     assert uncertainty[2:].tolist() == [0.25, 0.25, 0.25, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("likelihood", LIKELIHOODS)
 def test_predictions_follow_the_tokens_in_turn(likelihood):
     model = fitted(likelihood=likelihood, concentration=0.7, num_sweeps=10)
@@ -106,6 +107,7 @@ def test_the_order_is_kept_only_on_request():
         assert low < (draws[..., 0] == draws[..., 1]).mean() < high
 
 
+@pytest.mark.slow
 def test_slots_grow_without_changing_the_draws(monkeypatch):
     counts = np.kron(np.eye(100, dtype=int), np.full((2, 2), 5))
     options = {"likelihood": "multinomial", "betas": {"cluster": 1}, "num_chains": 1}
@@ -116,6 +118,7 @@ def test_slots_grow_without_changing_the_draws(monkeypatch):
     assert adjusted_rand_score(roomy.labels_, np.arange(200) // 2) > 0.95
 
 
+@pytest.mark.slow
 def test_held_out_rows_can_open_hundreds_of_clusters():
     options = {"likelihood": "multinomial", "betas": {"cluster": 1}, "concentration": 1e9}
     model = fitted(np.zeros((1, 2), int), num_sweeps=2, **options)
@@ -169,3 +172,14 @@ def test_a_pipeline_takes_texts():
 def test_bad_input_is_named(options, message):
     with pytest.raises(ValueError, match=message):
         fitted(**options)
+
+
+def test_coarseness_holds_the_clusters_beta_once_it_has_been_inferred():
+    def values(**options):
+        rows = [[9, 6, 0, 0]] * 6 + [[0, 0, 8, 4]] * 4
+        return jc.Clustering(num_chains=1, random_state=0, **options).fit(rows).trace_.cluster_beta
+
+    held, free = values(), values(coarseness=1)
+    assert held[:5].tolist() == free[:5].tolist()
+    np.testing.assert_allclose(held[5:], 3 * free[4])
+    assert values(num_sweeps=40).tolist() == free[:8].tolist()

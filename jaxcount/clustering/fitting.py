@@ -23,6 +23,8 @@ from jaxcount.numerics.threads import Progress
 from jaxcount.storage.checkpoints import Checkpoint, leaves_of, refilled
 
 LEAST_SLOTS = 256
+# Held any sooner, a β would still be near its start, and could merge clusters that are far apart.
+_SWEEPS_TO_INFER = 25
 _IS_CLUSTER = np.array(LEVELS) == "cluster"
 
 
@@ -102,7 +104,8 @@ def sample_clusters(
     with jax.enable_x64(True), placed(sequential=True):
         generators = np.random.default_rng(seed).spawn(num_chains)
         turns = settings.coarseness != 1 and settings.moves.betas[_IS_CLUSTER].any()
-        turn = turns * -(-sum(not kept for kept, _ in sweeps.plan()) // 2)
+        halfway = -(-max(sweeps.warmup // 2, _SWEEPS_TO_INFER) // sweeps.thinning)
+        turn = halfway if turns and halfway * sweeps.thinning < sweeps.warmup else 0
         chains = [_Chain(settings, matrix, rng, turn) for rng in generators]
         follow(sweeps.plan(), chains, progress, checkpoint)
     return Draw(*(np.array([[draw[i] for draw in c.draws] for c in chains]) for i in range(4)))

@@ -46,7 +46,8 @@ class Clustering(ClusterMixin, CountEstimator):
             ``"document"``. The multinomial has only ``"cluster"``.
         coarseness: halfway through warm-up, an inferred cluster β is multiplied by this and then
             held. More gives fewer clusters. With 1 it stays inferred, which predicts new rows
-            best, but parts large classes into their subjects.
+            best, but parts large classes into their subjects. So it does if warm-up is too short
+            to infer it first, which takes 25 sweeps.
         shuffle: whether each chain takes the rows in a random order of its own. Turn it off if
             their order means something to the uniform process, as that of time may.
         num_sweeps: the sweeps of each chain, warm-up included.
