@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test lint benchmark gpu
+.PHONY: install demo test test-slow notebooks docs lint benchmark gpu
 
 install: $(VENV)/installed
 
@@ -15,8 +15,20 @@ demo: install
 	$(BIN)/jaxcount demo
 
 # Each worker holds its compiled programs, 3 GB or more, so their number is capped.
+PYTEST := $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal
+
 test: install
-	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(PYTEST) -m "not slow"
+
+test-slow: install
+	$(PYTEST) -m slow
+
+# Add INPLACE=--inplace to keep their outputs.
+notebooks: install
+	ls notebooks/*.ipynb | PATH="$(abspath $(BIN)):$$PATH" xargs -n 1 -P 2 jupyter execute $(INPLACE)
+
+docs: install
+	$(BIN)/mkdocs build --strict
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,4 +1,6 @@
 import gc
+import os
+from pathlib import Path
 
 import jax
 import pytest
@@ -9,6 +11,18 @@ import jaxcount as jc
 from jaxcount.cli import runtime
 from jaxcount.cli.app import app
 
+# Most of a run is compilation. LLVM is told to hurry, and what it makes is kept for other modules,
+# child processes and later runs. The notebooks run without either.
+os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + (
+    " --xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true"
+    " --xla_cpu_parallel_codegen_split_count=1"
+)
+for name, value in {
+    "jax_compilation_cache_dir": str(Path(__file__).parents[1] / ".pytest_cache" / "compiled"),
+    "jax_persistent_cache_min_compile_time_secs": 0,
+}.items():
+    os.environ[name.upper()] = str(value)
+    jax.config.update(name, value)
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_num_cpu_devices", 4)
 settings.register_profile(

@@ -15,6 +15,8 @@ from statistical import Z_LIMIT, chain_z_scores
 
 import jaxcount as jc
 
+pytestmark = pytest.mark.slow
+
 
 def assert_finds_the_posterior(process, kernel, *arguments, **options):
     mcmc = MCMC(kernel, num_warmup=300, num_samples=3_000, progress_bar=False, **options)

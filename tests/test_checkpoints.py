@@ -37,6 +37,7 @@ RUNS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RUNS)
 def test_a_run_that_is_interrupted_at_every_step_ends_as_an_unbroken_one(tmp_path, name):
     (kind, fit), steps, path = RUNS[name], [], tmp_path / "run"
@@ -85,6 +86,7 @@ def test_another_file_is_never_overwritten(tmp_path):
     assert (tmp_path / "notes").read_text() == "mine"
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("cpu")
 @pytest.mark.parametrize("kind", RESUMABLE)
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))

@@ -163,6 +163,7 @@ def test_a_users_error_is_one_message(run, options, files, message):
     assert message in result.stderr
 
 
+@pytest.mark.slow
 def test_the_demo_classifies_real_text_and_fills_the_compilation_cache(tmp_path):
     environment = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
     result = subprocess.run(

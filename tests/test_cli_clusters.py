@@ -25,6 +25,7 @@ def test_the_report_is_that_of_the_estimator(run):
     assert [line["log_evidence"] for line in report["priors"]] == [model.log_evidence(TABLE)]
 
 
+@pytest.mark.slow
 def test_priors_are_compared_and_words_stay_text(run):
     result = run(f"{COMMAND} --compare --output out --pictures out --show 1")
     assert "=a(), [b]" in result.stdout

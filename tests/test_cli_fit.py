@@ -33,6 +33,7 @@ def test_fit_recovers_what_was_simulated(run):
     assert pictures == {"matrix", "traces", "checks", "discovery"}
 
 
+@pytest.mark.slow
 def test_the_printed_report_and_its_warning(run):
     run("simulate --output a.csv")
     lines = run("fit a.csv --method map --replicas 0 --compare").stdout.splitlines()

@@ -50,6 +50,7 @@ def test_inspect(run):
     assert json.loads(run("inspect new.csv --json").stdout)["first_rows"] == ["@a", "b", "c"]
 
 
+@pytest.mark.slow
 def test_a_saved_classifier_predicts_in_batches(run):
     assert run("classify train.csv --folds 2 --save model").exit_code == 0
     result = run("predict model new.csv --probabilities --batch-size 2")
@@ -135,6 +136,7 @@ def test_our_configs_are_valid(path):
     assert list(read_config(typer.main.get_command(app).commands, path, CONFIGS).runs())
 
 
+@pytest.mark.slow
 def test_a_run_that_is_killed_resumes(run, tmp_path):
     pd.DataFrame(np.random.default_rng(0).poisson(2, (30, 20))).add_prefix("w").to_csv("a.csv")
     Path("a.toml").write_text(

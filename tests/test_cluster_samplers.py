@@ -25,7 +25,7 @@ from jaxcount.clustering.tallies import DocumentScorer, Tallies
 from jaxcount.numerics import streams
 from jaxcount.partitions.weights import Uniform
 
-pytestmark = pytest.mark.usefixtures("cpu")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("cpu")]
 every = pytest.mark.parametrize("prior", ["uniform", "pitman-yor", "generalized"])
 
 ROWS = np.array([[2, 1, 0, 0], [0, 0, 0, 0], [0, 1, 1, 0], [3, 0, 0, 0], [0, 1, 7, 0]])

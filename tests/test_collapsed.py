@@ -15,6 +15,8 @@ from jaxcount.inference.marginal import Marginal, arrange_summaries
 from jaxcount.inference.registry import KERNELS
 from jaxcount.numerics.elementary import log_sigmoid
 
+pytestmark = pytest.mark.slow
+
 each_process = pytest.mark.parametrize("process", PROCESSES)
 
 

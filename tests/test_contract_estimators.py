@@ -47,6 +47,7 @@ def test_every_public_estimator_is_here():
     assert found == {type(model) for model, _ in ESTIMATORS.values()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [

@@ -74,6 +74,7 @@ def test_it_is_a_pytree_and_can_be_pickled(make, draws):
     assert (density(prior, -1 - draws) == -np.inf).all()
 
 
+@pytest.mark.slow
 def test_a_model_can_differentiate_it_under_a_plate(make, draws):
     def model(x):
         with numpyro.plate("draws", len(draws)):
@@ -88,6 +89,7 @@ def test_a_model_can_differentiate_it_under_a_plate(make, draws):
     assert slope == pytest.approx((plain(3.0001) - plain(2.9999)) / 0.0002, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_a_batch_of_parameters_is_each_of_them(make, draws):
     values = jnp.arange(1.0, 5.0)
     assert make(values).batch_shape == (4,)

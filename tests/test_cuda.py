@@ -11,7 +11,7 @@ from corpus import X, Y
 import jaxcount as jc
 from jaxcount.numerics import devices
 
-pytestmark = pytest.mark.filterwarnings("ignore::jaxcount.ConvergenceWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::jaxcount.ConvergenceWarning")]
 
 
 @pytest.fixture

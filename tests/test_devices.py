@@ -19,6 +19,7 @@ import jaxcount as jc
 from jaxcount.storage.archive import read_archive
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.usefixtures("cpu"),
     pytest.mark.filterwarnings("ignore::jaxcount.ConvergenceWarning"),
 ]

@@ -143,6 +143,7 @@ def test_density_agrees_with_mpmath(law):
     assert_allclose(law(*parameters).log_prob(value), expected, rtol=1e-13, atol=5e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("law", EXACT, ids=name)
 def test_gradients_match_finite_differences(law):
     value, *parameters = EXACT[law][1][0]
@@ -169,6 +170,7 @@ def test_pmf_sums_to_one_and_gives_the_moments(law, parameters):
     assert_allclose(law.variance, (values - mean) ** 2 @ probabilities, rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("law", "parameters"), LIGHT_TAILED + HEAVY_TAILED, ids=name)
 def test_draws_follow_the_pmf(law, parameters):
     law = law(*parameters)
@@ -177,6 +179,7 @@ def test_draws_follow_the_pmf(law, parameters):
     assert_frequencies(np.bincount(draws[draws < 4096], minlength=4096), pmf(law)[1], DRAWS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("law", "parameters"), dict(LIGHT_TAILED).items(), ids=name)
 def test_float32_draws_follow_the_pmf(law, parameters):
     with jax.enable_x64(False):

@@ -33,6 +33,7 @@ def centred(scores):
     return scores - np.mean(scores, 1, keepdims=True)
 
 
+@pytest.mark.slow
 @every_vocabulary
 @pytest.mark.parametrize("num_rows", [5, 1_100])
 def test_evidence_adds_up_to_the_centred_score(process, vocabulary, num_rows, monkeypatch):

@@ -19,6 +19,7 @@ SHORT = {"num_chains": 2, "num_warmup": 20, "num_samples": 10}
 ROW_NAMES = {"nbp": [], "gnbp": ["probs", "logits"], "bnbp": ["dispersion"]}
 
 
+@pytest.mark.slow
 @each_process
 def test_posterior_is_float64_numpy_whatever_the_global_flag(process, float32):
     posterior = jc.fit(COUNTS, process, num_samples=2_000)

@@ -12,6 +12,7 @@ import jaxcount as jc
 from jaxcount.processes.precision import FLOAT32_TOTAL
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("process", PROCESSES)
 @pytest.mark.parametrize("shape", [(3, 2), (30, 100), (400, 2_000)])
 def test_differences_hold_up_to_the_limit(process, shape):

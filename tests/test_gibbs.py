@@ -78,6 +78,7 @@ def shallow(monkeypatch):
     monkeypatch.setattr(bnbp_gibbs, "_NUM_LEVELS", 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("process", PROCESSES)
 def test_kernel_has_the_joint_law(process, shallow):
     assert z_scores(process).max() < Z_LIMIT

@@ -58,6 +58,7 @@ def test_matrices_with_the_row_sums_have_total_probability_one(process):
     assert logsumexp(values) == pytest.approx(0, abs=1e-9)
 
 
+@pytest.mark.slow
 @both
 def test_every_kind_of_matrix_has_one_value(process):
     model, counts = law(process), ALL[30]
@@ -73,6 +74,7 @@ def test_the_joint_with_tables_sums_to_the_joint():
         assert logsumexp(terms) == pytest.approx(float(law("gnbp").log_joint(padded(z))))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("token", [0, 4])
 def test_the_bnbp_rule_is_a_ratio_of_joints(token):
     others = np.delete(ROWS, token)
@@ -132,6 +134,7 @@ def test_draws_follow_the_law_of_whole_matrices(process):
     check_draws(process, 10_000)
 
 
+@pytest.mark.slow
 @both
 def test_draws_follow_it_in_float32(process, float32):
     check_draws(process, 4_000)
@@ -152,6 +155,7 @@ def test_a_traced_draw_that_does_not_fit_is_marked():
     assert (marked == -1).all()
 
 
+@pytest.mark.slow
 @both
 def test_it_is_a_numpyro_component(process):
     def model(counts=None):

@@ -87,6 +87,7 @@ def test_empty_matrices_and_many_rows(process):
     )
 
 
+@pytest.mark.slow
 def test_the_comparison_finds_the_prior_that_made_the_table():
     counts = jc.GNBP(15.0, 1.0, stats.beta.rvs(4, 2, size=30, random_state=0)).sample(random.key(0))
     table = jc.compare_priors(counts, num_folds=2)

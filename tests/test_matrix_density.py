@@ -70,6 +70,7 @@ def test_columns_sum_to_their_poisson_rate(process):
     np.testing.assert_allclose(jnp.exp(law.log_prob(columns)).sum(), rate * np.exp(-rate), 1e-6)
 
 
+@pytest.mark.slow
 @each_process
 @pytest.mark.parametrize("convert", [jc.prepare, jnp.asarray])
 def test_gradients_match_finite_differences(process, convert):
@@ -127,6 +128,7 @@ def test_tables_sum_out():
     np.testing.assert_allclose(total, EXPECTED["gnbp"], rtol=1e-12)
 
 
+@pytest.mark.slow
 @each_process
 @pytest.mark.parametrize("bad", [-1, 0.5, np.nan, np.inf])
 def test_a_value_that_is_not_a_count(process, bad):

@@ -10,6 +10,8 @@ from statistical import FALSE_ALARM, assert_frequencies
 
 import jaxcount as jc
 
+pytestmark = pytest.mark.slow
+
 NUM_DRAWS = 30_000
 each_process = pytest.mark.parametrize("process", PROCESSES)
 each_construction = pytest.mark.parametrize("construction", ["columns", "rows"])

@@ -7,6 +7,8 @@ from scipy import optimize
 
 import jaxcount as jc
 
+pytestmark = pytest.mark.slow
+
 each_process = pytest.mark.parametrize("process", PROCESSES)
 
 

@@ -13,6 +13,7 @@ from sklearn.model_selection import cross_val_score
 import jaxcount as jc
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("process", PROCESSES)
 @pytest.mark.parametrize("vocabulary", ["shared", "infinite", "finite"])
 @pytest.mark.parametrize("hyperpriors", ["default", "published"])

@@ -30,6 +30,7 @@ def model(process, counts=None):
     numpyro.sample("counts", prior(process, mass, concentration, max_columns=64), obs=counts)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("process", "convert"), [("nbp", np.asarray), ("gnbp", jc.prepare), ("bnbp", sparse.csr_array)]
 )
@@ -57,6 +58,7 @@ def test_a_ready_model_draws_from_a_posterior():
         jc.nbp_model()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("process", ["gnbp", "bnbp"])
 def test_svi_recovers_the_effect_of_a_covariate(process):
     depth = np.linspace(-1, 1, 40)
@@ -96,6 +98,7 @@ def test_matrices_in_a_plate_share_a_hyperprior(process, convert):
     np.testing.assert_allclose(value, expected, 1e-10)
 
 
+@pytest.mark.slow
 @each_process
 def test_predictive_draws_matrices(process):
     counts = Predictive(model, num_samples=50)(random.key(0), process)["counts"]

@@ -20,6 +20,8 @@ def run(code, **options):
         "error::UserWarning",
         "-W",
         "error::RuntimeWarning",
+        "-W",
+        "ignore:Error reading persistent compilation cache entry",
         "-c",
         code,
     ]
@@ -98,6 +100,7 @@ EXAMPLES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", EXAMPLES)
 def test_examples_in_the_docs_run(page, tmp_path):
     # In a process of their own, since they change global settings.

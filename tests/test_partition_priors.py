@@ -71,6 +71,7 @@ def test_draws_follow_the_law(make):
     assert_frequencies([seen[z] for z in exact], list(exact.values()), size)
 
 
+@pytest.mark.slow
 @every
 @pytest.mark.usefixtures("float32")
 def test_long_draws_in_float32_have_the_exact_clusters(make):
@@ -89,6 +90,7 @@ def test_long_draws_in_float32_have_the_exact_clusters(make):
         assert_allclose(single, make(2500).log_prob(draws[:5]), 0, error)
 
 
+@pytest.mark.slow
 @every
 def test_traced_labels_give_the_same_values(make):
     prior = make(9)

@@ -39,6 +39,7 @@ def test_reference_scores(case):
     np.testing.assert_allclose(score, case["log_score"], rtol=0, atol=1e-10)
 
 
+@pytest.mark.slow
 @each_process
 @pytest.mark.parametrize("vocabulary", [None, "infinite", "finite"])
 def test_every_kind_of_input_equals_a_visit_to_every_feature(process, vocabulary):
@@ -57,6 +58,7 @@ def test_every_kind_of_input_equals_a_visit_to_every_feature(process, vocabulary
         np.testing.assert_allclose(value, expected, rtol=1e-10)
 
 
+@pytest.mark.slow
 @each_process
 @pytest.mark.parametrize("masses", [(2, 1), (2, 30), ()])
 def test_rows_classes_and_draws_broadcast(process, masses):
@@ -72,6 +74,7 @@ def test_rows_classes_and_draws_broadcast(process, masses):
     np.testing.assert_allclose(one, law.log_prob(rows[0]), rtol=1e-10, strict=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("process", ["nbp", "bnbp", "gnbp"])
 def test_predictive_is_the_ratio_of_matrix_densities(process):
     before = prior(process)
@@ -92,6 +95,7 @@ def test_predictive_is_the_ratio_of_matrix_densities(process):
     np.testing.assert_allclose(next_row(process).log_prob(ROW) - places, ratio, rtol=0, atol=1e-10)
 
 
+@pytest.mark.slow
 @each_process
 def test_draws_follow_log_prob_and_the_moments(process):
     counts = np.array([[1, 0, 0], [2, 0, 1], [0, 0, 0]])
@@ -106,6 +110,7 @@ def test_draws_follow_log_prob_and_the_moments(process):
     assert_mean(rows[:, 3:][rows[:, 3:] > 0], law.new_count.mean)
 
 
+@pytest.mark.slow
 @each_process
 def test_gradients_match_finite_differences(process):
     rows = jc.prepare(np.tile(ROWS[:3], (8, 1)))
@@ -118,6 +123,7 @@ def test_gradients_match_finite_differences(process):
     check_grads(total, (4.5, 1.3, jnp.linspace(0.1, 0.9, 24)), 1, modes=["rev"], eps=1e-6)
 
 
+@pytest.mark.slow
 @each_process
 def test_many_entries_go_in_chunks_to_the_same_result(process):
     def scores(rows, mass):

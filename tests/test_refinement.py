@@ -100,6 +100,7 @@ def test_feature_weights_fade_on_rows_longer_than_any_in_training():
     assert long < short / 20
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_as_non_zeros_times_classes(monkeypatch):
     monkeypatch.setattr(threads, "num_cores", lambda: 2)
     rng, num_rows = np.random.default_rng(0), 12_000

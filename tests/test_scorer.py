@@ -38,6 +38,7 @@ def fitted(process="gnbp", vocabulary="shared", refine=True):
     return model.partial_fit(TRAIN, LABELS * 2, classes=[-1, 0, 1, 2, 4])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", MODELS)
 def test_a_scorer_equals_the_classifier(settings):
     model = fitted(*settings)
@@ -108,6 +109,7 @@ def test_what_a_scorer_cannot_hold_is_refused(monkeypatch):
         huge.scorer()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::jaxcount.ConvergenceWarning")
 @pytest.mark.parametrize("process", ["gnbp", "bnbp"])
 def test_a_posteriors_scorer_equals_its_log_predictive(process):

@@ -49,6 +49,7 @@ def matches(model):
     return distances.argmin(1), distances.min(1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("process", ["bnbp", "gnbp"])
 @pytest.mark.parametrize(
     "options",
