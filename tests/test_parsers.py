@@ -20,7 +20,7 @@ MATRICES = arrays(
     elements=st.just(0) | st.integers(1, 99) | st.integers(0, 10**12),
 )
 WORDS = st.sampled_from(["NA", "null", "nan", "True", "=1+1"]) | st.text(
-    'aé東 ,;"#', min_size=1, _max_size=5
+    'aé東 ,;"#', min_size=1, max_size=5
 ).map("w{}w".format)
 
 
@@ -68,7 +68,7 @@ def test_counts_read_back(read, matrix, kind, ending):
 )
 def test_names_read_back(read, data, matrix, delimiter, spelling, quoted):
     rows, columns = (
-        data.draw(st.lists(WORDS, min_size=n, _max_size=n, unique=True)) for n in matrix.shape
+        data.draw(st.lists(WORDS, min_size=n, max_size=n, unique=True)) for n in matrix.shape
     )
     cells = [
         [name, *map(spelling.format, row)] for name, row in zip(rows, matrix.tolist(), strict=True)
@@ -81,7 +81,7 @@ def test_names_read_back(read, data, matrix, delimiter, spelling, quoted):
 
 @pytest.mark.filterwarnings("ignore:The labels")
 @given(
-    st.data(), MATRICES, st.sampled_from(sorted(WRITERS)), st.text('019 \n,:.-e"x%\t', _max_size=4)
+    st.data(), MATRICES, st.sampled_from(sorted(WRITERS)), st.text('019 \n,:.-e"x%\t', max_size=4)
 )
 def test_a_mangled_file_is_read_or_named(read, data, matrix, kind, junk):
     text = WRITERS[kind](matrix % 100)
@@ -105,9 +105,9 @@ def cells_of(parts):
 
 
 TEXTS = st.lists(
-    st.lists(st.sampled_from(["oak", "elm ", ", ", '"', "\n", " ash"]), _max_size=6).map("".join),
+    st.lists(st.sampled_from(["oak", "elm ", ", ", '"', "\n", " ash"]), max_size=6).map("".join),
     min_size=1,
-    _max_size=12,
+    max_size=12,
 )
 
 

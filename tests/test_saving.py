@@ -85,7 +85,7 @@ COLUMNS = {
 @given(st.data(), st.integers(0, 4), st.integers(0, 4))
 def test_names_and_metadata_come_back(again, data, height, width):
     def draw(values, size, **options):
-        return data.draw(st.lists(values, min_size=size, _max_size=size, **options))
+        return data.draw(st.lists(values, min_size=size, max_size=size, **options))
 
     rows, columns = (pd.Index(draw(data.draw(NAMES), n, unique=True)) for n in (height, width))
     about = pd.DataFrame({k: pd.Series(draw(x, height), dtype=k) for k, x in COLUMNS.items()})
