@@ -108,7 +108,7 @@ def test_vocabulary_size_stands_for_columns_of_zeros(refine):
     )
 
 
-@pytest.mark.parametrize(("refine", "sizes"), [(False, (100, 300)), (True, (2, 300))])
+@pytest.mark.parametrize(("refine", "sizes"), [(False, (100, 300)), (True, (8, 300))])
 def test_other_batch_sizes_and_classes_need_no_new_program(refine, sizes):
     model, rows = fitted(refine=refine), corpus(3_000)[0]
     for size in sizes:

@@ -30,7 +30,7 @@ def sheet_of(path: Path, wanted: str | None) -> tuple[str, str]:
     with book:
         names = book.sheet_names if wanted is None else [the_one("sheet", wanted, book.sheet_names)]
         with parsed_as("a workbook"):
-            sheets = book.parse(names, header=None, dtype=object, na_filter=False)
+            sheets = pd.read_excel(book, names, header=None, dtype=object, na_filter=False)
     # A sheet of notes is no rival to a table.
     filled, tables = ([name for name, x in sheets.items() if x.shape[1] > n] for n in (0, 1))
     name = the_one("sheet", None, tables or filled)
