@@ -43,6 +43,12 @@ def test_the_printed_report_and_its_warning(run):
     assert "Warning: The chains disagree" in result.stderr
 
 
+def test_a_poor_fit_is_called_one(run):
+    run("simulate --rows 30 --mass 30 --probs 0.95 --output a.csv")
+    assert "fits poorly" in run("fit a.csv --process nbp").stdout
+    assert "about a tenth would by chance" in run("fit a.csv").stdout
+
+
 @pytest.mark.parametrize(
     ("command", "message"),
     [

@@ -123,6 +123,7 @@ def test_options_settle_what_is_ambiguous(read):
     [
         (CSV + "a line without any label\n", {}, "Line 8 has 1 cells"),
         (lines("{}\t{}") + "ham\tone\ttab too many\n", {}, "Line 7 has 3 cells"),
+        (CSV, {"text_column": "TEXT"}, "Did you mean 'text'"),
         (CSV, {"text_column": "body"}, "text_column is 'body', but the columns begin"),
     ],
 )

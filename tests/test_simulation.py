@@ -145,6 +145,9 @@ def test_planted_differences_come_first():
     assert set(table.index[:2]) == {"novel", "gene10"}
     assert table.loc["gene10", "lower"] < -2.2 < table.loc["gene10", "upper"] < -1
     assert (table["lower"] * table["upper"] > 0).sum() <= 8
+    for name, group in ("first", first), ("second", second):
+        shares = (group.sum() / group.sum().sum()).reindex(table.index, fill_value=0)
+        np.testing.assert_allclose(table[f"{name}_observed"], shares)
 
 
 def test_one_seed_does_not_couple_two_groups():

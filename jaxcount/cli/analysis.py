@@ -61,7 +61,9 @@ def analyse(
     if num_replicas:
         try:
             checks = posterior.check(num_replicas, random_state=seed)
-            report("checks", checks.summary().rename_axis("statistic"))
+            report("checks", table := checks.summary().rename_axis("statistic"))
+            if not outputs.as_json:
+                typer.echo(_verdict(table))
         except ValueError as error:  # a replica too large to draw must not cost the fit
             say(f"Warning: the checks were left out. {error}")
     report("forecast", posterior.forecast(ahead, random_state=seed))
@@ -80,6 +82,14 @@ def analyse(
     outputs.report({"settings": {"process": process, **settings}, **result})
     if outputs.pictures is not None:
         _draw(outputs.pictures, posterior, checks, ahead)
+
+
+def _verdict(checks: pd.DataFrame) -> str:
+    missed = int(((checks.observed < checks.lower) | (checks.observed > checks.upper)).sum())
+    verdict = f"{missed} of {len(checks)} lie outside their intervals"
+    if 3 * missed > len(checks):
+        return f"{verdict}: the prior fits poorly, so take the forecast as a rough guide."
+    return f"{verdict}, and about a tenth would by chance."
 
 
 def _records(table: pd.DataFrame) -> list[dict[str, Any]]:

@@ -57,9 +57,11 @@ def classify_counts(
     **settings: Any,
 ) -> None:
     if train.labels is None:
+        about = [] if train.row_data is None else train.row_data.columns[:20].tolist()
+        hint = f" Its samples have the columns {about}." if about else ""
         raise ValueError(
             "The training file has no labels. Give --label-column, --train-labels, or a folder "
-            "that has a folder for each class."
+            f"that has a folder for each class.{hint}"
         )
     judged = train if test is None else test
     if judged.labels is None or predict:

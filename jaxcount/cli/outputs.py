@@ -70,5 +70,6 @@ class Outputs:
         text = json.dumps(result, default=str) if self.as_json or self.output else ""
         if self.output is not None:
             (self.output / RESULT).write_text(text + "\n")
+            say(f"Wrote {self.output / RESULT}.")
         if self.as_json:
             typer.echo(text)

@@ -29,6 +29,8 @@ from jaxcount.models.text import TextCounter
 from jaxcount.models.topic_model import TopicModel
 from jaxcount.numerics.threads import ahead
 
+_SMALL_FILE = 2**20  # in bytes; it is scored sooner than a stream's program is compiled
+
 
 def _columns(model: Any, *, every: bool) -> tuple[str, Callable[[np.ndarray], pd.DataFrame]]:
     """The method to call, and a function from its answers to a table."""
@@ -61,7 +63,8 @@ def predict_file(
     if isinstance(model, Pipeline) and len(model) == 2 and isinstance(model[0], TextCounter):
         counter, model = model[0], model[1]
     method, tabulate = _columns(model, every=probabilities)
-    score = batch_function(model, method, dtype)
+    small = dtype is None and data.is_file() and data.stat().st_size < _SMALL_FILE
+    score = getattr(model, method) if small else batch_function(model, method, dtype)
     rank = jax.process_index()
     num_processes = jax.process_count()
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import typer
+from scipy.stats import entropy
 
 from jaxcount.classification.calibration import Calibration
 from jaxcount.cli.baselines import TITLES
@@ -75,7 +76,8 @@ def print_scorecard(card: dict[str, Any], scope: str) -> None:
     print_table(["Class", "Precision", "Recall", "F1", "Rows"], lines, words=0)
     typer.echo(f"\nAccuracy: {percent(card['accuracy'])} of {scope}")
     if card["log_loss"] is not None:
-        typer.echo("Log loss: {log_loss:.3f}".format(**card))
+        guessing = entropy([x["support"] for x in card["classes"]])
+        typer.echo(f"Log loss: {card['log_loss']:.3f}, where class sizes alone give {guessing:.3f}")
     typer.echo("Calibration error: {calibration_error:.3f}".format(**card))
     for name, accuracy in (card["baselines"] or {}).items():
         typer.echo(f"{TITLES[name]}: {percent(accuracy)}")

@@ -71,7 +71,9 @@ def _numeric(array: Any) -> np.ndarray:
     if array.dtype.kind == "c":
         raise ValueError("Complex data not supported: counts are whole numbers.")
     if array.dtype.kind in "US":
-        raise ValueError("Expected counts, but got text. Count its tokens first.")
+        raise ValueError(
+            "Expected counts, but got text. Count its tokens first: TextCounter().transform(texts)."
+        )
     return (
         array if array.dtype.kind in "biuf" and array.dtype != np.float16 else array.astype(float)
     )

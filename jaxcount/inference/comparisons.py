@@ -70,6 +70,12 @@ def _seen(posterior: Posterior) -> pd.Index:
     return pd.Index(features) if names is None else names[features]
 
 
+def _observed_shares(posterior: Posterior, names: pd.Index) -> np.ndarray:
+    matrix = posterior.counts.matrix
+    totals = np.bincount(np.unique(matrix.indices, return_inverse=True)[1], matrix.data)
+    return np.append(totals, 0)[positions_of(names, _seen(posterior))] / max(totals.sum(), 1)
+
+
 def compare_features(
     first: Posterior,
     second: Posterior,
@@ -84,6 +90,10 @@ def compare_features(
     mean shares, ``log2_ratio`` is the median of log₂(first/second), and ``lower`` and ``upper``
     bound a central credible interval. The intervals are not corrected for their number, and are
     too narrow if a feature varies between rows more than the prior allows.
+
+    The GNBP discounts bursts, so its shares follow how many rows have a feature more than how
+    large its counts are. ``first_observed`` and ``second_observed`` are the plain shares of the
+    pooled counts.
 
     Args:
         first: the posterior of one group.
@@ -109,4 +119,6 @@ def compare_features(
     lower, median, upper = central_interval(logs[0] - logs[1], level)
     table = {"first": rates[0].mean(0), "second": rates[1].mean(0), "log2_ratio": median}
     order = np.argsort(-np.maximum(lower, -upper), kind="stable")
-    return pd.DataFrame(table | {"lower": lower, "upper": upper}, names).iloc[order]
+    table |= {"lower": lower, "upper": upper, "first_observed": _observed_shares(first, names)}
+    table["second_observed"] = _observed_shares(second, names)
+    return pd.DataFrame(table, names).iloc[order]

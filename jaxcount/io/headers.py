@@ -1,6 +1,7 @@
 """What the cells and headers of a table look like."""
 
 import re
+from difflib import get_close_matches
 
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+|\d+,0{1,2})([eE][-+]?\d+)?", re.ASCII)
 # A column of these was meant to hold counts, so it must not pass for text.
@@ -32,5 +33,8 @@ def is_word(cell: str) -> bool:
 
 def find_column(headers: list[str], wanted: str, option: str) -> int:
     if wanted not in headers:
-        raise ValueError(f"{option} is {wanted!r}, but the columns begin {headers[:8]}.")
+        folded = {str(header).casefold(): header for header in headers}
+        close = get_close_matches(wanted.casefold(), folded, 1)
+        hint = f" Did you mean {folded[close[0]]!r}?" if close else ""
+        raise ValueError(f"{option} is {wanted!r}, but the columns begin {headers[:8]}.{hint}")
     return headers.index(wanted)

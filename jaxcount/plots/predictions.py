@@ -52,7 +52,8 @@ def confusion(labels: Any, predictions: Any, *, ax: Any = None) -> Any:
     if size <= _MAX_NUMBERED:
         for row, column in np.argwhere(tally):
             colour = "white" if shares[row, column] > 0.6 else OBSERVED
-            ax.text(column, row, tally[row, column], ha="center", va="center", color=colour, size=8)
+            font = {"color": colour, "size": min(14, 96 / size)}
+            ax.text(column, row, tally[row, column], ha="center", va="center", **font)
     return ax
 
 

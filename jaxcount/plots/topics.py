@@ -30,11 +30,13 @@ def topic_trace(model: Any, name: str = "num_topics", *, ax: Any = None) -> Any:
 def document_topics(model: Any, *, num_topics: int = 40, ax: Any = None) -> Any:
     """The training rows' shares of the largest topics, with rows sorted by their main topic.
 
-    Past 400 rows, a pixel shows the mean of several.
+    Rows whose main topic is not shown are left out. Past 400 rows, a pixel shows the mean of
+    several.
     """
     shares = model.document_topics_
     order = np.lexsort((-shares.max(1), shares.argmax(1)))
-    shares = shares[order, : whole_number("num_topics", num_topics, minimum=1)]
+    kept = shares.argmax(1)[order] < whole_number("num_topics", num_topics, minimum=1)
+    shares = shares[order[kept] if kept.any() else order, :num_topics]
     image = [part.mean(0) for part in np.array_split(shares, min(len(shares), _MAX_ROWS))]
     ax = axes(ax)
     extent = -0.5, shares.shape[1] - 0.5, len(shares) - 0.5, -0.5
@@ -42,8 +44,7 @@ def document_topics(model: Any, *, num_topics: int = 40, ax: Any = None) -> Any:
         image, cmap="Blues", vmin=0, aspect="auto", interpolation="nearest", extent=extent
     )
     ax.figure.colorbar(shown, ax=ax, label="share of the row")
-    ax.set(
-        xlabel=f"topic ({shares.shape[1]} of {model.n_topics_})", ylabel="row, sorted by main topic"
-    )
+    ax.set_xlabel(f"topic ({shares.shape[1]} of {model.n_topics_})")
+    ax.set_ylabel(f"row ({len(shares):,} of {len(order):,}), by main topic")
     whole_ticks(ax.xaxis, ax.yaxis)
     return ax
