@@ -87,7 +87,7 @@ def analyse(
 def _verdict(checks: pd.DataFrame) -> str:
     missed = int(((checks.observed < checks.lower) | (checks.observed > checks.upper)).sum())
     verdict = f"{missed} of {len(checks)} lie outside their intervals"
-    if 3 * missed > len(checks):
+    if 4 * missed > len(checks):
         return f"{verdict}: the prior fits poorly, so take the forecast as a rough guide."
     return f"{verdict}, and about a tenth would by chance."
 
