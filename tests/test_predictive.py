@@ -180,3 +180,15 @@ def test_the_zeros_of_many_bnbp_columns_add_up():
     zeros = special.betaln(totals, 3.3 + 0.8) - special.betaln(totals, 3.3)
     expected = zeros.sum() - 4.5 * (special.digamma(4.1) - special.digamma(3.3))
     np.testing.assert_allclose(law.log_prob(0 * totals), expected, rtol=1e-10)
+
+
+@pytest.mark.parametrize(("rate", "dispersion"), [(0.01, 1e-3), (2.0, 0.7), (5e4, 300.0)])
+def test_a_condensed_histogram_has_the_same_zeros(rate, dispersion):
+    totals = 10 ** np.random.default_rng(0).uniform(-4, 7, 3000)
+    process, repeats = jc.BNBP._process, np.arange(3000.0) % 7 + 1
+    few = process.histogram(totals, repeats)
+    assert len(few[0]) < 300
+    assert few[1].sum() == pytest.approx(repeats.sum(), rel=1e-12)
+    given = jnp.array([rate]), jnp.array([dispersion])
+    expected = process.log_zeros(jnp.array(totals), jnp.array(repeats), *given)
+    np.testing.assert_allclose(process.log_zeros(*map(jnp.array, few), *given), expected, 1e-11)

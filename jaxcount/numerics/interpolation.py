@@ -38,3 +38,15 @@ def interpolate(function: Callable[[Array], Array], x: Array) -> Array:
         return lax.cond((panels == panel).any(), fill, lambda r, _: r, result, panel), None
 
     return lax.scan(visit, jnp.full_like(x, jnp.nan), jnp.arange(_NUM_PANELS, dtype=x.dtype))[0]
+
+
+def condensed(x: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Points and weights with the same Σ weight × f(x) as these, which are in rising order.
+
+    They are the nodes of the panels in use, so f must be as for `interpolate`.
+    """
+    panels, starts = np.unique(np.floor(x / _PANEL_WIDTH), return_index=True)
+    terms = np.polynomial.chebyshev.chebvander(2 * (x / _PANEL_WIDTH % 1) - 1, NUM_NODES - 1)
+    moments = np.add.reduceat(terms * weights[:, None], starts)
+    points = _PANEL_WIDTH * (panels[:, None] + (_NODES + 1) / 2)
+    return points.ravel(), (moments @ _TO_COEFFICIENTS.T).ravel()

@@ -19,7 +19,7 @@ from jaxcount.distributions.parameters import Parameter, check
 from jaxcount.numerics import levy, variates
 from jaxcount.numerics.curves import Curves, evaluate, rising_curves
 from jaxcount.numerics.elementary import log, log1p
-from jaxcount.numerics.interpolation import NUM_NODES, interpolate
+from jaxcount.numerics.interpolation import NUM_NODES, condensed, interpolate
 from jaxcount.numerics.special import (
     digamma_difference,
     log_binomial,
@@ -31,6 +31,7 @@ from jaxcount.processes.prior import MatrixPrior
 from jaxcount.processes.process import Process, RowSummary, short_product
 
 _COLUMNS_AT_ONCE = 1024
+_MOST_TOTALS = 256
 
 
 class _BetaNegativeBinomial(Process):
@@ -65,6 +66,16 @@ class _BetaNegativeBinomial(Process):
 
     def mean_total_weight(self, totals: np.ndarray, mass: float, rate: float) -> float:
         return (digamma(rate + totals) - digamma(rate)).sum() + mass * polygamma(1, rate)
+
+    def histogram(
+        self, totals: np.ndarray, multiplicities: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        totals, multiplicities = super().histogram(totals, multiplicities)
+        if len(totals) <= _MOST_TOTALS:
+            return totals, multiplicities
+        # ln P(0) is analytic in the logarithm of a total, so a few totals can stand for all.
+        logs, weights = condensed(np.log(totals, dtype=float), multiplicities)
+        return np.exp(logs), weights
 
     def old_count(self, totals: Array, rate: Array, own: Array) -> Law:
         return BetaNegativeBinomial(own, totals, rate)
