@@ -24,8 +24,13 @@ def _score_file(model: str, path: str) -> dict[str, float]:
 def _rates(data: str, model: str, cores: str) -> dict[str, float]:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(cores)])
     classifier, test = jc.load(model), jc.read_counts(Path(data, "20news", "test.svmlight.gz"))
-    fit = partial(jc.fit, load_survey(Path(data), "otu"), num_samples=4000)
-    return race(3, scoring=lambda: list(jc.score_batches(classifier, [test] * 24)), fitting=fit)
+    fit = partial(jc.fit, load_survey(Path(data), "otu"))
+    return race(
+        3,
+        scoring=lambda: list(jc.score_batches(classifier, [test] * 24)),
+        short_fit=partial(fit, num_samples=4000),
+        long_fit=partial(fit, num_samples=4000, thinning=10),
+    )
 
 
 def _fit(data: str, model: str) -> dict[str, float]:
@@ -54,7 +59,7 @@ def cores(data: Path) -> None:
         one, two = (
             in_new_process(__file__, "_rates", data, model, n, cache=scratch) for n in (1, 2)
         )
-    for job in "scoring", "fitting":
+    for job in "scoring", "short_fit", "long_fit":
         print(
             f"{job}: {one[job]:.1f} s on one core, and {one[job] / two[job]:.2f} × as fast on two"
         )
