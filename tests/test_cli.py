@@ -40,7 +40,7 @@ def test_report(run):
         ["news", "100.0%", "50.0%", "66.7%", "2"],
         [],
         ["Accuracy:", "66.7%", "of", "3", "rows"],
-        ["Log", "loss:", f"{report['log_loss']:.3f}"],
+        f"Log loss: {report['log_loss']:.3f}, where class sizes alone give 0.637".split(),
         ["Calibration", "error:", f"{report['calibration_error']:.3f}"],
     ]
     assert (

@@ -191,7 +191,7 @@ def _without_each_row(
 
 
 def _stacked(top: sparse.csr_array, bottom: sparse.csr_array) -> sparse.csr_array:
-    if int(top.sum()) + int(bottom.sum()) >= MAX_COUNT:
+    if int(top.data.sum()) + int(bottom.data.sum()) >= MAX_COUNT:
         raise ValueError("The counts add up to 2**53 or more, which float64 cannot hold exactly.")
     widened = sparse.csr_array((top.data, top.indices, top.indptr), (top.shape[0], bottom.shape[1]))
     return sparse.vstack([widened, bottom], format="csr")

@@ -79,7 +79,7 @@ def inspect_file(path: Path, files: Files, labels: Path | None, *, as_json: bool
     if as_json:
         result = {
             "shape": counts.shape,
-            "total": int(counts.matrix.sum()),
+            "total": int(counts.matrix.data.sum()),
             "nonzeros": counts.matrix.nnz,
         }
         result |= {"notes": notes, "classes": classes}

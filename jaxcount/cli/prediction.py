@@ -80,7 +80,7 @@ def predict_file(
     num_rows = total = 0
     while True:
         batch, table = next(answers, (None, pd.DataFrame()))
-        own = None if batch is None else [len(table), int(batch.counts.matrix.sum())]
+        own = None if batch is None else [len(table), int(batch.counts.matrix.data.sum())]
         if not (sizes := [x for x in map(json.loads, from_all(json.dumps(own).encode())) if x]):
             break
         start, text = num_rows + sum(rows for rows, _ in sizes[:rank]), ""

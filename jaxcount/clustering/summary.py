@@ -41,7 +41,7 @@ def summarise(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def distinctive(totals: sparse.csr_array, number: int) -> list[np.ndarray]:
     """For each line of clusters × columns, those with the largest p ln(p/q), and then p."""
     _, words = np.unique(totals.indices, return_inverse=True)
-    overall = np.bincount(words, totals.data)[words] / totals.sum()
+    overall = np.bincount(words, totals.data)[words] / totals.data.sum()
 
     def best(part: slice) -> np.ndarray:
         shares = totals.data[part] / totals.data[part].sum()

@@ -128,7 +128,7 @@ def describe(counts: Counts) -> str:
 
     rows, columns = counts.shape
     text = f"{quantity(rows, 'row', 'rows')} × {quantity(columns, 'column', 'columns')}"
-    text += f", total {counts.matrix.sum():,}"
+    text += f", total {counts.matrix.data.sum():,}"
     if counts.labels is not None:
         codes, classes = pd.factorize(counts.labels.ravel())
         text += f", {quantity(len(classes), 'class', 'classes')}"

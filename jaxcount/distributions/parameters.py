@@ -70,7 +70,8 @@ class Checked(Distribution):
     """A distribution whose errors name the offending parameter and element."""
 
     def _store(self, validate_args: bool | None, **parameters: Any) -> None:
-        if self._validate_args if validate_args is None else validate_args:
+        # NumPyro's own default differs between its versions.
+        if validate_args is None or validate_args:
             for name, value in parameters.items():
                 check(name, value, self.arg_constraints[name])
         for name, array in zip(parameters, as_floats(*parameters.values()), strict=True):

@@ -48,7 +48,7 @@ def arrange_summaries(kernel: Kernel, matrices: list[sparse.csr_array]) -> list[
 
 
 def check_total(matrix: sparse.csr_array) -> None:
-    if (total := matrix.sum()) > MAX_TOTAL:
+    if (total := matrix.data.sum()) > MAX_TOTAL:
         raise ValueError(
             f"The counts add up to {total:,}, and float64 resolves the marginal posterior only up "
             f"to {MAX_TOTAL:,}. Sample with kernel='published'."

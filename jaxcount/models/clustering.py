@@ -263,7 +263,7 @@ class Clustering(ClusterMixin, CountEstimator):
     def score(self, X: Any, y: Any = None) -> float:
         """`log_evidence` for each token, for ``GridSearchCV``."""
         counts = as_counts(X)
-        return float(self.log_evidence(counts)) / max(int(counts.matrix.sum()), 1)
+        return float(self.log_evidence(counts)) / max(int(counts.matrix.data.sum()), 1)
 
     def top_features(self, top: int = 10) -> pd.DataFrame:
         """Clusters × ranks: the features that most set each apart, by name or column number.
@@ -281,7 +281,7 @@ class Clustering(ClusterMixin, CountEstimator):
 
 def _check_total(matrix: sparse.csr_array, likelihood: str) -> None:
     by_token = LIKELIHOODS[likelihood].by_token
-    if (total := matrix.sum()) > (limit := _MAX_RAW_TOKENS if by_token else _MAX_TOKENS):
+    if (total := matrix.data.sum()) > (limit := _MAX_RAW_TOKENS if by_token else _MAX_TOKENS):
         advice = "Use likelihood='presence', or thin" if by_token else "Thin"
         raise ValueError(
             f"X has {total:,} tokens, and the limit is {limit:,}. {advice} the counts."

@@ -174,7 +174,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
     def _check_total(self, counts: Counts) -> None:
         check_size(counts)
         limit = whole_number("max_tokens", self.max_tokens, minimum=1, maximum=2**30)
-        if not (total := counts.matrix.sum()):
+        if not (total := counts.matrix.data.sum()):
             raise ValueError("X has no tokens: every count is 0.")
         if total > limit:
             raise ValueError(
