@@ -242,8 +242,8 @@ def test_batches_broadcast_and_keep_the_callers_dtype():
 
 
 def test_values_outside_the_support():
+    law = laws.Logarithmic(0.5, validate_args=True)
     with pytest.warns(UserWarning, match="Out-of-support"):
-        law = laws.Logarithmic(0.5, validate_args=True)
         assert np.isneginf(law.log_prob([0, -1, 1.5, np.nan, np.inf])).all()
     assert np.isneginf(laws.SumLogarithmic(0, 0.5).log_prob(3))
     assert np.isneginf(laws.PoissonLogarithmic(1.0, 0.5).log_prob([[2, 3], [2, 0]])).all()

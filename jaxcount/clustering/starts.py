@@ -16,10 +16,8 @@ _NEIGHBOURS = 16
 
 def first_betas(likelihood: Likelihood, matrix: sparse.csr_array) -> np.ndarray:
     """On the scale of the counts that each level will hold."""
-    amounts = (
-        np.array([likelihood.amount(matrix.data).sum() * 20, matrix.data.sum() * 3])
-        / matrix.shape[0]
-    )
+    totals = [likelihood.amount(matrix.data).sum() * 20, matrix.data.sum() * 3]
+    amounts = np.array(totals) / matrix.shape[0]
     return np.clip([len(np.unique(matrix.indices)), *amounts], 1, BETA_RANGE[1] / 100)
 
 
