@@ -88,6 +88,7 @@ def test_a_row_of_unseen_words_can_open_a_cluster(model):
     assert_allclose(model.membership_proba(rows)[:1], model.membership_proba(TRAIN[:1]))
 
 
+@pytest.mark.slow
 def test_split_merge_moves_free_long_documents():
     """The start has 6 clusters, and this β makes a document on its own all but impossible."""
     laws = softmax(np.random.default_rng(0).normal(0, 0.25, (8, 40)), 1)
@@ -135,6 +136,7 @@ def test_seeds_and_pickles_give_the_same_results(model):
     assert model.score(test) == evidence / 120 > -np.log(40)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("counts", "likelihood"),
     [([[3, 1]], "raw"), ([[0, 0], [0, 0]], "raw"), ([[10**8, 0], [0, 10**8]], "presence")],

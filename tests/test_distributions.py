@@ -122,6 +122,7 @@ def reference(signature):
     return result, [case["log_prob"] for case in cases]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("signature", REFERENCE_LAWS)
 def test_reference_values(signature):
     assert_allclose(*reference(signature), rtol=0, atol=1e-8)

@@ -27,6 +27,8 @@ from jaxcount.inference.registry import KERNELS
 from jaxcount.inference.sampling import sample_groups
 from jaxcount.inference.schedules import Schedule
 
+pytestmark = pytest.mark.slow
+
 NUM_MATRICES, NUM_ROWS = 8_000, 3
 HYPERPRIORS = jc.Hyperpriors(mass=(4, 1), concentration=(10, 4), row=(3, 2))
 
@@ -78,7 +80,6 @@ def shallow(monkeypatch):
     monkeypatch.setattr(bnbp_gibbs, "_NUM_LEVELS", 3)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("process", PROCESSES)
 def test_kernel_has_the_joint_law(process, shallow):
     assert z_scores(process).max() < Z_LIMIT

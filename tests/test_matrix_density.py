@@ -82,6 +82,7 @@ def test_gradients_match_finite_differences(process, convert):
     check_grads(lambda *x: log_prob(counts, *x), (4.5, 1.3, OWN[process]), 1, eps=1e-6)
 
 
+@pytest.mark.slow
 @each_process
 def test_parameters_and_matrices_broadcast(process):
     masses, matrices = np.array([[1.0], [4.5]]), np.stack([COUNTS, TABLES, 0 * COUNTS])
@@ -108,6 +109,7 @@ def test_a_vast_sparse_matrix_is_never_densified(process):
     np.testing.assert_allclose(prior(process).log_prob(wide), EXPECTED[process], rtol=1e-12)
 
 
+@pytest.mark.slow
 def test_joint_density_with_tables():
     law = prior("gnbp")
     expected = oracles.log_matrix("gnbp", COUNTS, 4.5, 1.3, OWN["gnbp"], TABLES)

@@ -20,6 +20,8 @@ from statistical import Z_LIMIT, chain_z_scores
 
 import jaxcount as jc
 
+pytestmark = pytest.mark.slow
+
 READY = {"nbp": jc.nbp_model, "gnbp": jc.gnbp_model, "bnbp": jc.bnbp_model}
 each_process = pytest.mark.parametrize("process", PROCESSES)
 
@@ -30,7 +32,6 @@ def model(process, counts=None):
     numpyro.sample("counts", prior(process, mass, concentration, max_columns=64), obs=counts)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("process", "convert"), [("nbp", np.asarray), ("gnbp", jc.prepare), ("bnbp", sparse.csr_array)]
 )
@@ -58,7 +59,6 @@ def test_a_ready_model_draws_from_a_posterior():
         jc.nbp_model()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("process", ["gnbp", "bnbp"])
 def test_svi_recovers_the_effect_of_a_covariate(process):
     depth = np.linspace(-1, 1, 40)
@@ -98,7 +98,6 @@ def test_matrices_in_a_plate_share_a_hyperprior(process, convert):
     np.testing.assert_allclose(value, expected, 1e-10)
 
 
-@pytest.mark.slow
 @each_process
 def test_predictive_draws_matrices(process):
     counts = Predictive(model, num_samples=50)(random.key(0), process)["counts"]

@@ -30,6 +30,7 @@ def next_row(process, own=None, *, mass=4.5, concentration=1.3, **options):
     return predictive(prior(process, mass, concentration), earlier(process), own, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", oracles.REFERENCE["row"], ids=lambda case: case["process"])
 def test_reference_scores(case):
     law = next_row(case["process"], case["own_parameter"])

@@ -74,6 +74,7 @@ def echoing(num_rows, seed, num_classes):
     return np.tile(counts, 4), labels, best
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("num_classes", [2, 20])
 def test_refinement_calibrates_scores_that_are_too_sure(num_classes):
     train, (rows, labels, best) = echoing(2_000, 1, num_classes), echoing(8_000, 2, num_classes)

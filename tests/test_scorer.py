@@ -50,6 +50,7 @@ def test_a_scorer_equals_the_classifier(settings):
     assert (scores[:, 5:] == -np.inf).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [MODELS[0], MODELS[2], MODELS[4]])
 def test_in_float32_it_is_close(settings):
     model = fitted(*settings)

@@ -26,6 +26,8 @@ from jaxcount.topics.collapsed import Collapsed
 from jaxcount.topics.corpus import Corpus, Layout
 from jaxcount.topics.parameters import TOPIC_PRIORS, Parameters, Tallies, update_smoothing
 
+pytestmark = pytest.mark.slow
+
 both = pytest.mark.parametrize("process", RULES)
 
 MATRIX = sparse.csr_array(np.array([[2, 1, 0, 0], [0, 0, 0, 0], [0, 1, 1, 0]]))
@@ -82,7 +84,6 @@ def test_it_does_so_with_the_smoothing_inferred():
     assert_frequencies(visits(Collapsed, "bnbp", 6000, 3, infer=True), exact, 6000)
 
 
-@pytest.mark.slow
 @both
 @pytest.mark.parametrize("atoms", [3, 40])
 def test_the_blocked_sampler_has_the_posterior_of_its_truncation(process, atoms):
@@ -90,7 +91,6 @@ def test_the_blocked_sampler_has_the_posterior_of_its_truncation(process, atoms)
     assert_frequencies(visits(Blocked, process, 3000, 12, atoms=atoms), exact, 3000)
 
 
-@pytest.mark.slow
 @pytest.mark.usefixtures("cpu")
 @pytest.mark.parametrize(("process", "infer"), [("gnbp", False), ("bnbp", True)])
 def test_so_has_one_whose_tokens_are_split_among_devices(process, infer, monkeypatch):
@@ -109,7 +109,6 @@ def test_so_has_one_whose_tokens_are_split_among_devices(process, infer, monkeyp
     )
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "process", "name", "wrong"),
     [
@@ -227,14 +226,12 @@ def changes_in_moments(process, atoms):
     return moments(after) - moments(before)
 
 
-@pytest.mark.slow
 @both
 @pytest.mark.parametrize("atoms", [None, 3])
 def test_parameter_steps_keep_the_joint_law(process, atoms):
     assert_mean(changes_in_moments(process, atoms), 0)
 
 
-@pytest.mark.slow
 @both
 def test_a_wrong_term_changes_that_law(process, monkeypatch):
     prior = TOPIC_PRIORS[process]
