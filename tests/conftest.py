@@ -35,6 +35,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_collection_finish():
+    # Each full collection would walk every imported module again.
+    gc.freeze()
+
+
 @pytest.fixture
 def float32():
     with jax.enable_x64(False):

@@ -43,6 +43,7 @@ def test_the_printed_report_and_its_warning(run):
     assert "Warning: The chains disagree" in result.stderr
 
 
+@pytest.mark.slow
 def test_a_poor_fit_is_called_one(run):
     run("simulate --rows 30 --mass 30 --probs 0.95 --output a.csv")
     assert "fits poorly" in run("fit a.csv --process nbp").stdout

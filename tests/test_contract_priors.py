@@ -55,6 +55,7 @@ def test_every_public_prior_is_here():
     assert laws == {type(make(3.0)) for make in PRIORS.values()}
 
 
+@pytest.mark.slow
 def test_draws_are_possible_and_follow_their_key(make, draws):
     prior = make(3.0)
     assert (draws.dtype.kind, draws.ndim) == ("i", 1 + prior.event_dim)
@@ -66,6 +67,7 @@ def test_draws_are_possible_and_follow_their_key(make, draws):
     assert not np.array_equal(prior.sample(jax.random.key(2), (4,)), draws)
 
 
+@pytest.mark.slow
 def test_it_is_a_pytree_and_can_be_pickled(make, draws):
     prior, density = make(3.0), jax.jit(lambda prior, value: prior.log_prob(value))
     expected = prior.log_prob(draws)

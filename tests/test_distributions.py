@@ -154,6 +154,7 @@ def test_gradients_match_finite_differences(law):
     check_grads(function, real, order=1, eps=1e-5, rtol=1e-6, atol=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("law", EXACT, ids=name)
 def test_gradients_are_finite_at_extremes(law):
     value, *parameters = (np.array(x, float) for x in zip(*EXACT[law][1], strict=True))
@@ -195,6 +196,7 @@ def test_long_sums_of_a_small_batch():
     assert_mean(draws, law.mean)
 
 
+@pytest.mark.slow
 def test_poisson_logarithmic():
     law = laws.PoissonLogarithmic(1.5, 0.6)
     pairs = np.indices((80, 80)).reshape(2, -1).T
@@ -232,6 +234,7 @@ def test_moments_that_do_not_exist_are_infinite():
         assert np.isinf(law.variance).all()
 
 
+@pytest.mark.slow
 def test_batches_broadcast_and_keep_the_callers_dtype():
     law = laws.GammaNegativeBinomial(np.ones((3, 1), np.float32), [1, 2], logits=0.3)
     assert law.batch_shape == law.mean.shape == (3, 2)

@@ -111,6 +111,7 @@ def test_large_gnbp_row_sums_match_their_integral():
     assert integrate.quad(ratio, 1, 1000, points=range(50, 500, 25))[0] == pytest.approx(1)
 
 
+@pytest.mark.slow
 @both
 def test_gradients_match_differences(process):
     def value(x):
@@ -129,6 +130,7 @@ def check_draws(process, size):
     assert_frequencies([seen[columns] for columns in MATRICES], chances, size)
 
 
+@pytest.mark.slow
 @both
 def test_draws_follow_the_law_of_whole_matrices(process):
     check_draws(process, 10_000)

@@ -62,6 +62,7 @@ def test_the_conditional_is_a_ratio_of_joints(make):
             assert_allclose(chances, np.divide(expected, sum(expected)), 1e-12)
 
 
+@pytest.mark.slow
 @every
 def test_draws_follow_the_law(make):
     prior, size = make(6), 100_000
@@ -101,6 +102,7 @@ def test_traced_labels_give_the_same_values(make):
     assert (jax.jit(prior.log_prob)(bad) == -np.inf).all()
 
 
+@pytest.mark.slow
 @every
 def test_gradients_match_differences(make):
     leaves, structure = jax.tree.flatten(make(9))
@@ -122,6 +124,7 @@ def test_batches_broadcast():
     assert_allclose(prior.log_prob(draws), 0, atol=1e-7)
 
 
+@pytest.mark.slow
 def test_the_concentration_is_inferred_in_a_model():
     def model(labels=None):
         theta = numpyro.sample("theta", numpyro.distributions.Exponential(1.0))

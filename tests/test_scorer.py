@@ -64,6 +64,7 @@ def test_in_float32_it_is_close(settings):
     )
 
 
+@pytest.mark.slow
 def test_under_a_users_jit_and_vmap():
     model, parts = fitted(), (TEST[:4], TEST[4:8])
     rows = [model.encode(part, num_rows=4, num_nonzeros=400, dtype="float32") for part in parts]
@@ -79,6 +80,7 @@ def test_under_a_users_jit_and_vmap():
         model.encode(TEST, num_nonzeros=3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [MODELS[0], MODELS[4]])
 def test_the_form_for_a_gpu_agrees(settings, monkeypatch):
     model = fitted(*settings)
@@ -90,6 +92,7 @@ def test_the_form_for_a_gpu_agrees(settings, monkeypatch):
     np.testing.assert_allclose(found, model.predict_joint_log_proba(TEST), rtol=1e-9, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_a_new_class_and_new_features_need_no_new_program():
     model = jc.NaiveBayes(num_samples=2, random_state=0).fit(TRAIN, LABELS)
     before = np.asarray(model.scorer()(model.encode(TEST)))

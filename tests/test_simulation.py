@@ -21,6 +21,7 @@ def exposures(process):
     return np.array(oracles.exposures(process, OWN[process]), float)
 
 
+@pytest.mark.slow
 @each_process
 def test_the_columns_of_a_sparse_draw_have_their_law(process):
     mass, c, rng = 60_000.0, 2.5, np.random.default_rng(0)
@@ -112,6 +113,7 @@ def test_a_forecast_from_known_parameters_is_poisson(process):
         assert (stats.poisson.cdf(table[name] - 1, means) < level + slack).all()
 
 
+@pytest.mark.slow
 def test_a_forecast_agrees_with_further_rows():
     posterior, rng = fixed("gnbp", (4.0, 9.0), (1.0, 3.0)), np.random.default_rng(0)
     new = [posterior.sample_rows(6, random_state=rng).shape[1] - 6 for _ in range(400)]
@@ -134,6 +136,7 @@ def test_bnbp_shares_are_in_proportion_to_the_odds():
     assert_mean(rates[0], (odds[:, 0] / odds.sum(1)).mean())
 
 
+@pytest.mark.slow
 def test_planted_differences_come_first():
     rng, names = np.random.default_rng(0), [f"gene{k}" for k in range(60)]
     weights = np.geomspace(5, 0.02, 60)

@@ -53,6 +53,7 @@ def test_the_uniform_process_grows_as_a_square_root():
     assert_allclose((draws.max(1) + 1) / 1000, 2.0, 0.065)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["uniform", "dirichlet", "pitman-yor"])
 def test_the_asymptotic_forms_come_closer(name):
     def errors(prior):

@@ -184,6 +184,7 @@ def test_a_seed_fixes_the_result_and_chains_differ():
     assert fitted(random_state=1).trace_.log_likelihood.tolist() != first
 
 
+@pytest.mark.slow
 def test_capacity_grows_without_changing_the_draws(monkeypatch):
     options = {"smoothing": 1e-3, "hyperpriors": jc.Hyperpriors(mass=(1e4, 50))}
     roomy = fitted(process="gnbp", **options)
@@ -238,6 +239,7 @@ def test_the_smallest_corpora_work(process, counts):
         np.testing.assert_allclose(shares.sum(1), 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("num_rows", [2048, 5000])
 def test_many_short_rows_work(num_rows):
     model = fitted(np.eye(2, dtype=int)[np.arange(num_rows) % 2], num_sweeps=2)
