@@ -14,7 +14,7 @@ from jaxcount.processes.precision import FLOAT32_TOTAL
 
 @pytest.mark.slow
 @pytest.mark.parametrize("process", PROCESSES)
-@pytest.mark.parametrize("shape", [(3, 2), (30, 100), (400, 2_000)])
+@pytest.mark.parametrize("shape", [(3, 2), (30, 100), (400, 2_000), (20, 50_000), (20_000, 50)])
 def test_differences_hold_up_to_the_limit(process, shape):
     rng = np.random.default_rng(0)
     chances = rng.dirichlet(np.full(np.prod(shape), 0.3))

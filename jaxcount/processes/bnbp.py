@@ -26,6 +26,7 @@ from jaxcount.numerics.special import (
     log_multichoose,
     log_rising_ratio,
 )
+from jaxcount.numerics.sums import pairwise_sum
 from jaxcount.processes.predictive import RowPredictive
 from jaxcount.processes.prior import MatrixPrior
 from jaxcount.processes.process import Process, RowSummary, short_product
@@ -46,7 +47,7 @@ class _BetaNegativeBinomial(Process):
         _, totals, num_columns = statistics.column_totals
         rows, counts, num_cells = statistics.row_counts
         columns = num_columns * (log(totals) + log_multichoose(rate, totals))
-        return (num_cells * log_multichoose(own[rows], counts)).sum() - columns.sum()
+        return pairwise_sum(num_cells * log_multichoose(own[rows], counts)) - pairwise_sum(columns)
 
     def summarise_rows(self, matrix: sparse.csr_array) -> RowSummary:
         return super().summarise_rows(matrix)._replace(curves=rising_curves(*of_rows(matrix)))

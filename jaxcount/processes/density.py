@@ -16,6 +16,7 @@ from jaxcount.counts.statistics import traced_statistics
 from jaxcount.counts.validation import check_counts, is_traced
 from jaxcount.numerics.curves import evaluate
 from jaxcount.numerics.special import log_factorial
+from jaxcount.numerics.sums import pairwise_sum
 from jaxcount.processes.precision import check_precision
 from jaxcount.processes.process import Process
 from jaxcount.processes.summaries import Summary, recall, recall_stack
@@ -34,7 +35,7 @@ def assemble(
 ) -> Array:
     """The log density of one matrix, given Σ ln w as a function of the rate."""
     mass, concentration, own = parameters
-    exposure = process.exposure(own).sum()
+    exposure = pairwise_sum(process.exposure(own))
     poisson = num_columns * jnp.log(mass) - mass * process.column_rate(concentration, exposure)
     return poisson - log_factorial(num_columns) + log_columns(concentration + exposure)
 
@@ -56,7 +57,7 @@ def made_safe(entries: Entries, dtype: Any) -> tuple[Entries, Array]:
 def _of_summary(process: Process, summary: Summary, *parameters: Any) -> Array:
     own = parameters[2]
     num_columns, rows, columns = in_dtype(summary, own.dtype)
-    row_terms = process.log_rows(rows, jnp.arange(len(own)), own).sum()
+    row_terms = pairwise_sum(process.log_rows(rows, jnp.arange(len(own)), own))
     return assemble(process, parameters, num_columns, lambda b: evaluate(columns, 0, b) + row_terms)
 
 

@@ -32,6 +32,7 @@ from jaxcount.numerics.stirling import (
     log_scaled_stirling,
     mean_rising,
 )
+from jaxcount.numerics.sums import pairwise_sum
 from jaxcount.processes import density
 from jaxcount.processes.precision import check_precision
 from jaxcount.processes.predictive import RowPredictive
@@ -64,7 +65,7 @@ class _GammaNegativeBinomial(GammaWeights):
         columns = log_factorial(sizes - 1) - sizes * log(rate)
         columns += log_mean_rising_product(sizes, rate, total)
         rows = statistics.row_totals * log_sigmoid(own)
-        return (num_columns * columns).sum() + rows.sum() - log(counts).sum()
+        return pairwise_sum(num_columns * columns) + pairwise_sum(rows) - pairwise_sum(log(counts))
 
     def log_rows(self, rows: RowSummary, index: Any, own: Array) -> Array:
         return rows.totals[index] * log_sigmoid(own)
@@ -228,7 +229,8 @@ def _joint(width: int, pair: tuple[Entries, Entries], *parameters: Any) -> Array
     totals = segment_sum(tables, columns, width)
 
     def log_columns(rate: Array) -> Array:
-        return cells.sum() + (log_factorial(totals.clip(1) - 1) - totals * log(rate)).sum()
+        columns = log_factorial(totals.clip(1) - 1) - totals * log(rate)
+        return pairwise_sum(cells) + pairwise_sum(columns)
 
     value = density.assemble(GNBP._process, parameters, totals.clip(max=1).sum(), log_columns)
     return jnp.where(valid.all(), value, -jnp.inf)

@@ -16,6 +16,7 @@ from jaxcount.numerics import variates
 from jaxcount.numerics.curves import Curves, straight_lines
 from jaxcount.numerics.elementary import log, log1p
 from jaxcount.numerics.special import log_binomial, log_factorial
+from jaxcount.numerics.sums import pairwise_sum
 from jaxcount.processes.predictive import RowPredictive
 from jaxcount.processes.prior import MatrixPrior
 from jaxcount.processes.process import GammaWeights, RowSummary, short_product
@@ -28,7 +29,7 @@ class _GammaPoisson(GammaWeights):
         _, totals, num_columns = statistics.column_totals
         _, counts, num_cells = statistics.row_counts
         columns = num_columns * (log_factorial(totals - 1) - totals * log(rate))
-        return columns.sum() - (num_cells * log_factorial(counts)).sum()
+        return pairwise_sum(columns) - pairwise_sum(num_cells * log_factorial(counts))
 
     def log_rows(self, rows: RowSummary, index: Any, own: Array) -> Array:
         return jnp.zeros_like(own)
