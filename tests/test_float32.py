@@ -46,3 +46,22 @@ def test_past_it_every_route_asks_for_x64(float32):
         with pytest.warns(RuntimeWarning, match="enable_x64"):
             jax.block_until_ready((call(), jax.effects_barrier()))
     assert np.isfinite(compiled(1.0, jnp.asarray(COUNTS)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("process", PROCESSES)
+def test_differences_hold_for_a_row_of_many_like_terms(process):
+    rng = np.random.default_rng(0)
+    earlier, rows = np.ones((1, 2 * FLOAT32_TOTAL), int), np.zeros((2, 3 * FLOAT32_TOTAL), int)
+    rows[0, : 3 * FLOAT32_TOTAL // 2 : 2] = rows[0, -FLOAT32_TOTAL // 4 :] = 1
+    mass, c, own = (np.float32(scale * rng.lognormal(0, 0.1, (50, 1))) for scale in (500, 9, 0.5))
+
+    def scores(dtype):
+        law = prior(process, mass.astype(dtype), c.astype(dtype), own.astype(dtype)[..., None])
+        law = predictive(law, earlier, own.astype(dtype))
+        return np.array([law.log_prob(x)[:, 0] for x in (rows[0], sparse.csr_array(rows))], float)
+
+    exact = scores(float)
+    with jax.enable_x64(False):
+        errors = np.ptp(scores(np.float32) - exact, axis=1)
+    assert errors.max() < 0.05

@@ -15,7 +15,7 @@ from jaxcount.numerics.interpolation import interpolate
 from jaxcount.numerics.quadrature import log_mean_rising
 from jaxcount.numerics.slice_sampling import slice_step
 from jaxcount.numerics.stirling import log_mean_rising_by_table, log_scaled_stirling, mean_rising
-from jaxcount.numerics.sums import pairwise_sum
+from jaxcount.numerics.sums import pairwise_sum, split_segment_sum
 
 SEED = jnp.uint64(2016)
 DRAWS = 400_000
@@ -34,6 +34,13 @@ def test_a_float32_sum_of_like_terms_keeps_its_digits(length):
     terms = np.linspace(-7, -5, 50, dtype=np.float32)
     total = jax.jit(jax.vmap(lambda term, ones: pairwise_sum(term * ones), (0, None)))
     assert_allclose(total(terms, np.ones(length, np.float32)), terms.astype(float) * length, 5e-7)
+
+
+def test_a_float32_segment_sum_keeps_its_digits_infinities_and_gradient():
+    terms, segments = np.float32([-6.3] * 1_000 + [-np.inf, 1]), np.repeat([0, 1], [1_000, 2])
+    sums, pull_back = jax.vjp(lambda terms: split_segment_sum(terms, segments, 3), terms)
+    assert_allclose(sums, [1_000 * float(terms[0]), -np.inf, 0], 2e-7)
+    assert_array_equal(pull_back(np.float32([2, 3, 4]))[0], segments + 2)
 
 
 def test_logarithm_at_the_edges():

@@ -1,7 +1,10 @@
-"""A sum whose rounding does not depend on the order that the compiler picks."""
+"""Sums whose rounding does not depend on the order that the compiler picks."""
 
 import jax.numpy as jnp
 from jax import Array
+from jax.ops import segment_sum
+
+_GRID = 16
 
 
 def pairwise_sum(terms: Array) -> Array:
@@ -15,3 +18,15 @@ def pairwise_sum(terms: Array) -> Array:
         first, second = jnp.split(jnp.pad(terms, (0, len(terms) % 2)), 2)
         terms = first + second
     return terms[0]
+
+
+def split_segment_sum(terms: Array, segments: Array, num_segments: int) -> Array:
+    """A sum for each segment. Below float64, only what lies off a grid of sixteenths is rounded.
+
+    In float32, sums on that grid are exact up to 2²⁰.
+    """
+    if terms.dtype == jnp.float64:
+        return segment_sum(terms, segments, num_segments)
+    coarse = jnp.round(terms * _GRID) / _GRID
+    coarse = jnp.where(jnp.isfinite(coarse), coarse, 0)
+    return segment_sum(jnp.stack([coarse, terms - coarse], 1), segments, num_segments).sum(1)

@@ -13,6 +13,7 @@ from jax.ops import segment_sum
 from jaxcount.counts.entries import Entries, dense_entries
 from jaxcount.counts.padding import bucket, round_up
 from jaxcount.numerics.elementary import log
+from jaxcount.numerics.sums import split_segment_sum
 from jaxcount.processes.density import made_safe
 from jaxcount.processes.process import Process
 from jaxcount.processes.vocabularies import Measure, Vocabulary, feature_term
@@ -81,7 +82,7 @@ def _score_rows(
         jnp.broadcast_to(exposure, max(num_measures, len(exposure))).reshape(num_measures, -1),
         num_new.reshape(num_measures, -1),
     )
-    scores = by_row(terms) + rest.ravel()
+    scores = split_segment_sum(jnp.where(counts > 0, terms, 0), rows, num_rows) + rest.ravel()
     scores += process.log_row_terms(by_row(counts), by_row(counts > 0), rate, own)
     return jnp.where(segment_sum(1 - valid, rows, num_rows) > 0, -jnp.inf, scores)
 
