@@ -124,7 +124,9 @@ def test_the_trace_has_the_likelihood_of_the_words(sampler):
     assert model.trace_.log_likelihood.iloc[-1] == pytest.approx(exact, rel=1e-12)
 
 
-def test_transform_finds_the_shares_of_new_documents(model):
+def test_transform_finds_the_shares_of_new_documents():
+    # After 400 sweeps, one chain in 40 still has a planted topic in two parts.
+    model = fitted(num_sweeps=2000, num_warmup=1800)
     shares, first, second = documents(300, 1)
     result = model.transform(first)
     assert np.abs(result[:, matches(model)[0]] - shares).mean() < 0.04

@@ -10,7 +10,7 @@ from jax import lax, random
 from jax.sharding import Mesh
 from partitions import canonical, log_weight, log_words, partitions
 from scipy import sparse, stats
-from scipy.special import softmax
+from scipy.special import gammaln, softmax
 from statistical import FALSE_ALARM, assert_frequencies, assert_mean, chi_square_p_value
 
 import jaxcount as jc
@@ -19,8 +19,10 @@ from jaxcount.numerics import streams
 from jaxcount.numerics.devices import AXIS
 from jaxcount.numerics.execution import placed
 from jaxcount.partitions.rules import RULES
-from jaxcount.partitions.sweep import Odds, Seating, Tokens, sweep
-from jaxcount.topics import blocked, starts
+from jaxcount.partitions.seating import Odds, Seating, Tokens
+from jaxcount.partitions.sweep import sweep
+from jaxcount.partitions.tables import Tables
+from jaxcount.topics import blocked, parameters, starts
 from jaxcount.topics.blocked import Blocked, draw_tokens
 from jaxcount.topics.collapsed import Collapsed
 from jaxcount.topics.corpus import Corpus, Layout
@@ -150,9 +152,10 @@ def test_a_token_follows_the_rule_across_many_blocks(process):
     @jax.jit
     def run(start, tokens, numbers):
         def step(seating, seed):
-            seating = sweep(
-                rule, 1, lambda _: streams.uniform(seed, (2,)), tokens, seating, numbers
-            )
+            def uniforms(token, which):
+                return streams.uniform_at(seed, token + which)
+
+            seating = sweep(rule, 1, uniforms, tokens, seating, numbers)
             return seating, seating.topics[0]
 
         return lax.scan(step, start, streams.seeds(random.key(0), size))[1]
@@ -163,6 +166,51 @@ def test_a_token_follows_the_rule_across_many_blocks(process):
     seen = np.bincount(drawn, minlength=256)
     assert not seen[odds == 0].any()
     assert_frequencies(seen, odds / odds.sum(), size)
+
+
+def seatings_in_one_topic(process, size=20_000):
+    """How often five tokens share their tables in each way, and the exact chances.
+
+    The mass is too small for a second topic.
+    """
+    zeros, first = np.zeros(5, np.int32), np.int32(np.arange(128) == 0)
+    start = Seating(zeros, zeros, 5 * first[None], 5 * first, first, np.int32([1]), np.False_)
+
+    @jax.jit
+    def run(start, tokens, numbers):
+        def step(seating, seed):
+            def uniforms(token, which):
+                return streams.uniform_at(seed, 2 * token + which)
+
+            seating = sweep(RULES[process], 5, uniforms, tokens, seating, numbers)
+            return seating, (seating.tables, seating.row_tables[0], seating.topic_tables[0])
+
+        return lax.scan(step, start, streams.seeds(random.key(0), 5 * size))[1]
+
+    tokens = Tokens(zeros, np.int32([0, 5]), np.int32(1))
+    with placed(sequential=True):
+        drawn = run(start, tokens, Odds(1e-12, 1.5, np.array([1.7]), 0.2, 1.0))
+    tables, *tallies = (x[4::5].tolist() for x in drawn)
+    assert tallies == [[len(set(labels)) for labels in tables]] * 2
+    sizes = [np.bincount(z) for z in partitions(5)]
+    t = np.array([len(x) for x in sizes])
+    opening = t * np.log(1.7) if process == "bnbp" else gammaln(t) - t * np.log(1.5)
+    seen = Counter(map(canonical, tables))
+    exact = softmax(opening + [gammaln(x).sum() for x in sizes])
+    return [seen[z] for z in partitions(5)], exact, size
+
+
+@both
+def test_tokens_share_tables_with_their_exact_probabilities(process):
+    assert_frequencies(*seatings_in_one_topic(process))
+
+
+def test_a_token_that_moves_must_pass_over_its_old_table(monkeypatch):
+    def wrong(tables, topic, place, old, new, right=Tables.sit):
+        return right(tables, topic, place, -1, new)
+
+    monkeypatch.setattr(Tables, "sit", wrong)
+    assert chi_square_p_value(*seatings_in_one_topic("bnbp")) < FALSE_ALARM
 
 
 def test_blocked_tokens_follow_their_odds_across_chunks():
@@ -242,7 +290,8 @@ def test_a_wrong_term_changes_that_law(process, monkeypatch):
         assert_mean(changes, 0)
 
 
-def test_the_smoothing_step_keeps_the_joint_law():
+def smoothing_steps():
+    """Draws from the prior, the same after some steps, and the largest count of their data."""
     rng, size, lengths = np.random.default_rng(0), 4000, np.array([12, 0, 5])
     before = rng.exponential(size=size)
     counts = np.array(
@@ -253,6 +302,17 @@ def test_the_smoothing_step_keeps_the_joint_law():
     step, after = jax.jit(jax.vmap(update)), before
     for key in random.split(random.key(0), 6):
         after = step(streams.seeds(key, size), after, cells)
+    return before, after, cells.max(1)
+
+
+def test_the_smoothing_step_keeps_the_joint_law():
+    before, after, largest = smoothing_steps()
     assert np.corrcoef(before, after)[0, 1] < 0.5
     assert stats.kstest(after, "expon").pvalue > FALSE_ALARM
-    assert_mean(np.log(after / before) * (cells.max(1) - cells.max(1).mean()), 0)
+    assert_mean(np.log(after / before) * (largest - largest.mean()), 0)
+
+
+def test_a_wrong_term_in_it_changes_that_law(monkeypatch):
+    right = parameters.log_rising
+    monkeypatch.setattr(parameters, "log_rising", lambda base, count: right(base + 0.5, count))
+    assert stats.kstest(smoothing_steps()[1], "expon").pvalue < FALSE_ALARM

@@ -26,7 +26,7 @@ from jaxcount.numerics.execution import one_kernel, placed
 from jaxcount.numerics.scalars import at, loop
 from jaxcount.numerics.threads import Progress
 from jaxcount.partitions.labels import summary
-from jaxcount.partitions.sweep import LANES
+from jaxcount.partitions.seating import LANES
 from jaxcount.partitions.weights import Weights
 
 _ROWS_PER_CALL = 16

@@ -20,7 +20,7 @@ from jaxcount.counts.padding import capacity, pad, round_up
 from jaxcount.numerics.execution import one_kernel, placed
 from jaxcount.numerics.scalars import loop, put
 from jaxcount.numerics.threads import parallel_map
-from jaxcount.partitions.sweep import LANES
+from jaxcount.partitions.seating import LANES
 from jaxcount.partitions.weights import Weights
 
 _ROWS_AT_ONCE = 1024

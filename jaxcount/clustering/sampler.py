@@ -15,7 +15,7 @@ from jaxcount.clustering.tallies import DocumentScorer, Tallies
 from jaxcount.numerics import streams
 from jaxcount.numerics.execution import one_kernel
 from jaxcount.partitions.labels import summary
-from jaxcount.partitions.sweep import LANES
+from jaxcount.partitions.seating import LANES
 
 
 class Layout(NamedTuple):

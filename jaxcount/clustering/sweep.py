@@ -13,7 +13,7 @@ from jaxcount.clustering.tallies import DocumentScorer
 from jaxcount.numerics import streams
 from jaxcount.numerics.elementary import log
 from jaxcount.numerics.scalars import add, after, at, loop, put, window
-from jaxcount.partitions.sweep import LANES
+from jaxcount.partitions.seating import LANES
 from jaxcount.partitions.weights import Uniform, Weights
 
 

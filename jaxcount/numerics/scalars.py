@@ -25,7 +25,9 @@ def window(array: Array, length: int, *index: Any) -> Array:
 
 
 def _element(array: Array, *index: Any) -> Array:
-    return window(array, 1, *index).reshape(())
+    value = window(array, 1, *index).reshape(())
+    # XLA stores the result and loads it as 32 bits, which stalls after a narrower store.
+    return value.astype(jnp.int32) if value.dtype == jnp.int16 else value
 
 
 def at(array: Array, *index: Any) -> Array:
@@ -55,3 +57,8 @@ def after(read: Array, value: Array) -> Array:
 def loop(start: Any, stop: Array, body: Callable[[Array, Any], Any], state: Any) -> Any:
     """``fori_loop`` with 32-bit indices."""
     return lax.fori_loop(jnp.int32(start), stop, body, state)
+
+
+def when(condition: Array, change: Callable[[Any], Any], state: Any) -> Any:
+    """A loop of one turn or none, since ``cond`` would copy the state."""
+    return loop(0, jnp.int32(condition), lambda _, state: change(state), state)

@@ -38,10 +38,15 @@ def seeds(key: Array, count: int) -> Array:
     return jax.random.bits(key, (count,), jnp.uint64)
 
 
-def uniform(seed: Array, shape: tuple[int, ...]) -> Array:
-    """Uniforms on (0, 1), with 52 random bits each."""
-    bits = _mix(seed + lax.iota(jnp.uint64, math.prod(shape)).reshape(shape) * _INCREMENT)
+def uniform_at(seed: Array, places: Array) -> Array:
+    """A stream's uniforms at these places. They lie in (0, 1), with 52 random bits each."""
+    bits = _mix(seed + places.astype(jnp.uint64) * _INCREMENT)
     return lax.bitcast_convert_type((bits >> 12) | _BITS_OF_ONE, jnp.float64) - (1 - 2.0**-53)
+
+
+def uniform(seed: Array, shape: tuple[int, ...]) -> Array:
+    """A stream's first uniforms."""
+    return uniform_at(seed, lax.iota(jnp.uint64, math.prod(shape)).reshape(shape))
 
 
 @jax.jit

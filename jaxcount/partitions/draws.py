@@ -10,7 +10,8 @@ from jax import Array, lax, random
 from jaxcount.counts.padding import round_up
 from jaxcount.numerics.scalars import at
 from jaxcount.partitions.rules import Rule
-from jaxcount.partitions.sweep import LANES, Odds, Seating, Tokens, sweep
+from jaxcount.partitions.seating import LANES, Odds, Seating, Tokens
+from jaxcount.partitions.sweep import sweep
 
 
 def _draw_topics(
@@ -30,9 +31,7 @@ def _draw_topics(
 
     def step(i: Array, seating: Seating) -> Seating:
         u = random.uniform(random.fold_in(sweep_key, i), (total, 2), mass.dtype)
-        return sweep(
-            rule, int(sums.max()), lambda i: (at(u, i, 0), at(u, i, 1)), tokens, seating, odds
-        )
+        return sweep(rule, int(sums.max()), partial(at, u), tokens, seating, odds)
 
     # A slot for each token cannot run out, and a sweep visits only the blocks in use.
     first = (jnp.arange(round_up(total, LANES)) == 0).astype(jnp.int32)

@@ -35,28 +35,34 @@ class Tables(NamedTuple):
         )
 
     def enter(self, topic: Array, label: Array, token: Array, start: Array) -> tuple[Self, Array]:
-        """Record a token's seat from the last sweep, and say whether it is first at its table."""
+        """Record a token's seat from the last sweep, and give that table's number."""
         known = at(self.founders, label)
         opened = known < start
         founder = jnp.where(opened, token, known)
         founders = put(self.founders, founder, label)
-        return self._replace(founders=founders)._join(topic, founder - start, opened), opened
+        table = founder - start
+        return self._replace(founders=founders)._join(topic, table, opened), table
 
-    def leave(self, label: Array, start: Array) -> tuple[Self, Array]:
-        """Take a token from its table, and say whether that is now empty."""
-        table = at(self.founders, label) - start
-        size = at(self.sizes, table)
-        return self._replace(sizes=put(self.sizes, size - 1, table)), size == 1
+    def leave(self, table: Array) -> tuple[Self, Array]:
+        """Take a token from its table, and say how many remain there."""
+        size = at(self.sizes, table) - 1
+        return self._replace(sizes=put(self.sizes, size, table)), size
 
-    def sit(self, topic: Array, place: Array, new_table: Array) -> tuple[Self, Array]:
-        """Join the table of the topic's token at this place or, for place −1, open the new one."""
+    def sit(self, topic: Array, place: Array, old: Array, new: Array) -> tuple[Self, Array]:
+        """Join the token at this place among the topic's tables, of which ``old`` is passed over.
+
+        Place −1 opens the table ``new``.
+        """
+
+        def size(table: Array) -> Array:
+            return jnp.where(table == old, 0, at(self.sizes, table))
 
         def beyond(walk: tuple[Array, Array]) -> Array:
-            return walk[1] >= at(self.sizes, walk[0])
+            return walk[1] >= size(walk[0])
 
         def follow(walk: tuple[Array, Array]) -> tuple[Array, Array]:
-            return at(self.links, walk[0]), walk[1] - at(self.sizes, walk[0])
+            return at(self.links, walk[0]), walk[1] - size(walk[0])
 
         found = lax.while_loop(beyond, follow, (at(self.heads, topic), place))[0]
-        table = jnp.where(place < 0, new_table, found)
+        table = jnp.where(place < 0, new, found)
         return self._join(topic, table, place < 0), table

@@ -14,7 +14,7 @@ from jaxcount.counts.matching import places_among
 from jaxcount.counts.padding import bucket, pad, round_up
 from jaxcount.numerics.execution import chunk_length
 from jaxcount.partitions.rules import Rule
-from jaxcount.partitions.sweep import LANES
+from jaxcount.partitions.seating import LANES
 from jaxcount.storage.checkpoints import leaves_of, refilled
 from jaxcount.topics.corpus import Corpus, Layout, check_room
 from jaxcount.topics.fitted import Topics, widened

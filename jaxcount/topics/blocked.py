@@ -22,7 +22,7 @@ from jaxcount.numerics import streams
 from jaxcount.numerics.devices import AXIS, SPLIT, WHOLE, distributed, own_lines
 from jaxcount.numerics.elementary import log
 from jaxcount.numerics.execution import chunk_length
-from jaxcount.partitions.sweep import Tokens
+from jaxcount.partitions.seating import Tokens
 from jaxcount.topics.corpus import Corpus, Layout, check_room
 from jaxcount.topics.parameters import Parameters, Tallies
 from jaxcount.topics.sampler import Assignment, Snapshot, TopicSampler, padded, unpadded

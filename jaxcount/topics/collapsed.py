@@ -11,7 +11,8 @@ from jax import Array
 from jaxcount.counts.padding import pad, round_up
 from jaxcount.inference.hyperpriors import PriorArrays
 from jaxcount.numerics import streams
-from jaxcount.partitions.sweep import LANES, Odds, Seating, sweep
+from jaxcount.partitions.seating import LANES, Odds, Seating
+from jaxcount.partitions.sweep import sweep
 from jaxcount.topics.corpus import MAX_CELLS, Corpus, Layout, check_room
 from jaxcount.topics.parameters import Parameters, Tallies
 from jaxcount.topics.sampler import Assignment, Snapshot, TopicSampler, padded, unpadded
@@ -73,8 +74,8 @@ class Collapsed(TopicSampler):
         draw = self._updated(prior_seed, draw, tallies, priors)
         draw = self._smoothed(smoothing_seed, draw, seating.topics, seating.word_counts, layout)
 
-        def uniforms(token: Array) -> Array:
-            return streams.uniform(streams.branch(token_seed, token), (2,))
+        def uniforms(token: Array, which: int) -> Array:
+            return streams.uniform_at(token_seed, 2 * token + which)
 
         odds = Odds(draw.mass, draw.rate, draw.exposure, draw.smoothing, layout.num_words)
         seating = sweep(rule, self.shapes.longest, uniforms, layout.tokens, seating, odds)

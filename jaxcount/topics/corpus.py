@@ -10,7 +10,7 @@ from jax import Array
 from scipy import sparse
 
 from jaxcount.counts.padding import bucket, pad
-from jaxcount.partitions.sweep import Tokens
+from jaxcount.partitions.seating import Tokens
 
 MAX_CELLS = 2**28
 
@@ -28,6 +28,10 @@ class Layout(NamedTuple):
     def real(self) -> Array:
         """Which tokens are not padding."""
         return jnp.arange(len(self.rows), dtype=jnp.int32) < self.num_tokens
+
+    def cell_counts(self, word_counts: Array, topics: Array) -> Array:
+        """For each token, how many have its word and topic. For padding, 0."""
+        return jnp.where(self.real, word_counts[self.tokens.words, topics], 0).astype(jnp.int32)
 
     def tally(self, owners: Array, topics: Array, shape: tuple[int, int]) -> Array:
         """Count the tokens by their row or word, and topic."""

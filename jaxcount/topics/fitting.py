@@ -56,8 +56,10 @@ class _Line(NamedTuple):
 def _observe(sampler: TopicSampler, state: Any, layout: Layout) -> tuple[Snapshot, _Line]:
     snapshot = sampler.snapshot(state, layout)
     mass, c, _, smoothing = snapshot.parameters
-    terms = log_rising(smoothing, jnp.arange(sampler.shapes.commonest + 1.0))
-    words = lax.optimization_barrier(terms).at[snapshot.word_counts].get(mode="clip").sum()
+    # Each token takes a share of its cell's term, since most cells are empty.
+    counts = jnp.arange(sampler.shapes.commonest + 1.0)
+    shares = lax.optimization_barrier(log_rising(smoothing, counts) / jnp.maximum(counts, 1))
+    words = shares[layout.cell_counts(snapshot.word_counts, snapshot.topics)].sum()
     topics = log_rising(layout.num_words * smoothing, snapshot.sizes.astype(float)).sum()
     return snapshot, _Line((snapshot.sizes > 0).sum(), mass, c, smoothing, words - topics)
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh
@@ -98,7 +97,7 @@ class TopicSampler(ABC):
     ) -> Parameters:
         if not self.infers_smoothing:
             return old
-        cells = jnp.where(layout.real, counts[layout.tokens.words, topics], 0)
+        cells = layout.cell_counts(counts, topics)
         if self.mesh is not None:
             cells = lax.all_gather(cells, AXIS, tiled=True)
         arguments = cells, counts.sum(0), layout.num_words, self.shapes.commonest
