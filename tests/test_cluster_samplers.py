@@ -14,7 +14,7 @@ from scipy.special import expit, logsumexp, softmax
 from statistical import FALSE_ALARM, Z_LIMIT, assert_frequencies, assert_mean, chi_square_p_value
 
 import jaxcount as jc
-from jaxcount.clustering import split_merge
+from jaxcount.clustering import parameters, split_merge
 from jaxcount.clustering.documents import arrange
 from jaxcount.clustering.fitted import Clusters
 from jaxcount.clustering.likelihoods import LIKELIHOODS, Seen, Smoothing
@@ -93,8 +93,7 @@ def test_so_do_split_merge_moves_alone(prior):
     assert_frequencies(split_merge_visits(prior), posterior(prior), SIZE)
 
 
-@every
-def test_so_do_both_with_every_parameter_inferred(prior):
+def posterior_over_parameters(prior):
     family, free = FAMILIES[prior], 3 * stats.norm.ppf((np.arange(24) + 0.5) / 24)
     grids = [x.reshape(-1, 1) for x in np.meshgrid(*[free] * len(family.limits))]
     if prior == "generalized":
@@ -106,8 +105,23 @@ def test_so_do_both_with_every_parameter_inferred(prior):
         log_prior = family.make(np.exp(grids[0]), 5, *map(expit, grids[1:])).log_prob(FOUND)
     betas = 100 * np.exp(3 * stats.norm.ppf((np.arange(80) + 0.5) / 80))
     words = logsumexp([log_words(ROWS, beta) for beta in betas], 0)
-    exact = softmax(logsumexp(log_prior, 0) + words)
-    assert_frequencies(sampler_visits(prior, infer=True), exact, SIZE)
+    return softmax(logsumexp(log_prior, 0) + words)
+
+
+@every
+def test_so_do_both_with_every_parameter_inferred(prior):
+    assert_frequencies(sampler_visits(prior, infer=True), posterior_over_parameters(prior), SIZE)
+
+
+@pytest.mark.parametrize("of_betas", [False, True])
+def test_a_parameter_step_with_a_spare_jacobian_fails(of_betas, monkeypatch):
+    def wrong(seed, log_likelihood, free, index, centre, right=parameters._update_one):
+        slope = float((centre != 0) == of_betas)  # only the βs are not centred on 0
+        return right(seed, lambda x: log_likelihood(x) - slope * x[index], free, index, centre)
+
+    monkeypatch.setattr(parameters, "_update_one", wrong)
+    seen = sampler_visits("uniform", infer=True)
+    assert chi_square_p_value(seen, posterior_over_parameters("uniform"), SIZE) < FALSE_ALARM
 
 
 def test_a_sweep_that_ignores_the_order_fails(monkeypatch):
