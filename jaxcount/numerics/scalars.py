@@ -60,5 +60,5 @@ def loop(start: Any, stop: Array, body: Callable[[Array, Any], Any], state: Any)
 
 
 def when(condition: Array, change: Callable[[Any], Any], state: Any) -> Any:
-    """A loop of one turn or none, since ``cond`` would copy the state."""
+    """A loop of one turn or none. ``cond`` can copy the state, by the order of its branches."""
     return loop(0, jnp.int32(condition), lambda _, state: change(state), state)
