@@ -2,6 +2,7 @@
 
 from collections import Counter
 from functools import partial
+from itertools import combinations
 
 import jax
 import numpy as np
@@ -16,6 +17,7 @@ from scipy.special import gammaln, logsumexp, softmax
 from statistical import assert_frequencies, assert_mean
 
 import jaxcount as jc
+from jaxcount.partitions.weights import Weights
 
 every = pytest.mark.parametrize("make", PRIORS.values(), ids=PRIORS)
 LABELS = [0, 0, 1, 0, 2, 1, 1, 3, 0]
@@ -30,6 +32,14 @@ def test_reference_values():
     assert jc.UniformProcess(1.7, 9).log_prob(LABELS) == pytest.approx(-9.394438133122955, 1e-14)
     dirichlet, pitman_yor = jc.ChineseRestaurantProcess(1.7, 9, [0, 0.4]).log_prob(LABELS)
     assert_allclose([dirichlet, pitman_yor], [-9.891598639668901, -10.371583773060527], 1e-14)
+
+
+def test_jit_cannot_take_one_kind_of_weights_for_another():
+    # Its cache is keyed on structures. Equal ones share a program whenever their hashes collide.
+    structures = [jax.tree.structure(kind(1.0, 0.5, 0.0)) for kind in Weights.__subclasses__()]
+    assert len(structures) >= 3
+    for first, second in combinations(structures, 2):
+        assert first != second
 
 
 @every

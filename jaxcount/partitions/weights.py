@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.tree_util import register_dataclass
+from jax.tree_util import register_pytree_node
 
 from jaxcount.numerics.elementary import log, log1p
 from jaxcount.numerics.special import log_factorial, log_rising
@@ -27,6 +27,15 @@ class Weights(ABC):
     discount: Any = None
     logits: Any = None
     exchangeable: ClassVar[bool] = True
+
+    def __init_subclass__(cls) -> None:
+        # Under register_dataclass, classes with the same fields have equal structures, and jit
+        # now and then runs the program of one for another.
+        register_pytree_node(
+            cls,
+            lambda weights: ((weights.concentration, weights.discount, weights.logits), None),
+            lambda _, leaves: cls(*leaves),
+        )
 
     def old(self, sizes: Any) -> Array:
         return jnp.where(sizes > 0, sizes - self.discount if self.exchangeable else 1, 0)
@@ -63,7 +72,6 @@ class Weights(ABC):
         return value + self._log_scale(firsts, jnp.asarray(size, value.dtype))
 
 
-@register_dataclass
 @dataclass(frozen=True)
 class Uniform(Weights):
     exchangeable: ClassVar[bool] = False
@@ -80,7 +88,6 @@ class Uniform(Weights):
         return log1p(1 / (self.concentration + clusters))
 
 
-@register_dataclass
 @dataclass(frozen=True)
 class PitmanYor(Weights):
     def log_new(self, clusters: Any) -> Array:
@@ -90,7 +97,6 @@ class PitmanYor(Weights):
         return -log_rising(self.concentration + 1, size - 1)
 
 
-@register_dataclass
 @dataclass(frozen=True)
 class Generalized(Weights):
     """The concentration is the mass γ. The weights are divided by their total over all items."""
