@@ -1,4 +1,4 @@
-"""Scoring a file of a million rows, and what a second core adds to scoring and to fitting."""
+"""Scoring a file of a million rows, what a second core adds, and what float32 loses."""
 
 import gzip
 import json
@@ -9,7 +9,9 @@ from functools import partial
 from pathlib import Path
 from time import perf_counter
 
-from common import in_new_process, race, run_parts
+import numpy as np
+from common import in_new_process, load_split, race, run_parts
+from speed import PUBLISHED
 from tables import load_survey
 
 import jaxcount as jc
@@ -65,8 +67,24 @@ def cores(data: Path) -> None:
         )
 
 
+def precision(data: Path) -> None:
+    split = load_split(data / "20news")
+    for process in "gnbp", "nbp", "bnbp":
+        for rule, settings in ("default", {}), ("published", PUBLISHED):
+            model = jc.NaiveBayes(process, random_state=0, **settings)
+            exact = model.fit(split.train, split.train_labels).predict_joint_log_proba(split.test)
+            scores = model.scorer(dtype="float32")(model.encode(split.test, dtype="float32"))
+            found = np.asarray(scores)[: len(exact), : exact.shape[1]]
+            print(
+                f"{process}, {rule}: the same class on "
+                f"{(found.argmax(1) == exact.argmax(1)).mean():.3%}, and an error of at most "
+                f"{abs(found - exact).max():.1e}",
+                flush=True,
+            )
+
+
 if __name__ == "__main__":
     if child := {x.__name__: x for x in (_score_file, _rates, _fit)}.get("".join(sys.argv[1:2])):
         print(json.dumps(child(*sys.argv[2:])))
     else:
-        run_parts(__doc__, {part.__name__: part for part in (million, cores)})
+        run_parts(__doc__, {part.__name__: part for part in (million, cores, precision)})
