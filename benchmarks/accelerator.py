@@ -8,12 +8,10 @@ from time import perf_counter
 
 import jax
 import numpy as np
-from common import Split, load_split, race, seconds
+from common import PUBLISHED, Split, agreement, load_split, race, seconds
 from scipy import io, sparse
 
 import jaxcount as jc
-
-PUBLISHED = {"vocabulary": "infinite", "refine": False, "num_samples": 1}
 
 
 def _drawn(
@@ -30,7 +28,7 @@ def _drawn(
 def scoring(split: Split, num_rows: int) -> None:
     test = sparse.csr_array(split.test)
     many = test[np.arange(num_rows) % test.shape[0]]
-    for name, settings in ("one draw", PUBLISHED), ("default", {}):
+    for name, settings in ("one draw", PUBLISHED | {"num_samples": 1}), ("default", {}):
         # Fitting is not what is measured, and compiles sooner for a CPU.
         with jax.default_device(jax.devices("cpu")[0]):
             model = jc.NaiveBayes(random_state=0, **settings).fit(split.train, split.train_labels)
@@ -40,12 +38,10 @@ def scoring(split: Split, num_rows: int) -> None:
                 scorer = model.scorer(dtype=dtype)
                 rows = jax.device_put(model.encode(many, dtype=dtype))
                 time = race(9, ours=lambda f=scorer, x=rows: f(x).block_until_ready())["ours"]
-                found = np.asarray(scorer(rows))[: len(exact), : exact.shape[1]]
-            same = (found.argmax(1) == exact.argmax(1)).mean()
+                scores = scorer(rows)
             print(
                 f"scorer, {name}, {dtype}: {num_rows / time / 1e6:.2f} million rows a second; "
-                f"the same class on {same:.3%}, and an error of at most "
-                f"{abs(found - exact).max():.1e}"
+                f"{agreement(scores, exact)}"
             )
     marks = [perf_counter() for _ in jc.score_batches(model, [test] * 60)]
     print(

@@ -23,6 +23,9 @@ class Split(NamedTuple):
     test_labels: np.ndarray
 
 
+PUBLISHED = {"vocabulary": "infinite", "refine": False}
+
+
 def parser(description: str | None) -> argparse.ArgumentParser:
     result = argparse.ArgumentParser(description=description)
     result.add_argument("data", type=Path, help="the data folder; see docs/benchmarks.md")
@@ -49,6 +52,13 @@ def load_split(folder: Path) -> Split:
         # LinearSVC refuses 64-bit indices.
         matrix.indices, matrix.indptr = sparse.safely_cast_index_arrays(matrix, np.int32)
     return split
+
+
+def agreement(scores: Any, exact: np.ndarray) -> str:
+    """How near a scorer's padded output is to the float64 scores."""
+    found = np.asarray(scores)[: len(exact), : exact.shape[1]]
+    same = (found.argmax(1) == exact.argmax(1)).mean()
+    return f"the same class on {same:.3%}, and an error of at most {abs(found - exact).max():.1e}"
 
 
 def seconds(work: Callable[[], Any]) -> float:

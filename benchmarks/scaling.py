@@ -6,9 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import in_new_process, load_split, parser, race, seconds
+from common import PUBLISHED, in_new_process, load_split, parser, race, seconds
 from scipy import sparse
-from speed import PUBLISHED
 
 import jaxcount as jc
 

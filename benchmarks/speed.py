@@ -7,9 +7,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from common import Split, in_new_process, load_split, parser, race, seconds, split_files
-
-PUBLISHED = {"vocabulary": "infinite", "refine": False}
+from common import PUBLISHED, Split, in_new_process, load_split, parser, race, seconds, split_files
 
 
 def svm(split: Split) -> None:

@@ -9,9 +9,7 @@ from functools import partial
 from pathlib import Path
 from time import perf_counter
 
-import numpy as np
-from common import in_new_process, load_split, race, run_parts
-from speed import PUBLISHED
+from common import PUBLISHED, agreement, in_new_process, load_split, race, run_parts
 from tables import load_survey
 
 import jaxcount as jc
@@ -74,13 +72,7 @@ def precision(data: Path) -> None:
             model = jc.NaiveBayes(process, random_state=0, **settings)
             exact = model.fit(split.train, split.train_labels).predict_joint_log_proba(split.test)
             scores = model.scorer(dtype="float32")(model.encode(split.test, dtype="float32"))
-            found = np.asarray(scores)[: len(exact), : exact.shape[1]]
-            print(
-                f"{process}, {rule}: the same class on "
-                f"{(found.argmax(1) == exact.argmax(1)).mean():.3%}, and an error of at most "
-                f"{abs(found - exact).max():.1e}",
-                flush=True,
-            )
+            print(f"{process}, {rule}: {agreement(scores, exact)}", flush=True)
 
 
 if __name__ == "__main__":
