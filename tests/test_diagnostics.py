@@ -10,11 +10,13 @@ from processes import COUNTS
 import jaxcount as jc
 from jaxcount.inference.diagnostics import describe_draws, least_agreed
 
-with warnings.catch_warnings(action="ignore"):  # it announces its next version
-    import arviz
-
 
 def test_the_summary_agrees_with_arviz():
+    # Each day's first import warns and writes a stamp file, with no lock. At the top of the
+    # module, every worker would do that at once.
+    with warnings.catch_warnings(action="ignore"):
+        import arviz
+
     posterior = jc.fit(pd.DataFrame(COUNTS, index=["x", "y", "z"]), num_samples=2_000)
     data, summary = posterior.to_arviz(), posterior.summary(rows=True)
     np.testing.assert_array_equal(
