@@ -1,4 +1,4 @@
-"""One small model of each kind. Run this file to write them for a new format version.
+"""Small models of every kind. Run this file to write them for a new format version.
 
 The files of earlier versions stay in `saved`, and must go on opening.
 """
@@ -14,6 +14,7 @@ import numpy as np
 from sklearn.pipeline import make_pipeline
 
 import jaxcount as jc
+from jaxcount.storage import checkpoints
 from jaxcount.storage.archive import FORMAT_VERSION
 
 FOLDER = Path(__file__).parent / "saved"
@@ -23,7 +24,43 @@ NEW_TEXTS = ["the referee denied a goal", "a vote vote", ""]
 COUNTS, NEW = map(jc.TextCounter().transform, (TEXTS, NEW_TEXTS))
 
 PUBLISHED = {"vocabulary": "infinite", "refine": False, "class_prior": "uniform"}
-FITS = {
+
+
+def _table(num_rows, names):
+    """Three groups of rows, with zeros and a few large counts, and no random generator."""
+    row, column = np.indices((num_rows, len(names)))
+    counts = (row * row + 3 * column + row * column) % 5 * (column % 3 == row % 3)
+    counts += (7 * row + column * column) % 11 == 0
+    counts[1, 1], counts[2, 5] = 20, 90
+    return jc.Counts(counts, column_names=names, labels=np.arange(num_rows) % 3)
+
+
+TABLE, QUERY = _table(15, list("abcdefghijklmn")), _table(4, list("xbcaefgyijk"))
+
+
+def _classifier(*arguments, **settings):
+    return lambda **x: jc.NaiveBayes(*arguments, random_state=0, **settings).fit(TABLE, **x)
+
+
+def _topics(*arguments, **settings):
+    settings |= {"num_sweeps": 40, "num_chains": 2, "truncation": 32, "random_state": 0}
+    return lambda **x: jc.TopicModel(*arguments, **settings).fit(TABLE, heldout=TABLE, **x)
+
+
+def _clusters(*arguments, **settings):
+    settings |= {"num_sweeps": 80, "num_chains": 2, "random_state": 0}
+    return lambda **x: jc.Clustering(*arguments, **settings).fit(TABLE, **x)
+
+
+PROCESSES = "nbp", "gnbp", "bnbp"
+_CHAINS = {"num_chains": 2, "num_warmup": 20, "num_samples": 8}
+_PRIORS = {
+    "raw": "dirichlet",
+    "presence": "pitman-yor",
+    "minimal-path": "uniform",
+    "multinomial": "generalized",
+}
+BASIC = {
     "posterior": partial(jc.fit, COUNTS, num_chains=1, num_warmup=20, num_samples=8),
     "classifier": lambda **x: jc.NaiveBayes(random_state=0).fit(COUNTS, LABELS, **x),
     "topics": lambda **x: jc.TopicModel(num_sweeps=40, random_state=0).fit(COUNTS, **x),
@@ -36,7 +73,43 @@ FITS = {
     ).fit(TEXTS, LABELS),
     "counts": lambda: COUNTS,
 }
-RESUMABLE = ["posterior", "classifier", "topics", "clusters"]
+# A name starts with the kind of model.
+VARIED = {
+    **{
+        f"posterior_{process}_{kernel}": partial(jc.fit, TABLE, process, kernel=kernel, **_CHAINS)
+        for process in PROCESSES
+        for kernel in ("collapsed", "published")
+    },
+    "posterior_mode": partial(jc.fit, TABLE, method="map"),
+    **{
+        f"classifier_{process}_{vocabulary}_{rule}": _classifier(
+            process, vocabulary=vocabulary, refine=rule == "refined", num_samples=2
+        )
+        for process in PROCESSES
+        for vocabulary in ("shared", "infinite", "finite")
+        for rule in ("refined", "raw")
+    },
+    "classifier_collapsed": _classifier(kernel="collapsed", num_chains=2),
+    "classifier_mode": _classifier(method="map", hyperpriors=jc.Hyperpriors(mass=(2, 1))),
+    **{
+        f"topics_{process}_{sampler}": _topics(
+            process, sampler=sampler, smoothing="infer" if process == "gnbp" else 0.05
+        )
+        for process in PROCESSES[1:]
+        for sampler in ("collapsed", "blocked")
+    },
+    **{f"clusters_{name}": _clusters(prior, likelihood=name) for name, prior in _PRIORS.items()},
+}
+FITS = BASIC | VARIED
+
+# For each run that has checkpoints, the calls of `progress` at which they were taken.
+STOPS = {
+    **dict.fromkeys(["posterior", "classifier", "topics", "clusters"], (1,)),
+    **{name: (1, 2) for name in VARIED if name.startswith("posterior") and "mode" not in name},
+    **dict.fromkeys(["classifier_bnbp_shared_raw", "classifier_collapsed"], (1, 2)),
+    **{name: (1, 3, 4) for name in VARIED if name.startswith("topics")},
+    **dict.fromkeys(["clusters_raw", "clusters_multinomial"], (5, 12, 16)),
+}
 ANSWERS = {
     "posterior": lambda x: [x.log_predictive(NEW), x.samples["probs"]],
     "classifier": lambda x: [
@@ -50,10 +123,36 @@ ANSWERS = {
     "pipeline": lambda x: [x.predict_proba(NEW_TEXTS)],
     "counts": lambda x: [x.matrix.toarray()],
 }
+VARIED_ANSWERS = {
+    "posterior": lambda x: [draws[..., :2] for draws in x.samples.values()],
+    "classifier": lambda x: [
+        x.predict_joint_log_proba(QUERY),
+        x.novelty_score(QUERY),
+        x.explain(QUERY).contribution,
+        x.samples_["mass"],
+    ],
+    "topics": lambda x: [
+        x.transform(QUERY)[:, :3],
+        x.components_[:3],
+        x.document_topics_[:, :3],
+        x.trace_.log_likelihood,
+        x.heldout_perplexity_,
+    ],
+    "clusters": lambda x: [
+        x.membership_proba(QUERY, allow_new=True),
+        x.draws_[:, -1],
+        x.trace_.log_joint,
+    ],
+}
 
 
-def answers(kind, model):
-    return np.concatenate([np.ravel(part) for part in ANSWERS[kind](model)])
+def answers(name, model):
+    ask = ANSWERS.get(name) or VARIED_ANSWERS[name.partition("_")[0]]
+    return np.concatenate([np.ravel(part) for part in ask(model)])
+
+
+def checkpoint_name(name, stop):
+    return f"{name}.checkpoint" if name in BASIC else f"{name}-{stop}.checkpoint"
 
 
 def stop_at(call):
@@ -78,13 +177,16 @@ def _compress(path):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", jc.ConvergenceWarning)
+    checkpoints._LEAST_SECONDS = checkpoints._WORK_PER_WRITE = 0
     (folder := FOLDER / f"format-{FORMAT_VERSION}").mkdir(parents=True)
     expected = {}
-    for kind, fit in FITS.items():
-        jc.save(model := fit(), folder / f"{kind}.jaxcount")
-        expected[kind] = [float(f"{x:.9g}") for x in answers(kind, model)]
+    for name, fit in FITS.items():
+        jc.save(model := fit(), folder / f"{name}.jaxcount")
+        expected[name] = [float(f"{x:.9g}") for x in answers(name, model)]
     (folder / "answers.json").write_text(json.dumps(expected) + "\n")
-    for kind in RESUMABLE:
-        with suppress(KeyboardInterrupt):
-            FITS[kind](checkpoint=folder / f"{kind}.checkpoint", progress=stop_at(1))
-        _compress(folder / f"{kind}.checkpoint")
+    for name, stops in STOPS.items():
+        for stop in stops:
+            with suppress(KeyboardInterrupt):
+                path = folder / checkpoint_name(name, stop)
+                FITS[name](checkpoint=path, progress=stop_at(stop))
+            _compress(path)
