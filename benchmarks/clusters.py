@@ -7,6 +7,10 @@ from typing import Any
 import jax
 import numpy as np
 from common import load_split, race, run_parts, seconds
+from jaxcount.clustering.documents import arrange
+from jaxcount.clustering.sweep import Gibbs
+from jaxcount.clustering.tallies import DocumentScorer
+from jaxcount.numerics.execution import one_kernel
 from scipy import sparse
 from scipy.special import gammaln
 from sklearn.cluster import KMeans
@@ -15,14 +19,10 @@ from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 from topic_peers import load_halves
 
 import jaxcount as jc
-from jaxcount.clustering.documents import arrange
 from jaxcount.clustering.fitted import Clusters
 from jaxcount.clustering.likelihoods import LIKELIHOODS, Smoothing
 from jaxcount.clustering.parameters import FAMILIES
-from jaxcount.clustering.sweep import Gibbs
-from jaxcount.clustering.tallies import DocumentScorer
 from jaxcount.counts.padding import pad
-from jaxcount.numerics.execution import one_kernel
 from jaxcount.partitions.labels import summary
 
 

@@ -73,13 +73,13 @@ def race(rounds: int, **entrants: Callable[[], Any]) -> dict[str, float]:
     return dict(zip(entrants, np.median(times[1:], axis=0).tolist(), strict=True))
 
 
-def in_new_process(*arguments: Any, cache: str | None = None) -> dict[str, Any]:
+def in_new_process(*arguments: Any, cache: str | None = None, **variables: str) -> dict[str, Any]:
     """The JSON that Python prints for these arguments, with ``wall`` seconds and ``peak`` GB.
 
-    The compilation cache is empty unless one is given.
+    JAX's compilation cache is empty unless one is given. ``variables`` join the environment.
     """
     with tempfile.TemporaryDirectory() as empty, tempfile.TemporaryFile() as output:
-        environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache or empty}
+        environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache or empty} | variables
         start = perf_counter()
         child = subprocess.Popen(
             [sys.executable, *map(str, arguments)], stdout=output, env=environment

@@ -2,10 +2,11 @@
 
 import numpy as np
 import oracles
-from scipy import special
+from scipy import sparse, special
 
 import jaxcount as jc
-from jaxcount.inference import scoring
+from jaxcount.classification.class_table import ClassTable
+from jaxcount.classification.evidence import log_likelihood
 from jaxcount.inference.sampling import GroupDraws
 
 WIDTH = 12
@@ -23,10 +24,13 @@ def made_up_draws(num_classes, num_draws):
     return draws
 
 
-def scorer(process, vocabulary, draws):
-    return scoring.AllDraws.from_draws(
-        process, vocabulary, jc.Hyperpriors(row=(A0, B0)), draws, WIDTH
-    )
+def classes_of(process, vocabulary, draws):
+    return ClassTable.from_draws(process, vocabulary, jc.Hyperpriors(row=(A0, B0)), draws, WIDTH)
+
+
+def log_scores(process, vocabulary, draws, rows, progress=None):
+    classes = classes_of(process, vocabulary, draws)
+    return log_likelihood(classes, classes.placed(sparse.csr_array(rows)), progress)
 
 
 def plug_in(process, row, weight):

@@ -1,12 +1,27 @@
+import json
 import shutil
 
 import numpy as np
 import pytest
-from saved_models import COUNTS, FITS, FOLDER, LABELS, RESUMABLE, answers, stop_at
+from saved_models import (
+    COUNTS,
+    FITS,
+    FOLDER,
+    LABELS,
+    STOPS,
+    VARIED,
+    answers,
+    checkpoint_name,
+    stop_at,
+)
 
 import jaxcount as jc
+from jaxcount.inference import chains
+from jaxcount.inference.collapsed import Collapsed
+from jaxcount.inference.registry import KERNELS
 from jaxcount.storage import checkpoints
 from jaxcount.storage.archive import FORMAT_VERSION
+from jaxcount.topics import fitting as topic_fitting
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxcount.ConvergenceWarning")
 
@@ -86,14 +101,69 @@ def test_another_file_is_never_overwritten(tmp_path):
     assert (tmp_path / "notes").read_text() == "mine"
 
 
-@pytest.mark.slow
+def stored(version, name, stop, folder):
+    return shutil.copy(FOLDER / f"format-{version}" / checkpoint_name(name, stop), folder)
+
+
+every_format = pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+
+
 @pytest.mark.usefixtures("cpu")
-@pytest.mark.parametrize("kind", RESUMABLE)
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_checkpoints_of_every_format_resume(tmp_path, version, kind):
-    path = shutil.copy(FOLDER / f"format-{version}" / f"{kind}.checkpoint", tmp_path)
-    steps, rest = [], []
-    FITS[kind](progress=lambda done, total: steps.append(done))
-    model = FITS[kind](checkpoint=path, progress=lambda done, total: rest.append(done))
-    assert rest == steps[1:]
-    assert np.isfinite(answers(kind, model)).all()
+@every_format
+@pytest.mark.parametrize("name", [name for name in STOPS if name in VARIED])
+def test_a_finished_checkpoint_of_every_format_gives_its_answers(tmp_path, version, name):
+    model = FITS[name](checkpoint=stored(version, name, STOPS[name][-1], tmp_path))
+    expected = json.loads((FOLDER / f"format-{version}" / "answers.json").read_text())[name]
+    np.testing.assert_allclose(answers(name, model), expected, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.usefixtures("cpu")
+@every_format
+@pytest.mark.parametrize(
+    ("name", "stop"),
+    [(name, stop) for name in STOPS for stop in STOPS[name][: -(name in VARIED) or None]],
+)
+def test_an_unfinished_one_goes_on_from_its_own_sweep(tmp_path, version, name, stop):
+    path, steps, rest = stored(version, name, stop, tmp_path), [], []
+    FITS[name](progress=lambda done, total: steps.append(done))
+    model = FITS[name](checkpoint=path, progress=lambda done, total: rest.append(done))
+    assert rest == steps[stop:]
+    assert np.isfinite(answers(name, model)).all()
+
+
+def spy_on_restore(monkeypatch, owner, look):
+    seen, restore = [], owner.restore
+    monkeypatch.setattr(owner, "restore", lambda *x: (restore(*x), seen.append(look(x[0]))))
+    return seen
+
+
+@pytest.mark.usefixtures("cpu")
+@every_format
+@pytest.mark.parametrize("name", [name for name in STOPS if name.startswith("posterior_")])
+def test_a_restored_chain_stands_at_its_last_draw(tmp_path, monkeypatch, version, name):
+    restored = spy_on_restore(monkeypatch, chains._Chains, lambda task: task.chain.state)
+    samples = FITS[name](checkpoint=stored(version, name, STOPS[name][-1], tmp_path)).samples
+    _, process, kernel = name.split("_")
+    sampler = KERNELS[process] if kernel == "published" else Collapsed(KERNELS[process])
+    assert len(restored) == 2
+    for chain, state in enumerate(restored):
+        draws = [state.draw]
+        if kernel == "collapsed":
+            draws.append(sampler._draw(*state.draw[:2], state.free))
+        for draw in draws:
+            for key, value in KERNELS[process].named(sampler.parameters(draw, 15)).items():
+                np.testing.assert_allclose(value, samples[key][chain, -1], rtol=1e-12)
+
+
+@pytest.mark.usefixtures("cpu")
+@every_format
+@pytest.mark.parametrize("name", [name for name in STOPS if name.startswith("topics_")])
+def test_restored_topics_give_the_last_line_of_their_trace(tmp_path, monkeypatch, version, name):
+    def lines(run):
+        return run.chain.advance(run.priors, 0, kept=False)._asdict(), run.lines[-1]
+
+    restored = spy_on_restore(monkeypatch, topic_fitting._Run, lines)
+    FITS[name](checkpoint=stored(version, name, STOPS[name][1], tmp_path))
+    assert len(restored) == 2
+    for found, last in restored:
+        assert found == pytest.approx({key: last[key] for key in found}, rel=1e-6)

@@ -2,40 +2,35 @@
 
 from collections import Counter
 
-import jax
-import jax.numpy as jnp
+import numba
 import numpy as np
 import pytest
 from documents import log_likelihoods, log_words
-from jax import lax, random
+from miswriting import miswrite
 from partitions import canonical, partitions
 from scipy import sparse, stats
 from scipy.special import expit, logsumexp, softmax
 from statistical import FALSE_ALARM, Z_LIMIT, assert_frequencies, assert_mean, chi_square_p_value
 
 import jaxcount as jc
-from jaxcount.clustering import parameters, split_merge
-from jaxcount.clustering.documents import arrange
 from jaxcount.clustering.fitted import Clusters
-from jaxcount.clustering.likelihoods import LIKELIHOODS, Seen, Smoothing
+from jaxcount.clustering.likelihoods import LIKELIHOODS, compacted
 from jaxcount.clustering.parameters import FAMILIES
-from jaxcount.clustering.sampler import ClusterSampler, Draw, Layout, Moves, State
-from jaxcount.clustering.sweep import Gibbs, draw_slot
-from jaxcount.clustering.tallies import DocumentScorer, Tallies
+from jaxcount.clustering.sampler import ClusterSampler, Draw, Moves
+from jaxcount.loops import cluster_parameters, cluster_sweep, documents, split_merge
 from jaxcount.numerics import streams
-from jaxcount.partitions.weights import Uniform
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("cpu")]
+pytestmark = pytest.mark.slow
 every = pytest.mark.parametrize("prior", ["uniform", "pitman-yor", "generalized"])
 
 ROWS = np.array([[2, 1, 0, 0], [0, 0, 0, 0], [0, 1, 1, 0], [3, 0, 0, 0], [0, 1, 7, 0]])
 FOUND, BETAS, VALUES = partitions(5), np.array([3.0, 5.0, 2.0]), (0.9, 0.3, 0.6)
-MULTINOMIAL, SIZE = LIKELIHOODS["multinomial"], 6000
+SIZE = 6000
 
 
-def lightly_padded(likelihood):
-    documents, _ = arrange(likelihood, sparse.csr_array(ROWS), lambda size, _: size + 1)
-    return Layout(documents, np.tile(np.arange(5, dtype=np.int32), (6, 1)), np.float64(4))
+def sampler_of(prior, likelihood="multinomial"):
+    compact, neighbours = compacted(sparse.csr_array(ROWS))[0], np.tile(np.arange(5), (5, 1))
+    return ClusterSampler(LIKELIHOODS[likelihood], FAMILIES[prior], compact, 4, neighbours)
 
 
 def law(prior, size):
@@ -47,40 +42,37 @@ def posterior(prior):
     return softmax(law(prior, 5).log_prob(FOUND) + log_words(ROWS, BETAS[1]))
 
 
-def visits(step, start, thinning):
-    keys = random.split(random.key(0), 100 + SIZE * thinning)
-    labels = jax.jit(lambda: lax.scan(step, start, keys)[1])()[100::thinning, :5]
-    seen = Counter(map(canonical, labels.tolist()))
+def visits(step, thinning, size=SIZE):
+    seeds = streams.branch(np.uint64(0), np.arange(100 + size * thinning))
+    seen = Counter(canonical(x.tolist()) for x in [step(seed) for seed in seeds][100::thinning])
     return [seen[z] for z in FOUND]
 
 
-def sampler_visits(prior, *, infer=False):
-    family, layout = FAMILIES[prior], lightly_padded(MULTINOMIAL)
-    sampler = ClusterSampler(MULTINOMIAL, family, 4, 64)
-    moves = Moves(np.full(3, infer), np.array([False, infer, False]), int(infer))
-    draw = Draw(np.int32([0] * 5 + [-1]), family.free(*VALUES), np.log(BETAS), 0.0)
-    layout, moves = jax.tree.map(jnp.asarray, (layout, moves))
+def sampler_visits(prior, *, infer=False, size=SIZE):
+    sampler, family = sampler_of(prior), FAMILIES[prior]
+    inferred = infer & (np.arange(3) < len(family.limits))
+    moves = Moves(inferred, np.array([False, infer, False]), int(infer))
+    draw = Draw(np.zeros(5, np.int32), family.free(*VALUES), np.log(BETAS), 0.0)
 
-    def step(state, key):
-        state, draw = sampler.step(key, state, *lax.optimization_barrier((layout, moves)))
-        return state, draw.labels
+    def step(seed):
+        nonlocal draw
+        draw = sampler.step(seed, draw, moves)
+        return draw.labels
 
-    return visits(step, State(draw, False), 20 if infer else 4)
+    return visits(step, 20 if infer else 4, size)
 
 
 def split_merge_visits(prior):
-    family = FAMILIES[prior]
-    given = lightly_padded(MULTINOMIAL), family.weights(family.free(*VALUES)), Smoothing(BETAS, 4.0)
+    sampler, family, labels = sampler_of(prior), FAMILIES[prior], np.zeros(5, np.int32)
+    model = sampler.model._replace(betas=BETAS)
+    weights = cluster_parameters.prior_of(family.kind, family.free(*VALUES))
 
-    def step(partition, key):
-        layout, *model = lax.optimization_barrier(given)
-        gibbs = Gibbs(DocumentScorer(MULTINOMIAL, layout.documents), *model)
-        seed = streams.seeds(key, 1)[0]
-        partition = split_merge.split_merge(gibbs, 8, seed, partition, layout.neighbours, 3)
-        return partition, partition.labels
+    def step(seed):
+        labels[:] = canonical(labels.tolist())
+        sampler.split_merge(seed, model, weights, sampler.seat(labels), 18)
+        return labels.copy()
 
-    corpus = np.int32(ROWS.sum(0)), np.int32(ROWS.sum())
-    return visits(step, split_merge.Partition(np.int32([0] * 5 + [-1]), corpus, False), 12)
+    return visits(step, 2)
 
 
 @every
@@ -113,49 +105,40 @@ def test_so_do_both_with_every_parameter_inferred(prior):
     assert_frequencies(sampler_visits(prior, infer=True), posterior_over_parameters(prior), SIZE)
 
 
-@pytest.mark.parametrize("of_betas", [False, True])
-def test_a_parameter_step_with_a_spare_jacobian_fails(of_betas, monkeypatch):
-    def wrong(seed, log_likelihood, free, index, centre, right=parameters._update_one):
-        slope = float((centre != 0) == of_betas)  # only the βs are not centred on 0
-        return right(seed, lambda x: log_likelihood(x) - slope * x[index], free, index, centre)
-
-    monkeypatch.setattr(parameters, "_update_one", wrong)
-    seen = sampler_visits("uniform", infer=True)
-    assert chi_square_p_value(seen, posterior_over_parameters("uniform"), SIZE) < FALSE_ALARM
+@pytest.mark.parametrize("target", [cluster_parameters.Partition, cluster_parameters._Beta])
+def test_a_parameter_step_with_a_spare_jacobian_fails(target, monkeypatch):
+    density = cluster_parameters.log_density.dispatch(target)
+    miswrite(monkeypatch, cluster_parameters.update_parameters, density, "** 2 / 2", "** 2 / 2 - x")
+    seen = sampler_visits("uniform", infer=True, size=600)
+    assert chi_square_p_value(seen, posterior_over_parameters("uniform"), 600) < FALSE_ALARM
 
 
 def test_a_sweep_that_ignores_the_order_fails(monkeypatch):
-    exact = posterior("uniform")
-    monkeypatch.setattr(Uniform, "cost", lambda _, clusters: 0.0 * clusters)
-    assert chi_square_p_value(sampler_visits("uniform"), exact, SIZE) < FALSE_ALARM
+    miswrite(monkeypatch, cluster_sweep.reseat, cluster_sweep._weigh, "-= cost", "-= 0")
+    assert chi_square_p_value(sampler_visits("uniform"), posterior("uniform"), SIZE) < FALSE_ALARM
 
 
 def test_a_split_that_misstates_its_chance_fails(monkeypatch):
-    def wrong(*arguments, right=split_merge._allocate):
-        sides, tallies, value = right(*arguments)
-        return sides, tallies, value - 0.3 * (arguments[4] - 2)
-
-    monkeypatch.setattr(split_merge, "_allocate", wrong)
+    change = "value -= log_left", "value -= 0.3 + log_left"
+    miswrite(monkeypatch, split_merge.split_merge, split_merge._allocate, *change)
     seen = split_merge_visits("pitman-yor")
     assert chi_square_p_value(seen, posterior("pitman-yor"), SIZE) < FALSE_ALARM
 
 
-def test_a_slot_is_drawn_by_its_odds_across_blocks():
-    odds = np.random.default_rng(0).random(256) * (np.arange(256) < 192)
-    seeds = streams.seeds(random.key(0), 50_000)
-    slots = jax.vmap(draw_slot, (0, None, None))(seeds, jnp.log(odds), jnp.int32(3))
-    assert_frequencies(np.bincount(slots, minlength=256), odds / odds.sum(), 50_000)
+def test_a_slot_is_drawn_by_its_odds_across_vectors():
+    rng, draw_slot = np.random.default_rng(0), numba.njit(cluster_sweep._draw_slot)
+    odds = rng.random(200) * (np.arange(200) < 189)
+    slots = [draw_slot(np.log(odds + (odds == 0)), 189, u) for u in rng.random(50_000)]
+    assert_frequencies(np.bincount(slots, minlength=200), odds / odds.sum(), 50_000)
 
 
 @pytest.mark.parametrize("name", LIKELIHOODS)
 def test_the_joint_likelihood_is_that_of_the_tokens_in_turn(name):
-    scorer = DocumentScorer(
-        LIKELIHOODS[name], jax.device_put(lightly_padded(LIKELIHOODS[name]).documents)
-    )
-    labels, record = [0, 1, 3, 0, 3], jnp.zeros((len(scorer.documents.words), 4), jnp.int32)
-    record = scorer.record(jnp.int32(labels), Tallies.empty(2, 4, 2), record)[1]
-    value = scorer.log_likelihood(Smoothing(BETAS, 4.0), Seen(*record.T))
-    assert value == pytest.approx(log_likelihoods(name, ROWS, labels, BETAS).sum(), 1e-6)
+    sampler, labels = sampler_of("uniform", name), [0, 1, 3, 0, 3]
+    sampler.seat(np.int32(labels))
+    model = sampler.model._replace(betas=BETAS)
+    value = numba.njit(documents.log_likelihood)(model, sampler.record)
+    assert value == pytest.approx(log_likelihoods(name, ROWS, labels, BETAS).sum(), 1e-12)
 
 
 TRAIN, LABELS = np.array([[6, 1, 0, 0], [4, 0, 1, 0], [0, 1, 0, 5]]), (0, 0, 1)

@@ -149,9 +149,9 @@ def test_odd_tables_are_clustered(counts, likelihood):
 
 
 def test_a_pipeline_takes_texts():
-    texts = ["a late goal won the match"] * 6 + ["the senate vote passed the law"] * 5
+    texts = ["a late goal won the match"] * 16 + ["the senate vote passed the law"] * 12
     pipeline = make_pipeline(jc.TextCounter(), jc.Clustering(random_state=0))
-    assert pipeline.fit_predict(texts).tolist() == [0] * 6 + [1] * 5
+    assert pipeline.fit_predict(texts).tolist() == [0] * 16 + [1] * 12
     assert pipeline.predict(["a vote on a new law"]).tolist() == [1]
 
 

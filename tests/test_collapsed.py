@@ -4,16 +4,22 @@ import numpy as np
 import pytest
 from calibration import p_values
 from integrated import HYPERPRIORS, SMALL, integrated_moments, log_posterior, moments, moments_of
+from miswriting import miswrite
 from processes import PROCESSES
 from scipy import sparse, special
 from statistical import FALSE_ALARM, Z_LIMIT, chain_z_scores
 
 import jaxcount as jc
-from jaxcount.inference import collapsed, rows
+from jaxcount.inference import collapsed
+from jaxcount.inference.chains import run_chains
 from jaxcount.inference.hyperpriors import as_arrays
 from jaxcount.inference.marginal import Marginal, arrange_summaries
 from jaxcount.inference.registry import KERNELS
-from jaxcount.numerics.elementary import log_sigmoid
+from jaxcount.inference.schedules import Schedule
+from jaxcount.loops import collapsed as loops
+from jaxcount.loops.bnbp import BNBPFormulas
+from jaxcount.loops.gnbp import GNBPFormulas
+from jaxcount.loops.process import fill_log_rows, propose_rows
 
 pytestmark = pytest.mark.slow
 
@@ -31,23 +37,29 @@ def test_kernel_finds_the_integrated_posterior(process, kernel):
     assert worst_z_score(process, kernel=kernel) < Z_LIMIT
 
 
-def no_prior_shape(self, c, exposure):
-    return self.data.summary.num_columns, 0.5 + jnp.log1p(exposure / c)
-
-
 @pytest.mark.parametrize(
-    ("process", "owner", "name", "wrong"),
+    ("process", "function", "right", "wrong"),
     [
-        ("nbp", Marginal, "mass_law", no_prior_shape),
-        ("gnbp", rows, "log_sigmoid", lambda x: 1.1 * log_sigmoid(x)),
-        ("bnbp", rows, "log_gamma_of_log", lambda x, shape: 0 * x),
+        ("nbp", loops._log_shared, "matrix.mass_prior[0] + matrix", "matrix"),
+        ("gnbp", fill_log_rows.dispatch(GNBPFormulas), "-(rows", "-1.1 * (rows"),
+        ("bnbp", propose_rows.dispatch(BNBPFormulas), "log_ratio -= ", "log_ratio -= 0 * "),
     ],
 )
-def test_a_wrong_term_fails_that_test(process, owner, name, wrong, monkeypatch):
-    # A new kernel is compiled afresh.
-    monkeypatch.setitem(KERNELS, process, type(KERNELS[process])())
-    monkeypatch.setattr(owner, name, wrong)
+def test_a_wrong_term_fails_that_test(process, function, right, wrong, monkeypatch):
+    miswrite(monkeypatch, loops.run_sweeps, function, right, wrong)
     assert worst_z_score(process) > Z_LIMIT
+
+
+@each_process
+def test_the_jax_form_makes_the_same_draws_as_the_loop(process):
+    sampler = collapsed.Collapsed(KERNELS[process])
+    layouts = sampler.layouts([sparse.csr_array(SMALL)])
+    arguments = (sampler, layouts, as_arrays(HYPERPRIORS), Schedule(2, 40, 100, 1), 5)
+    loop, in_jax = (
+        run_chains(*arguments, keep=lambda x: sampler.parameters(x, len(SMALL)), vectorize=flag)
+        for flag in (False, True)
+    )
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-6), loop, in_jax)
 
 
 @pytest.mark.parametrize("process", ["gnbp", "bnbp"])

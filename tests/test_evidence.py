@@ -2,15 +2,21 @@
 
 import numpy as np
 import pytest
-from made_up import A0, B0, WIDTH, dense_totals, log_row, made_up_draws, plug_in, scorer
+from made_up import (
+    WIDTH,
+    classes_of,
+    dense_totals,
+    log_row,
+    log_scores,
+    made_up_draws,
+    plug_in,
+)
 from processes import PROCESSES
 from scipy import sparse, special
 
-import jaxcount as jc
-from jaxcount.classification import classes as classes_module
+from jaxcount.classification import class_table
 from jaxcount.classification import evidence as evidence_module
 from jaxcount.classification.centroids import Centroids
-from jaxcount.classification.classes import Classes
 from jaxcount.classification.leave_one_out import LeftOut
 from jaxcount.inference.sampling import GroupDraws
 
@@ -18,13 +24,9 @@ pytestmark = pytest.mark.parametrize("process", PROCESSES)
 every_vocabulary = pytest.mark.parametrize("vocabulary", ["shared", "infinite", "finite"])
 
 
-def classes_of(process, vocabulary, draws):
-    return Classes.from_draws(process, vocabulary, jc.Hyperpriors(row=(A0, B0)), draws, WIDTH)
-
-
 def summed(classes, rows, left_out=None):
     def add(part):
-        return part.sum_rows(np.ones(len(part.counts)), part.values)[:, : classes.num_classes]
+        return part.sum_values(np.ones(len(part.counts)))
 
     return np.vstack(evidence_module.map_evidence(add, classes, rows, left_out))
 
@@ -33,18 +35,17 @@ def centred(scores):
     return scores - np.mean(scores, 1, keepdims=True)
 
 
-@pytest.mark.slow
 @every_vocabulary
 @pytest.mark.parametrize("num_rows", [5, 1_100])
 def test_evidence_adds_up_to_the_centred_score(process, vocabulary, num_rows, monkeypatch):
-    if num_rows > 5:
-        monkeypatch.setattr(evidence_module, "_CHUNK_VALUES", 2**14)
-        monkeypatch.setattr(classes_module, "_DENSE_CELLS", 0)
     rows = np.random.default_rng(0).negative_binomial(0.25, 0.03, (num_rows, WIDTH))
     rows[:, 0] += 1
     draws, rows = made_up_draws(5, 1), sparse.csr_array(rows)
+    expected = centred(log_scores(process, vocabulary, draws, rows))
+    if num_rows > 5:
+        monkeypatch.setattr(evidence_module, "_CHUNK_VALUES", 2**14)
+        monkeypatch.setattr(class_table, "_DENSE_CELLS", 0)
     classes = classes_of(process, vocabulary, draws)
-    expected = centred(scorer(process, vocabulary, draws).log_likelihood(rows))
     np.testing.assert_allclose(summed(classes, classes.placed(rows)), expected, 1e-8, 1e-7)
 
 

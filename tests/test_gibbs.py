@@ -99,12 +99,20 @@ def test_a_wrong_term_fails_that_test(process, owner, name, wrong, shallow, monk
     assert z_scores(process).max() > Z_LIMIT
 
 
-def test_seating_gives_sums_of_restaurant_tables():
+@pytest.mark.parametrize(
+    "draw",
+    [
+        jax.jit(seating.later_tables),
+        seating.later_tables_on_host,
+        jax.jit(lambda seed, layout, r: seating.later_tables_in_jax(seed, r, *layout)[0]),
+    ],
+    ids=["bridged", "loop", "jax"],
+)
+def test_seating_gives_sums_of_restaurant_tables(draw):
     counts, r, copies = [2, 9, 300, 40_000], 0.9, 20_000
     owners = np.repeat(np.arange(1, copies + 1), len(counts))
     layout = seating.arrange_seating(owners, np.tile(counts, copies))
     layout = jax.tree.map(lambda x: pad(x, bucket(len(x))), layout)
-    draw = jax.jit(seating.later_tables)
     tables = np.asarray(draw(np.uint64(7), layout, np.full(copies + 1, r)), int)
     assert tables[0] == 0
 

@@ -136,8 +136,13 @@ def test_stream_normals():
 
 
 @pytest.mark.parametrize("shape", [0.001, 0.4, 1, 2.5, 300, 1e14])
-def test_stream_gammas(shape):
-    (draws,) = streams.log_gammas(SEED, jnp.full(DRAWS, float(shape)))
+@pytest.mark.parametrize(
+    "draw",
+    [jax.jit(streams.log_gammas), jax.jit(lambda seed, x: streams.log_gammas_in_jax(seed, 0, x))],
+    ids=["loop", "jax"],
+)
+def test_stream_gammas(draw, shape):
+    (draws,) = draw(SEED, np.full(DRAWS, float(shape)))
     if shape > 1e6:
         assert_follows_cdf(np.expm1(draws - np.log(shape)) * np.sqrt(shape), stats.norm.cdf)
     else:
@@ -147,7 +152,7 @@ def test_stream_gammas(shape):
 @pytest.mark.usefixtures("float32")
 def test_streams_refuse_float32():
     with pytest.raises(RuntimeError, match="enable_x64"):
-        streams.seeds(jax.random.key(0), 1)
+        streams.seed_of(jax.random.key(0))
 
 
 def test_slice_step_moves_and_leaves_its_target_invariant():

@@ -9,8 +9,9 @@ import pytest
 import jaxcount as jc
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["numerics", "counts", "storage", "distributions", "processes", "partitions", "inference"]
-LAYERS += ["theory", "classification", "topics", "clustering", "models", "io", "plots", "cli"]
+LAYERS = ["loops", "numerics", "counts", "storage", "distributions", "processes", "partitions"]
+LAYERS += ["inference", "theory", "classification", "topics", "clustering", "models", "io"]
+LAYERS += ["plots", "cli"]
 
 
 def run(code, **options):

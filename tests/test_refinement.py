@@ -94,7 +94,7 @@ def test_labels_that_mean_nothing_leave_the_prior():
 def test_feature_weights_fade_on_rows_longer_than_any_in_training():
     rng, width = np.random.default_rng(0), 2_000
     model = fitted(rng.poisson(0.005, (400, width)), np.arange(400) % 2)
-    classes, refinement, _ = model._learned.rule
+    classes, refinement = model._learned.classes, model._learned.refined.refinement
     rows = classes.placed(sparse.csr_array(np.tril(np.ones((width, width), int))[[11, -1]]))
     (weights,) = map_evidence(lambda part: refinement._parts(part)[0], classes, rows)
     short, long = (part.std() / part.mean() for part in np.split(weights, [12]))

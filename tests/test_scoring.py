@@ -1,19 +1,19 @@
-"""The tiered, blocked scorer against the plain predictive law and a visit to every feature."""
+"""The CPU's scorer against the plain predictive law and a visit to every feature."""
 
 import numpy as np
 import pytest
-from made_up import A0, B0, WIDTH, dense_totals, log_row, made_up_draws, plug_in, scorer
+from made_up import A0, B0, WIDTH, dense_totals, log_row, log_scores, made_up_draws, plug_in
 from processes import PROCESSES
-from scipy import sparse, special
+from scipy import special
 
 import jaxcount as jc
-from jaxcount.inference import scoring
+from jaxcount.classification import evidence
 from jaxcount.inference.registry import KERNELS
 
 
 @pytest.mark.parametrize("process", PROCESSES)
 @pytest.mark.parametrize("vocabulary", ["shared", "infinite", "finite"])
-def test_every_tier_equals_a_visit_to_every_feature(process, vocabulary):
+def test_every_size_of_count_equals_a_visit_to_every_feature(process, vocabulary):
     rows = np.array(
         [
             [1, 2, 3, 4, 5, 16, 17, 64, 65, 0, 1, 30],
@@ -33,18 +33,16 @@ def test_every_tier_equals_a_visit_to_every_feature(process, vocabulary):
         ]
         return special.logsumexp(scores) - np.log(2)
 
-    fast = scorer(process, vocabulary, draws).log_likelihood(sparse.csr_array(rows))
+    fast = log_scores(process, vocabulary, draws, rows)
     expected = [[slow(row, draw) for draw in draws] for row in rows]
     np.testing.assert_allclose(fast, expected, rtol=1e-9)
 
 
-def test_many_batches_blocks_and_chunks_equal_the_predictive_law(monkeypatch):
-    monkeypatch.setattr(scoring, "_LARGE_BATCH", 64)
-    monkeypatch.setattr(scoring, "_ROWS_AT_ONCE", 200)
+def test_many_classes_draws_and_chunks_equal_the_predictive_law(monkeypatch):
+    monkeypatch.setattr(evidence, "_CHUNK_VALUES", 2**14)
     rows = np.random.default_rng(1).negative_binomial(0.6, 0.05, (450, WIDTH))
-    draws, calls = made_up_draws(5, 15), []  # so that classes straddle the blocks of 32 lanes
-    fast = scorer("gnbp", "infinite", draws)
-    scores = fast.log_likelihood(sparse.csr_array(rows), lambda *x: calls.append(x))
+    draws, calls = made_up_draws(11, 7), []  # so that the classes fill one vector and start another
+    scores = log_scores("gnbp", "infinite", draws, rows, lambda *x: calls.append(x))
 
     mass, rate, weight = (
         np.concatenate([getattr(draw, name) for draw in draws])[..., None]
@@ -53,6 +51,6 @@ def test_many_batches_blocks_and_chunks_equal_the_predictive_law(monkeypatch):
     totals = np.stack([dense_totals(draw) for draw in draws])[:, :, None]
     logits = np.log((A0 + rows.sum(1)) / (B0 + weight))
     law = jc.RowPredictive(KERNELS["gnbp"].process, totals, mass, rate, logits)
-    expected = special.logsumexp(law.log_score(rows), axis=1).T - np.log(15)
+    expected = special.logsumexp(law.log_score(rows), axis=1).T - np.log(7)
     np.testing.assert_allclose(scores, expected, rtol=1e-9)
-    assert calls[-1][0] == calls[-1][1]
+    assert calls[0][0] < calls[-1][0] == calls[-1][1]

@@ -106,7 +106,7 @@ def test_a_slot_that_passes_to_other_words_is_not_averaged_with_them():
 def test_heldout_perplexity_is_that_of_the_rule_and_includes_new_words():
     extra = HELDOUT.assign(new=1).iloc[:, ::-1]
     model = fitted(heldout=extra, num_warmup=59)
-    topics, _, (mass, c, r, eta) = model._fit.assignments[0]
+    topics, (mass, c, r, eta), *_ = model._assignments[0]
     rows, words = np.divmod(np.repeat(np.arange(6000), TRAIN.values.ravel()), 60)
     by_row, by_word = (pd.crosstab(owners, topics).to_numpy() for owners in (rows, words))
     sizes, rate = by_row.sum(0), c + r.sum()
@@ -120,7 +120,7 @@ def test_heldout_perplexity_is_that_of_the_rule_and_includes_new_words():
 def test_the_trace_has_the_likelihood_of_the_words(sampler):
     model = fitted(TRAIN.assign(unused=0), sampler=sampler, num_sweeps=2)
     words = np.repeat(np.arange(6000), TRAIN.values.ravel()) % 60
-    exact = log_words(words, model._fit.assignments[0].topics, 61, model.smoothing)
+    exact = log_words(words, model._assignments[0].topics, 61, model.smoothing)
     assert model.trace_.log_likelihood.iloc[-1] == pytest.approx(exact, rel=1e-12)
 
 

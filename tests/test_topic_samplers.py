@@ -6,27 +6,28 @@ from functools import partial
 import jax
 import numpy as np
 import pytest
-from jax import lax, random
+from jax import lax
 from jax.sharding import Mesh
+from miswriting import miswrite
 from partitions import canonical, log_weight, log_words, partitions
 from scipy import sparse, stats
 from scipy.special import gammaln, softmax
-from statistical import FALSE_ALARM, assert_frequencies, assert_mean, chi_square_p_value
+from statistical import FALSE_ALARM, Z_LIMIT, assert_frequencies, assert_mean, chi_square_p_value
 
 import jaxcount as jc
 from jaxcount.inference.hyperpriors import as_arrays
+from jaxcount.inference.programs import Chain
+from jaxcount.inference.registry import KERNELS
+from jaxcount.loops import tokens, topic_parameters
 from jaxcount.numerics import streams
 from jaxcount.numerics.devices import AXIS
-from jaxcount.numerics.execution import placed
 from jaxcount.partitions.rules import RULES
-from jaxcount.partitions.seating import Odds, Seating, Tokens
-from jaxcount.partitions.sweep import sweep
-from jaxcount.partitions.tables import Tables
-from jaxcount.topics import blocked, parameters, starts
+from jaxcount.topics import blocked, layout, parameters, starts
 from jaxcount.topics.blocked import Blocked, draw_tokens
 from jaxcount.topics.collapsed import Collapsed
-from jaxcount.topics.corpus import Corpus, Layout
-from jaxcount.topics.parameters import TOPIC_PRIORS, Parameters, Tallies, update_smoothing
+from jaxcount.topics.corpus import Corpus
+from jaxcount.topics.layout import Layout, Shapes
+from jaxcount.topics.parameters import TOPIC_PRIORS, Parameters, Tallies
 
 pytestmark = pytest.mark.slow
 
@@ -36,18 +37,18 @@ MATRIX = sparse.csr_array(np.array([[2, 1, 0, 0], [0, 0, 0, 0], [0, 1, 1, 0]]))
 MASS, C, SMOOTHING = 2.0, 1.25, 0.3
 OWN = {"bnbp": np.full(3, 0.5), "gnbp": np.full(3, 1 / 3)}
 # So narrow that the parameters are as good as fixed.
-PINNED = jc.Hyperpriors(mass=(1e6, 5e5), concentration=(1e6, 8e5), row=(5e5, 1e6))
+PINNED = as_arrays(jc.Hyperpriors(mass=(1e6, 5e5), concentration=(1e6, 8e5), row=(5e5, 1e6)))
+CORPUS, NEVER = Corpus.of(MATRIX), np.zeros(1, bool)
 
 
-class Unpadded(Corpus):
-    """Padding would be most of the work here."""
-
-    shapes = property(lambda self: super().shapes._replace(words=4, longest=4, commonest=4))
-    per_token = staticmethod(lambda values: np.r_[values, 0, 0, 0].astype(np.int32))
-    per_row = staticmethod(lambda values: np.r_[values, 0].astype(values.dtype))
+def seeds(count, stream=0):
+    return streams.branch(np.uint64(stream), np.arange(count))
 
 
-CORPUS = Unpadded.of(MATRIX)
+@pytest.fixture(autouse=True)
+def _lightly_padded(monkeypatch):
+    """Padding would be most of the blocked sampler's work here."""
+    monkeypatch.setattr(layout, "bucket", lambda size, _: 1 << size.bit_length())
 
 
 def posterior(process, atoms=None, smoothings=(SMOOTHING,)):
@@ -58,39 +59,69 @@ def posterior(process, atoms=None, smoothings=(SMOOTHING,)):
     return softmax([log_joint(z) for z in partitions(5)])
 
 
-def visits(kind, process, size, thinning, *, atoms=1, infer=False):
-    sampler = kind(TOPIC_PRIORS[process], CORPUS.shapes, infer, atoms)
-    start = sampler.start(starts.at_random(CORPUS, 1, SMOOTHING, np.random.default_rng(0)), CORPUS)
+def first_topics():
+    return starts.at_random(CORPUS, 1, SMOOTHING, np.random.default_rng(0))
+
+
+def tally(draws):
+    seen = Counter(map(canonical, draws))
+    return np.array([seen[z] for z in partitions(5)])
+
+
+def collapsed_visits(process, size, *, infer=False):
+    sampler = Collapsed(TOPIC_PRIORS[process], infer)
+    (chain,) = sampler.chains(CORPUS, [first_topics()], seeds(1), None)
+
+    def draw(num_sweeps):
+        chain.advance(PINNED, num_sweeps, kept=False)
+        return chain.assignment().topics.tolist()
+
+    draw(200)
+    return tally(draw(5) for _ in range(size))
+
+
+def blocked_visits(process, size, atoms):
+    sampler, thinning = Blocked(TOPIC_PRIORS[process], Shapes.of(CORPUS), False, atoms), 12
 
     @jax.jit
-    def run(state, layout, priors):
-        def step(state, key):
-            state = sampler.step(key, state, layout, priors)[0]
-            return state, getattr(state, "seating", state).topics[:5]
+    def run(state, *given):
+        def step(state, seed):
+            state = sampler.step(seed, state, *given)[0]
+            return state, state.topics[:5]
 
-        return lax.scan(step, state, random.split(random.key(1), 200 + size * thinning))[1]
+        return lax.scan(step, state, seeds(200 + size * thinning))[1]
 
-    with placed(sequential=kind.sequential):
-        topics = run(start, CORPUS.layout(), as_arrays(PINNED))[200::thinning]
-    seen = Counter(map(canonical, topics.tolist()))
-    return np.array([seen[z] for z in partitions(5)])
+    topics = run(sampler.start(first_topics(), CORPUS), Layout.of(CORPUS), PINNED)
+    return tally(topics[200::thinning].tolist())
 
 
 @both
 def test_the_collapsed_sampler_visits_partitions_with_their_posterior_probabilities(process):
-    assert_frequencies(visits(Collapsed, process, 8000, 3), posterior(process), 8000)
+    assert_frequencies(collapsed_visits(process, 8000), posterior(process), 8000)
 
 
 def test_it_does_so_with_the_smoothing_inferred():
     exact = posterior("bnbp", smoothings=stats.expon.ppf((np.arange(200) + 0.5) / 200))
-    assert_frequencies(visits(Collapsed, "bnbp", 6000, 3, infer=True), exact, 6000)
+    assert_frequencies(collapsed_visits("bnbp", 6000, infer=True), exact, 6000)
+
+
+@pytest.mark.parametrize(
+    ("process", "function", "right", "wrong"),
+    [
+        ("bnbp", tokens._factor, "else rule.rate", "else 0.0"),
+        ("gnbp", tokens._sweep, "(unused + freed) * per_word", "unused * per_word"),
+    ],
+)
+def test_a_wrong_term_in_the_sweep_fails_that(process, function, right, wrong, monkeypatch):
+    miswrite(monkeypatch, tokens.sweep, function, right, wrong)
+    seen = collapsed_visits(process, 3000)
+    assert chi_square_p_value(seen, posterior(process), 3000) < FALSE_ALARM
 
 
 @both
 @pytest.mark.parametrize("atoms", [3, 40])
 def test_the_blocked_sampler_has_the_posterior_of_its_truncation(process, atoms):
-    exact = posterior(process, atoms)
-    assert_frequencies(visits(Blocked, process, 3000, 12, atoms=atoms), exact, 3000)
+    assert_frequencies(blocked_visits(process, 3000, atoms), posterior(process, atoms), 3000)
 
 
 @pytest.mark.usefixtures("cpu")
@@ -99,33 +130,24 @@ def test_so_has_one_whose_tokens_are_split_among_devices(process, infer, monkeyp
     """Two to a device, so that a row lies across two, and the last holds only padding."""
     monkeypatch.setattr(blocked, "_LEAST_SHARE", 1)
     mesh, size = Mesh(jax.devices("cpu"), (AXIS,)), 1500
-    sampler = Blocked(TOPIC_PRIORS[process], CORPUS.shapes, infer, 3, mesh)
-    start = sampler.start(starts.at_random(CORPUS, 1, SMOOTHING, np.random.default_rng(0)), CORPUS)
-    advance, chain, seen = sampler.advancer(CORPUS.layout()), (random.key(1), start), Counter()
-    for draw in range(-10, size):
-        chain = advance(chain, as_arrays(PINNED), np.array([10]))
-        seen[canonical(chain[1].topics[:5].tolist())] += draw >= 0
+    sampler = Blocked(TOPIC_PRIORS[process], Shapes.of(CORPUS), infer, 3, mesh)
+    advance, draws = sampler.advancer(Layout.of(CORPUS)), []
+    chain = Chain(np.uint64(1), sampler.start(first_topics(), CORPUS))
+    for _ in range(10 + size):
+        chain = advance(chain, PINNED, np.array([10]))
+        draws.append(chain.state.topics[:5].tolist())
     smoothings = stats.expon.ppf((np.arange(200) + 0.5) / 200) if infer else (SMOOTHING,)
-    assert_frequencies(
-        np.array([seen[z] for z in partitions(5)]), posterior(process, 3, smoothings), size
-    )
+    assert_frequencies(tally(draws[10:]), posterior(process, 3, smoothings), size)
 
 
 @pytest.mark.parametrize(
-    ("kind", "process", "name", "wrong"),
-    [
-        (Collapsed, "bnbp", "mean_weight", lambda _, totals, rate: totals / rate),
-        (Collapsed, "gnbp", "totals", lambda _, tokens, tables: tokens),
-        (Blocked, "bnbp", "scale", lambda _, weights: 1),
-        (Blocked, "gnbp", "totals", lambda _, tokens, tables: tokens),
-    ],
+    ("process", "name", "wrong"),
+    [("bnbp", "scale", lambda _, weights: 1), ("gnbp", "totals", lambda _, tokens, tables: tokens)],
 )
-def test_a_wrong_term_fails_those_tests(kind, process, name, wrong, monkeypatch):
-    atoms, size, thinning = (None, 8000, 3) if kind is Collapsed else (40, 3000, 12)
-    exact = posterior(process, atoms)
+def test_a_wrong_term_in_the_blocked_sampler_fails_those(process, name, wrong, monkeypatch):
+    exact = posterior(process, 40)
     monkeypatch.setattr(type(RULES[process]), name, wrong)
-    seen = visits(kind, process, size, thinning, atoms=atoms or 1)
-    assert chi_square_p_value(seen, exact, size) < FALSE_ALARM
+    assert chi_square_p_value(blocked_visits(process, 3000, 40), exact, 3000) < FALSE_ALARM
 
 
 @both
@@ -135,89 +157,95 @@ def test_that_posterior_approaches_the_infinite_one(process):
     assert (np.diff(np.log(gaps)) < -np.log(8)).all()
 
 
+def seated(corpus, topics):
+    counts, work = tokens.allocate(corpus.tokens)
+    counts.topics[:] = topics
+    tokens.recount(corpus.tokens, counts)
+    counts.topic_tables[:] = counts.sizes > 0
+    return counts, work
+
+
+def surprises(process):
+    """Replay sweeps over many topics. How far are some traits of the choices from their means?
+
+    The GNBP has too little mass for a new topic, so that its weights stay as they were drawn.
+    """
+    rng, eta, rate, width = np.random.default_rng(0), 0.2, 4.0, 256
+    corpus = Corpus.of(sparse.csr_array(rng.poisson(4 / np.arange(1, 81), (30, 80))))
+    words, rows, scales = corpus.words[corpus.word_order], corpus.tokens.rows, rng.gamma(1, 1, 30)
+    is_gnbp, slots, residuals, variances = process == "gnbp", np.arange(width), 0, 0
+    rule = tokens.Rule(is_gnbp, 1e-12 if is_gnbp else 20.0, rate, scales, eta, 90.0)
+    for seed in seeds(40):
+        counts, work = seated(corpus, before := rng.integers(70, size=len(words)))
+        tokens.sweep(seed, corpus.tokens, rule, counts, work, NEVER)
+        by_word, by_row = np.zeros((2, 80, width))
+        np.add.at(by_word, (words, before), 1)
+        np.add.at(by_row, (rows, before), 1)
+        for word, row, old, new in zip(words, rows, before, counts.topics, strict=True):
+            by_word[word, old], by_row[row, old] = by_word[word, old] - 1, by_row[row, old] - 1
+            sizes, in_row, in_word = by_row[:30].sum(0), by_row[row], by_word[word]
+            odds = (in_row + scales[row]) * sizes / (sizes + rate)
+            if is_gnbp:
+                odds = in_row + scales[row] * work.weights[:width]
+            odds *= (in_word + eta) / (sizes + 90 * eta) * (sizes > 0)
+            by_word[word, new], by_row[row, new] = in_word[new] + 1, in_row[new] + 1
+            odds[new if not sizes[new] else -1] = scales[row] * rule.mass / rate / 90
+            if is_gnbp and not sizes[old]:
+                break  # its topic's weight goes to the unused ones, where the replay cannot see it
+            has = np.array([in_row, in_word]) - (slots == new) > 0
+            traits = np.array([*has, (slots == old) & (sizes > 0), slots * (sizes > 0), sizes])
+            traits = np.vstack([traits, (sizes == 0) * (not is_gnbp)])
+            means = traits @ odds / odds.sum()
+            residuals += traits[:, new] - means
+            variances += traits**2 @ odds / odds.sum() - means**2
+    return np.abs(residuals) / np.sqrt(variances + 1e-9)
+
+
 @both
-def test_a_token_follows_the_rule_across_many_blocks(process):
-    """The first row is one token, and the others stay put, so its draws are independent."""
-    rng, rule, size = np.random.default_rng(0), RULES[process], 100_000
-    counts = rng.poisson(3, (2, 256)) * (rng.random(256) < 0.7) * (np.arange(256) < 170)
-    counts[:, 0] = 4
-    sizes, tables = counts.sum(0), -(-counts.sum(0) // 3)
-    weights = rule.mean_weight(rule.totals(sizes, tables), 4.0)
-    odds = rule.odds(0, 0.7, weights) * (counts[0] + 0.2) / (sizes + 1.0)
-    odds[sizes.argmin()] = rule.odds(0, 0.7, 9.0 / 4.0) / 5
-    counts[0, 0], sizes[0], tables[0] = counts[0, 0] + 1, sizes[0] + 1, tables[0] + 1
-    zero = np.zeros(1, np.int32)
-    start = Seating(zero, zero, *map(np.int32, (counts, sizes, tables)), zero, np.False_)
-
-    @jax.jit
-    def run(start, tokens, numbers):
-        def step(seating, seed):
-            def uniforms(token, which):
-                return streams.uniform_at(seed, token + which)
-
-            seating = sweep(rule, 1, uniforms, tokens, seating, numbers)
-            return seating, seating.topics[0]
-
-        return lax.scan(step, start, streams.seeds(random.key(0), size))[1]
-
-    tokens = Tokens(zero, np.int32([0, 1]), np.int32(1))
-    with placed(sequential=True):
-        drawn = run(start, tokens, Odds(9.0, 4.0, np.array([0.7]), 0.2, 5.0))
-    seen = np.bincount(drawn, minlength=256)
-    assert not seen[odds == 0].any()
-    assert_frequencies(seen, odds / odds.sum(), size)
+def test_each_token_follows_the_rule_across_many_blocks(process):
+    assert surprises(process).max() < Z_LIMIT
 
 
-def seatings_in_one_topic(process, size=20_000):
-    """How often five tokens share their tables in each way, and the exact chances.
+def test_a_stale_running_sum_fails_that(monkeypatch):
+    miswrite(monkeypatch, tokens.sweep, tokens._set_odds, "] += change", "] += 0 * change")
+    assert surprises("bnbp").max() > Z_LIMIT
+
+
+def tables_in_one_topic(process, size=20_000):
+    """How often five tokens have each number of tables, and the exact chances.
 
     The mass is too small for a second topic.
     """
-    zeros, first = np.zeros(5, np.int32), np.int32(np.arange(128) == 0)
-    start = Seating(zeros, zeros, 5 * first[None], 5 * first, first, np.int32([1]), np.False_)
-
-    @jax.jit
-    def run(start, tokens, numbers):
-        def step(seating, seed):
-            def uniforms(token, which):
-                return streams.uniform_at(seed, 2 * token + which)
-
-            seating = sweep(RULES[process], 5, uniforms, tokens, seating, numbers)
-            return seating, (seating.tables, seating.row_tables[0], seating.topic_tables[0])
-
-        return lax.scan(step, start, streams.seeds(random.key(0), 5 * size))[1]
-
-    tokens = Tokens(zeros, np.int32([0, 5]), np.int32(1))
-    with placed(sequential=True):
-        drawn = run(start, tokens, Odds(1e-12, 1.5, np.array([1.7]), 0.2, 1.0))
-    tables, *tallies = (x[4::5].tolist() for x in drawn)
-    assert tallies == [[len(set(labels)) for labels in tables]] * 2
-    sizes = [np.bincount(z) for z in partitions(5)]
-    t = np.array([len(x) for x in sizes])
+    corpus, tables = Corpus.of(sparse.csr_array([[5]])), []
+    counts, work = seated(corpus, 0)
+    scale = 1.7 if process == "bnbp" else 1.0
+    rule = tokens.Rule(process == "gnbp", 1e-12, 1.5, np.array([scale]), 0.2, 1.0)
+    for seed in seeds(8 * size):
+        tokens.sweep(seed, corpus.tokens, rule, counts, work, NEVER)
+        tables.append((counts.row_tables[0], counts.topic_tables[0]))
+    by_row, by_topic = np.array(tables[7::8], int).T
+    assert (by_row == by_topic).all()
+    t = np.arange(1, 6)
     opening = t * np.log(1.7) if process == "bnbp" else gammaln(t) - t * np.log(1.5)
-    seen = Counter(map(canonical, tables))
-    exact = softmax(opening + [gammaln(x).sum() for x in sizes])
-    return [seen[z] for z in partitions(5)], exact, size
+    exact = softmax(opening + np.log([24, 50, 35, 10, 1]))
+    return np.bincount(by_row, minlength=6)[1:], exact, size
 
 
 @both
-def test_tokens_share_tables_with_their_exact_probabilities(process):
-    assert_frequencies(*seatings_in_one_topic(process))
+def test_tokens_have_tables_with_their_exact_probabilities(process):
+    assert_frequencies(*tables_in_one_topic(process))
 
 
-def test_a_token_that_moves_must_pass_over_its_old_table(monkeypatch):
-    def wrong(tables, topic, place, old, new, right=Tables.sit):
-        return right(tables, topic, place, -1, new)
-
-    monkeypatch.setattr(Tables, "sit", wrong)
-    assert chi_square_p_value(*seatings_in_one_topic("bnbp")) < FALSE_ALARM
+def test_a_miscounted_customer_fails_that(monkeypatch):
+    miswrite(monkeypatch, tokens.sweep, tokens._draw_tables, "+ earlier)", "+ earlier + 0.2)")
+    assert chi_square_p_value(*tables_in_one_topic("bnbp")) < FALSE_ALARM
 
 
 def test_blocked_tokens_follow_their_odds_across_chunks():
     rng, size = np.random.default_rng(0), 2**17
     by_row, by_word = rng.random((2, 2, 70)) * (rng.random((2, 2, 70)) < 0.8)
-    layout = Layout(Tokens(np.ones(size, int), None, None), np.zeros(size, int), *[None] * 3)
-    seen = np.bincount(draw_tokens(np.uint64(5), by_row, by_word, layout), minlength=70)
+    given = Layout(np.ones(size, int), np.zeros(size, int), *[None] * 5)
+    seen = np.bincount(draw_tokens(np.uint64(5), by_row, by_word, given), minlength=70)
     odds = by_row[0] * by_word[1]
     assert not seen[odds == 0].any()
     assert_frequencies(seen, odds / odds.sum(), size)
@@ -254,14 +282,33 @@ def from_the_prior(process, atoms, size, rng):
     return Parameters(mass, c, exposure, np.ones(size)), tallies
 
 
-def changes_in_moments(process, atoms):
+def steps_of_the_finite_model(process, tallies, draws):
+    step = jax.jit(jax.vmap(TOPIC_PRIORS[process].update, (0, 0, 0, None)))
+    for stream in range(6):
+        draws = step(tallies, seeds(len(draws.mass), stream), draws, as_arrays(GEWEKE))
+    assert not np.asarray(draws.exposure)[:, 3].any()
+    return draws
+
+
+def steps_of_the_infinite_model(process, tallies, draws):
+    exposures, work = draws.exposure[:, :3].copy(), np.empty((2, 3))
+    values = np.column_stack([exposures.sum(1), draws.concentration, draws.mass])
+    formulas, directions = KERNELS[process].formulas, np.array(TOPIC_PRIORS[process].directions)
+    priors = np.array([GEWEKE.row, GEWEKE.concentration, GEWEKE.mass], float)
+    for i, own_seeds in enumerate(seeds(6 * len(values)).reshape(-1, 6)):
+        row_tables, row_sums = tallies.row_tables[i, :3], tallies.row_sums[i, :3].astype(int)
+        own = topic_parameters.Tallies(tallies.totals[i], row_tables, row_sums)
+        for seed in own_seeds:
+            given = priors.copy(), directions, values[i], exposures[i], work
+            topic_parameters.update_parameters(formulas, seed, own, *given)
+    return Parameters(values[:, 2], values[:, 1], exposures, draws.smoothing)
+
+
+def changes_in_moments(process, atoms, size=16_000):
     """Geweke's test, with independent replicates: the steps must not change any joint moment."""
-    size = 16_000
     before, tallies = from_the_prior(process, atoms, size, np.random.default_rng(0))
-    update = partial(TOPIC_PRIORS[process].update, finite=atoms is not None)
-    step, after = jax.jit(jax.vmap(update, (0, 0, 0, None))), before
-    for key in random.split(random.key(0), 6):
-        after = step(tallies, streams.seeds(key, size), after, as_arrays(GEWEKE))
+    steps = steps_of_the_finite_model if atoms else steps_of_the_infinite_model
+    after = steps(process, tallies, before)
 
     def moments(draw):
         logs = np.log([draw.mass, draw.concentration, *np.transpose(draw.exposure)[:2]])
@@ -270,7 +317,6 @@ def changes_in_moments(process, atoms):
         return np.transpose([x * factor for x in logs for factor in factors])
 
     assert np.corrcoef(before.concentration, after.concentration)[0, 1] < 0.5
-    assert not np.asarray(after.exposure)[:, 3].any()
     return moments(after) - moments(before)
 
 
@@ -280,17 +326,22 @@ def test_parameter_steps_keep_the_joint_law(process, atoms):
     assert_mean(changes_in_moments(process, atoms), 0)
 
 
-@both
-def test_a_wrong_term_changes_that_law(process, monkeypatch):
-    prior = TOPIC_PRIORS[process]
-    right = prior.log_power
-    monkeypatch.setattr(type(prior), "log_power", lambda _, rate, total: right(rate + 1, total))
-    changes = changes_in_moments(process, None)
-    with pytest.raises(AssertionError):
-        assert_mean(changes, 0)
+@pytest.mark.parametrize(("process", "atoms"), [("gnbp", None), ("bnbp", None), ("bnbp", 3)])
+def test_a_wrong_term_changes_that_law(process, atoms, monkeypatch):
+    if atoms:
+        right = TOPIC_PRIORS[process].log_power
+        monkeypatch.setattr(
+            type(TOPIC_PRIORS[process]), "log_power", lambda _, x, n: right(x + 1, n)
+        )
+    else:
+        density = topic_parameters.log_density.dispatch(topic_parameters._Line)
+        loop = topic_parameters.update_parameters
+        miswrite(monkeypatch, loop, density, "c + exposure,", "c + exposure + 1,")
+    changes = changes_in_moments(process, atoms, 3000)
+    assert (np.abs(changes.mean(0)) / changes.std(0) * np.sqrt(3000)).max() > Z_LIMIT
 
 
-def smoothing_steps():
+def smoothing_steps(form):
     """Draws from the prior, the same after some steps, and the largest count of their data."""
     rng, size, lengths = np.random.default_rng(0), 4000, np.array([12, 0, 5])
     before = rng.exponential(size=size)
@@ -298,21 +349,34 @@ def smoothing_steps():
         [[rng.multinomial(n, rng.dirichlet([x] * 6)) for n in lengths] for x in before]
     )
     cells = np.array([np.r_[np.repeat(row, row), 0] for row in counts.reshape(size, -1)])
-    update = partial(update_smoothing, topic_sizes=lengths, num_words=6.0, largest=16)
-    step, after = jax.jit(jax.vmap(update)), before
-    for key in random.split(random.key(0), 6):
-        after = step(streams.seeds(key, size), after, cells)
+    after = before.copy()
+    if form == "jax":
+        update = partial(
+            parameters.update_smoothing, topic_sizes=lengths, num_words=6.0, largest=16
+        )
+        step = jax.jit(jax.vmap(update))
+        for stream in range(6):
+            after = step(seeds(size, stream), after, cells)
+    else:
+        beyond = (counts[..., None] > np.arange(12)).sum((1, 2), float)
+        for i, seed in enumerate(seeds(6 * size)):
+            words = topic_parameters.Words(beyond[i // 6], lengths * 1.0, 6.0)
+            after[i // 6] = topic_parameters.update_smoothing(seed, words, after[i // 6])
     return before, after, cells.max(1)
 
 
-def test_the_smoothing_step_keeps_the_joint_law():
-    before, after, largest = smoothing_steps()
+@pytest.mark.parametrize("form", ["jax", "loop"])
+def test_the_smoothing_step_keeps_the_joint_law(form):
+    before, after, largest = smoothing_steps(form)
     assert np.corrcoef(before, after)[0, 1] < 0.5
     assert stats.kstest(after, "expon").pvalue > FALSE_ALARM
     assert_mean(np.log(after / before) * (largest - largest.mean()), 0)
 
 
-def test_a_wrong_term_in_it_changes_that_law(monkeypatch):
+@pytest.mark.parametrize("form", ["jax", "loop"])
+def test_a_wrong_term_in_it_changes_that_law(form, monkeypatch):
     right = parameters.log_rising
     monkeypatch.setattr(parameters, "log_rising", lambda base, count: right(base + 0.5, count))
-    assert stats.kstest(smoothing_steps()[1], "expon").pvalue < FALSE_ALARM
+    density = topic_parameters.log_density.dispatch(topic_parameters.Words)
+    miswrite(monkeypatch, topic_parameters.update_smoothing, density, "g, words", "g + 0.5, words")
+    assert stats.kstest(smoothing_steps(form)[1], "expon").pvalue < FALSE_ALARM

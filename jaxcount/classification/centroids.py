@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from jaxcount.classification.classes import Classes
+from jaxcount.classification.class_table import ClassTable
 from jaxcount.classification.leave_one_out import LeftOut
 from jaxcount.classification.refinement import tf_idf
 from jaxcount.counts.entries import owners_of
@@ -32,11 +32,11 @@ class Centroids:
     own_closeness: np.ndarray
 
     @classmethod
-    def of(cls, classes: Classes, rows: sparse.csr_array, left_out: LeftOut) -> "Centroids":
+    def of(cls, classes: ClassTable, rows: sparse.csr_array, left_out: LeftOut) -> "Centroids":
         num_rows, owners = rows.shape[0], owners_of(rows.indptr)
         frequencies = np.bincount(rows.indices, minlength=rows.shape[1])
         values = tf_idf(owners, rows.data, frequencies[rows.indices] - 1, num_rows)
-        sums = np.bincount(left_out.slots, values, len(classes.totals)).astype(float)
+        sums = np.bincount(left_out.slots, values, classes.totals.size).astype(float)
         slot_classes = classes.slot_keys % classes.num_classes
         squares = np.bincount(slot_classes, sums[1:] ** 2, classes.num_classes)
         overlap = np.bincount(owners, values * (sums[left_out.slots] - values), num_rows)

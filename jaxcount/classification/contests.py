@@ -4,20 +4,22 @@ Rivals are drawn by priority sampling (Duffield, Lund and Thorup, 2007). Dividin
 its chance of being drawn keeps the softmax's denominator unbiased.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
-from scipy import sparse
 from scipy.special import log_softmax
 
+from jaxcount.loops.refinement import NUM_SEATS, Entries
 from jaxcount.numerics.threads import parallel_map
 
-NUM_SEATS = 8
 BIAS_PENALTY = 0.5
 # Rivals that look hopeless before fitting may not be so after it.
 _FLATTENING = 0.5
-_WORTH_THREADS = 2**17
+# The parts depend on the data alone, so that results do not depend on the number of cores.
+_ENTRIES_PER_PART, _MOST_PARTS = 2**16, 4
 
 
 def draw_rivals(
@@ -39,82 +41,43 @@ def draw_rivals(
 
 @dataclass(frozen=True)
 class Contests:
-    """Arrays with a first axis of seats, where seat 0 is the row's own class.
+    """The training rows' seats, of which seat 0 is the row's own class.
 
     Attributes:
-        edges: where each row's entries start, and the last one's end.
-        classes, offsets, closeness: for each row, the class, the part of its logit that is not
+        classes, offsets, closeness: rows × seats: the class, the part of its logit that is not
             fitted, and the cosine between the row and its centroid.
-        values, slots: for each entry, its evidence and its slot.
     """
 
-    edges: np.ndarray
+    entries: Entries
     classes: np.ndarray
     offsets: np.ndarray
     closeness: np.ndarray
-    values: np.ndarray
-    slots: np.ndarray
 
     @classmethod
-    def empty(cls, edges: np.ndarray, num_seats: int) -> "Contests":
-        rows, entries = (num_seats, len(edges) - 1), (num_seats, edges[-1])
-        return cls(
-            edges.astype(np.int32 if edges[-1] < 2**31 else np.int64),
-            np.zeros(rows, int),
-            np.zeros(rows),
-            np.zeros(rows),
-            np.zeros(entries, np.float32),
-            np.zeros(entries, np.int32),
-        )
+    def empty(cls, edges: np.ndarray, features: np.ndarray, tf_idf: np.ndarray) -> "Contests":
+        rows, cells = (len(edges) - 1, NUM_SEATS), (edges[-1], NUM_SEATS)
+        by_seat = np.zeros(cells, np.float32), np.zeros(cells, np.uint32)
+        entries = Entries(edges.astype(np.uint32), features.astype(np.uint32), tf_idf, *by_seat)
+        return cls(entries, np.zeros(rows, int), np.full(rows, -np.inf), np.zeros(rows))
 
     @property
     def num_rows(self) -> int:
-        return len(self.edges) - 1
+        return len(self.classes)
 
-    def design(self, values: np.ndarray, columns: np.ndarray, width: int) -> "Design":
-        """Either of ``values`` and ``columns`` may be one array for all seats. None is copied."""
-        matrices = []
-        for pair in zip(*np.broadcast_arrays(values, columns), strict=True):
-            matrix = sparse.csr_array((self.num_rows, width), dtype=np.float32)
-            # The constructor would copy a view of a larger array.
-            matrix.data, matrix.indices, matrix.indptr = (*pair, self.edges)
-            transposed = sparse.csc_array(matrix.shape[::-1], dtype=np.float32)
-            transposed.data, transposed.indices, transposed.indptr = (*pair, self.edges)
-            matrices.append((matrix, transposed))
-        return Design(matrices)
+    def over_parts(self, function: Callable[[slice], Any]) -> list[Any]:
+        """The function of each of a few runs of rows, which hold about as many entries."""
+        edges = self.entries.edges
+        size = min(1 << max(int(edges[-1]) // _ENTRIES_PER_PART, 1).bit_length() - 1, _MOST_PARTS)
+        cuts = np.searchsorted(edges, np.linspace(0, edges[-1], size + 1)).tolist()
+        parts = [slice(*ends) for ends in pairwise(cuts)]
+        return list((parallel_map if size > 1 else map)(function, parts))
 
-    def loss(
-        self, logits: np.ndarray, counted: np.ndarray | bool = True
-    ) -> tuple[float, np.ndarray]:
-        """The cross-entropy summed over the counted rows, and its gradient in the logits."""
-        log_probs = log_softmax(logits + self.offsets, axis=0)
+    def loss(self, logits: np.ndarray, rows: np.ndarray) -> tuple[float, np.ndarray]:
+        """The cross-entropy summed over these rows, and its gradient in their logits."""
+        log_probs = log_softmax(logits + self.offsets[rows], axis=1)
         gradient = np.exp(log_probs)
-        gradient[0] -= 1
-        return -log_probs[0].sum(where=counted), gradient * counted
+        gradient[:, 0] -= 1
+        return -log_probs[:, 0].sum(), gradient
 
     def by_class(self, values: np.ndarray, num_classes: int) -> np.ndarray:
         return np.bincount(self.classes.ravel(), values.ravel(), num_classes)
-
-
-@dataclass(frozen=True)
-class Design:
-    """A linear map from parameters to seats × rows: a matrix and its transpose for each seat."""
-
-    matrices: list[tuple[sparse.csr_array, sparse.csc_array]]
-
-    @property
-    def _map(self) -> Callable[..., Iterator[np.ndarray]]:
-        return parallel_map if self.matrices[0][0].nnz > _WORTH_THREADS else map
-
-    def forward(self, parameters: np.ndarray) -> np.ndarray:
-        single = parameters.astype(np.float32, copy=False)
-        return np.stack(list(self._map(lambda pair: pair[0] @ single, self.matrices)))
-
-    def backward(self, gradient: np.ndarray) -> np.ndarray:
-        # Subnormal numbers would slow the products many times over.
-        single = np.where(np.abs(gradient) > 1e-20, gradient, 0).astype(np.float32)
-        parts = self._map(lambda i: self.matrices[i][1] @ single[i], range(len(single)))
-        total = next(parts)
-        for part in parts:
-            total += part
-        return total

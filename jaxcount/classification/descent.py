@@ -1,14 +1,9 @@
-"""Optax's L-BFGS on an objective that the host computes from sparse products."""
+"""L-BFGS (Liu and Nocedal, 1989) in float32, for an objective that compiled loops evaluate."""
 
+from collections import deque
 from collections.abc import Callable
-from functools import cache
-from typing import Any
 
-import jax
 import numpy as np
-import optax
-
-from jaxcount.counts.padding import bucket
 
 Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
@@ -16,36 +11,52 @@ _MANY_PARAMETERS = 2**22
 _SUFFICIENT_DECREASE, _FLATTER, _MAX_TRIALS, _TOLERANCE = 1e-4, 0.9, 12, 1e-6
 
 
-@cache
-def _lbfgs(memory_size: int) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    method = optax.scale_by_lbfgs(memory_size=memory_size)
-    return jax.jit(method.init), jax.jit(method.update, donate_argnums=1)
+def _dot(first: np.ndarray, second: np.ndarray) -> float:
+    # BLAS would start threads of its own, and its sums would depend on their number.
+    return float(np.einsum("i,i", first, second))
+
+
+def _direction(
+    gradient: np.ndarray, history: deque[tuple[np.ndarray, np.ndarray, float]]
+) -> np.ndarray:
+    """The two-loop recursion, over earlier steps, their changes of gradient, and their products."""
+    result, weights = -gradient, []
+    if not history:
+        return result / max(_dot(gradient, gradient) ** 0.5, 1)
+    for step, change, product in reversed(history):
+        weights.append(_dot(step, result) / product)
+        result -= weights[-1] * change
+    _, change, product = history[-1]
+    result *= product / _dot(change, change)
+    for step, change, product in history:
+        result += (weights.pop() - _dot(change, result) / product) * step
+    return result
 
 
 def minimise(objective: Objective, scales: np.ndarray, max_steps: int) -> np.ndarray:
     """Start from zeros. ``scales`` are rough standard deviations, and one of 0 fixes its value."""
-    size, scales = len(scales), scales.astype(np.float32, copy=False)
-    length = bucket(size, 2**14)
-    start, direction = _lbfgs(6 if size < _MANY_PARAMETERS else 3)
+    scales = scales.astype(np.float32, copy=False)
+    history: deque[tuple[np.ndarray, np.ndarray, float]]
+    history = deque(maxlen=6 if len(scales) < _MANY_PARAMETERS else 3)
 
     def evaluate(point: np.ndarray) -> tuple[float, np.ndarray]:
         with np.errstate(over="ignore", invalid="ignore"):  # a step too long is refused below
-            value, gradient = objective(point[:size] * scales)
-            padded = np.zeros(length, np.float32)
-            np.multiply(gradient, scales, out=padded[:size])
-            return value, padded
+            value, gradient = objective(point * scales)
+            return value, np.multiply(gradient, scales, dtype=np.float32)
 
-    point = np.zeros(length, np.float32)
-    (value, gradient), state = evaluate(point), start(point)
+    point = np.zeros(len(scales), np.float32)
+    value, gradient = evaluate(point)
     for _ in range(max_steps):
-        uphill, state = direction(gradient, state, point)
-        better = _line_search(evaluate, point, value, gradient, -np.asarray(uphill))
+        better = _line_search(evaluate, point, value, gradient, _direction(gradient, history))
         if better is None:
             break
+        step, change = better[0] - point, better[2] - gradient
+        if (product := _dot(step, change)) > 0:
+            history.append((step, change, product))
         before, (point, value, gradient) = value, better
         if before - value < _TOLERANCE * before:
             break
-    return point[:size] * scales
+    return point * scales
 
 
 def _line_search(
@@ -56,14 +67,14 @@ def _line_search(
     The loss is concave in a temperature that is too low. A step that ended there, where the slope
     is still steepening, would turn the next one uphill.
     """
-    slope, better = min(float((step * gradient).sum()), 0), None
+    slope, better = min(_dot(step, gradient), 0), None
     short, length, long = 0.0, 1.0, np.inf
     for _ in range(_MAX_TRIALS):
         trial = point + length * step
         found = evaluate(trial)
         if found[0] < value + _SUFFICIENT_DECREASE * length * slope:
             short, better = length, (trial, *found)
-            if (step * found[1]).sum() >= _FLATTER * slope:
+            if _dot(step, found[1]) >= _FLATTER * slope:
                 break
         else:
             long = length

@@ -6,12 +6,13 @@ import jax
 import numpy as np
 from scipy import sparse
 
-from jaxcount.classification.learning import Learned, Refined
+from jaxcount.classification.learning import Learned
+from jaxcount.classification.refinement import frequency_trait, inverse_frequency
 from jaxcount.classification.scorer import Lanes, Rows, Scorer, Weights
-from jaxcount.counts.padding import bucket, pad, round_up
+from jaxcount.classification.sharing import Sharing
+from jaxcount.counts.padding import bucket, capacity, pad, round_up
 from jaxcount.counts.tiles import room_for, tiled
 from jaxcount.inference.registry import KERNELS
-from jaxcount.inference.sharing import Sharing
 
 MAX_CELLS = 2**28
 # Four such factors stay within float32.
@@ -20,8 +21,8 @@ _CLASSES_AT_ONCE = 8
 
 
 def num_cells(learned: Learned, num_classes: int) -> int:
-    draws = 1 if isinstance(learned.rule, Refined) else learned.draws[0].mass.size
-    return _num_places(learned.sharing) * round_up(num_classes, _CLASSES_AT_ONCE) * draws
+    draws = learned.classes.num_draws
+    return _num_places(learned.classes.sharing) * round_up(num_classes, _CLASSES_AT_ONCE) * draws
 
 
 def _num_places(sharing: Sharing) -> int:
@@ -36,18 +37,13 @@ def _cast(tree: Any, dtype: Any) -> Any:
 
 def _lanes(learned: Learned, groups: np.ndarray) -> tuple[Lanes, Weights | None]:
     """``groups`` says which fitted class lies in each place of the result."""
-    sharing, rule, weights = learned.sharing, learned.rule, None
-    if isinstance(rule, Refined):
-        classes, refinement, _ = rule
-        slots = classes.slots_at(np.arange(len(sharing.presence)))[:, groups]
-        frequencies = refinement.frequencies
-        totals = classes.totals[slots]
-        mass, weight, measure = jax.tree.map(
-            lambda x: x[groups], (classes.mass, classes.total_weight, classes.measure)
-        )
-        rarity = 1 + np.log((1 + refinement.num_rows) / (1 + frequencies))
+    classes, sharing, weights = learned.classes, learned.classes.sharing, None
+    slots = classes.slots_for(np.arange(len(sharing.presence)))[0][:, groups]
+    if learned.refined is not None:
+        refinement = learned.refined.refinement
+        rarity = inverse_frequency(refinement.frequencies, refinement.num_rows)
         features = np.column_stack(
-            [refinement.feature_weights, np.log((frequencies + 1) / 3) / 2, rarity]
+            [refinement.feature_weights, frequency_trait(refinement.frequencies), rarity]
         )
         features, linear = (
             pad(x, _num_places(sharing)) for x in (features, refinement.slot_weights[slots])
@@ -59,25 +55,18 @@ def _lanes(learned: Learned, groups: np.ndarray) -> tuple[Lanes, Weights | None]
         weights = Weights(
             features, linear, refinement.temperature, refinement.biases[groups], shares
         )
-    else:
-        draws = [learned.draws[group] for group in groups]
-        mass, rate, weight = (
-            np.concatenate([getattr(x, name).ravel() for x in draws])
-            for name in ("mass", "rate", "total_weight")
-        )
-        columns = [
-            (places, line)
-            for x, places in ((x, sharing.places(x.features)) for x in draws)
-            for line in np.broadcast_to(x.totals, (*x.mass.shape, len(places))).reshape(
-                x.mass.size, len(places)
-            )
-        ]
-        totals = np.zeros((len(sharing.presence), len(columns)))
-        for lane, (places, line) in enumerate(columns):
-            totals[places, lane] = line
-        measure = sharing.measure(KERNELS[learned.settings.process].process, columns, mass, rate)
-    totals = pad(totals + np.outer(sharing.shares(sharing.presence), mass), _num_places(sharing))
-    return Lanes(totals, mass, weight, measure, np.array(learned.hyperpriors.row)), weights
+    lanes = (groups[:, None] * classes.num_draws + np.arange(classes.num_draws)).ravel()
+    mass, weight, measure = jax.tree.map(
+        lambda x: x[lanes], (classes.mass, classes.total_weight, classes.measure)
+    )
+    length = capacity(measure.totals.shape[1], 256)
+    measure = measure._replace(
+        totals=pad(measure.totals.T, length).T,
+        multiplicities=pad(measure.multiplicities.T, length).T,
+    )
+    totals = np.outer(sharing.shares(sharing.presence), mass).reshape(*slots.shape, -1)
+    totals = pad((totals + classes.totals.T[slots]).reshape(len(slots), -1), _num_places(sharing))
+    return Lanes(totals, mass, weight, measure, classes.row_prior), weights
 
 
 def fits_float32(lanes: Lanes) -> bool:
@@ -118,9 +107,11 @@ def encode(
 ) -> Rows:
     """With room for so many rows and non-zeros, which fixes every shape."""
     kernel, edges = KERNELS[learned.settings.process], pad(matrix.indptr, num_rows + 1, matrix.nnz)
-    shape = num_rows, len(learned.sharing.presence)
-    rows = sparse.csr_array((matrix.data, learned.sharing.places(matrix.indices), edges), shape)
-    limits, capacity = kernel.process.limits_in(dtype), room_for(num_nonzeros, num_rows)
+    shape = num_rows, len(learned.classes.sharing.presence)
+    rows = sparse.csr_array(
+        (matrix.data, learned.classes.sharing.places(matrix.indices), edges), shape
+    )
+    limits, room = kernel.process.limits_in(dtype), room_for(num_nonzeros, num_rows)
     totals = np.diff(np.cumulative_sum(rows.data, include_initial=True)[edges])
     about = totals.astype(float), np.diff(edges).astype(float), kernel.summarise_rows(rows)
-    return Rows(tiled(rows, limits, max(capacity, 1024), dtype), *_cast(about, dtype))
+    return Rows(tiled(rows, limits, max(room, 1024), dtype), *_cast(about, dtype))

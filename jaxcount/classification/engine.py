@@ -9,18 +9,17 @@ import numpy as np
 from scipy import sparse
 
 from jaxcount.classification.encoding import MAX_CELLS, encode, fits_float32, make_scorer, num_cells
-from jaxcount.classification.learning import Learned, Refined
+from jaxcount.classification.learning import Learned
 from jaxcount.counts.padding import capacity
-from jaxcount.numerics.devices import current_mesh
-from jaxcount.numerics.execution import on_accelerator
+from jaxcount.numerics.devices import current_mesh, on_accelerator
 from jaxcount.numerics.threads import Progress, parallel_map
 
 _ROWS_ON_CPU, _ROWS_ON_ACCELERATOR, _USUAL_ROW = 2048, 8192, 128
 
 
 def is_worthwhile(learned: Learned, dtype: Any) -> bool:
-    """On one CPU, the host's own loops are as quick for the published rule."""
-    wanted = isinstance(learned.rule, Refined) or on_accelerator() or current_mesh() is not None
+    """In float64 on one CPU, the compiled loops are quicker."""
+    wanted = on_accelerator() or current_mesh() is not None
     return dtype == np.float32 or (wanted and num_cells(learned, len(learned.draws)) <= MAX_CELLS)
 
 

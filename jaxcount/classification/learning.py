@@ -1,28 +1,26 @@
 """All that a classifier has learnt. Learning more makes a new object and leaves the old one."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from jaxcount.classification.centroids import Centroids
-from jaxcount.classification.classes import Classes
-from jaxcount.classification.evidence import Evidence, map_evidence
+from jaxcount.classification.class_table import ClassTable, at_mean
+from jaxcount.classification.evidence import Evidence, log_likelihood, map_evidence
 from jaxcount.classification.leave_one_out import LeftOut
 from jaxcount.classification.novelty import Novelty
 from jaxcount.classification.refinement import Refinement
+from jaxcount.classification.training import fit_refinement
 from jaxcount.counts.validation import MAX_COUNT
 from jaxcount.inference.estimation import Estimation
 from jaxcount.inference.hyperpriors import Hyperpriors
 from jaxcount.inference.sampling import GroupDraws
-from jaxcount.inference.scoring import AllDraws
-from jaxcount.inference.sharing import Sharing
+from jaxcount.inference.schedules import Schedule
 from jaxcount.numerics.threads import Progress
 from jaxcount.options import choose, flag
 from jaxcount.processes.vocabularies import VOCABULARIES
-
-Layout = TypeVar("Layout", Classes, AllDraws)
 
 
 @dataclass(frozen=True)
@@ -36,17 +34,15 @@ class Settings:
         choose("vocabulary", self.vocabulary, VOCABULARIES)
         flag("refine", self.refine)
 
-    def lay_out(
-        self, layout: type[Layout], hyperpriors: Hyperpriors, draws: list[GroupDraws]
-    ) -> Layout:
-        """The draws of all classes, as their means or as they are."""
-        return layout.from_draws(
+    def table(self, hyperpriors: Hyperpriors, draws: list[GroupDraws]) -> ClassTable:
+        """The draws of all classes. A refined classifier scores under their means."""
+        draws = list(map(at_mean, draws)) if self.refine else draws
+        return ClassTable.from_draws(
             self.process, self.vocabulary, hyperpriors, draws, self.num_features
         )
 
 
 class Refined(NamedTuple):
-    classes: Classes
     refinement: Refinement
     novelty: Novelty | None
 
@@ -58,56 +54,36 @@ class Learned:
     Attributes:
         sampled_with: the settings on which the draws depend.
         matrix, groups: the training rows, and the number of each one's class.
-        rule: every draw of every class, or their means and the refinement.
+        classes: the draws as the scorers read them.
+        refined: None without ``refine``.
     """
 
     settings: Settings
     hyperpriors: Hyperpriors
-    sampled_with: tuple[object, ...]
+    sampled_with: tuple[str, Hyperpriors, str, Schedule]
     matrix: sparse.csr_array
     groups: np.ndarray
     draws: list[GroupDraws]
-    rule: AllDraws | Refined
+    classes: ClassTable
+    refined: Refined | None
     seed: int
-
-    @property
-    def sharing(self) -> Sharing:
-        return (self.rule.classes if isinstance(self.rule, Refined) else self.rule).sharing
-
-    def parts(self) -> dict[str, Any]:
-        """The arguments of `of`. They leave out the layouts for scoring, which the draws give."""
-        parts = {name: value for name, value in vars(self).items() if name != "rule"}
-        return parts | {"refined": self.rule[1:] if isinstance(self.rule, Refined) else None}
-
-    @classmethod
-    def of(cls, *, refined: Any, **parts: Any) -> "Learned":
-        settings, given = parts["settings"], (parts["hyperpriors"], parts["draws"])
-        if refined is None:
-            return cls(**parts, rule=settings.lay_out(AllDraws, *given))
-        return cls(**parts, rule=Refined(settings.lay_out(Classes, *given), *refined))
 
     def scores(self, rows: sparse.csr_array, progress: Progress | None = None) -> np.ndarray:
         """Rows × classes: the logits without the class prior."""
-        if isinstance(self.rule, AllDraws):
-            return self.rule.log_likelihood(rows, progress)
-        classes, refinement, _ = self.rule
-        result = np.empty((rows.shape[0], classes.num_classes))
-
-        def fill(evidence: Evidence) -> None:
-            result[evidence.rows] = refinement.logits(evidence)
-
-        map_evidence(fill, classes, classes.placed(rows), progress=progress)
-        return result
+        classes, rows = self.classes, self.classes.placed(rows)
+        if self.refined is None:
+            return log_likelihood(classes, rows, progress)
+        logits = self.refined.refinement.logits
+        return np.concatenate(map_evidence(logits, classes, rows, progress=progress))
 
     def contributions(
         self, rows: sparse.csr_array, first: np.ndarray, second: np.ndarray | None
     ) -> np.ndarray:
         """For each non-zero, what it adds to its row's first class, less that of the second."""
-        classes = self._classes()
-        refinement = self.rule.refinement if isinstance(self.rule, Refined) else None
+        classes, refinement = self._at_mean(), self.refined and self.refined.refinement
 
         def pick(evidence: Evidence) -> np.ndarray:
-            values = evidence.values if refinement is None else refinement.contributions(evidence)
+            values = refinement.contributions(evidence) if refinement else evidence.values
             entries, owners = np.arange(len(values)), evidence.rows.start + evidence.owners
             others = 0 if second is None else values[entries, second[owners]]
             return values[entries, first[owners]] - others
@@ -115,11 +91,11 @@ class Learned:
         return np.concatenate(map_evidence(pick, classes, classes.placed(rows)))
 
     def novelty(self, rows: sparse.csr_array) -> np.ndarray:
-        classes = self._classes()
-        if isinstance(self.rule, Refined):
-            novelty = self.rule.novelty
-        else:
+        classes = self._at_mean()
+        if self.refined is None:
             novelty = Novelty.of(*_without_each_row(classes, self.matrix, self.groups), self.seed)
+        else:
+            novelty = self.refined.novelty
         if novelty is None:
             raise ValueError(
                 "Novelty is measured against training rows left out of their class, so a class "
@@ -127,10 +103,10 @@ class Learned:
             )
         return novelty.scores(classes, classes.placed(rows))
 
-    def _classes(self) -> Classes:
-        if isinstance(self.rule, Refined):
-            return self.rule.classes
-        return self.settings.lay_out(Classes, self.hyperpriors, self.draws)
+    def _at_mean(self) -> ClassTable:
+        if self.settings.refine:
+            return self.classes
+        return replace(self.settings, refine=True).table(self.hyperpriors, self.draws)
 
 
 def learn(
@@ -166,25 +142,20 @@ def learn(
     ordered = [draws[index] for index in range(len(draws))]
 
     hyperpriors = estimation.hyperpriors
-    rule: AllDraws | Refined
+    classes, refined = settings.table(hyperpriors, ordered), None
     if settings.refine:
-        # Optax takes a while to import.
-        from jaxcount.classification.training import fit_refinement
-
-        classes = settings.lay_out(Classes, hyperpriors, ordered)
         training = _without_each_row(classes, matrix, groups)
-        refinement = fit_refinement(*training, seed, stage(1))
-        rule = Refined(classes, refinement, Novelty.of(*training, seed))
+        refined = Refined(fit_refinement(*training, seed, stage(1)), Novelty.of(*training, seed))
         if progress is not None:
             progress(1000, 1000)
-    else:
-        rule = settings.lay_out(AllDraws, hyperpriors, ordered)
-    return Learned(settings, hyperpriors, sampled_with, matrix, groups, ordered, rule, seed)
+    return Learned(
+        settings, hyperpriors, sampled_with, matrix, groups, ordered, classes, refined, seed
+    )
 
 
 def _without_each_row(
-    classes: Classes, matrix: sparse.csr_array, groups: np.ndarray
-) -> tuple[Classes, sparse.csr_array, LeftOut, Centroids]:
+    classes: ClassTable, matrix: sparse.csr_array, groups: np.ndarray
+) -> tuple[ClassTable, sparse.csr_array, LeftOut, Centroids]:
     rows = classes.placed(matrix)
     left_out = LeftOut.of(classes, rows, groups)
     return classes, rows, left_out, Centroids.of(classes, rows, left_out)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from jaxcount.classification.classes import Classes
+from jaxcount.classification.class_table import ClassTable
 from jaxcount.counts.entries import owners_of
 
 
@@ -24,11 +24,11 @@ class LeftOut:
     totals: np.ndarray
 
     @classmethod
-    def of(cls, classes: Classes, rows: sparse.csr_array, labels: np.ndarray) -> "LeftOut":
+    def of(cls, classes: ClassTable, rows: sparse.csr_array, labels: np.ndarray) -> "LeftOut":
         """``rows`` are all the training rows, with places for columns."""
         owners = labels[owners_of(rows.indptr)]
-        slots = classes.slots_of(rows.indices.astype(np.int64), owners).astype(np.int32)
-        others, totals = np.bincount(slots)[slots] - 1, classes.totals[slots]
+        slots = classes.slots_of(rows.indices, owners)
+        others, totals = np.bincount(slots)[slots] - 1, classes.totals[0].take(slots)
         weights = totals / classes.measure.rate[owners, 0]
         totals -= classes.kernel.process.mean_additions(rows.data, weights)
         return cls(labels, slots, np.where(others > 0, np.maximum(totals, others), 0))

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from jaxcount.classification.centroids import Centroids
-from jaxcount.classification.classes import Classes
+from jaxcount.classification.class_table import ClassTable
 from jaxcount.classification.evidence import Evidence, map_evidence
 from jaxcount.classification.leave_one_out import LeftOut
 from jaxcount.classification.refinement import tf_idf
@@ -29,19 +29,18 @@ class Fit:
     directions: np.ndarray
 
     def __call__(
-        self, classes: Classes, evidence: Evidence, own: tuple[np.ndarray, np.ndarray] | None = None
+        self, evidence: Evidence, own: tuple[np.ndarray, np.ndarray] | None = None
     ) -> np.ndarray:
-        """For training rows, ``own`` is each entry's class and direction without its row."""
-        directions = self.directions.take(evidence.slots)
-        frequencies = self.frequencies[evidence.places]
-        if own is not None:
-            directions[np.arange(len(directions)), own[0]], frequencies = own[1], frequencies - 1
+        """For training rows, ``own`` is each row's class, and what leaving the row out adds to each
+        entry's direction there."""
+        frequencies = self.frequencies[evidence.places] - (own is not None)
         values = tf_idf(evidence.owners, evidence.counts, frequencies, self.num_rows)
-        shares = 1 / np.diff(evidence.edges)[evidence.owners]
-        support, closeness = (
-            evidence.sum_rows(*pair)[:, : classes.num_classes].max(1)
-            for pair in ((shares, evidence.values), (values, directions))
-        )
+        cosines = evidence.sum_slots(values, self.directions)
+        if own is not None:
+            changes = np.bincount(evidence.owners, values * own[1], len(cosines))
+            cosines[np.arange(len(cosines)), own[0]] += changes
+        support = evidence.sum_values(1 / np.diff(evidence.edges)[evidence.owners]).max(1)
+        closeness = cosines.max(1)
         return np.stack([support, np.log(closeness + _LEAST_CLOSENESS)])
 
 
@@ -57,7 +56,7 @@ class Novelty:
     @classmethod
     def of(
         cls,
-        classes: Classes,
+        classes: ClassTable,
         rows: sparse.csr_array,
         left_out: LeftOut,
         centroids: Centroids,
@@ -75,20 +74,21 @@ class Novelty:
         thinned, entries = _thinned(rows, chosen, rng)
         sizes = np.diff(thinned.indptr)
         owners = np.repeat(chosen, sizes)
-        own = labels[owners], centroids.own_directions(left_out, entries, owners)
+        changes = centroids.own_directions(left_out, entries, owners)
+        changes -= centroids.directions[left_out.slots[entries]]
         fit = Fit(rows.shape[0], centroids.frequencies, centroids.directions)
 
         def measure(evidence: Evidence) -> np.ndarray:
-            return fit(classes, evidence, (own[0][evidence.entries], own[1][evidence.entries]))
+            return fit(evidence, (labels[chosen[evidence.rows]], changes[evidence.entries]))
 
         measures = np.hstack(
             map_evidence(measure, classes, thinned, left_out.take(chosen, entries))
         )
         return cls(fit, *_standards(np.log(sizes[sizes > 0]), measures[:, sizes > 0]))
 
-    def scores(self, classes: Classes, rows: sparse.csr_array) -> np.ndarray:
+    def scores(self, classes: ClassTable, rows: sparse.csr_array) -> np.ndarray:
         """An empty row gets 0."""
-        measures = np.hstack(map_evidence(lambda part: self.fit(classes, part), classes, rows))
+        measures = np.hstack(map_evidence(self.fit, classes, rows))
         sizes = np.diff(rows.indptr)
         curves = self.lengths, self.means, self.spreads
         return np.where(sizes > 0, _shortfall(np.log(sizes.clip(1)), measures, *curves), 0)

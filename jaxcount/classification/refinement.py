@@ -1,53 +1,92 @@
-"""The refined logit: a bias, weighted evidence, and a linear term in the row's tf-idf."""
+"""The refined logit: a bias, weighted evidence, and a linear term in the row's tf-idf.
+
+Both scorers use the formulas here, so they take NumPy or JAX arrays.
+"""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxcount.classification.evidence import Evidence
+from jaxcount.numerics.devices import namespace
 
-NUM_TRAITS = 6
+TRAITS = ("intercept", "row_size", "count", "frequency", "spread", "row_spread")
+"""An entry's temperature is exp(Σ power × trait). The intercept is 1, and the next two are the
+logarithms of the row's number of non-zeros and of the count."""
 
 
-def traits(evidence: Evidence, frequencies: np.ndarray) -> np.ndarray:
-    """Traits × entries: the logarithms whose powers make an entry's temperature.
+def frequency_trait(frequencies: Any) -> Any:
+    """From the number of training rows that have the feature."""
+    return np.log((frequencies + 1) / 3) / 2
 
-    They are e, the row's number of non-zeros, the count, the number of training rows that have the
-    feature, the spread of the entry's evidence, and the root mean square of the row's spreads.
-    """
-    owners, sizes = evidence.owners, np.diff(evidence.edges).clip(1)
-    squares = np.bincount(owners, evidence.spreads**2, len(sizes)) / sizes
-    return np.stack(
-        [
-            np.ones(len(owners)),
-            np.log(sizes)[owners],
-            np.log(evidence.counts),
-            np.log((frequencies + 1) / 3) / 2,
-            np.log(evidence.spreads + 0.1),
-            np.log(squares + 0.01)[owners] / 2,
-        ]
-    )
+
+def spread_trait(variances: Any) -> Any:
+    """From the variance of an entry's evidence over classes."""
+    xp = namespace(variances)
+    return xp.log(xp.sqrt(variances) + 0.1)
+
+
+def row_spread_trait(mean_variances: Any) -> Any:
+    return namespace(mean_variances).log(mean_variances + 0.01) / 2
+
+
+def inverse_frequency(frequencies: np.ndarray, num_rows: int) -> np.ndarray:
+    return 1 + np.log((1 + num_rows) / (1 + frequencies))
+
+
+def raw_tf_idf(log_counts: Any, inverse_frequencies: Any) -> Any:
+    return (1 + log_counts) * inverse_frequencies
 
 
 def tf_idf(
     owners: np.ndarray, counts: np.ndarray, frequencies: np.ndarray, num_rows: int
 ) -> np.ndarray:
     """Sublinear, with rows of length 1. Unseen features count towards that length."""
-    values = (1 + np.log(counts)) * (1 + np.log((1 + num_rows) / (1 + frequencies)))
+    values = raw_tf_idf(np.log(counts), inverse_frequency(frequencies, num_rows))
     return values / np.sqrt(np.bincount(owners, values**2))[owners]
 
 
+def traits(evidence: Evidence, frequencies: np.ndarray) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Those of each row, and those of each entry, by name."""
+    sizes = np.diff(evidence.edges).clip(1).astype(float)
+    mean_variances = np.bincount(evidence.owners, evidence.variances, len(sizes)) / sizes
+    return row_traits(sizes, mean_variances), {
+        "count": np.log(evidence.counts),
+        "frequency": frequency_trait(frequencies),
+        "spread": spread_trait(evidence.variances),
+    }
+
+
+def row_traits(sizes: Any, mean_variances: Any) -> dict[str, Any]:
+    xp = namespace(sizes)
+    spread = row_spread_trait(mean_variances)
+    return {"intercept": xp.ones_like(sizes), "row_size": xp.log(sizes), "row_spread": spread}
+
+
 class Temperature(NamedTuple):
-    """Traits are kept within the range that training saw, so that no power is extrapolated."""
+    """In the order of `TRAITS`. A trait is kept within the range that training saw."""
 
-    powers: np.ndarray
-    lowest: np.ndarray
-    highest: np.ndarray
+    powers: Any
+    lowest: Any
+    highest: Any
 
-    def __call__(self, traits: np.ndarray) -> np.ndarray:
-        bounded = traits.clip(self.lowest[:, None], self.highest[:, None])
-        return np.exp(np.einsum("t,te->e", self.powers, bounded) - traits[1] / 2)
+    def factor(self, traits: dict[str, Any]) -> Any:
+        """That of some of the traits. A row's factor includes 1/√(its non-zeros)."""
+        exponent = -traits.get("row_size", 0) / 2
+        for name, trait in traits.items():
+            i = TRAITS.index(name)
+            exponent = exponent + self.powers[i] * trait.clip(self.lowest[i], self.highest[i])
+        return namespace(exponent).exp(exponent)
+
+    def fade(self, row_size: Any) -> Any:
+        """How far the weights of a row's entries move to their mean.
+
+        A row's zeros balance its non-zeros only at equal weights. Training never tested the fitted
+        ones on rows longer than its own.
+        """
+        excess = row_size - self.highest[TRAITS.index("row_size")]
+        return 1 - namespace(excess).exp(-excess.clip(0))
 
 
 @dataclass(frozen=True)
@@ -70,29 +109,27 @@ class Refinement:
 
     def logits(self, evidence: Evidence) -> np.ndarray:
         """Rows × classes, without the class prior. An empty row gets zeros."""
-        weights, values, linear = self._parts(evidence)
-        sums = evidence.sum_rows(weights, evidence.values) + evidence.sum_rows(values, linear)
-        sums = sums[:, : len(self.biases)]
+        weights, values = self._parts(evidence)
+        sums = evidence.sum_values(weights) + evidence.sum_slots(values, self.slot_weights)
         sums -= sums.mean(1, keepdims=True)
         return sums + np.outer(np.diff(evidence.edges) > 0, self.biases)
 
     def contributions(self, evidence: Evidence) -> np.ndarray:
         """Entries × classes, which add up to the logits less the biases."""
-        weights, values, linear = self._parts(evidence)
-        terms = weights[:, None] * evidence.values + values[:, None] * linear
-        terms = terms[:, : len(self.biases)]
+        weights, values = self._parts(evidence)
+        terms = weights[:, None] * evidence.values[:, : len(self.biases)]
+        terms += values[:, None] * self.slot_weights.take(
+            evidence.slots[evidence.features, : len(self.biases)]
+        )
         return terms - terms.mean(1, keepdims=True)
 
-    def _parts(self, evidence: Evidence) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        frequencies = self.frequencies[evidence.places]
-        found = traits(evidence, frequencies)
-        weights = self.temperature(found) * self.feature_weights[evidence.places]
-        # A row's zeros balance its non-zeros only at equal weights. Training never tested the
-        # fitted ones on rows longer than its own, so there they fade to their mean.
-        beyond = 1 - np.exp(np.minimum(self.temperature.highest[1] - found[1], 0))
-        means = np.bincount(evidence.owners, weights)[evidence.owners] * np.exp(-found[1])
-        return (
-            weights + beyond * (means - weights),
-            tf_idf(evidence.owners, evidence.counts, frequencies, self.num_rows),
-            self.slot_weights.take(evidence.slots),
-        )
+    def _parts(self, evidence: Evidence) -> tuple[np.ndarray, np.ndarray]:
+        """For each entry, the weight of its evidence, and its tf-idf."""
+        owners, frequencies = evidence.owners, self.frequencies.take(evidence.places)
+        by_row, by_entry = traits(evidence, frequencies)
+        weights = self.temperature.factor(by_entry) * self.feature_weights.take(evidence.places)
+        weights *= self.temperature.factor(by_row).take(owners)
+        if (fade := self.temperature.fade(by_row["row_size"])).any():
+            means = np.bincount(owners, weights, len(fade)) * np.exp(-by_row["row_size"])
+            weights += fade[owners] * (means[owners] - weights)
+        return weights, tf_idf(owners, evidence.counts, frequencies, self.num_rows)

@@ -10,12 +10,10 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.special import logsumexp
 
-from jaxcount.classification.refinement import Temperature
-from jaxcount.classification.row_terms import terms_of_rows
+from jaxcount.classification.refinement import Temperature, raw_tf_idf, row_traits, spread_trait
 from jaxcount.counts.tiles import Tiles, sum_by_row
 from jaxcount.inference.registry import KERNELS
 from jaxcount.numerics.elementary import log
-from jaxcount.numerics.execution import unfused
 from jaxcount.processes.vocabularies import VOCABULARIES, Measure, feature_term
 
 
@@ -111,13 +109,9 @@ def _terms(
     counts, totals = counts.clip(1)[..., None], _lines(lanes.totals, places)
     offset = VOCABULARIES[scorer.vocabulary].offset(lanes.mass, lanes.measure.num_features[:, 0])
 
-    def terms() -> Array:
-        factor, exponent = feature_term(process, counts, totals, offset, rate, exposure, limit)
-        rest = counts * per_count + per_entry + jnp.where(totals > 0, 0, per_new)
-        return log(factor) + exponent + rest
-
-    # Fused with the look-ups or the sums round it, this would be computed without SIMD.
-    return unfused(terms)
+    factor, exponent = feature_term(process, counts, totals, offset, rate, exposure, limit)
+    rest = counts * per_count + per_entry + jnp.where(totals > 0, 0, per_new)
+    return log(factor) + exponent + rest
 
 
 def _published(scorer: Scorer, rows: Rows, context: tuple[Array, ...]) -> Array:
@@ -139,10 +133,7 @@ def _weighted(weights: Array, values: Array) -> Array:
 
 def _refined(scorer: Scorer, weights: Weights, rows: Rows, context: tuple[Array, ...]) -> Array:
     """`Refinement.logits`, with the factors that a whole row shares left until after its sums."""
-    powers, lowest, highest = weights.temperature
-
-    def power(index: int, trait: Array | float) -> Array:
-        return powers[index] * jnp.clip(trait, lowest[index], highest[index])
+    temperature = weights.temperature
 
     def add(tier: int, places: Array, counts: Array, owners: Array) -> Array:
         terms = _terms(scorer, context, tier, places, counts, owners)
@@ -150,9 +141,12 @@ def _refined(scorer: Scorer, weights: Weights, rows: Rows, context: tuple[Array,
         values = terms - mean(terms)[..., None]
         present, log_counts, squares = jnp.sign(counts), log(counts.clip(1)), mean(values**2)
         weight, trait, rarity = jnp.moveaxis(_lines(weights.features, places), -1, 0)
-        exponent = power(2, log_counts) + power(3, trait) + power(4, log(jnp.sqrt(squares) + 0.1))
+        traits = {"count": log_counts, "frequency": trait, "spread": spread_trait(squares)}
         weight, tf_idf = lax.optimization_barrier(
-            (present * weight * jnp.exp(exponent), present * (1 + log_counts) * rarity)
+            (
+                present * weight * temperature.factor(traits),
+                present * raw_tf_idf(log_counts, rarity),
+            )
         )
         parts = (weight, values), (present, values), (tf_idf, _lines(weights.linear, places))
         scalars = jnp.stack([x.sum(1) for x in (weight, present * squares, tf_idf**2)], 1)
@@ -163,25 +157,36 @@ def _refined(scorer: Scorer, weights: Weights, rows: Rows, context: tuple[Array,
     weighted, plain, linear, total, squares, length = jnp.split(
         sums, np.cumsum([width] * 3 + [1, 1]), 1
     )
-    exponent = power(0, 1.0) + power(1, log(sizes)) + power(5, log(squares / sizes + 0.01) / 2)
-    beyond = 1 - jnp.exp(jnp.minimum(highest[1] - log(sizes), 0))
-    logits = (
-        (weighted + beyond * (total / sizes * plain - weighted))
-        * jnp.exp(exponent)
-        * lax.rsqrt(sizes)
-    )
+    traits = row_traits(sizes, squares / sizes)
+    weighted += temperature.fade(traits["row_size"]) * (total / sizes * plain - weighted)
+    logits = weighted * temperature.factor(traits)
     logits += linear * lax.rsqrt(jnp.where(length > 0, length, 1))
     logits -= (logits * weights.shares).sum(1, keepdims=True)
     return logits + (rows.sizes[:, None] > 0) * weights.biases
 
 
+def _row_terms(scorer: Scorer, rows: Rows) -> tuple[Array, ...]:
+    """Rows × lanes: the rate, the exposure, and what is added for each unit of a count, for each
+    non-zero, and for each unseen feature."""
+    kernel, rule, lanes = KERNELS[scorer.process], VOCABULARIES[scorer.vocabulary], scorer.lanes
+    process, measure = kernel.process, lanes.measure
+    own = kernel.plug_in(rows.totals, rows.summary, lanes.total_weight, lanes.row_prior).T
+    exposure, one = process.exposure(own), jnp.ones_like(own)
+    num_new = one if rule.additive else _num_new(lanes, rows).T.clip(1)
+    zeros = rule.log_zeros(process, measure, exposure) / rows.sizes.clip(1)
+    parts = (
+        measure.rate * one,
+        exposure,
+        process.log_row_terms(one, 0 * one, measure.rate, own),
+        process.log_row_terms(0 * one, one, measure.rate, own) + zeros,
+        rule.log_new(measure, num_new) / num_new,
+    )
+    return tuple(jnp.stack(parts).mT)
+
+
 @jax.jit
 def _score(scorer: Scorer, rows: Rows) -> Array:
-    kernel, rule, lanes = KERNELS[scorer.process], VOCABULARIES[scorer.vocabulary], scorer.lanes
-    own = kernel.plug_in(rows.totals, rows.summary, lanes.total_weight, lanes.row_prior)
-    num_new = None if rule.additive else _num_new(lanes, rows).T
-    given = kernel.process, rule, lanes.measure, own.T, rows.sizes, num_new, lanes.measure
-    context = tuple(unfused(jnp.transpose, x) for x in terms_of_rows(*given))
+    context = _row_terms(scorer, rows)
     if scorer.weights is None:
         return _published(scorer, rows, context) + scorer.log_prior
     return _refined(scorer, scorer.weights, rows, context) + scorer.log_prior

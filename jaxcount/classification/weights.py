@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxcount.classification.contests import BIAS_PENALTY, Contests
 from jaxcount.classification.descent import minimise
+from jaxcount.loops.refinement import weights_loss
 
 # Each multiplies a sum of squares, beside the summed cross-entropy.
 _FEATURE_PENALTY, _SLOT_PENALTY, _TRUST_PENALTY = 0.3, 0.03, 30.0
@@ -30,24 +31,17 @@ class Weights(NamedTuple):
 
 
 def fit_weights(
-    contests: Contests,
-    places: np.ndarray,
-    values: np.ndarray,
-    centroid_weight: float,
-    start: Weights,
-    rng: np.random.Generator,
+    contests: Contests, centroid_weight: float, start: Weights, rng: np.random.Generator
 ) -> Weights:
-    """``places`` and ``values`` are each entry's feature and tf-idf."""
-    problem = _Problem(contests, places, values, centroid_weight, start)
-    num_rows = contests.num_rows
-    folds = rng.permutation(num_rows) % _FOLDS
-    parts, probed = np.zeros((3, *contests.classes.shape)), np.zeros(num_rows, bool)
+    problem, num_rows = _Problem(contests, centroid_weight, start), contests.num_rows
+    folds, parts = rng.permutation(num_rows) % _FOLDS, []
     x = first = np.concatenate(start[1:], dtype=np.float32)
-    for fold in range(min(_FOLDS, num_rows, -(-_ENOUGH_HELD_ROWS * _FOLDS // num_rows))):
-        held = folds == fold
-        x, probed = problem.solve(first, ~held), probed | held
-        parts[..., held] = problem.parts(x)[..., held]
-    trust = _fit_trust(contests, np.stack([problem.fixed, *parts[:2]]), parts[2], probed)
+    probes = range(min(_FOLDS, num_rows, -(-_ENOUGH_HELD_ROWS * _FOLDS // num_rows)))
+    held = [np.flatnonzero(folds == fold) for fold in probes]
+    for fold, rows in enumerate(held):
+        x = problem.solve(first, folds != fold)
+        parts.append(problem.parts(x, rows))
+    trust = _fit_trust(contests, np.hstack(parts), np.concatenate(held))
     features, slots, biases = problem.split(problem.solve(x, np.ones(num_rows, bool)).astype(float))
     return Weights(trust[0], trust[1] * features, trust[2] * slots, biases)
 
@@ -55,25 +49,16 @@ def fit_weights(
 class _Problem:
     """Convex in x, which holds the weights of features, those of slots, and the biases."""
 
-    def __init__(
-        self,
-        contests: Contests,
-        places: np.ndarray,
-        values: np.ndarray,
-        centroid_weight: float,
-        start: Weights,
-    ) -> None:
+    def __init__(self, contests: Contests, centroid_weight: float, start: Weights) -> None:
         self.contests, self.sizes = contests, [len(part) for part in start[1:]]
         num_places, num_slots, num_classes = self.sizes
-        self.by_feature = contests.design(contests.values, places, num_places)
-        self.by_slot = contests.design(values, contests.slots, num_slots)
-        self.fixed = self.by_feature.forward(np.ones(num_places))
-        self.fixed = self.fixed + centroid_weight * contests.closeness
+        self.centroid_terms = centroid_weight * contests.closeness
         penalties = np.array([_FEATURE_PENALTY, _SLOT_PENALTY, BIAS_PENALTY], np.float32)
         self.penalties = np.repeat(penalties, self.sizes)
-        gaps = contests.values[0] - contests.values[-1]
+        entries, last_seat = contests.entries, np.isfinite(contests.offsets[0]).sum() - 1
+        gaps = entries.values[:, 0] - entries.values[:, last_seat]
         curvatures = (
-            np.bincount(places, gaps**2, num_places) / 40,
+            np.bincount(entries.features, gaps**2, num_places) / 40,
             np.zeros(num_slots),
             np.full(num_classes, contests.num_rows / num_classes / 20),
         )
@@ -82,44 +67,56 @@ class _Problem:
     def split(self, x: np.ndarray) -> list[np.ndarray]:
         return np.split(x, np.cumsum(self.sizes[:2]))
 
-    def parts(self, x: np.ndarray) -> np.ndarray:
-        """3 × seats × rows: what each kind of parameter adds to the logits."""
+    def parts(self, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """4 × rows × seats: the logits' fixed terms, and what each kind of parameter adds."""
         features, slots, biases = self.split(x)
-        linear = self.by_feature.forward(features), self.by_slot.forward(slots)
-        return np.stack([*linear, biases[self.contests.classes]])
+        terms, nothing = np.zeros((3, *self.centroid_terms.shape), np.float32), x[:0]
+        pairs = (np.ones_like(features), 0 * slots), (features, 0 * slots), (0 * features, slots)
+        for pair, logits in zip(pairs, terms, strict=True):
+            weights_loss(self.contests.entries, rows, *pair, logits, nothing, nothing)
+        terms[0] += self.centroid_terms
+        return np.array([*terms[:, rows], biases[self.contests.classes[rows]]])
 
     def solve(self, start: np.ndarray, counted: np.ndarray) -> np.ndarray:
+        contests, entries = self.contests, self.contests.entries
+        fixed = (self.centroid_terms + contests.offsets).astype(np.float32)
+
         def objective(shift: np.ndarray) -> tuple[float, np.ndarray]:
             x = start + shift
-            loss, pull = self.contests.loss(self.fixed + self.parts(x).sum(0), counted)
-            gradients = (
-                self.by_feature.backward(pull),
-                self.by_slot.backward(pull),
-                self.contests.by_class(pull, self.sizes[2]),
-            )
+            features, slots, biases = self.split(x)
+            pull, weights = fixed + biases[contests.classes], (1 + features, slots)
+
+            def part(rows: slice) -> tuple[float, np.ndarray]:
+                chosen, gradient = rows.start + np.flatnonzero(counted[rows]), np.zeros_like(x)
+                return weights_loss(
+                    entries, chosen, *weights, pull, *self.split(gradient)[:2]
+                ), gradient
+
             shrinkage = self.penalties * x
-            gradient = np.concatenate(gradients, dtype=np.float32)
-            gradient += 2 * shrinkage
-            return loss + (shrinkage * x).sum(dtype=float), gradient
+            loss, gradient = (shrinkage * x).sum(dtype=float), 2 * shrinkage
+            for part_loss, part_gradient in contests.over_parts(part):
+                loss += part_loss
+                gradient += part_gradient
+            pull[~counted] = 0
+            self.split(gradient)[2] += contests.by_class(pull, len(biases))
+            return loss, gradient
 
         # A slot that only held rows have would not exist if they were new.
         exists = np.zeros(self.sizes[1], bool)
-        exists[self.contests.slots[0][np.repeat(counted, np.diff(self.contests.edges))]] = True
+        exists[entries.slots[np.repeat(counted, np.diff(entries.edges)), 0]] = True
         scales = self.scales.copy()
         self.split(scales)[1][~exists] = 0
         return start + minimise(objective, scales, _STEPS)
 
 
-def _fit_trust(
-    contests: Contests, parts: np.ndarray, biases: np.ndarray, counted: np.ndarray
-) -> np.ndarray:
-    """A positive factor for each part of the logits."""
+def _fit_trust(contests: Contests, parts: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """A positive factor for each part of these rows' logits, but for the biases."""
 
     def objective(x: np.ndarray) -> tuple[float, np.ndarray]:
-        trust = np.exp(x)
-        loss, pull = contests.loss(np.einsum("p,psr->sr", trust, parts) + biases, counted)
-        gradient = np.einsum("psr,sr->p", parts, pull) + 2 * _TRUST_PENALTY * (trust - 1)
+        trust = np.exp(x, dtype=float)
+        loss, pull = contests.loss(np.einsum("p,prs->rs", trust, parts[:3]) + parts[3], rows)
+        gradient = np.einsum("prs,rs->p", parts[:3], pull) + 2 * _TRUST_PENALTY * (trust - 1)
         return loss + _TRUST_PENALTY * ((trust - 1) ** 2).sum(), gradient * trust
 
-    scales = np.array([1.0, 3, 3]) / np.sqrt(counted.sum() + 2 * _TRUST_PENALTY)
+    scales = np.array([1.0, 3, 3]) / np.sqrt(len(rows) + 2 * _TRUST_PENALTY)
     return np.exp(minimise(objective, scales, _TRUST_STEPS).astype(float))

@@ -1,12 +1,13 @@
 """What every command runs inside: the compilation cache, progress bars and plain messages."""
 
+import logging
 import os
 import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
-from functools import wraps
+from functools import cache, wraps
 from inspect import Signature, signature
 from pathlib import Path
 from typing import Any
@@ -61,9 +62,23 @@ def _enable_compilation_cache() -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
+
+
+@cache
+def _show_notices() -> None:
+    """Such as that the loops are being compiled."""
+    logger = logging.getLogger("jaxcount")
+    logger.addHandler(_Notices())
+    logger.setLevel(logging.INFO)
+
+
 @contextmanager
 def _running() -> Iterator[None]:
     _enable_compilation_cache()
+    _show_notices()
     try:
         with warnings.catch_warnings(action="default", category=UserWarning):
             warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")

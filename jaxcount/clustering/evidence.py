@@ -4,30 +4,21 @@ A particle is a labelling of the test rows so far. Particles share one table of 
 only the rows on which the next particle differs from the last.
 """
 
-from functools import partial
 from typing import Any, NamedTuple, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jax.nn import logsumexp, softmax
 from scipy import sparse
+from scipy.special import logsumexp, softmax
 
-from jaxcount.clustering.documents import Documents, arrange
 from jaxcount.clustering.fitted import Clusters
-from jaxcount.clustering.likelihoods import LIKELIHOODS, Likelihood, Smoothing
-from jaxcount.clustering.sweep import Gibbs, Seating, draw_slot
-from jaxcount.clustering.tallies import DocumentScorer, Tallies
-from jaxcount.counts.padding import bucket, pad
+from jaxcount.clustering.parameters import FAMILIES
+from jaxcount.clustering.sampler import seating_of, with_more_slots
 from jaxcount.inference.chains import follow
-from jaxcount.numerics import streams
-from jaxcount.numerics.execution import one_kernel, placed
-from jaxcount.numerics.scalars import at, loop
-from jaxcount.numerics.threads import Progress
-from jaxcount.partitions.labels import summary
-from jaxcount.partitions.seating import LANES
-from jaxcount.partitions.weights import Weights
+from jaxcount.loops.cluster_sweep import weigh_particles
+from jaxcount.numerics.devices import placed
+from jaxcount.numerics.threads import Progress, raise_if_stopped, stop_flag
+from jaxcount.partitions.weights import Generalized
 
 _ROWS_PER_CALL = 16
 
@@ -52,118 +43,68 @@ class Estimate(float):
 
 
 class Method(NamedTuple):
-    weighted: Any
-    max_resweep: Any
-    num_particles: Any
-
-
-class _Model(NamedTuple):
-    """``members`` are the training rows of each slot."""
-
-    documents: Documents
-    weights: Weights
-    smoothing: Smoothing
-    members: Any
-
-
-class _Particles(NamedTuple):
-    """``held`` are the labels that the tallies now count."""
-
-    labels: Any
-    tallies: Tallies
-    held: Any
-    log_evidence: Any
-    full: Any
-
-
-def _visit(gibbs: Gibbs, seed: Array, seating: Seating, held: Array, start: Any, row: Any) -> Any:
-    """Bring the tallies to a particle, resweep it from ``start``, and weigh the next row."""
-
-    def switch(i: Array, tallies: Tallies) -> Tallies:
-        old, new = at(held, i), at(seating.labels, i)
-        tallies = gibbs.scorer.move(tallies, i, jnp.where(old == new, -1, old), -1)
-        return gibbs.scorer.move(tallies, i, jnp.where(old == new, -1, new), 1)
-
-    seating = seating._replace(tallies=loop(0, row, switch, seating.tallies))
-    return gibbs.weigh(gibbs.reseat(seed, seating, start, row), row, row + 1)
-
-
-@partial(jax.jit, static_argnums=0, donate_argnums=1)
-def _advance(
-    likelihood: Likelihood, particles: _Particles, model: _Model, method: Method, *rows: Any
-) -> _Particles:
-    seed, first, stop = rows
-    gibbs = Gibbs(DocumentScorer(likelihood, model.documents), model.weights, model.smoothing)
-    numbers, size = jnp.arange(len(particles.labels)), len(particles.labels)
-
-    def step(row: Array, old: _Particles) -> _Particles:
-        start = jnp.maximum(row - method.max_resweep, 0)
-        sweep_seed, coin_seed, slot_seed = (streams.branch(seed, 3 * row + i) for i in range(3))
-
-        def prepare(labels: Array) -> Seating:
-            members, firsts = summary(labels, len(model.members))
-            firsts = jnp.where(model.members > 0, -1, firsts)
-            return gibbs.seating(labels, members + model.members, None, firsts, start, row)
-
-        def visit(table: tuple[Tallies, Array], particle: tuple[Array, Seating]) -> Any:
-            seed, seating = streams.branch(sweep_seed, particle[0]), particle[1]
-            seating = seating._replace(tallies=table[0])
-            seating = one_kernel(_visit, gibbs, seed, seating, table[1], start, row)
-            return (seating.tallies, seating.labels), seating._replace(tallies=None)
-
-        prepared = numbers, jax.vmap(prepare)(old.labels)
-        table, swept = lax.scan(visit, (old.tallies, old.held), prepared)
-        totals = model.weights.log_total(model.members.sum() + row, swept.num_clusters)
-        gains = logsumexp(swept.log_odds, 1) - totals
-        # Systematic resampling.
-        points = (numbers + streams.uniform(coin_seed, ())) / size
-        parents = jnp.searchsorted(softmax(gains).cumsum()[:-1], points)
-        parents = jnp.where(method.weighted, parents, numbers)
-        draw = jax.vmap(draw_slot, (0, 0, None))
-        slots = draw(
-            streams.branch(slot_seed, numbers), swept.log_odds[parents], swept.num_blocks.max()
-        )
-        log_evidence = old.log_evidence + logsumexp(gains) - np.log(size)
-        labels = swept.labels[parents].at[:, row].set(slots)
-        return _Particles(labels, table[0], table[1], log_evidence, old.full | swept.full.any())
-
-    return loop(first, stop, step, particles)
+    weighted: bool
+    max_resweep: int
+    num_particles: int
 
 
 class _Run:
     def __init__(
-        self,
-        clusters: Clusters,
-        matrix: sparse.csr_array,
-        method: Method,
-        num_slots: int,
-        seed: Any,
+        self, clusters: Clusters, matrix: sparse.csr_array, method: Method, seed: Any
     ) -> None:
-        self.likelihood, self.method, self.seed = LIKELIHOODS[clusters.likelihood], method, seed
-        documents, columns = arrange(self.likelihood, matrix)
-        smoothing = Smoothing(clusters.betas, np.float64(matrix.shape[1]))
-        members = pad(clusters.members.astype(np.int32), num_slots)
-        self.model = jax.device_put(_Model(documents, clusters.weights, smoothing, members))
-        labels = np.full((method.num_particles, len(documents.lengths)), -1, np.int32)
-        tallies = clusters.tallies(columns, bucket(len(columns), 256), num_slots)
-        start = _Particles(labels, tallies, labels[0].copy(), np.float64(0), np.False_)
-        self.particles, self.done = jax.device_put(start), 0
+        self.method, self.prior, self.rng = method, clusters.weights, np.random.default_rng(seed)
+        self.model, tallies = clusters.laid_out(matrix, matrix.shape[1])
+        self.particles = np.full((method.num_particles, matrix.shape[0]), -1, np.int32)
+        self.seating = seating_of(self.particles[0].copy(), tallies, clusters.members)
+        self.is_normalised = not FAMILIES[clusters.prior].kind.is_generalized
+        self.num_known, self.num_training = len(clusters.members), int(clusters.members.sum())
+        self.done, self.log_evidence = 0, 0.0
 
     def advance(self, sweeps: np.ndarray, kept: bool) -> None:
-        rows = np.array([self.done, self.done + sweeps.sum()], np.int32)
-        arguments = self.particles, self.model, self.method, self.seed, *rows
-        self.particles, self.done = _advance(self.likelihood, *arguments), rows[1]
-        if self.particles.full:
-            raise _Full
+        for _ in range(sweeps.sum()):
+            self._add(self.done)
+            self.done += 1
+
+    def _log_totals(self, num_rows: int, num_clusters: np.ndarray) -> Any:
+        """What the next row's weights are divided by. The generalized prior divides at the end."""
+        if not self.is_normalised:
+            return 0.0
+        earlier = num_rows if self.prior.is_exchangeable else num_clusters
+        return np.log(earlier + np.exp(self.prior.log_new))
+
+    def _add(self, row: int) -> None:
+        rng, size, start = self.rng, len(self.particles), max(row - self.method.max_resweep, 0)
+        needed = max(self.particles[:, :row].max(initial=0) + 1, self.num_known) + row - start + 2
+        if needed > len(self.seating.members):
+            self.seating = with_more_slots(self.seating, needed * 5 // 4)
+        log_odds, num_clusters = np.full((size, needed), -np.inf), np.empty(size)
+        given = self.model, self.prior, self.seating, self.particles, start, row
+        weigh_particles(
+            rng.integers(2**64, dtype=np.uint64), *given, log_odds, num_clusters, stop_flag()
+        )
+        raise_if_stopped()
+        gains = np.logaddexp.reduce(log_odds, 1) - self._log_totals(
+            self.num_training + row, num_clusters
+        )
+        self.log_evidence += logsumexp(gains) - np.log(size)
+        if self.method.weighted:  # systematic resampling
+            parents = np.searchsorted(
+                softmax(gains).cumsum()[:-1], (np.arange(size) + rng.random()) / size
+            )
+            self.particles, log_odds = self.particles[parents], log_odds[parents]
+        self.particles[:, row] = (log_odds + rng.gumbel(size=log_odds.shape)).argmax(1)
 
 
-class _Full(Exception):
-    """The test rows opened more clusters than there were slots."""
+def _log_remainder(clusters: Clusters, more: int) -> float:
+    """The generalized prior's total weight of all ways to add so many rows."""
+    if not FAMILIES[clusters.prior].kind.is_generalized:
+        return 0.0
+    weights = Generalized(np.exp(clusters.free[0]), clusters.weights.discount, clusters.free[2])
+    with jax.enable_x64(True), placed(sequential=True):
+        return float(_completions(weights, clusters.members.sum(), len(clusters.members), more))
 
 
-@partial(jax.jit, static_argnums=3)
-def _log_remainder(weights: Weights, items: Any, clusters: Any, more: int) -> Array:
-    return weights.log_remainder(items, clusters, more)
+_completions = jax.jit(Generalized.log_remainder, static_argnums=3)
 
 
 def left_to_right(
@@ -175,23 +116,13 @@ def left_to_right(
     progress: Progress | None,
 ) -> Estimate:
     """One run for each order of the rows, and its seed."""
-    size, known = matrix.shape[0], len(clusters.members)
+    size = matrix.shape[0]
     plan = [
         (False, np.array([min(_ROWS_PER_CALL, size - i)])) for i in range(0, size, _ROWS_PER_CALL)
     ]
-
-    def attempt(num_slots: int) -> list[float]:
-        runs = [
-            _Run(clusters, matrix[order], method, num_slots, seed)
-            for order, seed in zip(orders, seeds, strict=True)
-        ]
-        try:
-            follow(plan, runs, progress)
-        except _Full:
-            del runs[:]
-            return attempt(2 * num_slots)
-        return [float(run.particles.log_evidence) for run in runs]
-
-    with jax.enable_x64(True), placed(sequential=True):
-        remainder = _log_remainder(clusters.weights, clusters.members.sum(), known, size)
-        return Estimate.of(np.subtract(attempt(bucket(known + LANES, 256)), float(remainder)))
+    pairs = zip(orders, seeds, strict=True)
+    runs = [_Run(clusters, matrix[order], method, seed) for order, seed in pairs]
+    follow(plan, runs, progress)
+    return Estimate.of(
+        np.array([run.log_evidence for run in runs]) - _log_remainder(clusters, size)
+    )

@@ -1,46 +1,26 @@
 """The clusters that a fit found, and the odds of new rows under them."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Self
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from scipy import sparse
 
-from jaxcount.clustering.documents import Documents, arrange
-from jaxcount.clustering.likelihoods import LIKELIHOODS, Likelihood, Smoothing
+from jaxcount.clustering.likelihoods import (
+    LIKELIHOODS,
+    amounts,
+    compacted,
+    documents_of,
+    empty_tallies,
+)
 from jaxcount.clustering.parameters import FAMILIES
-from jaxcount.clustering.tallies import DocumentScorer, Tallies, check_room
 from jaxcount.counts.entries import owners_of
 from jaxcount.counts.matching import places_among
-from jaxcount.counts.padding import capacity, pad, round_up
-from jaxcount.numerics.execution import one_kernel, placed
-from jaxcount.numerics.scalars import loop, put
+from jaxcount.loops.cluster_parameters import Prior, prior_of
+from jaxcount.loops.documents import Model, Tallies, score_rows
 from jaxcount.numerics.threads import parallel_map
-from jaxcount.partitions.seating import LANES
-from jaxcount.partitions.weights import Weights
 
 _ROWS_AT_ONCE = 1024
-
-
-@partial(jax.jit, static_argnums=0)
-def _scores(
-    likelihood: Likelihood, documents: Documents, smoothing: Smoothing, tallies: Tallies
-) -> Array:
-    def score(row: Array, block: Array, result: Array) -> Array:
-        values = DocumentScorer(likelihood, documents).score(smoothing, tallies, row, block)
-        return put(result, values, row, block * LANES)
-
-    def run(result: Array) -> Array:
-        blocks = jnp.int32(len(tallies.counts))
-        return loop(
-            0, documents.num_rows, lambda i, x: loop(0, blocks, partial(score, i), x), result
-        )
-
-    return one_kernel(run, jnp.zeros((len(documents.lengths), len(tallies.sizes))))
 
 
 @dataclass(frozen=True)
@@ -66,40 +46,41 @@ class Clusters:
     @classmethod
     def of(cls, matrix: sparse.csr_array, labels: np.ndarray, **model: Any) -> Self:
         columns, words = np.unique(matrix.indices, return_inverse=True)
-        amounts, members = LIKELIHOODS[model["likelihood"]].amount(matrix.data), np.bincount(labels)
-        entries = amounts, (words, labels[owners_of(matrix.indptr)])
+        added, members = amounts(LIKELIHOODS[model["likelihood"]], matrix.data), np.bincount(labels)
+        entries = added, (words, labels[owners_of(matrix.indptr)])
         counts = sparse.csr_array(entries, (len(columns) + 1, len(members)))
         return cls(**model, columns=columns, counts=counts, members=members)
 
     @property
-    def weights(self) -> Weights:
-        return FAMILIES[self.prior].weights(self.free)
+    def weights(self) -> Prior:
+        return prior_of(FAMILIES[self.prior].kind, np.array(self.free))
 
-    def tallies(self, columns: np.ndarray, num_lines: int, num_slots: int) -> Tallies:
-        """With a line for each of these columns."""
-        check_room(num_slots, len(columns))
-        likelihood, held = LIKELIHOODS[self.likelihood], self.counts
-        part = held[places_among(self.columns, columns)].tocoo()
-        counts = np.zeros((num_slots // LANES, num_lines, LANES), np.int32)
-        counts[part.col // LANES, part.row, part.col % LANES] = part.data
-        corpus = np.bincount(part.row, likelihood.passed_in_all(part.data), num_lines)
-        others = pad(held.sum(0), num_slots), corpus, likelihood.passed_in_all(held.data).sum()
-        return Tallies(counts, *(np.asarray(x, np.int32) for x in others))
+    def laid_out(self, matrix: sparse.csr_array, num_words: int) -> tuple[Model, Tallies]:
+        """New rows, and the counts of the columns that they use, with a slot to spare."""
+        likelihood, (compact, columns) = LIKELIHOODS[self.likelihood], compacted(matrix)
+        tallies, size = empty_tallies(len(columns), len(self.members) + 1), len(self.members)
+        held = self.counts[places_among(self.columns, columns)].toarray()
+        tallies.counts[:, :size], tallies.sizes[:size] = held, self.counts.sum(0)
+        most = 1 if likelihood.is_minimal else None
+        tallies.corpus_counts[:] = held.clip(0, most).sum(1)
+        tallies.corpus_size[0] = self.counts.data.clip(0, most).sum()
+        return Model(
+            likelihood, documents_of(compact), np.array(self.betas), float(num_words)
+        ), tallies
 
     def log_odds(self, matrix: sparse.csr_array, num_words: int) -> np.ndarray:
         """Rows × (clusters, and then a new one), with each row as the only next one."""
-        likelihood, size = LIKELIHOODS[self.likelihood], len(self.members)
+        size, prior = len(self.members), self.weights
 
         def score(start: int) -> np.ndarray:
-            documents, columns = arrange(
-                likelihood, matrix[start : start + _ROWS_AT_ONCE], capacity
-            )
-            tallies = self.tallies(columns, capacity(len(columns), 256), round_up(size + 1, LANES))
-            smoothing = Smoothing(self.betas, np.float64(num_words))
-            scores = _scores(likelihood, documents, smoothing, tallies)
-            return np.asarray(scores)[: documents.num_rows, : size + 1]
+            rows = matrix[start : start + _ROWS_AT_ONCE]
+            model, tallies = self.laid_out(rows, num_words)
+            scores = np.empty((rows.shape[0] + 1, len(tallies.sizes)))
+            score_rows(model, tallies, scores)
+            return scores[:-1, : size + 1]
 
-        with jax.enable_x64(True), placed(sequential=True):
-            prior = np.append(np.log(self.weights.old(self.members)), self.weights.log_new(size))
-            parts = list(parallel_map(score, range(0, matrix.shape[0], _ROWS_AT_ONCE)))
-        return np.concatenate([np.zeros((0, size + 1)), *parts]) + prior
+        old = np.log(self.members - prior.discount) if prior.is_exchangeable else np.zeros(size)
+        parts = parallel_map(score, range(0, matrix.shape[0], _ROWS_AT_ONCE))
+        return np.concatenate([np.zeros((0, size + 1)), *parts]) + np.append(
+            old, prior.log_new + np.log1p(prior.growth * size)
+        )

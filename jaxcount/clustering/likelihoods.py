@@ -1,129 +1,64 @@
-"""The chance of a document's tokens in a cluster. The tokens are taken in column order.
+"""The document models by name, and the arrays in which their loops take documents and counts.
 
-In the three-level model (Wallach et al., 2010), with the counts N brought up to date at each token,
-
-    P0 = (N_w + β0/V) / (N + β0)
-    P1 = (N_w|k + β1 P0) / (N_k + β1)
-    P  = (N_w|d + β P1) / (N_d + β)
-
-The βs are in the order corpus, cluster, document.
+`loops.documents` defines the models.
 """
 
-from abc import ABC, abstractmethod
-from typing import Any, ClassVar, NamedTuple
+import numpy as np
+import pandas as pd
+from scipy import sparse
 
-from jax import Array
-
-from jaxcount.numerics.special import log_rising
+from jaxcount.counts.padding import pad, round_up
+from jaxcount.loops.documents import Documents, Likelihood, RawLikelihood, Record, Tallies, by_token
+from jaxcount.loops.vectors import WIDTH
 
 LEVELS = ("corpus", "cluster", "document")
-BETA_RANGE = (1e-3, 1e9)  # keeps a token's factor within float32
+MAX_CELLS = 2**28
 
-
-class Smoothing(NamedTuple):
-    betas: Any
-    num_words: Any
-
-
-class Seen(NamedTuple):
-    """N_w|k, N_k, N_w and N, just before an entry."""
-
-    count: Any  # type: ignore[assignment]
-    size: Any
-    corpus_count: Any
-    corpus_size: Any
-
-
-class Likelihood(ABC):
-    """An entry of count n has the factor ``first`` × (``second``)ₙ₋₁.
-
-    An instance can be a static argument.
-    """
-
-    levels: ClassVar[tuple[str, ...]] = LEVELS
-    by_token: ClassVar[bool] = False
-    """Whether each token needs an entry of its own."""
-
-    def amount(self, count: Any) -> Any:
-        """What an entry adds to its cluster."""
-        return count
-
-    def passed(self, held: Any, amount: Any) -> Any:
-        """What of that goes on to the corpus, if the cluster already holds so many."""
-        return amount + 0 * held
-
-    def passed_in_all(self, held: Any) -> Any:
-        return held
-
-    @abstractmethod
-    def first(self, smoothing: Smoothing, seen: Seen, earlier: Any) -> Array:
-        """``earlier`` is N_w|d."""
-
-    @abstractmethod
-    def second(self, smoothing: Smoothing, seen: Seen) -> Array: ...
-
-    @abstractmethod
-    def log_divisor(self, smoothing: Smoothing, size: Array, length: Array) -> Array:
-        """Of a document with so many tokens, in a cluster of that N_k."""
-
-
-class _ThreeLevels(Likelihood):
-    def first(self, smoothing: Smoothing, seen: Seen, earlier: Any) -> Array:
-        corpus, cluster, document = smoothing.betas
-        total = seen.corpus_size + corpus
-        above = seen.count * total + cluster * (seen.corpus_count + corpus / smoothing.num_words)
-        return earlier + document * above / ((seen.size + cluster) * total)
-
-    def second(self, smoothing: Smoothing, seen: Seen) -> Array:
-        passed = self.passed(seen.count, 1)
-        later = seen.count + 1, seen.size + 1, seen.corpus_count + passed, seen.corpus_size + passed
-        return self.first(smoothing, Seen(*later), 1)
-
-    def log_divisor(self, smoothing: Smoothing, size: Array, length: Array) -> Array:
-        return log_rising(smoothing.betas[2], length)
-
-
-class _Raw(_ThreeLevels):
-    """Every level counts tokens."""
-
-    by_token = True
-
-
-class _Presence(_ThreeLevels):
-    """A cluster and the corpus both count their documents that have a word."""
-
-    def amount(self, count: Any) -> Any:
-        return count.clip(max=1)
-
-
-class _MinimalPath(_Presence):
-    """The corpus counts only its clusters that have a word."""
-
-    def passed(self, held: Any, amount: Any) -> Any:
-        return (held == 0) * amount
-
-    def passed_in_all(self, held: Any) -> Any:
-        return held.clip(max=1)
-
-
-class _Multinomial(Likelihood):
-    """Each cluster has one law of words, from a symmetric Dirichlet prior of total β1."""
-
-    levels = ("cluster",)
-
-    def first(self, smoothing: Smoothing, seen: Seen, earlier: Any) -> Array:
-        return seen.count + smoothing.betas[1] / smoothing.num_words
-
-    def second(self, smoothing: Smoothing, seen: Seen) -> Array:
-        return self.first(smoothing, seen, 0) + 1
-
-    def log_divisor(self, smoothing: Smoothing, size: Array, length: Array) -> Array:
-        return log_rising(size + smoothing.betas[1], length)
-
-
-LIKELIHOODS: dict[str, Likelihood] = {
-    "presence": _Presence(),
-    "minimal-path": _MinimalPath(),
-    "raw": _Raw(),
-    "multinomial": _Multinomial(),
+LIKELIHOODS = {
+    "presence": Likelihood(has_levels=True, by_presence=True, is_minimal=False),
+    "minimal-path": Likelihood(has_levels=True, by_presence=True, is_minimal=True),
+    "raw": RawLikelihood(has_levels=True, by_presence=False, is_minimal=False),
+    "multinomial": Likelihood(has_levels=False, by_presence=False, is_minimal=False),
 }
+
+
+def levels_of(likelihood: Likelihood) -> tuple[str, ...]:
+    """Those that have a β."""
+    return LEVELS if likelihood.has_levels else ("cluster",)
+
+
+def amounts(likelihood: Likelihood, counts: np.ndarray) -> np.ndarray:
+    """What entries with these counts add to their cluster."""
+    return counts.clip(max=1) if likelihood.by_presence else counts
+
+
+def compacted(matrix: sparse.csr_array) -> tuple[sparse.csr_array, np.ndarray]:
+    """The matrix with only the columns in use, in order, and those columns."""
+    words, columns = pd.factorize(matrix.indices, sort=True)
+    compact = sparse.csr_array((matrix.data, words, matrix.indptr), (matrix.shape[0], len(columns)))
+    return compact.sorted_indices(), columns
+
+
+def documents_of(compact: sparse.csr_array) -> Documents:
+    lengths = pad(compact.sum(1).astype(float), round_up(compact.shape[0], WIDTH))
+    edges, words = compact.indptr.astype(np.uint32), compact.indices.astype(np.uint32)
+    return Documents(edges, words, compact.data.astype(np.int32), lengths)
+
+
+def empty_tallies(num_words: int, num_slots: int) -> Tallies:
+    """With at least so many slots."""
+    num_slots = round_up(num_slots, WIDTH)
+    if num_slots * num_words > MAX_CELLS:
+        raise ValueError(
+            f"Room for {num_slots:,} clusters, in {num_words:,} features, would pass the limit of "
+            f"{MAX_CELLS:,} cells. Drop the rarest features, or fix a lower concentration."
+        )
+    counts, corpus = np.zeros((num_words, num_slots), np.int32), np.zeros(num_words, np.int32)
+    return Tallies(counts, np.zeros(num_slots), corpus, np.zeros(1))
+
+
+def empty_record(likelihood: Likelihood, documents: Documents) -> Record:
+    counts = documents.counts
+    sizes = (counts.sum(), 0) if by_token(likelihood) else (len(counts), (counts > 1).sum())
+    single, repeated = (np.zeros((5, round_up(size, WIDTH)), np.int32) for size in sizes)
+    return Record(single, repeated, int(sizes[0]), int(sizes[1]), np.zeros(len(documents.lengths)))

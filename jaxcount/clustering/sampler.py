@@ -1,89 +1,125 @@
 """One step of a clustering's chain: the parameters, a Gibbs sweep, and split-merge moves."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
+from scipy import sparse
 
-from jaxcount.clustering.documents import Documents
-from jaxcount.clustering.likelihoods import Likelihood, Seen, Smoothing
-from jaxcount.clustering.parameters import Family, update_betas, update_prior
-from jaxcount.clustering.split_merge import Partition, split_merge
-from jaxcount.clustering.sweep import Gibbs
-from jaxcount.clustering.tallies import DocumentScorer, Tallies
+from jaxcount.clustering.likelihoods import documents_of, empty_record, empty_tallies
+from jaxcount.clustering.parameters import Family
+from jaxcount.counts.padding import pad
+from jaxcount.loops import split_merge
+from jaxcount.loops.cluster_parameters import Partition, Prior, prior_of, update_parameters
+from jaxcount.loops.cluster_sweep import Seating, reseat
+from jaxcount.loops.documents import Likelihood, Model, Tallies, record_rows
+from jaxcount.loops.vectors import WIDTH
 from jaxcount.numerics import streams
-from jaxcount.numerics.execution import one_kernel
-from jaxcount.partitions.labels import summary
-from jaxcount.partitions.seating import LANES
-
-
-class Layout(NamedTuple):
-    documents: Documents
-    neighbours: Any
-    num_words: Any
+from jaxcount.numerics.threads import raise_if_stopped, stop_flag
+from jaxcount.partitions.labels import renumbered
 
 
 class Moves(NamedTuple):
     """Which of the prior's parameters and of the βs are inferred, and the proposals of a step."""
 
-    prior: Any
-    betas: Any
-    num_split_merges: Any
+    prior: np.ndarray
+    betas: np.ndarray
+    num_split_merges: int
 
 
 class Draw(NamedTuple):
-    """Padding has the label −1. The log joint is that before the labels last moved."""
+    """Labels are in order of first appearance. The log joint is that before they last moved."""
 
-    labels: Any
-    prior: Any
-    log_betas: Any
-    log_joint: Any
-
-
-class State(NamedTuple):
-    """``full`` says that the slots have run out, so the steps must be made again with more."""
-
-    draw: Draw
-    full: Any
+    labels: np.ndarray
+    prior: np.ndarray
+    log_betas: np.ndarray
+    log_joint: float
 
 
-@dataclass(frozen=True)
+def seating_of(labels: np.ndarray, tallies: Tallies, members: np.ndarray) -> Seating:
+    size = len(tallies.sizes)
+    members = pad(members.astype(np.int32), size)
+    return Seating(labels, tallies, members, np.empty((2, size)), np.empty(size, np.int32))
+
+
+def with_more_slots(seating: Seating, num_slots: int) -> Seating:
+    old, new = seating.tallies, empty_tallies(len(seating.tallies.counts), num_slots)
+    new.counts[:, : len(old.sizes)], new.sizes[: len(old.sizes)] = old.counts, old.sizes
+    return seating_of(
+        seating.labels, old._replace(counts=new.counts, sizes=new.sizes), seating.members
+    )
+
+
 class ClusterSampler:
-    """The draws do not depend on the number of slots."""
+    """The sampler of one matrix, with its working arrays.
 
-    likelihood: Likelihood
-    family: Family
-    num_lines: int
-    num_slots: int
-    fusible = False  # some steps are scatters
+    Args:
+        compact: the rows, with only the columns in use.
+        num_words: the width of the whole matrix.
+        neighbours: for each row, those with which a split-merge move may pair it.
+    """
 
-    def step(self, key: Array, state: State, layout: Layout, moves: Moves) -> tuple[State, Draw]:
-        seeds, (labels, free, log_betas, _) = streams.seeds(key, 4), state.draw
-        scorer = DocumentScorer(self.likelihood, layout.documents)
-        num_rows = layout.documents.num_rows
-        tallies = Tallies.empty(self.num_slots // LANES, self.num_lines, LANES)
-        record = jnp.zeros((len(layout.documents.words), len(Seen._fields)), jnp.int32)
-        tallies, record = one_kernel(scorer.record, labels, tallies, record)
-        seen = Seen(*lax.optimization_barrier(record.T))
+    def __init__(
+        self,
+        likelihood: Likelihood,
+        family: Family,
+        compact: sparse.csr_array,
+        num_words: int,
+        neighbours: np.ndarray,
+    ) -> None:
+        self.family, self.neighbours = family, neighbours
+        self.model = Model(likelihood, documents_of(compact), np.ones(3), float(num_words))
+        self.record = empty_record(likelihood, self.model.documents)
+        self.tallies, self.spare = (empty_tallies(compact.shape[1], WIDTH) for _ in range(2))
 
-        def log_likelihood(betas: Array) -> Array:
-            return scorer.log_likelihood(Smoothing(betas, layout.num_words), seen)
-
-        members, firsts = summary(labels, self.num_slots)
-        partition = members, firsts, num_rows
-        free = update_prior(seeds[0], self.family, free, moves.prior, *partition)
-        log_betas = update_betas(seeds[1], log_likelihood, log_betas, moves.betas)
-        weights, betas = self.family.weights(free), jnp.exp(log_betas)
-        log_joint = weights.log_joint(*partition) + log_likelihood(betas)
-
-        gibbs = Gibbs(scorer, weights, Smoothing(betas, layout.num_words))
-        seating = gibbs.seating(labels, members, tallies, firsts, 0, num_rows)
-        seating = one_kernel(gibbs.reseat, seeds[2], seating, 0, num_rows)
-        start = Partition(seating.labels, seating.tallies[2:], state.full | seating.full)
-        labels, _, full = split_merge(
-            gibbs, self.num_slots, seeds[3], start, layout.neighbours, moves.num_split_merges
+    def step(self, seed: np.uint64, draw: Draw, moves: Moves) -> Draw:
+        parameter_seed, sweep_seed, move_seed = streams.branch(seed, np.arange(3))
+        model, free = self.model._replace(betas=np.exp(draw.log_betas)), draw.prior.copy()
+        seating = self.seat(draw.labels.astype(np.int32))
+        partition = Partition(self.family.kind, free, 0, seating.labels, 0 * seating.members)
+        log_joint = update_parameters(
+            parameter_seed,
+            partition,
+            np.flatnonzero(moves.prior),
+            model,
+            self.record,
+            np.flatnonzero(moves.betas),
         )
-        ranks = jnp.argsort(jnp.argsort(summary(labels, self.num_slots)[1])).astype(jnp.int32)
-        draw = Draw(jnp.where(labels < 0, -1, ranks[labels]), free, log_betas, log_joint)
-        return State(draw, full), draw
+        prior = prior_of(self.family.kind, free)
+        seating = self.sweep(sweep_seed, model, prior, seating)
+        if moves.num_split_merges:
+            self.split_merge(move_seed, model, prior, seating, moves.num_split_merges)
+        log_betas = np.where(moves.betas, np.log(model.betas), draw.log_betas)
+        return Draw(renumbered(seating.labels).astype(np.int32), free, log_betas, log_joint)
+
+    def seat(self, labels: np.ndarray) -> Seating:
+        """Count the rows afresh, which also fills the record."""
+        members = np.bincount(labels)
+        # A narrow table stays in the cache.
+        if not len(members) + 1 < len(self.tallies.sizes) <= len(members) + 3 * WIDTH:
+            self.tallies = empty_tallies(len(self.tallies.counts), len(members) + WIDTH)
+        for array in self.tallies:
+            array.fill(0)
+        record_rows(self.model, labels, self.tallies, self.record)
+        return seating_of(labels, self.tallies, members)
+
+    def sweep(self, seed: np.uint64, model: Model, prior: Prior, seating: Seating) -> Seating:
+        row, size = 0, len(seating.labels)
+        while (row := reseat(seed, model, prior, seating, row, size, stop_flag())) < size:
+            raise_if_stopped()
+            seating = with_more_slots(seating, len(seating.members) * 3 // 2)
+        return seating
+
+    def split_merge(
+        self, seed: np.uint64, model: Model, prior: Prior, seating: Seating, count: int
+    ) -> None:
+        """Each proposal pairs a row with one of its neighbours, whatever their labels."""
+        rng, labels = np.random.default_rng(seed), seating.labels
+        rows, ranks = rng.integers(self.neighbours.shape, size=(count, 2)).T
+        pairs, order = (
+            np.column_stack([rows, self.neighbours[rows, ranks]]),
+            rng.permutation(len(labels)),
+        )
+        tallies = seating.tallies._replace(counts=self.spare.counts, sizes=self.spare.sizes)
+        work = split_merge.work_for(tallies, len(labels), len(seating.members) + count)
+        split_merge.split_merge(seed, model, prior, labels, pairs, order, work, stop_flag())
+        raise_if_stopped()

@@ -1,4 +1,7 @@
-"""Where a clustering's chains start, and which rows their split-merge moves pair."""
+"""Where a clustering's chains start, and which rows their split-merge moves pair.
+
+Every column of the matrices here holds a count.
+"""
 
 from math import isqrt
 
@@ -6,8 +9,9 @@ import numpy as np
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfTransformer
 
-from jaxcount.clustering.likelihoods import BETA_RANGE, Likelihood
-from jaxcount.counts.entries import owners_of
+from jaxcount.clustering.likelihoods import amounts
+from jaxcount.loops.cluster_parameters import BETA_RANGE
+from jaxcount.loops.documents import Likelihood
 from jaxcount.partitions.labels import renumbered
 
 _MOST_CLUSTERS, _ROUNDS = 128, 8
@@ -16,9 +20,8 @@ _NEIGHBOURS = 16
 
 def first_betas(likelihood: Likelihood, matrix: sparse.csr_array) -> np.ndarray:
     """On the scale of the counts that each level will hold."""
-    totals = [likelihood.amount(matrix.data).sum() * 20, matrix.data.sum() * 3]
-    amounts = np.array(totals) / matrix.shape[0]
-    return np.clip([len(np.unique(matrix.indices)), *amounts], 1, BETA_RANGE[1] / 100)
+    totals = [amounts(likelihood, matrix.data).sum() * 20, matrix.data.sum() * 3]
+    return np.clip([matrix.shape[1], *np.array(totals) / matrix.shape[0]], 1, BETA_RANGE[1] / 100)
 
 
 def first_labels(matrix: sparse.csr_array, rng: np.random.Generator) -> np.ndarray:
@@ -26,13 +29,12 @@ def first_labels(matrix: sparse.csr_array, rng: np.random.Generator) -> np.ndarr
 
     Seating rows one by one instead would end in one cluster or in hundreds, by the first βs.
     """
-    size, (columns, words) = matrix.shape[0], np.unique(matrix.indices, return_inverse=True)
+    size = matrix.shape[0]
     number = min(isqrt(size - 1) + 1, _MOST_CLUSTERS)
     labels = rng.permutation(size) % number
-    if not len(columns):
+    if not matrix.nnz:
         return renumbered(labels)
-    rows = sparse.csr_array((matrix.data.astype(np.float32), words, matrix.indptr))
-    rows = TfidfTransformer(sublinear_tf=True).fit_transform(rows)
+    rows = TfidfTransformer(sublinear_tf=True).fit_transform(matrix.astype(np.float32))
     centres = rows[rng.permutation(size)[:number]].toarray().T
     for _ in range(_ROUNDS):
         labels = (rows @ centres + 1e-9 * rng.random((size, number), np.float32)).argmax(1)
@@ -45,8 +47,11 @@ def neighbours_of(matrix: sparse.csr_array, rng: np.random.Generator) -> np.ndar
     """For each row, some that share a feature with it, often a rare one, and a few others."""
     num_rows = matrix.shape[0]
     result = rng.integers(num_rows, size=(num_rows, _NEIGHBOURS), dtype=np.int32)
-    _, words, frequencies = np.unique(matrix.indices, return_inverse=True, return_counts=True)
-    holders = owners_of(matrix.indptr)[np.argsort(words, kind="stable")]
+    words, frequencies, holders = (
+        matrix.indices,
+        np.bincount(matrix.indices),
+        matrix.tocsc().indices,
+    )
     weights = (
         np.log1p(matrix.data) * np.log(num_rows / frequencies[words]) * (frequencies[words] > 1)
     )

@@ -1,6 +1,6 @@
 """One partition to stand for many draws, and what sets its clusters apart."""
 
-from itertools import pairwise
+from itertools import combinations_with_replacement, pairwise
 
 import numpy as np
 from scipy import sparse
@@ -20,7 +20,10 @@ def _order(sizes: np.ndarray) -> float:
 def _central(draws: np.ndarray) -> np.ndarray:
     """The draw with the least variation of information from the others."""
     lines = draws[:: -(-len(draws) // _MOST_CANDIDATES)]
-    shared = np.array([[_order(_overlaps(a, b).data) for b in lines] for a in lines])
+    shared, scale = np.empty((len(lines), len(lines))), lines.max() + np.int64(1)
+    for i, j in combinations_with_replacement(range(len(lines)), 2):
+        overlaps = np.unique(lines[i] * scale + lines[j], return_counts=True)[1]
+        shared[i, j] = shared[j, i] = _order(overlaps)
     return lines[np.argmin(shared.diagonal() - 2 * shared.mean(1))]
 
 

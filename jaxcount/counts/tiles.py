@@ -14,7 +14,7 @@ from jax import Array, lax
 from scipy import sparse
 
 from jaxcount.counts.padding import pad, tiers_of, tile_places
-from jaxcount.numerics.execution import on_accelerator
+from jaxcount.numerics.devices import on_accelerator
 
 _WIDTHS = (16, 4)  # of the first tiers. The others have one entry to a tile.
 _SLABS = 16

@@ -24,9 +24,12 @@ from jaxcount.inference.kernel import (
     spread,
     sum_rows,
 )
-from jaxcount.inference.rows import FLOOR, Dispersion
+from jaxcount.inference.rows import Dispersion
 from jaxcount.inference.seating import Seating, arrange_seating, later_tables
+from jaxcount.loops.bnbp import PLUG_IN_LEVELS, PLUG_IN_STEPS, BNBPFormulas
+from jaxcount.loops.draws import FLOOR
 from jaxcount.numerics import levy, streams, variates
+from jaxcount.numerics.devices import namespace
 from jaxcount.numerics.elementary import log, softplus
 from jaxcount.numerics.slice_sampling import slice_step
 from jaxcount.numerics.special import large_digamma_difference, log_rising
@@ -34,8 +37,6 @@ from jaxcount.processes.bnbp import BNBP
 
 _NUM_LEVELS = 32
 _SLICE_WIDTH = 4.0
-_PLUG_IN_STEPS = 20
-_PLUG_IN_LEVELS = 16
 
 
 class Columns(NamedTuple):
@@ -70,6 +71,7 @@ class RowTails(NamedTuple):
 class BNBPGibbs(Kernel):
     prior = BNBP
     row = Dispersion()
+    formulas = BNBPFormulas()
     published = replace(VAGUE, concentration=(1.0, 1.0))
 
     def arrange(self, grouped: Grouped) -> Columns:
@@ -87,22 +89,21 @@ class BNBPGibbs(Kernel):
             seating=arrange_seating(rows[large] + 1, matrix.data[large]),
         )
 
-    def init(self, key: Array, layout: Layout) -> State:
+    def init(self, seed: Any, layout: Layout) -> State:
         groups, rows, columns = layout
-        c_seed, weight_seed = streams.seeds(key, 2)
+        c_seed, weight_seed = streams.branches(seed, 2)
         c = 2 * spread(c_seed, groups.totals)
         # An average row starts with a dispersion near 1.
         nonzeros = sum_rows(columns.row_sizes, layout)
         total_weight = spread(weight_seed, c) * (1 + nonzeros) / (1 + groups.num_rows)
         dispersion = (1 + columns.row_sizes) / total_weight[rows.groups]
         rate = c + sum_rows(dispersion, layout)
-        return State(Draw(jnp.ones_like(c), c, rate, total_weight, dispersion))
+        return State(Draw(namespace(c).ones_like(c), c, rate, total_weight, dispersion))
 
     def step(
-        self, key: Array, state: State, layout: Layout, priors: PriorArrays
+        self, seed: Array, state: State, layout: Layout, priors: PriorArrays
     ) -> tuple[State, Draw]:
-        key, poisson_key = jax.random.split(key)
-        c_seed, table_seed, mass_seed, weight_seed = streams.seeds(key, 4)
+        c_seed, table_seed, mass_seed, weight_seed = streams.branches(seed, 4)
         groups, rows, columns = layout
         exposure = sum_rows(state.draw.own, layout)
 
@@ -115,20 +116,18 @@ class BNBPGibbs(Kernel):
         mass = scaled(log_mass, priors.mass[1] + self.process.column_rate(c, exposure))
 
         real_mass = jnp.where(groups.num_rows > 0, mass, 0)
-        total_weight = _draw_total_weight(
-            weight_seed, poisson_key, real_mass, c + exposure, columns
-        )
+        total_weight = _draw_total_weight(weight_seed, real_mass, c + exposure, columns)
         dispersion = scaled(log_dispersion, priors.row[1] + total_weight[rows.groups])
 
         draw = Draw(mass, c, c + sum_rows(dispersion, layout), total_weight, dispersion)
         return State(draw), draw
 
     def summarise_rows(self, rows: sparse.csr_array) -> RowTails:
-        owners, deep = rows.tocoo(copy=False).coords[0], rows.data > _PLUG_IN_LEVELS
-        cells = owners * _PLUG_IN_LEVELS + np.minimum(rows.data, _PLUG_IN_LEVELS) - 1
-        histogram = np.bincount(cells, minlength=rows.shape[0] * _PLUG_IN_LEVELS)
-        levels = histogram.reshape(-1, _PLUG_IN_LEVELS).T[::-1].cumsum(0)[::-1]
-        excess = tally(owners[deep], rows.data[deep] - _PLUG_IN_LEVELS)
+        owners, deep = rows.tocoo(copy=False).coords[0], rows.data > PLUG_IN_LEVELS
+        cells = owners * PLUG_IN_LEVELS + np.minimum(rows.data, PLUG_IN_LEVELS) - 1
+        histogram = np.bincount(cells, minlength=rows.shape[0] * PLUG_IN_LEVELS)
+        levels = histogram.reshape(-1, PLUG_IN_LEVELS).T[::-1].cumsum(0)[::-1]
+        excess = tally(owners[deep], rows.data[deep] - PLUG_IN_LEVELS)
         length = bucket(len(excess.owners), rows.shape[0])
         return RowTails(levels.astype(float), padded(excess, length))
 
@@ -141,17 +140,17 @@ class BNBPGibbs(Kernel):
             return (prior[0] + (tables.clip(1) - 1)) / (prior[1] + total_weight)
 
         def improve(_: int, r: Array) -> Array:
-            late = large_digamma_difference(r[owners] + _PLUG_IN_LEVELS, excess[:, None])
+            late = large_digamma_difference(r[owners] + PLUG_IN_LEVELS, excess[:, None])
             # Σ levels[i] / (r + i) over a common denominator, which saves the divisions.
             above, below = levels[1, :, None], r + 1
-            for i in range(2, _PLUG_IN_LEVELS):
+            for i in range(2, PLUG_IN_LEVELS):
                 above, below = above * (r + i) + levels[i, :, None] * below, below * (r + i)
                 if r.dtype != jnp.float64:  # whose range the denominator would leave
                     above, below = above / below, jnp.ones_like(below)
             chances = (above / below).at[owners].add(repeats[:, None] * late, mode="clip")
             return mode(levels[0, :, None] + r * chances)
 
-        return lax.fori_loop(1, _PLUG_IN_STEPS, improve, mode(levels[0, :, None]))
+        return lax.fori_loop(1, PLUG_IN_STEPS, improve, mode(levels[0, :, None]))
 
 
 def _draw_concentration(
@@ -171,12 +170,10 @@ def _draw_concentration(
     return jnp.exp(slice_step(seed, log_density, log(c), width=_SLICE_WIDTH))
 
 
-def _draw_total_weight(
-    seed: Array, key: Array, mass: Array, rate: Array, columns: Columns
-) -> Array:
+def _draw_total_weight(seed: Array, mass: Array, rate: Array, columns: Columns) -> Array:
     """S = −Σ ln(1 − p) over all columns, seen or not."""
     # logBeta(γ, b) is logBeta(γ, b + 1) plus Poisson(γ/b) exponentials, which bounds the work.
-    first_jumps = variates.poisson(key, mass / rate)
+    first_jumps = variates.poisson(jax.random.key(seed), mass / rate)
     owners, levels, num_columns = columns.levels
     deep_rate = rate[columns.excess_groups] + _NUM_LEVELS
     first, rest, pooled, successes, failures = streams.log_gammas(

@@ -37,14 +37,14 @@ def _on_device(tree: Any) -> Any:
 
 @partial(jax.jit, static_argnums=0)
 def _init(sampler: Any, layout: Any, key: Array) -> Any:
-    return sampler.init(key, layout)
+    return sampler.init(streams.seed_of(key), layout)
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
 def _step(
     model: Kernel, sampler: Any, num_rows: int, layout: Any, priors: Any, key: Array, state: Any
 ) -> tuple[Any, Sites]:
-    state, draw = sampler.step(key, state, layout, priors)
+    state, draw = sampler.step(streams.seed_of(key), state, layout, priors)
     return state, model.named(sampler.parameters(draw, num_rows))
 
 
@@ -140,7 +140,7 @@ class Gibbs(MCMCKernel):
 def _update(
     model: Kernel, updated: frozenset[str], data: Padded, priors: Any, key: Array, *values: Array
 ) -> Sites:
-    (mass, c, own), (c_seed, mass_seed) = values, streams.seeds(key, 2)
+    (mass, c, own), (c_seed, mass_seed) = values, streams.branches(streams.seed_of(key), 2)
     target = Marginal(model, data, priors, None if "mass" in updated else mass)
     exposure = model.process.exposure(own).sum()
     if "concentration" in updated:

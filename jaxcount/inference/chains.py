@@ -1,8 +1,7 @@
 """The one loop that runs every sampler: chains, warm-up, thinning, progress and checkpoints."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from operator import methodcaller
 from typing import Any, Protocol, cast
 
@@ -10,15 +9,20 @@ import jax
 import numpy as np
 
 from jaxcount.counts.padding import pad, round_up
-from jaxcount.inference.programs import Sampler, Together, make_draws, start_chain
+from jaxcount.inference.programs import Chain, Sampler, Together, next_seeds
 from jaxcount.inference.schedules import Schedule
-from jaxcount.numerics.devices import current_mesh
-from jaxcount.numerics.execution import on_accelerator
-from jaxcount.numerics.threads import Progress, parallel_map
-from jaxcount.storage.checkpoints import Checkpoint, leaves_of, refilled
+from jaxcount.numerics import streams
+from jaxcount.numerics.devices import current_mesh, on_accelerator
+from jaxcount.numerics.threads import Progress, parallel_map, raise_if_stopped
+from jaxcount.storage.checkpoints import Checkpoint, named_arrays, refilled
 
 _FEWEST_DRAWS_PER_CALL, _MOST_DRAWS_PER_CALL = 16, 512
 _VALUES_PER_CALL = 2**18
+# A call cannot be interrupted, so its sweeps read at most this many values of the layout.
+_WORK_PER_CALL = 2**28
+
+Plan = list[tuple[bool, np.ndarray]]
+"""For each step: whether its draws are kept, and the sweeps before each, padded with zeros."""
 
 
 class Task(Protocol):
@@ -29,13 +33,13 @@ class Task(Protocol):
 
 class Resumable(Task, Protocol):
     def dump(self) -> Any:
-        """All that has changed since it was made, in lists, dicts and NumPy arrays."""
+        """All that has changed since it was made, as a dict of named arrays."""
 
     def restore(self, dumped: Any) -> None: ...
 
 
 def follow(
-    plan: list[tuple[bool, np.ndarray]],
+    plan: Plan,
     tasks: Sequence[Task],
     progress: Progress | None,
     checkpoint: Checkpoint | None = None,
@@ -46,58 +50,114 @@ def follow(
 
     Tasks that share a mesh go ``in_turn``, or devices could wait for each other in different ones.
     """
-    first, done = 0, np.cumsum([sweeps.sum() for _, sweeps in plan]).tolist()
+    done, total = 0, sum(int(sweeps.sum()) for _, sweeps in plan)
     resumable = cast(Sequence[Resumable], tasks)  # if there is a checkpoint
     if checkpoint is not None and (state := checkpoint.read()) is not None:
-        first = state["steps"]
+        done = state["sweeps"]
         with jax.enable_x64(True):
             for task, dumped in zip(resumable, state["tasks"], strict=True):
                 task.restore(dumped)
 
-    def dump(steps: int) -> dict[str, Any]:
-        return {"steps": steps, "tasks": [task.dump() for task in resumable]}
+    def dump() -> dict[str, Any]:
+        return {"sweeps": done, "tasks": [task.dump() for task in resumable]}
 
-    for step, (kept, sweeps) in enumerate(plan[first:], first):
+    for kept, sweeps in list(_remaining(plan, done)):
         list(parallel_map(methodcaller("advance", sweeps, kept), tasks, int(in_turn)))
+        done += int(sweeps.sum())
         if checkpoint is not None:
-            checkpoint.write(partial(dump, step + 1), force=step + 1 == len(plan))
+            checkpoint.write(dump, force=done == total)
         if progress is not None:
-            progress(done[step], done[-1])
+            progress(done, total)
+
+
+def _remaining(plan: Plan, done: int) -> Iterator[tuple[bool, np.ndarray]]:
+    """The plan without its first sweeps. Each step keeps its length, and so its program."""
+    for kept, sweeps in plan:
+        left = sweeps[(np.cumsum(sweeps) > done) & (sweeps > 0)]
+        done -= int(sweeps.sum())
+        if len(left):
+            yield kept, pad(left, len(sweeps))
 
 
 @dataclass
 class _Chains:
-    sampler: Sampler
+    """Those of one thread. Without ``together``, one chain runs as a compiled loop on the host."""
+
+    sampler: Any
     layout: Any
     priors: Any
     keep: Callable[[Any], Any]
-    together: Together
-    chain: Any
+    together: Together | None
+    chain: Chain
+    most_sweeps: int
     blocks: list[Any] = field(default_factory=list)
 
+    @property
+    def rank(self) -> int:
+        return 0 if self.together is None else self.together.rank
+
     def advance(self, sweeps: np.ndarray, kept: bool) -> None:
-        arguments = self.chain, self.layout, self.priors, sweeps
-        self.chain, draws = self.together.call(make_draws, self.sampler, *arguments)
+        if sweeps.sum() <= self.most_sweeps:
+            return self._call(sweeps, kept)
+        for count in sweeps[sweeps > 0]:
+            for left in range(count, 0, -self.most_sweeps):
+                piece = pad(np.array([min(left, self.most_sweeps)]), len(sweeps))
+                self._call(piece, kept and left <= self.most_sweeps)
+
+    def _call(self, sweeps: np.ndarray, kept: bool) -> None:
+        raise_if_stopped()
+        given, size = (self.layout, self.priors), np.count_nonzero(sweeps)
+        if self.together is None:
+            seeds, later = next_seeds(self.chain.seed, int(sweeps.sum()))
+            state, draws = self.sampler.make_draws_on_host(
+                seeds, self.chain.state, *given, sweeps[:size]
+            )
+            self.chain = Chain(later, state)
+        else:
+            self.chain, draws = self.together.advance(self.sampler, self.chain, *given, sweeps)
         if kept:
-            taken = (slice(None),) * self.together.rank + (slice(np.count_nonzero(sweeps)),)
+            taken = (slice(None),) * self.rank + (slice(size),)
             draws = jax.tree.map(lambda leaf: np.array(np.asarray(leaf)[taken]), draws)
             self.blocks.append(self.keep(draws))
 
     def draws(self) -> Any:
-        return jax.tree.map(
-            lambda *leaves: np.concatenate(leaves, self.together.rank), *self.blocks
-        )
+        return jax.tree.map(lambda *leaves: np.concatenate(leaves, self.rank), *self.blocks)
 
     def dump(self) -> Any:
-        return [leaves_of(self.chain), leaves_of(self.draws()) if self.blocks else None]
+        draws = named_arrays(self.draws()) if self.blocks else None
+        return {"state": named_arrays(self.chain), "draws": draws}
 
     def restore(self, dumped: Any) -> None:
-        self.chain = jax.device_put(refilled(self.chain, dumped[0]))
-        if dumped[1] is not None:
-            last = jax.tree.map(
-                lambda x: np.expand_dims(np.asarray(x), self.together.rank), self.chain[1].draw
+        self.chain = refilled(self.chain, dumped["state"])
+        if (draws := dumped["draws"]) is not None:
+            size = draws["mass"].shape[self.rank]
+            like = jax.tree.map(
+                lambda x: np.expand_dims(x, self.rank).repeat(size, self.rank),
+                self.chain.state.draw,
             )
-            self.blocks = [refilled(self.keep(last), dumped[1])]
+            self.blocks = [refilled(self.keep(like), draws)]
+
+
+def _stacked(trees: Any) -> Any:
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
+
+
+def _size(tree: Any) -> int:
+    return sum(np.size(leaf) for leaf in jax.tree.leaves(tree))
+
+
+def _plan(schedule: Schedule, per_call: int) -> Plan:
+    """Each step has so many sweeps of warm-up, or so many draws."""
+    # A program that returns only its last draw compiles sooner, which repays a few more calls.
+    width = per_call if schedule.num_samples > _FEWEST_DRAWS_PER_CALL else 1
+    warmup = range(schedule.num_warmup, 0, -per_call)
+    kept = pad(
+        np.full(schedule.num_samples, schedule.thinning), round_up(schedule.num_samples, width)
+    )
+    return [
+        *((False, pad(np.array([min(left, per_call)]), width)) for left in warmup),
+        *((True, sweeps) for sweeps in kept.reshape(-1, width)),
+    ]
 
 
 def run_chains(
@@ -123,37 +183,39 @@ def run_chains(
     indices = np.arange(len(layouts) * schedule.num_chains).reshape(len(layouts), -1)
     mesh = current_mesh()
     together = Together(2 * vectorize) if mesh is None else Together(1, mesh)
+    on_host = not together.rank and hasattr(sampler, "make_draws_on_host")
+
+    def start(index: Any) -> Chain:
+        init_seed, chain_seed = streams.branches(streams.branch(np.uint64(seed), index), 2)
+        return Chain(chain_seed, sampler.init(init_seed, layouts[index // schedule.num_chains]))
+
     with jax.enable_x64(True):
-        if together.rank:
-            stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *layouts)
-            order: np.ndarray = indices
-            if mesh is not None:
-                order = np.resize(indices, round_up(indices.size, mesh.size))
-                stacked = jax.tree.map(lambda x: x[order // schedule.num_chains], stacked)
-            tasks = [(order, together.put(stacked))]
+        if mesh is not None:
+            order = np.resize(indices, round_up(indices.size, mesh.size))
+            shards = _stacked(layouts[i] for i in order // schedule.num_chains)
+            tasks = [(_stacked(map(start, order)), together.put(shards))]
+        elif vectorize:
+            grid = _stacked(_stacked(map(start, row)) for row in indices)
+            tasks = [(grid, together.put(_stacked(layouts)))]
         else:
-            placed = together.put(layouts)
-            tasks = [(i, layout) for row, layout in zip(indices, placed, strict=True) for i in row]
+            placed = layouts if on_host else together.put(layouts)
+            tasks = [(start(i), placed[i // schedule.num_chains]) for i in indices.flat]
 
-    def start(task: Any) -> _Chains:
-        chain = together.call(start_chain, sampler, *task, seed)
-        return _Chains(sampler, task[1], priors, keep, together, chain)
-
-    chains = list(parallel_map(start, tasks))
-    # Sweeps on a small problem would otherwise take less time than the calls.
-    size = sum(leaf.size for leaf in jax.tree.leaves(chains[0].chain[1].draw))
-    size += sum(leaf.size for leaf in jax.tree.leaves(chains[0].layout)) // 32
-    per_call = int(np.clip(_VALUES_PER_CALL // size, _FEWEST_DRAWS_PER_CALL, _MOST_DRAWS_PER_CALL))
-    phases = (False, schedule.num_warmup, 1), (True, schedule.num_samples, schedule.thinning)
-    plan = [
-        (kept, sweeps)
-        for kept, size, thinning in phases
-        for sweeps in pad(np.full(size, thinning), round_up(size, per_call)).reshape(-1, per_call)
+    layout_size = _size(tasks[0][1])
+    most_sweeps = max(_WORK_PER_CALL // layout_size, 1)
+    chains = [
+        _Chains(sampler, layout, priors, keep, None if on_host else together, chain, most_sweeps)
+        for chain, layout in tasks
     ]
-    follow(plan, chains, progress, checkpoint)
+    # Sweeps on a small problem would otherwise take less time than the calls.
+    size = _size(chains[0].chain.state.draw) + layout_size // 32
+    per_call = int(np.clip(_VALUES_PER_CALL // size, _FEWEST_DRAWS_PER_CALL, _MOST_DRAWS_PER_CALL))
+    if checkpoint is not None:
+        checkpoint.layout_size = layout_size
+    follow(_plan(schedule, per_call), chains, progress, checkpoint)
 
     joined = [chain.draws() for chain in chains]
     if together.rank:
         places = range(len(layouts)) if mesh is None else indices
         return [jax.tree.map(lambda leaf, i=i: leaf[i], joined[0]) for i in places]
-    return [jax.tree.map(lambda *x: np.stack(x), *(joined[i] for i in row)) for row in indices]
+    return [_stacked(joined[i] for i in row) for row in indices]

@@ -1,14 +1,17 @@
 """The collapsed sampler, which every process shares. A sweep takes O(rows) time.
 
 It updates all rows at once, then moves along the ridge, then draws the concentration and the mass.
+The JAX form here serves accelerators and users' loops. On a CPU, `fit` runs `loops.collapsed`.
 """
 
+import math
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from scipy import sparse
 
@@ -16,18 +19,27 @@ from jaxcount.inference.hyperpriors import PriorArrays
 from jaxcount.inference.kernel import Kernel, Parameters, scaled, spread
 from jaxcount.inference.marginal import Marginal, Padded, arrange_summaries, starting_rows
 from jaxcount.inference.rows import Given
+from jaxcount.loops import special
+from jaxcount.loops.collapsed import (
+    LEAST_SHAPE,
+    MOST_SHAPE,
+    MOVES_PER_WIDTH,
+    TINY,
+    TUNING_RATE,
+    TUNING_SWEEPS,
+    UNCORRECTED_SWEEPS,
+    Matrix,
+    run_sweeps,
+)
+from jaxcount.loops.process import RowData
 from jaxcount.numerics import streams
+from jaxcount.numerics.curves import Curves
+from jaxcount.numerics.devices import namespace
 from jaxcount.numerics.elementary import log
 from jaxcount.numerics.slice_sampling import slice_step
 from jaxcount.numerics.special import log_gamma_of_log, two_derivatives
 
-TUNING_SWEEPS = 100
-"""After so many sweeps the slice widths are fixed, and every move is exact."""
-
-_UNCORRECTED_SWEEPS = 50
 STARTING_WIDTH = 4.0
-_MOVES_PER_WIDTH = 16
-_TINY = 1e-300
 
 
 class CollapsedState(NamedTuple):
@@ -50,8 +62,12 @@ def _update_rows(seed: Array, target: Marginal, log_c: Array, free: Array, exact
     def weight_law(exposure: Array) -> tuple[Array, Array, Array]:
         # The shared factor is W's Laplace transform, so its derivatives give the cumulants.
         value, slope, variance = two_derivatives(partial(target.log_shared, log_c), exposure)
-        mean = jnp.maximum(-slope, _TINY)
-        return value, mean, jnp.clip(mean / jnp.maximum(variance, _TINY) * mean, 1e-3, 1e15)
+        mean = jnp.maximum(-slope, TINY)
+        return (
+            value,
+            mean,
+            jnp.clip(mean / jnp.maximum(variance, TINY) * mean, LEAST_SHAPE, MOST_SHAPE),
+        )
 
     before = target.exposure(free)
     old = weight_law(before)
@@ -75,15 +91,15 @@ def _update_ridge(
     seed: Array, target: Marginal, log_c: Array, free: Array, width: Array
 ) -> tuple[Array, Array]:
     """A shift of every row's free parameter, and the ln c that keeps its ratio to the exposure."""
-    log_ratio = log_c - log(target.exposure(free) + _TINY)
+    log_ratio = log_c - log(target.exposure(free) + TINY)
 
     def log_density(shift: Array) -> Array:
         exposure = target.exposure(free + shift)
         rows = target.log_rows(free + shift)
-        return rows + target.log_shared(log_ratio + log(exposure + _TINY), exposure)
+        return rows + target.log_shared(log_ratio + log(exposure + TINY), exposure)
 
     shift = slice_step(seed, log_density, jnp.zeros(()), width=width)
-    return shift, log_ratio + log(target.exposure(free + shift) + _TINY)
+    return shift, log_ratio + log(target.exposure(free + shift) + TINY)
 
 
 def update_concentration(
@@ -100,7 +116,6 @@ def draw_mass(seed: Array, target: Marginal, c: Array, exposure: Array) -> Array
 @dataclass(frozen=True)
 class Collapsed:
     kernel: Kernel
-    fusible = True
 
     def layouts(self, matrices: list[sparse.csr_array]) -> list[Padded]:
         return arrange_summaries(self.kernel, matrices)
@@ -111,21 +126,21 @@ class Collapsed:
     def _draw(self, mass: Array, c: Array, free: Array) -> Parameters:
         return Parameters(mass, c, self.kernel.row.own(free) if self.kernel.row.names else None)
 
-    def init(self, key: Array, layout: Padded) -> CollapsedState:
-        c, factor = spread(streams.seeds(key, 1)[0], jnp.ones(2)) ** 2
+    def init(self, seed: Any, layout: Padded) -> CollapsedState:
+        xp = namespace(seed)
+        c, factor = spread(seed, np.ones(2)) ** 2
         free = starting_rows(self.kernel, layout, factor)
-        widths = jnp.full(2, STARTING_WIDTH, float)
-        return CollapsedState(self._draw(jnp.ones_like(c), c, free), free, widths, jnp.int32(0))
+        widths = xp.full(2, STARTING_WIDTH, float)
+        return CollapsedState(self._draw(xp.ones_like(c), c, free), free, widths, xp.int32(0))
 
     def step(
-        self, key: Array, state: CollapsedState, layout: Padded, priors: PriorArrays
+        self, seed: Array, state: CollapsedState, layout: Padded, priors: PriorArrays
     ) -> tuple[CollapsedState, Parameters]:
-        row_seed, ridge_seed, c_seed, mass_seed = streams.seeds(key, 4)
+        row_seed, ridge_seed, c_seed, mass_seed = streams.branches(seed, 4)
         target, (draw, free, widths, sweeps) = Marginal(self.kernel, layout, priors), state
         log_c, shift, moved = log(draw.concentration), jnp.zeros(()), free
         if self.kernel.row.names:
-            # Far from the posterior, the correction could refuse every move.
-            exact = sweeps >= _UNCORRECTED_SWEEPS
+            exact = sweeps >= UNCORRECTED_SWEEPS
             moved = _update_rows(row_seed, target, log_c, free, exact)
             shift, log_c = _update_ridge(ridge_seed, target, log_c, moved, widths[0])
         exposure = target.exposure(moved + shift)
@@ -133,7 +148,40 @@ class Collapsed:
         c = jnp.exp(new_log_c)
         draw = self._draw(draw_mass(mass_seed, target, c, exposure), c, moved + shift)
 
-        wanted = _MOVES_PER_WIDTH * jnp.abs(jnp.stack([shift, new_log_c - log_c]))
-        widths = jnp.where(sweeps < TUNING_SWEEPS, 0.9 * widths + 0.1 * wanted, widths)
+        wanted = MOVES_PER_WIDTH * jnp.abs(jnp.stack([shift, new_log_c - log_c]))
+        widths = jnp.where(sweeps < TUNING_SWEEPS, widths + TUNING_RATE * (wanted - widths), widths)
         sweeps = jnp.minimum(sweeps + 1, TUNING_SWEEPS)
         return CollapsedState(draw, moved + shift, widths, sweeps), draw
+
+    def make_draws_on_host(
+        self,
+        seeds: np.ndarray,
+        state: CollapsedState,
+        layout: Padded,
+        priors: PriorArrays,
+        sweeps: Any,
+    ) -> tuple[CollapsedState, Parameters]:
+        """One sweep for each seed, in runs of the lengths ``sweeps``, with a draw after each."""
+        (num_columns, rows, columns), size = layout.summary, int(layout.num_rows)
+        row_data = RowData(rows.totals, rows.sizes, _for_loops(rows.curves or columns), priors.row)
+        curves, moves_rows = _for_loops(columns), bool(self.kernel.row.names)
+        matrix = Matrix(
+            self.kernel.formulas, num_columns, curves, row_data, priors.mass, priors.concentration
+        )
+        is_draw = np.zeros(len(seeds), bool)
+        is_draw[np.cumsum(sweeps) - 1] = True
+        done, c = int(state.sweeps), float(state.draw.concentration)
+        free, widths = np.array(state.free), np.array(state.widths)
+        table, work = np.ones((len(sweeps), 2 + moves_rows * len(free))), np.empty((4, size))
+        run_sweeps(matrix, moves_rows, seeds, done, is_draw, c, free[:size], widths, work, table)
+        draws = Parameters(table[:, 0], table[:, 1], table[:, 2:] if moves_rows else None)
+        last, done = jax.tree.map(lambda x: x[-1], draws), min(done + len(seeds), TUNING_SWEEPS)
+        return CollapsedState._make((last, free, widths, np.int32(done))), draws
+
+
+def _for_loops(curves: Curves) -> special.Curves:
+    panels, reach, knee = map(float, curves.axis)
+    coefficients, at_zero, at_infinity = (np.ascontiguousarray(x, float) for x in curves[:3])
+    return special.Curves(
+        coefficients, at_zero, at_infinity, int(panels), panels / math.log(reach), reach, knee
+    )

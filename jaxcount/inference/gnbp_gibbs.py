@@ -14,19 +14,33 @@ from jax.ops import segment_sum
 
 from jaxcount.counts.groups import Grouped
 from jaxcount.counts.multisets import of_columns
-from jaxcount.counts.padding import bucket, pad
 from jaxcount.inference.hyperpriors import PriorArrays
-from jaxcount.inference.kernel import Draw, Kernel, Layout, State, scaled, shifted, spread, sum_rows
+from jaxcount.inference.kernel import (
+    Draw,
+    Kernel,
+    Layout,
+    State,
+    scaled,
+    shifted,
+    spread,
+    sum_by,
+    sum_rows,
+)
 from jaxcount.inference.rows import Probability
-from jaxcount.inference.seating import Seating, arrange_seating, later_tables
+from jaxcount.inference.seating import Seating, arrange_seating, later_tables, later_tables_on_host
+from jaxcount.loops.gnbp import GNBPFormulas
 from jaxcount.numerics import streams
 from jaxcount.numerics.column_integrals import ColumnWeights
+from jaxcount.numerics.devices import namespace
 from jaxcount.numerics.elementary import log
+from jaxcount.numerics.quadrature import NODES, WEIGHTS
+from jaxcount.numerics.stirling import stirling_ratios
 from jaxcount.numerics.threads import parallel_map
 from jaxcount.processes.gnbp import GNBP
 
 _DRAWS_AT_ONCE = 32
-_later_tables = jax.jit(later_tables)
+# The CPU's scorer sums over tables within these limits, and integrates beyond them.
+_TABULATED_COUNTS, _TABULATED_TABLES = 512, 128
 
 
 class Columns(NamedTuple):
@@ -40,6 +54,9 @@ class Columns(NamedTuple):
 class GNBPGibbs(Kernel):
     prior = GNBP
     row = Probability()
+    formulas = GNBPFormulas(
+        stirling_ratios(_TABULATED_COUNTS, _TABULATED_TABLES), np.r_[0, NODES], np.r_[0, WEIGHTS]
+    )
 
     def arrange(self, grouped: Grouped) -> Columns:
         sizes, groups, matrix = grouped.column_sizes, grouped.column_groups, grouped.matrix
@@ -68,10 +85,7 @@ class GNBPGibbs(Kernel):
         bursty = np.flatnonzero(grouped.column_totals > sizes)
         patterns, places = of_columns(grouped.matrix[:, bursty])[1].distinct()
         weights = ColumnWeights(*patterns)
-        seating = jax.tree.map(
-            lambda x: pad(x, bucket(len(x), 1024)), self.arrange(grouped).seating
-        )
-        length = bucket(len(bursty) + 1, 1024)
+        seating = self.arrange(grouped).seating
 
         def fill(task: tuple[np.ndarray, Any]) -> None:
             draws, rng = task
@@ -82,8 +96,8 @@ class GNBPGibbs(Kernel):
                 return
             for draw, r in zip(draws, np.split(weights.draw(rng, *pairs), len(draws)), strict=True):
                 seed = rng.integers(2**64, dtype=np.uint64)
-                later = np.asarray(_later_tables(seed, seating, pad(shifted(r), length)))
-                totals[draw, bursty] += later[1 : len(r) + 1].astype(totals.dtype)
+                later = later_tables_on_host(seed, seating, shifted(r))
+                totals[draw, bursty] += later[1:].astype(totals.dtype)
 
         largest = int(grouped.column_totals.max(initial=0))
         dtype = float if rng is None else np.min_scalar_type(largest)
@@ -93,41 +107,40 @@ class GNBPGibbs(Kernel):
         list(parallel_map(fill, zip(blocks, generators, strict=True)))
         return totals.reshape(*rates.shape, len(sizes))
 
-    def init(self, key: Array, layout: Layout) -> State:
+    def init(self, seed: Any, layout: Layout) -> State:
         groups, rows, columns = layout
-        c_seed, weight_seed = streams.seeds(key, 2)
+        c_seed, weight_seed = streams.branches(seed, 2)
         c = spread(c_seed, groups.totals)
         # About one unit of weight for each non-zero of an average row.
-        nonzeros = segment_sum(columns.sizes, columns.groups, len(c))
+        nonzeros = sum_by(columns.sizes, columns.groups, len(c))
         total_weight = spread(weight_seed, c) * (1 + nonzeros) / (1 + groups.num_rows)
-        logits = log((1 + rows.totals) / total_weight[rows.groups])
-        rate = c + sum_rows(self.process.exposure(logits), layout)
-        draw = Draw(jnp.ones_like(c), c, rate, total_weight, logits, columns.sizes)
+        xp, odds = namespace(c), (1 + rows.totals) / total_weight[rows.groups]
+        rate = c + sum_rows(xp.log1p(odds), layout)
+        draw = Draw(xp.ones_like(c), c, rate, total_weight, xp.log(odds), xp.asarray(columns.sizes))
         return State(draw, columns.sizes / rate[columns.groups])
 
     def step(
-        self, key: Array, state: State, layout: Layout, priors: PriorArrays
+        self, seed: Array, state: State, layout: Layout, priors: PriorArrays
     ) -> tuple[State, Draw]:
-        table_seed, mass_seed, weight_seed, rest_seed, row_seed = streams.seeds(key, 5)
+        table_seed, first_seed, second_seed, row_seed = streams.branches(seed, 4)
         groups, rows, columns = layout
         c, rate = state.draw.concentration, state.draw.rate
 
         tables = columns.sizes + later_tables(table_seed, columns.seating, state.weights)
 
-        log_mass, log_successes = streams.log_gammas(
-            mass_seed, priors.mass[0] + groups.num_columns, priors.row[0] + rows.totals
+        log_mass, log_weights, log_successes = streams.log_gammas(
+            first_seed, priors.mass[0] + groups.num_columns, tables, priors.row[0] + rows.totals
         )
-        exposure = sum_rows(self.process.exposure(state.draw.own), layout)
-        mass = scaled(log_mass, priors.mass[1] + self.process.column_rate(c, exposure))
+        mass = scaled(log_mass, priors.mass[1] + jnp.log(rate / c))
 
-        weights = streams.gamma(weight_seed, tables.clip(1)) / rate[columns.groups]
-        log_rest, log_c = streams.log_gammas(rest_seed, mass, priors.concentration[0] + mass)
+        weights = jnp.exp(log_weights) / rate[columns.groups]
+        log_rest, log_c = streams.log_gammas(second_seed, mass, priors.concentration[0] + mass)
         total_weight = segment_sum(weights, columns.groups, len(c)) + jnp.exp(log_rest) / rate
         c = scaled(log_c, priors.concentration[1] + total_weight)
 
         (log_failures,) = streams.log_gammas(row_seed, priors.row[1] + total_weight[rows.groups])
         logits = log_successes - log_failures
-        rate = c + sum_rows(self.process.exposure(logits), layout)
+        rate = c + sum_rows(jax.nn.softplus(logits), layout)
 
         draw = Draw(mass, c, rate, total_weight, logits, tables)
         return State(draw, weights), draw

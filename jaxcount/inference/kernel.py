@@ -17,7 +17,8 @@ from scipy import sparse
 from jaxcount.counts.groups import Grouped, group
 from jaxcount.counts.padding import bucket, pad
 from jaxcount.inference.hyperpriors import VAGUE, Hyperpriors, PriorArrays
-from jaxcount.inference.rows import FLOOR, RowParameter
+from jaxcount.inference.rows import RowParameter
+from jaxcount.loops.draws import FLOOR
 from jaxcount.numerics import streams
 from jaxcount.processes.prior import MatrixPrior
 from jaxcount.processes.process import Process
@@ -74,7 +75,8 @@ class Kernel(ABC):
     prior: ClassVar[type[MatrixPrior]]
     row: ClassVar[RowParameter] = RowParameter()
     published: ClassVar[Hyperpriors] = VAGUE
-    fusible = False  # sums over groups are scatters
+    formulas: ClassVar[Any]
+    """The named tuple by which compiled loops know the process."""
 
     @property
     def process(self) -> Process:
@@ -100,12 +102,12 @@ class Kernel(ABC):
         return None
 
     @abstractmethod
-    def init(self, key: Array, layout: Layout) -> State:
-        """A random starting point on the scale of the data."""
+    def init(self, seed: Any, layout: Layout) -> State:
+        """A random starting point on the scale of the data, in NumPy or JAX as ``seed`` is."""
 
     @abstractmethod
     def step(
-        self, key: Array, state: State, layout: Layout, priors: PriorArrays
+        self, seed: Array, state: State, layout: Layout, priors: PriorArrays
     ) -> tuple[State, Draw]:
         """One sweep."""
 
@@ -163,10 +165,16 @@ def pad_alike(layouts: list[Layout]) -> list[Layout]:
     return [Layout(first, *rest) for first, rest in zip(groups, others, strict=True)]
 
 
-def sum_rows(values: Array, layout: Layout) -> Array:
+def sum_by(values: Any, owners: Any, size: int) -> Any:
+    if isinstance(values, Array):
+        return segment_sum(values, owners, size)
+    return np.bincount(owners, values, size)
+
+
+def sum_rows(values: Any, layout: Layout) -> Any:
     """The sum within each group."""
     groups = layout.rows.groups
-    return segment_sum(jnp.where(groups > 0, values, 0), groups, len(layout.groups.totals))
+    return sum_by(values * (groups > 0), groups, len(layout.groups.totals))
 
 
 def scaled(log_gamma: Array, rate: Array) -> Array:
@@ -174,6 +182,6 @@ def scaled(log_gamma: Array, rate: Array) -> Array:
     return jnp.maximum(jnp.exp(log_gamma) / rate, FLOOR)
 
 
-def spread(seed: Array, like: Array) -> Array:
+def spread(seed: Any, like: Any) -> Any:
     """Factors between 1/2 and 2, which set the starting points of chains apart."""
     return 2 ** (2 * streams.uniform(seed, like.shape) - 1)

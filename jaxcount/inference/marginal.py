@@ -14,8 +14,9 @@ from scipy import sparse
 from jaxcount.counts.padding import bucket, pad
 from jaxcount.inference.hyperpriors import PriorArrays
 from jaxcount.inference.kernel import Kernel
-from jaxcount.inference.rows import FLOOR
+from jaxcount.loops.draws import FLOOR
 from jaxcount.numerics.curves import evaluate
+from jaxcount.numerics.devices import namespace
 from jaxcount.numerics.elementary import log
 from jaxcount.processes.summaries import Summary, summarise
 
@@ -104,4 +105,4 @@ def starting_rows(kernel: Kernel, data: Padded, factor: Array | float = 1.0) -> 
     """Free parameters on the scale of the data: a unit of weight for each non-zero of a row."""
     rows = data.summary.rows
     weight = factor * (1 + rows.sizes.sum()) / (1 + data.num_rows)
-    return log((1 + kernel.row.information(rows)) / weight)
+    return namespace(weight).log((1 + kernel.row.information(rows)) / weight)

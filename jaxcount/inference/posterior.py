@@ -49,11 +49,6 @@ class Posterior:
         self.hyperpriors, self.counts, self._draws = hyperpriors, counts, draws
         self.samples: dict[str, np.ndarray] = KERNELS[process].named(draws)
 
-    def _parts(self) -> dict[str, Any]:
-        """The arguments that would make it again."""
-        names = "process", "method", "hyperpriors", "counts"
-        return {name: getattr(self, name) for name in names} | {"draws": self._draws}
-
     def __repr__(self) -> str:
         chains, draws = self.samples["mass"].shape
         held = "mode" if self.method == "map" else f"chains × draws {chains} × {draws}"

@@ -11,13 +11,12 @@ from numpyro.distributions import Beta, Distribution, Gamma, constraints
 from scipy.special import expit
 
 from jaxcount.distributions.parameters import check, resolve_logits
+from jaxcount.loops.draws import FLOOR
 from jaxcount.numerics import streams
+from jaxcount.numerics.devices import namespace
 from jaxcount.numerics.elementary import log, log_sigmoid
 from jaxcount.numerics.special import log_gamma_of_log, log_gamma_peak, log_rising, two_derivatives
 from jaxcount.processes.process import RowSummary
-
-FLOOR = 1e-30
-"""The least mass, concentration and dispersion. Only vague priors on empty data come near it."""
 
 
 class Given(NamedTuple):
@@ -115,7 +114,8 @@ class Dispersion(RowParameter):
         return dispersion
 
     def own(self, free: Array) -> Array:
-        return jnp.maximum(jnp.exp(free), FLOOR)
+        xp = namespace(free)
+        return xp.maximum(xp.exp(free), FLOOR)
 
     def law(self, prior: Any) -> Distribution:
         return Gamma(*prior)

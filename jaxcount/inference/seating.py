@@ -7,18 +7,18 @@ crossed in runs that skip from table to table.
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxcount.counts.padding import positions_within, tile_places
+from jaxcount.loops import bridge
+from jaxcount.loops.draws import TILE_WIDTH, fill_later_tables, later_tables_operation
 from jaxcount.numerics import streams
 from jaxcount.numerics.variates import count_tables
 
-_TILE_WIDTH = 8
 _DEPTHS = (256, 128, 64, 32, 16, 8, 4)
-_RUNS_AT_ONCE = 1024
-_MAX_CHUNKS = 16
 
 
 class Seating(NamedTuple):
@@ -37,8 +37,8 @@ def arrange_seating(owners: np.ndarray, counts: np.ndarray) -> Seating:
     depth = next((d for d in _DEPTHS if np.minimum(counts - 1, d - 1).sum() <= budget), _DEPTHS[-1])
     order = np.argsort(owners, kind="stable")
     early = np.minimum(counts[order], depth) - 1
-    tile_owners, places = tile_places(np.bincount(owners[order], early).astype(int), _TILE_WIDTH)
-    positions = np.zeros((len(tile_owners), _TILE_WIDTH), np.uint8)
+    tile_owners, places = tile_places(np.bincount(owners[order], early).astype(int), TILE_WIDTH)
+    positions = np.zeros((len(tile_owners), TILE_WIDTH), np.uint8)
     positions.reshape(-1)[places] = positions_within(early) + 1
     # Runs of like length finish together.
     late = np.flatnonzero(counts > depth)
@@ -47,25 +47,31 @@ def arrange_seating(owners: np.ndarray, counts: np.ndarray) -> Seating:
     return Seating(tile_owners, positions, *runs)
 
 
-def later_tables(seed: Array, seating: Seating, weights: Array) -> Array:
-    """For each owner, the tables that its counts have beyond one each."""
+def later_tables_in_jax(seed: Array, weights: Array, *fields: Array) -> list[Array]:
+    """The tables of each owner, and those of each tile."""
+    seating = Seating(*fields)
     r, positions = weights[seating.tile_owners, None], seating.tile_positions
     coins = streams.uniform(streams.branch(seed, 0), positions.shape)
-    opened = (positions > 0) & (coins * (r + positions.astype(r.dtype)) < r)
-    tables = jnp.zeros_like(weights).at[seating.tile_owners].add(opened.astype(r.dtype).sum(1))
+    opened = ((positions > 0) & (coins * (r + positions.astype(r.dtype)) < r)).sum(1, r.dtype)
+    run_seed, places = streams.branch(seed, 1), jnp.arange(2 * len(seating.run_owners))
+    crossed = count_tables(
+        lambda step: streams.uniform_at(streams.branch(run_seed, step), places.reshape(-1, 2).T),
+        weights[seating.run_owners],
+        seating.run_starts,
+        seating.run_stops,
+    )
+    tables = jnp.zeros_like(weights).at[seating.tile_owners].add(opened)
+    return [tables.at[seating.run_owners].add(crossed.astype(r.dtype)), opened]
 
-    def cross(chunk: tuple[Array, ...]) -> Array:
-        chunk_seed, r, starts, stops = chunk
-        return count_tables(
-            lambda step: streams.uniform(streams.branch(chunk_seed, step), (2, len(r))),
-            r,
-            starts,
-            stops,
-        )
 
-    num_runs = len(seating.run_owners)
-    num_chunks = min(max(num_runs // _RUNS_AT_ONCE, 1), _MAX_CHUNKS)
-    runs = (weights[seating.run_owners], seating.run_starts, seating.run_stops)
-    chunk_seeds = streams.branch(seed, 1 + jnp.arange(num_chunks))
-    crossed = lax.map(cross, (chunk_seeds, *(part.reshape(num_chunks, -1) for part in runs)))
-    return tables.at[seating.run_owners].add(crossed.ravel().astype(r.dtype))
+def later_tables(seed: Array, seating: Seating, weights: Array) -> Array:
+    """For each owner, the tables that its counts have beyond one each."""
+    results = [jax.ShapeDtypeStruct(x.shape, np.float64) for x in (weights, seating.tile_owners)]
+    arguments = seed, weights, *seating
+    return bridge.call(later_tables_operation, arguments, results, elsewhere=later_tables_in_jax)[0]
+
+
+def later_tables_on_host(seed: np.uint64, seating: Seating, weights: np.ndarray) -> np.ndarray:
+    tables, opened = np.empty(len(weights)), np.empty(len(seating.tile_owners))
+    fill_later_tables(np.array([seed]), weights, *map(np.ravel, seating), tables, opened)
+    return tables

@@ -1,7 +1,8 @@
 """Fitted models in files.
 
-The names below and the fields of their classes are the file format. `tests/saved` holds files that
-every version must open, so a change to either needs a migration in that kind's ``build``.
+A file holds a model's settings, its public attributes and its state, which `io.states` defines.
+`tests/saved` holds files that every version must open, so a change to any of their keys needs a new
+format version and a migration like `io.format1`.
 """
 
 import warnings
@@ -13,34 +14,28 @@ from typing import Any
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from jaxcount.classification import learning, novelty, refinement
-from jaxcount.clustering.fitted import Clusters
 from jaxcount.counts.table import Counts
-from jaxcount.inference import kernel
 from jaxcount.inference.hyperpriors import Hyperpriors
 from jaxcount.inference.posterior import Posterior
-from jaxcount.inference.sampling import GroupDraws
-from jaxcount.inference.schedules import Schedule
-from jaxcount.models.clustering import Clustering
+from jaxcount.io import format1, states
 from jaxcount.models.estimator import CountEstimator
-from jaxcount.models.naive_bayes import NaiveBayes
 from jaxcount.models.text import TextCounter
-from jaxcount.models.topic_model import TopicModel
 from jaxcount.storage.archive import read_archive, write_archive
 from jaxcount.storage.values import Kind, record
-from jaxcount.topics import fitted, fitting, parameters, sampler
+
+_ESTIMATORS = {cls.__name__: cls for cls in (*states.ESTIMATORS, TextCounter)}
+# The private attributes that scikit-learn defines, and that change a model's output.
+_OUTPUT_SETTINGS = "_n_features_out", "_sklearn_output_config"
 
 
-def _estimator_parts(model: Any) -> dict[str, Any]:
+def _estimator_parts(cls: type, model: Any) -> dict[str, Any]:
     if isinstance(model, CountEstimator):
         check_is_fitted(model)
     settings = model.get_params(deep=False)
-    learnt = {name: value for name, value in vars(model).items() if name not in settings}
-    # scikit-learn keeps its own configuration in such attributes.
-    learnt = {
-        name: x
-        for name, x in learnt.items()
-        if name not in ("_metadata_request", "_parent_callback_ctx")
+    attributes = {
+        name: value
+        for name, value in vars(model).items()
+        if name not in settings and (not name.startswith("_") or name in _OUTPUT_SETTINGS)
     }
     if settings.get("optimizer") is not None:
         message = "An optimizer is code, so it was not saved. Set it again before any more fitting."
@@ -51,38 +46,34 @@ def _estimator_parts(model: Any) -> dict[str, Any]:
             f"The {functions[0]} of the {type(model).__name__} is a function, and a file holds no "
             "code. Save the model that follows it by itself."
         )
-    return {"settings": settings, "learnt": learnt}
+    state = states.ESTIMATORS[cls][0](model) if cls in states.ESTIMATORS else None
+    return {"settings": settings, "attributes": attributes, "state": state}
 
 
-def _estimator(cls: type, settings: dict[str, Any], learnt: dict[str, Any]) -> Any:
+def _estimator(cls: type, settings: dict[str, Any], attributes: dict[str, Any], state: Any) -> Any:
     model = cls(**settings)
-    vars(model).update(learnt)
+    vars(model).update(attributes | ({} if state is None else states.ESTIMATORS[cls][1](state)))
     return model
+
+
+def _estimator_of_format_1(name: str, **parts: Any) -> Any:
+    return _estimator(_ESTIMATORS[name], **format1.estimator_parts(name, **parts))
 
 
 _KINDS = {
     **{
-        cls.__name__: Kind(cls, _estimator_parts, partial(_estimator, cls))
-        for cls in (NaiveBayes, TopicModel, Clustering, TextCounter)
+        name: Kind(cls, partial(_estimator_parts, cls), partial(_estimator, cls))
+        for name, cls in _ESTIMATORS.items()
     },
     "Pipeline": Kind(Pipeline, lambda x: {"steps": x.steps}, Pipeline),
-    "Posterior": Kind(Posterior, Posterior._parts, Posterior),
+    "Posterior": Kind(Posterior, states.posterior_state, states.posterior_from),
     "Counts": record(Counts),
     "Hyperpriors": record(Hyperpriors),
-    "Schedule": record(Schedule),
-    "Parameters": record(kernel.Parameters),
-    "GroupDraws": record(GroupDraws),
-    "Learned": Kind(learning.Learned, learning.Learned.parts, learning.Learned.of),
-    "ClassifierSettings": record(learning.Settings),
-    "Refinement": record(refinement.Refinement),
-    "Temperature": record(refinement.Temperature),
-    "Novelty": record(novelty.Novelty),
-    "NoveltyFit": record(novelty.Fit),
-    "TopicFit": record(fitting.Fit),
-    "Topics": record(fitted.Topics),
-    "Assignment": record(sampler.Assignment),
-    "TopicParameters": record(parameters.Parameters),
-    "Clusters": record(Clusters),
+}
+_BUILDERS_OF_FORMAT_1: dict[str, Any] = {
+    **dict.fromkeys(format1.RECORDS, dict),
+    **{name: partial(_estimator_of_format_1, name) for name in _ESTIMATORS},
+    "Posterior": lambda **parts: states.posterior_from(**format1.posterior_state(**parts)),
 }
 
 
@@ -106,4 +97,4 @@ def load(path: str | PathLike[str]) -> Any:
     Raises:
         ValueError: if the file is damaged, or in the format of a later version.
     """
-    return read_archive(Path(path), "model", _KINDS)
+    return read_archive(Path(path), "model", _KINDS, {1: _BUILDERS_OF_FORMAT_1})

@@ -13,12 +13,14 @@ from sklearn.utils.validation import check_is_fitted
 from jaxcount.clustering.evidence import Estimate, Method, left_to_right
 from jaxcount.clustering.fitted import Clusters
 from jaxcount.clustering.fitting import Settings, sample_clusters
-from jaxcount.clustering.likelihoods import BETA_RANGE, LEVELS, LIKELIHOODS
+from jaxcount.clustering.likelihoods import LEVELS, LIKELIHOODS, levels_of
 from jaxcount.clustering.parameters import FAMILIES, NAMES, Family
 from jaxcount.clustering.sampler import Draw, Moves
 from jaxcount.clustering.summary import distinctive, summarise
 from jaxcount.counts.prepared import as_counts
 from jaxcount.inference.schedules import Sweeps, seed_from
+from jaxcount.loops.cluster_parameters import BETA_RANGE
+from jaxcount.loops.documents import by_token
 from jaxcount.models.estimator import CountEstimator, check_size
 from jaxcount.numerics.threads import Progress
 from jaxcount.options import choose, flag, is_inferred, number_between, whole_number
@@ -71,9 +73,9 @@ class Clustering(ClusterMixin, CountEstimator):
         feature_names_in_: the same as an array, if they are all strings.
 
     Examples:
-        >>> rows = [[9, 6, 0, 0]] * 3 + [[0, 0, 8, 4]] * 2
+        >>> rows = [[9, 6, 0, 0]] * 6 + [[0, 0, 8, 4]] * 4
         >>> Clustering(random_state=0).fit_predict(rows).tolist()
-        [0, 0, 0, 1, 1]
+        [0, 0, 0, 0, 0, 0, 1, 1, 1, 1]
     """
 
     _clusters: Clusters
@@ -163,12 +165,14 @@ class Clustering(ClusterMixin, CountEstimator):
         if not isinstance(given, Mapping):
             raise ValueError(f"betas must be 'infer' or a dict by level, not {given!r}.")
         for level, value in given.items():
-            choose("A key of betas", level, dict.fromkeys(likelihood.levels))
+            choose("A key of betas", level, dict.fromkeys(levels_of(likelihood)))
             number_between(f"betas[{level!r}]", value, *BETA_RANGE)
         betas = np.array([given.get(level, 1) for level in LEVELS], float)
-        learnt = np.array([level in likelihood.levels and level not in given for level in LEVELS])
+        learnt = np.array(
+            [level in levels_of(likelihood) and level not in given for level in LEVELS]
+        )
         proposals = whole_number("num_split_merges", self.num_split_merges, minimum=0)
-        moves = Moves(inferred, learnt, np.int64(proposals))
+        moves = Moves(inferred, learnt, proposals)
         number_between("coarseness", self.coarseness, 1e-3, 1e3)
         return Settings(
             likelihood, family, free, betas, moves, flag("shuffle", self.shuffle), self.coarseness
@@ -249,8 +253,8 @@ class Clustering(ClusterMixin, CountEstimator):
         if max_resweep is not None:
             max_resweep = min(whole_number("max_resweep", max_resweep, minimum=0), size)
         how = Method(
-            np.bool_(choose("method", method, {"weighted": True, "published": False})),
-            np.int32(size if max_resweep is None else max_resweep),
+            choose("method", method, {"weighted": True, "published": False}),
+            size if max_resweep is None else max_resweep,
             whole_number("num_particles", num_particles, minimum=1),
         )
         seeds = rng.integers(
@@ -280,16 +284,16 @@ class Clustering(ClusterMixin, CountEstimator):
 
 
 def _check_total(matrix: sparse.csr_array, likelihood: str) -> None:
-    by_token = LIKELIHOODS[likelihood].by_token
-    if (total := matrix.data.sum()) > (limit := _MAX_RAW_TOKENS if by_token else _MAX_TOKENS):
-        advice = "Use likelihood='presence', or thin" if by_token else "Thin"
+    is_raw = by_token(LIKELIHOODS[likelihood])
+    if (total := matrix.data.sum()) > (limit := _MAX_RAW_TOKENS if is_raw else _MAX_TOKENS):
+        advice = "Use likelihood='presence', or thin" if is_raw else "Thin"
         raise ValueError(
             f"X has {total:,} tokens, and the limit is {limit:,}. {advice} the counts."
         )
 
 
 def _by_level(settings: Settings, log_betas: np.ndarray) -> dict[str, np.ndarray]:
-    return {k: np.exp(log_betas[..., LEVELS.index(k)]) for k in settings.likelihood.levels}
+    return {k: np.exp(log_betas[..., LEVELS.index(k)]) for k in levels_of(settings.likelihood)}
 
 
 def _trace(settings: Settings, sweeps: Sweeps, draws: Draw) -> pd.DataFrame:

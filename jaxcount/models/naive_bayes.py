@@ -27,13 +27,12 @@ from jaxcount.models.estimator import CountEstimator, check_size
 from jaxcount.models.explanations import explanation
 from jaxcount.models.labels import class_log_prior, class_numbers, joined_classes, labels_of
 from jaxcount.numerics.devices import current_mesh
-from jaxcount.numerics.execution import on_accelerator, placed
 from jaxcount.numerics.threads import Progress
 from jaxcount.options import whole_number
 from jaxcount.storage.checkpoints import CheckpointPath
 
-# From so many non-zeros on, a scorer repays its compilation.
-_MANY_FOR_CPU, _MANY_FOR_ACCELERATOR = 2**23, 2**16
+# From this many non-zeros on, an accelerator repays the compilation of its scorer.
+_MANY_FOR_ACCELERATOR = 2**16
 
 
 class NaiveBayes(ClassifierMixin, CountEstimator):
@@ -221,11 +220,10 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
 
     def _logits(self, rows: sparse.csr_array, progress: Progress | None = None) -> np.ndarray:
         source = self._engine or self._learned
-        large = rows.nnz >= (_MANY_FOR_ACCELERATOR if on_accelerator() else _MANY_FOR_CPU)
+        large = rows.nnz >= _MANY_FOR_ACCELERATOR
         if not self._engine and (large or current_mesh()) and is_worthwhile(self._learned, None):
             source = Engine(self._learned, np.float64)
-        with placed(sequential=not (large or isinstance(source, Engine))):
-            scores = source.scores(rows, progress)
+        scores = source.scores(rows, progress)
         if not self.class_count_.all():
             scores, found = np.full((len(scores), len(self.classes_)), -np.inf), scores
             scores[:, self.class_count_ > 0] = found

@@ -14,8 +14,7 @@ from jaxcount.counts.table import Counts
 from jaxcount.inference.hyperpriors import Hyperpriors, as_arrays, resolve_hyperpriors
 from jaxcount.inference.schedules import Sweeps, seed_from
 from jaxcount.models.estimator import CountEstimator, aligned, check_size
-from jaxcount.numerics.devices import current_mesh
-from jaxcount.numerics.execution import on_accelerator, placed
+from jaxcount.numerics.devices import current_mesh, on_accelerator
 from jaxcount.numerics.threads import Progress
 from jaxcount.options import choose, is_inferred, number_between, whole_number
 from jaxcount.storage.checkpoints import Checkpoint, CheckpointPath
@@ -24,11 +23,12 @@ from jaxcount.topics.blocked import Blocked
 from jaxcount.topics.coherence import MEASURES, coherence
 from jaxcount.topics.collapsed import Collapsed
 from jaxcount.topics.corpus import Corpus
-from jaxcount.topics.fitted import entry_probabilities, perplexity, widened
-from jaxcount.topics.fitting import Fit, fit_topics
+from jaxcount.topics.fitted import Topics, entry_probabilities, perplexity, widened
+from jaxcount.topics.fitting import TopicSampler, fit_topics
 from jaxcount.topics.fold_in import fold_in, known_words
+from jaxcount.topics.layout import Shapes
 from jaxcount.topics.parameters import TOPIC_PRIORS
-from jaxcount.topics.sampler import Assignment, TopicSampler
+from jaxcount.topics.sampler import Assignment
 
 _PUBLISHED = Hyperpriors(mass=(0.01, 0.01), concentration=(0.01, 0.01), row=(0.01, 0.01))
 # Rows have exposures far below 1, and a prior that each of them shares would outweigh the data.
@@ -80,7 +80,8 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         [['goal', 'match'], ['vote', 'law']]
     """
 
-    _fit: Fit
+    _topics: Topics
+    _assignments: list[Assignment]
     _matrix: sparse.csr_array
 
     def __init__(
@@ -147,24 +148,24 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         continued = self.warm_start and self._has_seen(counts)
         # A chain that goes on must not use its random numbers again.
         done = int(self.trace_.sweep.max()) if continued else 0
-        warm = self.warm_start and hasattr(self, "_fit")
-        data = [counts, heldout, self._fit.topics.sizes if warm else None]
+        warm = self.warm_start and hasattr(self, "_topics")
+        data = [counts, heldout, self._topics.sizes if warm else None]
         file, seed = Checkpoint.of(
             checkpoint, data, self.get_params(), seed_from(self.random_state)
         )
         rng = np.random.default_rng([seed, done])
         seed = seed_from(rng)
         first = self._starts(counts, corpus, sampler, rng, continued=continued)
-        with placed(sequential=sampler.sequential):
-            result = fit_topics(
-                sampler, corpus, first, priors, sweeps, done, seed, heldout, progress, file
-            )
+        result = fit_topics(
+            sampler, corpus, first, priors, sweeps, done, seed, heldout, progress, file
+        )
 
         trace = result.trace.assign(sweep=result.trace.sweep + done)
         if continued:
             trace = pd.concat([self.trace_.assign(warmup=True), trace])
         self.trace_: pd.DataFrame = trace.sort_values(["chain", "sweep"], ignore_index=True)
-        self._fit, self._matrix, self.best_chain_ = result, counts.matrix, result.chain
+        self._topics, self._assignments = result.topics, result.assignments
+        self._matrix, self.best_chain_ = counts.matrix, result.chain
         self.n_features_in_, self.column_names_ = counts.shape[1], counts.column_names
         self.topic_sizes_, self.document_topics_ = result.topics.sizes, result.topics.by_row
         self.n_topics_ = self._n_features_out = len(self.topic_sizes_)
@@ -189,17 +190,17 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
             number_between("smoothing", self.smoothing, *_SMOOTHINGS, besides="infer")
         prior = choose("process", self.process, TOPIC_PRIORS)
         truncation = whole_number("truncation", self.truncation, minimum=1)
-        kind = choose("sampler", self.sampler, kinds)
-        mesh = None if kind.sequential else current_mesh()
-        return kind(prior, corpus.shapes, inferred, truncation, mesh)
+        if choose("sampler", self.sampler, kinds) is Collapsed:
+            return Collapsed(prior, inferred)
+        return Blocked(prior, Shapes.of(corpus), inferred, truncation, current_mesh())
 
     def _has_seen(self, counts: Counts) -> bool:
         """Whether the last fit had these counts and this process, so that its chains can go on."""
-        if not hasattr(self, "_fit") or self._matrix.shape != counts.shape:
+        if not hasattr(self, "_topics") or self._matrix.shape != counts.shape:
             return False
         known, names = self.column_names_, counts.column_names
         same = names is None if known is None else known.equals(names)
-        same &= self._fit.topics.process == self.process
+        same &= self._topics.process == self.process
         return same and not (self._matrix != counts.matrix).nnz
 
     def _starts(
@@ -214,15 +215,15 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         chains = range(whole_number("num_chains", self.num_chains, minimum=1))
         smoothing = _FIRST_SMOOTHING if sampler.infers_smoothing else float(self.smoothing)
         if continued:
-            last = [self._fit.assignments[i % len(self._fit.assignments)] for i in chains]
+            last = [self._assignments[i % len(self._assignments)] for i in chains]
             if sampler.infers_smoothing:
                 return last
             return [a._replace(parameters=a.parameters._replace(smoothing=smoothing)) for a in last]
-        if self.warm_start and hasattr(self, "_fit"):
+        if self.warm_start and hasattr(self, "_topics"):
             matrix, columns = self._aligned(counts), corpus.columns
             if self.column_names_ is not None and counts.column_names is not None:
                 columns = positions_of(counts.column_names[columns], self.column_names_)
-            earlier = corpus, self._fit.topics, matrix, columns, smoothing
+            earlier = corpus, self._topics, matrix, columns, smoothing
             return [starts.from_topics(*earlier, rng) for _ in chains]
         number = self.initial_topics
         number = sampler.initial_topics(corpus) if number is None else number
@@ -232,7 +233,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
     @property
     def components_(self) -> np.ndarray:
         check_is_fitted(self)
-        return self._fit.topics.components()
+        return self._topics.components()
 
     def transform(self, X: Any) -> np.ndarray:
         """Rows × topics: each row's proportions, with the topics fixed. Unseen words are ignored.
@@ -241,7 +242,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         ``document_topics_`` is the mean over draws.
         """
         check_is_fitted(self)
-        return fold_in(self._fit.topics, self._aligned(as_counts(X)))
+        return fold_in(self._topics, self._aligned(as_counts(X)))
 
     def perplexity(self, X: Any, heldout: Any = None) -> float:
         """The perplexity of new documents' ``heldout`` tokens, given their tokens in ``X``.
@@ -249,7 +250,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         Without ``heldout``, a random half of the tokens of ``X`` is held out, under a fixed seed.
         """
         check_is_fitted(self)
-        counts, topics = as_counts(X), self._fit.topics
+        counts, topics = as_counts(X), self._topics
         seen = self._aligned(counts)
         if heldout is None:
             seen, unseen = _halves(seen)
@@ -265,7 +266,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         return -float(np.log(self.perplexity(X)))
 
     def _names(self, places: np.ndarray) -> np.ndarray:
-        columns = self._fit.topics.columns[places.ravel()]
+        columns = self._topics.columns[places.ravel()]
         names = columns if self.column_names_ is None else self.column_names_[columns].to_numpy()
         return names.reshape(places.shape)
 
@@ -275,17 +276,17 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         A topic that holds fewer words has None in the remaining places.
         """
         check_is_fitted(self)
-        places, held = self._fit.topics.top(whole_number("top", top, minimum=1))
+        places, held = self._topics.top(whole_number("top", top, minimum=1))
         names = np.where(held, self._names(places), np.array(None))
         return pd.DataFrame(names, dtype=object).rename_axis(index="topic", columns="rank")
 
     def word_table(self, top: int = 10) -> pd.DataFrame:
         """The `top_words` as lines of ``topic``, ``rank``, ``word`` and ``probability``."""
         check_is_fitted(self)
-        places, held = self._fit.topics.top(whole_number("top", top, minimum=1))
+        places, held = self._topics.top(whole_number("top", top, minimum=1))
         (topic, rank), words = held.nonzero(), places[held]
         table = pd.DataFrame({"topic": topic, "rank": rank, "word": self._names(words)})
-        return table.assign(probability=self._fit.topics.by_word[words, topic])
+        return table.assign(probability=self._topics.by_word[words, topic])
 
     def coherence(self, X: Any = None, *, top: int = 10, measure: str = "npmi") -> np.ndarray:
         """For each topic, how often its top words share a document. Higher is better.
@@ -298,7 +299,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         """
         check_is_fitted(self)
         choose("measure", measure, MEASURES)
-        topics = self._fit.topics
+        topics = self._topics
         matrix = self._matrix if X is None else self._aligned(as_counts(X))
         if len(topics.columns) < 2:
             raise ValueError("Coherence compares words, but training had only one.")
@@ -309,7 +310,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
     def to_pyldavis(self) -> dict[str, Any]:
         """The arguments of ``pyLDAvis.prepare``, which then numbers the topics as we do."""
         check_is_fitted(self)
-        topics = self._fit.topics
+        topics = self._topics
         by_word = topics.by_word[:-1].T
         return {
             "topic_term_dists": by_word / by_word.sum(1, keepdims=True),

@@ -1,7 +1,8 @@
-"""Spreading work over several devices, which may belong to several processes."""
+"""Where work runs: on the host, on one device, or on several, which may span processes."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 
@@ -26,6 +27,28 @@ def platform() -> str:
     """The back end to which work now goes."""
     device = default_device()
     return getattr(device, "platform", device) or jax.default_backend()
+
+
+def on_accelerator() -> bool:
+    return platform() != "cpu"
+
+
+def namespace(array: Any) -> Any:
+    """``jax.numpy`` for a JAX array and otherwise NumPy, so that host arrays compile nothing."""
+    return jnp if isinstance(array, Array) else np
+
+
+def chunk_length(length: int, width: int) -> int:
+    """A divisor of ``length``, such that this many rows stay in a CPU's cache or fill a GPU."""
+    most = (2**28 if on_accelerator() else 2**18) // width
+    return length if length <= most else math.gcd(length, 1 << max(most.bit_length() - 1, 0))
+
+
+def placed(*, sequential: bool) -> AbstractContextManager[Any]:
+    """Move a long series of small steps to the CPU. An accelerator would launch each separately."""
+    if sequential and on_accelerator():
+        return jax.default_device(jax.local_devices(backend="cpu")[0])
+    return nullcontext()
 
 
 @contextmanager
@@ -67,16 +90,10 @@ def is_leader() -> bool:
     return mesh is None or mesh.devices[0].process_index == jax.process_index()
 
 
-def is_key(leaf: Any) -> bool:
-    return isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-
-
 def distributed(tree: Any, specs: Any, mesh: Mesh) -> Any:
     """Arrays that every process holds whole, as arrays on the mesh. ``specs`` may be a prefix."""
 
     def place(spec: PartitionSpec, leaf: Any) -> Array:
-        if is_key(leaf):
-            return jax.random.wrap_key_data(place(spec, jax.random.key_data(leaf)))
         whole = np.asarray(leaf)
         return jax.make_array_from_callback(
             whole.shape, NamedSharding(mesh, spec), whole.__getitem__
@@ -96,15 +113,8 @@ def on_each(function: Callable[..., Any], mesh: Mesh, in_specs: Any, out_specs: 
 
 
 def gathered(tree: Any) -> Any:
-    """What `on_each` returned, on the host. Keys go to the default device."""
-
-    def local(leaf: Array) -> Any:
-        leaf = leaf.addressable_data(0)
-        if is_key(leaf):
-            return jax.random.wrap_key_data(jnp.asarray(np.asarray(jax.random.key_data(leaf))))
-        return np.asarray(leaf)
-
-    return jax.tree.map(local, tree)
+    """What `on_each` returned, on the host."""
+    return jax.tree.map(lambda leaf: np.asarray(leaf.addressable_data(0)), tree)
 
 
 def own_lines(array: Array) -> Array:

@@ -23,12 +23,18 @@ _SERIES_RADIUS = 8
 
 
 @cache
-def _table() -> np.ndarray:
-    table = np.zeros((TABLE_LIMIT + 1, TABLE_LIMIT + 1))
+def _table(most_customers: int = TABLE_LIMIT, most_tables: int = TABLE_LIMIT) -> np.ndarray:
+    table = np.zeros((most_customers + 1, most_tables + 1))
     table[0, 0] = table[1, 1] = 1
-    for n in range(1, TABLE_LIMIT):
+    for n in range(1, most_customers):
         table[n + 1, 1:] = table[n, 1:] + table[n, :-1] / n
     return table
+
+
+def stirling_ratios(most_customers: int, most_tables: int) -> np.ndarray:
+    """s(n, l + 1)/s(n, l) at [n, l], for l below ``most_tables``."""
+    table = _table(most_customers, most_tables)
+    return table[:, 1:] / np.where(table > 0, table, 1)[:, :-1]
 
 
 def _saddle(n: Array, tables: Array) -> tuple[Array, Array]:
@@ -124,8 +130,8 @@ def log_mean_rising_by_table(shape: Array, rate: Array, n: Array, max_n: int) ->
     Horner's rule takes the ratios of the coefficients, which are moderate, and is rescaled as it
     goes. The first coefficient is 1.
     """
-    table, n, inverse = _table(), n.astype(jnp.int32), 1 / rate
-    ratios = jnp.asarray((table[:, 1:] / np.where(table > 0, table, 1)[:, :-1]).T, shape.dtype)
+    n, inverse = n.astype(jnp.int32), 1 / rate
+    ratios = jnp.asarray(stirling_ratios(TABLE_LIMIT, TABLE_LIMIT).T, shape.dtype)
 
     def descend(step: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         (one, logs), value = state, jnp.ones_like(zeros)

@@ -1,71 +1,79 @@
 """Cheap float64 variates for Gibbs sweeps.
 
 A sweep needs millions of uniforms, and on a CPU ``jax.random`` spends longer on them than the
-sweep does on everything else. Here one JAX key yields 64-bit seeds, and each seed starts a
-SplitMix64 sequence (Steele, Lea and Flood, 2014), which fuses into the loop that consumes it.
+sweep does on everything else. Here a 64-bit seed starts a SplitMix64 sequence (Steele, Lea and
+Flood, 2014), which fuses into the loop that consumes it. `loops.draws` reads the same sequences.
 """
 
 import math
+from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcount.numerics.elementary import log
+from jaxcount.loops import bridge, draws
 from jaxcount.numerics.variates import marsaglia_tsang
 
-_INCREMENT = np.uint64(0x9E3779B97F4A7C15)
-_BRANCH_INCREMENT = np.uint64(0xD1B54A32D192ED03)
-_BITS_OF_ONE = np.uint64(0x3FF << 52)
 
-
-def _mix(z: Array) -> Array:
-    z = (z ^ (z >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> 27)) * np.uint64(0x94D049BB133111EB)
+def _mix(z: Any) -> Any:
+    z = (z ^ (z >> 30)) * draws.MULTIPLIERS[0]
+    z = (z ^ (z >> 27)) * draws.MULTIPLIERS[1]
     return z ^ (z >> 31)
 
 
-def branch(seed: Array, index: Array | int) -> Array:
-    """The seed of an independent stream, one for each index."""
-    return _mix(seed + (jnp.asarray(index, jnp.uint64) + 1) * _BRANCH_INCREMENT)
+def branch(seed: Any, index: Any) -> Any:
+    """The seed of an independent stream, one for each index. NumPy's input stays on the host."""
+    steps = index.astype(np.uint64) if hasattr(index, "astype") else np.uint64(index)
+    with np.errstate(over="ignore"):
+        return _mix(seed + (steps + 1) * draws.BRANCH_INCREMENT)
 
 
-def seeds(key: Array, count: int) -> Array:
-    """``count`` seeds from a JAX key."""
+def branches(seed: Any, count: int) -> list[Any]:
+    return [branch(seed, index) for index in range(count)]
+
+
+def seed_of(key: Array) -> Array:
+    """The seed that a JAX key stands for."""
     if not jax.config.read("jax_enable_x64"):
         raise RuntimeError("The Gibbs kernels work in float64: call numpyro.enable_x64() first.")
-    return jax.random.bits(key, (count,), jnp.uint64)
+    return jax.random.bits(key, (), jnp.uint64)
 
 
-def uniform_at(seed: Array, places: Array) -> Array:
+def uniform_at(seed: Any, places: Any) -> Any:
     """A stream's uniforms at these places. They lie in (0, 1), with 52 random bits each."""
-    bits = _mix(seed + places.astype(jnp.uint64) * _INCREMENT)
-    return lax.bitcast_convert_type((bits >> 12) | _BITS_OF_ONE, jnp.float64) - (1 - 2.0**-53)
+    with np.errstate(over="ignore"):
+        bits = _mix(seed + places.astype(np.uint64) * draws.INCREMENT)
+    return ((bits >> 12) | draws.BITS_OF_ONE).view(np.float64) - (1 - 2.0**-53)
 
 
-def uniform(seed: Array, shape: tuple[int, ...]) -> Array:
+def uniform(seed: Any, shape: tuple[int, ...]) -> Any:
     """A stream's first uniforms."""
-    return uniform_at(seed, lax.iota(jnp.uint64, math.prod(shape)).reshape(shape))
+    count = partial(lax.iota, np.uint64) if isinstance(seed, Array) else np.arange
+    return uniform_at(seed, count(math.prod(shape)).reshape(shape))
 
 
-@jax.jit
-def gamma(seed: Array, shape: Array) -> Array:
-    """Gamma(shape, 1) draws for shape ≥ 1."""
-    return marsaglia_tsang(
-        lambda attempt: [uniform(branch(seed, 3 * attempt + i), shape.shape) for i in range(3)],
-        shape,
+def log_gammas_in_jax(seed: Array, first_place: Array, shapes: Array) -> list[Array]:
+    places = first_place + lax.iota(np.int64, shapes.size).reshape(shapes.shape)
+    small, tries = shapes < 1, branch(seed, 1)
+    boosted = marsaglia_tsang(
+        lambda attempt: [uniform_at(branch(tries, 3 * attempt + i), places) for i in range(3)],
+        shapes + small,
     )
+    boost = jnp.log(uniform_at(branch(seed, 0), places)) / shapes
+    return [jnp.log(boosted) + jnp.where(small, boost, 0)]
 
 
 def log_gammas(seed: Array, *shapes: Array) -> list[Array]:
-    """Logarithms of Gamma(shape, 1) draws for any shapes ≥ 0; −inf where the shape is 0.
-
-    Several arrays share one rejection loop, which saves compiling and running one for each.
-    """
-    shape = jnp.concatenate([part.ravel() for part in shapes])
-    small = shape < 1
-    boost = jnp.where(small, log(uniform(branch(seed, 0), shape.shape)) / shape, 0)
-    draws = log(gamma(branch(seed, 1), shape + small)) + boost
-    parts = jnp.split(draws, np.cumsum([part.size for part in shapes])[:-1])
-    return [part.reshape(like.shape) for part, like in zip(parts, shapes, strict=True)]
+    """Logarithms of Gamma(shape, 1) draws for each array of shapes; −inf where a shape is 0."""
+    return [
+        bridge.call(
+            draws.log_gammas_operation,
+            (seed, np.int64(index * draws.PLACES_PER_ARRAY), jnp.asarray(part, float)),
+            [jax.ShapeDtypeStruct(np.shape(part), np.float64)],
+            elsewhere=log_gammas_in_jax,
+        )[0]
+        for index, part in enumerate(shapes)
+    ]

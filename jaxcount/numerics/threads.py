@@ -3,10 +3,12 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextvars import ContextVar
 from typing import TypeVar
 
 import jax
+import numpy as np
 
 from jaxcount.numerics.devices import default_device
 
@@ -18,6 +20,22 @@ _MOST_AHEAD = 8
 Progress = Callable[[int, int], None]
 """Called with the work done so far and the total."""
 
+_STOP: ContextVar[np.ndarray | None] = ContextVar("stop", default=None)
+
+
+def stop_flag() -> np.ndarray:
+    """One element, which turns true when nobody waits for this thread's task, as after Ctrl-C.
+
+    A long compiled loop reads it and returns early. Its caller then calls `raise_if_stopped`.
+    """
+    flag = _STOP.get()
+    return np.zeros(1, bool) if flag is None else flag
+
+
+def raise_if_stopped() -> None:
+    if stop_flag()[0]:
+        raise CancelledError
+
 
 def num_cores() -> int:
     """The cores that this process may use."""
@@ -26,11 +44,13 @@ def num_cores() -> int:
     return os.cpu_count() or 1
 
 
-def _for_threads(function: Callable[[Task], Result]) -> Callable[[Task], Result]:
+def _for_threads(function: Callable[[Task], Result], stop: np.ndarray) -> Callable[[Task], Result]:
     device = default_device()
 
     def run(task: Task) -> Result:
-        # Threads inherit neither setting.
+        # Threads inherit none of these settings.
+        _STOP.set(stop)
+        raise_if_stopped()
         with jax.enable_x64(True), jax.default_device(device):
             return function(task)
 
@@ -40,18 +60,22 @@ def _for_threads(function: Callable[[Task], Result]) -> Callable[[Task], Result]
 def parallel_map(
     function: Callable[[Task], Result], tasks: Iterable[Task], max_threads: int | None = None
 ) -> Iterator[Result]:
-    """``map`` over threads, each in float64. XLA releases the interpreter lock while it works."""
-    pool = ThreadPoolExecutor(min(num_cores(), max_threads or num_cores()))
+    """``map`` over threads, each in float64. XLA and the loops release the GIL while they work."""
+    pool, stop = ThreadPoolExecutor(min(num_cores(), max_threads or num_cores())), stop_flag()
     try:
-        yield from pool.map(_for_threads(function), tasks)
+        yield from pool.map(_for_threads(function, stop), tasks)
+    except BaseException:
+        # An inner map shares its caller's flag, and leaves the outermost map to set it.
+        stop[0] |= _STOP.get() is None
+        raise
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def ahead(function: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
     """Like `parallel_map`, but it takes only a few tasks more than it has given results."""
     depth = min(max(num_cores(), 2), _MOST_AHEAD)
-    run = _for_threads(function)
+    run = _for_threads(function, stop_flag())
     remaining = iter(tasks)
 
     def results() -> Iterator[Result]:

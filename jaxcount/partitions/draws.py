@@ -1,17 +1,25 @@
 """Matrices with given row sums, by Gibbs sweeps over a vocabulary of one word."""
 
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax, random
+from jax import Array, random
 
-from jaxcount.counts.padding import round_up
-from jaxcount.numerics.scalars import at
+from jaxcount.loops import bridge
+from jaxcount.loops.compiling import loop
+from jaxcount.loops.tokens import cell_edges_for, draw_partition_operation
 from jaxcount.partitions.rules import Rule
-from jaxcount.partitions.seating import LANES, Odds, Seating, Tokens
-from jaxcount.partitions.sweep import sweep
+
+_draw_partition = loop(draw_partition_operation, allocates=True)
+
+
+def _on_host(*arguments: Any) -> list[np.ndarray]:
+    topics = np.empty(len(arguments[2]), np.int32)
+    _draw_partition(*map(np.array, arguments), topics)
+    return [topics]
 
 
 def _draw_topics(
@@ -23,30 +31,23 @@ def _draw_topics(
     concentration: Array,
     own: Array,
 ) -> Array:
-    total = int(sums.sum())
-    tokens = Tokens(jnp.zeros(total, jnp.int32), jnp.int32(np.r_[0, sums.cumsum()]), len(sums))
-    exposure, one = rule.process.exposure(own), jnp.ones_like(mass)
-    odds = Odds(mass, concentration + exposure.sum(), exposure, one, one)
-    sweep_key, order_key = random.split(key)
-
-    def step(i: Array, seating: Seating) -> Seating:
-        u = random.uniform(random.fold_in(sweep_key, i), (total, 2), mass.dtype)
-        return sweep(rule, int(sums.max()), partial(at, u), tokens, seating, odds)
-
-    # A slot for each token cannot run out, and a sweep visits only the blocks in use.
-    first = (jnp.arange(round_up(total, LANES)) == 0).astype(jnp.int32)
-    seating = Seating(
-        topics=tokens.words,
-        tables=tokens.words,
-        word_counts=total * first[None],
-        topic_sizes=total * first,
-        topic_tables=int(np.count_nonzero(sums)) * first,
-        row_tables=jnp.zeros(len(sums), jnp.int32),
-        full=jnp.array(False),
+    (sweep_key, order_key), exposure = random.split(key), rule.process.exposure(own)
+    rows = np.repeat(np.arange(len(sums), dtype=np.uint32), sums)
+    arguments = (
+        random.bits(sweep_key, (2,), jnp.uint32),
+        np.array([rule.needs_tables, num_sweeps], np.int32),
+        rows,
+        cell_edges_for(sums),
+        jnp.stack([mass, concentration + exposure.sum()]),
+        rule.row_scales(exposure),
     )
-    seating = lax.fori_loop(0, num_sweeps, step, seating)
-    order = random.permutation(order_key, len(first)) + len(first) * (seating.topic_sizes == 0)
-    return jnp.argsort(jnp.argsort(order))[seating.topics]
+    # An accelerator has no quick way to go token by token, so it hands the sweeps to the host.
+    results = [jax.ShapeDtypeStruct(rows.shape, np.int32)]
+    by_callback = partial(jax.pure_callback, _on_host, results, vmap_method="sequential")
+    (topics,) = bridge.call(draw_partition_operation, arguments, results, elsewhere=by_callback)
+    unused = jnp.ones(len(rows), bool).at[topics].set(False)
+    order = random.permutation(order_key, len(rows)) + len(rows) * unused
+    return jnp.argsort(jnp.argsort(order))[topics]
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
@@ -57,9 +58,7 @@ def draw_topics(
     keys = random.split(key, len(parameters[0]))
     if not any(sums):
         return jnp.zeros((len(keys), 0), int)
-    # Vectorised, a sweep's updates would become scatters.
-    one = partial(_draw_topics, rule, np.array(sums), num_sweeps)
-    return jax.vmap(jax.custom_batching.sequential_vmap(one))(keys, *parameters)
+    return jax.vmap(partial(_draw_topics, rule, np.array(sums), num_sweeps))(keys, *parameters)
 
 
 @partial(jax.jit, static_argnums=(0, 1))

@@ -16,7 +16,7 @@ from scipy.special import gammaln
 from jaxcount.counts.prepared import as_counts, as_entries, is_dense
 from jaxcount.counts.validation import is_traced
 from jaxcount.distributions.parameters import check
-from jaxcount.numerics.execution import placed
+from jaxcount.numerics.devices import placed
 from jaxcount.numerics.special import log_factorial
 from jaxcount.options import whole_number
 from jaxcount.partitions.draws import draw_topics, tally

@@ -46,6 +46,10 @@ class Rule(ABC):
     def totals(self, tokens: Any, tables: Any) -> Any:
         return tables if self.needs_tables else tokens
 
+    def row_scales(self, exposure: Any) -> Any:
+        """The factor of α that depends on the row."""
+        return exposure if self.needs_exposure else 0 * exposure + 1
+
     def odds(self, counts: Any, exposure: Any, weights: Any) -> Any:
         return (counts + self.pseudocount(exposure, weights)) * self.scale(weights)
 

@@ -1,8 +1,7 @@
 """The one form that the priors on partitions of one group share.
 
 An item joins a cluster of n with weight n − α, or 1 in the uniform process. It opens a new one with
-a weight that depends only on the numbers of items and clusters so far. Nothing here has a fixed
-number of items, so that samplers can pad.
+a weight that depends only on the numbers of items and clusters so far.
 """
 
 from abc import ABC, abstractmethod
@@ -50,14 +49,6 @@ class Weights(ABC):
     def new(self, size: int) -> Callable[[Any, Any], Array]:
         """That weight for any of ``size`` items, from the items and the clusters before it."""
         return lambda items, clusters: jnp.exp(self.log_new(clusters))
-
-    def log_total(self, items: Any, clusters: Any) -> Array:
-        """ln of what the last item's weights are divided by."""
-        return log(self.old_total(items, clusters) + jnp.exp(self.log_new(clusters)))
-
-    def log_remainder(self, items: Any, clusters: Any, more: int) -> Any:
-        """ln of any divisor of ``more`` items that `log_total` leaves out."""
-        return 0.0
 
     @abstractmethod
     def _log_scale(self, firsts: Array, size: Any) -> Array:
@@ -125,10 +116,8 @@ class Generalized(Weights):
         table = jnp.pad(self._completions(1, 1, size - 1)[1], [(1, 0), (1, 0)])
         return lambda items, clusters: jnp.exp(table.at[items, clusters].get(mode="clip"))
 
-    def log_total(self, items: Any, clusters: Any) -> Array:
-        return jnp.zeros_like(self.concentration)
-
     def log_remainder(self, items: Any, clusters: Any, more: int) -> Array:
+        """ln of what the weights of ``more`` further items are divided by."""
         return self._completions(items, clusters, more)[0]
 
     @property

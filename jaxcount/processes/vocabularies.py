@@ -4,13 +4,13 @@ Each rule is a choice of two things: what is added to every feature's total, and
 features contribute beyond their terms.
 """
 
-from abc import ABC, abstractmethod
 from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxcount.numerics.devices import namespace
 from jaxcount.numerics.elementary import log
 from jaxcount.numerics.special import log_factorial, log_rising
 from jaxcount.processes.process import Process
@@ -35,10 +35,10 @@ class Measure(NamedTuple):
 
     @property
     def seen(self) -> Array:
-        return jnp.where(self.totals > 0, self.multiplicities, 0)
+        return (self.totals > 0) * self.multiplicities
 
 
-class Vocabulary(ABC):
+class Vocabulary:
     """Rows are the last axis of ``exposure`` and ``num_new``."""
 
     additive: ClassVar[bool] = True
@@ -46,7 +46,7 @@ class Vocabulary(ABC):
 
     def offset(self, mass: Array, num_features: Array) -> Array:
         """What is added to the total of every feature."""
-        return jnp.zeros_like(mass)
+        return 0 * mass
 
     def division(self, presence: np.ndarray) -> tuple[float, float]:
         """How classes divide their mass, given the number of them that have seen each feature.
@@ -55,14 +55,23 @@ class Vocabulary(ABC):
         """
         return 0.0, 1.0
 
+    def zero_columns(self, measure: Measure) -> Measure:
+        """The columns in which an empty row has zeros, and the mass of all others."""
+        return measure._replace(multiplicities=measure.seen)
+
     def log_zeros(self, process: Process, measure: Measure, exposure: Array) -> Array:
         """The log score of an empty row."""
-        zeros = process.log_zeros(measure.totals, measure.seen, measure.rate, exposure)
-        return zeros - measure.mass * process.column_rate(measure.rate, exposure)
+        totals, multiplicities, mass, rate, _ = self.zero_columns(measure)
+        zeros = process.log_zeros(totals, multiplicities, rate, exposure)
+        return zeros - mass * process.column_rate(rate, exposure)
 
-    @abstractmethod
+    def new_weight(self, measure: Measure) -> Array:
+        """What stands for the total in the term of an unseen feature."""
+        return measure.mass
+
     def log_new(self, measure: Measure, num_new: Array) -> Array:
         """What unseen features add beyond their terms."""
+        return num_new * log(self.new_weight(measure))
 
     def log_rest(
         self, process: Process, measure: Measure, exposure: Array, num_new: Array
@@ -77,7 +86,7 @@ class _Normalised(Vocabulary):
     additive = False
 
     def log_new(self, measure: Measure, num_new: Array) -> Array:
-        return num_new * log(measure.mass) - log_factorial(num_new)
+        return super().log_new(measure, num_new) - log_factorial(num_new)
 
 
 class _Infinite(_Normalised):
@@ -94,16 +103,17 @@ class _Finite(Vocabulary):
     def offset(self, mass: Array, num_features: Array) -> Array:
         return mass / num_features
 
-    def log_zeros(self, process: Process, measure: Measure, exposure: Array) -> Array:
-        offset, seen = self.offset(measure.mass, measure.num_features), measure.seen
-        totals = jnp.concatenate([measure.totals + offset, offset], -1)
+    def zero_columns(self, measure: Measure) -> Measure:
+        xp, offset, seen = namespace(measure.totals), self.new_weight(measure), measure.seen
         unseen = measure.num_features - seen.sum(-1, keepdims=True)
-        return process.log_zeros(
-            totals, jnp.concatenate([seen, unseen], -1), measure.rate, exposure
+        return measure._replace(
+            totals=xp.concatenate([measure.totals + offset, offset], -1),
+            multiplicities=xp.concatenate([seen, unseen], -1),
+            mass=0 * measure.mass,
         )
 
-    def log_new(self, measure: Measure, num_new: Array) -> Array:
-        return num_new * log(self.offset(measure.mass, measure.num_features))
+    def new_weight(self, measure: Measure) -> Array:
+        return self.offset(measure.mass, measure.num_features)
 
 
 class _Shared(Vocabulary):
@@ -115,9 +125,6 @@ class _Shared(Vocabulary):
     def division(self, presence: np.ndarray) -> tuple[float, float]:
         unseen = (np.count_nonzero(presence == 1) + 1) / (presence.sum() + 2)
         return float((1 - unseen) / max((presence - 0.5).sum(), 0.5)), float(unseen)
-
-    def log_new(self, measure: Measure, num_new: Array) -> Array:
-        return num_new * log(measure.mass)
 
 
 NORMALISED = _Normalised()

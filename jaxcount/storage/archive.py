@@ -14,9 +14,9 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
 import numpy as np
 
 from jaxcount import __version__
-from jaxcount.storage.values import Kind, decode, encode
+from jaxcount.storage.values import Builders, Kind, decode, encode
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MANIFEST = "jaxcount.json"
 _DAMAGE = (
     *(BadZipFile, zlib.error, EOFError, OSError, RuntimeError, MemoryError),
@@ -54,7 +54,10 @@ def write_archive(
                 np.save(member, array, allow_pickle=False)
 
 
-def read_archive(path: Path, content: str, kinds: Mapping[str, Kind]) -> Any:
+def read_archive(
+    path: Path, content: str, kinds: Mapping[str, Kind], older: Mapping[int, Builders] | None = None
+) -> Any:
+    """``older`` holds, for each earlier format, the builders that differ from ``kinds``."""
     with open(path, "rb") as file:
         try:
             archive = ZipFile(file)
@@ -72,7 +75,9 @@ def read_archive(path: Path, content: str, kinds: Mapping[str, Kind]) -> Any:
             elif manifest["content"] != content:
                 problem = f"It holds a {manifest['content']}, and not a {content}."
             else:
-                return decode(manifest["value"], array, kinds)
+                builders = {name: kind.build for name, kind in kinds.items()}
+                builders.update((older or {}).get(manifest["format"], {}))
+                return decode(manifest["value"], array, builders)
         except _DAMAGE as error:
             problem = f"It is damaged, or is not a {content} that jaxcount saved ({error})."
     raise ValueError(f"{path}: {problem}")

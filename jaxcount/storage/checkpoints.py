@@ -1,7 +1,8 @@
 """The state of a run's chains, written from time to time so that the run can be taken up again."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, is_dataclass
 from hashlib import sha256
 from os import PathLike
 from pathlib import Path
@@ -12,11 +13,15 @@ import jax
 import numpy as np
 
 from jaxcount.counts.table import Counts
-from jaxcount.numerics.devices import current_mesh, is_key, is_leader, platform
-from jaxcount.storage.archive import read_archive, write_archive
+from jaxcount.numerics.devices import current_mesh, is_leader, platform
+from jaxcount.storage import format1
+from jaxcount.storage.archive import FORMAT_VERSION, read_archive, write_archive
 
 # So that writing takes at most a thirtieth of a run.
 _LEAST_SECONDS, _WORK_PER_WRITE = 1.0, 30
+
+# The names in a file never change. A field that has another name in the code is listed here.
+_STORED_NAMES = {"own": "row_parameters", "free": "unconstrained_rows", "sweeps": "tuning_sweeps"}
 
 CheckpointPath = str | PathLike[str] | None
 
@@ -34,21 +39,36 @@ def _fingerprint(data: list[Any]) -> str:
     return digest.hexdigest()
 
 
+def _plain(value: Any) -> Any:
+    if is_dataclass(value) and not isinstance(value, type):
+        return asdict(value)
+    return value.tolist() if hasattr(value, "tolist") else repr(value)
+
+
+def _agrees(ours: Any, theirs: Any) -> bool:
+    """Hyperpriors may have gained a field since the file was written."""
+    are_priors = isinstance(ours, dict) and isinstance(theirs, dict) and "mass" in theirs
+    return all(ours.get(k) == x for k, x in theirs.items()) if are_priors else ours == theirs
+
+
 class Checkpoint:
     """A file that belongs to one run.
 
     Attributes:
         seed: the one given or, if that was drawn afresh, the one with which the run began.
+        layout_size: set by `run_chains`. A file of format 1 needs it to tell its sweeps.
     """
 
     def __init__(self, path: Path, data: list[Any], settings: dict[str, Any], seed: int) -> None:
         self._path, self.seed, self._state, self._due = path, seed, None, 0.0
-        plain = json.dumps(
-            settings, default=lambda x: x.tolist() if hasattr(x, "tolist") else repr(x)
-        )
+        self.layout_size, self._format = 0, FORMAT_VERSION
+        plain = json.dumps(settings, default=_plain)
         self._run = {"data": _fingerprint(data), "settings": json.loads(plain)}
         if path.exists():
             saved = read_archive(path, "checkpoint", {})
+            self._format = saved.get("format", 1)
+            if self._format == 1:
+                saved["settings"] = format1.settings_of(saved["settings"])
             self._check(saved)
             self.seed, self._state = saved["seed"], saved["state"]
         else:
@@ -70,7 +90,9 @@ class Checkpoint:
 
     def _check(self, saved: dict[str, Any]) -> None:
         ours, theirs = self._run["settings"], saved["settings"]
-        changed = [name for name in theirs if name not in ours or ours[name] != theirs[name]]
+        changed = [
+            name for name in theirs if name not in ours or not _agrees(ours[name], theirs[name])
+        ]
         if saved["data"] != self._run["data"]:
             cause = "other data"
         elif not changed:
@@ -86,24 +108,37 @@ class Checkpoint:
     def read(self) -> Any:
         """What was last written before this object was made, or None. It is given only once."""
         state, self._state = self._state, None
+        if state is not None and self._format == 1:
+            return format1.state_of(state, self._run["settings"], self.layout_size)
         return state
 
     def write(self, state: Callable[[], Any], *, force: bool) -> None:
-        """If it is time to."""
+        """Write the checkpoint if enough time has passed since the last one."""
         if ((start := monotonic()) >= self._due or force) and is_leader():
-            value = self._run | {"seed": self.seed, "state": state()}
+            value = self._run | {"format": FORMAT_VERSION, "seed": self.seed, "state": state()}
             write_archive(self._path, "checkpoint", value, {}, compress=False)
             self._due = monotonic() + max(_LEAST_SECONDS, _WORK_PER_WRITE * (monotonic() - start))
 
 
-def leaves_of(tree: Any) -> list[np.ndarray]:
-    return [np.asarray(jax.random.key_data(x) if is_key(x) else x) for x in jax.tree.leaves(tree)]
+def _fields(tree: Any) -> Iterator[tuple[str, Any]]:
+    for path, leaf in jax.tree.leaves_with_path(tree):
+        yield _STORED_NAMES.get(path[-1].name, path[-1].name), leaf
 
 
-def refilled(like: Any, leaves: list[Any]) -> Any:
-    """The inverse of `leaves_of`, given a tree of the same structure. Shapes may differ."""
-    old, structure = jax.tree.flatten(like)
-    pairs = zip(old, leaves, strict=True)
-    return jax.tree.unflatten(
-        structure, [jax.random.wrap_key_data(x) if is_key(y) else x for y, x in pairs]
-    )
+def named_arrays(tree: Any) -> dict[str, np.ndarray]:
+    """The arrays in nested named tuples, whose fields all have different names."""
+    return {name: np.asarray(leaf) for name, leaf in _fields(tree)}
+
+
+def refilled(like: Any, arrays: dict[str, np.ndarray]) -> Any:
+    """The inverse of `named_arrays`, in the shapes of ``like``. Only the padding may differ."""
+
+    def fitted(name: str, old: Any) -> np.ndarray:
+        new = arrays[name]
+        if new.ndim != np.ndim(old) or new.shape[:-1] != np.shape(old)[:-1]:
+            raise ValueError(f"The checkpoint's {name} has shape {new.shape}, not {np.shape(old)}.")
+        if new.shape == np.shape(old):
+            return new
+        return np.concatenate([new, old[..., new.shape[-1] :]], -1)[..., : old.shape[-1]]
+
+    return jax.tree.unflatten(jax.tree.structure(like), [fitted(*x) for x in _fields(like)])

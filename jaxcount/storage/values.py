@@ -15,6 +15,8 @@ from scipy import sparse
 _PLAIN_KINDS = "biufUSMm"
 _GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
+Builders = Mapping[str, Callable[..., Any]]
+
 
 class Kind(NamedTuple):
     """A class that may be stored: how to take one apart, and to build one from the named parts."""
@@ -149,8 +151,8 @@ def encode(value: Any, kinds: Mapping[str, Kind]) -> tuple[Any, list[np.ndarray]
     return tree(value), arrays
 
 
-def decode(tree: Any, array: Callable[[int], np.ndarray], kinds: Mapping[str, Kind]) -> Any:
-    known = {**kinds, **_BUILT_IN}
+def decode(tree: Any, array: Callable[[int], np.ndarray], builders: Builders) -> Any:
+    known = {**builders, **{name: kind.build for name, kind in _BUILT_IN.items()}}
 
     def value(tree: Any) -> Any:
         if isinstance(tree, list):
@@ -164,6 +166,6 @@ def decode(tree: Any, array: Callable[[int], np.ndarray], kinds: Mapping[str, Ki
             return array(content)[()]
         if name == "objects":
             return np.fromiter(map(value, content[1:]), object).reshape(content[0])
-        return known[name].build(**{key: value(part) for key, part in content.items()})
+        return known[name](**{key: value(part) for key, part in content.items()})
 
     return value(tree)

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxcount.counts.padding import bucket, pad
-from jaxcount.numerics.execution import placed
+from jaxcount.numerics.devices import placed
 from jaxcount.partitions.priors import PartitionPrior
 
 Prior = TypeVar("Prior", bound=PartitionPrior)

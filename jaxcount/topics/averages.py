@@ -1,28 +1,34 @@
-"""Means over one chain's draws, in which topics are born and die."""
+"""Means over one chain's draws, in which topics are born and die.
 
-from functools import partial
+A slot holds the same topic as in the draw before if it has kept a word and a row. Each topic is
+averaged over its life so far. Held-out probabilities need no such matching.
+"""
+
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 from scipy import sparse
 
 from jaxcount.counts.entries import owners_of
 from jaxcount.counts.matching import places_among
-from jaxcount.counts.padding import bucket, pad, round_up
-from jaxcount.numerics.execution import chunk_length
+from jaxcount.counts.padding import pad, round_up
+from jaxcount.loops.tokens import Counts
+from jaxcount.loops.topic_sums import Means, add_draw, find_lasting, predict_heldout
 from jaxcount.partitions.rules import Rule
-from jaxcount.partitions.seating import LANES
-from jaxcount.storage.checkpoints import leaves_of, refilled
-from jaxcount.topics.corpus import Corpus, Layout, check_room
-from jaxcount.topics.fitted import Topics, widened
-from jaxcount.topics.sampler import Snapshot
+from jaxcount.storage.checkpoints import named_arrays
+from jaxcount.topics.corpus import Corpus, check_room
+from jaxcount.topics.fitted import Topics
+from jaxcount.topics.parameters import Parameters
+
+SLOTS_AT_ONCE = 64
+"""The sums widen by this many slots at a time."""
 
 
-class _Sums(NamedTuple):
-    """Over each topic's life so far, with slots along the last axis."""
+class Sums(NamedTuple):
+    """Over each topic's life so far, with slots along the last axis.
+
+    The last row of ``by_word`` is that of a word with no token.
+    """
 
     ages: Any
     sizes: Any
@@ -30,116 +36,40 @@ class _Sums(NamedTuple):
     by_word: Any
     by_row: Any
 
+    @classmethod
+    def empty(cls, num_words: int, num_rows: int) -> "Sums":
+        tables = (np.zeros((length, 0), np.float32) for length in (num_words + 1, num_rows))
+        return cls(*np.zeros((3, 0)), *tables)  # type: ignore[call-arg]
 
-class _Heldout(NamedTuple):
-    """The row and word of each held-out non-zero, and the width of their matrix."""
-
-    rows: Any
-    words: Any
-    num_words: Any
-
-
-def _predict(by_row: Array, by_word: Array, spare: Array, heldout: _Heldout) -> Array:
-    def chunk(part: tuple[Array, Array]) -> Array:
-        return (by_row[part[0]] * by_word[part[1]]).sum(-1)
-
-    size = chunk_length(len(heldout.rows), by_row.shape[1])
-    old = lax.map(chunk, (heldout.rows.reshape(-1, size), heldout.words.reshape(-1, size)))
-    return old.ravel() + spare[heldout.rows] / heldout.num_words
-
-
-@partial(jax.jit, static_argnums=0, donate_argnums=1)
-def _add(
-    rule: Rule, totals: Any, snapshot: Snapshot, layout: Layout, heldout: _Heldout | None
-) -> Any:
-    sums, present, exposures, probabilities = totals
-    _, _, exposure, smoothing = snapshot.parameters
-    word_counts, sizes, weights = (
-        x[..., : len(sums.ages)] for x in (snapshot.word_counts, snapshot.sizes, snapshot.weights)
-    )
-    row_counts = layout.tally(layout.rows, snapshot.topics, sums.by_row.shape)
-    by_word = jnp.pad(word_counts, [(0, 1), (0, 0)]) + jnp.float32(smoothing)
-    by_word /= jnp.float32(layout.num_words * smoothing + sizes)
-    by_row = rule.odds(row_counts, exposure[:, None], weights)
-    spare = rule.odds(0, exposure, snapshot.spare)
-    scale = jnp.where(exposure > 0, by_row.sum(1) + spare, 1)
-    by_row = jnp.float32(by_row / scale[:, None])
-    if heldout is not None:
-        wider = widened(by_word, jnp.float32(heldout.num_words - layout.num_words))
-        probabilities += _predict(by_row, wider, spare / scale, heldout)
-
-    now = word_counts > 0, row_counts > 0
-    lives = (present[0] & now[0]).any(0) & (present[1] & now[1]).any(0)
-    latest = _Sums(sizes > 0, sizes, weights, by_word, by_row)
-    sums = jax.tree.map(lambda old, new: jnp.where(lives, old, 0) + new, sums, latest)
-    return sums, now, exposures + exposure, probabilities
-
-
-class Averages:
-    """A slot holds the same topic as in the draw before if it has kept a word and a row.
-
-    Each topic is averaged over its life so far. Held-out probabilities need no such matching.
-    The sums stay on the device.
-    """
-
-    def __init__(self, rule: Rule, corpus: Corpus, heldout: sparse.csr_array | None) -> None:
-        self.rule, self.corpus, self.num_draws, self.heldout = rule, corpus, 0, None
-        self.exposure: Any = corpus.per_row(np.zeros(len(corpus.lengths)))
-        words, rows = corpus.shapes.words, len(self.exposure)
-        self.present: Any = np.zeros((words, 0), bool), np.zeros((rows, 0), bool)
-        tables = (np.zeros((length, 0), np.float32) for length in (words + 1, rows))
-        self.sums = _Sums(*np.zeros((3, 0)), *tables)
-        self.probabilities: Any = None
-        if heldout is not None:
-            self.probabilities = np.zeros(bucket(heldout.nnz, 1024))
-            entries = owners_of(heldout.indptr), places_among(corpus.columns, heldout.indices)
-            row, word = (pad(x.astype(np.int32), len(self.probabilities)) for x in entries)
-            self.heldout = jax.device_put(_Heldout(row, word, np.float64(heldout.shape[1])))
-
-    @property
-    def _totals(self) -> tuple[Any, ...]:
-        return self.sums, self.present, self.exposure, self.probabilities
-
-    def dump(self) -> Any:
-        return [leaves_of(self._totals), self.num_draws]
-
-    def restore(self, dumped: Any) -> None:
-        self.sums, self.present, self.exposure, self.probabilities = refilled(
-            self._totals, dumped[0]
+    @classmethod
+    def from_named(cls, arrays: dict[str, np.ndarray], num_words: int, num_rows: int) -> "Sums":
+        """With so many rows, whatever the padding that was saved."""
+        by_word = np.vstack(
+            [pad(arrays["by_word"][:-1][:num_words], num_words), arrays["by_word"][-1:]]
         )
-        self.num_draws = dumped[1]
+        by_row = pad(arrays["by_row"][:num_rows], num_rows)
+        return cls(arrays["ages"], arrays["sizes"], arrays["weights"], by_word, by_row)
 
-    def add(self, snapshot: Snapshot, layout: Layout) -> None:
-        sizes = np.asarray(snapshot.sizes)
-        width = min(round_up(np.flatnonzero(sizes)[-1] + 1, LANES), len(sizes))
-        if width > len(self.sums.ages):
-            check_room(width, self.corpus.size, "A larger smoothing gives fewer topics.")
-            self.sums, self.present = jax.tree.map(
-                lambda x: np.ascontiguousarray(pad(np.asarray(x).T, width).T),
-                (self.sums, self.present),
-            )
-        totals = jax.device_put(self._totals)
-        totals = _add(self.rule, totals, snapshot, layout, self.heldout)
-        self.sums, self.present, self.exposure, self.probabilities = totals
-        self.num_draws += 1
 
-    def mean_probabilities(self) -> np.ndarray:
-        """Of the held-out non-zeros, and some padding."""
-        return np.asarray(self.probabilities) / self.num_draws
+def with_slots(array: Any, width: int) -> np.ndarray:
+    return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, width - array.shape[-1])])
 
-    def topics(self) -> Topics:
-        """Those of the last draw."""
-        corpus, (ages, *sums) = self.corpus, jax.device_get(self.sums)
-        order = np.flatnonzero(ages)
-        order = order[np.argsort(-sums[0][order] / ages[order], kind="stable")]
-        sizes, weights, by_word, by_row = (part.take(order, -1) / ages[order] for part in sums)
-        num_rows = len(corpus.lengths)
-        by_word, by_row = by_word[: len(corpus.columns) + 1], by_row[:num_rows]
-        by_word /= by_word[:-1].sum(0) + (corpus.num_words - len(corpus.columns)) * by_word[-1]
-        by_row /= by_row.sum(1, keepdims=True)
-        line = _line(corpus.lengths, np.asarray(self.exposure)[:num_rows] / self.num_draws)
-        name = self.rule.process.name
-        return Topics(name, corpus.columns, corpus.num_words, by_word, by_row, sizes, weights, line)
+
+def check_width(width: int, corpus: Corpus) -> None:
+    check_room(width, corpus.size, "A larger smoothing gives fewer topics.")
+
+
+def mean_topics(rule: Rule, corpus: Corpus, sums: Sums, exposures: np.ndarray) -> Topics:
+    """The topics of the last draw. ``exposures`` are the rows' means."""
+    order = np.flatnonzero(sums.ages)
+    order = order[np.argsort(-sums.sizes[order] / sums.ages[order], kind="stable")]
+    sizes, weights, by_word, by_row = (part.take(order, -1) / sums.ages[order] for part in sums[1:])
+    num_rows = len(corpus.lengths)
+    by_word, by_row = by_word[: len(corpus.columns) + 1], by_row[:num_rows]
+    by_word /= by_word[:-1].sum(0) + (corpus.num_words - len(corpus.columns)) * by_word[-1]
+    by_row /= by_row.sum(1, keepdims=True)
+    line, name = _line(corpus.lengths, exposures[:num_rows]), rule.process.name
+    return Topics(name, corpus.columns, corpus.num_words, by_word, by_row, sizes, weights, line)
 
 
 def _line(lengths: np.ndarray, exposures: np.ndarray) -> tuple[float, float]:
@@ -147,3 +77,88 @@ def _line(lengths: np.ndarray, exposures: np.ndarray) -> tuple[float, float]:
     # Rows of nearly one length say little about the slope, which then stays near 0.
     slope = np.clip((x - x.mean()) @ y / (len(x) * x.var() + 1), 0, 1)
     return float(slope), float(y.mean() - slope * x.mean())
+
+
+class HostAverages:
+    """Those of the collapsed sampler, from its sparse counts.
+
+    The smoothing's part of ``by_word`` is the same for every word, so only the last row holds it.
+    """
+
+    def __init__(self, rule: Rule, corpus: Corpus, heldout: sparse.csr_array | None) -> None:
+        self.rule, self.corpus, self.heldout, self.num_draws = rule, corpus, heldout, 0
+        self.sums = Sums.empty(len(corpus.columns), len(corpus.lengths))
+        self.exposure, self.before = np.zeros(len(corpus.lengths)), np.zeros(0, np.uint32)
+        self.probabilities = np.zeros(0 if heldout is None else heldout.nnz)
+        if heldout is not None:
+            words = places_among(corpus.columns, heldout.indices)
+            self.order = np.argsort(words, kind="stable")
+            self.edges = np.searchsorted(words[self.order], np.arange(len(corpus.columns) + 2))
+            self.rows = owners_of(heldout.indptr)[self.order].astype(np.uint32)
+
+    def _forget_the_dead(self, topics: np.ndarray) -> None:
+        corpus, width = self.corpus, len(self.sums.ages)
+        lasting = np.zeros((2, width), bool)
+        if self.num_draws:
+            by_word = corpus.tokens.word_edges, self.before, topics
+            by_row = corpus.edges, *map(corpus.in_row_order, by_word[1:])
+            for given, out in zip((by_word, by_row), lasting, strict=True):
+                find_lasting(*given, np.zeros(width, int), out)
+        dead = np.flatnonzero(~lasting.all(0) & (self.sums.ages > 0))
+        for part in self.sums:
+            part[..., dead] = 0
+        self.before = topics.copy()
+
+    def add(self, counts: Counts, totals: np.ndarray, parameters: Parameters) -> None:
+        rule, corpus, smoothing = self.rule, self.corpus, parameters.smoothing
+        if len(totals) > len(self.sums.ages):
+            check_width(width := round_up(len(totals), SLOTS_AT_ONCE), corpus)
+            self.sums = Sums(*(with_slots(part, width) for part in self.sums))
+        self._forget_the_dead(counts.topics)
+        sums, width = self.sums, len(self.sums.ages)
+        sizes, weights = pad(counts.sizes[: len(totals)], width), pad(totals, width)
+        weights = rule.mean_weight(weights, parameters.rate)
+        means = Means(
+            scales=rule.scale(weights) * np.ones(width),
+            weights=weights,
+            spare=parameters.mass / parameters.rate,
+            row_scales=rule.row_scales(parameters.exposure),
+            smoothing=smoothing,
+            per_token=(sizes > 0) / (corpus.num_words * smoothing + sizes),
+        )
+        normalisers = np.full(len(corpus.lengths), weights.sum() + means.spare)
+        add_draw(corpus.tokens, counts, means, sums.by_word, sums.by_row, normalisers)
+        latest = sizes > 0, sizes, weights, smoothing * means.per_token
+        for part, new in zip((*sums[:3], sums.by_word[-1]), latest, strict=True):
+            part += new
+        self.exposure += parameters.exposure
+        self.num_draws += 1
+        if self.heldout is not None:
+            num_words, found = self.heldout.shape[1], np.empty(self.heldout.nnz)
+            per_token = 1 / (num_words * smoothing + sizes)
+            means = means._replace(per_token=per_token, spare=means.spare / num_words)
+            predict_heldout(
+                corpus.tokens, counts, means, self.edges, self.rows, np.zeros(width), found
+            )
+            self.probabilities[self.order] += found / normalisers[self.rows]
+
+    def mean_probabilities(self) -> np.ndarray:
+        return self.probabilities / self.num_draws
+
+    def topics(self) -> Topics:
+        by_word = self.sums.by_word.copy()
+        by_word[:-1] += by_word[-1]
+        sums = self.sums._replace(by_word=by_word)
+        return mean_topics(self.rule, self.corpus, sums, self.exposure / self.num_draws)
+
+    def dump(self) -> dict[str, Any]:
+        others = {"exposure": self.exposure, "probabilities": self.probabilities}
+        return named_arrays(self.sums) | others | {"num_draws": self.num_draws}
+
+    def restore(self, dumped: dict[str, Any], topics: np.ndarray) -> None:
+        """``topics`` are those of the last draw, in order of word."""
+        num_words, num_rows = len(self.corpus.columns), len(self.corpus.lengths)
+        self.sums = Sums.from_named(dumped, num_words, num_rows)
+        self.exposure, self.num_draws = dumped["exposure"][:num_rows], dumped["num_draws"]
+        self.probabilities = dumped["probabilities"][: len(self.probabilities)]
+        self.before = topics.copy()

@@ -6,6 +6,7 @@ devices divide the gamma draws among them.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -14,18 +15,33 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.nn import softmax
+from jax.sharding import Mesh
+from scipy import sparse
 
 from jaxcount.counts.padding import pad, round_up
+from jaxcount.inference import programs
 from jaxcount.inference.hyperpriors import PriorArrays
-from jaxcount.inference.programs import advance_shared_chain
+from jaxcount.inference.programs import Together, advance_shared_chain
 from jaxcount.numerics import streams
-from jaxcount.numerics.devices import AXIS, SPLIT, WHOLE, distributed, own_lines
+from jaxcount.numerics.devices import (
+    AXIS,
+    SPLIT,
+    WHOLE,
+    chunk_length,
+    distributed,
+    on_accelerator,
+    own_lines,
+)
 from jaxcount.numerics.elementary import log
-from jaxcount.numerics.execution import chunk_length
-from jaxcount.partitions.seating import Tokens
-from jaxcount.topics.corpus import Corpus, Layout, check_room
-from jaxcount.topics.parameters import Parameters, Tallies
-from jaxcount.topics.sampler import Assignment, Snapshot, TopicSampler, padded, unpadded
+from jaxcount.numerics.special import log_rising
+from jaxcount.numerics.threads import raise_if_stopped
+from jaxcount.storage.checkpoints import named_arrays, refilled
+from jaxcount.topics.corpus import Corpus, check_room
+from jaxcount.topics.device_averages import DeviceAverages, Snapshot
+from jaxcount.topics.fitted import Topics
+from jaxcount.topics.layout import Layout, Shapes, per_row, per_token
+from jaxcount.topics.parameters import Parameters, Tallies, TopicPrior, update_smoothing
+from jaxcount.topics.sampler import Assignment, Chain, Line
 
 
 class State(NamedTuple):
@@ -34,9 +50,11 @@ class State(NamedTuple):
     weights: Any
 
 
-_CHAIN_SPECS = WHOLE, State(WHOLE, SPLIT, WHOLE)  # type: ignore[arg-type]
-_LAYOUT_SPECS = Layout(Tokens(SPLIT, WHOLE, WHOLE), SPLIT, WHOLE, WHOLE, WHOLE)
+_CHAIN_SPECS = programs.Chain(WHOLE, State(WHOLE, SPLIT, WHOLE))  # type: ignore[arg-type]
+_LAYOUT_SPECS = Layout(SPLIT, SPLIT, WHOLE, WHOLE, WHOLE, WHOLE, WHOLE)
 _LEAST_SHARE = 256  # so that a device's tokens divide into chunks
+# A call cannot be interrupted, so on a CPU it weighs at most so many pairs of token and atom.
+_WORK_PER_CALL = 2**28
 
 
 def _pick(weights: Array, u: Array) -> Array:
@@ -70,13 +88,17 @@ def draw_tokens(seed: Array, by_row: Array, by_word: Array, layout: Layout) -> A
         line = _pick(row_columns[rows, column] * word_columns[words, column], v)
         return jnp.minimum(line * width + column, num_topics - 1)
 
-    rows, words = layout.rows.reshape(-1, size), layout.tokens.words.reshape(-1, size)
+    rows, words = layout.rows.reshape(-1, size), layout.words.reshape(-1, size)
     return lax.map(chunk, (jnp.arange(len(rows)), rows, words)).ravel()
 
 
 @dataclass(frozen=True)
-class Blocked(TopicSampler):
-    sequential = False
+class Blocked:
+    prior: TopicPrior
+    shapes: Shapes
+    infers_smoothing: bool
+    truncation: int
+    mesh: Mesh | None = None
 
     @property
     def most_topics(self) -> float:
@@ -86,6 +108,23 @@ class Blocked(TopicSampler):
         """An unused atom is seldom taken up."""
         return self.truncation
 
+    def chains(
+        self, corpus: Corpus, starts: list[Assignment], seeds: Any, heldout: sparse.csr_array | None
+    ) -> list[Chain]:
+        layout = jax.device_put(Layout.of(corpus))
+        run = self.advancer(layout)
+        return [
+            _BlockedChain(
+                self,
+                corpus,
+                layout,
+                run,
+                programs.Chain(seed, self.start(start, corpus)),
+                DeviceAverages(self.prior.rule, corpus, heldout),
+            )
+            for start, seed in zip(starts, seeds, strict=True)
+        ]
+
     def start(self, assignment: Assignment, corpus: Corpus) -> State:
         check_room(self.truncation, corpus.size, "Lower the truncation.")
         used = np.bincount(assignment.topics) > 0
@@ -94,32 +133,32 @@ class Blocked(TopicSampler):
                 f"The chain starts with {number} topics, but truncation is {self.truncation}."
             )
         topics = (used.cumsum(dtype=np.int32) - 1)[assignment.topics]
-        rule, draw = self.prior.rule, padded(assignment.parameters, corpus)
+        mass, c, exposure, smoothing = (np.asarray(x, float) for x in assignment.parameters)
+        rule, draw = self.prior.rule, Parameters(mass, c, per_row(exposure), smoothing)
         cells = np.bincount(
             corpus.rows * self.truncation + topics, minlength=len(corpus.lengths) * self.truncation
         ).reshape(-1, self.truncation)
         totals = rule.totals(cells, cells > 0).sum(0) + draw.mass / self.truncation
-        return State(draw, corpus.per_token(topics), rule.mean_weight(totals, draw.rate))
+        return State(draw, per_token(topics), rule.mean_weight(totals, draw.rate))
 
     def advancer(self, layout: Layout) -> Callable[..., Any]:
+        """A function from a chain, priors and sweeps to the chain after them."""
         if (mesh := self.mesh) is None:
-            return super().advancer(layout)
+            return lambda chain, *others: Together(0).advance(self, chain, layout, *others)[0]
         size = len(layout.rows)
 
         def even(values: Any) -> np.ndarray:
             return pad(np.asarray(values), round_up(size, _LEAST_SHARE * mesh.size))
 
-        tokens = layout.tokens._replace(words=even(layout.tokens.words))
-        shared = distributed(
-            layout._replace(tokens=tokens, rows=even(layout.rows)), _LAYOUT_SPECS, mesh
-        )
+        divisible = layout._replace(words=even(layout.words), rows=even(layout.rows))
+        shared = distributed(divisible, _LAYOUT_SPECS, mesh)
 
-        def advance(chain: Any, *others: Any) -> Any:
-            chain = chain[0], chain[1]._replace(topics=even(chain[1].topics))
-            key, state = advance_shared_chain(
+        def advance(chain: programs.Chain, *others: Any) -> programs.Chain:
+            chain = chain._replace(state=chain.state._replace(topics=even(chain.state.topics)))
+            seed, state = advance_shared_chain(
                 self, mesh, (_CHAIN_SPECS, _LAYOUT_SPECS), chain, shared, *others
             )
-            return key, state._replace(topics=state.topics[:size])
+            return programs.Chain(seed, state._replace(topics=state.topics[:size]))
 
         return advance
 
@@ -140,7 +179,7 @@ class Blocked(TopicSampler):
         return [whole[: len(shape)] for whole, shape in zip(wholes, shapes, strict=True)]
 
     def _word_counts(self, state: State, layout: Layout) -> Array:
-        return layout.tally(layout.tokens.words, state.topics, (self.shapes.words, self.truncation))
+        return layout.tally(layout.words, state.topics, (self.shapes.words, self.truncation))
 
     def _tallies(self, seed: Array, state: State, counts: Array, layout: Layout) -> Tallies:
         """Seat the tokens of each cell in turn, with one coin for each."""
@@ -156,19 +195,32 @@ class Blocked(TopicSampler):
         tables = self._summed(jnp.zeros_like(flat).at[cells].add(1, mode="drop")).reshape(
             counts.shape
         )
-        return Tallies.of(self.prior.rule.totals(counts, tables).sum(0), tables.sum(1), layout)
+        sums = self.prior.rule.totals(counts, tables).sum(0), tables.sum(1), layout.lengths
+        real = jnp.arange(len(counts)) < layout.num_rows
+        return Tallies(*(x.astype(float) for x in sums), real)  # type: ignore[call-arg]
+
+    def _smoothed(
+        self, seed: Array, old: Parameters, topics: Array, counts: Array, layout: Layout
+    ) -> Parameters:
+        if not self.infers_smoothing:
+            return old
+        cells = layout.cell_counts(counts, topics)
+        if self.mesh is not None:
+            cells = lax.all_gather(cells, AXIS, tiled=True)
+        arguments = cells, counts.sum(0), layout.num_words, self.shapes.commonest
+        return old._replace(smoothing=update_smoothing(seed, old.smoothing, *arguments))
 
     def step(
-        self, key: Array, state: State, layout: Layout, priors: PriorArrays
+        self, seed: Array, state: State, layout: Layout, priors: PriorArrays
     ) -> tuple[State, Parameters]:
-        seeds, rule = streams.seeds(key, 6), self.prior.rule
+        seeds, rule = streams.branches(seed, 6), self.prior.rule
         shape = len(state.draw.exposure), self.truncation
         layout = layout._replace(num_tokens=layout.num_tokens - self._first_token(layout))
         row_counts, word_counts = self._summed(
             (layout.tally(layout.rows, state.topics, shape), self._word_counts(state, layout))
         )
         tallies = self._tallies(seeds[0], state, row_counts, layout)
-        draw = self._updated(seeds[1], state.draw, tallies, priors)
+        draw = self.prior.update(tallies, seeds[1], state.draw, priors)
         draw = self._smoothed(seeds[2], draw, state.topics, word_counts, layout)
         totals = tallies.totals + draw.mass / self.truncation
         weights = self.prior.draw_weights(seeds[3], totals, draw.rate)
@@ -185,11 +237,55 @@ class Blocked(TopicSampler):
         topics = draw_tokens(self._own(seeds[5]), softmax(by_row, 1), softmax(by_word, 0), layout)
         return State(draw, topics, weights), draw
 
-    def snapshot(self, state: State, layout: Layout) -> Snapshot:
-        counts = self._word_counts(state, layout)
-        sizes = counts.sum(0)
-        weights, spare = jnp.where(sizes > 0, state.weights, 0), state.weights.sum(where=sizes == 0)
-        return Snapshot(state.draw, state.topics, counts, sizes, weights, spare)
 
-    def assignment(self, state: State, corpus: Corpus) -> Assignment:
-        return Assignment(state.topics[: len(corpus.words)], None, unpadded(state.draw, corpus))
+@partial(jax.jit, static_argnums=0)
+def _observe(sampler: Blocked, state: State, layout: Layout) -> tuple[Snapshot, Line]:
+    word_counts = sampler._word_counts(state, layout)
+    sizes, (mass, c, _, smoothing) = word_counts.sum(0), state.draw
+    weights, spare = jnp.where(sizes > 0, state.weights, 0), state.weights.sum(where=sizes == 0)
+    # Each token takes a share of its cell's term, since most cells are empty.
+    counts = jnp.arange(sampler.shapes.commonest + 1.0)
+    shares = lax.optimization_barrier(log_rising(smoothing, counts) / jnp.maximum(counts, 1))
+    words = shares[layout.cell_counts(word_counts, state.topics)].sum()
+    topics = log_rising(layout.num_words * smoothing, sizes.astype(float)).sum()
+    line = Line((sizes > 0).sum(), mass, c, smoothing, words - topics)
+    return Snapshot(state.draw, state.topics, word_counts, sizes, weights, spare), line
+
+
+@dataclass
+class _BlockedChain(Chain):
+    sampler: Blocked
+    corpus: Corpus
+    layout: Layout
+    run: Callable[..., programs.Chain]
+    chain: programs.Chain
+    averages: DeviceAverages
+
+    def advance(self, priors: PriorArrays, num_sweeps: int, *, kept: bool) -> Line:
+        work = len(self.layout.rows) * self.sampler.truncation
+        most = num_sweeps if on_accelerator() else max(_WORK_PER_CALL // work, 1)
+        for left in range(num_sweeps, 0, -most):
+            raise_if_stopped()
+            self.chain = self.run(self.chain, priors, np.array([min(left, most)]))
+        snapshot, line = _observe(self.sampler, self.chain.state, self.layout)
+        if kept:
+            self.averages.add(snapshot, self.layout)
+        return jax.device_get(line)
+
+    def assignment(self) -> Assignment:
+        draw, topics, _ = jax.device_get(self.chain.state)
+        parameters = draw._replace(exposure=draw.exposure[: len(self.corpus.lengths)])
+        return Assignment(topics[: len(self.corpus.words)], parameters)
+
+    def topics(self) -> Topics:
+        return self.averages.topics()
+
+    def heldout_probabilities(self) -> np.ndarray:
+        return self.averages.mean_probabilities()
+
+    def dump(self) -> dict[str, Any]:
+        return {"state": named_arrays(self.chain), "averages": self.averages.dump()}
+
+    def restore(self, dumped: dict[str, Any]) -> None:
+        self.chain = refilled(self.chain, dumped["state"])
+        self.averages.restore(dumped["averages"])

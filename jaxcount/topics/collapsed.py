@@ -1,119 +1,165 @@
-"""The fully collapsed sampler, which has no truncation."""
+"""The collapsed sampler, which has no truncation. It runs on the host, as compiled loops."""
 
 from dataclasses import dataclass
 from math import isqrt
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax
 import numpy as np
-from jax import Array
+from scipy import sparse
+from scipy.special import gammaln
 
-from jaxcount.counts.padding import pad, round_up
 from jaxcount.inference.hyperpriors import PriorArrays
+from jaxcount.inference.programs import next_seeds
+from jaxcount.inference.registry import KERNELS
+from jaxcount.loops import tokens as token_loops
+from jaxcount.loops.topic_parameters import Tallies, Words, update_parameters, update_smoothing
+from jaxcount.loops.topic_sums import count_cells
 from jaxcount.numerics import streams
-from jaxcount.partitions.seating import LANES, Odds, Seating
-from jaxcount.partitions.sweep import sweep
-from jaxcount.topics.corpus import MAX_CELLS, Corpus, Layout, check_room
-from jaxcount.topics.parameters import Parameters, Tallies
-from jaxcount.topics.sampler import Assignment, Snapshot, TopicSampler, padded, unpadded
+from jaxcount.numerics.threads import raise_if_stopped, stop_flag
+from jaxcount.storage.checkpoints import named_arrays
+from jaxcount.topics.averages import HostAverages
+from jaxcount.topics.corpus import MAX_CELLS, Corpus, check_room
+from jaxcount.topics.fitted import Topics
+from jaxcount.topics.parameters import Parameters, TopicPrior
+from jaxcount.topics.sampler import Assignment, Chain, Line
 
-_LEAST_ROOM, _MOST_INITIAL_TOPICS = 256, 1024
+_MOST_INITIAL_TOPICS = 1024
 _ADVICE = "A larger smoothing gives fewer topics."
 
 
-class State(NamedTuple):
-    draw: Parameters
-    seating: Seating
-
-
-def _capacity(needed: int) -> int:
-    """A power of two, and the block that must stay empty. That also spreads rows over the cache."""
-    return max(_LEAST_ROOM, 1 << int(needed - 1).bit_length()) + LANES
-
-
 @dataclass(frozen=True)
-class Collapsed(TopicSampler):
-    """The draws do not depend on the capacity, so steps that run out of it are made again."""
-
-    sequential = True
+class Collapsed:
+    prior: TopicPrior
+    infers_smoothing: bool
+    most_topics = np.inf
+    mesh = None
 
     def initial_topics(self, corpus: Corpus) -> int:
         """Topics die far more easily than they are born, so a chain starts with too many."""
         limits = isqrt(len(corpus.words)), _MOST_INITIAL_TOPICS, MAX_CELLS // (4 * corpus.size)
         return max(min(limits), 1)
 
-    def start(self, assignment: Assignment, corpus: Corpus) -> State:
-        topics = assignment.topics
-        capacity, advice = _capacity(topics.max() + 1), f"{_ADVICE} So may fewer initial_topics."
-        check_room(int(topics.max()) + 1, corpus.size, advice)
-        check_room(capacity, len(corpus.columns), advice)
-        tables = corpus.first_in_cell(topics) if assignment.tables is None else assignment.tables
-        founders = np.unique(corpus.rows * np.int64(2**32) + tables, return_index=True)[1]
-        # Reading a word's counts is the largest cost of a sweep, so they are kept small.
-        dtype = np.int16 if self.shapes.commonest < 2**15 else np.int32
-        seating = Seating(
-            topics=corpus.per_token(topics),
-            tables=corpus.per_token(tables),
-            word_counts=pad(corpus.by_word(topics, capacity).astype(dtype), self.shapes.words),
-            topic_sizes=np.bincount(topics, minlength=capacity).astype(np.int32),
-            topic_tables=np.bincount(topics[founders], minlength=capacity).astype(np.int32),
-            row_tables=corpus.per_row(
-                np.bincount(corpus.rows[founders], minlength=len(corpus.lengths)).astype(np.int32)
-            ),
-            full=np.False_,
+    def chains(
+        self, corpus: Corpus, starts: list[Assignment], seeds: Any, heldout: sparse.csr_array | None
+    ) -> list[Chain]:
+        pairs = zip(starts, seeds, strict=True)
+        return [CollapsedChain(self, corpus, start, seed, heldout) for start, seed in pairs]
+
+
+class CollapsedChain(Chain):
+    def __init__(
+        self,
+        sampler: Collapsed,
+        corpus: Corpus,
+        start: Assignment,
+        seed: np.uint64,
+        heldout: sparse.csr_array | None,
+    ) -> None:
+        self.sampler, self.rule, self.corpus, self.seed = sampler, sampler.prior.rule, corpus, seed
+        advice = f"{_ADVICE} So may fewer initial_topics."
+        check_room(int(start.topics.max()) + 1, corpus.size, advice)
+        self.counts, self.work = token_loops.allocate(corpus.tokens)
+        self.averages = HostAverages(self.rule, corpus, heldout)
+        self._start_from(start)
+
+    def _start_from(self, start: Assignment) -> None:
+        """If the tables are not known, each of a row's topics gets one."""
+        counts, corpus = self.counts, self.corpus
+        counts.topic_tables[: counts.num_slots[0]] = 0
+        counts.topics[:] = start.topics[corpus.word_order]
+        token_loops.recount(corpus.tokens, counts)
+        topic_tables, row_tables = start.topic_tables, start.row_tables
+        if topic_tables is None:
+            topic_tables = np.bincount(counts.cell_topics[counts.cell_counts > 0])
+            row_tables = counts.num_cells
+        size = counts.num_slots[0]
+        counts.topic_tables[:size], counts.row_tables[:] = topic_tables[:size], row_tables
+        mass, c, exposure, smoothing = start.parameters
+        self.parameters = Parameters(
+            float(mass), float(c), np.array(exposure, float), float(smoothing)
         )
-        return State(padded(assignment.parameters, corpus), seating)
 
-    def step(
-        self, key: Array, state: State, layout: Layout, priors: PriorArrays
-    ) -> tuple[State, Parameters]:
-        prior_seed, smoothing_seed, token_seed = streams.seeds(key, 3)
-        rule, (draw, seating) = self.prior.rule, state
-        totals = rule.totals(seating.topic_sizes, seating.topic_tables)
-        tallies = Tallies.of(totals, seating.row_tables, layout)
-        draw = self._updated(prior_seed, draw, tallies, priors)
-        draw = self._smoothed(smoothing_seed, draw, seating.topics, seating.word_counts, layout)
+    @property
+    def _totals(self) -> np.ndarray:
+        counts = self.counts
+        return self.rule.totals(counts.sizes, counts.topic_tables)[: counts.num_slots[0]]
 
-        def uniforms(token: Array, which: int) -> Array:
-            return streams.uniform_at(token_seed, 2 * token + which)
+    def _words(self) -> Words:
+        corpus, counts, beyond = self.corpus, self.counts, np.zeros(self.corpus.commonest)
+        count_cells(corpus.tokens.word_edges, counts.topics, self.work.word_counts, beyond)
+        sizes = counts.sizes[: counts.num_slots[0]]
+        return Words(beyond[: np.count_nonzero(beyond)], sizes, float(corpus.num_words))
 
-        odds = Odds(draw.mass, draw.rate, draw.exposure, draw.smoothing, layout.num_words)
-        seating = sweep(rule, self.shapes.longest, uniforms, layout.tokens, seating, odds)
-        return State(draw, seating), draw
+    def _renumber(self) -> None:
+        """Number the topics from the largest down, which shortens the sweep's searches."""
+        counts, size = self.counts, self.counts.num_slots[0]
+        order = np.argsort(-counts.sizes[:size], kind="stable")
+        counts.topics[:] = np.argsort(order).astype(np.uint32).take(counts.topics)
+        counts.topic_tables[:size] = counts.topic_tables[order]
 
-    def snapshot(self, state: State, layout: Layout) -> Snapshot:
-        rule, (draw, seating) = self.prior.rule, state
-        sizes = seating.topic_sizes
-        weights = rule.mean_weight(rule.totals(sizes, seating.topic_tables), draw.rate)
-        spare = draw.mass / draw.rate
-        return Snapshot(draw, seating.topics, seating.word_counts, sizes, weights, spare)
-
-    def assignment(self, state: State, corpus: Corpus) -> Assignment:
-        (draw, seating), size = state, len(corpus.words)
-        return Assignment(seating.topics[:size], seating.tables[:size], unpadded(draw, corpus))
-
-    def enlarged(self, before: State, after: State, corpus: Corpus) -> State | None:
-        if not after.seating.full:
-            return None
-        seating = jax.device_get(before.seating)
-        capacity = _capacity(len(seating.topic_sizes))
-        check_room(capacity, len(corpus.columns), _ADVICE)
-        wider: dict[str, Any] = {
-            name: np.ascontiguousarray(pad(getattr(seating, name).T, capacity).T)
-            for name in ("word_counts", "topic_sizes", "topic_tables")
-        }
-        return before._replace(seating=seating._replace(**wider))
-
-    def tidied(self, state: State, corpus: Corpus) -> State:
-        sizes = np.asarray(state.seating.topic_sizes)
-        occupied = np.flatnonzero(sizes)
-        if occupied[-1] < round_up(len(occupied) + LANES // 4, LANES):
-            return state
-        order, seating = np.argsort(-sizes, kind="stable"), jax.device_get(state.seating)
-        seating = seating._replace(
-            topics=np.argsort(order).astype(np.int32)[seating.topics],
-            word_counts=seating.word_counts.take(order, 1),
-            topic_sizes=sizes[order],
-            topic_tables=seating.topic_tables[order],
+    def advance(self, priors: PriorArrays, num_sweeps: int, *, kept: bool) -> Line:
+        corpus, counts, stop = self.corpus, self.counts, stop_flag()
+        if not kept:
+            self._renumber()
+        # The order of a row's cells affects the draws, and a checkpoint does not keep it.
+        token_loops.recount(corpus.tokens, counts)
+        seeds, self.seed = next_seeds(self.seed, num_sweeps)
+        formulas = KERNELS[self.rule.process.name].formulas
+        directions, work = (
+            np.array(self.sampler.prior.directions),
+            np.empty((2, len(corpus.lengths))),
         )
-        return state._replace(seating=seating)
+        mass, c, exposure, smoothing = self.parameters
+        for prior_seed, smoothing_seed, token_seed in streams.branch(seeds[:, None], np.arange(3)):
+            tallies = Tallies(self._totals, counts.row_tables, corpus.lengths)
+            values = np.array([exposure.sum(), c, mass])
+            pairs = np.array([priors.row, priors.concentration, priors.mass])
+            update_parameters(
+                formulas, prior_seed, tallies, pairs, directions, values, exposure, work
+            )
+            summed, c, mass = values.tolist()
+            if self.sampler.infers_smoothing:
+                smoothing = update_smoothing(smoothing_seed, self._words(), smoothing)
+            scales, num_words = self.rule.row_scales(exposure), float(corpus.num_words)
+            rule = token_loops.Rule(
+                self.rule.needs_tables, mass, c + summed, scales, smoothing, num_words
+            )
+            token_loops.sweep(token_seed, corpus.tokens, rule, counts, self.work, stop)
+            raise_if_stopped()
+        self.parameters = Parameters(mass, c, exposure, smoothing)
+        if kept:
+            self.averages.add(counts, self._totals, self.parameters)
+        beyond, sizes, _ = self._words()
+        check_room(len(sizes), len(corpus.columns), _ADVICE)
+        value = beyond @ np.log(smoothing + np.arange(len(beyond)))
+        value -= (gammaln(num_words * smoothing + sizes) - gammaln(num_words * smoothing)).sum()
+        return Line(np.count_nonzero(sizes), mass, c, smoothing, value)
+
+    def assignment(self) -> Assignment:
+        counts = self.counts
+        tables = counts.topic_tables[: counts.num_slots[0]], counts.row_tables
+        parameters = self.parameters._replace(exposure=self.parameters.exposure.copy())
+        topics = self.corpus.in_row_order(counts.topics).astype(np.int32)
+        return Assignment(topics, parameters, *(x.astype(np.int32) for x in tables))
+
+    def topics(self) -> Topics:
+        return self.averages.topics()
+
+    def heldout_probabilities(self) -> np.ndarray:
+        return self.averages.mean_probabilities()
+
+    def dump(self) -> dict[str, Any]:
+        state = named_arrays(self.assignment()) | {"seed": self.seed}
+        return {"state": state, "averages": self.averages.dump()}
+
+    def restore(self, dumped: dict[str, Any]) -> None:
+        state, corpus = dumped["state"], self.corpus
+        rows, topics = slice(len(corpus.lengths)), state["topics"][: len(corpus.words)]
+        parameters = Parameters(
+            state["mass"], state["concentration"], state["exposure"][rows], state["smoothing"]
+        )
+        self._start_from(
+            Assignment(topics, parameters, state["topic_tables"], state["row_tables"][rows])
+        )
+        self.seed = np.uint64(state["seed"])
+        self.averages.restore(dumped["averages"], self.counts.topics)

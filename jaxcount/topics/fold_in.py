@@ -4,59 +4,22 @@ Each token gets the probabilities that a Gibbs step would give it if the others'
 (CVB0; Asuncion et al., 2009). The result is not random, and rows do not affect each other.
 """
 
-from collections.abc import Iterator
+from itertools import pairwise
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jax.ops import segment_sum
 from scipy import sparse
 
 from jaxcount.counts.entries import owners_of
 from jaxcount.counts.matching import places_among
-from jaxcount.counts.padding import bucket, capacity, pad, round_up, tile_places
+from jaxcount.counts.padding import round_up
+from jaxcount.loops.topic_sums import expected_counts
+from jaxcount.loops.vectors import WIDTH
 from jaxcount.numerics.threads import parallel_map
 from jaxcount.partitions.rules import RULES
+from jaxcount.topics.averages import with_slots
 from jaxcount.topics.fitted import Topics
 
-_TILE, _TILES_AT_ONCE = 16, 128
-_STEPS, _DAMPING = 12, 0.15
-_TINY = 1e-30
-
-
-@jax.jit
-def _expected_counts(
-    by_word: Array, words: Array, counts: Array, owners: Array, prior: Array
-) -> Array:
-    """``words`` and ``counts`` are tiles, each of one row. ``prior`` is α: rows × topics."""
-    odds = by_word[words]
-
-    def normalised(values: Array) -> Array:
-        return values * (1 / (values.sum(-1, keepdims=True) + _TINY))
-
-    def total(shares: Array) -> Array:
-        tiles = (shares * counts[..., None]).sum(1)
-        return segment_sum(tiles, owners, len(prior), indices_are_sorted=True)
-
-    def step(_: Array, shares: Array) -> Array:
-        others = jnp.maximum(total(shares)[owners, None] - shares, 0)
-        # Undamped, a row's tokens could swap topics for ever.
-        return _DAMPING * shares + (1 - _DAMPING) * normalised(
-            odds * (others + prior[owners, None])
-        )
-
-    return total(lax.fori_loop(0, _STEPS, step, normalised(odds * prior[owners, None])))
-
-
-def _batches(num_tiles: np.ndarray) -> Iterator[slice]:
-    """Runs of rows that fill one batch, or single rows that are larger."""
-    ends, start = np.cumsum(num_tiles.clip(1)), 0
-    while start < len(ends):
-        before = ends[start - 1] if start else 0
-        stop = max(int(np.searchsorted(ends, before + _TILES_AT_ONCE, "right")), start + 1)
-        yield slice(start, stop)
-        start = stop
+_CELLS_AT_ONCE = 2**20
 
 
 def known_words(topics: Topics, matrix: sparse.csr_array) -> sparse.csr_array:
@@ -70,24 +33,24 @@ def known_words(topics: Topics, matrix: sparse.csr_array) -> sparse.csr_array:
 def fold_in(topics: Topics, matrix: sparse.csr_array) -> np.ndarray:
     """Rows × topics. A word that training never saw is left out."""
     rule, known, size = RULES[topics.process], known_words(topics, matrix), len(topics.sizes)
-    exposures, entries = topics.exposures(known.sum(1)), np.diff(known.indptr)
-    odds = topics.by_word[:-1] * rule.scale(topics.weights)
-    padding = (0, bucket(len(odds), 256) - len(odds)), (0, round_up(size, 32) - size)
-    by_word = jnp.asarray(np.pad(odds / odds.max(1, keepdims=True), padding), jnp.float32)
+    exposures, width = topics.exposures(known.sum(1))[:, None], round_up(size, WIDTH)
+    used, words = np.unique(known.indices, return_inverse=True)
+    odds = topics.by_word[used] * rule.scale(topics.weights)
+    by_word = with_slots((odds / odds.max(1, keepdims=True)).astype(np.float32), width)
+    words, counts = words.astype(np.uint32), known.data.astype(float)
     result = np.empty((matrix.shape[0], size))
 
-    def fill(rows: slice) -> None:
-        owners, places = tile_places(entries[rows], _TILE)
-        num_tiles = capacity(len(owners), _TILES_AT_ONCE)
-        words, counts = (np.zeros((num_tiles, _TILE), dtype) for dtype in (np.int32, np.float32))
-        part = slice(known.indptr[rows.start], known.indptr[rows.stop])
-        words.flat[places], counts.flat[places] = known.indices[part], known.data[part]
-        prior = np.zeros((_TILES_AT_ONCE, by_word.shape[1]), np.float32)
-        inside = slice(rows.stop - rows.start), slice(size)
-        prior[inside] = rule.pseudocount(exposures[rows, None], topics.weights)
-        owners = pad(owners, num_tiles, _TILES_AT_ONCE - 1)
-        expected = np.asarray(_expected_counts(by_word, words, counts, owners, prior))[inside]
-        result[rows] = rule.odds(expected, exposures[rows, None], topics.weights)
+    def fill(ends: tuple[int, int]) -> None:
+        rows, edges = slice(*ends), known.indptr[ends[0] : ends[1] + 1].astype(np.int64)
+        priors, expected = np.zeros((2, len(edges) - 1, width))
+        priors[:, :size] = rule.pseudocount(exposures[rows], topics.weights)
+        shares = np.empty((np.diff(edges).max(initial=0), width), np.float32)
+        expected_counts(
+            edges, words, counts, by_word, priors, shares, np.empty((2, width)), expected
+        )
+        result[rows] = rule.odds(expected[:, :size], exposures[rows], topics.weights)
 
-    list(parallel_map(fill, _batches(-(-entries // _TILE))))
+    work = (known.indptr[:-1] + np.arange(len(result))) * width
+    cuts = np.flatnonzero(np.diff(work // _CELLS_AT_ONCE)) + 1
+    list(parallel_map(fill, pairwise([0, *cuts.tolist(), len(result)])))
     return result / result.sum(1, keepdims=True)

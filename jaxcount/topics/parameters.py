@@ -1,6 +1,7 @@
 """Updates of a topic model's parameters, with the topics' weights integrated out.
 
-They serve the infinite model, and the finite one whose T atoms each have a share γ/T of the mass.
+These serve the blocked sampler's finite model, whose T atoms each have a share γ/T of the mass.
+`loops.topic_parameters` makes the same moves in the infinite model.
 """
 
 from abc import ABC, abstractmethod
@@ -11,15 +12,13 @@ from jax import Array, lax
 from jax.nn import sigmoid, softmax
 
 from jaxcount.inference.hyperpriors import PriorArrays
-from jaxcount.inference.rows import FLOOR
+from jaxcount.loops.draws import FLOOR
+from jaxcount.loops.topic_parameters import SLICE_WIDTH
 from jaxcount.numerics import streams
 from jaxcount.numerics.elementary import log, softplus
 from jaxcount.numerics.slice_sampling import slice_step
 from jaxcount.numerics.special import log_rising
 from jaxcount.partitions.rules import RULES, Rule
-from jaxcount.topics.corpus import Layout
-
-_WIDTH = 3.0
 
 
 class Parameters(NamedTuple):
@@ -43,12 +42,6 @@ class Tallies(NamedTuple):
     row_sums: Any
     real: Any
 
-    @classmethod
-    def of(cls, totals: Array, row_tables: Array, layout: Layout) -> "Tallies":
-        edges, num_rows = layout.tokens.edges, layout.tokens.num_rows
-        counts = (x.astype(float) for x in (totals, row_tables, jnp.diff(edges)))
-        return cls(*counts, jnp.arange(len(row_tables)) < num_rows)  # type: ignore[call-arg]
-
 
 class TopicPrior(ABC):
     """What a sampler needs beyond the rule. An instance can be a static argument."""
@@ -68,18 +61,15 @@ class TopicPrior(ABC):
     @abstractmethod
     def draw_weights(self, seed: Array, totals: Array, rate: Array) -> Array: ...
 
-    def log_topics(self, totals: Array, values: Array, *, finite: bool) -> Array:
+    def log_topics(self, totals: Array, values: Array) -> Array:
         """The terms of the joint density that hold Σ exposure, c and γ together."""
         exposure, c, mass = values
-        share = mass / len(totals) if finite else jnp.zeros(())
-        value = -self.log_power(c + exposure, totals + share).sum()
-        if finite:
-            return value + (log_rising(share, totals) + self.log_power(c, share)).sum()
-        column_rate = self.rule.process.column_rate(c, exposure)
-        return value + (totals > 0).sum() * log(mass) - mass * column_rate
+        share = mass / len(totals)
+        terms = log_rising(share, totals) + self.log_power(c, share)
+        return (terms - self.log_power(c + exposure, totals + share)).sum()
 
     def update(
-        self, tallies: Tallies, seed: Array, old: Parameters, priors: PriorArrays, *, finite: bool
+        self, tallies: Tallies, seed: Array, old: Parameters, priors: PriorArrays
     ) -> Parameters:
         rows = self.draw_rows(streams.branch(seed, 0), old, tallies, priors.row)
         rows = jnp.where(tallies.real, jnp.maximum(rows, FLOOR), 0)
@@ -92,11 +82,11 @@ class TopicPrior(ABC):
             def log_density(shift: Array) -> Array:
                 moved = values * jnp.exp(shift * directions[i])
                 prior = (directions[i] * (shapes * shift - rates * moved)).sum()
-                value = prior + self.log_topics(tallies.totals, moved, finite=finite)
+                value = prior + self.log_topics(tallies.totals, moved)
                 return jnp.where((moved >= FLOOR).all(), value, -jnp.inf)
 
             shift = slice_step(
-                streams.branch(seed, i + 1), log_density, jnp.zeros(()), width=_WIDTH
+                streams.branch(seed, i + 1), log_density, jnp.zeros(()), width=SLICE_WIDTH
             )
             return values * jnp.exp(shift * directions[i])
 
@@ -168,4 +158,4 @@ def update_smoothing(
         topics = log_rising(num_words * eta, topic_sizes.astype(float)).sum()
         return x - eta + beyond @ log(eta + (sizes - 1)) - topics
 
-    return jnp.exp(slice_step(seed, log_density, log(smoothing), width=_WIDTH))
+    return jnp.exp(slice_step(seed, log_density, log(smoothing), width=SLICE_WIDTH))

@@ -9,15 +9,14 @@ from jaxcount.topics.blocked import draw_tokens
 from jaxcount.topics.corpus import Corpus
 from jaxcount.topics.fitted import Topics
 from jaxcount.topics.fold_in import fold_in
+from jaxcount.topics.layout import Layout
 from jaxcount.topics.parameters import Parameters
 from jaxcount.topics.sampler import Assignment
 
 
 def _with_plain_parameters(topics: np.ndarray, corpus: Corpus, smoothing: float) -> Assignment:
     exposure = np.ones(len(corpus.lengths))
-    return Assignment(
-        topics, None, Parameters(topics.max() + 1.0, exposure.sum(), exposure, smoothing)
-    )
+    return Assignment(topics, Parameters(topics.max() + 1.0, exposure.sum(), exposure, smoothing))
 
 
 def at_random(
@@ -45,5 +44,5 @@ def from_topics(
     by_word = by_word[places_among(topics.columns, columns)]
     with jax.enable_x64(True):
         seed = rng.integers(2**64, dtype=np.uint64)
-        drawn = draw_tokens(seed, fold_in(topics, aligned), by_word, corpus.layout())
+        drawn = draw_tokens(seed, fold_in(topics, aligned), by_word, Layout.of(corpus))
     return _with_plain_parameters(np.asarray(drawn)[: len(corpus.words)], corpus, smoothing)

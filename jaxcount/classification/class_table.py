@@ -1,0 +1,176 @@
+"""The posteriors of all classes, indexed by feature, as the scorers read them."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.polynomial import chebyshev
+from scipy import sparse
+
+from jaxcount.classification.sharing import Sharing
+from jaxcount.counts.padding import round_up
+from jaxcount.inference.hyperpriors import Hyperpriors
+from jaxcount.inference.kernel import Kernel
+from jaxcount.inference.registry import KERNELS
+from jaxcount.inference.sampling import GroupDraws
+from jaxcount.loops import scoring
+from jaxcount.loops.vectors import WIDTH
+from jaxcount.numerics.curves import from_chebyshev
+from jaxcount.numerics.interpolation import NUM_NODES
+from jaxcount.processes.vocabularies import VOCABULARIES, Measure, Vocabulary
+
+_DENSE_CELLS = 2**23
+_SHORT_HISTOGRAM = 2
+
+
+def at_mean(draws: GroupDraws) -> GroupDraws:
+    """One draw that stands for them all."""
+    # Geometric means, since the draws of a rate and a weight vary in inverse proportion.
+    mass, c, rate, weight = (
+        np.exp(np.log(x.clip(1e-300)).mean(keepdims=True))
+        for x in (draws.mass, draws.concentration, draws.rate, draws.total_weight)
+    )
+    totals = draws.totals.mean((0, 1), keepdims=True)
+    return GroupDraws(mass, c, rate, weight, None, draws.features, totals)
+
+
+@dataclass(frozen=True)
+class ClassTable:
+    """A *lane* is one draw of one class, in order of class and then draw.
+
+    Each feature that a class has seen has a *slot*, in order of place and then class. Slot 0 stands
+    for all other pairs, so whatever is kept for each slot grows only with the data.
+
+    Attributes:
+        slots: places × classes, padded to whole vectors. It is dense if that is small.
+        slot_keys: place × classes + class, for the slots from 1.
+        totals: draws × slots, or 1 × slots if all draws have the same.
+        mass, total_weight, measure: for each lane.
+        models: each draw, as the CPU's scorer takes it.
+    """
+
+    process: str
+    vocabulary: str
+    row_prior: np.ndarray
+    num_classes: int
+    sharing: Sharing
+    slots: np.ndarray | sparse.csr_array
+    slot_keys: np.ndarray
+    totals: np.ndarray
+    mass: np.ndarray
+    total_weight: np.ndarray
+    measure: Measure
+    models: list[scoring.Model]
+
+    @classmethod
+    def from_draws(
+        cls,
+        process: str,
+        vocabulary: str,
+        hyperpriors: Hyperpriors,
+        draws: list[GroupDraws],
+        num_features: int,
+    ) -> Self:
+        sharing = Sharing.among(draws, VOCABULARIES[vocabulary], num_features)
+        mass, rate, total_weight = (
+            np.concatenate([getattr(group, name).ravel() for group in draws], dtype=float)
+            for name in ("mass", "rate", "total_weight")
+        )
+        size, places = len(draws), [sharing.places(group.features) for group in draws]
+        lines = [np.concatenate(group.totals) for group in draws]
+        columns = [
+            (where, line[draw % len(line)])
+            for where, line in zip(places, lines, strict=True)
+            for draw in range(len(mass) // size)
+        ]
+        measure = sharing.measure(KERNELS[process].process, columns, mass, rate)
+        keys = np.concatenate([where * np.int64(size) + i for i, where in enumerate(places)])
+        order = np.argsort(keys, kind="stable")
+        totals = np.zeros((max(map(len, lines)), len(keys) + 1))
+        totals[:, 1:] = np.hstack([np.broadcast_to(x, (len(totals), x.shape[1])) for x in lines])[
+            :, order
+        ]
+        edges = np.cumulative_sum(sharing.presence, include_initial=True)
+        slots = sparse.csr_array(
+            (np.arange(1, len(keys) + 1, dtype=np.uint32), keys[order] % size, edges),
+            (len(sharing.presence), round_up(size, WIDTH)),
+        )
+        table = cls(
+            process=process,
+            vocabulary=vocabulary,
+            row_prior=np.array(hyperpriors.row),
+            num_classes=size,
+            sharing=sharing,
+            slots=slots.toarray() if np.prod(slots.shape) <= _DENSE_CELLS else slots,
+            slot_keys=keys[order],
+            totals=totals,
+            mass=mass,
+            total_weight=total_weight,
+            measure=measure,
+            models=[],
+        )
+        table.models.extend(map(table._model, range(table.num_draws)))
+        return table
+
+    @property
+    def kernel(self) -> Kernel:
+        return KERNELS[self.process]
+
+    @property
+    def rule(self) -> Vocabulary:
+        return VOCABULARIES[self.vocabulary]
+
+    @property
+    def num_draws(self) -> int:
+        return len(self.mass) // self.num_classes
+
+    def _model(self, draw: int) -> scoring.Model:
+        """The padding repeats the last class."""
+        labels = np.arange(round_up(self.num_classes, WIDTH))
+        lanes = labels.clip(max=self.num_classes - 1) * self.num_draws + draw
+        measure, mass = Measure(*(part[lanes] for part in self.measure)), self.mass[lanes]
+        return scoring.Model(
+            process=self.kernel.formulas,
+            totals=self.totals[draw % len(self.totals)],
+            row_prior=self.row_prior,
+            labels=np.where(labels < self.num_classes, labels, -1.0),
+            mass=mass,
+            rate=measure.rate[:, 0],
+            total_weight=self.total_weight[lanes],
+            offset=np.asarray(self.rule.offset(mass, measure.num_features[:, 0])),
+            new_weight=np.asarray(self.rule.new_weight(measure))[:, 0],
+            num_columns=np.asarray(measure.seen).sum(-1),
+            zeros=_zeros(self.kernel, self.rule.zero_columns(measure)),
+        )
+
+    def slots_for(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A dense table of slots, and the row in it of each of these places."""
+        if isinstance(self.slots, np.ndarray):
+            return self.slots, places.astype(np.uint32)
+        distinct, rows = np.unique(places, return_inverse=True)
+        return self.slots[distinct].toarray(), rows.astype(np.uint32)
+
+    def slots_of(self, places: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        """For pairs that have one."""
+        if isinstance(self.slots, np.ndarray):
+            return self.slots[places, classes]
+        return 1 + np.searchsorted(self.slot_keys, places * np.int64(self.num_classes) + classes)
+
+    def placed(self, rows: sparse.csr_array) -> sparse.csr_array:
+        """The rows with places for columns. Their entries keep their order, and are not merged."""
+        arrays = rows.data, self.sharing.places(rows.indices), rows.indptr
+        return sparse.csr_array(arrays, (rows.shape[0], len(self.sharing.presence)))
+
+
+def _zeros(kernel: Kernel, columns: Measure) -> scoring.Zeros:
+    """A long histogram is summed at a few exposures, and a polynomial stands for it in between."""
+    totals, multiplicities, mass, rate, _ = (np.array(x.T, float, order="C") for x in columns)
+    zeros = scoring.Zeros(totals, multiplicities, mass[0], np.empty((0, mass.size)))
+    if len(totals) <= _SHORT_HISTOGRAM:
+        return zeros
+    x = chebyshev.chebpts1(NUM_NODES)[:, None]
+    steps, values = rate * np.expm1(x), np.empty((NUM_NODES, mass.size))
+    scoring.exact_log_zeros(kernel.formulas, zeros, rate + steps.clip(max=0), abs(steps), values)
+    # Dividing by x keeps the relative error small as the exposure goes to 0.
+    series = from_chebyshev(chebyshev.chebfit(x[:, 0], values / abs(x), NUM_NODES - 1).T)
+    return zeros._replace(series=series.T[::-1].copy())

@@ -1,0 +1,195 @@
+"""What a saved model holds: each estimator's private objects, as a state of named arrays.
+
+The keys written here are the file format. Private classes and their fields are free to change, so
+long as these functions go on reading and writing the same keys.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from jaxcount.classification import novelty
+from jaxcount.classification.class_table import ClassTable
+from jaxcount.classification.learning import Learned, Refined, Settings
+from jaxcount.classification.refinement import TRAITS, Refinement, Temperature
+from jaxcount.clustering.fitted import Clusters
+from jaxcount.inference.kernel import Parameters
+from jaxcount.inference.posterior import Posterior
+from jaxcount.inference.sampling import GroupDraws
+from jaxcount.inference.schedules import Schedule
+from jaxcount.models.clustering import Clustering
+from jaxcount.models.naive_bayes import NaiveBayes
+from jaxcount.models.topic_model import TopicModel
+from jaxcount.topics import parameters
+from jaxcount.topics.fitted import Topics
+from jaxcount.topics.sampler import Assignment
+
+State = dict[str, Any]
+
+# The keys that have the names of today's fields. To rename a field, map it below.
+_SCHEDULE = "num_chains", "num_warmup", "num_samples", "thinning"
+_CLASS_DRAWS = "mass", "concentration", "rate", "total_weight", "features", "totals"
+_TOPICS = (
+    "process",
+    "columns",
+    "num_words",
+    "by_word",
+    "by_row",
+    "sizes",
+    "weights",
+    "exposure_line",
+)
+_TOPIC_PARAMETERS = "mass", "concentration", "exposure", "smoothing"
+_CLUSTERS = "prior", "likelihood", "betas", "columns", "counts", "members"
+
+
+def _fields(value: Any, names: tuple[str, ...]) -> State:
+    return {name: getattr(value, name) for name in names}
+
+
+def _entries(state: State, names: tuple[str, ...]) -> State:
+    return {name: state[name] for name in names}
+
+
+def posterior_state(posterior: Posterior) -> State:
+    mass, concentration, own = posterior._draws
+    draws = {"mass": mass, "concentration": concentration, "row_parameters": own}
+    return _fields(posterior, ("process", "method", "hyperpriors", "counts")) | draws
+
+
+def posterior_from(**state: Any) -> Posterior:
+    draws = Parameters(state["mass"], state["concentration"], state["row_parameters"])
+    return Posterior(
+        state["process"], state["method"], state["hyperpriors"], state["counts"], draws
+    )
+
+
+def _refinement_state(classes: ClassTable, refined: Refined) -> State:
+    """Weights are stored with their features and classes, so they depend on no layout.
+
+    An array over features ends with one more value, for those that no class has seen.
+    """
+    fitted, standards = refined
+    places, labels = np.divmod(classes.slot_keys, classes.num_classes)
+    state = {
+        "num_rows": fitted.num_rows,
+        "temperature": dict(zip(TRAITS, np.transpose(fitted.temperature), strict=True)),
+        "biases": fitted.biases,
+        "features": classes.sharing.features,
+        "frequencies": fitted.frequencies,
+        "feature_weights": fitted.feature_weights,
+        "slot_features": classes.sharing.features[places],
+        "slot_classes": labels,
+        "slot_weights": fitted.slot_weights[1:],
+        "novelty": None,
+    }
+    if standards is not None:
+        curves = _fields(standards, ("lengths", "means", "spreads"))
+        state["novelty"] = curves | {"slot_directions": standards.fit.directions[1:]}
+    return state
+
+
+def _refined_from(classes: ClassTable, state: State) -> Refined:
+    sharing = classes.sharing
+    places = np.append(sharing.places(state["features"]), len(sharing.features))
+    slots = classes.slots_of(sharing.places(state["slot_features"]), state["slot_classes"])
+
+    def by_place(values: np.ndarray) -> np.ndarray:
+        return values[np.argsort(places)]
+
+    def by_slot(values: np.ndarray) -> np.ndarray:
+        return np.append(0.0, values[np.argsort(slots)])
+
+    fitted = Refinement(
+        num_rows=state["num_rows"],
+        frequencies=by_place(state["frequencies"]),
+        temperature=Temperature(*np.transpose([state["temperature"][name] for name in TRAITS])),
+        feature_weights=by_place(state["feature_weights"]),
+        slot_weights=by_slot(state["slot_weights"]),
+        biases=state["biases"],
+    )
+    if (curves := state["novelty"]) is None:
+        return Refined(fitted, None)
+    measures = novelty.Fit(fitted.num_rows, fitted.frequencies, by_slot(curves["slot_directions"]))
+    return Refined(
+        fitted, novelty.Novelty(measures, **_entries(curves, ("lengths", "means", "spreads")))
+    )
+
+
+def _classifier_state(model: NaiveBayes) -> State:
+    learned = model._learned
+    _, _, method, schedule = learned.sampled_with
+    return {
+        **_fields(learned.settings, ("process", "vocabulary", "num_features")),
+        **_fields(schedule, _SCHEDULE),
+        "hyperpriors": learned.hyperpriors,
+        "method": method,
+        "seed": learned.seed,
+        "matrix": learned.matrix,
+        "row_classes": learned.groups,
+        "draws": [_fields(draws, _CLASS_DRAWS) for draws in learned.draws],
+        "refinement": learned.refined and _refinement_state(learned.classes, learned.refined),
+    }
+
+
+def _classifier_from(state: State) -> State:
+    process, hyperpriors, refinement = state["process"], state["hyperpriors"], state["refinement"]
+    settings = Settings(process, state["vocabulary"], refinement is not None, state["num_features"])
+    draws = [GroupDraws(own=None, **_entries(one, _CLASS_DRAWS)) for one in state["draws"]]
+    classes = settings.table(hyperpriors, draws)
+    learned = Learned(
+        settings=settings,
+        hyperpriors=hyperpriors,
+        sampled_with=(
+            process,
+            hyperpriors,
+            state["method"],
+            Schedule(**_entries(state, _SCHEDULE)),
+        ),
+        matrix=state["matrix"],
+        groups=state["row_classes"],
+        draws=draws,
+        classes=classes,
+        refined=refinement and _refined_from(classes, refinement),
+        seed=state["seed"],
+    )
+    return {"_learned": learned}
+
+
+def _topic_state(model: TopicModel) -> State:
+    chains = [
+        _fields(chain, ("topics", "topic_tables", "row_tables"))
+        | _fields(chain.parameters, _TOPIC_PARAMETERS)
+        for chain in model._assignments
+    ]
+    return _fields(model._topics, _TOPICS) | {"matrix": model._matrix, "chains": chains}
+
+
+def _topics_from(state: State) -> State:
+    assignments = [
+        Assignment(
+            parameters=parameters.Parameters(**_entries(chain, _TOPIC_PARAMETERS)),
+            **_entries(chain, ("topics", "topic_tables", "row_tables")),
+        )
+        for chain in state["chains"]
+    ]
+    topics = Topics(**_entries(state, _TOPICS))
+    return {"_topics": topics, "_assignments": assignments, "_matrix": state["matrix"]}
+
+
+def _cluster_state(model: Clustering) -> State:
+    others = {"unconstrained_prior": model._clusters.free, "totals": model._totals}
+    return _fields(model._clusters, _CLUSTERS) | others
+
+
+def _clusters_from(state: State) -> State:
+    clusters = Clusters(free=state["unconstrained_prior"], **_entries(state, _CLUSTERS))
+    return {"_clusters": clusters, "_totals": state["totals"]}
+
+
+ESTIMATORS: dict[type, tuple[Any, Any]] = {
+    NaiveBayes: (_classifier_state, _classifier_from),
+    TopicModel: (_topic_state, _topics_from),
+    Clustering: (_cluster_state, _clusters_from),
+}
+"""For each: a function from the model to its state, and one from that to its private attributes."""

@@ -1,0 +1,125 @@
+"""The arithmetic under the compiled loops."""
+
+import itertools
+from typing import NamedTuple
+
+import mpmath as mp
+import numba
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+from statistical import assert_follows_cdf
+
+from jaxcount.loops import draws, refinement, special
+from jaxcount.loops.compiling import helper
+from jaxcount.loops.vectors import WIDTH, load, store
+from jaxcount.numerics import streams
+
+
+def evaluated(function, x, y):
+    """2 × points: the function of floats, and of vectors."""
+
+    @numba.njit
+    def fill(x, y, out):
+        for i in range(len(x)):
+            out[0, i] = function(x[i], y[i])
+        for i in range(0, len(x), WIDTH):
+            store(out[1], i, function(load(x, i), load(y, i)))
+
+    padded = -(-len(x) // WIDTH) * WIDTH
+    fill(*(np.resize(np.float64(z), padded) for z in (x, y)), out := np.empty((2, padded)))
+    return out[:, : len(x)]
+
+
+def of_one(function, x):
+    return evaluated(helper(lambda x, _: function(x)), x, x)
+
+
+RNG = np.random.default_rng(0)
+POSITIVE = np.concatenate([np.exp(RNG.uniform(-700, 700, 4000)), RNG.uniform(0.5, 2, 4000)])
+REAL = np.concatenate([RNG.uniform(-700, 700, 4000), RNG.normal(size=4000)])
+EDGES = [0, -1, np.inf, np.nan]
+
+
+@pytest.mark.parametrize(
+    ("function", "exact", "x"),
+    [
+        (special.log, np.log, [*POSITIVE, *EDGES]),
+        (special.log1p, np.log1p, [*POSITIVE, *-POSITIVE[POSITIVE < 1], *EDGES]),
+        (special.exp, np.exp, [*REAL, *EDGES, -np.inf, -800, 800]),
+        (special.softplus, lambda x: np.logaddexp(0, x), [*REAL, -800, 800]),
+    ],
+    ids=["log", "log1p", "exp", "softplus"],
+)
+def test_elementary_functions_agree_with_numpy_to_a_few_ulp(function, exact, x):
+    with np.errstate(all="ignore"):
+        assert_allclose(of_one(function, x), [exact(x)] * 2, rtol=2e-15)
+
+
+XS = [1e-20, 1e-6, 0.3, 2.5, 3.99, 7.99, 8, 45, 1e6, 1e15]
+
+
+@pytest.mark.parametrize(
+    ("function", "exact"),
+    [(special.log_rising, mp.loggamma), (special.digamma_difference, mp.digamma)],
+    ids=["log_rising", "digamma_difference"],
+)
+def test_differences_keep_their_relative_accuracy(function, exact):
+    pairs = list(itertools.product(XS, [0, 1e-9, 0.02, 1, 3, 17.5, 1e5, 1e12]))
+    with mp.workdps(60):
+        expected = [float(exact(mp.mpf(x) + n) - exact(x)) for x, n in pairs]
+    assert_allclose(evaluated(function, *np.transpose(pairs)), [expected] * 2, rtol=3e-14)
+
+
+@pytest.mark.parametrize(
+    ("function", "exact"),
+    [
+        (special.log_gamma_peak, lambda x: x * mp.log(x) - x - mp.loggamma(x)),
+        (helper(lambda x: special.digamma_derivatives(x)[0]), lambda x: mp.psi(1, x)),
+        (helper(lambda x: special.digamma_derivatives(x)[1]), lambda x: mp.psi(2, x)),
+        (helper(lambda x: special.exp_remainder(-x)), lambda x: mp.expm1(-x) + x),
+    ],
+    ids=["log_gamma_peak", "trigamma", "tetragamma", "exp_remainder"],
+)
+def test_other_special_functions(function, exact):
+    with mp.workdps(60):
+        expected = [float(exact(mp.mpf(x))) for x in XS]
+    assert_allclose(of_one(function, XS), [expected] * 2, rtol=1e-12)
+
+
+def test_loops_read_the_same_streams_as_jax():
+    read = numba.njit(lambda seed, index, place: draws.uniform(draws.branch(seed, index), place))
+    seed, places = np.uint64(2**63 + 5), np.array([0, 1, 2**40 + 3])
+    expected = streams.uniform_at(streams.branch(seed, 7), places)
+    assert_array_equal([read(seed, 7, place) for place in places], expected)
+
+
+class LogGamma(NamedTuple):
+    shape: float
+
+
+@draws.log_density.register
+def _(target: LogGamma, x):
+    return target.shape * x - special.exp(x)
+
+
+def test_slice_step_moves_and_leaves_its_target_invariant():
+    @numba.njit
+    def step(start):
+        seeds = [draws.branch(np.uint64(0), i) for i in range(len(start))]
+        return [draws.slice_step(seeds[i], LogGamma(0.7), x, 4.0) for i, x in enumerate(start)]
+
+    moved = step(start := stats.loggamma(0.7).rvs(400_000, random_state=0))
+    assert (moved != start).all()
+    assert_follows_cdf(moved, stats.loggamma(0.7).cdf)
+
+
+@pytest.mark.skipif(not numba.config.BOUNDSCHECK, reason="`make test` sets NUMBA_BOUNDSCHECK")
+def test_bounds_are_checked_in_loops_vectors_and_helpers():
+    edges, out = np.uint32([0, 2]), np.empty((1, WIDTH))
+    for num_weights, num_values in (1, 2), (2, 1):
+        with pytest.raises(IndexError):
+            refinement.sum_rows(edges, np.ones(num_weights), np.ones((num_values, WIDTH)), out)
+    with pytest.raises(IndexError):
+        numba.njit(lambda *x: draws.fill_log_gammas(*x))(np.uint64(0), 0, np.ones(2), np.empty(1))
