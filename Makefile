@@ -17,8 +17,9 @@ demo: install
 # Each worker holds its compiled programs, 3 GB or more, so their number is capped.
 PYTEST := $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal
 
+# The slow tests and the notebooks run the loops as users get them, with no bounds checked.
 test: install
-	$(PYTEST) -m "not slow"
+	NUMBA_BOUNDSCHECK=1 $(PYTEST) -m "not slow"
 
 test-slow: install
 	$(PYTEST) -m slow
@@ -37,7 +38,7 @@ lint: install
 
 # With the machine's own Python, which needs our dependencies, pytest, pytest-xdist, mpmath and
 # Hypothesis. It installs and fetches nothing.
-GPU_TESTS := scorer scoring evidence topic_samplers gibbs checkpoints float32 matrix_density
+GPU_TESTS := scorer topic_samplers gibbs collapsed checkpoints float32 matrix_density
 gpu: export PYTHONPATH := $(CURDIR)
 gpu: export XLA_PYTHON_CLIENT_PREALLOCATE := false
 gpu:
@@ -51,7 +52,9 @@ benchmark: install
 	$(BIN)/python benchmarks/classifier.py "$(DATA)"
 	$(BIN)/python benchmarks/learning_curves.py "$(DATA)"
 	$(BIN)/python benchmarks/accuracy.py "$(DATA)"
+	$(BIN)/python benchmarks/first_call.py "$(DATA)"
 	$(BIN)/python benchmarks/speed.py "$(DATA)"
+	$(BIN)/python benchmarks/fits.py "$(DATA)"
 	$(BIN)/python benchmarks/scaling.py "$(DATA)"
 	$(BIN)/python benchmarks/density.py "$(DATA)"
 	$(BIN)/python benchmarks/mixing.py "$(DATA)"

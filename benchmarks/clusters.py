@@ -2,15 +2,10 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 from common import load_split, race, run_parts, seconds
-from jaxcount.clustering.documents import arrange
-from jaxcount.clustering.sweep import Gibbs
-from jaxcount.clustering.tallies import DocumentScorer
-from jaxcount.numerics.execution import one_kernel
 from scipy import sparse
 from scipy.special import gammaln
 from sklearn.cluster import KMeans
@@ -19,11 +14,10 @@ from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 from topic_peers import load_halves
 
 import jaxcount as jc
-from jaxcount.clustering.fitted import Clusters
-from jaxcount.clustering.likelihoods import LIKELIHOODS, Smoothing
+from jaxcount.clustering.likelihoods import LIKELIHOODS, compacted
 from jaxcount.clustering.parameters import FAMILIES
-from jaxcount.counts.padding import pad
-from jaxcount.partitions.labels import summary
+from jaxcount.clustering.sampler import ClusterSampler
+from jaxcount.loops.cluster_parameters import prior_of
 
 
 def _agreement(truth: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -41,7 +35,7 @@ def quality(data: Path) -> None:
             model = jc.Clustering(random_state=0, **settings)
             time = seconds(partial(model.fit, counts))
             joint = model.trace_.log_joint[~model.trace_.warmup].mean()
-            found = f"{model.n_clusters_} clusters, log joint {joint:.0f}, {time:.0f} s"
+            found = f"{model.n_clusters_} clusters, log joint {joint:.0f}, {time:.1f} s"
             print(name, settings, _agreement(truth, model.labels_), found, flush=True)
 
 
@@ -99,13 +93,11 @@ def _numpy_sweep(
         total += move(words, labels[row], 1)
 
 
-@jax.jit
-def _sweep(documents: Any, weights: Any, smoothing: Any, labels: Any, tallies: Any) -> Any:
-    gibbs = Gibbs(DocumentScorer(LIKELIHOODS["minimal-path"], documents), weights, smoothing)
-    stop = documents.num_rows
-    members, firsts = summary(labels, len(tallies.sizes))
-    seating = gibbs.seating(labels, members, tallies, firsts, 0, stop)
-    return one_kernel(gibbs.reseat, np.uint64(1), seating, 0, stop)
+def _sweep(sampler: ClusterSampler, labels: np.ndarray, betas: np.ndarray) -> None:
+    """With the counting that comes before it."""
+    prior = prior_of(sampler.family.kind, sampler.family.free(1, 0, 0.5))
+    seating = sampler.seat(labels.astype(np.int32))
+    sampler.sweep(np.uint64(1), sampler.model._replace(betas=betas), prior, seating)
 
 
 def sweeps(data: Path) -> None:
@@ -116,23 +108,12 @@ def sweeps(data: Path) -> None:
     betas, entrants = np.array([1e4, 3e3, 450]), {}
     for prior, copies in ("dirichlet", 1), ("uniform", 1), ("uniform", 10):
         rows, labels = sparse.vstack([counts] * copies, "csr"), np.tile(truth, copies)
-        clusters = Clusters.of(
-            rows,
-            labels,
-            prior=prior,
-            likelihood="minimal-path",
-            free=FAMILIES[prior].free(1, 0, 0.5),
-            betas=betas,
-        )
-        documents, columns = arrange(LIKELIHOODS["minimal-path"], rows)
-        padded = pad(labels.astype(np.int32), len(documents.lengths), -1)
-        smoothing = Smoothing(betas, np.float64(rows.shape[1]))
-        tallies = clusters.tallies(columns, len(columns), 128)
-        given = jax.device_put((documents, clusters.weights, smoothing, padded, tallies))
-        entrants[f"{prior} × {copies}"] = lambda given=given: jax.block_until_ready(_sweep(*given))
+        given = LIKELIHOODS["minimal-path"], FAMILIES[prior], compacted(rows)[0], rows.shape[1]
+        sampler = ClusterSampler(*given, neighbours=np.empty((0, 0)))
+        entrants[f"{prior} × {copies}"] = partial(_sweep, sampler, labels, betas)
     held = ((counts > 0).T @ np.eye(41, dtype=int)[truth]).astype(int)
     times = race(
-        3, numpy=lambda: _numpy_sweep(counts, truth.copy(), held.copy(), betas, 1.0), **entrants
+        5, numpy=lambda: _numpy_sweep(counts, truth.copy(), held.copy(), betas, 1.0), **entrants
     )
     for name, time in times.items():
         print(f"{name}: {1e3 * time:.0f} ms, {times['numpy'] / time:.1f} × NumPy's rate")

@@ -28,20 +28,21 @@ class NutsState(NamedTuple):
 
 
 class Nuts:
-    """NumPyro's NUTS under our own loop, so that it gets the same cores and the same fused code."""
-
-    fusible = True
+    """NumPyro's NUTS under our own loop, so that it gets the same cores."""
 
     def __init__(self, process: str, counts: jc.Counts) -> None:
         model = partial(getattr(jc, f"{process}_model"), jc.prepare(counts))
         found = initialize_model(jax.random.key(0), model)
-        self.start, (self.begin, self.sample) = found.param_info.z, hmc(found.potential_fn)
+        begin, self.sample = hmc(found.potential_fn)
+        self.begin = jax.jit(
+            lambda key: begin(found.param_info.z, SCHEDULE.num_warmup, rng_key=key)
+        )
 
-    def init(self, key: jax.Array, layout: Any) -> NutsState:
-        inner = self.begin(self.start, SCHEDULE.num_warmup, rng_key=key)
+    def init(self, seed: np.uint64, layout: Any) -> NutsState:
+        inner = self.begin(jax.random.key(seed >> 1))
         return NutsState(inner.z, inner)
 
-    def step(self, key: jax.Array, state: NutsState, layout: Any, priors: Any) -> Any:
+    def step(self, seed: jax.Array, state: NutsState, layout: Any, priors: Any) -> Any:
         inner = self.sample(state.inner)
         return NutsState(inner.z, inner), inner.z
 
@@ -66,7 +67,7 @@ def efficiency(run: Any, seed: int) -> tuple[float, float]:
 
 def main() -> None:
     options = parser(__doc__)
-    options.add_argument("--rounds", type=int, default=3)
+    options.add_argument("--rounds", type=int, default=5)
     options.add_argument("--only", choices=["speed", "r-hat"])
     arguments = options.parse_args()
     numpyro.enable_x64()

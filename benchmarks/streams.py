@@ -26,7 +26,8 @@ def _rates(data: str, model: str, cores: str) -> dict[str, float]:
     classifier, test = jc.load(model), jc.read_counts(Path(data, "20news", "test.svmlight.gz"))
     fit = partial(jc.fit, load_survey(Path(data), "otu"))
     return race(
-        3,
+        5,
+        predict=partial(classifier.predict, test),
         scoring=lambda: list(jc.score_batches(classifier, [test] * 24)),
         short_fit=partial(fit, num_samples=4000),
         long_fit=partial(fit, num_samples=4000, thinning=10),
@@ -59,9 +60,9 @@ def cores(data: Path) -> None:
         one, two = (
             in_new_process(__file__, "_rates", data, model, n, cache=scratch) for n in (1, 2)
         )
-    for job in "scoring", "short_fit", "long_fit":
+    for job in "predict", "scoring", "short_fit", "long_fit":
         print(
-            f"{job}: {one[job]:.1f} s on one core, and {one[job] / two[job]:.2f} × as fast on two"
+            f"{job}: {one[job]:.2f} s on one core, and {one[job] / two[job]:.2f} × as fast on two"
         )
 
 

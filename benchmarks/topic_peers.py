@@ -44,6 +44,16 @@ def hdp(train: sparse.csr_array, optim_interval: int = 10, **settings: Any) -> A
 
     model = tomotopy.HDPModel(seed=1, **settings)
     model.optim_interval = optim_interval
+    return _filled(model, train)
+
+
+def lda(train: sparse.csr_array, **settings: Any) -> Any:
+    import tomotopy
+
+    return _filled(tomotopy.LDAModel(seed=1, **settings), train)
+
+
+def _filled(model: Any, train: sparse.csr_array) -> Any:
     for row in range(train.shape[0]):
         part = slice(*train.indptr[row : row + 2])
         model.add_doc(list(map(str, np.repeat(train.indices[part], train.data[part]))))

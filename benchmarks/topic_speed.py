@@ -1,4 +1,4 @@
-"""Time and memory of the collapsed topic samplers, beside tomotopy's HDP. Needs Linux."""
+"""Time and memory of the collapsed topic samplers, beside tomotopy. Needs Linux."""
 
 import json
 import os
@@ -10,7 +10,7 @@ import numpy as np
 from common import in_new_process, parser, race, seconds
 from scipy import sparse
 from sklearn.decomposition import LatentDirichletAllocation
-from topic_peers import chances, hdp, hdp_chances, load_halves, perplexity, read
+from topic_peers import chances, hdp, hdp_chances, lda, load_halves, perplexity, read
 
 import jaxcount as jc
 
@@ -34,9 +34,17 @@ def sweeps(data: Path) -> dict[str, object]:
     ours["gnbp"] = _settled(counts, "gnbp", initial_topics=105)
     peer = hdp(counts, initial_k=105, eta=0.05, alpha=1, gamma=1)
     peer.train(60, workers=1)
+    fixed = lda(counts, k=min(model.n_topics_ for model in ours.values()), eta=0.05)
+    fixed.train(60, workers=1)
     entrants = {name: partial(model.fit, counts) for name, model in ours.items()}
-    times = race(3, **entrants, hdp=partial(peer.train, SWEEPS, workers=1))
-    topics = {name: model.n_topics_ for name, model in ours.items()} | {"hdp": peer.live_k}
+    peers = {"hdp": peer, "lda": fixed}
+    times = race(
+        5, **entrants, **{k: partial(x.train, SWEEPS, workers=1) for k, x in peers.items()}
+    )
+    topics = {name: model.n_topics_ for name, model in ours.items()} | {
+        "hdp": peer.live_k,
+        "lda": fixed.k,
+    }
     return {
         name: f"{time / SWEEPS / counts.sum() * 1e9:.0f} ns a token, "
         f"{times['hdp'] / time:.2f} × the HDP's rate, {topics[name]} topics"
@@ -47,14 +55,14 @@ def sweeps(data: Path) -> dict[str, object]:
 def chains(data: Path) -> dict[str, object]:
     counts = read(data / "tdt2" / "topic-speed.mtx.gz")
     one, two = (_settled(counts, "bnbp", initial_topics=120, num_chains=n) for n in (1, 2))
-    times = race(3, one=partial(one.fit, counts), two=partial(two.fit, counts))
+    times = race(5, one=partial(one.fit, counts), two=partial(two.fit, counts))
     return {"two chains": f"{times['two'] / times['one']:.2f} × the time of one"}
 
 
 def tokens(data: Path) -> dict[str, object]:
     counts = read(data / "nips12" / "counts.mtx.gz")
     model = jc.TopicModel(num_sweeps=SWEEPS, initial_topics=120, random_state=0)
-    times = race(1, tenth=partial(model.fit, counts[::10]), whole=partial(model.fit, counts))
+    times = race(5, tenth=partial(model.fit, counts[::10]), whole=partial(model.fit, counts))
     ratio = counts.sum() / counts[::10].sum()
     return {f"{ratio:.1f} × the tokens": f"{times['whole'] / times['tenth']:.1f} × the time"}
 
@@ -69,7 +77,7 @@ def transform(data: Path) -> dict[str, object]:
     counts = read(data / "tdt2" / "topic-speed.mtx.gz")
     ours = _settled(counts, "bnbp", initial_topics=120)
     peer = LatentDirichletAllocation(ours.n_topics_, max_iter=3, random_state=0).fit(counts)
-    times = race(3, ours=partial(ours.transform, counts), lda=partial(peer.transform, counts))
+    times = race(5, ours=partial(ours.transform, counts), lda=partial(peer.transform, counts))
     return {"transform": f"{times['ours']:.1f} s, {times['lda'] / times['ours']:.1f} × LDA's rate"}
 
 
@@ -81,7 +89,7 @@ def progress(data: Path) -> dict[str, object]:
         model = jc.TopicModel(num_sweeps=total, random_state=0)
         time = seconds(partial(model.fit, train))
         score = perplexity(chances(model.document_topics_, model.components_, heldout), heldout)
-        result[f"bnbp, {total} sweeps"] = f"{score:.0f} in {time:.0f} s"
+        result[f"bnbp, {total} sweeps"] = f"{score:.0f} in {time:.1f} s"
     peer = hdp(train, initial_k=300, eta=0.05, alpha=30, gamma=10, optim_interval=0)
     draws = []
     time = 0.0
@@ -92,7 +100,7 @@ def progress(data: Path) -> dict[str, object]:
         draws.append(hdp_chances(peer, heldout))
         if total in (20, 60):
             score = perplexity(np.mean(draws[len(draws) // 2 :], 0), heldout)
-            result[f"hdp, {total} sweeps"] = f"{score:.0f} in {time:.0f} s"
+            result[f"hdp, {total} sweeps"] = f"{score:.0f} in {time:.1f} s"
     return result
 
 

@@ -5,12 +5,12 @@ import jax
 
 @contextmanager
 def compilations():
-    """A list that gains an entry for each program compiled."""
+    """A list that gains the name of each program compiled."""
     events = []
 
-    def listen(event, duration, **_):
+    def listen(event, duration, fun_name=None, **_):
         if event.endswith("backend_compile_duration"):
-            events.append(event)
+            events.append(fun_name)
 
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:

@@ -74,5 +74,7 @@ def read(tmp_path):
 def _drop_compiled_programs():
     """Each takes hundreds of memory mappings, and Linux allows a process only 65,530."""
     yield
-    jax.clear_caches()
-    gc.collect()
+    maps = Path("/proc/self/maps")
+    if not maps.exists() or maps.read_bytes().count(b"\n") > 25_000:
+        jax.clear_caches()
+        gc.collect()

@@ -102,7 +102,8 @@ VARIED = {
 }
 FITS = BASIC | VARIED
 
-# For each run that has checkpoints, the calls of `progress` at which they were taken.
+# For each run that has checkpoints, the calls of `progress` at which they were taken. The last of
+# a run in `VARIED` is that of the finished run.
 STOPS = {
     **dict.fromkeys(["posterior", "classifier", "topics", "clusters"], (1,)),
     **{name: (1, 2) for name in VARIED if name.startswith("posterior") and "mode" not in name},
@@ -188,5 +189,6 @@ if __name__ == "__main__":
         for stop in stops:
             with suppress(KeyboardInterrupt):
                 path = folder / checkpoint_name(name, stop)
-                FITS[name](checkpoint=path, progress=stop_at(stop))
+                finishes = name in VARIED and stop == stops[-1]
+                FITS[name](checkpoint=path, progress=None if finishes else stop_at(stop))
             _compress(path)

@@ -52,7 +52,6 @@ RUNS = {
 }
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", RUNS)
 def test_a_run_that_is_interrupted_at_every_step_ends_as_an_unbroken_one(tmp_path, name):
     (kind, fit), steps, path = RUNS[name], [], tmp_path / "run"
@@ -114,7 +113,9 @@ every_format = pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 def test_a_finished_checkpoint_of_every_format_gives_its_answers(tmp_path, version, name):
     model = FITS[name](checkpoint=stored(version, name, STOPS[name][-1], tmp_path))
     expected = json.loads((FOLDER / f"format-{version}" / "answers.json").read_text())[name]
-    np.testing.assert_allclose(answers(name, model), expected, rtol=1e-5, atol=1e-6)
+    # A checkpoint holds no refinement, and a new descent may stop a little elsewhere.
+    tolerance = 1e-3 if getattr(model, "refine", False) else 1e-5
+    np.testing.assert_allclose(answers(name, model), expected, rtol=tolerance, atol=1e-6)
 
 
 @pytest.mark.usefixtures("cpu")

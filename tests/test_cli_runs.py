@@ -145,16 +145,16 @@ def test_a_run_that_is_killed_resumes(run, tmp_path):
     command = [sys.executable, "-m", "jaxcount", "run", "a.toml", "--output", "killed"]
     checkpoint = Path("killed/unfinished/1/fit")
 
-    def steps():
+    def sweeps():
         state = read_archive(checkpoint, "checkpoint", {})["state"] if checkpoint.exists() else None
-        return state["steps"] if state else 0
+        return state["sweeps"] if state else 0
 
     environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
     with subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL) as child:
-        while child.poll() is None and not steps():
+        while child.poll() is None and not sweeps():
             time.sleep(0.01)
         child.kill()
-    assert 0 < steps() < 600
+    assert 0 < sweeps() < 6000
     resumed, unbroken = (run(f"run a.toml --output {name}") for name in ("killed", "unbroken"))
     assert "Resuming" in resumed.stderr
     assert resumed.stdout == unbroken.stdout

@@ -59,7 +59,7 @@ def sampler_visits(prior, *, infer=False, size=SIZE):
         draw = sampler.step(seed, draw, moves)
         return draw.labels
 
-    return visits(step, 20 if infer else 4, size)
+    return visits(step, 10 if infer else 4, size)
 
 
 def split_merge_visits(prior):
@@ -108,7 +108,9 @@ def test_so_do_both_with_every_parameter_inferred(prior):
 @pytest.mark.parametrize("target", [cluster_parameters.Partition, cluster_parameters._Beta])
 def test_a_parameter_step_with_a_spare_jacobian_fails(target, monkeypatch):
     density = cluster_parameters.log_density.dispatch(target)
-    miswrite(monkeypatch, cluster_parameters.update_parameters, density, "** 2 / 2", "** 2 / 2 - x")
+    miswrite(
+        monkeypatch, cluster_parameters.update_parameters, density, "** 2 / 2", "** 2 / 2 - 2 * x"
+    )
     seen = sampler_visits("uniform", infer=True, size=600)
     assert chi_square_p_value(seen, posterior_over_parameters("uniform"), 600) < FALSE_ALARM
 

@@ -10,7 +10,7 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.pipeline import make_pipeline
 
 import jaxcount as jc
-from jaxcount.clustering import fitting
+from jaxcount.clustering import sampler
 from jaxcount.clustering.likelihoods import LIKELIHOODS
 from jaxcount.clustering.summary import summarise
 
@@ -39,9 +39,11 @@ def model():
 
 @pytest.mark.parametrize("prior", ["uniform", "dirichlet", "generalized"])
 def test_planted_clusters_are_found(prior):
-    model = fitted(prior=prior)
-    assert model.labels_.tolist() == CLASSES.tolist()
-    assert np.isfinite(model.prior_.log_prob(model.labels_))
+    model = fitted(TRAIN[::-1], prior=prior)
+    assert model.labels_.tolist() == CLASSES[::-1].tolist()
+    # Labels go by size, and a prior takes them in order of first appearance.
+    by_appearance = pd.factorize(model.labels_)[0]
+    assert model.prior_.log_prob(by_appearance) > model.prior_.log_prob(np.arange(len(TRAIN)))
 
 
 def test_results_describe_the_summary(model):
@@ -64,7 +66,6 @@ def test_the_summary_outvotes_stray_rows():
     assert uncertainty[2:].tolist() == [0.25, 0.25, 0.25, 0]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("likelihood", LIKELIHOODS)
 def test_predictions_follow_the_tokens_in_turn(likelihood):
     model = fitted(likelihood=likelihood, concentration=0.7, num_sweeps=10)
@@ -88,7 +89,6 @@ def test_a_row_of_unseen_words_can_open_a_cluster(model):
     assert_allclose(model.membership_proba(rows)[:1], model.membership_proba(TRAIN[:1]))
 
 
-@pytest.mark.slow
 def test_split_merge_moves_free_long_documents():
     """The start has 6 clusters, and this β makes a document on its own all but impossible."""
     laws = softmax(np.random.default_rng(0).normal(0, 0.25, (8, 40)), 1)
@@ -108,18 +108,17 @@ def test_the_order_is_kept_only_on_request():
         assert low < (draws[..., 0] == draws[..., 1]).mean() < high
 
 
-@pytest.mark.slow
 def test_slots_grow_without_changing_the_draws(monkeypatch):
     counts = np.kron(np.eye(100, dtype=int), np.full((2, 2), 5))
     options = {"likelihood": "multinomial", "betas": {"cluster": 1}, "num_chains": 1}
+    tight, empty_tallies = fitted(counts, num_sweeps=4, **options), sampler.empty_tallies
+    monkeypatch.setattr(sampler, "empty_tallies", lambda words, _: empty_tallies(words, 256))
     roomy = fitted(counts, num_sweeps=4, **options)
-    monkeypatch.setattr(fitting, "LEAST_SLOTS", 64)
-    assert (fitted(counts, num_sweeps=4, **options).draws_ == roomy.draws_).all()
+    assert (tight.draws_ == roomy.draws_).all()
     assert roomy.n_clusters_ > 64
     assert adjusted_rand_score(roomy.labels_, np.arange(200) // 2) > 0.95
 
 
-@pytest.mark.slow
 def test_held_out_rows_can_open_hundreds_of_clusters():
     options = {"likelihood": "multinomial", "betas": {"cluster": 1}, "concentration": 1e9}
     model = fitted(np.zeros((1, 2), int), num_sweeps=2, **options)
@@ -136,7 +135,6 @@ def test_seeds_and_pickles_give_the_same_results(model):
     assert model.score(test) == evidence / 120 > -np.log(40)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("counts", "likelihood"),
     [([[3, 1]], "raw"), ([[0, 0], [0, 0]], "raw"), ([[10**8, 0], [0, 10**8]], "presence")],

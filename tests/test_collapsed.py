@@ -21,7 +21,7 @@ from jaxcount.loops.bnbp import BNBPFormulas
 from jaxcount.loops.gnbp import GNBPFormulas
 from jaxcount.loops.process import fill_log_rows, propose_rows
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("optimised")]
 
 each_process = pytest.mark.parametrize("process", PROCESSES)
 

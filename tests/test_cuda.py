@@ -16,8 +16,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::jaxcount.Con
 
 @pytest.fixture
 def lowered(monkeypatch):
-    """A set that gains the name of each program as it is called."""
-    names, seen = set(), set()
+    """It lowers each program as it is called."""
+    seen = set()
 
     def watched(program):
         def call(*arguments):
@@ -28,8 +28,7 @@ def lowered(monkeypatch):
                 seen.add(signature)
                 text = jax.export.export(program, platforms=["cuda"])(*arguments).mlir_module()
                 assert "callback" not in text, program
-                assert "xla_cpu" not in text, program
-                names.add(f"{program.__module__.rpartition('.')[2]}.{program.__name__}")
+                assert "@jaxcount_" not in text, program
             return program(*arguments)
 
         return call
@@ -44,35 +43,42 @@ def lowered(monkeypatch):
     monkeypatch.setattr(devices, "platform", lambda: "cpu" if devices.default_device() else "gpu")
     monkeypatch.setattr("jaxcount.models.naive_bayes._MANY_FOR_ACCELERATOR", 0)
     jax.clear_caches()
-    yield names
+
+    def newly(work):
+        """The result of work that must call some program which no earlier work has."""
+        before, result = len(seen), work()
+        assert len(seen) > before
+        return result
+
+    yield newly
     jax.clear_caches()
 
 
 @pytest.mark.parametrize("process", ["nbp", "gnbp", "bnbp"])
 def test_fitting_and_scoring(lowered, process):
-    posterior = jc.fit(X, process, num_warmup=5, num_samples=5)
-    assert np.isfinite(posterior.log_predictive(X)).all()
-    posterior.check(2)
-    assert jc.NaiveBayes(process, random_state=0).fit(X, Y).score(X, Y) == 1
-    wanted = {"programs._call", "held_out._log_rows", "sparse_draws._call", "evidence._slab"}
-    assert lowered >= wanted | {"scorer._score"}
+    posterior = lowered(lambda: jc.fit(X, process, num_warmup=5, num_samples=5))
+    assert np.isfinite(lowered(lambda: posterior.log_predictive(X))).all()
+    lowered(lambda: posterior.check(2))
+    model = lowered(lambda: jc.NaiveBayes(process, random_state=0).fit(X, Y))
+    assert lowered(lambda: model.score(X, Y)) == 1
 
 
 @pytest.mark.parametrize("process", ["gnbp", "bnbp"])
 def test_topics(lowered, process):
     model = jc.TopicModel(process, smoothing="infer", truncation=16, num_sweeps=4, random_state=0)
-    assert model.fit(X, heldout=X).heldout_perplexity_ < X.shape[1]
-    model.transform(X)
-    assert lowered >= {"programs._call", "averages._add", "fold_in._expected_counts"}
+    assert lowered(lambda: model.fit(X, heldout=X)).heldout_perplexity_ < X.shape[1]
 
 
-def test_priors_and_the_mode(lowered):
-    key = jax.random.key(0)
-    for prior in jc.GNBP(3.0, 2.0, [0.3, 0.6]), jc.BNBP(3.0, 2.0, [0.5, 2.0]):
-        counts = prior.sample(key)
-        assert prior.log_prob(counts) + prior.predictive(counts, 0.5).log_prob(counts).sum() < 0
+@pytest.mark.parametrize(("law", "own"), [(jc.GNBP, [0.3, 0.6]), (jc.BNBP, [0.5, 2.0])])
+def test_priors(lowered, law, own):
+    prior = law(3.0, 2.0, own)
+    counts = lowered(lambda: prior.sample(jax.random.key(0)))
+    assert lowered(lambda: prior.log_prob(counts)) < 0
+    assert lowered(lambda: prior.predictive(counts, 0.5).log_prob(counts)).sum() < 0
+
+
+def test_a_partition_and_the_mode(lowered):
     prior = jc.UniformProcess(1.0, 10)
-    assert prior.log_prob(prior.sample(key)) < 0
-    jc.fit(X, method="map")
-    wanted = {"constructions.map_draws", "density.over_parameters", "row_scores.score_sparse"}
-    assert lowered >= wanted | {"priors.each", "priors._sample", "optimisation._maximise"}
+    labels = lowered(lambda: prior.sample(jax.random.key(0)))
+    assert lowered(lambda: prior.log_prob(labels)) < 0
+    lowered(lambda: jc.fit(X, method="map"))

@@ -24,6 +24,16 @@ def test_contributions_add_up_to_the_logit(refine, top):
         assert by_row["count"].sum().tolist() == rows.sum(1).tolist()
 
 
+def test_under_one_draw_the_raw_baseline_is_only_the_mean_over_classes():
+    """The baseline is whatever the features leave, so only its value shows that they are right."""
+    model = fitted(refine=False, num_samples=1, class_prior="uniform")
+    means = model.predict_joint_log_proba(X_TEST).mean(1)
+    for options, expected in ({"label": "a"}, means), ({"label": "c", "against": "a"}, 0):
+        table = model.explain(X_TEST, **options)
+        found = table.loc[table["feature"] == "(baseline)", "contribution"]
+        np.testing.assert_allclose(found, expected, atol=1e-9)
+
+
 def test_the_refined_baseline_is_the_same_for_every_row():
     table = fitted().explain(X_TEST, label="a")
     assert np.ptp(table.loc[table["feature"] == "(baseline)", "contribution"]) < 1e-10

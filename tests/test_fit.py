@@ -6,9 +6,11 @@ import pandas as pd
 import pytest
 from compilations import compilations
 from processes import COUNTS, PROCESSES
-from scipy import sparse, special
+from scipy import sparse, special, stats
+from statistical import FALSE_ALARM
 
 import jaxcount as jc
+from jaxcount.inference.registry import resolve
 from jaxcount.numerics import threads
 
 # Most chains here are too short to agree.
@@ -65,10 +67,23 @@ def test_another_matrix_or_setting_needs_no_new_program():
 @pytest.mark.parametrize(
     "counts", [[[0, 0], [0, 0]], [[]], [[1]], [[0, 0, 0], [4, 0, 1]], [[352_698, 1], [3, 10**7]]]
 )
-def test_awkward_matrices_give_finite_draws(process, kernel, hyperpriors, counts):
-    samples = jc.fit(counts, process, kernel=kernel, hyperpriors=hyperpriors).samples
+def test_awkward_matrices_give_sound_draws(process, kernel, hyperpriors, counts):
+    posterior = jc.fit(counts, process, kernel=kernel, hyperpriors=hyperpriors)
+    samples = posterior.samples
     assert all(np.isfinite(draws).all() for draws in samples.values())
     assert all((samples[name] > 0).all() for name in ("mass", "concentration"))
+    if kernel == "collapsed":
+        # It draws the mass last, so each draw times its rate is an independent gamma variate.
+        own = samples.get("dispersion", np.ones((1, 1, len(counts))))
+        exposure = (np.logaddexp(0, samples["logits"]) if process == "gnbp" else own).sum(-1)
+        c, (shape, rate) = samples["concentration"], resolve(process, hyperpriors)[1].mass
+        rate += (
+            special.digamma(c + exposure) - special.digamma(c)
+            if process == "bnbp"
+            else np.log1p(exposure / c)
+        )
+        law = stats.gamma(c.size * (shape + np.any(counts, 0).sum()))
+        assert FALSE_ALARM < law.cdf((samples["mass"] * rate).sum()) < 1 - FALSE_ALARM
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ from jaxcount.inference.registry import KERNELS
 from jaxcount.inference.sampling import sample_groups
 from jaxcount.inference.schedules import Schedule
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("optimised")]
 
 NUM_MATRICES, NUM_ROWS = 8_000, 3
 HYPERPRIORS = jc.Hyperpriors(mass=(4, 1), concentration=(10, 4), row=(3, 2))

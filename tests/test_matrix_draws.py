@@ -10,7 +10,7 @@ from statistical import FALSE_ALARM, assert_frequencies
 
 import jaxcount as jc
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("optimised")]
 
 NUM_DRAWS = 30_000
 each_process = pytest.mark.parametrize("process", PROCESSES)

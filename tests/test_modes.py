@@ -64,10 +64,12 @@ def test_every_method_gives_the_classifier_like_scores(process):
     rng, labels = np.random.default_rng(0), np.arange(90) % 3
     counts = rng.negative_binomial(np.where(np.arange(45) % 3 == labels[:, None], 1.5, 0.1), 0.5)
     published, collapsed, at_mode = (
-        jc.NaiveBayes(process, refine=False, num_samples=64, random_state=0, **options)
+        jc.NaiveBayes(process, refine=False, num_samples=1024, random_state=0, **options)
         .fit(counts[:60], labels[:60])
         .predict_joint_log_proba(counts[60:])[np.arange(30), labels[60:]]
         for options in ({}, {"kernel": "collapsed"}, {"method": "map"})
     )
-    np.testing.assert_allclose(collapsed, published, rtol=0.02)
-    np.testing.assert_allclose(at_mode, published, rtol=0.02)
+    # In nats, of about 35.
+    np.testing.assert_allclose(collapsed, published, rtol=0, atol=0.2)
+    np.testing.assert_allclose(at_mode, published, rtol=0, atol=0.5)
+    assert np.abs(at_mode - published).mean() < 0.2

@@ -13,7 +13,6 @@ from sklearn.model_selection import cross_val_score
 import jaxcount as jc
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("process", PROCESSES)
 @pytest.mark.parametrize("vocabulary", ["shared", "infinite", "finite"])
 @pytest.mark.parametrize("hyperpriors", ["default", "published"])
@@ -35,7 +34,12 @@ def test_awkward_classes_and_rows(process, vocabulary, hyperpriors, refine):
         assert model.predict(rows[:1]) == "empty"
     else:
         # The row's own parameter explains its length, so an empty row leaves the prior.
-        np.testing.assert_allclose(model.predict_proba(rows)[0], model.class_count_ / 21, atol=0.15)
+        ratios = model.predict_proba(rows)[0] / (model.class_count_ / 21)
+        if process == "bnbp":
+            np.testing.assert_allclose(ratios, 1, atol=0.005)
+        else:  # nearly so, but for the classes of almost no tokens
+            np.testing.assert_allclose(ratios[:3], 1, atol=0.23)
+            assert ratios.max() < 2.7
 
 
 def test_named_columns_match_in_any_order_and_at_any_width():
@@ -108,11 +112,9 @@ def test_vocabulary_size_stands_for_columns_of_zeros(refine):
     )
 
 
-@pytest.mark.parametrize(("refine", "sizes"), [(False, (100, 300)), (True, (8, 300))])
-def test_other_batch_sizes_and_classes_need_no_new_program(refine, sizes):
+@pytest.mark.parametrize("refine", [False, True])
+def test_other_batch_sizes_and_classes_need_no_new_program(refine):
     model, rows = fitted(refine=refine), corpus(3_000)[0]
-    for size in sizes:
-        model.predict(rows[:size])
     with compilations() as compiled:
         copy = pickle.loads(pickle.dumps(model))
         predictions = [copy.predict(rows[:size]) for size in (0, 1, 7, 65, 500, 3_000)]
@@ -137,6 +139,15 @@ def test_using_a_model_never_changes_it(refine):
 def test_one_class_is_certain(refine):
     model = fitted(X, ["only"] * len(X), refine=refine)
     assert model.predict_proba(X_TEST).tolist() == [[1.0]] * len(X_TEST)
+
+
+def test_one_class_has_the_score_that_it_has_among_others():
+    options = {"vocabulary": "infinite", "refine": False, "method": "map", "class_prior": "uniform"}
+    alone, among = (
+        fitted(X[rows], Y[rows], **options).predict_joint_log_proba(X_TEST)[:, 0]
+        for rows in (Y == "a", Y != "c")
+    )
+    np.testing.assert_allclose(alone, among + np.log(2), atol=1e-3)
 
 
 def test_classes_of_one_row_each():

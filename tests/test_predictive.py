@@ -60,8 +60,11 @@ def test_every_kind_of_input_equals_a_visit_to_every_feature(process, vocabulary
 
 
 @pytest.mark.slow
-@each_process
-@pytest.mark.parametrize("masses", [(2, 1), (2, 30), ()])
+@pytest.mark.parametrize(
+    ("process", "masses"),
+    # Only the BNBP's zeros take another route for each shape.
+    [("nbp", (2, 30)), ("gnbp", (2, 1)), ("bnbp", (2, 1)), ("bnbp", (2, 30)), ("bnbp", ())],
+)
 def test_rows_classes_and_draws_broadcast(process, masses):
     rng = np.random.default_rng(0)
     rows = rng.negative_binomial(0.5, 0.3, (30, 8))
@@ -98,6 +101,7 @@ def test_predictive_is_the_ratio_of_matrix_densities(process):
 
 @pytest.mark.slow
 @each_process
+@pytest.mark.usefixtures("optimised")
 def test_draws_follow_log_prob_and_the_moments(process):
     counts = np.array([[1, 0, 0], [2, 0, 1], [0, 0, 0]])
     law = predictive(prior(process, 3.0, 6.0), counts, OWN[process])

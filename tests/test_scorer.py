@@ -126,11 +126,10 @@ def test_batches_of_any_size_share_one_program(monkeypatch):
     monkeypatch.setattr(engine, "_ROWS_ON_CPU", 8)
     monkeypatch.setattr(engine, "_ROWS_ON_ACCELERATOR", 8)
     model, batches = fitted(), [TEST, TRAIN, TEST[:1], TEST[:0], TRAIN.iloc[:7, :30]]
-    results = jc.score_batches(model, batches, method="predict_proba", dtype="float64")
-    first = next(results)
+    scorer._score.clear_cache()
     with compilations() as made:
-        found = [first, *results]
-    assert not made
+        found = list(jc.score_batches(model, batches, method="predict_proba", dtype="float64"))
+    assert made == ["jit(_score)"]
     for batch, chances in zip(batches, found, strict=True):
         np.testing.assert_allclose(chances, model.predict_proba(batch), atol=1e-9)
 

@@ -12,7 +12,7 @@ from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
 import jaxcount as jc
-from jaxcount.topics import collapsed
+from jaxcount.topics import averages
 
 WORDS = [f"w{v}" for v in range(60)]
 PLANTED = np.kron(np.eye(5), np.arange(12, 0, -1) / 78)
@@ -186,14 +186,14 @@ def test_a_seed_fixes_the_result_and_chains_differ():
     assert fitted(random_state=1).trace_.log_likelihood.tolist() != first
 
 
-@pytest.mark.slow
-def test_capacity_grows_without_changing_the_draws(monkeypatch):
-    options = {"smoothing": 1e-3, "hyperpriors": jc.Hyperpriors(mass=(1e4, 50))}
-    roomy = fitted(process="gnbp", **options)
-    monkeypatch.setattr(collapsed, "_LEAST_ROOM", 64)
-    tight = fitted(process="gnbp", **options)
-    assert tight.trace_.num_topics.max() > 128
-    pd.testing.assert_frame_equal(tight.trace_, roomy.trace_)
+def test_the_averages_widen_without_changing_the_result(monkeypatch):
+    options = {"smoothing": 1e-3, "hyperpriors": jc.Hyperpriors(mass=(1e4, 50)), "num_warmup": 0}
+    tight = fitted(process="gnbp", initial_topics=1, thinning=1, **options)
+    monkeypatch.setattr(averages, "SLOTS_AT_ONCE", 2048)
+    roomy = fitted(process="gnbp", initial_topics=1, thinning=1, **options)
+    assert tight.trace_.num_topics.max() > tight.trace_.num_topics[0] + 64
+    np.testing.assert_allclose(tight.components_, roomy.components_, rtol=1e-6)
+    np.testing.assert_allclose(tight.document_topics_, roomy.document_topics_, rtol=1e-6)
 
 
 def test_the_smoothing_is_inferred():

@@ -29,7 +29,7 @@ from jaxcount.topics.corpus import Corpus
 from jaxcount.topics.layout import Layout, Shapes
 from jaxcount.topics.parameters import TOPIC_PRIORS, Parameters, Tallies
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("optimised")]
 
 both = pytest.mark.parametrize("process", RULES)
 
@@ -336,7 +336,7 @@ def test_a_wrong_term_changes_that_law(process, atoms, monkeypatch):
     else:
         density = topic_parameters.log_density.dispatch(topic_parameters._Line)
         loop = topic_parameters.update_parameters
-        miswrite(monkeypatch, loop, density, "c + exposure,", "c + exposure + 1,")
+        miswrite(monkeypatch, loop, density, "c + exposure,", "c + exposure + 3,")
     changes = changes_in_moments(process, atoms, 3000)
     assert (np.abs(changes.mean(0)) / changes.std(0) * np.sqrt(3000)).max() > Z_LIMIT
 

@@ -10,19 +10,17 @@ In the multinomial model, P = (N_w|k + β1/V) / (N_k + β1). A cluster lies in a
 vector scores a document in several slots.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxcount.loops.compiling import generic, helper, loop, separate, signed
-from jaxcount.loops.special import log, log_rising, split_exponent
+from jaxcount.loops.special import LN2, log, log_rising, split_exponent
 from jaxcount.loops.vectors import WIDTH, Real, full, lane_sum, load, prefetch, store, where
 
 _LONGEST_PRODUCT = 8  # so many factors stay within float64, for any βs in their range
 _AHEAD = 16  # entries whose counts are being fetched
 _LANES = np.arange(float(WIDTH))
-_LN2 = math.log(2)
 
 
 class Likelihood(NamedTuple):
@@ -143,7 +141,7 @@ def _score(
                         product *= second + i
             exponent, product = split_exponent(product)
             exponents += exponent
-        store(out[0], first, value + exponents * _LN2 + log(product))
+        store(out[0], first, value + exponents * LN2 + log(product))
 
 
 @_score.register
@@ -178,7 +176,7 @@ def _(
                 store(products, first, product)
     divisor = _log_divisor(model, full(0.0), full(done))
     for first in range(0, num_slots, WIDTH):
-        value = load(exponents, first) * _LN2 + log(load(products, first)) - divisor
+        value = load(exponents, first) * LN2 + log(load(products, first)) - divisor
         value -= log_rising(load(tallies.sizes, first) + cluster_beta, full(done))
         store(exponents, first, value)
 
@@ -265,7 +263,7 @@ def log_likelihood(model: Model, record: Record) -> float:
         factor = where(load(_LANES, 0) < record.num_single - i, factor, 1.0)
         exponent, product = split_exponent(product * factor)
         value += exponent
-    value = value * _LN2 + log(product)
+    value = value * LN2 + log(product)
     for i in range(0, record.num_repeated, WIDTH):
         second = _recorded_factor(model, record.repeated, i, full(1.0))
         value += log_rising(second, load(record.repeated[4], i))

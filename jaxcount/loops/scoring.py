@@ -17,7 +17,7 @@ from jaxcount.loops.process import (
     plug_in,
     row_terms,
 )
-from jaxcount.loops.special import exp, log, log1p, log_rising, maximum
+from jaxcount.loops.special import LN2, exp, log, log1p, log_rising, maximum, split_exponent
 from jaxcount.loops.vectors import (
     WIDTH,
     Real,
@@ -216,7 +216,7 @@ def score_entries(
         label = rows.own_class[row]
         for first in range(0, width, WIDTH):
             cell, score, mass = row * width + first, full(0.0), load(model.mass, first)
-            rate, exposure = load(terms.rate, cell), load(terms.exposure, cell)
+            rate, exposure, product = load(terms.rate, cell), load(terms.exposure, cell), full(1.0)
             for entry in range(rows.edges[row], rows.edges[row + 1]):
                 later = rows.features[np.uint32(min(signed(entry) + _AHEAD, last))]
                 prefetch(rows.slots, later * width + first)
@@ -227,12 +227,16 @@ def score_entries(
                 held += rows.shares[entry] * mass
                 count, shape = rows.counts[entry], held + load(model.offset, first)
                 factor, exponent = count_term(model.process, count, shape, rate, exposure)
-                term = log(factor * where(held > 0, shape, load(terms.new_weight, cell))) + exponent
-                term += count * load(terms.per_count, cell) + load(terms.per_entry, cell)
-                score += term
+                factor *= where(held > 0, shape, load(terms.new_weight, cell))
+                term = exponent + count * load(terms.per_count, cell) + load(terms.per_entry, cell)
                 if len(by_entry):
+                    term += log(factor)
                     store(by_entry, signed(entry) * width + first, term)
-            store(scores, cell, score)
+                else:  # one logarithm serves the whole row
+                    power, product = split_exponent(product * factor)
+                    term += where((factor > 0) & (factor < np.inf), power * LN2, np.nan)
+                score += term
+            store(scores, cell, score + log(product))
 
 
 @loop

@@ -25,7 +25,7 @@ _EXP_SERIES = tuple(1 / math.factorial(k) for k in range(14))
 _REMAINDER_SERIES = _EXP_SERIES[2:]
 _SHIFT = 8  # from this argument on, the asymptotic series are exact to rounding
 _SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
-_LN2 = math.log(2)
+LN2 = math.log(2)
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 _ROUNDER = 1.5 * 2**52  # adding it rounds to an integer, which the low bits of the sum then hold
 
@@ -141,7 +141,7 @@ def _log_with_excess(x: Real, excess: Real) -> Real:
     exponent, mantissa = split_exponent(x)
     fraction = where(exponent == 0, excess, mantissa - 1)
     s = fraction / (2 + fraction)
-    value = exponent * _LN2 + s * polynomial(_ATANH_SERIES, s * s)
+    value = exponent * LN2 + s * polynomial(_ATANH_SERIES, s * s)
     return where((x > 0) & (x < np.inf), value, where(x == 0, -np.inf, where(x < 0, np.nan, x)))
 
 
@@ -157,7 +157,7 @@ def log1p(x: Real) -> Real:
 
 @helper
 def exp(x: Real) -> Real:
-    rounded = x * (1 / _LN2) + _ROUNDER
+    rounded = x * (1 / LN2) + _ROUNDER
     power = rounded - _ROUNDER
     value = polynomial(_EXP_SERIES, x - power * _LN2_HIGH - power * _LN2_LOW)
     value *= _power_of_two(rounded)

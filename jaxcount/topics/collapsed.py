@@ -105,10 +105,8 @@ class CollapsedChain(Chain):
         token_loops.recount(corpus.tokens, counts)
         seeds, self.seed = next_seeds(self.seed, num_sweeps)
         formulas = KERNELS[self.rule.process.name].formulas
-        directions, work = (
-            np.array(self.sampler.prior.directions),
-            np.empty((2, len(corpus.lengths))),
-        )
+        directions, num_words = np.array(self.sampler.prior.directions), float(corpus.num_words)
+        work = np.empty((2, len(corpus.lengths)))
         mass, c, exposure, smoothing = self.parameters
         for prior_seed, smoothing_seed, token_seed in streams.branch(seeds[:, None], np.arange(3)):
             tallies = Tallies(self._totals, counts.row_tables, corpus.lengths)
@@ -120,7 +118,7 @@ class CollapsedChain(Chain):
             summed, c, mass = values.tolist()
             if self.sampler.infers_smoothing:
                 smoothing = update_smoothing(smoothing_seed, self._words(), smoothing)
-            scales, num_words = self.rule.row_scales(exposure), float(corpus.num_words)
+            scales = self.rule.row_scales(exposure)
             rule = token_loops.Rule(
                 self.rule.needs_tables, mass, c + summed, scales, smoothing, num_words
             )
