@@ -1,28 +1,29 @@
 """Time and memory on 20 Newsgroups, beside scikit-learn in the same run."""
 
 import json
-import tempfile
 from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 from common import PUBLISHED, Split, in_new_process, load_split, parser, race, seconds, split_files
+from corpora import load_texts
+from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer, TfidfVectorizer
+from sklearn.naive_bayes import MultinomialNB
+from sklearn.pipeline import make_pipeline
+from sklearn.svm import LinearSVC
+
+from jaxcount import NaiveBayes, TextCounter
 
 
 def svm(split: Split) -> None:
-    from sklearn.feature_extraction.text import TfidfTransformer
-    from sklearn.pipeline import make_pipeline
-    from sklearn.svm import LinearSVC
 
     model = make_pipeline(TfidfTransformer(sublinear_tf=True), LinearSVC())
     model.fit(split.train, split.train_labels).predict(split.test)
 
 
 def ours(split: Split, process: str = "gnbp", **options: Any) -> None:
-    import jaxcount as jc
-
-    model = jc.NaiveBayes(process, random_state=0, **options)
+    model = NaiveBayes(process, random_state=0, **options)
     model.fit(split.train, split.train_labels).predict(split.test)
 
 
@@ -34,9 +35,6 @@ def show(work: str, time: float, peer: str, peer_time: float) -> None:
 
 
 def warm(split: Split, rounds: int) -> None:
-    from sklearn.naive_bayes import MultinomialNB
-
-    import jaxcount as jc
 
     peer = MultinomialNB().fit(split.train, split.train_labels)
     for process in ("gnbp", "nbp", "bnbp"):
@@ -45,8 +43,8 @@ def warm(split: Split, rounds: int) -> None:
         times = race(rounds, default=default, published=published, svm=partial(svm, split))
         for rule in ("default", "published"):
             show(f"{process} {rule} fit + predict, compiled", times[rule], "SVM", times["svm"])
-        for num_draws in (jc.NaiveBayes().num_samples, 1):
-            model = jc.NaiveBayes(process, num_samples=num_draws, random_state=0, **PUBLISHED)
+        for num_draws in (NaiveBayes().num_samples, 1):
+            model = NaiveBayes(process, num_samples=num_draws, random_state=0, **PUBLISHED)
             model.fit(split.train, split.train_labels)
             times = race(
                 rounds,
@@ -58,16 +56,9 @@ def warm(split: Split, rounds: int) -> None:
 
 
 def one_text(data: Path) -> None:
-    from corpora import load_texts
-    from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
-    from sklearn.naive_bayes import MultinomialNB
-    from sklearn.pipeline import make_pipeline
-    from sklearn.svm import LinearSVC
-
-    import jaxcount as jc
 
     pipelines = {
-        "ours": make_pipeline(jc.TextCounter(), jc.NaiveBayes(random_state=0)),
+        "ours": make_pipeline(TextCounter(), NaiveBayes(random_state=0)),
         "SVM": make_pipeline(TfidfVectorizer(sublinear_tf=True), LinearSVC()),
         "MultinomialNB": make_pipeline(CountVectorizer(), MultinomialNB()),
     }
@@ -86,27 +77,21 @@ def one_text(data: Path) -> None:
 def main() -> None:
     options = parser(__doc__)
     options.add_argument("--rounds", type=int, default=5)
-    options.add_argument("--once", choices=["ours", "svm"], help="one cold run, for this script")
+    options.add_argument("--once", action="store_true", help="one run, for this script")
     arguments = options.parse_args()
     folder = arguments.data / "20news"
     if arguments.once:
-        work = {"ours": ours, "svm": svm}[arguments.once]
-        print(json.dumps({"seconds": seconds(partial(work, load_split(folder)))}))
+        split = load_split(folder)
+        calls = {"first": ours, "second": ours, "svm": svm}
+        print(json.dumps({name: seconds(partial(work, split)) for name, work in calls.items()}))
         return
 
     # First, because a child's peak memory starts from its parent's size.
-    runs = [
-        [in_new_process(__file__, arguments.data, "--once", name) for name in ("ours", "svm")]
-        for _ in range(arguments.rounds)
-    ]
-    for key, work in (("seconds", "with its imports"), ("wall", "the whole process")):
-        times = [median(run[key] for run in side) for side in zip(*runs, strict=True)]
-        show(f"gnbp fit + predict, cold, {work}", times[0], "SVM", times[1])
-    with tempfile.TemporaryDirectory() as cache:
-        for state in ("empty", "filled"):
-            command = ("-m", "jaxcount", "classify", *split_files(folder), "--json")
-            run = in_new_process(*command, cache=cache)
-            print(f"jaxcount classify, {state} cache: {run['wall']:.1f} s, {run['peak']:.2f} GB")
+    runs = [in_new_process(__file__, arguments.data, "--once") for _ in range(arguments.rounds)]
+    gap = median(run["first"] - run["second"] for run in runs)
+    show("gnbp first call less second call", gap, "SVM", median(run["svm"] for run in runs))
+    run = in_new_process("-m", "jaxcount", "classify", *split_files(folder), "--json")
+    print(f"jaxcount classify: {run['wall']:.1f} s, {run['peak']:.2f} GB")
     warm(load_split(folder), arguments.rounds)
     one_text(arguments.data)
 

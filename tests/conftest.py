@@ -17,7 +17,10 @@ os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + (
     " --xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true"
     " --xla_cpu_parallel_codegen_split_count=1"
 )
+if jax.__version_info__ < (0, 11):  # its older code generator takes half the time
+    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 for name, value in {
+    "jax_disable_most_optimizations": True,
     "jax_compilation_cache_dir": str(Path(__file__).parents[1] / ".pytest_cache" / "compiled"),
     "jax_persistent_cache_min_compile_time_secs": 0,
 }.items():
@@ -38,6 +41,14 @@ settings.load_profile("seeded")
 def pytest_collection_finish():
     # Each full collection would walk every imported module again.
     gc.freeze()
+
+
+@pytest.fixture
+def optimised():
+    """For tests that run their programs for longer than those take to compile."""
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", True)
 
 
 @pytest.fixture

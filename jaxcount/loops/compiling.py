@@ -17,6 +17,7 @@ from typing import Any
 
 import numba
 import numpy as np
+from llvmlite.binding import create_new_module_pass_manager
 from numba import types
 from numba.core import compiler, cpu
 from numba.core.caching import FunctionCache
@@ -38,11 +39,38 @@ def _announce() -> None:
     logging.getLogger("jaxcount").info("Compiling. Later runs reuse the result.")
 
 
+class _OptimisedOnce(JITCodeLibrary):
+    """Numba would optimise each function alone and then the whole twice, to prune references."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+        passes, builder = create_new_module_pass_manager(), self._codegen._pass_builder()
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        passes.run(module, builder)
+
+    def _optimize_final_module(self) -> None:
+        passes, builder = self._codegen._module_pass_manager()
+        passes.run(self._final_module, builder)
+
+
+class _Unoptimised(_OptimisedOnce):
+    """Code that is only ever linked into a loop."""
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
 class _Compiler(compiler.Compiler):
     """It runs only if the loop is not in the cache."""
 
     def compile_extra(self, function: Function) -> Any:
         _announce()
+        self.state.library = _OptimisedOnce(self.state.targetctx.codegen(), function.__name__)
+        self.state.library.enable_object_caching()
         # Numba makes millions of objects, and each full collection would walk all of JAX's too.
         collects = gc.isenabled()
         gc.disable()
@@ -55,6 +83,7 @@ class _Compiler(compiler.Compiler):
 
 # Without its runtime, Numba counts no references, which is quicker both to compile and to run.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
+_OPTIONS["no_rewrites"] = True  # they serve expressions on whole arrays, which no loop has
 
 
 @cache
@@ -97,20 +126,10 @@ def c_function(function: Function) -> Any:
     return compiled
 
 
-class _Unoptimised(JITCodeLibrary):
-    """Code that is only ever linked into a loop."""
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
-
-
 @cache
 def _translated(function: Function, kinds: tuple[Any, ...], **settings: Any) -> Any:
     flags = compiler.Flags()
-    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+    flags.no_rewrites = flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
     flags.error_model, flags.nrt = _OPTIONS["error_model"], settings.get("allocates", False)
     flags.forceinline = settings.get("inlined", False)
     reordering = {"reassoc"} if settings.get("reordered") else set()
