@@ -21,9 +21,10 @@ from jaxcount.loops.special import (
     log_gamma_of_log,
     log_rising_ratio,
 )
-from jaxcount.loops.vectors import WIDTH, Real, full, lane, load, where
+from jaxcount.loops.vectors import WIDTH, Real, any_of, full, lane, load, where
 
 PLUG_IN_STEPS, PLUG_IN_LEVELS = 20, 2 * WIDTH
+_SETTLED = 1e-13
 _CUSTOMERS = np.arange(float(PLUG_IN_LEVELS))
 
 
@@ -132,7 +133,9 @@ def _(process: BNBPFormulas, counts: np.ndarray, prior: np.ndarray, total_weight
             if counts[entry] > PLUG_IN_LEVELS:
                 excess = full(counts[entry] - PLUG_IN_LEVELS)
                 chances += large_digamma_difference(r + PLUG_IN_LEVELS, excess)
-        r = (prior[0] + (size - 1) + r * chances) * scale
+        before, r = r, (prior[0] + (size - 1) + r * chances) * scale
+        if not any_of(r - before > _SETTLED * r):  # the steps only rise
+            break
     return r
 
 

@@ -33,6 +33,7 @@ from jaxcount.loops.vectors import WIDTH, full, gather, lane_sum, load, prefetch
 
 _BLOCK = 2 * WIDTH  # Σ aₖ qₖ is also kept for each block of this many topics
 _TOKENS_PER_REFRESH = 1024  # the running sums are then added afresh, so that rounding cannot grow
+_CELLS_PER_LINE = 16  # of the processor's cache
 _AHEAD = 4  # tokens whose rows are being fetched
 
 
@@ -276,8 +277,9 @@ def _sweep(
                 return
             token = np.uint64(first + i)
             later = tokens.cell_edges[tokens.rows[np.uint32(min(first + i + _AHEAD, last_token))]]
-            prefetch(counts.cell_topics, later)
-            prefetch(counts.cell_counts, later)
+            for line in range(0, 3 * _CELLS_PER_LINE, _CELLS_PER_LINE):
+                prefetch(counts.cell_topics, later + line)
+                prefetch(counts.cell_counts, later + line)
             row, old = tokens.rows[token], own_topics[i]
             scale, before = rule.row_scales[row], work.odds[old]
 
