@@ -9,6 +9,7 @@ import tomllib
 from io import StringIO
 from pathlib import Path
 
+import numba
 import numpy as np
 import pandas as pd
 import pytest
@@ -19,7 +20,9 @@ import jaxcount as jc
 from jaxcount.cli.app import app
 from jaxcount.cli.configs import read_config
 from jaxcount.cli.options import FormatName
+from jaxcount.clustering import sampler
 from jaxcount.io.formats import FORMATS
+from jaxcount.loops import compiling
 from jaxcount.storage.archive import FORMAT_VERSION, read_archive
 
 CONFIGS = Path(__file__).parents[1] / "configs"
@@ -160,3 +163,13 @@ def test_a_run_that_is_killed_resumes(run, tmp_path):
     assert resumed.stdout == unbroken.stdout
     for name in "trace.csv", "documents.csv", "words.csv":
         assert Path("killed", name).read_bytes() == Path("unbroken", name).read_bytes()
+
+
+def test_a_command_says_when_it_compiles(run, monkeypatch):
+    Path("a.csv").write_text("a,b\n1,2\n3,0\n")
+    monkeypatch.setattr(compiling, "_announce", compiling._announce.__wrapped__)
+    uncached = numba.njit(sampler.prior_of.py_func, pipeline_class=compiling._Compiler)
+    monkeypatch.setattr(sampler, "prior_of", uncached)
+    first, second = (run("cluster a.csv --num-sweeps 4") for _ in range(2))
+    assert ("Compiling" in first.stderr, "Compiling" in second.stderr) == (True, False)
+    assert first.stdout == second.stdout
