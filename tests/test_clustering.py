@@ -111,9 +111,9 @@ def test_the_order_is_kept_only_on_request():
 def test_slots_grow_without_changing_the_draws(monkeypatch):
     counts = np.kron(np.eye(100, dtype=int), np.full((2, 2), 5))
     options = {"likelihood": "multinomial", "betas": {"cluster": 1}, "num_chains": 1}
-    tight, empty_tallies = fitted(counts, num_sweeps=4, **options), sampler.empty_tallies
+    tight, empty_tallies = fitted(counts, num_sweeps=12, **options), sampler.empty_tallies
     monkeypatch.setattr(sampler, "empty_tallies", lambda words, _: empty_tallies(words, 256))
-    roomy = fitted(counts, num_sweeps=4, **options)
+    roomy = fitted(counts, num_sweeps=12, **options)
     assert (tight.draws_ == roomy.draws_).all()
     assert roomy.n_clusters_ > 64
     assert adjusted_rand_score(roomy.labels_, np.arange(200) // 2) > 0.95

@@ -35,7 +35,7 @@ def test_awkward_classes_and_rows(process, vocabulary, hyperpriors, refine):
     else:
         # The row's own parameter explains its length, so an empty row leaves the prior.
         ratios = model.predict_proba(rows)[0] / (model.class_count_ / 21)
-        if process == "bnbp":
+        if hyperpriors == "published":
             np.testing.assert_allclose(ratios, 1, atol=0.005)
         else:  # nearly so, but for the classes of almost no tokens
             np.testing.assert_allclose(ratios[:3], 1, atol=0.23)

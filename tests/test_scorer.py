@@ -122,16 +122,19 @@ def test_a_posteriors_scorer_equals_its_log_predictive(process):
     np.testing.assert_allclose(scores[:9], posterior.log_predictive(TEST), rtol=1e-9)
 
 
-def test_batches_of_any_size_share_one_program(monkeypatch):
+@pytest.mark.usefixtures("cpu")
+@pytest.mark.parametrize(
+    ("dtype", "programs", "tolerance"), [("float64", [], 1e-9), ("float32", ["jit(_score)"], 1e-3)]
+)
+def test_batches_of_any_size_share_one_program(dtype, programs, tolerance, monkeypatch):
     monkeypatch.setattr(engine, "_ROWS_ON_CPU", 8)
-    monkeypatch.setattr(engine, "_ROWS_ON_ACCELERATOR", 8)
     model, batches = fitted(), [TEST, TRAIN, TEST[:1], TEST[:0], TRAIN.iloc[:7, :30]]
     scorer._score.clear_cache()
     with compilations() as made:
-        found = list(jc.score_batches(model, batches, method="predict_proba", dtype="float64"))
-    assert made == ["jit(_score)"]
+        found = list(jc.score_batches(model, batches, method="predict_proba", dtype=dtype))
+    assert made == programs
     for batch, chances in zip(batches, found, strict=True):
-        np.testing.assert_allclose(chances, model.predict_proba(batch), atol=1e-9)
+        np.testing.assert_allclose(chances, model.predict_proba(batch), atol=tolerance)
 
 
 def test_a_stream_reads_only_a_little_ahead_and_owes_what_came_before_an_error():

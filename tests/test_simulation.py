@@ -120,6 +120,7 @@ def test_a_forecast_agrees_with_further_rows():
     assert_mean(new, posterior.forecast(6)["mean"][6])
 
 
+@pytest.mark.usefixtures("optimised")
 def test_nbp_shares_are_dirichlet():
     rates = fixed("nbp", counts=pd.DataFrame(COUNTS, columns=list("abcdef"))).feature_rates(
         num_draws=2_000
@@ -130,6 +131,7 @@ def test_nbp_shares_are_dirichlet():
     assert_mean(rates, shapes / shapes.sum())
 
 
+@pytest.mark.usefixtures("optimised")
 def test_bnbp_shares_are_in_proportion_to_the_odds():
     rates = fixed("bnbp", counts=[[2, 9], [0, 3], [1, 0]]).feature_rates(num_draws=2_000)
     odds = stats.betaprime.rvs([3, 12], 1.3 + OWN["bnbp"].sum(), size=(10**6, 2), random_state=0)
@@ -153,6 +155,7 @@ def test_planted_differences_come_first():
         np.testing.assert_allclose(table[f"{name}_observed"], shares)
 
 
+@pytest.mark.usefixtures("optimised")
 def test_one_seed_does_not_couple_two_groups():
     first, second = (fixed("nbp", (mass,)).feature_rates()[0] for mass in (4.5, 4.6))
     assert abs(np.corrcoef(first, second)[0, 1]) < Z_LIMIT / np.sqrt(len(first))
