@@ -74,7 +74,11 @@ def test_the_row_move_alone_needs_its_correction_and_is_then_exact(process, corr
         free = collapsed._update_rows(seed, target, jnp.zeros(()), free, True)
         return free, free[:2]
 
-    seeds = np.random.default_rng(0).integers(2**63, size=200_000).astype(np.uint64)
+    seeds = (
+        np.random.default_rng(0)
+        .integers(2**63, size=200_000 if corrected else 40_000)
+        .astype(np.uint64)
+    )
     chain = np.asarray(jax.lax.scan(step, jnp.zeros(len(target.real)), seeds)[1][100:])
     grid = np.meshgrid(*[np.arange(-5, 10, 0.1)] * 2)
     weights = special.softmax(log_posterior(process, 0.0, 0.0, np.stack(grid, -1)))

@@ -48,7 +48,8 @@ _registering = Lock()
 
 def api_version(header: str) -> tuple[int, int]:
     """The version in XLA's ``c_api.h``, or an error if its structures are not those read here."""
-    header = re.sub(r"//.*", "", header)
+    # Later versions have another name for one structure.
+    header = re.sub(r"//.*", "", header).replace("InternalExtension", "Extension_Base")
     version = tuple(map(int, re.findall(r"#define XLA_FFI_API_M\w+ (\d+)", header)))
     for name, expected in _FIELDS.items():
         body = "".join(re.findall(rf"struct XLA_FFI_{name} \{{(.*?)\}}", header, re.DOTALL))
