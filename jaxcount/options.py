@@ -1,6 +1,8 @@
-"""Checks on settings, with errors that name them."""
+"""Checks on settings, with errors that name them, and warnings that point to the caller."""
 
+import inspect
 import operator
+import warnings
 from collections.abc import Mapping
 from numbers import Real
 from typing import Any, TypeVar
@@ -51,3 +53,11 @@ def flag(name: str, value: Any) -> bool:
 
 def is_inferred(value: Any) -> bool:
     return isinstance(value, str) and value == "infer"
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the first caller outside this package, however deep the call is."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("jaxcount."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

@@ -36,12 +36,14 @@ class Centroids:
         num_rows, owners = rows.shape[0], owners_of(rows.indptr)
         frequencies = np.bincount(rows.indices, minlength=rows.shape[1])
         values = tf_idf(owners, rows.data, frequencies[rows.indices] - 1, num_rows)
-        sums = np.bincount(left_out.slots, values, classes.totals.size).astype(float)
+        weights, added = left_out.weights, values * left_out.weights[owners]
+        sums = np.bincount(left_out.slots, added, classes.totals.size).astype(float)
         slot_classes = classes.slot_keys % classes.num_classes
         squares = np.bincount(slot_classes, sums[1:] ** 2, classes.num_classes)
-        overlap = np.bincount(owners, values * (sums[left_out.slots] - values), num_rows)
-        # What is left of a class that has another row is at least 1 long.
-        rest = np.sqrt(np.maximum(squares[left_out.labels] - 2 * overlap - 1, 1))
+        overlap = np.bincount(owners, values * (sums[left_out.slots] - added), num_rows)
+        # What is left of a class that has another row is at least as long as that row.
+        rest = squares[left_out.labels] - 2 * weights * overlap - weights**2
+        rest = np.sqrt(np.maximum(rest, weights.min() ** 2))
         sums[1:] /= np.sqrt(squares[slot_classes])
         return cls(
             frequencies, values.astype(np.float32), sums, np.sqrt(squares), rest, overlap / rest
@@ -52,4 +54,4 @@ class Centroids:
     ) -> np.ndarray:
         """For these entries of these rows, the direction of their class without the row."""
         sums = self.directions[left_out.slots[entries]] * self.lengths[left_out.labels[owners]]
-        return (sums - self.values[entries]).clip(0) / self.rest[owners]
+        return (sums - left_out.weights[owners] * self.values[entries]).clip(0) / self.rest[owners]

@@ -54,10 +54,14 @@ class Contests:
     closeness: np.ndarray
 
     @classmethod
-    def empty(cls, edges: np.ndarray, features: np.ndarray, tf_idf: np.ndarray) -> "Contests":
+    def empty(
+        cls, edges: np.ndarray, weights: np.ndarray, features: np.ndarray, tf_idf: np.ndarray
+    ) -> "Contests":
         rows, cells = (len(edges) - 1, NUM_SEATS), (edges[-1], NUM_SEATS)
         by_seat = np.zeros(cells, np.float32), np.zeros(cells, np.uint32)
-        entries = Entries(edges.astype(np.uint32), features.astype(np.uint32), tf_idf, *by_seat)
+        entries = Entries(
+            edges.astype(np.uint32), weights, features.astype(np.uint32), tf_idf, *by_seat
+        )
         return cls(entries, np.zeros(rows, int), np.full(rows, -np.inf), np.zeros(rows))
 
     @property
@@ -77,7 +81,8 @@ class Contests:
         log_probs = log_softmax(logits + self.offsets[rows], axis=1)
         gradient = np.exp(log_probs)
         gradient[:, 0] -= 1
-        return -log_probs[:, 0].sum(), gradient
+        weights = self.entries.row_weights[rows, None]
+        return -(weights * log_probs[:, :1]).sum(), weights * gradient
 
     def by_class(self, values: np.ndarray, num_classes: int) -> np.ndarray:
         return np.bincount(self.classes.ravel(), values.ravel(), num_classes)

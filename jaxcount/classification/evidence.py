@@ -88,12 +88,14 @@ def _chunk_of(
     presence = sharing.presence.take(matrix.indices[entries])
     slots, features = classes.slots_for(matrix.indices[entries])
     shares = shares_with = sharing.shares(presence)
-    labels, totals = np.full(len(edges) - 1, -1), np.empty(0)
+    labels, weights, totals = np.full(len(edges) - 1, -1), np.empty(0), np.empty(0)
     if left_out is not None:
         labels, totals = left_out.labels[part].astype(int), left_out.totals[entries]
-        shares = sharing.shares(presence - (totals == 0))
+        weights, shares = left_out.weights[part], sharing.shares(presence - (totals == 0))
     edges, counts = (edges - edges[0]).astype(np.uint32), matrix.data[entries].astype(float)
-    return scoring.Rows(edges, features, counts, slots, shares, labels, totals, shares_with)
+    return scoring.Rows(
+        edges, features, counts, slots, shares, labels, weights, totals, shares_with
+    )
 
 
 def _score(

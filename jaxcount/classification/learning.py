@@ -1,6 +1,7 @@
 """All that a classifier has learnt. Learning more makes a new object and leaves the old one."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,10 +13,15 @@ from jaxcount.classification.evidence import Evidence, log_likelihood, map_evide
 from jaxcount.classification.leave_one_out import LeftOut
 from jaxcount.classification.novelty import Novelty
 from jaxcount.classification.refinement import Refinement
+from jaxcount.classification.row_weights import reweighted, within_classes
+from jaxcount.classification.shrinkage import MOST_ROWS, shrinkage
 from jaxcount.classification.training import fit_refinement
+from jaxcount.counts.entries import owners_of
+from jaxcount.counts.overlap import SeenFeatures, without
 from jaxcount.counts.validation import MAX_COUNT
 from jaxcount.inference.estimation import Estimation
 from jaxcount.inference.hyperpriors import Hyperpriors
+from jaxcount.inference.registry import KERNELS
 from jaxcount.inference.sampling import GroupDraws
 from jaxcount.inference.schedules import Schedule
 from jaxcount.numerics.threads import Progress
@@ -42,6 +48,9 @@ class Settings:
         )
 
 
+_Training = tuple[ClassTable, sparse.csr_array, LeftOut, Centroids]
+
+
 class Refined(NamedTuple):
     refinement: Refinement
     novelty: Novelty | None
@@ -53,20 +62,35 @@ class Learned:
 
     Attributes:
         sampled_with: the settings on which the draws depend.
-        matrix, groups: the training rows, and the number of each one's class.
+        matrix, groups, weights: the training rows, the number of each one's class, and its weight.
         classes: the draws as the scorers read them.
         refined: None without ``refine``.
+        ignores_unmeasured: whether `SeenFeatures.unmeasured` entries are left out of the scores.
     """
 
     settings: Settings
     hyperpriors: Hyperpriors
-    sampled_with: tuple[str, Hyperpriors, str, Schedule]
+    sampled_with: tuple[str, Hyperpriors, str, str, Schedule]
     matrix: sparse.csr_array
     groups: np.ndarray
+    weights: np.ndarray
     draws: list[GroupDraws]
     classes: ClassTable
     refined: Refined | None
     seed: int
+    ignores_unmeasured: bool
+
+    @cached_property
+    def seen(self) -> SeenFeatures:
+        return SeenFeatures.of(self.matrix)
+
+    def ignored(self, rows: sparse.csr_array) -> np.ndarray:
+        """Which entries are no evidence. The scorers take rows without them."""
+        if self.ignores_unmeasured:
+            return self.seen.unmeasured(rows)
+        remedy = "fit the model again" if self.settings.refine else "use refine=True"
+        self.seen.warn_of_unmeasured(rows, remedy)
+        return np.zeros(rows.nnz, bool)
 
     def scores(self, rows: sparse.csr_array, progress: Progress | None = None) -> np.ndarray:
         """Rows × classes: the logits without the class prior."""
@@ -91,9 +115,20 @@ class Learned:
         return np.concatenate(map_evidence(pick, classes, classes.placed(rows)))
 
     def novelty(self, rows: sparse.csr_array) -> np.ndarray:
+        if self.ignores_unmeasured or not self.settings.refine:
+            # A row of little but unseen features is novel, whatever the reason.
+            sizes, owners = np.diff(rows.indptr), owners_of(rows.indptr)
+            known = sizes - np.bincount(owners[self.seen.is_unseen(rows)], minlength=len(sizes))
+            is_whole = known >= self.seen.median_size / 2
+            rows = without(rows, self.seen.unmeasured(rows) & is_whole[owners])
+        classes, novelty = self._novelty
+        return novelty.scores(classes, classes.placed(rows))
+
+    @cached_property
+    def _novelty(self) -> tuple[ClassTable, Novelty]:
         classes = self._at_mean()
         if self.refined is None:
-            novelty = Novelty.of(*_without_each_row(classes, self.matrix, self.groups), self.seed)
+            novelty = Novelty.of(*self._without_each_row(classes), self.seed)
         else:
             novelty = self.refined.novelty
         if novelty is None:
@@ -101,7 +136,16 @@ class Learned:
                 "Novelty is measured against training rows left out of their class, so a class "
                 "needs two rows or more, and not only empty ones."
             )
-        return novelty.scores(classes, classes.placed(rows))
+        return classes, novelty
+
+    @cached_property
+    def usual_novelty(self) -> np.ndarray:
+        """The sorted scores of training rows that are left out of their class."""
+        classes, novelty = self._novelty
+        return np.sort(novelty.of_members(*self._without_each_row(classes), self.seed))
+
+    def _without_each_row(self, classes: ClassTable) -> _Training:
+        return _without_each_row(classes, self.matrix, self.groups, self.weights)
 
     def _at_mean(self) -> ClassTable:
         if self.settings.refine:
@@ -114,13 +158,16 @@ def learn(
     estimation: Estimation,
     matrix: sparse.csr_array,
     groups: np.ndarray,
+    weights: np.ndarray,
     seed: int,
     progress: Progress | None,
     earlier: Learned | None,
     renumbered: np.ndarray,
 ) -> Learned:
     """Learn from these rows and any earlier ones, whose classes now have the numbers given."""
-    sampled_with = settings.process, estimation.hyperpriors, estimation.method, estimation.schedule
+    hyperpriors = estimation.hyperpriors
+    how = estimation.method, estimation.sampler, estimation.schedule
+    sampled_with = settings.process, hyperpriors, *how
     draws: dict[int, GroupDraws] = {}
     if earlier is not None:
         if earlier.sampled_with == sampled_with:
@@ -129,6 +176,7 @@ def learn(
         seed = int(np.random.default_rng([seed, len(earlier.groups)]).integers(2**63))
         matrix = _stacked(earlier.matrix, matrix)
         groups = np.concatenate([renumbered[earlier.groups], groups])
+        weights = np.concatenate([earlier.weights, weights])
 
     def stage(number: int) -> Progress | None:
         if progress is None or not settings.refine:
@@ -138,26 +186,71 @@ def learn(
     stale = np.flatnonzero(~np.isin(groups, list(draws)))
     touched, numbers = np.unique(groups[stale], return_inverse=True)
     fresh = estimation.run_groups(matrix[stale] if draws else matrix, numbers, seed, stage(0))
+    if np.ptp(weights) > 0:
+        relative = within_classes(weights, groups)
+        members = (np.flatnonzero(groups == index) for index in touched)
+        fresh = [
+            reweighted(estimation.kernel, one, matrix[rows], relative[rows])
+            for one, rows in zip(fresh, members, strict=True)
+        ]
     draws.update(zip(touched.tolist(), fresh, strict=True))
     ordered = [draws[index] for index in range(len(draws))]
 
-    hyperpriors = estimation.hyperpriors
     classes, refined = settings.table(hyperpriors, ordered), None
     if settings.refine:
-        training = _without_each_row(classes, matrix, groups)
-        refined = Refined(fit_refinement(*training, seed, stage(1)), Novelty.of(*training, seed))
+        training = _without_each_row(classes, matrix, groups, weights)
+        refinement = fit_refinement(*training, weights, seed, stage(1))
+        if len(groups) <= MOST_ROWS:
+            given = settings, hyperpriors, ordered, matrix, groups, weights, seed
+            usable = np.diff(matrix.indptr) > 0
+            logits = partial(_held_out_logits, *given)
+            refinement = refinement.scaled(shrinkage(logits, groups, weights, usable, seed))
+        refined = Refined(refinement, Novelty.of(*training, seed))
         if progress is not None:
             progress(1000, 1000)
     return Learned(
-        settings, hyperpriors, sampled_with, matrix, groups, ordered, classes, refined, seed
+        settings=settings,
+        hyperpriors=hyperpriors,
+        sampled_with=sampled_with,
+        matrix=matrix,
+        groups=groups,
+        weights=weights,
+        draws=ordered,
+        classes=classes,
+        refined=refined,
+        seed=seed,
+        ignores_unmeasured=settings.refine,
     )
 
 
+def _held_out_logits(
+    settings: Settings,
+    hyperpriors: Hyperpriors,
+    draws: list[GroupDraws],
+    matrix: sparse.csr_array,
+    groups: np.ndarray,
+    weights: np.ndarray,
+    seed: int,
+    held: np.ndarray,
+) -> np.ndarray:
+    """The held rows are taken out of the draws, which saves sampling the classes again."""
+    members = (np.flatnonzero(groups == index) for index in range(len(draws)))
+    draws = [
+        reweighted(KERNELS[settings.process], at_mean(one), matrix[rows], 1.0 - held[rows])
+        for one, rows in zip(draws, members, strict=True)
+    ]
+    classes, kept = settings.table(hyperpriors, draws), matrix[~held]
+    training = _without_each_row(classes, kept, groups[~held], weights[~held])
+    refinement, rows = fit_refinement(*training, weights[~held], seed), matrix[held]
+    rows = classes.placed(without(rows, SeenFeatures.of(kept).unmeasured(rows)))
+    return np.concatenate(map_evidence(refinement.logits, classes, rows))
+
+
 def _without_each_row(
-    classes: ClassTable, matrix: sparse.csr_array, groups: np.ndarray
-) -> tuple[ClassTable, sparse.csr_array, LeftOut, Centroids]:
+    classes: ClassTable, matrix: sparse.csr_array, groups: np.ndarray, weights: np.ndarray
+) -> _Training:
     rows = classes.placed(matrix)
-    left_out = LeftOut.of(classes, rows, groups)
+    left_out = LeftOut.of(classes, rows, groups, weights)
     return classes, rows, left_out, Centroids.of(classes, rows, left_out)
 
 

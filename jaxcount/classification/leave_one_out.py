@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from jaxcount.classification.class_table import ClassTable
-from jaxcount.counts.entries import owners_of
+from jaxcount.classification.row_weights import within_classes
 
 
 @dataclass(frozen=True)
@@ -15,23 +15,29 @@ class LeftOut:
 
     Attributes:
         labels: the class of each row.
+        weights: the weight of each row, over the mean of its class.
         slots: for each entry, its slot in that class.
         totals: for each entry, that slot's total without the row.
     """
 
     labels: np.ndarray
+    weights: np.ndarray
     slots: np.ndarray
     totals: np.ndarray
 
     @classmethod
-    def of(cls, classes: ClassTable, rows: sparse.csr_array, labels: np.ndarray) -> "LeftOut":
+    def of(
+        cls, classes: ClassTable, rows: sparse.csr_array, labels: np.ndarray, weights: np.ndarray
+    ) -> "LeftOut":
         """``rows`` are all the training rows, with places for columns."""
-        owners = labels[owners_of(rows.indptr)]
+        weights, sizes = within_classes(weights, labels), np.diff(rows.indptr)
+        owners, own = np.repeat(labels, sizes), np.repeat(weights, sizes)
         slots = classes.slots_of(rows.indices, owners)
-        others, totals = np.bincount(slots)[slots] - 1, classes.totals[0].take(slots)
-        weights = totals / classes.measure.rate[owners, 0]
-        totals -= classes.kernel.process.mean_additions(rows.data, weights)
-        return cls(labels, slots, np.where(others > 0, np.maximum(totals, others), 0))
+        others, totals = np.bincount(slots, own)[slots] - own, classes.totals[0].take(slots)
+        rates = totals / classes.measure.rate[owners, 0]
+        totals -= own * classes.kernel.process.mean_additions(rows.data, rates)
+        return cls(labels, weights, slots, np.where(others > 0, np.maximum(totals, others), 0))
 
     def take(self, rows: np.ndarray | slice, entries: np.ndarray | slice) -> "LeftOut":
-        return LeftOut(self.labels[rows], self.slots[entries], self.totals[entries])
+        by_entry = self.slots[entries], self.totals[entries]
+        return LeftOut(self.labels[rows], self.weights[rows], *by_entry)

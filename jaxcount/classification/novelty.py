@@ -13,6 +13,7 @@ from jaxcount.classification.refinement import tf_idf
 from jaxcount.counts.entries import entries_of
 
 _REFERENCE_ROWS, _KNOTS = 1024, 24
+_MOST_MEMBERS = 20_000
 _BANDWIDTH = 0.3  # in the log of the number of non-zeros
 _LEAST_CLOSENESS = 0.01
 # Rows at one length are shrunk towards the spread of all, so that few cannot make it 0.
@@ -66,32 +67,68 @@ class Novelty:
 
         None if no row can be left out.
         """
-        labels, rng = left_out.labels, np.random.default_rng(seed)
-        usable = np.flatnonzero((np.bincount(labels)[labels] > 1) & (np.diff(rows.indptr) > 0))
-        if not len(usable):
+        rng = np.random.default_rng(seed)
+        if not len(usable := _shuffled_members(rows, left_out, rng)):
             return None
-        chosen = np.resize(rng.permutation(usable), _REFERENCE_ROWS)
+        chosen = np.resize(usable, _REFERENCE_ROWS)
         thinned, entries = _thinned(rows, chosen, rng)
-        sizes = np.diff(thinned.indptr)
-        owners = np.repeat(chosen, sizes)
-        changes = centroids.own_directions(left_out, entries, owners)
-        changes -= centroids.directions[left_out.slots[entries]]
-        fit = Fit(rows.shape[0], centroids.frequencies, centroids.directions)
-
-        def measure(evidence: Evidence) -> np.ndarray:
-            return fit(evidence, (labels[chosen[evidence.rows]], changes[evidence.entries]))
-
-        measures = np.hstack(
-            map_evidence(measure, classes, thinned, left_out.take(chosen, entries))
+        fit, sizes = (
+            Fit(rows.shape[0], centroids.frequencies, centroids.directions),
+            np.diff(thinned.indptr),
         )
+        measures = _left_out_measures(fit, classes, thinned, left_out, centroids, chosen, entries)
         return cls(fit, *_standards(np.log(sizes[sizes > 0]), measures[:, sizes > 0]))
+
+    def of_members(
+        self,
+        classes: ClassTable,
+        rows: sparse.csr_array,
+        left_out: LeftOut,
+        centroids: Centroids,
+        seed: int,
+    ) -> np.ndarray:
+        """The scores of a sample of whole training rows, each left out of its class."""
+        chosen = _shuffled_members(rows, left_out, np.random.default_rng(seed))[:_MOST_MEMBERS]
+        sample, entries = rows[chosen], entries_of(rows.indptr, chosen)
+        training = left_out, centroids, chosen, entries
+        return self._standardised(sample, _left_out_measures(self.fit, classes, sample, *training))
 
     def scores(self, classes: ClassTable, rows: sparse.csr_array) -> np.ndarray:
         """An empty row gets 0."""
-        measures = np.hstack(map_evidence(self.fit, classes, rows))
+        return self._standardised(rows, np.hstack(map_evidence(self.fit, classes, rows)))
+
+    def _standardised(self, rows: sparse.csr_array, measures: np.ndarray) -> np.ndarray:
         sizes = np.diff(rows.indptr)
         curves = self.lengths, self.means, self.spreads
         return np.where(sizes > 0, _shortfall(np.log(sizes.clip(1)), measures, *curves), 0)
+
+
+def _shuffled_members(
+    rows: sparse.csr_array, left_out: LeftOut, rng: np.random.Generator
+) -> np.ndarray:
+    """The rows that have a count, and whose class has another row."""
+    has_company = np.bincount(left_out.labels)[left_out.labels] > 1
+    return rng.permutation(np.flatnonzero(has_company & (np.diff(rows.indptr) > 0)))
+
+
+def _left_out_measures(
+    fit: Fit,
+    classes: ClassTable,
+    sample: sparse.csr_array,
+    left_out: LeftOut,
+    centroids: Centroids,
+    chosen: np.ndarray,
+    entries: np.ndarray,
+) -> np.ndarray:
+    """``sample`` has those entries of the chosen training rows."""
+    owners, labels = np.repeat(chosen, np.diff(sample.indptr)), left_out.labels[chosen]
+    changes = centroids.own_directions(left_out, entries, owners)
+    changes -= centroids.directions[left_out.slots[entries]]
+
+    def measure(evidence: Evidence) -> np.ndarray:
+        return fit(evidence, (labels[evidence.rows], changes[evidence.entries]))
+
+    return np.hstack(map_evidence(measure, classes, sample, left_out.take(chosen, entries)))
 
 
 def _thinned(

@@ -3,7 +3,7 @@
 Both scorers use the formulas here, so they take NumPy or JAX arrays.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +24,7 @@ def frequency_trait(frequencies: Any) -> Any:
 def spread_trait(variances: Any) -> Any:
     """From the variance of an entry's evidence over classes."""
     xp = namespace(variances)
-    return xp.log(xp.sqrt(variances) + 0.1)
+    return xp.log(xp.sqrt(variances + 1e-30) + 0.1)  # a root of 0 would have no gradient
 
 
 def row_spread_trait(mean_variances: Any) -> Any:
@@ -106,6 +106,11 @@ class Refinement:
     feature_weights: np.ndarray
     slot_weights: np.ndarray
     biases: np.ndarray
+
+    def scaled(self, factor: float) -> "Refinement":
+        """With every logit multiplied by the factor."""
+        names = "feature_weights", "slot_weights", "biases"
+        return replace(self, **{name: factor * getattr(self, name) for name in names})
 
     def logits(self, evidence: Evidence) -> np.ndarray:
         """Rows × classes, without the class prior. An empty row gets zeros."""

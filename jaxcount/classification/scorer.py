@@ -8,12 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
 from jax.scipy.special import logsumexp
 
 from jaxcount.classification.refinement import Temperature, raw_tf_idf, row_traits, spread_trait
 from jaxcount.counts.tiles import Tiles, sum_by_row
 from jaxcount.inference.registry import KERNELS
 from jaxcount.numerics.elementary import log
+from jaxcount.numerics.promotion import usual_promotion
 from jaxcount.processes.vocabularies import VOCABULARIES, Measure, feature_term
 
 
@@ -80,13 +82,16 @@ class Scorer:
         return _score(self, rows)
 
 
-def _num_new(lanes: Lanes, rows: Rows) -> Array:
+def _num_new(lanes: Lanes, rows: Rows, reversible: bool) -> Array:
     def count(_: int, places: Array, counts: Array, owners: Array) -> Array:
         unseen = (_lines(lanes.totals, places) == 0) & (counts[..., None] > 0)
         return unseen.sum(1, dtype=counts.dtype)
 
     return sum_by_row(
-        count, rows.tiles, jnp.zeros((len(rows.sizes), len(lanes.mass)), rows.sizes.dtype)
+        count,
+        rows.tiles,
+        jnp.zeros((len(rows.sizes), len(lanes.mass)), rows.sizes.dtype),
+        reversible,
     )
 
 
@@ -114,11 +119,11 @@ def _terms(
     return log(factor) + exponent + rest
 
 
-def _published(scorer: Scorer, rows: Rows, context: tuple[Array, ...]) -> Array:
+def _published(scorer: Scorer, rows: Rows, context: tuple[Array, ...], reversible: bool) -> Array:
     def add(tier: int, places: Array, counts: Array, owners: Array) -> Array:
         return _weighted(jnp.sign(counts), _terms(scorer, context, tier, places, counts, owners))
 
-    scores = sum_by_row(add, rows.tiles, jnp.zeros_like(context[0]))
+    scores = sum_by_row(add, rows.tiles, jnp.zeros_like(context[0]), reversible)
     rule, process = VOCABULARIES[scorer.vocabulary], KERNELS[scorer.process].process
     empty = rule.log_zeros(process, scorer.lanes.measure, context[1].T).T
     scores = jnp.where(rows.sizes[:, None] > 0, scores, empty)
@@ -131,7 +136,9 @@ def _weighted(weights: Array, values: Array) -> Array:
     return sum(weights[:, i, None] * values[:, i] for i in range(weights.shape[1]))  # type: ignore[return-value]
 
 
-def _refined(scorer: Scorer, weights: Weights, rows: Rows, context: tuple[Array, ...]) -> Array:
+def _refined(
+    scorer: Scorer, weights: Weights, rows: Rows, context: tuple[Array, ...], reversible: bool
+) -> Array:
     """`Refinement.logits`, with the factors that a whole row shares left until after its sums."""
     temperature = weights.temperature
 
@@ -153,7 +160,9 @@ def _refined(scorer: Scorer, weights: Weights, rows: Rows, context: tuple[Array,
         return jnp.concatenate([*(_weighted(*part) for part in parts), scalars], 1)
 
     width, sizes = len(weights.shares), rows.sizes.clip(1)[:, None]
-    sums = sum_by_row(add, rows.tiles, jnp.zeros((len(sizes), 3 * width + 3), sizes.dtype))
+    sums = sum_by_row(
+        add, rows.tiles, jnp.zeros((len(sizes), 3 * width + 3), sizes.dtype), reversible
+    )
     weighted, plain, linear, total, squares, length = jnp.split(
         sums, np.cumsum([width] * 3 + [1, 1]), 1
     )
@@ -165,14 +174,14 @@ def _refined(scorer: Scorer, weights: Weights, rows: Rows, context: tuple[Array,
     return logits + (rows.sizes[:, None] > 0) * weights.biases
 
 
-def _row_terms(scorer: Scorer, rows: Rows) -> tuple[Array, ...]:
+def _row_terms(scorer: Scorer, rows: Rows, reversible: bool) -> tuple[Array, ...]:
     """Rows × lanes: the rate, the exposure, and what is added for each unit of a count, for each
     non-zero, and for each unseen feature."""
     kernel, rule, lanes = KERNELS[scorer.process], VOCABULARIES[scorer.vocabulary], scorer.lanes
     process, measure = kernel.process, lanes.measure
     own = kernel.plug_in(rows.totals, rows.summary, lanes.total_weight, lanes.row_prior).T
     exposure, one = process.exposure(own), jnp.ones_like(own)
-    num_new = one if rule.additive else _num_new(lanes, rows).T.clip(1)
+    num_new = one if rule.additive else _num_new(lanes, rows, reversible).T.clip(1)
     zeros = rule.log_zeros(process, measure, exposure) / rows.sizes.clip(1)
     parts = (
         measure.rate * one,
@@ -184,9 +193,29 @@ def _row_terms(scorer: Scorer, rows: Rows) -> tuple[Array, ...]:
     return tuple(jnp.stack(parts).mT)
 
 
-@jax.jit
-def _score(scorer: Scorer, rows: Rows) -> Array:
-    context = _row_terms(scorer, rows)
+@usual_promotion
+def _logits(scorer: Scorer, rows: Rows, *, reversible: bool) -> Array:
+    context = _row_terms(scorer, rows, reversible)
     if scorer.weights is None:
-        return _published(scorer, rows, context) + scorer.log_prior
-    return _refined(scorer, scorer.weights, rows, context) + scorer.log_prior
+        return _published(scorer, rows, context, reversible) + scorer.log_prior
+    return _refined(scorer, scorer.weights, rows, context, reversible) + scorer.log_prior
+
+
+@jax.jit
+@jax.custom_jvp
+def _score(scorer: Scorer, rows: Rows) -> Array:
+    return _logits(scorer, rows, reversible=False)
+
+
+@partial(_score.__wrapped__.defjvp, symbolic_zeros=True)  # type: ignore[attr-defined]
+@usual_promotion
+def _differentiate(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """Only the leaves that vary are differentiated, so that the others cost nothing."""
+    (leaves, structure), tangents = jax.tree.flatten(primals), jax.tree.leaves(tangents)
+    varied = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, SymbolicZero)]
+
+    def logits(*values: Array) -> Array:
+        changed = dict(enumerate(leaves)) | dict(zip(varied, values, strict=True))
+        return _logits(*jax.tree.unflatten(structure, changed.values()), reversible=True)
+
+    return jax.jvp(logits, [leaves[i] for i in varied], [tangents[i] for i in varied])

@@ -5,13 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from jaxcount.counts.matching import places_among
+from jaxcount.counts.matching import Places
 from jaxcount.counts.padding import pad
 from jaxcount.inference.sampling import GroupDraws
 from jaxcount.processes.process import Process
 from jaxcount.processes.vocabularies import Measure, Vocabulary
-
-_MOST_LISTED = 2**22
 
 
 @dataclass(frozen=True)
@@ -40,18 +38,11 @@ class Sharing:
         return cls(features, np.append(presence, 0), np.bincount(presence), *shares, num_features)
 
     def places(self, columns: np.ndarray) -> np.ndarray:
-        if self._by_column is None:
-            return places_among(self.features, columns)
-        return self._by_column.take(columns, mode="clip")
+        return self._places(columns)
 
     @cached_property
-    def _by_column(self) -> np.ndarray | None:
-        """A look-up is many times as fast as a search, but hashed columns are too many to list."""
-        if (width := int(self.features.max(initial=0)) + 2) > _MOST_LISTED:
-            return None
-        result = np.full(width, len(self.features), np.int32)
-        result[self.features] = np.arange(len(self.features))
-        return result
+    def _places(self) -> Places:
+        return Places(self.features)
 
     def shares(self, presence: np.ndarray) -> np.ndarray:
         """gᵥ, the share of a class's mass that goes to a feature seen by so many classes."""

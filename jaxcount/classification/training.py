@@ -46,6 +46,7 @@ class _Training:
     rows: sparse.csr_array
     left_out: LeftOut
     centroids: Centroids
+    row_weights: np.ndarray
     log_prior: np.ndarray
     seed: int
 
@@ -56,7 +57,9 @@ class _Training:
         entries = entries_of(self.rows.indptr, chosen)
         rows, left_out = self.rows[chosen], self.left_out.take(chosen, entries)
         num_seats = min(NUM_SEATS, np.isfinite(self.log_prior).sum())
-        result = Contests.empty(rows.indptr, rows.indices, self.centroids.values[entries])
+        result = Contests.empty(
+            rows.indptr, self.row_weights[chosen], rows.indices, self.centroids.values[entries]
+        )
 
         def seat(evidence: Evidence) -> np.ndarray | None:
             labels, owners = left_out.labels[evidence.rows], evidence.owners
@@ -65,7 +68,9 @@ class _Training:
             )
             temperatures = known.temperature.factor(by_entry)
             temperatures *= known.temperature.factor(by_row).take(owners)
-            part = Entries(evidence.edges, *(x[evidence.entries] for x in result.entries[1:]))
+            part = Entries(
+                evidence.edges, np.empty(0), *(x[evidence.entries] for x in result.entries[2:])
+            )
             closeness = evidence.sum_slots(part.tf_idf, self.centroids.directions)
             own = self.centroids.own_closeness[chosen[evidence.rows]]
             closeness[np.arange(len(labels)), labels] = own
@@ -97,14 +102,15 @@ def fit_refinement(
     rows: sparse.csr_array,
     left_out: LeftOut,
     centroids: Centroids,
+    row_weights: np.ndarray,
     seed: int,
     progress: Progress | None = None,
 ) -> Refinement:
     """``rows`` are the training rows, with places for columns."""
     labels, sizes = left_out.labels, np.diff(rows.indptr)
-    class_sizes = np.bincount(labels)
-    log_prior = np.where(class_sizes > 1, np.log(class_sizes), -np.inf)
-    training = _Training(classes, rows, left_out, centroids, log_prior, seed)
+    class_sizes, row_weights = np.bincount(labels), row_weights / row_weights.mean()
+    log_prior = np.where(class_sizes > 1, np.log(np.bincount(labels, row_weights)), -np.inf)
+    training = _Training(classes, rows, left_out, centroids, row_weights, log_prior, seed)
     usable = np.flatnonzero((class_sizes[labels] > 1) & (sizes > 0))
 
     unbounded = np.full(len(TRAITS), np.inf)

@@ -21,9 +21,12 @@ from jaxcount.inference.simulation import MAX_FORECAST_ROWS
 from jaxcount.options import whole_number
 
 _TITLES = {
-    "summary": "Parameters",
-    "checks": "Checks: the matrix, and 90% of its replicas. A p_value near 0 marks a misfit.",
-    "forecast": "Forecast: new features in the next rows, with a 90% interval",
+    "summary": "Parameters of the {prior}",
+    "checks": (
+        "Checks of the {prior}: the matrix, and 90% of its replicas. "
+        "A small p_value marks a misfit."
+    ),
+    "forecast": "Forecast of the {prior}: new features in the next rows, with a 90% interval",
     "comparison": "Priors: the mean log probability of a held-out row",
 }
 TABLES = tuple(f"{name}.csv" for name in _TITLES)
@@ -54,7 +57,8 @@ def analyse(
         tables[name] = table
         outputs.write({f"{name}.csv": table.reset_index()})
         if not outputs.as_json:
-            _print_table(_TITLES[name], table if name != "forecast" else _some_lines(table))
+            shown = _some_lines(table) if name == "forecast" else table
+            _print_table(_TITLES[name].format(prior=process.upper()), shown, num_replicas)
 
     seed, checks = settings["random_state"], None
     report("summary", posterior.summary().rename_axis("parameter"))
@@ -77,6 +81,10 @@ def analyse(
                     checkpoint=outputs.checkpoint_for("compare"),
                     **settings,
                 ),
+            )
+        if (best := tables["comparison"].index[0]) != process and not outputs.as_json:
+            typer.echo(
+                f"The {best.upper()} predicts best. For its own tables, give --process {best}."
             )
     result = {name: _records(tables[name]) if name in tables else None for name in _TITLES}
     outputs.report({"settings": {"process": process, **settings}, **result})
@@ -105,9 +113,12 @@ def _number(value: float) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
 
 
-def _print_table(title: str, frame: pd.DataFrame) -> None:
+def _print_table(title: str, frame: pd.DataFrame, num_replicas: int) -> None:
+    def cell(column: str, value: float) -> str:
+        return f"<{1 / num_replicas:.2g}" if column == "p_value" and not value else _number(value)
+
     typer.echo(f"\n{title}")
-    lines = ((name, *map(_number, line)) for name, line in frame.iterrows())
+    lines = ((name, *map(cell, frame.columns, line)) for name, line in frame.iterrows())
     print_table([frame.index.name, *frame.columns], lines, words=0)
 
 

@@ -11,6 +11,7 @@ from jaxcount.cli.options import (
     Baselines,
     ClassPrior,
     Data,
+    FalseAlarmRate,
     Files,
     HalfWarmup,
     Hyperpriors,
@@ -119,6 +120,7 @@ def classify(
     seed: Seed = 0,
     train_labels: Labels = None,
     test_labels: Labels = None,
+    false_alarm_rate: FalseAlarmRate = None,
     *,
     outputs: Outputs,
     files: Files,
@@ -138,6 +140,7 @@ def classify(
         *read_pair(train, test, (train_labels, test_labels), files),
         predict=predict,
         folds=folds,
+        false_alarm_rate=false_alarm_rate,
         baselines=baselines,
         outputs=outputs,
         process=process.value,
@@ -210,6 +213,7 @@ def topics(
     process: Annotated[
         TopicProcessName, model_option("The prior on topics.")
     ] = TopicProcessName.bnbp,
+    n_topics: Annotated[int | None, model_option("The most topics to find.", min=1)] = None,
     smoothing: Annotated[
         str, model_option("A number, or infer. Less gives more topics.", metavar="ETA")
     ] = "0.05",
@@ -240,6 +244,7 @@ def topics(
         show=show,
         outputs=outputs,
         process=process.value,
+        n_topics=n_topics,
         smoothing=eta,
         sampler=sampler.value,
         num_sweeps=num_sweeps,
@@ -273,13 +278,16 @@ def cluster(
     top: Annotated[int, typer.Option(help="Features to list for a cluster.", min=1)] = 8,
     show: Annotated[int, typer.Option(help="Clusters to print.", min=1)] = 30,
     prior: Annotated[PriorName, model_option("The prior on partitions.")] = PriorName.uniform,
+    n_clusters: Annotated[int | None, model_option("Cut the tree at so many.", min=1)] = None,
     concentration: Annotated[
         str, model_option("A number, or infer. More gives more clusters.", metavar="THETA")
     ] = "infer",
     discount: Annotated[
         str, model_option("Of the last two priors: a number, or infer.", metavar="ALPHA")
     ] = "infer",
-    likelihood: Annotated[LikelihoodName, model_option("The model of a row.")] = LikelihoodName.raw,
+    likelihood: Annotated[
+        LikelihoodName, model_option("The model of a row.")
+    ] = LikelihoodName.auto,
     coarseness: Annotated[float, model_option("More gives fewer clusters. 1 predicts best.")] = 3.0,
     shuffle: Annotated[bool, model_option("Take the rows in a random order.")] = True,
     num_sweeps: NumSweeps = 100,
@@ -310,6 +318,7 @@ def cluster(
         show=show,
         outputs=outputs,
         prior=prior.value,
+        n_clusters=n_clusters,
         concentration=theta,
         discount=alpha,
         likelihood=likelihood.value,
@@ -337,6 +346,7 @@ def predict(
             "--float32/--float64", help="A classifier's precision.", show_default="float32 on a GPU"
         ),
     ] = None,
+    false_alarm_rate: FalseAlarmRate = None,
     *,
     files: Files,
 ) -> None:
@@ -344,7 +354,9 @@ def predict(
     from jaxcount.cli.prediction import predict_file
 
     dtype = None if float32 is None else "float32" if float32 else "float64"
-    predict_file(model, data, files, batch_size, dtype, probabilities=probabilities)
+    predict_file(
+        model, data, files, batch_size, dtype, false_alarm_rate, probabilities=probabilities
+    )
 
 
 @app.command()

@@ -19,6 +19,7 @@ from jaxcount.cli.outputs import Outputs
 from jaxcount.cli.pictures import save_picture
 from jaxcount.cli.runtime import printable, progress_bar, say
 from jaxcount.cli.scorecard import WITHOUT_LABELS, as_text, print_scorecard, scorecard
+from jaxcount.cli.transfer import Unknowns, overlap_line
 from jaxcount.counts.matching import union_size
 from jaxcount.counts.table import Counts
 from jaxcount.io.labels import as_labels
@@ -52,6 +53,7 @@ def classify_counts(
     *,
     folds: int | None = None,
     predict: bool = False,
+    false_alarm_rate: float | None = None,
     baselines: bool,
     outputs: Outputs,
     **settings: Any,
@@ -78,9 +80,11 @@ def classify_counts(
     vocabulary_size = union_size(train.column_names, judged.column_names)
     model = NaiveBayes(vocabulary_size=vocabulary_size, **settings)
     seconds, scope = {"fit": 0.0, "predict": 0.0}, f"{len(known):,} rows"
-    trial = _Trial(model, baselines, outputs, seconds)
+    unknowns = Unknowns.at(false_alarm_rate)
+    trial, overlap = _Trial(model, baselines, unknowns, outputs, seconds), None
     if test is not None:
-        outcomes = trial.outcomes(train, test, None)
+        outcomes, overlap = trial.outcomes(train, test, None), model.overlap(test).to_dict()
+        say(overlap_line(overlap))
     else:
         folds = folds or min(5, len(train))
         outcomes = trial.cross_validate(train, folds)
@@ -89,18 +93,28 @@ def classify_counts(
     if test is None and outputs.save is not None:
         trial.fit(train, None)
 
-    predictions, card = outcomes["prediction"].tolist(), WITHOUT_LABELS
+    answers, card = outcomes if unknowns is None else unknowns.answers(outcomes), WITHOUT_LABELS
+    predictions, novelty = answers["prediction"].tolist(), dict[str, Any]()
+    if unknowns is not None:
+        novelty = {"novelty": answers["novelty"].tolist()}
+        novelty["unknown"] = unknowns.report(outcomes)
     names = None if judged.row_names is None else judged.row_names.tolist()
     outputs.write(
-        {TABLES[0]: with_row_names(outcomes.drop(columns="loss", errors="ignore"), judged)}
+        {TABLES[0]: with_row_names(answers.drop(columns="loss", errors="ignore"), judged)}
     )
     if truth is not None:
         card = scorecard(np.unique(train.labels), truth, outcomes := outcomes.iloc[known])
         outputs.write({TABLES[1]: pd.DataFrame(card["classes"])})
-    extras = {"folds": folds, "settings": model.get_params(), "seconds": seconds}
-    outputs.report(card | extras | {"row_names": names, "predictions": predictions})
+    extras = {
+        "folds": folds,
+        "settings": model.get_params(),
+        "seconds": seconds,
+        "overlap": overlap,
+    }
+    outputs.report(card | extras | novelty | {"row_names": names, "predictions": predictions})
     if not outputs.as_json and truth is None:
-        for line in zip(*([] if names is None else [names]), predictions, strict=True):
+        scores = [answers["novelty"].round(2)] if novelty else []
+        for line in zip(*([] if names is None else [names]), predictions, *scores, strict=True):
             typer.echo("\t".join(map(printable, line)))
     elif not outputs.as_json:
         print_scorecard(card, scope)
@@ -122,6 +136,7 @@ class _Trial:
 
     model: NaiveBayes
     baselines: bool
+    unknowns: Unknowns | None
     outputs: Outputs
     seconds: dict[str, float]
 
@@ -147,6 +162,8 @@ class _Trial:
             "prediction": model.classes_[logits.argmax(1)],
             "confidence": np.exp(logits.max(1) - totals),
         }
+        if self.unknowns is not None:
+            columns |= self.unknowns.columns(model, test)
         if test.labels is not None:
             truth = pd.Index(as_text(model.classes_)).get_indexer(as_text(test.labels))
             columns["loss"] = np.where(

@@ -21,7 +21,7 @@ from jaxcount.models.clustering import Clustering
 from jaxcount.options import whole_number
 from jaxcount.partitions.labels import renumbered
 
-TABLES = ("clusters.csv", "rows.csv", "trace.csv", "priors.csv")
+TABLES = ("clusters.csv", "rows.csv", "trace.csv", "merges.csv", "priors.csv")
 _MOST_SET_ASIDE = 500
 
 Scores = dict[str, tuple[Clustering, Estimate]]
@@ -48,7 +48,8 @@ def _score(
     settings: Any,
     outputs: Outputs,
 ) -> Scores:
-    seed, scores, ready = settings["random_state"], {}, {model.prior: model}
+    seed, scores, ready = settings["random_state"], {}, {model.prior: model.cut(None)}
+    settings = settings | {"n_clusters": None, "likelihood": model.likelihood_}
     if heldout is None:
         size = min(len(counts) // 5, _MOST_SET_ASIDE)
         say(
@@ -119,9 +120,8 @@ def find_clusters(
     if outputs.output is not None:
         joined = clusters.assign(features=[", ".join(map(str, x)) for x in clusters.features])
         rows = pd.DataFrame({"cluster": model.labels_, "uncertainty": model.uncertainty_})
-        outputs.write(
-            dict(zip(TABLES, [joined, with_row_names(rows, counts), model.trace_], strict=False))
-        )
+        tables = joined, with_row_names(rows, counts), model.trace_, model.hierarchy_.reset_index()
+        outputs.write(dict(zip(TABLES, tables, strict=False)))
     if not outputs.as_json:
         _print(model, clusters.head(show), _agreement(model, counts))
     if compare or heldout is not None:
@@ -135,7 +135,11 @@ def find_clusters(
     if scores:
         outputs.write({TABLES[-1]: priors})
     result = {"settings": settings, "num_clusters": model.n_clusters_}
-    result |= {"parameters": model.parameters_, "betas": model.betas_}
+    result |= {
+        "parameters": model.parameters_,
+        "betas": model.betas_,
+        "likelihood": model.likelihood_,
+    }
     result |= {"clusters": clusters.to_dict("records"), "priors": priors.to_dict("records")}
     outputs.report(result | {"labels": model.labels_.tolist(), **_agreement(model, counts)})
     if scores and not outputs.as_json:
@@ -155,7 +159,8 @@ def _print(model: Clustering, clusters: pd.DataFrame, agreement: dict[str, float
     if rest := model.cluster_sizes_[len(clusters) :].tolist():
         typer.echo(f"{len(rest)} more hold {sum(rest):,} rows: see --show.")
     low, high = model.trace_.num_clusters[~model.trace_.warmup].agg(["min", "max"])
-    typer.echo(f"\nClusters: {model.n_clusters_}, and from {low} to {high} in single draws.")
+    joint = "and from" if model.n_clusters is None else "as asked. There were from"
+    typer.echo(f"\nClusters: {model.n_clusters_}, {joint} {low} to {high} in single draws.")
     if agreement:
         found = (f"{name.replace('_', ' ')} {value:.3f}" for name, value in agreement.items())
         typer.echo(f"Against the labels: {', '.join(found).replace('rand', 'Rand')}.")
@@ -165,6 +170,7 @@ def _draw(folder: Path, model: Clustering, scores: Scores) -> None:
     save_picture(
         folder / "clusters.png", lambda ax: plots.cluster_features(model, ax=ax), size=(9, 5)
     )
+    save_picture(folder / "tree.png", lambda ax: plots.cluster_tree(model, ax=ax), size=(9, 7))
     names = "num_clusters", "log_joint", "concentration", "cluster_beta"
     traces = (lambda ax, name=name: plots.cluster_trace(model, name, ax=ax) for name in names)
     save_picture(folder / "traces.png", *traces)

@@ -33,7 +33,9 @@ class PriorName(StrEnum):
 
 
 class LikelihoodName(StrEnum):
+    auto = "auto"
     raw = "raw"
+    scaled = "scaled"
     presence = "presence"
     minimal_path = "minimal-path"
     multinomial = "multinomial"
@@ -135,3 +137,12 @@ class Files:
     stop_words: Annotated[
         str | None, file_option("Words to leave out: english, or a file of them.")
     ] = None
+
+
+FalseAlarmRate = Annotated[
+    float | None,
+    typer.Option(
+        help="Answer unknown for rows unlike any class, and for this share of usual ones.",
+        metavar="RATE",
+    ),
+]

@@ -17,12 +17,14 @@ from jaxcount.cli.files import options_of, word_filter
 from jaxcount.cli.options import Files
 from jaxcount.cli.processes import from_all
 from jaxcount.cli.runtime import printable, say, with_flags
+from jaxcount.cli.transfer import Unknowns, overlap_line
 from jaxcount.inference.posterior import Posterior
 from jaxcount.io.batches import batches_with_notes
 from jaxcount.io.options import Table
 from jaxcount.io.saving import load
 from jaxcount.io.writing import as_csv
 from jaxcount.models.clustering import Clustering
+from jaxcount.models.estimator import CountEstimator
 from jaxcount.models.naive_bayes import NaiveBayes
 from jaxcount.models.streaming import batch_function
 from jaxcount.models.text import TextCounter
@@ -56,13 +58,23 @@ def _columns(model: Any, *, every: bool) -> tuple[str, Callable[[np.ndarray], pd
 
 
 def predict_file(
-    saved: Path, data: Path, files: Files, size: int, dtype: str | None, *, probabilities: bool
+    saved: Path,
+    data: Path,
+    files: Files,
+    size: int,
+    dtype: str | None,
+    false_alarm_rate: float | None,
+    *,
+    probabilities: bool,
 ) -> None:
     """Several processes take the batches in turn, and the first prints what they all found."""
     model, counter, without = load(saved), None, word_filter(files)
     if isinstance(model, Pipeline) and len(model) == 2 and isinstance(model[0], TextCounter):
         counter, model = model[0], model[1]
     method, tabulate = _columns(model, every=probabilities)
+    unknowns = Unknowns.at(false_alarm_rate)
+    if unknowns is not None and not isinstance(model, NaiveBayes):
+        raise ValueError(f"--false-alarm-rate needs a classifier, not a {type(model).__name__}.")
     small = dtype is None and data.is_file() and data.stat().st_size < _SMALL_FILE
     score = getattr(model, method) if small else batch_function(model, method, dtype)
     rank = jax.process_index()
@@ -71,7 +83,10 @@ def predict_file(
     def answer(batch: Table) -> tuple[Table, pd.DataFrame]:
         if not len(batch.counts):
             return batch, pd.DataFrame()
-        return batch, tabulate(score(without(batch.counts)))
+        table = tabulate(score(rows := without(batch.counts)))
+        if unknowns is not None:
+            table = unknowns.answers(table.assign(**unknowns.columns(model, rows)))
+        return batch, table
 
     share = slice(rank, None, num_processes) if num_processes > 1 else None
     answers = ahead(
@@ -87,6 +102,9 @@ def predict_file(
         if batch is not None and len(table):
             if not start:
                 say(f"{data}: {'; '.join(map(with_flags, batch.notes))}")
+                if isinstance(model, CountEstimator):
+                    scope = "" if len(table) < size else f" in the first {size:,} rows"
+                    say(overlap_line(model.overlap(without(batch.counts)).to_dict(), scope))
             names = batch.counts.row_names
             table.insert(0, "row", np.arange(len(table)) + start if names is None else names)
             text = as_csv(table, header=not start)

@@ -14,6 +14,7 @@ from scipy.special import logsumexp, softmax
 from jaxcount.clustering.fitted import Clusters
 from jaxcount.clustering.parameters import FAMILIES
 from jaxcount.clustering.sampler import seating_of, with_more_slots
+from jaxcount.counts.matching import vocabulary_size
 from jaxcount.inference.chains import follow
 from jaxcount.loops.cluster_sweep import weigh_particles
 from jaxcount.numerics.devices import placed
@@ -53,7 +54,8 @@ class _Run:
         self, clusters: Clusters, matrix: sparse.csr_array, method: Method, seed: Any
     ) -> None:
         self.method, self.prior, self.rng = method, clusters.weights, np.random.default_rng(seed)
-        self.model, tallies = clusters.laid_out(matrix, matrix.shape[1])
+        num_words = vocabulary_size(clusters.columns, clusters.num_words, matrix)
+        self.model, tallies = clusters.laid_out(matrix, num_words)
         self.particles = np.full((method.num_particles, matrix.shape[0]), -1, np.int32)
         self.seating = seating_of(self.particles[0].copy(), tallies, clusters.members)
         self.is_normalised = not FAMILIES[clusters.prior].kind.is_generalized

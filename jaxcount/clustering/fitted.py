@@ -7,10 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from jaxcount.clustering.likelihoods import (
-    LIKELIHOODS,
-    amounts,
+    STORED_LIKELIHOODS,
     compacted,
-    documents_of,
     empty_tallies,
 )
 from jaxcount.clustering.parameters import FAMILIES
@@ -31,6 +29,7 @@ class Clusters:
         prior, likelihood: their names.
         free: the prior's parameters, as its `Family` holds them.
         columns: those of the training matrix that hold a count.
+        num_words: the size of the vocabulary. See `vocabulary_size`.
         counts: N_w|k, with a line for each of ``columns`` and an empty one for any other.
         members: the rows of each cluster.
     """
@@ -40,16 +39,20 @@ class Clusters:
     free: np.ndarray
     betas: np.ndarray
     columns: np.ndarray
+    num_words: int
     counts: sparse.csr_array
     members: np.ndarray
 
     @classmethod
     def of(cls, matrix: sparse.csr_array, labels: np.ndarray, **model: Any) -> Self:
         columns, words = np.unique(matrix.indices, return_inverse=True)
-        added, members = amounts(LIKELIHOODS[model["likelihood"]], matrix.data), np.bincount(labels)
+        added, members = (
+            STORED_LIKELIHOODS[model["likelihood"]].amounts(matrix),
+            np.bincount(labels),
+        )
         entries = added, (words, labels[owners_of(matrix.indptr)])
         counts = sparse.csr_array(entries, (len(columns) + 1, len(members)))
-        return cls(**model, columns=columns, counts=counts, members=members)
+        return cls(**model, columns=columns, num_words=len(columns), counts=counts, members=members)
 
     @property
     def weights(self) -> Prior:
@@ -57,24 +60,23 @@ class Clusters:
 
     def laid_out(self, matrix: sparse.csr_array, num_words: int) -> tuple[Model, Tallies]:
         """New rows, and the counts of the columns that they use, with a slot to spare."""
-        likelihood, (compact, columns) = LIKELIHOODS[self.likelihood], compacted(matrix)
+        row_model, (compact, columns) = STORED_LIKELIHOODS[self.likelihood], compacted(matrix)
+        likelihood, documents = row_model.likelihood, row_model.documents(compact)
         tallies, size = empty_tallies(len(columns), len(self.members) + 1), len(self.members)
         held = self.counts[places_among(self.columns, columns)].toarray()
         tallies.counts[:, :size], tallies.sizes[:size] = held, self.counts.sum(0)
         most = 1 if likelihood.is_minimal else None
         tallies.corpus_counts[:] = held.clip(0, most).sum(1)
         tallies.corpus_size[0] = self.counts.data.clip(0, most).sum()
-        return Model(
-            likelihood, documents_of(compact), np.array(self.betas), float(num_words)
-        ), tallies
+        return Model(likelihood, documents, np.array(self.betas), float(num_words)), tallies
 
-    def log_odds(self, matrix: sparse.csr_array, num_words: int) -> np.ndarray:
+    def log_odds(self, matrix: sparse.csr_array) -> np.ndarray:
         """Rows × (clusters, and then a new one), with each row as the only next one."""
         size, prior = len(self.members), self.weights
 
         def score(start: int) -> np.ndarray:
             rows = matrix[start : start + _ROWS_AT_ONCE]
-            model, tallies = self.laid_out(rows, num_words)
+            model, tallies = self.laid_out(rows, self.num_words)
             scores = np.empty((rows.shape[0] + 1, len(tallies.sizes)))
             score_rows(model, tallies, scores)
             return scores[:-1, : size + 1]

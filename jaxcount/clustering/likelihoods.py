@@ -3,10 +3,14 @@
 `loops.documents` defines the models.
 """
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from jaxcount.counts.entries import owners_of
 from jaxcount.counts.padding import pad, round_up
 from jaxcount.loops.documents import Documents, Likelihood, RawLikelihood, Record, Tallies, by_token
 from jaxcount.loops.vectors import WIDTH
@@ -14,22 +18,59 @@ from jaxcount.loops.vectors import WIDTH
 LEVELS = ("corpus", "cluster", "document")
 MAX_CELLS = 2**28
 
+_DEEP_MEAN = 4  # of the non-zeros. In texts it is under 3.
+_SCALED_SIZE, _SCALED_MEAN = 1_000, 4  # a scaled row keeps at least this total, and this mean
+
+
+def is_deep(matrix: sparse.csr_array) -> bool:
+    return bool(matrix.data.sum() > _DEEP_MEAN * matrix.nnz)
+
+
+def _tokens(matrix: sparse.csr_array) -> np.ndarray:
+    return matrix.data
+
+
+def _presences(matrix: sparse.csr_array) -> np.ndarray:
+    return np.ones(matrix.nnz, int)
+
+
+def _scaled(matrix: sparse.csr_array) -> np.ndarray:
+    """More reads of one row say little more about its cluster, so a deep row is scaled down."""
+    sizes = np.maximum(_SCALED_MEAN * np.diff(matrix.indptr), _SCALED_SIZE)
+    scales = sizes / np.maximum(matrix.sum(1), sizes)
+    return np.rint(matrix.data * scales[owners_of(matrix.indptr)]).astype(int).clip(1)
+
+
+class RowModel(NamedTuple):
+    """``amounts`` gives what each non-zero of a matrix adds to its cluster."""
+
+    likelihood: Likelihood
+    amounts: Callable[[sparse.csr_array], np.ndarray]
+
+    @property
+    def levels(self) -> tuple[str, ...]:
+        """Those that have a β."""
+        return LEVELS if self.likelihood.has_levels else ("cluster",)
+
+    def documents(self, compact: sparse.csr_array) -> Documents:
+        lengths = pad(compact.sum(1).astype(float), round_up(compact.shape[0], WIDTH))
+        edges, words = compact.indptr.astype(np.uint32), compact.indices.astype(np.uint32)
+        counts, amounts = (x.astype(np.int32) for x in (compact.data, self.amounts(compact)))
+        return Documents(edges, words, counts, amounts, lengths)
+
+
+_FROZEN = Likelihood(has_levels=True, by_entry=True, is_minimal=False, is_frozen=True)
+_IN_ORDER = _FROZEN._replace(is_frozen=False)
+
 LIKELIHOODS = {
-    "presence": Likelihood(has_levels=True, by_presence=True, is_minimal=False),
-    "minimal-path": Likelihood(has_levels=True, by_presence=True, is_minimal=True),
-    "raw": RawLikelihood(has_levels=True, by_presence=False, is_minimal=False),
-    "multinomial": Likelihood(has_levels=False, by_presence=False, is_minimal=False),
+    "raw": RowModel(RawLikelihood(*_IN_ORDER._replace(by_entry=False)), _tokens),
+    "scaled": RowModel(_FROZEN, _scaled),
+    "presence": RowModel(_FROZEN, _presences),
+    "minimal-path": RowModel(_IN_ORDER._replace(is_minimal=True), _presences),
+    "multinomial": RowModel(_IN_ORDER._replace(has_levels=False, by_entry=False), _tokens),
 }
-
-
-def levels_of(likelihood: Likelihood) -> tuple[str, ...]:
-    """Those that have a β."""
-    return LEVELS if likelihood.has_levels else ("cluster",)
-
-
-def amounts(likelihood: Likelihood, counts: np.ndarray) -> np.ndarray:
-    """What entries with these counts add to their cluster."""
-    return counts.clip(max=1) if likelihood.by_presence else counts
+STORED_LIKELIHOODS = LIKELIHOODS | {"presence-in-order": RowModel(_IN_ORDER, _presences)}
+"""With that of a format-1 file, whose βs were fitted to a P1 that was not frozen."""
 
 
 def compacted(matrix: sparse.csr_array) -> tuple[sparse.csr_array, np.ndarray]:
@@ -37,12 +78,6 @@ def compacted(matrix: sparse.csr_array) -> tuple[sparse.csr_array, np.ndarray]:
     words, columns = pd.factorize(matrix.indices, sort=True)
     compact = sparse.csr_array((matrix.data, words, matrix.indptr), (matrix.shape[0], len(columns)))
     return compact.sorted_indices(), columns
-
-
-def documents_of(compact: sparse.csr_array) -> Documents:
-    lengths = pad(compact.sum(1).astype(float), round_up(compact.shape[0], WIDTH))
-    edges, words = compact.indptr.astype(np.uint32), compact.indices.astype(np.uint32)
-    return Documents(edges, words, compact.data.astype(np.int32), lengths)
 
 
 def empty_tallies(num_words: int, num_slots: int) -> Tallies:

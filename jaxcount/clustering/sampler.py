@@ -5,17 +5,20 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from jaxcount.clustering.likelihoods import documents_of, empty_record, empty_tallies
+from jaxcount.clustering.likelihoods import RowModel, empty_record, empty_tallies
 from jaxcount.clustering.parameters import Family
 from jaxcount.counts.padding import pad
 from jaxcount.loops import split_merge
 from jaxcount.loops.cluster_parameters import Partition, Prior, prior_of, update_parameters
 from jaxcount.loops.cluster_sweep import Seating, reseat
-from jaxcount.loops.documents import Likelihood, Model, Tallies, record_rows
+from jaxcount.loops.documents import Model, Tallies, record_rows
 from jaxcount.loops.vectors import WIDTH
 from jaxcount.numerics import streams
 from jaxcount.numerics.threads import raise_if_stopped, stop_flag
 from jaxcount.partitions.labels import renumbered
+
+_CLEAR_GAIN = 0.1  # nats for each non-zero; to part real classes into their subjects gains far less
+_FEW_SPLITS = 0.02
 
 
 class Moves(NamedTuple):
@@ -54,20 +57,19 @@ class ClusterSampler:
 
     Args:
         compact: the rows, with only the columns in use.
-        num_words: the width of the whole matrix.
         neighbours: for each row, those with which a split-merge move may pair it.
     """
 
     def __init__(
         self,
-        likelihood: Likelihood,
+        row_model: RowModel,
         family: Family,
         compact: sparse.csr_array,
-        num_words: int,
         neighbours: np.ndarray,
     ) -> None:
         self.family, self.neighbours = family, neighbours
-        self.model = Model(likelihood, documents_of(compact), np.ones(3), float(num_words))
+        likelihood, documents = row_model.likelihood, row_model.documents(compact)
+        self.model = Model(likelihood, documents, np.ones(3), float(compact.shape[1]))
         self.record = empty_record(likelihood, self.model.documents)
         self.tallies, self.spare = (empty_tallies(compact.shape[1], WIDTH) for _ in range(2))
 
@@ -113,13 +115,45 @@ class ClusterSampler:
         self, seed: np.uint64, model: Model, prior: Prior, seating: Seating, count: int
     ) -> None:
         """Each proposal pairs a row with one of its neighbours, whatever their labels."""
-        rng, labels = np.random.default_rng(seed), seating.labels
+        rng = np.random.default_rng(seed)
         rows, ranks = rng.integers(self.neighbours.shape, size=(count, 2)).T
-        pairs, order = (
-            np.column_stack([rows, self.neighbours[rows, ranks]]),
-            rng.permutation(len(labels)),
-        )
+        pairs = np.column_stack([rows, self.neighbours[rows, ranks]])
+        self._propose(seed, model, prior, seating, pairs, rng.permutation(len(seating.labels)))
+
+    def _propose(
+        self,
+        seed: np.uint64,
+        model: Model,
+        prior: Prior,
+        seating: Seating,
+        pairs: np.ndarray,
+        order: np.ndarray,
+    ) -> float:
+        labels = seating.labels
         tallies = seating.tallies._replace(counts=self.spare.counts, sizes=self.spare.sizes)
-        work = split_merge.work_for(tallies, len(labels), len(seating.members) + count)
-        split_merge.split_merge(seed, model, prior, labels, pairs, order, work, stop_flag())
+        work = split_merge.work_for(tallies, len(labels), len(seating.members) + len(pairs))
+        given = seed, model, prior, labels, pairs, order, work
+        gain = split_merge.split_merge(*given, stop_flag())
         raise_if_stopped()
+        return gain
+
+    def split_all(self, seed: np.uint64, draw: Draw) -> Draw:
+        """If the clusters hold unrelated groups, split them until few will split again.
+
+        Neighbours seldom pair such rows, so a start with too few clusters would last. The pairs
+        here depend on the labels, so this is a move for warm-up alone.
+        """
+        rng, model = np.random.default_rng(seed), self.model._replace(betas=np.exp(draw.log_betas))
+        prior, needed = prior_of(self.family.kind, draw.prior), _CLEAR_GAIN
+        while True:
+            labels = draw.labels.astype(np.int32)
+            order, members = rng.permutation(len(labels)), np.bincount(labels)
+            grouped = order[np.argsort(labels[order], kind="stable")]
+            pairs = grouped[(members.cumsum() - members)[members > 1, None] + np.arange(2)]
+            seed = rng.integers(2**64, dtype=np.uint64)
+            gain = self._propose(seed, model, prior, self.seat(labels), pairs, order)
+            if gain < needed * len(model.documents.words):
+                return draw
+            draw, needed = draw._replace(labels=renumbered(labels).astype(np.int32)), 0.0
+            if draw.labels.max() + 1 <= (1 + _FEW_SPLITS) * len(members):
+                return draw

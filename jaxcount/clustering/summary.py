@@ -27,18 +27,26 @@ def _central(draws: np.ndarray) -> np.ndarray:
     return lines[np.argmin(shared.diagonal() - 2 * shared.mean(1))]
 
 
-def _votes(labels: np.ndarray, draws: np.ndarray) -> sparse.csr_array:
-    """Rows × labels. Each cluster of a draw votes for the label that most of its rows have."""
-    choices = np.array([_overlaps(draw, labels).argmax(1)[draw] for draw in draws])
-    return _overlaps(np.tile(np.arange(len(labels)), len(draws)), choices.ravel())
+def _votes(labels: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """Draws × rows. Each cluster of a draw votes for the label that most of its rows have."""
+    return np.array([_overlaps(draw, labels).argmax(1)[draw] for draw in draws])
 
 
 def summarise(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """From draws × rows: labels, with the largest cluster first, and the share of votes against."""
-    votes = _votes(_central(draws), draws)
+    rows = np.tile(np.arange(draws.shape[1]), len(draws))
+    votes = _overlaps(rows, _votes(_central(draws), draws).ravel())
     labels = votes.argmax(1)
-    ranks = np.argsort(np.argsort(-np.bincount(labels), kind="stable"))
-    return ranks[labels], 1 - votes.max(1).toarray() / len(draws)
+    return by_size(labels)[labels], 1 - votes.max(1).toarray() / len(draws)
+
+
+def by_size(labels: np.ndarray) -> np.ndarray:
+    """A new number for each label, from the largest cluster down."""
+    return np.argsort(np.argsort(-np.bincount(labels), kind="stable"))
+
+
+def votes_against(labels: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    return (_votes(labels, draws) != labels).mean(0)
 
 
 def distinctive(totals: sparse.csr_array, number: int) -> list[np.ndarray]:

@@ -4,25 +4,35 @@ Hashed features can make a range of names far too long to spell out, so only the
 a count are looked up.
 """
 
+import re
+
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from jaxcount.options import warn
+
 WHOLE_NUMBER = r"0|-?[1-9]\d{0,17}"
+_MOST_LISTED = 2**22
+_WITH_INTEGERS = ("integer", "mixed-integer")
+
+
+def as_numbers(names: pd.Index) -> pd.Index:
+    """The names, with each whole number that is written as text as an integer."""
+    if names.inferred_type not in ("string", "mixed-integer"):
+        return names
+    is_number = re.compile(WHOLE_NUMBER).fullmatch
+    return pd.Index([int(x) if isinstance(x, str) and is_number(x) else x for x in names])
 
 
 def _comparable(known: pd.Index, names: pd.Index) -> tuple[pd.Index, pd.Index]:
     """A header's ``"7"`` and an index file's 7 are the same name."""
-    if {known.inferred_type, names.inferred_type} != {"integer", "string"}:
-        return known, names
-
-    def as_numbers(index: pd.Index) -> pd.Index:
-        if index.inferred_type == "integer":
-            return index
-        numeric = index.str.fullmatch(WHOLE_NUMBER)
-        return pd.Index([int(x) if yes else x for x, yes in zip(index, numeric, strict=True)])
-
-    return as_numbers(known), as_numbers(names)
+    if known.inferred_type in _WITH_INTEGERS or names.inferred_type in _WITH_INTEGERS:
+        pair = as_numbers(known), as_numbers(names)
+        # A table may itself have both spellings, and then they are different columns.
+        if pair[0].is_unique and pair[1].is_unique:
+            return pair
+    return known, names
 
 
 def _num_shared(known: pd.Index, names: pd.Index) -> int:
@@ -49,6 +59,34 @@ def places_among(known: np.ndarray, columns: np.ndarray) -> np.ndarray:
         return np.zeros(len(columns), int)
     places = np.searchsorted(known, columns)
     return np.where(known.take(places, mode="clip") == columns, places, len(known))
+
+
+def num_others(known: np.ndarray, matrix: sparse.csr_array) -> int:
+    """How many columns hold a count, and are not among the sorted ``known``."""
+    return int((places_among(known, pd.unique(matrix.indices)) == len(known)).sum())
+
+
+def vocabulary_size(known: np.ndarray, size: int, matrix: sparse.csr_array) -> int:
+    """A model's vocabulary of that ``size``, with the other words of new rows.
+
+    It is the ``known`` columns, except in a model of format 1, which also counted empty ones.
+    """
+    return matrix.shape[1] if size > len(known) else size + num_others(known, matrix)
+
+
+class Places:
+    """`places_among` for many calls. Unless the columns are hashed, it lists them all."""
+
+    def __init__(self, known: np.ndarray) -> None:
+        self.known, self.by_column = known, None
+        if (width := int(known.max(initial=0)) + 2) <= _MOST_LISTED:
+            self.by_column = np.full(width, len(known), np.int32)
+            self.by_column[known] = np.arange(len(known))
+
+    def __call__(self, columns: np.ndarray) -> np.ndarray:
+        if self.by_column is None:
+            return places_among(self.known, columns)
+        return self.by_column.take(columns, mode="clip")
 
 
 def extended(known: pd.Index, names: pd.Index) -> pd.Index:
@@ -79,3 +117,57 @@ def align(matrix: sparse.csr_array, names: pd.Index, known: pd.Index) -> sparse.
     positions[new] = len(known) + np.arange(new.sum())
     shape = (matrix.shape[0], union_size(known, names))
     return sparse.csr_array((matrix.data, positions[codes], matrix.indptr), shape)
+
+
+def are_positions(names: pd.Index | None) -> bool:
+    """The labels 0, 1, 2 and so on, which pandas gives by default, are not names."""
+    return names is None or names.equals(pd.RangeIndex(len(names)))
+
+
+def aligned(
+    matrix: sparse.csr_array,
+    names: pd.Index | None,
+    known: pd.Index | None,
+    width: int,
+    model: str,
+    *,
+    argument: str = "X",
+    may_be_wider: bool = False,
+) -> sparse.csr_array:
+    """New rows with the training columns first, and then any others. Every model matches so.
+
+    Args:
+        names: those of the matrix's columns.
+        known, width: the names of the training columns, and their number.
+        model, argument: what the messages call the model and the matrix.
+        may_be_wider: whether a plain matrix may follow the training columns with new ones.
+    """
+    if known is not None and names is not None:
+        result = align(matrix, names, known)
+        if not len(names) or result.shape[1] < len(known) + len(names):
+            return result
+        if not (are_positions(names) and known.inferred_type == "string"):
+            warn(
+                f"No column name matches those of training, such as {known[:3].tolist()}: "
+                f"{argument} has {names[:3].tolist()}. Every feature counts as unseen."
+            )
+            return result
+    unnamed = f"{model} was fitted on named columns, but {argument} has no names"
+    if not are_positions(known) and not may_be_wider:
+        raise ValueError(
+            f"{unnamed}. Pass a DataFrame, or Counts({argument}, column_names=model.column_names_)."
+        )
+    if may_be_wider and matrix.shape[1] < width:
+        raise ValueError(
+            f"Expected rows with at least the {width} fitted columns, but got shape {matrix.shape}."
+        )
+    if not may_be_wider and matrix.shape[1] != width:
+        raise ValueError(
+            f"{argument} has {matrix.shape[1]} features, but {model} is expecting "
+            f"{width} features as input. Only named columns may vary."
+        )
+    if not are_positions(known):
+        warn(f"{unnamed}, so its columns go by position.")
+    elif not are_positions(names):
+        warn(f"{model} was fitted without column names, so these go by position.")
+    return matrix

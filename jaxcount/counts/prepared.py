@@ -11,6 +11,7 @@ import pandas as pd
 from jax.experimental.sparse import BCOO, BCSR
 from scipy import sparse
 
+from jaxcount.counts.containers import has_names
 from jaxcount.counts.entries import (
     Entries,
     dense_entries,
@@ -19,7 +20,7 @@ from jaxcount.counts.entries import (
     to_scipy,
 )
 from jaxcount.counts.table import Counts
-from jaxcount.counts.validation import is_traced
+from jaxcount.counts.validation import is_traced, unmasked
 
 
 # Equality lets NumPyro's MCMC recognise an argument that it has already compiled for.
@@ -63,21 +64,21 @@ def stacked_rows(stack: Any) -> Counts:
             indices, counts = jax.device_get((flat.indices, flat.data))
         inside = (indices < stack.shape).all(1)
         stack = sparse.coo_array((counts[inside], tuple(indices[inside].T)), stack.shape)
-    stack = stack if sparse.issparse(stack) else np.asarray(stack)
+    stack = stack if sparse.issparse(stack) else unmasked(stack)
     return Counts(stack.reshape(math.prod(stack.shape[:-1]), stack.shape[-1]))
 
 
 def as_array_if_nested(value: Any) -> Any:
-    """Lists as arrays, so that every input has a ``shape``."""
-    if hasattr(value, "shape"):
+    """Lists as arrays and tables as `Counts`, so that every input has a ``shape``."""
+    if has_names(value):
+        return Counts(value)
+    if hasattr(value, "shape") and not np.ma.isMaskedArray(value):
         return value
-    return jnp.asarray(value) if is_traced(value) else np.asarray(value)
+    return jnp.asarray(value) if is_traced(value) else unmasked(value)
 
 
 def names_of(value: Any) -> pd.Index | None:
     """The names of the columns, for the kinds of input that have them."""
-    if isinstance(value, pd.DataFrame):
-        return value.columns
     return value.column_names if isinstance(value, Counts) else None
 
 

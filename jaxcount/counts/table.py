@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from jaxcount.counts.containers import taken_apart
 from jaxcount.counts.validation import checked_matrix
 
 
@@ -18,7 +19,8 @@ class Counts:
     everything else, so it works in scikit-learn's cross-validation.
 
     Args:
-        matrix: a dense or sparse matrix, or a DataFrame, whose index and columns name the axes.
+        matrix: a dense or sparse matrix; a pandas, polars or Arrow table, which names its columns;
+            or an AnnData, which brings its ``X``, its names and its annotations.
         row_names: one name for each row.
         column_names: one name for each column, all different.
         labels: one class label for each row.
@@ -49,9 +51,16 @@ class Counts:
         row_data: pd.DataFrame | None = None,
         column_data: pd.DataFrame | None = None,
     ) -> None:
-        if isinstance(matrix, pd.DataFrame):
-            row_names = matrix.index if row_names is None else row_names
-            column_names = matrix.columns if column_names is None else column_names
+        parts = taken_apart(matrix)
+        given = row_names, column_names, row_data, column_data
+        if row_names is not None and parts.row_data is not None:
+            parts = parts._replace(row_data=parts.row_data.set_axis(row_names))
+        if column_names is not None and parts.column_data is not None:
+            parts = parts._replace(column_data=parts.column_data.set_axis(column_names))
+        matrix, row_names, column_names, row_data, column_data = (
+            own if value is None else value
+            for own, value in zip(parts, (None, *given), strict=True)
+        )
         rows, columns = (None if n is None else pd.Index(n) for n in (row_names, column_names))
         matrix = checked_matrix(matrix, row_names=rows, column_names=columns)
         if columns is not None and not columns.is_unique:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -60,12 +61,16 @@ def tiled(rows: sparse.csr_array, limits: tuple[int, ...], capacity: int, dtype:
 
 
 def sum_by_row(
-    function: Callable[[int, Array, Array, Array], Array], tiles: Tiles, start: Array
+    function: Callable[[int, Array, Array, Array], Array],
+    tiles: Tiles,
+    start: Array,
+    reversible: bool,
 ) -> Array:
     """Add to each row of ``start`` what the function gives for each of that row's tiles.
 
     The function takes a tier, places and counts as tiles × width, and each tile's row. Only tiles
-    in use are visited, in slabs that stay in a CPU's cache or fill a GPU.
+    in use are visited, in slabs that stay in a CPU's cache or fill a GPU. A ``reversible``
+    loop has a fixed number of larger slabs, so that ``jax.grad`` can go back through it.
     """
     most = min(
         (2**27 if on_accelerator() else 2**18) // start.shape[1], len(tiles.places) // _SLABS
@@ -75,12 +80,19 @@ def sum_by_row(
         # Higher tiers are rarer and dearer. For a GPU, a further slab costs more than a longer one.
         shift = 8 if tier == last else tier if on_accelerator() else 2 * tier
         size = max((most >> shift) // _width(tier), 1)
-        start = _add_tier(partial(function, tier), tiles, tier, size, start)
+        if reversible:
+            size = max((len(tiles.places) // _SLABS >> 2 * (tier == last)) // _width(tier), 1)
+        start = _add_tier(partial(function, tier), tiles, tier, size, start, reversible)
     return start
 
 
 def _add_tier(
-    function: Callable[..., Array], tiles: Tiles, tier: int, size: int, sums: Array
+    function: Callable[..., Array],
+    tiles: Tiles,
+    tier: int,
+    size: int,
+    sums: Array,
+    reversible: bool,
 ) -> Array:
     width, (entry, first), stop = _width(tier), tiles.edges[:, tier], tiles.edges[1, tier + 1]
 
@@ -95,4 +107,13 @@ def _add_tier(
         values = function(places, jnp.where(real[:, None], counts, 0), owners)
         return sums.at[owners].add(values, mode="promise_in_bounds")
 
-    return lax.fori_loop(jnp.int32(0), (stop - first + size - 1) // size, add, sums)
+    num_slabs = (stop - first + size - 1) // size
+    if not reversible:
+        return lax.fori_loop(jnp.int32(0), num_slabs, add, sums)
+
+    @jax.checkpoint
+    def add_if_used(sums: Array, slab: Array) -> tuple[Array, None]:
+        return lax.cond(slab < num_slabs, partial(add, slab), lambda sums: sums, sums), None
+
+    slabs = jnp.arange(-(-len(tiles.places) // (size * width)), dtype=jnp.int32)
+    return lax.scan(add_if_used, sums, slabs)[0]

@@ -18,6 +18,13 @@ def is_traced(value: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
 
 
+def unmasked(array: Any) -> np.ndarray:
+    """The values as an array, with NaN for any that a NumPy mask hides."""
+    if isinstance(array, list | tuple) and any(map(np.ma.is_masked, array)):
+        array = np.ma.array(array)
+    return array.astype(float).filled(np.nan) if np.ma.is_masked(array) else np.asarray(array)
+
+
 def first_bad_count(values: np.ndarray) -> tuple[int, str] | None:
     """The flat position of the first value that is not a count, and what is wrong with it."""
     good = (values >= 0) & (values < float(MAX_COUNT))
@@ -40,6 +47,7 @@ def first_bad_count(values: np.ndarray) -> tuple[int, str] | None:
 
 def check_counts(values: np.ndarray) -> None:
     """Raise unless every element of a dense array of any rank is a count."""
+    values = unmasked(values)
     if bad := first_bad_count(values):
         place = tuple(int(i) for i in np.unravel_index(bad[0], values.shape))
         raise not_counts(bad[1], f"index {place}", values)
@@ -67,7 +75,7 @@ def _numeric(array: Any) -> np.ndarray:
                 raise ValueError(f"The column {name!r} holds {dtype}, not counts.")
         if not all(isinstance(dtype, np.dtype) for dtype in array.dtypes):
             return array.to_numpy(float, na_value=np.nan)
-    array = np.asarray(array)
+    array = unmasked(array)
     if array.dtype.kind == "c":
         raise ValueError("Complex data not supported: counts are whole numbers.")
     if array.dtype.kind in "US":

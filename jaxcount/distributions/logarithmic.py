@@ -40,7 +40,9 @@ class Logarithmic(HasLogits, Law):
         logits: Parameter | None = None,
         validate_args: bool | None = None,
     ) -> None:
-        super().__init__(logits=resolve_logits(probs, logits), validate_args=validate_args)
+        super().__init__(
+            logits=resolve_logits(probs, logits, validate_args), validate_args=validate_args
+        )
 
     def _log_density(self, value: Array) -> Array:
         return (value - 1) * self._log_probs - log(value) + self._log_probs_over_hazard
@@ -77,7 +79,7 @@ class LogLogarithmic(HasLogits, Law):
         logits: Parameter | None = None,
         validate_args: bool | None = None,
     ) -> None:
-        logits = resolve_logits(probs, logits)
+        logits = resolve_logits(probs, logits, validate_args)
         super().__init__(rate=rate, logits=logits, validate_args=validate_args)
 
     def _log_density(self, value: Array) -> Array:

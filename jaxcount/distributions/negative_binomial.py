@@ -35,7 +35,7 @@ class NegativeBinomial(HasLogits, Law):
         logits: Parameter | None = None,
         validate_args: bool | None = None,
     ) -> None:
-        logits = resolve_logits(probs, logits)
+        logits = resolve_logits(probs, logits, validate_args)
         super().__init__(dispersion=dispersion, logits=logits, validate_args=validate_args)
 
     def _log_density(self, value: Array) -> Array:
@@ -150,7 +150,7 @@ class GammaNegativeBinomial(HasLogits, Law):
         super().__init__(
             concentration=concentration,
             rate=rate,
-            logits=resolve_logits(probs, logits),
+            logits=resolve_logits(probs, logits, validate_args),
             validate_args=validate_args,
         )
 

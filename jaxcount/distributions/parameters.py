@@ -10,7 +10,8 @@ from jax import Array
 from numpy.typing import ArrayLike as HostArrayLike
 from numpyro.distributions import Distribution, constraints
 
-from jaxcount.counts.validation import is_traced
+from jaxcount.counts.validation import is_traced, unmasked
+from jaxcount.numerics.promotion import usual_promotion_in_methods
 
 Parameter = Array | HostArrayLike
 
@@ -34,7 +35,7 @@ def check(name: str, value: Any, constraint: constraints.Constraint) -> None:
     """Raise a ``ValueError`` that names the first bad element. Traced values pass."""
     if is_traced(value):
         return
-    array = np.asarray(value)
+    array = unmasked(value)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must be a number or an array of numbers, not {value!r}.")
     wanted, rule = _RULES[id(getattr(constraint, "base_constraint", constraint))]
@@ -46,28 +47,46 @@ def check(name: str, value: Any, constraint: constraints.Constraint) -> None:
 
 def as_floats(*values: Any) -> list[Array]:
     """The values as arrays of one floating-point dtype, the caller's where they have one."""
-    arrays = [jnp.asarray(value) for value in values]
+    arrays = [_on_device(value) for value in values]
     dtype = jnp.promote_types(jnp.result_type(float, *arrays), jnp.float32)
     return [jax.lax.convert_element_type(array, dtype) for array in arrays]
 
 
-def resolve_logits(probs: Parameter | None, logits: Parameter | None) -> Any:
+def _on_device(value: Any) -> Array:
+    """Without x64, JAX would wrap a large integer round to 32 bits."""
+    if not is_traced(value) and not isinstance(value, Array):
+        array = unmasked(value)
+        if array.dtype.kind in "iu" and (array != array.astype(np.int32)).any():
+            return jnp.asarray(array.astype(float))
+        value = array if np.ma.isMaskedArray(value) else value
+    return jnp.asarray(value)
+
+
+def resolve_logits(
+    probs: Parameter | None, logits: Parameter | None, validate_args: bool | None = None
+) -> Any:
     """The logits, from whichever of the two was given."""
     if (probs is None) == (logits is None):
         raise ValueError("Give either probs or logits, but not both.")
     if logits is not None:
         return logits
-    check("probs", probs, _probability)
+    if validate_args is not False:
+        check("probs", probs, _probability)
     if is_traced(probs):
         return jax.scipy.special.logit(jnp.asarray(probs))
     # On the host, so that a probability near 1 is not first rounded to float32.
     array = np.asarray(probs)
-    result = np.log(array) - np.log1p(-array)
+    with np.errstate(divide="ignore", invalid="ignore"):  # if it was not validated
+        result = np.log(array) - np.log1p(-array)
     return result if hasattr(probs, "dtype") else result.tolist()
 
 
 class Checked(Distribution):
     """A distribution whose errors name the offending parameter and element."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        usual_promotion_in_methods(cls)
 
     def _store(self, validate_args: bool | None, **parameters: Any) -> None:
         # NumPyro's own default differs between its versions.

@@ -103,7 +103,7 @@ class SumLogarithmic(HasLogits, Law):
         logits: Parameter | None = None,
         validate_args: bool | None = None,
     ) -> None:
-        logits = resolve_logits(probs, logits)
+        logits = resolve_logits(probs, logits, validate_args)
         super().__init__(num_terms=num_terms, logits=logits, validate_args=validate_args)
 
     @constraints.dependent_property(is_discrete=True, event_dim=0)
@@ -168,7 +168,7 @@ class PoissonLogarithmic(HasLogits, Law):
     ) -> None:
         super().__init__(
             dispersion=dispersion,
-            logits=resolve_logits(probs, logits),
+            logits=resolve_logits(probs, logits, validate_args),
             event_shape=(2,),
             validate_args=validate_args,
         )

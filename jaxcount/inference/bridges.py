@@ -17,8 +17,10 @@ from jaxcount.inference.hyperpriors import Hyperpriors, as_arrays
 from jaxcount.inference.kernel import Kernel
 from jaxcount.inference.marginal import Marginal, Padded, arrange_summaries
 from jaxcount.inference.posterior import SCALARS
+from jaxcount.inference.ready_models import process_model
 from jaxcount.inference.registry import resolve
 from jaxcount.numerics import streams
+from jaxcount.numerics.promotion import usual_promotion, usual_promotion_in_methods
 
 Sites = dict[str, Array]
 
@@ -36,11 +38,13 @@ def _on_device(tree: Any) -> Any:
 
 
 @partial(jax.jit, static_argnums=0)
+@usual_promotion
 def _init(sampler: Any, layout: Any, key: Array) -> Any:
     return sampler.init(streams.seed_of(key), layout)
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
+@usual_promotion
 def _step(
     model: Kernel, sampler: Any, num_rows: int, layout: Any, priors: Any, key: Array, state: Any
 ) -> tuple[Any, Sites]:
@@ -48,6 +52,7 @@ def _step(
     return state, model.named(sampler.parameters(draw, num_rows))
 
 
+@usual_promotion
 def gibbs_kernel(
     counts: Any,
     process: str = "gnbp",
@@ -82,6 +87,7 @@ class GibbsState(NamedTuple):
     rng_key: Array
 
 
+@usual_promotion_in_methods
 class Gibbs(MCMCKernel):
     """The sampler of `fit` as a kernel for NumPyro's ``MCMC``, with any ``chain_method``.
 
@@ -108,7 +114,19 @@ class Gibbs(MCMCKernel):
         kernel: str = "collapsed",
         hyperpriors: Hyperpriors | str = "default",
     ) -> None:
+        counts = with_rows(counts)
+        self._settings = counts, process, kernel, hyperpriors
         self._kernel = gibbs_kernel(counts, process, kernel=kernel, hyperpriors=hyperpriors)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        counts, process, kernel, hyperpriors = self._settings
+        return partial(type(self), kernel=kernel, hyperpriors=hyperpriors), (counts, process)
+
+    @property
+    def model(self) -> Callable[[], Any]:
+        """The NumPyro model whose posterior this samples, for ``arviz.from_numpyro``."""
+        counts, process, _, hyperpriors = self._settings
+        return partial(process_model, process, counts, None, hyperpriors, None)
 
     def init(
         self, rng_key: Array, num_warmup: int, init_params: Any, model_args: Any, model_kwargs: Any
@@ -137,6 +155,7 @@ class Gibbs(MCMCKernel):
 
 
 @partial(jax.jit, static_argnums=(0, 1))
+@usual_promotion
 def _update(
     model: Kernel, updated: frozenset[str], data: Padded, priors: Any, key: Array, *values: Array
 ) -> Sites:
@@ -150,6 +169,7 @@ def _update(
     return {name: sites[name] for name in updated}
 
 
+@usual_promotion
 def gibbs_fn(
     counts: Any,
     process: str = "gnbp",
@@ -174,6 +194,7 @@ def gibbs_fn(
     matrix = with_rows(counts).matrix
     (data,), priors = _on_device((arrange_summaries(model, [matrix]), as_arrays(hyperpriors)))
 
+    @usual_promotion
     def update(rng_key: Array, gibbs_sites: Sites, hmc_sites: Sites) -> Sites:
         if others := sorted(set(gibbs_sites) - set(SCALARS)):
             raise ValueError(f"gibbs_sites may hold only {SCALARS}, but has {others}.")

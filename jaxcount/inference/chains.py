@@ -142,6 +142,16 @@ def _stacked(trees: Any) -> Any:
     return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
 
 
+def _joined(chains: list[list[Any]]) -> Any:
+    """Each chain's blocks of draws as (chain, draw, ...) arrays, in a single copy."""
+
+    def join(*leaves: np.ndarray) -> np.ndarray:
+        whole = np.concatenate(leaves)
+        return whole.reshape(len(chains), len(whole) // len(chains), *whole.shape[1:])
+
+    return jax.tree.map(join, *(block for blocks in chains for block in blocks))
+
+
 def _size(tree: Any) -> int:
     return sum(np.size(leaf) for leaf in jax.tree.leaves(tree))
 
@@ -214,8 +224,7 @@ def run_chains(
         checkpoint.layout_size = layout_size
     follow(_plan(schedule, per_call), chains, progress, checkpoint)
 
-    joined = [chain.draws() for chain in chains]
-    if together.rank:
-        places = range(len(layouts)) if mesh is None else indices
-        return [jax.tree.map(lambda leaf, i=i: leaf[i], joined[0]) for i in places]
-    return [_stacked(joined[i] for i in row) for row in indices]
+    if not together.rank:
+        return [_joined([chains[i].blocks for i in row]) for row in indices]
+    draws, places = chains[0].draws(), range(len(layouts)) if mesh is None else indices
+    return [jax.tree.map(lambda leaf, i=i: leaf[i], draws) for i in places]

@@ -7,13 +7,16 @@ import pandas as pd
 from numpyro.diagnostics import effective_sample_size
 from scipy.special import ndtri
 
+from jaxcount.options import warn
+
 R_HAT_LIMIT = 1.05
 _MIN_DRAWS, _DRAWS_TO_SCREEN = 4, 500
 _PARAMETERS_AT_ONCE = 256
+_BEYOND_NOISE = 3.0  # standard deviations of one step
 
 
 class ConvergenceWarning(UserWarning):
-    """Chains disagree, or an optimiser stopped short of the mode."""
+    """Chains disagree or still drift, or an optimiser stopped short of the mode."""
 
 
 def _halves(draws: np.ndarray) -> np.ndarray:
@@ -68,4 +71,27 @@ def least_agreed(draws: np.ndarray) -> int:
     if draws.shape[1] < _MIN_DRAWS:
         return 0
     spaced = draws[:, :: max(draws.shape[1] // _DRAWS_TO_SCREEN, 1)]
-    return int(np.argmax(np.nan_to_num(_r_hat(_halves(spaced)))))
+    parts = np.array_split(spaced, -(-spaced.shape[-1] // _PARAMETERS_AT_ONCE), -1)
+    return int(np.argmax(np.nan_to_num(np.concatenate([_r_hat(_halves(x)) for x in parts]))))
+
+
+def unsettled(draws: np.ndarray, name: str, drift: float, spread: float) -> str | None:
+    """How (chain, draw) values have moved between their halves, or stay apart, if they do.
+
+    Over partitions, no two chains find the same mode, so R-hat is always large. What matters is
+    whether a difference passes these limits, and the noise from one draw to the next.
+    """
+    if draws.shape[1] < _MIN_DRAWS:
+        return None
+    noise, (early, late) = _BEYOND_NOISE * np.diff(draws).std(), np.split(_halves(draws), 2)
+    if abs(late.mean() - early.mean()) > max(drift, noise):
+        return f"The {name} is still {'rising' if late.mean() > early.mean() else 'falling'}"
+    if np.ptp(draws.mean(1)) > max(spread, noise):
+        return f"The chains disagree about the {name}"
+    return None
+
+
+def warn_of_first(*findings: str | None) -> None:
+    if finding := next(filter(None, findings), None):
+        advice = "Raise num_sweeps, and see trace_."
+        warn(f"{finding}, so do not trust this fit yet. {advice}", ConvergenceWarning)

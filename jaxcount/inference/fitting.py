@@ -1,5 +1,6 @@
 """Inference on one matrix."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,13 @@ from jaxcount.inference.hyperpriors import Hyperpriors
 from jaxcount.inference.posterior import SCALARS, Posterior
 from jaxcount.inference.registry import resolve
 from jaxcount.inference.schedules import Schedule
+from jaxcount.numerics.promotion import usual_promotion
 from jaxcount.numerics.threads import Progress
-from jaxcount.storage.checkpoints import CheckpointPath
+from jaxcount.options import warn
+from jaxcount.storage.checkpoints import CheckpointPath, saved_settings
+
+_USUAL_SAMPLES = 500
+_MOST_ROW_DRAWS = 40_000_000  # by default; each takes 16 bytes
 
 
 def with_rows(counts: Any) -> Counts:
@@ -23,6 +29,20 @@ def with_rows(counts: Any) -> Counts:
     return counts
 
 
+def _within_memory(schedule: Schedule, num_rows: int) -> Schedule:
+    """The default schedule keeps fewer of its sweeps, if the rows' draws would be too many."""
+    step = -(-schedule.num_chains * schedule.num_samples * num_rows // _MOST_ROW_DRAWS)
+    if step == 1 or (schedule.num_samples, schedule.thinning) != (_USUAL_SAMPLES, 1):
+        return schedule
+    kept = -(-_USUAL_SAMPLES // step)
+    warn(
+        f"Each of the {num_rows:,} rows has its own parameter, so to save memory each chain keeps "
+        f"{kept} draws, one in every {step} sweeps. To choose, give num_samples or thinning."
+    )
+    return replace(schedule, num_samples=kept, thinning=step)
+
+
+@usual_promotion
 def fit(
     counts: Any,
     process: str = "gnbp",
@@ -32,7 +52,7 @@ def fit(
     hyperpriors: Hyperpriors | str = "default",
     num_chains: int = 4,
     num_warmup: int = 500,
-    num_samples: int = 500,
+    num_samples: int = _USUAL_SAMPLES,
     thinning: int = 1,
     optimizer: Any = None,
     max_steps: int = 2_000,
@@ -54,7 +74,8 @@ def fit(
         hyperpriors: ``"default"``, ``"published"`` or a `Hyperpriors`.
         num_chains: independent chains.
         num_warmup: the sweeps that each discards. The collapsed kernel tunes for the first 100.
-        num_samples: the draws that each keeps.
+        num_samples: the draws that each keeps. Above 20,000 rows, the default keeps fewer of the
+            same sweeps, and warns.
         thinning: the sweeps for each kept draw.
         optimizer: any Optax optimiser, for ``"map"``. By default, L-BFGS.
         max_steps: the most steps that it takes.
@@ -71,13 +92,18 @@ def fit(
     schedule = Schedule(num_chains, num_warmup, num_samples, thinning)
     estimation = Estimation(model, hyperpriors, method, kernel, schedule, optimizer, max_steps)
     counts = with_rows(counts)
+    began_whole = saved_settings(checkpoint).get("num_samples") == num_samples
+    if method == "gibbs" and model.row.names and not began_whole:
+        estimation = replace(estimation, schedule=_within_memory(schedule, len(counts)))
     estimation, seed = estimation.resuming(checkpoint, [counts], random_state)
     (draws,) = estimation.run([counts.matrix], seed, progress)
     posterior = Posterior(process, method, hyperpriors, counts, draws)
 
     watched = {name: posterior.samples[name] for name in SCALARS}
     if draws.own is not None:
-        row = least_agreed(draws.own)
+        # Among very many rows with few draws, the worst would look bad by chance.
+        is_thinned = estimation.schedule != schedule
+        row = counts.matrix.sum(1).argmax() if is_thinned else least_agreed(draws.own)
         watched[f"{model.row.names[0]} of row {row}"] = draws.own[..., row]
     advice = "Raise num_warmup and num_samples"
     advice += ", or use kernel='collapsed'." if kernel == "published" else "."

@@ -23,6 +23,7 @@ from jaxcount.inference.fitted import Fitted
 from jaxcount.inference.kernel import Kernel
 from jaxcount.inference.marginal import check_total
 from jaxcount.numerics.curves import Curves, evaluate
+from jaxcount.numerics.promotion import usual_promotion
 from jaxcount.numerics.special import log_factorial
 from jaxcount.numerics.threads import parallel_map
 from jaxcount.processes.process import Process, RowSummary
@@ -73,26 +74,42 @@ def _log_integral(log_density: Callable[[Array], Array], shape: tuple[int, ...])
     The nodes, a last axis, are even in asinh of the distance from the peak, for the long tails.
     """
 
-    def zoom(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        step, peak, low, high, area, done = state
+    def evaluated(peak: Array, low: Array, high: Array) -> tuple[Array, Array, Array]:
+        """The nodes, the log density at each, and the log of the area."""
         unit = jnp.minimum((high - low) / 8, 1)
         first, last = jnp.arcsinh((low - peak) / unit), jnp.arcsinh((high - peak) / unit)
         grown = jnp.exp(first + (last - first) * np.linspace(0, 1, _NUM_NODES))
         x = peak + unit * (grown - 1 / grown) / 2
         values = jnp.nan_to_num(log_density(x), nan=-jnp.inf, posinf=-jnp.inf, neginf=-jnp.inf)
         weights = unit * (grown + 1 / grown) / 2 * (last - first) / (_NUM_NODES - 1)
-        area = jnp.where(done, area, logsumexp(values, -1, weights, keepdims=True))
+        return x, values, logsumexp(values, -1, weights, keepdims=True)
 
+    def zoom(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        step, *span, result, done = state
+        x, values, area = evaluated(*span)
+        result = jnp.where(done, result, jnp.concatenate([area, *span], -1))
         live = values > values.max(-1, keepdims=True) - _NEGLIGIBLE
         left, right = live.argmax(-1) - 1, _NUM_NODES - live[..., ::-1].argmax(-1)
         chosen = jnp.stack([values.argmax(-1), left, right], -1).clip(0, _NUM_NODES - 1)
         peak, low, high = jnp.split(jnp.take_along_axis(x, chosen, -1), 3, -1)
         resolved = (step > 0) & (live.sum(-1, keepdims=True) > 0.6 * _NUM_NODES)
-        return step + 1, peak, low, high, area, done | resolved
+        return step + 1, peak, low, high, result, done | resolved
 
     zeros = jnp.zeros((*shape, 1))
-    start: tuple[Array, ...] = (jnp.int32(0), zeros, zeros - 1e8, zeros + 1e8, zeros, zeros > 0)
-    return lax.while_loop(lambda s: (s[0] < _MAX_ZOOMS) & ~s[-1].all(), zoom, start)[-2][..., 0]
+    start: Any = (jnp.int32(0), zeros, zeros - 1e8, zeros + 1e8, jnp.zeros((*shape, 4)), zeros > 0)
+    found = lax.while_loop(lambda s: (s[0] < _MAX_ZOOMS) & ~s[-1].all(), zoom, start)[-2]
+    area, *span = jnp.split(lax.stop_gradient(found), 4, -1)
+    # The search cannot be reversed, so the gradient is that of its last rule. XLA drops this
+    # second evaluation unless a derivative uses it.
+    return _with_gradient_of(area, evaluated(*span)[2])[..., 0]
+
+
+@jax.custom_jvp
+def _with_gradient_of(value: Array, other: Array) -> Array:
+    return value
+
+
+_with_gradient_of.defjvp(lambda primals, tangents: (primals[1], tangents[1]))
 
 
 @partial(jax.jit, static_argnums=0)
@@ -151,6 +168,7 @@ class Scorer:
     rate: Any
     prior: Any
 
+    @usual_promotion
     def __call__(self, rows: Rows) -> Array:
         def score(index: Array) -> Array:
             curves = self.columns, rows.additions, rows.summary

@@ -1,14 +1,16 @@
 """The result of `fit`."""
 
-import warnings
+from functools import cached_property
 from typing import Any
+from zlib import crc32
 
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from jaxcount.counts.matching import align, positions_of, union_size
+from jaxcount.counts.matching import aligned, positions_of
+from jaxcount.counts.overlap import SeenFeatures
 from jaxcount.counts.prepared import as_counts
 from jaxcount.counts.table import Counts, describe
 from jaxcount.distributions.parameters import as_floats
@@ -20,6 +22,7 @@ from jaxcount.inference.hyperpriors import Hyperpriors
 from jaxcount.inference.kernel import Parameters
 from jaxcount.inference.registry import KERNELS
 from jaxcount.inference.schedules import seed_from
+from jaxcount.numerics.promotion import usual_promotion_in_methods
 from jaxcount.options import probability, whole_number
 from jaxcount.processes.predictive import RowPredictive
 from jaxcount.processes.sparse_draws import MAX_SPARSE_CELLS, as_integers
@@ -27,6 +30,7 @@ from jaxcount.processes.sparse_draws import MAX_SPARSE_CELLS, as_integers
 SCALARS = ("mass", "concentration")
 
 
+@usual_promotion_in_methods
 class Posterior:
     """Draws of a process's parameters, given one matrix. `fit` makes one.
 
@@ -60,9 +64,12 @@ class Posterior:
         return Fitted.from_chains(kernel, self.counts.matrix, self._draws, is_mode=is_mode)
 
     def _rng(self, random_state: Any) -> np.random.Generator:
-        # Two posteriors that are given one seed must still draw independently.
-        own = self._draws.mass.ravel()[:1].view(np.uint64).item()
-        return np.random.default_rng([seed_from(random_state), own])
+        # Posteriors of two tables that are given one seed must still draw independently. Only
+        # whole numbers enter it, since the draws' last bits vary with the number of cores.
+        matrix = self.counts.matrix
+        parts = matrix.indptr, matrix.data
+        own = [crc32(np.ascontiguousarray(part, np.int64).data) for part in parts]
+        return np.random.default_rng([seed_from(random_state), *own])
 
     def summary(self, *, rows: bool = False) -> pd.DataFrame:
         """The mean, standard deviation and quantiles of each parameter, with two diagnostics.
@@ -139,22 +146,23 @@ class Posterior:
         return fitted.spaced("num_draws", most) if fewer else fitted
 
     def _aligned(self, rows: Any) -> sparse.csr_array:
-        rows, known = as_counts(rows), self.counts.column_names
-        matrix, names = rows.matrix, rows.column_names
-        if known is not None and names is not None:
-            matrix = align(matrix, names, known)
-            if len(names) and union_size(known, names) == len(known) + len(names):
-                message = f"No column name matches the fitted ones, such as {known[:3].tolist()}."
-                warnings.warn(f"{message} Every feature counts as new.", UserWarning, stacklevel=3)
-        elif rows.shape[1] < self.counts.shape[1]:
-            raise ValueError(
-                f"Expected rows with at least the {self.counts.shape[1]} fitted columns, "
-                f"but got shape {rows.shape}."
-            )
+        rows, known, width = as_counts(rows), self.counts.column_names, self.counts.shape[1]
+        about = known, width, "The posterior"
+        matrix = aligned(rows.matrix, rows.column_names, *about, argument="rows", may_be_wider=True)
+        self._seen.warn_of_small_overlap(rows, matrix, known)
         return matrix
 
+    @cached_property
+    def _seen(self) -> SeenFeatures:
+        return SeenFeatures.of(self.counts.matrix)
+
     def predictive(
-        self, *, max_new_columns: int | None = None, random_state: Any = 0, **own: Any
+        self,
+        *,
+        max_new_columns: int | None = None,
+        vocabulary: str = "open",
+        random_state: Any = 0,
+        **own: Any,
     ) -> RowPredictive:
         """The law of a further row under each draw, in JAX's default precision.
 
@@ -162,6 +170,7 @@ class Posterior:
 
         Args:
             max_new_columns: only sampling under ``jit`` needs it.
+            vocabulary: ``"open"``, or ``"finite"``; see `RowPredictive`.
             random_state: seeds the GNBP's table counts. For a mode they are their means.
             **own: the new row's ``probs`` or ``logits`` (GNBP), or its ``dispersion`` (BNBP).
         """
@@ -179,6 +188,7 @@ class Posterior:
             parameter,
             column_names=self.counts.column_names,
             max_new_columns=max_new_columns,
+            vocabulary=vocabulary,
         )
 
     def sample_rows(self, num_rows: int, *, random_state: Any = None) -> Counts:

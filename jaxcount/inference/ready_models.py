@@ -4,14 +4,20 @@ from typing import Any
 
 import numpyro
 from numpyro.distributions import Gamma
+from scipy import sparse
 
-from jaxcount.counts.prepared import as_array_if_nested
+from jaxcount.counts.prepared import as_array_if_nested, as_counts
+from jaxcount.counts.table import Counts
 from jaxcount.inference.hyperpriors import Hyperpriors
 from jaxcount.inference.registry import resolve
+from jaxcount.numerics.promotion import usual_promotion
 from jaxcount.options import whole_number
 
+_MOST_DENSE_CELLS = 2**19
 
-def _model(
+
+@usual_promotion
+def process_model(
     process: str,
     counts: Any,
     num_rows: int | None,
@@ -33,6 +39,13 @@ def _model(
         law = kernel.row.law(hyperpriors.row).expand([num_rows]).to_event(1)
         rows = {name: numpyro.sample(name, law)}
     prior = kernel.prior(mass, concentration, max_columns=max_columns, **rows)  # type: ignore[call-arg]
+    if isinstance(counts, Counts) or sparse.issparse(counts):
+        # Predictive and ArviZ copy a site's value, which they can do only with an array.
+        if counts.shape[0] * counts.shape[1] > _MOST_DENSE_CELLS:
+            numpyro.factor("counts", prior.log_prob(counts))
+        else:
+            numpyro.sample("counts", prior, obs=as_counts(counts).matrix.toarray())
+        return counts
     return numpyro.sample("counts", prior, obs=counts)
 
 
@@ -51,7 +64,7 @@ def nbp_model(
         hyperpriors: ``"default"``, ``"published"`` or a `Hyperpriors`.
         max_columns: the width of a draw under ``Predictive``.
     """
-    return _model("nbp", counts, num_rows, hyperpriors, max_columns)
+    return process_model("nbp", counts, num_rows, hyperpriors, max_columns)
 
 
 def gnbp_model(
@@ -62,7 +75,7 @@ def gnbp_model(
     max_columns: int | None = None,
 ) -> Any:
     """As `nbp_model`, for the GNBP, with the further site ``probs``."""
-    return _model("gnbp", counts, num_rows, hyperpriors, max_columns)
+    return process_model("gnbp", counts, num_rows, hyperpriors, max_columns)
 
 
 def bnbp_model(
@@ -73,4 +86,4 @@ def bnbp_model(
     max_columns: int | None = None,
 ) -> Any:
     """As `nbp_model`, for the BNBP, with the further site ``dispersion``."""
-    return _model("bnbp", counts, num_rows, hyperpriors, max_columns)
+    return process_model("bnbp", counts, num_rows, hyperpriors, max_columns)

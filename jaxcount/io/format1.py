@@ -38,11 +38,13 @@ def _refinement(draws: list[State], fitted: State, novelty: State | None) -> Sta
     }
 
 
-def _classifier(attributes: State) -> State:
+def _classifier(settings: State, attributes: State) -> State:
     learned = attributes.pop("_learned")
     (_, _, method, schedule), refined = learned["sampled_with"], learned["refined"]
     refinement = refined and _refinement(learned["draws"], *refined)
     others = {"method": method, "row_classes": learned["groups"], "refinement": refinement}
+    others |= {"kernel": settings["kernel"], "row_weights": np.ones(len(learned["groups"]))}
+    others["ignores_unmeasured"] = False
     return learned | learned["settings"] | schedule | others
 
 
@@ -57,18 +59,26 @@ def _topic_chain(lengths: np.ndarray, topics: np.ndarray, tables: Any, parameter
     return state
 
 
-def _topic_model(attributes: State) -> State:
+def _topic_model(settings: State, attributes: State) -> State:
     fit, matrix = attributes.pop("_fit"), attributes.pop("_matrix")
     chains = [_topic_chain(matrix.sum(1), **chain) for chain in fit["assignments"]]
     return fit["topics"] | {"matrix": matrix, "chains": chains}
 
 
-def _clustering(attributes: State) -> State:
+def _clustering(settings: State, attributes: State) -> State:
+    """It kept no rows, its vocabulary was every column, and no likelihood froze P1."""
     clusters = attributes.pop("_clusters")
-    return clusters | {"unconstrained_prior": clusters["free"], "totals": attributes.pop("_totals")}
+    return clusters | {
+        "likelihood": clusters["likelihood"].replace("presence", "presence-in-order"),
+        "unconstrained_prior": clusters["free"],
+        "num_words": attributes["n_features_in_"],
+        "groups": np.arange(len(clusters["members"])),
+        "totals": attributes.pop("_totals"),
+        "hierarchy": None,
+    }
 
 
 def estimator_parts(name: str, settings: State, learnt: State) -> State:
     convert = {"NaiveBayes": _classifier, "TopicModel": _topic_model, "Clustering": _clustering}
-    state = convert[name](learnt) if name in convert else None
+    state = convert[name](settings, learnt) if name in convert else None
     return {"settings": settings, "attributes": learnt, "state": state}

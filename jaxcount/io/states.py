@@ -13,6 +13,8 @@ from jaxcount.classification.class_table import ClassTable
 from jaxcount.classification.learning import Learned, Refined, Settings
 from jaxcount.classification.refinement import TRAITS, Refinement, Temperature
 from jaxcount.clustering.fitted import Clusters
+from jaxcount.clustering.hierarchy import Hierarchy
+from jaxcount.counts.overlap import SeenFeatures
 from jaxcount.inference.kernel import Parameters
 from jaxcount.inference.posterior import Posterior
 from jaxcount.inference.sampling import GroupDraws
@@ -40,7 +42,8 @@ _TOPICS = (
     "exposure_line",
 )
 _TOPIC_PARAMETERS = "mass", "concentration", "exposure", "smoothing"
-_CLUSTERS = "prior", "likelihood", "betas", "columns", "counts", "members"
+_CLUSTERS = "prior", "likelihood", "betas", "columns", "num_words", "counts", "members"
+_HIERARCHY = "matrix", "labels", "uncertainty"
 
 
 def _fields(value: Any, names: tuple[str, ...]) -> State:
@@ -118,15 +121,18 @@ def _refined_from(classes: ClassTable, state: State) -> Refined:
 
 def _classifier_state(model: NaiveBayes) -> State:
     learned = model._learned
-    _, _, method, schedule = learned.sampled_with
+    _, _, method, kernel, schedule = learned.sampled_with
     return {
         **_fields(learned.settings, ("process", "vocabulary", "num_features")),
         **_fields(schedule, _SCHEDULE),
         "hyperpriors": learned.hyperpriors,
         "method": method,
+        "kernel": kernel,
+        "ignores_unmeasured": learned.ignores_unmeasured,
         "seed": learned.seed,
         "matrix": learned.matrix,
         "row_classes": learned.groups,
+        "row_weights": learned.weights,
         "draws": [_fields(draws, _CLASS_DRAWS) for draws in learned.draws],
         "refinement": learned.refined and _refinement_state(learned.classes, learned.refined),
     }
@@ -144,10 +150,13 @@ def _classifier_from(state: State) -> State:
             process,
             hyperpriors,
             state["method"],
+            state["kernel"],
             Schedule(**_entries(state, _SCHEDULE)),
         ),
         matrix=state["matrix"],
         groups=state["row_classes"],
+        weights=state["row_weights"],
+        ignores_unmeasured=state["ignores_unmeasured"],
         draws=draws,
         classes=classes,
         refined=refinement and _refined_from(classes, refinement),
@@ -173,18 +182,28 @@ def _topics_from(state: State) -> State:
         )
         for chain in state["chains"]
     ]
-    topics = Topics(**_entries(state, _TOPICS))
-    return {"_topics": topics, "_assignments": assignments, "_matrix": state["matrix"]}
+    topics, matrix = Topics(**_entries(state, _TOPICS)), state["matrix"]
+    training = {"_matrix": matrix, "_seen": SeenFeatures.of(matrix)}
+    return {"_topics": topics, "_assignments": assignments} | training
 
 
 def _cluster_state(model: Clustering) -> State:
     others = {"unconstrained_prior": model._clusters.free, "totals": model._totals}
+    others |= {"groups": model._groups}
+    others |= {"hierarchy": model._hierarchy and _fields(model._hierarchy, _HIERARCHY)}
     return _fields(model._clusters, _CLUSTERS) | others
 
 
 def _clusters_from(state: State) -> State:
     clusters = Clusters(free=state["unconstrained_prior"], **_entries(state, _CLUSTERS))
-    return {"_clusters": clusters, "_totals": state["totals"]}
+    tree = state["hierarchy"] and Hierarchy(**_entries(state["hierarchy"], _HIERARCHY))
+    return {
+        "_clusters": clusters,
+        "_groups": state["groups"],
+        "_totals": state["totals"],
+        "_hierarchy": tree,
+        "_seen": SeenFeatures.of(tree.matrix if tree else state["totals"]),
+    }
 
 
 ESTIMATORS: dict[type, tuple[Any, Any]] = {

@@ -6,6 +6,9 @@ In the three-level model (Wallach et al., 2010), with the counts N brought up to
     P1 = (N_w|k + β1 P0) / (N_k + β1)
     P  = (N_w|d + β P1) / (N_d + β)
 
+If P1 is *frozen*, the clusters' and the corpus's counts change only between documents. A document
+then has an exact Dirichlet-multinomial round P1, whatever the order of its tokens.
+
 In the multinomial model, P = (N_w|k + β1/V) / (N_k + β1). A cluster lies in a *slot*, and one
 vector scores a document in several slots.
 """
@@ -15,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxcount.loops.compiling import generic, helper, loop, separate, signed
-from jaxcount.loops.special import LN2, log, log_rising, split_exponent
+from jaxcount.loops.special import LN2, large_log_rising, log, log_rising, split_exponent
 from jaxcount.loops.vectors import WIDTH, Real, full, lane_sum, load, prefetch, store, where
 
 _LONGEST_PRODUCT = 8  # so many factors stay within float64, for any βs in their range
@@ -28,13 +31,15 @@ class Likelihood(NamedTuple):
 
     Attributes:
         has_levels: whether it is the three-level model, and not the multinomial.
-        by_presence: a cluster counts its documents that have a word, and not their tokens.
+        by_entry: a cluster counts an amount for each non-zero, and not its tokens one by one.
         is_minimal: the corpus counts its clusters that have a word, and not what they count.
+        is_frozen: whether P1 is.
     """
 
     has_levels: bool
-    by_presence: bool
+    by_entry: bool
     is_minimal: bool
+    is_frozen: bool
 
 
 class RawLikelihood(Likelihood):
@@ -42,11 +47,12 @@ class RawLikelihood(Likelihood):
 
 
 class Documents(NamedTuple):
-    """Rows in CSR form, and the tokens of each."""
+    """Rows in CSR form, what each entry adds to its cluster, and the tokens of each row."""
 
     edges: np.ndarray
     words: np.ndarray
     counts: np.ndarray
+    amounts: np.ndarray
     lengths: np.ndarray
 
 
@@ -87,7 +93,7 @@ class Record(NamedTuple):
 
 @helper
 def by_token(likelihood: Likelihood) -> bool:
-    return likelihood.has_levels and not likelihood.by_presence
+    return likelihood.has_levels and not likelihood.by_entry
 
 
 @helper
@@ -120,7 +126,7 @@ def _score(
     out: np.ndarray,
 ) -> None:
     """The later tokens of an entry share one rising factorial."""
-    documents, width = model.documents, len(tallies.sizes)
+    documents, width, step = model.documents, len(tallies.sizes), 1.0 - likelihood.is_frozen
     for first in range(0, num_slots, WIDTH):
         size, corpus_size = load(tallies.sizes, first), full(tallies.corpus_size[0])
         value = -_log_divisor(model, size, full(documents.lengths[row]))
@@ -130,15 +136,16 @@ def _score(
             held = load(tallies.counts, word * width + first)
             in_corpus = full(tallies.corpus_counts[word])
             product *= _factor(model, held, size, in_corpus, corpus_size, full(0.0))
-            passed = where(held > 0, 1.0 - likelihood.is_minimal, 1.0)
-            size, corpus_size = size + 1, corpus_size + passed
+            passed = where(held > 0, step - likelihood.is_minimal, step)
+            size, corpus_size = size + step, corpus_size + passed
             if count > 1:
-                second = _factor(model, held + 1, size, in_corpus + passed, corpus_size, full(1.0))
-                if count > _LONGEST_PRODUCT:
-                    value += log_rising(second, full(count - 1))
-                else:
-                    for i in range(count - 1):
-                        product *= second + i
+                held, in_corpus = held + step, in_corpus + passed
+                second = _factor(model, held, size, in_corpus, corpus_size, full(1.0))
+                for i in range(min(count, _LONGEST_PRODUCT) - 1):
+                    product *= second + i
+                if count > _LONGEST_PRODUCT:  # the second factor is at least 1
+                    rest = full(count - _LONGEST_PRODUCT)
+                    value += large_log_rising(second + (_LONGEST_PRODUCT - 1), rest)
             exponent, product = split_exponent(product)
             exponents += exponent
         store(out[0], first, value + exponents * LN2 + log(product))
@@ -200,7 +207,7 @@ def move(model: Model, tallies: Tallies, row: int, slot: int, sign: int, passes:
     for entry in range(documents.edges[row], documents.edges[row + 1]):
         prefetch(counts, _later_word(documents, entry) * width + slot)
         word = documents.words[entry]
-        amount = sign * (1 if likelihood.by_presence else documents.counts[entry])
+        amount = sign * documents.amounts[entry]
         before = counts[word, np.uint32(slot)]
         counts[word, np.uint32(slot)] = before + amount
         added += amount
@@ -223,7 +230,8 @@ def record_rows(model: Model, labels: np.ndarray, tallies: Tallies, record: Reco
     """Add every row to its slot, and fill the record."""
     documents, likelihood, singles, repeats = model.documents, model.likelihood, 0, 0
     for row in range(len(labels)):
-        slot = np.uint32(labels[row])
+        slot, step = np.uint32(labels[row]), 0 if likelihood.is_frozen else 1
+        added = added_to_corpus = 0
         record.sizes[row] = tallies.sizes[slot]
         size, corpus_size = signed(tallies.sizes[slot]), signed(tallies.corpus_size[0])
         for entry in range(documents.edges[row], documents.edges[row + 1]):
@@ -236,16 +244,17 @@ def record_rows(model: Model, labels: np.ndarray, tallies: Tallies, record: Reco
                 is_single = by_token(likelihood) or earlier == 0
                 lines = record.single if is_single else record.repeated
                 place = np.uint64(singles if is_single else repeats)
-                lines[0, place], lines[1, place] = held + earlier, size + earlier
-                lines[2, place] = in_corpus + earlier * passed
-                lines[3, place] = corpus_size + earlier * passed
+                lines[0, place] = held + step * earlier
+                lines[1, place] = size + step * (added + earlier)
+                lines[2, place] = in_corpus + step * earlier * passed
+                lines[3, place] = corpus_size + step * (added_to_corpus + earlier * passed)
                 lines[4, place] = earlier if is_single else count - 1
                 singles, repeats = singles + is_single, repeats + (not is_single)
-            amount = 1 if likelihood.by_presence else signed(count)
+            amount = signed(documents.amounts[entry])
             tallies.counts[word, slot] += amount
             tallies.corpus_counts[word] += amount * passed
-            size, corpus_size = size + amount, corpus_size + amount * passed
-        tallies.sizes[slot], tallies.corpus_size[0] = size, corpus_size
+            added, added_to_corpus = added + amount, added_to_corpus + amount * passed
+        tallies.sizes[slot], tallies.corpus_size[0] = size + added, corpus_size + added_to_corpus
 
 
 @helper

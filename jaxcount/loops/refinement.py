@@ -22,11 +22,13 @@ class Entries(NamedTuple):
 
     Attributes:
         edges: where each row's entries start, and the last one's end.
+        row_weights: how much each row's loss counts.
         features, tf_idf: for each entry.
         values, slots: entries × seats: the weighted evidence, and the slot or 0.
     """
 
     edges: np.ndarray
+    row_weights: np.ndarray
     features: np.ndarray
     tf_idf: np.ndarray
     values: np.ndarray
@@ -85,15 +87,16 @@ def fill_seats(
 
 
 @helper
-def _cross_entropy(logits: Real) -> tuple[float, Real]:
-    """The loss of seat 0, and its gradient in the logits."""
+def _cross_entropy(logits: Real, weight: float) -> tuple[float, Real]:
+    """The weighted loss of seat 0, and its gradient in the logits."""
     peak = lane(logits, 0)
     for seat in range(1, NUM_SEATS):
         peak = max(peak, lane(logits, seat))
     odds = exp(logits - peak)
-    pull = odds / lane_sum(odds) - where(load(_SEATS, 0) == 0, 1.0, 0.0)
+    pull = weight * (odds / lane_sum(odds) - where(load(_SEATS, 0) == 0, 1.0, 0.0))
+    loss = weight * (log(lane_sum(odds)) + peak - lane(logits, 0))
     # Subnormal numbers would slow the float32 sums many times over.
-    return log(lane_sum(odds)) + peak - lane(logits, 0), where(pull * pull < 1e-40, 0.0, pull)
+    return loss, where(pull * pull < 1e-40, 0.0, pull)
 
 
 @loop
@@ -115,7 +118,7 @@ def temperature_loss(
         own = load(logits, row * NUM_SEATS)
         for entry in range(entries.edges[row], entries.edges[row + 1]):
             own += weights[entry] * load(entries.values, signed(entry) * NUM_SEATS)
-        row_loss, pull = _cross_entropy(own)
+        row_loss, pull = _cross_entropy(own, entries.row_weights[row])
         store(logits, row * NUM_SEATS, pull)
         loss += row_loss
         for entry in range(entries.edges[row], entries.edges[row + 1]):
@@ -147,7 +150,7 @@ def weights_loss(
             cell = signed(entry) * NUM_SEATS
             evidence = feature_weights[entries.features[entry]] * load(entries.values, cell)
             own += evidence + entries.tf_idf[entry] * gather(slot_weights, entries.slots, cell)
-        row_loss, pull = _cross_entropy(own)
+        row_loss, pull = _cross_entropy(own, entries.row_weights[row])
         store(logits, row * NUM_SEATS, where(len(slot_gradient) > 0, pull, own))
         if not len(slot_gradient):
             continue

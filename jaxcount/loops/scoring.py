@@ -84,6 +84,7 @@ class Rows(NamedTuple):
         slots: features × classes. It is 0 where the class has not seen the feature.
         shares: the share of each class's mass that goes to each entry's feature.
         own_class: the class from which each row is left out, or −1.
+        own_weight: how much such a row counts in that class.
         totals_without, shares_with: for the entries of such rows, the total in that class without
             the row, and the feature's share before the row left.
     """
@@ -94,6 +95,7 @@ class Rows(NamedTuple):
     slots: np.ndarray
     shares: np.ndarray
     own_class: np.ndarray
+    own_weight: np.ndarray
     totals_without: np.ndarray
     shares_with: np.ndarray
 
@@ -172,7 +174,8 @@ def start_rows(model: Model, rows: Rows, terms: RowTerms) -> None:
             exposure, rate, zeros = exposure_of(process, own), load(model.rate, first), full(0.0)
             if first <= label < first + WIDTH:
                 is_own, i = load(model.labels, first) == label, label - first
-                rate = where(is_own, maximum(rate - exposure, _LEAST_RATE_LEFT * rate), rate)
+                left = rate - rows.own_weight[row] * exposure
+                rate = where(is_own, maximum(left, _LEAST_RATE_LEFT * rate), rate)
                 gain = _gain_in_zeros(model, rows, row, lane(rate, i), lane(exposure, i))
                 zeros = where(is_own, gain, 0.0)
             zeros += _log_zeros(model, first, rate, exposure)

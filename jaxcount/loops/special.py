@@ -176,15 +176,20 @@ def exp_remainder(x: Real) -> Real:
 
 
 @helper
+def large_log_rising(x: Real, n: Real) -> Real:
+    """ln Γ(x + n) − ln Γ(x), for x ≥ 8."""
+    low, high = 1 / x, 1 / (x + n)
+    slope = low * (low + high) * _divided_difference(_LOG_GAMMA_SERIES, high * high, low * low)
+    slope += polynomial(_LOG_GAMMA_SERIES, high * high)
+    return (x - 0.5) * log1p(n * low) + n * (log(x + n) - 1 - low * high * slope)
+
+
+@helper
 def log_rising(x: Real, n: Real) -> Real:
     """ln Γ(x + n) − ln Γ(x), for x > 0 and n ≥ 0."""
     small = x < _SHIFT
     y = where(small, x + _SHIFT, x)
-    low, high = 1 / y, 1 / (y + n)
-    log_high = log(y + n)
-    slope = low * (low + high) * _divided_difference(_LOG_GAMMA_SERIES, high * high, low * low)
-    slope += polynomial(_LOG_GAMMA_SERIES, high * high)
-    shifted = (y - 0.5) * log1p(n * low) + n * (log_high - 1 - low * high * slope)
+    high, log_high, shifted = 1 / (y + n), log(y + n), large_log_rising(y, n)
 
     # Undo the shift: divide by Π (x+n+i)/(x+i). Near 1 that ratio needs its excess; far from 1
     # its numerator needs scaling.

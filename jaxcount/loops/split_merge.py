@@ -95,13 +95,15 @@ def split_merge(
     order: np.ndarray,
     work: Work,
     halt: np.ndarray,
-) -> None:
+) -> float:
     """One proposal for each pair of rows. Other rows are allocated in this random ``order``.
 
-    It updates the labels and the corpus's counts.
+    It updates the labels and the corpus's counts, and returns the summed log ratios of the
+    proposals that were accepted.
     """
     vacant, log_prior = len(work.sizes) - len(pairs), log_partition(prior, labels, work.sizes)
     rows, sides, is_minimal = work.rows, work.slots[0], model.likelihood.is_minimal
+    gain = 0.0
     for proposal in range(len(pairs)):
         left, right, size = pairs[proposal, 0], pairs[proposal, 1], 2
         if left == right or halt[0]:
@@ -126,12 +128,13 @@ def split_merge(
         log_ratio = (log_ratio if splits else -log_ratio) + new_log_prior - log_prior
         accepted = log(uniform(branch(seed, 2 * proposal + 1), 0)) < log_ratio
         if accepted:
-            log_prior = new_log_prior
+            log_prior, gain = new_log_prior, gain + log_ratio
             for row in rows[:size]:
                 labels[row] = work.proposed[row]
         if is_minimal:
             _move_all(model, work, size, splits != accepted, 1, True)
         _empty(model, work, size)
+    return gain
 
 
 def work_for(tallies: Tallies, num_rows: int, num_labels: int) -> Work:

@@ -19,6 +19,9 @@ length of its row, and not the size of the corpus.
 
 The GNBP's weights are drawn before each sweep, and a new topic breaks its weight off u, as in the
 direct assignment sampler of Teh, Jordan, Beal and Blei (2006).
+
+No topic is born while there are as many as a given bound. That samples the posterior given that the
+bound holds.
 """
 
 import math
@@ -94,6 +97,7 @@ class Rule(NamedTuple):
     row_scales: np.ndarray
     smoothing: float
     num_words: float
+    most_topics: float
 
 
 @allocating
@@ -260,7 +264,9 @@ def _sweep(
     unused = _start_sweep(branch(seed, 2), rule, counts, work)
     topics, sizes, num_slots = counts.topics, counts.sizes, signed(counts.num_slots[0])
     total, stale, vacant, per_word = 0.0, np.inf, 0, 1 / rule.num_words
-    last_token = len(topics) - 1
+    last_token, room = len(topics) - 1, rule.most_topics
+    for slot in range(num_slots):
+        room -= sizes[slot] > 0
     for word in range(len(tokens.word_edges) - 1):
         first, last = signed(tokens.word_edges[word]), signed(tokens.word_edges[word + 1])
         own_topics, stale = topics[first:last], stale + (last - first)
@@ -296,7 +302,8 @@ def _sweep(
             by_row = own + lane_sum(in_row)
             by_prior = by_row + scale * max(total - work.weights[old] * before, 0.0)
             freed = work.weights[old] if rule.draws_weights and sizes[old] == 1 else 0.0
-            whole = by_prior + scale * (unused + freed) * per_word
+            may_open = (room > 0) | (sizes[old] == 1)
+            whole = by_prior + where(may_open, scale * (unused + freed) * per_word, 0.0)
             point = uniform(token_seed, first + i) * whole
             if point < own:
                 work.odds[old] = before
@@ -309,6 +316,8 @@ def _sweep(
                 new = _find_in_row(tokens, counts, work, row, point - own)
             elif point < by_prior:
                 new = _find_in_all(work, num_slots, (point - by_row) / scale)
+            if new < 0 and not may_open:  # by rounding alone
+                new = signed(old)
 
             _take_from_row(tokens, counts, row, old)
             sizes[old], work.word_counts[old] = sizes[old] - 1, work.word_counts[old] - 1
@@ -316,11 +325,11 @@ def _sweep(
             work.lesser_factors[old] = _factor(rule, sizes[old] - 1)
             total += _set_odds(work, signed(old), eta)
             if sizes[old] == 0:
-                unused, vacant = unused + freed, min(vacant, signed(old))
+                unused, vacant, room = unused + freed, min(vacant, signed(old)), room + 1
             if new < 0:
                 while sizes[vacant] > 0:
                     vacant += 1
-                new, work.weights[vacant] = vacant, 1
+                new, work.weights[vacant], room = vacant, 1, room - 1
                 if vacant == num_slots:
                     num_slots = counts.num_slots[0] = vacant + 1
                     work.factors[vacant + _BLOCK] = 0  # an earlier sweep may have used this slot
@@ -373,7 +382,7 @@ def draw_partition_operation(
         scales[row] = row_scales[row]
         counts.topic_tables[0] += counts.num_cells[row]
     mass, rate = np.float64(mass_and_rate[0]), np.float64(mass_and_rate[1])
-    rule, never = Rule(settings[0] > 0, mass, rate, scales, 1.0, 1.0), np.zeros(1, np.bool_)
+    rule, never = Rule(settings[0] > 0, mass, rate, scales, 1.0, 1.0, np.inf), np.zeros(1, np.bool_)
     seed = np.uint64(seed_halves[0]) << np.uint64(32) | np.uint64(seed_halves[1])
     for i in range(settings[1]):
         _sweep(branch(seed, i), tokens, rule, counts, work, never)

@@ -1,6 +1,7 @@
-"""Clustering count rows, with no number of clusters given."""
+"""Clustering count rows, with or without a number of clusters."""
 
 from collections.abc import Mapping
+from copy import copy
 from typing import Any, Self
 
 import numpy as np
@@ -12,20 +13,22 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxcount.clustering.evidence import Estimate, Method, left_to_right
 from jaxcount.clustering.fitted import Clusters
-from jaxcount.clustering.fitting import Settings, sample_clusters
-from jaxcount.clustering.likelihoods import LEVELS, LIKELIHOODS, levels_of
+from jaxcount.clustering.fitting import Settings, sample_clusters, warn_unless_settled
+from jaxcount.clustering.hierarchy import Hierarchy, summed
+from jaxcount.clustering.likelihoods import LEVELS, LIKELIHOODS, STORED_LIKELIHOODS, is_deep
 from jaxcount.clustering.parameters import FAMILIES, NAMES, Family
 from jaxcount.clustering.sampler import Draw, Moves
-from jaxcount.clustering.summary import distinctive, summarise
+from jaxcount.clustering.summary import distinctive, summarise, votes_against
+from jaxcount.counts.overlap import SeenFeatures, without
 from jaxcount.counts.prepared import as_counts
 from jaxcount.inference.schedules import Sweeps, seed_from
 from jaxcount.loops.cluster_parameters import BETA_RANGE
 from jaxcount.loops.documents import by_token
-from jaxcount.models.estimator import CountEstimator, check_size
+from jaxcount.models.estimator import CountEstimator, check_size, check_tokens
 from jaxcount.numerics.threads import Progress
 from jaxcount.options import choose, flag, is_inferred, number_between, whole_number
 from jaxcount.partitions.priors import PartitionPrior
-from jaxcount.storage.checkpoints import Checkpoint, CheckpointPath
+from jaxcount.storage.checkpoints import Checkpoint, CheckpointPath, saved_settings
 
 _MAX_TOKENS, _MAX_RAW_TOKENS = 2**30, 50_000_000
 
@@ -34,16 +37,19 @@ class Clustering(ClusterMixin, CountEstimator):
     """A mixture of documents under a prior on partitions (Wallach et al., 2010).
 
     The number of clusters is inferred, by collapsed Gibbs sweeps and split-merge moves. Columns are
-    matched as in `NaiveBayes`.
+    matched as in `NaiveBayes`, and empty ones play no part. The fitted model keeps its training
+    counts, so that `cut` can give any other number of clusters.
 
     Args:
         prior: ``"uniform"``, ``"dirichlet"``, ``"pitman-yor"`` or ``"generalized"``.
+        n_clusters: the number at which to `cut` the result. By default, the one that was found.
         concentration: θ, or the generalized prior's mass. Like the next two, a number or
             ``"infer"``.
         discount: of the Pitman-Yor and generalized priors.
         probs: p, of the generalized prior.
-        likelihood: the three-level Dirichlet model with ``"raw"``, ``"presence"`` or
+        likelihood: the three-level Dirichlet model with ``"raw"``, ``"scaled"``, ``"presence"`` or
             ``"minimal-path"`` counts, or ``"multinomial"``, the exact Dirichlet-multinomial.
+            ``"auto"`` is ``"scaled"`` if the non-zeros have a mean above 4, or else ``"raw"``.
         betas: ``"infer"``, or a dict that fixes any of ``"corpus"``, ``"cluster"`` and
             ``"document"``. The multinomial has only ``"cluster"``.
         coarseness: halfway through warm-up, an inferred cluster β is multiplied by this and then
@@ -65,6 +71,7 @@ class Clustering(ClusterMixin, CountEstimator):
         cluster_sizes_: the rows of each.
         uncertainty_: for each row, the share of the draws that put it in another cluster.
         draws_: the labels of every kept draw, of shape (chain, draw, row).
+        likelihood_: the likelihood that was used.
         parameters_: a dict of the prior's parameters: their medians, if inferred.
         betas_: the same for the βs.
         trace_: a DataFrame with a line for each chain and draw.
@@ -79,16 +86,19 @@ class Clustering(ClusterMixin, CountEstimator):
     """
 
     _clusters: Clusters
+    _groups: np.ndarray  # the label of each of those clusters, which a cut may have merged
     _totals: sparse.csr_array
+    _hierarchy: Hierarchy | None
 
     def __init__(
         self,
         prior: str = "uniform",
         *,
+        n_clusters: int | None = None,
         concentration: float | str = "infer",
         discount: float | str = "infer",
         probs: float | str = "infer",
-        likelihood: str = "raw",
+        likelihood: str = "auto",
         betas: Mapping[str, float] | str = "infer",
         coarseness: float = 3.0,
         shuffle: bool = True,
@@ -100,6 +110,7 @@ class Clustering(ClusterMixin, CountEstimator):
         random_state: Any = None,
     ) -> None:
         self.prior = prior
+        self.n_clusters = n_clusters
         self.concentration = concentration
         self.discount = discount
         self.probs = probs
@@ -130,52 +141,102 @@ class Clustering(ClusterMixin, CountEstimator):
             progress: called from time to time with the sweeps done and their total.
             checkpoint: a file in which the chains are kept. The same call resumes from it.
         """
-        counts, settings = as_counts(X), self._settings()
-        sweeps = Sweeps.checked(self.num_sweeps, self.num_warmup, self.thinning)
-        num_chains = whole_number("num_chains", self.num_chains, minimum=1)
-        check_size(counts)
-        _check_total(counts.matrix, self.likelihood)
-        file, seed = Checkpoint.of(
-            checkpoint, [counts], self.get_params(), seed_from(self.random_state)
+        counts = as_counts(X)
+        matrix, sweeps = (
+            counts.matrix,
+            Sweeps.checked(self.num_sweeps, self.num_warmup, self.thinning),
         )
-        draws = sample_clusters(settings, counts.matrix, sweeps, num_chains, seed, progress, file)
+        num_chains = whole_number("num_chains", self.num_chains, minimum=1)
+        names = {"auto": "scaled" if is_deep(matrix) else "raw"} | {x: x for x in LIKELIHOODS}
+        likelihood = choose("likelihood", self.likelihood, names)
+        check_size(counts)
+        check_tokens(matrix)
+        _check_number(self.n_clusters, len(counts))
+        # The chains do not depend on the cut.
+        run = {name: x for name, x in self.get_params().items() if name != "n_clusters"}
+        if self.likelihood == "auto":
+            run["likelihood"] = likelihood = _saved_likelihood(checkpoint) or likelihood
+        settings = self._settings(likelihood)
+        _check_total(matrix, likelihood)
+        file, seed = Checkpoint.of(checkpoint, [counts], run, seed_from(self.random_state))
+        draws = sample_clusters(settings, matrix, sweeps, num_chains, seed, progress, file)
 
         kept = np.array([kept for kept, _ in sweeps.plan()])
         self.draws_ = draws.labels[:, kept]
-        self.labels_, self.uncertainty_ = summarise(self.draws_.reshape(-1, len(counts)))
-        self.cluster_sizes_ = np.bincount(self.labels_)
-        self.n_clusters_ = len(self.cluster_sizes_)
+        found, uncertainty = summarise(self.draws_.reshape(-1, len(counts)))
+        self._hierarchy, self._seen = Hierarchy(matrix, found, uncertainty), SeenFeatures.of(matrix)
         free, log_betas = (np.median(x[:, kept], (0, 1)) for x in (draws.prior, draws.log_betas))
-        model = {"prior": self.prior, "likelihood": self.likelihood, "free": free}
-        self._clusters = Clusters.of(counts.matrix, self.labels_, betas=np.exp(log_betas), **model)
+        self._cut(prior=self.prior, likelihood=likelihood, free=free, betas=np.exp(log_betas))
         self.parameters_ = {k: float(x) for k, x in settings.family.values(free).items()}
         self.betas_ = {k: float(x) for k, x in _by_level(settings, log_betas).items()}
         self.trace_ = _trace(settings, sweeps, draws)
-        self._totals = (
-            sparse.eye_array(self.n_clusters_, format="csc")[:, self.labels_] @ counts.matrix
-        ).tocsr()
         self.n_features_in_, self.column_names_ = counts.shape[1], counts.column_names
+        warn_unless_settled(self.draws_, np.compress(kept, draws.log_joint, 1), matrix.data.sum())
         return self
 
-    def _settings(self) -> Settings:
-        family = choose("prior", self.prior, FAMILIES)
-        likelihood = choose("likelihood", self.likelihood, LIKELIHOODS)
+    @property
+    def _tree(self) -> Hierarchy:
+        if self._hierarchy is None:
+            raise ValueError(
+                "This model was saved in format 1, without the rows that its hierarchy needs. "
+                "Fit it again."
+            )
+        return self._hierarchy
+
+    def _cut(self, **model: Any) -> None:
+        tree = self._tree
+        self.n_clusters_ = _check_number(self.n_clusters, len(tree.labels)) or tree.num_found
+        leaves, self._groups = tree.cut(self.n_clusters_)
+        self.labels_, self.uncertainty_ = self._groups[leaves], tree.uncertainty
+        if self.n_clusters_ < tree.num_found:
+            self.uncertainty_ = votes_against(self.labels_, self.draws_.reshape(-1, len(leaves)))
+        self.cluster_sizes_ = np.bincount(self.labels_)
+        self._clusters = Clusters.of(tree.matrix, leaves, **model)
+        self._totals = summed(tree.matrix, self.labels_)
+
+    def cut(self, n_clusters: int | None) -> Self:
+        """A copy of this model with so many clusters, or with those that were found.
+
+        It samples nothing, and equals a fit with that ``n_clusters`` and the same seed. Each
+        cluster of a finer cut lies within one of a coarser cut.
+        """
+        check_is_fitted(self)
+        result = copy(self).set_params(n_clusters=n_clusters)
+        names = "prior", "likelihood", "free", "betas"
+        result._cut(**{name: getattr(self._clusters, name) for name in names})
+        return result
+
+    @property
+    def hierarchy_(self) -> pd.DataFrame:
+        """The merges that lead from these clusters to one, in order.
+
+        Each line joins the clusters ``left`` and ``right`` into a new one of ``size`` rows, which
+        the index numbers. ``cost`` is the fall in the log likelihood that scores merges.
+        """
+        check_is_fitted(self)
+        return self._tree.table(self.n_clusters_)
+
+    @property
+    def likelihood_(self) -> str:
+        check_is_fitted(self)
+        return self._clusters.likelihood.removesuffix("-in-order")
+
+    def _settings(self, likelihood: str) -> Settings:
+        family, row_model = choose("prior", self.prior, FAMILIES), LIKELIHOODS[likelihood]
         free, inferred = self._first_parameters(family)
         given: Any = {} if is_inferred(self.betas) else self.betas
         if not isinstance(given, Mapping):
             raise ValueError(f"betas must be 'infer' or a dict by level, not {given!r}.")
         for level, value in given.items():
-            choose("A key of betas", level, dict.fromkeys(levels_of(likelihood)))
+            choose("A key of betas", level, dict.fromkeys(row_model.levels))
             number_between(f"betas[{level!r}]", value, *BETA_RANGE)
         betas = np.array([given.get(level, 1) for level in LEVELS], float)
-        learnt = np.array(
-            [level in levels_of(likelihood) and level not in given for level in LEVELS]
-        )
+        learnt = np.array([level in row_model.levels and level not in given for level in LEVELS])
         proposals = whole_number("num_split_merges", self.num_split_merges, minimum=0)
         moves = Moves(inferred, learnt, proposals)
         number_between("coarseness", self.coarseness, 1e-3, 1e3)
         return Settings(
-            likelihood, family, free, betas, moves, flag("shuffle", self.shuffle), self.coarseness
+            row_model, family, free, betas, moves, flag("shuffle", self.shuffle), self.coarseness
         )
 
     def _first_parameters(self, family: Family) -> tuple[np.ndarray, np.ndarray]:
@@ -209,11 +270,16 @@ class Clustering(ClusterMixin, CountEstimator):
     def membership_proba(self, X: Any, *, allow_new: bool = False) -> np.ndarray:
         """Rows × clusters, with each row taken as the next one after training.
 
-        With ``allow_new``, a last column holds the chance of a new cluster.
+        With ``allow_new``, a last column holds the chance of a new cluster. Features that training
+        seems not to have measured are left out, as in `NaiveBayes`.
         """
         matrix = self._new_rows(X)
-        log_odds = self._clusters.log_odds(matrix, self.n_features_in_)
-        return softmax(log_odds[:, : self.n_clusters_ + flag("allow_new", allow_new)], 1)
+        log_odds = self._clusters.log_odds(without(matrix, self._seen.unmeasured(matrix)))
+        groups = np.append(
+            self._groups, np.full(int(flag("allow_new", allow_new)), self.n_clusters_)
+        )
+        members = sparse.eye_array(groups.max() + 1, format="csr")[groups]
+        return softmax(log_odds[:, : len(groups)], 1) @ members
 
     def predict(self, X: Any, *, allow_new: bool = False) -> np.ndarray:
         """Each row's likeliest cluster. With ``allow_new``, a new one is −1."""
@@ -283,17 +349,35 @@ class Clustering(ClusterMixin, CountEstimator):
         return table.rename_axis(index="cluster", columns="rank")
 
 
+def _check_number(n_clusters: Any, num_rows: int) -> int | None:
+    if n_clusters is None:
+        return None
+    if (number := whole_number("n_clusters", n_clusters, minimum=1)) > num_rows:
+        raise ValueError(f"n_clusters is {number:,}, but X has only n_samples={num_rows:,} rows.")
+    return number
+
+
+def _saved_likelihood(checkpoint: CheckpointPath) -> str | None:
+    """A run that began under another default goes on as it began."""
+    return saved_settings(checkpoint).get("likelihood")
+
+
 def _check_total(matrix: sparse.csr_array, likelihood: str) -> None:
-    is_raw = by_token(LIKELIHOODS[likelihood])
-    if (total := matrix.data.sum()) > (limit := _MAX_RAW_TOKENS if is_raw else _MAX_TOKENS):
-        advice = "Use likelihood='presence', or thin" if is_raw else "Thin"
+    row_model = STORED_LIKELIHOODS[likelihood]
+    if by_token(row_model.likelihood) and (total := matrix.data.sum()) > _MAX_RAW_TOKENS:
         raise ValueError(
-            f"X has {total:,} tokens, and the limit is {limit:,}. {advice} the counts."
+            f"X has {total:,} tokens, and the limit is {_MAX_RAW_TOKENS:,}. "
+            "Use likelihood='scaled', or thin the counts."
+        )
+    if (most := max(row_model.amounts(matrix).sum(), matrix.data.max(initial=0))) > _MAX_TOKENS:
+        raise ValueError(
+            f"X has {most:,} tokens to be counted together, and the limit is {_MAX_TOKENS:,}. "
+            "Thin the counts."
         )
 
 
 def _by_level(settings: Settings, log_betas: np.ndarray) -> dict[str, np.ndarray]:
-    return {k: np.exp(log_betas[..., LEVELS.index(k)]) for k in levels_of(settings.likelihood)}
+    return {k: np.exp(log_betas[..., LEVELS.index(k)]) for k in settings.row_model.levels}
 
 
 def _trace(settings: Settings, sweeps: Sweeps, draws: Draw) -> pd.DataFrame:

@@ -1,20 +1,23 @@
 """What every estimator of count rows shares: its input, and matching columns by name."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
 
-from jaxcount.counts.matching import align
+from jaxcount.counts.matching import aligned
+from jaxcount.counts.overlap import SeenFeatures
+from jaxcount.counts.prepared import as_counts
 from jaxcount.counts.table import Counts
 
 
 class CountEstimator(BaseEstimator):
     n_features_in_: int
     column_names_: pd.Index | None
+    _seen: SeenFeatures
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -32,38 +35,29 @@ class CountEstimator(BaseEstimator):
             raise AttributeError("feature_names_in_ needs column names that are all strings.")
         return self.column_names_.to_numpy(object)
 
+    def _matched(self, counts: Counts, argument: str = "X") -> sparse.csr_array:
+        """The matrix with the training columns first, and then any others."""
+        training = self.column_names_, self.n_features_in_, type(self).__name__
+        return aligned(counts.matrix, counts.column_names, *training, argument=argument)
+
     def _aligned(self, counts: Counts) -> sparse.csr_array:
-        return aligned(counts, self.column_names_, self.n_features_in_, type(self).__name__)
+        """The same for rows that are to be scored, with a warning if they overlap too little."""
+        matrix = self._matched(counts)
+        self._seen.warn_of_small_overlap(counts, matrix, self.column_names_)
+        return matrix
 
+    def overlap(self, X: Any) -> pd.Series:
+        """How much of X the model knows, as shares from 0 to 1.
 
-def aligned(
-    counts: Counts, known: pd.Index | None, width: int, model: str, name: str = "X"
-) -> sparse.csr_array:
-    """The matrix with the training columns first, and then any others."""
-    names = counts.column_names
-    if known is None:
-        if counts.shape[1] != width:
-            raise ValueError(
-                f"{name} has {counts.shape[1]} features, but {model} is expecting "
-                f"{width} features as input. Only named columns may vary."
-            )
-        if names is not None and not names.equals(pd.RangeIndex(len(names))):
-            message = f"{model} was fitted without column names, so these go by position."
-            warnings.warn(message, UserWarning, stacklevel=5)
-        return counts.matrix
-    if names is None:
-        raise ValueError(
-            f"{model} was fitted on named columns, but {name} has no names. "
-            f"Pass a DataFrame, or Counts({name}, column_names=model.column_names_)."
-        )
-    matrix = align(counts.matrix, names, known)
-    if len(names) and matrix.shape[1] == len(known) + len(names):
-        message = (
-            f"No column name matches those of training, such as {known[:3].tolist()}: "
-            f"{name} has {names[:3].tolist()}. Every feature counts as unseen."
-        )
-        warnings.warn(message, UserWarning, stacklevel=5)
-    return matrix
+        Returns:
+            ``known_features``, the share of the features with a count in X that training saw;
+            ``known_counts``, the share of X's counts that they hold; ``expected_known_counts``, the
+            same for training rows that are left out in turn; and ``training_covered``, the share of
+            training's non-zeros in the columns that X has.
+        """
+        check_is_fitted(self)
+        counts = as_counts(X)
+        return self._seen.report(counts, self._matched(counts), self.column_names_)
 
 
 def check_size(counts: Counts, *, needs_features: bool = True) -> None:
@@ -73,3 +67,8 @@ def check_size(counts: Counts, *, needs_features: bool = True) -> None:
             raise ValueError(
                 f"X has 0 {axis}(s) (shape={counts.shape}) while a minimum of 1 is required.{hint}"
             )
+
+
+def check_tokens(matrix: sparse.csr_array, argument: str = "X") -> None:
+    if not matrix.nnz:
+        raise ValueError(f"{argument} has no tokens: every count is 0.")

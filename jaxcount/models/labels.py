@@ -6,11 +6,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpyro.distributions import constraints
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 from jaxcount.counts.table import Counts
-from jaxcount.options import choose
+from jaxcount.distributions.parameters import check
+from jaxcount.options import choose, warn
+
+UNKNOWN = "unknown"
 
 
 def labels_of(counts: Counts, y: Any) -> np.ndarray:
@@ -22,6 +26,9 @@ def labels_of(counts: Counts, y: Any) -> np.ndarray:
     if len(missing):
         raise ValueError(f"The label of row {missing[0, 0]} is missing (None or NaN).")
     y = column_or_1d(y, warn=True)
+    if y.dtype == object and not isinstance(y[0] if len(y) else "", str):
+        # Numbers stay objects after the rows with no label have been removed.
+        y = pd.Series(y).infer_objects().to_numpy()
     if len(y) != len(counts):
         raise ValueError(f"X has {len(counts)} rows, but y has {len(y)} labels.")
     with warnings.catch_warnings(action="ignore"):  # that many small classes look like regression
@@ -39,6 +46,33 @@ def joined_classes(*parts: Any) -> np.ndarray:
             f"{examples[False]!r}. Use one kind in every batch."
         )
     return np.unique(np.concatenate(distinct))
+
+
+def warn_of_other_labels(labels: np.ndarray, classes: np.ndarray) -> None:
+    if (others := ~pd.Index(labels).isin(classes)).any():
+        warn(
+            f"{others.sum():,} of {len(labels):,} rows have labels that training lacked, such as "
+            f"{pd.unique(labels[others])[:3].tolist()}, and count as errors. In cross-validation, "
+            "pass y, so that scikit-learn puts every class in every fold."
+        )
+
+
+def weights_of(sample_weight: Any, num_rows: int) -> np.ndarray:
+    if sample_weight is None:
+        return np.ones(num_rows)
+    check("sample_weight", sample_weight, constraints.nonnegative)
+    weights = np.array(sample_weight, float)
+    if weights.shape not in ((), (num_rows,)):
+        raise ValueError(f"X has {num_rows} rows, but sample_weight has shape {weights.shape}.")
+    if not weights.any():
+        raise ValueError("Every sample_weight is zero, so there is no row to learn from.")
+    return weights * np.ones(num_rows)
+
+
+def with_label(classes: np.ndarray, label: Any) -> np.ndarray:
+    """The classes and then one more. NumPy would turn numbers into text to join them with text."""
+    alike = np.asarray(label).dtype.kind == classes.dtype.kind
+    return np.append(classes if alike else classes.astype(object), label)
 
 
 def class_numbers(name: str, labels: Any, classes: np.ndarray, num_rows: int) -> np.ndarray:

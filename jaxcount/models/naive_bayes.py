@@ -15,7 +15,8 @@ from jaxcount.classification.encoding import encode, make_scorer, precision
 from jaxcount.classification.engine import Engine, is_worthwhile
 from jaxcount.classification.learning import Learned, Settings, learn
 from jaxcount.classification.scorer import Rows, Scorer
-from jaxcount.counts.matching import align, extended
+from jaxcount.counts.matching import align, are_positions, extended
+from jaxcount.counts.overlap import SeenFeatures, without
 from jaxcount.counts.padding import bucket
 from jaxcount.counts.prepared import as_counts
 from jaxcount.counts.table import Counts
@@ -25,10 +26,19 @@ from jaxcount.inference.registry import resolve
 from jaxcount.inference.schedules import Schedule
 from jaxcount.models.estimator import CountEstimator, check_size
 from jaxcount.models.explanations import explanation
-from jaxcount.models.labels import class_log_prior, class_numbers, joined_classes, labels_of
+from jaxcount.models.labels import (
+    UNKNOWN,
+    class_log_prior,
+    class_numbers,
+    joined_classes,
+    labels_of,
+    warn_of_other_labels,
+    weights_of,
+    with_label,
+)
 from jaxcount.numerics.devices import current_mesh
 from jaxcount.numerics.threads import Progress
-from jaxcount.options import whole_number
+from jaxcount.options import probability, whole_number
 from jaxcount.storage.checkpoints import CheckpointPath
 
 # From this many non-zeros on, an accelerator repays the compilation of its scorer.
@@ -135,6 +145,7 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         self,
         X: Any,
         y: Any = None,
+        sample_weight: Any = None,
         *,
         progress: Progress | None = None,
         checkpoint: CheckpointPath = None,
@@ -144,13 +155,22 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         Args:
             X: rows × features: dense, sparse, a DataFrame, `Counts` or the result of `prepare`.
             y: a label for each row. By default, the labels of a `Counts`.
+            sample_weight: how much each row counts beside the others: in the empirical class
+                prior, in its class's feature totals, and in the refinement's loss. Only ratios
+                matter, so a heavy row adds no certainty, as copies would. 0 leaves a row out.
             progress: called from time to time with the work done and its total.
             checkpoint: a file in which the chains are kept. The same call resumes from it.
         """
-        return self._learn(as_counts(X), y, None, None, progress, checkpoint)
+        return self._learn(as_counts(X), y, sample_weight, None, None, progress, checkpoint)
 
     def partial_fit(
-        self, X: Any, y: Any = None, classes: Any = None, *, progress: Progress | None = None
+        self,
+        X: Any,
+        y: Any = None,
+        classes: Any = None,
+        sample_weight: Any = None,
+        *,
+        progress: Progress | None = None,
     ) -> Self:
         """Learn from more rows, which may bring new classes and, if named, new features.
 
@@ -159,13 +179,16 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
 
         Args:
             classes: labels to list in ``classes_`` before they have rows. It is never needed.
+            sample_weight: as in `fit`, on one scale for all batches. By default, 1.
         """
-        return self._learn(as_counts(X), y, classes, getattr(self, "_learned", None), progress)
+        earlier = getattr(self, "_learned", None)
+        return self._learn(as_counts(X), y, sample_weight, classes, earlier, progress)
 
     def _learn(
         self,
         counts: Counts,
         y: Any,
+        sample_weight: Any,
         declared: Any,
         earlier: Learned | None,
         progress: Progress | None,
@@ -176,20 +199,29 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         estimation = Estimation(*model, self.optimizer, self.max_steps)
         names, matrix = counts.column_names, counts.matrix
         check_size(counts, needs_features=earlier is None)
-        labels = labels_of(counts, y)
+        labels, weights = labels_of(counts, y), weights_of(sample_weight, len(counts))
+        if not weights.all():
+            matrix, labels, weights = (part[weights > 0] for part in (matrix, labels, weights))
+            counts = Counts(matrix, column_names=names)
         if earlier is not None:
-            if self.column_names_ is None or names is None:
-                matrix, names = self._aligned(counts), None
+            if (
+                self.column_names_ is None
+                or names is None
+                or (are_positions(names) and self.column_names_.inferred_type == "string")
+            ):
+                matrix, names = self._matched(counts), self.column_names_
             else:
                 known, names = names, extended(self.column_names_, names)
                 matrix = align(matrix, known, names).sorted_indices()
         classes = joined_classes(labels, declared, None if earlier is None else self.classes_)
         numbers, older = np.searchsorted(classes, labels), np.zeros(0, int)
         sizes = np.bincount(numbers, minlength=len(classes))
+        shares = np.bincount(numbers, weights, len(classes))
         if earlier is not None:
             older = np.searchsorted(classes, self.classes_[self.class_count_ > 0])
             sizes[older] += self.class_count_[self.class_count_ > 0]
-        log_prior = class_log_prior(self.class_prior, classes, sizes)
+            shares[older] += np.bincount(earlier.groups, earlier.weights)
+        log_prior = class_log_prior(self.class_prior, classes, shares)
         num_features = matrix.shape[1]
         if self.vocabulary_size is not None:
             num_features = whole_number(
@@ -200,7 +232,15 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         groups = np.cumsum(sizes > 0) - 1
         estimation, seed = estimation.resuming(checkpoint, [matrix, numbers], self.random_state)
         self._learned = learn(
-            settings, estimation, matrix, groups[numbers], seed, progress, earlier, groups[older]
+            settings,
+            estimation,
+            matrix,
+            groups[numbers],
+            weights,
+            seed,
+            progress,
+            earlier,
+            groups[older],
         )
         self.classes_, self.class_count_, self.class_log_prior_ = classes, sizes, log_prior
         self.samples_ = {
@@ -210,13 +250,22 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         self.n_features_in_, self.column_names_ = matrix.shape[1], names
         return self
 
+    @property
+    def _seen(self) -> SeenFeatures:  # type: ignore[override]
+        return self._learned.seen
+
+    def _evidence(self, X: Any) -> sparse.csr_array:
+        """The rows in the columns of training, without the entries that are no evidence."""
+        check_is_fitted(self)
+        rows = self._aligned(as_counts(X))
+        return without(rows, self._learned.ignored(rows))
+
     def predict_joint_log_proba(self, X: Any, *, progress: Progress | None = None) -> np.ndarray:
         """Rows × classes: the logits, whose softmax is `predict_proba`.
 
         Without ``refine``, each is the log prior plus the log of the mean score over draws.
         """
-        check_is_fitted(self)
-        return self._logits(self._aligned(as_counts(X)), progress)
+        return self._logits(self._evidence(X), progress)
 
     def _logits(self, rows: sparse.csr_array, progress: Progress | None = None) -> np.ndarray:
         source = self._engine or self._learned
@@ -271,8 +320,7 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
                 so they stack, and share a program.
             dtype: that of the scorer.
         """
-        check_is_fitted(self)
-        matrix = self._aligned(as_counts(X))
+        matrix = self._evidence(X)
         height = bucket(matrix.shape[0], 8) if num_rows is None else num_rows
         size = bucket(matrix.nnz, 8) if num_nonzeros is None else num_nonzeros
         whole_number("num_rows", height, minimum=max(matrix.shape[0], 1))
@@ -287,15 +335,53 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         """Rows × classes. Without ``refine``, these probabilities are far too sure."""
         return softmax(self.predict_joint_log_proba(X), axis=1)
 
-    def predict(self, X: Any, *, progress: Progress | None = None) -> np.ndarray:
-        """The likeliest class of each row."""
-        best = self.predict_joint_log_proba(X, progress=progress).argmax(1)
-        return self.classes_[best]
+    def predict(
+        self,
+        X: Any,
+        *,
+        false_alarm_rate: float | None = None,
+        unknown_label: Any = UNKNOWN,
+        progress: Progress | None = None,
+    ) -> np.ndarray:
+        """The likeliest class of each row.
+
+        Args:
+            X: the rows.
+            false_alarm_rate: if given, a row whose `novelty_score` is too high gets
+                ``unknown_label``. That befalls this share of the rows that are like those of
+                training. The threshold comes from training rows, each left out of its class.
+            unknown_label: the answer for such rows. It must not be a class.
+            progress: called from time to time with the rows done and their total.
+        """
+        counts, threshold = as_counts(X), None
+        if false_alarm_rate is not None:
+            threshold = self._novelty_threshold(false_alarm_rate, unknown_label)
+        best = self.predict_joint_log_proba(counts, progress=progress).argmax(1)
+        if threshold is None:
+            return self.classes_[best]
+        is_unknown = self._learned.novelty(self._matched(counts)) > threshold
+        return with_label(self.classes_, unknown_label)[np.where(is_unknown, -1, best)]
+
+    def _novelty_threshold(self, rate: Any, unknown_label: Any) -> float:
+        """The conformal one: a further member would rank above it with at most that probability."""
+        check_is_fitted(self)
+        if unknown_label in self.classes_.tolist():
+            raise ValueError(f"{unknown_label!r} is a class, so give another unknown_label.")
+        scores = self._learned.usual_novelty
+        if not (rank := int(probability("false_alarm_rate", rate) * (len(scores) + 1) + 1e-9)):
+            raise ValueError(
+                f"false_alarm_rate is {rate}, but {len(scores):,} training rows can vouch only for "
+                f"a rate of at least 1/{len(scores) + 1:,}."
+            )
+        return float(scores[-min(rank, len(scores))])
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The accuracy. By default ``y`` is the labels of a `Counts`."""
-        counts = as_counts(X)
-        return super().score(counts, labels_of(counts, y), sample_weight)
+        check_is_fitted(self)
+        labels = labels_of(counts := as_counts(X), y)
+        accuracy = super().score(counts, labels, sample_weight)
+        warn_of_other_labels(labels, self.classes_[self.class_count_ > 0])
+        return accuracy
 
     def explain(
         self, X: Any, *, label: Any = None, against: Any = None, top: int | None = None
@@ -317,6 +403,7 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         check_is_fitted(self)
         counts = as_counts(X)
         rows = self._aligned(counts)
+        rows = without(rows, ignored := self._learned.ignored(rows))
         top = None if top is None else whole_number("top", top, minimum=0)
         logits, learned = self._logits(rows), self.class_count_ > 0
         logits = logits[:, learned]
@@ -328,7 +415,8 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         )
         first = logits.argmax(1) if first is None else first
         totals = logits[everyone, first] - (0 if second is None else logits[everyone, second])
-        contributions = self._learned.contributions(rows, first, second)
+        contributions = np.zeros(len(ignored))
+        contributions[~ignored] = self._learned.contributions(rows, first, second)
         return explanation(counts, classes[first], contributions, totals, top)
 
     def novelty_score(self, X: Any) -> np.ndarray:

@@ -109,6 +109,10 @@ class TextCounter(TransformerMixin, BaseEstimator):
         self._analyzer()
         return self
 
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Change nothing, since `Counts` has names. A pipeline can then set its last step's."""
+        return self
+
     def transform(self, X: Any) -> Counts:
         """Texts × tokens, with the tokens in sorted order.
 

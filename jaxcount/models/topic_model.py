@@ -5,15 +5,17 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from sklearn import get_config
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from jaxcount.counts.matching import positions_of
+from jaxcount.counts.matching import aligned, positions_of, vocabulary_size
+from jaxcount.counts.overlap import SeenFeatures
 from jaxcount.counts.prepared import as_counts
 from jaxcount.counts.table import Counts
 from jaxcount.inference.hyperpriors import Hyperpriors, as_arrays, resolve_hyperpriors
 from jaxcount.inference.schedules import Sweeps, seed_from
-from jaxcount.models.estimator import CountEstimator, aligned, check_size
+from jaxcount.models.estimator import CountEstimator, check_size, check_tokens
 from jaxcount.numerics.devices import current_mesh, on_accelerator
 from jaxcount.numerics.threads import Progress
 from jaxcount.options import choose, is_inferred, number_between, whole_number
@@ -24,7 +26,7 @@ from jaxcount.topics.coherence import MEASURES, coherence
 from jaxcount.topics.collapsed import Collapsed
 from jaxcount.topics.corpus import Corpus
 from jaxcount.topics.fitted import Topics, entry_probabilities, perplexity, widened
-from jaxcount.topics.fitting import TopicSampler, fit_topics
+from jaxcount.topics.fitting import TopicSampler, fit_topics, warn_if_truncated, warn_unless_settled
 from jaxcount.topics.fold_in import fold_in, known_words
 from jaxcount.topics.layout import Shapes
 from jaxcount.topics.parameters import TOPIC_PRIORS
@@ -39,11 +41,12 @@ _SMOOTHINGS, _FIRST_SMOOTHING = (1e-6, 1e6), 0.05
 class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimator):
     """A topic model with a BNBP or GNBP prior on the document-topic counts (Zhou, 2014).
 
-    The number of topics is inferred. Columns are matched as in `NaiveBayes`. The fitted model keeps
-    its training counts, and the topic of each token.
+    The number of topics is inferred. Columns are matched as in `NaiveBayes`, and empty ones play no
+    part. The fitted model keeps its training counts, and the topic of each token.
 
     Args:
         process: ``"bnbp"``, or ``"gnbp"``, which is a hierarchical Dirichlet process.
+        n_topics: the most topics that there may be. By default there is no bound.
         smoothing: η, of the Dirichlet prior on a topic's words. Less gives more topics. Or
             ``"infer"``.
         sampler: ``"collapsed"``, which has no truncation; ``"blocked"``, which draws all tokens at
@@ -53,7 +56,8 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         thinning: the sweeps for each draw that is traced and, after warm-up, averaged.
         num_chains: independent chains, which run in parallel.
         initial_topics: how many a chain starts with. By default the square root of the number of
-            tokens, up to 1,024, or all the atoms of the blocked sampler.
+            tokens, up to 1,024, or all the atoms of the blocked sampler. With ``n_topics`` of up to
+            50, the default start is a Poisson factorisation.
         truncation: the atoms of the blocked sampler.
         hyperpriors: ``"published"``, which is 0.01 for all; ``"default"``, which is that for the
             rows alone; or a `Hyperpriors`.
@@ -88,6 +92,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         self,
         process: str = "bnbp",
         *,
+        n_topics: int | None = None,
         smoothing: float | str = 0.05,
         sampler: str = "auto",
         num_sweeps: int = 1_000,
@@ -102,6 +107,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         random_state: Any = None,
     ) -> None:
         self.process = process
+        self.n_topics = n_topics
         self.smoothing = smoothing
         self.sampler = sampler
         self.num_sweeps = num_sweeps
@@ -140,9 +146,8 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         if heldout is not None:
             heldout = as_counts(heldout)
             _check_heldout(counts, heldout)
-            heldout = aligned(
-                heldout, counts.column_names, counts.shape[1], "TopicModel", "heldout"
-            )
+            training = counts.column_names, counts.shape[1], "TopicModel"
+            heldout = aligned(heldout.matrix, heldout.column_names, *training, argument="heldout")
         corpus = Corpus.of(counts.matrix)
         sampler = self._sampler(corpus)
         continued = self.warm_start and self._has_seen(counts)
@@ -156,6 +161,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         rng = np.random.default_rng([seed, done])
         seed = seed_from(rng)
         first = self._starts(counts, corpus, sampler, rng, continued=continued)
+        first = [starts.within(start, self._bound, rng) for start in first]
         result = fit_topics(
             sampler, corpus, first, priors, sweeps, done, seed, heldout, progress, file
         )
@@ -170,14 +176,23 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         self.topic_sizes_, self.document_topics_ = result.topics.sizes, result.topics.by_row
         self.n_topics_ = self._n_features_out = len(self.topic_sizes_)
         self.heldout_perplexity_ = result.heldout_perplexity
+        self._seen = SeenFeatures.of(counts.matrix)
+        if sampler.most_topics < self._bound:
+            warn_if_truncated(result.trace, self.truncation)
+        warn_unless_settled(result.trace, len(corpus.words))
         return self
+
+    @property
+    def _bound(self) -> float:
+        if self.n_topics is None:
+            return np.inf
+        return whole_number("n_topics", self.n_topics, minimum=1)
 
     def _check_total(self, counts: Counts) -> None:
         check_size(counts)
         limit = whole_number("max_tokens", self.max_tokens, minimum=1, maximum=2**30)
-        if not (total := counts.matrix.data.sum()):
-            raise ValueError("X has no tokens: every count is 0.")
-        if total > limit:
+        check_tokens(counts.matrix)
+        if (total := counts.matrix.data.sum()) > limit:
             raise ValueError(
                 f"X has {total:,} tokens, and every sweep samples each one. The limit is "
                 f"max_tokens={limit:,}: raise it, or thin the counts."
@@ -191,7 +206,8 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         prior = choose("process", self.process, TOPIC_PRIORS)
         truncation = whole_number("truncation", self.truncation, minimum=1)
         if choose("sampler", self.sampler, kinds) is Collapsed:
-            return Collapsed(prior, inferred)
+            return Collapsed(prior, inferred, self._bound)
+        truncation = int(min(truncation, self._bound))
         return Blocked(prior, Shapes.of(corpus), inferred, truncation, current_mesh())
 
     def _has_seen(self, counts: Counts) -> bool:
@@ -201,7 +217,9 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         known, names = self.column_names_, counts.column_names
         same = names is None if known is None else known.equals(names)
         same &= self._topics.process == self.process
-        return same and not (self._matrix != counts.matrix).nnz
+        parts = "indptr", "indices", "data"
+        ours, theirs = self._matrix.sorted_indices(), counts.matrix.sorted_indices()
+        return same and all(np.array_equal(getattr(ours, x), getattr(theirs, x)) for x in parts)
 
     def _starts(
         self,
@@ -225,24 +243,36 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
                 columns = positions_of(counts.column_names[columns], self.column_names_)
             earlier = corpus, self._topics, matrix, columns, smoothing
             return [starts.from_topics(*earlier, rng) for _ in chains]
-        number = self.initial_topics
+        number, most = self.initial_topics, min(starts.MOST_FACTORS, *corpus.entries.shape)
+        if number is None and 1 < self._bound == sampler.most_topics <= most:
+            steps = min(self.num_sweeps // 10 + 1, 100)
+            return [starts.from_factors(corpus, int(self._bound), steps, smoothing, rng)] * len(
+                chains
+            )
         number = sampler.initial_topics(corpus) if number is None else number
         number = whole_number("initial_topics", number, minimum=1, maximum=2**30)
+        number = int(min(number, self._bound))
         return [starts.at_random(corpus, number, smoothing, rng) for _ in chains]
 
     @property
     def components_(self) -> np.ndarray:
         check_is_fitted(self)
-        return self._topics.components()
+        return self._topics.components(self.n_features_in_)
 
-    def transform(self, X: Any) -> np.ndarray:
+    def transform(self, X: Any) -> Any:
         """Rows × topics: each row's proportions, with the topics fixed. Unseen words are ignored.
 
         This is a quick approximation that draws nothing. For the training rows,
         ``document_topics_`` is the mean over draws.
         """
         check_is_fitted(self)
-        return fold_in(self._topics, self._aligned(as_counts(X)))
+        proportions = fold_in(self._topics, self._aligned(counts := as_counts(X)))
+        # scikit-learn takes row names from a DataFrame alone.
+        output = getattr(self, "_sklearn_output_config", {})
+        wants_pandas = output.get("transform", get_config()["transform_output"]) == "pandas"
+        if wants_pandas and not isinstance(X, pd.DataFrame):
+            return pd.DataFrame(proportions, counts.row_names)
+        return proportions
 
     def perplexity(self, X: Any, heldout: Any = None) -> float:
         """The perplexity of new documents' ``heldout`` tokens, given their tokens in ``X``.
@@ -256,8 +286,9 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
             seen, unseen = _halves(seen)
         else:
             _check_heldout(counts, heldout := as_counts(heldout))
-            unseen = aligned(heldout, self.column_names_, topics.num_words, "TopicModel", "heldout")
-        by_word = widened(topics.by_word, unseen.shape[1] - topics.num_words)
+            unseen = self._matched(heldout, "heldout")
+        num_words = vocabulary_size(topics.columns, topics.num_words, unseen)
+        by_word = widened(topics.by_word, num_words - topics.num_words)
         chances = entry_probabilities(fold_in(topics, seen), by_word, topics.columns, unseen)
         return perplexity(chances, unseen)
 
@@ -270,20 +301,28 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         names = columns if self.column_names_ is None else self.column_names_[columns].to_numpy()
         return names.reshape(places.shape)
 
-    def top_words(self, top: int = 10) -> pd.DataFrame:
-        """Topics × ranks: the likeliest words, by name or else by column number.
+    def _top(self, top: int, rank_by: str) -> tuple[np.ndarray, np.ndarray]:
+        check_is_fitted(self)
+        distinctive = choose("rank_by", rank_by, {"probability": False, "distinctiveness": True})
+        return self._topics.top(whole_number("top", top, minimum=1), distinctive=distinctive)
+
+    def top_words(self, top: int = 10, *, rank_by: str = "probability") -> pd.DataFrame:
+        """Topics × ranks: the first words, by name or else by column number.
 
         A topic that holds fewer words has None in the remaining places.
+
+        Args:
+            top: the number of words.
+            rank_by: ``"probability"``, or ``"distinctiveness"``, which is p ln(p/q), where p is a
+                word's probability in the topic and q in all topics together.
         """
-        check_is_fitted(self)
-        places, held = self._topics.top(whole_number("top", top, minimum=1))
+        places, held = self._top(top, rank_by)
         names = np.where(held, self._names(places), np.array(None))
         return pd.DataFrame(names, dtype=object).rename_axis(index="topic", columns="rank")
 
-    def word_table(self, top: int = 10) -> pd.DataFrame:
+    def word_table(self, top: int = 10, *, rank_by: str = "probability") -> pd.DataFrame:
         """The `top_words` as lines of ``topic``, ``rank``, ``word`` and ``probability``."""
-        check_is_fitted(self)
-        places, held = self._topics.top(whole_number("top", top, minimum=1))
+        places, held = self._top(top, rank_by)
         (topic, rank), words = held.nonzero(), places[held]
         table = pd.DataFrame({"topic": topic, "rank": rank, "word": self._names(words)})
         return table.assign(probability=self._topics.by_word[words, topic])
@@ -334,13 +373,11 @@ def _check_heldout(counts: Counts, heldout: Counts) -> None:
         moved = ours.isin(theirs) & (ours.to_numpy(object) != theirs.to_numpy(object))
         if moved.any():
             raise ValueError(f"heldout has rows of X in another order, such as {ours[moved][0]!r}.")
-    if not heldout.matrix.nnz:
-        raise ValueError("heldout has no tokens: every count is 0.")
+    check_tokens(heldout.matrix, "heldout")
 
 
 def _halves(matrix: sparse.csr_array) -> tuple[sparse.csr_array, sparse.csr_array]:
-    if not matrix.nnz:
-        raise ValueError("X has no tokens: every count is 0.")
+    check_tokens(matrix)
     heldout = matrix.copy()
     heldout.data = np.random.default_rng(0).binomial(matrix.data, 0.5)
     heldout.data[0] += not heldout.data.any()

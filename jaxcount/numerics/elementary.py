@@ -11,6 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxcount.numerics.promotion import usual_promotion
+
 _SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
 _MANTISSA_BITS = 52
 _ATANH_SERIES = tuple(2 / (2 * k + 1) for k in range(10))
@@ -51,6 +53,7 @@ def log_with_excess(x: Array, excess: Array) -> Array:
 
 
 @log_with_excess.defjvp
+@usual_promotion
 def _log_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
     return log_with_excess(*primals), tangents[0] / primals[0]
 

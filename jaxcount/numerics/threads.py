@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from jaxcount.numerics.devices import default_device
+from jaxcount.numerics.promotion import usual_promotion
 
 Result = TypeVar("Result")
 Task = TypeVar("Task")
@@ -47,6 +48,7 @@ def num_cores() -> int:
 def _for_threads(function: Callable[[Task], Result], stop: np.ndarray) -> Callable[[Task], Result]:
     device = default_device()
 
+    @usual_promotion
     def run(task: Task) -> Result:
         # Threads inherit none of these settings.
         _STOP.set(stop)

@@ -12,6 +12,8 @@ from jaxcount.options import whole_number
 from jaxcount.partitions.priors import PartitionPrior, each
 from jaxcount.partitions.weights import Generalized
 
+_MOST_NORMALISED = 5_000
+
 
 class GeneralizedNBPartition(HasLogits, PartitionPrior):
     """The partitions of the generalized negative binomial process (Zhou, Favaro and Walker, 2017).
@@ -22,7 +24,8 @@ class GeneralizedNBPartition(HasLogits, PartitionPrior):
 
     Args:
         mass: γ > 0.
-        size: the number of items, at most 5,000. The normaliser takes time in its square.
+        size: the number of items. The normaliser takes time in its square, so above 5,000 there
+            are only `log_joint`, `conditional` and the frequencies.
         discount: a < 1. Above 0 it favours small clusters, and below 0 even sizes.
         probs: p, in (0, 1). Or give ``logits``.
 
@@ -37,7 +40,6 @@ class GeneralizedNBPartition(HasLogits, PartitionPrior):
         "discount": BELOW_ONE,
         "logits": constraints.real,
     }
-    _max_size = 5_000
     mass: Array
     discount: Array
 
@@ -51,12 +53,19 @@ class GeneralizedNBPartition(HasLogits, PartitionPrior):
         logits: Parameter | None = None,
         validate_args: bool | None = None,
     ) -> None:
-        logits = resolve_logits(probs, logits)
+        logits = resolve_logits(probs, logits, validate_args)
         super().__init__(size, validate_args, mass=mass, discount=discount, logits=logits)
 
     @property
     def _weights(self) -> Generalized:
         return Generalized(self.mass, self.discount, self.logits)
+
+    def _check_normaliser(self) -> None:
+        if self.size > _MOST_NORMALISED:
+            raise ValueError(
+                f"This needs the normaliser, for which size must be at most {_MOST_NORMALISED:,}, "
+                f"not {self.size:,}. log_joint and conditional have no such limit."
+            )
 
     def _log_density(self, labels: Array) -> Array:
         return self._log_joint(labels) - self._weights.log_prob_size(self.size)

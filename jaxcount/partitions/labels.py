@@ -9,8 +9,9 @@ from jax import Array, lax
 from jax.ops import segment_min, segment_sum
 from numpyro.distributions import constraints
 
-from jaxcount.counts.validation import is_traced
+from jaxcount.counts.validation import is_traced, unmasked
 from jaxcount.distributions.parameters import check
+from jaxcount.numerics.promotion import usual_promotion
 
 
 def summary(labels: Array, length: int) -> tuple[Array, Array]:
@@ -28,6 +29,10 @@ class FirstAppearance(constraints.ParameterFreeConstraint):
     is_discrete = True
     event_dim = 1
 
+    def __repr__(self) -> str:
+        return "FirstAppearance()"  # NumPyro's own drops the first letter
+
+    @usual_promotion
     def __call__(self, value: Any) -> Any:
         value = jnp.asarray(value)
         rises = jnp.diff(lax.cummax(value, value.ndim - 1), prepend=-1)
@@ -39,7 +44,7 @@ class FirstAppearance(constraints.ParameterFreeConstraint):
 
 def as_labels(value: Any, lengths: range, wanted: str) -> Array:
     """An array whose last axis has one of these lengths. Only traced labels go unchecked."""
-    value = jnp.asarray(value) if is_traced(value) else np.asarray(value)
+    value = jnp.asarray(value) if is_traced(value) else unmasked(value)
     if not value.ndim or value.shape[-1] not in lengths:
         raise ValueError(f"Give {wanted}, but labels has shape {value.shape}.")
     if is_traced(value):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -27,10 +27,9 @@ class PartitionPrior(Checked):
     """
 
     support = FirstAppearance()
-    _max_size: ClassVar[int] = 2**30
 
     def __init__(self, size: int, validate_args: bool | None, **parameters: Any) -> None:
-        size = whole_number("size", size, minimum=1, maximum=self._max_size)
+        size = whole_number("size", size, minimum=1, maximum=2**30)
         shape = self._store_alike(validate_args, **parameters)
         super().__init__(shape, (size,), validate_args=validate_args)
 
@@ -47,6 +46,9 @@ class PartitionPrior(Checked):
     @property
     def _weights(self) -> Weights:
         raise NotImplementedError
+
+    def _check_normaliser(self) -> None:
+        """Raise if the normaliser would take too long."""
 
     def _log_joint(self, labels: Array) -> Array:
         return self._weights.log_joint(*summary(labels, self.size), self.size)
@@ -79,10 +81,12 @@ class PartitionPrior(Checked):
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:
         """ln P(partition). Traced labels that are not in order of first appearance give −inf."""
+        self._check_normaliser()
         return each(type(self)._log_density, "", self, self._whole(value))
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
         """Exact draws, in time linear in their number and ``size``."""
+        self._check_normaliser()
         return _sample(self, key, tuple(sample_shape))
 
     def predictive(self, labels: Any) -> Array:
@@ -91,6 +95,7 @@ class PartitionPrior(Checked):
         The last is that of a new cluster. For traced labels, zeros follow it up to the most
         clusters that there could be, and so they do in a batch.
         """
+        self._check_normaliser()
         checked = as_labels(labels, range(self.size), f"fewer than {self.size} labels")
         return _trimmed(each(type(self)._predictive, "k", self, checked), labels)
 

@@ -1,6 +1,6 @@
 """Pictures. Each draws on a Matplotlib ``ax``, or on a new figure, and returns the axes."""
 
-from jaxcount.plots.clusters import cluster_features, cluster_trace, evidence
+from jaxcount.plots.clusters import cluster_features, cluster_trace, cluster_tree, evidence
 from jaxcount.plots.counts import matrix
 from jaxcount.plots.fits import (
     discovery,
@@ -16,6 +16,7 @@ from jaxcount.plots.topics import document_topics, topic_trace, topic_words
 __all__ = [
     "cluster_features",
     "cluster_trace",
+    "cluster_tree",
     "confusion",
     "discovery",
     "document_topics",

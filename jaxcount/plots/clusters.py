@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxcount.options import choose, whole_number
-from jaxcount.plots.canvas import MODEL, axes, chain_traces, named_bars, whole_ticks
+from jaxcount.plots.canvas import MODEL, axes, chain_traces, named_bars, shortened, whole_ticks
 
 
 def cluster_features(model: Any, *, num_clusters: int = 20, top: int = 6, ax: Any = None) -> Any:
@@ -13,6 +13,35 @@ def cluster_features(model: Any, *, num_clusters: int = 20, top: int = 6, ax: An
     sizes = model.cluster_sizes_[: len(names)]
     ax = named_bars(names, sizes, "rows", f"{model.n_clusters_} clusters", ax)
     whole_ticks(ax.xaxis)
+    return ax
+
+
+def cluster_tree(model: Any, *, num_clusters: int = 40, top: int = 4, ax: Any = None) -> Any:
+    """The merges of ``hierarchy_``, from at most so many clusters, each with its top features.
+
+    A merge stands at the log likelihood that has been lost up to it.
+    """
+    if model.n_clusters_ > whole_number("num_clusters", num_clusters, minimum=1):
+        model = model.cut(num_clusters)
+    merges, ax = model.hierarchy_, axes(ax)
+    leaves = {cluster: [cluster] for cluster in range(model.n_clusters_)}
+    for cluster, left, right in merges[["left", "right"]].itertuples():
+        leaves[cluster] = leaves.pop(left) + leaves.pop(right)
+    (order,) = leaves.values()
+    points = {cluster: (0.0, float(place)) for place, cluster in enumerate(order)}
+    heights = merges.cost.clip(0).cumsum()
+    for cluster, left, right in merges[["left", "right"]].itertuples():
+        (x0, y0), (x1, y1), x = points[left], points[right], heights[cluster]
+        ax.plot([x0, x, x, x1], [y0, y0, y1, y1], color=MODEL, linewidth=1)
+        points[cluster] = x, (y0 + y1) / 2
+    features = model.top_features(top).to_numpy()
+    names = [
+        f"{', '.join(shortened(str(x)) for x in features[cluster] if x is not None)}"
+        f"  ({model.cluster_sizes_[cluster]:,} rows)"
+        for cluster in order
+    ]
+    ax.set_yticks(range(len(order)), names, parse_math=False, fontsize=min(9, 320 / len(order)))
+    ax.set(xlabel="log likelihood lost by merging", xlim=(0, None), ylim=(len(order) - 0.4, -0.6))
     return ax
 
 

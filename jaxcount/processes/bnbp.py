@@ -185,8 +185,16 @@ class BNBP(MatrixPrior):
         return self.dispersion
 
     def predictive(
-        self, counts: Any, dispersion: Parameter, *, max_new_columns: int | None = None
+        self,
+        counts: Any,
+        dispersion: Parameter,
+        *,
+        max_new_columns: int | None = None,
+        vocabulary: str | None = None,
     ) -> RowPredictive:
-        """The law of the row that follows ``counts``, given that row's own ``dispersion``."""
+        """The law of the row that follows ``counts``, given that row's own ``dispersion``.
+
+        ``vocabulary`` is ``"open"`` by default, or ``"finite"``; see `RowPredictive`.
+        """
         check("dispersion", dispersion, constraints.positive)
-        return self._predictive(self._matrix(counts), dispersion, max_new_columns)
+        return self._predictive(self._matrix(counts), dispersion, max_new_columns, vocabulary)

@@ -33,6 +33,7 @@ from jaxcount.numerics.stirling import (
     mean_rising,
 )
 from jaxcount.numerics.sums import pairwise_sum
+from jaxcount.options import warn
 from jaxcount.processes import density
 from jaxcount.processes.precision import check_precision
 from jaxcount.processes.predictive import RowPredictive
@@ -148,7 +149,7 @@ class GNBP(HasLogits, MatrixPrior):
         super().__init__(
             mass,
             concentration,
-            logits=resolve_logits(probs, logits),
+            logits=resolve_logits(probs, logits, validate_args),
             max_columns=max_columns,
             validate_args=validate_args,
         )
@@ -194,14 +195,37 @@ class GNBP(HasLogits, MatrixPrior):
         *,
         logits: Parameter | None = None,
         max_new_columns: int | None = None,
+        vocabulary: str | None = None,
     ) -> RowPredictive:
         """The law of the row that follows a matrix with these table counts, given its own p.
 
         `Posterior.predictive` supplies table counts that were drawn given the counts.
+        ``vocabulary`` is ``"open"`` by default, or ``"finite"``; see `RowPredictive`.
         """
         own = resolve_logits(probs, logits)
         check("logits", own, constraints.real)
-        return self._predictive(self._matrix(table_counts, "table_counts"), own, max_new_columns)
+        tables = self._matrix(table_counts, "table_counts")
+        predictive = self._predictive(tables, own, max_new_columns, vocabulary)
+        if not is_traced((predictive, self)):
+            _warn_if_counts(predictive.totals, predictive.rate, self.concentration)
+        return predictive
+
+
+def _warn_if_counts(totals: Any, rate: Any, concentration: Any) -> None:
+    """Under the prior, each column's number of tables has a logarithmic distribution."""
+    totals, odds = (
+        np.asarray(totals, float),
+        np.asarray(rate, float) / np.asarray(concentration) - 1,
+    )
+    odds = odds.clip(1e-6)
+    mean, found, num_columns = odds / np.log1p(odds), totals.sum(-1), (totals > 0).sum(-1)
+    deviation = np.sqrt(num_columns * mean * (1 + odds - mean))
+    # The distribution has a long tail, which the last term allows for.
+    if (found > num_columns * mean + 4 * deviation + 4 * (1 + odds)).any():
+        warn(
+            "These table_counts are far larger than this prior expects. If they are the counts "
+            "themselves, the result is wrong: use fit(counts).predictive, which draws the tables."
+        )
 
 
 def check_widths(counts: Any, tables: Any) -> None:

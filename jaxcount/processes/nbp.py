@@ -104,6 +104,11 @@ class NBP(MatrixPrior):
     def _own(self) -> Array:
         return jnp.ones(self.num_rows, self.mass.dtype)
 
-    def predictive(self, counts: Any, *, max_new_columns: int | None = None) -> RowPredictive:
-        """The law of the row that follows ``counts``."""
-        return self._predictive(self._matrix(counts), 1.0, max_new_columns)
+    def predictive(
+        self, counts: Any, *, max_new_columns: int | None = None, vocabulary: str | None = None
+    ) -> RowPredictive:
+        """The law of the row that follows ``counts``.
+
+        ``vocabulary`` is ``"open"`` by default, or ``"finite"``; see `RowPredictive`.
+        """
+        return self._predictive(self._matrix(counts), 1.0, max_new_columns, vocabulary)

@@ -12,13 +12,14 @@ from jax import Array, random
 from jax.ops import segment_sum
 from numpyro.distributions import Distribution, Poisson
 
-from jaxcount.counts.matching import align
+from jaxcount.counts.matching import aligned
 from jaxcount.counts.padding import bucket
 from jaxcount.counts.prepared import as_array_if_nested, as_counts, as_entries, is_dense, names_of
 from jaxcount.counts.validation import is_traced
 from jaxcount.distributions.parameters import broadcast_shape
 from jaxcount.numerics import variates
-from jaxcount.options import choose, whole_number
+from jaxcount.numerics.promotion import usual_promotion_in_methods
+from jaxcount.options import choose, warn, whole_number
 from jaxcount.processes.constructions import draw_row, fit_width, map_draws
 from jaxcount.processes.density import device_counts, stays_dense
 from jaxcount.processes.precision import check_precision
@@ -31,6 +32,12 @@ from jaxcount.processes.vocabularies import (
     Vocabulary,
 )
 
+_DIFFERENT_EVENTS = (
+    "These matrices have seen different columns, so one row's log probabilities under them are of "
+    "different events, and must not be compared or mixed. For that, call predictive with "
+    "vocabulary='finite'. To keep these values without this warning, give vocabulary='open'."
+)
+
 
 @dataclass(frozen=True, eq=False)
 class _Names:
@@ -39,12 +46,17 @@ class _Names:
     index: pd.Index
 
 
+@usual_promotion_in_methods
 class RowPredictive(Distribution):
     """The law of a new row, given the rows so far.
 
     Get one from the ``predictive`` method of a prior or a `Posterior`. A row starts with one count
     for each column of the earlier rows, and any further columns follow. A column that was all zero
     counts as new too. If both the earlier and the new rows have named columns, names decide.
+
+    With ``vocabulary="finite"``, the V columns are all the features there are, and each has γ/V
+    added to its total. The distributions of all matrices with those columns are then over the same
+    rows, so they can be compared, or be the components of a mixture.
 
     The batch axes (draws, classes, rows) broadcast against the leading axes of a value, so the
     last of them lines up with the rows of a matrix.
@@ -56,7 +68,7 @@ class RowPredictive(Distribution):
     """
 
     pytree_data_fields = ("totals", "mass", "rate", "_own")
-    pytree_aux_fields = ("_process", "_names", "max_new_columns")
+    pytree_aux_fields = ("_process", "_names", "_vocabulary", "max_new_columns")
     support = CountRows()
 
     def __init__(
@@ -69,13 +81,22 @@ class RowPredictive(Distribution):
         *,
         column_names: pd.Index | None = None,
         max_new_columns: int | None = None,
+        vocabulary: str | None = "open",
     ) -> None:
+        """A ``vocabulary`` of None is open, for matrices that have seen different columns."""
+        if vocabulary is not None:
+            choose("vocabulary", vocabulary, dict.fromkeys(["open", "finite"]))
+        self._vocabulary = vocabulary
         if max_new_columns is not None:
             max_new_columns = whole_number("max_new_columns", max_new_columns, minimum=1)
         self._process, self.max_new_columns = process, max_new_columns
         self._names = None if column_names is None else _Names(column_names)
         self.totals, self.mass, self.rate, self._own = totals, mass, rate, own
-        super().__init__(self._leaf_shape, (1,))
+        super().__init__(self._leaf_shape, totals.shape[-1:] if self._is_finite else (1,))
+
+    @property
+    def _is_finite(self) -> bool:
+        return self._vocabulary == "finite"
 
     @property
     def _leaf_shape(self) -> tuple[int, ...]:
@@ -96,6 +117,8 @@ class RowPredictive(Distribution):
     def num_new_columns(self) -> Distribution:
         """The law of the number of new columns."""
         rate = self.mass * self._process.column_rate(self.rate, self._process.exposure(self._own))
+        if self._is_finite:
+            raise ValueError("A finite vocabulary has no new columns.")
         return Poisson(jnp.broadcast_to(rate, self._leaf_shape))
 
     @property
@@ -103,12 +126,17 @@ class RowPredictive(Distribution):
         """The law of the count in each new column."""
         return self._process.new_count(jnp.broadcast_to(self.rate, self._leaf_shape), self._own)
 
+    def _old_counts(self) -> tuple[Array, Distribution]:
+        """Which columns can have a count, and the distribution of each."""
+        totals, rate = self.totals, jnp.broadcast_to(self.rate, self._leaf_shape)
+        if self._is_finite:
+            totals = totals + self.mass[..., None] / totals.shape[-1]
+        parameters = jnp.where(totals > 0, totals, 1), rate[..., None], self._own[..., None]
+        return totals > 0, self._process.old_count(*parameters)
+
     def _old_moment(self, name: str) -> Array:
-        seen, rate = self.totals > 0, jnp.broadcast_to(self.rate, self._leaf_shape)
-        law = self._process.old_count(
-            jnp.where(seen, self.totals, 1), rate[..., None], self._own[..., None]
-        )
-        return jnp.where(seen, getattr(law, name), 0)
+        seen, counts = self._old_counts()
+        return jnp.where(seen, getattr(counts, name), 0)
 
     @property
     def mean(self) -> Array:
@@ -124,12 +152,38 @@ class RowPredictive(Distribution):
         """The log probability of each row, dense or sparse.
 
         It sums to 1 over the counts in the old columns and the sequence of counts in new ones.
-        Where a new column stands does not matter.
+        Where a new column stands does not matter. Under the finite vocabulary, it sums to 1 over
+        the counts in the V columns.
         """
         value = as_array_if_nested(value)
         plain = is_dense(value) or is_traced(value)
         check_precision(value if plain else as_counts(value), self.mass.dtype)
+        if self._is_finite:
+            return self._evaluate(self._in_vocabulary(value), PUBLISHED["finite"])
+        matrices = self.totals.shape[:-1]
+        rows = (1,) * len(matrices) + tuple(value.shape[:-1])
+        if self._vocabulary is None and any(
+            size > other for size, other in zip(matrices[::-1], rows[::-1], strict=False)
+        ):
+            warn(_DIFFERENT_EVENTS)
         return self._evaluate(value, NORMALISED)
+
+    def _aligned(self, value: Any) -> Any:
+        if (names := names_of(value)) is None:
+            return value
+        about = self._names and self._names.index, self.totals.shape[-1], "The predictive"
+        return aligned(value.matrix, names, *about, argument="value", may_be_wider=True)
+
+    def _in_vocabulary(self, value: Any) -> Any:
+        rows, width = self._aligned(value), self.totals.shape[-1]
+        if names_of(value) is not None and rows.indices.max(initial=0) < width:
+            return rows[:, :width]
+        if rows.shape[-1:] != (width,):
+            raise ValueError(
+                f"The finite vocabulary has {width:,} features, but these rows have others: their "
+                f"shape is {rows.shape}. Give the earlier rows a column of zeros for each."
+            )
+        return rows
 
     def log_score(self, value: Any, *, vocabulary: str = "infinite") -> Array:
         """The score by which Zhou, Padilla and Scott rank classes.
@@ -143,9 +197,7 @@ class RowPredictive(Distribution):
         return self._evaluate(value, choose("vocabulary", vocabulary, PUBLISHED))
 
     def _evaluate(self, value: Any, vocabulary: Vocabulary) -> Array:
-        value = as_array_if_nested(value)
-        if self._names is not None and (names := names_of(value)) is not None:
-            value = align(as_counts(value).matrix, names, self._names.index)
+        value = self._aligned(as_array_if_nested(value))
         if not value.shape or value.shape[-1] < self.totals.shape[-1]:
             raise ValueError(
                 f"Expected rows with at least the {self.totals.shape[-1]} columns of the earlier "
@@ -174,6 +226,8 @@ class RowPredictive(Distribution):
 
         Under ``jit`` a row that passes ``max_new_columns`` is all −1, with a warning.
         """
+        if self._is_finite:
+            return self._old_counts()[1].sample(key, sample_shape)
         shape = tuple(sample_shape) + self._leaf_shape
         size, num_old = math.prod(shape), self.totals.shape[-1]
         totals = jnp.broadcast_to(self.totals, (*shape, num_old)).reshape(size, num_old)
@@ -193,6 +247,15 @@ class RowPredictive(Distribution):
             setting="max_new_columns",
         )
         return draws.reshape(shape + draws.shape[1:])
+
+
+def have_different_columns(matrices: Any) -> bool:
+    """Whether a concrete stack has a column that is all zero in only some of its matrices."""
+    if not is_dense(matrices) or is_traced(matrices) or matrices.ndim < 3:
+        return False
+    seen: Any = np.asarray(matrices).any(-2)
+    axes = tuple(range(seen.ndim - 1))
+    return bool((seen.any(axes) != seen.all(axes)).any())
 
 
 def column_totals(value: Any, dtype: Any) -> Array:

@@ -7,17 +7,31 @@ from typing import Any, ClassVar, Self
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, random
+from numpyro import handlers, primitives
 from numpyro.distributions import constraints
 
 from jaxcount.counts.prepared import as_array_if_nested, names_of
 from jaxcount.distributions.parameters import Checked, as_floats, broadcast_shape
 from jaxcount.numerics import variates
-from jaxcount.options import choose, whole_number
+from jaxcount.options import choose, warn, whole_number
 from jaxcount.processes.constructions import CONSTRUCTIONS, fit_width, map_draws
 from jaxcount.processes.density import Parameters, log_density
-from jaxcount.processes.predictive import RowPredictive, column_totals
+from jaxcount.processes.predictive import RowPredictive, column_totals, have_different_columns
 from jaxcount.processes.process import PROCESSES, Process
 from jaxcount.processes.support import CountMatrices
+
+
+def _warn_if_subsampled(num_rows: int) -> None:
+    """Look for a subsampling plate of so many rows among the sites of the model that is running."""
+    for handler in getattr(primitives, "_PYRO_STACK", ()):
+        for name, site in handler.trace.items() if isinstance(handler, handlers.trace) else ():
+            if site["type"] == "plate" and site["args"][0] > len(site["value"]) == num_rows:
+                warn(
+                    f"The plate {name!r} subsamples {num_rows} items, and this prior has as many "
+                    "rows. The rows of a matrix are not independent, so subsampling them gives a "
+                    "wrong posterior. Pass the whole matrix, which costs time only for each row."
+                )
+                return
 
 
 class MatrixPrior(Checked):
@@ -58,6 +72,7 @@ class MatrixPrior(Checked):
             max_columns = whole_number("max_columns", max_columns, minimum=1)
         self.max_columns = max_columns
         event_shape = (whole_number("num_rows", num_rows, minimum=1), 1)
+        _warn_if_subsampled(event_shape[0])
         super().__init__(broadcast_shape(**shapes), event_shape, validate_args=validate_args)
 
     @property
@@ -144,7 +159,11 @@ class MatrixPrior(Checked):
         )
         return draws.reshape(shape + draws.shape[1:])
 
-    def _predictive(self, summed: Any, own: Any, max_new_columns: int | None) -> RowPredictive:
+    def _predictive(
+        self, summed: Any, own: Any, max_new_columns: int | None, vocabulary: str | None
+    ) -> RowPredictive:
+        if vocabulary is None and not have_different_columns(summed):
+            vocabulary = "open"
         mass, concentration, earlier = self._parameters()
         rate = concentration + self._process.exposure(earlier).sum(-1)
         mass, rate, own = as_floats(mass, rate, own)
@@ -157,4 +176,5 @@ class MatrixPrior(Checked):
             own,
             column_names=names_of(summed),
             max_new_columns=max_new_columns,
+            vocabulary=vocabulary,
         )

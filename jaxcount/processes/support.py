@@ -12,6 +12,9 @@ from jaxcount.counts.prepared import is_dense
 class _AnyWidth(constraints.ParameterFreeConstraint):
     is_discrete = True
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"  # NumPyro's own drops the first letter
+
     def __call__(self, value: Any) -> Any:
         if not is_dense(value):
             # Other input is checked on the host, with a message that names the place.

@@ -120,6 +120,14 @@ class Checkpoint:
             self._due = monotonic() + max(_LEAST_SECONDS, _WORK_PER_WRITE * (monotonic() - start))
 
 
+def saved_settings(path: CheckpointPath) -> dict[str, Any]:
+    """Those of the run in a file, if there is one."""
+    if path is None or not Path(path).exists():
+        return {}
+    saved = read_archive(Path(path), "checkpoint", {})
+    return saved["settings"] if "format" in saved else format1.settings_of(saved["settings"])
+
+
 def _fields(tree: Any) -> Iterator[tuple[str, Any]]:
     for path, leaf in jax.tree.leaves_with_path(tree):
         yield _STORED_NAMES.get(path[-1].name, path[-1].name), leaf

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from jaxcount.counts.entries import owners_of
-from jaxcount.counts.matching import places_among
+from jaxcount.counts.matching import num_others, places_among
 from jaxcount.counts.padding import pad, round_up
 from jaxcount.loops.tokens import Counts
 from jaxcount.loops.topic_sums import Means, add_draw, find_lasting, predict_heldout
@@ -66,7 +66,7 @@ def mean_topics(rule: Rule, corpus: Corpus, sums: Sums, exposures: np.ndarray) -
     sizes, weights, by_word, by_row = (part.take(order, -1) / sums.ages[order] for part in sums[1:])
     num_rows = len(corpus.lengths)
     by_word, by_row = by_word[: len(corpus.columns) + 1], by_row[:num_rows]
-    by_word /= by_word[:-1].sum(0) + (corpus.num_words - len(corpus.columns)) * by_word[-1]
+    by_word /= by_word[:-1].sum(0)
     by_row /= by_row.sum(1, keepdims=True)
     line, name = _line(corpus.lengths, exposures[:num_rows]), rule.process.name
     return Topics(name, corpus.columns, corpus.num_words, by_word, by_row, sizes, weights, line)
@@ -92,6 +92,7 @@ class HostAverages:
         self.probabilities = np.zeros(0 if heldout is None else heldout.nnz)
         if heldout is not None:
             words = places_among(corpus.columns, heldout.indices)
+            self.num_words = corpus.num_words + num_others(corpus.columns, heldout)
             self.order = np.argsort(words, kind="stable")
             self.edges = np.searchsorted(words[self.order], np.arange(len(corpus.columns) + 2))
             self.rows = owners_of(heldout.indptr)[self.order].astype(np.uint32)
@@ -134,7 +135,7 @@ class HostAverages:
         self.exposure += parameters.exposure
         self.num_draws += 1
         if self.heldout is not None:
-            num_words, found = self.heldout.shape[1], np.empty(self.heldout.nnz)
+            num_words, found = self.num_words, np.empty(self.heldout.nnz)
             per_token = 1 / (num_words * smoothing + sizes)
             means = means._replace(per_token=per_token, spare=means.spare / num_words)
             predict_heldout(

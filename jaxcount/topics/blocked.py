@@ -51,7 +51,7 @@ class State(NamedTuple):
 
 
 _CHAIN_SPECS = programs.Chain(WHOLE, State(WHOLE, SPLIT, WHOLE))  # type: ignore[arg-type]
-_LAYOUT_SPECS = Layout(SPLIT, SPLIT, WHOLE, WHOLE, WHOLE, WHOLE, WHOLE)
+_LAYOUT_SPECS = Layout(SPLIT, SPLIT, WHOLE, WHOLE, WHOLE, WHOLE)
 _LEAST_SHARE = 256  # so that a device's tokens divide into chunks
 # A call cannot be interrupted, so on a CPU it weighs at most so many pairs of token and atom.
 _WORK_PER_CALL = 2**28
@@ -225,12 +225,10 @@ class Blocked:
         totals = tallies.totals + draw.mass / self.truncation
         weights = self.prior.draw_weights(seeds[3], totals, draw.rate)
 
-        # The words that no token has are drawn as one, in a last line.
-        used = jnp.arange(self.shapes.words)[:, None] < layout.num_words - layout.num_unused
-        unused = jnp.full((1, self.truncation), layout.num_unused * draw.smoothing)
+        used = jnp.arange(self.shapes.words)[:, None] < layout.num_words
         by_word, by_row = self._log_gammas(
             seeds[4],
-            jnp.concatenate([jnp.where(used, word_counts + draw.smoothing, 0), unused]),
+            jnp.where(used, word_counts + draw.smoothing, 0),
             row_counts + rule.pseudocount(draw.exposure[:, None], weights),
         )
         by_row += log(jnp.asarray(rule.scale(weights), float))

@@ -31,7 +31,7 @@ _ADVICE = "A larger smoothing gives fewer topics."
 class Collapsed:
     prior: TopicPrior
     infers_smoothing: bool
-    most_topics = np.inf
+    most_topics: float = np.inf
     mesh = None
 
     def initial_topics(self, corpus: Corpus) -> int:
@@ -119,9 +119,8 @@ class CollapsedChain(Chain):
             if self.sampler.infers_smoothing:
                 smoothing = update_smoothing(smoothing_seed, self._words(), smoothing)
             scales = self.rule.row_scales(exposure)
-            rule = token_loops.Rule(
-                self.rule.needs_tables, mass, c + summed, scales, smoothing, num_words
-            )
+            words = smoothing, num_words, float(self.sampler.most_topics)
+            rule = token_loops.Rule(self.rule.needs_tables, mass, c + summed, scales, *words)
             token_loops.sweep(token_seed, corpus.tokens, rule, counts, self.work, stop)
             raise_if_stopped()
         self.parameters = Parameters(mass, c, exposure, smoothing)

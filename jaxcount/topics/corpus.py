@@ -15,7 +15,7 @@ MAX_CELLS = 2**28
 
 @dataclass(frozen=True)
 class Corpus:
-    """The columns that hold a count are its *words*. The others only widen the vocabulary.
+    """The columns that hold a count are its *words*. The others play no part.
 
     Attributes:
         words, rows: for each token, row after row.
@@ -23,7 +23,6 @@ class Corpus:
     """
 
     columns: np.ndarray
-    num_words: int
     words: np.ndarray
     rows: np.ndarray
     lengths: np.ndarray
@@ -38,7 +37,11 @@ class Corpus:
         lengths = matrix.sum(1)
         rows = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
         words = np.repeat(words.astype(np.int32), matrix.data)
-        return cls(columns, matrix.shape[1], words, rows, lengths, entries)
+        return cls(columns, words, rows, lengths, entries)
+
+    @property
+    def num_words(self) -> int:
+        return len(self.columns)
 
     @cached_property
     def edges(self) -> np.ndarray:
@@ -76,7 +79,7 @@ class Corpus:
     @property
     def size(self) -> int:
         """The cells that a topic takes."""
-        return len(self.lengths) + len(self.columns)
+        return len(self.lengths) + self.num_words
 
 
 def check_room(num_topics: int, size: int, advice: str) -> None:

@@ -10,7 +10,7 @@ from jax import Array, lax
 from scipy import sparse
 
 from jaxcount.counts.entries import owners_of
-from jaxcount.counts.matching import places_among
+from jaxcount.counts.matching import num_others, places_among
 from jaxcount.counts.padding import bucket, pad, round_up
 from jaxcount.numerics.devices import chunk_length
 from jaxcount.partitions.rules import Rule
@@ -34,7 +34,7 @@ class Snapshot(NamedTuple):
 
 
 class _Heldout(NamedTuple):
-    """The row and word of each held-out non-zero, and the width of their matrix."""
+    """The row and word of each held-out non-zero, and the vocabulary with their words."""
 
     rows: Any
     words: Any
@@ -89,7 +89,8 @@ class DeviceAverages:
             self.probabilities = np.zeros(bucket(heldout.nnz, 1024))
             entries = owners_of(heldout.indptr), places_among(corpus.columns, heldout.indices)
             row, word = (pad(x.astype(np.int32), len(self.probabilities)) for x in entries)
-            self.heldout = jax.device_put(_Heldout(row, word, np.float64(heldout.shape[1])))
+            num_words = corpus.num_words + num_others(corpus.columns, heldout)
+            self.heldout = jax.device_put(_Heldout(row, word, np.float64(num_words)))
 
     @property
     def _totals(self) -> tuple[Any, ...]:

@@ -40,7 +40,7 @@ class Topics:
     Attributes:
         process: the name of the prior.
         columns: those of the training matrix that hold a count.
-        num_words: its width.
+        num_words: the size of the vocabulary. See `vocabulary_size`.
         by_word: φ, with a line for each of ``columns`` and a last one for any other.
         by_row: θ of the training rows.
         sizes: the tokens of each topic.
@@ -57,22 +57,31 @@ class Topics:
     weights: np.ndarray
     exposure_line: tuple[float, float]
 
-    def components(self) -> np.ndarray:
-        result = np.repeat(self.by_word[-1:].T, self.num_words, 1)
-        result[:, self.columns] = self.by_word[:-1].T
+    def components(self, width: int) -> np.ndarray:
+        """The empty columns share the smoothing of one word, however many they are."""
+        by_word, others = self.by_word, self.by_word[-1]
+        if width > self.num_words:
+            by_word = widened(by_word, 1)
+            others = by_word[-1] / (width - self.num_words)
+        result = np.repeat(others[:, None], width, 1)
+        result[:, self.columns] = by_word[:-1].T
         return result
 
-    def top(self, number: int) -> tuple[np.ndarray, np.ndarray]:
+    def top(self, number: int, *, distinctive: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """Topic × rank: places among ``columns``, and which of them the topic holds.
 
-        It holds its first word, and any of which it has half a token on average. The rest owe
-        their rank to the smoothing.
+        It holds its likeliest word, and any of which it has half a token on average. The rest owe
+        their probability to the smoothing.
         """
-        excess = (self.by_word[:-1] - self.by_word[-1]).T
-        places = np.argsort(-excess, axis=1, kind="stable")[:, :number]
-        tokens = np.take_along_axis(excess, places, 1) * self.sizes[:, None]
-        held = tokens >= excess.sum(1, keepdims=True) / 2
-        return places, held | (np.arange(places.shape[1]) == 0)
+        shares = self.by_word[:-1].T
+        scores = excess = shares - self.by_word[-1:].T
+        held = excess * self.sizes[:, None] >= excess.sum(1, keepdims=True) / 2
+        held[np.arange(len(held)), excess.argmax(1)] = True
+        if distinctive and len(shares) > 1:
+            gains = shares * np.log(shares / np.average(shares, 0, self.sizes))
+            scores = np.where(held, gains, -np.inf)
+        places = np.argsort(-scores, axis=1, kind="stable")[:, :number]
+        return places, np.take_along_axis(held, places, 1)
 
     def exposures(self, lengths: np.ndarray) -> np.ndarray:
         slope, intercept = self.exposure_line

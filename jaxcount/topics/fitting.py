@@ -1,6 +1,5 @@
 """Running the chains of a topic model, and gathering their results."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import jax
@@ -9,11 +8,12 @@ import pandas as pd
 from scipy import sparse
 
 from jaxcount.inference.chains import follow
-from jaxcount.inference.diagnostics import ConvergenceWarning
+from jaxcount.inference.diagnostics import ConvergenceWarning, unsettled, warn_of_first
 from jaxcount.inference.hyperpriors import PriorArrays
 from jaxcount.inference.schedules import Sweeps
 from jaxcount.numerics import streams
 from jaxcount.numerics.threads import Progress
+from jaxcount.options import warn
 from jaxcount.storage.checkpoints import Checkpoint
 from jaxcount.topics.blocked import Blocked
 from jaxcount.topics.collapsed import Collapsed
@@ -89,13 +89,6 @@ def fit_topics(
     lines = [{"chain": i} | line for i, run in enumerate(runs) for line in run.lines]
     trace = pd.DataFrame(lines)
     means = trace[~trace.warmup].groupby("chain").mean()
-    if (most := means.num_topics.max()) >= _BINDING * sampler.most_topics:
-        message = (
-            f"{most:.0f} of the {sampler.most_topics} atoms were in use, so the truncation limits "
-            "the number of topics. Raise truncation or, if that number is still falling, "
-            "num_sweeps."
-        )
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
     score = None
     if heldout is not None:
         pooled = np.mean([chain.heldout_probabilities() for chain in chains], 0)
@@ -103,3 +96,25 @@ def fit_topics(
     best = int(means.log_likelihood.idxmax())
     last = [chain.assignment() for chain in chains]
     return Fit(chains[best].topics(), best, trace, score, last)
+
+
+def warn_if_truncated(trace: pd.DataFrame, truncation: int) -> None:
+    most = trace[~trace.warmup].groupby("chain").num_topics.mean().max()
+    if most >= _BINDING * truncation:
+        warn(
+            f"{most:.0f} of the {truncation} atoms were in use, so the truncation limits the "
+            "number of topics. Raise truncation or, if that number is still falling, num_sweeps. "
+            "To ask for so few topics, pass n_topics.",
+            ConvergenceWarning,
+        )
+
+
+def warn_unless_settled(trace: pd.DataFrame, num_tokens: int) -> None:
+    """A topic or two, or a few hundred nats, make no difference."""
+    kept = trace[~trace.warmup].pivot(index="chain", columns="sweep")
+    log_numbers = np.log(kept.num_topics.to_numpy() + 10.0)
+    per_token = kept.log_likelihood.to_numpy() / (num_tokens + 1_000)
+    warn_of_first(
+        unsettled(log_numbers, "number of topics", drift=0.15, spread=0.6),
+        unsettled(per_token, "log likelihood", drift=0.1, spread=0.3),
+    )

@@ -38,7 +38,6 @@ class Layout(NamedTuple):
     num_rows: Any
     num_tokens: Any
     num_words: Any
-    num_unused: Any
 
     @classmethod
     def of(cls, corpus: Corpus) -> "Layout":
@@ -49,7 +48,6 @@ class Layout(NamedTuple):
             num_rows=np.int32(len(corpus.lengths)),
             num_tokens=np.int32(len(corpus.words)),
             num_words=np.float64(corpus.num_words),
-            num_unused=np.float64(corpus.num_words - len(corpus.columns)),
         )
 
     @property

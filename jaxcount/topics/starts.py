@@ -3,7 +3,9 @@
 import jax
 import numpy as np
 from scipy import sparse
+from sklearn.decomposition import NMF
 
+from jaxcount.counts.entries import owners_of
 from jaxcount.counts.matching import places_among
 from jaxcount.topics.blocked import draw_tokens
 from jaxcount.topics.corpus import Corpus
@@ -12,6 +14,11 @@ from jaxcount.topics.fold_in import fold_in
 from jaxcount.topics.layout import Layout
 from jaxcount.topics.parameters import Parameters
 from jaxcount.topics.sampler import Assignment
+
+MOST_FACTORS = 50
+"""With more topics than this, a factorisation would cost more than the sweeps."""
+
+_ENTRIES_AT_ONCE = 2**16
 
 
 def _with_plain_parameters(topics: np.ndarray, corpus: Corpus, smoothing: float) -> Assignment:
@@ -25,6 +32,26 @@ def at_random(
     size = len(corpus.words)
     topics = rng.permutation(np.arange(size, dtype=np.int32) % num_topics)
     return _with_plain_parameters(topics, corpus, smoothing)
+
+
+def from_factors(
+    corpus: Corpus, num_topics: int, num_steps: int, smoothing: float, rng: np.random.Generator
+) -> Assignment:
+    """Draw the tokens from a Poisson factorisation, which maximises the model's own likelihood.
+
+    Under a tight bound no topic can be born to mend a poor start, so a random one would last.
+    """
+    matrix, seed = corpus.entries, int(rng.integers(2**32))
+    poisson = {"beta_loss": "kullback-leibler", "solver": "mu", "init": "nndsvda"}
+    factors = NMF(num_topics, max_iter=num_steps, tol=0, random_state=seed, **poisson)
+    by_row = factors.fit_transform(matrix.astype(float))
+    by_word, rows, parts = factors.components_.T, owners_of(matrix.indptr), []
+    for start in range(0, matrix.nnz, _ENTRIES_AT_ONCE):
+        part = slice(start, start + _ENTRIES_AT_ONCE)
+        odds = by_row[rows[part]] * by_word[matrix.indices[part]] + np.finfo(float).tiny
+        cells = rng.multinomial(matrix.data[part], odds / odds.sum(1, keepdims=True))
+        parts.append(np.repeat(cells.nonzero()[1].astype(np.int32), cells[cells > 0]))
+    return _with_plain_parameters(np.concatenate(parts), corpus, smoothing)
 
 
 def from_topics(
@@ -46,3 +73,13 @@ def from_topics(
         seed = rng.integers(2**64, dtype=np.uint64)
         drawn = draw_tokens(seed, fold_in(topics, aligned), by_word, Layout.of(corpus))
     return _with_plain_parameters(np.asarray(drawn)[: len(corpus.words)], corpus, smoothing)
+
+
+def within(start: Assignment, most: float, rng: np.random.Generator) -> Assignment:
+    """Keep so many of the largest topics, and share the other tokens among them at random."""
+    sizes = np.bincount(start.topics)
+    if np.count_nonzero(sizes) <= most:
+        return start
+    ranks = np.argsort(np.argsort(-sizes, kind="stable")).astype(np.int32)[start.topics]
+    others = rng.integers(int(most), size=len(ranks), dtype=np.int32)
+    return Assignment(np.where(ranks < most, ranks, others), start.parameters)

@@ -1,0 +1,43 @@
+"""The user's weights of training rows, in the posterior of each class.
+
+The sampler sees every row once. Raising each row's likelihood to the power of its weight then
+multiplies what the row adds to the features' totals and to the rate.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from jaxcount.counts.entries import owners_of
+from jaxcount.inference.kernel import Kernel
+from jaxcount.inference.sampling import GroupDraws
+
+_LEAST = 1e-6  # so that what is left of a total without its heaviest row is not lost to rounding
+
+
+def within_classes(weights: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Each weight over the mean of its class."""
+    return np.maximum(
+        weights / (np.bincount(groups, weights) / np.bincount(groups))[groups], _LEAST
+    )
+
+
+def reweighted(
+    kernel: Kernel, draws: GroupDraws, rows: sparse.csr_array, weights: np.ndarray
+) -> GroupDraws:
+    """The draws of one class, with these weights on its rows. A feature may lose all its rows."""
+    if not rows.nnz or np.ptp(weights) == 0:
+        return draws
+    process, mass, rate = kernel.process, draws.mass.mean(), draws.rate.mean()
+    totals, owners = draws.totals.mean((0, 1)), owners_of(rows.indptr)
+    places = np.searchsorted(draws.features, rows.indices)
+    added = process.mean_additions(rows.data, totals[places] / rate)
+    factors = np.bincount(places, weights[owners] * added) / np.bincount(places, added)
+    # A row's own parameter makes its exposure proportional to what it adds.
+    growth = np.average(weights[owners], weights=added) if kernel.row.names else weights.mean()
+    rates = draws.concentration + growth * (draws.rate - draws.concentration)
+    change = process.mean_total_weight((totals * factors)[kept := factors > 0], mass, rates.mean())
+    change /= process.mean_total_weight(totals, mass, rate)
+    columns = {"features": draws.features[kept], "totals": (draws.totals * factors)[..., kept]}
+    return replace(draws, rate=rates, total_weight=draws.total_weight * change, **columns)

@@ -1,0 +1,56 @@
+"""How far the logits of a small training set must shrink, by cross-validation.
+
+The refinement's own held-out rows are still in their classes' totals, so its weights learn a little
+about them. With few rows and a weak signal, that makes it far too sure. Here they are in nothing.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax
+
+MOST_ROWS = 500
+_FOLDS = 5
+# The signal is plain, and the other folds are spared, if so many rows have this share of the loss
+# that the class shares give them.
+_ENOUGH_ROWS, _SMALL_LOSS = 40, 0.4
+_PENALTY = 0.5  # on the square of the factor's logarithm, beside the summed cross-entropy
+
+
+def shrinkage(
+    held_out_logits: Callable[[np.ndarray], np.ndarray],
+    labels: np.ndarray,
+    weights: np.ndarray,
+    usable: np.ndarray,
+    seed: int,
+) -> float:
+    """A factor of at most 1. Near 0, the probabilities are the class shares.
+
+    Args:
+        held_out_logits: from a mask of rows to their logits, under a fit to the others.
+        usable: the rows that have a count.
+    """
+    sizes = np.bincount(labels)
+    # A class must keep two rows, or the fit to the others could not be refined.
+    order = np.random.default_rng(seed).permutation(np.flatnonzero(usable & (sizes[labels] > 2)))
+    if len(np.unique(labels[order])) < 2:
+        return 1.0
+    order = order[np.argsort(labels[order], kind="stable")]
+    log_prior, tested = np.log(np.bincount(labels, weights)), np.zeros(len(labels), bool)
+    logits, weights = np.zeros((len(labels), len(sizes))), weights / weights.mean()
+
+    def loss(factor: float) -> float:
+        own = log_softmax(factor * logits + log_prior, 1)[np.arange(len(labels)), labels]
+        return -(weights * own)[tested].sum()
+
+    def objective(factor: float) -> float:
+        return loss(factor) + _PENALTY * np.log(factor) ** 2
+
+    for fold in range(min(_FOLDS, len(order))):
+        held = np.isin(np.arange(len(labels)), order[fold::_FOLDS])
+        logits[held], tested[held] = held_out_logits(held), True
+        if tested.sum() >= _ENOUGH_ROWS and loss(1) < _SMALL_LOSS * loss(0):
+            return 1.0
+    best = minimize_scalar(objective, bounds=(1e-3, 1), options={"xatol": 1e-6}).x
+    return float(min(1.0, best, key=objective))

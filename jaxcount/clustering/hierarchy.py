@@ -1,0 +1,160 @@
+"""A tree over a clustering: merges above the partition that was found, and splits below it.
+
+Each step is the best one by the marginal likelihood of a Dirichlet-multinomial, whose prior is
+centred on the whole corpus. The rows' own model would not do: it prefers fine clusters so strongly
+that its best merges only gather up the smallest.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from heapq import heappop, heappush
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.special import gammaln
+
+from jaxcount.clustering.likelihoods import LIKELIHOODS, compacted, is_deep
+from jaxcount.clustering.starts import bisections
+from jaxcount.clustering.summary import by_size
+from jaxcount.counts.entries import owners_of
+
+_PRIOR_COUNTS = 3.0  # for each feature that several rows have
+
+
+class Merge(NamedTuple):
+    """The cluster ``right`` joins ``left``, and the log likelihood falls by ``cost``."""
+
+    left: int
+    right: int
+    cost: float
+
+
+def summed(matrix: sparse.csr_array, labels: np.ndarray) -> sparse.csr_array:
+    """Clusters × columns. Memory follows the non-zeros, and not the width."""
+    entries = matrix.data, (labels[owners_of(matrix.indptr)], matrix.indices)
+    return sparse.csr_array(entries, (labels.max() + 1, matrix.shape[1]))
+
+
+def _log_rising(start: np.ndarray, count: np.ndarray) -> np.ndarray:
+    return gammaln(start + count) - gammaln(start)
+
+
+@dataclass(frozen=True)
+class Hierarchy:
+    """The training rows, and the partition that was found. The tree is built when it is needed."""
+
+    matrix: sparse.csr_array
+    labels: np.ndarray
+    uncertainty: np.ndarray
+
+    @cached_property
+    def num_found(self) -> int:
+        return int(self.labels.max()) + 1
+
+    @cached_property
+    def _amounts(self) -> sparse.csr_array:
+        """Repeats within a row say little. A feature of one row says nothing about any merge."""
+        compact = compacted(self.matrix)[0].astype(float)
+        deep = is_deep(compact)
+        compact.data = LIKELIHOODS["scaled"].amounts(compact) if deep else 1 + np.log(compact.data)
+        shared = np.bincount(compact.indices) > 1
+        return compact[:, shared] if shared.any() else compact
+
+    @cached_property
+    def _prior(self) -> np.ndarray:
+        totals = self._amounts.sum(0)
+        return _PRIOR_COUNTS * totals / totals.mean()
+
+    def _costs(
+        self, words: np.ndarray, own: np.ndarray, others: sparse.csr_array, sizes: np.ndarray
+    ) -> np.ndarray:
+        """Of merging a cluster with each of some others, whose amounts total ``sizes``.
+
+        ``own`` are its amounts of its ``words``, and ``others`` is theirs, as words × clusters.
+        """
+        prior, places, total = self._prior[words], owners_of(others.indptr), self._prior.sum()
+        shared = _log_rising(prior[places] + others.data, own[places])
+        shared -= _log_rising(prior, own)[places]
+        dilution = _log_rising(total + sizes, own.sum()) - _log_rising(total, own.sum())
+        return dilution - np.bincount(others.indices, shared, len(sizes))
+
+    @cached_property
+    def _merges(self) -> list[Merge]:
+        by_cluster, size = summed(self._amounts, self.labels), self.num_found
+        by_word, sizes, groups = by_cluster.T.tocsr(), by_cluster.sum(1), np.arange(size)
+
+        def costs_of(cluster: int) -> np.ndarray:
+            own = by_cluster[groups == cluster].sum(0)
+            held = by_word[words := np.flatnonzero(own)]
+            others = sparse.csr_array((held.data, groups[held.indices], held.indptr), held.shape)
+            others.sum_duplicates()
+            costs, clusters = self._costs(words, own[words], others, sizes), np.arange(size)
+            return np.where((groups == clusters) & (clusters != cluster), costs, np.inf)
+
+        costs = np.array([costs_of(cluster) for cluster in range(size)])
+        nearest, merges = costs.argmin(1), []
+        for _ in range(size - 1):
+            first = int(costs[np.arange(size), nearest].argmin())
+            left, right = sorted((first, int(nearest[first])))
+            merges.append(Merge(left, right, costs[left, right]))
+            groups[groups == right], sizes[left] = left, sizes[left] + sizes[right]
+            costs[right] = costs[:, right] = np.inf
+            costs[left] = costs[:, left] = costs_of(left)
+            # The merged cluster's own line finds any pair that has just become the cheapest.
+            stale = np.append(np.flatnonzero(np.isin(nearest, (left, right))), left)
+            nearest[stale] = costs[stale].argmin(1)
+        return merges
+
+    def _best_split(self, rows: np.ndarray) -> tuple[float, np.ndarray]:
+        """The gain, and the rows that leave. They do not depend on any other split."""
+        rng, (compact, words) = np.random.default_rng(rows[0]), compacted(self._amounts[rows])
+        candidates = bisections(compact, rng) if compact.nnz else []
+
+        def gain(sides: np.ndarray) -> float:
+            left, right = summed(compact, sides).toarray()
+            others = sparse.csr_array(right[:, None])
+            return self._costs(words, left, others, right.sum(keepdims=True))[0]
+
+        sides = max(candidates or [np.arange(len(rows)) % 2], key=gain)
+        return gain(sides), rows[sides == 1]
+
+    def _leaves(self, number: int) -> tuple[np.ndarray, list[Merge]]:
+        """At least so many clusters, and all the merges that lead from them to one."""
+        labels, merges = self.labels.copy(), []
+        waiting: list[tuple[float, int, np.ndarray]] = []
+        changed = list(range(self.num_found))
+        for new in range(self.num_found, number):
+            for cluster in changed:
+                if len(rows := np.flatnonzero(labels == cluster)) > 1:
+                    gain, leaving = self._best_split(rows)
+                    heappush(waiting, (-gain, cluster, leaving))
+            loss, cluster, leaving = heappop(waiting)
+            labels[leaving], changed = new, [cluster, new]
+            merges.append(Merge(cluster, new, -loss))
+        return labels, merges[::-1] + self._merges
+
+    def _cut(self, number: int) -> tuple[np.ndarray, np.ndarray, list[Merge]]:
+        leaves, merges = self._leaves(number)
+        groups, done = np.arange(len(merges) + 1), len(merges) + 1 - number
+        for left, right, _ in merges[:done]:
+            groups[groups == right] = left
+        return leaves, by_size(groups[leaves])[groups], merges[done:]
+
+    def cut(self, number: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's leaf, and each leaf's cluster among so many, with the largest first."""
+        if number == self.num_found:
+            return self.labels, np.arange(number)
+        return self._cut(number)[:2]
+
+    def table(self, number: int) -> pd.DataFrame:
+        """The merges above a cut. As in SciPy, each makes a cluster with the next free number."""
+        leaves, nodes, merges = self._cut(number)
+        sizes, lines = np.bincount(nodes[leaves]).tolist(), []
+        for left, right, cost in merges:
+            sizes.append(sizes[nodes[left]] + sizes[nodes[right]])
+            lines.append((*sorted((nodes[left], nodes[right])), cost, sizes[-1]))
+            nodes[left] = len(sizes) - 1
+        index = pd.RangeIndex(number, len(sizes), name="cluster")
+        return pd.DataFrame(lines, index, ["left", "right", "cost", "size"])
