@@ -108,7 +108,7 @@ def sweeps(data: Path) -> None:
     betas, entrants = np.array([1e4, 3e3, 450]), {}
     for prior, copies in ("dirichlet", 1), ("uniform", 1), ("uniform", 10):
         rows, labels = sparse.vstack([counts] * copies, "csr"), np.tile(truth, copies)
-        given = LIKELIHOODS["minimal-path"], FAMILIES[prior], compacted(rows)[0], rows.shape[1]
+        given = LIKELIHOODS["minimal-path"], FAMILIES[prior], compacted(rows)[0]
         sampler = ClusterSampler(*given, neighbours=np.empty((0, 0)))
         entrants[f"{prior} × {copies}"] = partial(_sweep, sampler, labels, betas)
     held = ((counts > 0).T @ np.eye(41, dtype=int)[truth]).astype(int)

@@ -16,6 +16,8 @@ from saved_models import (
 )
 
 import jaxcount as jc
+from jaxcount.classification import learning
+from jaxcount.counts.overlap import SeenFeatures
 from jaxcount.inference import chains
 from jaxcount.inference.collapsed import Collapsed
 from jaxcount.inference.registry import KERNELS
@@ -110,9 +112,14 @@ every_format = pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 @pytest.mark.usefixtures("cpu")
 @every_format
 @pytest.mark.parametrize("name", [name for name in STOPS if name in VARIED])
-def test_a_finished_checkpoint_of_every_format_gives_its_answers(tmp_path, version, name):
-    model = FITS[name](checkpoint=stored(version, name, STOPS[name][-1], tmp_path))
+def test_a_finished_checkpoint_of_every_format_gives_its_answers(
+    tmp_path, monkeypatch, version, name
+):
     expected = json.loads((FOLDER / f"format-{version}" / "answers.json").read_text())[name]
+    if version == 1:  # whose answers came before these two corrections
+        monkeypatch.setattr(learning, "MOST_ROWS", 0)
+        monkeypatch.setattr(SeenFeatures, "unmeasured", lambda _, rows: np.zeros(rows.nnz, bool))
+    model = FITS[name](checkpoint=stored(version, name, STOPS[name][-1], tmp_path))
     # A checkpoint holds no refinement, and a new descent may stop a little elsewhere.
     tolerance = 1e-3 if getattr(model, "refine", False) else 1e-5
     np.testing.assert_allclose(answers(name, model), expected, rtol=tolerance, atol=1e-6)

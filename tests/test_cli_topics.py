@@ -78,3 +78,19 @@ def test_pictures_show_the_model():
     image = jc.plots.document_topics(model, ax=third).images[0].get_array()
     assert sorted(image.tolist()) == sorted(model.document_topics_.tolist())
     assert image.argmax(1).tolist() == sorted(model.document_topics_.argmax(1))
+
+
+def test_the_report_relates_topics_to_rows_and_labels(run):
+    table = pd.DataFrame(COUNTS, columns=list("abcd")).assign(label=["sport", "news"] * 10)
+    table.rename(index="doc{}".format).rename_axis("id").to_csv("b.csv")
+    command = "topics b.csv --label-column label --n-topics 2 --num-sweeps 40"
+    report = json.loads(run(f"{command} --json --output out").stdout)
+    assert [x["distinctive_words"] for x in report["topics"]] == [["a", "b"], ["c", "d"]]
+    assert [{int(x[-1]) % 2 for x in y["typical_rows"]} for y in report["topics"]] == [{0}, {1}]
+    main = pd.read_csv("out/main_topics.csv")
+    assert main.topic[main["rank"] == 0].tolist() == [0, 1] * 10
+    assert pd.read_csv("out/labels.csv", index_col=0).idxmax(axis=1).to_dict() == {
+        "news": "topic1",
+        "sport": "topic0",
+    }
+    assert "main topics" in run(command).stdout

@@ -14,9 +14,10 @@ from statistical import FALSE_ALARM, Z_LIMIT, assert_frequencies, assert_mean, c
 
 import jaxcount as jc
 from jaxcount.clustering.fitted import Clusters
-from jaxcount.clustering.likelihoods import LIKELIHOODS, compacted
+from jaxcount.clustering.likelihoods import STORED_LIKELIHOODS
 from jaxcount.clustering.parameters import FAMILIES
 from jaxcount.clustering.sampler import ClusterSampler, Draw, Moves
+from jaxcount.counts.overlap import SeenFeatures
 from jaxcount.loops import cluster_parameters, cluster_sweep, documents, split_merge
 from jaxcount.numerics import streams
 
@@ -29,8 +30,8 @@ SIZE = 6000
 
 
 def sampler_of(prior, likelihood="multinomial"):
-    compact, neighbours = compacted(sparse.csr_array(ROWS))[0], np.tile(np.arange(5), (5, 1))
-    return ClusterSampler(LIKELIHOODS[likelihood], FAMILIES[prior], compact, 4, neighbours)
+    compact, neighbours = sparse.csr_array(ROWS), np.tile(np.arange(5), (5, 1))
+    return ClusterSampler(STORED_LIKELIHOODS[likelihood], FAMILIES[prior], compact, neighbours)
 
 
 def law(prior, size):
@@ -134,7 +135,7 @@ def test_a_slot_is_drawn_by_its_odds_across_vectors():
     assert_frequencies(np.bincount(slots, minlength=200), odds / odds.sum(), 50_000)
 
 
-@pytest.mark.parametrize("name", LIKELIHOODS)
+@pytest.mark.parametrize("name", STORED_LIKELIHOODS)
 def test_the_joint_likelihood_is_that_of_the_tokens_in_turn(name):
     sampler, labels = sampler_of("uniform", name), [0, 1, 3, 0, 3]
     sampler.seat(np.int32(labels))
@@ -153,6 +154,7 @@ def conditioned(prior):
     model, free = jc.Clustering(prior, shuffle=False), FAMILIES[prior].free(*VALUES)
     settings = {"prior": prior, "likelihood": "multinomial", "free": free, "betas": BETAS}
     model._clusters = Clusters.of(sparse.csr_array(TRAIN), np.array(LABELS), **settings)
+    model._seen = SeenFeatures.of(sparse.csr_array(TRAIN))
     model.column_names_, model.n_features_in_ = None, 4
     found = [z for z in partitions(8) if z[:3] == LABELS]
     words = [log_likelihoods("multinomial", [*TRAIN, *TEST], z, BETAS)[3:].sum() for z in found]

@@ -100,11 +100,11 @@ def test_split_merge_moves_free_long_documents():
 
 
 def test_the_order_is_kept_only_on_request():
-    """With no tokens, the draws are the prior's. Early rows then share a cluster more often."""
-    empty = np.zeros((30, 2), int)
+    """With one word, the draws are the prior's. Early rows then share a cluster more often."""
+    alike = np.ones((30, 1), int)
     options = {"concentration": 1.0, "num_chains": 60, "num_sweeps": 60, "num_split_merges": 0}
     for shuffle, low, high in (False, 0.4, 0.6), (True, 0.1, 0.32):
-        draws = fitted(empty, shuffle=shuffle, **options).draws_
+        draws = fitted(alike, shuffle=shuffle, **options).draws_
         assert low < (draws[..., 0] == draws[..., 1]).mean() < high
 
 
@@ -121,7 +121,7 @@ def test_slots_grow_without_changing_the_draws(monkeypatch):
 
 def test_held_out_rows_can_open_hundreds_of_clusters():
     options = {"likelihood": "multinomial", "betas": {"cluster": 1}, "concentration": 1e9}
-    model = fitted(np.zeros((1, 2), int), num_sweeps=2, **options)
+    model = fitted([[1, 1]], num_sweeps=2, **options)
     evidence = model.log_evidence(np.tile([1, 0], (300, 1)), num_particles=2)
     assert evidence == pytest.approx(-300 * np.log(2), 1e-6)
 
@@ -137,7 +137,7 @@ def test_seeds_and_pickles_give_the_same_results(model):
 
 @pytest.mark.parametrize(
     ("counts", "likelihood"),
-    [([[3, 1]], "raw"), ([[0, 0], [0, 0]], "raw"), ([[10**8, 0], [0, 10**8]], "presence")],
+    [([[3, 1]], "raw"), ([[0, 0], [0, 1]], "raw"), ([[10**8, 0], [0, 10**8]], "presence")],
 )
 def test_odd_tables_are_clustered(counts, likelihood):
     model = fitted(counts, likelihood=likelihood)

@@ -61,7 +61,7 @@ def training(process, vocabulary, rows, labels):
         )
     classes = classes_of(process, vocabulary, draws)
     placed = classes.placed(sparse.csr_array(rows))
-    return draws, classes, placed, LeftOut.of(classes, placed, labels)
+    return draws, classes, placed, LeftOut.of(classes, placed, labels, np.ones(len(labels)))
 
 
 @every_vocabulary

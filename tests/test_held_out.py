@@ -64,11 +64,15 @@ def test_it_sums_to_one(process):
 def test_rows_are_matched_by_name_or_by_position():
     frame = pd.DataFrame(COUNTS, columns=list("abcdef"))
     posterior = fixed("gnbp", counts=frame)
-    expected = posterior.log_predictive([[2, 0, 0, 0, 7, 0, 3]])
+    plain = fixed("gnbp")
+    with pytest.warns(UserWarning, match="go by position"):
+        expected = posterior.log_predictive([[2, 0, 0, 0, 7, 0, 3]])
     named = pd.DataFrame({"z": [3], "e": [7], "a": [2]})
     vast = sparse.coo_array(([2, 7, 3], ([0, 0, 0], [0, 4, 10**11])), (1, 10**12))
-    for rows in named, vast:
-        np.testing.assert_allclose(posterior.log_predictive(rows), expected, rtol=1e-12)
+    for model, rows in (posterior, named), (plain, vast):
+        np.testing.assert_allclose(model.log_predictive(rows), expected, rtol=1e-12)
+    with pytest.warns(UserWarning, match="go by position"):
+        plain.log_predictive(frame)
     assert posterior.log_predictive(frame[:0]).shape == (0,)
     with pytest.warns(UserWarning, match="No column name matches"):
         posterior.log_predictive(named[["z"]])

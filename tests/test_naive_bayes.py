@@ -124,6 +124,7 @@ def test_other_batch_sizes_and_classes_need_no_new_program(refine):
         np.testing.assert_array_equal(part, predictions[-1][: len(part)])
 
 
+@pytest.mark.filterwarnings("ignore:.*far more unseen features")
 @pytest.mark.parametrize("refine", [False, True])
 def test_using_a_model_never_changes_it(refine):
     model = fitted(pd.DataFrame(X, columns=WORDS), refine=refine)
@@ -141,6 +142,7 @@ def test_one_class_is_certain(refine):
     assert model.predict_proba(X_TEST).tolist() == [[1.0]] * len(X_TEST)
 
 
+@pytest.mark.filterwarnings("ignore:.*far more unseen features")
 def test_one_class_has_the_score_that_it_has_among_others():
     options = {"vocabulary": "infinite", "refine": False, "method": "map", "class_prior": "uniform"}
     alone, among = (

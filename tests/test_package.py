@@ -45,7 +45,7 @@ def test_public_names():
         *("matrix", "trace", "statistic", "frequencies", "row_sums"),
         *("discovery", "feature_differences", "confusion", "reliability"),
         *("topic_words", "topic_trace", "document_topics"),
-        *("cluster_features", "cluster_trace", "evidence"),
+        *("cluster_features", "cluster_trace", "cluster_tree", "evidence"),
     }
     assert set(jc.distributions.__all__) == {
         *("NegativeBinomial", "BetaNegativeBinomial", "GammaNegativeBinomial", "LogBeta"),

@@ -187,7 +187,10 @@ UNIFORM = partial(jc.UniformProcess, 1.0, 3)
         (lambda: jc.UniformProcess(1.0, 0), "size must be at least 1"),
         (lambda: jc.ChineseRestaurantProcess(1.0, 3, 1.0), "discount is 1.0"),
         (lambda: jc.GeneralizedNBPartition(1.0, 3, 1.0, 0.5), "discount is 1.0"),
-        (lambda: jc.GeneralizedNBPartition(1.0, 10**6, 0.0, 0.5), "at most 5,000"),
+        (
+            lambda: jc.GeneralizedNBPartition(1.0, 10**6, 0.0, 0.5).log_prob(np.zeros(10**6, int)),
+            "at most 5,000",
+        ),
         (lambda: UNIFORM().log_prob([0, 2, 1]), r"labels\[1\] is 2.*factorize"),
         (lambda: UNIFORM().log_prob([0, 0.5, 1]), "whole number"),
         (lambda: UNIFORM().log_prob([0, 1]), "Give 3 labels"),

@@ -7,7 +7,7 @@ from scipy import sparse, special
 from sklearn.metrics import log_loss
 from statistical import assert_mean
 
-from jaxcount.classification import training, weights
+from jaxcount.classification import learning, training, weights
 from jaxcount.classification.calibration import Calibration
 from jaxcount.classification.contests import draw_rivals
 from jaxcount.classification.descent import minimise
@@ -60,6 +60,7 @@ def test_gradients_match_finite_differences(monkeypatch):
 
     for module in (training, weights):
         monkeypatch.setattr(module, "minimise", checked)
+    monkeypatch.setattr(learning, "MOST_ROWS", 0)
     fitted(*corpus(60, favoured=0.5, others=0.3))
     assert len(slopes) == 5 * 8  # the temperature, five folds, the trust, and all the rows
     np.testing.assert_allclose(*np.transpose(slopes), rtol=5e-3, atol=2e-5)

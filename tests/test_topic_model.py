@@ -120,7 +120,7 @@ def test_heldout_perplexity_is_that_of_the_rule_and_includes_new_words():
 def test_the_trace_has_the_likelihood_of_the_words(sampler):
     model = fitted(TRAIN.assign(unused=0), sampler=sampler, num_sweeps=2)
     words = np.repeat(np.arange(6000), TRAIN.values.ravel()) % 60
-    exact = log_words(words, model._assignments[0].topics, 61, model.smoothing)
+    exact = log_words(words, model._assignments[0].topics, 60, model.smoothing)
     assert model.trace_.log_likelihood.iloc[-1] == pytest.approx(exact, rel=1e-12)
 
 
@@ -186,6 +186,7 @@ def test_a_seed_fixes_the_result_and_chains_differ():
     assert fitted(random_state=1).trace_.log_likelihood.tolist() != first
 
 
+@pytest.mark.filterwarnings("ignore:The number of topics is still rising")
 def test_the_averages_widen_without_changing_the_result(monkeypatch):
     options = {"smoothing": 1e-3, "hyperpriors": jc.Hyperpriors(mass=(1e4, 50)), "num_warmup": 0}
     tight = fitted(process="gnbp", initial_topics=1, thinning=1, **options)
@@ -252,7 +253,7 @@ def test_columns_without_a_count_cost_nothing():
     entries = [3, 1, 2], ([0, 0, 1], [5, 2**30, 5])
     counts = sparse.csr_array(entries, (2, 2**31 - 1))
     model = fitted(counts)
-    assert set(model.top_words(2).loc[0]) == {5, 2**30}
+    assert set(model.word_table().word) == {5, 2**30}
     assert np.isfinite(model.perplexity(counts))
 
 
@@ -288,3 +289,46 @@ def test_it_works_on_text_in_a_pipeline():
 def test_bad_input_names_its_cause(options, message):
     with pytest.raises(ValueError, match=message):
         fitted(**options)
+
+
+@pytest.mark.parametrize("sampler", ["collapsed", "blocked"])
+@pytest.mark.parametrize("process", ["bnbp", "gnbp"])
+def test_n_topics_bounds_every_draw(sampler, process):
+    options = {"sampler": sampler, "process": process, "initial_topics": None, "warm_start": True}
+    model = fitted(n_topics=5, **options)
+    assert model.trace_.num_topics.max() == 5
+    assert (model.components_ @ PLANTED.T.astype(bool)).max(0).min() > 0.95
+    assert model.set_params(n_topics=2).fit(TRAIN).trace_.num_topics[6:].max() == 2
+
+
+def test_a_loose_bound_is_not_filled():
+    assert (fitted(n_topics=200, num_sweeps=300).topic_sizes_ > 40).sum() == 5
+
+
+def test_distinctive_words_leave_out_what_every_topic_has():
+    shares = np.hstack([0.6 * PLANTED, np.full((5, 1), 0.4)])
+    rows = np.random.default_rng(0).multinomial(60, shares[np.arange(100) % 5])
+    model = fitted(pd.DataFrame(rows, columns=[*WORDS, "the"]), n_topics=5, initial_topics=None)
+    assert set(model.top_words(1)[0]) == {"the"}
+    assert "the" not in model.word_table(3, rank_by="distinctiveness").word.tolist()
+
+
+def test_empty_columns_share_one_words_smoothing():
+    narrow, wide = (fitted(np.pad(TRAIN, [(0, 0), (0, n)])).components_ for n in (1, 900))
+    np.testing.assert_allclose(wide[:, :60], narrow[:, :60])
+    np.testing.assert_allclose(wide[:, 60:].sum(1), 1 - narrow[:, :60].sum(1))
+
+
+def test_pandas_output_keeps_the_row_names():
+    counts = jc.Counts(TRAIN.rename(index="doc{}".format))
+    table = fitted().set_output(transform="pandas").transform(counts)
+    assert table.index.equals(counts.row_names)
+    pipeline = make_pipeline(jc.TextCounter(), jc.TopicModel(num_sweeps=4))
+    assert (
+        len(pipeline.set_output(transform="pandas").fit_transform(["a goal", "a vote"]).index) == 2
+    )
+
+
+def test_a_chain_that_still_drifts_is_warned_of():
+    with pytest.warns(jc.ConvergenceWarning, match="is still"):
+        fitted(initial_topics=300, num_sweeps=100, num_warmup=0, thinning=1)

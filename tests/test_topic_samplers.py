@@ -174,7 +174,7 @@ def surprises(process):
     corpus = Corpus.of(sparse.csr_array(rng.poisson(4 / np.arange(1, 81), (30, 80))))
     words, rows, scales = corpus.words[corpus.word_order], corpus.tokens.rows, rng.gamma(1, 1, 30)
     is_gnbp, slots, residuals, variances = process == "gnbp", np.arange(width), 0, 0
-    rule = tokens.Rule(is_gnbp, 1e-12 if is_gnbp else 20.0, rate, scales, eta, 90.0)
+    rule = tokens.Rule(is_gnbp, 1e-12 if is_gnbp else 20.0, rate, scales, eta, 90.0, np.inf)
     for seed in seeds(40):
         counts, work = seated(corpus, before := rng.integers(70, size=len(words)))
         tokens.sweep(seed, corpus.tokens, rule, counts, work, NEVER)
@@ -219,7 +219,7 @@ def tables_in_one_topic(process, size=20_000):
     corpus, tables = Corpus.of(sparse.csr_array([[5]])), []
     counts, work = seated(corpus, 0)
     scale = 1.7 if process == "bnbp" else 1.0
-    rule = tokens.Rule(process == "gnbp", 1e-12, 1.5, np.array([scale]), 0.2, 1.0)
+    rule = tokens.Rule(process == "gnbp", 1e-12, 1.5, np.array([scale]), 0.2, 1.0, np.inf)
     for seed in seeds(8 * size):
         tokens.sweep(seed, corpus.tokens, rule, counts, work, NEVER)
         tables.append((counts.row_tables[0], counts.topic_tables[0]))

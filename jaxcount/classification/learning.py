@@ -16,7 +16,6 @@ from jaxcount.classification.refinement import Refinement
 from jaxcount.classification.row_weights import reweighted, within_classes
 from jaxcount.classification.shrinkage import MOST_ROWS, shrinkage
 from jaxcount.classification.training import fit_refinement
-from jaxcount.counts.entries import owners_of
 from jaxcount.counts.overlap import SeenFeatures, without
 from jaxcount.counts.validation import MAX_COUNT
 from jaxcount.inference.estimation import Estimation
@@ -27,6 +26,7 @@ from jaxcount.inference.schedules import Schedule
 from jaxcount.numerics.threads import Progress
 from jaxcount.options import choose, flag
 from jaxcount.processes.vocabularies import VOCABULARIES
+from jaxcount.storage.caches import PicklesFields
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Refined(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Learned:
+class Learned(PicklesFields):
     """It holds only NumPy and SciPy arrays.
 
     Attributes:
@@ -115,12 +115,8 @@ class Learned:
         return np.concatenate(map_evidence(pick, classes, classes.placed(rows)))
 
     def novelty(self, rows: sparse.csr_array) -> np.ndarray:
-        if self.ignores_unmeasured or not self.settings.refine:
-            # A row of little but unseen features is novel, whatever the reason.
-            sizes, owners = np.diff(rows.indptr), owners_of(rows.indptr)
-            known = sizes - np.bincount(owners[self.seen.is_unseen(rows)], minlength=len(sizes))
-            is_whole = known >= self.seen.median_size / 2
-            rows = without(rows, self.seen.unmeasured(rows) & is_whole[owners])
+        if self.ignores_unmeasured:
+            rows = without(rows, self.seen.unmeasured_beside_known(rows))
         classes, novelty = self._novelty
         return novelty.scores(classes, classes.placed(rows))
 
@@ -202,9 +198,10 @@ def learn(
         refinement = fit_refinement(*training, weights, seed, stage(1))
         if len(groups) <= MOST_ROWS:
             given = settings, hyperpriors, ordered, matrix, groups, weights, seed
-            usable = np.diff(matrix.indptr) > 0
             logits = partial(_held_out_logits, *given)
-            refinement = refinement.scaled(shrinkage(logits, groups, weights, usable, seed))
+            refinement = refinement.scaled(
+                shrinkage(logits, classes.placed(matrix), groups, weights)
+            )
         refined = Refined(refinement, Novelty.of(*training, seed))
         if progress is not None:
             progress(1000, 1000)

@@ -7,6 +7,7 @@ about them. With few rows and a weak signal, that makes it far too sure. Here th
 from collections.abc import Callable
 
 import numpy as np
+from scipy import sparse
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
@@ -18,27 +19,31 @@ _ENOUGH_ROWS, _SMALL_LOSS = 40, 0.4
 _PENALTY = 0.5  # on the square of the factor's logarithm, beside the summed cross-entropy
 
 
+def _dealing_order(rows: sparse.csr_array, labels: np.ndarray) -> np.ndarray:
+    """By class and then by size, so that the folds depend on no seed and no order."""
+    commonness = rows @ np.bincount(rows.indices, minlength=rows.shape[1])
+    order = np.lexsort((commonness, rows.sum(1), labels))
+    # A class must keep two rows, or the fit to the others could not be refined.
+    return order[((np.diff(rows.indptr) > 0) & (np.bincount(labels)[labels] > 2))[order]]
+
+
 def shrinkage(
     held_out_logits: Callable[[np.ndarray], np.ndarray],
+    rows: sparse.csr_array,
     labels: np.ndarray,
     weights: np.ndarray,
-    usable: np.ndarray,
-    seed: int,
 ) -> float:
     """A factor of at most 1. Near 0, the probabilities are the class shares.
 
     Args:
         held_out_logits: from a mask of rows to their logits, under a fit to the others.
-        usable: the rows that have a count.
+        rows: those of training, with places for columns.
     """
-    sizes = np.bincount(labels)
-    # A class must keep two rows, or the fit to the others could not be refined.
-    order = np.random.default_rng(seed).permutation(np.flatnonzero(usable & (sizes[labels] > 2)))
+    order = _dealing_order(rows, labels)
     if len(np.unique(labels[order])) < 2:
         return 1.0
-    order = order[np.argsort(labels[order], kind="stable")]
     log_prior, tested = np.log(np.bincount(labels, weights)), np.zeros(len(labels), bool)
-    logits, weights = np.zeros((len(labels), len(sizes))), weights / weights.mean()
+    logits, weights = np.zeros((len(labels), len(log_prior))), weights / weights.mean()
 
     def loss(factor: float) -> float:
         own = log_softmax(factor * logits + log_prior, 1)[np.arange(len(labels)), labels]

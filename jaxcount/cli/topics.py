@@ -111,7 +111,7 @@ def _print(model: TopicModel, topics: pd.DataFrame, num_large: int) -> None:
             x.Index,
             f"{x.share:.1%}",
             "" if x.coherence is None else f"{x.coherence:.2f}",
-            _joined(x.distinctive_words),
+            _joined(x.words),
         )
         for x in topics.itertuples()
     )
@@ -119,8 +119,9 @@ def _print(model: TopicModel, topics: pd.DataFrame, num_large: int) -> None:
     if rest := model.n_topics_ - len(topics):
         where = "see --show" if len(topics) < num_large else f"each has under {_TINY:.1%}"
         typer.echo(f"{rest} more hold {1 - topics.share.sum():.1%} of the tokens: {where}.")
-    typer.echo()
-    print_table(["topic", "typical rows"], topics.typical_rows.map(_joined).items(), words=1)
+    for name in "distinctive_words", "typical_rows":
+        typer.echo()
+        print_table(["topic", name.replace("_", " ")], topics[name].map(_joined).items(), words=1)
     low, high = model.trace_.num_topics[~model.trace_.warmup].agg(["min", "max"])
     typer.echo(f"\nTopics: {model.n_topics_}, and from {low} to {high} after warm-up.")
     if model.heldout_perplexity_ is not None:

@@ -19,6 +19,7 @@ from jaxcount.clustering.likelihoods import LIKELIHOODS, compacted, is_deep
 from jaxcount.clustering.starts import bisections
 from jaxcount.clustering.summary import by_size
 from jaxcount.counts.entries import owners_of
+from jaxcount.storage.caches import PicklesFields
 
 _PRIOR_COUNTS = 3.0  # for each feature that several rows have
 
@@ -42,7 +43,7 @@ def _log_rising(start: np.ndarray, count: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Hierarchy:
+class Hierarchy(PicklesFields):
     """The training rows, and the partition that was found. The tree is built when it is needed."""
 
     matrix: sparse.csr_array

@@ -112,7 +112,7 @@ def align(matrix: sparse.csr_array, names: pd.Index, known: pd.Index) -> sparse.
         )
     known, names = _comparable(known, names)
     codes, used = pd.factorize(matrix.indices)
-    positions = known.get_indexer(names[used])
+    positions = known.get_indexer(names.take(used))
     new = positions < 0
     positions[new] = len(known) + np.arange(new.sum())
     shape = (matrix.shape[0], union_size(known, names))

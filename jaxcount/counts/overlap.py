@@ -18,6 +18,7 @@ from jaxcount.counts.matching import Places, positions_of
 from jaxcount.counts.padding import positions_within
 from jaxcount.counts.table import Counts
 from jaxcount.options import warn
+from jaxcount.storage.caches import PicklesFields
 
 _DEVIATIONS = 3.0  # above the mean, at which a row's number of unseen features is too large
 _LARGER_COUNTS = 2  # an unseen feature's count is believed up to this multiple of training's
@@ -26,7 +27,7 @@ _ENOUGH_ENTRIES, _ENOUGH_MISSING, _MANY_ROWS = 20, 50, 0.2
 
 
 @dataclass(frozen=True)
-class SeenFeatures:
+class SeenFeatures(PicklesFields):
     """A summary of the training rows. A feature is *unique* if only one of them has it.
 
     Attributes:
@@ -95,6 +96,12 @@ class SeenFeatures:
         result[entries] = (positions_within(unseen) >= believed[owners]) | too_large
         return result
 
+    def unmeasured_beside_known(self, matrix: sparse.csr_array) -> np.ndarray:
+        """The same, but a row of little else keeps them, since it is novel whatever the reason."""
+        sizes, owners = np.diff(matrix.indptr), owners_of(matrix.indptr)
+        known = sizes - np.bincount(owners[self.is_unseen(matrix)], minlength=len(sizes))
+        return self.unmeasured(matrix) & (known >= self.median_size / 2)[owners]
+
     def _training_share(self, counts: Counts, known: pd.Index | None) -> tuple[float, int]:
         """The share of training's non-zeros in the features that the rows name, and the others."""
         if known is None or counts.column_names is None or counts.column_names.equals(known):
@@ -104,7 +111,7 @@ class SeenFeatures:
             named = self._places(found := positions_of(names, known))[found >= 0]
             named = named[named < len(self.columns)]
         else:
-            named = np.flatnonzero(positions_of(known[self.columns], names) >= 0)
+            named = np.flatnonzero(positions_of(known.take(self.columns), names) >= 0)
         share = self.frequencies[named].sum() / self._num_entries if len(self.columns) else 1.0
         return float(share), len(self.columns) - len(named)
 
@@ -134,7 +141,7 @@ class SeenFeatures:
         self, counts: Counts, matrix: sparse.csr_array, known: pd.Index | None
     ) -> None:
         """If no name at all matches, `aligned` has already warned."""
-        if matrix.nnz < _ENOUGH_ENTRIES or (
+        if min(matrix.nnz, self._num_entries) < _ENOUGH_ENTRIES or (
             known is not None and matrix.shape[1] == len(known) + counts.shape[1]
         ):
             return

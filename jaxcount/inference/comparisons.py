@@ -67,7 +67,7 @@ def compare_priors(
 
 def _seen(posterior: Posterior) -> pd.Index:
     features, names = np.unique(posterior.counts.matrix.indices), posterior.counts.column_names
-    return pd.Index(features) if names is None else names[features]
+    return pd.Index(features) if names is None else names.take(features)
 
 
 def _observed_shares(posterior: Posterior, names: pd.Index) -> np.ndarray:

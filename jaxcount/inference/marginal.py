@@ -18,7 +18,7 @@ from jaxcount.loops.draws import FLOOR
 from jaxcount.numerics.curves import evaluate
 from jaxcount.numerics.devices import namespace
 from jaxcount.numerics.elementary import log
-from jaxcount.processes.summaries import Summary, summarise
+from jaxcount.processes.summaries import Summary, remembered
 
 MAX_TOTAL = 10**12
 """Past this total count, float64 rounding in the density would reach 0.01."""
@@ -33,7 +33,7 @@ def arrange_summaries(kernel: Kernel, matrices: list[sparse.csr_array]) -> list[
     """The matrices' summaries in one set of shapes, so that they share a program."""
     for matrix in matrices:
         check_total(matrix)
-    summaries = [summarise(kernel.process, matrix) for matrix in matrices]
+    summaries = [remembered(kernel.process, matrix) for matrix in matrices]
     num_rows = bucket(max(matrix.shape[0] for matrix in matrices), 32)
 
     def length(*leaves: np.ndarray) -> int:

@@ -64,10 +64,10 @@ class Posterior:
         return Fitted.from_chains(kernel, self.counts.matrix, self._draws, is_mode=is_mode)
 
     def _rng(self, random_state: Any) -> np.random.Generator:
-        # Posteriors of two tables that are given one seed must still draw independently. Only
-        # whole numbers enter it, since the draws' last bits vary with the number of cores.
+        # Posteriors of two tables that are given one seed must still draw independently. The mass
+        # is rounded, since the draws' last bits vary with the number of cores.
         matrix = self.counts.matrix
-        parts = matrix.indptr, matrix.data
+        parts = matrix.indptr, matrix.data, [round(1e4 * np.log1p(self.samples["mass"].mean()))]
         own = [crc32(np.ascontiguousarray(part, np.int64).data) for part in parts]
         return np.random.default_rng([seed_from(random_state), *own])
 

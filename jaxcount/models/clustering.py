@@ -274,10 +274,10 @@ class Clustering(ClusterMixin, CountEstimator):
         seems not to have measured are left out, as in `NaiveBayes`.
         """
         matrix = self._new_rows(X)
-        log_odds = self._clusters.log_odds(without(matrix, self._seen.unmeasured(matrix)))
-        groups = np.append(
-            self._groups, np.full(int(flag("allow_new", allow_new)), self.n_clusters_)
-        )
+        seen, allow_new = self._seen, flag("allow_new", allow_new)
+        ignored = seen.unmeasured_beside_known(matrix) if allow_new else seen.unmeasured(matrix)
+        log_odds = self._clusters.log_odds(without(matrix, ignored))
+        groups = np.append(self._groups, np.full(int(allow_new), self.n_clusters_))
         members = sparse.eye_array(groups.max() + 1, format="csr")[groups]
         return softmax(log_odds[:, : len(groups)], 1) @ members
 
@@ -344,7 +344,7 @@ class Clustering(ClusterMixin, CountEstimator):
         check_is_fitted(self)
         columns = distinctive(self._totals, whole_number("top", top, minimum=1))
         if self.column_names_ is not None:
-            columns = [self.column_names_[line] for line in columns]
+            columns = [self.column_names_.take(line) for line in columns]
         table = pd.DataFrame([line.tolist() for line in columns], dtype=object)
         return table.rename_axis(index="cluster", columns="rank")
 

@@ -30,7 +30,9 @@ def explanation(
         return np.concatenate([values[shown], others, baselines])
 
     columns = matrix.indices[shown]
-    features = columns if counts.column_names is None else counts.column_names[columns].to_numpy()
+    features = (
+        columns if counts.column_names is None else counts.column_names.take(columns).to_numpy()
+    )
     rows = np.concatenate([owners[shown], cut, np.arange(num_rows)])
     table = {
         "row": rows if counts.row_names is None else counts.row_names[rows].to_numpy(),

@@ -240,7 +240,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         if self.warm_start and hasattr(self, "_topics"):
             matrix, columns = self._aligned(counts), corpus.columns
             if self.column_names_ is not None and counts.column_names is not None:
-                columns = positions_of(counts.column_names[columns], self.column_names_)
+                columns = positions_of(counts.column_names.take(columns), self.column_names_)
             earlier = corpus, self._topics, matrix, columns, smoothing
             return [starts.from_topics(*earlier, rng) for _ in chains]
         number, most = self.initial_topics, min(starts.MOST_FACTORS, *corpus.entries.shape)
@@ -298,7 +298,9 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
 
     def _names(self, places: np.ndarray) -> np.ndarray:
         columns = self._topics.columns[places.ravel()]
-        names = columns if self.column_names_ is None else self.column_names_[columns].to_numpy()
+        names = (
+            columns if self.column_names_ is None else self.column_names_.take(columns).to_numpy()
+        )
         return names.reshape(places.shape)
 
     def _top(self, top: int, rank_by: str) -> tuple[np.ndarray, np.ndarray]:

@@ -17,6 +17,7 @@ from jaxcount.counts.prepared import as_counts, as_entries, is_dense
 from jaxcount.counts.validation import is_traced
 from jaxcount.distributions.parameters import check
 from jaxcount.numerics.devices import placed
+from jaxcount.numerics.promotion import usual_promotion_in_methods
 from jaxcount.numerics.special import log_factorial
 from jaxcount.options import whole_number
 from jaxcount.partitions.draws import draw_topics, tally
@@ -32,6 +33,7 @@ MAX_DRAWN_TOKENS, _MAX_TOKENS = 20_000, 10_000_000
 _SWEEPS_PER_TOKEN, _FEWEST_SWEEPS = 5, 100
 
 
+@usual_promotion_in_methods
 class GroupedPartition(Distribution):
     """A `BNBP` or `GNBP` matrix with fixed row sums (Zhou, 2014).
 

@@ -37,23 +37,25 @@ def summarise(process: Process, matrix: sparse.csr_array) -> Summary:
     return Summary(np.float64(len(features)), process.summarise_rows(matrix), curve)
 
 
-def _padded(process: Process, matrix: sparse.csr_array) -> Summary:
-    """Only the numbers of panels vary between matrices with as many rows."""
-    return jax.tree.map(
-        lambda x: pad(x, bucket(len(x), 64)) if x.ndim == 2 else x, summarise(process, matrix)
+def remembered(process: Process, matrix: sparse.csr_array) -> Summary:
+    """`summarise`. NumPyro runs a model many times, and `fit` may follow `prepare`."""
+    parts = (
+        np.ascontiguousarray(x, np.int64) for x in (matrix.indptr, matrix.indices, matrix.data)
     )
-
-
-def recall(process: Process, matrix: sparse.csr_array) -> Summary:
-    """The summary of a matrix. NumPyro runs a model many times, so the last few are kept."""
-    parts = (matrix.indptr, matrix.indices, matrix.data)
-    key = (process, *((part.dtype, hashlib.sha256(part.tobytes()).digest()) for part in parts))
-    summary = _remembered.get(key) or _padded(process, matrix)
+    key = (process, *(hashlib.sha256(part.data).digest() for part in parts))
+    summary = _remembered.get(key) or summarise(process, matrix)
     with _lock:
         _remembered[key] = summary
         if len(_remembered) > _NUM_REMEMBERED:
             del _remembered[next(iter(_remembered))]
     return summary
+
+
+def recall(process: Process, matrix: sparse.csr_array) -> Summary:
+    """Padded, so that only the numbers of panels vary between matrices with as many rows."""
+    return jax.tree.map(
+        lambda x: pad(x, bucket(len(x), 64)) if x.ndim == 2 else x, remembered(process, matrix)
+    )
 
 
 def recall_stack(process: Process, rows: sparse.csr_array, num_rows: int) -> Summary:
@@ -84,5 +86,5 @@ def prepare(counts: Any) -> Prepared:
         return counts
     matrix = as_counts(counts).matrix
     names = tuple(sorted(PROCESSES))
-    summaries = tuple(_padded(PROCESSES[name], matrix) for name in names)
+    summaries = tuple(recall(PROCESSES[name], matrix) for name in names)
     return Prepared(host_entries(matrix), summaries, names, matrix.shape, needs_float64(matrix))

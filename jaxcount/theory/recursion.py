@@ -14,6 +14,7 @@ from jax import Array, lax
 
 from jaxcount.counts.padding import bucket, pad
 from jaxcount.numerics.devices import placed
+from jaxcount.numerics.promotion import usual_promotion
 from jaxcount.partitions.priors import PartitionPrior
 
 Prior = TypeVar("Prior", bound=PartitionPrior)
@@ -50,6 +51,7 @@ def _advance(length: int, prior: PartitionPrior, state: Array, start: Any, lowes
     return lax.fori_loop(start, jnp.minimum(start + length, prior.size), step, state)
 
 
+@usual_promotion
 def carried(prior: PartitionPrior, largest: int) -> tuple[np.ndarray, np.ndarray]:
     """The values of K that are not negligible, and for each its chance and expected sizes."""
     prior, lowest = single(prior), 1

@@ -1,0 +1,11 @@
+"""Results that are computed on demand stay out of a pickle, so using a model never changes it."""
+
+from dataclasses import fields
+from typing import Any
+
+
+class PicklesFields:
+    """For a dataclass with cached properties."""
+
+    def __getstate__(self: Any) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
