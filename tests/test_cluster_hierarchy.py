@@ -165,6 +165,6 @@ def test_chains_that_drift_or_disagree_are_warned_of(numbers, log_joint, message
 
 
 def test_a_fit_that_is_too_short_warns():
-    rows = np.random.default_rng(0).poisson(0.05, (900, 60))
-    with pytest.warns(jc.ConvergenceWarning, match="number of clusters"):
-        fitted(rows, prior="dirichlet", concentration=1e-3, num_sweeps=60, num_warmup=0)
+    rows = np.random.default_rng(0).multinomial(40, LAWS[np.arange(900) % 6])
+    with pytest.warns(jc.ConvergenceWarning, match="is still"):
+        fitted(rows, num_sweeps=12, num_warmup=0, thinning=1)

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import pickle
+from functools import partial
 
 import arviz
 import jax
@@ -12,7 +13,7 @@ import pytest
 from corpus import X_TEST, Y_TEST, X, Y, fitted
 from numpy.testing import assert_allclose
 from numpyro.distributions import Categorical, Dirichlet, MixtureSameFamily
-from numpyro.infer import MCMC, Predictive
+from numpyro.infer import MCMC, NUTS, Predictive
 from numpyro.infer.util import log_density
 from scipy import sparse, stats
 
@@ -62,17 +63,34 @@ def test_subsampling_the_rows_of_a_matrix_warns():
 @pytest.mark.slow
 @pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array, pd.DataFrame, jc.Counts])
 def test_a_gibbs_run_goes_to_arviz_pickle_and_predictive(convert):
-    mcmc = MCMC(jc.Gibbs("nbp"), num_warmup=4, num_samples=6, progress_bar=False)
-    mcmc.run(jax.random.key(0), counts := convert(X[:4]))
+    mcmc = MCMC(jc.Gibbs(convert(X[:4]), "nbp"), num_warmup=100, num_samples=6, progress_bar=False)
+    mcmc.run(jax.random.key(0))
     mass = mcmc.get_samples()["mass"]
     assert_allclose(arviz.from_numpyro(mcmc).posterior["mass"][0], mass)
     assert_allclose(pickle.loads(pickle.dumps(mcmc)).get_samples()["mass"], mass)
-    assert Predictive(mcmc.sampler.model, mcmc.get_samples())(jax.random.key(1), counts)
+    assert Predictive(mcmc.sampler.model, mcmc.get_samples())(jax.random.key(1))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("convert", [sparse.csr_array, pd.DataFrame, jc.Counts, jc.prepare])
+def test_so_does_nuts_with_any_observed_matrix(convert):
+    counts = convert(X[:4])
+    mcmc = MCMC(NUTS(jc.nbp_model), num_warmup=3, num_samples=4, progress_bar=False)
+    mcmc.run(jax.random.key(0), counts)
+    assert np.isfinite(arviz.from_numpyro(mcmc).log_likelihood["counts"]).all()
+    assert "counts" in Predictive(jc.nbp_model, mcmc.get_samples())(jax.random.key(1), counts)
 
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::jaxcount.ConvergenceWarning")
-@pytest.mark.parametrize("make", [fitted, lambda: jc.fit(X, num_warmup=10, num_samples=4)])
+@pytest.mark.parametrize(
+    "make",
+    [
+        fitted,
+        partial(fitted, process="bnbp", refine=False),
+        partial(jc.fit, X, num_warmup=10, num_samples=4),
+    ],
+)
 def test_both_scorers_have_gradients(make):
     model = make()
     rows = model.encode(X_TEST[:3])
@@ -102,7 +120,7 @@ def test_supports_print_their_names():
 def test_the_distributions_work_under_strict_promotion():
     with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
         prior = jc.ChineseRestaurantProcess(2.0, 6, 0.3)
-        grouped = jc.GroupedPartition(2.0, 1.0, np.array([1.0, 2.0]), (2, 3))
+        grouped = jc.GroupedPartition(jc.BNBP(2.0, 1.0, np.array([1.0, 2.0])), (2, 3))
         for law in prior, grouped, jc.GNBP(3.0, 1.0, np.full(2, 0.5)):
             assert np.isfinite(law.log_prob(law.sample(jax.random.key(0))))
         assert jc.theory.num_clusters_pmf(prior).sum() == pytest.approx(1)
@@ -116,7 +134,7 @@ def test_a_large_generalized_prior_has_all_but_its_normaliser():
 
 
 def test_other_objects_are_refused_at_once():
-    with pytest.raises(TypeError, match="dict"):
+    with pytest.raises(ValueError, match="got a dict"):
         jc.Counts({"a": [1, 2]})
 
 

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::jaxcount.ConvergenceWarning")
 (X, Y), NEW = corpus(45, favoured=3, others=0.3), corpus(12, 1, favoured=3, others=0.3)[0]
 FITS = {
     "classifier": lambda x: jc.NaiveBayes(random_state=0).fit(x, Y).predict_proba,
-    "topics": lambda x: jc.TopicModel(num_sweeps=60, random_state=0).fit(x).transform,
+    "topics": lambda x, **o: jc.TopicModel(num_sweeps=60, random_state=0, **o).fit(x).transform,
     "clusters": lambda x: jc.Clustering(num_sweeps=20, random_state=0).fit(x).membership_proba,
     "posterior": lambda x: jc.fit(x, "nbp", num_warmup=20, num_samples=8).log_predictive,
 }
@@ -65,7 +65,8 @@ def test_the_order_of_the_new_rows_columns(name, seed):
 @seeded
 def test_the_order_of_the_training_columns(name, seed):
     """It changes the random numbers, but not which rows go together."""
-    shuffled = FITS[name](frame(X).sample(frac=1, axis=1, random_state=seed))
+    options = {"n_topics": 3} if name == "topics" else {}
+    shuffled = FITS[name](frame(X).sample(frac=1, axis=1, random_state=seed), **options)
     assert pd.factorize(shuffled(frame(NEW)).argmax(1))[0].tolist() == [0, 1, 2] * 4
 
 
@@ -114,7 +115,7 @@ def test_strict_promotion(name):
 
 @every_model
 def test_masked_cells_are_refused(name):
-    with pytest.raises(ValueError, match="masked"):
+    with pytest.raises(ValueError, match="missing value"):
         FITS[name](np.ma.masked_greater(X, 5))
 
 

@@ -150,6 +150,7 @@ def test_partial_fit_follows_a_changed_kernel():
     assert not np.array_equal(model.samples_["mass"][..., 1], before)
 
 
+@pytest.mark.filterwarnings("ignore:The overlap with training is small")
 def test_folds_that_lack_a_class_are_warned_of():
     counts = jc.Counts(X, labels=Y)[np.argsort(Y)]
     with pytest.warns(UserWarning, match="labels"):

@@ -53,7 +53,7 @@ def _lightly_padded(monkeypatch):
 
 def posterior(process, atoms=None, smoothings=(SMOOTHING,)):
     def log_joint(z):
-        words = np.mean([np.exp(log_words(CORPUS.words, z, 4, eta)) for eta in smoothings])
+        words = np.mean([np.exp(log_words(CORPUS.words, z, 3, eta)) for eta in smoothings])
         return log_weight(process, CORPUS.rows, z, MASS, C, OWN[process], atoms) + np.log(words)
 
     return softmax([log_joint(z) for z in partitions(5)])
@@ -68,8 +68,8 @@ def tally(draws):
     return np.array([seen[z] for z in partitions(5)])
 
 
-def collapsed_visits(process, size, *, infer=False):
-    sampler = Collapsed(TOPIC_PRIORS[process], infer)
+def collapsed_visits(process, size, *, infer=False, bound=np.inf):
+    sampler = Collapsed(TOPIC_PRIORS[process], infer, bound)
     (chain,) = sampler.chains(CORPUS, [first_topics()], seeds(1), None)
 
     def draw(num_sweeps):
@@ -98,6 +98,14 @@ def blocked_visits(process, size, atoms):
 @both
 def test_the_collapsed_sampler_visits_partitions_with_their_posterior_probabilities(process):
     assert_frequencies(collapsed_visits(process, 8000), posterior(process), 8000)
+
+
+@both
+def test_under_a_bound_it_has_the_posterior_given_that_bound(process):
+    allowed = np.array([max(z) < 2 for z in partitions(5)])
+    seen, exact = collapsed_visits(process, 4000, bound=2), posterior(process)[allowed]
+    assert not seen[~allowed].any()
+    assert_frequencies(seen[allowed], exact / exact.sum(), 4000)
 
 
 def test_it_does_so_with_the_smoothing_inferred():

@@ -16,7 +16,7 @@ _FOLDS = 5
 # The signal is plain, and the other folds are spared, if so many rows have this share of the loss
 # that the class shares give them.
 _ENOUGH_ROWS, _SMALL_LOSS = 40, 0.4
-_PENALTY = 0.5  # on the square of the factor's logarithm, beside the summed cross-entropy
+_PENALTY = 0.1  # on the square of the factor's logarithm, beside the summed cross-entropy
 
 
 def _dealing_order(rows: sparse.csr_array, labels: np.ndarray) -> np.ndarray:

@@ -124,6 +124,14 @@ def are_positions(names: pd.Index | None) -> bool:
     return names is None or names.equals(pd.RangeIndex(len(names)))
 
 
+def goes_by_position(names: pd.Index | None, known: pd.Index | None) -> bool:
+    """Default labels are names only beside other numbers, or texts of numbers."""
+    if names is None or known is None:
+        return True
+    is_plain = len(names) > 0 and are_positions(names) and known.inferred_type == "string"
+    return is_plain and not _num_shared(known, names)
+
+
 def aligned(
     matrix: sparse.csr_array,
     names: pd.Index | None,
@@ -142,16 +150,14 @@ def aligned(
         model, argument: what the messages call the model and the matrix.
         may_be_wider: whether a plain matrix may follow the training columns with new ones.
     """
-    if known is not None and names is not None:
+    if known is not None and names is not None and not goes_by_position(names, known):
         result = align(matrix, names, known)
-        if not len(names) or result.shape[1] < len(known) + len(names):
-            return result
-        if not (are_positions(names) and known.inferred_type == "string"):
+        if len(names) and result.shape[1] == len(known) + len(names):
             warn(
                 f"No column name matches those of training, such as {known[:3].tolist()}: "
                 f"{argument} has {names[:3].tolist()}. Every feature counts as unseen."
             )
-            return result
+        return result
     unnamed = f"{model} was fitted on named columns, but {argument} has no names"
     if not are_positions(known) and not may_be_wider:
         raise ValueError(

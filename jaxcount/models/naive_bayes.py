@@ -15,7 +15,7 @@ from jaxcount.classification.encoding import encode, make_scorer, precision
 from jaxcount.classification.engine import Engine, is_worthwhile
 from jaxcount.classification.learning import Learned, Settings, learn
 from jaxcount.classification.scorer import Rows, Scorer
-from jaxcount.counts.matching import align, are_positions, extended
+from jaxcount.counts.matching import align, extended, goes_by_position
 from jaxcount.counts.overlap import SeenFeatures, without
 from jaxcount.counts.padding import bucket
 from jaxcount.counts.prepared import as_counts
@@ -204,11 +204,7 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
             matrix, labels, weights = (part[weights > 0] for part in (matrix, labels, weights))
             counts = Counts(matrix, column_names=names)
         if earlier is not None:
-            if (
-                self.column_names_ is None
-                or names is None
-                or (are_positions(names) and self.column_names_.inferred_type == "string")
-            ):
+            if goes_by_position(names, self.column_names_):
                 matrix, names = self._matched(counts), self.column_names_
             else:
                 known, names = names, extended(self.column_names_, names)

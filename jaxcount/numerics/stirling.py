@@ -143,6 +143,7 @@ def log_mean_rising_by_table(shape: Array, rate: Array, n: Array, max_n: int) ->
 
     top = jnp.int32(max_n - 1)
     zeros = jnp.zeros(jnp.broadcast_shapes(shape.shape, rate.shape, n.shape), shape.dtype)
-    return lax.fori_loop(
-        jnp.int32(0), jnp.int32(max_n // _HORNER_STEPS), descend, (zeros + 1, zeros)
-    )[1]
+    steps = jnp.arange(max_n // _HORNER_STEPS, dtype=jnp.int32)
+    return lax.scan(lambda state, step: (descend(step, state), None), (zeros + 1, zeros), steps)[0][
+        1
+    ]

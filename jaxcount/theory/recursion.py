@@ -55,6 +55,7 @@ def _advance(length: int, prior: PartitionPrior, state: Array, start: Any, lowes
 def carried(prior: PartitionPrior, largest: int) -> tuple[np.ndarray, np.ndarray]:
     """The values of K that are not negligible, and for each its chance and expected sizes."""
     prior, lowest = single(prior), 1
+    prior._check_normaliser()
     state = (np.arange(largest + 1) < 2).astype(float)[None]
     # A prior whose weights are a table would make it again for each call.
     length = prior.size if prior.size <= 5_000 else _ITEMS_AT_ONCE
