@@ -12,7 +12,7 @@ from jaxcount.options import warn
 R_HAT_LIMIT = 1.05
 _MIN_DRAWS, _DRAWS_TO_SCREEN = 4, 500
 _PARAMETERS_AT_ONCE = 256
-_BEYOND_NOISE = 3.0  # standard deviations of one step
+_BEYOND_NOISE = 3.0  # times the mean step from one draw to the next
 
 
 class ConvergenceWarning(UserWarning):
@@ -83,7 +83,10 @@ def unsettled(draws: np.ndarray, name: str, drift: float, spread: float) -> str 
     """
     if draws.shape[1] < _MIN_DRAWS:
         return None
-    noise, (early, late) = _BEYOND_NOISE * np.diff(draws).std(), np.split(_halves(draws), 2)
+    noise, (early, late) = (
+        _BEYOND_NOISE * np.abs(np.diff(draws)).mean(),
+        np.split(_halves(draws), 2),
+    )
     if abs(late.mean() - early.mean()) > max(drift, noise):
         return f"The {name} is still {'rising' if late.mean() > early.mean() else 'falling'}"
     if np.ptp(draws.mean(1)) > max(spread, noise):
