@@ -154,10 +154,18 @@ def test_by_default_many_rows_keep_fewer_draws(monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_forked_child_predicts():
+def test_a_forked_child_predicts_and_refuses_what_would_hang():
     model, context = fitted(), multiprocessing.get_context("fork")
-    answers = model.predict(X_TEST), context.Queue()
-    child = context.Process(target=lambda: answers[1].put(model.predict(X_TEST)), daemon=True)
-    child.start()
-    assert (answers[1].get(timeout=120) == answers[0]).all()
+    expected, answers = model.predict(X_TEST), context.Queue()
+
+    def work():
+        answers.put(model.predict(X_TEST))
+        try:
+            fitted()
+        except RuntimeError as error:
+            answers.put(str(error))
+
+    (child := context.Process(target=work, daemon=True)).start()
+    assert (answers.get(timeout=120) == expected).all()
+    assert "spawn" in answers.get(timeout=120)
     child.join()

@@ -24,6 +24,7 @@ _DEVIATIONS = 3.0  # above the mean, at which a row's number of unseen features 
 _LARGER_COUNTS = 2  # an unseen feature's count is believed up to this multiple of training's
 _SMALL_OVERLAP = 0.5  # of what rows like those of training would have
 _ENOUGH_ENTRIES, _ENOUGH_MISSING, _MANY_ROWS = 20, 50, 0.2
+_ENTRIES_TO_JUDGE = 2**16
 
 
 @dataclass(frozen=True)
@@ -145,7 +146,7 @@ class SeenFeatures(PicklesFields):
             known is not None and matrix.shape[1] == len(known) + counts.shape[1]
         ):
             return
-        seen = ~self.is_unseen(matrix)
+        seen = ~self.is_unseen(_sample(matrix))
         advice = "Check that the names agree, and fit on the features that both tables measured."
         if (share := seen.mean()) < _SMALL_OVERLAP * (1 - self.unique_share):
             warn(
@@ -168,14 +169,21 @@ class SeenFeatures(PicklesFields):
 
     def warn_of_unmeasured(self, matrix: sparse.csr_array, remedy: str) -> None:
         """For a model that scores every feature."""
+        matrix = _sample(matrix)
         rows = owners_of(matrix.indptr)[self.unmeasured(matrix)]
         affected = len(pd.unique(rows))
         if len(rows) >= _ENOUGH_ENTRIES and affected >= _MANY_ROWS * matrix.shape[0]:
             warn(
-                f"{affected:,} of {matrix.shape[0]:,} rows have far more unseen features than the "
-                "training rows suggest. If training never measured those features, they make "
+                f"{affected / matrix.shape[0]:.0%} of the rows have far more unseen features than "
+                "the training rows suggest. If training never measured those features, they make "
                 f"these scores wrong. Leave them out, or {remedy}."
             )
+
+
+def _sample(matrix: sparse.csr_array) -> sparse.csr_array:
+    """Evenly spaced rows, which are enough to decide on a warning."""
+    step = min(matrix.nnz // _ENTRIES_TO_JUDGE, matrix.shape[0] // 256)
+    return matrix[np.arange(0, matrix.shape[0], step)] if step > 1 else matrix
 
 
 def without(matrix: sparse.csr_array, dropped: np.ndarray) -> sparse.csr_array:

@@ -14,6 +14,7 @@ from jaxcount.inference.hyperpriors import Hyperpriors, as_arrays
 from jaxcount.inference.kernel import Kernel, Parameters
 from jaxcount.inference.sampling import GroupDraws, check_finite, sample_groups
 from jaxcount.inference.schedules import Schedule, seed_from
+from jaxcount.numerics.forks import refuse_if_forked
 from jaxcount.numerics.threads import Progress
 from jaxcount.options import choose
 from jaxcount.storage.checkpoints import Checkpoint, CheckpointPath
@@ -67,6 +68,7 @@ class Estimation:
             # Optax takes a while to import.
             from jaxcount.inference.optimisation import find_modes
 
+            refuse_if_forked()
             settings = (self.hyperpriors, self.optimizer, self.max_steps)
             return find_modes(self.kernel, matrices, *settings, progress)
         sampler, sizes = sampler_for(self.kernel, self.sampler), [x.shape[0] for x in matrices]

@@ -22,6 +22,7 @@ from jaxcount.inference.hyperpriors import Hyperpriors
 from jaxcount.inference.kernel import Parameters
 from jaxcount.inference.registry import KERNELS
 from jaxcount.inference.schedules import seed_from
+from jaxcount.numerics.forks import refuse_if_forked
 from jaxcount.numerics.promotion import usual_promotion_in_methods
 from jaxcount.options import probability, whole_number
 from jaxcount.processes.predictive import RowPredictive
@@ -60,6 +61,7 @@ class Posterior:
 
     @property
     def _fitted(self) -> Fitted:
+        refuse_if_forked()
         kernel, is_mode = KERNELS[self.process], self.method == "map"
         return Fitted.from_chains(kernel, self.counts.matrix, self._draws, is_mode=is_mode)
 

@@ -11,6 +11,7 @@ from jax.sharding import Mesh
 from jaxcount.loops.draws import BRANCH_INCREMENT
 from jaxcount.numerics import streams
 from jaxcount.numerics.devices import SPLIT, WHOLE, distributed, gathered, on_accelerator, on_each
+from jaxcount.numerics.forks import refuse_if_forked
 
 
 class Stepper(Protocol):
@@ -96,6 +97,7 @@ class Together(NamedTuple):
     mesh: Mesh | None = None
 
     def put(self, layout: Any) -> Any:
+        refuse_if_forked()
         return (
             jax.device_put(layout) if self.mesh is None else distributed(layout, SPLIT, self.mesh)
         )

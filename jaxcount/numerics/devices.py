@@ -12,6 +12,8 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxcount.numerics.forks import note_start
+
 AXIS = "devices"
 SPLIT, WHOLE = PartitionSpec(AXIS), PartitionSpec()
 
@@ -25,6 +27,7 @@ def default_device() -> Any:
 
 def platform() -> str:
     """The back end to which work now goes."""
+    note_start()
     device = default_device()
     return getattr(device, "platform", device) or jax.default_backend()
 

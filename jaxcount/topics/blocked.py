@@ -33,6 +33,7 @@ from jaxcount.numerics.devices import (
     own_lines,
 )
 from jaxcount.numerics.elementary import log
+from jaxcount.numerics.forks import refuse_if_forked
 from jaxcount.numerics.special import log_rising
 from jaxcount.numerics.threads import raise_if_stopped
 from jaxcount.storage.checkpoints import named_arrays, refilled
@@ -111,6 +112,7 @@ class Blocked:
     def chains(
         self, corpus: Corpus, starts: list[Assignment], seeds: Any, heldout: sparse.csr_array | None
     ) -> list[Chain]:
+        refuse_if_forked()
         layout = jax.device_put(Layout.of(corpus))
         run = self.advancer(layout)
         return [
