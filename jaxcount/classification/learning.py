@@ -23,10 +23,10 @@ from jaxcount.inference.hyperpriors import Hyperpriors
 from jaxcount.inference.registry import KERNELS
 from jaxcount.inference.sampling import GroupDraws
 from jaxcount.inference.schedules import Schedule
+from jaxcount.numerics.caches import PicklesFields
 from jaxcount.numerics.threads import Progress
 from jaxcount.options import choose, flag
 from jaxcount.processes.vocabularies import VOCABULARIES
-from jaxcount.storage.caches import PicklesFields
 
 
 @dataclass(frozen=True)

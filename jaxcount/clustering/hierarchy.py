@@ -1,8 +1,7 @@
 """A tree over a clustering: merges above the partition that was found, and splits below it.
 
 Each step is the best one by the marginal likelihood of a Dirichlet-multinomial, whose prior is
-centred on the whole corpus. The rows' own model would not do: it prefers fine clusters so strongly
-that its best merges only gather up the smallest.
+centred on the whole corpus. It needs only the clusters' totals, so a merge visits no row.
 """
 
 from dataclasses import dataclass
@@ -19,7 +18,7 @@ from jaxcount.clustering.likelihoods import LIKELIHOODS, compacted, is_deep
 from jaxcount.clustering.starts import bisections
 from jaxcount.clustering.summary import by_size
 from jaxcount.counts.entries import owners_of
-from jaxcount.storage.caches import PicklesFields
+from jaxcount.numerics.caches import PicklesFields
 
 _PRIOR_COUNTS = 3.0  # for each feature that several rows have
 
