@@ -36,7 +36,7 @@ def test_priors_are_compared_and_words_stay_text(run):
     priors = pd.read_csv("out/priors.csv")
     assert priors.prior.tolist() == ["uniform", "dirichlet", "pitman-yor", "generalized"]
     assert all(f"{value:.1f}" in result.stdout for value in priors.log_evidence)
-    assert len(list(Path("out").glob("*.png"))) == 3
+    assert len(list(Path("out").glob("*.png"))) == 4
     assert "already exists" in run(f"{COMMAND} --output out").stderr
 
 

@@ -59,6 +59,12 @@ def test_every_public_estimator_is_here():
 )
 def test_scikit_learns_checks(model):
     failing = {"check_clustering": "it feeds negative numbers"}
+    of_weights = (
+        "check_sample_weight_equivalence_on_dense_data",
+        "check_sample_weight_equivalence_on_sparse_data",
+        "check_classifiers_one_label_sample_weights",
+    )
+    failing |= dict.fromkeys(of_weights, "it feeds fractions, whatever the tags ask for")
     results = check_estimator(model, expected_failed_checks=failing, on_skip=None)
     least = 50 if isinstance(model, jc.NaiveBayes) else 35
     assert sum(result["status"] == "passed" for result in results) > least

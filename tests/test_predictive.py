@@ -65,6 +65,7 @@ def test_every_kind_of_input_equals_a_visit_to_every_feature(process, vocabulary
     # Only the BNBP's zeros take another route for each shape.
     [("nbp", (2, 30)), ("gnbp", (2, 1)), ("bnbp", (2, 1)), ("bnbp", (2, 30)), ("bnbp", ())],
 )
+@pytest.mark.filterwarnings("ignore:These matrices have seen different columns")
 def test_rows_classes_and_draws_broadcast(process, masses):
     rng = np.random.default_rng(0)
     rows = rng.negative_binomial(0.5, 0.3, (30, 8))

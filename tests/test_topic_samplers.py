@@ -252,7 +252,7 @@ def test_a_miscounted_customer_fails_that(monkeypatch):
 def test_blocked_tokens_follow_their_odds_across_chunks():
     rng, size = np.random.default_rng(0), 2**17
     by_row, by_word = rng.random((2, 2, 70)) * (rng.random((2, 2, 70)) < 0.8)
-    given = Layout(np.ones(size, int), np.zeros(size, int), *[None] * 5)
+    given = Layout(np.ones(size, int), np.zeros(size, int), *[None] * 4)
     seen = np.bincount(draw_tokens(np.uint64(5), by_row, by_word, given), minlength=70)
     odds = by_row[0] * by_word[1]
     assert not seen[odds == 0].any()

@@ -349,6 +349,7 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
             unknown_label: the answer for such rows. It must not be a class.
             progress: called from time to time with the rows done and their total.
         """
+        check_is_fitted(self)
         counts, threshold = as_counts(X), None
         if false_alarm_rate is not None:
             threshold = self._novelty_threshold(false_alarm_rate, unknown_label)
