@@ -83,10 +83,8 @@ def unsettled(draws: np.ndarray, name: str, drift: float, spread: float) -> str 
     """
     if draws.shape[1] < _MIN_DRAWS:
         return None
-    noise, (early, late) = (
-        _BEYOND_NOISE * np.abs(np.diff(draws)).mean(),
-        np.split(_halves(draws), 2),
-    )
+    noise = _BEYOND_NOISE * np.abs(np.diff(draws)).mean()
+    early, late = np.split(_halves(draws), 2)
     if abs(late.mean() - early.mean()) > max(drift, noise):
         return f"The {name} is still {'rising' if late.mean() > early.mean() else 'falling'}"
     if np.ptp(draws.mean(1)) > max(spread, noise):

@@ -142,10 +142,8 @@ class Clustering(ClusterMixin, CountEstimator):
             checkpoint: a file in which the chains are kept. The same call resumes from it.
         """
         counts = as_counts(X)
-        matrix, sweeps = (
-            counts.matrix,
-            Sweeps.checked(self.num_sweeps, self.num_warmup, self.thinning),
-        )
+        matrix = counts.matrix
+        sweeps = Sweeps.checked(self.num_sweeps, self.num_warmup, self.thinning)
         num_chains = whole_number("num_chains", self.num_chains, minimum=1)
         names = {"auto": "scaled" if is_deep(matrix) else "raw"} | {x: x for x in LIKELIHOODS}
         likelihood = choose("likelihood", self.likelihood, names)
@@ -154,8 +152,9 @@ class Clustering(ClusterMixin, CountEstimator):
         _check_number(self.n_clusters, len(counts))
         # The chains do not depend on the cut.
         run = {name: x for name, x in self.get_params().items() if name != "n_clusters"}
-        if self.likelihood == "auto":
-            run["likelihood"] = likelihood = _saved_likelihood(checkpoint) or likelihood
+        if self.likelihood == "auto":  # a run that began under another default goes on as it began
+            likelihood = saved_settings(checkpoint).get("likelihood", likelihood)
+            run["likelihood"] = likelihood
         settings = self._settings(likelihood)
         _check_total(matrix, likelihood)
         file, seed = Checkpoint.of(checkpoint, [counts], run, seed_from(self.random_state))
@@ -355,11 +354,6 @@ def _check_number(n_clusters: Any, num_rows: int) -> int | None:
     if (number := whole_number("n_clusters", n_clusters, minimum=1)) > num_rows:
         raise ValueError(f"n_clusters is {number:,}, but X has only n_samples={num_rows:,} rows.")
     return number
-
-
-def _saved_likelihood(checkpoint: CheckpointPath) -> str | None:
-    """A run that began under another default goes on as it began."""
-    return saved_settings(checkpoint).get("likelihood")
 
 
 def _check_total(matrix: sparse.csr_array, likelihood: str) -> None:

@@ -361,7 +361,6 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
 
     def _novelty_threshold(self, rate: Any, unknown_label: Any) -> float:
         """The conformal one: a further member would rank above it with at most that probability."""
-        check_is_fitted(self)
         if unknown_label in self.classes_.tolist():
             raise ValueError(f"{unknown_label!r} is a class, so give another unknown_label.")
         scores = self._learned.usual_novelty
