@@ -14,9 +14,8 @@ if _TYPE_CHECKING:
     from jaxcount.inference.hyperpriors import Hyperpriors
     from jaxcount.inference.posterior import Posterior
     from jaxcount.inference.ready_models import bnbp_model, gnbp_model, nbp_model
-    from jaxcount.io.batches import read_batches
     from jaxcount.io.demo import demo_counts
-    from jaxcount.io.reading import read_counts
+    from jaxcount.io.reading import read_batches, read_counts
     from jaxcount.io.saving import load, save
     from jaxcount.models.clustering import Clustering
     from jaxcount.models.naive_bayes import NaiveBayes
@@ -106,7 +105,7 @@ _HOMES = {
     "load": "io.saving",
     "nbp_model": "inference.ready_models",
     "prepare": "processes.summaries",
-    "read_batches": "io.batches",
+    "read_batches": "io.reading",
     "read_counts": "io.reading",
     "save": "io.saving",
     "score_batches": "models.streaming",

@@ -321,7 +321,7 @@ def test_texts_in_other_containers(name):
         (f"{10**12}\n2\n1\n1 1 3\n", {}, "limit is 100,000,000"),
         (f"2\n{10**12}\n1\n1 1 3\n", {"transpose": True}, "limit is 100,000,000"),
         ('{"text": "a"}\n{"text"\n', {}, "Line 2 is not one JSON object"),
-        ('[{"text": "a"}]', {}, "JSON Lines"),
+        ("[[1, 2]]", {}, "one object for each row"),
         ("%PDF-1.4", {}, "PDF"),
         ("2 1:3\n", {"layer": "raw"}, "layer does not apply"),
         ("sample,word,count\na,,1\n", {}, "empty cell at line 2, column 'word'"),

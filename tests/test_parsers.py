@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 import jaxcount as jc
-from jaxcount.io import batches
+from jaxcount.io.tables import grid
 
 MATRICES = arrays(
     np.int64,
@@ -113,7 +113,7 @@ TEXTS = st.lists(
 
 @given(TEXTS, st.sampled_from(["csv", "jsonl"]), st.integers(1, 5))
 def test_batches_of_texts_add_up_to_the_file(tmp_path, monkeypatch, texts, kind, size):
-    monkeypatch.setattr(batches, "_HEAD_RECORDS", 3)
+    monkeypatch.setattr(grid, "_SAMPLE_ROWS", (3, 3))
     rows = [("yes", "an old oak"), ("no", "a new elm"), *(("yes", x) for x in texts)]
     path = tmp_path / f"a.{kind}"
     objects = "".join(json.dumps({"label": label, "text": text}) + "\n" for label, text in rows)

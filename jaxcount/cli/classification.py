@@ -22,7 +22,7 @@ from jaxcount.cli.scorecard import WITHOUT_LABELS, as_text, print_scorecard, sco
 from jaxcount.cli.transfer import Unknowns, overlap_line
 from jaxcount.counts.matching import union_size
 from jaxcount.counts.table import Counts
-from jaxcount.io.labels import as_labels
+from jaxcount.io.spellings import as_labels
 from jaxcount.models.naive_bayes import NaiveBayes
 
 TABLES = ("predictions.csv", "classes.csv")

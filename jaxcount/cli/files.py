@@ -17,7 +17,7 @@ from jaxcount.counts.table import Counts, describe
 from jaxcount.io.demo import demo_counts
 from jaxcount.io.files import text_of
 from jaxcount.io.options import Options, Table
-from jaxcount.io.reading import read_with_notes
+from jaxcount.io.reading import read_table
 
 _EXAMPLES = 5
 
@@ -49,7 +49,7 @@ def word_filter(files: Files) -> Callable[[Counts], Counts]:
 
 def read(path: Path, files: Files, labels: Path | None, like: Table | None = None) -> Table:
     without = word_filter(files)
-    table = read_with_notes(path, options_of(files, labels=labels), like)
+    table = read_table(path, options_of(files, labels=labels), like)
     say(f"{path}: {'; '.join([describe(table.counts), *map(with_flags, table.notes)])}")
     if files.stop_words is not None:
         table = table._replace(counts=without(table.counts))
@@ -67,7 +67,7 @@ def demo_halves() -> tuple[Counts, Counts]:
 
 def inspect_file(path: Path, files: Files, labels: Path | None, *, as_json: bool) -> None:
     without = word_filter(files)
-    counts, notes, _ = read_with_notes(path, options_of(files, labels=labels))
+    counts, notes, _ = read_table(path, options_of(files, labels=labels))
     counts, notes = without(counts), list(map(with_flags, notes))
     classes = {} if counts.labels is None else pd.Series(counts.labels).value_counts().to_dict()
     names = {

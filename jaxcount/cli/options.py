@@ -69,7 +69,8 @@ class KernelName(StrEnum):
 
 FormatName = StrEnum(  # type: ignore[misc]
     "FormatName",
-    "table excel parquet json-lines folder svmlight lda-c matrix-market uci npz mat 10x h5ad biom",
+    "table excel parquet json-lines json folder svmlight lda-c matrix-market uci npz npy mat 10x "
+    "h5ad zarr loom biom",
 )
 
 
@@ -130,10 +131,18 @@ class Files:
     ] = None
     header: Annotated[bool | None, file_option("Whether a table's first row is a header.")] = None
     delimiter: Annotated[str | None, file_option("The character between a table's cells.")] = None
+    quote: Annotated[str | None, file_option("The mark round a cell, or '' for none.")] = None
+    blanks_as_zero: Annotated[
+        bool,
+        typer.Option("--blanks-as-zero", help="An empty cell counts 0.", rich_help_panel="Files"),
+    ] = False
     encoding: Annotated[str, file_option("The encoding of any text.")] = "utf-8-sig"
     sheet: Annotated[str | None, file_option("The sheet of a workbook.")] = None
-    variable: Annotated[str | None, file_option("The array in a .mat or .npz file.")] = None
-    layer: Annotated[str | None, file_option("The layer of an .h5ad file, or raw.")] = None
+    variable: Annotated[
+        str | None, file_option("The array in a .mat or .npz file, or a 10x genome.")
+    ] = None
+    layer: Annotated[str | None, file_option("The layer of an annotated matrix, or raw.")] = None
+    feature_type: Annotated[str | None, file_option("The only one to read from 10x data.")] = None
     stop_words: Annotated[
         str | None, file_option("Words to leave out: english, or a file of them.")
     ] = None

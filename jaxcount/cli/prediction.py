@@ -19,8 +19,8 @@ from jaxcount.cli.processes import from_all
 from jaxcount.cli.runtime import printable, say, with_flags
 from jaxcount.cli.transfer import Unknowns, overlap_line
 from jaxcount.inference.posterior import Posterior
-from jaxcount.io.batches import batches_with_notes
-from jaxcount.io.options import Table
+from jaxcount.io.options import Plan, Table
+from jaxcount.io.reading import read_tables
 from jaxcount.io.saving import load
 from jaxcount.io.writing import as_csv
 from jaxcount.models.clustering import Clustering
@@ -90,7 +90,10 @@ def predict_file(
 
     share = slice(rank, None, num_processes) if num_processes > 1 else None
     answers = ahead(
-        answer, batches_with_notes(data, options_of(files, counter=counter), size, share)
+        answer,
+        read_tables(
+            data, options_of(files, counter=counter), Plan(size, needs_labels=False), share
+        ),
     )
     num_rows = total = 0
     while True:

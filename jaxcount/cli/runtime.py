@@ -19,7 +19,7 @@ from jaxcount.cli import processes
 _OPTION = re.compile(
     r"(?:(?<=[Ss]et )|(?<=: ))((?:label|name|text|feature|count|metadata)_column|header|delimiter"
     r"|encoding|format|transpose|metadata|missing_label|vocabulary_file|index_base|sheet|variable"
-    r"|layer)\b(?! joined| in )"
+    r"|layer|quote|blanks_as_zero|feature_type)\b(?! joined| in )"
 )
 
 
@@ -81,7 +81,9 @@ def _running() -> Iterator[None]:
     _show_notices()
     try:
         with warnings.catch_warnings(action="default", category=UserWarning):
-            warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
+            warnings.showwarning = lambda message, *_, **__: say(
+                f"Warning: {with_flags(str(message))}"
+            )
             with processes.on_all_devices():
                 yield
     except BrokenPipeError:

@@ -1,49 +1,62 @@
 """The array files of NumPy, SciPy and MATLAB."""
 
-from pathlib import Path
+import re
+import warnings
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.io import loadmat, whosmat
-from scipy.io.matlab import matfile_version
+from scipy.io import loadmat
+from scipy.io.matlab import MatlabOpaque, matfile_version
 
-from jaxcount.io.files import parsed_as
+from jaxcount.io.files import Source, parsed_as
 from jaxcount.io.hdf5 import hdf5_file
 from jaxcount.io.matrices import numbered, the_one
 from jaxcount.io.options import Options, Table
 
-_NOT_NUMBERS = ("cell", "char", "struct", "object", "function", "opaque", "unknown")
+_NUMERIC_CLASSES = re.compile(r"double|single|logical|u?int\d+")
 
 
-def read_npz(path: Path, options: Options) -> Table:
-    with open(path, "rb") as file:
-        with parsed_as("an .npz file"):
-            arrays = np.load(file, allow_pickle=False)
-            names = arrays.files
+def read_numpy(source: Source, options: Options) -> Table:
+    with parsed_as("a NumPy file"):
+        matrix = np.load(source.binary(), allow_pickle=False)
+    if not isinstance(matrix, np.ndarray):
+        names = matrix.files
         name = None if "format" in names else the_one("variable", options.variable, names)
         with parsed_as("an .npz file"):
-            matrix = sparse.load_npz(path) if name is None else arrays[name]
+            matrix = sparse.load_npz(source.binary()) if name is None else matrix[name]
     return numbered(matrix, 0, transpose=options.transpose)
 
 
-def _variable(shapes: dict[str, tuple[int, ...]], wanted: str | None) -> str:
-    """Labels and other vectors are no rivals to a matrix."""
+def _variable(
+    shapes: dict[str, tuple[int, ...]], others: dict[str, str], wanted: str | None
+) -> str:
+    """``others`` has the class of each variable that is not numeric."""
+    for name in [wanted] if wanted in others else [] if shapes else others:
+        raise ValueError(
+            f"The variable {name!r} is a MATLAB {others[name or '']}, and not a matrix of numbers. "
+            "Save the counts as one, or export them as CSV."
+        )
+    # Labels and other vectors are no rivals to a matrix.
     matrices = [name for name, shape in shapes.items() if min(shape, default=0) > 1]
     return the_one("variable", wanted, matrices if matrices and wanted is None else list(shapes))
 
 
-def _read_version_7_3(path: Path, wanted: str | None) -> tuple[str, Any]:
-    with hdf5_file(path) as file:
+def _read_version_7_3(source: Source, wanted: str | None) -> tuple[str, Any]:
+    shapes, others = {}, {}
+    with hdf5_file(source) as file:
         with parsed_as("a MATLAB file"):
-            shapes = {
-                name: (item.attrs["MATLAB_sparse"], len(item["jc"]) - 1)
-                if "MATLAB_sparse" in item.attrs
-                else item.shape[::-1]
-                for name, item in file.items()
-                if item.attrs.get("MATLAB_class", b"unknown").decode() not in _NOT_NUMBERS
-            }
-        name = _variable(shapes, wanted)
+            for name, item in file.items():
+                kind = item.attrs.get("MATLAB_class", b"object").decode()
+                if "MATLAB_sparse" in item.attrs:
+                    shapes[name] = item.attrs["MATLAB_sparse"], len(item["jc"]) - 1
+                elif "MATLAB_empty" in item.attrs:  # whose cells are its dimensions
+                    others[name] = "array that is empty"
+                elif _NUMERIC_CLASSES.fullmatch(kind):
+                    shapes[name] = item.shape[::-1]
+                elif not name.startswith("#"):
+                    others[name] = kind
+        name = _variable(shapes, others, wanted)
         with parsed_as("a MATLAB file"):
             if "MATLAB_sparse" not in (item := file[name]).attrs:
                 return name, item[()].T
@@ -53,17 +66,26 @@ def _read_version_7_3(path: Path, wanted: str | None) -> tuple[str, Any]:
             return name, sparse.csc_array(arrays, tuple(map(int, shapes[name])))
 
 
-def read_mat(path: Path, options: Options) -> Table:
-    with open(path, "rb") as file:
-        with parsed_as("a MATLAB file"):
-            is_hdf5 = matfile_version(file)[0] == 2
-            found = [] if is_hdf5 else whosmat(file)
-        if is_hdf5:
-            name, matrix = _read_version_7_3(path, options.variable)
-        else:
-            shapes = {name: shape for name, shape, kind in found if kind not in _NOT_NUMBERS}
-            name = _variable(shapes, options.variable)
-            with parsed_as("a MATLAB file"):
-                matrix = loadmat(file, variable_names=[name], spmatrix=False)[name]
+def _read_version_5(source: Source, wanted: str | None) -> tuple[str, Any]:
+    # SciPy's whosmat fails beside a string or a table, and loadmat warns beside two.
+    with parsed_as("a MATLAB file"), warnings.catch_warnings(action="ignore"):
+        found = loadmat(source.binary(), variable_names=wanted, spmatrix=False)
+        if wanted is not None and wanted not in found:
+            found = loadmat(source.binary(), spmatrix=False)
+    shapes, others = {}, {}
+    for name, value in found.items():
+        if isinstance(value, MatlabOpaque) and "s0" in value.dtype.names:
+            others[value["s0"][0].decode()] = value["s2"][0].decode()
+        elif not name.startswith("__") and value.dtype.kind in "biufc":
+            shapes[name] = value.shape
+        elif not name.startswith("__"):
+            others[name] = {"U": "char array", "O": "cell array"}.get(value.dtype.kind, "struct")
+    return (name := _variable(shapes, others, wanted)), found[name]
+
+
+def read_mat(source: Source, options: Options) -> Table:
+    with parsed_as("a MATLAB file"):
+        read = _read_version_7_3 if matfile_version(source.binary())[0] == 2 else _read_version_5
+    name, matrix = read(source, options.variable)
     counts, notes, _ = numbered(matrix, 1, transpose=options.transpose)
     return Table(counts, [f"variable {name!r}", *notes])

@@ -1,36 +1,127 @@
-"""Opening files, with errors that name them."""
+"""Opening a file, a pipe or an archive once, with errors that name it."""
 
 import bz2
 import csv
 import gzip
 import lzma
+import sys
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from io import BufferedReader, BytesIO, RawIOBase, TextIOWrapper
+from pathlib import Path, PurePosixPath
 from typing import IO, Any
+from zipfile import BadZipFile, ZipFile
 
+STANDARD_INPUT = Path("-")
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_HEAD_CHARACTERS, _HEAD_LINES = 2**14, 16
+_LITTER = {"thumbs.db", "desktop.ini", "__macosx"}
+_START_BYTES = 2**16
 
 
 class FileError(ValueError):
     """Its message already names the file."""
 
 
-def is_compressed(path: Path) -> bool:
-    return path.suffix.lower() in _OPENERS
-
-
 def suffix_of(path: Path) -> str:
     """In lower case, and beneath any compression."""
-    return (Path(path.stem) if is_compressed(path) else path).suffix.lower()
+    return (Path(path.stem) if path.suffix.lower() in _OPENERS else path).suffix.lower()
 
 
-def opened(path: Path, encoding: str | None = None) -> IO[Any]:
-    """As text, if there is an encoding."""
-    opener = _OPENERS.get(path.suffix.lower(), open)
-    return opener(path, "rb") if encoding is None else opener(path, "rt", encoding=encoding)
+def is_litter(name: str) -> bool:
+    """Whether it is hidden, or one of the files that operating systems leave about."""
+    return name.startswith(".") or name.lower() in _LITTER
+
+
+class _Replay(RawIOBase):
+    """Bytes that were already read, and then the rest of their stream."""
+
+    def __init__(self, start: bytes, rest: Any) -> None:
+        self.start, self.rest = BytesIO(start), rest
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        return self.start.readinto(buffer) or self.rest.readinto(buffer)
+
+    def readall(self) -> bytes:
+        return self.start.read() + self.rest.read()
+
+
+class Source:
+    """An open input, whose start can be looked at without losing it.
+
+    Attributes:
+        path: as the user gave it.
+        suffix: that of the content, beneath any compression or archive.
+        rewinds: whether it can be read again, which a pipe cannot.
+    """
+
+    def __init__(self, path: Path, stack: ExitStack) -> None:
+        self.path, self._stack = path, stack
+        self.is_folder = path != STANDARD_INPUT and path.is_dir()
+        self.suffix, self.rewinds = path.suffix.lower(), True
+        if not self.is_folder:
+            file = (
+                sys.stdin.buffer
+                if path == STANDARD_INPUT
+                else stack.enter_context(open(path, "rb"))
+            )
+            self.rewinds = file.seekable() and not file.tell()
+            self._enter(file, path, is_packed=False)
+
+    def _enter(self, file: Any, name: Path, *, is_packed: bool) -> None:
+        opener = _OPENERS.get(name.suffix.lower())
+        self._file = self._stack.enter_context(opener(file)) if opener else file
+        self._is_direct = self.rewinds and not (opener or is_packed)
+        self.suffix = suffix_of(name)
+        vars(self).pop("start", None)
+
+    @cached_property
+    def start(self) -> bytes:
+        """The first lines. It must be asked for before anything else is read."""
+        if self.rewinds:
+            self._file.seek(0)
+        return self._file.read(_START_BYTES) + self._file.readline()
+
+    def _stream(self) -> Any:
+        start = vars(self).get("start", b"")
+        if self.rewinds:
+            self._file.seek(len(start))
+        return BufferedReader(_Replay(start, self._file), _START_BYTES)
+
+    def text(self, encoding: str) -> IO[str]:
+        return TextIOWrapper(self._stream(), encoding)
+
+    def read_text(self, encoding: str, *, may_be_empty: bool = False) -> str:
+        return checked_text(self.text(encoding).read(), may_be_empty=may_be_empty)
+
+    def binary(self) -> IO[bytes]:
+        """For a format that is not read in order. A pipe or a packed file is copied to memory."""
+        if not self._is_direct:
+            self._file, self._is_direct, self.rewinds = BytesIO(self._stream().read()), True, True
+        self._file.seek(0)
+        return self._file
+
+    def members(self) -> list[str]:
+        """The files in a zip archive."""
+        names = (PurePosixPath(x) for x in ZipFile(self.binary()).namelist() if not x.endswith("/"))
+        return [str(name) for name in names if not any(map(is_litter, name.parts))]
+
+    def unpack(self, member: str) -> None:
+        """From now on, be that file of the archive."""
+        with parsed_as("a zip archive"):
+            file = self._stack.enter_context(ZipFile(self.binary()).open(member))
+        self._enter(file, Path(member), is_packed=True)
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Source]:
+    """Inside this context, an error about the content names the file."""
+    with naming(path), ExitStack() as stack:
+        yield Source(path, stack)
 
 
 @contextmanager
@@ -43,7 +134,7 @@ def naming(path: Path) -> Iterator[None]:
     except UnicodeError as error:
         kind = getattr(error, "encoding", "this encoding")
         problem = f"Not text in {kind} ({error}). Set encoding, such as cp1252 or utf-16."
-    except (EOFError, OSError, lzma.LZMAError, zlib.error) as error:
+    except (EOFError, OSError, lzma.LZMAError, zlib.error, BadZipFile) as error:
         if getattr(error, "filename", None):
             raise
         problem = f"The file is damaged or cut short ({error})."
@@ -63,7 +154,13 @@ def parsed_as(kind: str) -> Iterator[None]:
     """Around another library's parser, which may meet a bad file with any exception."""
     try:
         yield
-    except (MemoryError, ModuleNotFoundError, FileNotFoundError, PermissionError):
+    except (
+        MemoryError,
+        ModuleNotFoundError,
+        FileNotFoundError,
+        PermissionError,
+        UnicodeDecodeError,
+    ):
         raise
     except Exception as error:
         cause = f"{type(error).__name__}: {error}"[:300]
@@ -80,16 +177,5 @@ def checked_text(text: str, *, may_be_empty: bool = False) -> str:
 
 @contextmanager
 def text_of(path: Path, encoding: str, *, may_be_empty: bool = False) -> Iterator[str]:
-    with naming(path):
-        with opened(path, encoding) as file:
-            text = file.read()
-        yield checked_text(text, may_be_empty=may_be_empty)
-
-
-def head_of(text: str) -> str:
-    """Enough whole lines to show how a file is laid out."""
-    end = -1
-    for _ in range(_HEAD_LINES):
-        if (end := text.find("\n", end + 1)) < 0:
-            return text
-    return text[: text.find("\n", max(end, _HEAD_CHARACTERS)) + 1 or None]
+    with opened(path) as source:
+        yield source.read_text(encoding, may_be_empty=may_be_empty)

@@ -5,18 +5,26 @@ from functools import partial
 from pathlib import Path
 
 from jaxcount.counts.table import Counts
-from jaxcount.io.files import suffix_of, text_of
-from jaxcount.io.labels import as_labels
-from jaxcount.io.options import Options, Part, Table
+from jaxcount.io.files import Source, is_litter, suffix_of, text_of
+from jaxcount.io.options import Options, Part, Plan, Table
+from jaxcount.io.spellings import as_labels
 
-_LITTER = {"thumbs.db", "desktop.ini", "__macosx"}
-_NOT_PLAIN_TEXT = {".mtx", ".svmlight", ".pdf", ".doc", ".docx", ".odt", ".xlsx", ".zip"}
+_NOT_PLAIN_TEXT = {
+    ".mtx",
+    ".svmlight",
+    ".pdf",
+    ".doc",
+    ".docx",
+    ".odt",
+    ".xlsx",
+    ".zip",
+    ".parquet",
+}
 
 
 def _contents(folder: Path) -> tuple[list[Path], list[Path]]:
     """Its folders and its files, without those that operating systems leave about."""
-    paths = sorted(folder.iterdir())
-    paths = [x for x in paths if not x.name.startswith(".") and x.name.lower() not in _LITTER]
+    paths = [path for path in sorted(folder.iterdir()) if not is_litter(path.name)]
     return [x for x in paths if x.is_dir()], [x for x in paths if not x.is_dir()]
 
 
@@ -39,9 +47,9 @@ def _document(path: Path, encoding: str) -> str:
         return text
 
 
-def folder_parts(folder: Path, options: Options, size: int | None) -> Iterator[Part]:
+def folder_parts(source: Source, options: Options, plan: Plan) -> Iterator[Part]:
     """A folder without folders holds unlabelled texts."""
-    classes, loose = _contents(folder)
+    classes, loose = _contents(folder := source.path)
     members = {inner.name: _documents(inner) for inner in classes}
     paths = [path for files in members.values() for path in files] if classes else loose
     if not paths:
@@ -51,7 +59,7 @@ def folder_parts(folder: Path, options: Options, size: int | None) -> Iterator[P
         notes.append(f"left out {len(loose):,} outside those folders, such as {loose[0].name!r}")
     if empty := [name for name, files in members.items() if not files]:
         notes.append(f"no files in {', '.join(map(repr, empty))}")
-    labels = as_labels([path.parent.name for path in paths])
+    labels = as_labels([path.parent.name for path in paths], options.missing_label)
 
     def read(rows: slice) -> Table:
         tokens = options.count(_document(path, options.encoding) for path in paths[rows])
@@ -63,9 +71,5 @@ def folder_parts(folder: Path, options: Options, size: int | None) -> Iterator[P
         )
         return Table(counts, notes)
 
-    size = size or len(paths)
+    size = plan.size or len(paths)
     return (partial(read, slice(start, start + size)) for start in range(0, len(paths), size))
-
-
-def read_folder(folder: Path, options: Options) -> Table:
-    return next(folder_parts(folder, options, None))()

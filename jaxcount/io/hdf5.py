@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from os import SEEK_END
 from typing import Any
 
 from jaxcount.extras import require
-from jaxcount.io.files import parsed_as
+from jaxcount.io.files import Source, parsed_as
 
 SIGNATURE = b"\x89HDF"
 # Deflate packs at most 1,032 bytes into one.
@@ -14,15 +14,16 @@ _MOST_EXPANSION, _ALWAYS_ALLOWED = 2**12, 2**28
 
 
 @contextmanager
-def hdf5_file(path: Path) -> Iterator[Any]:
+def hdf5_file(source: Source) -> Iterator[Any]:
     """One whose arrays are really there. HDF5 would fill in any number of cells that are not."""
     h5py, sizes = require("h5py", extra="formats"), {}
+    length = (content := source.binary()).seek(0, SEEK_END)
     with parsed_as("HDF5"):
-        file = h5py.File(path, "r")
+        file = h5py.File(content, "r")
     with file:
         with parsed_as("HDF5"):
             file.visititems(lambda name, item: sizes.update({name: getattr(item, "nbytes", 0)}))
         for name, size in sizes.items():
-            if size > max(_MOST_EXPANSION * path.stat().st_size, _ALWAYS_ALLOWED):
+            if size > max(_MOST_EXPANSION * length, _ALWAYS_ALLOWED):
                 raise ValueError(f"{name} claims {size:,} bytes, far more than the file can hold.")
         yield file

@@ -8,7 +8,8 @@ import pandas as pd
 from scipy import sparse
 
 from jaxcount.counts.table import Counts
-from jaxcount.io.options import Table
+from jaxcount.io.options import Options, Table
+from jaxcount.options import warn
 
 MAX_ROWS = 10**8
 """A header can claim any number of empty rows, and each takes memory."""
@@ -72,3 +73,18 @@ def the_one(option: str, wanted: str | None, names: list[str]) -> str:
         f"It has more than one {option}" if wanted is None else f"It has no {option} {wanted!r}"
     )
     raise ValueError(f"{problem}. Set {option} to one of {names[:20]}.")
+
+
+def chosen_features(about: pd.DataFrame | None, options: Options) -> np.ndarray | slice:
+    """Those of the ``feature_type`` that was asked for, from a table that may list their types."""
+    names = [] if about is None else about.columns.intersection(["feature_type", "feature_types"])
+    if about is None or not len(names):
+        if options.feature_type is not None:
+            raise ValueError("feature_type does not apply, since its features have no types.")
+        return slice(None)
+    kinds = (types := about[names[0]]).dropna().unique().tolist()
+    if options.feature_type is not None:
+        return np.flatnonzero(types == the_one("feature_type", options.feature_type, kinds))
+    if "Gene Expression" in kinds and len(kinds) > 1:
+        warn(f"It mixes features of the types {kinds}. Set feature_type to read only one.")
+    return slice(None)

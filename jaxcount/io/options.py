@@ -1,12 +1,17 @@
 """What a reader is told, and what it returns."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields
+from functools import partial
 from os import PathLike
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jaxcount.counts.table import Counts
 from jaxcount.models.text import TextCounter
+from jaxcount.options import flag
+
+if TYPE_CHECKING:
+    from jaxcount.io.tables.schema import Schema
 
 FilePath = str | PathLike[str]
 
@@ -30,23 +35,40 @@ class Options:
     metadata_column: str | Sequence[str] | None = None
     header: bool | None = None
     delimiter: str | None = None
+    quote: str | None = None
+    blanks_as_zero: bool = False
     encoding: str = "utf-8-sig"
     sheet: str | None = None
     variable: str | None = None
     layer: str | None = None
+    feature_type: str | None = None
     counter: TextCounter | None = None
 
     def __post_init__(self) -> None:
         if self.delimiter == r"\t":  # as a shell passes it
             object.__setattr__(self, "delimiter", "\t")
-        if len(self.delimiter or "") > 1:
-            raise ValueError(f"delimiter must be one character, not {self.delimiter!r}.")
+        for name in "delimiter", "quote":
+            if len(mark := getattr(self, name) or "") > 1 or mark in ("\n", "\r"):
+                raise ValueError(f"{name} must be one character, not {mark!r}.")
+        flag("blanks_as_zero", self.blanks_as_zero)
         if self.index_base not in (None, 0, 1):
             raise ValueError(f"index_base must be 0 or 1, not {self.index_base!r}.")
 
     @property
     def given(self) -> list[str]:
         return [x.name for x in fields(self) if getattr(self, x.name) != x.default]
+
+    @property
+    def headers(self) -> set[str]:
+        """Those of the columns that were given a role."""
+        options = (x.name for x in fields(self) if x.name.endswith("_column"))
+        return {header for name in options for header in listed(getattr(self, name)) if header}
+
+    @property
+    def says_counts(self) -> bool:
+        """Whether a table is known to hold counts, and not texts."""
+        is_long = self.feature_column or self.count_column
+        return bool(self.transpose or is_long or listed(self.text_column) == [""])
 
     def count(self, texts: Any) -> Counts:
         return (self.counter or TextCounter()).transform(texts)
@@ -56,24 +78,37 @@ def listed(headers: str | Sequence[str] | None) -> list[str]:
     return [headers] if isinstance(headers, str) else list(headers or [])
 
 
-class Roles(NamedTuple):
-    """The headers of a table's labels and texts, and its width if these are only positions."""
-
-    label: str | None
-    texts: list[str]
-    width: int | None
-
-
 class Table(NamedTuple):
-    """``notes`` say what was taken for something other than counts, and what was changed.
-
-    Only a table with a record for each sample has ``roles``.
-    """
+    """``notes`` say what was taken for something other than counts, and what was changed."""
 
     counts: Counts
     notes: list[str]
-    roles: Roles | None = None
+    schema: "Schema | None" = None
+
+    def parts(self, size: int | None) -> Iterator[Callable[[], "Table"]]:
+        """The table in batches, each of which is made on demand."""
+        if size is None or len(self.counts) <= size:
+            return iter([lambda: self])
+
+        def rows(start: int) -> Table:
+            return self._replace(counts=self.counts[start : start + size])
+
+        return (partial(rows, start) for start in range(0, len(self.counts), size))
 
 
-Part = Callable[[], Table]
-"""Some rows of an open file, which are parsed only if they are wanted."""
+class Plan(NamedTuple):
+    """How a file is to be read.
+
+    Attributes:
+        size: the rows in a batch, or None for all at once.
+        earlier: another file that was read with the same options, and may have more labels.
+        needs_labels: whether it is worth a second pass to give every batch's labels one type.
+    """
+
+    size: int | None = None
+    earlier: Table | None = None
+    needs_labels: bool = True
+
+
+Part = Callable[[], Table | None]
+"""Some rows of an open file, which are parsed only if they are wanted. Blank lines give None."""

@@ -2,7 +2,11 @@
 
 import re
 from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from io import BytesIO
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,12 +16,14 @@ from sklearn.datasets import load_svmlight_file
 
 from jaxcount.counts.table import Counts
 from jaxcount.counts.validation import MAX_COUNT, first_bad_count, not_counts
-from jaxcount.io.options import Options, Table
+from jaxcount.io.files import Source, checked_text
+from jaxcount.io.options import Options, Part, Plan, Table
 
 _LDAC_LINES = re.compile(
     r"(?:\s*+\d{1,15}+(?:[ \t]++\d{1,15}+:\d{1,15}+(?:\.0*+)?+)*+[ \t]*+$)*+\s*+",
     re.MULTILINE | re.ASCII,
 )
+MULTILABEL = re.compile(r"^[ \t]*(\d+(,\d+)+[ \t]+)?(\d+:[\d.]+[ \t]*)+$", re.MULTILINE)
 _SVMLIGHT_ERRORS = (ValueError, OverflowError, IndexError)
 
 
@@ -57,12 +63,17 @@ def _parse_plain(text: str) -> tuple[sparse.csr_array, np.ndarray] | None:
     return (matrix, labels) if matrix.has_canonical_format else None
 
 
-def read_svmlight(text: str, _: Options) -> Table:
+def read_svmlight(text: str) -> Table:
     try:
         matrix, labels = _parse_plain(text) or _parse_svmlight(text)
     except _SVMLIGHT_ERRORS as error:
         lines = text.split("\n")
         number = bisect_left(range(len(lines)), True, key=lambda stop: _fails(lines[:stop]))
+        if MULTILABEL.match(lines[number - 1]):
+            raise ValueError(
+                f"Line {number} has several labels or none, as in multilabel svmlight. Each row "
+                "must have exactly one."
+            ) from None
         raise ValueError(
             f"Line {number} is not svmlight ({error}). Expected a numeric label, then "
             "index:count pairs with rising indices below 2**31."
@@ -76,7 +87,7 @@ def read_svmlight(text: str, _: Options) -> Table:
     return Table(Counts(matrix, column_names=pd.RangeIndex(matrix.shape[1]), labels=labels), [])
 
 
-def read_ldac(text: str, _: Options) -> Table:
+def read_ldac(text: str) -> Table:
     """Each line has its number of pairs, and then the pairs in any order."""
     valid = _LDAC_LINES.match(text)
     assert valid is not None
@@ -96,3 +107,28 @@ def read_ldac(text: str, _: Options) -> Table:
             "number is a label, set format to svmlight."
         )
     return Table(Counts(matrix, column_names=pd.RangeIndex(matrix.shape[1])), [])
+
+
+def line_parts(
+    read: Callable[[str], Table], source: Source, options: Options, plan: Plan
+) -> Iterator[Part]:
+    def part(text: str, skipped: int) -> Table | None:
+        try:
+            table = None if text.isspace() else read(text)
+        except ValueError:
+            table = read("\n" * skipped + text)  # for the error's true line
+        if table is None or not len(table.counts):
+            return None
+        if (labels := table.counts.labels) is not None and options.missing_label is not None:
+            if (missing := labels.astype(str) == options.missing_label).any():
+                labels = np.where(missing, np.array(None), labels)
+                table = table._replace(counts=replace(table.counts, labels=labels))
+        return table
+
+    if plan.size is None:
+        yield partial(part, source.read_text(options.encoding), 0)
+        return
+    file, skipped = source.text(options.encoding), 0
+    while text := checked_text("".join(islice(file, plan.size)), may_be_empty=True):
+        yield partial(part, text, skipped)
+        skipped += plan.size

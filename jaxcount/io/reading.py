@@ -1,17 +1,28 @@
-"""From a path to `Counts`."""
+"""From a path to `Counts`, whole or in batches. Both take the same way."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
 
 from jaxcount.counts.table import Counts
-from jaxcount.io.delimited import following
-from jaxcount.io.files import is_compressed, naming, text_of
+from jaxcount.io.files import opened
 from jaxcount.io.formats import FORMATS, format_of
-from jaxcount.io.options import FilePath, Options, Table
-from jaxcount.io.sidecars import Sidecars
+from jaxcount.io.lists import Vocabulary, with_labels
+from jaxcount.io.metadata import with_metadata
+from jaxcount.io.options import FilePath, Options, Plan, Table
+from jaxcount.io.spellings import as_labels
+from jaxcount.io.tables.cells import find_column
 from jaxcount.models.text import TextCounter
-from jaxcount.options import choose
+from jaxcount.options import whole_number
+
+BATCH_SIZE = 8192
+_LIKE_NO_LABEL = re.compile(r"na|nan|n/a|none|null|\?|-|missing", re.I)
 
 
 def read_counts(
@@ -32,22 +43,28 @@ def read_counts(
     metadata_column: str | Sequence[str] | None = None,
     header: bool | None = None,
     delimiter: str | None = None,
+    quote: str | None = None,
+    blanks_as_zero: bool = False,
     encoding: str = "utf-8-sig",
     sheet: str | None = None,
     variable: str | None = None,
     layer: str | None = None,
+    feature_type: str | None = None,
     counter: TextCounter | None = None,
 ) -> Counts:
-    """Read samples × features from a file or a folder.
+    """Read samples × features from a file, a folder or a pipe.
 
-    Text that ends in ``.gz``, ``.bz2`` or ``.xz`` is decompressed. Where a format has no names, a
-    column's name is its index as written, so files of different widths line up.
+    A file that ends in ``.gz``, ``.bz2`` or ``.xz`` is decompressed, and a zip archive of one file
+    is unpacked. Where a format has no names, a column's name is its index as written, so files of
+    different widths line up. The result's ``notes`` say how the file was understood.
 
     Args:
-        path: a file, a 10x folder, or a folder of texts, with a folder for each class.
-        format: ``"table"``, ``"excel"``, ``"parquet"``, ``"json-lines"``, ``"folder"``,
-            ``"svmlight"``, ``"lda-c"``, ``"matrix-market"``, ``"uci"``, ``"npz"``, ``"mat"``,
-            ``"10x"``, ``"h5ad"`` or ``"biom"``. By default the suffix or the start decides.
+        path: a file, ``"-"`` for standard input, a 10x folder, or a folder of texts, with a folder
+            for each class.
+        format: ``"table"``, ``"excel"``, ``"parquet"``, ``"json-lines"``, ``"json"``, ``"folder"``,
+            ``"svmlight"``, ``"lda-c"``, ``"matrix-market"``, ``"uci"``, ``"npz"``, ``"npy"``,
+            ``"mat"``, ``"10x"``, ``"h5ad"``, ``"zarr"``, ``"loom"`` or ``"biom"``. By default the
+            suffix or the start decides.
         transpose: whether the stored rows are features. 10x, BIOM and OTU tables need none.
         labels: a second file, with one label a line.
         metadata: a table about the samples, joined by their names. It becomes ``row_data``.
@@ -62,60 +79,138 @@ def read_counts(
         metadata_column: the header of numbers that are not counts, or several.
         header: whether a table's first row names its columns.
         delimiter: the character between a table's cells.
+        quote: the mark round a cell that holds the delimiter, or ``""`` for none. By default it is
+            ``"``, and stray ones are plain characters.
+        blanks_as_zero: whether an empty cell among a table's counts means 0.
         encoding: that of any text.
         sheet: the name of a workbook's sheet.
-        variable: the array in a ``.mat`` or ``.npz`` file, or the genome in 10x's version 2.
-        layer: of an ``.h5ad`` file: ``"X"``, ``"raw"`` or the name of another.
+        variable: the array in a ``.mat`` or ``.npz`` file, or the genome of 10x data.
+        layer: of an annotated matrix: ``"X"``, ``"raw"`` or the name of another.
+        feature_type: the only one to read, such as ``"Gene Expression"``.
         counter: what counts the tokens of texts. By default, ``TextCounter()``.
 
     Raises:
         ValueError: naming the file and the place, if it is ambiguous or does not hold counts.
     """
     options = {name: value for name, value in locals().items() if name != "path"}
-    return read_with_notes(Path(path), Options(**options)).counts
+    return _noted(read_table(Path(path), Options(**options)))
 
 
-def checked_format(path: Path, options: Options, *, strict: bool = True) -> str:
-    """If ``strict``, an option that the format has no use for is an error."""
-    path.stat()
-    name = options.format or format_of(path, options)
-    format = choose("format", name, FORMATS)
-    # A command gives the same options for both its inputs, of which only one may be a table.
-    if (
-        strict
-        and name != "folder"
-        and (unused := [x for x in options.given if not format.takes(x)])
-    ):
-        raise ValueError(f"{unused[0]} does not apply to this file, which is read as {name}.")
-    if is_compressed(path) and not format.is_text and name not in ("10x", "biom"):
-        raise ValueError(f"Decompress it first, since {name} is not read from start to end.")
-    return name
+def read_batches(
+    path: FilePath, *, batch_size: int = BATCH_SIZE, **options: Any
+) -> Iterator[Counts]:
+    """The rows of a file in order, as `Counts` of at most ``batch_size`` rows.
+
+    svmlight, LDA-C, JSON Lines, delimited text with a line for each sample, folders of texts and
+    annotated matrices need memory for only a batch. Other formats are read whole. The columns of
+    batches may differ, and models match them by name.
+
+    Args:
+        path: a file, a folder, or ``"-"`` for standard input.
+        batch_size: the most rows in a batch.
+        **options: those of `read_counts`, except ``labels`` and ``metadata``.
+    """
+    size = whole_number("batch_size", batch_size, minimum=1)
+    return map(_noted, read_tables(Path(path), Options(**options), Plan(size)))
 
 
-def read_with_notes(path: Path, options: Options, like: Table | None = None) -> Table:
-    """``like`` is an earlier file that was read with the same options, and may have more labels."""
-    with naming(path):
-        name, sidecars = checked_format(path, options, strict=like is None), Sidecars(options)
-        format, options = FORMATS[name], sidecars.for_reader
-        if not format.is_text:
-            table = format.read(path, options)
-        else:
-            with text_of(path, options.encoding) as text:
-                if name == "table" and like is not None and like.roles is not None:
-                    options = following(like.roles, text, options)
-                table = format.read(text, options)
-        about = table.counts.row_data
-        if (
-            (like is not None or name == "folder")
-            and options.metadata is None
-            and (about is None or options.label_column not in about)
+def _noted(table: Table) -> Counts:
+    vars(table.counts)["notes"] = tuple(table.notes)
+    return table.counts
+
+
+def read_table(path: Path, options: Options, earlier: Table | None = None) -> Table:
+    """``earlier`` is another file that was read with the same options, and may have more labels."""
+    if options.labels is not None and options.label_column and options.metadata is None:
+        options = replace(options, metadata=options.labels, labels=None)
+    (table,) = read_tables(path, options, Plan(earlier=earlier))
+    return table
+
+
+def read_tables(
+    path: Path, options: Options, plan: Plan, share: slice | None = None
+) -> Iterator[Table]:
+    """With a ``share``, only those parts are parsed, and each is one table of any size."""
+    if plan.size and (options.labels is not None or options.metadata is not None):
+        raise ValueError("A file in batches takes no second file of labels or metadata.")
+    with opened(path) as source:
+        name = format_of(source, options)
+        format, own, vocabulary = FORMATS[name], options, None
+        # A command gives the same options for both its inputs, of which only one may be a table.
+        if plan.earlier is None and name != "folder":
+            _refuse_unused(options, name)
+        if options.metadata is not None:
+            own = replace(options, label_column=options.label_column and None)
+        parts_plan = plan
+        if options.vocabulary_file is not None and format.takes("vocabulary_file"):
+            vocabulary = Vocabulary(Path(options.vocabulary_file), name, options)
+        if plan.size and vocabulary and vocabulary.needs_all_rows:
+            if source.rewinds:
+                ahead = (part() for part in format.parts(source, own, Plan(BATCH_SIZE)))
+                vocabulary.settle(table.counts.matrix for table in ahead if table)
+            else:  # A pipe's first batch has to decide.
+                parts_plan = plan._replace(size=max(plan.size, BATCH_SIZE))
+
+        def completed(table: Table) -> Table:
+            table = vocabulary.name_columns(table) if vocabulary else table
+            return _with_notes(_with_second_files(table, name, options, plan), name, options)
+
+        parts, is_empty = format.parts(source, own, parts_plan), True
+        for part in parts if share is None else islice(parts, share.start, None, share.step):
+            if (table := part()) is not None:
+                is_empty = False
+                yield from (
+                    x() for x in completed(table).parts(plan.size if share is None else None)
+                )
+            elif share is not None:
+                yield Table(Counts(np.zeros((0, 0))), [])
+        if is_empty and share is None:
+            raise ValueError("The file is empty.")
+
+
+def _refuse_unused(options: Options, format: str) -> None:
+    for name in options.given:
+        if not FORMATS[format].takes(name) and not (
+            options.metadata and name in ("sheet", "quote")
         ):
-            sidecars.options = replace(sidecars.options, label_column=None)
-        return with_notes(sidecars.add_to(table, name), name)
+            raise ValueError(f"{name} does not apply to this file, which is read as {format}.")
 
 
-def with_notes(table: Table, format: str) -> Table:
-    notes, names = [f"read as {format}", *table.notes], table.counts.row_names
+def _with_second_files(table: Table, format: str, options: Options, plan: Plan) -> Table:
+    """With any metadata, and with the labels that the format's reader did not find itself."""
+    counts, label = table.counts, options.label_column
+    if options.metadata is not None:
+        sheet = None if format == "excel" else options.sheet
+        table = with_metadata(table, Path(options.metadata), replace(options, sheet=sheet))
+    elif label and format != "folder" and f"labels in column {label!r}" not in table.notes:
+        headers = [] if counts.row_data is None else counts.row_data.columns.tolist()
+        if counts.row_data is not None and (plan.earlier is None or label in headers):
+            column = counts.row_data.iloc[:, find_column(headers, label, "label_column")]
+            counts = replace(counts, labels=as_labels(column, options.missing_label))
+            table = Table(counts, [*table.notes, f"labels in column {label!r}"], table.schema)
+        elif plan.earlier is None:
+            raise ValueError(
+                f"label_column is {label!r}, but this file says nothing about its samples. Set "
+                "metadata to a table that does."
+            )
+    if options.labels is not None:
+        table = table._replace(counts=with_labels(table.counts, Path(options.labels), options))
+    return table
+
+
+def _with_notes(table: Table, format: str, options: Options) -> Table:
+    notes, names, labels = (
+        [f"read as {format}", *table.notes],
+        table.counts.row_names,
+        table.counts.labels,
+    )
+    if labels is not None and options.missing_label is None:
+        notes += [
+            f"{(labels == label).sum():,} rows have the label {label!r}, which is a class unless "
+            "you set missing_label"
+            for label in pd.unique(labels)
+            if isinstance(label, str) and _LIKE_NO_LABEL.fullmatch(label)
+        ]
     if names is not None and not names.is_unique:
         repeated = names[names.duplicated()]
         notes.append(

@@ -1,81 +1,147 @@
 """The folders and HDF5 files of 10x Genomics' Cell Ranger. Features are named by their symbols."""
 
+import re
 from io import StringIO
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from jaxcount.io.files import parsed_as, text_of
+from jaxcount.io.files import Source, is_litter, parsed_as, text_of
 from jaxcount.io.hdf5 import hdf5_file
-from jaxcount.io.matrices import by_feature, the_one
+from jaxcount.io.matrices import by_feature, checked_structure, chosen_features, the_one
 from jaxcount.io.options import Options, Table
 from jaxcount.io.triplets import parse_matrix_market
 
+_MATRIX, _BARCODES, _FEATURES = (
+    re.compile(rf"(.*){role}(.*)\.(?:{suffixes})(?:\.gz|\.bz2|\.xz)?", re.I)
+    for role, suffixes in (
+        ("(?:matrix)?", "mtx"),
+        ("barcodes", "tsv|txt"),
+        ("(?:features|genes|peaks)", "tsv|txt|bed"),
+    )
+)
+
+
+def _by_sample(folder: Path, pattern: re.Pattern[str]) -> dict[str, Path]:
+    """Archives such as GEO put a sample's name before or after the usual name of each file."""
+    found = (
+        pattern.fullmatch(x.name)
+        for x in sorted(folder.iterdir(), reverse=True)
+        if not is_litter(x.name)
+    )
+    return {re.sub(r"(?i)matrix|[\W_]", "", x[1] + x[2]): folder / x[0] for x in found if x}
+
 
 def files_of(path: Path) -> list[Path]:
-    """The matrix, barcodes and features of a folder, or of a matrix beside them. Else none.
-
-    In archives their names share a prefix.
-    """
-    matrices = (
-        sorted(path.glob("[!.]*matrix.mtx*")) + sorted(path.glob("matrix.mtx*"))
-        if path.is_dir()
-        else [path]
-    )
-    prefixes = {x.name.partition("matrix.mtx")[0] for x in matrices if "matrix.mtx" in x.name}
-    if len(prefixes) > 1:
-        raise ValueError(f"It holds several matrices. Give one, such as {matrices[0].name}.")
-    if not prefixes:
+    """The matrix, barcodes and features of a folder, or of a matrix beside them. Else none."""
+    if not (path.is_dir() or _MATRIX.fullmatch(path.name)):
         return []
-    prefix, result = prefixes.pop(), matrices[:1]
-    for stems in ("barcodes",), ("features", "genes"):
-        names = [f"{prefix}{stem}.tsv{end}" for stem in stems for end in ("", ".gz")]
-        result += [x for x in map(matrices[0].with_name, names) if x.is_file()][:1]
-    return result if len(result) == 3 else []
+    folder = path if path.is_dir() else path.parent
+    matrices, barcodes, features = (_by_sample(folder, x) for x in (_MATRIX, _BARCODES, _FEATURES))
+    if not path.is_dir():
+        stem = path.name.lower().rpartition(".mtx")[0]
+        matrices = {
+            key: path for key, x in matrices.items() if x.name.lower().rpartition(".mtx")[0] == stem
+        }
+    matrices = {key: matrix for key, matrix in matrices.items() if key in barcodes}
+    if len(matrices) > 1:
+        raise ValueError(
+            f"It holds several matrices. Give one, such as {min(matrices.values()).name}."
+        )
+    for key, matrix in matrices.items():
+        # The samples of one study often share a list of features.
+        shared = [file for owner, file in features.items() if owner not in barcodes]
+        if key in features or len(shared) == 1:
+            return [matrix, barcodes[key], features.get(key) or shared[0]]
+    return []
 
 
-def _lines(path: Path, encoding: str) -> pd.DataFrame:
+def _lines(path: Path, encoding: str) -> np.ndarray:
+    """Columns × lines."""
     with text_of(path, encoding) as text:
-        return pd.read_csv(StringIO(text), sep="\t", header=None, dtype=object, na_filter=False)
+        text = re.sub(r"\A(#.*\n)+", "", text)
+        table = pd.read_csv(StringIO(text), sep="\t", header=None, dtype=object, na_filter=False)
+    return table.to_numpy().T
 
 
-def _table(matrix: Any, barcodes: Any, names: Any, about: dict[str, Any]) -> Table:
+def _table(
+    matrix: Any,
+    barcodes: Any,
+    names: Any,
+    about: pd.DataFrame,
+    options: Options,
+    genome: str | None,
+) -> Table:
     if matrix.shape != (len(names), len(barcodes)):
         raise ValueError(
             f"There are {len(names):,} features and {len(barcodes):,} barcodes, but the matrix has "
             f"shape {matrix.shape}."
         )
-    table = by_feature(matrix, pd.Index(barcodes, name="barcode"), names, pd.DataFrame(about))
-    kinds = list(dict.fromkeys(about.get("feature_type", ())))
-    return table._replace(notes=table.notes + [f"features of the kinds {kinds}"] * (len(kinds) > 1))
+    kept = np.arange(len(names))
+    if genome is not None:
+        # A reference of several genomes puts each one's name before those of its genes.
+        genomes = (
+            about["genome"] if "genome" in about else pd.Series(names).str.extract(r"^([^_]+)_")[0]
+        )
+        known = [name for name in genomes.dropna().unique() if name]
+        if genome not in known:
+            raise ValueError(
+                f"It has no genome {genome!r}. "
+                + (f"Set variable to one of {known[:20]}." if known else "Its features name none.")
+            )
+        kept = np.flatnonzero(genomes == genome)
+    kept = kept[chosen_features(about.iloc[kept], options)]
+    if "genome" in about and len(set(about["genome"]) - {""}) < 2:
+        about = about.drop(columns="genome")
+    if len(kept) < len(names):
+        matrix, names, about = (
+            checked_structure(matrix).tocsr()[kept],
+            names[kept],
+            about.iloc[kept],
+        )
+    return by_feature(matrix, pd.Index(barcodes, name="barcode"), names, about)
 
 
-def _read_folder(path: Path, options: Options) -> Table:
-    if not (files := files_of(path)):
+def _read_folder(source: Source, options: Options) -> Table:
+    if not (files := files_of(source.path)):
         raise ValueError("Expected matrix.mtx, barcodes.tsv, and features.tsv or genes.tsv.")
-    with text_of(files[0], options.encoding) as text:
-        matrix = parse_matrix_market(text)
-    barcodes, features = (_lines(x, options.encoding).to_numpy().T for x in files[1:])
-    about = dict(zip(("id", "feature_type"), features[::2], strict=False))
-    return _table(matrix, barcodes[0], features[min(1, len(features) - 1)], about)
+    if source.is_folder:
+        with text_of(files[0], options.encoding) as text:
+            matrix = parse_matrix_market(text)
+    else:
+        matrix = parse_matrix_market(source.read_text(options.encoding))
+    barcodes, features = (_lines(file, options.encoding) for file in files[1:])
+    if ".bed" in files[2].name.lower() and len(features) >= 3:
+        names, about = features[0] + ":" + features[1] + "-" + features[2], {}
+    else:
+        names = features[min(1, len(features) - 1)]
+        about = dict(zip(("id", "feature_type"), features[::2], strict=False))
+    # Version 2 has a folder for each genome.
+    genome = None if options.variable == files[0].resolve().parent.name else options.variable
+    return _table(
+        matrix, barcodes[0], names, pd.DataFrame(about, range(len(names))), options, genome
+    )
 
 
-def read_10x(path: Path, options: Options) -> Table:
-    if path.is_dir() or "matrix.mtx" in path.name:
-        return _read_folder(path, options)
-    with hdf5_file(path) as file:
+def read_10x(source: Source, options: Options) -> Table:
+    if source.is_folder or source.suffix == ".mtx":
+        return _read_folder(source, options)
+    with hdf5_file(source) as file:
         # Version 2 has a group for each genome.
-        group = file[
-            the_one("variable", options.variable, ["matrix"] if "matrix" in file else list(file))
-        ]
+        name = "matrix" if "matrix" in file else the_one("variable", options.variable, list(file))
         with parsed_as("a 10x matrix"):
-            arrays = tuple(group[name][()] for name in ("data", "indices", "indptr"))
+            group = file[name]
+            arrays = tuple(group[part][()] for part in ("data", "indices", "indptr"))
             matrix = sparse.csc_array(arrays, tuple(group["shape"][()]))
             places = {"name": "gene_names", "id": "genes"}
             if "features" in group:
-                places = {name: f"features/{name}" for name in ("name", "id", "feature_type")}
-            about = {name: group[place].asstr("utf-8")[()] for name, place in places.items()}
-            barcodes = group["barcodes"].asstr("utf-8")[()]
-    return _table(matrix, barcodes, about.pop("name"), about)
+                places = {x: f"features/{x}" for x in ("name", "id", "feature_type", "genome")}
+            about = pd.DataFrame(
+                {x: group[at].asstr("utf-8")[()] for x, at in places.items() if at in group}
+            )
+            barcodes, names = group["barcodes"].asstr("utf-8")[()], about.pop("name").to_numpy()
+    genome = None if options.variable == name else options.variable
+    return _table(matrix, barcodes, names, about, options, genome)

@@ -40,7 +40,7 @@ def _read(header: str, body: str, first_line: int) -> Any:
             number = first_line + body.count("\n", 0, valid.end())
             raise ValueError(f"Line {number} is not an entry of a {field} matrix: {line!r}.")
     if not marks.isspace():
-        header = re.sub(r"(?i)\A(.*)\binteger\b", r"\1real", header)
+        header = re.sub(r"(?i)\A(.*?)\b(unsigned-)?integer\b", r"\1real", header)
     return mmread(BytesIO(b"".join([header.encode(), content, b"\n"])), spmatrix=False)
 
 
@@ -52,7 +52,11 @@ def parse_matrix_market(text: str) -> Any:
 
 
 def read_matrix_market(text: str, options: Options) -> Table:
-    return numbered(parse_matrix_market(text), 1, transpose=options.transpose)
+    # Cell Ranger signs its matrices, which are features × barcodes.
+    is_10x = re.match(r".*\n%metadata_json: .*(cell|space)ranger", text[:1000], re.I) is not None
+    transpose = is_10x if options.transpose is None else options.transpose
+    table = numbered(parse_matrix_market(text), 1, transpose=transpose)
+    return table._replace(notes=["written by Cell Ranger"] * is_10x + table.notes)
 
 
 def read_uci(text: str, options: Options) -> Table:

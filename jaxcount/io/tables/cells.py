@@ -3,9 +3,15 @@
 import re
 from difflib import get_close_matches
 
+from jaxcount.models.text import tokens_of
+
+WORDS_IN_PHRASE, WORDS_IN_PROSE = 2, 5
+
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+|\d+,0{1,2})([eE][-+]?\d+)?", re.ASCII)
 # A column of these was meant to hold counts, so it must not pass for text.
-ATTEMPT = re.compile(r"[-+−(<>~$€£']?[\d.,'’\s]*[%)]?|[-+]?inf|nan?|n/a|null|none|#.*[!?]", re.I)
+ATTEMPT = re.compile(
+    r"[-+−(<>~$€£']?[\d.,'’\s]*[%)]?|[-+]?inf|nan?|n/a|null|none|#.*[!?]|#n/a", re.I
+)
 
 LABEL_HEADER = re.compile(r"labels?|class|category|target|y", re.I)
 PERHAPS_LABEL = re.compile(
@@ -25,10 +31,25 @@ COUNT_HEADER = re.compile(
 TEXT_HEADER = re.compile(
     r"(.*[\W_])?(text|message|body|content|review|sentence|document|tweet|abstract)s?", re.I
 )
+TOTAL = re.compile(r"(grand )?totals?|sum|all", re.I)
 
 
 def is_word(cell: str) -> bool:
     return not (NUMBER.fullmatch(cell) or ATTEMPT.fullmatch(cell))
+
+
+def num_words(cell: str) -> int:
+    return sum(token.isalpha() or not token.isascii() for token in tokens_of(cell[:200]))
+
+
+def is_label_or_name(header: str) -> bool:
+    return bool(LABEL_HEADER.fullmatch(header) or NAME_HEADER.fullmatch(header))
+
+
+def are_headers_of_counts(headers: list[str]) -> bool:
+    """Whether they are those of an OTU table or of a long table."""
+    long = all(any(map(x.fullmatch, headers[:50])) for x in (FEATURE_HEADER, COUNT_HEADER))
+    return (long and "text" not in headers) or any(map(OTU_HEADER.fullmatch, headers[:1]))
 
 
 def find_column(headers: list[str], wanted: str, option: str) -> int:

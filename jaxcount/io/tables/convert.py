@@ -1,0 +1,225 @@
+"""From grids to `Counts`, for a whole table or for one batch after another."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from jaxcount.counts.table import Counts
+from jaxcount.io.files import Source
+from jaxcount.io.matrices import by_feature
+from jaxcount.io.options import Options, Part, Plan, Table
+from jaxcount.io.spellings import are_whole_numbers, as_labels, merged, warn_of_look_alikes
+from jaxcount.io.tables.cells import LABEL_HEADER, TOTAL, find_column
+from jaxcount.io.tables.grid import Grid, concatenated
+from jaxcount.io.tables.schema import Schema, infer_schema
+
+Grids = Callable[[Source, Options, int | None], Iterator[Callable[[], Grid]]]
+"""A format's reader. Its first grid has at least the sample, and later ones about so many rows."""
+
+
+@dataclass
+class _Converter:
+    """It remembers what must hold across the batches of one table.
+
+    Attributes:
+        numeric: the columns of labels or metadata that hold only numbers in the whole table.
+        totals: the sums of the columns of counts so far.
+    """
+
+    schema: Schema
+    options: Options
+    numeric: set[int]
+    totals: Any = 0
+
+    def still_numeric(self, grid: Grid) -> set[int]:
+        return {
+            place
+            for place in self.numeric
+            if (
+                are_whole_numbers(grid.coded(place)[1], self.options.missing_label)
+                if place == self.schema.label
+                else grid.is_numeric(place)
+            )
+        }
+
+    def _frame(self, grid: Grid, places: list[int], index: pd.Index | None) -> pd.DataFrame | None:
+        if not places:
+            return None
+        numeric = self.still_numeric(grid)
+        frame = pd.DataFrame({i: grid.values(i, numeric=i in numeric) for i in places})
+        frame.columns = [grid.headers[place] for place in places]
+        return frame if index is None else frame.set_axis(index)
+
+    def _names(self, grid: Grid) -> pd.Index | None:
+        if not (places := self.schema.names):
+            return None
+        if len(places) > 1:
+            return pd.Index(list(map("_".join, zip(*map(grid.names, places), strict=True))))
+        return pd.Index(grid.names(places[0]), name=grid.headers[places[0]] or None)
+
+    def _labels(self, grid: Grid, *, strict: bool) -> np.ndarray | None:
+        if (place := self.schema.label) is None:
+            return None
+        labels = as_labels(
+            grid.cells(place), self.options.missing_label, as_text=place not in self.numeric
+        )
+        if strict and place in self.numeric and place not in self.still_numeric(grid):
+            row = next(i for i, x in enumerate(labels) if x and not are_whole_numbers([x], None))
+            raise ValueError(
+                f"The label {labels[row]!r} at {grid.where(row)} follows labels that were given out "
+                "as integers. A pipe cannot be read twice, so save it as a file first."
+            )
+        return labels
+
+    def _counts(self, grid: Grid, names: pd.Index | None) -> tuple[sparse.csr_array, pd.Index]:
+        kept = self.schema.others(grid)
+        columns = (
+            pd.Index(grid.headers)[kept] if grid.has_header else pd.RangeIndex(1, len(kept) + 1)
+        )
+        matrix = grid.matrix(kept, columns, blanks_as_zero=self.options.blanks_as_zero)
+        earlier = np.pad(np.atleast_1d(self.totals), (0, len(kept) - np.size(self.totals)))
+        self.totals = earlier + matrix.sum(0)
+        if names is not None and TOTAL.fullmatch(names[-1]):
+            last = matrix[[-1]].toarray()[0]
+            if last.any() and (2 * last == self.totals).all():
+                raise ValueError(
+                    f"The last row, {names[-1]!r}, is the sum of the others. Remove it."
+                )
+        return matrix, columns
+
+    def convert(self, grid: Grid, *, strict: bool) -> Table:
+        """If ``strict``, labels that change their type are an error."""
+        schema, headers, about = self.schema, grid.headers, self.schema.about
+        if grid.overflow and len(headers) - 1 not in schema.texts:
+            raise ValueError(grid.overflow)
+        if schema.shape == "long":
+            return _long(grid, schema, self.options)
+        names = self._names(grid)
+        if schema.shape == "texts":
+            tokens = self.options.count(
+                map("\n".join, zip(*map(grid.cells, schema.texts), strict=True))
+            )
+            matrix, columns, about = tokens.matrix, tokens.column_names, schema.others(grid)
+        else:
+            matrix, columns = self._counts(grid, names)
+        roles = [("features" if schema.shape == "transposed" else "names", i) for i in schema.names]
+        roles += [("labels", schema.label)] if schema.label is not None else []
+        roles += [("counted the words", place) for place in schema.texts]
+        notes = grid.notes + ["no header"] * (not grid.has_header)
+        notes += [f"{role} in column {headers[place]!r}" for role, place in roles]
+        notes += [f"metadata in {[headers[place] for place in about]}"] * bool(about)
+        if schema.shape == "transposed":
+            features = pd.RangeIndex(1, len(grid) + 1) if names is None else names
+            table = by_feature(matrix, columns, features, self._frame(grid, about, None))
+            return Table(table.counts, table.notes + notes, schema)
+        labels, row_data = self._labels(grid, strict=strict), self._frame(grid, about, names)
+        counts = Counts(
+            matrix, row_names=names, column_names=columns, labels=labels, row_data=row_data
+        )
+        return Table(counts, notes, schema)
+
+
+def _axis(grid: Grid, place: int, kind: str) -> tuple[np.ndarray, pd.Index]:
+    """Each line's position along an axis, and its names by first appearance."""
+    codes, texts = grid.coded(place)
+    if (empty := (texts == "")[codes]).any():
+        raise ValueError(
+            f"An empty cell at {grid.where(int(empty.argmax()))}, column {grid.headers[place]!r}."
+        )
+    numbers, names = merged(texts[:-1], kind)
+    return numbers[codes], pd.Index(names, name=grid.headers[place] if grid.has_header else None)
+
+
+def _firsts_if_constant(cells: np.ndarray, owners: np.ndarray) -> np.ndarray | None:
+    """The first line of each sample or feature, if all its lines have the same cell."""
+    codes, firsts = pd.factorize(cells)[0], np.unique(owners, return_index=True)[1]
+    return firsts if (codes[firsts][owners] == codes).all() else None
+
+
+def _long(grid: Grid, schema: Schema, options: Options) -> Table:
+    (sample, feature, count), headers = schema.names, grid.headers
+    (rows, samples), (columns, features) = (
+        _axis(grid, sample, "samples"),
+        _axis(grid, feature, "features"),
+    )
+    values = grid.matrix(
+        [count], [headers[count]], blanks_as_zero=options.blanks_as_zero
+    ).toarray()[:, 0]
+    matrix = sparse.csr_array((values, (rows, columns)), (len(samples), len(features)))
+    notes = [
+        *grid.notes,
+        f"names in column {headers[sample]!r}, features in {headers[feature]!r} and counts in {headers[count]!r}",
+    ]
+    if matrix.nnz < len(grid):
+        notes.append(f"{len(grid) - matrix.nnz:,} repeated pairs added up")
+    of_rows, of_columns, labels, label = {}, {}, None, options.label_column
+    for place in (i for i in schema.others(grid) if headers[i]):
+        header, numeric = headers[place], grid.is_numeric(place)
+        is_label = header == label or (label is None and LABEL_HEADER.fullmatch(header))
+        cells = grid.numbers(place) if numeric and not is_label else grid.names(place)
+        if (firsts := _firsts_if_constant(cells, rows)) is not None and is_label:
+            labels, label = as_labels(cells[firsts], options.missing_label), header
+            notes.append(f"labels in column {label!r}")
+        elif firsts is not None:
+            of_rows[header] = grid.values(place, numeric=numeric)[firsts]
+        elif header == label:
+            raise ValueError(f"The labels in {header!r} differ within a sample.")
+        elif (firsts := _firsts_if_constant(cells, columns)) is not None:
+            of_columns[header] = grid.values(place, numeric=numeric)[firsts]
+        else:
+            notes.append(f"left out {header!r}, which differs within samples and features")
+    if label and labels is None:
+        find_column(list(of_rows), label, "label_column")
+    counts = Counts(
+        matrix,
+        row_names=samples,
+        column_names=features,
+        labels=labels,
+        row_data=pd.DataFrame(of_rows, samples) if of_rows else None,
+        column_data=pd.DataFrame(of_columns, features) if of_columns else None,
+    )
+    return Table(counts, notes, schema)
+
+
+def _look_ahead(converter: _Converter, later: Iterable[Callable[[], Grid]]) -> None:
+    """Find the types of the whole table. Any error is met again once its batch is due."""
+    with suppress(ValueError):
+        for block in later:
+            converter.numeric = converter.still_numeric(block())
+            if not converter.numeric:
+                break
+
+
+def table_parts(grids: Grids, source: Source, options: Options, plan: Plan) -> Iterator[Part]:
+    blocks = grids(source, options, plan.size)
+    first = next(blocks)()
+    schema = infer_schema(first, options, plan.earlier and plan.earlier.schema)
+    about = schema.others(first) if schema.shape == "texts" and first.is_typed else schema.about
+    converter = _Converter(
+        schema, options, {*about, *([] if schema.label is None else [schema.label])}
+    )
+    if schema.shape == "wide" and first.has_header:
+        warn_of_look_alikes([first.headers[place] for place in schema.others(first)], "features")
+    if schema.shape in ("long", "transposed"):  # A sample's counts may lie on any line.
+        whole = concatenated([first, *(block() for block in blocks)])
+        converter.numeric = converter.still_numeric(whole)
+        return converter.convert(whole, strict=False).parts(plan.size)
+    converter.numeric = converter.still_numeric(first)
+    if plan.size and plan.needs_labels and converter.numeric and source.rewinds:
+        if (second := next(blocks, None)) is not None:
+            _look_ahead(converter, chain([second], blocks))
+            next(blocks := grids(source, options, plan.size))
+
+    def part(block: Callable[[], Grid]) -> Table | None:
+        return converter.convert(grid, strict=plan.needs_labels) if len(grid := block()) else None
+
+    size = plan.size or len(first)
+    firsts = (partial(first.rows, start, start + size) for start in range(0, len(first), size))
+    return (partial(part, block) for block in chain(firsts, blocks))

@@ -1,0 +1,125 @@
+"""Worksheets as grids."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from posixpath import join
+from typing import IO, Any
+from xml.etree.ElementTree import fromstring
+from zipfile import ZipFile, is_zipfile
+
+import numpy as np
+import pandas as pd
+
+from jaxcount.extras import require
+from jaxcount.io.files import Source, parsed_as
+from jaxcount.io.matrices import the_one
+from jaxcount.io.options import Options
+from jaxcount.io.tables.grid import Grid, as_text, without_empty_columns
+from jaxcount.io.tables.layout import Record, first_records, layout_of
+from jaxcount.options import warn
+
+_FILLED_CELL = re.compile(rb' r="([A-Z]+)(\d+)"[^<>/]*><(?!/)')
+_ERROR_CELL = re.compile(
+    rb'<(?:\w+:)?c(?=[^<>]* t="e")[^<>]* r="([A-Z]+)(\d+)"[^<>/]*>.*?v>(#[^<]*)', re.S
+)
+_ALWAYS_ALLOWED, _AREA_PER_CELL = 2**22, 200
+
+
+def _sheet_xml(file: IO[bytes], name: str) -> bytes:
+    """Nothing, unless the workbook is an .xlsx file."""
+    if not is_zipfile(file) or "xl/workbook.xml" not in (archive := ZipFile(file)).namelist():
+        return b""
+    sheets, links = (
+        fromstring(archive.read(f"xl/{x}")) for x in ("workbook.xml", "_rels/workbook.xml.rels")
+    )
+    sheet = next(x for x in sheets.iterfind(".//{*}sheet") if x.get("name") == name)
+    link = next(value for key, value in sheet.items() if key.endswith("}id"))
+    target = next(x.attrib["Target"] for x in links if x.get("Id") == link)
+    return archive.read(join("xl", target).lstrip("/"))
+
+
+def _column_number(letters: bytes) -> int:
+    return (
+        sum((letter - ord("A") + 1) * 26**power for power, letter in enumerate(letters[::-1])) - 1
+    )
+
+
+def _refuse_stray_cells(xml: bytes, name: str) -> None:
+    """The library takes memory for the whole rectangle round the filled cells."""
+    if cells := _FILLED_CELL.findall(xml):
+        letters, numbers = zip(*cells, strict=True)
+        right, bottom = max(set(letters), key=_column_number), max(map(int, set(numbers)))
+        if (_column_number(right) + 1) * bottom > max(_ALWAYS_ALLOWED, _AREA_PER_CELL * len(cells)):
+            raise ValueError(
+                f"The sheet {name!r} has only {len(cells):,} filled cells, but they reach column "
+                f"{right.decode()} and row {bottom:,}. Delete any that lie far from the table."
+            )
+
+
+def _rows(book: Any, file: IO[bytes], name: str, options: Options) -> dict[int, list[Any]]:
+    """Those that are not empty, by their numbers."""
+    with parsed_as("a workbook"):
+        xml = _sheet_xml(file, name)
+    _refuse_stray_cells(xml, name)
+    with parsed_as("a workbook"):
+        rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+    # The library gives an error value as an empty cell.
+    for letters, number, error in _ERROR_CELL.findall(xml) if b' t="e"' in xml else []:
+        rows[int(number) - 1][_column_number(letters)] = error.decode()
+    if options.blanks_as_zero and not xml:
+        warn("Only in .xlsx files can errors such as #DIV/0! be told from empty cells.")
+    return {
+        n: row
+        for n, row in enumerate(rows, 1)
+        if row.count("") < len(row) and any(map(as_text, row))
+    }
+
+
+def _grid(name: str, rows: dict[int, list[Any]], options: Options) -> Grid:
+    records = (Record(n, n, list(map(as_text, row))) for n, row in rows.items())
+    layout = layout_of(first_records(records), options)
+    if not (numbers := [number for number in rows if number > layout.skipped]):
+        raise ValueError("The table has a header but no rows.")
+    cells, width = np.array([rows[number] for number in numbers], object), len(layout.headers)
+    empty = cells == ""
+    for row, column in np.argwhere(~empty[:, width:])[:1]:
+        raise ValueError(
+            f"Row {numbers[row]} has a cell in column {width + column + 1}, beyond the table."
+        )
+    body = pd.DataFrame(np.where(empty, None, cells)[:, :width]).infer_objects()
+    for place in np.flatnonzero(body.dtypes == np.float64):
+        values = body[place].to_numpy()
+        if (
+            (values == np.floor(values)) & (np.abs(values) < 2**53)
+        ).all():  # Excel has only floats.
+            body.isetitem(place, values.astype(np.int64))
+    grid = Grid(
+        layout.headers, layout.has_header, body, lambda row: f"row {numbers[row]}", is_typed=True
+    )
+    return without_empty_columns(replace(grid, notes=[f"sheet {name!r}", *layout.notes]))[0]
+
+
+def sheets_of(source: Source, options: Options) -> dict[str, Callable[[], Grid]]:
+    """The sheet that was asked for, or else the visible ones that may hold a table."""
+    calamine, file = require("python_calamine", extra="formats"), source.binary()
+    with parsed_as("a workbook"):
+        book = calamine.CalamineWorkbook.from_filelike(file)
+    visible, worksheet = calamine.SheetVisibleEnum.Visible, calamine.SheetTypeEnum.WorkSheet
+    names = [x.name for x in book.sheets_metadata if x.visible == visible and x.typ == worksheet]
+    if options.sheet is not None:
+        names = [the_one("sheet", options.sheet, book.sheet_names)]
+    filled = {name: rows for name in names if (rows := _rows(book, file, name, options))}
+    # A sheet of notes is no rival to a table.
+    tables = {
+        name: x
+        for name, x in filled.items()
+        if any(len(row) - row.count("") > 1 for row in x.values())
+    }
+    return {name: partial(_grid, name, rows, options) for name, rows in (tables or filled).items()}
+
+
+def workbook_grids(source: Source, options: Options, _: int | None) -> Iterator[Callable[[], Grid]]:
+    sheets = sheets_of(source, options)
+    yield sheets[the_one("sheet", None, list(sheets))]
