@@ -17,8 +17,11 @@ if _TYPE_CHECKING:
     from jaxcount.io.demo import demo_counts
     from jaxcount.io.reading import read_batches, read_counts
     from jaxcount.io.saving import load, save
+    from jaxcount.models.annotation import annotate
     from jaxcount.models.clustering import Clustering
+    from jaxcount.models.columns import ColumnCounter
     from jaxcount.models.naive_bayes import NaiveBayes
+    from jaxcount.models.selection import FeatureFilter
     from jaxcount.models.streaming import score_batches
     from jaxcount.models.text import TextCounter
     from jaxcount.models.topic_model import TopicModel
@@ -41,8 +44,10 @@ __all__ = [
     "Checks",
     "ChineseRestaurantProcess",
     "Clustering",
+    "ColumnCounter",
     "ConvergenceWarning",
     "Counts",
+    "FeatureFilter",
     "GeneralizedNBPartition",
     "Gibbs",
     "GroupedPartition",
@@ -53,6 +58,7 @@ __all__ = [
     "TextCounter",
     "TopicModel",
     "UniformProcess",
+    "annotate",
     "bnbp_model",
     "compare_features",
     "compare_priors",
@@ -80,8 +86,10 @@ _HOMES = {
     "Checks": "inference.checks",
     "ChineseRestaurantProcess": "partitions.priors",
     "Clustering": "models.clustering",
+    "ColumnCounter": "models.columns",
     "ConvergenceWarning": "inference.diagnostics",
     "Counts": "counts.table",
+    "FeatureFilter": "models.selection",
     "GNBP": "processes.gnbp",
     "GeneralizedNBPartition": "partitions.generalized",
     "Gibbs": "inference.bridges",
@@ -94,6 +102,7 @@ _HOMES = {
     "TextCounter": "models.text",
     "TopicModel": "models.topic_model",
     "UniformProcess": "partitions.priors",
+    "annotate": "models.annotation",
     "bnbp_model": "inference.ready_models",
     "compare_features": "inference.comparisons",
     "compare_priors": "inference.comparisons",

@@ -50,7 +50,7 @@ def test_rows_keep_their_names_labels_and_data(key):
     ("call", "message"),
     [
         (lambda: np.asarray(jc.Counts(FRAME)), r"Use \.matrix"),
-        (lambda: jc.Counts(FRAME)[:, 0], "rows only"),
+        (lambda: jc.Counts(FRAME)[:, 2], "positions below 2"),
         (lambda: jc.Counts(FRAME - 1), "Negative.* at row 'p1', column 'elm'"),
         (lambda: jc.Counts(FRAME / 2), "fractional.* at row 'p2', column 'oak'"),
         (lambda: jc.Counts(FRAME.astype("Int64").mask(FRAME == 3)), "NaN.*'p2', column 'elm'"),

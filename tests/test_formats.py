@@ -2,12 +2,16 @@
 
 import gzip
 import json
+import struct
 from functools import partial
+from pathlib import Path
+from zipfile import ZipFile
 
 import anndata
 import biom
 import h5py
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 from scipy import io, sparse
@@ -350,3 +354,224 @@ def test_an_index_outside_its_matrix():
     np.savez("a.npz", format="csc", shape=(2, 1), data=[1], indices=[10**6], indptr=[0, 1])
     with pytest.raises(ValueError, match="indices must be < 2"):
         jc.read_counts("a.npz")
+
+
+def assert_values(counts):
+    assert counts.matrix.toarray().tolist() == VALUES.tolist()
+    assert counts.column_names.tolist() == COLUMNS
+
+
+@pytest.mark.parametrize(
+    ("index", "names"),
+    [
+        (pd.Index([1980, 1999, 2011], name="year"), ["1980", "1999", "2011"]),
+        (pd.Index(["12", "07", "30"], name="plot"), ["12", "07", "30"]),
+        (pd.MultiIndex.from_tuples([("n", 1), ("n", 2), ("s", 1)]), ["n_1", "n_2", "s_1"]),
+    ],
+)
+def test_a_parquet_index_names_the_rows(index, names):
+    FRAME.set_axis(index).to_parquet("a.parquet")
+    assert_values(counts := jc.read_counts("a.parquet"))
+    assert (counts.row_names.tolist(), counts.labels) == (names, None)
+
+
+def test_typed_columns_are_metadata():
+    about = {
+        "run": pd.Categorical([5, 5, 6]),
+        "zip": ["10", "20", "20"],
+        "tags": [["a", "b"], [], ["c"]],
+        "day": pd.date_range("2020", periods=3),
+        "control": [True, False, False],
+    }
+    FRAME.assign(**about).to_parquet("a.parquet")
+    assert_values(counts := jc.read_counts("a.parquet"))
+    about["tags"] = ["a; b", "", "c"]
+    assert counts.row_data.to_dict("list") == {name: list(x) for name, x in about.items()}
+    jc.save(counts, "saved")
+    pd.testing.assert_frame_equal(jc.load("saved").row_data, counts.row_data)
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.csv"])
+def test_a_table_of_flags_holds_presences(name):
+    getattr(FRAME > 0, f"to_{name[2:]}")(name)
+    assert jc.read_counts(name).matrix.toarray().tolist() == (VALUES > 0).tolist()
+
+
+def test_a_parquet_dataset_with_partitions():
+    FRAME.assign(run=[1, 2, 2]).to_parquet("parts", partition_cols=["run"])
+    Path("parts/_SUCCESS").touch()
+    assert_values(counts := jc.read_counts("parts"))
+    assert counts.row_data.run.tolist() == [1, 2, 2]
+
+
+def workbook(cells=(), hidden=False):
+    book = openpyxl.Workbook()
+    for row in [
+        ["id", *COLUMNS],
+        *([name, *x] for name, x in zip(ROWS, VALUES.tolist(), strict=True)),
+    ]:
+        book.active.append(row)
+    for place, value in dict(cells).items():
+        book.active[place] = value
+    book.active["Z1000000"].number_format = "0.0"  # which holds nothing
+    if hidden:
+        book.create_sheet("old").append([1, 2])
+        book["old"].sheet_state = "hidden"
+    book.save("a.xlsx")
+    return "a.xlsx"
+
+
+def test_workbooks():
+    assert_values(jc.read_counts(workbook(hidden=True)))
+    assert jc.read_counts("a.xlsx", sheet="old").shape == (1, 2)
+    assert_values(jc.read_counts(workbook({"C2": None}), blanks_as_zero=True))
+    for error in "#DIV/0!", "#N/A":
+        with pytest.raises(ValueError, match=f"'{error}' at row 3, column 'null'"):
+            jc.read_counts(workbook({"C3": error}), blanks_as_zero=True)
+    with pytest.raises(ValueError, match="reach column XFD and row 1,048,576"):
+        jc.read_counts(workbook({"XFD1048576": "note"}))
+
+
+def test_an_error_in_json_lines_has_its_own_line(read):
+    with pytest.raises(ValueError, match=r"fractional.* line 3, column 'b'"):
+        read('{"a": 1, "b": 2}\n\n{"a": 1, "b": 0.5}\n', "a.jsonl")
+    counts = read('{"a": 1}\n{"b": 2}\n', "a.jsonl", blanks_as_zero=True)
+    assert counts.matrix.toarray().tolist() == [[1, 0], [0, 2]]
+
+
+def test_matlab_objects_are_refused_by_name(tmp_path):
+    write_mat_7_3(tmp_path / "a.mat")
+    with h5py.File("a.mat", "a") as file:
+        file["T"] = np.array([[3707764736, 2, 1, 1, 1, 1]], "u4")
+        file["T"].attrs["MATLAB_class"] = np.bytes_("table")
+    assert jc.read_counts("a.mat").shape == VALUES.shape
+    with pytest.raises(ValueError, match="'T' is a MATLAB table"):
+        jc.read_counts("a.mat", variable="T")
+
+
+def test_a_matlab_string_beside_the_matrix():
+    def element(kind, content):
+        return struct.pack("<II", kind, len(content)) + content + bytes(-len(content) % 8)
+
+    def header(matlab_class):
+        return element(6, struct.pack("<II", matlab_class, 0))
+
+    number = (
+        header(13) + element(5, struct.pack("<ii", 1, 1)) + element(1, b"") + element(6, bytes(4))
+    )
+    names = b"".join(element(1, name) for name in (b"title", b"MCOS", b"string"))
+    io.savemat("a.mat", {"X": VALUES})
+    with open("a.mat", "ab") as file:
+        file.write(element(14, header(17) + names + element(14, number)))
+    assert jc.read_counts("a.mat").matrix.toarray().tolist() == VALUES.tolist()
+    with pytest.raises(ValueError, match="'title' is a MATLAB string"):
+        jc.read_counts("a.mat", variable="title")
+
+
+def test_both_raws_can_be_had():
+    raw = {"X": 10 * VALUES, "var": pd.DataFrame(index=pd.Index(COLUMNS, object))}
+    write_h5ad("a.h5ad", layers={"raw": 2 * VALUES}, raw=raw)
+    with pytest.warns(UserWarning, match="'layers/raw' for the second"):
+        assert jc.read_counts("a.h5ad", layer="raw").matrix.sum() == 10 * VALUES.sum()
+    assert jc.read_counts("a.h5ad", layer="layers/raw").matrix.sum() == 2 * VALUES.sum()
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("GSM7_matrix_day1.mtx", "GSM7_barcodes_day1.tsv", "GSM7_features_day1.tsv"),
+        ("GSM7.matrix.mtx", "GSM7.barcodes.tsv", "GSE2_genes.tsv"),
+        ("day1.mtx", "day1_barcodes.tsv", "day1_genes.tsv"),
+    ],
+)
+def test_10x_files_as_archives_name_them(tmp_path, names):
+    write_10x_folder(tmp_path / "a", version=2)
+    for old, new in zip(("matrix.mtx", "barcodes.tsv", "genes.tsv"), names, strict=True):
+        Path("a", old).rename(Path("a", new))
+    assert_values(jc.read_counts("a"))
+    assert_values(jc.read_counts(Path("a", names[0])))
+
+
+def test_peaks_and_a_matrix_that_cell_ranger_signed(tmp_path):
+    write_10x_folder(tmp_path / "a", version=2)
+    Path("a/genes.tsv").unlink()
+    Path("a/peaks.bed").write_text("".join(f"chrX\t{i}\t{i + 5}\n" for i in range(4)))
+    assert jc.read_counts("a").column_names[1] == "chrX:1-6"
+    io.mmwrite("b.mtx", VALUES.T, comment='metadata_json: {"software_version": "cellranger-7.1"}')
+    assert jc.read_counts("b.mtx").shape == (3, 4)
+    assert jc.read_counts("b.mtx", transpose=False).shape == (4, 3)
+
+
+@pytest.mark.parametrize("name", ["a", "a.h5"])
+def test_a_genome_and_a_type_of_feature_can_be_chosen(tmp_path, name):
+    genes, types = ["hg38_A", "mm10_A", "mm10_B", "CD3"], ["Gene Expression"] * 3 + ["Antibody"]
+    write_10x_folder(tmp_path / "a", version=2)
+    Path("a/genes.tsv").write_text(
+        "".join(f"i\t{x}\t{y}\n" for x, y in zip(genes, types, strict=True))
+    )
+    write_10x_hdf5("a.h5")
+    with h5py.File("a.h5", "a") as file:
+        del file["matrix/features/feature_type"]
+        file["matrix/features/feature_type"] = types
+        file["matrix/features/genome"] = ["hg38", "mm10", "mm10", ""]
+
+    def values(**options):
+        return jc.read_counts(name, **options).matrix.toarray().tolist()
+
+    assert values(variable="mm10") == VALUES[:, 1:3].tolist()
+    assert values(feature_type="Antibody") == VALUES[:, 3:].tolist()
+    with pytest.warns(UserWarning, match="mixes features.*Set feature_type"):
+        assert values() == VALUES.tolist()
+    with pytest.raises(ValueError, match=r"no genome 'rn6'.*\['hg38', 'mm10'\]"):
+        values(variable="rn6")
+
+
+def test_python_gets_the_notes(read):
+    assert read(FRAME.to_csv()).notes == ("read as table", "names in column 'sample'")
+
+
+def test_numbers_among_annotations(read):
+    frame = FRAME.T.rename_axis("gene")
+    for place, (header, value) in enumerate({"name": "x", "gc": 41, "kind": "coding"}.items()):
+        frame.insert(place, header, value)
+    with pytest.warns(UserWarning, match=r"\['gc'\] stand among the annotations"):
+        assert_values(counts := read(frame.to_csv(), transpose=True))
+    assert counts.column_data.gc.tolist() == [41] * 4
+    assert len(read(frame.to_csv(), transpose=True, metadata_column="")) == 4
+    with pytest.warns(UserWarning, match=r"\['age'\] stand among the metadata, but were counted"):
+        read("id,site,age,sex,a,b\np,north,30,f,1,2\nq,south,41,m,0,3\n")
+
+
+def test_other_spellings_of_a_format(read, tmp_path):
+    write_otu_table(tmp_path / "a.biom")
+    assert_values(jc.read_counts("a.biom"))
+    io.mmwrite("a.mtx", sparse.coo_array(VALUES.astype("u4")))
+    assert read(Path("a.mtx").read_text() + "\n").matrix.toarray().tolist() == VALUES.tolist()
+    write_h5ad("a.h5ad")
+    assert_values(read(gzip.compress(Path("a.h5ad").read_bytes()), "a.h5ad.gz"))
+    with pytest.raises(ValueError, match="compressed, but its name does not say so"):
+        read(gzip.compress(b"a,b\n1,2\n"))
+    with ZipFile("a.zip", "w") as archive:
+        archive.write("a.mtx")
+        archive.write("a.biom")
+    with pytest.raises(ValueError, match="zip archive of 2 files"):
+        jc.read_counts("a.zip")
+
+
+@pytest.mark.parametrize("text", ["0,4 1:2 5:1\n2,3 7:1\n", "3 1:2\n2,3 7:1\n", "1:2 4:1\n2:1\n"])
+def test_multilabel_svmlight_is_refused(read, text):
+    with pytest.raises(ValueError, match="multilabel"):
+        read(text)
+
+
+def test_one_name_in_several_spellings(read):
+    text = "site,species,count\nN 1,Acer rubrum,3\nN\u00a01,Acer  rubrum\u200b,4\nS,Ilex,1\n"
+    counts = read(text)
+    assert (counts.matrix.toarray().tolist(), counts.column_names[0]) == (
+        [[7, 0], [0, 1]],
+        "Acer rubrum",
+    )
+    assert read("id,Acer\u00a0rubrum\nN,3\n").column_names[0] == "Acer rubrum"
+    for table in text + "S,ilex,2\n", "id,Ilex,ilex\nN,1,2\n":
+        with pytest.warns(UserWarning, match="features 'Ilex' and 'ilex' look alike"):
+            read(table)

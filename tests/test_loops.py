@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from statistical import assert_follows_cdf
 
-from jaxcount.loops import draws, refinement, special
+from jaxcount.loops import compiling, draws, refinement, special
 from jaxcount.loops.compiling import helper
 from jaxcount.loops.vectors import WIDTH, load, store
 from jaxcount.numerics import streams
@@ -123,3 +123,21 @@ def test_bounds_are_checked_in_loops_vectors_and_helpers():
             refinement.sum_rows(edges, np.ones(num_weights), np.ones((num_values, WIDTH)), out)
     with pytest.raises(IndexError):
         numba.njit(lambda *x: draws.fill_log_gammas(*x))(np.uint64(0), 0, np.ones(2), np.empty(1))
+
+
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+def test_a_cache_entry_that_was_cut_short_is_compiled_again(tmp_path, monkeypatch, suffix):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+
+    def doubled(x):
+        return 2 * x
+
+    def fresh():
+        compiled = numba.njit(doubled)
+        compiled._cache = compiling._Cache(doubled)
+        return compiled(4), len(compiled.stats.cache_hits)
+
+    fresh()
+    (entry,) = tmp_path.rglob(f"*.{suffix}")
+    entry.write_bytes(entry.read_bytes()[:40])
+    assert [fresh(), fresh()] == [(8, 0), (8, 1)]

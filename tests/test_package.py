@@ -38,7 +38,14 @@ def test_public_names():
         *("nbp_model", "gnbp_model", "bnbp_model", "Gibbs", "gibbs_fn", "ConvergenceWarning"),
         *("Checks", "compare_priors", "compare_features", "plots", "TextCounter"),
         *("GroupedPartition", "TopicModel", "Clustering", "save", "load", "read_batches"),
-        *("score_batches", "spread_over", "demo_counts"),
+        *(
+            "score_batches",
+            "spread_over",
+            "demo_counts",
+            "annotate",
+            "FeatureFilter",
+            "ColumnCounter",
+        ),
         *("UniformProcess", "ChineseRestaurantProcess", "GeneralizedNBPartition", "theory"),
     }
     assert set(jc.plots.__all__) == {

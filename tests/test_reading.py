@@ -135,3 +135,26 @@ def test_errors_name_the_file_and_the_cause(read, content, message):
 def test_a_damaged_archive(read):
     with pytest.raises(ValueError, match="damaged or cut short"):
         read(gzip.compress(SVMLIGHT.encode())[:-9], "counts.gz")
+
+
+def test_blank_cells_are_zeros_on_request(read):
+    text = TABLE.replace(",0", ",")
+    with pytest.raises(ValueError, match="set blanks_as_zero"):
+        read(text)
+    assert read(text, blanks_as_zero=True).matrix.toarray().tolist() == VALUES
+
+
+def test_another_quote_mark(read):
+    text = TABLE.replace("p2", "'p2, lower'")
+    with pytest.raises(ValueError, match="set quote"):
+        read(text)
+    assert read(text, quote="'").row_names.tolist() == ["p1", "p2, lower", "p3"]
+
+
+def test_stray_quotes_lose_no_row(read):
+    text = 'id,oak,elm,note\np1,1,2,"leaning\np2,3,4,fine\np3,5,6,girth 9"\np4,7,8,fine\n'
+    for counts in read(text.replace(",", "\t")), read(text, quote=""):
+        assert counts.matrix.sum(1).tolist() == [3, 7, 11, 15]
+    with pytest.raises(ValueError, match=r"Lines 2 to 4 could be one row.*Set quote"):
+        read(text)
+    assert read(text, quote='"').row_names.tolist() == ["p1", "p4"]

@@ -9,10 +9,10 @@ import pandas as pd
 import typer
 
 from jaxcount import plots
+from jaxcount.cli.documents import Documents
 from jaxcount.cli.outputs import Outputs
 from jaxcount.cli.pictures import save_picture
 from jaxcount.cli.runtime import print_table, progress_bar, say
-from jaxcount.counts.table import Counts
 from jaxcount.inference.checks import Checks
 from jaxcount.inference.comparisons import compare_priors
 from jaxcount.inference.fitting import fit
@@ -33,7 +33,7 @@ TABLES = tuple(f"{name}.csv" for name in _TITLES)
 
 
 def analyse(
-    counts: Counts,
+    documents: Documents,
     process: str,
     *,
     num_replicas: int,
@@ -42,6 +42,7 @@ def analyse(
     outputs: Outputs,
     **settings: Any,
 ) -> None:
+    counts = documents.prepared.counts
     ahead = forecast_rows or min(max(len(counts), 1), MAX_FORECAST_ROWS)
     whole_number("--forecast", ahead, minimum=1, maximum=MAX_FORECAST_ROWS)
     if compare and len(counts) < 2:
@@ -50,7 +51,7 @@ def analyse(
         posterior = fit(
             counts, process, progress=progress, checkpoint=outputs.checkpoint_for("fit"), **settings
         )
-    outputs.keep(posterior)
+    outputs.keep(documents.prepared.remembered_by(posterior))
     tables: dict[str, pd.DataFrame] = {}
 
     def report(name: str, table: pd.DataFrame) -> None:
@@ -89,7 +90,7 @@ def analyse(
     result = {name: _records(tables[name]) if name in tables else None for name in _TITLES}
     outputs.report({"settings": {"process": process, **settings}, **result})
     if outputs.pictures is not None:
-        _draw(outputs.pictures, posterior, checks, ahead)
+        _draw(outputs.pictures, posterior, checks, ahead, documents.colours(counts))
 
 
 def _verdict(checks: pd.DataFrame) -> str:
@@ -122,8 +123,12 @@ def _print_table(title: str, frame: pd.DataFrame, num_replicas: int) -> None:
     print_table([frame.index.name, *frame.columns], lines, words=0)
 
 
-def _draw(folder: Path, posterior: Posterior, checks: Checks | None, ahead: int) -> None:
-    save_picture(folder / "matrix.png", lambda ax: plots.matrix(posterior.counts, ax=ax))
+def _draw(
+    folder: Path, posterior: Posterior, checks: Checks | None, ahead: int, colours: Any
+) -> None:
+    save_picture(
+        folder / "matrix.png", lambda ax: plots.matrix(posterior.counts, color_by=colours, ax=ax)
+    )
     save_picture(folder / "discovery.png", lambda ax: plots.discovery(posterior, ahead, ax=ax))
     if posterior.method != "map":
         traces = (lambda ax, name=name: plots.trace(posterior, name, ax=ax) for name in SCALARS)

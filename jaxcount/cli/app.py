@@ -8,10 +8,13 @@ import typer
 from jaxcount import __version__
 from jaxcount.cli import processes
 from jaxcount.cli.options import (
+    Annotate,
     Baselines,
     ClassPrior,
+    ColorBy,
     Data,
     FalseAlarmRate,
+    Features,
     Files,
     HalfWarmup,
     Hyperpriors,
@@ -38,7 +41,7 @@ from jaxcount.cli.options import (
     model_option,
 )
 from jaxcount.cli.outputs import Outputs
-from jaxcount.cli.runtime import command
+from jaxcount.cli.runtime import command, write_utf8
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -64,6 +67,7 @@ def main(
     process_id: Annotated[int | None, typer.Option(help="This one, from 0.", min=0)] = None,
 ) -> None:
     """Count matrices whose number of columns is not known in advance."""
+    write_utf8()
     launch = processes.Launch(coordinator, num_processes, process_id)
     processes.launch = launch if distributed or set(launch) != {None} else None
 
@@ -75,19 +79,20 @@ def inspect(
         Path,
         typer.Argument(
             help="A wide or long table of counts, or one of texts, as CSV, TSV, Excel, Parquet or "
-            "JSON Lines; Matrix Market, svmlight, LDA-C, UCI, .npz or .mat; 10x, .h5ad or BIOM; "
-            "or a folder with a folder of texts for each class."
+            "JSON; Matrix Market, svmlight, LDA-C, UCI, NumPy or MATLAB; 10x, AnnData, Loom or "
+            "BIOM; a folder with a folder of texts for each class; or - for standard input."
         ),
     ],
     labels: Labels = None,
     as_json: Json = False,
     *,
+    features: Features,
     files: Files,
 ) -> None:
     """Say what DATA holds, as every command would read it."""
     from jaxcount.cli.files import inspect_file
 
-    inspect_file(data, files, labels, as_json=as_json)
+    inspect_file(data, files, features, labels, as_json=as_json)
 
 
 @app.command()
@@ -121,8 +126,10 @@ def classify(
     train_labels: Labels = None,
     test_labels: Labels = None,
     false_alarm_rate: FalseAlarmRate = None,
+    annotate: Annotate = None,
     *,
     outputs: Outputs,
+    features: Features,
     files: Files,
 ) -> None:
     """Fit naive Bayes on TRAIN and classify TEST or, without it, cross-validate.
@@ -130,14 +137,20 @@ def classify(
     Reports the accuracy for each class or, if TEST has no labels, prints a prediction a line.
     """
     from jaxcount.cli.classification import TABLES, classify_counts, read_pair
+    from jaxcount.cli.preparation import Preparation
 
     if test is not None and folds is not None:
         raise ValueError("--folds is for cross-validation, so leave out TEST.")
     if test is None and test_labels is not None:
         raise ValueError("--test-labels needs a TEST file.")
-    outputs.claim(TABLES)
+    outputs.claim(TABLES, annotate)
+    preparation = Preparation.of(files, features)
+    first, second, judged = read_pair(train, test, (train_labels, test_labels), files, preparation)
     classify_counts(
-        *read_pair(train, test, (train_labels, test_labels), files),
+        first,
+        second,
+        preparation=preparation,
+        annotation=None if annotate is None else (annotate, test or train, judged),
         predict=predict,
         folds=folds,
         false_alarm_rate=false_alarm_rate,
@@ -175,17 +188,19 @@ def fit(
         bool, typer.Option("--compare", help="Rank the three priors on held-out rows.")
     ] = False,
     labels: Labels = None,
+    color_by: ColorBy = None,
     *,
     outputs: Outputs,
+    features: Features,
     files: Files,
 ) -> None:
     """Fit a prior to DATA, check the fit, and forecast new features."""
     from jaxcount.cli.analysis import TABLES, analyse
-    from jaxcount.cli.files import read
+    from jaxcount.cli.documents import read_documents
 
     outputs.claim(TABLES)
     analyse(
-        read(data, files, labels).counts,
+        read_documents(data, files, features, labels, color_by=color_by),
         process.value,
         num_replicas=replicas,
         forecast_rows=forecast,
@@ -227,8 +242,11 @@ def topics(
     max_tokens: Annotated[int, model_option("A larger total is refused.", min=1)] = 50_000_000,
     seed: Seed = 0,
     labels: Labels = None,
+    color_by: ColorBy = None,
+    annotate: Annotate = None,
     *,
     outputs: Outputs,
+    features: Features,
     files: Files,
 ) -> None:
     """Find the topics of DATA, and how many there are."""
@@ -236,10 +254,12 @@ def topics(
     from jaxcount.cli.topics import TABLES, find_topics
 
     eta = number_or_infer("--smoothing", smoothing)
-    outputs.claim(TABLES)
-    documents = read_documents(data, heldout, files, labels)
+    outputs.claim(TABLES, annotate)
+    documents = read_documents(
+        data, files, features, labels, heldout=heldout, color_by=color_by, annotate=annotate
+    )
     find_topics(
-        *documents,
+        documents,
         top=top,
         show=show,
         outputs=outputs,
@@ -295,8 +315,11 @@ def cluster(
     num_chains: NumChains = 4,
     seed: Seed = 0,
     labels: Labels = None,
+    color_by: ColorBy = None,
+    annotate: Annotate = None,
     *,
     outputs: Outputs,
+    features: Features,
     files: Files,
 ) -> None:
     """Find the clusters of DATA's rows, and how many there are."""
@@ -307,10 +330,12 @@ def cluster(
         raise ValueError("cluster runs its chains on the cores of one process, so start only one.")
     theta = number_or_infer("--concentration", concentration)
     alpha = number_or_infer("--discount", discount)
-    outputs.claim(TABLES)
-    documents = read_documents(data, heldout, files, labels)
+    outputs.claim(TABLES, annotate)
+    documents = read_documents(
+        data, files, features, labels, heldout=heldout, color_by=color_by, annotate=annotate
+    )
     find_clusters(
-        *documents,
+        documents,
         compare=compare,
         set_aside=set_aside,
         sample=sample,
@@ -347,15 +372,25 @@ def predict(
         ),
     ] = None,
     false_alarm_rate: FalseAlarmRate = None,
+    annotate: Annotate = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace that file.")] = False,
     *,
     files: Files,
 ) -> None:
     """Print CSV with each row's class, topics, cluster or log probability under MODEL."""
     from jaxcount.cli.prediction import predict_file
 
+    Outputs(overwrite=overwrite).claim([], annotate)
     dtype = None if float32 is None else "float32" if float32 else "float64"
     predict_file(
-        model, data, files, batch_size, dtype, false_alarm_rate, probabilities=probabilities
+        model,
+        data,
+        files,
+        batch_size,
+        dtype,
+        false_alarm_rate,
+        probabilities=probabilities,
+        annotate=annotate,
     )
 
 

@@ -11,28 +11,43 @@ import typer
 from scipy.special import logsumexp
 
 from jaxcount import plots
+from jaxcount.cli.annotation import annotating
 from jaxcount.cli.baselines import baseline_predictions
 from jaxcount.cli.documents import with_row_names
 from jaxcount.cli.files import read
 from jaxcount.cli.options import Files
 from jaxcount.cli.outputs import Outputs
 from jaxcount.cli.pictures import save_picture
+from jaxcount.cli.preparation import Preparation, Prepared
 from jaxcount.cli.runtime import printable, progress_bar, say
 from jaxcount.cli.scorecard import WITHOUT_LABELS, as_text, print_scorecard, scorecard
 from jaxcount.cli.transfer import Unknowns, overlap_line
 from jaxcount.counts.matching import union_size
 from jaxcount.counts.table import Counts
+from jaxcount.io.files import STANDARD_INPUT
+from jaxcount.io.options import Table
 from jaxcount.io.spellings import as_labels
+from jaxcount.models.annotation import KEYS, add_results
 from jaxcount.models.naive_bayes import NaiveBayes
+from jaxcount.numerics.devices import is_leader
 
 TABLES = ("predictions.csv", "classes.csv")
 
 
 def read_pair(
-    train: Path, test: Path | None, labels: tuple[Path | None, Path | None], files: Files
-) -> tuple[Counts, Counts | None]:
-    """The labelled rows of the first, and all of the second, which may have no labels."""
-    first = read(train, files, labels[0])
+    train: Path,
+    test: Path | None,
+    labels: tuple[Path | None, Path | None],
+    files: Files,
+    preparation: Preparation,
+) -> tuple[Counts, Counts | None, Table]:
+    """The labelled rows of the first, and all of the second, which may have no labels.
+
+    Last comes the table whose rows are to be classified, as it was read.
+    """
+    if train == test == STANDARD_INPUT:
+        raise ValueError("Only one of TRAIN and TEST can come from standard input.")
+    first = read(train, files, preparation, labels[0])
     counts = first.counts
     if counts.labels is not None and not (known := pd.notna(counts.labels)).all():
         say(f"Left out of training: {(~known).sum():,} of {len(counts):,} rows, with no label.")
@@ -40,11 +55,11 @@ def read_pair(
             counts[known], labels=as_labels(counts.labels[known]) if known.any() else None
         )
     if test is None:
-        return counts, None
-    second = read(test, files, labels[1], first).counts
+        return counts, None, first
+    second = (table := read(test, files, preparation, labels[1], first)).counts
     if second.labels is not None and pd.isna(second.labels).all():
         second = replace(second, labels=None)
-    return counts, second
+    return counts, second, table
 
 
 def classify_counts(
@@ -54,10 +69,13 @@ def classify_counts(
     folds: int | None = None,
     predict: bool = False,
     false_alarm_rate: float | None = None,
+    preparation: Preparation | None = None,
+    annotation: tuple[Path, Path, Table] | None = None,
     baselines: bool,
     outputs: Outputs,
     **settings: Any,
 ) -> None:
+    """``annotation`` holds the arguments of `annotating`."""
     if train.labels is None:
         about = [] if train.row_data is None else train.row_data.columns[:20].tolist()
         hint = f" Its samples have the columns {about}." if about else ""
@@ -77,11 +95,10 @@ def classify_counts(
         known = np.flatnonzero(pd.notna(judged.labels))
         truth = judged.labels if len(known) == len(judged) else as_labels(judged.labels[known])
         _check_overlap(train.labels, truth)
-    vocabulary_size = union_size(train.column_names, judged.column_names)
-    model = NaiveBayes(vocabulary_size=vocabulary_size, **settings)
+    model, preparation = NaiveBayes(**settings), preparation or Preparation(None, {})
     seconds, scope = {"fit": 0.0, "predict": 0.0}, f"{len(known):,} rows"
     unknowns = Unknowns.at(false_alarm_rate)
-    trial, overlap = _Trial(model, baselines, unknowns, outputs, seconds), None
+    trial, overlap = _Trial(model, preparation, baselines, unknowns, outputs, seconds), None
     if test is not None:
         outcomes, overlap = trial.outcomes(train, test, None), model.overlap(test).to_dict()
         say(overlap_line(overlap))
@@ -91,13 +108,19 @@ def classify_counts(
         scope += f", in {folds}-fold cross-validation"
     say("Fitted in {fit:.1f} s and scored in {predict:.1f} s.".format(**seconds))
     if test is None and outputs.save is not None:
-        trial.fit(train, None)
+        trial.fit(train, None, None)
 
     answers, card = outcomes if unknowns is None else unknowns.answers(outcomes), WITHOUT_LABELS
     predictions, novelty = answers["prediction"].tolist(), dict[str, Any]()
     if unknowns is not None:
         novelty = {"novelty": answers["novelty"].tolist()}
         novelty["unknown"] = unknowns.report(outcomes)
+    if annotation is not None and is_leader():
+        with annotating(*annotation) as adata:
+            if test is None:
+                _add_held_out(adata, annotation[2].counts, answers)
+            else:
+                add_results(adata, model, test, None, false_alarm_rate)
     names = None if judged.row_names is None else judged.row_names.tolist()
     outputs.write(
         {TABLES[0]: with_row_names(answers.drop(columns="loss", errors="ignore"), judged)}
@@ -122,6 +145,17 @@ def classify_counts(
         _draw(outputs.pictures, truth, outcomes)
 
 
+def _add_held_out(adata: Any, counts: Counts, answers: pd.DataFrame) -> None:
+    """The predictions of cross-validation, which the rows without a label lack."""
+    answers = answers.set_axis(np.flatnonzero(pd.notna(counts.labels)))
+    answers = answers.assign(prediction=pd.Categorical(as_text(answers.prediction.to_numpy())))
+    answers, key = answers.reindex(range(len(counts))), KEYS[NaiveBayes]
+    adata.obs[key], adata.obs[f"{key}_confidence"] = (
+        answers.prediction.array,
+        answers.confidence.array,
+    )
+
+
 def _check_overlap(known: np.ndarray, labels: np.ndarray) -> None:
     if set(as_text(known)).isdisjoint(as_text(labels)):
         raise ValueError(
@@ -135,23 +169,30 @@ class _Trial:
     """Fits of one model, which add up their ``seconds``. Only one to all the rows is saved."""
 
     model: NaiveBayes
+    preparation: Preparation
     baselines: bool
     unknowns: Unknowns | None
     outputs: Outputs
     seconds: dict[str, float]
 
-    def fit(self, train: Counts, fold: int | None) -> None:
-        start = perf_counter()
+    def fit(self, train: Counts, test: Counts | None, fold: int | None) -> Prepared:
+        """Each fold chooses its features from its own training rows."""
+        prepared = self.preparation.fitted_to(train, quiet=fold is not None)
+        train, start = prepared.counts, perf_counter()
+        others = train if test is None else prepared.like(test)
+        self.model.set_params(vocabulary_size=union_size(train.column_names, others.column_names))
         checkpoint = self.outputs.checkpoint_for(f"fold-{fold}" if fold else "fit")
         with progress_bar(f"Fitting fold {fold}" if fold else "Fitting") as progress:
             self.model.fit(train, progress=progress, checkpoint=checkpoint)
         self.seconds["fit"] += perf_counter() - start
+        prepared.remembered_by(self.model)
         if fold is None:
             self.outputs.keep(self.model)
+        return prepared
 
     def outcomes(self, train: Counts, test: Counts, fold: int | None) -> pd.DataFrame:
         """Each test row's prediction, its confidence, and its loss if training has its label."""
-        self.fit(train, fold)
+        train = self.fit(train, test, fold).counts
         start, model = perf_counter(), self.model
         with progress_bar("Scoring") as progress:
             logits = model.predict_joint_log_proba(test, progress=progress)

@@ -1,5 +1,6 @@
 """Fitting a clustering and reporting on it, for `cluster`."""
 
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import typer
 from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 
 from jaxcount import plots
-from jaxcount.cli.documents import with_row_names
+from jaxcount.cli.documents import Documents, with_row_names
 from jaxcount.cli.outputs import Outputs
 from jaxcount.cli.pictures import save_picture
 from jaxcount.cli.runtime import print_table, progress_bar, say
@@ -80,9 +81,44 @@ def _agreement(model: Clustering, counts: Counts) -> dict[str, float]:
     }
 
 
+def _joined(names: list[Any]) -> str:
+    return ", ".join(map(str, names))
+
+
+def _clusters(model: Clustering, counts: Counts, top: int) -> pd.DataFrame:
+    """A line for each. With labels, it has the commonest one and that label's share of its rows."""
+
+    def features(names: Any) -> list[list[Any]]:
+        lines = model.top_features(top, names=names).to_numpy()
+        return [[name for name in line if name is not None] for line in lines]
+
+    table = pd.DataFrame(
+        {
+            "cluster": range(model.n_clusters_),
+            "rows": model.cluster_sizes_,
+            "uncertainty": np.bincount(model.labels_, model.uncertainty_) / model.cluster_sizes_,
+            "features": features(None),
+        }
+    )
+    if model.descriptions_ is not None:
+        table["descriptions"] = features(model.descriptions_)
+    if counts.labels is not None:
+        sizes = Counter(
+            x
+            for x in zip(model.labels_.tolist(), counts.labels.tolist(), strict=True)
+            if x[1] is not None
+        )
+        commonest = {cluster: (label, n) for (cluster, label), n in reversed(sizes.most_common())}
+        labels, numbers = zip(*(commonest.get(x, (None, 0)) for x in table.cluster), strict=True)
+        table["main_label"], table["main_label_share"] = (
+            np.array(labels, object),
+            numbers / table.rows,
+        )
+    return table
+
+
 def find_clusters(
-    counts: Counts,
-    heldout: Counts | None,
+    documents: Documents,
     *,
     compare: bool,
     set_aside: int | None,
@@ -92,6 +128,7 @@ def find_clusters(
     outputs: Outputs,
     **settings: Any,
 ) -> None:
+    counts, heldout = documents.prepared.counts, documents.heldout
     if counts.row_names is None:
         counts = replace(counts, row_names=pd.RangeIndex(len(counts)))
     if sample is not None:
@@ -107,18 +144,12 @@ def find_clusters(
     if compare and heldout is None and len(counts) < 5:
         raise ValueError("--compare sets a fifth of the rows aside, so needs five, or --heldout.")
     model, scores = _fitted(counts, settings, outputs.checkpoint_for("fit")), {}
-    outputs.keep(model)
-    names = model.top_features(top).to_numpy()
-    clusters = pd.DataFrame(
-        {
-            "cluster": range(model.n_clusters_),
-            "rows": model.cluster_sizes_,
-            "uncertainty": np.bincount(model.labels_, model.uncertainty_) / model.cluster_sizes_,
-            "features": [[name for name in line if name is not None] for line in names],
-        }
-    )
+    outputs.keep(documents.prepared.remembered_by(model))
+    documents.write_annotated(model)
+    clusters = _clusters(model, counts, top)
     if outputs.output is not None:
-        joined = clusters.assign(features=[", ".join(map(str, x)) for x in clusters.features])
+        lists = clusters.columns.intersection(["features", "descriptions"])
+        joined = clusters.assign(**{name: clusters[name].map(_joined) for name in lists})
         rows = pd.DataFrame({"cluster": model.labels_, "uncertainty": model.uncertainty_})
         tables = joined, with_row_names(rows, counts), model.trace_, model.hierarchy_.reset_index()
         outputs.write(dict(zip(TABLES, tables, strict=False)))
@@ -147,17 +178,21 @@ def find_clusters(
         for prior, number, value, error in priors.itertuples(index=False):
             typer.echo(f"  {prior:12}{value:,.1f} ± {error:.1f}, with {number} clusters")
     if outputs.pictures is not None:
-        _draw(outputs.pictures, model, scores)
+        _draw(outputs.pictures, model, scores, documents.colours(counts))
 
 
 def _print(model: Clustering, clusters: pd.DataFrame, agreement: dict[str, float]) -> None:
-    lines = (
-        (number, f"{size:,}", f"{unsure:.0%}", ", ".join(map(str, names)))
-        for number, size, unsure, names in clusters.itertuples(index=False)
-    )
-    print_table(["cluster", "rows", "unsure", "top features"], lines, words=3)
+    names = clusters.get("descriptions", clusters.features).map(_joined)
+    columns = {"cluster": clusters.cluster, "rows": clusters.rows.map("{:,}".format)}
+    columns |= {"unsure": clusters.uncertainty.map("{:.0%}".format), "top features": names}
+    print_table(list(columns), zip(*columns.values(), strict=True), words=3)
     if rest := model.cluster_sizes_[len(clusters) :].tolist():
         typer.echo(f"{len(rest)} more hold {sum(rest):,} rows: see --show.")
+    if "main_label" in clusters:
+        typer.echo()
+        known = clusters[clusters.main_label_share > 0].itertuples()
+        lines = ((x.cluster, f"{x.main_label_share:.0%}", x.main_label) for x in known)
+        print_table(["cluster", "share", "main label"], lines, words=2)
     low, high = model.trace_.num_clusters[~model.trace_.warmup].agg(["min", "max"])
     joint = "and from" if model.n_clusters is None else "as asked. There were from"
     typer.echo(f"\nClusters: {model.n_clusters_}, {joint} {low} to {high} in single draws.")
@@ -166,9 +201,11 @@ def _print(model: Clustering, clusters: pd.DataFrame, agreement: dict[str, float
         typer.echo(f"Against the labels: {', '.join(found).replace('rand', 'Rand')}.")
 
 
-def _draw(folder: Path, model: Clustering, scores: Scores) -> None:
+def _draw(folder: Path, model: Clustering, scores: Scores, colours: Any) -> None:
     save_picture(
-        folder / "clusters.png", lambda ax: plots.cluster_features(model, ax=ax), size=(9, 5)
+        folder / "clusters.png",
+        lambda ax: plots.cluster_features(model, color_by=colours, ax=ax),
+        size=(9, 5),
     )
     save_picture(folder / "tree.png", lambda ax: plots.cluster_tree(model, ax=ax), size=(9, 7))
     names = "num_clusters", "log_joint", "concentration", "cluster_beta"

@@ -43,7 +43,7 @@ def _types(command: Any, parameter: Any) -> tuple[Any, ...]:
 def _checked(command: Any, parameter: Any, value: Any, root: Path) -> Any:
     """With any path made absolute."""
     key, types = _key(parameter), _types(command, parameter)
-    if isinstance(value, list) and list[str] in types:
+    if isinstance(value, list) and (list[str] in types or list[float] in types):
         return [_checked(command, parameter, item, root) for item in value]
     if (bool in types) != isinstance(value, bool) or not isinstance(value, str | int | float):
         wanted = "true or false" if bool in types else "one number or text"

@@ -1,13 +1,19 @@
-"""What `topics` and `cluster` share."""
+"""What `fit`, `topics` and `cluster` share."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
+from jaxcount.cli.annotation import annotating
 from jaxcount.cli.files import read
-from jaxcount.cli.options import Files
-from jaxcount.counts.table import Counts
+from jaxcount.cli.options import Features, Files
+from jaxcount.cli.preparation import Preparation, Prepared
+from jaxcount.counts.table import Counts, column_of
+from jaxcount.io.options import Table
+from jaxcount.models.annotation import add_results
+from jaxcount.numerics.devices import is_leader
 
 
 def with_row_names(table: pd.DataFrame, counts: Counts) -> pd.DataFrame:
@@ -26,10 +32,46 @@ def number_or_infer(option: str, text: str) -> float | str:
         raise ValueError(f"{option} must be a number or infer, not {text!r}.") from None
 
 
+@dataclass(frozen=True)
+class Documents:
+    """The rows to fit, any others to score, and where the results for the first are to go."""
+
+    path: Path
+    table: Table
+    prepared: Prepared
+    heldout: Counts | None
+    color_by: str | None
+    annotate: Path | None
+
+    def colours(self, counts: Counts) -> pd.Series | None:
+        """For these of its rows: the column that was asked for, or else any labels."""
+        if self.color_by is not None:
+            return column_of(counts.row_data, self.color_by, "--color-by")
+        return None if counts.labels is None else pd.Series(counts.labels, name="label")
+
+    def write_annotated(self, model: Any) -> None:
+        if self.annotate is not None and is_leader():
+            with annotating(self.annotate, self.path, self.table) as adata:
+                add_results(adata, model, self.table.counts, None, None)
+
+
 def read_documents(
-    data: Path, heldout: Path | None, files: Files, labels: Path | None
-) -> tuple[Counts, Counts | None]:
-    first = read(data, files, labels)
-    if heldout is None:
-        return first.counts, None
-    return first.counts, read(heldout, replace(files, metadata=None), None, first).counts
+    data: Path,
+    files: Files,
+    features: Features,
+    labels: Path | None,
+    *,
+    heldout: Path | None = None,
+    color_by: str | None,
+    annotate: Path | None = None,
+) -> Documents:
+    preparation = Preparation.of(files, features)
+    table = read(data, files, preparation, labels)
+    prepared, others = preparation.fitted_to(table.counts), None
+    if heldout is not None:
+        others = prepared.like(
+            read(heldout, replace(files, metadata=None), preparation, None, table).counts
+        )
+    documents = Documents(data, table, prepared, others, color_by, annotate)
+    documents.colours(table.counts)  # A wrong header fails before the work.
+    return documents

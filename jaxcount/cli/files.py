@@ -1,21 +1,17 @@
 """Reading a file for a command, which always says what it read."""
 
 import json
-from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import typer
-from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
-from jaxcount.cli.options import Files
+from jaxcount.cli.options import Features, Files
+from jaxcount.cli.preparation import Preparation
 from jaxcount.cli.runtime import printable, say, with_flags
 from jaxcount.counts.table import Counts, describe
 from jaxcount.io.demo import demo_counts
-from jaxcount.io.files import text_of
 from jaxcount.io.options import Options, Table
 from jaxcount.io.reading import read_table
 
@@ -28,32 +24,25 @@ def options_of(files: Files, **others: Any) -> Options:
     return Options(**given)
 
 
-def word_filter(files: Files) -> Callable[[Counts], Counts]:
-    """A function that drops any stop words."""
-    if files.stop_words is None:
-        return lambda counts: counts
-    words = list(ENGLISH_STOP_WORDS)
-    if files.stop_words.lower() != "english":
-        with text_of(Path(files.stop_words), files.encoding) as text:
-            words = text.casefold().replace(",", " ").split()
-
-    def without(counts: Counts) -> Counts:
-        names = counts.column_names
-        if names is None or names.inferred_type == "integer":
-            raise ValueError("--stop-words needs columns that are words, and these are numbers.")
-        kept = np.flatnonzero(~names.astype(str).str.casefold().isin(words))
-        return replace(counts, matrix=counts.matrix[:, kept], column_names=names[kept])
-
-    return without
+def _table(
+    path: Path, files: Files, preparation: Preparation, labels: Path | None, earlier: Table | None
+) -> Table:
+    table = read_table(path, options_of(files, labels=labels, counter=preparation.counter), earlier)
+    has_texts = table.notes[0] == "read as folder" or bool(table.schema and table.schema.texts)
+    if preparation.counter is not None and not has_texts:
+        raise ValueError(f"{path}: --ngrams needs texts, but this holds counts.")
+    return table
 
 
-def read(path: Path, files: Files, labels: Path | None, like: Table | None = None) -> Table:
-    without = word_filter(files)
-    table = read_table(path, options_of(files, labels=labels), like)
+def read(
+    path: Path,
+    files: Files,
+    preparation: Preparation,
+    labels: Path | None,
+    earlier: Table | None = None,
+) -> Table:
+    table = _table(path, files, preparation, labels, earlier)
     say(f"{path}: {'; '.join([describe(table.counts), *map(with_flags, table.notes)])}")
-    if files.stop_words is not None:
-        table = table._replace(counts=without(table.counts))
-        say(f"Without stop words: {describe(table.counts)}")
     return table
 
 
@@ -65,10 +54,13 @@ def demo_halves() -> tuple[Counts, Counts]:
     return train, test
 
 
-def inspect_file(path: Path, files: Files, labels: Path | None, *, as_json: bool) -> None:
-    without = word_filter(files)
-    counts, notes, _ = read_table(path, options_of(files, labels=labels))
-    counts, notes = without(counts), list(map(with_flags, notes))
+def inspect_file(
+    path: Path, files: Files, features: Features, labels: Path | None, *, as_json: bool
+) -> None:
+    preparation = Preparation.of(files, features)
+    table = _table(path, files, preparation, labels, None)
+    counts = preparation.fitted_to(table.counts, quiet=True).counts
+    notes = list(map(with_flags, table.notes))
     classes = {} if counts.labels is None else pd.Series(counts.labels).value_counts().to_dict()
     names = {
         "rows": counts.row_names,

@@ -82,6 +82,10 @@ def file_option(text: str, **options: Any) -> typer.models.OptionInfo:
     return typer.Option(help=text, rich_help_panel="Files", **options)
 
 
+def feature_option(text: str, **options: Any) -> typer.models.OptionInfo:
+    return typer.Option(help=text, rich_help_panel="Features", **options)
+
+
 def result_option(text: str, *names: str) -> typer.models.OptionInfo:
     return typer.Option(*names, help=text, rich_help_panel="Results")
 
@@ -98,7 +102,9 @@ Method = Annotated[MethodName, model_option("Sample the posterior, or find its m
 Hyperpriors = Annotated[Preset, model_option("The priors on parameters.")]
 Warmup = Annotated[int, model_option("Gibbs sweeps to discard.", min=0)]
 Pictures = Annotated[Path | None, result_option("A folder to write pictures in.")]
-Data = Annotated[Path, typer.Argument(help="Counts or texts, in any format that inspect reads.")]
+Data = Annotated[
+    Path, typer.Argument(help="Counts or texts, in any format that inspect reads, or -.")
+]
 NumSweeps = Annotated[int, model_option("Gibbs sweeps, warm-up included.", min=1)]
 HalfWarmup = Annotated[int | None, model_option("Those to discard.", min=0, show_default="half")]
 NumChains = Annotated[int, model_option("Independent chains.", min=1)]
@@ -144,10 +150,26 @@ class Files:
     layer: Annotated[str | None, file_option("The layer of an annotated matrix, or raw.")] = None
     feature_type: Annotated[str | None, file_option("The only one to read from 10x data.")] = None
     stop_words: Annotated[
-        str | None, file_option("Words to leave out: english, or a file of them.")
+        list[str] | None, feature_option("Words to leave out: english, or a file. May repeat.")
     ] = None
 
 
+@dataclass(frozen=True)
+class Features:
+    """What a saved model remembers, along with its stop words."""
+
+    min_df: Annotated[
+        str | None,
+        feature_option("Drop features in fewer rows: a number, or a share.", metavar="ROWS"),
+    ] = None
+    max_df: Annotated[
+        str | None, feature_option("Drop those in more, such as 0.5 of the rows.", metavar="ROWS")
+    ] = None
+    ngrams: Annotated[int, feature_option("Count runs of up to so many words.", min=1, max=10)] = 1
+
+
+Annotate = Annotated[Path | None, result_option("An .h5ad file for the rows with their results.")]
+ColorBy = Annotated[str | None, result_option("A column about the samples, to colour pictures by.")]
 FalseAlarmRate = Annotated[
     float | None,
     typer.Option(

@@ -1,6 +1,7 @@
 """Where a command's results go."""
 
 import json
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,8 +13,9 @@ import typer
 from jaxcount.cli.options import Json, Pictures, result_option
 from jaxcount.cli.pictures import make_room
 from jaxcount.cli.runtime import say
+from jaxcount.extras import require
 
-RESULT = "result.json"
+RESULT, _UNFINISHED = "result.json", "unfinished-outputs"
 
 
 @dataclass(frozen=True)
@@ -33,19 +35,35 @@ class Outputs:
         if not is_leader():
             vars(self).update(output=None, pictures=None, overwrite=True)
 
-    def claim(self, tables: Iterable[str]) -> None:
-        """Fail before the work, and not after it."""
+    def claim(self, tables: Iterable[str], annotated: Path | None = None) -> None:
+        """Fail before the work, and not after it.
+
+        A run that was stopped may replace its own files, which it listed beside its checkpoints.
+        """
+        from jaxcount.numerics.devices import is_leader
+
         make_room(self.pictures)
         paths = [] if self.output is None else [self.output / name for name in (*tables, RESULT)]
-        for path in paths + ([] if self.save is None else [self.save]):
+        paths += [path for path in (self.save, annotated) if path is not None]
+        if annotated is not None:
+            require("anndata", extra="formats")
+        listing = self.checkpoint_for(_UNFINISHED)
+        own = listing.read_bytes().split(b"\0") if listing and listing.exists() else []
+        names = [os.fsencode(path.resolve()) for path in paths]
+        for path, name in zip(paths, names, strict=True):
             if path.is_dir():
                 raise ValueError(f"{path} is a folder, where a file is to be written.")
-            if path.exists() and not self.overwrite:
+            if path.exists() and not self.overwrite and name not in own:
                 raise ValueError(f"{path} already exists. Give another place, or --overwrite.")
             path.parent.mkdir(parents=True, exist_ok=True)
-            TemporaryFile(dir=path.parent).close()
-        if self.checkpoint is not None:
-            self.checkpoint.mkdir(parents=True, exist_ok=True)
+            try:
+                TemporaryFile(dir=path.resolve().parent).close()
+            except OSError as error:
+                raise OSError(error.errno, error.strerror, str(path)) from None
+        if listing is not None:
+            listing.parent.mkdir(parents=True, exist_ok=True)
+            if is_leader():
+                listing.write_bytes(b"\0".join(names))
 
     def checkpoint_for(self, fit: str) -> Path | None:
         return None if self.checkpoint is None else self.checkpoint / fit
@@ -73,3 +91,5 @@ class Outputs:
             say(f"Wrote {self.output / RESULT}.")
         if self.as_json:
             typer.echo(text)
+        if (listing := self.checkpoint_for(_UNFINISHED)) is not None:
+            listing.unlink(missing_ok=True)

@@ -3,7 +3,8 @@
 import json
 import sys
 from collections.abc import Callable
-from functools import partial
+from dataclasses import replace
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -13,19 +14,24 @@ import pandas as pd
 import typer
 from sklearn.pipeline import Pipeline
 
-from jaxcount.cli.files import options_of, word_filter
+from jaxcount.cli.annotation import annotating
+from jaxcount.cli.files import options_of
 from jaxcount.cli.options import Files
+from jaxcount.cli.preparation import stop_words_of
 from jaxcount.cli.processes import from_all
 from jaxcount.cli.runtime import printable, say, with_flags
 from jaxcount.cli.transfer import Unknowns, overlap_line
+from jaxcount.counts.table import Counts
 from jaxcount.inference.posterior import Posterior
 from jaxcount.io.options import Plan, Table
-from jaxcount.io.reading import read_tables
+from jaxcount.io.reading import read_table, read_tables
 from jaxcount.io.saving import load
 from jaxcount.io.writing import as_csv
+from jaxcount.models.annotation import add_results
 from jaxcount.models.clustering import Clustering
 from jaxcount.models.estimator import CountEstimator
 from jaxcount.models.naive_bayes import NaiveBayes
+from jaxcount.models.selection import FeatureFilter, stop_word_columns
 from jaxcount.models.streaming import batch_function
 from jaxcount.models.text import TextCounter
 from jaxcount.models.topic_model import TopicModel
@@ -57,6 +63,28 @@ def _columns(model: Any, *, every: bool) -> tuple[str, Callable[[np.ndarray], pd
     raise ValueError(f"MODEL holds a {type(model).__name__}, which predicts nothing.")
 
 
+def _loaded(
+    saved: Path, files: Files
+) -> tuple[Any, TextCounter | None, Callable[[Counts], Counts]]:
+    """The model, what counts its texts, and a function that prepares counts for it."""
+    model, stop_words = load(saved), stop_words_of(files)
+    *steps, model = [step for _, step in model.steps] if isinstance(model, Pipeline) else [model]
+    counter = getattr(model, "text_counter_", None)
+    if steps and isinstance(steps[0], TextCounter):
+        counter = steps.pop(0)
+    if others := [step for step in steps if not isinstance(step, FeatureFilter)]:
+        raise ValueError(
+            f"MODEL has a {type(others[0]).__name__} as a step, so apply it from Python."
+        )
+
+    def prepare(counts: Counts) -> Counts:
+        if len(unwanted := stop_word_columns(counts.column_names, stop_words)):
+            counts = counts[:, np.delete(np.arange(counts.shape[1]), unwanted)]
+        return reduce(lambda rows, step: step.transform(rows), steps, counts)
+
+    return model, counter, prepare
+
+
 def predict_file(
     saved: Path,
     data: Path,
@@ -66,15 +94,27 @@ def predict_file(
     false_alarm_rate: float | None,
     *,
     probabilities: bool,
+    annotate: Path | None,
 ) -> None:
     """Several processes take the batches in turn, and the first prints what they all found."""
-    model, counter, without = load(saved), None, word_filter(files)
-    if isinstance(model, Pipeline) and len(model) == 2 and isinstance(model[0], TextCounter):
-        counter, model = model[0], model[1]
+    model, counter, prepare = _loaded(saved, files)
     method, tabulate = _columns(model, every=probabilities)
     unknowns = Unknowns.at(false_alarm_rate)
     if unknowns is not None and not isinstance(model, NaiveBayes):
         raise ValueError(f"--false-alarm-rate needs a classifier, not a {type(model).__name__}.")
+    if annotate is not None and not (
+        isinstance(model, CountEstimator) and (data.is_file() or data.is_dir())
+    ):
+        raise ValueError(
+            "--annotate needs a classifier, clusters or topics, and DATA that is not a pipe."
+        )
+    options = options_of(files, counter=counter)
+    if (
+        options.layer is None
+        and getattr(model, "layer", None)
+        and data.suffix in (".h5ad", ".zarr")
+    ):
+        options = replace(options, layer=model.layer)
     small = dtype is None and data.is_file() and data.stat().st_size < _SMALL_FILE
     score = getattr(model, method) if small else batch_function(model, method, dtype)
     rank = jax.process_index()
@@ -83,7 +123,7 @@ def predict_file(
     def answer(batch: Table) -> tuple[Table, pd.DataFrame]:
         if not len(batch.counts):
             return batch, pd.DataFrame()
-        table = tabulate(score(rows := without(batch.counts)))
+        table = tabulate(score(rows := prepare(batch.counts)))
         if unknowns is not None:
             table = unknowns.answers(table.assign(**unknowns.columns(model, rows)))
         return batch, table
@@ -91,9 +131,7 @@ def predict_file(
     share = slice(rank, None, num_processes) if num_processes > 1 else None
     answers = ahead(
         answer,
-        read_tables(
-            data, options_of(files, counter=counter), Plan(size, needs_labels=False), share
-        ),
+        read_tables(data, options, Plan(size, needs_labels=False), share),
     )
     num_rows = total = 0
     while True:
@@ -107,7 +145,7 @@ def predict_file(
                 say(f"{data}: {'; '.join(map(with_flags, batch.notes))}")
                 if isinstance(model, CountEstimator):
                     scope = "" if len(table) < size else f" in the first {size:,} rows"
-                    say(overlap_line(model.overlap(without(batch.counts)).to_dict(), scope))
+                    say(overlap_line(model.overlap(prepare(batch.counts)).to_dict(), scope))
             names = batch.counts.row_names
             table.insert(0, "row", np.arange(len(table)) + start if names is None else names)
             text = as_csv(table, header=not start)
@@ -117,3 +155,6 @@ def predict_file(
         )
         num_rows, total = np.sum([(num_rows, total), *sizes], 0).tolist()
     say(f"{data}: {num_rows:,} rows, total {total:,}")
+    if annotate is not None and not rank:
+        with annotating(annotate, data, whole := read_table(data, options)) as adata:
+            add_results(adata, model, prepare(whole.counts), None, false_alarm_rate)

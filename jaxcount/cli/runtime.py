@@ -3,12 +3,14 @@
 import logging
 import os
 import re
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
 from functools import cache, wraps
 from inspect import Signature, signature
+from io import TextIOWrapper
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,9 @@ _OPTION = re.compile(
     r"|encoding|format|transpose|metadata|missing_label|vocabulary_file|index_base|sheet|variable"
     r"|layer|quote|blanks_as_zero|feature_type)\b(?! joined| in )"
 )
+
+
+_DAMAGED_PROGRAM = re.compile(r"Error reading persistent compilation cache entry for '(.*?)'")
 
 
 def with_flags(message: str) -> str:
@@ -53,6 +58,26 @@ def print_table(headers: list[str], lines: Iterable[Iterable[object]], *, words:
     Console().print(table)
 
 
+def write_utf8() -> None:
+    """A redirected stream would take the locale's encoding, which may lack a user's words."""
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, TextIOWrapper):
+            encoding = stream.encoding if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    if damaged := _DAMAGED_PROGRAM.match(str(message)):
+        import jax
+
+        # JAX never replaces an entry, so it would warn on every run.
+        for entry in Path(jax.config.values["jax_compilation_cache_dir"]).glob("*-cache"):
+            if entry.name.startswith(f"{damaged[1]}-"):
+                entry.unlink(missing_ok=True)
+    else:
+        say(f"Warning: {with_flags(str(message))}")
+
+
 def _enable_compilation_cache() -> None:
     import jax
 
@@ -81,9 +106,7 @@ def _running() -> Iterator[None]:
     _show_notices()
     try:
         with warnings.catch_warnings(action="default", category=UserWarning):
-            warnings.showwarning = lambda message, *_, **__: say(
-                f"Warning: {with_flags(str(message))}"
-            )
+            warnings.showwarning = _show_warning
             with processes.on_all_devices():
                 yield
     except BrokenPipeError:
@@ -95,6 +118,10 @@ def _running() -> Iterator[None]:
         processes.abandon()
         raise typer.Exit(1) from None
     except RuntimeError as error:
+        if "RESOURCE_EXHAUSTED" in str(error) or "Out of memory" in str(error):
+            say(f"Error: The device ran out of memory. {str(error).splitlines()[0]}")
+            processes.abandon()
+            raise typer.Exit(1) from None
         if processes.launch is None:
             raise
         say(f"Error: This process lost touch with another, which may have died. {error}")

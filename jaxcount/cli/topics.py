@@ -8,7 +8,7 @@ import pandas as pd
 import typer
 
 from jaxcount import plots
-from jaxcount.cli.documents import with_row_names
+from jaxcount.cli.documents import Documents, with_row_names
 from jaxcount.cli.outputs import Outputs
 from jaxcount.cli.pictures import save_picture
 from jaxcount.cli.runtime import print_table, progress_bar
@@ -22,19 +22,20 @@ _TINY = 0.005  # of the tokens; the report folds smaller topics into one
 
 
 def find_topics(
-    counts: Counts,
-    heldout: Counts | None,
+    documents: Documents,
     *,
     top: int,
     show: int,
     outputs: Outputs,
     **settings: Any,
 ) -> None:
+    counts, heldout = documents.prepared.counts, documents.heldout
     with progress_bar("Sampling") as progress:
         model = TopicModel(**settings).fit(
             counts, heldout=heldout, progress=progress, checkpoint=outputs.checkpoint_for("fit")
         )
-    outputs.keep(model)
+    outputs.keep(documents.prepared.remembered_by(model))
+    documents.write_annotated(model)
     shares = model.topic_sizes_ / model.topic_sizes_.sum()
     topics = pd.DataFrame(
         {
@@ -46,6 +47,11 @@ def find_topics(
             "typical_rows": _typical_rows(model, counts),
         }
     ).rename_axis("topic")
+    shown = topics
+    if (names := model.descriptions_) is not None:
+        topics["descriptions"] = _words(model, top, "probability", names)
+        distinctive = _words(model, top, "distinctiveness", names)
+        shown = topics.assign(words=topics.descriptions, distinctive_words=distinctive)
     num_large = max(int((shares >= _TINY).sum()), 1)
     main, by_label = _main_topics(model, counts, num_large), _by_label(model, counts, num_large)
     if outputs.output is not None:
@@ -56,15 +62,15 @@ def find_topics(
     result["main_topics"] = main.to_dict("records")
     outputs.report(result | {"by_label": None if by_label is None else by_label.to_dict("index")})
     if not outputs.as_json:
-        _print(model, topics.head(min(show, num_large)), num_large)
+        _print(model, shown.head(min(show, num_large)), num_large)
         if by_label is not None:
             _print_labels(by_label.head(show), len(by_label))
     if outputs.pictures is not None:
-        _draw(outputs.pictures, model)
+        _draw(outputs.pictures, model, documents.colours(counts))
 
 
-def _words(model: TopicModel, top: int, rank_by: str) -> list[list[Any]]:
-    lines = model.top_words(top, rank_by=rank_by).to_numpy()
+def _words(model: TopicModel, top: int, rank_by: str, names: Any = None) -> list[list[Any]]:
+    lines = model.top_words(top, rank_by=rank_by, names=names).to_numpy()
     return [[word for word in line if word is not None] for line in lines]
 
 
@@ -147,7 +153,9 @@ def _write(
     main: pd.DataFrame,
     by_label: pd.DataFrame | None,
 ) -> None:
-    lists = "words", "distinctive_words", "typical_rows"
+    lists = topics.columns.intersection(
+        ["words", "distinctive_words", "typical_rows", "descriptions"]
+    )
     joined = topics.assign(**{name: topics[name].map(_joined) for name in lists})
     documents = with_row_names(pd.DataFrame(model.document_topics_).add_prefix("topic"), counts)
     tables = [joined.reset_index(), model.word_table(_WORDS_WRITTEN), documents, model.trace_, main]
@@ -155,9 +163,17 @@ def _write(
     outputs.write(dict(zip(TABLES, tables, strict=False)))
 
 
-def _draw(folder: Path, model: TopicModel) -> None:
-    save_picture(folder / "topics.png", lambda ax: plots.topic_words(model, ax=ax), size=(9, 5))
-    save_picture(folder / "documents.png", lambda ax: plots.document_topics(model, ax=ax))
+def _draw(folder: Path, model: TopicModel, colours: Any) -> None:
+    save_picture(
+        folder / "topics.png",
+        lambda ax: plots.topic_words(model, color_by=colours, ax=ax),
+        size=(9, 5),
+    )
+    save_picture(
+        folder / "documents.png",
+        lambda ax: plots.document_topics(model, color_by=colours, ax=ax),
+        size=(7, 6),
+    )
     names = "num_topics", "log_likelihood", "mass", "concentration"
     traces = (lambda ax, name=name: plots.topic_trace(model, name, ax=ax) for name in names)
     save_picture(folder / "traces.png", *traces)

@@ -84,7 +84,8 @@ def chosen_layer(wanted: str | None, names: list[str]) -> str:
         return "X" if "X" in names else names[0]
     if wanted and f"layers/{wanted}" in names:
         warn(
-            f"It has both .{wanted} and a layer of that name. This is the first; set layer to 'layers/{wanted}' for the second."
+            f"It has both .{wanted} and a layer of that name. This is the first. "
+            f"Set layer to 'layers/{wanted}' for the second."
         )
     for name in wanted, str(wanted).removeprefix("layers/"):
         if name in names:
@@ -158,6 +159,6 @@ def taken_apart(value: Any, layer: str | None = None, headers: Sequence[str] = (
     if is_array or sparse.issparse(value) or isinstance(value, Sequence | Number):
         return Parts(value)
     raise ValueError(
-        "Expected a 2D array of rows × columns, a sparse matrix, a data frame, an AnnData or a BIOM "
-        f"table, but got a {type(value).__name__}."
+        "Expected a 2D array of rows × columns, a sparse matrix, a data frame, an AnnData or a "
+        f"BIOM table, but got a {type(value).__name__}."
     )

@@ -11,7 +11,7 @@ import pandas as pd
 from jax.experimental.sparse import BCOO, BCSR
 from scipy import sparse
 
-from jaxcount.counts.containers import has_names
+from jaxcount.counts.containers import has_names, is_anndata
 from jaxcount.counts.entries import (
     Entries,
     dense_entries,
@@ -40,8 +40,8 @@ class Prepared:
         return f"Prepared(shape={self.shape})"
 
 
-def as_counts(value: Any) -> Counts:
-    """Any concrete matrix, checked."""
+def as_counts(value: Any, layer: str | None = None) -> Counts:
+    """Any concrete matrix, checked. ``layer`` applies only to an AnnData."""
     if isinstance(value, Counts):
         return value
     if is_traced(value):
@@ -52,7 +52,7 @@ def as_counts(value: Any) -> Counts:
     if isinstance(value, Prepared | BCOO | BCSR):
         with jax.ensure_compile_time_eval():
             value = to_scipy(as_entries(value), value.shape)
-    return Counts(value)
+    return Counts(value, layer=layer if is_anndata(value) else None)
 
 
 def stacked_rows(stack: Any) -> Counts:

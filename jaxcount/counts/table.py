@@ -1,32 +1,42 @@
 """A count matrix that keeps its names and labels."""
 
-from dataclasses import dataclass
-from typing import Any, NoReturn
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from jaxcount.counts.containers import taken_apart
+from jaxcount.counts.containers import is_anndata, layers_of, taken_apart
+from jaxcount.counts.features import UNASSIGNED, feature_groups
 from jaxcount.counts.validation import checked_matrix
+
+WIDEST_LISTED = 2**24
+"""Only hashed features pass this width, and nothing is stored for each of their columns."""
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
 class Counts:
     """Whole-number counts, samples × features, with what is known about each axis.
 
-    Estimators match the columns of a ``Counts`` by name. Indexing selects rows and keeps
-    everything else, so it works in scikit-learn's cross-validation.
+    Estimators match the columns of a ``Counts`` by name. Indexing selects rows, or rows and
+    columns, by position, mask or name. It keeps everything else, so it works in scikit-learn's
+    cross-validation.
 
     Args:
         matrix: a dense or sparse matrix; a pandas, polars or Arrow table, which names its columns;
-            or an AnnData, which brings its ``X``, its names and its annotations.
-        row_names: one name for each row.
+            or an AnnData or a BIOM table, which brings its names and its annotations.
+        row_names: one name for each row, or the header of the column that holds them.
         column_names: one name for each column, all different.
-        labels: one class label for each row.
+        labels: one class label for each row, or a header of the table or of ``row_data``.
         row_data: a DataFrame about the samples. It is joined by its index if the rows have names,
             and by position otherwise.
         column_data: the same about the features, such as their taxonomy.
+        layer: the one to take from an AnnData, or ``"raw"``. By default, ``X``.
+
+    Attributes:
+        notes: how `read_counts` understood the file, as the commands print it.
 
     Examples:
         >>> counts = Counts([[2, 0], [1, 3]], column_names=["oak", "elm"], labels=["dry", "wet"])
@@ -40,6 +50,7 @@ class Counts:
     labels: np.ndarray | None
     row_data: pd.DataFrame | None
     column_data: pd.DataFrame | None
+    notes: ClassVar[tuple[str, ...]] = ()
 
     def __init__(
         self,
@@ -50,8 +61,12 @@ class Counts:
         labels: Any = None,
         row_data: pd.DataFrame | None = None,
         column_data: pd.DataFrame | None = None,
+        layer: str | None = None,
     ) -> None:
-        parts = taken_apart(matrix)
+        source = matrix
+        parts = taken_apart(source, layer, [x for x in (row_names, labels) if isinstance(x, str)])
+        if isinstance(row_names, str):
+            row_names = pd.Index(column_of(parts.row_data, row_names, "row_names"))
         given = row_names, column_names, row_data, column_data
         if row_names is not None and parts.row_data is not None:
             parts = parts._replace(row_data=parts.row_data.set_axis(row_names))
@@ -62,12 +77,21 @@ class Counts:
             for own, value in zip(parts, (None, *given), strict=True)
         )
         rows, columns = (None if n is None else pd.Index(n) for n in (row_names, column_names))
-        matrix = checked_matrix(matrix, row_names=rows, column_names=columns)
+        try:
+            matrix = checked_matrix(matrix, row_names=rows, column_names=columns)
+        except ValueError as error:
+            if is_anndata(source) and (
+                others := [x for x in layers_of(source) if x != (layer or "X")]
+            ):
+                raise ValueError(f"{error} Set layer to try one of {others}.") from None
+            raise
         if columns is not None and not columns.is_unique:
             repeated = columns[columns.duplicated()].tolist()[0]
             raise ValueError(f"The column name {repeated!r} appears more than once.")
         row_data = _joined("row", row_data, rows, matrix.shape[0])
         column_data = _joined("column", column_data, columns, matrix.shape[1])
+        if isinstance(labels, str):
+            labels = column_of(row_data, labels, "labels")
         labels = None if labels is None else np.asarray(labels)
         if labels is not None and len(labels) != matrix.shape[0]:
             raise ValueError(f"labels has {len(labels)} entries for {matrix.shape[0]} rows.")
@@ -86,23 +110,57 @@ class Counts:
         return self.shape[0]
 
     def __getitem__(self, key: Any) -> "Counts":
-        if isinstance(key, tuple):
-            # scikit-learn asks for rows as counts[rows, ...].
-            key, *rest = key
-            if any(part is not Ellipsis and repr(part) != repr(slice(None)) for part in rest):
-                raise IndexError("Counts selects rows only. Index .matrix to select columns.")
-        if isinstance(key, slice):
-            rows = np.arange(*key.indices(len(self)))
-        else:
-            rows = np.atleast_1d(np.arange(len(self))[key])
-        return Counts(
-            self.matrix[rows],
-            row_names=None if self.row_names is None else self.row_names[rows],
-            column_names=self.column_names,
-            labels=None if self.labels is None else self.labels[rows],
-            row_data=None if self.row_data is None else self.row_data.iloc[rows],
-            column_data=self.column_data,
-        )
+        # scikit-learn asks for rows as counts[rows, ...].
+        row_key, *rest = key if isinstance(key, tuple) else (key,)
+        if len(rest) > 1:
+            raise IndexError(f"Counts has rows and columns, but got {len(rest) + 1} indices.")
+        matrix, parts = self.matrix, {x.name: getattr(self, x.name) for x in fields(self)[1:]}
+        if (rows := _positions("row", row_key, self.row_names, len(self))) is not None:
+            matrix = matrix[rows]
+            parts |= {x: _taken(parts[x], rows) for x in ("row_names", "labels", "row_data")}
+        columns = _positions("column", rest[0], self.column_names, self.shape[1]) if rest else None
+        if columns is not None:
+            matrix = _columns_of(matrix, columns)
+            parts |= {x: _taken(parts[x], columns) for x in ("column_names", "column_data")}
+        return Counts(matrix, **parts)
+
+    def sum_columns(self, by: Any) -> "Counts":
+        """One column for each group of features, such as a genus, in order of first appearance.
+
+        Features without a group add up to ``"unassigned"``, so every row keeps its total. What
+        ``column_data`` says alike of all the features in each group is kept.
+
+        Args:
+            by: a header of ``column_data``; a rank, from ``"kingdom"`` to ``"species"``, if that
+                has a taxonomy; a group for each column; or a dict or Series from names to groups.
+
+        Examples:
+            >>> trees = Counts([[2, 1, 4]], column_names=["red oak", "elm", "cork oak"])
+            >>> trees.sum_columns(["Quercus", "Ulmus", "Quercus"]).matrix.toarray().tolist()
+            [[6, 1]]
+        """
+        name, width = by if isinstance(by, str) else None, self.shape[1]
+        if name is not None:
+            by = feature_groups(self.column_data, name)
+        elif isinstance(by, Mapping | pd.Series):
+            names = pd.RangeIndex(width) if self.column_names is None else self.column_names
+            if not names.isin(list(by.keys())).any():
+                raise ValueError("No key of by names a column. To go by position, pass an array.")
+            by = [by.get(column) for column in names]
+        if (groups := np.array(by, object)).shape != (width,):
+            raise ValueError(f"by must give a group for each of the {width:,} columns.")
+        groups[pd.isna(groups)] = ""
+        groups[groups == ""] = UNASSIGNED
+        codes, found = pd.factorize(groups)
+        names, about = pd.Index(found.tolist(), name=name), None
+        if self.column_data is not None:
+            firsts = np.unique(codes, return_index=True)[1]
+            cells = self.column_data.astype(str).to_numpy()
+            alike = (cells == cells[firsts][codes]).all(0)
+            about = self.column_data.iloc[firsts, alike].set_axis(names) if alike.any() else None
+        arrays = self.matrix.data, codes[self.matrix.indices], self.matrix.indptr
+        matrix = sparse.csr_array(arrays, (len(self), len(names)))
+        return replace(self, matrix=matrix, column_names=names, column_data=about)
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError(
@@ -112,6 +170,57 @@ class Counts:
 
     def __repr__(self) -> str:
         return f"Counts({describe(self)})"
+
+
+def column_of(about: pd.DataFrame | None, header: str, argument: str) -> pd.Series:
+    if about is None or header not in about:
+        others = "" if about is None else f" They begin {about.columns[:8].tolist()}."
+        raise ValueError(
+            f"{argument} is {header!r}, but no column about the rows has that name.{others}"
+        )
+    return about[header]
+
+
+def _positions(axis: str, key: Any, names: pd.Index | None, size: int) -> np.ndarray | None:
+    """Those that a key selects, or None for all. An integer is always a position."""
+    if isinstance(key, slice):
+        return None if key == slice(None) else np.arange(*key.indices(size))
+    if key is Ellipsis:
+        return None
+    if (keys := np.atleast_1d(key)).ndim > 1:
+        raise IndexError(f"The {axis}s must be selected by a list, not by shape {keys.shape}.")
+    if keys.dtype == object:
+        keys = np.array(keys.tolist())
+    if keys.dtype.kind == "U":
+        places = np.full(len(keys), -1) if names is None else names.get_indexer_for(keys)
+        if (places < 0).any():
+            missing = next(x for x in keys.tolist() if names is None or x not in names)
+            raise KeyError(f"There is no {axis} named {missing!r}.")
+        return places
+    if keys.dtype == bool:
+        if len(keys) != size:
+            raise IndexError(f"The mask has {len(keys):,} entries for {size:,} {axis}s.")
+        return np.flatnonzero(keys)
+    if len(keys) and (keys.dtype.kind not in "iu" or keys.min() < -size or keys.max() >= size):
+        raise IndexError(
+            f"The {axis}s must be selected by names, a mask, or positions below {size:,}."
+        )
+    return keys.astype(np.int64) % max(size, 1)
+
+
+def _taken(values: Any, places: np.ndarray) -> Any:
+    return None if values is None else values.take(places, axis=0)
+
+
+def _columns_of(matrix: sparse.csr_array, columns: np.ndarray) -> sparse.csr_array:
+    if matrix.shape[1] > WIDEST_LISTED:  # SciPy would take memory for every column.
+        used, codes = np.unique(np.append(matrix.indices, columns), return_inverse=True)
+        arrays = matrix.data, codes[: matrix.nnz], matrix.indptr
+        matrix, columns = (
+            sparse.csr_array(arrays, (matrix.shape[0], len(used))),
+            codes[matrix.nnz :],
+        )
+    return matrix[:, columns]
 
 
 def _joined(

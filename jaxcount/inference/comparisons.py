@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxcount.counts.features import descriptions_of
 from jaxcount.counts.matching import positions_of
 from jaxcount.counts.prepared import as_counts
 from jaxcount.inference.checks import central_interval
@@ -40,7 +41,8 @@ def compare_priors(
         checkpoint: the start of the names of the checkpoints, of which each fit has its own.
         **options: further arguments of `fit`.
     """
-    counts, rng = as_counts(counts), np.random.default_rng(seed_from(random_state))
+    counts = as_counts(counts, options.get("layer"))
+    rng = np.random.default_rng(seed_from(random_state))
     if len(counts) < 2:
         raise ValueError(f"Holding rows out needs at least 2, but counts has {len(counts)}.")
     if checkpoint is not None and random_state is None:
@@ -76,10 +78,16 @@ def _observed_shares(posterior: Posterior, names: pd.Index) -> np.ndarray:
     return np.append(totals, 0)[positions_of(names, _seen(posterior))] / max(totals.sum(), 1)
 
 
+def _shared_label(posterior: Posterior) -> str | None:
+    labels = [] if posterior.counts.labels is None else pd.unique(posterior.counts.labels)
+    return str(labels[0]) if len(labels) == 1 else None
+
+
 def compare_features(
     first: Posterior,
     second: Posterior,
     *,
+    groups: tuple[str, str] | None = None,
     level: float = 0.95,
     num_draws: int = 400,
     random_state: Any = 0,
@@ -93,16 +101,20 @@ def compare_features(
 
     The GNBP discounts bursts, so its shares follow how many rows have a feature more than how
     large its counts are. ``first_observed`` and ``second_observed`` are the plain shares of the
-    pooled counts.
+    pooled counts. If the features have taxa or gene symbols, ``description`` shows them.
 
     Args:
         first: the posterior of one group.
         second: that of the other, with named columns if the first has them.
+        groups: names for the two, which replace ``first`` and ``second`` in the headers. Pictures
+            use them or, by default, the label that each group's rows share.
         level: the probability of each interval.
         num_draws: the draws of `Posterior.feature_rates` to use.
         random_state: an integer, a NumPy generator, or None for a fresh seed.
     """
     probability("level", level)
+    if groups is not None and (np.shape(groups) != (2,) or groups[0] == groups[1]):
+        raise ValueError(f"groups must be two different names, not {groups!r}.")
     named = [group.counts.column_names is not None for group in (first, second)]
     if named[0] != named[1] or not (named[0] or first.counts.shape[1] == second.counts.shape[1]):
         raise ValueError("Both groups need named columns, or else the same number of columns.")
@@ -121,4 +133,18 @@ def compare_features(
     order = np.argsort(-np.maximum(lower, -upper), kind="stable")
     table |= {"lower": lower, "upper": upper, "first_observed": _observed_shares(first, names)}
     table["second_observed"] = _observed_shares(second, names)
-    return pd.DataFrame(table, names).iloc[order]
+    result = pd.DataFrame(table, names)
+    described = [
+        descriptions_of(x.counts.column_names, x.counts.column_data) for x in (first, second)
+    ]
+    if any(x is not None for x in described):
+        texts = pd.concat(described).to_dict()
+        result["description"] = [texts.get(name, str(name)) for name in names]
+    if groups is not None:
+        pairs = zip(("first", "second"), groups, strict=True)
+        result = result.rename(
+            columns={old + end: f"{new}{end}" for old, new in pairs for end in ("", "_observed")}
+        )
+    result = result.iloc[order]
+    result.attrs["groups"] = tuple(groups or map(_shared_label, (first, second)))
+    return result

@@ -56,6 +56,7 @@ def fit(
     thinning: int = 1,
     optimizer: Any = None,
     max_steps: int = 2_000,
+    layer: str | None = None,
     random_state: Any = 0,
     progress: Progress | None = None,
     checkpoint: CheckpointPath = None,
@@ -66,7 +67,7 @@ def fit(
     says when the chains disagree or the mode was not reached.
 
     Args:
-        counts: rows × columns: dense, sparse, a DataFrame, `Counts` or the result of `prepare`.
+        counts: rows × columns: whatever `Counts` takes, `Counts` or the result of `prepare`.
         process: ``"nbp"``, ``"gnbp"`` or ``"bnbp"``.
         method: ``"gibbs"``, or ``"map"`` for the mode of the marginal posterior of ln γ, ln c, and
             the rows' logits or log dispersions.
@@ -79,6 +80,7 @@ def fit(
         thinning: the sweeps for each kept draw.
         optimizer: any Optax optimiser, for ``"map"``. By default, L-BFGS.
         max_steps: the most steps that it takes.
+        layer: the one that holds the counts, if the input is an AnnData.
         random_state: an integer, a NumPy generator, or None for a fresh seed.
         progress: called from time to time with the work done and its total.
         checkpoint: a file in which the chains are kept. The same call resumes from it.
@@ -91,13 +93,14 @@ def fit(
     model, hyperpriors = resolve(process, hyperpriors)
     schedule = Schedule(num_chains, num_warmup, num_samples, thinning)
     estimation = Estimation(model, hyperpriors, method, kernel, schedule, optimizer, max_steps)
-    counts = with_rows(counts)
+    counts = with_rows(as_counts(counts, layer))
     began_whole = saved_settings(checkpoint).get("num_samples") == num_samples
     if method == "gibbs" and model.row.names and not began_whole:
         estimation = replace(estimation, schedule=_within_memory(schedule, len(counts)))
     estimation, seed = estimation.resuming(checkpoint, [counts], random_state)
     (draws,) = estimation.run([counts.matrix], seed, progress)
     posterior = Posterior(process, method, hyperpriors, counts, draws)
+    posterior.layer = layer
 
     watched = {name: posterior.samples[name] for name in SCALARS}
     if draws.own is not None:

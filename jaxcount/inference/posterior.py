@@ -45,7 +45,13 @@ class Posterior:
         method: ``"gibbs"`` or ``"map"``.
         hyperpriors: the priors that were used.
         counts: the matrix that was fitted.
+        layer: the one that holds the counts, if new rows are an AnnData.
     """
+
+    layer: str | None = None
+    # A command sets these, so that its saved model treats new rows as it did those of training.
+    text_counter_: Any = None
+    feature_filter_: Any = None
 
     def __init__(
         self, process: str, method: str, hyperpriors: Hyperpriors, counts: Counts, draws: Parameters
@@ -148,7 +154,13 @@ class Posterior:
         return fitted.spaced("num_draws", most) if fewer else fitted
 
     def _aligned(self, rows: Any) -> sparse.csr_array:
-        rows, known, width = as_counts(rows), self.counts.column_names, self.counts.shape[1]
+        rows, known, width = (
+            as_counts(rows, self.layer),
+            self.counts.column_names,
+            self.counts.shape[1],
+        )
+        if self.feature_filter_ is not None:
+            rows = self.feature_filter_.transform(rows)
         about = known, width, "The posterior"
         matrix = aligned(rows.matrix, rows.column_names, *about, argument="rows", may_be_wider=True)
         self._seen.warn_of_small_overlap(rows, matrix, known)

@@ -16,10 +16,8 @@ from jaxcount.counts.validation import compressed
 from jaxcount.extras import require
 from jaxcount.io.files import Source, parsed_as
 from jaxcount.io.hdf5 import hdf5_file
-from jaxcount.io.matrices import checked_structure, chosen_features, made_unique
+from jaxcount.io.matrices import checked_structure, chosen_features, made_unique, own_labels
 from jaxcount.io.options import Options, Part, Plan, Table
-from jaxcount.io.spellings import as_labels
-from jaxcount.io.tables.cells import find_column
 
 _DENSE_CELLS = 2**24  # A dense layer is read in slabs of this size, so that it is never held whole.
 
@@ -105,18 +103,11 @@ def _rows(stored: Any, rows: slice) -> Any:
     step = max(_DENSE_CELLS // max(stored.shape[1], 1), 1)
     starts = range(rows.start, rows.stop, step) or [0]
     slabs = (np.asarray(stored[i : min(i + step, rows.stop)]) for i in starts)
-    return sparse.vstack(
-        [
-            compressed(
-                x.astype(
-                    np.result_type(x, "f4") if x.dtype.kind == "f" else x.dtype.newbyteorder("="),
-                    copy=False,
-                )
-            )
-            for x in slabs
-        ],
-        "csr",
-    )
+    parts = [
+        compressed(x.astype("f4" if x.dtype == "f2" else x.dtype.newbyteorder("="), copy=False))
+        for x in slabs
+    ]
+    return parts[0] if len(parts) == 1 else sparse.vstack(parts, "csr")
 
 
 def _parts(contents: _Contents, options: Options, plan: Plan) -> Iterator[Part]:
@@ -127,11 +118,8 @@ def _parts(contents: _Contents, options: Options, plan: Plan) -> Iterator[Part]:
         raise ValueError(f"It names {len(obs):,} × {len(var):,}, but claims {stored.shape}.")
     var = var.iloc[kept := chosen_features(var, options)]
     columns, notes = made_unique(var.index)
-    about, labels = var.set_axis(columns) if var.shape[1] else None, None
-    if options.label_column and (plan.earlier is None or options.label_column in obs):
-        place = find_column(obs.columns.tolist(), options.label_column, "label_column")
-        labels = as_labels(obs.iloc[:, place], options.missing_label)
-        notes.append(f"labels in column {options.label_column!r}")
+    about = var.set_axis(columns) if var.shape[1] else None
+    labels, labelled = own_labels(obs, options, plan)
     if getattr(stored, "format", None) == "csc":  # whose rows cannot be read by themselves
         with parsed_as("an annotated matrix"):
             stored = checked_structure(stored[:, :]).tocsr()
@@ -151,7 +139,7 @@ def _parts(contents: _Contents, options: Options, plan: Plan) -> Iterator[Part]:
         except ValueError as error:
             hint = f" This is layer {layer!r}. Set layer to try one of {others}." * bool(others)
             raise ValueError(f"{error}{hint}") from None
-        return Table(counts, [f"layer {layer!r}", *notes])
+        return Table(counts, [f"layer {layer!r}", *notes, *labelled])
 
     size = plan.size or len(obs) or 1
     return (partial(read, slice(i, min(i + size, len(obs)))) for i in range(0, len(obs) or 1, size))

@@ -43,7 +43,8 @@ def _variable(
 
 
 def _read_version_7_3(source: Source, wanted: str | None) -> tuple[str, Any]:
-    shapes, others = {}, {}
+    shapes: dict[str, tuple[int, ...]] = {}
+    others = {}
     with hdf5_file(source) as file:
         with parsed_as("a MATLAB file"):
             for name, item in file.items():

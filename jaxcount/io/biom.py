@@ -1,15 +1,18 @@
 """BIOM tables: version 1 in JSON, and version 2 in HDF5."""
 
 import json
+from collections.abc import Iterator
+from dataclasses import replace
 
 from jaxcount.counts.table import Counts
 from jaxcount.extras import require
 from jaxcount.io.files import Source, parsed_as
 from jaxcount.io.hdf5 import SIGNATURE, hdf5_file
-from jaxcount.io.options import Options, Table
+from jaxcount.io.matrices import own_labels
+from jaxcount.io.options import Options, Part, Plan, Table
 
 
-def read_biom(source: Source, options: Options) -> Table:
+def biom_parts(source: Source, options: Options, plan: Plan) -> Iterator[Part]:
     biom = require("biom", extra="formats")
     if source.start.startswith(SIGNATURE):
         with hdf5_file(source) as file, parsed_as("BIOM"):
@@ -24,4 +27,6 @@ def read_biom(source: Source, options: Options) -> Table:
             # The library would cut off the fractions in a table that claims to hold integers.
             shape = len(content["rows"]), len(content["columns"])
             table = biom.Table.from_json(content | {"matrix_element_type": "float", "shape": shape})
-    return Table(Counts(table), ["stored as features × samples"])
+    labels, notes = own_labels((counts := Counts(table)).row_data, options, plan)
+    counts = counts if labels is None else replace(counts, labels=labels)
+    return Table(counts, ["stored as features × samples", *notes]).parts(plan.size)

@@ -65,9 +65,7 @@ class Source:
         self.suffix, self.rewinds = path.suffix.lower(), True
         if not self.is_folder:
             file = (
-                sys.stdin.buffer
-                if path == STANDARD_INPUT
-                else stack.enter_context(open(path, "rb"))
+                sys.stdin.buffer if path == STANDARD_INPUT else stack.enter_context(path.open("rb"))
             )
             self.rewinds = file.seekable() and not file.tell()
             self._enter(file, path, is_packed=False)
@@ -105,6 +103,14 @@ class Source:
         self._file.seek(0)
         return self._file
 
+    def location(self) -> Any:
+        """For a library that is quicker with a path: that of a plain file, or else `binary`."""
+        return (
+            self.path
+            if self._is_direct and self.path.is_file() and hasattr(self._file, "name")
+            else self.binary()
+        )
+
     def members(self) -> list[str]:
         """The files in a zip archive."""
         names = (PurePosixPath(x) for x in ZipFile(self.binary()).namelist() if not x.endswith("/"))
@@ -113,8 +119,8 @@ class Source:
     def unpack(self, member: str) -> None:
         """From now on, be that file of the archive."""
         with parsed_as("a zip archive"):
-            file = self._stack.enter_context(ZipFile(self.binary()).open(member))
-        self._enter(file, Path(member), is_packed=True)
+            file = ZipFile(self.binary()).open(member)  # noqa: SIM115
+        self._enter(self._stack.enter_context(file), Path(member), is_packed=True)
 
 
 @contextmanager

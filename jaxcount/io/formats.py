@@ -16,13 +16,13 @@ from jaxcount.io.tables.delimited import delimited_grids
 from jaxcount.io.tables.workbooks import workbook_grids
 from jaxcount.options import choose
 
-_ALWAYS = ("format", "labels", "metadata", "label_column", "missing_label", "encoding", "counter")
+_ALWAYS = ("format", "labels", "metadata", "missing_label", "encoding", "counter")
 _MATRIX = ("transpose", "vocabulary_file")
 _COLUMNS = (
     *("transpose", "name_column", "text_column", "feature_column", "count_column"),
-    *("metadata_column", "blanks_as_zero"),
+    *("label_column", "metadata_column", "blanks_as_zero"),
 )
-_LAYERS = ("layer", "feature_type")
+_LAYERS = ("label_column", "layer", "feature_type")
 _PAIRS = re.compile(r"^[ \t]*([-+\d.]+)[ \t]+(?:qid|\d+):\d.*", re.MULTILINE)
 _ZIP = b"PK\x03\x04"
 _SIGNATURES = {
@@ -97,7 +97,7 @@ FORMATS = {
     "zarr": Format(annotated.anndata_parts, (".zarr",), _LAYERS),
     "loom": Format(annotated.loom_parts, (".loom",), _LAYERS),
     # The suffix .biom is also given to classic OTU tables.
-    "biom": Format(_whole(biom.read_biom), ()),
+    "biom": Format(biom.biom_parts, (), ("label_column",)),
 }
 
 
@@ -143,9 +143,7 @@ def _unpack(source: Source) -> str | None:
     if source.suffix == ".qza":  # The rest of a QIIME 2 artifact is provenance.
         members = [name for name in members if name.split("/")[1:2] == ["data"]]
     if len(members) != 1:
-        raise ValueError(
-            f"It is a zip archive of {len(members):,} files. Unpack it, and give a file or the folder."
-        )
+        raise ValueError(f"It is a zip archive of {len(members):,} files. Unpack it first.")
     source.unpack(members[0])
     return None
 
@@ -170,9 +168,8 @@ def format_of(source: Source, options: Options) -> str:
     if (start := source.start).startswith(_ZIP):
         return _unpack(source) or format_of(source, options)
     if start.startswith(hdf5.SIGNATURE):
-        with hdf5.hdf5_file(source) as file:
-            groups = {"obs": "h5ad", "observation": "biom", "row_attrs": "loom"}
-            return next((name for group, name in groups.items() if group in file), "10x")
+        groups = {"obs": "h5ad", "observation": "biom", "row_attrs": "loom"}
+        return next((groups[name] for name in hdf5.top_names(source) if name in groups), "10x")
     if start[257:262] == b"ustar" or source.suffix == ".tgz":
         raise ValueError("It is a tar archive. Unpack it, and give the folder.")
     for signature, problem in _REFUSED.items():

@@ -13,13 +13,18 @@ SIGNATURE = b"\x89HDF"
 _MOST_EXPANSION, _ALWAYS_ALLOWED = 2**12, 2**28
 
 
+def top_names(source: Source) -> list[str]:
+    with parsed_as("HDF5"), require("h5py", extra="formats").File(source.location(), "r") as file:
+        return list(file)
+
+
 @contextmanager
 def hdf5_file(source: Source) -> Iterator[Any]:
     """One whose arrays are really there. HDF5 would fill in any number of cells that are not."""
     h5py, sizes = require("h5py", extra="formats"), {}
-    length = (content := source.binary()).seek(0, SEEK_END)
+    length = source.binary().seek(0, SEEK_END)
     with parsed_as("HDF5"):
-        file = h5py.File(content, "r")
+        file = h5py.File(source.location(), "r")
     with file:
         with parsed_as("HDF5"):
             file.visititems(lambda name, item: sizes.update({name: getattr(item, "nbytes", 0)}))

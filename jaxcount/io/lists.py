@@ -40,7 +40,7 @@ class Vocabulary:
         with text_of(path, options.encoding) as text:
             self.lines = _lines(text)
         self.words = [word for line in self.lines if (word := line.strip())]
-        # A space can be a token, but blank lines after the last word are not needed for the others.
+        # A space can be a token, and leaving its line out would move every later word.
         self.spaced = [line.strip() or line for line in _lines(text.rstrip())]
         self._names: tuple[pd.Index, list[str]] | None = None
 
@@ -49,7 +49,7 @@ class Vocabulary:
         return self.base is None or ("" in self.spaced and not self.states_width)
 
     def settle(self, matrices: Iterable[sparse.csr_array]) -> None:
-        """Decide the base and the meaning of blank lines, from as few matrices as will show them."""
+        """Decide the base and the meaning of blank lines, from as few batches as will do."""
         width = 0
         for matrix in matrices:
             width = max(width, matrix.shape[1])
@@ -72,8 +72,8 @@ class Vocabulary:
             return self.words
         if "" in self.spaced and width != len(self.spaced):
             raise ValueError(
-                f"Line {self.spaced.index('') + 1} is empty, and may or may not stand for a column. "
-                "Remove it, or put a name on it."
+                f"Line {self.spaced.index('') + 1} is empty, and may or may not stand for a "
+                "column. Remove it, or put a name on it."
             )
         return self.spaced
 
@@ -90,7 +90,8 @@ class Vocabulary:
                 self.states_width and matrix.shape[1] != len(words)
             ):
                 raise ValueError(
-                    f"It names {len(words):,} columns, but the matrix has {matrix.shape[1] - base:,}."
+                    f"It names {len(words):,} columns, but the matrix has "
+                    f"{matrix.shape[1] - base:,}."
                 )
         arrays = matrix.data, matrix.indices - base, matrix.indptr
         matrix = sparse.csr_array(arrays, (matrix.shape[0], len(words)))

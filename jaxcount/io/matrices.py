@@ -8,7 +8,9 @@ import pandas as pd
 from scipy import sparse
 
 from jaxcount.counts.table import Counts
-from jaxcount.io.options import Options, Table
+from jaxcount.io.options import Options, Plan, Table
+from jaxcount.io.spellings import as_labels
+from jaxcount.io.tables.cells import find_column
 from jaxcount.options import warn
 
 MAX_ROWS = 10**8
@@ -88,3 +90,19 @@ def chosen_features(about: pd.DataFrame | None, options: Options) -> np.ndarray 
     if "Gene Expression" in kinds and len(kinds) > 1:
         warn(f"It mixes features of the types {kinds}. Set feature_type to read only one.")
     return slice(None)
+
+
+def own_labels(
+    about: pd.DataFrame | None, options: Options, plan: Plan
+) -> tuple[np.ndarray | None, list[str]]:
+    """Those in what a file says about its samples, and a note. A second file may lack them."""
+    label, headers = options.label_column, [] if about is None else about.columns.tolist()
+    if not label or (plan.earlier is not None and label not in headers):
+        return None, []
+    if about is None or not headers:
+        raise ValueError(
+            f"label_column is {label!r}, but this file says nothing about its samples. Set "
+            "metadata to a table that does."
+        )
+    column = about.iloc[:, find_column(headers, label, "label_column")]
+    return as_labels(column, options.missing_label), [f"labels in column {label!r}"]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ import pandas as pd
 from jaxcount.counts.table import Counts
 from jaxcount.io.files import opened
 from jaxcount.io.formats import format_of
+from jaxcount.io.matrices import the_one
 from jaxcount.io.options import Options, Table
 from jaxcount.io.spellings import as_labels, single_spaced
 from jaxcount.io.tables import typed
@@ -40,7 +42,8 @@ def _as_qiime_reads_it(grid: Grid) -> Grid:
         return grid
     if marked.all():  # The names themselves start so.
         return grid
-    cells, declared = pd.DataFrame({i: grid.cells(i) for i in range(len(grid.headers))}), {}
+    cells = pd.DataFrame({place: grid.cells(place) for place in range(len(grid.headers))})
+    declared: dict[int, Any] = {}
     for row in np.flatnonzero(firsts == "#q2:types"):
         declared = dict.fromkeys(
             np.flatnonzero(cells.iloc[row].str.lower() == "categorical").tolist(), "text"
@@ -56,25 +59,33 @@ def _as_qiime_reads_it(grid: Grid) -> Grid:
         lambda row: grid.where(lines[row]),
         declared=declared,
         overflow=grid.overflow,
-    )  # type: ignore[arg-type]
+    )
 
 
 def _keys(names: np.ndarray | pd.Index) -> pd.Index:
     return pd.Index([single_spaced(str(name)) for name in names], object)
 
 
-def _num_matches(grid: Grid, names: pd.Index) -> list[int]:
-    return [
-        int(names.isin(_keys(grid.coded(place)[1][:-1])).sum())
-        for place in range(len(grid.headers))
-    ]
+def _best_key(grid: Grid, names: pd.Index) -> tuple[int, int]:
+    """The most names that one column holds, and that column. A tie goes to the likelier header."""
+    headers, best = grid.headers, (0, 0)
+    is_named = [bool(header and NAME_HEADER.fullmatch(header)) for header in headers]
+    keys = _keys(names)
+    for place in sorted(
+        range(len(headers)), key=lambda i: (headers[i] != names.name, not is_named[i])
+    ):
+        if (found := int(keys.isin(_keys(grid.coded(place)[1][:-1])).sum())) > best[0]:
+            best = found, place
+        if found == len(names):
+            break
+    return best
 
 
 def _best_sheet(sheets: dict[str, Callable[[], Grid]], counts: Counts, options: Options) -> Grid:
     """The one that names the most samples and has the labels, but is not the table of counts."""
     if len(sheets) < 2:
-        return next(iter(sheets.values()), _no_table)()
-    names, merits = _keys([] if counts.row_names is None else counts.row_names), {}
+        return sheets[the_one("sheet", None, list(sheets))]()
+    names, merits = pd.Index([]) if counts.row_names is None else counts.row_names, {}
     for name, make in sheets.items():
         try:
             grid = make()
@@ -82,7 +93,7 @@ def _best_sheet(sheets: dict[str, Callable[[], Grid]], counts: Counts, options: 
             continue
         features = [] if counts.column_names is None else list(map(str, counts.column_names[:20]))
         is_counts = bool(features) and set(features) <= set(grid.headers)
-        fits = max(_num_matches(grid, names)) or len(grid) == len(counts)
+        fits = _best_key(grid, names)[0] or len(grid) == len(counts)
         merits[name] = (not is_counts, fits, options.label_column in grid.headers), grid
     best = max((merit for merit, _ in merits.values()), default=None)
     if len(found := [name for name, (merit, _) in merits.items() if merit == best]) != 1:
@@ -91,10 +102,6 @@ def _best_sheet(sheets: dict[str, Callable[[], Grid]], counts: Counts, options: 
             "or, if the counts are also in a workbook, save that sheet by itself."
         )
     return merits[found[0]][1]
-
-
-def _no_table() -> Grid:
-    raise ValueError("The file holds no table.")
 
 
 def _key_column(grid: Grid, counts: Counts) -> int | None:
@@ -107,19 +114,15 @@ def _key_column(grid: Grid, counts: Counts) -> int | None:
             if (keys := _keys(grid.cells(place))).isin(names).all() and keys.is_unique:
                 if len(keys) == len(names) and not keys.equals(names):
                     warn(
-                        f"The metadata's column {headers[place]!r} was taken for the numbers of the "
-                        "rows. If its lines are in the order of the rows, rename that column."
+                        f"The metadata's column {headers[place]!r} was taken for the numbers of "
+                        "the rows. If its lines are in the order of the rows, rename that column."
                     )
                 return place
         return None
-    matches = _num_matches(grid, names)
-    if not any(matches):
+    num_found, place = _best_key(grid, rows)
+    if not num_found:
         raise ValueError(f"No column holds the names of the samples, such as {names[0]!r}.")
-    merits = [
-        (n, x == rows.name, bool(x and NAME_HEADER.fullmatch(x)))
-        for n, x in zip(matches, headers, strict=True)
-    ]
-    return merits.index(max(merits))
+    return place
 
 
 def _lines_of_rows(grid: Grid, key: int | None, counts: Counts) -> tuple[np.ndarray, list[str]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields
-from functools import partial
+from functools import cached_property, partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -58,7 +58,7 @@ class Options:
     def given(self) -> list[str]:
         return [x.name for x in fields(self) if getattr(self, x.name) != x.default]
 
-    @property
+    @cached_property
     def headers(self) -> set[str]:
         """Those of the columns that were given a role."""
         options = (x.name for x in fields(self) if x.name.endswith("_column"))

@@ -18,6 +18,7 @@ from jaxcount.counts.table import Counts
 from jaxcount.counts.validation import MAX_COUNT, first_bad_count, not_counts
 from jaxcount.io.files import Source, checked_text
 from jaxcount.io.options import Options, Part, Plan, Table
+from jaxcount.io.spellings import as_labels
 
 _LDAC_LINES = re.compile(
     r"(?:\s*+\d{1,15}+(?:[ \t]++\d{1,15}+:\d{1,15}+(?:\.0*+)?+)*+[ \t]*+$)*+\s*+",
@@ -119,10 +120,9 @@ def line_parts(
             table = read("\n" * skipped + text)  # for the error's true line
         if table is None or not len(table.counts):
             return None
-        if (labels := table.counts.labels) is not None and options.missing_label is not None:
-            if (missing := labels.astype(str) == options.missing_label).any():
-                labels = np.where(missing, np.array(None), labels)
-                table = table._replace(counts=replace(table.counts, labels=labels))
+        labels, missing = table.counts.labels, options.missing_label
+        if labels is not None and missing is not None and missing in labels.astype(str):
+            return table._replace(counts=replace(table.counts, labels=as_labels(labels, missing)))
         return table
 
     if plan.size is None:

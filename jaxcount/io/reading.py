@@ -14,10 +14,9 @@ from jaxcount.counts.table import Counts
 from jaxcount.io.files import opened
 from jaxcount.io.formats import FORMATS, format_of
 from jaxcount.io.lists import Vocabulary, with_labels
+from jaxcount.io.matrices import own_labels
 from jaxcount.io.metadata import with_metadata
 from jaxcount.io.options import FilePath, Options, Plan, Table
-from jaxcount.io.spellings import as_labels
-from jaxcount.io.tables.cells import find_column
 from jaxcount.models.text import TextCounter
 from jaxcount.options import whole_number
 
@@ -153,7 +152,7 @@ def read_tables(
 
         def completed(table: Table) -> Table:
             table = vocabulary.name_columns(table) if vocabulary else table
-            return _with_notes(_with_second_files(table, name, options, plan), name, options)
+            return _with_notes(_with_second_files(table, name, options), name, options)
 
         parts, is_empty = format.parts(source, own, parts_plan), True
         for part in parts if share is None else islice(parts, share.start, None, share.step):
@@ -169,30 +168,18 @@ def read_tables(
 
 
 def _refuse_unused(options: Options, format: str) -> None:
-    for name in options.given:
-        if not FORMATS[format].takes(name) and not (
-            options.metadata and name in ("sheet", "quote")
-        ):
+    # These three may be meant for the metadata.
+    others = ("label_column", "sheet", "quote") if options.metadata is not None else ()
+    for name in (x for x in options.given if not FORMATS[format].takes(x) and x not in others):
+        if name != "label_column":
             raise ValueError(f"{name} does not apply to this file, which is read as {format}.")
+        own_labels(None, options, Plan())  # which explains that the file has none
 
 
-def _with_second_files(table: Table, format: str, options: Options, plan: Plan) -> Table:
-    """With any metadata, and with the labels that the format's reader did not find itself."""
-    counts, label = table.counts, options.label_column
+def _with_second_files(table: Table, format: str, options: Options) -> Table:
     if options.metadata is not None:
         sheet = None if format == "excel" else options.sheet
         table = with_metadata(table, Path(options.metadata), replace(options, sheet=sheet))
-    elif label and format != "folder" and f"labels in column {label!r}" not in table.notes:
-        headers = [] if counts.row_data is None else counts.row_data.columns.tolist()
-        if counts.row_data is not None and (plan.earlier is None or label in headers):
-            column = counts.row_data.iloc[:, find_column(headers, label, "label_column")]
-            counts = replace(counts, labels=as_labels(column, options.missing_label))
-            table = Table(counts, [*table.notes, f"labels in column {label!r}"], table.schema)
-        elif plan.earlier is None:
-            raise ValueError(
-                f"label_column is {label!r}, but this file says nothing about its samples. Set "
-                "metadata to a table that does."
-            )
     if options.labels is not None:
         table = table._replace(counts=with_labels(table.counts, Path(options.labels), options))
     return table

@@ -18,18 +18,21 @@ from jaxcount.counts.table import Counts
 from jaxcount.inference.hyperpriors import Hyperpriors
 from jaxcount.inference.posterior import Posterior
 from jaxcount.io import format1, states
+from jaxcount.models.columns import ColumnCounter
 from jaxcount.models.estimator import CountEstimator
+from jaxcount.models.selection import FeatureFilter
 from jaxcount.models.text import TextCounter
 from jaxcount.storage.archive import read_archive, write_archive
 from jaxcount.storage.values import Kind, record
 
-_ESTIMATORS = {cls.__name__: cls for cls in (*states.ESTIMATORS, TextCounter)}
+_TRANSFORMERS = TextCounter, ColumnCounter, FeatureFilter
+_ESTIMATORS = {cls.__name__: cls for cls in (*states.ESTIMATORS, *_TRANSFORMERS)}
 # The private attributes that scikit-learn defines, and that change a model's output.
 _OUTPUT_SETTINGS = "_n_features_out", "_sklearn_output_config"
 
 
 def _estimator_parts(cls: type, model: Any) -> dict[str, Any]:
-    if isinstance(model, CountEstimator):
+    if isinstance(model, CountEstimator | FeatureFilter):
         check_is_fitted(model)
     settings = model.get_params(deep=False)
     attributes = {
@@ -83,7 +86,7 @@ def save(model: Any, path: str | PathLike[str]) -> None:
     The file holds JSON and arrays, and no pickle. One that is already there is replaced only once
     the new one is whole. It includes what the model keeps of its training counts.
     """
-    if not isinstance(model, CountEstimator | TextCounter | Pipeline | Posterior | Counts):
+    if not isinstance(model, (CountEstimator, *_TRANSFORMERS, Pipeline, Posterior, Counts)):
         raise TypeError(
             "save takes a model, a posterior or Counts, and then a path, not a "
             f"{type(model).__name__}."

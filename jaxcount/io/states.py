@@ -43,6 +43,7 @@ _TOPICS = (
 )
 _TOPIC_PARAMETERS = "mass", "concentration", "exposure", "smoothing"
 _CLUSTERS = "prior", "likelihood", "betas", "columns", "num_words", "counts", "members"
+_INTAKE = "layer", "text_counter_", "feature_filter_"
 _HIERARCHY = "matrix", "labels", "uncertainty"
 
 
@@ -57,14 +58,16 @@ def _entries(state: State, names: tuple[str, ...]) -> State:
 def posterior_state(posterior: Posterior) -> State:
     mass, concentration, own = posterior._draws
     draws = {"mass": mass, "concentration": concentration, "row_parameters": own}
-    return _fields(posterior, ("process", "method", "hyperpriors", "counts")) | draws
+    return _fields(posterior, ("process", "method", "hyperpriors", "counts", *_INTAKE)) | draws
 
 
 def posterior_from(**state: Any) -> Posterior:
     draws = Parameters(state["mass"], state["concentration"], state["row_parameters"])
-    return Posterior(
+    posterior = Posterior(
         state["process"], state["method"], state["hyperpriors"], state["counts"], draws
     )
+    vars(posterior).update({name: state.get(name) for name in _INTAKE})
+    return posterior
 
 
 def _refinement_state(classes: ClassTable, refined: Refined) -> State:

@@ -13,6 +13,7 @@ from contextlib import suppress
 from functools import cache, singledispatch
 from hashlib import sha256
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 import numba
@@ -99,8 +100,12 @@ class _Cache(FunctionCache):
     def load_overload(self, signature: Any, context: Any) -> Any:
         """Numba would first import all that compiling needs, which takes half a second."""
         rtsys.initialize(context)
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(signature, context)
+        try:
+            with self._guard_against_spurious_io_errors():
+                return self._load_overload(signature, context)
+        except (EOFError, UnpicklingError):  # An entry that was cut short is compiled again.
+            self.flush()
+            return None
 
 
 def _keep_on_disk(compiled: Any, function: Any) -> None:

@@ -63,6 +63,7 @@ class Clustering(ClusterMixin, CountEstimator):
         thinning: the sweeps for each draw.
         num_chains: independent chains, which run in parallel.
         num_split_merges: the proposals after each sweep.
+        layer: the one that holds the counts, if the input is an AnnData.
         random_state: an integer, a NumPy generator, or None for a fresh seed.
 
     Attributes:
@@ -78,6 +79,7 @@ class Clustering(ClusterMixin, CountEstimator):
         n_features_in_: the width of the training matrix.
         column_names_: its column names, or None.
         feature_names_in_: the same as an array, if they are all strings.
+        descriptions_: their taxa or gene symbols as a Series, if ``column_data`` had any, or None.
 
     Examples:
         >>> rows = [[9, 6, 0, 0]] * 6 + [[0, 0, 8, 4]] * 4
@@ -107,6 +109,7 @@ class Clustering(ClusterMixin, CountEstimator):
         thinning: int = 5,
         num_chains: int = 4,
         num_split_merges: int = 10,
+        layer: str | None = None,
         random_state: Any = None,
     ) -> None:
         self.prior = prior
@@ -123,6 +126,7 @@ class Clustering(ClusterMixin, CountEstimator):
         self.thinning = thinning
         self.num_chains = num_chains
         self.num_split_merges = num_split_merges
+        self.layer = layer
         self.random_state = random_state
 
     def fit(
@@ -136,12 +140,12 @@ class Clustering(ClusterMixin, CountEstimator):
         """Sample the partition.
 
         Args:
-            X: rows × features: dense, sparse, a DataFrame or `Counts`.
+            X: rows × features: dense, sparse, a data frame, an AnnData or `Counts`.
             y: ignored.
             progress: called from time to time with the sweeps done and their total.
             checkpoint: a file in which the chains are kept. The same call resumes from it.
         """
-        counts = as_counts(X)
+        counts = as_counts(X, self.layer)
         matrix = counts.matrix
         sweeps = Sweeps.checked(self.num_sweeps, self.num_warmup, self.thinning)
         num_chains = whole_number("num_chains", self.num_chains, minimum=1)
@@ -169,7 +173,7 @@ class Clustering(ClusterMixin, CountEstimator):
         self.parameters_ = {k: float(x) for k, x in settings.family.values(free).items()}
         self.betas_ = {k: float(x) for k, x in _by_level(settings, log_betas).items()}
         self.trace_ = _trace(settings, sweeps, draws)
-        self.n_features_in_, self.column_names_ = counts.shape[1], counts.column_names
+        self._note_features(counts)
         warn_unless_settled(self.draws_, np.compress(kept, draws.log_joint, 1), matrix.data.sum())
         return self
 
@@ -262,7 +266,7 @@ class Clustering(ClusterMixin, CountEstimator):
 
     def _new_rows(self, X: Any) -> sparse.csr_array:
         check_is_fitted(self)
-        matrix = self._aligned(as_counts(X))
+        matrix = self._aligned(self._counts(X))
         _check_total(matrix, self._clusters.likelihood)
         return matrix
 
@@ -331,20 +335,25 @@ class Clustering(ClusterMixin, CountEstimator):
 
     def score(self, X: Any, y: Any = None) -> float:
         """`log_evidence` for each token, for ``GridSearchCV``."""
-        counts = as_counts(X)
+        counts = self._counts(X)
         return float(self.log_evidence(counts)) / max(int(counts.matrix.data.sum()), 1)
 
-    def top_features(self, top: int = 10) -> pd.DataFrame:
+    def top_features(self, top: int = 10, *, names: Any = None) -> pd.DataFrame:
         """Clusters × ranks: the features that most set each apart, by name or column number.
 
         They are ranked by p ln(p/q), where p is a feature's share of the cluster's counts and q of
         all counts. A cluster with fewer features has None in the remaining places.
+
+        Args:
+            top: the number of features.
+            names: what to call the features: a name for each column, a fitted ``CountVectorizer``,
+                or a dict or Series from their own names, such as ``descriptions_``.
         """
         check_is_fitted(self)
         columns = distinctive(self._totals, whole_number("top", top, minimum=1))
-        if self.column_names_ is not None:
-            columns = [self.column_names_.take(line) for line in columns]
-        table = pd.DataFrame([line.tolist() for line in columns], dtype=object)
+        found = self._named(np.concatenate(columns), names)
+        lines = np.split(found, np.cumsum([len(line) for line in columns])[:-1])
+        table = pd.DataFrame([line.tolist() for line in lines], dtype=object)
         return table.rename_axis(index="cluster", columns="rank")
 
 

@@ -8,6 +8,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from jaxcount.counts.features import descriptions_of, named
 from jaxcount.counts.matching import aligned
 from jaxcount.counts.overlap import SeenFeatures
 from jaxcount.counts.prepared import as_counts
@@ -17,6 +18,11 @@ from jaxcount.counts.table import Counts
 class CountEstimator(BaseEstimator):
     n_features_in_: int
     column_names_: pd.Index | None
+    layer: str | None
+    descriptions_: pd.Series | None = None
+    # A command sets these, so that its saved model treats new rows as it did those of training.
+    text_counter_: Any = None
+    feature_filter_: Any = None
     _seen: SeenFeatures
 
     def __sklearn_tags__(self) -> Any:
@@ -34,6 +40,21 @@ class CountEstimator(BaseEstimator):
         if self.column_names_ is None or self.column_names_.inferred_type != "string":
             raise AttributeError("feature_names_in_ needs column names that are all strings.")
         return self.column_names_.to_numpy(object)
+
+    def _counts(self, X: Any) -> Counts:
+        """New rows, from the model's layer and through any filter of its own."""
+        counts = as_counts(X, self.layer)
+        return counts if self.feature_filter_ is None else self.feature_filter_.transform(counts)
+
+    def _note_features(self, counts: Counts) -> None:
+        """At the end of a fit from scratch, which forgets how earlier rows were prepared."""
+        self.n_features_in_, self.column_names_ = counts.shape[1], counts.column_names
+        self.descriptions_ = descriptions_of(counts.column_names, counts.column_data)
+        for name in "text_counter_", "feature_filter_":
+            self.__dict__.pop(name, None)
+
+    def _named(self, columns: np.ndarray, names: Any = None) -> np.ndarray:
+        return named(columns, self.column_names_, self.n_features_in_, names)
 
     def _matched(self, counts: Counts, argument: str = "X") -> sparse.csr_array:
         """The matrix with the training columns first, and then any others."""
@@ -56,7 +77,7 @@ class CountEstimator(BaseEstimator):
             training's non-zeros in the columns that X has.
         """
         check_is_fitted(self)
-        counts = as_counts(X)
+        counts = self._counts(X)
         return self._seen.report(counts, self._matched(counts), self.column_names_)
 
 

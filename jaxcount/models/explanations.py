@@ -1,9 +1,12 @@
 """The table that `NaiveBayes.explain` returns."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from jaxcount.counts.entries import owners_of
+from jaxcount.counts.features import named
 from jaxcount.counts.padding import positions_within
 from jaxcount.counts.table import Counts
 
@@ -16,8 +19,12 @@ def explanation(
     contributions: np.ndarray,
     totals: np.ndarray,
     top: int | None,
+    names: dict[str, Any],
 ) -> pd.DataFrame:
-    """``contributions`` has one value for each non-zero, and ``totals`` one for each row."""
+    """``contributions`` has one value for each non-zero, and ``totals`` one for each row.
+
+    ``names`` says what to call the features in the columns ``feature`` and ``description``.
+    """
     matrix, num_rows = counts.matrix, len(counts)
     owners, sizes = owners_of(matrix.indptr), np.diff(matrix.indptr)
     order = np.lexsort((-np.abs(contributions), owners))
@@ -29,16 +36,19 @@ def explanation(
         others = np.bincount(owners[hidden], values[hidden], num_rows)[cut]
         return np.concatenate([values[shown], others, baselines])
 
-    columns = matrix.indices[shown]
-    features = (
-        columns if counts.column_names is None else counts.column_names.take(columns).to_numpy()
-    )
+    def features(choice: Any) -> np.ndarray:
+        found = named(matrix.indices[shown], counts.column_names, counts.shape[1], choice)
+        return np.append(found.astype(object), [OTHERS] * len(cut) + [BASELINE] * num_rows)
+
     rows = np.concatenate([owners[shown], cut, np.arange(num_rows)])
     table = {
         "row": rows if counts.row_names is None else counts.row_names[rows].to_numpy(),
         "label": labels[rows],
-        "feature": np.append(features.astype(object), [OTHERS] * len(cut) + [BASELINE] * num_rows),
+        "feature": features(names["feature"]),
         "count": lines(matrix.data, np.zeros(num_rows)).astype(np.int64),
         "contribution": lines(contributions, totals - np.bincount(owners, contributions, num_rows)),
     }
+    if (descriptions := names["description"]) is not None:
+        own = pd.Series(table["feature"] if names["feature"] is None else features(None))
+        table["description"] = own.map(descriptions).where(own.isin(descriptions.index), own)
     return pd.DataFrame(table).iloc[np.argsort(rows, kind="stable")].reset_index(drop=True)

@@ -15,6 +15,7 @@ from jaxcount.classification.encoding import encode, make_scorer, precision
 from jaxcount.classification.engine import Engine, is_worthwhile
 from jaxcount.classification.learning import Learned, Settings, learn
 from jaxcount.classification.scorer import Rows, Scorer
+from jaxcount.counts.features import descriptions_of
 from jaxcount.counts.matching import align, extended, goes_by_position
 from jaxcount.counts.overlap import SeenFeatures, without
 from jaxcount.counts.padding import bucket
@@ -77,6 +78,7 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         thinning: the sweeps for each kept draw.
         optimizer: any Optax optimiser, for ``"map"``. By default, L-BFGS.
         max_steps: the most steps that it takes.
+        layer: the one that holds the counts, if the input is an AnnData.
         random_state: an integer, a NumPy generator, or None for a fresh seed.
 
     Attributes:
@@ -88,6 +90,7 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         n_features_in_: the width of the training matrix.
         column_names_: its column names, or None.
         feature_names_in_: the same as an array, if they are all strings.
+        descriptions_: their taxa or gene symbols as a Series, if ``column_data`` had any, or None.
 
     Examples:
         >>> train = pd.DataFrame({"goal": [4, 2, 0, 0], "vote": [0, 1, 5, 3]})
@@ -118,6 +121,7 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         thinning: int = 4,
         optimizer: Any = None,
         max_steps: int = 2_000,
+        layer: str | None = None,
         random_state: Any = None,
     ) -> None:
         self.process = process
@@ -134,6 +138,7 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         self.thinning = thinning
         self.optimizer = optimizer
         self.max_steps = max_steps
+        self.layer = layer
         self.random_state = random_state
 
     def __sklearn_tags__(self) -> Any:
@@ -153,15 +158,19 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         """Sample the posterior of every class, and fit the refinement.
 
         Args:
-            X: rows × features: dense, sparse, a DataFrame, `Counts` or the result of `prepare`.
-            y: a label for each row. By default, the labels of a `Counts`.
+            X: rows × features: dense, sparse, a data frame, an AnnData or `Counts`.
+            y: a label for each row, or the header of a column of ``obs`` or ``row_data``. By
+                default, the labels of a `Counts`.
             sample_weight: how much each row counts beside the others: in the empirical class
                 prior, in its class's feature totals, and in the refinement's loss. Only ratios
                 matter, so a heavy row adds no certainty, as copies would. 0 leaves a row out.
             progress: called from time to time with the work done and its total.
             checkpoint: a file in which the chains are kept. The same call resumes from it.
         """
-        return self._learn(as_counts(X), y, sample_weight, None, None, progress, checkpoint)
+        counts = as_counts(X, self.layer)
+        self._learn(counts, y, sample_weight, None, None, progress, checkpoint)
+        self._note_features(counts)
+        return self
 
     def partial_fit(
         self,
@@ -182,7 +191,11 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
             sample_weight: as in `fit`, on one scale for all batches. By default, 1.
         """
         earlier = getattr(self, "_learned", None)
-        return self._learn(as_counts(X), y, sample_weight, classes, earlier, progress)
+        self._learn(counts := self._counts(X), y, sample_weight, classes, earlier, progress)
+        if (new := descriptions_of(counts.column_names, counts.column_data)) is not None:
+            both = pd.concat([self.descriptions_, new])
+            self.descriptions_ = both[~both.index.duplicated()]
+        return self
 
     def _learn(
         self,
@@ -193,7 +206,7 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         earlier: Learned | None,
         progress: Progress | None,
         checkpoint: CheckpointPath = None,
-    ) -> Self:
+    ) -> None:
         schedule = Schedule(self.num_chains, self.num_warmup, self.num_samples, self.thinning)
         model = *resolve(self.process, self.hyperpriors), self.method, self.kernel, schedule
         estimation = Estimation(*model, self.optimizer, self.max_steps)
@@ -244,7 +257,6 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
             for name in ("mass", "concentration", "total_weight")
         }
         self.n_features_in_, self.column_names_ = matrix.shape[1], names
-        return self
 
     @property
     def _seen(self) -> SeenFeatures:  # type: ignore[override]
@@ -253,7 +265,7 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
     def _evidence(self, X: Any) -> sparse.csr_array:
         """The rows in the columns of training, without the entries that are no evidence."""
         check_is_fitted(self)
-        rows = self._aligned(as_counts(X))
+        rows = self._aligned(self._counts(X))
         return without(rows, self._learned.ignored(rows))
 
     def predict_joint_log_proba(self, X: Any, *, progress: Progress | None = None) -> np.ndarray:
@@ -350,7 +362,7 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
             progress: called from time to time with the rows done and their total.
         """
         check_is_fitted(self)
-        counts, threshold = as_counts(X), None
+        counts, threshold = self._counts(X), None
         if false_alarm_rate is not None:
             threshold = self._novelty_threshold(false_alarm_rate, unknown_label)
         best = self.predict_joint_log_proba(counts, progress=progress).argmax(1)
@@ -374,13 +386,19 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The accuracy. By default ``y`` is the labels of a `Counts`."""
         check_is_fitted(self)
-        labels = labels_of(counts := as_counts(X), y)
+        labels = labels_of(counts := self._counts(X), y)
         accuracy = super().score(counts, labels, sample_weight)
         warn_of_other_labels(labels, self.classes_[self.class_count_ > 0])
         return accuracy
 
     def explain(
-        self, X: Any, *, label: Any = None, against: Any = None, top: int | None = None
+        self,
+        X: Any,
+        *,
+        label: Any = None,
+        against: Any = None,
+        top: int | None = None,
+        names: Any = None,
     ) -> pd.DataFrame:
         """What each feature of each row adds to a class's logit, the largest effect first.
 
@@ -392,12 +410,15 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
             label: the class to explain, or one for each row. By default, the prediction.
             against: a second class, or one for each row. The lines then add up to the log odds.
             top: how many features to list for a row. The rest become ``"(other features)"``.
+            names: what to call the features: a name for each column, a fitted ``CountVectorizer``,
+                or a dict or Series from their own names, such as ``descriptions_``.
 
         Returns:
-            The columns ``row``, ``label``, ``feature``, ``count`` and ``contribution``.
+            The columns ``row``, ``label``, ``feature``, ``count`` and ``contribution``. If X or
+            the model has taxa or gene symbols, a last one has each feature's ``description``.
         """
         check_is_fitted(self)
-        counts = as_counts(X)
+        counts = self._counts(X)
         rows = self._aligned(counts)
         rows = without(rows, ignored := self._learned.ignored(rows))
         top = None if top is None else whole_number("top", top, minimum=0)
@@ -413,7 +434,12 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         totals = logits[everyone, first] - (0 if second is None else logits[everyone, second])
         contributions = np.zeros(len(ignored))
         contributions[~ignored] = self._learned.contributions(rows, first, second)
-        return explanation(counts, classes[first], contributions, totals, top)
+        descriptions = descriptions_of(counts.column_names, counts.column_data)
+        choices = {
+            "feature": names,
+            "description": self.descriptions_ if descriptions is None else descriptions,
+        }
+        return explanation(counts, classes[first], contributions, totals, top, choices)
 
     def novelty_score(self, X: Any) -> np.ndarray:
         """For each row, how strongly it seems to belong to none of the classes.
@@ -422,4 +448,4 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         of its class. A usual member scores about 0 at any length, and so does an empty row.
         """
         check_is_fitted(self)
-        return self._learned.novelty(self._aligned(as_counts(X)))
+        return self._learned.novelty(self._aligned(self._counts(X)))

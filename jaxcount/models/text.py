@@ -15,6 +15,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.feature_extraction.text import CountVectorizer
 
+from jaxcount.counts.containers import as_pandas, is_frame
 from jaxcount.counts.table import Counts
 from jaxcount.options import choose, whole_number
 
@@ -164,8 +165,12 @@ class TextCounter(TransformerMixin, BaseEstimator):
 def _texts(given: Any) -> Iterable[Any]:
     if isinstance(given, str | bytes):
         raise ValueError("Expected an iterable of texts, but got one. Pass [text].")
-    if isinstance(given, Mapping | Set) or not isinstance(given, Iterable):
+    if isinstance(given, Mapping | Set) or not (isinstance(given, Iterable) or is_frame(given)):
         raise ValueError(f"Expected texts in order, such as a list, not a {type(given).__name__}.")
+    if is_frame(given):
+        given = as_pandas(given)
+    elif hasattr(given, "to_pylist"):  # Arrow's own scalars are not strings.
+        given = given.to_pylist()
     shape = getattr(given, "shape", ())
     if len(shape) < 2:
         return given

@@ -63,6 +63,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
             rows alone; or a `Hyperpriors`.
         max_tokens: a matrix with a larger total is refused. Time and memory grow with the total.
         warm_start: whether another `fit` starts from where the last one ended.
+        layer: the one that holds the counts, if the input is an AnnData.
         random_state: an integer, a NumPy generator, or None for a fresh seed.
 
     Attributes:
@@ -76,6 +77,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         n_features_in_: the width of the training matrix.
         column_names_: its column names, or None.
         feature_names_in_: the same as an array, if they are all strings.
+        descriptions_: their taxa or gene symbols as a Series, if ``column_data`` had any, or None.
 
     Examples:
         >>> rows = [[9, 6, 0, 0], [0, 0, 8, 4]] * 10
@@ -104,6 +106,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         hyperpriors: Hyperpriors | str = "default",
         max_tokens: int = 50_000_000,
         warm_start: bool = False,
+        layer: str | None = None,
         random_state: Any = None,
     ) -> None:
         self.process = process
@@ -119,6 +122,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         self.hyperpriors = hyperpriors
         self.max_tokens = max_tokens
         self.warm_start = warm_start
+        self.layer = layer
         self.random_state = random_state
 
     def fit(
@@ -133,18 +137,18 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         """Sample the topics.
 
         Args:
-            X: documents × words: dense, sparse, a DataFrame or `Counts`.
+            X: documents × words: dense, sparse, a data frame, an AnnData or `Counts`.
             y: ignored.
             heldout: other tokens of the same documents, to score but not to learn from.
             progress: called from time to time with the sweeps done and their total.
             checkpoint: a file in which the chains are kept. The same call resumes from it.
         """
-        counts = as_counts(X)
+        counts = as_counts(X, self.layer)
         sweeps = Sweeps.checked(self.num_sweeps, self.num_warmup, self.thinning)
         priors = as_arrays(resolve_hyperpriors(self.hyperpriors, _DEFAULT, _PUBLISHED))
         self._check_total(counts)
         if heldout is not None:
-            heldout = as_counts(heldout)
+            heldout = as_counts(heldout, self.layer)
             _check_heldout(counts, heldout)
             training = counts.column_names, counts.shape[1], "TopicModel"
             heldout = aligned(heldout.matrix, heldout.column_names, *training, argument="heldout")
@@ -172,7 +176,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         self.trace_: pd.DataFrame = trace.sort_values(["chain", "sweep"], ignore_index=True)
         self._topics, self._assignments = result.topics, result.assignments
         self._matrix, self.best_chain_ = counts.matrix, result.chain
-        self.n_features_in_, self.column_names_ = counts.shape[1], counts.column_names
+        self._note_features(counts)
         self.topic_sizes_, self.document_topics_ = result.topics.sizes, result.topics.by_row
         self.n_topics_ = self._n_features_out = len(self.topic_sizes_)
         self.heldout_perplexity_ = result.heldout_perplexity
@@ -266,7 +270,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         ``document_topics_`` is the mean over draws.
         """
         check_is_fitted(self)
-        proportions = fold_in(self._topics, self._aligned(counts := as_counts(X)))
+        proportions = fold_in(self._topics, self._aligned(counts := self._counts(X)))
         # scikit-learn takes row names from a DataFrame alone.
         output = getattr(self, "_sklearn_output_config", {})
         wants_pandas = output.get("transform", get_config()["transform_output"]) == "pandas"
@@ -280,12 +284,12 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         Without ``heldout``, a random half of the tokens of ``X`` is held out, under a fixed seed.
         """
         check_is_fitted(self)
-        counts, topics = as_counts(X), self._topics
+        counts, topics = self._counts(X), self._topics
         seen = self._aligned(counts)
         if heldout is None:
             seen, unseen = _halves(seen)
         else:
-            _check_heldout(counts, heldout := as_counts(heldout))
+            _check_heldout(counts, heldout := self._counts(heldout))
             unseen = self._matched(heldout, "heldout")
         num_words = vocabulary_size(topics.columns, topics.num_words, unseen)
         by_word = widened(topics.by_word, num_words - topics.num_words)
@@ -296,19 +300,17 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         """−ln `perplexity`, so that higher is better."""
         return -float(np.log(self.perplexity(X)))
 
-    def _names(self, places: np.ndarray) -> np.ndarray:
-        columns = self._topics.columns[places.ravel()]
-        names = (
-            columns if self.column_names_ is None else self.column_names_.take(columns).to_numpy()
-        )
-        return names.reshape(places.shape)
+    def _names(self, places: np.ndarray, names: Any) -> np.ndarray:
+        return self._named(self._topics.columns[places], names)
 
     def _top(self, top: int, rank_by: str) -> tuple[np.ndarray, np.ndarray]:
         check_is_fitted(self)
         distinctive = choose("rank_by", rank_by, {"probability": False, "distinctiveness": True})
         return self._topics.top(whole_number("top", top, minimum=1), distinctive=distinctive)
 
-    def top_words(self, top: int = 10, *, rank_by: str = "probability") -> pd.DataFrame:
+    def top_words(
+        self, top: int = 10, *, rank_by: str = "probability", names: Any = None
+    ) -> pd.DataFrame:
         """Topics × ranks: the first words, by name or else by column number.
 
         A topic that holds fewer words has None in the remaining places.
@@ -317,17 +319,27 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
             top: the number of words.
             rank_by: ``"probability"``, or ``"distinctiveness"``, which is p ln(p/q), where p is a
                 word's probability in the topic and q in all topics together.
+            names: what to call the features: a name for each column, a fitted ``CountVectorizer``,
+                or a dict or Series from their own names, such as ``descriptions_``.
         """
         places, held = self._top(top, rank_by)
-        names = np.where(held, self._names(places), np.array(None))
-        return pd.DataFrame(names, dtype=object).rename_axis(index="topic", columns="rank")
+        words = np.where(held, self._names(places, names), np.array(None))
+        return pd.DataFrame(words, dtype=object).rename_axis(index="topic", columns="rank")
 
-    def word_table(self, top: int = 10, *, rank_by: str = "probability") -> pd.DataFrame:
-        """The `top_words` as lines of ``topic``, ``rank``, ``word`` and ``probability``."""
+    def word_table(
+        self, top: int = 10, *, rank_by: str = "probability", names: Any = None
+    ) -> pd.DataFrame:
+        """The `top_words` as lines of ``topic``, ``rank``, ``word`` and ``probability``.
+
+        A last column has each word's ``description``, if the model has ``descriptions_``.
+        """
         places, held = self._top(top, rank_by)
         (topic, rank), words = held.nonzero(), places[held]
-        table = pd.DataFrame({"topic": topic, "rank": rank, "word": self._names(words)})
-        return table.assign(probability=self._topics.by_word[words, topic])
+        table = pd.DataFrame({"topic": topic, "rank": rank, "word": self._names(words, names)})
+        table["probability"] = self._topics.by_word[words, topic]
+        if self.descriptions_ is not None:
+            table["description"] = self._names(words, self.descriptions_)
+        return table
 
     def coherence(self, X: Any = None, *, top: int = 10, measure: str = "npmi") -> np.ndarray:
         """For each topic, how often its top words share a document. Higher is better.
@@ -341,15 +353,18 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         check_is_fitted(self)
         choose("measure", measure, MEASURES)
         topics = self._topics
-        matrix = self._matrix if X is None else self._aligned(as_counts(X))
+        matrix = self._matrix if X is None else self._aligned(self._counts(X))
         if len(topics.columns) < 2:
             raise ValueError("Coherence compares words, but training had only one.")
         lines = zip(*topics.top(whole_number("top", top, minimum=2)), strict=True)
         words = [places[held] for places, held in lines]
         return coherence(known_words(topics, matrix), words, measure)
 
-    def to_pyldavis(self) -> dict[str, Any]:
-        """The arguments of ``pyLDAvis.prepare``, which then numbers the topics as we do."""
+    def to_pyldavis(self, *, names: Any = None) -> dict[str, Any]:
+        """The arguments of ``pyLDAvis.prepare``, which then numbers the topics as we do.
+
+        ``names`` is as in `top_words`.
+        """
         check_is_fitted(self)
         topics = self._topics
         by_word = topics.by_word[:-1].T
@@ -357,7 +372,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
             "topic_term_dists": by_word / by_word.sum(1, keepdims=True),
             "doc_topic_dists": topics.by_row,
             "doc_lengths": self._matrix.sum(1),
-            "vocab": list(map(str, self._names(np.arange(len(topics.columns))))),
+            "vocab": list(map(str, self._names(np.arange(len(topics.columns)), names))),
             "term_frequency": known_words(topics, self._matrix).sum(0),
             "sort_topics": False,
             "start_index": 0,

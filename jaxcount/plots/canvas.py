@@ -1,11 +1,14 @@
 """What the pictures share."""
 
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
 
 from jaxcount.extras import require
 
 OBSERVED, MODEL = "black", "C0"
-_LONGEST_NAME = 26
+_LONGEST_NAME, _MOST_COLOURS = 26, 20
 
 
 def axes(ax: Any) -> Any:
@@ -26,17 +29,86 @@ def shortened(name: str) -> str:
     return name if len(name) <= _LONGEST_NAME else f"{name[:half]}…{name[1 - half :]}"
 
 
-def named_bars(words: Any, values: Any, label: str, out_of: str, ax: Any) -> Any:
-    """A bar for each line of a table of words."""
+class Groups(NamedTuple):
+    """Each row's group, by which a picture is coloured."""
+
+    codes: np.ndarray
+    names: list[str]
+    title: str | None
+
+    @classmethod
+    def of(cls, values: Any, num_rows: int) -> "Groups":
+        """Many numbers are cut into quartiles, and the rarest of many names are pooled."""
+        if isinstance(values, str) or np.shape(values) != (num_rows,):
+            raise ValueError(
+                f"color_by must have a value for each of the {num_rows:,} rows, such as a column "
+                "of row_data or obs."
+            )
+        column = pd.Series(values).infer_objects()
+        if column.dtype.kind in "iuf" and column.nunique() > _MOST_COLOURS // 2:
+            column = pd.qcut(column, 4, duplicates="drop")
+        codes, found = pd.factorize(column, sort=True)
+        names = [shortened(str(name)) for name in found]
+        if len(names) >= _MOST_COLOURS:
+            kept = np.sort(
+                np.argsort(-np.bincount(codes[codes >= 0]), kind="stable")[: _MOST_COLOURS - 2]
+            )
+            codes = np.where(
+                codes < 0,
+                -1,
+                np.where(np.isin(codes, kept), np.searchsorted(kept, codes), len(kept)),
+            )
+            names = [*(names[code] for code in kept), "(others)"]
+        if (codes < 0).any():
+            codes, names = codes % (len(names) + 1), [*names, "(none)"]
+        return cls(codes, names, None if column.name is None else str(column.name))
+
+    @property
+    def colours(self) -> np.ndarray:
+        palette = require("matplotlib", extra="plots").colormaps["tab20"].colors
+        return np.array(palette[::2] + palette[1::2])[: len(self.names)]
+
+    def legend(self, ax: Any, **place: Any) -> None:
+        patch = require("matplotlib.patches", extra="plots").Patch
+        handles = [patch(color=colour) for colour in self.colours]
+        legend = ax.legend(
+            handles, [""] * len(handles), title=self.title, fontsize=7, title_fontsize=8, **place
+        )
+        for text, name in zip(legend.get_texts(), self.names, strict=True):
+            text.set(text=name, parse_math=False)
+        legend.get_title().set_parse_math(False)
+
+    def strip(self, ax: Any, order: Any = slice(None)) -> None:
+        """A band of colours beside an image of the rows in that order, and a legend above."""
+        band = ax.inset_axes((1.005, 0, 0.03, 1))
+        band.imshow(self.colours[self.codes[order], None], aspect="auto", interpolation="nearest")
+        band.set_axis_off()
+        self.legend(ax, loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False)
+
+
+def named_bars(
+    words: Any, values: Any, label: str, out_of: str, ax: Any, groups: Groups | None = None
+) -> Any:
+    """A bar for each line of a table of words. With ``groups``, ``values`` is groups × lines."""
     names = [
         f"{', '.join(shortened(str(word)) for word in line if word is not None)}  ({number})"
         for number, *line in words.itertuples()
     ]
-    ax = axes(ax)
-    ax.barh(words.index, values, color=MODEL)
+    ax, parts = axes(ax), np.atleast_2d(values)
+    for part, end, colour in zip(
+        parts, parts.cumsum(0), [MODEL] if groups is None else groups.colours, strict=True
+    ):
+        ax.barh(words.index, part, left=end - part, color=colour)
+    if groups is not None:
+        groups.legend(ax, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     ax.set_yticks(words.index, names, parse_math=False, fontsize=min(9, 200 / len(words)))
     ax.set(xlabel=label, ylim=(len(words) - 0.4, -0.6), title=f"{len(words)} of {out_of}")
     return ax
+
+
+def names_for(model: Any, names: Any) -> Any:
+    """Pictures call features by their taxa or symbols, unless told otherwise."""
+    return model.descriptions_ if names is None else names
 
 
 def chain_traces(trace: Any, name: str, label: str, ax: Any) -> Any:

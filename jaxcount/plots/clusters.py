@@ -3,23 +3,56 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from jaxcount.options import choose, whole_number
-from jaxcount.plots.canvas import MODEL, axes, chain_traces, named_bars, shortened, whole_ticks
+from jaxcount.plots.canvas import (
+    MODEL,
+    Groups,
+    axes,
+    chain_traces,
+    named_bars,
+    names_for,
+    shortened,
+    whole_ticks,
+)
 
 
-def cluster_features(model: Any, *, num_clusters: int = 20, top: int = 6, ax: Any = None) -> Any:
-    """The largest clusters: each one's rows, beside its top features."""
-    names = model.top_features(top).head(whole_number("num_clusters", num_clusters, minimum=1))
-    sizes = model.cluster_sizes_[: len(names)]
-    ax = named_bars(names, sizes, "rows", f"{model.n_clusters_} clusters", ax)
+def cluster_features(
+    model: Any,
+    *,
+    num_clusters: int = 20,
+    top: int = 6,
+    names: Any = None,
+    color_by: Any = None,
+    ax: Any = None,
+) -> Any:
+    """The largest clusters: each one's rows, beside its top features.
+
+    ``names`` is as in `Clustering.top_features`, and is by default the model's ``descriptions_``.
+    ``color_by`` has a value for each training row, and splits each bar by it.
+    """
+    features = model.top_features(top, names=names_for(model, names))
+    features = features.head(whole_number("num_clusters", num_clusters, minimum=1))
+    sizes, groups = model.cluster_sizes_, None
+    if color_by is not None:
+        groups = Groups.of(color_by, len(model.labels_))
+        sizes = np.zeros((len(groups.names), model.n_clusters_), int)
+        np.add.at(sizes, (groups.codes, model.labels_), 1)
+    ax = named_bars(
+        features, sizes[..., : len(features)], "rows", f"{model.n_clusters_} clusters", ax, groups
+    )
     whole_ticks(ax.xaxis)
     return ax
 
 
-def cluster_tree(model: Any, *, num_clusters: int = 40, top: int = 4, ax: Any = None) -> Any:
+def cluster_tree(
+    model: Any, *, num_clusters: int = 40, top: int = 4, names: Any = None, ax: Any = None
+) -> Any:
     """The merges of ``hierarchy_``, from at most so many clusters, each with its top features.
 
-    A merge stands at the log likelihood that has been lost up to it.
+    A merge stands at the log likelihood that has been lost up to it. ``names`` is as in
+    `cluster_features`.
     """
     if model.n_clusters_ > whole_number("num_clusters", num_clusters, minimum=1):
         model = model.cut(num_clusters)
@@ -34,13 +67,13 @@ def cluster_tree(model: Any, *, num_clusters: int = 40, top: int = 4, ax: Any = 
         (x0, y0), (x1, y1), x = points[left], points[right], heights[cluster]
         ax.plot([x0, x, x, x1], [y0, y0, y1, y1], color=MODEL, linewidth=1)
         points[cluster] = x, (y0 + y1) / 2
-    features = model.top_features(top).to_numpy()
-    names = [
+    features = model.top_features(top, names=names_for(model, names)).to_numpy()
+    ticks = [
         f"{', '.join(shortened(str(x)) for x in features[cluster] if x is not None)}"
         f"  ({model.cluster_sizes_[cluster]:,} rows)"
         for cluster in order
     ]
-    ax.set_yticks(range(len(order)), names, parse_math=False, fontsize=min(9, 320 / len(order)))
+    ax.set_yticks(range(len(order)), ticks, parse_math=False, fontsize=min(9, 320 / len(order)))
     ax.set(xlabel="log likelihood lost by merging", xlim=(0, None), ylim=(len(order) - 0.4, -0.6))
     return ax
 

@@ -5,18 +5,23 @@ from typing import Any
 import numpy as np
 
 from jaxcount.counts.prepared import as_counts
+from jaxcount.counts.table import column_of
 from jaxcount.extras import require
-from jaxcount.plots.canvas import axes, whole_ticks
+from jaxcount.plots.canvas import Groups, axes, whole_ticks
 
 _MAX_PIXELS = (200, 400)
 
 
-def matrix(counts: Any, *, ax: Any = None) -> Any:
+def matrix(counts: Any, *, color_by: Any = None, ax: Any = None) -> Any:
     """The counts, with the columns that are not all zero in order of first appearance.
 
-    Past 200 rows or 400 columns, a pixel shows the largest count of a block.
+    Past 200 rows or 400 columns, a pixel shows the largest count of a block. ``color_by`` adds a
+    band of colours: it is a header of ``row_data``, or has a value for each row.
     """
-    entries = as_counts(counts).matrix.tocoo()
+    entries = (counts := as_counts(counts)).matrix.tocoo()
+    if isinstance(color_by, str):
+        color_by = column_of(counts.row_data, color_by, "color_by")
+    groups = None if color_by is None else Groups.of(color_by, len(counts))
     _, firsts, columns = np.unique(entries.coords[1], return_index=True, return_inverse=True)
     places = entries.coords[0].astype(np.int64), np.argsort(np.argsort(firsts))[columns]
     shape = np.maximum((entries.shape[0], len(firsts)), 1)
@@ -33,6 +38,8 @@ def matrix(counts: Any, *, ax: Any = None) -> Any:
         interpolation="nearest",
         extent=(-0.5, shape[1] - 0.5, shape[0] - 0.5, -0.5),
     )
+    if groups is not None:
+        groups.strip(ax)
     blocks = image.size < shape.prod()
     bar = ax.figure.colorbar(shown, ax=ax, label="largest count in a block" if blocks else "count")
     ticker = require("matplotlib.ticker", extra="plots")

@@ -103,6 +103,9 @@ def feature_differences(table: pd.DataFrame, *, num_features: int = 20, ax: Any 
     ax.axvline(0, color=OBSERVED, linewidth=0.6)
     ax.hlines(places, shown["lower"], shown["upper"], color=MODEL)
     ax.plot(shown["log2_ratio"], places, "o", color=MODEL, markersize=4)
-    ax.set_yticks(places, list(map(str, shown.index)), parse_math=False)
-    ax.set_xlabel("log₂ of the share in the first group over that in the second")
+    ax.set_yticks(places, list(map(str, shown.get("description", shown.index))), parse_math=False)
+    first, second = table.attrs.get("groups", (None, None))
+    if first is None or second is None or first == second:
+        first, second = "the first group", "the second"
+    ax.set_xlabel(f"log₂ of the share in {first} over that in {second}", parse_math=False)
     return ax

@@ -4,9 +4,10 @@ import json
 import os
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from io import BytesIO
 from pathlib import Path
+from shutil import copymode
 from typing import Any, BinaryIO
 from uuid import uuid4
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
@@ -25,19 +26,35 @@ _DAMAGE = (
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the path's place only once it is whole and on the disk."""
-    partial = path.with_name(f".{uuid4().hex}.partial")
+def replacing_path(path: Path) -> Iterator[Path]:
+    """A file that takes the path's place only once it is whole and on the disk.
+
+    It keeps the permissions of an earlier file, and is written through a link.
+    """
+    if path.exists() and not (path.is_file() or path.is_dir()):  # A device or pipe must stay.
+        yield path
+        return
+    target = path.resolve()
+    partial = target.with_name(f".{uuid4().hex}.partial")
     try:
-        with open(partial, "xb") as file:
-            yield file
-            file.flush()
+        partial.touch(0o600 if target.exists() else 0o666, exist_ok=False)
+        yield partial
+        with open(partial, "r+b") as file:
             os.fsync(file.fileno())
-        os.replace(partial, path)
+        if target.exists():
+            copymode(target, partial)
+        os.replace(partial, target)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    with replacing_path(path) as partial, open(partial, "wb") as file:
+        yield file
 
 
 def write_archive(

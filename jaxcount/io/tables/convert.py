@@ -73,8 +73,8 @@ class _Converter:
         if strict and place in self.numeric and place not in self.still_numeric(grid):
             row = next(i for i, x in enumerate(labels) if x and not are_whole_numbers([x], None))
             raise ValueError(
-                f"The label {labels[row]!r} at {grid.where(row)} follows labels that were given out "
-                "as integers. A pipe cannot be read twice, so save it as a file first."
+                f"The label {labels[row]!r} at {grid.where(row)} follows labels that were given "
+                "out as integers. A pipe cannot be read twice, so save it as a file first."
             )
         return labels
 
@@ -155,7 +155,8 @@ def _long(grid: Grid, schema: Schema, options: Options) -> Table:
     matrix = sparse.csr_array((values, (rows, columns)), (len(samples), len(features)))
     notes = [
         *grid.notes,
-        f"names in column {headers[sample]!r}, features in {headers[feature]!r} and counts in {headers[count]!r}",
+        f"names in column {headers[sample]!r}, features in {headers[feature]!r} and counts in "
+        f"{headers[count]!r}",
     ]
     if matrix.nnz < len(grid):
         notes.append(f"{len(grid) - matrix.nnz:,} repeated pairs added up")
@@ -212,14 +213,18 @@ def table_parts(grids: Grids, source: Source, options: Options, plan: Plan) -> I
         converter.numeric = converter.still_numeric(whole)
         return converter.convert(whole, strict=False).parts(plan.size)
     converter.numeric = converter.still_numeric(first)
-    if plan.size and plan.needs_labels and converter.numeric and source.rewinds:
-        if (second := next(blocks, None)) is not None:
-            _look_ahead(converter, chain([second], blocks))
-            next(blocks := grids(source, options, plan.size))
+    if (
+        plan.needs_labels
+        and converter.numeric
+        and source.rewinds
+        and (second := next(blocks, None))
+    ):
+        _look_ahead(converter, chain([second], blocks))
+        next(blocks := grids(source, options, plan.size))
 
     def part(block: Callable[[], Grid]) -> Table | None:
         return converter.convert(grid, strict=plan.needs_labels) if len(grid := block()) else None
 
     size = plan.size or len(first)
-    firsts = (partial(first.rows, start, start + size) for start in range(0, len(first), size))
+    firsts: Any = (partial(first.rows, start, start + size) for start in range(0, len(first), size))
     return (partial(part, block) for block in chain(firsts, blocks))

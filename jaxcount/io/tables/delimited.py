@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, partial
-from io import BytesIO
+from io import BytesIO, StringIO
 from itertools import chain, islice, takewhile
 from typing import IO, Any
 
@@ -26,7 +26,7 @@ from jaxcount.io.tables.layout import Record, first_records, is_known_header, la
 _DELIMITERS = "\t;,|"
 # No file that is read holds this character, so it leaves each line whole.
 _WHOLE_LINES = "\0"
-_HEAD_CHARACTERS, _HEAD_LINES, _LONGEST_CELL = 2**19, 16, 2**28
+_HEAD_CHARACTERS, _HEAD_LINES, _LONGEST_CELL = 2**18, (64, 2_000), 2**28
 
 
 @contextmanager
@@ -103,8 +103,9 @@ class _Splitter:
     """The lines below the header, to be taken a block at a time."""
 
     def __init__(self, file: IO[str], options: Options, *, pads: bool) -> None:
-        head = file.readlines(_HEAD_CHARACTERS)
-        head += islice(file, max(_HEAD_LINES - len(head), 0))
+        head = list(islice(file, _HEAD_LINES[0]))
+        length = max(sum(map(len, head)), 1)
+        head += islice(file, min(_HEAD_CHARACTERS * len(head) // length, _HEAD_LINES[1]))
         checked_text("".join(head))
         delimiter, self.quote = options.delimiter, '"' if options.quote is None else options.quote
         if hint := re.fullmatch(r"sep=(.)\n", head[0]):  # which is written for Excel
@@ -199,7 +200,10 @@ class _Splitter:
     def _grid(self, body: pd.DataFrame, lines: Any, text: str, **others: Any) -> Grid:
         layout = self.layout
         grouped = (
-            ".000" in text and re.search(r"\.000(?!\d)", text) and GROUPED_THOUSANDS.search(text)
+            "." in text
+            and ".000" in text
+            and re.search(r"\.000(?!\d)", text)
+            and GROUPED_THOUSANDS.search(text)
         )
         return Grid(
             layout.headers,
@@ -220,7 +224,7 @@ class _Splitter:
                 overflow = (
                     f"Line {line} has {len(cells)} cells, but line {self.layout.model_line} has "
                     f"{width}. A cell that holds {self.delimiter!r} or a line break needs quotes "
-                    f"round it. If the file's quote mark is not {self.quote or 'absent'}, set quote."
+                    "round it. If the file has single quotes, set quote to that mark."
                 )
                 if is_short or not self.layout.has_header:
                     raise ValueError(overflow)
@@ -236,7 +240,7 @@ class _Splitter:
             plain_integers=lambda: False,
         )
 
-    def _grid_of_regular_lines(self, text: str, content: bytes, first: int) -> Grid:
+    def _grid_of_regular_lines(self, text: str, content: bytes, lines: range) -> Grid:
         def parsed(dtype: Any) -> pd.DataFrame:
             return pd.read_csv(
                 BytesIO(content),
@@ -252,30 +256,20 @@ class _Splitter:
             )
 
         with suppress(pd.errors.ParserError, pd.errors.EmptyDataError):
-            body = parsed(None)
-            lines = content.count(b"\n")
-            # pandas skips an empty line, and fills a short row with empty cells.
-            if (
-                body.shape[1] >= self.width
-                and not body[self.width - 1].hasnans
-                and body.iloc[:, self.width :].isna().all(axis=None)
-            ):
-                numbers: Any = range(first + 1, first + 1 + lines)
-                if len(body) < lines:
-                    numbers = [
-                        n for n, line in enumerate(text.split("\n"), first + 1) if line.strip()
-                    ]
-                if len(body) == len(numbers):
-                    return self._grid(
-                        body.iloc[:, : self.width] if body.shape[1] > self.width else body,
-                        numbers,
-                        text,
-                        written=cache(lambda: parsed(object)),
-                        plain_integers=cache(
-                            lambda: not _has_leading_zeros(content, self.delimiter)
-                        ),
-                    )
-        rows = enumerate(_reader(text.split("\n"), self.delimiter, self.quote), first + 1)
+            body, width = parsed(None), self.width
+            numbers: Any = lines
+            if len(body) < len(lines):  # pandas skips an empty line.
+                numbers = [n for n, x in zip(lines, text.split("\n"), strict=False) if x.strip()]
+            # It also fills a short row with empty cells.
+            is_full = (
+                len(body) == len(numbers) and width - 1 in body and not body[width - 1].hasnans
+            )
+            if is_full and not any(body[place].count() for place in body.columns[width:]):
+                plain = cache(lambda: not _has_leading_zeros(content, self.delimiter))
+                body = body.iloc[:, :width] if width in body else body
+                written = cache(lambda: parsed(object))
+                return self._grid(body, numbers, text, written=written, plain_integers=plain)
+        rows = enumerate(_reader(text.split("\n"), self.delimiter, self.quote), lines.start)
         with _long_cells():
             records = [
                 Record(n, n, cells) for n, row in rows if any(cells := list(map(str.strip, row)))
@@ -288,15 +282,19 @@ class _Splitter:
             text = "".join(self.pending) + self.file.read()
             self.pending.clear()
         else:
-            lines = [self.pending.popleft() for _ in range(min(size, len(self.pending)))]
-            text = "".join(chain(lines, islice(self.file, size - len(lines))))
+            taken = [self.pending.popleft() for _ in range(min(size, len(self.pending)))]
+            text = "".join(chain(taken, islice(self.file, size - len(taken))))
         if not checked_text(text, may_be_empty=True):
             return None
         text += "" if text.endswith("\n") else "\n"
         if self.width > 1 and _is_regular(content := text.encode(), self.delimiter, self.quote):
-            first, self.line = self.line, self.line + text.count("\n")
-            return partial(self._grid_of_regular_lines, text, content, first)
-        return partial(self._grid_of_records, self._records(re.findall(r".*\n", text)), text)
+            num_lines = int(np.count_nonzero(np.frombuffer(content, np.uint8) == ord("\n")))
+            lines, self.line = (
+                range(self.line + 1, self.line + 1 + num_lines),
+                self.line + num_lines,
+            )
+            return partial(self._grid_of_regular_lines, text, content, lines)
+        return partial(self._grid_of_records, self._records(StringIO(text).readlines()), text)
 
 
 def _is_regular(content: bytes, delimiter: str, quote: str) -> bool:

@@ -31,6 +31,11 @@ def _numbers(texts: np.ndarray) -> np.ndarray:
     return np.array([float(x.replace(",", ".")) if NUMBER.fullmatch(x) else np.nan for x in texts])
 
 
+def _mostly_words(texts: np.ndarray, weights: Any) -> bool:
+    votes = np.array([-1 if NUMBER.fullmatch(text) else is_word(text) for text in texts], int)
+    return bool((votes * weights).sum() > 0)
+
+
 def as_text(value: Any) -> str:
     """A typed cell as a CSV file would have it."""
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
@@ -102,7 +107,7 @@ class Grid:
             if self.written and not is_exact:
                 column = self.written().iloc[:, place]
             codes, values = pd.factorize(column)
-            spell = {"string": str.strip, "integer": str}.get(kind, as_text)
+            spell: Any = {"string": str.strip, "integer": str}.get(kind, as_text)
             self._coded[place] = codes, np.array([*map(spell, values.tolist()), ""], object)
         return self._coded[place]
 
@@ -136,10 +141,9 @@ class Grid:
     def values(self, place: int, *, numeric: bool) -> Any:
         """A column of metadata, with its own type if it has one."""
         column = self.body.iloc[:, place]
-        if self.is_typed and (column.dtype != object or pd.api.types.infer_dtype(column) == "date"):
-            is_open = self._parsed[place] or pd.api.types.infer_dtype(column) == "string"
-            if not is_open:
-                return column.array
+        is_plain = self._parsed[place] or pd.api.types.infer_dtype(column) == "string"
+        if self.is_typed and column.dtype != object and not is_plain:
+            return column.array
         if not numeric:
             return self.cells(place)
         numbers = self.numbers(place)
@@ -154,9 +158,11 @@ class Grid:
 
         def by_cells(place: int) -> Kind:
             codes, texts = self.coded(place)
-            votes = np.array([-1 if NUMBER.fullmatch(x) else is_word(x) for x in texts])
-            if votes[codes].sum() <= 0:
-                return "number"
+            # The first rows are enough to show text.
+            if not _mostly_words(texts[codes[: _SAMPLE_ROWS[0]]], 1):
+                sizes = np.bincount(codes % len(texts), minlength=len(texts))
+                if not _mostly_words(texts, sizes):
+                    return "number"
             return "flag" if all(x.lower() in _FLAGS for x in texts if x) else "text"
 
         return [

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from itertools import islice
+from itertools import islice, pairwise
 from statistics import fmean
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ from jaxcount.io.tables.cells import (
 )
 
 _MOST_ROWS, _FEWEST_ROWS, _ENOUGH_CELLS = 200, 16, 2**13
+_FIRST_CELLS = 20  # of a row; more would cost time in a wide table, and show nothing new
 _MIN_DISTINCT_CELLS, _REPEATS_OF_LABELS = 10, 8
 
 
@@ -74,19 +75,19 @@ def _is_numeric(cells: list[str]) -> bool:
 
 
 def _has_numbers(record: Record) -> bool:
-    return sum(bool(NUMBER.fullmatch(cell)) for cell in record.cells[:50]) > 1
+    return sum(bool(NUMBER.fullmatch(cell)) for cell in record.cells[:_FIRST_CELLS]) > 1
 
 
 def _num_titles(records: list[Record], width: int, options: Options) -> int:
     """A title is text that fills too little of its row to be a header."""
-    for number, (record, below) in enumerate(zip(records, records[1:], strict=False)):
+    for number, (record, below) in enumerate(pairwise(records)):
         cells, filled = record.cells, [cell for cell in record.cells if cell]
-        is_above_header = any(is_known_header(cell, options) for cell in below.cells[:50])
+        is_above_header = any(is_known_header(cell, options) for cell in below.cells[:_FIRST_CELLS])
         if any(map(NUMBER.fullmatch, filled[1:] or filled)):
             is_title = cells[0].startswith("#") and len(cells) != width
-        elif any(is_known_header(x, options) and " " not in x for x in filled[:50]) and not (
-            is_above_header or _has_numbers(records[-1])
-        ):
+        elif any(
+            is_known_header(x, options) and " " not in x for x in filled[:_FIRST_CELLS]
+        ) and not (is_above_header or _has_numbers(records[-1])):
             is_title = False  # The texts below it may be wider, since they hold the delimiter.
         else:
             alone = (
@@ -103,17 +104,18 @@ def _num_titles(records: list[Record], width: int, options: Options) -> int:
 def _could_be_row(title: Record, rows: list[Record]) -> bool:
     """Whether it may be a label without its text, or a text without its label."""
     firsts = _column(rows, 0)
-    is_prose = bool(firsts) and fmean(map(num_words, firsts)) >= WORDS_IN_PHRASE
+    least = WORDS_IN_PROSE if any(map(NUMBER.fullmatch, rows[-1].cells)) else WORDS_IN_PHRASE
+    is_prose = bool(firsts) and fmean(map(num_words, firsts)) >= least
     return not _has_numbers(rows[-1]) and (is_prose or title.cells[0] in firsts)
 
 
 def _has_header(top: list[str], line: int, rows: list[Record], options: Options) -> bool:
     filled = [place for place, cell in enumerate(top) if cell]
     numbers = [place for place in filled if NUMBER.fullmatch(top[place])]
-    has_prose = 0
     worded = (i for i in filled if is_word(top[i]) and _is_numeric(_column(rows, i)))
-    if len(numbers) < 3 and len(filled) < 50:
-        has_prose = any(num_words(top[place]) >= WORDS_IN_PROSE for place in filled)
+    may_hold_text = len(numbers) < 3 and len(filled) < _FIRST_CELLS
+    has_prose = may_hold_text and any(num_words(top[i]) >= WORDS_IN_PROSE for i in filled)
+    # Words above numbers make a header. Beside prose, a single one may be an unusual label.
     if len(list(islice(worded, 2))) > has_prose:
         return True
     columns = {place: _column(rows, place) for place in filled}

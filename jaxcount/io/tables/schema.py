@@ -135,20 +135,26 @@ def _text_columns(grid: Grid, cells: dict[int, list[str]], options: Options) -> 
     return found
 
 
-def _of_texts(grid: Grid, options: Options) -> Schema | None:
-    headers, texts = grid.headers, _given(grid, options, "text_column")
-    if not texts and (
+def _may_hold_texts(grid: Grid, options: Options) -> bool:
+    headers = grid.headers
+    if (
         options.says_counts
         or len(headers) > _MOST_COLUMNS_BESIDE_TEXTS
         or are_headers_of_counts(headers)
     ):
-        return None
+        return False
+    numeric = [x for x, dtype in zip(headers, grid.body.dtypes, strict=True) if dtype.kind in "iu"]
     if (
-        not texts
-        and len(headers) > 1
-        and "text" not in grid.kinds
-        and not any(map(TEXT_HEADER.fullmatch, headers))
+        sum(not is_label_or_name(x) and x not in options.headers for x in numeric)
+        > _MOST_NUMBERS_BESIDE_TEXTS
     ):
+        return False
+    return len(headers) == 1 or "text" in grid.kinds or any(map(TEXT_HEADER.fullmatch, headers))
+
+
+def _of_texts(grid: Grid, options: Options) -> Schema | None:
+    headers, texts = grid.headers, _given(grid, options, "text_column")
+    if not texts and not _may_hold_texts(grid, options):
         return None
     first = grid.rows(0, _FIRST_ROWS)
     cells = {i: list(filter(None, first.cells(i))) for i in range(len(headers))}

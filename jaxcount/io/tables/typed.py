@@ -57,7 +57,7 @@ def parquet_grids(source: Source, *_: Any) -> Iterator[Callable[[], Grid]]:
         table = (
             parquet.read_table(source.path)
             if source.is_folder
-            else parquet.ParquetFile(source.binary()).read()
+            else parquet.ParquetFile(source.location()).read()
         )
         frame = from_arrow(table)
     index, levels = frame.index, []

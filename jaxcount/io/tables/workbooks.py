@@ -88,7 +88,7 @@ def _grid(name: str, rows: dict[int, list[Any]], options: Options) -> Grid:
         raise ValueError(
             f"Row {numbers[row]} has a cell in column {width + column + 1}, beyond the table."
         )
-    body = pd.DataFrame(np.where(empty, None, cells)[:, :width]).infer_objects()
+    body = pd.DataFrame(np.where(empty, np.array(None), cells)[:, :width]).infer_objects()
     for place in np.flatnonzero(body.dtypes == np.float64):
         values = body[place].to_numpy()
         if (
