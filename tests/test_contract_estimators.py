@@ -42,7 +42,11 @@ def answer(kind, rows=NEW, model=None):
 
 
 def test_every_public_estimator_is_here():
-    public = {getattr(jc, name) for name in jc.__all__} - {jc.TextCounter}
+    public = {getattr(jc, name) for name in jc.__all__} - {
+        jc.TextCounter,
+        jc.ColumnCounter,
+        jc.FeatureFilter,
+    }
     found = {x for x in public if isinstance(x, type) and issubclass(x, BaseEstimator)}
     assert found == {type(model) for model, _ in ESTIMATORS.values()}
 

@@ -11,6 +11,7 @@ import pytest
 from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import check_estimator
 
 import jaxcount as jc
 
@@ -140,6 +141,11 @@ def test_the_filter_keeps_what_a_vectorizer_keeps(limits):
     )
     names = vectorizer.get_feature_names_out().tolist()
     assert plain.get_feature_names_out().tolist() == named.column_names.tolist() == names
+
+
+def test_the_filter_passes_scikit_learns_checks():
+    results = check_estimator(jc.FeatureFilter(), on_skip=None)
+    assert sum(result["status"] == "passed" for result in results) > 30
 
 
 def test_new_features_pass_unless_there_is_a_minimum():

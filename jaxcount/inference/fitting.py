@@ -100,7 +100,8 @@ def fit(
     estimation, seed = estimation.resuming(checkpoint, [counts], random_state)
     (draws,) = estimation.run([counts.matrix], seed, progress)
     posterior = Posterior(process, method, hyperpriors, counts, draws)
-    posterior.layer = layer
+    if layer is not None:
+        posterior.layer = layer
 
     watched = {name: posterior.samples[name] for name in SCALARS}
     if draws.own is not None:

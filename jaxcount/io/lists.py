@@ -70,10 +70,14 @@ class Vocabulary:
             return self.spaced + self.lines[len(self.spaced) : width]
         if width == len(self.words) and (self.states_width or "" in self.spaced):
             return self.words
+        if "" in self.spaced[1:]:
+            raise ValueError(
+                f"There is an empty line after {self.spaced[self.spaced.index('', 1) - 1]!r}."
+            )
         if "" in self.spaced and width != len(self.spaced):
             raise ValueError(
-                f"Line {self.spaced.index('') + 1} is empty, and may or may not stand for a "
-                "column. Remove it, or put a name on it."
+                "Line 1 is empty, and may or may not stand for a column. Remove it, or put a name "
+                "on it."
             )
         return self.spaced
 

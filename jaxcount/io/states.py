@@ -66,7 +66,7 @@ def posterior_from(**state: Any) -> Posterior:
     posterior = Posterior(
         state["process"], state["method"], state["hyperpriors"], state["counts"], draws
     )
-    vars(posterior).update({name: state.get(name) for name in _INTAKE})
+    vars(posterior).update({name: state[name] for name in _INTAKE if state.get(name) is not None})
     return posterior
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -199,9 +199,11 @@ def _look_ahead(converter: _Converter, later: Iterable[Callable[[], Grid]]) -> N
 
 
 def table_parts(grids: Grids, source: Source, options: Options, plan: Plan) -> Iterator[Part]:
-    blocks = grids(source, options, plan.size)
-    first = next(blocks)()
-    schema = infer_schema(first, options, plan.earlier and plan.earlier.schema)
+    earlier, hints = plan.earlier and plan.earlier.schema, options
+    if earlier and earlier.has_header:  # Its headers help to recognise this table's header.
+        hints = replace(options, metadata_column=earlier.headers)
+    first = next(blocks := grids(source, hints, plan.size))()
+    schema = infer_schema(first, options, earlier)
     about = schema.others(first) if schema.shape == "texts" and first.is_typed else schema.about
     converter = _Converter(
         schema, options, {*about, *([] if schema.label is None else [schema.label])}
@@ -220,7 +222,7 @@ def table_parts(grids: Grids, source: Source, options: Options, plan: Plan) -> I
         and (second := next(blocks, None))
     ):
         _look_ahead(converter, chain([second], blocks))
-        next(blocks := grids(source, options, plan.size))
+        next(blocks := grids(source, hints, plan.size))
 
     def part(block: Callable[[], Grid]) -> Table | None:
         return converter.convert(grid, strict=plan.needs_labels) if len(grid := block()) else None

@@ -59,7 +59,7 @@ def _is_cut_prose(records: list[Record], options: Options) -> bool:
     """Whether these are sentences cut at their commas: all differ, and one starts with a phrase."""
     firsts, lasts = ([record.cells[end] for record in records] for end in (0, -1))
     return (
-        not (options.headers or options.header or options.says_counts)
+        not (any(map(str.isdigit, options.headers)) or options.header or options.says_counts)
         and len(set(firsts)) == len(set(lasts)) == len(records)
         and not any(map(NUMBER.fullmatch, lasts))
         and any(num_words(cell) >= WORDS_IN_PHRASE for cell in firsts)
