@@ -575,3 +575,10 @@ def test_one_name_in_several_spellings(read):
     for table in text + "S,ilex,2\n", "id,Ilex,ilex\nN,1,2\n":
         with pytest.warns(UserWarning, match="features 'Ilex' and 'ilex' look alike"):
             read(table)
+
+
+def test_json_is_never_taken_for_prose(read):
+    rows = '[{"a": 1, "b": 2},\n{"a": 3, "b": 0}]\n'
+    assert read(rows, "a.jsonl").shape == (2, 2)
+    with pytest.raises(ValueError, match="is not JSON"):
+        read("// exported on a Monday\n" + rows, "a.json")

@@ -77,7 +77,7 @@ FORMATS = {
     "json-lines": Format(
         partial(table_parts, typed.json_lines_grids), (".jsonl", ".ndjson"), _COLUMNS
     ),
-    "json": Format(partial(table_parts, typed.json_grids), (), _COLUMNS),
+    "json": Format(partial(table_parts, typed.json_grids), (".json",), _COLUMNS),
     "folder": Format(folder_parts, ()),
     "svmlight": Format(
         partial(pairs.line_parts, pairs.read_svmlight),
@@ -162,9 +162,9 @@ def format_of(source: Source, options: Options) -> str:
         return "10x"
     if source.is_folder:
         return _of_folder(source)
-    for name, format in FORMATS.items():
-        if source.suffix in format.suffixes:
-            return name
+    by_suffix = next((name for name, x in FORMATS.items() if source.suffix in x.suffixes), None)
+    if by_suffix not in (None, "json", "json-lines"):  # Those two suffixes are often confused.
+        return str(by_suffix)
     if (start := source.start).startswith(_ZIP):
         return _unpack(source) or format_of(source, options)
     if start.startswith(hdf5.SIGNATURE):
@@ -179,4 +179,9 @@ def format_of(source: Source, options: Options) -> str:
         if start.startswith(signature) and b"\0" in start:
             return name
     head = codecs.getincrementaldecoder(options.encoding)().decode(start)
-    return _of_text(re.sub("\r\n?", "\n", head))
+    found = _of_text(re.sub("\r\n?", "\n", head))
+    return (
+        found
+        if found == "json" or (by_suffix == "json" and found in ("json-lines", "biom"))
+        else by_suffix or found
+    )

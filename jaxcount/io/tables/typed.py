@@ -85,8 +85,9 @@ def _grid_of_objects(objects: list[Any], keys: list[str], where: Callable[[int],
 
 
 def json_grids(source: Source, options: Options, _: int | None) -> Iterator[Callable[[], Grid]]:
+    text = source.read_text(options.encoding)
     with parsed_as("JSON"):
-        objects = json.loads(source.read_text(options.encoding))
+        objects = json.loads(text)
     if not isinstance(objects, list) or not all(isinstance(x, dict) for x in objects):
         raise ValueError("Expected a JSON list with one object for each row.")
     keys = list(dict.fromkeys(key for one in objects for key in one))
