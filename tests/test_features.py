@@ -267,3 +267,25 @@ def test_pictures_are_coloured_by_metadata():
         assert [text.get_text() for text in one.get_legend().get_texts()] == ["$a$", "_b", "(none)"]
     with pytest.raises(ValueError, match="a value for each of the 10 rows"):
         jc.plots.topic_words(topics, color_by="site", ax=axes())
+
+
+def test_a_series_in_another_order_is_warned_of():
+    with pytest.warns(UserWarning, match="labels names the rows in another order"):
+        jc.Counts(FRAME, labels=pd.Series(KINDS, ROWS)[::-1])
+
+
+def test_stop_words_of_a_text_column():
+    counts = jc.ColumnCounter("body").transform(pd.DataFrame({"body": ["the oak"]}))
+    assert jc.FeatureFilter(stop_words="english").fit_transform(counts).column_names.tolist() == [
+        "body:oak"
+    ]
+
+
+def test_long_names_leave_room_for_the_bars():
+    names = [f"Faecalibacterium prausnitzii number {i}" for i in range(5)]
+    figure = matplotlib.figure.Figure(layout="constrained")
+    ax = jc.plots.cluster_features(
+        MODELS["cluster"]().fit(TAXA), names=names, color_by=KINDS, ax=figure.add_subplot()
+    )
+    figure.draw_without_rendering()
+    assert ax.get_position().width > 0.3

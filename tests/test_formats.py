@@ -538,7 +538,7 @@ def test_numbers_among_annotations(read):
         assert_values(counts := read(frame.to_csv(), transpose=True))
     assert counts.column_data.gc.tolist() == [41] * 4
     assert len(read(frame.to_csv(), transpose=True, metadata_column="")) == 4
-    with pytest.warns(UserWarning, match=r"\['age'\] stand among the metadata, but were counted"):
+    with pytest.warns(UserWarning, match=r"\['age'\] look like metadata, but were counted"):
         read("id,site,age,sex,a,b\np,north,30,f,1,2\nq,south,41,m,0,3\n")
 
 
@@ -582,3 +582,31 @@ def test_json_is_never_taken_for_prose(read):
     assert read(rows, "a.jsonl").shape == (2, 2)
     with pytest.raises(ValueError, match="is not JSON"):
         read("// exported on a Monday\n" + rows, "a.json")
+
+
+def test_numbers_that_may_name_the_samples(read):
+    text = "store,oak,elm\n101,3,0\n205,0,2\n307,5,1\n"
+    Path("about.csv").write_text("store,soil\n307,z\n205,y\n101,x\n")
+    with pytest.warns(UserWarning, match=r"\['store'\] look like metadata"):
+        read(text)
+    Path("other.csv").write_text(Path("about.csv").read_text().replace("store", "kiosk"))
+    with pytest.raises(ValueError, match="set name_column to 'kiosk'"):
+        read(text.replace("store", "kiosk"), metadata="other.csv")
+    assert read(text, metadata="about.csv", name_column="store").labels.tolist() == list("xyz")
+    assert_values(
+        read(FRAME.reset_index(drop=True).rename_axis("Unnamed: 0").reset_index().to_csv())
+    )
+
+
+def test_merged_names_and_dates():
+    LONG.set_index(["sample", "species"]).to_excel("a.xlsx")
+    assert_values(jc.read_counts("a.xlsx"))
+    dated = FRAME.set_axis(pd.date_range("2020", periods=3))
+    for name in "a.csv", "a.parquet":
+        getattr(dated, f"to_{name[2:]}")(name)
+        assert jc.read_counts(name).row_names[0] == "2020-01-01"
+
+
+def test_json_by_column_gets_the_remedy(read):
+    with pytest.raises(ValueError, match="orient='records'"):
+        read(FRAME.to_json(), "a.json")

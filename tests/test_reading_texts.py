@@ -193,3 +193,8 @@ def test_a_last_text_that_always_holds_the_delimiter_makes_no_row_names(tmp_path
     texts = [f"well, number {i} is here" for i in range(6)]
     (tmp_path / "x.csv").write_text("label,text\n" + lines("{},{}", texts))
     assert_texts(jc.read_counts(tmp_path / "x.csv"), texts)
+
+
+def test_long_lines_of_prose_are_not_cut_at_their_commas(read):
+    texts = [f"Letter number {i} begins" + ", and goes on" * (i + 1) + ", 1993" for i in range(12)]
+    assert_texts(read("\n".join(texts)), texts)

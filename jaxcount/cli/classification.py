@@ -101,7 +101,7 @@ def classify_counts(
     trial, overlap = _Trial(model, preparation, baselines, unknowns, outputs, seconds), None
     if test is not None:
         outcomes, overlap = trial.outcomes(train, test, None), model.overlap(test).to_dict()
-        say(overlap_line(overlap))
+        say(overlap_line(model, test))
     else:
         folds = folds or min(5, len(train))
         outcomes = trial.cross_validate(train, folds)

@@ -205,7 +205,7 @@ def _draw(folder: Path, model: Clustering, scores: Scores, colours: Any) -> None
     save_picture(
         folder / "clusters.png",
         lambda ax: plots.cluster_features(model, color_by=colours, ax=ax),
-        size=(9, 5),
+        size=(11, 5),
     )
     save_picture(folder / "tree.png", lambda ax: plots.cluster_tree(model, ax=ax), size=(9, 7))
     names = "num_clusters", "log_joint", "concentration", "cluster_beta"

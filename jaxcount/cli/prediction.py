@@ -145,7 +145,7 @@ def predict_file(
                 say(f"{data}: {'; '.join(map(with_flags, batch.notes))}")
                 if isinstance(model, CountEstimator):
                     scope = "" if len(table) < size else f" in the first {size:,} rows"
-                    say(overlap_line(model.overlap(prepare(batch.counts)).to_dict(), scope))
+                    say(overlap_line(model, prepare(batch.counts), scope))
             names = batch.counts.row_names
             table.insert(0, "row", np.arange(len(table)) + start if names is None else names)
             text = as_csv(table, header=not start)
@@ -154,7 +154,7 @@ def predict_file(
             "\n".join(map(printable, text.split("\n"))) if sys.stdout.isatty() else text, nl=False
         )
         num_rows, total = np.sum([(num_rows, total), *sizes], 0).tolist()
-    say(f"{data}: {num_rows:,} rows, total {total:,}")
+    say(f"{data}: {num_rows:,} row{'s' * (num_rows != 1)}, total {total:,}")
     if annotate is not None and not rank:
         with annotating(annotate, data, whole := read_table(data, options)) as adata:
             add_results(adata, model, prepare(whole.counts), None, false_alarm_rate)

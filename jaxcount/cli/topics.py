@@ -167,7 +167,7 @@ def _draw(folder: Path, model: TopicModel, colours: Any) -> None:
     save_picture(
         folder / "topics.png",
         lambda ax: plots.topic_words(model, color_by=colours, ax=ax),
-        size=(9, 5),
+        size=(11, 5),
     )
     save_picture(
         folder / "documents.png",

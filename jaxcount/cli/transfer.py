@@ -8,12 +8,18 @@ import pandas as pd
 
 from jaxcount.cli.runtime import say
 from jaxcount.counts.table import Counts
+from jaxcount.models.estimator import CountEstimator
 from jaxcount.models.labels import UNKNOWN
 from jaxcount.models.naive_bayes import NaiveBayes
 from jaxcount.options import probability
 
 
-def overlap_line(overlap: dict[str, float], scope: str = "") -> str:
+def overlap_line(model: CountEstimator, rows: Counts, scope: str = "") -> str:
+    if (selection := model.feature_filter_) is not None and selection.min_df:
+        # Training saw whatever passes, so the share that passes says more.
+        share = selection.transform(rows).matrix.sum() / max(rows.matrix.sum(), 1)
+        return f"The model's features hold {share:.1%} of the counts{scope}."
+    overlap = model.overlap(rows)
     return (
         f"Training saw {overlap['known_features']:.1%} of the features{scope}, which hold "
         f"{overlap['known_counts']:.1%} of the counts. "

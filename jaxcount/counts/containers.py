@@ -61,6 +61,8 @@ def as_pandas(frame: Any) -> pd.DataFrame:
         getattr(frame, "schema", None) if _has(frame, "num_rows") else None, "pandas_metadata"
     ):
         return from_arrow(frame)
+    if _has(frame, "collect"):
+        raise ValueError("The data frame is lazy, so call its collect() first.")
     import narwhals  # it takes a while, and most programs never need it
 
     columns = narwhals.from_native(frame, eager_only=True).iter_columns()

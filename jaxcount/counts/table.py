@@ -10,7 +10,9 @@ from scipy import sparse
 
 from jaxcount.counts.containers import is_anndata, layers_of, taken_apart
 from jaxcount.counts.features import UNASSIGNED, feature_groups
+from jaxcount.counts.matching import are_positions
 from jaxcount.counts.validation import checked_matrix
+from jaxcount.options import warn
 
 WIDEST_LISTED = 2**24
 """Only hashed features pass this width, and nothing is stored for each of their columns."""
@@ -92,6 +94,7 @@ class Counts:
         column_data = _joined("column", column_data, columns, matrix.shape[1])
         if isinstance(labels, str):
             labels = column_of(row_data, labels, "labels")
+        warn_of_other_order("labels", labels, rows)
         labels = None if labels is None else np.asarray(labels)
         if labels is not None and len(labels) != matrix.shape[0]:
             raise ValueError(f"labels has {len(labels)} entries for {matrix.shape[0]} rows.")
@@ -172,9 +175,23 @@ class Counts:
         return f"Counts({describe(self)})"
 
 
+def warn_of_other_order(argument: str, values: Any, names: pd.Index | None) -> None:
+    """A Series goes by position, as in scikit-learn, even if its index names the rows."""
+    if isinstance(values, pd.Series) and names is not None and len(values) == len(names):
+        index = values.index
+        if (
+            not (are_positions(index) or are_positions(names) or index.equals(names))
+            and index.isin(names).all()
+        ):
+            warn(f"{argument} names the rows in another order, but goes by position. Reindex it.")
+
+
 def column_of(about: pd.DataFrame | None, header: str, argument: str) -> pd.Series:
     if about is None or header not in about:
-        others = "" if about is None else f" They begin {about.columns[:8].tolist()}."
+        known = (
+            [] if about is None else sorted(about, key=lambda x: str(x).lower() != header.lower())
+        )
+        others = f" Those include {known[:8]}." * bool(known)
         raise ValueError(
             f"{argument} is {header!r}, but no column about the rows has that name.{others}"
         )

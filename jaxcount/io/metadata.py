@@ -104,9 +104,22 @@ def _best_sheet(sheets: dict[str, Callable[[], Grid]], counts: Counts, options: 
     return merits[found[0]][1]
 
 
+def _refuse_counted_key(grid: Grid, counts: Counts) -> None:
+    """Numbers that name the samples in both files were taken for counts in the first."""
+    for place, header in enumerate(grid.headers):
+        if counts.column_names is not None and header in counts.column_names:
+            keys = _keys(counts[:, [header]].matrix.toarray()[:, 0])
+            if len(keys) > 1 and keys.is_unique and keys.isin(_keys(grid.cells(place))).all():
+                raise ValueError(
+                    f"Its column {header!r} has the numbers of a column that was counted. If they "
+                    f"name the samples, set name_column to {header!r}."
+                )
+
+
 def _key_column(grid: Grid, counts: Counts) -> int | None:
     """The column that names the samples, or None if the lines go by position."""
     if (rows := counts.row_names) is None:
+        _refuse_counted_key(grid, counts)
         return None
     names, headers = _keys(rows), grid.headers
     if isinstance(rows, pd.RangeIndex):  # The reader numbered the rows, since the file names none.

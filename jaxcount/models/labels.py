@@ -10,7 +10,7 @@ from numpyro.distributions import constraints
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
-from jaxcount.counts.table import Counts, column_of
+from jaxcount.counts.table import Counts, column_of, warn_of_other_order
 from jaxcount.distributions.parameters import check
 from jaxcount.options import choose, warn
 
@@ -19,6 +19,7 @@ UNKNOWN = "unknown"
 
 def labels_of(counts: Counts, y: Any) -> np.ndarray:
     y = column_of(counts.row_data, y, "y") if isinstance(y, str) else y
+    warn_of_other_order("y", y, counts.row_names)
     y = counts.labels if y is None else y
     if y is None:
         raise ValueError("NaiveBayes requires y to be passed, but the target y is None.")

@@ -41,7 +41,13 @@ def stop_word_columns(names: pd.Index | None, words: str | Iterable[str] | None)
         raise ValueError("Stop words need columns that are words, and these are numbers.")
     if isinstance(words, str):
         words = choose("stop_words", words, {"english": ENGLISH_STOP_WORDS})
-    return np.flatnonzero(names.astype(str).str.casefold().isin([x.casefold() for x in words]))
+    # `ColumnCounter` puts a header and a colon before each word.
+    return np.flatnonzero(
+        names.astype(str)
+        .str.replace(r"(?s).+:(?=\w)", "", regex=True)
+        .str.casefold()
+        .isin([x.casefold() for x in words])
+    )
 
 
 class FeatureFilter(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
@@ -100,8 +106,8 @@ class FeatureFilter(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None)
         passes &= ~np.isin(columns, stop_word_columns(counts.column_names, self.stop_words))
         if not passes.any():
             raise ValueError(
-                f"No feature is left with min_df={self.min_df} and max_df={self.max_df}, which "
-                f"keep those that {least:g} to {most:g} of the {len(counts):,} rows have."
+                f"No feature is left with min_df={self.min_df} and max_df={self.max_df}, among "
+                f"{len(counts):,} rows. An integer is a number of rows, and a float is a share."
             )
         self.n_features_in_, self.column_names_ = counts.shape[1], counts.column_names
         names = self._training_names

@@ -29,6 +29,18 @@ def shortened(name: str) -> str:
     return name if len(name) <= _LONGEST_NAME else f"{name[:half]}…{name[1 - half :]}"
 
 
+def label_length(ax: Any, font_size: float, share: float) -> int:
+    """The characters that fit in a share of the figure's width."""
+    return int(share * 72 * ax.figure.bbox.width / ax.figure.dpi / (0.55 * font_size))
+
+
+def listing(names: Any, length: int) -> str:
+    """The first name, and as many more as fit in about that length."""
+    texts = [shortened(str(name)) for name in names if name is not None]
+    ends = np.cumsum([len(text) + 2 for text in texts])
+    return ", ".join(texts[: max(int((ends <= length).sum()), 1)])
+
+
 class Groups(NamedTuple):
     """Each row's group, by which a picture is coloured."""
 
@@ -45,6 +57,11 @@ class Groups(NamedTuple):
                 "of row_data or obs."
             )
         column = pd.Series(values).infer_objects()
+        if column.dtype == object or isinstance(column.dtype, pd.StringDtype):
+            # A word such as None among measurements leaves them as text.
+            numbers = pd.to_numeric(column, errors="coerce")
+            if numbers.nunique() > _MOST_COLOURS // 2 and column[numbers.isna()].nunique() < 3:
+                column = numbers
         if column.dtype.kind in "iuf" and column.nunique() > _MOST_COLOURS // 2:
             column = pd.qcut(column, 4, duplicates="drop")
         codes, found = pd.factorize(column, sort=True)
@@ -90,18 +107,17 @@ def named_bars(
     words: Any, values: Any, label: str, out_of: str, ax: Any, groups: Groups | None = None
 ) -> Any:
     """A bar for each line of a table of words. With ``groups``, ``values`` is groups × lines."""
-    names = [
-        f"{', '.join(shortened(str(word)) for word in line if word is not None)}  ({number})"
-        for number, *line in words.itertuples()
-    ]
     ax, parts = axes(ax), np.atleast_2d(values)
+    size = min(9, 200 / len(words))
+    room = label_length(ax, size, 0.6 if groups is None else 0.45)
+    names = [f"{listing(line, room)}  ({number})" for number, *line in words.itertuples()]
     for part, end, colour in zip(
         parts, parts.cumsum(0), [MODEL] if groups is None else groups.colours, strict=True
     ):
         ax.barh(words.index, part, left=end - part, color=colour)
     if groups is not None:
         groups.legend(ax, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
-    ax.set_yticks(words.index, names, parse_math=False, fontsize=min(9, 200 / len(words)))
+    ax.set_yticks(words.index, names, parse_math=False, fontsize=size)
     ax.set(xlabel=label, ylim=(len(words) - 0.4, -0.6), title=f"{len(words)} of {out_of}")
     return ax
 

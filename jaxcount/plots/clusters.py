@@ -11,9 +11,10 @@ from jaxcount.plots.canvas import (
     Groups,
     axes,
     chain_traces,
+    label_length,
+    listing,
     named_bars,
     names_for,
-    shortened,
     whole_ticks,
 )
 
@@ -68,12 +69,9 @@ def cluster_tree(
         ax.plot([x0, x, x, x1], [y0, y0, y1, y1], color=MODEL, linewidth=1)
         points[cluster] = x, (y0 + y1) / 2
     features = model.top_features(top, names=names_for(model, names)).to_numpy()
-    ticks = [
-        f"{', '.join(shortened(str(x)) for x in features[cluster] if x is not None)}"
-        f"  ({model.cluster_sizes_[cluster]:,} rows)"
-        for cluster in order
-    ]
-    ax.set_yticks(range(len(order)), ticks, parse_math=False, fontsize=min(9, 320 / len(order)))
+    room = label_length(ax, size := min(9, 320 / len(order)), 0.5)
+    ticks = [f"{listing(features[x], room)}  ({model.cluster_sizes_[x]:,} rows)" for x in order]
+    ax.set_yticks(range(len(order)), ticks, parse_math=False, fontsize=size)
     ax.set(xlabel="log likelihood lost by merging", xlim=(0, None), ylim=(len(order) - 0.4, -0.6))
     return ax
 

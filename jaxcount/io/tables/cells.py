@@ -17,6 +17,10 @@ LABEL_HEADER = re.compile(r"labels?|class|category|target|y", re.I)
 PERHAPS_LABEL = re.compile(
     r"group|cluster|condition|treatment|batch|diagnosis|outcome|.*[\W_](label|class)", re.I
 )
+PERHAPS_KEY = re.compile(
+    r"plot|site|station|subject|patient|participant|donor|store|customer|user|year|date|time", re.I
+)
+OLD_INDEX = re.compile(r"Unnamed: \d+(\.\d+)?")  # as pandas heads an index that it read back
 ID_HEADER = re.compile(r"(?i:.*[\W_]id)|.*[a-z]I[Dd]")
 NAME_HEADER = re.compile(rf"(?i:|id|index|name|sample|unnamed: 0)|{ID_HEADER.pattern}")
 OTU_HEADER = re.compile(r"#?\s*(otu|asv)[\W_]?id|#\s*feature[\W_]?id", re.I)

@@ -6,7 +6,7 @@ any other block is split a record at a time, with the same result for the regula
 
 import csv
 import re
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, partial
@@ -56,13 +56,19 @@ def _sample(head: list[str], delimiter: str, quote: str) -> list[Record]:
 
 
 def _is_cut_prose(records: list[Record], options: Options) -> bool:
-    """Whether these are sentences cut at their commas: all differ, and one starts with a phrase."""
+    """Whether these are sentences cut at their commas, whose starts differ and are phrases."""
     firsts, lasts = ([record.cells[end] for record in records] for end in (0, -1))
+    if any(map(str.isdigit, options.headers)) or options.header or options.says_counts:
+        return False
+    phrases = [num_words(cell) >= WORDS_IN_PHRASE for cell in firsts]
+    widths = [len(record.cells) for record in records]
+    is_uneven = 2 * widths.count(usual_width(records)) < len(records) < 2 * sum(phrases)
+    if is_uneven and 2 * len(set(firsts)) > len(records):
+        return not any(is_known_header(cell, options) for cell in records[0].cells[:2])
     return (
-        not (any(map(str.isdigit, options.headers)) or options.header or options.says_counts)
-        and len(set(firsts)) == len(set(lasts)) == len(records)
+        len(set(firsts)) == len(set(lasts)) == len(records)
+        and any(phrases)
         and not any(map(NUMBER.fullmatch, lasts))
-        and any(num_words(cell) >= WORDS_IN_PHRASE for cell in firsts)
         and not any(is_known_header(x, options) for record in records for x in record.cells)
         and sum(bool(NUMBER.fullmatch(cell)) for cell in records[-1].cells) < 2
     )
@@ -89,12 +95,13 @@ def _delimiter(head: list[str], quote: str, options: Options) -> str:
 
     if merits := {mark: found for mark in _DELIMITERS if (found := merit(mark))}:
         return max(merits, key=merits.__getitem__)
-    lines = [line.split() for line in head[:200] if not line.isspace()]
-    ends = [bool(NUMBER.fullmatch(words[-1].strip(quote))) for words in lines[1:] or lines]
+    lines = [line.split() for line in islice(filter(str.strip, head), 200)] or [[""]]
+    rows = lines[1:] or lines
+    ends = sum(bool(NUMBER.fullmatch(words[-1].strip(quote))) for words in rows)
+    # Sentences may end in numbers too, but differ in length.
+    is_even = 2 * max(Counter(map(len, rows)).values()) > len(rows) or len(rows) < 5
     is_spaced = (
-        options.says_counts
-        or 2 * sum(ends) > len(ends)
-        or any(map(are_headers_of_counts, lines[:1]))
+        options.says_counts or (2 * ends > len(rows) and is_even) or are_headers_of_counts(lines[0])
     )
     return " " if is_spaced and not options.text_column else _WHOLE_LINES
 

@@ -15,7 +15,9 @@ from jaxcount.io.tables.cells import (
     ID_HEADER,
     LABEL_HEADER,
     NAME_HEADER,
+    OLD_INDEX,
     OTU_HEADER,
+    PERHAPS_KEY,
     PERHAPS_LABEL,
     TEXT_HEADER,
     TOTAL,
@@ -296,6 +298,16 @@ def _among_annotations(grid: Grid, schema: Schema, options: Options) -> list[int
     ]
 
 
+def _looks_like_key(grid: Grid, place: int, options: Options) -> bool:
+    """Whether its header suggests names or dates, and its numbers are distinct or like years."""
+    if options.metadata_column is not None or options.name_column == "":
+        return False
+    if not PERHAPS_KEY.fullmatch(grid.headers[place]) or len(grid) < 3:
+        return False
+    least = grid.sample.numbers(place).min()
+    return bool(least >= 1800 or (least > 0 and _is_unique(grid, place)))
+
+
 def _of_transposed(grid: Grid, options: Options, otus: list[int]) -> Schema:
     headers, names = grid.headers, _index(grid, options)
     about = _given(grid, options, "metadata_column")
@@ -339,7 +351,11 @@ def _of_wide(grid: Grid, options: Options) -> Schema:
     if options.label_column is None and label is None and len(candidates) == 1:
         others.remove(label := candidates[0])
     numeric = sorted(edges - {*names, label, *texts})
-    others += about + [i for i in numeric if i and ID_HEADER.fullmatch(headers[i])]
+    others += about + [
+        i
+        for i in numeric
+        if i and (ID_HEADER.fullmatch(headers[i]) or OLD_INDEX.fullmatch(headers[i]))
+    ]
     for place in numeric:
         may_be = []
         if may_name and not names and place not in others and NAME_HEADER.fullmatch(headers[place]):
@@ -359,10 +375,12 @@ def _of_wide(grid: Grid, options: Options) -> Schema:
     schema = Schema(
         "wide", headers, grid.has_header, names, label, about=sorted({*others, *levels})
     )
-    if numbers := _among_annotations(grid, schema, options):
+    keys = [i for i in numeric if i < 2 and i not in others and _looks_like_key(grid, i, options)]
+    if numbers := sorted({*keys, *_among_annotations(grid, schema, options)}):
         warn(
-            f"The numbers in {[headers[i] for i in numbers]} stand among the metadata, but were "
-            "counted. Set metadata_column to them, or to '' if they are counts."
+            f"The numbers in {[headers[i] for i in numbers]} look like metadata, but were counted. "
+            "Set name_column or metadata_column to them, or metadata_column to '' if they are "
+            "counts."
         )
     if len(kept := schema.others(grid)) == 1 and _is_serial(grid, kept[0]):
         raise ValueError("Its only numbers count the lines, so it holds no counts.")

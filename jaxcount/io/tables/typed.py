@@ -115,7 +115,12 @@ def json_lines_grids(
     lines = (x for x in enumerate(source.text(options.encoding), 1) if not x[1].isspace())
     if not (block := list(islice(lines, 1))):
         raise ValueError("The file is empty.")
-    block += islice(lines, size and max(size, sample_size(len(grid(block).headers))) - 1)
+    first = grid(block)
+    block += islice(lines, size and max(size, sample_size(len(first.headers))) - 1)
+    if len(block) == 1 and set(first.kinds) == {"other"} and not options.text_column:
+        raise ValueError(
+            "Expected a JSON object for each row, as pandas writes with orient='records'."
+        )
     while block:
         yield partial(grid, block)
         block = list(islice(lines, size))

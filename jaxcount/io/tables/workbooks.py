@@ -64,7 +64,14 @@ def _rows(book: Any, file: IO[bytes], name: str, options: Options) -> dict[int, 
         xml = _sheet_xml(file, name)
     _refuse_stray_cells(xml, name)
     with parsed_as("a workbook"):
-        rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+        sheet = book.get_sheet_by_name(name)
+        rows = sheet.to_python(skip_empty_area=False)
+    # A name that is merged down several rows belongs to each. A count must not be repeated.
+    for (top, left), (bottom, right) in sheet.merged_cell_ranges or []:
+        value = rows[top][left] if top < len(rows) and left == right < len(rows[top]) else ""
+        if isinstance(value, str) or not left:
+            for row in rows[top + 1 : bottom + 1] if value != "" else []:
+                row[left] = value
     # The library gives an error value as an empty cell.
     for letters, number, error in _ERROR_CELL.findall(xml) if b' t="e"' in xml else []:
         rows[int(number) - 1][_column_number(letters)] = error.decode()
