@@ -110,7 +110,7 @@ def read_batches(
         **options: those of `read_counts`, except ``labels`` and ``metadata``.
     """
     size = whole_number("batch_size", batch_size, minimum=1)
-    return map(_noted, read_tables(Path(path), Options(**options), Plan(size)))
+    return (_noted(table) for table in read_tables(Path(path), Options(**options), Plan(size)))
 
 
 def _noted(table: Table) -> Counts:

@@ -40,6 +40,8 @@ def files_of(path: Path) -> list[Path]:
     if not (path.is_dir() or _MATRIX.fullmatch(path.name)):
         return []
     folder = path if path.is_dir() else path.parent
+    if not any(folder.glob("*[Bb]arcodes*")):
+        return []
     matrices, barcodes, features = (_by_sample(folder, x) for x in (_MATRIX, _BARCODES, _FEATURES))
     if not path.is_dir():
         stem = path.name.lower().rpartition(".mtx")[0]

@@ -211,7 +211,10 @@ def table_parts(grids: Grids, source: Source, options: Options, plan: Plan) -> I
     if schema.shape == "wide" and first.has_header:
         warn_of_look_alikes([first.headers[place] for place in schema.others(first)], "features")
     if schema.shape in ("long", "transposed"):  # A sample's counts may lie on any line.
-        whole = concatenated([first, *(block() for block in blocks)])
+        if source.rewinds and next(blocks, None):
+            whole = next(grids(source, hints, None))()
+        else:
+            whole = concatenated([first, *(block() for block in blocks)])
         converter.numeric = converter.still_numeric(whole)
         return converter.convert(whole, strict=False).parts(plan.size)
     converter.numeric = converter.still_numeric(first)

@@ -48,6 +48,9 @@ def _column_number(letters: bytes) -> int:
 
 def _refuse_stray_cells(xml: bytes, name: str) -> None:
     """The library takes memory for the whole rectangle round the filled cells."""
+    last = _FILLED_CELL.match(xml, max(xml.rfind(b' r="'), 0))
+    if last and int(last[2]) * 27 * 26 <= _ALWAYS_ALLOWED and not re.search(rb' r="[A-Z]{3}', xml):
+        return  # Rows are in order, and two letters name at most 702 columns.
     if cells := _FILLED_CELL.findall(xml):
         letters, numbers = zip(*cells, strict=True)
         right, bottom = max(set(letters), key=_column_number), max(map(int, set(numbers)))
