@@ -18,6 +18,7 @@ if _TYPE_CHECKING:
     from jaxcount.io.reading import read_batches, read_counts
     from jaxcount.io.saving import load, save
     from jaxcount.models.annotation import annotate
+    from jaxcount.models.cluster_priors import compare_cluster_priors
     from jaxcount.models.clustering import Clustering
     from jaxcount.models.columns import ColumnCounter
     from jaxcount.models.naive_bayes import NaiveBayes
@@ -60,6 +61,7 @@ __all__ = [
     "UniformProcess",
     "annotate",
     "bnbp_model",
+    "compare_cluster_priors",
     "compare_features",
     "compare_priors",
     "demo_counts",
@@ -104,6 +106,7 @@ _HOMES = {
     "UniformProcess": "partitions.priors",
     "annotate": "models.annotation",
     "bnbp_model": "inference.ready_models",
+    "compare_cluster_priors": "models.cluster_priors",
     "compare_features": "inference.comparisons",
     "compare_priors": "inference.comparisons",
     "demo_counts": "io.demo",

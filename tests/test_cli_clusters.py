@@ -57,3 +57,13 @@ def test_a_sample_of_the_rows_with_some_set_aside(run, tmp_path):
     )
     assert (len(result["labels"]), len(result["priors"])) == (9, 1)
     assert "at most 20" in run("cluster rows.svm --sample 21").stderr
+
+
+def test_python_compares_the_priors_as_the_command_does(run):
+    rows = pd.DataFrame([[9, 6, 0, 1], [0, 1, 8, 4], [3, 0, 0, 7]] * 5, columns=list("abcd"))
+    rows.to_csv("rows.csv", index=False)
+    printed = json.loads(run("cluster rows.csv --compare --num-sweeps 10 --json").stdout)["priors"]
+    expected = sorted(printed, key=lambda line: -line["log_evidence"])
+    assert (
+        jc.compare_cluster_priors(rows, num_sweeps=10).reset_index().to_dict("records") == expected
+    )

@@ -17,8 +17,8 @@ from test_features import KINDS, LABELS, TAXA, TEXTS, cells
 from typer.testing import CliRunner
 
 import jaxcount as jc
-from jaxcount.cli import analysis, files
 from jaxcount.cli.app import app
+from jaxcount.reports import fit_report, inputs
 
 NEW = ["the late goal of the referee", "a close vote on it"]
 
@@ -119,7 +119,7 @@ def test_a_stopped_command_may_replace_its_own_files(run, monkeypatch):
         "fit train.csv --process nbp --method map --compare --checkpoint ck --output out --save m"
     )
     with monkeypatch.context() as patch:
-        patch.setattr(analysis, "compare_priors", lambda *_, **__: sys.exit(9))
+        patch.setattr(fit_report, "compare_priors", lambda *_, **__: sys.exit(9))
         assert run(command).exit_code == 9
     assert Path("out/summary.csv").exists()
     command = command.replace(" --compare", "")
@@ -158,7 +158,7 @@ def test_a_folder_that_cannot_be_written_is_named(run, monkeypatch):
 
 
 def test_a_device_without_memory_gets_one_message(run, monkeypatch):
-    monkeypatch.setattr(files, "read_table", lambda *_: jax.numpy.zeros(2**46).block_until_ready())
+    monkeypatch.setattr(inputs, "read_table", lambda *_: jax.numpy.zeros(2**46).block_until_ready())
     result = run("inspect train.csv")
     assert (result.exit_code, result.stderr.count("\n")) == (1, 1)
     assert result.stderr.startswith("Error: The device ran out of memory.")

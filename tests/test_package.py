@@ -11,7 +11,7 @@ import jaxcount as jc
 ROOT = Path(__file__).parents[1]
 LAYERS = ["loops", "numerics", "counts", "storage", "distributions", "processes", "partitions"]
 LAYERS += ["inference", "theory", "classification", "topics", "clustering", "models", "io"]
-LAYERS += ["plots", "cli"]
+LAYERS += ["plots", "reports", "cli"]
 
 
 def run(code, **options):
@@ -43,6 +43,7 @@ def test_public_names():
             "spread_over",
             "demo_counts",
             "annotate",
+            "compare_cluster_priors",
             "FeatureFilter",
             "ColumnCounter",
         ),

@@ -8,12 +8,16 @@ import tomllib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
-from inspect import signature
+from enum import EnumType
+from inspect import signature, unwrap
 from itertools import product
 from math import prod
 from pathlib import Path
-from typing import Any, get_args
+from types import NoneType
+from typing import Any, get_args, get_origin
 
+from jaxcount.cli.outputs import Job
+from jaxcount.cli.runtime import job_of
 from jaxcount.io.files import text_of
 
 MAX_RUNS = 1000
@@ -54,6 +58,34 @@ def _checked(command: Any, parameter: Any, value: Any, root: Path) -> Any:
     return value
 
 
+def _converted(command: Any, parameter: Any, value: Any) -> Any:
+    """The value as the command's function takes it, after the checks that its option declares."""
+    option = get_args(signature(command.callback).parameters[parameter.name].annotation)[1]
+    types, flag = _types(command, parameter), parameter.opts[0]
+    kind = types[1] if NoneType in types else types[0]
+
+    def one(kind: Any, item: Any) -> Any:
+        try:
+            result = item if kind is bool else kind(str(item))
+        except ValueError:
+            is_choice = isinstance(kind, EnumType)
+            wanted = (
+                f"one of {[x.value for x in kind]}" if is_choice else f"a valid {kind.__name__}"
+            )
+            raise ValueError(f"Invalid value for {flag}: {item!r} is not {wanted}.") from None
+        if option.min is not None and result < option.min:
+            raise ValueError(f"{flag} must be at least {option.min}, not {item!r}.")
+        if option.max is not None and result > option.max:
+            raise ValueError(f"{flag} must be at most {option.max}, not {item!r}.")
+        return result
+
+    if get_origin(kind) is not list:
+        return one(kind, value)
+    return [
+        one(get_args(kind)[0], x) for x in (value if isinstance(value, list) else [value])
+    ] or None
+
+
 @dataclass(frozen=True)
 class Config:
     """``settings`` has every option that is not in ``grid`` and has a value, defaults included."""
@@ -70,25 +102,22 @@ class Config:
     def takes(self, key: str) -> bool:
         return key in map(_key, self.command.params)
 
-    def context(self, changes: dict[str, Any]) -> Any:
-        """The command, parsed with these further settings and ready to invoke."""
-        settings, options, arguments = self.settings | changes, [], []
+    def arguments(self, changes: dict[str, Any]) -> dict[str, Any]:
+        """A value for each of the command's options, with these further settings."""
+        settings, arguments = self.settings | changes, {}
         for parameter in self.command.params:
-            if (value := settings.get(_key(parameter))) is None:
-                continue
-            if parameter.param_type_name == "argument":
-                arguments.append(str(value))
-            elif isinstance(value, bool):
-                options += (parameter.opts if value else parameter.secondary_opts)[:1]
+            if (value := settings.get(_key(parameter))) is not None:
+                arguments[parameter.name] = _converted(self.command, parameter, value)
+            elif parameter.required:
+                raise ValueError(f"Missing argument {_key(parameter)!r}.")
             else:
-                for item in value if isinstance(value, list) else [value]:
-                    options += [parameter.opts[0], str(item)]
-        try:
-            return self.command.make_context(self.command.name, [*options, "--", *arguments])
-        except Exception as error:  # its class is private to Typer
-            if not hasattr(error, "format_message"):
-                raise
-            raise ValueError(error.format_message()) from None
+                arguments[parameter.name] = (
+                    signature(self.command.callback).parameters[parameter.name].default
+                )
+        return arguments
+
+    def job(self, changes: dict[str, Any]) -> Job:
+        return job_of(unwrap(self.command.callback), self.arguments(changes))
 
     def as_toml(self) -> str:
         def lines(table: dict[str, Any]) -> str:
@@ -143,5 +172,5 @@ def read_config(commands: dict[str, Any], path: Path, root: Path) -> Config:
         settings = {key: value for key, value in settings.items() if value is not None}
         config = Config(command, settings, grid, path.parent / output, pictures)
         for changes in config.runs():
-            config.context(changes)
+            config.arguments(changes)
     return config

@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+if TYPE_CHECKING:
+    from jaxcount.reports.inputs import Reader
 
 
 class ProcessName(StrEnum):
@@ -72,6 +75,25 @@ FormatName = StrEnum(  # type: ignore[misc]
     "table excel parquet json-lines json folder svmlight lda-c matrix-market uci npz npy mat 10x "
     "h5ad zarr loom biom",
 )
+
+
+def number_or_infer(option: str, text: str) -> float | str:
+    try:
+        return text if text == "infer" else float(text)
+    except ValueError:
+        raise ValueError(f"{option} must be a number or infer, not {text!r}.") from None
+
+
+def _rows_or_share(option: str, text: str) -> float:
+    try:
+        value = int(text) if text.isdigit() else float(text)
+    except ValueError:
+        value = -1
+    if not (isinstance(value, int) or value <= 1) or not value >= 0:
+        raise ValueError(
+            f"{option} must be a number of rows, or a share such as 0.5, not {text!r}."
+        )
+    return value
 
 
 def model_option(text: str, **options: Any) -> typer.models.OptionInfo:
@@ -152,6 +174,21 @@ class Files:
     stop_words: Annotated[
         list[str] | None, feature_option("Words to leave out: english, or a file. May repeat.")
     ] = None
+
+    def reader(self, features: "Features") -> "Reader":
+        from jaxcount.io.options import Options
+        from jaxcount.reports.inputs import Reader, read_stop_words
+
+        given: dict[str, Any] = vars(self) | {"format": self.format and self.format.value}
+        texts = {"min_df": features.min_df, "max_df": features.max_df}
+        limits: dict[str, Any] = {
+            name: _rows_or_share(f"--{name.replace('_', '-')}", text)
+            for name, text in texts.items()
+            if text is not None
+        }
+        if sources := given.pop("stop_words"):
+            limits["stop_words"] = read_stop_words(sources, self.encoding)
+        return Reader(Options(**given), limits).with_ngrams(features.ngrams)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Where a command's results go."""
+"""Where a command's results go, and the one function that prints and writes its reports."""
 
 import json
 import os
@@ -6,14 +6,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Annotated, Any
+from typing import IO, TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
 from jaxcount.cli.options import Json, Pictures, result_option
-from jaxcount.cli.pictures import make_room
-from jaxcount.cli.runtime import say
+from jaxcount.cli.terminal import print_line, progress_bar, say, with_flags
 from jaxcount.extras import require
+
+if TYPE_CHECKING:
+    from jaxcount.reports.report import Monitor, Picture, Report
 
 RESULT, _UNFINISHED = "result.json", "unfinished-outputs"
 
@@ -42,12 +44,14 @@ class Outputs:
         """
         from jaxcount.numerics.devices import is_leader
 
-        make_room(self.pictures)
+        if self.pictures is not None:
+            require("matplotlib", extra="plots")
+            self.pictures.mkdir(parents=True, exist_ok=True)
         paths = [] if self.output is None else [self.output / name for name in (*tables, RESULT)]
         paths += [path for path in (self.save, annotated) if path is not None]
         if annotated is not None:
             require("anndata", extra="formats")
-        listing = self.checkpoint_for(_UNFINISHED)
+        listing = self.checkpoint and self.checkpoint / _UNFINISHED
         own = listing.read_bytes().split(b"\0") if listing and listing.exists() else []
         names = [os.fsencode(path.resolve()) for path in paths]
         for path, name in zip(paths, names, strict=True):
@@ -65,31 +69,70 @@ class Outputs:
             if is_leader():
                 listing.write_bytes(b"\0".join(names))
 
-    def checkpoint_for(self, fit: str) -> Path | None:
-        return None if self.checkpoint is None else self.checkpoint / fit
+    @property
+    def monitor(self) -> "Monitor":
+        from jaxcount.reports.report import Monitor
 
-    def keep(self, model: Any) -> None:
-        from jaxcount.io.saving import save
+        return Monitor(say, with_flags, progress_bar, self.checkpoint)
+
+
+def _draw(picture: "Picture", path: Path) -> None:
+    """Two panels to a row, with no window and no global state."""
+    panels, (width, height) = picture
+    columns, rows = min(len(panels), 2), -(-len(panels) // 2)
+    figure = require("matplotlib.figure", extra="plots").Figure(
+        (width * columns, height * rows), layout="constrained"
+    )
+    for number, panel in enumerate(panels, 1):
+        panel(ax=figure.add_subplot(rows, columns, number))
+    figure.savefig(path, dpi=130)
+
+
+def _write_files(report: "Report", outputs: Outputs) -> None:
+    from jaxcount.io.saving import save
+    from jaxcount.io.writing import write_csv
+    from jaxcount.storage.archive import replacing_path
+
+    if report.model is not None and outputs.save is not None:
+        save(report.model, outputs.save)
+        say(f"Wrote {outputs.save}.")
+    for path, write in report.files.items():
+        with replacing_path(path) as partial:
+            write(partial)
+        say(f"Wrote {path}.")
+    if outputs.output is not None:
+        for name, table in report.tables().items():
+            write_csv(table, outputs.output / name)
+            say(f"Wrote {outputs.output / name}.")
+
+
+class Job(NamedTuple):
+    """What a command's function returns. The work is done as its reports are asked for."""
+
+    reports: Iterable["Report"]
+    outputs: Outputs
+
+    def finish(self, file: IO[str]) -> None:
+        """Do the work, print its text or JSON to ``file``, and write what was asked for."""
         from jaxcount.numerics.devices import is_leader
 
-        if self.save is not None and is_leader():
-            save(model, self.save)
-            say(f"Wrote {self.save}.")
-
-    def write(self, tables: dict[str, Any]) -> None:
-        from jaxcount.io.writing import write_csv
-
-        if self.output is not None:
-            for name, table in tables.items():
-                write_csv(table, self.output / name)
-                say(f"Wrote {self.output / name}.")
-
-    def report(self, result: dict[str, Any]) -> None:
-        text = json.dumps(result, default=str) if self.as_json or self.output else ""
-        if self.output is not None:
-            (self.output / RESULT).write_text(text + "\n")
-            say(f"Wrote {self.output / RESULT}.")
-        if self.as_json:
-            typer.echo(text)
-        if (listing := self.checkpoint_for(_UNFINISHED)) is not None:
-            listing.unlink(missing_ok=True)
+        outputs, result, pictures = self.outputs, dict[str, Any](), dict[str, Any]()
+        for report in self.reports:
+            result |= report.result
+            pictures |= report.pictures
+            if is_leader():
+                _write_files(report, outputs)
+            for line in () if outputs.as_json else report.text:
+                print_line(line, file)
+        text = json.dumps(result, default=str) if outputs.as_json or outputs.output else ""
+        if outputs.output is not None:
+            (outputs.output / RESULT).write_text(text + "\n")
+            say(f"Wrote {outputs.output / RESULT}.")
+        if outputs.as_json:
+            typer.echo(text, file)
+        if outputs.pictures is not None:
+            for name, picture in pictures.items():
+                _draw(picture, outputs.pictures / name)
+                say(f"Wrote {outputs.pictures / name}.")
+        if outputs.checkpoint is not None:
+            (outputs.checkpoint / _UNFINISHED).unlink(missing_ok=True)

@@ -73,7 +73,12 @@ def _of_topics(model: TopicModel, counts: Counts) -> _Results:
 
 
 def add_results(
-    adata: Any, model: Any, rows: Any, key: str | None, false_alarm_rate: float | None
+    adata: Any,
+    model: Any,
+    rows: Any,
+    *,
+    key: str | None = None,
+    false_alarm_rate: float | None = None,
 ) -> None:
     """``rows`` holds the counts of the AnnData's observations, in their order."""
     if not isinstance(model, NaiveBayes | Clustering | TopicModel):
@@ -135,4 +140,4 @@ def annotate(
                 "The first step of the pipeline reads the AnnData, so give layer to it."
             )
         rows, model = model[:-1].transform(adata) if len(model) > 1 else adata, model[-1]
-    add_results(adata, model, rows, key, false_alarm_rate)
+    add_results(adata, model, rows, key=key, false_alarm_rate=false_alarm_rate)

@@ -67,20 +67,6 @@ def together() -> None:
         sync_global_devices("jaxcount")
 
 
-def from_all(content: bytes) -> list[bytes]:
-    """What each process gives, in their order."""
-    if launch is None:
-        return [content]
-    import numpy as np
-    from jax.experimental.multihost_utils import process_allgather
-
-    from jaxcount.counts.padding import capacity, pad
-
-    sizes = process_allgather(np.int32(len(content)))
-    lines = process_allgather(pad(np.frombuffer(content, np.uint8), capacity(sizes.max(), 16)))
-    return [line[:size].tobytes() for line, size in zip(lines, sizes, strict=True)]
-
-
 def abandon() -> None:
     """After an error. An ordinary exit would wait for the others, and they for this one."""
     if launch is not None:

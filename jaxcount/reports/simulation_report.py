@@ -1,26 +1,31 @@
-"""Drawing a matrix from a prior, for `simulate`."""
+"""The report of `simulate`: a matrix drawn from a prior."""
 
 import io
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
-import typer
 from numpyro.distributions import constraints
 from scipy import sparse
 from scipy.io import mmwrite
 
 from jaxcount import plots
-from jaxcount.cli.pictures import save_picture
-from jaxcount.cli.runtime import say
 from jaxcount.counts.table import Counts, describe
 from jaxcount.distributions.parameters import check
 from jaxcount.inference.registry import KERNELS
 from jaxcount.numerics.devices import is_leader
 from jaxcount.options import choose, whole_number
 from jaxcount.processes.sparse_draws import MAX_SPARSE_CELLS, as_integers, draw_rows
+from jaxcount.reports.report import (
+    Monitor,
+    Picture,
+    Report,
+    Verbatim,
+)
 
 
 def _as_table(matrix: sparse.csr_array) -> bytes:
@@ -55,17 +60,18 @@ def _own_parameters(process: str, num_rows: int, given: dict[str, list[float] | 
     return np.broadcast_to(row.from_named(**{name: values}), num_rows)
 
 
-def simulate_counts(
+def simulation_reports(
     process: str,
     num_rows: int,
     mass: float,
     concentration: float,
+    monitor: Monitor,
     *,
     seed: int,
     output: Path | None,
-    pictures: Path | None,
     **given: list[float] | None,
-) -> None:
+) -> Iterator[Report]:
+    """``given`` holds the rows' parameters under each name that a process may give them."""
     writers = {".csv": _as_table, ".mtx": _as_matrix_market}
     write = choose("The suffix of --output", output.suffix.lower() if output else ".csv", writers)
     if output is not None and output.exists() and is_leader():
@@ -80,11 +86,12 @@ def simulate_counts(
         counts = Counts(
             as_integers(draw_rows(law, rng, mass, concentration, exposures, np.empty(0)))
         )
-    say(describe(counts))
-    content = write(counts.matrix)
+    monitor.say(describe(counts))
+    content, pictures = (
+        write(counts.matrix),
+        {"matrix.png": Picture([partial(plots.matrix, counts)])},
+    )
     if output is None:
-        typer.echo(content, nl=False)
-    elif is_leader():
-        output.write_bytes(content)
-    if pictures is not None and is_leader():
-        save_picture(pictures / "matrix.png", lambda ax: plots.matrix(counts, ax=ax))
+        yield Report(text=[Verbatim(content.decode())], pictures=pictures)
+    else:
+        yield Report(files={output: lambda path: path.write_bytes(content)}, pictures=pictures)

@@ -1,19 +1,16 @@
-"""Writing the input again as an .h5ad file with the results in it, for ``--annotate``."""
+"""A command's input as an .h5ad file with the results in it, for ``--annotate``."""
 
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from scipy import sparse
 
-from jaxcount.cli.runtime import say
 from jaxcount.counts.table import WIDEST_LISTED, Counts
 from jaxcount.extras import require
 from jaxcount.io.options import Table
-from jaxcount.storage.archive import replacing_path
 
 
 def _storable(about: pd.DataFrame | None, names: pd.Index | None, size: int) -> pd.DataFrame:
@@ -38,19 +35,27 @@ def _from_counts(anndata: Any, counts: Counts) -> Any:
     return anndata.AnnData(sparse.csr_matrix(counts.matrix), obs, var)
 
 
-@contextmanager
-def annotating(path: Path, data: Path, table: Table) -> Iterator[Any]:
-    """An AnnData to add to, which is then written. If DATA is one, all that it holds is kept."""
-    anndata = require("anndata", extra="formats")
-    readers = {"read as h5ad": anndata.read_h5ad, "read as zarr": anndata.read_zarr}
-    is_stored = table.notes[0] in readers and (data.is_dir() or _is_plain_file(data))
-    with warnings.catch_warnings(action="ignore"):  # of names that repeat, which was already said
-        adata = readers[table.notes[0]](data) if is_stored else _from_counts(anndata, table.counts)
-    yield adata
-    with replacing_path(path) as partial:
-        adata.write_h5ad(partial)
-    say(f"Wrote {path}.")
+def annotated_copy(
+    target: Path | None, data: Path, table: Table, add: Callable[[Any], None]
+) -> dict[Path, Callable[[Path], object]]:
+    """The ``files`` of a report. If the input is an AnnData, all that it holds is kept.
 
+    Args:
+        target: the file to write, or None.
+        data: the command's input.
+        table: what was read from it.
+        add: the function that puts the results into the AnnData.
+    """
 
-def _is_plain_file(path: Path) -> bool:
-    return path.is_file() and require("h5py", extra="formats").is_hdf5(path)
+    def write(path: Path) -> None:
+        anndata, h5py = require("anndata", extra="formats"), require("h5py", extra="formats")
+        read = {"read as h5ad": anndata.read_h5ad, "read as zarr": anndata.read_zarr}.get(
+            table.notes[0]
+        )
+        is_plain = data.is_dir() or (data.is_file() and h5py.is_hdf5(data))
+        with warnings.catch_warnings(action="ignore"):  # of repeated names, which the notes mention
+            adata = read(data) if read and is_plain else _from_counts(anndata, table.counts)
+        add(adata)
+        adata.write_h5ad(path)
+
+    return {} if target is None else {target: write}

@@ -1,8 +1,7 @@
-"""Applying a saved model to a file, a batch at a time, for `predict`."""
+"""The report of `predict`: a saved model's answers for a file, a batch at a time."""
 
 import json
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial, reduce
 from pathlib import Path
@@ -11,16 +10,10 @@ from typing import Any
 import jax
 import numpy as np
 import pandas as pd
-import typer
+from jax.experimental.multihost_utils import process_allgather
 from sklearn.pipeline import Pipeline
 
-from jaxcount.cli.annotation import annotating
-from jaxcount.cli.files import options_of
-from jaxcount.cli.options import Files
-from jaxcount.cli.preparation import stop_words_of
-from jaxcount.cli.processes import from_all
-from jaxcount.cli.runtime import printable, say, with_flags
-from jaxcount.cli.transfer import Unknowns, overlap_line
+from jaxcount.counts.padding import capacity, pad
 from jaxcount.counts.table import Counts
 from jaxcount.inference.posterior import Posterior
 from jaxcount.io.options import Plan, Table
@@ -36,6 +29,14 @@ from jaxcount.models.streaming import batch_function
 from jaxcount.models.text import TextCounter
 from jaxcount.models.topic_model import TopicModel
 from jaxcount.numerics.threads import ahead
+from jaxcount.reports.anndata_copy import annotated_copy
+from jaxcount.reports.inputs import Reader
+from jaxcount.reports.report import (
+    Monitor,
+    Report,
+    Verbatim,
+)
+from jaxcount.reports.scorecard import Unknowns, overlap_line
 
 _SMALL_FILE = 2**20  # in bytes; it is scored sooner than a stream's program is compiled
 
@@ -43,10 +44,12 @@ _SMALL_FILE = 2**20  # in bytes; it is scored sooner than a stream's program is 
 def _columns(model: Any, *, every: bool) -> tuple[str, Callable[[np.ndarray], pd.DataFrame]]:
     """The method to call, and a function from its answers to a table."""
 
-    def choices(title: str, names: np.ndarray, chances: np.ndarray) -> pd.DataFrame:
-        table = pd.DataFrame({title: names[chances.argmax(1)], "confidence": chances.max(1)})
+    def choices(title: str, names: np.ndarray, probabilities: np.ndarray) -> pd.DataFrame:
+        table = pd.DataFrame(
+            {title: names[probabilities.argmax(1)], "confidence": probabilities.max(1)}
+        )
         return (
-            table.join(pd.DataFrame(chances, columns=[f"p({x})" for x in names]))
+            table.join(pd.DataFrame(probabilities, columns=[f"p({x})" for x in names]))
             if every
             else table
         )
@@ -64,10 +67,10 @@ def _columns(model: Any, *, every: bool) -> tuple[str, Callable[[np.ndarray], pd
 
 
 def _loaded(
-    saved: Path, files: Files
+    saved: Path, stop_words: list[str] | None
 ) -> tuple[Any, TextCounter | None, Callable[[Counts], Counts]]:
     """The model, what counts its texts, and a function that prepares counts for it."""
-    model, stop_words = load(saved), stop_words_of(files)
+    model = load(saved)
     *steps, model = [step for _, step in model.steps] if isinstance(model, Pipeline) else [model]
     counter = getattr(model, "text_counter_", None)
     if steps and isinstance(steps[0], TextCounter):
@@ -85,19 +88,29 @@ def _loaded(
     return model, counter, prepare
 
 
-def predict_file(
+def _from_all(content: bytes) -> list[bytes]:
+    """What each process gives, in the order of the processes."""
+    if jax.process_count() == 1:
+        return [content]
+    sizes = process_allgather(np.int32(len(content)))
+    rows = process_allgather(pad(np.frombuffer(content, np.uint8), capacity(sizes.max(), 16)))
+    return [row[:size].tobytes() for row, size in zip(rows, sizes, strict=True)]
+
+
+def prediction_reports(
     saved: Path,
     data: Path,
-    files: Files,
-    size: int,
+    reader: Reader,
+    monitor: Monitor,
+    *,
+    batch_size: int,
     dtype: str | None,
     false_alarm_rate: float | None,
-    *,
     probabilities: bool,
     annotate: Path | None,
-) -> None:
-    """Several processes take the batches in turn, and the first prints what they all found."""
-    model, counter, prepare = _loaded(saved, files)
+) -> Iterator[Report]:
+    """Several processes take the batches in turn, and each yields what they all found."""
+    model, counter, prepare = _loaded(saved, reader.limits.get("stop_words"))
     method, tabulate = _columns(model, every=probabilities)
     unknowns = Unknowns.at(false_alarm_rate)
     if unknowns is not None and not isinstance(model, NaiveBayes):
@@ -108,7 +121,7 @@ def predict_file(
         raise ValueError(
             "--annotate needs a classifier, clusters or topics, and DATA that is not a pipe."
         )
-    options = options_of(files, counter=counter)
+    options = replace(reader.options, counter=counter)
     if (
         options.layer is None
         and getattr(model, "layer", None)
@@ -131,30 +144,31 @@ def predict_file(
     share = slice(rank, None, num_processes) if num_processes > 1 else None
     answers = ahead(
         answer,
-        read_tables(data, options, Plan(size, needs_labels=False), share),
+        read_tables(data, options, Plan(batch_size, needs_labels=False), share),
     )
     num_rows = total = 0
     while True:
         batch, table = next(answers, (None, pd.DataFrame()))
         own = None if batch is None else [len(table), int(batch.counts.matrix.data.sum())]
-        if not (sizes := [x for x in map(json.loads, from_all(json.dumps(own).encode())) if x]):
+        if not (sizes := [x for x in map(json.loads, _from_all(json.dumps(own).encode())) if x]):
             break
         start, text = num_rows + sum(rows for rows, _ in sizes[:rank]), ""
         if batch is not None and len(table):
             if not start:
-                say(f"{data}: {'; '.join(map(with_flags, batch.notes))}")
+                monitor.say(f"{data}: {'; '.join(map(monitor.spelt, batch.notes))}")
                 if isinstance(model, CountEstimator):
-                    scope = "" if len(table) < size else f" in the first {size:,} rows"
-                    say(overlap_line(model, prepare(batch.counts), scope))
+                    scope = "" if len(table) < batch_size else f" in the first {batch_size:,} rows"
+                    monitor.say(overlap_line(model, prepare(batch.counts), scope))
             names = batch.counts.row_names
             table.insert(0, "row", np.arange(len(table)) + start if names is None else names)
             text = as_csv(table, header=not start)
-        text = b"".join(from_all(text.encode(errors="backslashreplace"))).decode()
-        typer.echo(
-            "\n".join(map(printable, text.split("\n"))) if sys.stdout.isatty() else text, nl=False
-        )
+        text = b"".join(_from_all(text.encode(errors="backslashreplace"))).decode()
+        yield Report(text=[Verbatim(text)])
         num_rows, total = np.sum([(num_rows, total), *sizes], 0).tolist()
-    say(f"{data}: {num_rows:,} row{'s' * (num_rows != 1)}, total {total:,}")
+    monitor.say(f"{data}: {num_rows:,} row{'s' * (num_rows != 1)}, total {total:,}")
     if annotate is not None and not rank:
-        with annotating(annotate, data, whole := read_table(data, options)) as adata:
-            add_results(adata, model, prepare(whole.counts), None, false_alarm_rate)
+        whole = read_table(data, options)
+        add = partial(
+            add_results, model=model, rows=prepare(whole.counts), false_alarm_rate=false_alarm_rate
+        )
+        yield Report(files=annotated_copy(annotate, data, whole, add))

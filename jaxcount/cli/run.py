@@ -1,32 +1,57 @@
-"""Running a config into a folder, for `run`."""
+"""``jaxcount run``, which runs the command of a config into a folder, once or over a grid."""
 
 import json
 import platform
 import shutil
-from contextlib import redirect_stdout
-from importlib.metadata import version
+import sys
+from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-import jax
-import pandas as pd
 import typer
 
 from jaxcount import __version__
 from jaxcount.cli.configs import Config, read_config
-from jaxcount.cli.outputs import RESULT
-from jaxcount.cli.processes import together
-from jaxcount.cli.runtime import printable, say
-from jaxcount.io.writing import write_csv
-from jaxcount.numerics.devices import is_leader
+from jaxcount.cli.launch import together
+from jaxcount.cli.outputs import RESULT, Job, Outputs
+from jaxcount.cli.terminal import say
+
+if TYPE_CHECKING:
+    from jaxcount.reports.report import Report
 
 _SETTINGS, _VERSIONS, _UNFINISHED = "settings.toml", "versions.json", "unfinished"
+
+
 _LIBRARIES = ("jax", "jaxlib", "numpy", "numpyro", "optax", "pandas", "scikit-learn", "scipy")
+
+
+def run(
+    config: Annotated[Path, typer.Argument(help="A TOML file with a command and its options.")],
+    output: Annotated[
+        Path | None,
+        typer.Option(help="The folder to write.", show_default="results/NAME, beside CONFIG"),
+    ] = None,
+    root: Annotated[
+        Path | None, typer.Option(help="Where its paths start.", show_default="CONFIG's folder")
+    ] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier run.")] = False,
+) -> Job:
+    """Run the experiment in CONFIG, or take it up where it stopped."""
+    from jaxcount.cli.app import app
+
+    group: Any = typer.main.get_command(app)
+    commands = {name: command for name, command in group.commands.items() if name != "run"}
+    checked = read_config(commands, config, root or config.parent)
+    return Job(_run_reports(checked, output or checked.output, overwrite=overwrite), Outputs())
 
 
 def _prepare(folder: Path, config: Config, *, overwrite: bool) -> None:
     """Leave the folder new, or as an unfinished run of the same settings left it."""
+    from importlib.metadata import version
+
+    import jax
+
     if folder.exists() and any(folder.iterdir()):
         if not all((folder / name).is_file() for name in (_SETTINGS, _VERSIONS)):
             raise ValueError(f"{folder} has files that are not a run's. Give another --output.")
@@ -49,7 +74,9 @@ def _prepare(folder: Path, config: Config, *, overwrite: bool) -> None:
 
 
 def _run_once(config: Config, changes: dict[str, Any], folder: Path, checkpoints: Path) -> Path:
-    """Returns the file of what it printed, which is there only once all else is."""
+    """Returns the file of the run's printed text, which appears only once the run is complete."""
+    from jaxcount.numerics.devices import is_leader
+
     name = config.command.name
     printed = folder / {"predict": "predictions.csv", "simulate": "counts.csv"}.get(
         name, "report.txt"
@@ -69,11 +96,11 @@ def _run_once(config: Config, changes: dict[str, Any], folder: Path, checkpoints
     if config.takes("pictures") and (usual if config.pictures is None else config.pictures):
         places["pictures"] = folder / "pictures"
     if not is_leader():
-        config.command.invoke(config.context(changes | places))
+        config.job(changes | places).finish(sys.stdout)
         return printed
     partial = printed.with_suffix(".partial")
-    with open(partial, "w", encoding="utf-8") as file, redirect_stdout(file):
-        config.command.invoke(config.context(changes | places))
+    with open(partial, "w", encoding="utf-8") as file:
+        config.job(changes | places).finish(file)
     return partial.replace(printed)
 
 
@@ -85,12 +112,14 @@ def _figures(folder: Path) -> dict[str, Any]:
     return {name: value for name, value in result.items() if isinstance(value, int | float)}
 
 
-def run_experiment(
-    app: Any, path: Path, output: Path | None, root: Path | None, *, overwrite: bool
-) -> None:
-    commands = {name: command for name, command in app.commands.items() if name != "run"}
-    config = read_config(commands, path, root or path.parent)
-    folder, lines = output or config.output, []
+def _run_reports(config: Config, folder: Path, *, overwrite: bool) -> Iterator["Report"]:
+    import pandas as pd
+
+    from jaxcount.io.writing import write_csv
+    from jaxcount.numerics.devices import is_leader
+    from jaxcount.reports.report import Report, Verbatim
+
+    lines = []
     if is_leader():
         _prepare(folder, config, overwrite=overwrite)
     together()
@@ -105,8 +134,8 @@ def run_experiment(
         return
     if config.grid:
         write_csv(summary := pd.DataFrame(lines), folder / "summary.csv")
-        typer.echo("\n".join(map(printable, summary.to_string(index=False).split("\n"))))
+        yield Report(text=summary.to_string(index=False).split("\n"))
     elif printed.suffix == ".txt":
-        typer.echo(printed.read_text("utf-8"), nl=False)
+        yield Report(text=[Verbatim(printed.read_text("utf-8"))])
     shutil.rmtree(folder / _UNFINISHED)
     say(f"The run is in {folder}.")

@@ -1,0 +1,102 @@
+"""``jaxcount cluster``."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jaxcount.cli import launch
+from jaxcount.cli.options import (
+    Annotate,
+    ColorBy,
+    Data,
+    Features,
+    Files,
+    HalfWarmup,
+    Labels,
+    LikelihoodName,
+    NumChains,
+    NumSweeps,
+    PriorName,
+    Seed,
+    model_option,
+    number_or_infer,
+)
+from jaxcount.cli.outputs import Job, Outputs
+
+
+def cluster(
+    data: Data,
+    compare: Annotated[
+        bool, typer.Option("--compare", help="Also score every prior on held-out rows.")
+    ] = False,
+    heldout: Annotated[
+        Path | None, typer.Option(help="Other rows, to score. --compare can set some aside itself.")
+    ] = None,
+    set_aside: Annotated[
+        int | None,
+        typer.Option(help="Or leave so many of DATA's rows out, and score those.", min=1),
+    ] = None,
+    sample: Annotated[
+        int | None, typer.Option(help="Take only so many rows of DATA, at random.", min=1)
+    ] = None,
+    top: Annotated[int, typer.Option(help="Features to list for a cluster.", min=1)] = 8,
+    show: Annotated[int, typer.Option(help="Clusters to print.", min=1)] = 30,
+    prior: Annotated[PriorName, model_option("The prior on partitions.")] = PriorName.uniform,
+    n_clusters: Annotated[int | None, model_option("Cut the tree at so many.", min=1)] = None,
+    concentration: Annotated[
+        str, model_option("A number, or infer. More gives more clusters.", metavar="THETA")
+    ] = "infer",
+    discount: Annotated[
+        str, model_option("Of the last two priors: a number, or infer.", metavar="ALPHA")
+    ] = "infer",
+    likelihood: Annotated[
+        LikelihoodName, model_option("The model of a row.")
+    ] = LikelihoodName.auto,
+    coarseness: Annotated[float, model_option("More gives fewer clusters. 1 predicts best.")] = 3.0,
+    shuffle: Annotated[bool, model_option("Take the rows in a random order.")] = True,
+    num_sweeps: NumSweeps = 100,
+    num_warmup: HalfWarmup = None,
+    num_chains: NumChains = 4,
+    seed: Seed = 0,
+    labels: Labels = None,
+    color_by: ColorBy = None,
+    annotate: Annotate = None,
+    *,
+    outputs: Outputs,
+    features: Features,
+    files: Files,
+) -> Job:
+    """Find the clusters of DATA's rows, and how many there are."""
+    from jaxcount.reports.cluster_report import TABLES, cluster_reports
+
+    if launch.launch is not None:
+        raise ValueError("cluster runs its chains on the cores of one process, so start only one.")
+    theta = number_or_infer("--concentration", concentration)
+    alpha = number_or_infer("--discount", discount)
+    outputs.claim(TABLES, annotate)
+    dataset = files.reader(features).dataset(
+        data, outputs.monitor, labels=labels, heldout=heldout, color_by=color_by
+    )
+    reports = cluster_reports(
+        dataset,
+        outputs.monitor,
+        compare=compare,
+        set_aside=set_aside,
+        sample=sample,
+        top=top,
+        show=show,
+        annotate=annotate,
+        prior=prior.value,
+        n_clusters=n_clusters,
+        concentration=theta,
+        discount=alpha,
+        likelihood=likelihood.value,
+        coarseness=coarseness,
+        shuffle=shuffle,
+        num_sweeps=num_sweeps,
+        num_warmup=num_warmup,
+        num_chains=num_chains,
+        random_state=seed,
+    )
+    return Job(reports, outputs)

@@ -1,0 +1,73 @@
+"""``jaxcount fit``."""
+
+from typing import Annotated
+
+import typer
+
+from jaxcount.cli.options import (
+    ColorBy,
+    Data,
+    Features,
+    Files,
+    Hyperpriors,
+    KernelName,
+    Labels,
+    Method,
+    MethodName,
+    Preset,
+    Process,
+    ProcessName,
+    Seed,
+    Warmup,
+    model_option,
+)
+from jaxcount.cli.outputs import Job, Outputs
+
+
+def fit(
+    data: Data,
+    process: Process = ProcessName.gnbp,
+    method: Method = MethodName.gibbs,
+    kernel: Annotated[KernelName, model_option("The Gibbs sampler.")] = KernelName.collapsed,
+    hyperpriors: Hyperpriors = Preset.default,
+    num_chains: Annotated[int, model_option("Independent chains.", min=1)] = 4,
+    num_warmup: Warmup = 500,
+    num_samples: Annotated[int, model_option("Draws to keep from each chain.", min=1)] = 500,
+    seed: Seed = 0,
+    replicas: Annotated[int, typer.Option(help="Matrices to draw for checks, or 0.", min=0)] = 100,
+    forecast: Annotated[
+        int | None, typer.Option(help="Rows to look ahead.", min=1, show_default="as many as DATA")
+    ] = None,
+    compare: Annotated[
+        bool, typer.Option("--compare", help="Rank the three priors on held-out rows.")
+    ] = False,
+    labels: Labels = None,
+    color_by: ColorBy = None,
+    *,
+    outputs: Outputs,
+    features: Features,
+    files: Files,
+) -> Job:
+    """Fit a prior to DATA, check the fit, and forecast new features."""
+    from jaxcount.reports.fit_report import TABLES, fit_reports
+
+    outputs.claim(TABLES)
+    dataset = files.reader(features).dataset(
+        data, outputs.monitor, labels=labels, color_by=color_by
+    )
+    reports = fit_reports(
+        dataset,
+        process.value,
+        outputs.monitor,
+        num_replicas=replicas,
+        forecast_rows=forecast,
+        compare=compare,
+        method=method.value,
+        kernel=kernel.value,
+        hyperpriors=hyperpriors.value,
+        num_chains=num_chains,
+        num_warmup=num_warmup,
+        num_samples=num_samples,
+        random_state=seed,
+    )
+    return Job(reports, outputs)

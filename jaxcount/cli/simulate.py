@@ -1,0 +1,49 @@
+"""``jaxcount simulate``."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jaxcount.cli.options import (
+    Pictures,
+    Process,
+    ProcessName,
+    Seed,
+    model_option,
+)
+from jaxcount.cli.outputs import Job, Outputs
+
+
+def simulate(
+    process: Process = ProcessName.gnbp,
+    rows: Annotated[int, model_option("The number of rows.", min=1)] = 10,
+    mass: Annotated[float, model_option("More mass gives more columns.")] = 10.0,
+    concentration: Annotated[float, model_option("More of it gives smaller counts.")] = 2.0,
+    probs: Annotated[
+        list[float] | None, model_option("GNBP: once, or for each row.", show_default="0.5")
+    ] = None,
+    dispersion: Annotated[
+        list[float] | None, model_option("BNBP: once, or for each row.", show_default="1")
+    ] = None,
+    seed: Seed = 0,
+    output: Annotated[Path | None, typer.Option(help="A new .csv or .mtx file.")] = None,
+    pictures: Pictures = None,
+) -> Job:
+    """Draw a count matrix from a prior. Without --output, it is printed as CSV."""
+    from jaxcount.reports.simulation_report import simulation_reports
+
+    outputs = Outputs(pictures=pictures)
+    outputs.claim([])
+    reports = simulation_reports(
+        process.value,
+        rows,
+        mass,
+        concentration,
+        outputs.monitor,
+        seed=seed,
+        output=output,
+        probs=probs,
+        dispersion=dispersion,
+    )
+    return Job(reports, outputs)

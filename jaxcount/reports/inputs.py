@@ -1,0 +1,174 @@
+"""Reading a command's files, choosing their features, and the report of `inspect`."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+from jaxcount.counts.table import Counts, column_of, describe
+from jaxcount.io.files import text_of
+from jaxcount.io.options import Options, Table
+from jaxcount.io.reading import read_table
+from jaxcount.models.selection import FeatureFilter
+from jaxcount.models.text import TextCounter, tokens_of
+from jaxcount.reports.report import Monitor, Report, joined
+
+_EXAMPLES = 5
+
+
+def read_stop_words(sources: Iterable[str], encoding: str) -> list[str]:
+    """Each source is ``"english"``, or a file of words."""
+    words: set[str] = set()
+    for source in sources:
+        if source.lower() == "english":
+            words |= ENGLISH_STOP_WORDS
+        else:
+            with text_of(Path(source), encoding) as text:
+                words.update(text.lower().replace(",", " ").split())
+    return sorted(words)
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """Training counts, with the counter and the fitted filter that made them, if any."""
+
+    counts: Counts
+    counter: TextCounter | None
+    selection: FeatureFilter | None
+
+    def filtered(self, others: Counts) -> Counts:
+        return others if self.selection is None else self.selection.transform(others)
+
+    def remembered_by(self, model: Any) -> Any:
+        """The model, which now treats new rows in the same way, also after it is saved."""
+        steps = {"text_counter_": self.counter, "feature_filter_": self.selection}
+        vars(model).update({name: step for name, step in steps.items() if step is not None})
+        return model
+
+
+@dataclass(frozen=True)
+class Reader:
+    """How a command reads its files, and which of their features it keeps.
+
+    Attributes:
+        options: those of `read_counts`.
+        limits: the settings of a `FeatureFilter`, or none to keep every feature.
+    """
+
+    options: Options = field(default_factory=Options)
+    limits: dict[str, Any] = field(default_factory=dict)
+
+    def with_ngrams(self, longest: int) -> "Reader":
+        if longest == 1:
+            return self
+        # Stop words go before the other words are paired.
+        words = self.limits.get("stop_words")
+        tokens = words and [word for word in words if tokens_of(word) == [word]]
+        counter = TextCounter(ngram_range=(1, longest), stop_words=tokens)
+        return replace(self, options=replace(self.options, counter=counter))
+
+    def read(
+        self, path: Path, labels: Path | None, monitor: Monitor, earlier: Table | None = None
+    ) -> Table:
+        """``earlier`` is the command's first file, whose columns' roles this one takes over."""
+        table = read_table(path, replace(self.options, labels=labels), earlier)
+        has_texts = table.notes[0] == "read as folder" or bool(table.schema and table.schema.texts)
+        if self.options.counter is not None and not has_texts:
+            raise ValueError(f"{path}: --ngrams needs texts, but this holds counts.")
+        monitor.say(
+            f"{path}: {'; '.join([describe(table.counts), *map(monitor.spelt, table.notes)])}"
+        )
+        return table
+
+    def training_set(self, counts: Counts, monitor: Monitor) -> TrainingSet:
+        if not self.limits:
+            return TrainingSet(counts, self.options.counter, None)
+        selection = FeatureFilter(**self.limits)
+        kept = selection.fit_transform(counts)
+        title = "Without stop words" if list(self.limits) == ["stop_words"] else "Features kept"
+        monitor.say(f"{title}: {describe(kept)}")
+        return TrainingSet(kept, self.options.counter, selection)
+
+    def dataset(
+        self,
+        path: Path,
+        monitor: Monitor,
+        *,
+        labels: Path | None = None,
+        heldout: Path | None = None,
+        color_by: str | None = None,
+    ) -> "Dataset":
+        table = self.read(path, labels, monitor)
+        training, others = self.training_set(table.counts, monitor), None
+        if heldout is not None:
+            plain = replace(self, options=replace(self.options, metadata=None))
+            others = training.filtered(plain.read(heldout, None, monitor, table).counts)
+        dataset = Dataset(path, table, training, others, color_by)
+        dataset.colours(table.counts)  # A wrong header fails before the work.
+        return dataset
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """The input of `fit`, `topics` or `cluster`: the file as it was read, and the rows to fit."""
+
+    path: Path
+    table: Table
+    training: TrainingSet
+    heldout: Counts | None
+    color_by: str | None
+
+    def colours(self, counts: Counts) -> pd.Series | None:
+        """The values by which pictures colour these rows: the chosen column, or else any labels."""
+        if self.color_by is not None:
+            return column_of(counts.row_data, self.color_by, "--color-by")
+        return None if counts.labels is None else pd.Series(counts.labels, name="label")
+
+
+def with_row_names(table: pd.DataFrame, counts: Counts) -> pd.DataFrame:
+    """The table, after each row's name and any label."""
+    if counts.labels is not None:
+        table.insert(0, "label", counts.labels)
+    names = pd.RangeIndex(len(counts)) if counts.row_names is None else counts.row_names
+    table.insert(0, "row", names)
+    return table
+
+
+def inspection_reports(
+    path: Path, reader: Reader, labels: Path | None, monitor: Monitor
+) -> Iterator[Report]:
+    table = reader.read(path, labels, Monitor())
+    counts, notes = (
+        reader.training_set(table.counts, Monitor()).counts,
+        list(map(monitor.spelt, table.notes)),
+    )
+    classes = {} if counts.labels is None else pd.Series(counts.labels).value_counts().to_dict()
+    names = {
+        "rows": counts.row_names,
+        "columns": counts.column_names,
+        "row_data": None if counts.row_data is None else counts.row_data.columns,
+        "column_data": None if counts.column_data is None else counts.column_data.columns,
+    }
+    result = {
+        "shape": counts.shape,
+        "total": int(counts.matrix.data.sum()),
+        "nonzeros": counts.matrix.nnz,
+        "notes": notes,
+        "classes": classes,
+        "without_label": len(counts) - sum(classes.values()),
+    }
+    result |= {
+        f"first_{k}": None if x is None else x[:_EXAMPLES].tolist() for k, x in names.items()
+    }
+    names["classes"] = pd.Index([f"{label} ({size:,})" for label, size in classes.items()])
+    examples = [
+        f"{title}: {joined(values[:_EXAMPLES])}{', ...' * (len(values) > _EXAMPLES)}"
+        for title, values in names.items()
+        if values is not None and len(values)
+    ]
+    yield Report(
+        text=[describe(counts), *(f"  {line}" for line in notes + examples)], result=result
+    )
