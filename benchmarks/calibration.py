@@ -15,7 +15,7 @@ from scipy import sparse, stats
 import jaxcount as jc
 from jaxcount.inference.estimation import Estimation
 from jaxcount.inference.registry import KERNELS
-from jaxcount.inference.schedules import Schedule
+from jaxcount.mcmc.schedules import Schedule
 
 # Priors under which a matrix is small enough to draw, and neither empty nor vast.
 HYPERPRIORS = jc.Hyperpriors(mass=(4, 0.5), concentration=(6, 1.5), row=(2, 1.5))

@@ -14,9 +14,9 @@ from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 from topic_peers import load_halves
 
 import jaxcount as jc
+from jaxcount.clustering.document_gibbs import ClusterSampler
 from jaxcount.clustering.likelihoods import LIKELIHOODS, compacted
-from jaxcount.clustering.parameters import FAMILIES
-from jaxcount.clustering.sampler import ClusterSampler
+from jaxcount.clustering.prior_families import FAMILIES
 from jaxcount.loops.cluster_parameters import prior_of
 
 

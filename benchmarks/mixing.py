@@ -13,11 +13,11 @@ from numpyro.infer.util import initialize_model
 from tables import SURVEYS, load_classes, load_survey
 
 import jaxcount as jc
-from jaxcount.inference.chains import run_chains
-from jaxcount.inference.diagnostics import describe_draws
 from jaxcount.inference.estimation import Estimation
 from jaxcount.inference.registry import resolve
-from jaxcount.inference.schedules import Schedule
+from jaxcount.mcmc.diagnostics import describe_draws
+from jaxcount.mcmc.runner import run_chains
+from jaxcount.mcmc.schedules import Schedule
 
 SCHEDULE = Schedule(num_chains=4, num_warmup=500, num_samples=2_560, thinning=1)
 

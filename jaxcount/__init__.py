@@ -6,17 +6,23 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 if _TYPE_CHECKING:
     from jaxcount import distributions, plots, theory
     from jaxcount.counts.table import Counts
-    from jaxcount.inference.bridges import Gibbs, gibbs_fn, gibbs_kernel
-    from jaxcount.inference.checks import Checks
-    from jaxcount.inference.comparisons import compare_features, compare_priors
-    from jaxcount.inference.diagnostics import ConvergenceWarning
     from jaxcount.inference.fitting import fit
     from jaxcount.inference.hyperpriors import Hyperpriors
-    from jaxcount.inference.posterior import Posterior
-    from jaxcount.inference.ready_models import bnbp_model, gnbp_model, nbp_model
+    from jaxcount.inference.numpyro_bridge import (
+        Gibbs,
+        bnbp_model,
+        gibbs_fn,
+        gibbs_kernel,
+        gnbp_model,
+        nbp_model,
+    )
+    from jaxcount.inference.results.comparisons import compare_features, compare_priors
+    from jaxcount.inference.results.posterior import Posterior
+    from jaxcount.inference.results.replicas import Checks
     from jaxcount.io.demo import demo_counts
     from jaxcount.io.reading import read_batches, read_counts
     from jaxcount.io.saving import load, save
+    from jaxcount.mcmc.diagnostics import ConvergenceWarning
     from jaxcount.models.annotation import annotate
     from jaxcount.models.cluster_priors import compare_cluster_priors
     from jaxcount.models.clustering import Clustering
@@ -31,10 +37,10 @@ if _TYPE_CHECKING:
     from jaxcount.partitions.grouped import GroupedPartition
     from jaxcount.partitions.priors import ChineseRestaurantProcess, UniformProcess
     from jaxcount.processes.bnbp import BNBP
+    from jaxcount.processes.density import prepare
     from jaxcount.processes.gnbp import GNBP
     from jaxcount.processes.nbp import NBP
     from jaxcount.processes.predictive import RowPredictive
-    from jaxcount.processes.summaries import prepare
 
 __version__ = "0.1.0"
 
@@ -85,38 +91,38 @@ __all__ = [
 # Names load on first use, so that `jaxcount --help` waits for neither JAX nor scikit-learn.
 _HOMES = {
     "BNBP": "processes.bnbp",
-    "Checks": "inference.checks",
+    "Checks": "inference.results.replicas",
     "ChineseRestaurantProcess": "partitions.priors",
     "Clustering": "models.clustering",
     "ColumnCounter": "models.columns",
-    "ConvergenceWarning": "inference.diagnostics",
+    "ConvergenceWarning": "mcmc.diagnostics",
     "Counts": "counts.table",
     "FeatureFilter": "models.selection",
     "GNBP": "processes.gnbp",
     "GeneralizedNBPartition": "partitions.generalized",
-    "Gibbs": "inference.bridges",
+    "Gibbs": "inference.numpyro_bridge",
     "GroupedPartition": "partitions.grouped",
     "Hyperpriors": "inference.hyperpriors",
     "NBP": "processes.nbp",
     "NaiveBayes": "models.naive_bayes",
-    "Posterior": "inference.posterior",
+    "Posterior": "inference.results.posterior",
     "RowPredictive": "processes.predictive",
     "TextCounter": "models.text",
     "TopicModel": "models.topic_model",
     "UniformProcess": "partitions.priors",
     "annotate": "models.annotation",
-    "bnbp_model": "inference.ready_models",
+    "bnbp_model": "inference.numpyro_bridge",
     "compare_cluster_priors": "models.cluster_priors",
-    "compare_features": "inference.comparisons",
-    "compare_priors": "inference.comparisons",
+    "compare_features": "inference.results.comparisons",
+    "compare_priors": "inference.results.comparisons",
     "demo_counts": "io.demo",
     "fit": "inference.fitting",
-    "gibbs_fn": "inference.bridges",
-    "gibbs_kernel": "inference.bridges",
-    "gnbp_model": "inference.ready_models",
+    "gibbs_fn": "inference.numpyro_bridge",
+    "gibbs_kernel": "inference.numpyro_bridge",
+    "gnbp_model": "inference.numpyro_bridge",
     "load": "io.saving",
-    "nbp_model": "inference.ready_models",
-    "prepare": "processes.summaries",
+    "nbp_model": "inference.numpyro_bridge",
+    "prepare": "processes.density",
     "read_batches": "io.reading",
     "read_counts": "io.reading",
     "save": "io.saving",

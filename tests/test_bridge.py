@@ -11,7 +11,7 @@ from jax import lax
 from numpy.testing import assert_allclose
 
 from jaxcount.loops import bridge
-from jaxcount.numerics import streams
+from jaxcount.numerics import splitmix
 
 pytestmark = pytest.mark.usefixtures("cpu")
 
@@ -20,12 +20,12 @@ SHAPES = np.geomspace(0.01, 500, 24).reshape(4, 2, 3)
 
 
 def draw(seed, shapes):
-    return streams.log_gammas(seed, shapes)[0]
+    return splitmix.log_gammas(seed, shapes)[0]
 
 
 @jax.jit
 def in_jax(seed, shapes):
-    return streams.log_gammas_in_jax(seed, 0, shapes)[0]
+    return splitmix.log_gammas_in_jax(seed, 0, shapes)[0]
 
 
 def scanned(seeds, shapes):

@@ -18,12 +18,12 @@ from saved_models import (
 import jaxcount as jc
 from jaxcount.classification import learning
 from jaxcount.counts.overlap import SeenFeatures
-from jaxcount.inference import chains
-from jaxcount.inference.collapsed import Collapsed
+from jaxcount.inference.collapsed_gibbs import CollapsedGibbs
 from jaxcount.inference.registry import KERNELS
+from jaxcount.mcmc import runner
 from jaxcount.storage import checkpoints
 from jaxcount.storage.archive import FORMAT_VERSION
-from jaxcount.topics import fitting as topic_fitting
+from jaxcount.topics import topic_chains as topic_fitting
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxcount.ConvergenceWarning")
 
@@ -149,10 +149,10 @@ def spy_on_restore(monkeypatch, owner, look):
 @every_format
 @pytest.mark.parametrize("name", [name for name in STOPS if name.startswith("posterior_")])
 def test_a_restored_chain_stands_at_its_last_draw(tmp_path, monkeypatch, version, name):
-    restored = spy_on_restore(monkeypatch, chains._Chains, lambda task: task.chain.state)
+    restored = spy_on_restore(monkeypatch, runner._Chains, lambda task: task.chain.state)
     samples = FITS[name](checkpoint=stored(version, name, STOPS[name][-1], tmp_path)).samples
     _, process, kernel = name.split("_")
-    sampler = KERNELS[process] if kernel == "published" else Collapsed(KERNELS[process])
+    sampler = KERNELS[process] if kernel == "published" else CollapsedGibbs(KERNELS[process])
     assert len(restored) == 2
     for chain, state in enumerate(restored):
         draws = [state.draw]
@@ -170,7 +170,7 @@ def test_restored_topics_give_the_last_line_of_their_trace(tmp_path, monkeypatch
     def lines(run):
         return run.chain.advance(run.priors, 0, kept=False)._asdict(), run.lines[-1]
 
-    restored = spy_on_restore(monkeypatch, topic_fitting._Run, lines)
+    restored = spy_on_restore(monkeypatch, topic_fitting._TracedChain, lines)
     FITS[name](checkpoint=stored(version, name, STOPS[name][1], tmp_path))
     assert len(restored) == 2
     for found, last in restored:

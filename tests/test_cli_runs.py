@@ -20,7 +20,7 @@ import jaxcount as jc
 from jaxcount.cli.app import app
 from jaxcount.cli.configs import read_config
 from jaxcount.cli.options import FormatName
-from jaxcount.clustering import sampler
+from jaxcount.clustering import document_gibbs
 from jaxcount.io.formats import FORMATS
 from jaxcount.loops import compiling
 from jaxcount.storage.archive import FORMAT_VERSION, read_archive
@@ -168,8 +168,8 @@ def test_a_run_that_is_killed_resumes(run, tmp_path):
 def test_a_command_says_when_it_compiles(run, monkeypatch):
     Path("a.csv").write_text("a,b\n1,2\n3,0\n")
     monkeypatch.setattr(compiling, "_announce", compiling._announce.__wrapped__)
-    uncached = numba.njit(sampler.prior_of.py_func, pipeline_class=compiling._Compiler)
-    monkeypatch.setattr(sampler, "prior_of", uncached)
+    uncached = numba.njit(document_gibbs.prior_of.py_func, pipeline_class=compiling._Compiler)
+    monkeypatch.setattr(document_gibbs, "prior_of", uncached)
     first, second = (run("cluster a.csv --num-sweeps 4") for _ in range(2))
     assert ("Compiling" in first.stderr, "Compiling" in second.stderr) == (True, False)
     assert first.stdout == second.stdout

@@ -16,7 +16,7 @@ from scipy.special import gammaln
 from sklearn.metrics import adjusted_rand_score
 
 import jaxcount as jc
-from jaxcount.clustering.fitting import warn_unless_settled
+from jaxcount.clustering.cluster_chains import warn_unless_settled
 from jaxcount.clustering.hierarchy import Hierarchy
 
 # Three sections of two subjects each.

@@ -13,13 +13,13 @@ from scipy.special import expit, logsumexp, softmax
 from statistical import FALSE_ALARM, Z_LIMIT, assert_frequencies, assert_mean, chi_square_p_value
 
 import jaxcount as jc
-from jaxcount.clustering.fitted import Clusters
+from jaxcount.clustering.document_gibbs import ClusterSampler, Moves, PartitionDraw
+from jaxcount.clustering.fitted_clusters import Clusters
 from jaxcount.clustering.likelihoods import STORED_LIKELIHOODS
-from jaxcount.clustering.parameters import FAMILIES
-from jaxcount.clustering.sampler import ClusterSampler, Draw, Moves
+from jaxcount.clustering.prior_families import FAMILIES
 from jaxcount.counts.overlap import SeenFeatures
 from jaxcount.loops import cluster_parameters, cluster_sweep, documents, split_merge
-from jaxcount.numerics import streams
+from jaxcount.numerics import splitmix
 
 pytestmark = pytest.mark.slow
 every = pytest.mark.parametrize("prior", ["uniform", "pitman-yor", "generalized"])
@@ -44,7 +44,7 @@ def posterior(prior):
 
 
 def visits(step, thinning, size=SIZE):
-    seeds = streams.branch(np.uint64(0), np.arange(100 + size * thinning))
+    seeds = splitmix.branch(np.uint64(0), np.arange(100 + size * thinning))
     seen = Counter(canonical(x.tolist()) for x in [step(seed) for seed in seeds][100::thinning])
     return [seen[z] for z in FOUND]
 
@@ -53,7 +53,7 @@ def sampler_visits(prior, *, infer=False, size=SIZE):
     sampler, family = sampler_of(prior), FAMILIES[prior]
     inferred = infer & (np.arange(3) < len(family.limits))
     moves = Moves(inferred, np.array([False, infer, False]), int(infer))
-    draw = Draw(np.zeros(5, np.int32), family.free(*VALUES), np.log(BETAS), 0.0)
+    draw = PartitionDraw(np.zeros(5, np.int32), family.free(*VALUES), np.log(BETAS), 0.0)
 
     def step(seed):
         nonlocal draw

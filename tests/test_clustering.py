@@ -10,9 +10,9 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.pipeline import make_pipeline
 
 import jaxcount as jc
-from jaxcount.clustering import sampler
+from jaxcount.clustering import document_gibbs
+from jaxcount.clustering.fitted_clusters import summarise
 from jaxcount.clustering.likelihoods import LIKELIHOODS
-from jaxcount.clustering.summary import summarise
 
 WORDS = [f"w{v}" for v in range(40)]
 PLANTED = 0.2 / 40 + 0.8 * np.kron(np.eye(4), np.arange(10, 0, -1) / 55)
@@ -111,8 +111,8 @@ def test_the_order_is_kept_only_on_request():
 def test_slots_grow_without_changing_the_draws(monkeypatch):
     counts = np.kron(np.eye(100, dtype=int), np.full((2, 2), 5))
     options = {"likelihood": "multinomial", "betas": {"cluster": 1}, "num_chains": 1}
-    tight, empty_tallies = fitted(counts, num_sweeps=12, **options), sampler.empty_tallies
-    monkeypatch.setattr(sampler, "empty_tallies", lambda words, _: empty_tallies(words, 256))
+    tight, empty_tallies = fitted(counts, num_sweeps=12, **options), document_gibbs.empty_tallies
+    monkeypatch.setattr(document_gibbs, "empty_tallies", lambda words, _: empty_tallies(words, 256))
     roomy = fitted(counts, num_sweeps=12, **options)
     assert (tight.draws_ == roomy.draws_).all()
     assert roomy.n_clusters_ > 64

@@ -10,16 +10,16 @@ from scipy import sparse, special
 from statistical import FALSE_ALARM, Z_LIMIT, chain_z_scores
 
 import jaxcount as jc
-from jaxcount.inference import collapsed
-from jaxcount.inference.chains import run_chains
+from jaxcount.inference import collapsed_gibbs
 from jaxcount.inference.hyperpriors import as_arrays
 from jaxcount.inference.marginal import Marginal, arrange_summaries
 from jaxcount.inference.registry import KERNELS
-from jaxcount.inference.schedules import Schedule
-from jaxcount.loops import collapsed as loops
-from jaxcount.loops.bnbp import BNBPFormulas
-from jaxcount.loops.gnbp import GNBPFormulas
-from jaxcount.loops.process import fill_log_rows, propose_rows
+from jaxcount.loops import collapsed_sweep as loops
+from jaxcount.loops.bnbp_formulas import BNBPFormulas
+from jaxcount.loops.gnbp_formulas import GNBPFormulas
+from jaxcount.loops.process_formulas import fill_log_rows, propose_rows
+from jaxcount.mcmc.runner import run_chains
+from jaxcount.mcmc.schedules import Schedule
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("optimised")]
 
@@ -52,7 +52,7 @@ def test_a_wrong_term_fails_that_test(process, function, right, wrong, monkeypat
 
 @each_process
 def test_the_jax_form_makes_the_same_draws_as_the_loop(process):
-    sampler = collapsed.Collapsed(KERNELS[process])
+    sampler = collapsed_gibbs.CollapsedGibbs(KERNELS[process])
     layouts = sampler.layouts([sparse.csr_array(SMALL)])
     arguments = (sampler, layouts, as_arrays(HYPERPRIORS), Schedule(2, 40, 100, 1), 5)
     loop, in_jax = (
@@ -66,12 +66,12 @@ def test_the_jax_form_makes_the_same_draws_as_the_loop(process):
 @pytest.mark.parametrize("corrected", [True, False])
 def test_the_row_move_alone_needs_its_correction_and_is_then_exact(process, corrected, monkeypatch):
     if not corrected:
-        monkeypatch.setattr(collapsed, "log_gamma_of_log", lambda x, shape: 0 * x)
+        monkeypatch.setattr(collapsed_gibbs, "log_gamma_of_log", lambda x, shape: 0 * x)
     (data,) = jax.device_put(arrange_summaries(KERNELS[process], [sparse.csr_array(SMALL)]))
     target = Marginal(KERNELS[process], data, as_arrays(HYPERPRIORS), mass=1.0)
 
     def step(free, seed):
-        free = collapsed._update_rows(seed, target, jnp.zeros(()), free, True)
+        free = collapsed_gibbs._update_rows(seed, target, jnp.zeros(()), free, True)
         return free, free[:2]
 
     seeds = (

@@ -35,7 +35,7 @@ def lowered(monkeypatch):
 
     # Some modules load only when they are first needed.
     assert all(getattr(jc, name) for name in jc.__all__)
-    import_module("jaxcount.inference.optimisation")
+    import_module("jaxcount.inference.mode")
     for name, module in list(sys.modules.items()):
         for key, value in list(vars(module).items()) if name.startswith("jaxcount.") else ():
             if isinstance(value, type(jax.jit(abs))):

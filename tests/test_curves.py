@@ -6,8 +6,8 @@ import pytest
 from scipy import integrate, sparse, special
 from statistical import assert_follows_cdf, assert_mean
 
-from jaxcount.counts.multisets import multisets
-from jaxcount.inference.kernel import as_one_group
+from jaxcount.counts.summaries import multisets
+from jaxcount.inference.blocked.kernel import as_one_group
 from jaxcount.inference.registry import KERNELS
 from jaxcount.numerics.column_integrals import ColumnWeights, integral_curves
 from jaxcount.numerics.curves import evaluate, evaluate_on_host, rising_curves

@@ -40,7 +40,7 @@ def test_chains_on_a_mesh_are_those_of_one_device():
 
 def test_so_are_classes_and_their_scores(monkeypatch):
     monkeypatch.setattr("jaxcount.counts.groups._MIN_SHARD_WORK", 1)
-    monkeypatch.setattr("jaxcount.classification.engine._ROWS_ON_CPU", 4)
+    monkeypatch.setattr("jaxcount.classification.device_scoring._ROWS_ON_CPU", 4)
     model = jc.NaiveBayes(refine=False, num_chains=2, random_state=0)
     expected = model.fit(COUNTS, LABELS).predict_joint_log_proba(COUNTS)
     with jc.spread_over(jax.sharding.Mesh(np.reshape(jax.devices("cpu"), (2, 2)), ("x", "y"))):

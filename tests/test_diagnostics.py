@@ -8,7 +8,7 @@ from posteriors import fixed
 from processes import COUNTS
 
 import jaxcount as jc
-from jaxcount.inference.diagnostics import describe_draws, least_agreed
+from jaxcount.mcmc.diagnostics import describe_draws, least_agreed
 
 
 def test_the_summary_agrees_with_arviz():

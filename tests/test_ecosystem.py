@@ -20,7 +20,7 @@ from scipy import sparse, stats
 import jaxcount as jc
 from jaxcount import distributions
 from jaxcount.inference import fitting
-from jaxcount.processes import summaries
+from jaxcount.processes import density
 
 STACK = np.stack([X[label == Y] for label in "abc"])
 
@@ -140,7 +140,7 @@ def test_other_objects_are_refused_at_once():
 
 def test_fit_takes_up_the_work_of_prepare(monkeypatch):
     prepared = jc.prepare(X)
-    monkeypatch.setattr(summaries, "summarise", None)
+    monkeypatch.setattr(density, "summarise", None)
     assert jc.fit(prepared).samples["probs"].shape == (4, 500, 18)
 
 

@@ -15,10 +15,10 @@ from processes import PROCESSES
 from scipy import sparse, special
 
 from jaxcount.classification import class_table
-from jaxcount.classification import evidence as evidence_module
+from jaxcount.classification import cpu_scoring as evidence_module
 from jaxcount.classification.centroids import Centroids
 from jaxcount.classification.leave_one_out import LeftOut
-from jaxcount.inference.sampling import GroupDraws
+from jaxcount.inference.blocked.group_draws import GroupDraws
 
 pytestmark = pytest.mark.parametrize("process", PROCESSES)
 every_vocabulary = pytest.mark.parametrize("vocabulary", ["shared", "infinite", "finite"])

@@ -19,13 +19,13 @@ from statistical import Z_LIMIT, assert_frequencies, assert_mean
 import jaxcount as jc
 from jaxcount.counts.groups import balanced_shards, group
 from jaxcount.counts.padding import bucket, pad
-from jaxcount.inference import bnbp_gibbs, gnbp_gibbs, seating
-from jaxcount.inference.chains import run_chains
+from jaxcount.inference.blocked import bnbp_gibbs, gnbp_gibbs, table_counts
+from jaxcount.inference.blocked.group_draws import sample_groups
+from jaxcount.inference.blocked.kernel import arrange, pad_alike
 from jaxcount.inference.hyperpriors import as_arrays
-from jaxcount.inference.kernel import arrange, pad_alike
 from jaxcount.inference.registry import KERNELS
-from jaxcount.inference.sampling import sample_groups
-from jaxcount.inference.schedules import Schedule
+from jaxcount.mcmc.runner import run_chains
+from jaxcount.mcmc.schedules import Schedule
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("optimised")]
 
@@ -76,7 +76,7 @@ def z_scores(process):
 @pytest.fixture
 def shallow(monkeypatch):
     """Send ordinary counts down the paths that are meant for large ones, too."""
-    monkeypatch.setattr(seating, "_DEPTHS", (4,))
+    monkeypatch.setattr(table_counts, "_DEPTHS", (4,))
     monkeypatch.setattr(bnbp_gibbs, "_NUM_LEVELS", 3)
 
 
@@ -89,7 +89,12 @@ def test_kernel_has_the_joint_law(process, shallow):
     ("process", "owner", "name", "wrong"),
     [
         ("nbp", type(jc.NBP._process), "column_rate", lambda _, c, j: jnp.log1p(j / (c + 1))),
-        ("gnbp", gnbp_gibbs, "later_tables", lambda s, t, r: seating.later_tables(s, t, 0.8 * r)),
+        (
+            "gnbp",
+            gnbp_gibbs,
+            "later_tables",
+            lambda s, t, r: table_counts.later_tables(s, t, 0.8 * r),
+        ),
         ("bnbp", bnbp_gibbs.variates, "poisson", lambda _, rate: 0 * rate),
     ],
 )
@@ -102,16 +107,16 @@ def test_a_wrong_term_fails_that_test(process, owner, name, wrong, shallow, monk
 @pytest.mark.parametrize(
     "draw",
     [
-        jax.jit(seating.later_tables),
-        seating.later_tables_on_host,
-        jax.jit(lambda seed, layout, r: seating.later_tables_in_jax(seed, r, *layout)[0]),
+        jax.jit(table_counts.later_tables),
+        table_counts.later_tables_on_host,
+        jax.jit(lambda seed, layout, r: table_counts.later_tables_in_jax(seed, r, *layout)[0]),
     ],
     ids=["bridged", "loop", "jax"],
 )
 def test_seating_gives_sums_of_restaurant_tables(draw):
     counts, r, copies = [2, 9, 300, 40_000], 0.9, 20_000
     owners = np.repeat(np.arange(1, copies + 1), len(counts))
-    layout = seating.arrange_seating(owners, np.tile(counts, copies))
+    layout = table_counts.arrange_seating(owners, np.tile(counts, copies))
     layout = jax.tree.map(lambda x: pad(x, bucket(len(x))), layout)
     tables = np.asarray(draw(np.uint64(7), layout, np.full(copies + 1, r)), int)
     assert tables[0] == 0

@@ -11,10 +11,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from statistical import assert_follows_cdf
 
-from jaxcount.loops import compiling, draws, refinement, special
+from jaxcount.loops import compiling, draws, refinement_sums, special_functions
 from jaxcount.loops.compiling import helper
 from jaxcount.loops.vectors import WIDTH, load, store
-from jaxcount.numerics import streams
+from jaxcount.numerics import splitmix
 
 
 def evaluated(function, x, y):
@@ -45,10 +45,10 @@ EDGES = [0, -1, np.inf, np.nan]
 @pytest.mark.parametrize(
     ("function", "exact", "x"),
     [
-        (special.log, np.log, [*POSITIVE, *EDGES]),
-        (special.log1p, np.log1p, [*POSITIVE, *-POSITIVE[POSITIVE < 1], *EDGES]),
-        (special.exp, np.exp, [*REAL, *EDGES, -np.inf, -800, 800]),
-        (special.softplus, lambda x: np.logaddexp(0, x), [*REAL, -800, 800]),
+        (special_functions.log, np.log, [*POSITIVE, *EDGES]),
+        (special_functions.log1p, np.log1p, [*POSITIVE, *-POSITIVE[POSITIVE < 1], *EDGES]),
+        (special_functions.exp, np.exp, [*REAL, *EDGES, -np.inf, -800, 800]),
+        (special_functions.softplus, lambda x: np.logaddexp(0, x), [*REAL, -800, 800]),
     ],
     ids=["log", "log1p", "exp", "softplus"],
 )
@@ -62,7 +62,10 @@ XS = [1e-20, 1e-6, 0.3, 2.5, 3.99, 7.99, 8, 45, 1e6, 1e15]
 
 @pytest.mark.parametrize(
     ("function", "exact"),
-    [(special.log_rising, mp.loggamma), (special.digamma_difference, mp.digamma)],
+    [
+        (special_functions.log_rising, mp.loggamma),
+        (special_functions.digamma_difference, mp.digamma),
+    ],
     ids=["log_rising", "digamma_difference"],
 )
 def test_differences_keep_their_relative_accuracy(function, exact):
@@ -75,10 +78,10 @@ def test_differences_keep_their_relative_accuracy(function, exact):
 @pytest.mark.parametrize(
     ("function", "exact"),
     [
-        (special.log_gamma_peak, lambda x: x * mp.log(x) - x - mp.loggamma(x)),
-        (helper(lambda x: special.digamma_derivatives(x)[0]), lambda x: mp.psi(1, x)),
-        (helper(lambda x: special.digamma_derivatives(x)[1]), lambda x: mp.psi(2, x)),
-        (helper(lambda x: special.exp_remainder(-x)), lambda x: mp.expm1(-x) + x),
+        (special_functions.log_gamma_peak, lambda x: x * mp.log(x) - x - mp.loggamma(x)),
+        (helper(lambda x: special_functions.digamma_derivatives(x)[0]), lambda x: mp.psi(1, x)),
+        (helper(lambda x: special_functions.digamma_derivatives(x)[1]), lambda x: mp.psi(2, x)),
+        (helper(lambda x: special_functions.exp_remainder(-x)), lambda x: mp.expm1(-x) + x),
     ],
     ids=["log_gamma_peak", "trigamma", "tetragamma", "exp_remainder"],
 )
@@ -91,7 +94,7 @@ def test_other_special_functions(function, exact):
 def test_loops_read_the_same_streams_as_jax():
     read = numba.njit(lambda seed, index, place: draws.uniform(draws.branch(seed, index), place))
     seed, places = np.uint64(2**63 + 5), np.array([0, 1, 2**40 + 3])
-    expected = streams.uniform_at(streams.branch(seed, 7), places)
+    expected = splitmix.uniform_at(splitmix.branch(seed, 7), places)
     assert_array_equal([read(seed, 7, place) for place in places], expected)
 
 
@@ -101,7 +104,7 @@ class LogGamma(NamedTuple):
 
 @draws.log_density.register
 def _(target: LogGamma, x):
-    return target.shape * x - special.exp(x)
+    return target.shape * x - special_functions.exp(x)
 
 
 def test_slice_step_moves_and_leaves_its_target_invariant():
@@ -120,7 +123,7 @@ def test_bounds_are_checked_in_loops_vectors_and_helpers():
     edges, out = np.uint32([0, 2]), np.empty((1, WIDTH))
     for num_weights, num_values in (1, 2), (2, 1):
         with pytest.raises(IndexError):
-            refinement.sum_rows(edges, np.ones(num_weights), np.ones((num_values, WIDTH)), out)
+            refinement_sums.sum_rows(edges, np.ones(num_weights), np.ones((num_values, WIDTH)), out)
     with pytest.raises(IndexError):
         numba.njit(lambda *x: draws.fill_log_gammas(*x))(np.uint64(0), 0, np.ones(2), np.empty(1))
 

@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from statistical import assert_follows_cdf, assert_frequencies, assert_mean
 
-from jaxcount.numerics import elementary, slice_sampling, special, streams, variates
-from jaxcount.numerics.interpolation import interpolate
+from jaxcount.numerics import elementary, slice_sampling, special, splitmix, variates
+from jaxcount.numerics.curves import interpolate
 from jaxcount.numerics.quadrature import log_mean_rising
 from jaxcount.numerics.slice_sampling import slice_step
 from jaxcount.numerics.stirling import log_mean_rising_by_table, log_scaled_stirling, mean_rising
@@ -122,7 +122,7 @@ def test_poisson(rate, dtype):
 
 
 def test_stream_uniforms_are_independent_within_and_between_streams():
-    first, second = (np.array(streams.uniform(streams.branch(SEED, i), (DRAWS,))) for i in (0, 1))
+    first, second = (np.array(splitmix.uniform(splitmix.branch(SEED, i), (DRAWS,))) for i in (0, 1))
     assert_follows_cdf(first, stats.uniform.cdf)
     for other in (np.roll(first, 1), np.roll(first, 1024), second):
         cells = np.bincount((first * 20).astype(int) * 20 + (other * 20).astype(int))
@@ -130,7 +130,7 @@ def test_stream_uniforms_are_independent_within_and_between_streams():
 
 
 def test_stream_normals():
-    draws = variates.normal(*streams.uniform(SEED, (2, DRAWS)))
+    draws = variates.normal(*splitmix.uniform(SEED, (2, DRAWS)))
     assert_follows_cdf(draws, stats.norm.cdf)
     assert_mean(draws**4, 3)
 
@@ -138,7 +138,7 @@ def test_stream_normals():
 @pytest.mark.parametrize("shape", [0.001, 0.4, 1, 2.5, 300, 1e14])
 @pytest.mark.parametrize(
     "draw",
-    [jax.jit(streams.log_gammas), jax.jit(lambda seed, x: streams.log_gammas_in_jax(seed, 0, x))],
+    [jax.jit(splitmix.log_gammas), jax.jit(lambda seed, x: splitmix.log_gammas_in_jax(seed, 0, x))],
     ids=["loop", "jax"],
 )
 def test_stream_gammas(draw, shape):
@@ -152,7 +152,7 @@ def test_stream_gammas(draw, shape):
 @pytest.mark.usefixtures("float32")
 def test_streams_refuse_float32():
     with pytest.raises(RuntimeError, match="enable_x64"):
-        streams.seed_of(jax.random.key(0))
+        splitmix.seed_of(jax.random.key(0))
 
 
 def test_slice_step_moves_and_leaves_its_target_invariant():

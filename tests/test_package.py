@@ -9,7 +9,16 @@ import pytest
 import jaxcount as jc
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["loops", "numerics", "counts", "storage", "distributions", "processes", "partitions"]
+LAYERS = [
+    "loops",
+    "numerics",
+    "counts",
+    "storage",
+    "distributions",
+    "processes",
+    "partitions",
+    "mcmc",
+]
 LAYERS += ["inference", "theory", "classification", "topics", "clustering", "models", "io"]
 LAYERS += ["plots", "reports", "cli"]
 
@@ -92,7 +101,7 @@ def imported_by(path):
 
 
 def test_imports_point_only_downwards():
-    package, loose = ROOT / "jaxcount", ["__version__", "extras", "options"]
+    package, loose = ROOT / "jaxcount", ["__version__", "extras", "arguments"]
     assert {path.parent.name for path in package.glob("*/__init__.py")} == set(LAYERS)
     for height, layer in enumerate(LAYERS):
         for path in (package / layer).rglob("*.py"):

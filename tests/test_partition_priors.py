@@ -17,7 +17,7 @@ from scipy.special import gammaln, logsumexp, softmax
 from statistical import assert_frequencies, assert_mean
 
 import jaxcount as jc
-from jaxcount.partitions.weights import Weights
+from jaxcount.partitions.prediction_rules import PredictionRule
 
 every = pytest.mark.parametrize("make", PRIORS.values(), ids=PRIORS)
 LABELS = [0, 0, 1, 0, 2, 1, 1, 3, 0]
@@ -36,7 +36,9 @@ def test_reference_values():
 
 def test_jit_cannot_take_one_kind_of_weights_for_another():
     # Its cache is keyed on structures. Equal ones share a program whenever their hashes collide.
-    structures = [jax.tree.structure(kind(1.0, 0.5, 0.0)) for kind in Weights.__subclasses__()]
+    structures = [
+        jax.tree.structure(kind(1.0, 0.5, 0.0)) for kind in PredictionRule.__subclasses__()
+    ]
     assert len(structures) >= 3
     for first, second in combinations(structures, 2):
         assert first != second

@@ -7,27 +7,29 @@ from scipy import sparse, special
 from sklearn.metrics import log_loss
 from statistical import assert_mean
 
-from jaxcount.classification import learning, training, weights
+from jaxcount.classification import learning, training
 from jaxcount.classification.calibration import Calibration
-from jaxcount.classification.contests import draw_rivals
-from jaxcount.classification.descent import minimise
-from jaxcount.classification.evidence import map_evidence
+from jaxcount.classification.cpu_scoring import map_evidence
+from jaxcount.classification.lbfgs import minimise
+from jaxcount.classification.training import draw_candidates
 from jaxcount.numerics import threads
 
 
-def test_sampled_rivals_give_an_unbiased_denominator():
+def test_sampled_negatives_give_an_unbiased_denominator():
     logits = np.array([2.0, 3, -np.inf, 0, 1, -2, 0.5, -1, 1.5, -4])
     rows = np.tile(logits, (200_000, 1))
-    seats, corrections = draw_rivals(rows, np.full(len(rows), 3), 4, np.random.default_rng(0))
-    assert (seats[:, 0] == 3).all()
-    assert 2 not in seats
-    assert_mean(np.exp(logits[seats] + corrections).sum(1), np.exp(logits).sum())
+    candidates, corrections = draw_candidates(
+        rows, np.full(len(rows), 3), 4, np.random.default_rng(0)
+    )
+    assert (candidates[:, 0] == 3).all()
+    assert 2 not in candidates
+    assert_mean(np.exp(logits[candidates] + corrections).sum(1), np.exp(logits).sum())
 
 
-def test_with_a_seat_for_every_class_nothing_is_sampled():
+def test_with_a_candidate_for_every_class_nothing_is_sampled():
     rng = np.random.default_rng(0)
-    seats, corrections = draw_rivals(rng.normal(size=(50, 4)), np.arange(50) % 4, 4, rng)
-    assert (np.sort(seats) == np.arange(4)).all()
+    candidates, corrections = draw_candidates(rng.normal(size=(50, 4)), np.arange(50) % 4, 4, rng)
+    assert (np.sort(candidates) == np.arange(4)).all()
     assert not corrections.any()
 
 
@@ -58,8 +60,7 @@ def test_gradients_match_finite_differences(monkeypatch):
             slopes.append((rise, objective(point)[1] @ step))
         return minimise(objective, scales, max_steps)
 
-    for module in (training, weights):
-        monkeypatch.setattr(module, "minimise", checked)
+    monkeypatch.setattr(training, "minimise", checked)
     monkeypatch.setattr(learning, "MOST_ROWS", 0)
     fitted(*corpus(60, favoured=0.5, others=0.3))
     assert len(slopes) == 5 * 8  # the temperature, five folds, the trust, and all the rows

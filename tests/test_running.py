@@ -12,9 +12,9 @@ import pytest
 from saved_models import COUNTS, FITS, answers
 
 import jaxcount as jc
-from jaxcount.clustering import sampler
+from jaxcount.clustering import document_gibbs
 from jaxcount.numerics import threads
-from jaxcount.topics import collapsed
+from jaxcount.topics import collapsed_sampler
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxcount.ConvergenceWarning")
 
@@ -63,7 +63,10 @@ def test_fits_in_several_threads_equal_those_made_in_turn():
 
 @pytest.mark.parametrize(
     ("model", "module", "name"),
-    [(jc.TopicModel, collapsed.token_loops, "sweep"), (jc.Clustering, sampler, "reseat")],
+    [
+        (jc.TopicModel, collapsed_sampler.token_loops, "sweep"),
+        (jc.Clustering, document_gibbs, "reseat"),
+    ],
 )
 def test_a_loop_gives_up_as_soon_as_its_fit_is_interrupted(model, module, name, monkeypatch):
     loop, unchanged = getattr(module, name), []

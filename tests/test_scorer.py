@@ -10,7 +10,7 @@ from compilations import compilations
 from sklearn.pipeline import make_pipeline
 
 import jaxcount as jc
-from jaxcount.classification import encoding, engine, scorer
+from jaxcount.classification import device_scoring, scorer
 from jaxcount.numerics import devices
 
 RNG = np.random.default_rng(0)
@@ -108,7 +108,7 @@ def test_what_a_scorer_cannot_hold_is_refused(monkeypatch):
     huge = jc.NaiveBayes("nbp", refine=False, random_state=0).fit(TRAIN * 10**8, LABELS)
     with pytest.raises(ValueError, match="too large for float32"):
         huge.scorer(dtype="float32")
-    monkeypatch.setattr(encoding, "MAX_CELLS", 100)
+    monkeypatch.setattr(device_scoring, "MAX_CELLS", 100)
     with pytest.raises(ValueError, match="the limit is 100"):
         huge.scorer()
 
@@ -127,7 +127,7 @@ def test_a_posteriors_scorer_equals_its_log_predictive(process):
     ("dtype", "programs", "tolerance"), [("float64", [], 1e-9), ("float32", ["jit(_score)"], 1e-3)]
 )
 def test_batches_of_any_size_share_one_program(dtype, programs, tolerance, monkeypatch):
-    monkeypatch.setattr(engine, "_ROWS_ON_CPU", 8)
+    monkeypatch.setattr(device_scoring, "_ROWS_ON_CPU", 8)
     model, batches = fitted(), [TEST, TRAIN, TEST[:1], TEST[:0], TRAIN.iloc[:7, :30]]
     scorer._score.clear_cache()
     with compilations() as made:

@@ -7,7 +7,7 @@ from processes import PROCESSES
 from scipy import special
 
 import jaxcount as jc
-from jaxcount.classification import evidence
+from jaxcount.classification import cpu_scoring
 from jaxcount.inference.registry import KERNELS
 
 
@@ -39,7 +39,7 @@ def test_every_size_of_count_equals_a_visit_to_every_feature(process, vocabulary
 
 
 def test_many_classes_draws_and_chunks_equal_the_predictive_law(monkeypatch):
-    monkeypatch.setattr(evidence, "_CHUNK_VALUES", 2**14)
+    monkeypatch.setattr(cpu_scoring, "_CHUNK_VALUES", 2**14)
     rows = np.random.default_rng(1).negative_binomial(0.6, 0.05, (450, WIDTH))
     draws, calls = made_up_draws(11, 7), []  # so that the classes fill one vector and start another
     scores = log_scores("gnbp", "infinite", draws, rows, lambda *x: calls.append(x))

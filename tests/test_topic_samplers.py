@@ -16,18 +16,17 @@ from statistical import FALSE_ALARM, Z_LIMIT, assert_frequencies, assert_mean, c
 
 import jaxcount as jc
 from jaxcount.inference.hyperpriors import as_arrays
-from jaxcount.inference.programs import Chain
 from jaxcount.inference.registry import KERNELS
 from jaxcount.loops import tokens, topic_parameters
-from jaxcount.numerics import streams
+from jaxcount.mcmc.runner import SeededState
+from jaxcount.numerics import splitmix
 from jaxcount.numerics.devices import AXIS
-from jaxcount.partitions.rules import RULES
-from jaxcount.topics import blocked, layout, parameters, starts
-from jaxcount.topics.blocked import Blocked, draw_tokens
-from jaxcount.topics.collapsed import Collapsed
-from jaxcount.topics.corpus import Corpus
-from jaxcount.topics.layout import Layout, Shapes
-from jaxcount.topics.parameters import TOPIC_PRIORS, Parameters, Tallies
+from jaxcount.partitions.grouped_rules import RULES
+from jaxcount.topics import blocked_sampler, corpus, topic_prior, topic_starts
+from jaxcount.topics.blocked_sampler import BlockedSampler, draw_tokens
+from jaxcount.topics.collapsed_sampler import CollapsedSampler
+from jaxcount.topics.corpus import Corpus, PaddedCorpus, Shapes
+from jaxcount.topics.topic_prior import TOPIC_PRIORS, TopicParameters, TopicTotals
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("optimised")]
 
@@ -42,13 +41,13 @@ CORPUS, NEVER = Corpus.of(MATRIX), np.zeros(1, bool)
 
 
 def seeds(count, stream=0):
-    return streams.branch(np.uint64(stream), np.arange(count))
+    return splitmix.branch(np.uint64(stream), np.arange(count))
 
 
 @pytest.fixture(autouse=True)
 def _lightly_padded(monkeypatch):
     """Padding would be most of the blocked sampler's work here."""
-    monkeypatch.setattr(layout, "bucket", lambda size, _: 1 << size.bit_length())
+    monkeypatch.setattr(corpus, "bucket", lambda size, _: 1 << size.bit_length())
 
 
 def posterior(process, atoms=None, smoothings=(SMOOTHING,)):
@@ -60,7 +59,7 @@ def posterior(process, atoms=None, smoothings=(SMOOTHING,)):
 
 
 def first_topics():
-    return starts.at_random(CORPUS, 1, SMOOTHING, np.random.default_rng(0))
+    return topic_starts.at_random(CORPUS, 1, SMOOTHING, np.random.default_rng(0))
 
 
 def tally(draws):
@@ -69,7 +68,7 @@ def tally(draws):
 
 
 def collapsed_visits(process, size, *, infer=False, bound=np.inf):
-    sampler = Collapsed(TOPIC_PRIORS[process], infer, bound)
+    sampler = CollapsedSampler(TOPIC_PRIORS[process], infer, bound)
     (chain,) = sampler.chains(CORPUS, [first_topics()], seeds(1), None)
 
     def draw(num_sweeps):
@@ -81,7 +80,7 @@ def collapsed_visits(process, size, *, infer=False, bound=np.inf):
 
 
 def blocked_visits(process, size, atoms):
-    sampler, thinning = Blocked(TOPIC_PRIORS[process], Shapes.of(CORPUS), False, atoms), 12
+    sampler, thinning = BlockedSampler(TOPIC_PRIORS[process], Shapes.of(CORPUS), False, atoms), 12
 
     @jax.jit
     def run(state, *given):
@@ -91,7 +90,7 @@ def blocked_visits(process, size, atoms):
 
         return lax.scan(step, state, seeds(200 + size * thinning))[1]
 
-    topics = run(sampler.start(first_topics(), CORPUS), Layout.of(CORPUS), PINNED)
+    topics = run(sampler.start(first_topics(), CORPUS), PaddedCorpus.of(CORPUS), PINNED)
     return tally(topics[200::thinning].tolist())
 
 
@@ -143,11 +142,11 @@ def test_the_blocked_sampler_has_the_posterior_of_its_truncation(process, atoms)
 @pytest.mark.parametrize(("process", "infer"), [("gnbp", False), ("bnbp", True)])
 def test_so_has_one_whose_tokens_are_split_among_devices(process, infer, monkeypatch):
     """Two to a device, so that a row lies across two, and the last holds only padding."""
-    monkeypatch.setattr(blocked, "_LEAST_SHARE", 1)
+    monkeypatch.setattr(blocked_sampler, "_LEAST_SHARE", 1)
     mesh, size = Mesh(jax.devices("cpu"), (AXIS,)), 1500
-    sampler = Blocked(TOPIC_PRIORS[process], Shapes.of(CORPUS), infer, 3, mesh)
-    advance, draws = sampler.advancer(Layout.of(CORPUS)), []
-    chain = Chain(np.uint64(1), sampler.start(first_topics(), CORPUS))
+    sampler = BlockedSampler(TOPIC_PRIORS[process], Shapes.of(CORPUS), infer, 3, mesh)
+    advance, draws = sampler.advancer(PaddedCorpus.of(CORPUS)), []
+    chain = SeededState(np.uint64(1), sampler.start(first_topics(), CORPUS))
     for _ in range(10 + size):
         chain = advance(chain, PINNED, np.array([10]))
         draws.append(chain.state.topics[:5].tolist())
@@ -189,7 +188,7 @@ def surprises(process):
     corpus = Corpus.of(sparse.csr_array(rng.poisson(4 / np.arange(1, 81), (30, 80))))
     words, rows, scales = corpus.words[corpus.word_order], corpus.tokens.rows, rng.gamma(1, 1, 30)
     is_gnbp, slots, residuals, variances = process == "gnbp", np.arange(width), 0, 0
-    rule = tokens.Rule(is_gnbp, 1e-12 if is_gnbp else 20.0, rate, scales, eta, 90.0, np.inf)
+    rule = tokens.TokenRule(is_gnbp, 1e-12 if is_gnbp else 20.0, rate, scales, eta, 90.0, np.inf)
     for seed in seeds(40):
         counts, work = seated(corpus, before := rng.integers(70, size=len(words)))
         tokens.sweep(seed, corpus.tokens, rule, counts, work, NEVER)
@@ -234,7 +233,7 @@ def tables_in_one_topic(process, size=20_000):
     corpus, tables = Corpus.of(sparse.csr_array([[5]])), []
     counts, work = seated(corpus, 0)
     scale = 1.7 if process == "bnbp" else 1.0
-    rule = tokens.Rule(process == "gnbp", 1e-12, 1.5, np.array([scale]), 0.2, 1.0, np.inf)
+    rule = tokens.TokenRule(process == "gnbp", 1e-12, 1.5, np.array([scale]), 0.2, 1.0, np.inf)
     for seed in seeds(8 * size):
         tokens.sweep(seed, corpus.tokens, rule, counts, work, NEVER)
         tables.append((counts.row_tables[0], counts.topic_tables[0]))
@@ -259,7 +258,7 @@ def test_a_miscounted_customer_fails_that(monkeypatch):
 def test_blocked_tokens_follow_their_odds_across_chunks():
     rng, size = np.random.default_rng(0), 2**17
     by_row, by_word = rng.random((2, 2, 70)) * (rng.random((2, 2, 70)) < 0.8)
-    given = Layout(np.ones(size, int), np.zeros(size, int), *[None] * 4)
+    given = PaddedCorpus(np.ones(size, int), np.zeros(size, int), *[None] * 4)
     seen = np.bincount(draw_tokens(np.uint64(5), by_row, by_word, given), minlength=70)
     odds = by_row[0] * by_word[1]
     assert not seen[odds == 0].any()
@@ -293,8 +292,8 @@ def from_the_prior(process, atoms, size, rng):
         np.pad(x, [(0, 0), (0, 1)])
         for x in (exposure, tables.sum(2) * 1.0, counts.sum(2) * 1.0, exposure > 0)
     )
-    tallies = Tallies(totals * 1.0, row_tables, row_sums, real)
-    return Parameters(mass, c, exposure, np.ones(size)), tallies
+    tallies = TopicTotals(totals * 1.0, row_tables, row_sums, real)
+    return TopicParameters(mass, c, exposure, np.ones(size)), tallies
 
 
 def steps_of_the_finite_model(process, tallies, draws):
@@ -312,11 +311,11 @@ def steps_of_the_infinite_model(process, tallies, draws):
     priors = np.array([GEWEKE.row, GEWEKE.concentration, GEWEKE.mass], float)
     for i, own_seeds in enumerate(seeds(6 * len(values)).reshape(-1, 6)):
         row_tables, row_sums = tallies.row_tables[i, :3], tallies.row_sums[i, :3].astype(int)
-        own = topic_parameters.Tallies(tallies.totals[i], row_tables, row_sums)
+        own = topic_parameters.SlotTotals(tallies.totals[i], row_tables, row_sums)
         for seed in own_seeds:
             given = priors.copy(), directions, values[i], exposures[i], work
             topic_parameters.update_parameters(formulas, seed, own, *given)
-    return Parameters(values[:, 2], values[:, 1], exposures, draws.smoothing)
+    return TopicParameters(values[:, 2], values[:, 1], exposures, draws.smoothing)
 
 
 def changes_in_moments(process, atoms, size=16_000):
@@ -349,7 +348,7 @@ def test_a_wrong_term_changes_that_law(process, atoms, monkeypatch):
             type(TOPIC_PRIORS[process]), "log_power", lambda _, x, n: right(x + 1, n)
         )
     else:
-        density = topic_parameters.log_density.dispatch(topic_parameters._Line)
+        density = topic_parameters.log_density.dispatch(topic_parameters._LogSlice)
         loop = topic_parameters.update_parameters
         miswrite(monkeypatch, loop, density, "c + exposure,", "c + exposure + 3,")
     changes = changes_in_moments(process, atoms, 3000)
@@ -367,7 +366,7 @@ def smoothing_steps(form):
     after = before.copy()
     if form == "jax":
         update = partial(
-            parameters.update_smoothing, topic_sizes=lengths, num_words=6.0, largest=16
+            topic_prior.update_smoothing, topic_sizes=lengths, num_words=6.0, largest=16
         )
         step = jax.jit(jax.vmap(update))
         for stream in range(6):
@@ -390,8 +389,8 @@ def test_the_smoothing_step_keeps_the_joint_law(form):
 
 @pytest.mark.parametrize("form", ["jax", "loop"])
 def test_a_wrong_term_in_it_changes_that_law(form, monkeypatch):
-    right = parameters.log_rising
-    monkeypatch.setattr(parameters, "log_rising", lambda base, count: right(base + 0.5, count))
+    right = topic_prior.log_rising
+    monkeypatch.setattr(topic_prior, "log_rising", lambda base, count: right(base + 0.5, count))
     density = topic_parameters.log_density.dispatch(topic_parameters.Words)
     miswrite(monkeypatch, topic_parameters.update_smoothing, density, "g, words", "g + 0.5, words")
     assert stats.kstest(smoothing_steps(form)[1], "expon").pvalue < FALSE_ALARM

@@ -1,23 +1,97 @@
-"""The posteriors of all classes, indexed by feature, as the scorers read them."""
+"""The posteriors of all classes, indexed by feature, and the base measure that they share.
+
+The base measure lists the features that any class has seen, and each one's share of a class's mass.
+"""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 from numpy.polynomial import chebyshev
 from scipy import sparse
 
-from jaxcount.classification.sharing import Sharing
-from jaxcount.counts.padding import round_up
+from jaxcount.counts.matching import Places
+from jaxcount.counts.padding import pad, round_up
+from jaxcount.inference.blocked.group_draws import GroupDraws
+from jaxcount.inference.blocked.kernel import Kernel
 from jaxcount.inference.hyperpriors import Hyperpriors
-from jaxcount.inference.kernel import Kernel
 from jaxcount.inference.registry import KERNELS
-from jaxcount.inference.sampling import GroupDraws
 from jaxcount.loops import scoring
 from jaxcount.loops.vectors import WIDTH
-from jaxcount.numerics.curves import from_chebyshev
-from jaxcount.numerics.interpolation import NUM_NODES
+from jaxcount.numerics.curves import NUM_NODES, from_chebyshev
+from jaxcount.processes.process import Process
 from jaxcount.processes.vocabularies import VOCABULARIES, Measure, Vocabulary
+
+
+@dataclass(frozen=True)
+class Sharing:
+    """A feature's *place* is its position in ``features``. All others have one further place.
+
+    Attributes:
+        presence: for each place, the number of classes that have seen it.
+        tally: the number of features with each presence.
+        unit, unseen: the shares of `Vocabulary.division`.
+        num_features: V, for the finite vocabulary.
+    """
+
+    features: np.ndarray
+    presence: np.ndarray
+    tally: np.ndarray
+    unit: float
+    unseen: float
+    num_features: int
+
+    @classmethod
+    def among(cls, draws: list[GroupDraws], vocabulary: Vocabulary, num_features: int) -> "Sharing":
+        listed = np.concatenate([group.features for group in draws])
+        features, presence = np.unique(listed, return_counts=True)
+        shares = vocabulary.division(presence)
+        return cls(features, np.append(presence, 0), np.bincount(presence), *shares, num_features)
+
+    def places(self, columns: np.ndarray) -> np.ndarray:
+        return self._places(columns)
+
+    @cached_property
+    def _places(self) -> Places:
+        return Places(self.features)
+
+    def shares(self, presence: np.ndarray) -> np.ndarray:
+        """gᵥ, the share of a class's mass that goes to a feature seen by so many classes."""
+        return self.unit * np.maximum(presence - 0.5, 0)
+
+    def measure(
+        self,
+        process: Process,
+        columns: list[tuple[np.ndarray, np.ndarray]],
+        mass: np.ndarray,
+        rate: np.ndarray,
+    ) -> Measure:
+        """One measure for each (places, totals) of a class, along the first axis."""
+        histograms = [
+            np.column_stack(process.histogram(*self._with_shares(*pair, gamma)))
+            for pair, gamma in zip(columns, mass, strict=True)
+        ]
+        length = max(map(len, histograms))
+        totals, multiplicities = (
+            np.stack([pad(x, length) for x in histograms], dtype=float).transpose(2, 0, 1).copy()
+        )
+        sizes = np.full((len(mass), 1), float(self.num_features))
+        return Measure(totals, multiplicities, self.unseen * mass[:, None], rate[:, None], sizes)
+
+    def _with_shares(
+        self, places: np.ndarray, totals: np.ndarray, mass: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if not self.unit:
+            return totals, np.ones(len(totals))
+        presence = self.presence[places]
+        elsewhere = self.tally - np.bincount(presence, minlength=len(self.tally))
+        others = np.flatnonzero(elsewhere)
+        return (
+            np.append(totals + mass * self.shares(presence), mass * self.shares(others)),
+            np.append(np.ones(len(totals)), elsewhere[others]),
+        )
+
 
 _DENSE_CELLS = 2**23
 _SHORT_HISTOGRAM = 2
@@ -60,7 +134,7 @@ class ClassTable:
     mass: np.ndarray
     total_weight: np.ndarray
     measure: Measure
-    models: list[scoring.Model]
+    models: list[scoring.ClassDraws]
 
     @classmethod
     def from_draws(
@@ -124,12 +198,12 @@ class ClassTable:
     def num_draws(self) -> int:
         return len(self.mass) // self.num_classes
 
-    def _model(self, draw: int) -> scoring.Model:
+    def _model(self, draw: int) -> scoring.ClassDraws:
         """The padding repeats the last class."""
         labels = np.arange(round_up(self.num_classes, WIDTH))
         lanes = labels.clip(max=self.num_classes - 1) * self.num_draws + draw
         measure, mass = Measure(*(part[lanes] for part in self.measure)), self.mass[lanes]
-        return scoring.Model(
+        return scoring.ClassDraws(
             process=self.kernel.formulas,
             totals=self.totals[draw % len(self.totals)],
             row_prior=self.row_prior,

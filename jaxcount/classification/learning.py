@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from jaxcount.arguments import choose, flag
 from jaxcount.classification.centroids import Centroids
 from jaxcount.classification.class_table import ClassTable, at_mean
-from jaxcount.classification.evidence import Evidence, log_likelihood, map_evidence
+from jaxcount.classification.cpu_scoring import Evidence, log_likelihood, map_evidence
 from jaxcount.classification.leave_one_out import LeftOut
 from jaxcount.classification.novelty import Novelty
 from jaxcount.classification.refinement import Refinement
@@ -18,19 +19,18 @@ from jaxcount.classification.shrinkage import MOST_ROWS, shrinkage
 from jaxcount.classification.training import fit_refinement
 from jaxcount.counts.overlap import SeenFeatures, without
 from jaxcount.counts.validation import MAX_COUNT
+from jaxcount.inference.blocked.group_draws import GroupDraws
 from jaxcount.inference.estimation import Estimation
 from jaxcount.inference.hyperpriors import Hyperpriors
 from jaxcount.inference.registry import KERNELS
-from jaxcount.inference.sampling import GroupDraws
-from jaxcount.inference.schedules import Schedule
+from jaxcount.mcmc.schedules import Schedule
 from jaxcount.numerics.caches import PicklesFields
 from jaxcount.numerics.threads import Progress
-from jaxcount.options import choose, flag
 from jaxcount.processes.vocabularies import VOCABULARIES
 
 
 @dataclass(frozen=True)
-class Settings:
+class ClassifierSettings:
     process: str
     vocabulary: str
     refine: bool
@@ -58,7 +58,7 @@ class Refined(NamedTuple):
 
 @dataclass(frozen=True)
 class Learned(PicklesFields):
-    """It holds only NumPy and SciPy arrays.
+    """The state of a fitted classifier, in NumPy and SciPy arrays alone.
 
     Attributes:
         sampled_with: the settings on which the draws depend.
@@ -68,7 +68,7 @@ class Learned(PicklesFields):
         ignores_unmeasured: whether `SeenFeatures.unmeasured` entries are left out of the scores.
     """
 
-    settings: Settings
+    settings: ClassifierSettings
     hyperpriors: Hyperpriors
     sampled_with: tuple[str, Hyperpriors, str, str, Schedule]
     matrix: sparse.csr_array
@@ -85,7 +85,7 @@ class Learned(PicklesFields):
         return SeenFeatures.of(self.matrix)
 
     def ignored(self, rows: sparse.csr_array) -> np.ndarray:
-        """Which entries are no evidence. The scorers take rows without them."""
+        """A mask of the non-zeros that are no evidence, and must be dropped before scoring."""
         if self.ignores_unmeasured:
             return self.seen.unmeasured(rows)
         remedy = "fit the model again" if self.settings.refine else "use refine=True"
@@ -150,7 +150,7 @@ class Learned(PicklesFields):
 
 
 def learn(
-    settings: Settings,
+    settings: ClassifierSettings,
     estimation: Estimation,
     matrix: sparse.csr_array,
     groups: np.ndarray,
@@ -221,7 +221,7 @@ def learn(
 
 
 def _held_out_logits(
-    settings: Settings,
+    settings: ClassifierSettings,
     hyperpriors: Hyperpriors,
     draws: list[GroupDraws],
     matrix: sparse.csr_array,

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from jaxcount.classification.centroids import Centroids
 from jaxcount.classification.class_table import ClassTable
-from jaxcount.classification.evidence import Evidence, map_evidence
+from jaxcount.classification.cpu_scoring import Evidence, map_evidence
 from jaxcount.classification.leave_one_out import LeftOut
 from jaxcount.classification.refinement import tf_idf
 from jaxcount.counts.entries import entries_of
@@ -21,7 +21,7 @@ _POOLED_ROWS = 2
 
 
 @dataclass(frozen=True)
-class Fit:
+class FitMeasures:
     """Two measures for each row: the best class's evidence for each non-zero, and the log cosine
     to the nearest centroid. Only the second can tell that every class is far."""
 
@@ -49,7 +49,7 @@ class Fit:
 class Novelty:
     """``means`` and ``spreads`` are measures × knots, at the log ``lengths`` of reference rows."""
 
-    fit: Fit
+    fit: FitMeasures
     lengths: np.ndarray
     means: np.ndarray
     spreads: np.ndarray
@@ -73,7 +73,7 @@ class Novelty:
         chosen = np.resize(usable, _REFERENCE_ROWS)
         thinned, entries = _thinned(rows, chosen, rng)
         fit, sizes = (
-            Fit(rows.shape[0], centroids.frequencies, centroids.directions),
+            FitMeasures(rows.shape[0], centroids.frequencies, centroids.directions),
             np.diff(thinned.indptr),
         )
         measures = _left_out_measures(fit, classes, thinned, left_out, centroids, chosen, entries)
@@ -112,7 +112,7 @@ def _shuffled_members(
 
 
 def _left_out_measures(
-    fit: Fit,
+    fit: FitMeasures,
     classes: ClassTable,
     sample: sparse.csr_array,
     left_out: LeftOut,

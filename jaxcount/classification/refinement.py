@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcount.classification.evidence import Evidence
+from jaxcount.classification.cpu_scoring import Evidence
 from jaxcount.numerics.devices import namespace
 
 TRAITS = ("intercept", "row_size", "count", "frequency", "spread", "row_spread")

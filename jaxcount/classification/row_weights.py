@@ -10,8 +10,8 @@ import numpy as np
 from scipy import sparse
 
 from jaxcount.counts.entries import owners_of
-from jaxcount.inference.kernel import Kernel
-from jaxcount.inference.sampling import GroupDraws
+from jaxcount.inference.blocked.group_draws import GroupDraws
+from jaxcount.inference.blocked.kernel import Kernel
 
 _LEAST = 1e-6  # so that what is left of a total without its heaviest row is not lost to rounding
 

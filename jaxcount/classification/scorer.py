@@ -19,7 +19,7 @@ from jaxcount.numerics.promotion import usual_promotion
 from jaxcount.processes.vocabularies import VOCABULARIES, Measure, feature_term
 
 
-class Rows(NamedTuple):
+class EncodedRows(NamedTuple):
     """Encoded rows, padded with empty ones. ``summary`` is what the process asks of each."""
 
     tiles: Tiles
@@ -43,7 +43,7 @@ class Lanes(NamedTuple):
     row_prior: Any
 
 
-class Weights(NamedTuple):
+class RefinementWeights(NamedTuple):
     """The refinement.
 
     Attributes:
@@ -70,10 +70,10 @@ class Scorer:
     process: str = field(metadata={"static": True})
     vocabulary: str = field(metadata={"static": True})
     lanes: Lanes
-    weights: Weights | None
+    weights: RefinementWeights | None
     log_prior: Any
 
-    def __call__(self, rows: Rows) -> Array:
+    def __call__(self, rows: EncodedRows) -> Array:
         if rows.tiles.counts.dtype != self.log_prior.dtype:
             raise ValueError(
                 f"The scorer holds {self.log_prior.dtype}, and the rows {rows.tiles.counts.dtype}. "
@@ -82,7 +82,7 @@ class Scorer:
         return _score(self, rows)
 
 
-def _num_new(lanes: Lanes, rows: Rows, reversible: bool) -> Array:
+def _num_new(lanes: Lanes, rows: EncodedRows, reversible: bool) -> Array:
     def count(_: int, places: Array, counts: Array, owners: Array) -> Array:
         unseen = (_lines(lanes.totals, places) == 0) & (counts[..., None] > 0)
         return unseen.sum(1, dtype=counts.dtype)
@@ -119,7 +119,9 @@ def _terms(
     return log(factor) + exponent + rest
 
 
-def _published(scorer: Scorer, rows: Rows, context: tuple[Array, ...], reversible: bool) -> Array:
+def _published(
+    scorer: Scorer, rows: EncodedRows, context: tuple[Array, ...], reversible: bool
+) -> Array:
     def add(tier: int, places: Array, counts: Array, owners: Array) -> Array:
         return _weighted(jnp.sign(counts), _terms(scorer, context, tier, places, counts, owners))
 
@@ -137,7 +139,11 @@ def _weighted(weights: Array, values: Array) -> Array:
 
 
 def _refined(
-    scorer: Scorer, weights: Weights, rows: Rows, context: tuple[Array, ...], reversible: bool
+    scorer: Scorer,
+    weights: RefinementWeights,
+    rows: EncodedRows,
+    context: tuple[Array, ...],
+    reversible: bool,
 ) -> Array:
     """`Refinement.logits`, with the factors that a whole row shares left until after its sums."""
     temperature = weights.temperature
@@ -174,7 +180,7 @@ def _refined(
     return logits + (rows.sizes[:, None] > 0) * weights.biases
 
 
-def _row_terms(scorer: Scorer, rows: Rows, reversible: bool) -> tuple[Array, ...]:
+def _row_terms(scorer: Scorer, rows: EncodedRows, reversible: bool) -> tuple[Array, ...]:
     """Rows × lanes: the rate, the exposure, and what is added for each unit of a count, for each
     non-zero, and for each unseen feature."""
     kernel, rule, lanes = KERNELS[scorer.process], VOCABULARIES[scorer.vocabulary], scorer.lanes
@@ -194,7 +200,7 @@ def _row_terms(scorer: Scorer, rows: Rows, reversible: bool) -> tuple[Array, ...
 
 
 @usual_promotion
-def _logits(scorer: Scorer, rows: Rows, *, reversible: bool) -> Array:
+def _logits(scorer: Scorer, rows: EncodedRows, *, reversible: bool) -> Array:
     context = _row_terms(scorer, rows, reversible)
     if scorer.weights is None:
         return _published(scorer, rows, context, reversible) + scorer.log_prior
@@ -203,7 +209,7 @@ def _logits(scorer: Scorer, rows: Rows, *, reversible: bool) -> Array:
 
 @jax.jit
 @jax.custom_jvp
-def _score(scorer: Scorer, rows: Rows) -> Array:
+def _score(scorer: Scorer, rows: EncodedRows) -> Array:
     return _logits(scorer, rows, reversible=False)
 
 

@@ -5,12 +5,7 @@ from typing import Annotated
 
 import typer
 
-from jaxcount.cli.options import (
-    Features,
-    Files,
-    Json,
-    Labels,
-)
+from jaxcount.cli.options import Features, Files, Json, Labels
 from jaxcount.cli.outputs import Job, Outputs
 
 

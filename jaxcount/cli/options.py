@@ -176,7 +176,7 @@ class Files:
     ] = None
 
     def reader(self, features: "Features") -> "Reader":
-        from jaxcount.io.options import Options
+        from jaxcount.io.read_options import Options
         from jaxcount.reports.inputs import Reader, read_stop_words
 
         given: dict[str, Any] = vars(self) | {"format": self.format and self.format.value}

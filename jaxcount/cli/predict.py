@@ -5,13 +5,7 @@ from typing import Annotated
 
 import typer
 
-from jaxcount.cli.options import (
-    Annotate,
-    Data,
-    FalseAlarmRate,
-    Features,
-    Files,
-)
+from jaxcount.cli.options import Annotate, Data, FalseAlarmRate, Features, Files
 from jaxcount.cli.outputs import Job, Outputs
 
 

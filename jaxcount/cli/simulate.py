@@ -5,13 +5,7 @@ from typing import Annotated
 
 import typer
 
-from jaxcount.cli.options import (
-    Pictures,
-    Process,
-    ProcessName,
-    Seed,
-    model_option,
-)
+from jaxcount.cli.options import Pictures, Process, ProcessName, Seed, model_option
 from jaxcount.cli.outputs import Job, Outputs
 
 

@@ -14,9 +14,9 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import gammaln
 
+from jaxcount.clustering.cluster_starts import bisections
+from jaxcount.clustering.fitted_clusters import by_size
 from jaxcount.clustering.likelihoods import LIKELIHOODS, compacted, is_deep
-from jaxcount.clustering.starts import bisections
-from jaxcount.clustering.summary import by_size
 from jaxcount.counts.entries import owners_of
 from jaxcount.numerics.caches import PicklesFields
 

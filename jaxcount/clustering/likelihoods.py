@@ -12,7 +12,14 @@ from scipy import sparse
 
 from jaxcount.counts.entries import owners_of
 from jaxcount.counts.padding import pad, round_up
-from jaxcount.loops.documents import Documents, Likelihood, RawLikelihood, Record, Tallies, by_token
+from jaxcount.loops.documents import (
+    Documents,
+    InsertionRecord,
+    Likelihood,
+    RawLikelihood,
+    WordCounts,
+    by_token,
+)
 from jaxcount.loops.vectors import WIDTH
 
 LEVELS = ("corpus", "cluster", "document")
@@ -80,7 +87,7 @@ def compacted(matrix: sparse.csr_array) -> tuple[sparse.csr_array, np.ndarray]:
     return compact.sorted_indices(), columns
 
 
-def empty_tallies(num_words: int, num_slots: int) -> Tallies:
+def empty_tallies(num_words: int, num_slots: int) -> WordCounts:
     """With at least so many slots."""
     num_slots = round_up(num_slots, WIDTH)
     if num_slots * num_words > MAX_CELLS:
@@ -89,11 +96,13 @@ def empty_tallies(num_words: int, num_slots: int) -> Tallies:
             f"{MAX_CELLS:,} cells. Drop the rarest features, or fix a lower concentration."
         )
     counts, corpus = np.zeros((num_words, num_slots), np.int32), np.zeros(num_words, np.int32)
-    return Tallies(counts, np.zeros(num_slots), corpus, np.zeros(1))
+    return WordCounts(counts, np.zeros(num_slots), corpus, np.zeros(1))
 
 
-def empty_record(likelihood: Likelihood, documents: Documents) -> Record:
+def empty_record(likelihood: Likelihood, documents: Documents) -> InsertionRecord:
     counts = documents.counts
     sizes = (counts.sum(), 0) if by_token(likelihood) else (len(counts), (counts > 1).sum())
     single, repeated = (np.zeros((5, round_up(size, WIDTH)), np.int32) for size in sizes)
-    return Record(single, repeated, int(sizes[0]), int(sizes[1]), np.zeros(len(documents.lengths)))
+    return InsertionRecord(
+        single, repeated, int(sizes[0]), int(sizes[1]), np.zeros(len(documents.lengths))
+    )

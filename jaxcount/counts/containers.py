@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 from scipy import sparse
 
-from jaxcount.options import warn
+from jaxcount.arguments import warn
 
 Layers = dict[str, tuple[Any, pd.DataFrame]]
 """An annotated matrix's layers by name, each with the table of its features."""

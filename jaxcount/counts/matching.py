@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from jaxcount.options import warn
+from jaxcount.arguments import warn
 
 WHOLE_NUMBER = r"0|-?[1-9]\d{0,17}"
 _MOST_LISTED = 2**22

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from jaxcount.arguments import warn
 from jaxcount.counts.containers import is_anndata, layers_of, taken_apart
 from jaxcount.counts.features import UNASSIGNED, feature_groups
 from jaxcount.counts.matching import are_positions
 from jaxcount.counts.validation import checked_matrix
-from jaxcount.options import warn
 
 WIDEST_LISTED = 2**24
 """Only hashed features pass this width, and nothing is stored for each of their columns."""

@@ -7,11 +7,7 @@ from jaxcount.distributions.negative_binomial import (
     GammaNegativeBinomial,
     NegativeBinomial,
 )
-from jaxcount.distributions.tables import (
-    ChineseRestaurantTable,
-    PoissonLogarithmic,
-    SumLogarithmic,
-)
+from jaxcount.distributions.tables import ChineseRestaurantTable, PoissonLogarithmic, SumLogarithmic
 
 __all__ = [
     "BetaNegativeBinomial",

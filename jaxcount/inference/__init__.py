@@ -1,1 +1,1 @@
-"""Gibbs kernels, the chain runner, posteriors and batch scoring."""
+"""Inference on the parameters of a matrix's prior: samplers, the mode, and their results."""

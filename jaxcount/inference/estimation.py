@@ -7,21 +7,24 @@ import jax
 import numpy as np
 from scipy import sparse
 
-from jaxcount.inference.chains import run_chains
-from jaxcount.inference.collapsed import Collapsed
-from jaxcount.inference.fitted import Fitted
+from jaxcount.arguments import choose
+from jaxcount.inference.blocked.group_draws import GroupDraws, check_finite, sample_groups
+from jaxcount.inference.blocked.kernel import Kernel, PriorParameters
+from jaxcount.inference.collapsed_gibbs import CollapsedGibbs
 from jaxcount.inference.hyperpriors import Hyperpriors, as_arrays
-from jaxcount.inference.kernel import Kernel, Parameters
-from jaxcount.inference.sampling import GroupDraws, check_finite, sample_groups
-from jaxcount.inference.schedules import Schedule, seed_from
+from jaxcount.inference.results.latent import Fitted
+from jaxcount.mcmc.runner import run_chains
+from jaxcount.mcmc.schedules import Schedule, seed_from
 from jaxcount.numerics.forks import refuse_if_forked
 from jaxcount.numerics.threads import Progress
-from jaxcount.options import choose
 from jaxcount.storage.checkpoints import Checkpoint, CheckpointPath
 
 
-def sampler_for(kernel: Kernel, name: str) -> Collapsed | Kernel:
-    samplers: dict[str, Collapsed | Kernel] = {"collapsed": Collapsed(kernel), "published": kernel}
+def sampler_for(kernel: Kernel, name: str) -> CollapsedGibbs | Kernel:
+    samplers: dict[str, CollapsedGibbs | Kernel] = {
+        "collapsed": CollapsedGibbs(kernel),
+        "published": kernel,
+    }
     return choose("kernel", name, samplers)
 
 
@@ -62,11 +65,11 @@ class Estimation:
 
     def run(
         self, matrices: list[sparse.csr_array], seed: int, progress: Progress | None
-    ) -> list[Parameters]:
+    ) -> list[PriorParameters]:
         """(chain, draw, ...) arrays for each matrix."""
         if self.method == "map":
             # Optax takes a while to import.
-            from jaxcount.inference.optimisation import find_modes
+            from jaxcount.inference.mode import find_modes
 
             refuse_if_forked()
             settings = (self.hyperpriors, self.optimizer, self.max_steps)

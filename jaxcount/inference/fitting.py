@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from jaxcount.arguments import warn
 from jaxcount.counts.prepared import as_counts
 from jaxcount.counts.table import Counts
-from jaxcount.inference.diagnostics import describe_draws, least_agreed, warn_unless_agreed
 from jaxcount.inference.estimation import Estimation
 from jaxcount.inference.hyperpriors import Hyperpriors
-from jaxcount.inference.posterior import SCALARS, Posterior
 from jaxcount.inference.registry import resolve
-from jaxcount.inference.schedules import Schedule
+from jaxcount.inference.results.posterior import SCALARS, Posterior
+from jaxcount.mcmc.diagnostics import describe_draws, least_agreed, warn_unless_agreed
+from jaxcount.mcmc.schedules import Schedule
 from jaxcount.numerics.promotion import usual_promotion
 from jaxcount.numerics.threads import Progress
-from jaxcount.options import warn
 from jaxcount.storage.checkpoints import CheckpointPath, saved_settings
 
 _USUAL_SAMPLES = 500

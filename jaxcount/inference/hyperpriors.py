@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcount.options import choose
+from jaxcount.arguments import choose
 
 _SMALLEST, _LARGEST = 1e-6, 1e6
 

@@ -12,13 +12,13 @@ from jax import Array
 from scipy import sparse
 
 from jaxcount.counts.padding import bucket, pad
+from jaxcount.inference.blocked.kernel import Kernel
 from jaxcount.inference.hyperpriors import PriorArrays
-from jaxcount.inference.kernel import Kernel
 from jaxcount.loops.draws import FLOOR
 from jaxcount.numerics.curves import evaluate
 from jaxcount.numerics.devices import namespace
 from jaxcount.numerics.elementary import log
-from jaxcount.processes.summaries import Summary, remembered
+from jaxcount.processes.density import Summary, remembered
 
 MAX_TOTAL = 10**12
 """Past this total count, float64 rounding in the density would reach 0.01."""

@@ -1,11 +1,11 @@
 """The processes by name."""
 
-from jaxcount.inference.bnbp_gibbs import BNBPGibbs
-from jaxcount.inference.gnbp_gibbs import GNBPGibbs
+from jaxcount.arguments import choose
+from jaxcount.inference.blocked.bnbp_gibbs import BNBPGibbs
+from jaxcount.inference.blocked.gnbp_gibbs import GNBPGibbs
+from jaxcount.inference.blocked.kernel import Kernel
+from jaxcount.inference.blocked.nbp_gibbs import NBPGibbs
 from jaxcount.inference.hyperpriors import Hyperpriors, resolve_hyperpriors
-from jaxcount.inference.kernel import Kernel
-from jaxcount.inference.nbp_gibbs import NBPGibbs
-from jaxcount.options import choose
 
 KERNELS: dict[str, Kernel] = {
     kernel.process.name: kernel for kernel in (NBPGibbs(), GNBPGibbs(), BNBPGibbs())

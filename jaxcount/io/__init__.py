@@ -1,1 +1,1 @@
-"""Readers of count files."""
+"""Reading files of counts and texts, and saving models."""

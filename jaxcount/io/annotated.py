@@ -17,7 +17,7 @@ from jaxcount.extras import require
 from jaxcount.io.files import Source, parsed_as
 from jaxcount.io.hdf5 import hdf5_file
 from jaxcount.io.matrices import checked_structure, chosen_features, made_unique, own_labels
-from jaxcount.io.options import Options, Part, Plan, Table
+from jaxcount.io.read_options import Options, Part, Plan, Table
 
 _DENSE_CELLS = 2**24  # A dense layer is read in slabs of this size, so that it is never held whole.
 

@@ -12,7 +12,7 @@ from scipy.io.matlab import MatlabOpaque, matfile_version
 from jaxcount.io.files import Source, parsed_as
 from jaxcount.io.hdf5 import hdf5_file
 from jaxcount.io.matrices import numbered, the_one
-from jaxcount.io.options import Options, Table
+from jaxcount.io.read_options import Options, Table
 
 _NUMERIC_CLASSES = re.compile(r"double|single|logical|u?int\d+")
 

@@ -9,7 +9,7 @@ from jaxcount.extras import require
 from jaxcount.io.files import Source, parsed_as
 from jaxcount.io.hdf5 import SIGNATURE, hdf5_file
 from jaxcount.io.matrices import own_labels
-from jaxcount.io.options import Options, Part, Plan, Table
+from jaxcount.io.read_options import Options, Part, Plan, Table
 
 
 def biom_parts(source: Source, options: Options, plan: Plan) -> Iterator[Part]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from jaxcount.counts.table import Counts
 from jaxcount.io.files import Source, is_litter, suffix_of, text_of
-from jaxcount.io.options import Options, Part, Plan, Table
+from jaxcount.io.read_options import Options, Part, Plan, Table
 from jaxcount.io.spellings import as_labels
 
 _NOT_PLAIN_TEXT = {

@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
+from jaxcount.arguments import choose
 from jaxcount.io import annotated, arrays, biom, hdf5, pairs, tenx, triplets
 from jaxcount.io.files import Source
 from jaxcount.io.folders import folder_parts
-from jaxcount.io.options import Options, Part, Plan, Table
+from jaxcount.io.read_options import Options, Part, Plan, Table
 from jaxcount.io.tables import typed
 from jaxcount.io.tables.convert import table_parts
 from jaxcount.io.tables.delimited import delimited_grids
 from jaxcount.io.tables.workbooks import workbook_grids
-from jaxcount.options import choose
 
 _ALWAYS = ("format", "labels", "metadata", "missing_label", "encoding", "counter")
 _MATRIX = ("transpose", "vocabulary_file")

@@ -10,7 +10,7 @@ from scipy import sparse
 from jaxcount.counts.table import Counts
 from jaxcount.io.files import naming, text_of
 from jaxcount.io.matrices import made_unique
-from jaxcount.io.options import Options, Table
+from jaxcount.io.read_options import Options, Table
 from jaxcount.io.spellings import as_labels
 
 
@@ -31,7 +31,7 @@ def with_labels(counts: Counts, path: Path, options: Options) -> Counts:
         return replace(counts, labels=as_labels(lines, options.missing_label))
 
 
-class Vocabulary:
+class VocabularyFile:
     """The names of a matrix's columns. Its indices may be needed to tell which line is which."""
 
     def __init__(self, path: Path, format: str, options: Options) -> None:

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from jaxcount.arguments import warn
 from jaxcount.counts.table import Counts
-from jaxcount.io.options import Options, Plan, Table
+from jaxcount.io.read_options import Options, Plan, Table
 from jaxcount.io.spellings import as_labels
 from jaxcount.io.tables.cells import find_column
-from jaxcount.options import warn
 
 MAX_ROWS = 10**8
 """A header can claim any number of empty rows, and each takes memory."""

@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxcount.arguments import warn
 from jaxcount.counts.table import Counts
 from jaxcount.io.files import opened
 from jaxcount.io.formats import format_of
 from jaxcount.io.matrices import the_one
-from jaxcount.io.options import Options, Table
+from jaxcount.io.read_options import Options, Table
 from jaxcount.io.spellings import as_labels, single_spaced
 from jaxcount.io.tables import typed
 from jaxcount.io.tables.cells import LABEL_HEADER, NAME_HEADER, find_column
 from jaxcount.io.tables.delimited import delimited_grids
 from jaxcount.io.tables.grid import Grid
 from jaxcount.io.tables.workbooks import sheets_of
-from jaxcount.options import warn
 
 _TYPED = {
     "parquet": typed.parquet_grids,

@@ -17,7 +17,7 @@ from sklearn.datasets import load_svmlight_file
 from jaxcount.counts.table import Counts
 from jaxcount.counts.validation import MAX_COUNT, first_bad_count, not_counts
 from jaxcount.io.files import Source, checked_text
-from jaxcount.io.options import Options, Part, Plan, Table
+from jaxcount.io.read_options import Options, Part, Plan, Table
 from jaxcount.io.spellings import as_labels
 
 _LDAC_LINES = re.compile(

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxcount.arguments import whole_number
 from jaxcount.counts.table import Counts
 from jaxcount.io.files import opened
 from jaxcount.io.formats import FORMATS, format_of
-from jaxcount.io.lists import Vocabulary, with_labels
+from jaxcount.io.lists import VocabularyFile, with_labels
 from jaxcount.io.matrices import own_labels
 from jaxcount.io.metadata import with_metadata
-from jaxcount.io.options import FilePath, Options, Plan, Table
+from jaxcount.io.read_options import FilePath, Options, Plan, Table
 from jaxcount.models.text import TextCounter
-from jaxcount.options import whole_number
 
 BATCH_SIZE = 8192
 _LIKE_NO_LABEL = re.compile(r"na|nan|n/a|none|null|\?|-|missing", re.I)
@@ -142,7 +142,7 @@ def read_tables(
             own = replace(options, label_column=options.label_column and None)
         parts_plan = plan
         if options.vocabulary_file is not None and format.takes("vocabulary_file"):
-            vocabulary = Vocabulary(Path(options.vocabulary_file), name, options)
+            vocabulary = VocabularyFile(Path(options.vocabulary_file), name, options)
         if plan.size and vocabulary and vocabulary.needs_all_rows:
             if source.rewinds:
                 ahead = (part() for part in format.parts(source, own, Plan(BATCH_SIZE)))

@@ -2,7 +2,7 @@
 
 A file holds a model's settings, its public attributes and its state, which `io.states` defines.
 `tests/saved` holds files that every version must open, so a change to any of their keys needs a new
-format version and a migration like `io.format1`.
+format version and a migration like `io.format1_models`.
 """
 
 import warnings
@@ -16,8 +16,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxcount.counts.table import Counts
 from jaxcount.inference.hyperpriors import Hyperpriors
-from jaxcount.inference.posterior import Posterior
-from jaxcount.io import format1, states
+from jaxcount.inference.results.posterior import Posterior
+from jaxcount.io import format1_models, states
 from jaxcount.models.columns import ColumnCounter
 from jaxcount.models.estimator import CountEstimator
 from jaxcount.models.selection import FeatureFilter
@@ -60,7 +60,7 @@ def _estimator(cls: type, settings: dict[str, Any], attributes: dict[str, Any], 
 
 
 def _estimator_of_format_1(name: str, **parts: Any) -> Any:
-    return _estimator(_ESTIMATORS[name], **format1.estimator_parts(name, **parts))
+    return _estimator(_ESTIMATORS[name], **format1_models.estimator_parts(name, **parts))
 
 
 _KINDS = {
@@ -74,9 +74,9 @@ _KINDS = {
     "Hyperpriors": record(Hyperpriors),
 }
 _BUILDERS_OF_FORMAT_1: dict[str, Any] = {
-    **dict.fromkeys(format1.RECORDS, dict),
+    **dict.fromkeys(format1_models.RECORDS, dict),
     **{name: partial(_estimator_of_format_1, name) for name in _ESTIMATORS},
-    "Posterior": lambda **parts: states.posterior_from(**format1.posterior_state(**parts)),
+    "Posterior": lambda **parts: states.posterior_from(**format1_models.posterior_state(**parts)),
 }
 
 

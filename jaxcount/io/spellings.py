@@ -8,8 +8,8 @@ from unicodedata import normalize
 import numpy as np
 import pandas as pd
 
+from jaxcount.arguments import warn
 from jaxcount.counts.matching import WHOLE_NUMBER
-from jaxcount.options import warn
 
 _INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u2060\ufeff"))
 _INTEGER = re.compile(rf"\+?({WHOLE_NUMBER})(\.0+)?")

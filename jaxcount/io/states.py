@@ -10,21 +10,21 @@ import numpy as np
 
 from jaxcount.classification import novelty
 from jaxcount.classification.class_table import ClassTable
-from jaxcount.classification.learning import Learned, Refined, Settings
+from jaxcount.classification.learning import ClassifierSettings, Learned, Refined
 from jaxcount.classification.refinement import TRAITS, Refinement, Temperature
-from jaxcount.clustering.fitted import Clusters
+from jaxcount.clustering.fitted_clusters import Clusters
 from jaxcount.clustering.hierarchy import Hierarchy
 from jaxcount.counts.overlap import SeenFeatures
-from jaxcount.inference.kernel import Parameters
-from jaxcount.inference.posterior import Posterior
-from jaxcount.inference.sampling import GroupDraws
-from jaxcount.inference.schedules import Schedule
+from jaxcount.inference.blocked.group_draws import GroupDraws
+from jaxcount.inference.blocked.kernel import PriorParameters
+from jaxcount.inference.results.posterior import Posterior
+from jaxcount.mcmc.schedules import Schedule
 from jaxcount.models.clustering import Clustering
 from jaxcount.models.naive_bayes import NaiveBayes
 from jaxcount.models.topic_model import TopicModel
-from jaxcount.topics import parameters
-from jaxcount.topics.fitted import Topics
-from jaxcount.topics.sampler import Assignment
+from jaxcount.topics import topic_prior
+from jaxcount.topics.assignments import Assignment
+from jaxcount.topics.fitted_topics import Topics
 
 State = dict[str, Any]
 
@@ -62,7 +62,7 @@ def posterior_state(posterior: Posterior) -> State:
 
 
 def posterior_from(**state: Any) -> Posterior:
-    draws = Parameters(state["mass"], state["concentration"], state["row_parameters"])
+    draws = PriorParameters(state["mass"], state["concentration"], state["row_parameters"])
     posterior = Posterior(
         state["process"], state["method"], state["hyperpriors"], state["counts"], draws
     )
@@ -116,7 +116,9 @@ def _refined_from(classes: ClassTable, state: State) -> Refined:
     )
     if (curves := state["novelty"]) is None:
         return Refined(fitted, None)
-    measures = novelty.Fit(fitted.num_rows, fitted.frequencies, by_slot(curves["slot_directions"]))
+    measures = novelty.FitMeasures(
+        fitted.num_rows, fitted.frequencies, by_slot(curves["slot_directions"])
+    )
     return Refined(
         fitted, novelty.Novelty(measures, **_entries(curves, ("lengths", "means", "spreads")))
     )
@@ -143,7 +145,9 @@ def _classifier_state(model: NaiveBayes) -> State:
 
 def _classifier_from(state: State) -> State:
     process, hyperpriors, refinement = state["process"], state["hyperpriors"], state["refinement"]
-    settings = Settings(process, state["vocabulary"], refinement is not None, state["num_features"])
+    settings = ClassifierSettings(
+        process, state["vocabulary"], refinement is not None, state["num_features"]
+    )
     draws = [GroupDraws(own=None, **_entries(one, _CLASS_DRAWS)) for one in state["draws"]]
     classes = settings.table(hyperpriors, draws)
     learned = Learned(
@@ -180,7 +184,7 @@ def _topic_state(model: TopicModel) -> State:
 def _topics_from(state: State) -> State:
     assignments = [
         Assignment(
-            parameters=parameters.Parameters(**_entries(chain, _TOPIC_PARAMETERS)),
+            parameters=topic_prior.TopicParameters(**_entries(chain, _TOPIC_PARAMETERS)),
             **_entries(chain, ("topics", "topic_tables", "row_tables")),
         )
         for chain in state["chains"]

@@ -12,7 +12,7 @@ from scipy import sparse
 from jaxcount.io.files import Source, is_litter, parsed_as, text_of
 from jaxcount.io.hdf5 import hdf5_file
 from jaxcount.io.matrices import by_feature, checked_structure, chosen_features, the_one
-from jaxcount.io.options import Options, Table
+from jaxcount.io.read_options import Options, Table
 from jaxcount.io.triplets import parse_matrix_market
 
 _MATRIX, _BARCODES, _FEATURES = (

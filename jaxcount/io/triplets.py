@@ -7,7 +7,7 @@ from typing import Any
 from scipy.io import mminfo, mmread
 
 from jaxcount.io.matrices import numbered
-from jaxcount.io.options import Options, Table
+from jaxcount.io.read_options import Options, Table
 
 UCI_HEADER = re.compile(
     r"\s*(\d+)[ \t]*\n\s*(\d+)[ \t]*\n\s*(\d+)[ \t]*(?=\n\s*\d+\s+\d+\s+\d|\s*\Z)"

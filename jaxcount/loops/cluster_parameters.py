@@ -1,7 +1,7 @@
 """A clustering's prior on partitions, and the updates of its parameters and of the βs.
 
 Each parameter has a free coordinate on the whole line, with a wide normal prior.
-`partitions.weights` defines the weights.
+`partitions.prediction_rules` defines the weights.
 """
 
 import math
@@ -10,16 +10,16 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxcount.loops.compiling import helper, loop, separate
-from jaxcount.loops.documents import Model, Record, log_likelihood
+from jaxcount.loops.documents import DocumentModel, InsertionRecord, log_likelihood
 from jaxcount.loops.draws import branch, log_density, slice_step, uniform
-from jaxcount.loops.special import exp, log, log1p, log_rising, softplus
+from jaxcount.loops.special_functions import exp, log, log1p, log_rising, softplus
 
 BETA_RANGE = (1e-3, 1e9)
 _LOG_USUAL_BETA = math.log(100)
 _SPREAD, _WIDTH, _WIDEST = 3.0, 3.0, 30.0
 
 
-class Kind(NamedTuple):
+class PriorKind(NamedTuple):
     """The uniform process is not exchangeable, and the generalized prior has a random size."""
 
     is_exchangeable: bool
@@ -36,8 +36,8 @@ class Prior(NamedTuple):
 
 
 @separate
-def _prior_of(kind: Kind, free: np.ndarray) -> Prior:
-    """``free`` is as in `clustering.parameters.Family`."""
+def _prior_of(kind: PriorKind, free: np.ndarray) -> Prior:
+    """``free`` is as in `clustering.prior_families.Family`."""
     if kind.is_generalized:
         discount = -math.expm1(free[1])
         return Prior(kind.is_exchangeable, discount, free[0] + discount * softplus(-free[2]), 0.0)
@@ -78,7 +78,7 @@ def log_partition(prior: Prior, labels: np.ndarray, sizes: np.ndarray) -> float:
 class Partition(NamedTuple):
     """The posterior of ``free[which]`` given the labels. ``work`` has a zero for each slot."""
 
-    kind: Kind
+    kind: PriorKind
     free: np.ndarray
     which: int
     labels: np.ndarray
@@ -107,8 +107,8 @@ def _(partition: Partition, x: float) -> float:
 
 
 class _Beta(NamedTuple):
-    model: Model
-    record: Record
+    model: DocumentModel
+    record: InsertionRecord
     which: int
 
 
@@ -125,8 +125,8 @@ def update_parameters(
     seed: np.uint64,
     partition: Partition,
     inferred: np.ndarray,
-    model: Model,
-    record: Record,
+    model: DocumentModel,
+    record: InsertionRecord,
     inferred_betas: np.ndarray,
 ) -> float:
     """Update those with these indices, in ``partition.free`` and in ``model.betas``.

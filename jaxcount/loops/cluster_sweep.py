@@ -6,13 +6,13 @@ import numpy as np
 
 from jaxcount.loops.cluster_parameters import Prior, log_new
 from jaxcount.loops.compiling import helper, loop, separate, signed
-from jaxcount.loops.documents import Model, Tallies, move, score
+from jaxcount.loops.documents import DocumentModel, WordCounts, move, score
 from jaxcount.loops.draws import branch, uniform
-from jaxcount.loops.special import exp, log, log1p
+from jaxcount.loops.special_functions import exp, log, log1p
 from jaxcount.loops.vectors import WIDTH, load, store, where
 
 
-class Seating(NamedTuple):
+class ClusterState(NamedTuple):
     """The rows' slots, and what the slots hold.
 
     Attributes:
@@ -23,14 +23,14 @@ class Seating(NamedTuple):
     """
 
     labels: np.ndarray
-    tallies: Tallies
+    tallies: WordCounts
     members: np.ndarray
     log_odds: np.ndarray
     pending: np.ndarray
 
 
 @helper
-def _reassign(model: Model, seating: Seating, row: int, slot: int) -> None:
+def _reassign(model: DocumentModel, seating: ClusterState, row: int, slot: int) -> None:
     """Slot −1 is no slot."""
     for sign in range(-1, 2, 2):
         changed = signed(seating.labels[row]) if sign < 0 else slot
@@ -42,7 +42,7 @@ def _reassign(model: Model, seating: Seating, row: int, slot: int) -> None:
 
 @separate
 def _weigh(
-    model: Model, prior: Prior, seating: Seating, row: int, stop: int, num_pending: int
+    model: DocumentModel, prior: Prior, seating: ClusterState, row: int, stop: int, num_pending: int
 ) -> tuple[int, int]:
     """Fill ``log_odds`` for a row that has no slot, under the prior of the rows before ``stop``.
 
@@ -91,7 +91,7 @@ def _draw_slot(log_odds: np.ndarray, num_slots: int, u: float) -> int:
 
 
 @helper
-def _find_pending(seating: Seating, start: int, stop: int) -> int:
+def _find_pending(seating: ClusterState, start: int, stop: int) -> int:
     """Stack the clusters that lie wholly in these rows, and return their number."""
     inside, size = seating.log_odds[1], 0
     for row in range(start, stop):
@@ -104,7 +104,7 @@ def _find_pending(seating: Seating, start: int, stop: int) -> int:
 
 
 @helper
-def _pass_on_first(seating: Seating, row: int, slot: int, size: int) -> int:
+def _pass_on_first(seating: ClusterState, row: int, slot: int, size: int) -> int:
     """If the row that left was its cluster's first, the next takes its place in the stack."""
     pending = seating.pending
     if not size or pending[size - 1] != row:
@@ -121,7 +121,7 @@ def _pass_on_first(seating: Seating, row: int, slot: int, size: int) -> int:
 
 
 @helper
-def _begin(seating: Seating, slot: int, size: int) -> int:
+def _begin(seating: ClusterState, slot: int, size: int) -> int:
     """Take the slot's cluster off the stack, if it is there."""
     kept = 0
     for i in range(size):
@@ -133,9 +133,9 @@ def _begin(seating: Seating, slot: int, size: int) -> int:
 @separate
 def _reseat(
     seed: np.uint64,
-    model: Model,
+    model: DocumentModel,
     prior: Prior,
-    seating: Seating,
+    seating: ClusterState,
     start: int,
     stop: int,
     halt: np.ndarray,
@@ -165,9 +165,9 @@ the last slot was taken. The draws do not depend on where a sweep was broken.
 @loop
 def weigh_particles(
     seed: np.uint64,
-    model: Model,
+    model: DocumentModel,
     prior: Prior,
-    seating: Seating,
+    seating: ClusterState,
     particles: np.ndarray,
     start: int,
     row: int,

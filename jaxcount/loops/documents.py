@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxcount.loops.compiling import generic, helper, loop, separate, signed
-from jaxcount.loops.special import LN2, large_log_rising, log, log_rising, split_exponent
+from jaxcount.loops.special_functions import LN2, large_log_rising, log, log_rising, split_exponent
 from jaxcount.loops.vectors import WIDTH, Real, full, lane_sum, load, prefetch, store, where
 
 _LONGEST_PRODUCT = 8  # so many factors stay within float64, for any βs in their range
@@ -56,7 +56,7 @@ class Documents(NamedTuple):
     lengths: np.ndarray
 
 
-class Model(NamedTuple):
+class DocumentModel(NamedTuple):
     """``betas`` are in the order corpus, cluster, document. ``num_words`` is V."""
 
     likelihood: Likelihood
@@ -65,7 +65,7 @@ class Model(NamedTuple):
     num_words: float
 
 
-class Tallies(NamedTuple):
+class WordCounts(NamedTuple):
     """N_w|k as words × slots, and then N_k, N_w, and N in an array of one element."""
 
     counts: np.ndarray
@@ -74,7 +74,7 @@ class Tallies(NamedTuple):
     corpus_size: np.ndarray
 
 
-class Record(NamedTuple):
+class InsertionRecord(NamedTuple):
     """What the documents saw as they were added in turn, from which any βs can be weighed.
 
     Attributes:
@@ -98,7 +98,12 @@ def by_token(likelihood: Likelihood) -> bool:
 
 @helper
 def _factor(
-    model: Model, count: Real, size: Real, corpus_count: Real, corpus_size: Real, earlier: Real
+    model: DocumentModel,
+    count: Real,
+    size: Real,
+    corpus_count: Real,
+    corpus_size: Real,
+    earlier: Real,
 ) -> Real:
     """The numerator of a token's probability. ``earlier`` is N_w|d."""
     corpus_beta, cluster_beta = model.betas[0], model.betas[1]
@@ -110,7 +115,7 @@ def _factor(
 
 
 @separate
-def _log_divisor(model: Model, size: Real, length: Real) -> Real:
+def _log_divisor(model: DocumentModel, size: Real, length: Real) -> Real:
     """The denominators of a document with so many tokens, in a cluster of that N_k."""
     start = where(model.likelihood.has_levels, model.betas[2], size + model.betas[1])
     return log_rising(start, length)
@@ -119,8 +124,8 @@ def _log_divisor(model: Model, size: Real, length: Real) -> Real:
 @generic
 def _score(
     likelihood: Likelihood,
-    model: Model,
-    tallies: Tallies,
+    model: DocumentModel,
+    tallies: WordCounts,
     row: int,
     num_slots: int,
     out: np.ndarray,
@@ -154,8 +159,8 @@ def _score(
 @_score.register
 def _(
     likelihood: RawLikelihood,
-    model: Model,
-    tallies: Tallies,
+    model: DocumentModel,
+    tallies: WordCounts,
     row: int,
     num_slots: int,
     out: np.ndarray,
@@ -189,7 +194,9 @@ def _(
 
 
 @separate
-def score(model: Model, tallies: Tallies, row: int, num_slots: int, out: np.ndarray) -> None:
+def score(
+    model: DocumentModel, tallies: WordCounts, row: int, num_slots: int, out: np.ndarray
+) -> None:
     """Put ln P(row | cluster) for the first slots in ``out[0]``. ``out[1]`` is working space."""
     _score(model.likelihood, model, tallies, row, num_slots, out)
 
@@ -200,7 +207,9 @@ def _later_word(documents: Documents, entry: int) -> int:
 
 
 @separate
-def move(model: Model, tallies: Tallies, row: int, slot: int, sign: int, passes: bool) -> None:
+def move(
+    model: DocumentModel, tallies: WordCounts, row: int, slot: int, sign: int, passes: bool
+) -> None:
     """Add a row to a slot or, if ``sign`` is −1, take it out. If it ``passes``, the corpus too."""
     documents, likelihood, added, passed = model.documents, model.likelihood, 0, 0
     counts, width = tallies.counts, len(tallies.sizes)
@@ -219,14 +228,16 @@ def move(model: Model, tallies: Tallies, row: int, slot: int, sign: int, passes:
 
 
 @loop
-def score_rows(model: Model, tallies: Tallies, out: np.ndarray) -> None:
+def score_rows(model: DocumentModel, tallies: WordCounts, out: np.ndarray) -> None:
     """`score` for each row as the only next one. ``out`` has a spare row at its end."""
     for row in range(len(out) - 1):
         score(model, tallies, row, out.shape[1], out[row : row + 2])
 
 
 @loop
-def record_rows(model: Model, labels: np.ndarray, tallies: Tallies, record: Record) -> None:
+def record_rows(
+    model: DocumentModel, labels: np.ndarray, tallies: WordCounts, record: InsertionRecord
+) -> None:
     """Add every row to its slot, and fill the record."""
     documents, likelihood, singles, repeats = model.documents, model.likelihood, 0, 0
     for row in range(len(labels)):
@@ -258,13 +269,13 @@ def record_rows(model: Model, labels: np.ndarray, tallies: Tallies, record: Reco
 
 
 @helper
-def _recorded_factor(model: Model, lines: np.ndarray, i: int, earlier: Real) -> Real:
+def _recorded_factor(model: DocumentModel, lines: np.ndarray, i: int, earlier: Real) -> Real:
     count, size = load(lines[0], i), load(lines[1], i)
     return _factor(model, count, size, load(lines[2], i), load(lines[3], i), earlier)
 
 
 @separate
-def log_likelihood(model: Model, record: Record) -> float:
+def log_likelihood(model: DocumentModel, record: InsertionRecord) -> float:
     """Of all the rows. The record's arrays are padded with zeros to whole vectors."""
     product, value = full(1.0), full(0.0)
     for i in range(0, record.num_single, WIDTH):

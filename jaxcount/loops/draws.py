@@ -1,4 +1,4 @@
-"""Random draws from explicit seeds. They equal those of `numerics.streams`, to rounding.
+"""Random draws from explicit seeds. They equal those of `numerics.splitmix`, to rounding.
 
 A seed starts a SplitMix64 sequence (Steele, Lea and Flood, 2014), any place of which can be read
 directly. So no state passes from one element to the next, and a loop of draws vectorises.
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from jaxcount.loops.compiling import generic, helper, loop, separate
-from jaxcount.loops.special import from_bits, log, log1p, polynomial
+from jaxcount.loops.special_functions import from_bits, log, log1p, polynomial
 from jaxcount.loops.vectors import where
 
 INCREMENT = np.uint64(0x9E3779B97F4A7C15)
@@ -111,7 +111,7 @@ def later_tables_operation(
     tables: np.ndarray,
     opened: np.ndarray,
 ) -> None:
-    """`inference.seating.later_tables`. ``opened`` is working space, one for each tile."""
+    """The loop form of `table_counts.later_tables`. ``opened`` is scratch space for each tile."""
     coin_seed, run_seed = branch(seed[0], 0), branch(seed[0], 1)
     for tile in range(len(tile_owners)):
         opened[tile] = weights[np.uint32(tile_owners[tile])]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxcount.loops.compiling import helper, loop, separate, signed
-from jaxcount.loops.process import (
+from jaxcount.loops.process_formulas import (
     column_rate,
     count_term,
     exposure_of,
@@ -17,7 +17,15 @@ from jaxcount.loops.process import (
     plug_in,
     row_terms,
 )
-from jaxcount.loops.special import LN2, exp, log, log1p, log_rising, maximum, split_exponent
+from jaxcount.loops.special_functions import (
+    LN2,
+    exp,
+    log,
+    log1p,
+    log_rising,
+    maximum,
+    split_exponent,
+)
 from jaxcount.loops.vectors import (
     WIDTH,
     Real,
@@ -53,7 +61,7 @@ class Zeros(NamedTuple):
     series: np.ndarray
 
 
-class Model(NamedTuple):
+class ClassDraws(NamedTuple):
     """One draw of every class.
 
     Attributes:
@@ -77,7 +85,7 @@ class Model(NamedTuple):
     zeros: Zeros
 
 
-class Rows(NamedTuple):
+class SparseRows(NamedTuple):
     """Rows in CSR form.
 
     Attributes:
@@ -135,7 +143,7 @@ def exact_log_zeros(
 
 
 @helper
-def _log_zeros(model: Model, first: int, rate: Real, exposure: Real) -> Real:
+def _log_zeros(model: ClassDraws, first: int, rate: Real, exposure: Real) -> Real:
     """The score of an empty row is a difference of one function at two rates."""
     series, tabulated = model.zeros.series, load(model.rate, first)
     if len(series):
@@ -151,7 +159,9 @@ def _log_zeros(model: Model, first: int, rate: Real, exposure: Real) -> Real:
 
 
 @helper
-def _gain_in_zeros(model: Model, rows: Rows, row: int, rate: float, exposure: float) -> float:
+def _gain_in_zeros(
+    model: ClassDraws, rows: SparseRows, row: int, rate: float, exposure: float
+) -> float:
     """How much likelier the zeros of the row's own features are in its class without it."""
     label, gain = rows.own_class[row], 0.0
     mass, offset = model.mass[label], model.offset[label]
@@ -165,7 +175,7 @@ def _gain_in_zeros(model: Model, rows: Rows, row: int, rate: float, exposure: fl
 
 
 @loop
-def start_rows(model: Model, rows: Rows, terms: RowTerms) -> None:
+def start_rows(model: ClassDraws, rows: SparseRows, terms: RowTerms) -> None:
     process, width = model.process, len(model.mass)
     for row in range(len(rows.edges) - 1):
         counts, label = rows.counts[rows.edges[row] : rows.edges[row + 1]], rows.own_class[row]
@@ -190,7 +200,7 @@ def start_rows(model: Model, rows: Rows, terms: RowTerms) -> None:
 
 
 @loop
-def weigh_new_features(model: Model, rows: Rows, new_weight: np.ndarray) -> None:
+def weigh_new_features(model: ClassDraws, rows: SparseRows, new_weight: np.ndarray) -> None:
     """Spread the factor K!/(K⁺! (K + K⁺)!) evenly over each row's K⁺ new features."""
     width = len(model.mass)
     for row in range(len(rows.edges) - 1):
@@ -211,7 +221,7 @@ def weigh_new_features(model: Model, rows: Rows, new_weight: np.ndarray) -> None
 
 @loop
 def score_entries(
-    model: Model, rows: Rows, terms: RowTerms, scores: np.ndarray, by_entry: np.ndarray
+    model: ClassDraws, rows: SparseRows, terms: RowTerms, scores: np.ndarray, by_entry: np.ndarray
 ) -> None:
     """Rows × classes: the sum of the non-zeros' terms. ``by_entry`` gets each, if it has rows."""
     width, last = len(model.mass), len(rows.features) - 1

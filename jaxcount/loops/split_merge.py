@@ -11,14 +11,14 @@ import numpy as np
 
 from jaxcount.loops.cluster_parameters import Prior, log_partition
 from jaxcount.loops.compiling import loop, separate
-from jaxcount.loops.documents import Model, Tallies, move, score
+from jaxcount.loops.documents import DocumentModel, WordCounts, move, score
 from jaxcount.loops.draws import branch, uniform
-from jaxcount.loops.special import log, softplus
+from jaxcount.loops.special_functions import log, softplus
 
 _TOGETHER = 2  # the slot of the merged cluster. The two parts have 0 and 1.
 
 
-class Work(NamedTuple):
+class SplitMergeScratch(NamedTuple):
     """Working space.
 
     Attributes:
@@ -29,7 +29,7 @@ class Work(NamedTuple):
         sizes: a zero for each label in use, and one more for each proposal.
     """
 
-    tallies: Tallies
+    tallies: WordCounts
     scores: np.ndarray
     rows: np.ndarray
     slots: np.ndarray
@@ -38,13 +38,20 @@ class Work(NamedTuple):
 
 
 @separate
-def _move_all(model: Model, work: Work, size: int, together: bool, sign: int, passes: bool) -> None:
+def _move_all(
+    model: DocumentModel,
+    work: SplitMergeScratch,
+    size: int,
+    together: bool,
+    sign: int,
+    passes: bool,
+) -> None:
     for i in range(size):
         move(model, work.tallies, work.rows[i], work.slots[int(together), i], sign, passes)
 
 
 @separate
-def _empty(model: Model, work: Work, size: int) -> None:
+def _empty(model: DocumentModel, work: SplitMergeScratch, size: int) -> None:
     documents, tallies = model.documents, work.tallies
     for row in work.rows[:size]:
         for word in documents.words[documents.edges[row] : documents.edges[row + 1]]:
@@ -54,7 +61,12 @@ def _empty(model: Model, work: Work, size: int) -> None:
 
 @separate
 def _allocate(
-    seed: np.uint64, model: Model, prior: Prior, work: Work, size: int, draws_sides: bool
+    seed: np.uint64,
+    model: DocumentModel,
+    prior: Prior,
+    work: SplitMergeScratch,
+    size: int,
+    draws_sides: bool,
 ) -> float:
     """ln[likelihood apart / (probability of drawing those sides × likelihood together)].
 
@@ -88,12 +100,12 @@ def _allocate(
 @loop
 def split_merge(
     seed: np.uint64,
-    model: Model,
+    model: DocumentModel,
     prior: Prior,
     labels: np.ndarray,
     pairs: np.ndarray,
     order: np.ndarray,
-    work: Work,
+    work: SplitMergeScratch,
     halt: np.ndarray,
 ) -> float:
     """One proposal for each pair of rows. Other rows are allocated in this random ``order``.
@@ -137,7 +149,7 @@ def split_merge(
     return gain
 
 
-def work_for(tallies: Tallies, num_rows: int, num_labels: int) -> Work:
+def work_for(tallies: WordCounts, num_rows: int, num_labels: int) -> SplitMergeScratch:
     slots, scores = np.full((2, num_rows), _TOGETHER), np.empty((2, len(tallies.sizes)))
     rows, proposed = np.empty(num_rows, int), np.empty(num_rows, np.int32)
-    return Work(tallies, scores, rows, slots, proposed, np.zeros(num_labels, np.int32))
+    return SplitMergeScratch(tallies, scores, rows, slots, proposed, np.zeros(num_labels, np.int32))

@@ -31,7 +31,7 @@ import numpy as np
 
 from jaxcount.loops.compiling import allocating, helper, loop, separate, signed
 from jaxcount.loops.draws import branch, log_gamma, uniform
-from jaxcount.loops.special import exp, log
+from jaxcount.loops.special_functions import exp, log
 from jaxcount.loops.vectors import WIDTH, full, gather, lane_sum, load, prefetch, store, where
 
 _BLOCK = 2 * WIDTH  # Σ aₖ qₖ is also kept for each block of this many topics
@@ -46,7 +46,8 @@ class Tokens(NamedTuple):
     Attributes:
         word_edges: where each word's tokens start, and the last one's end.
         rows: the row of each token.
-        cell_edges: the same for each row's cells, which have room for its tokens in whole vectors.
+        cell_edges: where each row's cells start. A cell holds one of the row's topics and its
+            count, and a row has a cell for each of its tokens, rounded up to whole vectors.
     """
 
     word_edges: np.ndarray
@@ -54,7 +55,7 @@ class Tokens(NamedTuple):
     cell_edges: np.ndarray
 
 
-class Counts(NamedTuple):
+class TopicCounts(NamedTuple):
     """Each token's topic, and the counts that follow. There is a slot for a topic for each token.
 
     Attributes:
@@ -74,7 +75,7 @@ class Counts(NamedTuple):
     cell_counts: np.ndarray
 
 
-class Work(NamedTuple):
+class TokenScratch(NamedTuple):
     """For each slot: nᵥₖ of the word in hand, aₖ, qₖ, and qₖ/(nᵥₖ + η) with and without one token.
 
     ``blocks`` holds the partial sums of aₖ qₖ.
@@ -88,8 +89,8 @@ class Work(NamedTuple):
     blocks: np.ndarray
 
 
-class Rule(NamedTuple):
-    """``draws_weights`` is true for the GNBP. ``row_scales`` is ρ."""
+class TokenRule(NamedTuple):
+    """The parameters of the odds. ``draws_weights`` is true for the GNBP; ``row_scales`` is ρ."""
 
     draws_weights: bool
     mass: float
@@ -101,11 +102,11 @@ class Rule(NamedTuple):
 
 
 @allocating
-def allocate(tokens: Tokens) -> tuple[Counts, Work]:
-    """With every token in topic 0, and no counts yet. Slots that are never used take no memory."""
+def allocate(tokens: Tokens) -> tuple[TopicCounts, TokenScratch]:
+    """Empty counts, with every token in topic 0. Slots that are never used take no memory."""
     size, num_rows, room = len(tokens.rows), len(tokens.cell_edges) - 1, tokens.cell_edges[-1]
     slots, cells = np.zeros((8, size + 2 * _BLOCK)), np.zeros((2, signed(room)), np.int32)
-    counts = Counts(
+    counts = TopicCounts(
         np.zeros(size, np.uint32),
         np.zeros(1, np.uint32),
         slots[0],
@@ -115,11 +116,11 @@ def allocate(tokens: Tokens) -> tuple[Counts, Work]:
         cells[0],
         cells[1],
     )
-    return counts, Work(slots[2], slots[3], slots[4], slots[5], slots[6], slots[7])
+    return counts, TokenScratch(slots[2], slots[3], slots[4], slots[5], slots[6], slots[7])
 
 
 @helper
-def _add_to_row(tokens: Tokens, counts: Counts, row: int, topic: int) -> None:
+def _add_to_row(tokens: Tokens, counts: TopicCounts, row: int, topic: int) -> None:
     cell = tokens.cell_edges[row]
     end = cell + counts.num_cells[row]
     while cell < end and counts.cell_topics[cell] != topic:
@@ -130,7 +131,7 @@ def _add_to_row(tokens: Tokens, counts: Counts, row: int, topic: int) -> None:
 
 
 @helper
-def _take_from_row(tokens: Tokens, counts: Counts, row: int, topic: int) -> None:
+def _take_from_row(tokens: Tokens, counts: TopicCounts, row: int, topic: int) -> None:
     cell = np.uint64(tokens.cell_edges[row])
     while counts.cell_topics[cell] != topic:
         cell += np.uint64(1)
@@ -144,7 +145,7 @@ def _take_from_row(tokens: Tokens, counts: Counts, row: int, topic: int) -> None
 
 
 @separate
-def _recount(tokens: Tokens, counts: Counts) -> None:
+def _recount(tokens: Tokens, counts: TopicCounts) -> None:
     for slot in range(counts.num_slots[0]):
         counts.sizes[slot] = 0
     for row in range(len(counts.num_cells)):
@@ -165,14 +166,14 @@ recount = loop(_recount)
 
 
 @helper
-def _factor(rule: Rule, size: float) -> float:
+def _factor(rule: TokenRule, size: float) -> float:
     damping = 0.0 if rule.draws_weights else rule.rate
     factor = size / ((size + damping) * (rule.num_words * rule.smoothing + size))
     return where(size > 0, factor, 0.0)
 
 
 @helper
-def _set_odds(work: Work, topic: int, smoothing: float) -> float:
+def _set_odds(work: TokenScratch, topic: int, smoothing: float) -> float:
     """Bring qₖ up to date, and return the change in Σ aₖ qₖ."""
     k = np.uint32(topic)
     odds = (work.word_counts[k] + smoothing) * work.factors[k]
@@ -182,8 +183,8 @@ def _set_odds(work: Work, topic: int, smoothing: float) -> float:
 
 
 @separate
-def _refresh(work: Work, num_slots: int, smoothing: float) -> float:
-    """Every qₖ and every block. Returns Σ aₖ qₖ."""
+def _refresh(work: TokenScratch, num_slots: int, smoothing: float) -> float:
+    """Compute every qₖ and every block's sum afresh, and return Σ aₖ qₖ."""
     total = 0.0
     for block in range((num_slots + _BLOCK - 1) // _BLOCK):
         sums = full(0.0)
@@ -197,7 +198,9 @@ def _refresh(work: Work, num_slots: int, smoothing: float) -> float:
 
 
 @helper
-def _find_in_row(tokens: Tokens, counts: Counts, work: Work, row: int, point: float) -> int:
+def _find_in_row(
+    tokens: Tokens, counts: TopicCounts, work: TokenScratch, row: int, point: float
+) -> int:
     """The topic at this point of the nⱼₖ qₖ, laid end to end. Rounding cannot choose a zero."""
     found, first = -1, tokens.cell_edges[row]
     for cell in range(first, first + counts.num_cells[row]):
@@ -209,8 +212,8 @@ def _find_in_row(tokens: Tokens, counts: Counts, work: Work, row: int, point: fl
 
 
 @helper
-def _find_in_all(work: Work, num_slots: int, point: float) -> int:
-    """The same for the aₖ qₖ. It is −1 if rounding has left no topic at that point."""
+def _find_in_all(work: TokenScratch, num_slots: int, point: float) -> int:
+    """The topic at this point of the aₖ qₖ, laid end to end, or −1 if rounding left none there."""
     block, found = 0, -1
     while (block + 1) * _BLOCK < num_slots and point >= work.blocks[np.uint32(block)]:
         block, point = block + 1, point - work.blocks[np.uint32(block)]
@@ -223,7 +226,9 @@ def _find_in_all(work: Work, num_slots: int, point: float) -> int:
 
 
 @separate
-def _start_sweep(seed: np.uint64, rule: Rule, counts: Counts, work: Work) -> float:
+def _start_sweep(
+    seed: np.uint64, rule: TokenRule, counts: TopicCounts, work: TokenScratch
+) -> float:
     """Set a and the factors, and return u."""
     for k in range(signed(counts.num_slots[0]) + _BLOCK):
         size = counts.sizes[k]
@@ -239,7 +244,9 @@ def _start_sweep(seed: np.uint64, rule: Rule, counts: Counts, work: Work) -> flo
 
 
 @separate
-def _draw_tables(seed: np.uint64, tokens: Tokens, rule: Rule, counts: Counts, work: Work) -> None:
+def _draw_tables(
+    seed: np.uint64, tokens: Tokens, rule: TokenRule, counts: TopicCounts, work: TokenScratch
+) -> None:
     """Each cell's tables, CRT(nⱼₖ, ρⱼ aₖ), summed by row and by topic."""
     for k in range(counts.num_slots[0]):
         counts.topic_tables[k] = 0
@@ -258,7 +265,12 @@ def _draw_tables(seed: np.uint64, tokens: Tokens, rule: Rule, counts: Counts, wo
 
 @separate
 def _sweep(
-    seed: np.uint64, tokens: Tokens, rule: Rule, counts: Counts, work: Work, stop: np.ndarray
+    seed: np.uint64,
+    tokens: Tokens,
+    rule: TokenRule,
+    counts: TopicCounts,
+    work: TokenScratch,
+    stop: np.ndarray,
 ) -> None:
     token_seed, stick_seed, eta = branch(seed, 0), branch(seed, 1), rule.smoothing
     unused = _start_sweep(branch(seed, 2), rule, counts, work)
@@ -382,7 +394,10 @@ def draw_partition_operation(
         scales[row] = row_scales[row]
         counts.topic_tables[0] += counts.num_cells[row]
     mass, rate = np.float64(mass_and_rate[0]), np.float64(mass_and_rate[1])
-    rule, never = Rule(settings[0] > 0, mass, rate, scales, 1.0, 1.0, np.inf), np.zeros(1, np.bool_)
+    rule, never = (
+        TokenRule(settings[0] > 0, mass, rate, scales, 1.0, 1.0, np.inf),
+        np.zeros(1, np.bool_),
+    )
     seed = np.uint64(seed_halves[0]) << np.uint64(32) | np.uint64(seed_halves[1])
     for i in range(settings[1]):
         _sweep(branch(seed, i), tokens, rule, counts, work, never)

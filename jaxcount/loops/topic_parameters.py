@@ -1,23 +1,23 @@
 """Updates of the infinite topic model's parameters, given its tables.
 
-`topics.parameters` has the same moves for the blocked sampler's finite model.
+`topics.topic_prior` has the same moves for the blocked sampler's finite model.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcount.loops.bnbp import BNBPFormulas
+from jaxcount.loops.bnbp_formulas import BNBPFormulas
 from jaxcount.loops.compiling import generic, loop
 from jaxcount.loops.draws import FLOOR, branch, fill_log_gammas, log_density, log_gamma, slice_step
-from jaxcount.loops.gnbp import GNBPFormulas
-from jaxcount.loops.process import column_rate
-from jaxcount.loops.special import exp, log, log_rising, softplus, total
+from jaxcount.loops.gnbp_formulas import GNBPFormulas
+from jaxcount.loops.process_formulas import column_rate
+from jaxcount.loops.special_functions import exp, log, log_rising, softplus, total
 
 SLICE_WIDTH = 3.0
 
 
-class Tallies(NamedTuple):
+class SlotTotals(NamedTuple):
     """Each slot's total, which is 0 if it is not in use, and each row's tables and tokens."""
 
     totals: np.ndarray
@@ -25,7 +25,7 @@ class Tallies(NamedTuple):
     row_sums: np.ndarray
 
 
-class _Line(NamedTuple):
+class _LogSlice(NamedTuple):
     """The posterior along a direction in the logarithms of ``values``: Σ exposure, c and γ.
 
     ``priors`` holds the shape and rate of the gamma prior of each.
@@ -57,7 +57,7 @@ def _(process: BNBPFormulas, rate: float, totals: np.ndarray) -> float:
 def _draw_rows(
     process: Any,
     seed: np.uint64,
-    tallies: Tallies,
+    tallies: SlotTotals,
     prior: np.ndarray,
     values: np.ndarray,
     out: np.ndarray,
@@ -71,7 +71,7 @@ def _draw_rows(
 def _(
     process: BNBPFormulas,
     seed: np.uint64,
-    tallies: Tallies,
+    tallies: SlotTotals,
     prior: np.ndarray,
     values: np.ndarray,
     out: np.ndarray,
@@ -92,7 +92,7 @@ def _(
 def _(
     process: GNBPFormulas,
     seed: np.uint64,
-    tallies: Tallies,
+    tallies: SlotTotals,
     prior: np.ndarray,
     values: np.ndarray,
     out: np.ndarray,
@@ -109,7 +109,7 @@ def _(
 
 
 @log_density.register
-def _(line: _Line, shift: float) -> float:
+def _(line: _LogSlice, shift: float) -> float:
     factor, value = exp(shift), 0.0
     exposure = line.values[0] * (factor if line.direction[0] else 1.0)
     c = line.values[1] * (factor if line.direction[1] else 1.0)
@@ -126,7 +126,7 @@ def _(line: _Line, shift: float) -> float:
 def update_parameters(
     process: Any,
     seed: np.uint64,
-    tallies: Tallies,
+    tallies: SlotTotals,
     priors: np.ndarray,
     directions: np.ndarray,
     values: np.ndarray,
@@ -146,7 +146,7 @@ def update_parameters(
     for k in range(len(tallies.totals)):
         num_topics += tallies.totals[k] > 0
     for i in range(len(directions)):
-        line = _Line(process, tallies.totals, num_topics, values, priors, directions[i])
+        line = _LogSlice(process, tallies.totals, num_topics, values, priors, directions[i])
         shift = slice_step(branch(seed, i + 1), line, 0.0, SLICE_WIDTH)
         for which in range(3):
             values[which] *= exp(shift * directions[i, which])

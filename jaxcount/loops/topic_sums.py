@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxcount.loops.compiling import loop, signed
-from jaxcount.loops.tokens import Counts, Tokens
+from jaxcount.loops.tokens import Tokens, TopicCounts
 from jaxcount.loops.vectors import WIDTH, full, lane_sum, load, store, where
 
 _STEPS = 12
@@ -63,7 +63,7 @@ def find_lasting(
 @loop
 def add_draw(
     tokens: Tokens,
-    counts: Counts,
+    counts: TopicCounts,
     means: Means,
     by_word: np.ndarray,
     by_row: np.ndarray,
@@ -91,7 +91,7 @@ def add_draw(
 @loop
 def predict_heldout(
     tokens: Tokens,
-    counts: Counts,
+    counts: TopicCounts,
     means: Means,
     edges: np.ndarray,
     rows: np.ndarray,

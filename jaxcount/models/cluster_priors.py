@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from jaxcount.clustering.evidence import Estimate
-from jaxcount.clustering.parameters import FAMILIES
+from jaxcount.clustering.left_to_right import Estimate
+from jaxcount.clustering.prior_families import FAMILIES
 from jaxcount.counts.prepared import as_counts
 from jaxcount.counts.table import Counts
-from jaxcount.inference.schedules import seed_from
+from jaxcount.mcmc.schedules import seed_from
 from jaxcount.models.clustering import Clustering
 from jaxcount.numerics.threads import Progress
 from jaxcount.storage.checkpoints import CheckpointPath
@@ -101,9 +101,10 @@ def compare_cluster_priors(
         **options: further arguments of `Clustering`. A fixed parameter applies only to ``prior``.
 
     Examples:
-        >>> rows = [[9, 6, 0, 0], [0, 0, 8, 4]] * 10
-        >>> compare_cluster_priors(rows, num_chains=1).clusters.tolist()
-        [2, 2, 2, 2]
+        >>> topics = np.repeat(np.eye(3), 10, axis=1)
+        >>> rows = np.random.default_rng(0).poisson(2 * np.tile(topics, (20, 1)))
+        >>> compare_cluster_priors(rows).clusters.tolist()
+        [3, 3, 3, 3]
     """
     if checkpoint is not None and random_state is None:
         raise ValueError("The rows of a checkpoint must be drawn again, so give a random_state.")

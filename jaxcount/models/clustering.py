@@ -11,22 +11,21 @@ from scipy.special import softmax
 from sklearn.base import ClusterMixin
 from sklearn.utils.validation import check_is_fitted
 
-from jaxcount.clustering.evidence import Estimate, Method, left_to_right
-from jaxcount.clustering.fitted import Clusters
-from jaxcount.clustering.fitting import Settings, sample_clusters, warn_unless_settled
+from jaxcount.arguments import choose, flag, is_inferred, number_between, whole_number
+from jaxcount.clustering.cluster_chains import ClusterSettings, sample_clusters, warn_unless_settled
+from jaxcount.clustering.document_gibbs import Moves, PartitionDraw
+from jaxcount.clustering.fitted_clusters import Clusters, distinctive, summarise, votes_against
 from jaxcount.clustering.hierarchy import Hierarchy, summed
+from jaxcount.clustering.left_to_right import Estimate, Method, left_to_right
 from jaxcount.clustering.likelihoods import LEVELS, LIKELIHOODS, STORED_LIKELIHOODS, is_deep
-from jaxcount.clustering.parameters import FAMILIES, NAMES, Family
-from jaxcount.clustering.sampler import Draw, Moves
-from jaxcount.clustering.summary import distinctive, summarise, votes_against
+from jaxcount.clustering.prior_families import FAMILIES, NAMES, Family
 from jaxcount.counts.overlap import SeenFeatures, without
 from jaxcount.counts.prepared import as_counts
-from jaxcount.inference.schedules import Sweeps, seed_from
 from jaxcount.loops.cluster_parameters import BETA_RANGE
 from jaxcount.loops.documents import by_token
+from jaxcount.mcmc.schedules import Sweeps, seed_from
 from jaxcount.models.estimator import CountEstimator, check_size, check_tokens
 from jaxcount.numerics.threads import Progress
-from jaxcount.options import choose, flag, is_inferred, number_between, whole_number
 from jaxcount.partitions.priors import PartitionPrior
 from jaxcount.storage.checkpoints import Checkpoint, CheckpointPath, saved_settings
 
@@ -224,7 +223,7 @@ class Clustering(ClusterMixin, CountEstimator):
         check_is_fitted(self)
         return self._clusters.likelihood.removesuffix("-in-order")
 
-    def _settings(self, likelihood: str) -> Settings:
+    def _settings(self, likelihood: str) -> ClusterSettings:
         family, row_model = choose("prior", self.prior, FAMILIES), LIKELIHOODS[likelihood]
         free, inferred = self._first_parameters(family)
         given: Any = {} if is_inferred(self.betas) else self.betas
@@ -238,7 +237,7 @@ class Clustering(ClusterMixin, CountEstimator):
         proposals = whole_number("num_split_merges", self.num_split_merges, minimum=0)
         moves = Moves(inferred, learnt, proposals)
         number_between("coarseness", self.coarseness, 1e-3, 1e3)
-        return Settings(
+        return ClusterSettings(
             row_model, family, free, betas, moves, flag("shuffle", self.shuffle), self.coarseness
         )
 
@@ -379,11 +378,11 @@ def _check_total(matrix: sparse.csr_array, likelihood: str) -> None:
         )
 
 
-def _by_level(settings: Settings, log_betas: np.ndarray) -> dict[str, np.ndarray]:
+def _by_level(settings: ClusterSettings, log_betas: np.ndarray) -> dict[str, np.ndarray]:
     return {k: np.exp(log_betas[..., LEVELS.index(k)]) for k in settings.row_model.levels}
 
 
-def _trace(settings: Settings, sweeps: Sweeps, draws: Draw) -> pd.DataFrame:
+def _trace(settings: ClusterSettings, sweeps: Sweeps, draws: PartitionDraw) -> pd.DataFrame:
     kept, counts = zip(*sweeps.plan(), strict=True)
     columns = {
         "chain": np.arange(len(draws.labels))[:, None],

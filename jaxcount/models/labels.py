@@ -10,9 +10,9 @@ from numpyro.distributions import constraints
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
+from jaxcount.arguments import choose, warn
 from jaxcount.counts.table import Counts, column_of, warn_of_other_order
 from jaxcount.distributions.parameters import check
-from jaxcount.options import choose, warn
 
 UNKNOWN = "unknown"
 

@@ -11,10 +11,16 @@ from scipy.special import log_softmax, softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from jaxcount.classification.encoding import encode, make_scorer, precision
-from jaxcount.classification.engine import Engine, is_worthwhile
-from jaxcount.classification.learning import Learned, Settings, learn
-from jaxcount.classification.scorer import Rows, Scorer
+from jaxcount.arguments import probability, whole_number
+from jaxcount.classification.device_scoring import (
+    Engine,
+    encode,
+    is_worthwhile,
+    make_scorer,
+    precision,
+)
+from jaxcount.classification.learning import ClassifierSettings, Learned, learn
+from jaxcount.classification.scorer import EncodedRows, Scorer
 from jaxcount.counts.features import descriptions_of
 from jaxcount.counts.matching import align, extended, goes_by_position
 from jaxcount.counts.overlap import SeenFeatures, without
@@ -24,7 +30,7 @@ from jaxcount.counts.table import Counts
 from jaxcount.inference.estimation import Estimation
 from jaxcount.inference.hyperpriors import Hyperpriors
 from jaxcount.inference.registry import resolve
-from jaxcount.inference.schedules import Schedule
+from jaxcount.mcmc.schedules import Schedule
 from jaxcount.models.estimator import CountEstimator, check_size
 from jaxcount.models.explanations import explanation
 from jaxcount.models.labels import (
@@ -39,7 +45,6 @@ from jaxcount.models.labels import (
 )
 from jaxcount.numerics.devices import current_mesh
 from jaxcount.numerics.threads import Progress
-from jaxcount.options import probability, whole_number
 from jaxcount.storage.checkpoints import CheckpointPath
 
 # From this many non-zeros on, an accelerator repays the compilation of its scorer.
@@ -237,7 +242,7 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
                 "vocabulary_size", self.vocabulary_size, minimum=num_features
             )
 
-        settings = Settings(self.process, self.vocabulary, self.refine, num_features)
+        settings = ClassifierSettings(self.process, self.vocabulary, self.refine, num_features)
         groups = np.cumsum(sizes > 0) - 1
         estimation, seed = estimation.resuming(checkpoint, [matrix, numbers], self.random_state)
         self._learned = learn(
@@ -318,7 +323,7 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         num_rows: int | None = None,
         num_nonzeros: int | None = None,
         dtype: Any = None,
-    ) -> Rows:
+    ) -> EncodedRows:
         """The rows as a pytree of NumPy arrays for `scorer`. It holds until the model learns more.
 
         Args:

@@ -11,13 +11,13 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 from sklearn.utils.validation import check_is_fitted
 
+from jaxcount.arguments import choose
 from jaxcount.counts.containers import has_names
 from jaxcount.counts.matching import aligned, goes_by_position, positions_of
 from jaxcount.counts.overlap import without
 from jaxcount.counts.prepared import as_counts
 from jaxcount.counts.table import WIDEST_LISTED, Counts
 from jaxcount.models.estimator import check_size
-from jaxcount.options import choose
 
 
 def _num_rows(name: str, value: Any, total: int) -> float:

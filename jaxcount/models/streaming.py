@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from sklearn.pipeline import Pipeline
 
-from jaxcount.inference.posterior import Posterior
+from jaxcount.arguments import choose
+from jaxcount.inference.results.posterior import Posterior
 from jaxcount.models.clustering import Clustering
 from jaxcount.models.naive_bayes import NaiveBayes
 from jaxcount.models.topic_model import TopicModel
 from jaxcount.numerics.threads import ahead
-from jaxcount.options import choose
 
 _METHODS = {
     NaiveBayes: (

@@ -15,9 +15,9 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.feature_extraction.text import CountVectorizer
 
+from jaxcount.arguments import choose, whole_number
 from jaxcount.counts.containers import as_pandas, is_frame
 from jaxcount.counts.table import Counts
-from jaxcount.options import choose, whole_number
 
 _PLAIN_WORD = re.compile(r"\w\w+")
 # Soft hyphens and joiners lie inside words.

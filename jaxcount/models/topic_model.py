@@ -9,28 +9,38 @@ from sklearn import get_config
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from jaxcount.arguments import choose, is_inferred, number_between, whole_number
 from jaxcount.counts.matching import aligned, positions_of, vocabulary_size
 from jaxcount.counts.overlap import SeenFeatures
 from jaxcount.counts.prepared import as_counts
 from jaxcount.counts.table import Counts
 from jaxcount.inference.hyperpriors import Hyperpriors, as_arrays, resolve_hyperpriors
-from jaxcount.inference.schedules import Sweeps, seed_from
+from jaxcount.mcmc.schedules import Sweeps, seed_from
 from jaxcount.models.estimator import CountEstimator, check_size, check_tokens
 from jaxcount.numerics.devices import current_mesh, on_accelerator
 from jaxcount.numerics.threads import Progress
-from jaxcount.options import choose, is_inferred, number_between, whole_number
 from jaxcount.storage.checkpoints import Checkpoint, CheckpointPath
-from jaxcount.topics import starts
-from jaxcount.topics.blocked import Blocked
-from jaxcount.topics.coherence import MEASURES, coherence
-from jaxcount.topics.collapsed import Collapsed
-from jaxcount.topics.corpus import Corpus
-from jaxcount.topics.fitted import Topics, entry_probabilities, perplexity, widened
-from jaxcount.topics.fitting import TopicSampler, fit_topics, warn_if_truncated, warn_unless_settled
+from jaxcount.topics import topic_starts
+from jaxcount.topics.assignments import Assignment
+from jaxcount.topics.blocked_sampler import BlockedSampler
+from jaxcount.topics.collapsed_sampler import CollapsedSampler
+from jaxcount.topics.corpus import Corpus, Shapes
+from jaxcount.topics.fitted_topics import (
+    MEASURES,
+    Topics,
+    coherence,
+    entry_probabilities,
+    perplexity,
+    widened,
+)
 from jaxcount.topics.fold_in import fold_in, known_words
-from jaxcount.topics.layout import Shapes
-from jaxcount.topics.parameters import TOPIC_PRIORS
-from jaxcount.topics.sampler import Assignment
+from jaxcount.topics.topic_chains import (
+    TopicSampler,
+    fit_topics,
+    warn_if_truncated,
+    warn_unless_settled,
+)
+from jaxcount.topics.topic_prior import TOPIC_PRIORS
 
 _PUBLISHED = Hyperpriors(mass=(0.01, 0.01), concentration=(0.01, 0.01), row=(0.01, 0.01))
 # Rows have exposures far below 1, and a prior that each of them shares would outweigh the data.
@@ -165,7 +175,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         rng = np.random.default_rng([seed, done])
         seed = seed_from(rng)
         first = self._starts(counts, corpus, sampler, rng, continued=continued)
-        first = [starts.within(start, self._bound, rng) for start in first]
+        first = [topic_starts.within(start, self._bound, rng) for start in first]
         result = fit_topics(
             sampler, corpus, first, priors, sweeps, done, seed, heldout, progress, file
         )
@@ -203,16 +213,22 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
             )
 
     def _sampler(self, corpus: Corpus) -> TopicSampler:
-        native = Blocked if on_accelerator() or current_mesh() is not None else Collapsed
-        kinds: dict[str, Any] = {"auto": native, "collapsed": Collapsed, "blocked": Blocked}
+        native = (
+            BlockedSampler if on_accelerator() or current_mesh() is not None else CollapsedSampler
+        )
+        kinds: dict[str, Any] = {
+            "auto": native,
+            "collapsed": CollapsedSampler,
+            "blocked": BlockedSampler,
+        }
         if not (inferred := is_inferred(self.smoothing)):
             number_between("smoothing", self.smoothing, *_SMOOTHINGS, besides="infer")
         prior = choose("process", self.process, TOPIC_PRIORS)
         truncation = whole_number("truncation", self.truncation, minimum=1)
-        if choose("sampler", self.sampler, kinds) is Collapsed:
-            return Collapsed(prior, inferred, self._bound)
+        if choose("sampler", self.sampler, kinds) is CollapsedSampler:
+            return CollapsedSampler(prior, inferred, self._bound)
         truncation = int(min(truncation, self._bound))
-        return Blocked(prior, Shapes.of(corpus), inferred, truncation, current_mesh())
+        return BlockedSampler(prior, Shapes.of(corpus), inferred, truncation, current_mesh())
 
     def _has_seen(self, counts: Counts) -> bool:
         """Whether the last fit had these counts and this process, so that its chains can go on."""
@@ -246,17 +262,17 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
             if self.column_names_ is not None and counts.column_names is not None:
                 columns = positions_of(counts.column_names.take(columns), self.column_names_)
             earlier = corpus, self._topics, matrix, columns, smoothing
-            return [starts.from_topics(*earlier, rng) for _ in chains]
-        number, most = self.initial_topics, min(starts.MOST_FACTORS, *corpus.entries.shape)
+            return [topic_starts.from_topics(*earlier, rng) for _ in chains]
+        number, most = self.initial_topics, min(topic_starts.MOST_FACTORS, *corpus.entries.shape)
         if number is None and 1 < self._bound == sampler.most_topics <= most:
             steps = min(self.num_sweeps // 10 + 1, 100)
-            return [starts.from_factors(corpus, int(self._bound), steps, smoothing, rng)] * len(
-                chains
-            )
+            return [
+                topic_starts.from_factors(corpus, int(self._bound), steps, smoothing, rng)
+            ] * len(chains)
         number = sampler.initial_topics(corpus) if number is None else number
         number = whole_number("initial_topics", number, minimum=1, maximum=2**30)
         number = int(min(number, self._bound))
-        return [starts.at_random(corpus, number, smoothing, rng) for _ in chains]
+        return [topic_starts.at_random(corpus, number, smoothing, rng) for _ in chains]
 
     @property
     def components_(self) -> np.ndarray:

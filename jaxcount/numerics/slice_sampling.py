@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcount.loops.draws import MAX_SLICE_STEPS
-from jaxcount.numerics import streams
+from jaxcount.numerics import splitmix
 from jaxcount.numerics.devices import on_accelerator
 from jaxcount.numerics.elementary import log
 
@@ -25,7 +25,7 @@ def slice_step(
     """
 
     def uniform(index: Array | int) -> Array:
-        return streams.uniform(streams.branch(seed, index), x.shape)
+        return splitmix.uniform(splitmix.branch(seed, index), x.shape)
 
     def shrink(state: tuple[Array, ...]) -> tuple[Array, ...]:
         step, level, low, high, kept, pending = state

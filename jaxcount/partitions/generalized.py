@@ -6,11 +6,11 @@ import jax.numpy as jnp
 from jax import Array
 from numpyro.distributions import constraints
 
+from jaxcount.arguments import whole_number
 from jaxcount.distributions.parameters import BELOW_ONE, HasLogits, Parameter, check, resolve_logits
 from jaxcount.numerics.special import log_factorial, log_rising
-from jaxcount.options import whole_number
+from jaxcount.partitions.prediction_rules import Generalized
 from jaxcount.partitions.priors import PartitionPrior, each
-from jaxcount.partitions.weights import Generalized
 
 _MOST_NORMALISED = 5_000
 

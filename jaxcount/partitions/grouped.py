@@ -1,4 +1,7 @@
-"""The law of a count matrix given its row sums."""
+"""The distribution of a count matrix given its row sums, and draws from it.
+
+A draw comes from Gibbs sweeps over a vocabulary of one word.
+"""
 
 import copy
 import math
@@ -8,26 +11,84 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, random
 from jax.ops import segment_sum
 from numpyro.distributions import Distribution, constraints
 from scipy.special import gammaln
 
+from jaxcount.arguments import whole_number
 from jaxcount.counts.prepared import as_counts, as_entries, is_dense
 from jaxcount.counts.validation import is_traced
 from jaxcount.distributions.parameters import check
+from jaxcount.loops import bridge
+from jaxcount.loops.compiling import loop
+from jaxcount.loops.tokens import cell_edges_for, draw_partition_operation
 from jaxcount.numerics.devices import placed
 from jaxcount.numerics.promotion import usual_promotion_in_methods
 from jaxcount.numerics.special import log_factorial
-from jaxcount.options import whole_number
-from jaxcount.partitions.draws import draw_topics, tally
-from jaxcount.partitions.rules import RULES, Rule
+from jaxcount.partitions.grouped_rules import RULES, GroupedRule
 from jaxcount.processes.constructions import fit_width
 from jaxcount.processes.density import over_parameters
 from jaxcount.processes.gnbp import check_tables, check_widths
 from jaxcount.processes.predictive import column_totals
 from jaxcount.processes.prior import MatrixPrior
 from jaxcount.processes.support import CountMatrices
+
+_draw_partition = loop(draw_partition_operation, allocates=True)
+
+
+def _on_host(*arguments: Any) -> list[np.ndarray]:
+    topics = np.empty(len(arguments[2]), np.int32)
+    _draw_partition(*map(np.array, arguments), topics)
+    return [topics]
+
+
+def _draw_topics(
+    rule: GroupedRule,
+    sums: np.ndarray,
+    num_sweeps: int,
+    key: Array,
+    mass: Array,
+    concentration: Array,
+    own: Array,
+) -> Array:
+    (sweep_key, order_key), exposure = random.split(key), rule.process.exposure(own)
+    rows = np.repeat(np.arange(len(sums), dtype=np.uint32), sums)
+    arguments = (
+        random.bits(sweep_key, (2,), jnp.uint32),
+        np.array([rule.needs_tables, num_sweeps], np.int32),
+        rows,
+        cell_edges_for(sums),
+        jnp.stack([mass, concentration + exposure.sum()]),
+        rule.row_scales(exposure),
+    )
+    # An accelerator has no quick way to go token by token, so it hands the sweeps to the host.
+    results = [jax.ShapeDtypeStruct(rows.shape, np.int32)]
+    by_callback = partial(jax.pure_callback, _on_host, results, vmap_method="sequential")
+    (topics,) = bridge.call(draw_partition_operation, arguments, results, elsewhere=by_callback)
+    unused = jnp.ones(len(rows), bool).at[topics].set(False)
+    order = random.permutation(order_key, len(rows)) + len(rows) * unused
+    return jnp.argsort(jnp.argsort(order))[topics]
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def draw_topics(
+    rule: GroupedRule, sums: tuple[int, ...], num_sweeps: int, key: Array, *parameters: Array
+) -> Array:
+    """Draw × token: topics numbered from 0 in a random order, for each set of parameters."""
+    keys = random.split(key, len(parameters[0]))
+    if not any(sums):
+        return jnp.zeros((len(keys), 0), int)
+    return jax.vmap(partial(_draw_topics, rule, np.array(sums), num_sweeps))(keys, *parameters)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def tally(sums: tuple[int, ...], width: int, topics: Array) -> Array:
+    """Draw × row × column."""
+    rows = np.repeat(np.arange(len(sums)), sums)
+    zeros = jnp.zeros((len(sums), width), int)
+    return jax.vmap(lambda columns: zeros.at[rows, columns].add(1, mode="drop"))(topics)
+
 
 MAX_DRAWN_TOKENS, _MAX_TOKENS = 20_000, 10_000_000
 _SWEEPS_PER_TOKEN, _FEWEST_SWEEPS = 5, 100
@@ -82,7 +143,7 @@ class GroupedPartition(Distribution):
         super().__init__(prior.batch_shape, prior.event_shape, validate_args=validate_args)
 
     @property
-    def _rule(self) -> Rule:
+    def _rule(self) -> GroupedRule:
         return RULES[self.prior._process.name]
 
     def expand(self, batch_shape: Any) -> Self:

@@ -11,7 +11,7 @@ from jaxcount.plots.fits import (
     trace,
 )
 from jaxcount.plots.predictions import confusion, reliability
-from jaxcount.plots.topics import document_topics, topic_trace, topic_words
+from jaxcount.plots.topic_plots import document_topics, topic_trace, topic_words
 
 __all__ = [
     "cluster_features",

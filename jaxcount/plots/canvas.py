@@ -41,7 +41,7 @@ def listing(names: Any, length: int) -> str:
     return ", ".join(texts[: max(int((ends <= length).sum()), 1)])
 
 
-class Groups(NamedTuple):
+class ColourGroups(NamedTuple):
     """Each row's group, by which a picture is coloured."""
 
     codes: np.ndarray
@@ -49,7 +49,7 @@ class Groups(NamedTuple):
     title: str | None
 
     @classmethod
-    def of(cls, values: Any, num_rows: int) -> "Groups":
+    def of(cls, values: Any, num_rows: int) -> "ColourGroups":
         """Many numbers are cut into quartiles, and the rarest of many names are pooled."""
         if isinstance(values, str) or np.shape(values) != (num_rows,):
             raise ValueError(
@@ -104,7 +104,7 @@ class Groups(NamedTuple):
 
 
 def named_bars(
-    words: Any, values: Any, label: str, out_of: str, ax: Any, groups: Groups | None = None
+    words: Any, values: Any, label: str, out_of: str, ax: Any, groups: ColourGroups | None = None
 ) -> Any:
     """A bar for each line of a table of words. With ``groups``, ``values`` is groups × lines."""
     ax, parts = axes(ax), np.atleast_2d(values)

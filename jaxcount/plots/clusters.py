@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxcount.options import choose, whole_number
+from jaxcount.arguments import choose, whole_number
 from jaxcount.plots.canvas import (
     MODEL,
-    Groups,
+    ColourGroups,
     axes,
     chain_traces,
     label_length,
@@ -37,7 +37,7 @@ def cluster_features(
     features = features.head(whole_number("num_clusters", num_clusters, minimum=1))
     sizes, groups = model.cluster_sizes_, None
     if color_by is not None:
-        groups = Groups.of(color_by, len(model.labels_))
+        groups = ColourGroups.of(color_by, len(model.labels_))
         sizes = np.zeros((len(groups.names), model.n_clusters_), int)
         np.add.at(sizes, (groups.codes, model.labels_), 1)
     ax = named_bars(

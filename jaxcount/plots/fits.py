@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import gammaln
 
-from jaxcount.inference.checks import Checks, central_interval
-from jaxcount.inference.posterior import Posterior
-from jaxcount.options import choose, whole_number
+from jaxcount.arguments import choose, whole_number
+from jaxcount.inference.results.posterior import Posterior
+from jaxcount.inference.results.replicas import Checks, central_interval
 from jaxcount.plots.canvas import MODEL, OBSERVED, axes, whole_ticks
 
 _CURVE_POINTS = 200

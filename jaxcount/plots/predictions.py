@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxcount.arguments import whole_number
 from jaxcount.classification.calibration import Calibration
-from jaxcount.options import whole_number
 from jaxcount.plots.canvas import MODEL, OBSERVED, axes, shortened
 
 _MAX_NUMBERED, _MAX_NAMED, _MAX_PIXELS = 12, 40, 400

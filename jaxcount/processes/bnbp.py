@@ -11,15 +11,20 @@ from numpyro.distributions import constraints
 from scipy import sparse
 from scipy.special import digamma, polygamma
 
-from jaxcount.counts.multisets import Multisets, multisets, of_rows
-from jaxcount.counts.statistics import Statistics
+from jaxcount.counts.summaries import Multisets, Statistics, multisets, of_rows
 from jaxcount.distributions import BetaNegativeBinomial, Digamma
 from jaxcount.distributions.base import Law
 from jaxcount.distributions.parameters import Parameter, check
 from jaxcount.numerics import levy, variates
-from jaxcount.numerics.curves import Curves, evaluate, rising_curves
+from jaxcount.numerics.curves import (
+    NUM_NODES,
+    Curves,
+    condensed,
+    evaluate,
+    interpolate,
+    rising_curves,
+)
 from jaxcount.numerics.elementary import log, log1p
-from jaxcount.numerics.interpolation import NUM_NODES, condensed, interpolate
 from jaxcount.numerics.special import (
     digamma_difference,
     log_binomial,

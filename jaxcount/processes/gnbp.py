@@ -12,10 +12,10 @@ from numpyro.distributions import constraints
 from scipy import sparse
 from scipy.special import digamma
 
+from jaxcount.arguments import warn
 from jaxcount.counts.entries import Entries, dense_entries
-from jaxcount.counts.multisets import Multisets
 from jaxcount.counts.prepared import as_counts, as_entries, is_dense
-from jaxcount.counts.statistics import Statistics
+from jaxcount.counts.summaries import Multisets, Statistics
 from jaxcount.counts.validation import is_traced
 from jaxcount.distributions import GammaNegativeBinomial, LogLogarithmic
 from jaxcount.distributions.base import Law
@@ -33,7 +33,6 @@ from jaxcount.numerics.stirling import (
     mean_rising,
 )
 from jaxcount.numerics.sums import pairwise_sum
-from jaxcount.options import warn
 from jaxcount.processes import density
 from jaxcount.processes.precision import check_precision
 from jaxcount.processes.predictive import RowPredictive

@@ -7,8 +7,7 @@ from jax import Array
 from scipy import sparse
 from scipy.special import gammaln
 
-from jaxcount.counts.multisets import Multisets
-from jaxcount.counts.statistics import Statistics
+from jaxcount.counts.summaries import Multisets, Statistics
 from jaxcount.distributions import Logarithmic, NegativeBinomial
 from jaxcount.distributions.base import Law
 from jaxcount.distributions.parameters import Parameter

@@ -12,6 +12,7 @@ from jax import Array, random
 from jax.ops import segment_sum
 from numpyro.distributions import Distribution, Poisson
 
+from jaxcount.arguments import choose, warn, whole_number
 from jaxcount.counts.matching import aligned
 from jaxcount.counts.padding import bucket
 from jaxcount.counts.prepared import as_array_if_nested, as_counts, as_entries, is_dense, names_of
@@ -19,18 +20,13 @@ from jaxcount.counts.validation import is_traced
 from jaxcount.distributions.parameters import broadcast_shape
 from jaxcount.numerics import variates
 from jaxcount.numerics.promotion import usual_promotion_in_methods
-from jaxcount.options import choose, warn, whole_number
 from jaxcount.processes.constructions import draw_row, fit_width, map_draws
 from jaxcount.processes.density import device_counts, stays_dense
 from jaxcount.processes.precision import check_precision
 from jaxcount.processes.process import Process
 from jaxcount.processes.row_scores import score_dense, score_sparse
 from jaxcount.processes.support import CountRows
-from jaxcount.processes.vocabularies import (
-    NORMALISED,
-    PUBLISHED,
-    Vocabulary,
-)
+from jaxcount.processes.vocabularies import NORMALISED, PUBLISHED, Vocabulary
 
 _DIFFERENT_EVENTS = (
     "These matrices have seen different columns, so one row's log probabilities under them are of "

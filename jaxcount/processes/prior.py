@@ -10,10 +10,10 @@ from jax import Array, random
 from numpyro import handlers, primitives
 from numpyro.distributions import constraints
 
+from jaxcount.arguments import choose, warn, whole_number
 from jaxcount.counts.prepared import as_array_if_nested, names_of
 from jaxcount.distributions.parameters import Checked, as_floats, broadcast_shape
 from jaxcount.numerics import variates
-from jaxcount.options import choose, warn, whole_number
 from jaxcount.processes.constructions import CONSTRUCTIONS, fit_width, map_draws
 from jaxcount.processes.density import Parameters, log_density
 from jaxcount.processes.predictive import RowPredictive, column_totals, have_different_columns

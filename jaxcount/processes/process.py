@@ -21,8 +21,7 @@ import numpy as np
 from jax import Array
 from scipy import sparse
 
-from jaxcount.counts.multisets import Multisets
-from jaxcount.counts.statistics import Statistics
+from jaxcount.counts.summaries import Multisets, Statistics
 from jaxcount.distributions.base import Law
 from jaxcount.numerics import levy, variates
 from jaxcount.numerics.curves import Curves
@@ -48,7 +47,7 @@ class Process(ABC):
     """The values of ``max_count`` for which `term` has a cheaper formula."""
 
     def limits_in(self, dtype: Any) -> tuple[int, ...]:
-        """Those whose formulas stay within its range."""
+        """The count limits whose formulas do not overflow in ``dtype``."""
         return self.count_limits if dtype == np.float64 else self.count_limits[:2]
 
     def exposure(self, own: Array) -> Array:
@@ -101,11 +100,11 @@ class Process(ABC):
 
     @abstractmethod
     def old_count(self, totals: Array, rate: Array, own: Array) -> Law:
-        """The law of a new row's count in a column seen before."""
+        """The distribution of a new row's count in a column seen before."""
 
     @abstractmethod
     def new_count(self, rate: Array, own: Array) -> Law:
-        """The law of a new row's count in a new column."""
+        """The distribution of a new row's count in a new column."""
 
     @abstractmethod
     def log_zeros(

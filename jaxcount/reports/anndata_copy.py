@@ -10,7 +10,7 @@ from scipy import sparse
 
 from jaxcount.counts.table import WIDEST_LISTED, Counts
 from jaxcount.extras import require
-from jaxcount.io.options import Table
+from jaxcount.io.read_options import Table
 
 
 def _storable(about: pd.DataFrame | None, names: pd.Index | None, size: int) -> pd.DataFrame:

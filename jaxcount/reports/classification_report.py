@@ -16,18 +16,13 @@ from jaxcount.counts.matching import union_size
 from jaxcount.counts.table import Counts, describe
 from jaxcount.io.demo import demo_counts
 from jaxcount.io.files import STANDARD_INPUT
-from jaxcount.io.options import Table
+from jaxcount.io.read_options import Table
 from jaxcount.io.spellings import as_labels
 from jaxcount.models.annotation import KEYS, add_results
 from jaxcount.models.naive_bayes import NaiveBayes
 from jaxcount.reports.anndata_copy import annotated_copy
 from jaxcount.reports.inputs import Reader, with_row_names
-from jaxcount.reports.report import (
-    Monitor,
-    Picture,
-    Report,
-    as_text,
-)
+from jaxcount.reports.report import Monitor, Picture, Report, as_text
 from jaxcount.reports.scorecard import (
     WITHOUT_LABELS,
     Unknowns,
@@ -40,7 +35,7 @@ from jaxcount.reports.scorecard import (
 TABLES = ("predictions.csv", "classes.csv")
 
 
-class Task(NamedTuple):
+class ClassificationTask(NamedTuple):
     """The rows to learn from, and those to classify, which are None for cross-validation.
 
     ``path`` and ``table`` are the file whose rows get predictions, and what was read from it.
@@ -58,7 +53,7 @@ def read_task(
     labels: tuple[Path | None, Path | None],
     reader: Reader,
     monitor: Monitor,
-) -> Task:
+) -> ClassificationTask:
     """Training rows without a label are left out. The test file may have no labels at all."""
     if train == test == STANDARD_INPUT:
         raise ValueError("Only one of TRAIN and TEST can come from standard input.")
@@ -71,25 +66,25 @@ def read_task(
             counts[known], labels=as_labels(counts.labels[known]) if known.any() else None
         )
     if test is None:
-        return Task(counts, None, train, first)
+        return ClassificationTask(counts, None, train, first)
     second = (table := reader.read(test, labels[1], monitor, first)).counts
     if second.labels is not None and pd.isna(second.labels).all():
         second = replace(second, labels=None)
-    return Task(counts, second, test, table)
+    return ClassificationTask(counts, second, test, table)
 
 
-def demo_task(monitor: Monitor) -> Task:
+def demo_task(monitor: Monitor) -> ClassificationTask:
     """Alternate rows of `demo_counts`, for training and for testing."""
     counts = demo_counts()
     train, test = counts[::2], counts[1::2]
     monitor.say(
         f"SciPy's docstrings, by subpackage\ntrain: {describe(train)}\ntest: {describe(test)}"
     )
-    return Task(train, test, Path(), Table(test, []))
+    return ClassificationTask(train, test, Path(), Table(test, []))
 
 
 def classification_reports(
-    task: Task,
+    task: ClassificationTask,
     reader: Reader,
     monitor: Monitor,
     *,

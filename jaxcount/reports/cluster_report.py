@@ -13,7 +13,8 @@ from sklearn.base import clone
 from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 
 from jaxcount import plots
-from jaxcount.clustering.parameters import FAMILIES
+from jaxcount.arguments import whole_number
+from jaxcount.clustering.prior_families import FAMILIES
 from jaxcount.counts.table import Counts
 from jaxcount.models.annotation import add_results
 from jaxcount.models.cluster_priors import (
@@ -24,18 +25,10 @@ from jaxcount.models.cluster_priors import (
     split_rows,
 )
 from jaxcount.models.clustering import Clustering
-from jaxcount.options import whole_number
-from jaxcount.partitions.labels import renumbered
+from jaxcount.partitions.label_vectors import renumbered
 from jaxcount.reports.anndata_copy import annotated_copy
 from jaxcount.reports.inputs import Dataset, with_row_names
-from jaxcount.reports.report import (
-    Line,
-    Listing,
-    Monitor,
-    Picture,
-    Report,
-    joined,
-)
+from jaxcount.reports.report import Line, Listing, Monitor, Picture, Report, joined
 
 TABLES = ("clusters.csv", "rows.csv", "trace.csv", "merges.csv", "priors.csv")
 

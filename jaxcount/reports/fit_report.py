@@ -9,19 +9,13 @@ import numpy as np
 import pandas as pd
 
 from jaxcount import plots
-from jaxcount.inference.checks import Checks
-from jaxcount.inference.comparisons import compare_priors
+from jaxcount.arguments import whole_number
 from jaxcount.inference.fitting import fit
-from jaxcount.inference.posterior import SCALARS, Posterior
-from jaxcount.inference.simulation import MAX_FORECAST_ROWS
-from jaxcount.options import whole_number
+from jaxcount.inference.results.comparisons import compare_priors
+from jaxcount.inference.results.posterior import SCALARS, Posterior
+from jaxcount.inference.results.replicas import MAX_FORECAST_ROWS, Checks
 from jaxcount.reports.inputs import Dataset
-from jaxcount.reports.report import (
-    Listing,
-    Monitor,
-    Picture,
-    Report,
-)
+from jaxcount.reports.report import Listing, Monitor, Picture, Report
 
 _TITLES = {
     "summary": "Parameters of the {prior}",

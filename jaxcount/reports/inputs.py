@@ -10,7 +10,7 @@ from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
 from jaxcount.counts.table import Counts, column_of, describe
 from jaxcount.io.files import text_of
-from jaxcount.io.options import Options, Table
+from jaxcount.io.read_options import Options, Table
 from jaxcount.io.reading import read_table
 from jaxcount.models.selection import FeatureFilter
 from jaxcount.models.text import TextCounter, tokens_of

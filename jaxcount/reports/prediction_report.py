@@ -15,8 +15,8 @@ from sklearn.pipeline import Pipeline
 
 from jaxcount.counts.padding import capacity, pad
 from jaxcount.counts.table import Counts
-from jaxcount.inference.posterior import Posterior
-from jaxcount.io.options import Plan, Table
+from jaxcount.inference.results.posterior import Posterior
+from jaxcount.io.read_options import Plan, Table
 from jaxcount.io.reading import read_table, read_tables
 from jaxcount.io.saving import load
 from jaxcount.io.writing import as_csv
@@ -31,11 +31,7 @@ from jaxcount.models.topic_model import TopicModel
 from jaxcount.numerics.threads import ahead
 from jaxcount.reports.anndata_copy import annotated_copy
 from jaxcount.reports.inputs import Reader
-from jaxcount.reports.report import (
-    Monitor,
-    Report,
-    Verbatim,
-)
+from jaxcount.reports.report import Monitor, Report, Verbatim
 from jaxcount.reports.scorecard import Unknowns, overlap_line
 
 _SMALL_FILE = 2**20  # in bytes; it is scored sooner than a stream's program is compiled

@@ -12,19 +12,14 @@ from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
+from jaxcount.arguments import probability
 from jaxcount.classification.calibration import Calibration
 from jaxcount.counts.matching import align, places_among
 from jaxcount.counts.table import Counts
 from jaxcount.models.estimator import CountEstimator
 from jaxcount.models.labels import UNKNOWN
 from jaxcount.models.naive_bayes import NaiveBayes
-from jaxcount.options import probability
-from jaxcount.reports.report import (
-    Line,
-    Listing,
-    Monitor,
-    as_text,
-)
+from jaxcount.reports.report import Line, Listing, Monitor, as_text
 
 TITLES = {"multinomial_nb": "Multinomial naive Bayes", "linear_svm": "Linear SVM on tf-idf"}
 

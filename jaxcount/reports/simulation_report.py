@@ -14,18 +14,13 @@ from scipy import sparse
 from scipy.io import mmwrite
 
 from jaxcount import plots
+from jaxcount.arguments import choose, whole_number
 from jaxcount.counts.table import Counts, describe
 from jaxcount.distributions.parameters import check
 from jaxcount.inference.registry import KERNELS
 from jaxcount.numerics.devices import is_leader
-from jaxcount.options import choose, whole_number
 from jaxcount.processes.sparse_draws import MAX_SPARSE_CELLS, as_integers, draw_rows
-from jaxcount.reports.report import (
-    Monitor,
-    Picture,
-    Report,
-    Verbatim,
-)
+from jaxcount.reports.report import Monitor, Picture, Report, Verbatim
 
 
 def _as_table(matrix: sparse.csr_array) -> bytes:

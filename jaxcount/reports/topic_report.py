@@ -14,15 +14,7 @@ from jaxcount.models.annotation import add_results
 from jaxcount.models.topic_model import TopicModel
 from jaxcount.reports.anndata_copy import annotated_copy
 from jaxcount.reports.inputs import Dataset, with_row_names
-from jaxcount.reports.report import (
-    Line,
-    Listing,
-    Monitor,
-    Picture,
-    Report,
-    as_text,
-    joined,
-)
+from jaxcount.reports.report import Line, Listing, Monitor, Picture, Report, as_text, joined
 
 TABLES = ("topics.csv", "words.csv", "documents.csv", "trace.csv", "main_topics.csv", "labels.csv")
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from jaxcount.counts.table import Counts
 from jaxcount.numerics.devices import current_mesh, is_leader, platform
-from jaxcount.storage import format1
+from jaxcount.storage import format1_checkpoints
 from jaxcount.storage.archive import FORMAT_VERSION, read_archive, write_archive
 
 # So that writing takes at most a thirtieth of a run.
@@ -68,7 +68,7 @@ class Checkpoint:
             saved = read_archive(path, "checkpoint", {})
             self._format = saved.get("format", 1)
             if self._format == 1:
-                saved["settings"] = format1.settings_of(saved["settings"])
+                saved["settings"] = format1_checkpoints.settings_of(saved["settings"])
             self._check(saved)
             self.seed, self._state = saved["seed"], saved["state"]
         else:
@@ -109,7 +109,7 @@ class Checkpoint:
         """What was last written before this object was made, or None. It is given only once."""
         state, self._state = self._state, None
         if state is not None and self._format == 1:
-            return format1.state_of(state, self._run["settings"], self.layout_size)
+            return format1_checkpoints.state_of(state, self._run["settings"], self.layout_size)
         return state
 
     def write(self, state: Callable[[], Any], *, force: bool) -> None:
@@ -125,7 +125,11 @@ def saved_settings(path: CheckpointPath) -> dict[str, Any]:
     if path is None or not Path(path).exists():
         return {}
     saved = read_archive(Path(path), "checkpoint", {})
-    return saved["settings"] if "format" in saved else format1.settings_of(saved["settings"])
+    return (
+        saved["settings"]
+        if "format" in saved
+        else format1_checkpoints.settings_of(saved["settings"])
+    )
 
 
 def _fields(tree: Any) -> Iterator[tuple[str, Any]]:

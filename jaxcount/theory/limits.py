@@ -3,9 +3,9 @@
 import numpy as np
 from scipy.special import poch
 
-from jaxcount.options import whole_number
+from jaxcount.arguments import whole_number
 from jaxcount.partitions.priors import ChineseRestaurantProcess, UniformProcess
-from jaxcount.theory.recursion import single
+from jaxcount.theory.exact import single
 
 Growing = UniformProcess | ChineseRestaurantProcess
 

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxcount.inference.schedules import seed_from
-from jaxcount.options import whole_number
-from jaxcount.partitions.labels import renumbered
+from jaxcount.arguments import whole_number
+from jaxcount.mcmc.schedules import seed_from
+from jaxcount.partitions.label_vectors import renumbered
 from jaxcount.partitions.priors import PartitionPrior
-from jaxcount.theory.recursion import single
+from jaxcount.theory.exact import single
 
 
 class Sensitivity(NamedTuple):

@@ -12,13 +12,13 @@ from scipy import sparse
 from jaxcount.counts.entries import owners_of
 from jaxcount.counts.matching import num_others, places_among
 from jaxcount.counts.padding import pad, round_up
-from jaxcount.loops.tokens import Counts
+from jaxcount.loops.tokens import TopicCounts
 from jaxcount.loops.topic_sums import Means, add_draw, find_lasting, predict_heldout
-from jaxcount.partitions.rules import Rule
+from jaxcount.partitions.grouped_rules import GroupedRule
 from jaxcount.storage.checkpoints import named_arrays
 from jaxcount.topics.corpus import Corpus, check_room
-from jaxcount.topics.fitted import Topics
-from jaxcount.topics.parameters import Parameters
+from jaxcount.topics.fitted_topics import Topics
+from jaxcount.topics.topic_prior import TopicParameters
 
 SLOTS_AT_ONCE = 64
 """The sums widen by this many slots at a time."""
@@ -59,7 +59,7 @@ def check_width(width: int, corpus: Corpus) -> None:
     check_room(width, corpus.size, "A larger smoothing gives fewer topics.")
 
 
-def mean_topics(rule: Rule, corpus: Corpus, sums: Sums, exposures: np.ndarray) -> Topics:
+def mean_topics(rule: GroupedRule, corpus: Corpus, sums: Sums, exposures: np.ndarray) -> Topics:
     """The topics of the last draw. ``exposures`` are the rows' means."""
     order = np.flatnonzero(sums.ages)
     order = order[np.argsort(-sums.sizes[order] / sums.ages[order], kind="stable")]
@@ -85,7 +85,7 @@ class HostAverages:
     The smoothing's part of ``by_word`` is the same for every word, so only the last row holds it.
     """
 
-    def __init__(self, rule: Rule, corpus: Corpus, heldout: sparse.csr_array | None) -> None:
+    def __init__(self, rule: GroupedRule, corpus: Corpus, heldout: sparse.csr_array | None) -> None:
         self.rule, self.corpus, self.heldout, self.num_draws = rule, corpus, heldout, 0
         self.sums = Sums.empty(len(corpus.columns), len(corpus.lengths))
         self.exposure, self.before = np.zeros(len(corpus.lengths)), np.zeros(0, np.uint32)
@@ -110,7 +110,7 @@ class HostAverages:
             part[..., dead] = 0
         self.before = topics.copy()
 
-    def add(self, counts: Counts, totals: np.ndarray, parameters: Parameters) -> None:
+    def add(self, counts: TopicCounts, totals: np.ndarray, parameters: TopicParameters) -> None:
         rule, corpus, smoothing = self.rule, self.corpus, parameters.smoothing
         if len(totals) > len(self.sums.ages):
             check_width(width := round_up(len(totals), SLOTS_AT_ONCE), corpus)

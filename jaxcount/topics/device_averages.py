@@ -13,19 +13,18 @@ from jaxcount.counts.entries import owners_of
 from jaxcount.counts.matching import num_others, places_among
 from jaxcount.counts.padding import bucket, pad, round_up
 from jaxcount.numerics.devices import chunk_length
-from jaxcount.partitions.rules import Rule
+from jaxcount.partitions.grouped_rules import GroupedRule
 from jaxcount.storage.checkpoints import named_arrays
 from jaxcount.topics.averages import SLOTS_AT_ONCE, Sums, check_width, mean_topics, with_slots
-from jaxcount.topics.corpus import Corpus
-from jaxcount.topics.fitted import Topics, widened
-from jaxcount.topics.layout import Layout, Shapes, per_row
-from jaxcount.topics.parameters import Parameters
+from jaxcount.topics.corpus import Corpus, PaddedCorpus, Shapes, per_row
+from jaxcount.topics.fitted_topics import Topics, widened
+from jaxcount.topics.topic_prior import TopicParameters
 
 
 class Snapshot(NamedTuple):
     """A draw, on the device. ``spare`` is the weight of all empty topics, whose own are 0."""
 
-    parameters: Parameters
+    parameters: TopicParameters
     topics: Any
     word_counts: Any
     sizes: Any
@@ -52,7 +51,11 @@ def _predict(by_row: Array, by_word: Array, spare: Array, heldout: _Heldout) -> 
 
 @partial(jax.jit, static_argnums=0, donate_argnums=1)
 def _add(
-    rule: Rule, totals: Any, snapshot: Snapshot, layout: Layout, heldout: _Heldout | None
+    rule: GroupedRule,
+    totals: Any,
+    snapshot: Snapshot,
+    layout: PaddedCorpus,
+    heldout: _Heldout | None,
 ) -> Any:
     sums, present, exposures, probabilities = totals
     _, _, exposure, smoothing = snapshot.parameters
@@ -78,7 +81,7 @@ def _add(
 
 
 class DeviceAverages:
-    def __init__(self, rule: Rule, corpus: Corpus, heldout: sparse.csr_array | None) -> None:
+    def __init__(self, rule: GroupedRule, corpus: Corpus, heldout: sparse.csr_array | None) -> None:
         self.rule, self.corpus, self.num_draws, self.heldout = rule, corpus, 0, None
         self.exposure: Any = per_row(np.zeros(len(corpus.lengths)))
         words, rows = Shapes.of(corpus).words, len(self.exposure)
@@ -116,7 +119,7 @@ class DeviceAverages:
         if self.probabilities is not None:
             self.probabilities = fitted("probabilities", self.probabilities)
 
-    def add(self, snapshot: Snapshot, layout: Layout) -> None:
+    def add(self, snapshot: Snapshot, layout: PaddedCorpus) -> None:
         sizes = np.asarray(snapshot.sizes)
         width = min(round_up(np.flatnonzero(sizes)[-1] + 1, SLOTS_AT_ONCE), len(sizes))
         if width > len(self.sums.ages):

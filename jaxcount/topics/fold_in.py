@@ -15,9 +15,9 @@ from jaxcount.counts.padding import round_up
 from jaxcount.loops.topic_sums import expected_counts
 from jaxcount.loops.vectors import WIDTH
 from jaxcount.numerics.threads import parallel_map
-from jaxcount.partitions.rules import RULES
+from jaxcount.partitions.grouped_rules import RULES
 from jaxcount.topics.averages import with_slots
-from jaxcount.topics.fitted import Topics
+from jaxcount.topics.fitted_topics import Topics
 
 _CELLS_AT_ONCE = 2**20
 

@@ -14,7 +14,7 @@ from scipy import sparse
 from jaxcount.counts.table import Counts
 from jaxcount.io.files import Source
 from jaxcount.io.matrices import by_feature
-from jaxcount.io.options import Options, Part, Plan, Table
+from jaxcount.io.read_options import Options, Part, Plan, Table
 from jaxcount.io.spellings import are_whole_numbers, as_labels, merged, warn_of_look_alikes
 from jaxcount.io.tables.cells import LABEL_HEADER, TOTAL, find_column
 from jaxcount.io.tables.grid import Grid, concatenated

@@ -18,10 +18,16 @@ import numpy as np
 import pandas as pd
 
 from jaxcount.io.files import Source, checked_text
-from jaxcount.io.options import Options
+from jaxcount.io.read_options import Options
 from jaxcount.io.tables.cells import NUMBER, WORDS_IN_PHRASE, are_headers_of_counts, num_words
 from jaxcount.io.tables.grid import GROUPED_THOUSANDS, Grid, sample_size, without_empty_columns
-from jaxcount.io.tables.layout import Record, first_records, is_known_header, layout_of, usual_width
+from jaxcount.io.tables.layout import (
+    TextRow,
+    first_records,
+    is_known_header,
+    layout_of,
+    usual_width,
+)
 
 _DELIMITERS = "\t;,|"
 # No file that is read holds this character, so it leaves each line whole.
@@ -44,18 +50,18 @@ def _reader(lines: Iterable[str], delimiter: str, quote: str, *, strict: bool = 
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict, **quoting)
 
 
-def _sample(head: list[str], delimiter: str, quote: str) -> list[Record]:
-    def records() -> Iterator[Record]:
+def _sample(head: list[str], delimiter: str, quote: str) -> list[TextRow]:
+    def records() -> Iterator[TextRow]:
         reader, line = _reader(head, delimiter, quote), 1
         for cells in reader:
-            yield Record(line, reader.line_num, list(map(str.strip, cells)))
+            yield TextRow(line, reader.line_num, list(map(str.strip, cells)))
             line = reader.line_num + 1
 
     with _long_cells():
         return first_records(records())
 
 
-def _is_cut_prose(records: list[Record], options: Options) -> bool:
+def _is_cut_prose(records: list[TextRow], options: Options) -> bool:
     """Whether these are sentences cut at their commas, whose starts differ and are phrases."""
     firsts, lasts = ([record.cells[end] for record in records] for end in (0, -1))
     if any(map(str.isdigit, options.headers)) or options.header or options.says_counts:
@@ -189,7 +195,7 @@ class _Splitter:
         cells = next((x for x in choices if len(x) == self.width), choices[0])
         return list(map(str.strip, cells)), 1
 
-    def _records(self, lines: list[str]) -> list[Record]:
+    def _records(self, lines: list[str]) -> list[TextRow]:
         """Those that start in these lines. The last may run on beyond them."""
         self.pending.extendleft(reversed(lines))
         records, stop = [], self.line + len(lines)
@@ -200,7 +206,7 @@ class _Splitter:
                 cells, size = self._quoted(line) if is_quoted else (self._literal(line), 1)
                 # In a table of one column, an empty text is written as a pair of quotes.
                 if any(cells) or (is_quoted and self.width == 1):
-                    records.append(Record(self.line + 1, self.line + size, cells))
+                    records.append(TextRow(self.line + 1, self.line + size, cells))
                 self.line += size
         return records
 
@@ -222,7 +228,7 @@ class _Splitter:
             **others,
         )
 
-    def _grid_of_records(self, records: list[Record], text: str) -> Grid:
+    def _grid_of_records(self, records: list[TextRow], text: str) -> Grid:
         width, rows, overflow = self.width, [], None
         for line, _, cells in records:
             if (is_short := len(cells) < width and not self.pads) or (
@@ -279,7 +285,7 @@ class _Splitter:
         rows = enumerate(_reader(text.split("\n"), self.delimiter, self.quote), lines.start)
         with _long_cells():
             records = [
-                Record(n, n, cells) for n, row in rows if any(cells := list(map(str.strip, row)))
+                TextRow(n, n, cells) for n, row in rows if any(cells := list(map(str.strip, row)))
             ]
         return self._grid_of_records(records, text)
 

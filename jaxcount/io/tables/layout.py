@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxcount.io.options import Options
+from jaxcount.io.read_options import Options
 from jaxcount.io.spellings import plain
 from jaxcount.io.tables.cells import (
     NUMBER,
@@ -25,7 +25,7 @@ _FIRST_CELLS = 20  # of a row; more would cost time in a wide table, and show no
 _MIN_DISTINCT_CELLS, _REPEATS_OF_LABELS = 10, 8
 
 
-class Record(NamedTuple):
+class TextRow(NamedTuple):
     """A row's stripped cells, with the numbers of its first and last lines."""
 
     line: int
@@ -43,7 +43,7 @@ class Layout(NamedTuple):
     notes: list[str]
 
 
-def first_records(records: Iterable[Record]) -> list[Record]:
+def first_records(records: Iterable[TextRow]) -> list[TextRow]:
     """Enough of those that are not empty to show the layout."""
     found, num_cells = [], 0
     for record in islice((x for x in records if any(x.cells)), _MOST_ROWS):
@@ -55,7 +55,7 @@ def first_records(records: Iterable[Record]) -> list[Record]:
     return found
 
 
-def usual_width(records: list[Record]) -> int:
+def usual_width(records: list[TextRow]) -> int:
     """That of most of the later ones, which lie below any title."""
     widths = Counter(len(record.cells) for record in records[len(records) // 3 :])
     return max(widths, key=lambda width: (widths[width], width), default=0)
@@ -66,7 +66,7 @@ def is_known_header(cell: str, options: Options) -> bool:
     return bool(cell and known and not NUMBER.fullmatch(cell))
 
 
-def _column(rows: list[Record], place: int) -> list[str]:
+def _column(rows: list[TextRow], place: int) -> list[str]:
     return [cell for row in rows for cell in row.cells[place : place + 1] if cell]
 
 
@@ -74,11 +74,11 @@ def _is_numeric(cells: list[str]) -> bool:
     return 2 * sum(map(is_word, cells)) < len(cells)
 
 
-def _has_numbers(record: Record) -> bool:
+def _has_numbers(record: TextRow) -> bool:
     return sum(bool(NUMBER.fullmatch(cell)) for cell in record.cells[:_FIRST_CELLS]) > 1
 
 
-def _num_titles(records: list[Record], width: int, options: Options) -> int:
+def _num_titles(records: list[TextRow], width: int, options: Options) -> int:
     """A title is text that fills too little of its row to be a header."""
     for number, (record, below) in enumerate(pairwise(records)):
         cells, filled = record.cells, [cell for cell in record.cells if cell]
@@ -101,7 +101,7 @@ def _num_titles(records: list[Record], width: int, options: Options) -> int:
     return len(records) - 1
 
 
-def _could_be_row(title: Record, rows: list[Record]) -> bool:
+def _could_be_row(title: TextRow, rows: list[TextRow]) -> bool:
     """Whether it may be a label without its text, or a text without its label."""
     firsts = _column(rows, 0)
     least = WORDS_IN_PROSE if any(map(NUMBER.fullmatch, rows[-1].cells)) else WORDS_IN_PHRASE
@@ -109,7 +109,7 @@ def _could_be_row(title: Record, rows: list[Record]) -> bool:
     return not _has_numbers(rows[-1]) and (is_prose or title.cells[0] in firsts)
 
 
-def _has_header(top: list[str], line: int, rows: list[Record], options: Options) -> bool:
+def _has_header(top: list[str], line: int, rows: list[TextRow], options: Options) -> bool:
     filled = [place for place, cell in enumerate(top) if cell]
     numbers = [place for place in filled if NUMBER.fullmatch(top[place])]
     worded = (i for i in filled if is_word(top[i]) and _is_numeric(_column(rows, i)))
@@ -146,7 +146,7 @@ def _has_header(top: list[str], line: int, rows: list[Record], options: Options)
     return False
 
 
-def _lacks_first_header(top: Record, rows: list[Record], width: int) -> bool:
+def _lacks_first_header(top: TextRow, rows: list[TextRow], width: int) -> bool:
     """R writes no header for its row names."""
     if len(top.cells) != width - 1 or not (lasts := _column(rows, width - 1)):
         return False
@@ -158,7 +158,7 @@ def _extent(cells: list[str]) -> int:
     return 1 + max(place for place, cell in enumerate(cells) if cell)
 
 
-def layout_of(records: list[Record], options: Options) -> Layout:
+def layout_of(records: list[TextRow], options: Options) -> Layout:
     if not records:
         raise ValueError("The file holds no table.")
     width = usual_width(records)

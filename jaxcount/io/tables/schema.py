@@ -8,7 +8,8 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from jaxcount.io.options import Options, listed
+from jaxcount.arguments import warn
+from jaxcount.io.read_options import Options, listed
 from jaxcount.io.tables.cells import (
     COUNT_HEADER,
     FEATURE_HEADER,
@@ -29,7 +30,6 @@ from jaxcount.io.tables.cells import (
     num_words,
 )
 from jaxcount.io.tables.grid import Grid
-from jaxcount.options import warn
 
 _FIRST_ROWS, _MIN_SERIAL_ROWS, _MIN_ROWS_FOR_NAMES, _MIN_ROWS_FOR_DOUBT = 200, 5, 10, 20
 _MOST_NUMBERS_BESIDE_TEXTS, _MOST_COLUMNS_BESIDE_TEXTS, _MOST_LONG_COLUMNS = 10, 200, 12

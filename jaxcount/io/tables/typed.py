@@ -12,7 +12,7 @@ import pandas as pd
 from jaxcount.counts.containers import from_arrow
 from jaxcount.extras import require
 from jaxcount.io.files import Source, checked_text, parsed_as
-from jaxcount.io.options import Options
+from jaxcount.io.read_options import Options
 from jaxcount.io.spellings import plain
 from jaxcount.io.tables.grid import Grid, Kind, sample_size
 

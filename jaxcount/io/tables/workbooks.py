@@ -12,13 +12,13 @@ from zipfile import ZipFile, is_zipfile
 import numpy as np
 import pandas as pd
 
+from jaxcount.arguments import warn
 from jaxcount.extras import require
 from jaxcount.io.files import Source, parsed_as
 from jaxcount.io.matrices import the_one
-from jaxcount.io.options import Options
+from jaxcount.io.read_options import Options
 from jaxcount.io.tables.grid import Grid, as_text, without_empty_columns
-from jaxcount.io.tables.layout import Record, first_records, layout_of
-from jaxcount.options import warn
+from jaxcount.io.tables.layout import TextRow, first_records, layout_of
 
 _FILLED_CELL = re.compile(rb' r="([A-Z]+)(\d+)"[^<>/]*><(?!/)')
 _ERROR_CELL = re.compile(
@@ -88,7 +88,7 @@ def _rows(book: Any, file: IO[bytes], name: str, options: Options) -> dict[int, 
 
 
 def _grid(name: str, rows: dict[int, list[Any]], options: Options) -> Grid:
-    records = (Record(n, n, list(map(as_text, row))) for n, row in rows.items())
+    records = (TextRow(n, n, list(map(as_text, row))) for n, row in rows.items())
     layout = layout_of(first_records(records), options)
     if not (numbers := [number for number in rows if number > layout.skipped]):
         raise ValueError("The table has a header but no rows.")

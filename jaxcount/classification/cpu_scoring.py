@@ -1,0 +1,177 @@
+"""Scoring rows on the CPU, a chunk at a time on each core.
+
+The *evidence* of a non-zero for a class is its term of the row's log score, with an equal share of
+what the row's zeros contribute, less the mean over classes. There are non-zeros × classes of
+these, so they exist only for one chunk at a time.
+"""
+
+from collections.abc import Callable
+from itertools import pairwise
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from scipy import sparse
+
+from jaxcount.classification.class_table import ClassTable
+from jaxcount.classification.leave_one_out import LeftOut
+from jaxcount.counts.entries import owners_of
+from jaxcount.loops import refinement_sums, scoring
+from jaxcount.numerics.threads import Progress, parallel_map, raise_if_stopped
+
+Result = TypeVar("Result")
+
+_CHUNK_VALUES = 2**19  # about the entries × lanes of a chunk
+_ENTRIES_PER_ROW = 6  # a row's own terms take as much room as this many entries
+
+
+class Evidence(NamedTuple):
+    """The evidence of every non-zero in a chunk of whole rows, for every class.
+
+    Attributes:
+        rows, entries: where they lie in the matrix.
+        edges: where each row's entries start, and the last one's end.
+        owners, places, counts: each entry's row among these, its feature and its count.
+        values: entries × classes, and then some columns of zeros.
+        slots, features: a table of slots, and each entry's row in it.
+        variances: the variance of each entry's values.
+    """
+
+    num_classes: int
+    rows: slice
+    entries: slice
+    edges: np.ndarray
+    owners: np.ndarray
+    places: np.ndarray
+    counts: np.ndarray
+    slots: np.ndarray
+    features: np.ndarray
+    values: np.ndarray
+    variances: np.ndarray
+
+    def sum_values(self, weights: np.ndarray) -> np.ndarray:
+        """Rows × classes: the weighted sum of each row's evidence."""
+        sums = np.empty((len(self.edges) - 1, self.values.shape[1]))
+        refinement_sums.sum_rows(self.edges, weights, self.values, sums)
+        return sums[:, : self.num_classes]
+
+    def sum_slots(self, weights: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        """Rows × classes: the weighted sum of the coefficients of each row's slots."""
+        sums, weights = (
+            np.empty((len(self.edges) - 1, self.values.shape[1])),
+            np.asarray(weights, float),
+        )
+        refinement_sums.sum_slots(
+            self.edges, self.features, self.slots, weights, coefficients, sums
+        )
+        return sums[:, : self.num_classes]
+
+
+def _map_chunks(
+    function: Callable[[slice], Result], edges: np.ndarray, width: int, progress: Progress | None
+) -> list[Result]:
+    num_rows = len(edges) - 1
+    room = edges[:-1] + _ENTRIES_PER_ROW * np.arange(num_rows)
+    cuts = np.flatnonzero(np.diff(room // max(_CHUNK_VALUES // width, 1))) + 1
+    chunks = [slice(*ends) for ends in pairwise([0, *cuts.tolist(), num_rows])]
+    # For one chunk, a thread would take longer to start than the work does.
+    results, mapped = [], (parallel_map if len(cuts) else map)(function, chunks)
+    for chunk, result in zip(chunks, mapped, strict=True):
+        results.append(result)
+        if progress is not None and num_rows:
+            progress(chunk.stop, num_rows)
+    return results
+
+
+def _chunk_of(
+    classes: ClassTable, matrix: sparse.csr_array, part: slice, left_out: LeftOut | None
+) -> scoring.SparseRows:
+    edges, sharing = matrix.indptr[part.start : part.stop + 1], classes.sharing
+    entries = slice(edges[0], edges[-1])
+    presence = sharing.presence.take(matrix.indices[entries])
+    slots, features = classes.slots_for(matrix.indices[entries])
+    shares = shares_with = sharing.shares(presence)
+    labels, weights, totals = np.full(len(edges) - 1, -1), np.empty(0), np.empty(0)
+    if left_out is not None:
+        labels, totals = left_out.labels[part].astype(int), left_out.totals[entries]
+        weights, shares = left_out.weights[part], sharing.shares(presence - (totals == 0))
+    edges, counts = (edges - edges[0]).astype(np.uint32), matrix.data[entries].astype(float)
+    return scoring.SparseRows(
+        edges, features, counts, slots, shares, labels, weights, totals, shares_with
+    )
+
+
+def _score(
+    classes: ClassTable, model: scoring.ClassDraws, rows: scoring.SparseRows, by_entry: np.ndarray
+) -> np.ndarray:
+    """Rows × classes of log scores. ``by_entry`` gets each non-zero's terms, if it has rows."""
+    scores, *parts = np.empty((7, len(rows.own_class), len(model.mass)))
+    terms = scoring.RowTerms(*parts)
+    scoring.start_rows(model, rows, terms)
+    if not classes.rule.additive:
+        scoring.weigh_new_features(model, rows, terms.new_weight)
+    scoring.score_entries(model, rows, terms, scores, by_entry)
+    scores = np.where(np.diff(rows.edges)[:, None], scores, terms.empty)[:, : classes.num_classes]
+    if not np.isfinite(scores).all():
+        raise FloatingPointError("A score left the range of float64. Use firmer hyperpriors.")
+    return scores
+
+
+def log_likelihood(
+    classes: ClassTable, rows: sparse.csr_array, progress: Progress | None = None
+) -> np.ndarray:
+    """Rows × classes: the log of the mean score over draws.
+
+    The rows must come from `ClassTable.placed`.
+    """
+
+    def run(part: slice) -> np.ndarray:
+        chunk, nothing = _chunk_of(classes, rows, part, None), np.empty((0, 0))
+        peak, odds = _score(classes, classes.models[0], chunk, nothing), 1.0
+        for model in classes.models[1:]:
+            raise_if_stopped()
+            scores = _score(classes, model, chunk, nothing)
+            before, peak = peak, np.maximum(peak, scores)
+            odds = odds * np.exp(before - peak) + np.exp(scores - peak)
+        return peak + np.log(odds / len(classes.models))
+
+    return np.concatenate(_map_chunks(run, rows.indptr, classes.slots.shape[1], progress))
+
+
+def map_evidence(
+    function: Callable[[Evidence], Result],
+    classes: ClassTable,
+    rows: sparse.csr_array,
+    left_out: LeftOut | None = None,
+    progress: Progress | None = None,
+) -> list[Result]:
+    """Apply the function to the `Evidence` of each chunk of rows, and list the results in order.
+
+    The rows must come from `ClassTable.placed`, and the table must hold a single draw.
+    """
+    (model,) = classes.models
+
+    def run(part: slice) -> Result:
+        chunk = _chunk_of(classes, rows, part, left_out)
+        values, variances = (
+            np.empty((len(chunk.counts), len(model.mass))),
+            np.empty(len(chunk.counts)),
+        )
+        _score(classes, model, chunk, values)
+        scoring.centre(values, model.labels, classes.num_classes, variances)
+        entries = slice(rows.indptr[part.start], rows.indptr[part.stop])
+        evidence = Evidence(
+            num_classes=classes.num_classes,
+            rows=part,
+            entries=entries,
+            edges=chunk.edges,
+            owners=owners_of(chunk.edges),
+            places=rows.indices[entries],
+            counts=chunk.counts,
+            slots=chunk.slots,
+            features=chunk.features,
+            values=values,
+            variances=variances,
+        )
+        return function(evidence)
+
+    return _map_chunks(run, rows.indptr, len(model.mass), progress)

@@ -1,0 +1,144 @@
+"""The clusters that a fit found: their summary partition, top features and odds for new rows."""
+
+from dataclasses import dataclass
+from itertools import combinations_with_replacement, pairwise
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from scipy.special import xlogy
+
+from jaxcount.clustering.likelihoods import STORED_LIKELIHOODS, compacted, empty_tallies
+from jaxcount.clustering.prior_families import FAMILIES
+from jaxcount.counts.entries import owners_of
+from jaxcount.counts.matching import places_among
+from jaxcount.loops.cluster_parameters import Prior, prior_of
+from jaxcount.loops.documents import DocumentModel, WordCounts, score_rows
+from jaxcount.numerics.threads import parallel_map
+
+_MOST_CANDIDATES = 48
+
+
+def _overlaps(first: np.ndarray, second: np.ndarray) -> sparse.csr_array:
+    return sparse.csr_array((np.ones(len(first)), (first, second)))
+
+
+def _order(sizes: np.ndarray) -> float:
+    return xlogy(sizes, sizes).sum()
+
+
+def _central(draws: np.ndarray) -> np.ndarray:
+    """The draw with the least variation of information from the others."""
+    lines = draws[:: -(-len(draws) // _MOST_CANDIDATES)]
+    shared, scale = np.empty((len(lines), len(lines))), lines.max() + np.int64(1)
+    for i, j in combinations_with_replacement(range(len(lines)), 2):
+        overlaps = np.unique(lines[i] * scale + lines[j], return_counts=True)[1]
+        shared[i, j] = shared[j, i] = _order(overlaps)
+    return lines[np.argmin(shared.diagonal() - 2 * shared.mean(1))]
+
+
+def _votes(labels: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """Draws × rows. Each cluster of a draw votes for the label that most of its rows have."""
+    return np.array([_overlaps(draw, labels).argmax(1)[draw] for draw in draws])
+
+
+def summarise(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From draws × rows: labels, with the largest cluster first, and the share of votes against."""
+    rows = np.tile(np.arange(draws.shape[1]), len(draws))
+    votes = _overlaps(rows, _votes(_central(draws), draws).ravel())
+    labels = votes.argmax(1)
+    return by_size(labels)[labels], 1 - votes.max(1).toarray() / len(draws)
+
+
+def by_size(labels: np.ndarray) -> np.ndarray:
+    """A new number for each label, from the largest cluster down."""
+    return np.argsort(np.argsort(-np.bincount(labels), kind="stable"))
+
+
+def votes_against(labels: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    return (_votes(labels, draws) != labels).mean(0)
+
+
+def distinctive(totals: sparse.csr_array, number: int) -> list[np.ndarray]:
+    """For each line of clusters × columns, those with the largest p ln(p/q), and then p."""
+    _, words = np.unique(totals.indices, return_inverse=True)
+    overall = np.bincount(words, totals.data)[words] / totals.data.sum()
+
+    def best(part: slice) -> np.ndarray:
+        shares = totals.data[part] / totals.data[part].sum()
+        gains = (shares * np.log(shares / overall[part])).round(12)
+        return totals.indices[part][np.lexsort((totals.indices[part], -shares, -gains))[:number]]
+
+    return [best(slice(*edges)) for edges in pairwise(totals.indptr)]
+
+
+_ROWS_AT_ONCE = 1024
+
+
+@dataclass(frozen=True)
+class Clusters:
+    """One partition of the training rows, under one value of each parameter.
+
+    Attributes:
+        prior, likelihood: their names.
+        free: the prior's parameters, as its `Family` holds them.
+        columns: those of the training matrix that hold a count.
+        num_words: the size of the vocabulary. See `vocabulary_size`.
+        counts: N_w|k, with a line for each of ``columns`` and an empty one for any other.
+        members: the rows of each cluster.
+    """
+
+    prior: str
+    likelihood: str
+    free: np.ndarray
+    betas: np.ndarray
+    columns: np.ndarray
+    num_words: int
+    counts: sparse.csr_array
+    members: np.ndarray
+
+    @classmethod
+    def of(cls, matrix: sparse.csr_array, labels: np.ndarray, **model: Any) -> Self:
+        columns, words = np.unique(matrix.indices, return_inverse=True)
+        added, members = (
+            STORED_LIKELIHOODS[model["likelihood"]].amounts(matrix),
+            np.bincount(labels),
+        )
+        entries = added, (words, labels[owners_of(matrix.indptr)])
+        counts = sparse.csr_array(entries, (len(columns) + 1, len(members)))
+        return cls(**model, columns=columns, num_words=len(columns), counts=counts, members=members)
+
+    @property
+    def weights(self) -> Prior:
+        return prior_of(FAMILIES[self.prior].kind, np.array(self.free))
+
+    def laid_out(
+        self, matrix: sparse.csr_array, num_words: int
+    ) -> tuple[DocumentModel, WordCounts]:
+        """New rows, and the counts of the columns that they use, with a slot to spare."""
+        row_model, (compact, columns) = STORED_LIKELIHOODS[self.likelihood], compacted(matrix)
+        likelihood, documents = row_model.likelihood, row_model.documents(compact)
+        tallies, size = empty_tallies(len(columns), len(self.members) + 1), len(self.members)
+        held = self.counts[places_among(self.columns, columns)].toarray()
+        tallies.counts[:, :size], tallies.sizes[:size] = held, self.counts.sum(0)
+        most = 1 if likelihood.is_minimal else None
+        tallies.corpus_counts[:] = held.clip(0, most).sum(1)
+        tallies.corpus_size[0] = self.counts.data.clip(0, most).sum()
+        return DocumentModel(likelihood, documents, np.array(self.betas), float(num_words)), tallies
+
+    def log_odds(self, matrix: sparse.csr_array) -> np.ndarray:
+        """Rows × (clusters, and then a new one), with each row as the only next one."""
+        size, prior = len(self.members), self.weights
+
+        def score(start: int) -> np.ndarray:
+            rows = matrix[start : start + _ROWS_AT_ONCE]
+            model, tallies = self.laid_out(rows, self.num_words)
+            scores = np.empty((rows.shape[0] + 1, len(tallies.sizes)))
+            score_rows(model, tallies, scores)
+            return scores[:-1, : size + 1]
+
+        old = np.log(self.members - prior.discount) if prior.is_exchangeable else np.zeros(size)
+        parts = parallel_map(score, range(0, matrix.shape[0], _ROWS_AT_ONCE))
+        return np.concatenate([np.zeros((0, size + 1)), *parts]) + np.append(
+            old, prior.log_new + np.log1p(prior.growth * size)
+        )

@@ -1,0 +1,125 @@
+"""The summaries of a matrix that a density needs: its counts with their multiplicities.
+
+`Statistics` holds counts with their owners and multiplicities, as arrays that compiled code can
+take. `Multisets` holds rows or columns up to the order of their counts.
+"""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jax.ops import segment_sum
+from scipy import sparse
+
+from jaxcount.counts.entries import Entries
+from jaxcount.counts.padding import pad
+
+
+class Tally(NamedTuple):
+    """Positive values, each with an owner and the number of times that it occurs there.
+
+    Padding has a multiplicity of 0.
+    """
+
+    owners: Any
+    values: Any
+    multiplicities: Any
+
+
+class Statistics(NamedTuple):
+    """A traced matrix, for which nothing can be merged or tabulated.
+
+    Attributes:
+        row_totals: one for each row.
+        column_totals: one for each column.
+        column_sizes: the number of non-zeros in each column.
+        row_counts: the non-zeros, owned by their rows.
+        column_counts: the same, owned by their columns.
+    """
+
+    row_totals: Any
+    column_totals: Tally
+    column_sizes: Tally
+    row_counts: Tally
+    column_counts: Tally
+
+
+def tally(owners: np.ndarray, values: np.ndarray) -> Tally:
+    """The distinct (owner, value) pairs, in order."""
+    distinct, codes = np.unique(values, return_inverse=True)
+    base = max(len(distinct), 1)
+    pairs, multiplicities = np.unique(owners.astype(np.int64) * base + codes, return_counts=True)
+    return Tally(
+        (pairs // base).astype(np.int32),
+        distinct[pairs % base].astype(float),
+        multiplicities.astype(float),
+    )
+
+
+def padded(part: Tally, length: int) -> Tally:
+    return Tally(pad(part.owners, length), pad(part.values, length, 1), pad(part[2], length))
+
+
+def traced_statistics(entries: Entries, shape: tuple[int, ...]) -> Statistics:
+    rows, columns, counts = entries
+    width = max(shape[1], 1)
+
+    def unmerged(owners: Any, values: Any) -> Tally:
+        return Tally(owners, jnp.maximum(values, 1), (values > 0).astype(counts.dtype))
+
+    nobody = jnp.zeros(width, jnp.int32)
+    return Statistics(
+        row_totals=segment_sum(counts, rows, shape[0]),
+        column_totals=unmerged(nobody, segment_sum(counts, columns, width)),
+        row_counts=unmerged(rows, counts),
+        column_sizes=unmerged(nobody, segment_sum(jnp.minimum(counts, 1), columns, width)),
+        column_counts=unmerged(columns, counts),
+    )
+
+
+class Multisets(NamedTuple):
+    """``tallies`` is sets × distinct ``counts``: how often each set holds each."""
+
+    counts: np.ndarray
+    tallies: sparse.csr_array
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return self.tallies @ np.ones(len(self.counts))
+
+    @property
+    def totals(self) -> np.ndarray:
+        return self.tallies @ self.counts
+
+    def distinct(self) -> tuple["Multisets", np.ndarray]:
+        """The sets without repeats, and the place of each set among those."""
+        content = np.column_stack([self.tallies.indices, self.tallies.data])
+        bounds = self.tallies.indptr.tolist()
+        first_with: dict[bytes, int] = {}
+        firsts = [
+            first_with.setdefault(content[bounds[i] : bounds[i + 1]].tobytes(), i)
+            for i in range(len(bounds) - 1)
+        ]
+        kept, places = np.unique(np.array(firsts, int), return_inverse=True)
+        return Multisets(self.counts, self.tallies[kept]), places
+
+
+def incidence(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
+    """How often each (row, column) pair occurs."""
+    return sparse.csr_array((np.ones(len(rows)), (rows, columns)), shape)
+
+
+def multisets(owners: np.ndarray, counts: np.ndarray, num_owners: int) -> Multisets:
+    codes, distinct = pd.factorize(counts, sort=True)
+    return Multisets(distinct.astype(float), incidence(owners, codes, (num_owners, len(distinct))))
+
+
+def of_rows(matrix: sparse.csr_array) -> Multisets:
+    return multisets(matrix.tocoo(copy=False).coords[0], matrix.data, matrix.shape[0])
+
+
+def of_columns(matrix: sparse.csr_array) -> tuple[np.ndarray, Multisets]:
+    """The columns that are not all zero, in order, and their counts."""
+    columns, features = pd.factorize(matrix.indices, sort=True)
+    return features, multisets(columns, matrix.data, len(features))

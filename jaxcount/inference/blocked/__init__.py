@@ -1,0 +1,1 @@
+"""The published blocked Gibbs samplers, which update many matrices at once."""

@@ -1,0 +1,189 @@
+"""The blocked Gibbs sampler of the BNBP, with a slice step for the concentration."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.ops import segment_sum
+from scipy import sparse
+
+from jaxcount.counts.groups import Grouped
+from jaxcount.counts.padding import bucket, positions_within
+from jaxcount.counts.summaries import Tally, padded, tally
+from jaxcount.inference.blocked.kernel import (
+    Kernel,
+    KernelData,
+    KernelDraw,
+    KernelState,
+    scaled,
+    shifted,
+    spread,
+    sum_rows,
+)
+from jaxcount.inference.blocked.table_counts import LaterCustomers, arrange_seating, later_tables
+from jaxcount.inference.hyperpriors import VAGUE, PriorArrays
+from jaxcount.inference.row_parameters import Dispersion
+from jaxcount.loops.bnbp_formulas import PLUG_IN_LEVELS, PLUG_IN_STEPS, BNBPFormulas
+from jaxcount.loops.draws import FLOOR
+from jaxcount.numerics import levy, splitmix, variates
+from jaxcount.numerics.devices import namespace
+from jaxcount.numerics.elementary import log, softplus
+from jaxcount.numerics.slice_sampling import slice_step
+from jaxcount.numerics.special import large_digamma_difference, log_rising
+from jaxcount.processes.bnbp import BNBP
+
+_NUM_LEVELS = 32
+_SLICE_WIDTH = 4.0
+
+
+class BNBPColumns(NamedTuple):
+    """The column totals, and the rows' customers.
+
+    −ln(1 − p) for p ~ Beta(n, b) is a sum of exponentials of rates b, ..., b + n − 1. Those of the
+    first few rates are pooled over a group's columns, which leaves betas for only the largest.
+
+    Attributes:
+        totals: their histogram, owned by groups.
+        levels: for each i, the number of columns with n > i.
+        excess_groups: the group of each column that passes the last level.
+        excess: by how much it does.
+        row_sizes: the number of non-zeros in each row.
+    """
+
+    totals: Tally
+    levels: Tally
+    excess_groups: Any
+    excess: Any
+    row_sizes: Any
+    seating: LaterCustomers
+
+
+class RowTails(NamedTuple):
+    """For new rows: how many counts pass each small level, and the excess of the larger ones."""
+
+    levels: Any
+    excess: Tally
+
+
+class BNBPGibbs(Kernel):
+    prior = BNBP
+    row = Dispersion()
+    formulas = BNBPFormulas()
+    published = replace(VAGUE, concentration=(1.0, 1.0))
+
+    def arrange(self, grouped: Grouped) -> BNBPColumns:
+        totals, matrix = grouped.column_totals, grouped.matrix
+        groups = (grouped.column_groups + 1).astype(np.int32)
+        depths = np.minimum(totals, _NUM_LEVELS).astype(int)
+        deep, large = totals > _NUM_LEVELS, matrix.data > 1
+        rows = matrix.tocoo(copy=False).coords[0]
+        return BNBPColumns(
+            totals=tally(groups, totals),
+            levels=tally(np.repeat(groups, depths), positions_within(depths)),
+            excess_groups=groups[deep],
+            excess=totals[deep] - _NUM_LEVELS,
+            row_sizes=shifted(np.diff(matrix.indptr)),
+            seating=arrange_seating(rows[large] + 1, matrix.data[large]),
+        )
+
+    def init(self, seed: Any, layout: KernelData) -> KernelState:
+        groups, rows, columns = layout
+        c_seed, weight_seed = splitmix.branches(seed, 2)
+        c = 2 * spread(c_seed, groups.totals)
+        # An average row starts with a dispersion near 1.
+        nonzeros = sum_rows(columns.row_sizes, layout)
+        total_weight = spread(weight_seed, c) * (1 + nonzeros) / (1 + groups.num_rows)
+        dispersion = (1 + columns.row_sizes) / total_weight[rows.groups]
+        rate = c + sum_rows(dispersion, layout)
+        return KernelState(KernelDraw(namespace(c).ones_like(c), c, rate, total_weight, dispersion))
+
+    def step(
+        self, seed: Array, state: KernelState, layout: KernelData, priors: PriorArrays
+    ) -> tuple[KernelState, KernelDraw]:
+        c_seed, table_seed, mass_seed, weight_seed = splitmix.branches(seed, 4)
+        groups, rows, columns = layout
+        exposure = sum_rows(state.draw.own, layout)
+
+        c = _draw_concentration(c_seed, state.draw.concentration, exposure, layout, priors)
+
+        tables = columns.row_sizes + later_tables(table_seed, columns.seating, state.draw.own)
+        log_mass, log_dispersion = splitmix.log_gammas(
+            mass_seed, priors.mass[0] + groups.num_columns, priors.row[0] + tables
+        )
+        mass = scaled(log_mass, priors.mass[1] + self.process.column_rate(c, exposure))
+
+        real_mass = jnp.where(groups.num_rows > 0, mass, 0)
+        total_weight = _draw_total_weight(weight_seed, real_mass, c + exposure, columns)
+        dispersion = scaled(log_dispersion, priors.row[1] + total_weight[rows.groups])
+
+        draw = KernelDraw(mass, c, c + sum_rows(dispersion, layout), total_weight, dispersion)
+        return KernelState(draw), draw
+
+    def summarise_rows(self, rows: sparse.csr_array) -> RowTails:
+        owners, deep = rows.tocoo(copy=False).coords[0], rows.data > PLUG_IN_LEVELS
+        cells = owners * PLUG_IN_LEVELS + np.minimum(rows.data, PLUG_IN_LEVELS) - 1
+        histogram = np.bincount(cells, minlength=rows.shape[0] * PLUG_IN_LEVELS)
+        levels = histogram.reshape(-1, PLUG_IN_LEVELS).T[::-1].cumsum(0)[::-1]
+        excess = tally(owners[deep], rows.data[deep] - PLUG_IN_LEVELS)
+        length = bucket(len(excess.owners), rows.shape[0])
+        return RowTails(levels.astype(float), padded(excess, length))
+
+    def plug_in(
+        self, row_totals: Array, summary: RowTails, total_weight: Array, prior: Array
+    ) -> Array:
+        levels, (owners, excess, repeats) = summary
+
+        def mode(tables: Array) -> Array:
+            return (prior[0] + (tables.clip(1) - 1)) / (prior[1] + total_weight)
+
+        def improve(_: int, r: Array) -> Array:
+            late = large_digamma_difference(r[owners] + PLUG_IN_LEVELS, excess[:, None])
+            # Σ levels[i] / (r + i) over a common denominator, which saves the divisions.
+            above, below = levels[1, :, None], r + 1
+            for i in range(2, PLUG_IN_LEVELS):
+                above, below = above * (r + i) + levels[i, :, None] * below, below * (r + i)
+                if r.dtype != jnp.float64:  # whose range the denominator would leave
+                    above, below = above / below, jnp.ones_like(below)
+            chances = (above / below).at[owners].add(repeats[:, None] * late, mode="clip")
+            return mode(levels[0, :, None] + r * chances)
+
+        return lax.fori_loop(1, PLUG_IN_STEPS, improve, mode(levels[0, :, None]))
+
+
+def _draw_concentration(
+    seed: Array, c: Array, exposure: Array, layout: KernelData, priors: PriorArrays
+) -> Array:
+    """A slice step in ln c, with the mass and the random measure summed out."""
+    owners, totals, num_columns = layout.details.totals
+
+    def log_density(log_c: Array) -> Array:
+        c = jnp.exp(log_c)
+        columns = num_columns * log_rising((c + exposure)[owners], totals)
+        mass_rate = priors.mass[1] + BNBP._process.column_rate(c, exposure)
+        value = priors.concentration[0] * log_c - priors.concentration[1] * c
+        value -= (priors.mass[0] + layout.groups.num_columns) * log(mass_rate)
+        return jnp.where(c >= FLOOR, value - segment_sum(columns, owners, len(c)), -jnp.inf)
+
+    return jnp.exp(slice_step(seed, log_density, log(c), width=_SLICE_WIDTH))
+
+
+def _draw_total_weight(seed: Array, mass: Array, rate: Array, columns: BNBPColumns) -> Array:
+    """S = −Σ ln(1 − p) over all columns, seen or not."""
+    # logBeta(γ, b) is logBeta(γ, b + 1) plus Poisson(γ/b) exponentials, which bounds the work.
+    first_jumps = variates.poisson(jax.random.key(seed), mass / rate)
+    owners, levels, num_columns = columns.levels
+    deep_rate = rate[columns.excess_groups] + _NUM_LEVELS
+    first, rest, pooled, successes, failures = splitmix.log_gammas(
+        splitmix.branch(seed, 0), first_jumps, mass, num_columns, columns.excess, deep_rate
+    )
+    shape = (3, levy.JUMPS_PER_ROUND, len(mass))
+    jumps = levy.log_beta_jumps(
+        lambda step: splitmix.uniform(splitmix.branch(seed, step + 1), shape), mass, rate + 1
+    )
+    unseen = jnp.exp(first) / rate + jnp.exp(rest) / (rate + 1) + jumps
+    shallow = segment_sum(jnp.exp(pooled) / (rate[owners] + levels), owners, len(mass))
+    deep = segment_sum(softplus(successes - failures), columns.excess_groups, len(mass))
+    return unseen + shallow + deep

@@ -1,0 +1,109 @@
+"""Posterior draws for every group of a matrix's rows at once, by the published sweeps."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from scipy import sparse
+
+from jaxcount.counts.groups import Grouped, balanced_shards, group
+from jaxcount.inference.blocked.kernel import Kernel, KernelData, KernelDraw, arrange, pad_alike
+from jaxcount.inference.hyperpriors import Hyperpriors, as_arrays
+from jaxcount.mcmc.runner import run_chains
+from jaxcount.mcmc.schedules import Schedule
+from jaxcount.numerics.threads import Progress, parallel_map
+from jaxcount.storage.checkpoints import Checkpoint
+
+_ROW_WORK = 16
+_MAX_CUSTOMER_WORK = 32
+
+
+@dataclass(frozen=True)
+class GroupDraws:
+    """The draws for one group. Every array has the leading axes (chain, draw).
+
+    Attributes:
+        features: the columns that are not all zero, in order.
+        totals: their totals. Where these are fixed, both leading axes have length 1.
+    """
+
+    mass: np.ndarray
+    concentration: np.ndarray
+    rate: np.ndarray
+    total_weight: np.ndarray
+    own: np.ndarray | None
+    features: np.ndarray
+    totals: np.ndarray
+
+
+def check_finite(draws: Any) -> Any:
+    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(draws)):
+        raise FloatingPointError("The sampler left the range of float64. Use firmer hyperpriors.")
+    return draws
+
+
+def sample_groups(
+    kernel: Kernel,
+    matrix: sparse.csr_array,
+    row_groups: np.ndarray,
+    hyperpriors: Hyperpriors,
+    schedule: Schedule,
+    seed: int,
+    *,
+    keep_rows: bool,
+    progress: Progress | None = None,
+    checkpoint: Checkpoint | None = None,
+) -> list[GroupDraws]:
+    """Groups are numbered from 0, without gaps."""
+    customers = np.cumulative_sum(np.minimum(matrix.data, _MAX_CUSTOMER_WORK), include_initial=True)
+    shards = balanced_shards(np.bincount(row_groups, np.diff(customers[matrix.indptr]) + _ROW_WORK))
+    members = [np.flatnonzero(shards == shard) for shard in range(shards.max() + 1)]
+
+    def prepare(groups: np.ndarray) -> tuple[Grouped, KernelData]:
+        rows = np.flatnonzero(np.isin(row_groups, groups))
+        rows = rows[np.argsort(row_groups[rows], kind="stable")]
+        grouped = group(matrix[rows], np.searchsorted(groups, row_groups[rows]), len(groups))
+        return grouped, arrange(kernel, grouped)
+
+    def keep(draws: KernelDraw) -> KernelDraw:
+        tables = check_finite(draws).tables
+        if tables is not None:
+            tables = tables.astype(np.min_scalar_type(int(tables.max())))
+        return draws._replace(own=draws.own if keep_rows else None, tables=tables)
+
+    groupings, layouts = zip(*parallel_map(prepare, members), strict=True)
+    priors = as_arrays(hyperpriors)
+    draws = run_chains(
+        kernel,
+        pad_alike(list(layouts)),
+        priors,
+        schedule,
+        seed,
+        keep=keep,
+        progress=progress,
+        checkpoint=checkpoint,
+    )
+    results: dict[int, GroupDraws] = {}
+    for groups, grouped, shard_draws in zip(members, groupings, draws, strict=True):
+        results.update(zip(groups, _separate(kernel, grouped, shard_draws), strict=True))
+    return [results[index] for index in range(len(results))]
+
+
+def _separate(kernel: Kernel, grouped: Grouped, draws: KernelDraw) -> list[GroupDraws]:
+    totals = kernel.column_totals(grouped, draws.tables)
+    edges = np.arange(grouped.num_groups + 1)
+    rows = np.searchsorted(grouped.row_groups, edges) + 1
+    columns = np.searchsorted(grouped.column_groups, edges)
+    return [
+        GroupDraws(
+            mass=draws.mass[..., g + 1],
+            concentration=draws.concentration[..., g + 1],
+            rate=draws.rate[..., g + 1],
+            total_weight=draws.total_weight[..., g + 1],
+            own=None if draws.own is None else draws.own[..., rows[g] : rows[g + 1]],
+            features=grouped.features[columns[g] : columns[g + 1]],
+            totals=totals[..., columns[g] : columns[g + 1]],
+        )
+        for g in range(grouped.num_groups)
+    ]

@@ -1,0 +1,51 @@
+"""The blocked Gibbs sampler of the NBP. A sweep takes constant time."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxcount.inference.blocked.kernel import (
+    Kernel,
+    KernelData,
+    KernelDraw,
+    KernelState,
+    scaled,
+    spread,
+)
+from jaxcount.inference.hyperpriors import PriorArrays
+from jaxcount.loops.nbp_formulas import NBPFormulas
+from jaxcount.numerics import splitmix
+from jaxcount.numerics.devices import namespace
+from jaxcount.processes.nbp import NBP
+
+
+class NBPGibbs(Kernel):
+    prior = NBP
+    formulas = NBPFormulas()
+
+    def init(self, seed: Any, layout: KernelData) -> KernelState:
+        c = spread(seed, layout.groups.totals)
+        ones = namespace(c).ones_like(c)
+        return KernelState(KernelDraw(ones, c, c + layout.groups.num_rows, ones))
+
+    def step(
+        self, seed: Array, state: KernelState, layout: KernelData, priors: PriorArrays
+    ) -> tuple[KernelState, KernelDraw]:
+        mass_seed, weight_seed = splitmix.branches(seed, 2)
+        groups, c = layout.groups, state.draw.concentration
+
+        (log_mass,) = splitmix.log_gammas(mass_seed, priors.mass[0] + groups.num_columns)
+        mass = scaled(log_mass, priors.mass[1] + self.process.column_rate(c, groups.num_rows))
+
+        log_weight, log_c = splitmix.log_gammas(
+            weight_seed, mass + groups.totals, priors.concentration[0] + mass
+        )
+        total_weight = jnp.exp(log_weight) / (c + groups.num_rows)
+        c = scaled(log_c, priors.concentration[1] + total_weight)
+
+        draw = KernelDraw(mass, c, c + groups.num_rows, total_weight)
+        return KernelState(draw), draw
+
+    def plug_in(self, row_totals: Array, summary: Any, total_weight: Array, prior: Array) -> Array:
+        return jnp.ones((len(row_totals), len(total_weight)))

@@ -1,0 +1,79 @@
+"""Table counts for a whole matrix at once: Σ CRT(n, r) over the counts that share an r.
+
+The first customer always opens a table, and customer i > 0 does so with chance r/(r + i). Early
+customers each get a coin, in tiles that vectorise. Late ones, of whom there can be millions, are
+crossed in runs that skip from table to table.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxcount.counts.padding import positions_within, tile_places
+from jaxcount.loops import bridge
+from jaxcount.loops.draws import TILE_WIDTH, fill_later_tables, later_tables_operation
+from jaxcount.numerics import splitmix
+from jaxcount.numerics.variates import count_tables
+
+_DEPTHS = (256, 128, 64, 32, 16, 8, 4)
+
+
+class LaterCustomers(NamedTuple):
+    """The customers after each first one. Zeros are padding in every field."""
+
+    tile_owners: Any
+    tile_positions: Any
+    run_owners: Any
+    run_starts: Any
+    run_stops: Any
+
+
+def arrange_seating(owners: np.ndarray, counts: np.ndarray) -> LaterCustomers:
+    """For counts above 1. ``owners`` says which r each has."""
+    budget = 4 * len(counts) + 4096
+    depth = next((d for d in _DEPTHS if np.minimum(counts - 1, d - 1).sum() <= budget), _DEPTHS[-1])
+    order = np.argsort(owners, kind="stable")
+    early = np.minimum(counts[order], depth) - 1
+    tile_owners, places = tile_places(np.bincount(owners[order], early).astype(int), TILE_WIDTH)
+    positions = np.zeros((len(tile_owners), TILE_WIDTH), np.uint8)
+    positions.reshape(-1)[places] = positions_within(early) + 1
+    # Runs of like length finish together.
+    late = np.flatnonzero(counts > depth)
+    late = late[np.argsort(-counts[late], kind="stable")]
+    runs = owners[late].astype(np.int32), np.full(len(late), depth), counts[late]
+    return LaterCustomers(tile_owners, positions, *runs)
+
+
+def later_tables_in_jax(seed: Array, weights: Array, *fields: Array) -> list[Array]:
+    """The tables of each owner, and those of each tile."""
+    seating = LaterCustomers(*fields)
+    r, positions = weights[seating.tile_owners, None], seating.tile_positions
+    coins = splitmix.uniform(splitmix.branch(seed, 0), positions.shape)
+    opened = ((positions > 0) & (coins * (r + positions.astype(r.dtype)) < r)).sum(1, r.dtype)
+    run_seed, places = splitmix.branch(seed, 1), jnp.arange(2 * len(seating.run_owners))
+    crossed = count_tables(
+        lambda step: splitmix.uniform_at(splitmix.branch(run_seed, step), places.reshape(-1, 2).T),
+        weights[seating.run_owners],
+        seating.run_starts,
+        seating.run_stops,
+    )
+    tables = jnp.zeros_like(weights).at[seating.tile_owners].add(opened)
+    return [tables.at[seating.run_owners].add(crossed.astype(r.dtype)), opened]
+
+
+def later_tables(seed: Array, seating: LaterCustomers, weights: Array) -> Array:
+    """For each owner, the tables that its counts have beyond one each."""
+    results = [jax.ShapeDtypeStruct(x.shape, np.float64) for x in (weights, seating.tile_owners)]
+    arguments = seed, weights, *seating
+    return bridge.call(later_tables_operation, arguments, results, elsewhere=later_tables_in_jax)[0]
+
+
+def later_tables_on_host(
+    seed: np.uint64, seating: LaterCustomers, weights: np.ndarray
+) -> np.ndarray:
+    tables, opened = np.empty(len(weights)), np.empty(len(seating.tile_owners))
+    fill_later_tables(np.array([seed]), weights, *map(np.ravel, seating), tables, opened)
+    return tables

@@ -1,0 +1,111 @@
+"""The mode of the marginal posterior, by Optax.
+
+It is the mode in (ln γ, ln c) and the rows' logits or log dispersions. The best γ for any other
+values is known, and with it the objective is the density that the collapsed sampler uses.
+"""
+
+import warnings
+from functools import cache, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array, lax
+from scipy import sparse
+
+from jaxcount.arguments import whole_number
+from jaxcount.inference.blocked.kernel import Kernel, PriorParameters
+from jaxcount.inference.hyperpriors import Hyperpriors, PriorArrays, as_arrays
+from jaxcount.inference.marginal import Marginal, Padded, arrange_summaries, starting_rows
+from jaxcount.mcmc.diagnostics import ConvergenceWarning
+from jaxcount.numerics.threads import Progress, parallel_map
+
+# Gradients, for a step of about one posterior standard deviation.
+_STOP_BELOW, _WARN_ABOVE = 1e-6, 1e-2
+
+
+@cache
+def _lbfgs() -> optax.GradientTransformation:
+    return optax.lbfgs()
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def _maximise(
+    kernel: Kernel,
+    optimizer: optax.GradientTransformation,
+    whiten: bool,
+    data: Padded,
+    priors: PriorArrays,
+    max_steps: Array,
+) -> tuple[PriorParameters, Any]:
+    target, rows = Marginal(kernel, data, priors), data.summary.rows
+    start = jnp.append(starting_rows(kernel, data), 0)
+    deviations = lax.rsqrt(1 + jnp.append(rows.sizes, jnp.sqrt(data.summary.num_columns)))
+    scale = deviations if whiten else jnp.ones_like(start)
+    optimizer = optax.with_extra_args_support(optimizer)
+
+    @jax.jit
+    def loss(scaled: Array) -> Array:
+        x = scaled * scale
+        return -target.log_density(x[-1], x[:-1])
+
+    def improve(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        steps, x, state, best, least = carry
+        value, gradient = jax.value_and_grad(loss)(x)
+        size = jnp.abs(gradient / scale * deviations).max()
+        better = jnp.isfinite(value) & (size < least)
+        best, least = jnp.where(better, x, best), jnp.where(better, size, least)
+        update, state = optimizer.update(
+            gradient, state, x, value=value, grad=gradient, value_fn=loss
+        )
+        return steps + 1, optax.apply_updates(x, update), state, best, least
+
+    x = start / scale
+    *_, best, least = lax.while_loop(
+        lambda carry: (carry[0] < max_steps) & (carry[-1] > _STOP_BELOW),
+        improve,
+        (0, x, optimizer.init(x), x, jnp.inf),
+    )
+    c, free = jnp.exp(best[-1] * scale[-1]), (best * scale)[:-1]
+    shape, rate = target.mass_law(c, target.exposure(free))
+    return PriorParameters(
+        shape / rate, c, kernel.row.own(free) if kernel.row.names else None
+    ), least
+
+
+def find_modes(
+    kernel: Kernel,
+    matrices: list[sparse.csr_array],
+    hyperpriors: Hyperpriors,
+    optimizer: Any,
+    max_steps: int,
+    progress: Progress | None,
+) -> list[PriorParameters]:
+    """The mode for each matrix, as one chain of one draw."""
+    whole_number("max_steps", max_steps, minimum=1)
+    if not (optimizer is None or isinstance(optimizer, optax.GradientTransformation)):
+        raise TypeError(
+            f"optimizer must be an Optax optimiser such as optax.adam(0.05), not {optimizer!r}."
+        )
+    maximise = partial(_maximise, kernel, optimizer or _lbfgs(), optimizer is None)
+    results = parallel_map(
+        lambda data: jax.device_get(maximise(data, as_arrays(hyperpriors), max_steps)),
+        arrange_summaries(kernel, matrices),
+    )
+    modes, gradients = [], []
+    for matrix, (mode, gradient) in zip(matrices, results, strict=True):
+        own = None if mode.own is None else mode.own[: matrix.shape[0]]
+        modes.append(jax.tree.map(lambda x: np.array(x)[None, None], mode._replace(own=own)))
+        gradients.append(gradient)
+        if progress is not None:
+            progress(len(modes), len(matrices))
+    if max(gradients) > _WARN_ABOVE:
+        warnings.warn(
+            f"The optimiser did not reach the mode in max_steps={max_steps}: the gradient is still "
+            f"{max(gradients):.2g}. Raise max_steps, or change the optimizer or its learning rate.",
+            ConvergenceWarning,
+            stacklevel=4,
+        )
+    return modes

@@ -1,0 +1,308 @@
+"""The processes as NumPyro models, and our samplers for loops that NumPyro or the user runs.
+
+The models put the hyperpriors on each process. The samplers come as pure functions, as a kernel for
+NumPyro's MCMC, and as a step for HMCGibbs.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpyro
+from jax import Array, random
+from numpyro.distributions import Gamma
+from numpyro.infer.mcmc import MCMCKernel
+from numpyro.util import is_prng_key
+from scipy import sparse
+
+from jaxcount.arguments import whole_number
+from jaxcount.counts.prepared import as_array_if_nested, as_counts
+from jaxcount.counts.table import Counts
+from jaxcount.inference import collapsed_gibbs
+from jaxcount.inference.blocked.kernel import Kernel
+from jaxcount.inference.estimation import sampler_for
+from jaxcount.inference.fitting import with_rows
+from jaxcount.inference.hyperpriors import Hyperpriors, as_arrays
+from jaxcount.inference.marginal import Marginal, Padded, arrange_summaries
+from jaxcount.inference.registry import resolve
+from jaxcount.inference.results.posterior import SCALARS
+from jaxcount.numerics import splitmix
+from jaxcount.numerics.promotion import usual_promotion, usual_promotion_in_methods
+
+_MOST_DENSE_CELLS = 2**19
+
+
+@usual_promotion
+def process_model(
+    process: str,
+    counts: Any,
+    num_rows: int | None,
+    hyperpriors: Hyperpriors | str,
+    max_columns: int | None,
+) -> Any:
+    kernel, hyperpriors = resolve(process, hyperpriors)
+    if counts is not None:
+        counts = as_array_if_nested(counts)
+        if len(counts.shape) != 2:
+            raise ValueError(f"Expected one matrix of rows × columns, not shape {counts.shape}.")
+        num_rows = counts.shape[0] if num_rows is None else num_rows
+    elif num_rows is None:
+        raise ValueError("Give counts or, to draw a matrix, num_rows and max_columns.")
+    rows: dict[str, Any] = {"num_rows": whole_number("num_rows", num_rows, minimum=1)}
+    mass = numpyro.sample("mass", Gamma(*hyperpriors.mass))
+    concentration = numpyro.sample("concentration", Gamma(*hyperpriors.concentration))
+    for name in kernel.row.names[:1]:
+        law = kernel.row.law(hyperpriors.row).expand([num_rows]).to_event(1)
+        rows = {name: numpyro.sample(name, law)}
+    prior = kernel.prior(mass, concentration, max_columns=max_columns, **rows)  # type: ignore[call-arg]
+    if isinstance(counts, Counts) or sparse.issparse(counts):
+        # Predictive and ArviZ copy a site's value, which they can do only with an array.
+        if counts.shape[0] * counts.shape[1] > _MOST_DENSE_CELLS:
+            numpyro.factor("counts", prior.log_prob(counts))
+        else:
+            numpyro.sample("counts", prior, obs=as_counts(counts).matrix.toarray())
+        return counts
+    return numpyro.sample("counts", prior, obs=counts)
+
+
+def nbp_model(
+    counts: Any = None,
+    *,
+    num_rows: int | None = None,
+    hyperpriors: Hyperpriors | str = "default",
+    max_columns: int | None = None,
+) -> Any:
+    """The model that `fit` samples for the NBP: sites ``mass``, ``concentration`` and ``counts``.
+
+    Args:
+        counts: the observed matrix, in any form that ``log_prob`` takes.
+        num_rows: to draw a matrix without ``counts``.
+        hyperpriors: ``"default"``, ``"published"`` or a `Hyperpriors`.
+        max_columns: the width of a draw under ``Predictive``.
+    """
+    return process_model("nbp", counts, num_rows, hyperpriors, max_columns)
+
+
+def gnbp_model(
+    counts: Any = None,
+    *,
+    num_rows: int | None = None,
+    hyperpriors: Hyperpriors | str = "default",
+    max_columns: int | None = None,
+) -> Any:
+    """As `nbp_model`, for the GNBP, with the further site ``probs``."""
+    return process_model("gnbp", counts, num_rows, hyperpriors, max_columns)
+
+
+def bnbp_model(
+    counts: Any = None,
+    *,
+    num_rows: int | None = None,
+    hyperpriors: Hyperpriors | str = "default",
+    max_columns: int | None = None,
+) -> Any:
+    """As `nbp_model`, for the BNBP, with the further site ``dispersion``."""
+    return process_model("bnbp", counts, num_rows, hyperpriors, max_columns)
+
+
+Sites = dict[str, Array]
+
+
+class GibbsKernel(NamedTuple):
+    """``init(key) -> state`` and ``step(key, state) -> (state, draw)``. The state is opaque."""
+
+    init: Callable[[Array], Any]
+    step: Callable[[Array, Any], tuple[Any, Sites]]
+
+
+def _on_device(tree: Any) -> Any:
+    with jax.enable_x64(True), jax.ensure_compile_time_eval():
+        return jax.device_put(tree)
+
+
+@partial(jax.jit, static_argnums=0)
+@usual_promotion
+def _init(sampler: Any, layout: Any, key: Array) -> Any:
+    return sampler.init(splitmix.seed_of(key), layout)
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2))
+@usual_promotion
+def _step(
+    model: Kernel, sampler: Any, num_rows: int, layout: Any, priors: Any, key: Array, state: Any
+) -> tuple[Any, Sites]:
+    state, draw = sampler.step(splitmix.seed_of(key), state, layout, priors)
+    return state, model.named(sampler.parameters(draw, num_rows))
+
+
+@usual_promotion
+def gibbs_kernel(
+    counts: Any,
+    process: str = "gnbp",
+    *,
+    kernel: str = "collapsed",
+    hyperpriors: Hyperpriors | str = "default",
+) -> GibbsKernel:
+    """The sampler of `fit` as two pure functions, for a loop of your own.
+
+    They need ``jax_enable_x64``, and work under ``jit``, ``vmap`` and ``lax.scan``. A draw has the
+    keys of `Posterior.samples`. Discard at least the first 100, in which the kernel tunes itself.
+
+    Examples:
+        >>> kernel = gibbs_kernel([[3, 0, 1, 7], [0, 2, 1, 12]], "nbp")
+        >>> with jax.enable_x64(True):
+        ...     keys = jax.random.split(jax.random.key(0), 201)
+        ...     state = kernel.init(keys[0])
+        ...     state, draws = jax.lax.scan(lambda s, key: kernel.step(key, s), state, keys[1:])
+        >>> draws["mass"].shape
+        (200,)
+    """
+    model, hyperpriors = resolve(process, hyperpriors)
+    sampler, matrix = sampler_for(model, kernel), with_rows(counts).matrix
+    (layout,), priors = _on_device((sampler.layouts([matrix]), as_arrays(hyperpriors)))
+    step = partial(_step, model, sampler, matrix.shape[0], layout, priors)
+    return GibbsKernel(partial(_init, sampler, layout), step)
+
+
+class GibbsState(NamedTuple):
+    z: Sites
+    inner: Any
+    rng_key: Array
+
+
+@usual_promotion_in_methods
+class Gibbs(MCMCKernel):
+    """The sampler of `fit` as a kernel for NumPyro's ``MCMC``, with any ``chain_method``.
+
+    It needs ``numpyro.enable_x64()`` and at least 100 steps of warm-up. The arguments are those of
+    `fit`, and ``MCMC.run`` takes only a key.
+
+    Examples:
+        >>> from numpyro.infer import MCMC
+        >>> kernel = Gibbs([[3, 0, 1, 7], [0, 2, 1, 12]], "nbp")
+        >>> with jax.enable_x64(True):
+        ...     mcmc = MCMC(kernel, num_warmup=100, num_samples=50, progress_bar=False)
+        ...     mcmc.run(jax.random.key(0))
+        ...     mcmc.get_samples()["mass"].shape
+        (50,)
+    """
+
+    sample_field = "z"
+
+    def __init__(
+        self,
+        counts: Any,
+        process: str = "gnbp",
+        *,
+        kernel: str = "collapsed",
+        hyperpriors: Hyperpriors | str = "default",
+    ) -> None:
+        counts = with_rows(counts)
+        self._settings = counts, process, kernel, hyperpriors
+        self._kernel = gibbs_kernel(counts, process, kernel=kernel, hyperpriors=hyperpriors)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        counts, process, kernel, hyperpriors = self._settings
+        return partial(type(self), kernel=kernel, hyperpriors=hyperpriors), (counts, process)
+
+    @property
+    def model(self) -> Callable[[], Any]:
+        """The NumPyro model whose posterior this samples, for ``arviz.from_numpyro``."""
+        counts, process, _, hyperpriors = self._settings
+        return partial(process_model, process, counts, None, hyperpriors, None)
+
+    def init(
+        self, rng_key: Array, num_warmup: int, init_params: Any, model_args: Any, model_kwargs: Any
+    ) -> GibbsState:
+        if init_params is not None or model_args or model_kwargs:
+            raise ValueError(
+                "Gibbs holds its counts and picks its own starting points: give run() only a key."
+            )
+
+        def start(key: Array) -> GibbsState:
+            key, init_key = random.split(key)
+            inner = self._kernel.init(init_key)
+            # MCMC needs the shapes of a draw before the first step.
+            shapes = jax.eval_shape(self._kernel.step, key, inner)[1]
+            return GibbsState(jax.tree.map(jnp.zeros_like, shapes), inner, key)
+
+        return start(rng_key) if is_prng_key(rng_key) else jax.vmap(start)(rng_key)
+
+    def sample(self, state: GibbsState, model_args: Any, model_kwargs: Any) -> GibbsState:
+        def advance(state: GibbsState) -> GibbsState:
+            key, step_key = random.split(state.rng_key)
+            inner, draw = self._kernel.step(step_key, state.inner)
+            return GibbsState(draw, inner, key)
+
+        return advance(state) if is_prng_key(state.rng_key) else jax.vmap(advance)(state)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+@usual_promotion
+def _update(
+    model: Kernel, updated: frozenset[str], data: Padded, priors: Any, key: Array, *values: Array
+) -> Sites:
+    (mass, c, own), (c_seed, mass_seed) = values, splitmix.branches(splitmix.seed_of(key), 2)
+    target = Marginal(model, data, priors, None if "mass" in updated else mass)
+    exposure = model.process.exposure(own).sum()
+    if "concentration" in updated:
+        width = collapsed_gibbs.STARTING_WIDTH
+        c = jnp.exp(
+            collapsed_gibbs.update_concentration(c_seed, target, jnp.log(c), exposure, width)
+        )
+    sites = {"mass": collapsed_gibbs.draw_mass(mass_seed, target, c, exposure), "concentration": c}
+    return {name: sites[name] for name in updated}
+
+
+@usual_promotion
+def gibbs_fn(
+    counts: Any,
+    process: str = "gnbp",
+    *,
+    hyperpriors: Hyperpriors | str,
+    given: Callable[[Sites], Sites] | None = None,
+) -> Callable[[Array, Sites, Sites], Sites]:
+    """Our conditional updates, as the ``gibbs_fn`` of NumPyro's ``HMCGibbs``.
+
+    ``gibbs_sites`` may list ``mass``, ``concentration`` or both, and nothing but the observed
+    matrix may depend on a site that it lists. The prior's other parameters (``probs``, ``logits``
+    or ``dispersion``) come from ``given`` or else from the sample sites of those names.
+
+    Args:
+        counts: the observed matrix.
+        process: ``"nbp"``, ``"gnbp"`` or ``"bnbp"``.
+        hyperpriors: the gamma priors that the model gives the ``gibbs_sites``. The updates cannot
+            see the model, so these must agree with it.
+        given: a function from the sites that NUTS samples to a dict of the prior's parameters.
+    """
+    model, hyperpriors = resolve(process, hyperpriors)
+    matrix = with_rows(counts).matrix
+    (data,), priors = _on_device((arrange_summaries(model, [matrix]), as_arrays(hyperpriors)))
+
+    @usual_promotion
+    def update(rng_key: Array, gibbs_sites: Sites, hmc_sites: Sites) -> Sites:
+        if others := sorted(set(gibbs_sites) - set(SCALARS)):
+            raise ValueError(f"gibbs_sites may hold only {SCALARS}, but has {others}.")
+        sites = hmc_sites | (given(hmc_sites) if given else {}) | gibbs_sites
+        for names in filter(None, [("mass",), ("concentration",), model.row.names]):
+            if sites.keys().isdisjoint(names):
+                raise ValueError(
+                    f"The model has no sample site named {' or '.join(map(repr, names))}. "
+                    "Pass given=, a function that computes it from the sites that NUTS samples."
+                )
+        rows = {name: sites[name] for name in model.row.names if name in sites}
+        own = (
+            jnp.asarray(model.row.from_named(**rows), float) if rows else jnp.ones(matrix.shape[0])
+        )
+        shapes = (*(jnp.shape(sites[name]) for name in SCALARS), own.shape)
+        if shapes != ((), (), matrix.shape[:1]):
+            raise ValueError(
+                f"Expected one mass, one concentration and {matrix.shape[0]} row parameters, "
+                f"but their shapes are {shapes}."
+            )
+        mass, c = (jnp.asarray(sites[name], float) for name in SCALARS)
+        return _update(model, frozenset(gibbs_sites), data, priors, rng_key, mass, c, own)
+
+    return update

@@ -1,0 +1,114 @@
+"""What a reader is told, and what it returns."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property, partial
+from os import PathLike
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from jaxcount.arguments import flag
+from jaxcount.counts.table import Counts
+from jaxcount.models.text import TextCounter
+
+if TYPE_CHECKING:
+    from jaxcount.io.tables.schema import Schema
+
+FilePath = str | PathLike[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The arguments of `read_counts`."""
+
+    format: str | None = None
+    transpose: bool | None = None
+    labels: FilePath | None = None
+    metadata: FilePath | None = None
+    label_column: str | None = None
+    missing_label: str | None = None
+    vocabulary_file: FilePath | None = None
+    index_base: int | None = None
+    name_column: str | None = None
+    text_column: str | Sequence[str] | None = None
+    feature_column: str | None = None
+    count_column: str | None = None
+    metadata_column: str | Sequence[str] | None = None
+    header: bool | None = None
+    delimiter: str | None = None
+    quote: str | None = None
+    blanks_as_zero: bool = False
+    encoding: str = "utf-8-sig"
+    sheet: str | None = None
+    variable: str | None = None
+    layer: str | None = None
+    feature_type: str | None = None
+    counter: TextCounter | None = None
+
+    def __post_init__(self) -> None:
+        if self.delimiter == r"\t":  # as a shell passes it
+            object.__setattr__(self, "delimiter", "\t")
+        for name in "delimiter", "quote":
+            if len(mark := getattr(self, name) or "") > 1 or mark in ("\n", "\r"):
+                raise ValueError(f"{name} must be one character, not {mark!r}.")
+        flag("blanks_as_zero", self.blanks_as_zero)
+        if self.index_base not in (None, 0, 1):
+            raise ValueError(f"index_base must be 0 or 1, not {self.index_base!r}.")
+
+    @property
+    def given(self) -> list[str]:
+        return [x.name for x in fields(self) if getattr(self, x.name) != x.default]
+
+    @cached_property
+    def headers(self) -> set[str]:
+        """Those of the columns that were given a role."""
+        options = (x.name for x in fields(self) if x.name.endswith("_column"))
+        return {header for name in options for header in listed(getattr(self, name)) if header}
+
+    @property
+    def says_counts(self) -> bool:
+        """Whether a table is known to hold counts, and not texts."""
+        is_long = self.feature_column or self.count_column
+        return bool(self.transpose or is_long or listed(self.text_column) == [""])
+
+    def count(self, texts: Any) -> Counts:
+        return (self.counter or TextCounter()).transform(texts)
+
+
+def listed(headers: str | Sequence[str] | None) -> list[str]:
+    return [headers] if isinstance(headers, str) else list(headers or [])
+
+
+class Table(NamedTuple):
+    """``notes`` say what was taken for something other than counts, and what was changed."""
+
+    counts: Counts
+    notes: list[str]
+    schema: "Schema | None" = None
+
+    def parts(self, size: int | None) -> Iterator[Callable[[], "Table"]]:
+        """The table in batches, each of which is made on demand."""
+        if size is None or len(self.counts) <= size:
+            return iter([lambda: self])
+
+        def rows(start: int) -> Table:
+            return self._replace(counts=self.counts[start : start + size])
+
+        return (partial(rows, start) for start in range(0, len(self.counts), size))
+
+
+class Plan(NamedTuple):
+    """How a file is to be read.
+
+    Attributes:
+        size: the rows in a batch, or None for all at once.
+        earlier: another file that was read with the same options, and may have more labels.
+        needs_labels: whether it is worth a second pass to give every batch's labels one type.
+    """
+
+    size: int | None = None
+    earlier: Table | None = None
+    needs_labels: bool = True
+
+
+Part = Callable[[], Table | None]
+"""Some rows of an open file, which are parsed only if they are wanted. Blank lines give None."""

@@ -1,0 +1,167 @@
+"""The collapsed sampler of one matrix's parameters, as a loop.
+
+It makes the moves of `inference.collapsed_gibbs`, from the same random numbers.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxcount.loops.compiling import helper, loop
+from jaxcount.loops.draws import FLOOR, branch, log_density, log_gamma, slice_step, uniform
+from jaxcount.loops.process_formulas import (
+    RowData,
+    column_rate,
+    column_rate_derivatives,
+    exposure_of,
+    fill_log_rows,
+    own_of,
+    propose_rows,
+)
+from jaxcount.loops.special_functions import (
+    CurveTables,
+    curve_derivatives,
+    exp,
+    log,
+    log_gamma_of_log,
+    total,
+)
+
+TUNING_SWEEPS = 100
+"""After so many sweeps the slice widths are fixed, and every move is exact."""
+
+UNCORRECTED_SWEEPS = 50
+"""Far from the posterior, the correction of the rows' move could refuse every proposal."""
+
+MOVES_PER_WIDTH, TUNING_RATE = 16, 0.1
+TINY, LEAST_SHAPE, MOST_SHAPE = 1e-300, 1e-3, 1e15
+
+
+class Matrix(NamedTuple):
+    """A matrix's summary, with the shapes and rates of the priors on the mass and on c."""
+
+    process: Any
+    num_columns: float
+    columns: CurveTables
+    rows: RowData
+    mass_prior: np.ndarray
+    concentration_prior: np.ndarray
+
+
+class _RidgeSlice(NamedTuple):
+    """The posterior along ln c or, if ``is_ridge``, along a shift of every row's parameter.
+
+    On the ridge, ``anchor`` is ln(c/exposure). Otherwise it is the exposure.
+    """
+
+    matrix: Matrix
+    is_ridge: bool
+    anchor: float
+    free: np.ndarray
+    work: np.ndarray
+
+
+@helper
+def _exposure(process: Any, free: np.ndarray, shift: float, work: np.ndarray) -> float:
+    for j in range(len(free)):
+        work[j] = exposure_of(process, own_of(process, free[j] + shift))
+    return total(work)
+
+
+@helper
+def _log_shared(matrix: Matrix, log_c: float, exposure: float) -> tuple[float, float, float]:
+    """`Marginal.log_shared`, and its two derivatives in the exposure."""
+    c, shape = exp(log_c), matrix.mass_prior[0] + matrix.num_columns
+    mass_rate = matrix.mass_prior[1] + column_rate(matrix.process, c, exposure)
+    first, second = column_rate_derivatives(matrix.process, c, exposure)
+    first, rate = first / mass_rate, c + exposure
+    value, slope, bend = curve_derivatives(matrix.columns, 0, rate)
+    value += matrix.concentration_prior[0] * log_c - matrix.concentration_prior[1] * c
+    return (
+        value - shape * log(mass_rate) if c >= FLOOR else -np.inf,
+        slope / rate - shape * first,
+        (bend - slope) / rate / rate - shape * (second / mass_rate - first * first),
+    )
+
+
+@log_density.register
+def _(line: _RidgeSlice, x: float) -> float:
+    matrix, log_c, exposure, rows = line.matrix, x, line.anchor, 0.0
+    if line.is_ridge:
+        exposure = _exposure(matrix.process, line.free, x, line.work[0])
+        log_c = line.anchor + log(exposure + TINY)
+        fill_log_rows(matrix.process, matrix.rows, line.free, x, line.work[0], line.work[1])
+        rows = total(line.work[0])
+    return rows + _log_shared(matrix, log_c, exposure)[0]
+
+
+@helper
+def _update_rows(
+    seed: np.uint64, matrix: Matrix, log_c: float, exact: bool, free: np.ndarray, work: np.ndarray
+) -> None:
+    """Move every row, with one acceptance for all, given an auxiliary total weight."""
+    proposal, log_weight, log_ratio = work[3], 0.0, 0.0
+    for proposed in range(2):
+        exposure = _exposure(matrix.process, proposal if proposed else free, 0.0, work[0])
+        value, slope, variance = _log_shared(matrix, log_c, exposure)
+        mean = max(-slope, TINY)
+        shape = min(max(mean / max(variance, TINY) * mean, LEAST_SHAPE), MOST_SHAPE)
+        if not proposed:
+            log_weight = log_gamma(branch(seed, 0), 0, shape) + log(mean / shape)
+            row_seed, weight = branch(seed, 1), exp(log_weight)
+            propose_rows(matrix.process, row_seed, matrix.rows, weight, exact, free, proposal, work)
+        value += log_gamma_of_log(log_weight - log(mean), shape) + exp(log_weight) * exposure
+        log_ratio += value if proposed else -value
+    if log_ratio > (log(uniform(branch(seed, 2), 0)) if exact else -np.inf):
+        for j in range(len(free)):
+            free[j] = proposal[j]
+
+
+@loop
+def run_sweeps(
+    matrix: Matrix,
+    moves_rows: bool,
+    seeds: np.ndarray,
+    done: int,
+    is_draw: np.ndarray,
+    c: float,
+    free: np.ndarray,
+    widths: np.ndarray,
+    work: np.ndarray,
+    draws: np.ndarray,
+) -> None:
+    """One sweep for each seed, after ``done`` sweeps. It changes ``free`` and ``widths``.
+
+    Each sweep that ``is_draw`` fills the next row of ``draws`` with the mass, c, and the rows' own
+    parameters. ``work`` has four rows as long as ``free``.
+    """
+    process, kept = matrix.process, 0
+    for sweep in range(len(seeds)):
+        seed, log_c, exposure = seeds[sweep], log(c), float(len(free))
+        if moves_rows:
+            exact = done + sweep >= UNCORRECTED_SWEEPS
+            _update_rows(branch(seed, 0), matrix, log_c, exact, free, work)
+        # Slice 0 goes along the ridge, and slice 1 along ln c.
+        shift = 0.0
+        for index in range(0 if moves_rows else 1, 2):
+            before, exposure = exposure, _exposure(process, free, shift, work[0])
+            if index == 0:
+                anchor, start = log_c - log(exposure + TINY), 0.0
+            else:
+                log_c += log((exposure + TINY) / (before + TINY))
+                anchor, start = exposure, log_c
+            line = _RidgeSlice(matrix, index == 0, anchor, free, work)
+            end = slice_step(branch(seed, index + 1), line, start, widths[index])
+            shift, log_c = (end, log_c) if index == 0 else (shift, end)
+            if done + sweep < TUNING_SWEEPS:
+                widths[index] += TUNING_RATE * (MOVES_PER_WIDTH * abs(end - start) - widths[index])
+        c = exp(log_c)
+        for j in range(len(free)):
+            free[j] += shift
+        if is_draw[sweep]:
+            draw, kept = draws[kept], kept + 1
+            log_mass = log_gamma(branch(seed, 3), 0, matrix.mass_prior[0] + matrix.num_columns)
+            mass_rate = matrix.mass_prior[1] + column_rate(process, c, exposure)
+            draw[0], draw[1] = max(exp(log_mass) / mass_rate, FLOOR), c
+            for j in range(len(free) if moves_rows else 0):
+                draw[j + 2] = own_of(process, free[j])

@@ -1,0 +1,1 @@
+"""Markov chain Monte Carlo, whatever the model: the chain runner, schedules and diagnostics."""

@@ -1,0 +1,98 @@
+"""Whether chains agree, by the rank-normalised measures of Vehtari and others (2021)."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+from numpyro.diagnostics import effective_sample_size
+from scipy.special import ndtri
+
+from jaxcount.arguments import warn
+
+R_HAT_LIMIT = 1.05
+_MIN_DRAWS, _DRAWS_TO_SCREEN = 4, 500
+_PARAMETERS_AT_ONCE = 256
+_BEYOND_NOISE = 3.0  # times the mean step from one draw to the next
+
+
+class ConvergenceWarning(UserWarning):
+    """Chains disagree or still drift, or an optimiser stopped short of the mode."""
+
+
+def _halves(draws: np.ndarray) -> np.ndarray:
+    half = draws.shape[1] // 2
+    return np.concatenate([draws[:, :half], draws[:, -half:]])
+
+
+def _normal_scores(draws: np.ndarray) -> np.ndarray:
+    ranks = pd.DataFrame(draws.reshape(-1, draws.shape[-1])).rank().to_numpy()
+    return ndtri((ranks - 3 / 8) / (len(ranks) + 1 / 4)).reshape(draws.shape)
+
+
+def _r_hat(chains: np.ndarray) -> np.ndarray:
+    length = chains.shape[1]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        ratio = chains.mean(1).var(0, ddof=1) / chains.var(1, ddof=1).mean(0)
+    return np.sqrt(ratio + (length - 1) / length)
+
+
+def _describe(draws: np.ndarray) -> pd.DataFrame:
+    columns = {"mean": draws.mean((0, 1)), "sd": draws.std((0, 1))}
+    columns |= {f"{level}%": np.percentile(draws, level, (0, 1)) for level in (5, 50, 95)}
+    if draws.shape[1] >= _MIN_DRAWS:
+        halves = _halves(draws)
+        bulk = _normal_scores(halves)
+        folded = _normal_scores(np.abs(halves - np.median(halves, (0, 1))))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            columns["ess"] = effective_sample_size(bulk)
+        columns["r_hat"] = np.fmax(_r_hat(bulk), _r_hat(folded))
+    return pd.DataFrame(columns)
+
+
+def describe_draws(draws: np.ndarray) -> pd.DataFrame:
+    """A line for each parameter of (chain, draw, parameter) draws."""
+    starts = range(0, draws.shape[-1], _PARAMETERS_AT_ONCE)
+    parts = [_describe(draws[..., start : start + _PARAMETERS_AT_ONCE]) for start in starts]
+    return pd.concat(parts, ignore_index=True)
+
+
+def warn_unless_agreed(summary: pd.DataFrame, advice: str) -> None:
+    if "r_hat" in summary and (worst := summary["r_hat"].max()) > R_HAT_LIMIT:
+        warnings.warn(
+            f"The chains disagree about {summary['r_hat'].idxmax()}: its R-hat is {worst:.2f}, and "
+            f"should be under {R_HAT_LIMIT}. Do not trust these draws yet. {advice}",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
+
+
+def least_agreed(draws: np.ndarray) -> int:
+    """The parameter with the largest plain R-hat, which is cheap enough for every row."""
+    if draws.shape[1] < _MIN_DRAWS:
+        return 0
+    spaced = draws[:, :: max(draws.shape[1] // _DRAWS_TO_SCREEN, 1)]
+    parts = np.array_split(spaced, -(-spaced.shape[-1] // _PARAMETERS_AT_ONCE), -1)
+    return int(np.argmax(np.nan_to_num(np.concatenate([_r_hat(_halves(x)) for x in parts]))))
+
+
+def unsettled(draws: np.ndarray, name: str, drift: float, spread: float) -> str | None:
+    """How (chain, draw) values have moved between their halves, or stay apart, if they do.
+
+    Over partitions, no two chains find the same mode, so R-hat is always large. What matters is
+    whether a difference passes these limits, and the noise from one draw to the next.
+    """
+    if draws.shape[1] < _MIN_DRAWS:
+        return None
+    noise = _BEYOND_NOISE * np.abs(np.diff(draws)).mean()
+    early, late = np.split(_halves(draws), 2)
+    if abs(late.mean() - early.mean()) > max(drift, noise):
+        return f"The {name} is still {'rising' if late.mean() > early.mean() else 'falling'}"
+    if np.ptp(draws.mean(1)) > max(spread, noise):
+        return f"The chains disagree about the {name}"
+    return None
+
+
+def warn_of_first(*findings: str | None) -> None:
+    if finding := next(filter(None, findings), None):
+        advice = "Raise num_sweeps, and see trace_."
+        warn(f"{finding}, so do not trust this fit yet. {advice}", ConvergenceWarning)

@@ -1,0 +1,144 @@
+"""The prediction rules of the processes whose row sums can be fixed, and those sums' probability.
+
+Each topic has a *weight* w. A token of row j joins a topic where that row already has n tokens with
+odds (n + α) s, and a new topic with the odds of n = 0 and w = γ/b. Within a topic, n is the odds of
+the row's present tables, and α of a new one.
+
+======  =========  ==========  =====  =====
+        total a    mean of w   α      s
+======  =========  ==========  =====  =====
+BNBP    tokens     a/(a + b)   rⱼ     w
+GNBP    tables     a/b         w      1
+======  =========  ==========  =====  =====
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.nn import logsumexp
+
+from jaxcount.numerics.elementary import log, log1p, log_sigmoid, softplus
+from jaxcount.numerics.quadrature import Factor, log_mean_rising_product
+from jaxcount.numerics.special import digamma_difference, log_multichoose, log_rising
+from jaxcount.processes.bnbp import BNBP
+from jaxcount.processes.gnbp import GNBP
+from jaxcount.processes.process import Process
+
+MAX_LATTICE = 10_000
+
+
+def by_quadrature(sums: tuple[int, ...], mass: Array, concentration: Array, logits: Array) -> Array:
+    """For the GNBP, the sums are negative binomial given the total weight, which is gamma."""
+    exposure = softplus(logits).sum()
+    rate, counts = concentration + exposure, np.array(sums, logits.dtype)
+    result = (counts * log_sigmoid(logits)).sum() - mass * log1p(exposure / concentration)
+    if not counts.any():
+        return result
+    distinct, repeats = np.unique(counts[counts > 0], return_counts=True)
+    repeats = repeats.astype(counts.dtype)
+
+    def total(factor: Factor, weight: Array) -> Array:
+        return (repeats[:, None] * factor(weight, jnp.asarray(distinct[:, None] - 1))).sum(0)
+
+    # Each positive sum gives the integral a factor of the weight, which joins its gamma law.
+    size = jnp.asarray(repeats.sum())
+    result += log_rising(mass, size) - size * log(rate) - repeats @ np.log(distinct)
+    return result + log_mean_rising_product(mass + size, rate, total)
+
+
+def by_recursion(
+    sums: tuple[int, ...], mass: Array, concentration: Array, dispersion: Array
+) -> Array:
+    """For the BNBP, m is compound Poisson: |m| f(m) = γ Σ |x| w(x) f(m − x) over 0 ≠ x ≤ m."""
+    rows = np.flatnonzero(sums)
+    shape = tuple(sums[j] + 1 for j in rows)
+    if math.prod(shape) > MAX_LATTICE:
+        raise ValueError(
+            "The probability of a BNBP's row sums needs a table with one cell for each vector "
+            f"below them, and the limit is {MAX_LATTICE:,} cells. log_joint has no such limit."
+        )
+    exposure = dispersion.sum()
+    log_empty = -mass * digamma_difference(concentration, exposure)
+    if not shape:
+        return log_empty
+    points = jnp.indices(shape, dispersion.dtype).reshape(len(shape), -1)[:, 1:]
+    totals, places = points.sum(0), jnp.arange(1, math.prod(shape))
+    jumps = log(mass) + log_multichoose(dispersion[rows, None], points).sum(0)
+    jumps -= log_multichoose(concentration + exposure, totals)
+
+    @jax.checkpoint
+    def fill(table: Array, i: Array) -> tuple[Array, None]:
+        below = (points <= points[:, i - 1, None]).all(0)
+        value = logsumexp(jumps + table[(i - places).clip(0)], where=below) - log(totals[i - 1])
+        return table.at[i].set(value), None
+
+    return log_empty + lax.scan(fill, jnp.zeros(len(places) + 1, totals.dtype), places)[0][-1]
+
+
+class GroupedRule(ABC):
+    """Plain arithmetic on NumPy or JAX arrays. An instance can be a static argument."""
+
+    process: ClassVar[Process]
+    needs_tables: ClassVar[bool]
+    needs_exposure: ClassVar[bool]
+    log_row_sums: Callable[[tuple[int, ...], Array, Array, Array], Array]
+
+    @abstractmethod
+    def mean_weight(self, totals: Any, rate: Any) -> Any: ...
+
+    @abstractmethod
+    def pseudocount(self, exposure: Any, weights: Any) -> Any:
+        """α."""
+
+    @abstractmethod
+    def scale(self, weights: Any) -> Any:
+        """s."""
+
+    def totals(self, tokens: Any, tables: Any) -> Any:
+        return tables if self.needs_tables else tokens
+
+    def row_scales(self, exposure: Any) -> Any:
+        """The factor of α that depends on the row."""
+        return exposure if self.needs_exposure else 0 * exposure + 1
+
+    def odds(self, counts: Any, exposure: Any, weights: Any) -> Any:
+        return (counts + self.pseudocount(exposure, weights)) * self.scale(weights)
+
+
+class BetaRule(GroupedRule):
+    process = BNBP._process
+    needs_tables, needs_exposure = False, True
+    log_row_sums = staticmethod(by_recursion)
+
+    def mean_weight(self, totals: Any, rate: Any) -> Any:
+        return totals / (totals + rate)
+
+    def pseudocount(self, exposure: Any, weights: Any) -> Any:
+        return exposure
+
+    def scale(self, weights: Any) -> Any:
+        return weights
+
+
+class GammaRule(GroupedRule):
+    process = GNBP._process
+    needs_tables, needs_exposure = True, False
+    log_row_sums = staticmethod(by_quadrature)
+
+    def mean_weight(self, totals: Any, rate: Any) -> Any:
+        return totals / rate
+
+    def pseudocount(self, exposure: Any, weights: Any) -> Any:
+        return weights
+
+    def scale(self, weights: Any) -> Any:
+        return 1
+
+
+RULES: dict[str, GroupedRule] = {rule.process.name: rule for rule in (BetaRule(), GammaRule())}

@@ -1,0 +1,122 @@
+"""Running the chains of a topic model, and gathering their results."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from jaxcount.arguments import warn
+from jaxcount.inference.hyperpriors import PriorArrays
+from jaxcount.mcmc.diagnostics import ConvergenceWarning, unsettled, warn_of_first
+from jaxcount.mcmc.runner import follow
+from jaxcount.mcmc.schedules import Sweeps
+from jaxcount.numerics import splitmix
+from jaxcount.numerics.threads import Progress
+from jaxcount.storage.checkpoints import Checkpoint
+from jaxcount.topics.assignments import Assignment, TopicChain
+from jaxcount.topics.blocked_sampler import BlockedSampler
+from jaxcount.topics.collapsed_sampler import CollapsedSampler
+from jaxcount.topics.corpus import Corpus
+from jaxcount.topics.fitted_topics import Topics, perplexity
+
+TopicSampler = BlockedSampler | CollapsedSampler
+
+_BINDING = 0.9
+
+SETTLING = 50
+"""For so many sweeps of warm-up, the priors of γ and of the rows have rates of at least 1.
+
+Random topics predict nothing. Left free, these could grow until each token had its own topic.
+"""
+
+
+class TopicFit(NamedTuple):
+    topics: Topics
+    chain: int
+    trace: pd.DataFrame
+    heldout_perplexity: float | None
+    assignments: list[Assignment]
+
+
+class _TracedChain:
+    """A chain, with its trace."""
+
+    def __init__(self, chain: TopicChain, priors: PriorArrays, settling: int) -> None:
+        self.chain, self.priors, self.settling, self.done = chain, priors, settling, 0
+        mass, row = (np.maximum(prior, (0, 1)) for prior in (priors.mass, priors.row))
+        self.firm_priors = priors._replace(mass=mass, row=row)
+        self.lines: list[dict[str, Any]] = []
+
+    def advance(self, sweeps: np.ndarray, kept: bool) -> None:
+        priors = self.priors if kept or self.done >= self.settling else self.firm_priors
+        line = self.chain.advance(priors, int(sweeps.sum()), kept=kept)
+        self.done += int(sweeps.sum())
+        values = {name: np.asarray(x).item() for name, x in line._asdict().items()}
+        self.lines.append({"sweep": self.done, "warmup": not kept} | values)
+
+    def dump(self) -> Any:
+        return self.chain.dump() | {"trace": self.lines}
+
+    def restore(self, dumped: Any) -> None:
+        self.chain.restore(dumped)
+        self.lines, self.done = dumped["trace"], dumped["trace"][-1]["sweep"]
+
+
+def fit_topics(
+    sampler: TopicSampler,
+    corpus: Corpus,
+    starts: list[Assignment],
+    priors: PriorArrays,
+    sweeps: Sweeps,
+    done: int,
+    seed: int,
+    heldout: sparse.csr_array | None,
+    progress: Progress | None,
+    checkpoint: Checkpoint | None,
+) -> TopicFit:
+    """The topics are those of the chain with the highest likelihood. Perplexity pools them all.
+
+    The chains have already made ``done`` sweeps.
+    """
+    with jax.enable_x64(True):
+        seeds = splitmix.branches(np.uint64(seed), len(starts))
+        chains = sampler.chains(corpus, starts, seeds, heldout)
+    runs = [
+        _TracedChain(chain, priors, min(SETTLING, sweeps.warmup // 2) - done) for chain in chains
+    ]
+    follow(sweeps.plan(), runs, progress, checkpoint, in_turn=sampler.mesh is not None)
+
+    lines = [{"chain": i} | line for i, run in enumerate(runs) for line in run.lines]
+    trace = pd.DataFrame(lines)
+    means = trace[~trace.warmup].groupby("chain").mean()
+    score = None
+    if heldout is not None:
+        pooled = np.mean([chain.heldout_probabilities() for chain in chains], 0)
+        score = perplexity(pooled, heldout)
+    best = int(means.log_likelihood.idxmax())
+    last = [chain.assignment() for chain in chains]
+    return TopicFit(chains[best].topics(), best, trace, score, last)
+
+
+def warn_if_truncated(trace: pd.DataFrame, truncation: int) -> None:
+    most = trace[~trace.warmup].groupby("chain").num_topics.mean().max()
+    if most >= _BINDING * truncation:
+        warn(
+            f"{most:.0f} of the {truncation} atoms were in use, so the truncation limits the "
+            "number of topics. Raise truncation or, if that number is still falling, num_sweeps. "
+            "To ask for so few topics, pass n_topics.",
+            ConvergenceWarning,
+        )
+
+
+def warn_unless_settled(trace: pd.DataFrame, num_tokens: int) -> None:
+    """A topic or two, or a few hundred nats, make no difference."""
+    kept = trace[~trace.warmup].pivot(index="chain", columns="sweep")
+    log_numbers = np.log(kept.num_topics.to_numpy() + 10.0)
+    per_token = kept.log_likelihood.to_numpy() / (num_tokens + 1_000)
+    warn_of_first(
+        unsettled(log_numbers, "number of topics", drift=0.15, spread=0.6),
+        unsettled(per_token, "log likelihood", drift=0.1, spread=0.3),
+    )
