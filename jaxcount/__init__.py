@@ -16,9 +16,9 @@ if _TYPE_CHECKING:
         gnbp_model,
         nbp_model,
     )
-    from jaxcount.inference.results.comparisons import compare_features, compare_priors
-    from jaxcount.inference.results.posterior import Posterior
-    from jaxcount.inference.results.replicas import Checks
+    from jaxcount.inference.posteriors.comparisons import compare_features, compare_priors
+    from jaxcount.inference.posteriors.posterior import Posterior
+    from jaxcount.inference.posteriors.replicas import Checks
     from jaxcount.io.demo import demo_counts
     from jaxcount.io.reading import read_batches, read_counts
     from jaxcount.io.saving import load, save
@@ -91,7 +91,7 @@ __all__ = [
 # Names load on first use, so that `jaxcount --help` waits for neither JAX nor scikit-learn.
 _HOMES = {
     "BNBP": "processes.bnbp",
-    "Checks": "inference.results.replicas",
+    "Checks": "inference.posteriors.replicas",
     "ChineseRestaurantProcess": "partitions.priors",
     "Clustering": "models.clustering",
     "ColumnCounter": "models.columns",
@@ -105,7 +105,7 @@ _HOMES = {
     "Hyperpriors": "inference.hyperpriors",
     "NBP": "processes.nbp",
     "NaiveBayes": "models.naive_bayes",
-    "Posterior": "inference.results.posterior",
+    "Posterior": "inference.posteriors.posterior",
     "RowPredictive": "processes.predictive",
     "TextCounter": "models.text",
     "TopicModel": "models.topic_model",
@@ -113,8 +113,8 @@ _HOMES = {
     "annotate": "models.annotation",
     "bnbp_model": "inference.numpyro_bridge",
     "compare_cluster_priors": "models.cluster_priors",
-    "compare_features": "inference.results.comparisons",
-    "compare_priors": "inference.results.comparisons",
+    "compare_features": "inference.posteriors.comparisons",
+    "compare_priors": "inference.posteriors.comparisons",
     "demo_counts": "io.demo",
     "fit": "inference.fitting",
     "gibbs_fn": "inference.numpyro_bridge",

@@ -183,3 +183,31 @@ def test_redirected_output_is_utf_8_and_a_damaged_cache_heals(tmp_path):
     (entry,) = Path("cache").glob("jit__lambda*-cache")
     entry.write_bytes(entry.read_bytes()[:20])
     assert (start("-c", code).stderr, entry.stat().st_size > 20) == (b"", True)
+
+
+def test_a_run_keeps_to_its_folder(run):
+    Path("mine.h5ad").write_text("precious")
+    config = 'command = "cluster"\ndata = "train.csv"\npictures = false\nannotate = "mine.h5ad"\n'
+    Path("a.toml").write_text(config)
+    assert run("run a.toml").exit_code == 0
+    assert (Path("mine.h5ad").read_text(), len(anndata.read_h5ad("results/a/mine.h5ad"))) == (
+        "precious",
+        12,
+    )
+    Path("results/a/stop.txt").write_text("the")
+    Path("a.toml").write_text(config + 'stop_words = ["results/a/stop.txt"]')
+    assert "would remove" in run("run a.toml --overwrite").stderr
+
+
+def test_a_second_file_follows_the_labels_of_the_first(run):
+    Path("a.csv").write_text("label,x,y,z\n" + "+1,5,0,0\n-1,0,5,0\nnone of them,0,0,5\n" * 3)
+    Path("b.csv").write_text("label,y,x\n+1,0,4\n-1,4,0\n")
+    assert json.loads(run("classify a.csv b.csv --json").stdout)["accuracy"] == 1
+    Path("m.csv").write_text("site\n" + "n\ns\nn\n" * 3)
+    assert run("cluster a.csv --metadata m.csv --label-column site --heldout b.csv").exit_code == 0
+
+
+def test_rows_keep_their_numbers_beside_one_without_a_label(run):
+    Path("a.csv").write_text("label,x,z\na,5,0\n,1,1\na,4,0\nb,0,5\nb,0,4\n")
+    run("classify a.csv --folds 2 --output out")
+    assert pd.read_csv("out/predictions.csv").row.tolist() == [0, 2, 3, 4]

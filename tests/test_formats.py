@@ -610,3 +610,14 @@ def test_merged_names_and_dates():
 def test_json_by_column_gets_the_remedy(read):
     with pytest.raises(ValueError, match="orient='records'"):
         read(FRAME.to_json(), "a.json")
+
+
+@pytest.mark.parametrize("header", ["label,doc,word,count", "species_id,doc,species,count"])
+def test_the_sample_of_a_long_table_is_neither_a_label_nor_a_feature(read, header):
+    counts = read(f"{header}\nx,d1,oak,1\nx,d2,oak,2\ny,d3,elm,3\n")
+    assert counts.row_names.tolist() == ["d1", "d2", "d3"]
+
+
+def test_long_identifiers_are_not_rounded(read):
+    counts = read(f"id,user,oak\na,{2**53 + 1},1\nb,,2\n", metadata_column="user")
+    assert counts.row_data.user.tolist() == [str(2**53 + 1), ""]

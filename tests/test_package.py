@@ -123,3 +123,8 @@ EXAMPLES = {
 def test_examples_in_the_docs_run(page, tmp_path):
     # In a process of their own, since they change global settings.
     run("\n".join(EXAMPLES[page]), cwd=tmp_path)
+
+
+def test_no_folder_of_the_package_is_ignored():
+    ignored = {line.strip("/") for line in (ROOT / ".gitignore").read_text().split()}
+    assert not ignored & {path.parent.name for path in (ROOT / "jaxcount").rglob("*.py")}

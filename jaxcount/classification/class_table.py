@@ -225,7 +225,7 @@ class ClassTable:
         return self.slots[distinct].toarray(), rows.astype(np.uint32)
 
     def slots_of(self, places: np.ndarray, classes: np.ndarray) -> np.ndarray:
-        """For pairs that have one."""
+        """The slot of each (place, class) pair. Each class must have seen its feature."""
         if isinstance(self.slots, np.ndarray):
             return self.slots[places, classes]
         return 1 + np.searchsorted(self.slot_keys, places * np.int64(self.num_classes) + classes)

@@ -160,7 +160,11 @@ def learn(
     earlier: Learned | None,
     renumbered: np.ndarray,
 ) -> Learned:
-    """Learn from these rows and any earlier ones, whose classes now have the numbers given."""
+    """Fit the classifier to these rows and to those of ``earlier``.
+
+    ``renumbered[i]`` is the new number of earlier class i. A class without new rows keeps its
+    draws, unless the sampler's settings have changed.
+    """
     hyperpriors = estimation.hyperpriors
     how = estimation.method, estimation.sampler, estimation.schedule
     sampled_with = settings.process, hyperpriors, *how
@@ -230,7 +234,10 @@ def _held_out_logits(
     seed: int,
     held: np.ndarray,
 ) -> np.ndarray:
-    """The held rows are taken out of the draws, which saves sampling the classes again."""
+    """The logits of the rows in the mask ``held``, under a refinement fitted to the others.
+
+    The held rows get weight 0 in the existing draws, so no class is sampled again.
+    """
     members = (np.flatnonzero(groups == index) for index in range(len(draws)))
     draws = [
         reweighted(KERNELS[settings.process], at_mean(one), matrix[rows], 1.0 - held[rows])

@@ -72,7 +72,11 @@ class Temperature(NamedTuple):
     highest: Any
 
     def factor(self, traits: dict[str, Any]) -> Any:
-        """That of some of the traits. A row's factor includes 1/√(its non-zeros)."""
+        """exp(Σ power × trait) over the given traits, each clipped to its training range.
+
+        If ``row_size`` is among them, this is divided by the square root of the row's number of
+        non-zeros.
+        """
         exponent = -traits.get("row_size", 0) / 2
         for name, trait in traits.items():
             i = TRAITS.index(name)

@@ -190,6 +190,7 @@ class _Problem:
         def objective(shift: np.ndarray) -> tuple[float, np.ndarray]:
             x = start + shift
             features, slots, biases = self.split(x)
+            # The loop takes the rest of each logit in `pull`, and leaves the gradient there.
             pull, weights = fixed + biases[softmax.classes], (1 + features, slots)
 
             def part(rows: slice) -> tuple[float, np.ndarray]:
@@ -216,7 +217,11 @@ class _Problem:
 
 
 def _fit_trust(softmax: SampledSoftmax, parts: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """A positive factor for each part of these rows' logits, but for the biases."""
+    """Fit three positive factors to held-out rows, each with a penalty that pulls it to 1.
+
+    They scale the unweighted evidence with the centroid term, the feature weights, and the slot
+    weights. The biases are not scaled.
+    """
 
     def objective(x: np.ndarray) -> tuple[float, np.ndarray]:
         trust = np.exp(x, dtype=float)
@@ -257,7 +262,11 @@ class _Training:
     def softmax_of(
         self, chosen: np.ndarray, known: _Globals, *, progress: Progress | None = None
     ) -> tuple[SampledSoftmax, list[Any]]:
-        """The loss of the chosen rows at the known temperature, and any sample's traits."""
+        """Draw the candidate classes of the chosen rows, and return their loss.
+
+        The second result has each chunk's traits, or None for each if there are more than
+        `_SAMPLED_ROWS` rows.
+        """
         entries = entries_of(self.rows.indptr, chosen)
         rows, left_out = self.rows[chosen], self.left_out.take(chosen, entries)
         num_candidates = min(NUM_CANDIDATES, np.isfinite(self.log_prior).sum())

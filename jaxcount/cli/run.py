@@ -63,6 +63,7 @@ def _prepare(folder: Path, config: Config, *, overwrite: bool) -> None:
             kind = "a finished run" if same else "a run with other settings"
             raise ValueError(f"{folder} holds {kind}. Give another --output, or --overwrite.")
         values = [*config.settings.values(), *(x for line in config.grid.values() for x in line)]
+        values += [x for value in values if isinstance(value, list) for x in value]
         if inside := [x for x in values if Path(str(x)).is_relative_to(folder.resolve())]:
             raise ValueError(f"--overwrite would remove {inside[0]}, which this run reads.")
         shutil.rmtree(folder)
@@ -92,6 +93,8 @@ def _run_once(config: Config, changes: dict[str, Any], folder: Path, checkpoints
             "checkpoint": checkpoints,
             "overwrite": True,
         }
+    if annotated := (config.settings | changes).get("annotate"):
+        places |= {"annotate": folder / Path(annotated).name, "overwrite": True}
     usual = find_spec("matplotlib") is not None
     if config.takes("pictures") and (usual if config.pictures is None else config.pictures):
         places["pictures"] = folder / "pictures"

@@ -12,7 +12,7 @@ from jaxcount.inference.blocked.group_draws import GroupDraws, check_finite, sam
 from jaxcount.inference.blocked.kernel import Kernel, PriorParameters
 from jaxcount.inference.collapsed_gibbs import CollapsedGibbs
 from jaxcount.inference.hyperpriors import Hyperpriors, as_arrays
-from jaxcount.inference.results.latent import Fitted
+from jaxcount.inference.posteriors.latent import Fitted
 from jaxcount.mcmc.runner import run_chains
 from jaxcount.mcmc.schedules import Schedule, seed_from
 from jaxcount.numerics.forks import refuse_if_forked

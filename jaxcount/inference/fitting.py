@@ -10,8 +10,8 @@ from jaxcount.counts.prepared import as_counts
 from jaxcount.counts.table import Counts
 from jaxcount.inference.estimation import Estimation
 from jaxcount.inference.hyperpriors import Hyperpriors
+from jaxcount.inference.posteriors.posterior import SCALARS, Posterior
 from jaxcount.inference.registry import resolve
-from jaxcount.inference.results.posterior import SCALARS, Posterior
 from jaxcount.mcmc.diagnostics import describe_draws, least_agreed, warn_unless_agreed
 from jaxcount.mcmc.schedules import Schedule
 from jaxcount.numerics.promotion import usual_promotion

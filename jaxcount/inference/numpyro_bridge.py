@@ -26,8 +26,8 @@ from jaxcount.inference.estimation import sampler_for
 from jaxcount.inference.fitting import with_rows
 from jaxcount.inference.hyperpriors import Hyperpriors, as_arrays
 from jaxcount.inference.marginal import Marginal, Padded, arrange_summaries
+from jaxcount.inference.posteriors.posterior import SCALARS
 from jaxcount.inference.registry import resolve
-from jaxcount.inference.results.posterior import SCALARS
 from jaxcount.numerics import splitmix
 from jaxcount.numerics.promotion import usual_promotion, usual_promotion_in_methods
 

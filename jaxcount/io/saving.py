@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxcount.counts.table import Counts
 from jaxcount.inference.hyperpriors import Hyperpriors
-from jaxcount.inference.results.posterior import Posterior
+from jaxcount.inference.posteriors.posterior import Posterior
 from jaxcount.io import format1_models, states
 from jaxcount.models.columns import ColumnCounter
 from jaxcount.models.estimator import CountEstimator

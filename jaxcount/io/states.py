@@ -17,7 +17,7 @@ from jaxcount.clustering.hierarchy import Hierarchy
 from jaxcount.counts.overlap import SeenFeatures
 from jaxcount.inference.blocked.group_draws import GroupDraws
 from jaxcount.inference.blocked.kernel import PriorParameters
-from jaxcount.inference.results.posterior import Posterior
+from jaxcount.inference.posteriors.posterior import Posterior
 from jaxcount.mcmc.schedules import Schedule
 from jaxcount.models.clustering import Clustering
 from jaxcount.models.naive_bayes import NaiveBayes

@@ -35,7 +35,9 @@ from jaxcount.loops.special_functions import exp, log
 from jaxcount.loops.vectors import WIDTH, full, gather, lane_sum, load, prefetch, store, where
 
 _BLOCK = 2 * WIDTH  # Σ aₖ qₖ is also kept for each block of this many topics
-_TOKENS_PER_REFRESH = 1024  # the running sums are then added afresh, so that rounding cannot grow
+# To limit rounding error, the running sums are added afresh at the first word after this many
+# tokens, or after as many as there are slots if that is more.
+_TOKENS_PER_REFRESH = 1024
 _CELLS_PER_LINE = 16  # of the processor's cache
 _AHEAD = 4  # tokens whose rows are being fetched
 
@@ -56,7 +58,9 @@ class Tokens(NamedTuple):
 
 
 class TopicCounts(NamedTuple):
-    """Each token's topic, and the counts that follow. There is a slot for a topic for each token.
+    """Each token's topic, and the counts derived from those.
+
+    There are as many slots as tokens, so every token could have a topic of its own.
 
     Attributes:
         num_slots: one element. No slot from this one on is in use.
@@ -76,9 +80,13 @@ class TopicCounts(NamedTuple):
 
 
 class TokenScratch(NamedTuple):
-    """For each slot: nᵥₖ of the word in hand, aₖ, qₖ, and qₖ/(nᵥₖ + η) with and without one token.
+    """What a sweep keeps for each slot.
 
-    ``blocks`` holds the partial sums of aₖ qₖ.
+    Attributes:
+        word_counts: nᵥₖ, for the current word.
+        weights, odds: aₖ and qₖ.
+        factors, lesser_factors: nₖ / [(nₖ + d)(Vη + nₖ)], and the same at nₖ − 1.
+        blocks: the partial sums of aₖ qₖ, one for each block of slots.
     """
 
     word_counts: np.ndarray
@@ -90,7 +98,11 @@ class TokenScratch(NamedTuple):
 
 
 class TokenRule(NamedTuple):
-    """The parameters of the odds. ``draws_weights`` is true for the GNBP; ``row_scales`` is ρ."""
+    """The parameters of the odds in the formula above.
+
+    ``draws_weights`` is true for the GNBP. ``mass`` is γ, ``rate`` is b, ``row_scales`` is ρ,
+    ``smoothing`` is η and ``num_words`` is V. No topic is born while ``most_topics`` are in use.
+    """
 
     draws_weights: bool
     mass: float
@@ -229,7 +241,10 @@ def _find_in_all(work: TokenScratch, num_slots: int, point: float) -> int:
 def _start_sweep(
     seed: np.uint64, rule: TokenRule, counts: TopicCounts, work: TokenScratch
 ) -> float:
-    """Set a and the factors, and return u."""
+    """Compute each slot's factors and weight, and return the weight u of the unused topics.
+
+    Under the BNBP the weights are 1, and u is γ/b. Under the GNBP both are gamma draws.
+    """
     for k in range(signed(counts.num_slots[0]) + _BLOCK):
         size = counts.sizes[k]
         work.factors[k], work.lesser_factors[k] = _factor(rule, size), _factor(rule, size - 1)
@@ -275,20 +290,23 @@ def _sweep(
     token_seed, stick_seed, eta = branch(seed, 0), branch(seed, 1), rule.smoothing
     unused = _start_sweep(branch(seed, 2), rule, counts, work)
     topics, sizes, num_slots = counts.topics, counts.sizes, signed(counts.num_slots[0])
-    total, stale, vacant, per_word = 0.0, np.inf, 0, 1 / rule.num_words
-    last_token, room = len(topics) - 1, rule.most_topics
+    prior_sum, since_refresh, vacant, per_word = 0.0, np.inf, 0, 1 / rule.num_words
+    last_token, births_left = len(topics) - 1, rule.most_topics
     for slot in range(num_slots):
-        room -= sizes[slot] > 0
+        births_left -= sizes[slot] > 0
     for word in range(len(tokens.word_edges) - 1):
         first, last = signed(tokens.word_edges[word]), signed(tokens.word_edges[word + 1])
-        own_topics, stale = topics[first:last], stale + (last - first)
+        own_topics, since_refresh = topics[first:last], since_refresh + (last - first)
         for topic in own_topics:
             work.word_counts[topic] += 1
-        if stale > max(_TOKENS_PER_REFRESH, num_slots) or WIDTH * len(own_topics) > num_slots:
-            total, stale = _refresh(work, num_slots, eta), 0.0
+        if (
+            since_refresh > max(_TOKENS_PER_REFRESH, num_slots)
+            or WIDTH * len(own_topics) > num_slots
+        ):
+            prior_sum, since_refresh = _refresh(work, num_slots, eta), 0.0
         else:
             for topic in own_topics:
-                total += _set_odds(work, signed(topic), eta)
+                prior_sum += _set_odds(work, signed(topic), eta)
 
         for i in range(len(own_topics)):
             if stop[0]:
@@ -309,12 +327,14 @@ def _sweep(
                 count = load(counts.cell_counts, cell)
                 in_row += count * gather(work.odds, counts.cell_topics, cell)
                 same_row += where(load(counts.cell_topics, cell) == old, count, 0.0)
+            # These odds are cumulative. They add the current topic, the row's counts of other
+            # topics, the prior's part for other topics, and a new topic.
             own = (work.word_counts[old] - 1 + eta) * work.lesser_factors[old]
             own *= lane_sum(same_row) - 1 + scale * work.weights[old]
             by_row = own + lane_sum(in_row)
-            by_prior = by_row + scale * max(total - work.weights[old] * before, 0.0)
+            by_prior = by_row + scale * max(prior_sum - work.weights[old] * before, 0.0)
             freed = work.weights[old] if rule.draws_weights and sizes[old] == 1 else 0.0
-            may_open = (room > 0) | (sizes[old] == 1)
+            may_open = (births_left > 0) | (sizes[old] == 1)
             whole = by_prior + where(may_open, scale * (unused + freed) * per_word, 0.0)
             point = uniform(token_seed, first + i) * whole
             if point < own:
@@ -322,7 +342,7 @@ def _sweep(
                 continue
 
             work.blocks[old // np.uint32(_BLOCK)] -= work.weights[old] * before
-            total -= work.weights[old] * before
+            prior_sum -= work.weights[old] * before
             new = -1
             if point < by_row:
                 new = _find_in_row(tokens, counts, work, row, point - own)
@@ -335,17 +355,21 @@ def _sweep(
             sizes[old], work.word_counts[old] = sizes[old] - 1, work.word_counts[old] - 1
             work.factors[old] = work.lesser_factors[old]
             work.lesser_factors[old] = _factor(rule, sizes[old] - 1)
-            total += _set_odds(work, signed(old), eta)
+            prior_sum += _set_odds(work, signed(old), eta)
             if sizes[old] == 0:
-                unused, vacant, room = unused + freed, min(vacant, signed(old)), room + 1
+                unused, vacant, births_left = (
+                    unused + freed,
+                    min(vacant, signed(old)),
+                    births_left + 1,
+                )
             if new < 0:
                 while sizes[vacant] > 0:
                     vacant += 1
-                new, work.weights[vacant], room = vacant, 1, room - 1
+                new, work.weights[vacant], births_left = vacant, 1, births_left - 1
                 if vacant == num_slots:
                     num_slots = counts.num_slots[0] = vacant + 1
                     work.factors[vacant + _BLOCK] = 0  # an earlier sweep may have used this slot
-                    total = _refresh(work, num_slots, eta)
+                    prior_sum = _refresh(work, num_slots, eta)
                 if rule.draws_weights:
                     log_left = log(uniform(stick_seed, first + i)) / rule.mass
                     work.weights[new] = -unused * math.expm1(log_left)
@@ -355,15 +379,15 @@ def _sweep(
             _add_to_row(tokens, counts, row, new)
             sizes[k], work.word_counts[k] = sizes[k] + 1, work.word_counts[k] + 1
             work.lesser_factors[k], work.factors[k] = work.factors[k], _factor(rule, sizes[k])
-            total += _set_odds(work, new, eta)
+            prior_sum += _set_odds(work, new, eta)
 
         for topic in own_topics:
             work.word_counts[topic] = 0
         if WIDTH * len(own_topics) > num_slots:
-            stale = np.inf
+            since_refresh = np.inf
         else:
             for topic in own_topics:
-                total += _set_odds(work, signed(topic), eta)
+                prior_sum += _set_odds(work, signed(topic), eta)
     _draw_tables(branch(seed, 3), tokens, rule, counts, work)
 
 

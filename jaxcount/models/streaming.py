@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 
 from jaxcount.arguments import choose
-from jaxcount.inference.results.posterior import Posterior
+from jaxcount.inference.posteriors.posterior import Posterior
 from jaxcount.models.clustering import Clustering
 from jaxcount.models.naive_bayes import NaiveBayes
 from jaxcount.models.topic_model import TopicModel

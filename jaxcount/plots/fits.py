@@ -7,8 +7,8 @@ import pandas as pd
 from scipy.special import gammaln
 
 from jaxcount.arguments import choose, whole_number
-from jaxcount.inference.results.posterior import Posterior
-from jaxcount.inference.results.replicas import Checks, central_interval
+from jaxcount.inference.posteriors.posterior import Posterior
+from jaxcount.inference.posteriors.replicas import Checks, central_interval
 from jaxcount.plots.canvas import MODEL, OBSERVED, axes, whole_ticks
 
 _CURVE_POINTS = 200

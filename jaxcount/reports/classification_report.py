@@ -62,9 +62,10 @@ def read_task(
         monitor.say(
             f"Left out of training: {(~known).sum():,} of {len(counts):,} rows, with no label."
         )
-        counts = replace(
-            counts[known], labels=as_labels(counts.labels[known]) if known.any() else None
-        )
+        kept = as_labels(counts.labels[known]) if known.any() else None
+        if counts.row_names is None:  # The other rows keep their numbers in the file.
+            counts = replace(counts, row_names=pd.RangeIndex(len(counts)))
+        counts = replace(counts[known], labels=kept)
     if test is None:
         return ClassificationTask(counts, None, train, first)
     second = (table := reader.read(test, labels[1], monitor, first)).counts
@@ -147,7 +148,7 @@ def classification_reports(
     if unknowns is not None:
         result |= {
             "novelty": answers["novelty"].tolist(),
-            "unknown": unknowns.shares(outcomes, monitor),
+            "unknown": unknowns.shares(outcomes, judged.labels, monitor),
         }
     result |= {"row_names": names, "predictions": predictions}
     tables = {TABLES[0]: with_row_names(answers.drop(columns="loss", errors="ignore"), judged)}

@@ -11,9 +11,9 @@ import pandas as pd
 from jaxcount import plots
 from jaxcount.arguments import whole_number
 from jaxcount.inference.fitting import fit
-from jaxcount.inference.results.comparisons import compare_priors
-from jaxcount.inference.results.posterior import SCALARS, Posterior
-from jaxcount.inference.results.replicas import MAX_FORECAST_ROWS, Checks
+from jaxcount.inference.posteriors.comparisons import compare_priors
+from jaxcount.inference.posteriors.posterior import SCALARS, Posterior
+from jaxcount.inference.posteriors.replicas import MAX_FORECAST_ROWS, Checks
 from jaxcount.reports.inputs import Dataset
 from jaxcount.reports.report import Listing, Monitor, Picture, Report
 

@@ -15,7 +15,7 @@ from sklearn.pipeline import Pipeline
 
 from jaxcount.counts.padding import capacity, pad
 from jaxcount.counts.table import Counts
-from jaxcount.inference.results.posterior import Posterior
+from jaxcount.inference.posteriors.posterior import Posterior
 from jaxcount.io.read_options import Plan, Table
 from jaxcount.io.reading import read_table, read_tables
 from jaxcount.io.saving import load

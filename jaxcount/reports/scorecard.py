@@ -158,13 +158,16 @@ class Unknowns:
         answers = nearest.astype(object).mask(outcomes["unknown"], UNKNOWN)
         return outcomes.drop(columns="unknown").assign(prediction=answers, nearest=nearest)
 
-    def shares(self, outcomes: pd.DataFrame, monitor: Monitor) -> dict[str, Any]:
+    def shares(self, outcomes: pd.DataFrame, labels: Any, monitor: Monitor) -> dict[str, Any]:
         """The share of rows called unknown: of all, and by whether their label is a class."""
         flagged = outcomes["unknown"]
         shares = {"all": float(flagged.mean())}
         monitor.say(
             f"Called unknown: {flagged.sum():,} of {len(flagged):,} rows ({shares['all']:.1%})."
         )
+        if labels is not None:
+            outcomes = outcomes[pd.notna(labels)]
+            flagged = outcomes["unknown"]
         if "loss" in outcomes and 0 < (others := outcomes["loss"].isna()).sum() < len(others):
             known, other = float(flagged[~others].mean()), float(flagged[others].mean())
             shares |= {"known_labels": known, "other_labels": other}

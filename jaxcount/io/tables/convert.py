@@ -218,6 +218,9 @@ def table_parts(grids: Grids, source: Source, options: Options, plan: Plan) -> I
         converter.numeric = converter.still_numeric(whole)
         return converter.convert(whole, strict=False).parts(plan.size)
     converter.numeric = converter.still_numeric(first)
+    known = plan.earlier and plan.earlier.counts.labels
+    if known is not None and pd.api.types.infer_dtype(known) == "string":
+        converter.numeric -= {schema.label}  # "+1" must be spelt as in the first file.
     if (
         plan.needs_labels
         and converter.numeric

@@ -278,7 +278,7 @@ class _Splitter:
                 len(body) == len(numbers) and width - 1 in body and not body[width - 1].hasnans
             )
             if is_full and not any(body[place].count() for place in body.columns[width:]):
-                plain = cache(lambda: not _has_leading_zeros(content, self.delimiter))
+                plain = cache(lambda: not _has_unusual_integers(content, self.delimiter))
                 body = body.iloc[:, :width] if width in body else body
                 written = cache(lambda: parsed(object))
                 return self._grid(body, numbers, text, written=written, plain_integers=plain)
@@ -321,7 +321,10 @@ def _is_regular(content: bytes, delimiter: str, quote: str) -> bool:
     return bool(np.isin(codes[np.append(quotes[::2] - 1, quotes[1::2] + 1)], edges).all())
 
 
-def _has_leading_zeros(content: bytes, delimiter: str) -> bool:
+def _has_unusual_integers(content: bytes, delimiter: str) -> bool:
+    """Whether a cell may start with a plus sign or a needless zero, which parsing would lose."""
+    if b"+" in content and re.search(rb"\+(?<!\w\+)\d", content):
+        return True
     codes = np.frombuffer(b"\n" + content, np.uint8)
     before = np.flatnonzero((codes[1:-1] == ord("0")) & (codes[2:] - np.uint8(ord("0")) < 10))
     # A word and a space before them make them part of a name, as in a lineage.

@@ -136,6 +136,10 @@ class Grid:
         """Whether every filled cell is a number, and none is a code such as 007."""
         if place in self.declared:
             return False
+        numbers = self.numbers(place)
+        may_round = numbers.dtype.kind == "f" and (np.abs(numbers) >= 2**53).any()
+        if may_round and any(len(x) > 15 and x.isdigit() for x in self.coded(place)[1]):
+            return False  # These are long identifiers.
         if self._parsed[place] and self.plain_integers():
             return True
         texts = self.coded(place)[1]

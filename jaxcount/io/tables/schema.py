@@ -245,6 +245,11 @@ def _of_long(grid: Grid, options: Options) -> Schema | None:
             free = [i for i in places if i not in found and headers[i] != options.label_column]
             if not free:
                 raise ValueError("A long table needs columns of samples, features and counts.")
+            if pattern is NAME_HEADER:  # A label, or another name of the feature, is no sample.
+                unlikely = LABEL_HEADER, FEATURE_HEADER
+                free = [
+                    i for i in free if not any(x.fullmatch(headers[i]) for x in unlikely)
+                ] or free
             headed = [i for i in free if pattern.fullmatch(headers[i])]
             found[number] = headed[0] if headed else free[0 if pattern is NAME_HEADER else -1]
     count, feature, sample = (place for place in found if place is not None)
@@ -424,6 +429,8 @@ def _following(earlier: Schema, grid: Grid, options: Options) -> Options:
     }
     if earlier.label is not None:
         changes["label_column"] = next(iter(shared([earlier.label])), None)
+    elif options.label_column and options.label_column not in grid.headers:
+        changes["label_column"] = None
     if earlier.shape != "long" and len(earlier.names) == 1:
         changes["name_column"] = names[0] if names else None
     if earlier.texts:

@@ -1,0 +1,1 @@
+"""A fitted posterior, and what is computed from it: scores, checks, forecasts and comparisons."""

@@ -1,0 +1,78 @@
+"""A matrix with draws of its parameters, and the latent variables that follow from them."""
+
+from dataclasses import dataclass, replace
+
+import jax
+import numpy as np
+from scipy import sparse
+
+from jaxcount.arguments import whole_number
+from jaxcount.inference.blocked.group_draws import GroupDraws
+from jaxcount.inference.blocked.kernel import Kernel, PriorParameters, as_one_group
+from jaxcount.processes.process import Process
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """The draws have one leading axis. ``is_mode`` says that the only one is a point estimate."""
+
+    kernel: Kernel
+    matrix: sparse.csr_array
+    draws: PriorParameters
+    is_mode: bool
+
+    @classmethod
+    def from_chains(
+        cls, kernel: Kernel, matrix: sparse.csr_array, chains: PriorParameters, *, is_mode: bool
+    ) -> "Fitted":
+        flat = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), chains)
+        return cls(kernel, matrix, flat, is_mode)
+
+    def __len__(self) -> int:
+        return len(self.draws.mass)
+
+    @property
+    def process(self) -> Process:
+        return self.kernel.process
+
+    @property
+    def exposures(self) -> np.ndarray:
+        """Draws × rows."""
+        if self.draws.own is None:
+            return np.broadcast_to(1.0, (len(self), self.matrix.shape[0]))
+        return self.process.exposure_on_host(self.draws.own)
+
+    @property
+    def rates(self) -> np.ndarray:
+        return self.draws.concentration + self.exposures.sum(1)
+
+    def take(self, indices: np.ndarray) -> "Fitted":
+        return replace(self, draws=jax.tree.map(lambda x: x[indices], self.draws))
+
+    def spaced(self, name: str, number: int) -> "Fitted":
+        """So many draws at even steps through the chains. They repeat if there are too few."""
+        number = whole_number(name, number, minimum=1)
+        return self.take((2 * np.arange(number) + 1) * len(self) // (2 * number))
+
+    def totals(self, rng: np.random.Generator | None) -> tuple[np.ndarray, np.ndarray]:
+        """The columns that are not all zero, and their totals: draws × columns.
+
+        Totals that the counts fix come once. Without ``rng``, the others are their means.
+        """
+        grouped = as_one_group(self.matrix)
+        return grouped.features, self.kernel.totals_given(grouped, self.rates[None], rng)[0]
+
+    def for_scoring(self, rng: np.random.Generator, num_chains: int) -> GroupDraws:
+        """``total_weight`` is its mean given each draw."""
+        features, totals = self.totals(None if self.is_mode else rng)
+        mass, rates = self.draws.mass, self.rates
+        weights = [
+            self.process.mean_total_weight(total, gamma, rate)
+            for total, gamma, rate in zip(
+                np.broadcast_to(totals, (len(self), len(features))), mass, rates, strict=True
+            )
+        ]
+        scalars = np.array([mass, self.draws.concentration, rates, weights])
+        mass, c, rate, weight = scalars.reshape(4, num_chains, -1)
+        totals = totals.reshape(*(mass.shape if len(totals) > 1 else (1, 1)), len(features))
+        return GroupDraws(mass, c, rate, weight, None, features, totals)

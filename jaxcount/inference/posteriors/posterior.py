@@ -1,0 +1,282 @@
+"""The result of `fit`."""
+
+from functools import cached_property
+from typing import Any
+from zlib import crc32
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from jaxcount.arguments import probability, whole_number
+from jaxcount.counts.matching import aligned, positions_of
+from jaxcount.counts.overlap import SeenFeatures
+from jaxcount.counts.prepared import as_counts
+from jaxcount.counts.table import Counts, describe
+from jaxcount.distributions.parameters import as_floats
+from jaxcount.extras import require
+from jaxcount.inference.blocked.kernel import PriorParameters
+from jaxcount.inference.hyperpriors import Hyperpriors
+from jaxcount.inference.posteriors import held_out, replicas
+from jaxcount.inference.posteriors.latent import Fitted
+from jaxcount.inference.registry import KERNELS
+from jaxcount.mcmc.diagnostics import describe_draws
+from jaxcount.mcmc.schedules import seed_from
+from jaxcount.numerics.forks import refuse_if_forked
+from jaxcount.numerics.promotion import usual_promotion_in_methods
+from jaxcount.processes.predictive import RowPredictive
+from jaxcount.processes.sparse_draws import MAX_SPARSE_CELLS, as_integers
+
+SCALARS = ("mass", "concentration")
+
+
+@usual_promotion_in_methods
+class Posterior:
+    """Draws of a process's parameters, given one matrix. `fit` makes one.
+
+    A mode, from ``method="map"``, is one chain of one draw, and has all the same methods.
+
+    Attributes:
+        samples: float64 arrays of shape (chain, draw, ...). Every process has ``mass`` and
+            ``concentration``. For each row, the GNBP has ``probs`` and ``logits``, and the BNBP
+            has ``dispersion``.
+        process: ``"nbp"``, ``"gnbp"`` or ``"bnbp"``.
+        method: ``"gibbs"`` or ``"map"``.
+        hyperpriors: the priors that were used.
+        counts: the matrix that was fitted.
+        layer: the one that holds the counts, if new rows are an AnnData.
+    """
+
+    layer: str | None = None
+    # A command sets these, so that its saved model treats new rows as it did those of training.
+    text_counter_: Any = None
+    feature_filter_: Any = None
+
+    def __init__(
+        self,
+        process: str,
+        method: str,
+        hyperpriors: Hyperpriors,
+        counts: Counts,
+        draws: PriorParameters,
+    ) -> None:
+        self.process, self.method = process, method
+        self.hyperpriors, self.counts, self._draws = hyperpriors, counts, draws
+        self.samples: dict[str, np.ndarray] = KERNELS[process].named(draws)
+
+    def __repr__(self) -> str:
+        chains, draws = self.samples["mass"].shape
+        held = "mode" if self.method == "map" else f"chains × draws {chains} × {draws}"
+        return f"Posterior({self.process}, {held}, {describe(self.counts)})"
+
+    @property
+    def _fitted(self) -> Fitted:
+        refuse_if_forked()
+        kernel, is_mode = KERNELS[self.process], self.method == "map"
+        return Fitted.from_chains(kernel, self.counts.matrix, self._draws, is_mode=is_mode)
+
+    def _rng(self, random_state: Any) -> np.random.Generator:
+        # Posteriors of two tables that are given one seed must still draw independently. The mass
+        # is rounded, since the draws' last bits vary with the number of cores.
+        matrix = self.counts.matrix
+        parts = matrix.indptr, matrix.data, [round(1e4 * np.log1p(self.samples["mass"].mean()))]
+        own = [crc32(np.ascontiguousarray(part, np.int64).data) for part in parts]
+        return np.random.default_rng([seed_from(random_state), *own])
+
+    def summary(self, *, rows: bool = False) -> pd.DataFrame:
+        """The mean, standard deviation and quantiles of each parameter, with two diagnostics.
+
+        ``r_hat`` is the rank-normalised split R-hat, and should be under 1.05. ``ess`` is the bulk
+        effective sample size. Chains of fewer than four draws get neither, and a mode has only the
+        column ``mode``.
+
+        Args:
+            rows: whether to list each row's own parameter too.
+        """
+        names, parts = list(SCALARS), [self.samples[name][..., None] for name in SCALARS]
+        for name in KERNELS[self.process].row.names[: int(rows)]:
+            names += [f"{name}[{row}]" for row in self._row_names]
+            parts.append(self.samples[name])
+        draws = np.concatenate(parts, -1)
+        if self.method == "map":
+            return pd.DataFrame({"mode": draws[0, 0]}, names)
+        return describe_draws(draws).set_axis(names)
+
+    @property
+    def _row_names(self) -> pd.Index:
+        names = self.counts.row_names
+        return pd.RangeIndex(len(self.counts)) if names is None else names
+
+    @property
+    def _column_names(self) -> pd.Index:
+        names = self.counts.column_names
+        return pd.RangeIndex(self.counts.shape[1]) if names is None else names
+
+    def to_arviz(self) -> Any:
+        """The draws as an ``InferenceData`` for ArviZ 0.x, or as a ``DataTree`` for ArviZ 1.x."""
+        arviz, xarray = require("arviz", extra="arviz"), require("xarray", extra="arviz")
+        axes, (chains, draws) = ("chain", "draw", "row"), self.samples["mass"].shape
+        coordinates = {"chain": np.arange(chains), "draw": np.arange(draws)}
+        if self._draws.own is not None:
+            coordinates["row"] = self._row_names.to_numpy()
+        variables = {name: (axes[: x.ndim], x) for name, x in self.samples.items()}
+        posterior = xarray.Dataset(variables, coordinates, {"inference_library": "jaxcount"})
+        if arviz.__version__.startswith("0."):
+            return arviz.InferenceData(posterior=posterior)
+        return xarray.DataTree.from_dict({"posterior": posterior})
+
+    def log_predictive(self, rows: Any, *, num_draws: int = 200) -> np.ndarray:
+        """The log probability of each row, as the next row of the matrix.
+
+        It sums to 1 over the counts in the features seen so far and the sequence of counts in new
+        ones; which names the new ones have is not modelled. The row's own parameter is integrated
+        over its prior, and the weights and tables are summed out, so the three processes compare.
+
+        Args:
+            rows: a matrix. If it and the fitted one have named columns, names decide. Otherwise it
+                starts with the fitted columns, and any further ones are new.
+            num_draws: at most so many posterior draws are averaged.
+        """
+        fitted, prior = self._with_draws(num_draws), np.array(self.hyperpriors.row)
+        return held_out.log_predictive(fitted, self._aligned(rows), prior)
+
+    def scorer(self, *, num_draws: int = 200) -> held_out.HeldOutScorer:
+        """`log_predictive` as a pytree on the device, to call under your own ``jit`` and ``vmap``.
+
+        ``scorer(posterior.encode(rows))`` has a value for each row, and then some for the empty
+        rows that pad them. It needs ``jax_enable_x64``.
+        """
+        return held_out.make_scorer(self._with_draws(num_draws), np.array(self.hyperpriors.row))
+
+    def encode(self, rows: Any) -> held_out.HeldOutRows:
+        """The rows as a pytree of NumPy arrays for `scorer`."""
+        return held_out.encode(self._fitted, self._aligned(rows))
+
+    def _with_draws(self, most: int) -> Fitted:
+        fitted = self._fitted
+        fewer = whole_number("num_draws", most, minimum=1) < len(fitted)
+        return fitted.spaced("num_draws", most) if fewer else fitted
+
+    def _aligned(self, rows: Any) -> sparse.csr_array:
+        rows, known, width = (
+            as_counts(rows, self.layer),
+            self.counts.column_names,
+            self.counts.shape[1],
+        )
+        if self.feature_filter_ is not None:
+            rows = self.feature_filter_.transform(rows)
+        about = known, width, "The posterior"
+        matrix = aligned(rows.matrix, rows.column_names, *about, argument="rows", may_be_wider=True)
+        self._seen.warn_of_small_overlap(rows, matrix, known)
+        return matrix
+
+    @cached_property
+    def _seen(self) -> SeenFeatures:
+        return SeenFeatures.of(self.counts.matrix)
+
+    def predictive(
+        self,
+        *,
+        max_new_columns: int | None = None,
+        vocabulary: str = "open",
+        random_state: Any = 0,
+        **own: Any,
+    ) -> RowPredictive:
+        """The law of a further row under each draw, in JAX's default precision.
+
+        Its batch shape is (chain, draw, 1), so that the last axis broadcasts against rows.
+
+        Args:
+            max_new_columns: only sampling under ``jit`` needs it.
+            vocabulary: ``"open"``, or ``"finite"``; see `RowPredictive`.
+            random_state: seeds the GNBP's table counts. For a mode they are their means.
+            **own: the new row's ``probs`` or ``logits`` (GNBP), or its ``dispersion`` (BNBP).
+        """
+        kernel = KERNELS[self.process]
+        parameter = kernel.row.from_named(**own)
+        draws = self._fitted.for_scoring(self._rng(random_state), len(self._draws.mass))
+        mass, rate, parameter = as_floats(draws.mass, draws.rate, parameter)
+        totals = np.zeros((*draws.totals.shape[:2], 1, self.counts.shape[1]), mass.dtype)
+        totals[..., draws.features] = draws.totals[:, :, None]
+        return RowPredictive(
+            kernel.process,
+            jnp.asarray(totals),
+            mass[..., None],
+            rate[..., None],
+            parameter,
+            column_names=self.counts.column_names,
+            max_new_columns=max_new_columns,
+            vocabulary=vocabulary,
+        )
+
+    def sample_rows(self, num_rows: int, *, random_state: Any = None) -> Counts:
+        """More rows of this matrix, together and under one posterior draw.
+
+        Each takes its own parameter from a fitted row, chosen at random. The fitted columns come
+        first. A range of names goes on counting, and other names go on with
+        ``"new 1"``, ``"new 2"`` and so on.
+        """
+        whole_number("num_rows", num_rows, minimum=1, maximum=MAX_SPARSE_CELLS)
+        matrix = replicas.further_rows(self._fitted, self._rng(random_state), num_rows)
+        names = self.counts.column_names
+        if isinstance(names, pd.RangeIndex):
+            names = pd.RangeIndex(matrix.shape[1]) * names.step + names.start
+        elif names is not None:
+            fresh = pd.Index([f"new {number + 1}" for number in range(matrix.shape[1])])
+            names = names.append(fresh.difference(names, sort=False))[: matrix.shape[1]]
+        return Counts(as_integers(matrix), column_names=names)
+
+    def replicate(self, num_matrices: int = 1, *, random_state: Any = None) -> list[Counts]:
+        """Fresh matrices with columns of their own, each from the parameters of one draw."""
+        rng, fitted = self._rng(random_state), self._fitted
+        size = whole_number("num_matrices", num_matrices, minimum=1)
+        fitted = fitted.take(rng.integers(len(fitted), size=size))
+
+        def named(matrix: Any) -> Counts:
+            return Counts(as_integers(matrix), row_names=self.counts.row_names)
+
+        return list(replicas.replicas(fitted, rng, named))
+
+    def check(self, num_matrices: int = 100, *, random_state: Any = 0) -> replicas.Checks:
+        """Statistics of the matrix beside those of so many replicas."""
+        fitted = self._fitted.spaced("num_matrices", num_matrices)
+        measured = replicas.replicas(fitted, self._rng(random_state), replicas.measure)
+        observed = replicas.measure(self.counts.matrix.tocoo().astype(float))
+        return replicas.collect(observed, measured, self.counts.row_names)
+
+    def forecast(self, num_rows: int, *, level: float = 0.9, random_state: Any = 0) -> pd.DataFrame:
+        """How many new features the next 1, 2, ... ``num_rows`` rows will bring in all.
+
+        The columns are ``mean``, and ``lower`` and ``upper``, the ends of a central credible
+        interval. Each new row takes its own parameter from a fitted row, chosen at random. The
+        curve grows about as a logarithm, so it falls short on text.
+        """
+        whole_number("num_rows", num_rows, minimum=1, maximum=replicas.MAX_FORECAST_ROWS)
+        level = probability("level", level)
+        return replicas.forecast(self._fitted, self._rng(random_state), num_rows, level)
+
+    def feature_rates(
+        self, features: Any = None, *, num_draws: int = 400, random_state: Any = 0
+    ) -> pd.DataFrame:
+        """Draws × features: each feature's share of a row's expected total.
+
+        The shares of all columns sum to 1. `compare_features` sets two groups side by side.
+
+        Args:
+            features: names or, without names, positions. By default, every column. Those with no
+                count here split the unseen mass, up to the weight of half a count each.
+            num_draws: how many lines to draw.
+            random_state: an integer, a NumPy generator, or None for a fresh seed.
+        """
+        names = self._column_names if features is None else pd.Index(features)
+        if not names.is_unique:
+            raise ValueError(f"The feature {names[names.duplicated()].tolist()[0]!r} is repeated.")
+        if whole_number("num_draws", num_draws, minimum=1) * len(names) > replicas.MAX_SHARES:
+            raise ValueError(
+                f"{num_draws:,} draws of {len(names):,} features pass the limit of "
+                f"{replicas.MAX_SHARES:,} values. Lower num_draws, or name fewer features."
+            )
+        fitted, rng = self._fitted.spaced("num_draws", num_draws), self._rng(random_state)
+        shares = replicas.shares(fitted, rng, positions_of(names, self._column_names))
+        return pd.DataFrame(shares, pd.RangeIndex(num_draws, name="draw"), names, copy=False)

@@ -1,0 +1,178 @@
+"""What a fit predicts: replicas of its matrix and checks against them, further rows and shares."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+import jax
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.special import softmax
+
+from jaxcount.arguments import probability
+from jaxcount.counts.padding import pad
+from jaxcount.inference.posteriors.latent import Fitted
+from jaxcount.numerics.threads import parallel_map
+from jaxcount.processes.sparse_draws import column_rate, draw_flat, draw_rows
+
+Result = TypeVar("Result")
+
+MAX_FORECAST_ROWS = 100_000
+MAX_SHARES = 2**27
+_FORECAST_DRAWS, _FORECAST_STEP = 2_000, 64
+_UNSEEN_TOTAL = 0.5
+
+
+def replicas(
+    fitted: Fitted, rng: np.random.Generator, reduce: Callable[[sparse.coo_array], Result]
+) -> Iterator[Result]:
+    """A fresh matrix for each draw, reduced as soon as it is made."""
+
+    def one(task: tuple[np.random.Generator, float, float, np.ndarray]) -> Result:
+        return reduce(draw_rows(fitted.process, *task, np.empty(0)))
+
+    mass, concentration, _ = fitted.draws
+    tasks = zip(rng.spawn(len(fitted)), mass, concentration, fitted.exposures, strict=True)
+    return parallel_map(one, tasks)
+
+
+def further_rows(fitted: Fitted, rng: np.random.Generator, num_rows: int) -> sparse.coo_array:
+    """One future, under one draw. New columns follow those of the matrix."""
+    fitted = fitted.take(rng.integers(len(fitted), size=1))
+    (features, totals), (rate,) = fitted.totals(rng), fitted.rates
+    exposures, width = rng.choice(fitted.exposures[0], num_rows), fitted.matrix.shape[1]
+    with jax.enable_x64(True):
+        weights = draw_flat(fitted.process, "draw_weights", rng, totals[0].astype(float), rate)
+        drawn = draw_rows(fitted.process, rng, fitted.draws.mass[0], rate, exposures, weights)
+    num_new = drawn.shape[1] - len(features)
+    columns = np.append(features, width + np.arange(num_new))[drawn.coords[1]]
+    return sparse.coo_array((drawn.data, (drawn.coords[0], columns)), (num_rows, width + num_new))
+
+
+def forecast(fitted: Fitted, rng: np.random.Generator, num_rows: int, level: float) -> pd.DataFrame:
+    draws = np.arange(_FORECAST_DRAWS) * len(fitted) // _FORECAST_DRAWS
+    mass, rate, exposures = fitted.draws.mass[draws], fitted.rates[draws], fitted.exposures
+    exposure = expected = count = np.zeros((1, _FORECAST_DRAWS))
+    lines = []
+    for _ in range(0, num_rows, _FORECAST_STEP):
+        like = rng.integers(exposures.shape[1], size=(_FORECAST_STEP, _FORECAST_DRAWS))
+        exposure, before = exposure[-1] + exposures[draws, like].cumsum(0), expected[-1:]
+        with jax.enable_x64(True):
+            expected = mass * np.asarray(column_rate(fitted.process, rate, exposure))
+        count = count[-1] + rng.poisson(np.diff(expected, 1, 0, before).clip(0)).cumsum(0)
+        ends = np.quantile(count, [(1 - level) / 2, (1 + level) / 2], 1, method="inverted_cdf")
+        lines.append(np.column_stack([expected.mean(1), *ends]))
+    table = pd.DataFrame(
+        np.vstack(lines)[:num_rows],
+        pd.RangeIndex(1, num_rows + 1, name="rows"),
+        ["mean", "lower", "upper"],
+    )
+    return table.astype({"lower": int, "upper": int})
+
+
+def shares(fitted: Fitted, rng: np.random.Generator, wanted: np.ndarray) -> np.ndarray:
+    """Draws × ``wanted`` columns, where −1 is a column that the matrix lacks.
+
+    Wanted columns without a count split the unseen mass, but each takes at most half a count.
+    """
+    features, totals = fitted.totals(rng)
+    places = np.searchsorted(features, wanted)
+    unseen = np.append(features, -2)[places] != wanted
+    places[unseen] = len(features) + np.arange(unseen.sum())
+    offsets = np.minimum(fitted.draws.mass / max(unseen.sum(), 1), _UNSEEN_TOTAL)
+    totals, rates = np.broadcast_to(totals, (len(fitted), len(features))), fitted.rates
+    result, generators = np.empty((len(fitted), len(wanted))), rng.spawn(len(fitted))
+
+    def fill(draw: int) -> None:
+        shapes = pad(totals[draw].astype(float), len(features) + unseen.sum(), offsets[draw])
+        weights = draw_flat(fitted.process, "draw_weights", generators[draw], shapes, rates[draw])
+        log_means = fitted.process.log_mean_count(np.maximum(weights, np.finfo(float).tiny))
+        result[draw] = softmax(log_means)[places]
+
+    list(parallel_map(fill, range(len(fitted) if len(wanted) else 0)))
+    return result
+
+
+_EDGES = 2.0 ** np.arange(54)
+
+
+class Measured(NamedTuple):
+    scalars: dict[str, float]
+    frequencies: np.ndarray
+    row_sums: np.ndarray
+
+
+def measure(matrix: sparse.coo_array) -> Measured:
+    (rows, columns), counts = matrix.coords, matrix.data.clip(max=1e100)
+    totals = np.bincount(pd.factorize(columns)[0], counts)
+    row_sums = np.bincount(rows, counts, matrix.shape[0])
+    scalars = {
+        "num_columns": len(totals),
+        "num_nonzeros": len(counts),
+        "total": counts.sum(),
+        "largest_count": counts.max(initial=0),
+        "smallest_row_sum": row_sums.min(),
+        "largest_row_sum": row_sums.max(),
+        "sd_of_row_sums": row_sums.std(),
+    }
+    frequencies = np.bincount(np.searchsorted(_EDGES, totals), minlength=len(_EDGES) + 1)
+    return Measured(scalars, frequencies, row_sums)
+
+
+def _bin_names(number: int) -> list[str]:
+    """The last bin is open."""
+    names = ["1", "2", *(f"{2 ** (i - 1) + 1}-{2**i}" for i in range(2, number))][: number - 1]
+    return [*names, f"{2**number // 4 + 1}+"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Checks:
+    """Statistics of a matrix and of its replicas. `Posterior.check` makes one.
+
+    In each table the first line, ``"observed"``, is the matrix, and each other line is a replica.
+
+    Attributes:
+        statistics: ``num_columns``, ``num_nonzeros``, ``total``, ``largest_count``,
+            ``smallest_row_sum``, ``largest_row_sum`` and ``sd_of_row_sums``.
+        frequencies: the frequency of frequencies: how many columns total 1, 2, 3-4, 5-8 and so on.
+        row_sums: the sum of each row.
+    """
+
+    statistics: pd.DataFrame
+    frequencies: pd.DataFrame
+    row_sums: pd.DataFrame
+
+    def __repr__(self) -> str:
+        return repr(self.summary())
+
+    def summary(self, *, level: float = 0.9) -> pd.DataFrame:
+        """Each statistic as observed, with the median and a central interval of its replicas.
+
+        ``p_value`` is twice the smaller share of replicas that are at least, or at most, as large.
+        A value near 0 marks something that the prior cannot reproduce.
+        """
+        table = self.statistics.join(self.frequencies.add_prefix("columns_of_"))
+        observed, replicas = table.iloc[0], table.iloc[1:]
+        smaller = np.minimum((replicas >= observed).mean(), (replicas <= observed).mean())
+        lower, median, upper = central_interval(replicas.to_numpy(), level)
+        columns = {"observed": observed, "median": median, "lower": lower, "upper": upper}
+        return pd.DataFrame(columns | {"p_value": (2 * smaller).clip(upper=1)})
+
+
+def central_interval(draws: np.ndarray, level: float) -> np.ndarray:
+    """The lower end, the median and the upper end along the first axis."""
+    tail = (1 - probability("level", level)) / 2
+    return np.quantile(draws, [tail, 0.5, 1 - tail], 0, method="inverted_cdf")
+
+
+def collect(observed: Measured, replicas: Iterable[Measured], row_names: pd.Index | None) -> Checks:
+    scalars, frequencies, row_sums = zip(observed, *replicas, strict=True)
+    index = pd.Index(["observed", *range(len(scalars) - 1)])
+    last = np.flatnonzero(observed.frequencies).max(initial=0)
+    binned = np.add.reduceat(np.array(frequencies), np.arange(last + 1), axis=1)
+    return Checks(
+        pd.DataFrame(list(scalars), index),
+        pd.DataFrame(binned, index, _bin_names(last + 1)),
+        pd.DataFrame(np.array(row_sums), index, row_names),
+    )
