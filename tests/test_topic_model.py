@@ -212,9 +212,9 @@ def test_a_binding_truncation_warns():
 def test_auto_is_blocked_on_an_accelerator(monkeypatch, model):
     corpus = jc.models.topic_model.Corpus.of(model._matrix)
     monkeypatch.setattr("jax.default_backend", lambda: "gpu")
-    assert type(model._sampler(corpus)).__name__ == "Blocked"
+    assert type(model._sampler(corpus)).__name__ == "BlockedSampler"
     with jax.default_device("cpu"):
-        assert type(model._sampler(corpus)).__name__ == "Collapsed"
+        assert type(model._sampler(corpus)).__name__ == "CollapsedSampler"
 
 
 def test_a_warm_start_goes_on_after_pickling(model):
