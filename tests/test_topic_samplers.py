@@ -108,7 +108,13 @@ def test_under_a_bound_it_has_the_posterior_given_that_bound(process):
 
 
 def test_a_bound_that_denies_a_lone_token_its_own_topic_fails_that(monkeypatch):
-    miswrite(monkeypatch, tokens.sweep, tokens._sweep, "(room > 0) | (sizes[old] == 1)", "room > 0")
+    miswrite(
+        monkeypatch,
+        tokens.sweep,
+        tokens._sweep,
+        "(births_left > 0) | (sizes[old] == 1)",
+        "births_left > 0",
+    )
     allowed = np.array([max(z) < 2 for z in partitions(5)])
     seen, exact = collapsed_visits("bnbp", 4000, bound=2), posterior("bnbp")[allowed]
     assert chi_square_p_value(seen[allowed], exact / exact.sum(), 4000) < FALSE_ALARM
