@@ -3,7 +3,7 @@
 import inspect
 import operator
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any, TypeVar
 
@@ -49,6 +49,11 @@ def flag(name: str, value: Any) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise ValueError(f"{name} must be True or False, not {value!r}.")
     return bool(value)
+
+
+def listed(headers: str | Sequence[str] | None) -> list[str]:
+    """An argument that takes one header or several, as a list."""
+    return [headers] if isinstance(headers, str) else list(() if headers is None else headers)
 
 
 def is_inferred(value: Any) -> bool:

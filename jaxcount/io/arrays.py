@@ -88,5 +88,5 @@ def read_mat(source: Source, options: Options) -> Table:
     with parsed_as("a MATLAB file"):
         read = _read_version_7_3 if matfile_version(source.binary())[0] == 2 else _read_version_5
     name, matrix = read(source, options.variable)
-    counts, notes, _ = numbered(matrix, 1, transpose=options.transpose)
-    return Table(counts, [f"variable {name!r}", *notes])
+    table = numbered(matrix, 1, transpose=options.transpose)
+    return table._replace(notes=[f"variable {name!r}", *table.notes])

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from jaxcount.arguments import flag
+from jaxcount.arguments import flag, listed
 from jaxcount.counts.table import Counts
 from jaxcount.models.text import TextCounter
 
@@ -74,16 +74,13 @@ class Options:
         return (self.counter or TextCounter()).transform(texts)
 
 
-def listed(headers: str | Sequence[str] | None) -> list[str]:
-    return [headers] if isinstance(headers, str) else list(headers or [])
-
-
 class Table(NamedTuple):
     """``notes`` say what was taken for something other than counts, and what was changed."""
 
     counts: Counts
     notes: list[str]
     schema: "Schema | None" = None
+    format: str | None = None
 
     def parts(self, size: int | None) -> Iterator[Callable[[], "Table"]]:
         """The table in batches, each of which is made on demand."""

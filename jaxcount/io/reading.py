@@ -203,4 +203,4 @@ def _with_notes(table: Table, format: str, options: Options) -> Table:
         notes.append(
             f"{len(repeated):,} rows repeat a name, such as {repeated[0]!r}, and stay apart"
         )
-    return table._replace(notes=notes)
+    return table._replace(notes=notes, format=format)

@@ -8,15 +8,12 @@ import pandas as pd
 from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 
+from jaxcount.arguments import listed
 from jaxcount.counts.containers import as_pandas, is_frame
 from jaxcount.counts.table import Counts
 from jaxcount.models.text import TextCounter
 
 Headers = str | Sequence[str]
-
-
-def _listed(headers: Headers) -> list[str]:
-    return [headers] if isinstance(headers, str) else list(headers)
 
 
 def _indicators(column: pd.Series) -> Counts:
@@ -83,7 +80,7 @@ class ColumnCounter(TransformerMixin, BaseEstimator):
         if not is_frame(X):
             raise ValueError(f"Expected a data frame, but got a {type(X).__name__}.")
         frame, counter = as_pandas(X), self.counter or TextCounter()
-        texts, categories, counts = map(_listed, (self.texts, self.categories, self.counts))
+        texts, categories, counts = map(listed, (self.texts, self.categories, self.counts))
         if not (headers := [*texts, *categories, *counts]):
             raise ValueError("Give the headers of some texts, categories or counts.")
         if missing := [header for header in headers if header not in frame]:

@@ -367,13 +367,13 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
             progress: called from time to time with the rows done and their total.
         """
         check_is_fitted(self)
-        counts, threshold = self._counts(X), None
+        counts, threshold = as_counts(X, self.layer), None
         if false_alarm_rate is not None:
             threshold = self._novelty_threshold(false_alarm_rate, unknown_label)
         best = self.predict_joint_log_proba(counts, progress=progress).argmax(1)
         if threshold is None:
             return self.classes_[best]
-        is_unknown = self._learned.novelty(self._matched(counts)) > threshold
+        is_unknown = self._learned.novelty(self._matched(self._counts(counts))) > threshold
         return with_label(self.classes_, unknown_label)[np.where(is_unknown, -1, best)]
 
     def _novelty_threshold(self, rate: Any, unknown_label: Any) -> float:
@@ -391,7 +391,7 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The accuracy. By default ``y`` is the labels of a `Counts`."""
         check_is_fitted(self)
-        labels = labels_of(counts := self._counts(X), y)
+        labels = labels_of(counts := as_counts(X, self.layer), y)
         accuracy = super().score(counts, labels, sample_weight)
         warn_of_other_labels(labels, self.classes_[self.class_count_ > 0])
         return accuracy

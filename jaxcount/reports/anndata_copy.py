@@ -49,9 +49,7 @@ def annotated_copy(
 
     def write(path: Path) -> None:
         anndata, h5py = require("anndata", extra="formats"), require("h5py", extra="formats")
-        read = {"read as h5ad": anndata.read_h5ad, "read as zarr": anndata.read_zarr}.get(
-            table.notes[0]
-        )
+        read = {"h5ad": anndata.read_h5ad, "zarr": anndata.read_zarr}.get(str(table.format))
         is_plain = data.is_dir() or (data.is_file() and h5py.is_hdf5(data))
         with warnings.catch_warnings(action="ignore"):  # of repeated names, which the notes mention
             adata = read(data) if read and is_plain else _from_counts(anndata, table.counts)

@@ -75,7 +75,7 @@ class Reader:
     ) -> Table:
         """``earlier`` is the command's first file, whose columns' roles this one takes over."""
         table = read_table(path, replace(self.options, labels=labels), earlier)
-        has_texts = table.notes[0] == "read as folder" or bool(table.schema and table.schema.texts)
+        has_texts = table.format == "folder" or bool(table.schema and table.schema.texts)
         if self.options.counter is not None and not has_texts:
             raise ValueError(f"{path}: --ngrams needs texts, but this holds counts.")
         monitor.say(

@@ -38,22 +38,22 @@ class _Converter:
     numeric: set[int]
     totals: Any = 0
 
+    def _stays_numeric(self, grid: Grid, place: int) -> bool:
+        if place not in self.numeric:
+            return False
+        if place == self.schema.label:
+            return are_whole_numbers(grid.coded(place)[1], self.options.missing_label)
+        return grid.is_numeric(place)
+
     def still_numeric(self, grid: Grid) -> set[int]:
-        return {
-            place
-            for place in self.numeric
-            if (
-                are_whole_numbers(grid.coded(place)[1], self.options.missing_label)
-                if place == self.schema.label
-                else grid.is_numeric(place)
-            )
-        }
+        return {place for place in self.numeric if self._stays_numeric(grid, place)}
 
     def _frame(self, grid: Grid, places: list[int], index: pd.Index | None) -> pd.DataFrame | None:
         if not places:
             return None
-        numeric = self.still_numeric(grid)
-        frame = pd.DataFrame({i: grid.values(i, numeric=i in numeric) for i in places})
+        frame = pd.DataFrame(
+            {i: grid.values(i, numeric=self._stays_numeric(grid, i)) for i in places}
+        )
         frame.columns = [grid.headers[place] for place in places]
         return frame if index is None else frame.set_axis(index)
 
@@ -70,7 +70,7 @@ class _Converter:
         labels = as_labels(
             grid.cells(place), self.options.missing_label, as_text=place not in self.numeric
         )
-        if strict and place in self.numeric and place not in self.still_numeric(grid):
+        if strict and place in self.numeric and not self._stays_numeric(grid, place):
             row = next(i for i, x in enumerate(labels) if x and not are_whole_numbers([x], None))
             raise ValueError(
                 f"The label {labels[row]!r} at {grid.where(row)} follows labels that were given "

@@ -8,8 +8,8 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from jaxcount.arguments import warn
-from jaxcount.io.read_options import Options, listed
+from jaxcount.arguments import listed, warn
+from jaxcount.io.read_options import Options
 from jaxcount.io.tables.cells import (
     COUNT_HEADER,
     FEATURE_HEADER,
