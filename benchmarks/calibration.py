@@ -14,8 +14,8 @@ from scipy import sparse, stats
 
 import jaxcount as jc
 from jaxcount.inference.estimation import Estimation
-from jaxcount.inference.registry import KERNELS
 from jaxcount.mcmc.schedules import Schedule
+from jaxcount.processes.process import PROCESSES as REGISTRY
 
 # Priors under which a matrix is small enough to draw, and neither empty nor vast.
 HYPERPRIORS = jc.Hyperpriors(mass=(4, 0.5), concentration=(6, 1.5), row=(2, 1.5))
@@ -25,7 +25,7 @@ FALSE_ALARM = 1e-4
 
 def p_values(process: str, num_matrices: int, num_rows: int, seed: int = 0) -> pd.Series:
     """A chi-square test of the ranks, for each of a few functions of the parameters."""
-    rng, kernel = np.random.default_rng(seed), KERNELS[process]
+    rng, description = np.random.default_rng(seed), REGISTRY[process]
     mass, c = (
         rng.gamma(a, 1 / b, num_matrices) for a, b in (HYPERPRIORS.mass, HYPERPRIORS.concentration)
     )
@@ -36,9 +36,9 @@ def p_values(process: str, num_matrices: int, num_rows: int, seed: int = 0) -> p
         "bnbp": {"dispersion": rng.gamma(a, 1 / b, shape)},
     }[process]
     with jax.enable_x64(True):
-        drawn = np.asarray(kernel.prior(mass, c, **rows).sample(jax.random.key(seed)))
+        drawn = np.asarray(description.prior(mass, c, **rows).sample(jax.random.key(seed)))
     estimation = Estimation(
-        kernel, HYPERPRIORS, "gibbs", "collapsed", Schedule(1, 150, NUM_DRAWS, THINNING)
+        description, HYPERPRIORS, "gibbs", "collapsed", Schedule(1, 150, NUM_DRAWS, THINNING)
     )
     chains = estimation.run([sparse.csr_array(matrix) for matrix in drawn], seed, None)
     draws = jax.tree.map(lambda *leaves: np.stack(leaves, 2)[0], *chains)
@@ -48,13 +48,13 @@ def p_values(process: str, num_matrices: int, num_rows: int, seed: int = 0) -> p
     ) -> dict[str, np.ndarray]:
         result = {"mass": mass, "concentration": c, "mass / concentration": mass / c}
         if own is not None:
-            exposure = kernel.process.exposure_on_host(own).sum(-1)
+            exposure = description.row.exposure_on_host(own).sum(-1)
             result |= {"first row": own[..., 0], "spread of rows": own.std(-1)}
             result |= {"exposure": exposure, "exposure / concentration": exposure / c}
         return result
 
     truth = quantities(mass, c, None if draws.own is None else next(iter(rows.values())))
-    ranks = {name: (values < truth[name]).sum(0) for name, values in quantities(*draws).items()}
+    ranks = {name: (values < truth[name]).sum(0) for name, values in quantities(*draws[1:]).items()}
     tallies = {name: np.bincount(rank, minlength=NUM_DRAWS + 1) for name, rank in ranks.items()}
     return pd.Series({name: stats.chisquare(tally).pvalue for name, tally in tallies.items()})
 
@@ -66,7 +66,7 @@ def main() -> int:
     table = pd.DataFrame(
         {
             (process, num_rows): p_values(process, num_matrices, num_rows, seed=num_rows)
-            for process in KERNELS
+            for process in REGISTRY
             for num_rows in (3, 30)
         }
     )

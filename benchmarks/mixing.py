@@ -13,10 +13,9 @@ from numpyro.infer.util import initialize_model
 from tables import SURVEYS, load_classes, load_survey
 
 import jaxcount as jc
-from jaxcount.inference.estimation import Estimation
-from jaxcount.inference.registry import resolve
+from jaxcount.inference.estimation import Estimation, resolve
 from jaxcount.mcmc.diagnostics import describe_draws
-from jaxcount.mcmc.runner import run_chains
+from jaxcount.mcmc.jax_chains import sample_layouts
 from jaxcount.mcmc.schedules import Schedule
 
 SCHEDULE = Schedule(num_chains=4, num_warmup=500, num_samples=2_560, thinning=1)
@@ -47,7 +46,7 @@ class Nuts:
         return NutsState(inner.z, inner), inner.z
 
     def run(self, seed: int) -> Any:
-        return run_chains(self, [np.zeros(1)], None, SCHEDULE, seed, keep=lambda draws: draws)
+        return sample_layouts(self, [np.zeros(1)], None, SCHEDULE, seed, keep=lambda draws: draws)
 
 
 def gibbs(process: str, kernel: str, counts: jc.Counts, seed: int) -> Any:

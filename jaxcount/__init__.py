@@ -7,7 +7,6 @@ if _TYPE_CHECKING:
     from jaxcount import distributions, plots, theory
     from jaxcount.counts.table import Counts
     from jaxcount.inference.fitting import fit
-    from jaxcount.inference.hyperpriors import Hyperpriors
     from jaxcount.inference.numpyro_bridge import (
         Gibbs,
         bnbp_model,
@@ -39,6 +38,7 @@ if _TYPE_CHECKING:
     from jaxcount.processes.bnbp import BNBP
     from jaxcount.processes.density import prepare
     from jaxcount.processes.gnbp import GNBP
+    from jaxcount.processes.hyperpriors import Hyperpriors
     from jaxcount.processes.nbp import NBP
     from jaxcount.processes.predictive import RowPredictive
 
@@ -102,7 +102,7 @@ _HOMES = {
     "GeneralizedNBPartition": "partitions.generalized",
     "Gibbs": "inference.numpyro_bridge",
     "GroupedPartition": "partitions.grouped",
-    "Hyperpriors": "inference.hyperpriors",
+    "Hyperpriors": "processes.hyperpriors",
     "NBP": "processes.nbp",
     "NaiveBayes": "models.naive_bayes",
     "Posterior": "inference.posteriors.posterior",

@@ -7,7 +7,7 @@ from scipy import sparse, special
 import jaxcount as jc
 from jaxcount.classification.class_table import ClassTable
 from jaxcount.classification.cpu_scoring import log_likelihood
-from jaxcount.inference.blocked.group_draws import GroupDraws
+from jaxcount.inference.published_gibbs import GroupDraws
 
 WIDTH = 12
 A0, B0 = 0.5, 2.0

@@ -5,7 +5,7 @@ from processes import COUNTS, OWN
 from scipy import special
 
 import jaxcount as jc
-from jaxcount.inference.blocked.kernel import PriorParameters
+from jaxcount.processes.process import PROCESSES, PriorParameters
 
 
 def fixed(process, mass=(4.5,), concentration=(1.3,), *, counts=COUNTS, own=None, row=(2, 1.5)):
@@ -13,6 +13,8 @@ def fixed(process, mass=(4.5,), concentration=(1.3,), *, counts=COUNTS, own=None
     own = OWN[process] if own is None else np.asarray(own)
     own = special.logit(own) if process == "gnbp" else own
     own = None if process == "nbp" else np.tile(own, (1, len(mass), 1))
-    draws = PriorParameters(np.array([mass], float), np.array([concentration], float), own)
+    draws = PriorParameters(
+        PROCESSES[process], np.array([mass], float), np.array([concentration], float), own
+    )
     counts = counts if isinstance(counts, jc.Counts) else jc.Counts(counts)
     return jc.Posterior(process, "gibbs", jc.Hyperpriors(row=row), counts, draws)

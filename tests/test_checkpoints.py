@@ -18,9 +18,10 @@ from saved_models import (
 import jaxcount as jc
 from jaxcount.classification import learning
 from jaxcount.counts.overlap import SeenFeatures
-from jaxcount.inference.collapsed_gibbs import CollapsedGibbs
-from jaxcount.inference.registry import KERNELS
-from jaxcount.mcmc import runner
+from jaxcount.inference.estimation import sampler_for
+from jaxcount.inference.marginal import as_draw
+from jaxcount.mcmc import jax_chains
+from jaxcount.processes.process import PROCESSES as REGISTRY
 from jaxcount.storage import checkpoints
 from jaxcount.storage.archive import FORMAT_VERSION
 from jaxcount.topics import topic_chains as topic_fitting
@@ -141,7 +142,13 @@ def test_an_unfinished_one_goes_on_from_its_own_sweep(tmp_path, version, name, s
 
 def spy_on_restore(monkeypatch, owner, look):
     seen, restore = [], owner.restore
-    monkeypatch.setattr(owner, "restore", lambda *x: (restore(*x), seen.append(look(x[0]))))
+
+    def spy(chain, dumped):
+        draws = restore(chain, dumped)
+        seen.append(look(chain, draws))
+        return draws
+
+    monkeypatch.setattr(owner, "restore", spy)
     return seen
 
 
@@ -149,17 +156,17 @@ def spy_on_restore(monkeypatch, owner, look):
 @every_format
 @pytest.mark.parametrize("name", [name for name in STOPS if name.startswith("posterior_")])
 def test_a_restored_chain_stands_at_its_last_draw(tmp_path, monkeypatch, version, name):
-    restored = spy_on_restore(monkeypatch, runner._Chains, lambda task: task.chain.state)
+    restored = spy_on_restore(monkeypatch, jax_chains._JaxChain, lambda task, _: task.chain.state)
     samples = FITS[name](checkpoint=stored(version, name, STOPS[name][-1], tmp_path)).samples
     _, process, kernel = name.split("_")
-    sampler = KERNELS[process] if kernel == "published" else CollapsedGibbs(KERNELS[process])
+    sampler = sampler_for(REGISTRY[process], kernel)
     assert len(restored) == 2
     for chain, state in enumerate(restored):
         draws = [state.draw]
         if kernel == "collapsed":
-            draws.append(sampler._draw(*state.draw[:2], state.free))
+            draws.append(as_draw(*state.draw[:3], state.free))
         for draw in draws:
-            for key, value in KERNELS[process].named(sampler.parameters(draw, 15)).items():
+            for key, value in sampler.parameters(draw, 15).named().items():
                 np.testing.assert_allclose(value, samples[key][chain, -1], rtol=1e-12)
 
 
@@ -167,11 +174,11 @@ def test_a_restored_chain_stands_at_its_last_draw(tmp_path, monkeypatch, version
 @every_format
 @pytest.mark.parametrize("name", [name for name in STOPS if name.startswith("topics_")])
 def test_restored_topics_give_the_last_line_of_their_trace(tmp_path, monkeypatch, version, name):
-    def lines(run):
-        return run.chain.advance(run.priors, 0, kept=False)._asdict(), run.lines[-1]
+    def lines(run, draws):
+        return run.chain.sweep(run.priors, 0, kept=False)._asdict(), draws._asdict()
 
-    restored = spy_on_restore(monkeypatch, topic_fitting._TracedChain, lines)
+    restored = spy_on_restore(monkeypatch, topic_fitting._SettlingChain, lines)
     FITS[name](checkpoint=stored(version, name, STOPS[name][1], tmp_path))
     assert len(restored) == 2
     for found, last in restored:
-        assert found == pytest.approx({key: last[key] for key in found}, rel=1e-6)
+        assert found == pytest.approx({key: last[key][-1] for key in found}, rel=1e-6)

@@ -11,15 +11,15 @@ from statistical import FALSE_ALARM, Z_LIMIT, chain_z_scores
 
 import jaxcount as jc
 from jaxcount.inference import collapsed_gibbs
-from jaxcount.inference.hyperpriors import as_arrays
 from jaxcount.inference.marginal import Marginal, arrange_summaries
-from jaxcount.inference.registry import KERNELS
 from jaxcount.loops import collapsed_sweep as loops
 from jaxcount.loops.bnbp_formulas import BNBPFormulas
 from jaxcount.loops.gnbp_formulas import GNBPFormulas
 from jaxcount.loops.process_formulas import fill_log_rows, propose_rows
-from jaxcount.mcmc.runner import run_chains
+from jaxcount.mcmc.jax_chains import sample_layouts
 from jaxcount.mcmc.schedules import Schedule
+from jaxcount.processes.hyperpriors import as_arrays
+from jaxcount.processes.process import PROCESSES as REGISTRY
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("optimised")]
 
@@ -52,11 +52,11 @@ def test_a_wrong_term_fails_that_test(process, function, right, wrong, monkeypat
 
 @each_process
 def test_the_jax_form_makes_the_same_draws_as_the_loop(process):
-    sampler = collapsed_gibbs.CollapsedGibbs(KERNELS[process])
+    sampler = collapsed_gibbs.CollapsedGibbs(REGISTRY[process])
     layouts = sampler.layouts([sparse.csr_array(SMALL)])
     arguments = (sampler, layouts, as_arrays(HYPERPRIORS), Schedule(2, 40, 100, 1), 5)
     loop, in_jax = (
-        run_chains(*arguments, keep=lambda x: sampler.parameters(x, len(SMALL)), vectorize=flag)
+        sample_layouts(*arguments, keep=lambda x: sampler.parameters(x, len(SMALL)), vectorize=flag)
         for flag in (False, True)
     )
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-6), loop, in_jax)
@@ -67,8 +67,8 @@ def test_the_jax_form_makes_the_same_draws_as_the_loop(process):
 def test_the_row_move_alone_needs_its_correction_and_is_then_exact(process, corrected, monkeypatch):
     if not corrected:
         monkeypatch.setattr(collapsed_gibbs, "log_gamma_of_log", lambda x, shape: 0 * x)
-    (data,) = jax.device_put(arrange_summaries(KERNELS[process], [sparse.csr_array(SMALL)]))
-    target = Marginal(KERNELS[process], data, as_arrays(HYPERPRIORS), mass=1.0)
+    (data,) = jax.device_put(arrange_summaries(REGISTRY[process], [sparse.csr_array(SMALL)]))
+    target = Marginal(REGISTRY[process], data, as_arrays(HYPERPRIORS), mass=1.0)
 
     def step(free, seed):
         free = collapsed_gibbs._update_rows(seed, target, jnp.zeros(()), free, True)

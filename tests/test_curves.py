@@ -6,11 +6,11 @@ import pytest
 from scipy import integrate, sparse, special
 from statistical import assert_follows_cdf, assert_mean
 
+from jaxcount.counts.groups import as_one_group
 from jaxcount.counts.summaries import multisets
-from jaxcount.inference.blocked.kernel import as_one_group
-from jaxcount.inference.registry import KERNELS
 from jaxcount.numerics.column_integrals import ColumnWeights, integral_curves
 from jaxcount.numerics.curves import evaluate, evaluate_on_host, rising_curves
+from jaxcount.processes.process import PROCESSES as REGISTRY
 
 COLUMNS = [[1], [1, 1, 1], [2], [7, 1, 30], [2] * 40, [352_698], [9_000, 3, 70_000]]
 SETS = multisets(
@@ -82,8 +82,8 @@ def test_table_counts_have_their_conditional_mean():
         float(rate * oracles.rising_integral(1, rate, c) / oracles.rising_integral(0, rate, c))
         for c in counts.T.tolist()
     ]
-    kernel, grouped = KERNELS["gnbp"], as_one_group(sparse.csr_array(counts))
-    np.testing.assert_allclose(kernel.totals_given(grouped, np.array([rate]), None)[0], expected)
-    draws = kernel.totals_given(grouped, np.full(5_000, rate), np.random.default_rng(0))
+    process, grouped = REGISTRY["gnbp"], as_one_group(sparse.csr_array(counts))
+    np.testing.assert_allclose(process.column_totals(grouped, np.array([rate]), None)[0], expected)
+    draws = process.column_totals(grouped, np.full(5_000, rate), np.random.default_rng(0))
     assert (draws[:, 1] == 2).all()
     assert_mean(draws[:, [0, 2, 3]], np.array(expected)[[0, 2, 3]])

@@ -18,7 +18,7 @@ from jaxcount.classification import class_table
 from jaxcount.classification import cpu_scoring as evidence_module
 from jaxcount.classification.centroids import Centroids
 from jaxcount.classification.leave_one_out import LeftOut
-from jaxcount.inference.blocked.group_draws import GroupDraws
+from jaxcount.inference.published_gibbs import GroupDraws
 
 pytestmark = pytest.mark.parametrize("process", PROCESSES)
 every_vocabulary = pytest.mark.parametrize("vocabulary", ["shared", "infinite", "finite"])

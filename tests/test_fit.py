@@ -10,7 +10,7 @@ from scipy import sparse, special, stats
 from statistical import FALSE_ALARM
 
 import jaxcount as jc
-from jaxcount.inference.registry import resolve
+from jaxcount.inference.estimation import resolve
 from jaxcount.numerics import threads
 
 # Most chains here are too short to agree.

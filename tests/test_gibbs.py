@@ -19,13 +19,14 @@ from statistical import Z_LIMIT, assert_frequencies, assert_mean
 import jaxcount as jc
 from jaxcount.counts.groups import balanced_shards, group
 from jaxcount.counts.padding import bucket, pad
-from jaxcount.inference.blocked import bnbp_gibbs, gnbp_gibbs, table_counts
-from jaxcount.inference.blocked.group_draws import sample_groups
-from jaxcount.inference.blocked.kernel import arrange, pad_alike
-from jaxcount.inference.hyperpriors import as_arrays
-from jaxcount.inference.registry import KERNELS
-from jaxcount.mcmc.runner import run_chains
+from jaxcount.inference.published_gibbs import sample_groups
+from jaxcount.mcmc.jax_chains import sample_layouts
 from jaxcount.mcmc.schedules import Schedule
+from jaxcount.processes import table_counts
+from jaxcount.processes.blocked import bnbp_gibbs, gnbp_gibbs
+from jaxcount.processes.blocked.blocked_gibbs import arrange, pad_alike
+from jaxcount.processes.hyperpriors import as_arrays
+from jaxcount.processes.process import PROCESSES as REGISTRY
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("optimised")]
 
@@ -47,8 +48,9 @@ def z_scores(process):
     law, matrices = simulated(process)
     rows = sparse.csr_array(matrices.reshape(NUM_MATRICES * NUM_ROWS, -1))
     groups = np.repeat(np.arange(NUM_MATRICES), NUM_ROWS)
-    # A new kernel is compiled afresh, with whatever the test has patched.
-    kernel, schedule = type(KERNELS[process])(), Schedule(1, 100, 1, 1)
+    # A sampler of a new class is compiled afresh, with whatever the test has patched.
+    afresh = type("Afresh", (type(REGISTRY[process].blocked_gibbs),), {})
+    kernel, schedule = afresh(REGISTRY[process]), Schedule(1, 100, 1, 1)
     draws = sample_groups(kernel, rows, groups, HYPERPRIORS, schedule, 0, keep_rows=True)
 
     def last(name):
@@ -128,12 +130,13 @@ def test_seating_gives_sums_of_restaurant_tables(draw):
 
 
 def test_threads_and_one_vectorised_program_give_the_same_draws():
-    kernel, groups = KERNELS["gnbp"], np.array([0, 0, 1])
+    kernel, groups = REGISTRY["gnbp"].blocked_gibbs, np.array([0, 0, 1])
     parts = (group(sparse.csr_array(scale * COUNTS), groups, 2) for scale in (1, 200))
     layouts = pad_alike([arrange(kernel, part) for part in parts])
     arguments = (kernel, layouts, as_arrays(HYPERPRIORS), Schedule(3, 2, 18, 1), 5)
     threads, vectorised = (
-        run_chains(*arguments, keep=lambda draws: draws, vectorize=flag) for flag in (False, True)
+        sample_layouts(*arguments, keep=lambda draws: draws, vectorize=flag)
+        for flag in (False, True)
     )
     assert threads[1].mass.shape[:2] == (3, 18)
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-9), threads, vectorised)
@@ -146,7 +149,13 @@ def test_groups_keep_their_identity_across_shards():
     assert balanced_shards(np.bincount(groups, counts.sum(1))).max() > 0
     schedule = Schedule(2, 5, 3, 1)
     draws = sample_groups(
-        KERNELS["nbp"], sparse.csr_array(counts), groups, HYPERPRIORS, schedule, 0, keep_rows=False
+        REGISTRY["nbp"].blocked_gibbs,
+        sparse.csr_array(counts),
+        groups,
+        HYPERPRIORS,
+        schedule,
+        0,
+        keep_rows=False,
     )
     for index, draw in enumerate(draws):
         totals = counts[groups == index].sum(0)

@@ -8,7 +8,7 @@ from scipy import special
 
 import jaxcount as jc
 from jaxcount.classification import cpu_scoring
-from jaxcount.inference.registry import KERNELS
+from jaxcount.processes.process import PROCESSES as REGISTRY
 
 
 @pytest.mark.parametrize("process", PROCESSES)
@@ -50,7 +50,7 @@ def test_many_classes_draws_and_chunks_equal_the_predictive_law(monkeypatch):
     )
     totals = np.stack([dense_totals(draw) for draw in draws])[:, :, None]
     logits = np.log((A0 + rows.sum(1)) / (B0 + weight))
-    law = jc.RowPredictive(KERNELS["gnbp"].process, totals, mass, rate, logits)
+    law = jc.RowPredictive(REGISTRY["gnbp"], totals, mass, rate, logits)
     expected = special.logsumexp(law.log_score(rows), axis=1).T - np.log(7)
     np.testing.assert_allclose(scores, expected, rtol=1e-9)
     assert calls[0][0] < calls[-1][0] == calls[-1][1]

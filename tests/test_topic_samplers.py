@@ -15,21 +15,22 @@ from scipy.special import gammaln, softmax
 from statistical import FALSE_ALARM, Z_LIMIT, assert_frequencies, assert_mean, chi_square_p_value
 
 import jaxcount as jc
-from jaxcount.inference.hyperpriors import as_arrays
-from jaxcount.inference.registry import KERNELS
 from jaxcount.loops import tokens, topic_parameters
-from jaxcount.mcmc.runner import SeededState
+from jaxcount.mcmc.jax_chains import SeededState
 from jaxcount.numerics import splitmix
 from jaxcount.numerics.devices import AXIS
-from jaxcount.partitions.grouped_rules import RULES
+from jaxcount.processes.grouped_rules import TopicTotals, grouped_rule
+from jaxcount.processes.hyperpriors import as_arrays
+from jaxcount.processes.process import PROCESSES as REGISTRY
 from jaxcount.topics import blocked_sampler, corpus, topic_prior, topic_starts
 from jaxcount.topics.blocked_sampler import BlockedSampler, draw_tokens
 from jaxcount.topics.collapsed_sampler import CollapsedSampler
 from jaxcount.topics.corpus import Corpus, PaddedCorpus, Shapes
-from jaxcount.topics.topic_prior import TOPIC_PRIORS, TopicParameters, TopicTotals
+from jaxcount.topics.topic_prior import TopicParameters, update_prior
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("optimised")]
 
+RULES = {name: grouped_rule(name) for name in ("bnbp", "gnbp")}
 both = pytest.mark.parametrize("process", RULES)
 
 MATRIX = sparse.csr_array(np.array([[2, 1, 0, 0], [0, 0, 0, 0], [0, 1, 1, 0]]))
@@ -68,11 +69,11 @@ def tally(draws):
 
 
 def collapsed_visits(process, size, *, infer=False, bound=np.inf):
-    sampler = CollapsedSampler(TOPIC_PRIORS[process], infer, bound)
+    sampler = CollapsedSampler(RULES[process], infer, bound)
     (chain,) = sampler.chains(CORPUS, [first_topics()], seeds(1), None)
 
     def draw(num_sweeps):
-        chain.advance(PINNED, num_sweeps, kept=False)
+        chain.sweep(PINNED, num_sweeps, kept=False)
         return chain.assignment().topics.tolist()
 
     draw(200)
@@ -80,7 +81,7 @@ def collapsed_visits(process, size, *, infer=False, bound=np.inf):
 
 
 def blocked_visits(process, size, atoms):
-    sampler, thinning = BlockedSampler(TOPIC_PRIORS[process], Shapes.of(CORPUS), False, atoms), 12
+    sampler, thinning = BlockedSampler(RULES[process], Shapes.of(CORPUS), False, atoms), 12
 
     @jax.jit
     def run(state, *given):
@@ -150,7 +151,7 @@ def test_so_has_one_whose_tokens_are_split_among_devices(process, infer, monkeyp
     """Two to a device, so that a row lies across two, and the last holds only padding."""
     monkeypatch.setattr(blocked_sampler, "_LEAST_SHARE", 1)
     mesh, size = Mesh(jax.devices("cpu"), (AXIS,)), 1500
-    sampler = BlockedSampler(TOPIC_PRIORS[process], Shapes.of(CORPUS), infer, 3, mesh)
+    sampler = BlockedSampler(RULES[process], Shapes.of(CORPUS), infer, 3, mesh)
     advance, draws = sampler.advancer(PaddedCorpus.of(CORPUS)), []
     chain = SeededState(np.uint64(1), sampler.start(first_topics(), CORPUS))
     for _ in range(10 + size):
@@ -303,7 +304,7 @@ def from_the_prior(process, atoms, size, rng):
 
 
 def steps_of_the_finite_model(process, tallies, draws):
-    step = jax.jit(jax.vmap(TOPIC_PRIORS[process].update, (0, 0, 0, None)))
+    step = jax.jit(jax.vmap(partial(update_prior, RULES[process]), (0, 0, 0, None)))
     for stream in range(6):
         draws = step(tallies, seeds(len(draws.mass), stream), draws, as_arrays(GEWEKE))
     assert not np.asarray(draws.exposure)[:, 3].any()
@@ -313,7 +314,7 @@ def steps_of_the_finite_model(process, tallies, draws):
 def steps_of_the_infinite_model(process, tallies, draws):
     exposures, work = draws.exposure[:, :3].copy(), np.empty((2, 3))
     values = np.column_stack([exposures.sum(1), draws.concentration, draws.mass])
-    formulas, directions = KERNELS[process].formulas, np.array(TOPIC_PRIORS[process].directions)
+    formulas, directions = REGISTRY[process].formulas, np.array(RULES[process].directions)
     priors = np.array([GEWEKE.row, GEWEKE.concentration, GEWEKE.mass], float)
     for i, own_seeds in enumerate(seeds(6 * len(values)).reshape(-1, 6)):
         row_tables, row_sums = tallies.row_tables[i, :3], tallies.row_sums[i, :3].astype(int)
@@ -349,10 +350,8 @@ def test_parameter_steps_keep_the_joint_law(process, atoms):
 @pytest.mark.parametrize(("process", "atoms"), [("gnbp", None), ("bnbp", None), ("bnbp", 3)])
 def test_a_wrong_term_changes_that_law(process, atoms, monkeypatch):
     if atoms:
-        right = TOPIC_PRIORS[process].log_power
-        monkeypatch.setattr(
-            type(TOPIC_PRIORS[process]), "log_power", lambda _, x, n: right(x + 1, n)
-        )
+        right = RULES[process].log_power
+        monkeypatch.setattr(type(RULES[process]), "log_power", lambda _, x, n: right(x + 1, n))
     else:
         density = topic_parameters.log_density.dispatch(topic_parameters._LogSlice)
         loop = topic_parameters.update_parameters

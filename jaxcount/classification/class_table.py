@@ -13,14 +13,12 @@ from scipy import sparse
 
 from jaxcount.counts.matching import Places
 from jaxcount.counts.padding import pad, round_up
-from jaxcount.inference.blocked.group_draws import GroupDraws
-from jaxcount.inference.blocked.kernel import Kernel
-from jaxcount.inference.hyperpriors import Hyperpriors
-from jaxcount.inference.registry import KERNELS
+from jaxcount.inference.published_gibbs import GroupDraws
 from jaxcount.loops import scoring
 from jaxcount.loops.vectors import WIDTH
 from jaxcount.numerics.curves import NUM_NODES, from_chebyshev
-from jaxcount.processes.process import Process
+from jaxcount.processes.hyperpriors import Hyperpriors
+from jaxcount.processes.published import PublishedProcess, published_process
 from jaxcount.processes.vocabularies import VOCABULARIES, Measure, Vocabulary
 
 
@@ -62,7 +60,7 @@ class Sharing:
 
     def measure(
         self,
-        process: Process,
+        process: PublishedProcess,
         columns: list[tuple[np.ndarray, np.ndarray]],
         mass: np.ndarray,
         rate: np.ndarray,
@@ -157,7 +155,7 @@ class ClassTable:
             for where, line in zip(places, lines, strict=True)
             for draw in range(len(mass) // size)
         ]
-        measure = sharing.measure(KERNELS[process].process, columns, mass, rate)
+        measure = sharing.measure(published_process(process), columns, mass, rate)
         keys = np.concatenate([where * np.int64(size) + i for i, where in enumerate(places)])
         order = np.argsort(keys, kind="stable")
         totals = np.zeros((max(map(len, lines)), len(keys) + 1))
@@ -187,8 +185,8 @@ class ClassTable:
         return table
 
     @property
-    def kernel(self) -> Kernel:
-        return KERNELS[self.process]
+    def description(self) -> PublishedProcess:
+        return published_process(self.process)
 
     @property
     def rule(self) -> Vocabulary:
@@ -204,7 +202,7 @@ class ClassTable:
         lanes = labels.clip(max=self.num_classes - 1) * self.num_draws + draw
         measure, mass = Measure(*(part[lanes] for part in self.measure)), self.mass[lanes]
         return scoring.ClassDraws(
-            process=self.kernel.formulas,
+            process=self.description.formulas,
             totals=self.totals[draw % len(self.totals)],
             row_prior=self.row_prior,
             labels=np.where(labels < self.num_classes, labels, -1.0),
@@ -214,7 +212,7 @@ class ClassTable:
             offset=np.asarray(self.rule.offset(mass, measure.num_features[:, 0])),
             new_weight=np.asarray(self.rule.new_weight(measure))[:, 0],
             num_columns=np.asarray(measure.seen).sum(-1),
-            zeros=_zeros(self.kernel, self.rule.zero_columns(measure)),
+            zeros=_zeros(self.description, self.rule.zero_columns(measure)),
         )
 
     def slots_for(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -236,7 +234,7 @@ class ClassTable:
         return sparse.csr_array(arrays, (rows.shape[0], len(self.sharing.presence)))
 
 
-def _zeros(kernel: Kernel, columns: Measure) -> scoring.Zeros:
+def _zeros(process: PublishedProcess, columns: Measure) -> scoring.Zeros:
     """A long histogram is summed at a few exposures, and a polynomial stands for it in between."""
     totals, multiplicities, mass, rate, _ = (np.array(x.T, float, order="C") for x in columns)
     zeros = scoring.Zeros(totals, multiplicities, mass[0], np.empty((0, mass.size)))
@@ -244,7 +242,7 @@ def _zeros(kernel: Kernel, columns: Measure) -> scoring.Zeros:
         return zeros
     x = chebyshev.chebpts1(NUM_NODES)[:, None]
     steps, values = rate * np.expm1(x), np.empty((NUM_NODES, mass.size))
-    scoring.exact_log_zeros(kernel.formulas, zeros, rate + steps.clip(max=0), abs(steps), values)
+    scoring.exact_log_zeros(process.formulas, zeros, rate + steps.clip(max=0), abs(steps), values)
     # Dividing by x keeps the relative error small as the exposure goes to 0.
     series = from_chebyshev(chebyshev.chebfit(x[:, 0], values / abs(x), NUM_NODES - 1).T)
     return zeros._replace(series=series.T[::-1].copy())

@@ -14,7 +14,6 @@ from jaxcount.classification.refinement import frequency_trait, inverse_frequenc
 from jaxcount.classification.scorer import EncodedRows, Lanes, RefinementWeights, Scorer
 from jaxcount.counts.padding import bucket, capacity, pad, round_up
 from jaxcount.counts.tiles import room_for, tiled
-from jaxcount.inference.registry import KERNELS
 from jaxcount.numerics.devices import current_mesh, on_accelerator
 from jaxcount.numerics.threads import Progress, parallel_map
 
@@ -110,14 +109,14 @@ def encode(
     learned: Learned, matrix: sparse.csr_array, num_rows: int, num_nonzeros: int, dtype: Any
 ) -> EncodedRows:
     """With room for so many rows and non-zeros, which fixes every shape."""
-    kernel, edges = KERNELS[learned.settings.process], pad(matrix.indptr, num_rows + 1, matrix.nnz)
+    process, edges = learned.classes.description, pad(matrix.indptr, num_rows + 1, matrix.nnz)
     shape = num_rows, len(learned.classes.sharing.presence)
     rows = sparse.csr_array(
         (matrix.data, learned.classes.sharing.places(matrix.indices), edges), shape
     )
-    limits, room = kernel.process.limits_in(dtype), room_for(num_nonzeros, num_rows)
+    limits, room = process.limits_in(dtype), room_for(num_nonzeros, num_rows)
     totals = np.diff(np.cumulative_sum(rows.data, include_initial=True)[edges])
-    about = totals.astype(float), np.diff(edges).astype(float), kernel.summarise_rows(rows)
+    about = totals.astype(float), np.diff(edges).astype(float), process.row.summarise_rows(rows)
     return EncodedRows(tiled(rows, limits, max(room, 1024), dtype), *_cast(about, dtype))
 
 

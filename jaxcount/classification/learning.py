@@ -19,13 +19,13 @@ from jaxcount.classification.shrinkage import MOST_ROWS, shrinkage
 from jaxcount.classification.training import fit_refinement
 from jaxcount.counts.overlap import SeenFeatures, without
 from jaxcount.counts.validation import MAX_COUNT
-from jaxcount.inference.blocked.group_draws import GroupDraws
 from jaxcount.inference.estimation import Estimation
-from jaxcount.inference.hyperpriors import Hyperpriors
-from jaxcount.inference.registry import KERNELS
+from jaxcount.inference.published_gibbs import GroupDraws
 from jaxcount.mcmc.schedules import Schedule
 from jaxcount.numerics.caches import PicklesFields
 from jaxcount.numerics.threads import Progress
+from jaxcount.processes.hyperpriors import Hyperpriors
+from jaxcount.processes.published import published_process
 from jaxcount.processes.vocabularies import VOCABULARIES
 
 
@@ -37,6 +37,7 @@ class ClassifierSettings:
     num_features: int
 
     def __post_init__(self) -> None:
+        published_process(self.process)
         choose("vocabulary", self.vocabulary, VOCABULARIES)
         flag("refine", self.refine)
 
@@ -190,7 +191,7 @@ def learn(
         relative = within_classes(weights, groups)
         members = (np.flatnonzero(groups == index) for index in touched)
         fresh = [
-            reweighted(estimation.kernel, one, matrix[rows], relative[rows])
+            reweighted(published_process(settings.process), one, matrix[rows], relative[rows])
             for one, rows in zip(fresh, members, strict=True)
         ]
     draws.update(zip(touched.tolist(), fresh, strict=True))
@@ -240,7 +241,9 @@ def _held_out_logits(
     """
     members = (np.flatnonzero(groups == index) for index in range(len(draws)))
     draws = [
-        reweighted(KERNELS[settings.process], at_mean(one), matrix[rows], 1.0 - held[rows])
+        reweighted(
+            published_process(settings.process), at_mean(one), matrix[rows], 1.0 - held[rows]
+        )
         for one, rows in zip(draws, members, strict=True)
     ]
     classes, kept = settings.table(hyperpriors, draws), matrix[~held]

@@ -35,7 +35,7 @@ class LeftOut:
         slots = classes.slots_of(rows.indices, owners)
         others, totals = np.bincount(slots, own)[slots] - own, classes.totals[0].take(slots)
         rates = totals / classes.measure.rate[owners, 0]
-        totals -= own * classes.kernel.process.mean_additions(rows.data, rates)
+        totals -= own * classes.description.mean_additions(rows.data, rates)
         return cls(labels, weights, slots, np.where(others > 0, np.maximum(totals, others), 0))
 
     def take(self, rows: np.ndarray | slice, entries: np.ndarray | slice) -> "LeftOut":

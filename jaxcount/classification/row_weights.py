@@ -10,8 +10,8 @@ import numpy as np
 from scipy import sparse
 
 from jaxcount.counts.entries import owners_of
-from jaxcount.inference.blocked.group_draws import GroupDraws
-from jaxcount.inference.blocked.kernel import Kernel
+from jaxcount.inference.published_gibbs import GroupDraws
+from jaxcount.processes.published import PublishedProcess
 
 _LEAST = 1e-6  # so that what is left of a total without its heaviest row is not lost to rounding
 
@@ -24,18 +24,18 @@ def within_classes(weights: np.ndarray, groups: np.ndarray) -> np.ndarray:
 
 
 def reweighted(
-    kernel: Kernel, draws: GroupDraws, rows: sparse.csr_array, weights: np.ndarray
+    process: PublishedProcess, draws: GroupDraws, rows: sparse.csr_array, weights: np.ndarray
 ) -> GroupDraws:
     """The draws of one class, with these weights on its rows. A feature may lose all its rows."""
     if not rows.nnz or np.ptp(weights) == 0:
         return draws
-    process, mass, rate = kernel.process, draws.mass.mean(), draws.rate.mean()
+    mass, rate = draws.mass.mean(), draws.rate.mean()
     totals, owners = draws.totals.mean((0, 1)), owners_of(rows.indptr)
     places = np.searchsorted(draws.features, rows.indices)
     added = process.mean_additions(rows.data, totals[places] / rate)
     factors = np.bincount(places, weights[owners] * added) / np.bincount(places, added)
     # A row's own parameter makes its exposure proportional to what it adds.
-    growth = np.average(weights[owners], weights=added) if kernel.row.names else weights.mean()
+    growth = np.average(weights[owners], weights=added) if process.row.names else weights.mean()
     rates = draws.concentration + growth * (draws.rate - draws.concentration)
     change = process.mean_total_weight((totals * factors)[kept := factors > 0], mass, rates.mean())
     change /= process.mean_total_weight(totals, mass, rate)

@@ -13,9 +13,9 @@ from jax.scipy.special import logsumexp
 
 from jaxcount.classification.refinement import Temperature, raw_tf_idf, row_traits, spread_trait
 from jaxcount.counts.tiles import Tiles, sum_by_row
-from jaxcount.inference.registry import KERNELS
 from jaxcount.numerics.elementary import log
 from jaxcount.numerics.promotion import usual_promotion
+from jaxcount.processes.published import published_process
 from jaxcount.processes.vocabularies import VOCABULARIES, Measure, feature_term
 
 
@@ -108,7 +108,7 @@ def _terms(
     owners: Array,
 ) -> Array:
     """Tiles × width × lanes. A row's add up to its log score, and those of padding are finite."""
-    process, lanes = KERNELS[scorer.process].process, scorer.lanes
+    process, lanes = published_process(scorer.process), scorer.lanes
     limit = (*process.limits_in(counts.dtype), None)[tier]
     rate, exposure, per_count, per_entry, per_new = (_lines(x, owners)[:, None] for x in context)
     counts, totals = counts.clip(1)[..., None], _lines(lanes.totals, places)
@@ -126,7 +126,7 @@ def _published(
         return _weighted(jnp.sign(counts), _terms(scorer, context, tier, places, counts, owners))
 
     scores = sum_by_row(add, rows.tiles, jnp.zeros_like(context[0]), reversible)
-    rule, process = VOCABULARIES[scorer.vocabulary], KERNELS[scorer.process].process
+    rule, process = VOCABULARIES[scorer.vocabulary], published_process(scorer.process)
     empty = rule.log_zeros(process, scorer.lanes.measure, context[1].T).T
     scores = jnp.where(rows.sizes[:, None] > 0, scores, empty)
     by_class = scores.reshape(len(scores), len(scorer.log_prior), -1)
@@ -183,10 +183,10 @@ def _refined(
 def _row_terms(scorer: Scorer, rows: EncodedRows, reversible: bool) -> tuple[Array, ...]:
     """Rows × lanes: the rate, the exposure, and what is added for each unit of a count, for each
     non-zero, and for each unseen feature."""
-    kernel, rule, lanes = KERNELS[scorer.process], VOCABULARIES[scorer.vocabulary], scorer.lanes
-    process, measure = kernel.process, lanes.measure
-    own = kernel.plug_in(rows.totals, rows.summary, lanes.total_weight, lanes.row_prior).T
-    exposure, one = process.exposure(own), jnp.ones_like(own)
+    process, rule = published_process(scorer.process), VOCABULARIES[scorer.vocabulary]
+    lanes, measure = scorer.lanes, scorer.lanes.measure
+    own = process.row.plug_in(rows.totals, rows.summary, lanes.total_weight, lanes.row_prior).T
+    exposure, one = process.row.exposure(own), jnp.ones_like(own)
     num_new = one if rule.additive else _num_new(lanes, rows, reversible).T.clip(1)
     zeros = rule.log_zeros(process, measure, exposure) / rows.sizes.clip(1)
     parts = (

@@ -10,13 +10,14 @@ from jaxcount.clustering.cluster_starts import first_betas, first_labels, neighb
 from jaxcount.clustering.document_gibbs import ClusterSampler, Moves, PartitionDraw
 from jaxcount.clustering.likelihoods import LEVELS, RowModel, compacted
 from jaxcount.clustering.prior_families import Family
+from jaxcount.counts.padding import round_up
 from jaxcount.loops.cluster_parameters import BETA_RANGE
 from jaxcount.mcmc.diagnostics import unsettled, warn_of_first
-from jaxcount.mcmc.runner import follow, next_seeds
-from jaxcount.mcmc.schedules import Sweeps
+from jaxcount.mcmc.runner import Chain, joined, next_seeds, run_chains
+from jaxcount.mcmc.schedules import Schedule, Step
 from jaxcount.numerics import splitmix
 from jaxcount.numerics.threads import Progress, parallel_map
-from jaxcount.storage.checkpoints import Checkpoint, named_arrays
+from jaxcount.storage.checkpoints import Checkpoint
 
 # Held any sooner, a β would still be near its start, and could merge clusters that are far apart.
 _SWEEPS_TO_INFER = 25
@@ -37,10 +38,10 @@ class ClusterSettings(NamedTuple):
     coarseness: float
 
 
-class _Chain:
-    """After ``turn`` steps, if any, the clusters' β is multiplied by the coarseness and held.
+class _ClusterChain(Chain):
+    """After ``turn`` sweeps, if any, the clusters' β is multiplied by the coarseness and held.
 
-    After ``split`` steps, if any, it tries to split every cluster.
+    After ``split`` sweeps, if any, it tries to split every cluster.
     """
 
     def __init__(
@@ -60,60 +61,54 @@ class _Chain:
         betas = np.where(self.moves.betas, first_betas(row_model, rows), settings.betas)
         self.draw = PartitionDraw(first_labels(rows, rng), settings.prior, np.log(betas), 0.0)
         self.seed = rng.integers(2**64, dtype=np.uint64)
-        self.draws: list[PartitionDraw] = []
 
-    def advance(self, sweeps: np.ndarray, kept: bool) -> None:
+    def advance(self, step: Step) -> PartitionDraw:
         moves, draw = self.moves, self.draw
-        if 0 < self.turn <= len(self.draws):
+        if 0 < self.turn <= step.start:
             moves = moves._replace(betas=moves.betas & ~_IS_CLUSTER)
-        if 0 < self.turn == len(self.draws):
+        if 0 < self.turn == step.start:
             logs = draw.log_betas + _IS_CLUSTER * np.log(self.coarseness)
             draw = draw._replace(log_betas=logs.clip(*np.log(BETA_RANGE)))
-        seeds, self.seed = next_seeds(self.seed, int(sweeps.sum()))
-        if 0 < self.split == len(self.draws):
+        seeds, self.seed = next_seeds(self.seed, step.stop - step.start)
+        if 0 < self.split == step.start:
             draw = self.sampler.split_all(splitmix.branch(seeds[0], 3), draw)
         for seed in seeds:
             draw = self.sampler.step(seed, draw, moves)
         labels = np.empty_like(draw.labels)
         labels[self.order] = draw.labels
         self.draw = draw
-        self.draws.append(draw._replace(labels=labels))
+        return PartitionDraw._make(np.array([x]) for x in draw._replace(labels=labels))
 
-    def dump(self) -> Any:
-        draws = PartitionDraw._make(map(np.array, zip(*self.draws, strict=True)))
-        return {"seed": self.seed, "draws": named_arrays(draws)}
+    def dump(self) -> dict[str, Any]:
+        return {"seed": self.seed}
 
-    def restore(self, dumped: Any) -> None:
-        self.seed = np.uint64(dumped["seed"])
-        self.draws = list(
-            map(PartitionDraw, *(dumped["draws"][name] for name in PartitionDraw._fields))
-        )
-        self.draw = self.draws[-1]._replace(labels=self.draws[-1].labels[self.order])
+    def restore(self, dumped: dict[str, Any]) -> PartitionDraw:
+        self.seed, draws = np.uint64(dumped["seed"]), PartitionDraw(**dumped["draws"])
+        last = PartitionDraw._make(np.asarray(x)[-1] for x in draws)
+        self.draw = last._replace(labels=last.labels[self.order])
+        return draws
 
 
 def sample_clusters(
     settings: ClusterSettings,
     matrix: sparse.csr_array,
-    sweeps: Sweeps,
-    num_chains: int,
+    schedule: Schedule,
     seed: int,
     progress: Progress | None,
     checkpoint: Checkpoint | None,
 ) -> PartitionDraw:
-    """Arrays of shape (chain, draw, ...), with a draw for each step of the plan."""
-    generators, (compact, _) = np.random.default_rng(seed).spawn(num_chains), compacted(matrix)
+    """Arrays of shape (chain, draw, ...), with a draw for each step, those of the warm-up too."""
+    generators = np.random.default_rng(seed).spawn(schedule.num_chains)
+    compact, _ = compacted(matrix)
     turns = settings.coarseness != 1 and settings.moves.betas[_IS_CLUSTER].any()
-    halfway = -(-max(sweeps.warmup // 2, _SWEEPS_TO_INFER) // sweeps.thinning)
-    turn = halfway if turns and halfway * sweeps.thinning < sweeps.warmup else 0
-    early = -(-_SWEEPS_TO_SPLIT // sweeps.thinning)
-    split = (
-        early if settings.moves.num_split_merges and early * sweeps.thinning < sweeps.warmup else 0
+    halfway = round_up(max(schedule.num_warmup // 2, _SWEEPS_TO_INFER), schedule.thinning)
+    turn = halfway if turns and halfway < schedule.num_warmup else 0
+    early = round_up(_SWEEPS_TO_SPLIT, schedule.thinning)
+    split = early if settings.moves.num_split_merges and early < schedule.num_warmup else 0
+    chains = list(
+        parallel_map(lambda rng: _ClusterChain(settings, compact, rng, turn, split), generators)
     )
-    chains = list(parallel_map(lambda rng: _Chain(settings, compact, rng, turn, split), generators))
-    follow(sweeps.plan(), chains, progress, checkpoint)
-    return PartitionDraw._make(
-        np.array([[draw[i] for draw in c.draws] for c in chains]) for i in range(4)
-    )
+    return joined(run_chains(chains, schedule.steps(), progress, checkpoint))
 
 
 def _stuck_apart(labels: np.ndarray) -> str | None:
@@ -128,7 +123,7 @@ def _stuck_apart(labels: np.ndarray) -> str | None:
 
 
 def warn_unless_settled(labels: np.ndarray, log_joint: np.ndarray, num_tokens: int) -> None:
-    """Of the kept draws. A cluster or two, or a few dozen nats, make no difference."""
+    """Warn if kept draws drift or disagree by more than a cluster or two, or a few dozen nats."""
     log_numbers, per_token = np.log(labels.max(-1) + 10.0), log_joint / (num_tokens + 1_000)
     warn_of_first(
         unsettled(log_numbers, "number of clusters", drift=0.15, spread=0.6),

@@ -16,7 +16,8 @@ from jaxcount.clustering.fitted_clusters import Clusters
 from jaxcount.clustering.prior_families import FAMILIES
 from jaxcount.counts.matching import vocabulary_size
 from jaxcount.loops.cluster_sweep import weigh_particles
-from jaxcount.mcmc.runner import follow
+from jaxcount.mcmc.runner import Chain, run_chains
+from jaxcount.mcmc.schedules import Step, warmup_steps
 from jaxcount.numerics.devices import placed
 from jaxcount.numerics.threads import Progress, raise_if_stopped, stop_flag
 from jaxcount.partitions.prediction_rules import Generalized
@@ -49,7 +50,7 @@ class Method(NamedTuple):
     num_particles: int
 
 
-class _Run:
+class _Run(Chain):
     def __init__(
         self, clusters: Clusters, matrix: sparse.csr_array, method: Method, seed: Any
     ) -> None:
@@ -60,12 +61,12 @@ class _Run:
         self.seating = seating_of(self.particles[0].copy(), tallies, clusters.members)
         self.is_normalised = not FAMILIES[clusters.prior].kind.is_generalized
         self.num_known, self.num_training = len(clusters.members), int(clusters.members.sum())
-        self.done, self.log_evidence = 0, 0.0
+        self.log_evidence = 0.0
 
-    def advance(self, sweeps: np.ndarray, kept: bool) -> None:
-        for _ in range(sweeps.sum()):
-            self._add(self.done)
-            self.done += 1
+    def advance(self, step: Step) -> None:
+        """A sweep here adds one held-out row."""
+        for row in range(step.start, step.stop):
+            self._add(row)
 
     def _log_totals(self, num_rows: int, num_clusters: np.ndarray) -> Any:
         """What the next row's weights are divided by. The generalized prior divides at the end."""
@@ -119,12 +120,9 @@ def left_to_right(
 ) -> Estimate:
     """One run for each order of the rows, and its seed."""
     size = matrix.shape[0]
-    plan = [
-        (False, np.array([min(_ROWS_PER_CALL, size - i)])) for i in range(0, size, _ROWS_PER_CALL)
-    ]
     pairs = zip(orders, seeds, strict=True)
     runs = [_Run(clusters, matrix[order], method, seed) for order, seed in pairs]
-    follow(plan, runs, progress)
+    run_chains(runs, warmup_steps(size, _ROWS_PER_CALL), progress)
     return Estimate.of(
         np.array([run.log_evidence for run in runs]) - _log_remainder(clusters, size)
     )

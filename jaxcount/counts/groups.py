@@ -64,3 +64,7 @@ def balanced_shards(work: np.ndarray) -> np.ndarray:
         if loads.mean() >= _MIN_BALANCE * loads.max():
             return shards
     return np.zeros(len(work), int)
+
+
+def as_one_group(matrix: sparse.csr_array) -> Grouped:
+    return group(matrix, np.zeros(matrix.shape[0], int), 1)

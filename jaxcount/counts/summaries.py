@@ -4,16 +4,20 @@
 take. `Multisets` holds rows or columns up to the order of their counts.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from jax import Array
 from jax.ops import segment_sum
 from scipy import sparse
 
-from jaxcount.counts.entries import Entries
-from jaxcount.counts.padding import pad
+from jaxcount.counts.entries import Entries, owners_of
+from jaxcount.counts.padding import bucket, pad, positions_within
+from jaxcount.numerics.arrays import AnyArray
 
 
 class Tally(NamedTuple):
@@ -123,3 +127,36 @@ def of_columns(matrix: sparse.csr_array) -> tuple[np.ndarray, Multisets]:
     """The columns that are not all zero, in order, and their counts."""
     columns, features = pd.factorize(matrix.indices, sort=True)
     return features, multisets(columns, matrix.data, len(features))
+
+
+class Histograms(NamedTuple):
+    """Sets of positive values, as dense arrays. Padding has a multiplicity of 0."""
+
+    values: AnyArray  # (sets, width)
+    multiplicities: AnyArray  # (sets, width)
+
+    @classmethod
+    def of(cls, sets: Multisets) -> "Histograms":
+        tallies, lengths = sets.tallies, np.diff(sets.tallies.indptr)
+        cells = owners_of(tallies.indptr), positions_within(lengths)
+        values, multiplicities = np.zeros((2, len(lengths), bucket(lengths.max(initial=0))))
+        values[cells], multiplicities[cells] = sets.counts[tallies.indices], tallies.data
+        return cls(values, multiplicities)
+
+    def total(self, term: Callable[[Array], Array], index: AnyArray | int) -> Array:
+        """Σ term(value) over set ``index``, elementwise. The values come along a new last axis."""
+        values, multiplicities = (jnp.asarray(x).at[index].get(mode="clip") for x in self)
+        return (multiplicities * term(jnp.maximum(values, 1))).sum(-1)
+
+
+def map_tables(function: Callable[..., Any], *summaries: Any) -> Any:
+    """``jax.tree.map`` over summaries, to pad them. It leaves `Histograms`, which are wide."""
+
+    def is_histogram(node: Any) -> bool:
+        return isinstance(node, Histograms)
+
+    return jax.tree.map(
+        lambda *nodes: nodes[0] if is_histogram(nodes[0]) else function(*nodes),
+        *summaries,
+        is_leaf=is_histogram,
+    )

@@ -38,8 +38,9 @@ def check(name: str, value: Any, constraint: constraints.Constraint) -> None:
     array = unmasked(value)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must be a number or an array of numbers, not {value!r}.")
-    wanted, rule = _RULES[id(getattr(constraint, "base_constraint", constraint))]
-    bad = ~(np.isfinite(array) & rule(array))
+    constraint = getattr(constraint, "base_constraint", constraint)
+    wanted, rule = _RULES.get(id(constraint), (f"in {constraint}", constraint))
+    bad = ~(np.isfinite(array) & np.asarray(rule(array)))
     if bad.any():
         place = np.argwhere(bad)[0].tolist()
         raise ValueError(f"{name}{place or ''} is {array[tuple(place)]}, but must be {wanted}.")

@@ -8,31 +8,45 @@ import numpy as np
 from scipy import sparse
 
 from jaxcount.arguments import choose
-from jaxcount.inference.blocked.group_draws import GroupDraws, check_finite, sample_groups
-from jaxcount.inference.blocked.kernel import Kernel, PriorParameters
 from jaxcount.inference.collapsed_gibbs import CollapsedGibbs
-from jaxcount.inference.hyperpriors import Hyperpriors, as_arrays
 from jaxcount.inference.posteriors.latent import Fitted
-from jaxcount.mcmc.runner import run_chains
+from jaxcount.inference.published_gibbs import (
+    GroupDraws,
+    PublishedGibbs,
+    check_finite,
+    sample_groups,
+)
+from jaxcount.mcmc.jax_chains import sample_layouts
 from jaxcount.mcmc.schedules import Schedule, seed_from
 from jaxcount.numerics.forks import refuse_if_forked
 from jaxcount.numerics.threads import Progress
+from jaxcount.processes.hyperpriors import Hyperpriors, as_arrays, resolve_hyperpriors
+from jaxcount.processes.process import PROCESSES, PriorParameters, Process
+from jaxcount.processes.published import PublishedProcess, published_process
 from jaxcount.storage.checkpoints import Checkpoint, CheckpointPath
 
 
-def sampler_for(kernel: Kernel, name: str) -> CollapsedGibbs | Kernel:
-    samplers: dict[str, CollapsedGibbs | Kernel] = {
-        "collapsed": CollapsedGibbs(kernel),
-        "published": kernel,
-    }
-    return choose("kernel", name, samplers)
+def resolve(name: str, hyperpriors: Hyperpriors | str) -> tuple[Process, Hyperpriors]:
+    """The registered process of this name, and the hyperpriors that a user's argument means."""
+    process = choose("process", name, PROCESSES)
+    return process, resolve_hyperpriors(hyperpriors, Hyperpriors(), process.published)
+
+
+def sampler_for(process: Process, kernel: str) -> CollapsedGibbs | PublishedGibbs:
+    if choose("kernel", kernel, {"collapsed": True, "published": False}):
+        return CollapsedGibbs(process)
+    if not isinstance(process, PublishedProcess):
+        raise ValueError(
+            f"The process {process.name!r} has no published sweep: use kernel='collapsed'."
+        )
+    return PublishedGibbs(process.blocked_gibbs)
 
 
 @dataclass(frozen=True)
 class Estimation:
     """The settings of `fit`, checked."""
 
-    kernel: Kernel
+    process: Process
     hyperpriors: Hyperpriors
     method: str
     sampler: str
@@ -43,19 +57,19 @@ class Estimation:
 
     def __post_init__(self) -> None:
         choose("method", self.method, dict.fromkeys(["gibbs", "map"]))
-        sampler_for(self.kernel, self.sampler)
+        sampler_for(self.process, self.sampler)
         if self.optimizer is not None and self.method != "map":
             raise ValueError("An optimizer is used only by method='map'.")
 
     def resuming(
         self, path: CheckpointPath, data: list[Any], random_state: Any
     ) -> tuple["Estimation", int]:
-        """With that checkpoint, and the seed to use. A search for the mode has no use for one."""
+        """These settings with a checkpoint at ``path``, and the seed. A mode needs none."""
         settings: dict[str, Any] = {
-            "process": self.kernel.process.name,
+            "process": self.process.name,
             "kernel": self.sampler,
         }
-        settings |= vars(self.schedule) | {
+        settings |= {name: x for name, x in vars(self.schedule).items() if name != "shortfall"} | {
             "hyperpriors": self.hyperpriors,
             "random_state": random_state,
         }
@@ -73,9 +87,9 @@ class Estimation:
 
             refuse_if_forked()
             settings = (self.hyperpriors, self.optimizer, self.max_steps)
-            return find_modes(self.kernel, matrices, *settings, progress)
-        sampler, sizes = sampler_for(self.kernel, self.sampler), [x.shape[0] for x in matrices]
-        results = run_chains(
+            return find_modes(self.process, matrices, *settings, progress)
+        sampler, sizes = sampler_for(self.process, self.sampler), [x.shape[0] for x in matrices]
+        results = sample_layouts(
             sampler,
             sampler.layouts(matrices),
             as_arrays(self.hyperpriors),
@@ -99,7 +113,7 @@ class Estimation:
         if (self.method, self.sampler) == ("gibbs", "published"):
             settings = (self.hyperpriors, self.schedule, seed)
             return sample_groups(
-                self.kernel,
+                published_process(self.process.name).blocked_gibbs,
                 matrix,
                 groups,
                 *settings,
@@ -110,7 +124,7 @@ class Estimation:
         members = np.split(np.argsort(groups, kind="stable"), np.bincount(groups).cumsum()[:-1])
         matrices, rng = [matrix[rows] for rows in members], np.random.default_rng(seed)
         return [
-            Fitted.from_chains(self.kernel, part, draws, is_mode=self.method == "map").for_scoring(
+            Fitted.from_chains(part, draws, is_mode=self.method == "map").for_scoring(
                 rng, len(draws.mass)
             )
             for part, draws in zip(matrices, self.run(matrices, seed, progress), strict=True)

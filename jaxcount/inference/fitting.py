@@ -8,14 +8,13 @@ import numpy as np
 from jaxcount.arguments import warn
 from jaxcount.counts.prepared import as_counts
 from jaxcount.counts.table import Counts
-from jaxcount.inference.estimation import Estimation
-from jaxcount.inference.hyperpriors import Hyperpriors
-from jaxcount.inference.posteriors.posterior import SCALARS, Posterior
-from jaxcount.inference.registry import resolve
+from jaxcount.inference.estimation import Estimation, resolve
+from jaxcount.inference.posteriors.posterior import Posterior
 from jaxcount.mcmc.diagnostics import describe_draws, least_agreed, warn_unless_agreed
 from jaxcount.mcmc.schedules import Schedule
 from jaxcount.numerics.promotion import usual_promotion
 from jaxcount.numerics.threads import Progress
+from jaxcount.processes.hyperpriors import Hyperpriors
 from jaxcount.storage.checkpoints import CheckpointPath, saved_settings
 
 _USUAL_SAMPLES = 500
@@ -103,7 +102,7 @@ def fit(
     if layer is not None:
         posterior.layer = layer
 
-    watched = {name: posterior.samples[name] for name in SCALARS}
+    watched = draws.scalars
     if draws.own is not None:
         # Among very many rows with few draws, the worst would look bad by chance.
         is_thinned = estimation.schedule != schedule

@@ -1,39 +1,40 @@
 """The posterior of one matrix's parameters, with the weights and the tables summed out.
 
-Densities here are of ln c and of the rows' free parameters, up to a constant.
+Densities here are of ln c and of the other parameters' unconstrained forms, up to a constant.
 """
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from scipy import sparse
 
 from jaxcount.counts.padding import bucket, pad
-from jaxcount.inference.blocked.kernel import Kernel
-from jaxcount.inference.hyperpriors import PriorArrays
-from jaxcount.loops.draws import FLOOR
-from jaxcount.numerics.curves import evaluate
+from jaxcount.counts.summaries import map_tables
+from jaxcount.loops.constants import FLOOR
 from jaxcount.numerics.devices import namespace
 from jaxcount.numerics.elementary import log
 from jaxcount.processes.density import Summary, remembered
+from jaxcount.processes.hyperpriors import PriorArrays
+from jaxcount.processes.process import PriorParameters, Process
 
 MAX_TOTAL = 10**12
 """Past this total count, float64 rounding in the density would reach 0.01."""
 
 
 class Padded(NamedTuple):
+    """A summary with padded arrays, and the number of its rows that are real."""
+
     summary: Summary
-    num_rows: Any
+    num_rows: Array | np.int32
 
 
-def arrange_summaries(kernel: Kernel, matrices: list[sparse.csr_array]) -> list[Padded]:
+def arrange_summaries(process: Process, matrices: list[sparse.csr_array]) -> list[Padded]:
     """The matrices' summaries in one set of shapes, so that they share a program."""
     for matrix in matrices:
         check_total(matrix)
-    summaries = [remembered(kernel.process, matrix) for matrix in matrices]
+    summaries = [remembered(process, matrix) for matrix in matrices]
     num_rows = bucket(max(matrix.shape[0] for matrix in matrices), 32)
 
     def length(*leaves: np.ndarray) -> int:
@@ -41,9 +42,9 @@ def arrange_summaries(kernel: Kernel, matrices: list[sparse.csr_array]) -> list[
             return num_rows
         return bucket(max(map(len, leaves)), max(256, 4 * num_rows))
 
-    lengths = jax.tree.map(length, *summaries)
+    lengths = map_tables(length, *summaries)
     return [
-        Padded(jax.tree.map(lambda x, n: pad(x, n) if x.ndim else x, summary, lengths), np.int32(j))
+        Padded(map_tables(lambda x, n: pad(x, n) if x.ndim else x, summary, lengths), np.int32(j))
         for summary, j in zip(summaries, (matrix.shape[0] for matrix in matrices), strict=True)
     ]
 
@@ -57,9 +58,12 @@ def check_total(matrix: sparse.csr_array) -> None:
 
 
 class Marginal(NamedTuple):
-    """``mass`` is None to have it summed out as well."""
+    """The posterior density in parts. ``process`` holds the values of its extra parameters.
 
-    kernel: Kernel
+    With a ``mass`` of None, the mass is summed out as well.
+    """
+
+    process: Process
     data: Padded
     priors: PriorArrays
     mass: Array | None = None
@@ -70,39 +74,61 @@ class Marginal(NamedTuple):
         return jnp.arange(len(self.data.summary.rows.totals)) < self.data.num_rows
 
     def exposure(self, free: Array) -> Array:
-        exposures = self.kernel.process.exposure(self.kernel.row.own(free))
+        exposures = self.process.row.exposure(self.process.row.own(free))
         return jnp.where(self.real, exposures, 0).sum()
 
     def log_likelihoods(self, free: Array) -> Array:
         """The terms of the matrix's density that hold one row's parameter alone."""
-        own, rows = self.kernel.row.own(free), self.data.summary.rows
-        return self.kernel.process.log_rows(rows, jnp.arange(len(free)), own)
+        own, rows = self.process.row.own(free), self.data.summary.rows
+        return self.process.log_rows(rows, jnp.arange(len(free)), own)
 
     def log_rows(self, free: Array) -> Array:
-        terms = self.log_likelihoods(free) + self.kernel.row.log_prior(free, self.priors.row)
+        terms = self.log_likelihoods(free) + self.process.row.log_prior(free, self.priors.row)
         return jnp.where(self.real, terms, 0).sum()
 
-    def mass_law(self, c: Array, exposure: Array) -> tuple[Array, Array]:
+    def mass_conditional(self, c: Array, exposure: Array) -> tuple[Array, Array]:
         """The shape and rate of the mass's gamma conditional."""
         shape, rate = self.priors.mass
-        column_rate = self.kernel.process.column_rate(c, exposure)
+        column_rate = self.process.column_rate(c, exposure)
         return shape + self.data.summary.num_columns, rate + column_rate
 
     def log_shared(self, log_c: Array, exposure: Array) -> Array:
         """All the other terms, which see the rows only through their summed exposure."""
         c = jnp.exp(log_c)
-        shape, rate = self.mass_law(c, exposure)
+        shape, rate = self.mass_conditional(c, exposure)
         value = -shape * log(rate) if self.mass is None else -self.mass * rate
-        value += evaluate(self.data.summary.columns, 0, c + exposure)
+        value += self.process.log_column_sums(self.data.summary.columns, 0, c + exposure)
         value += self.priors.concentration[0] * log_c - self.priors.concentration[1] * c
         return jnp.where(c >= FLOOR, value, -jnp.inf)
 
-    def log_density(self, log_c: Array, free: Array) -> Array:
-        return self.log_shared(log_c, self.exposure(free)) + self.log_rows(free)
+    def with_extras(self, free: Array) -> "Marginal":
+        """This posterior at these unconstrained values of the extra parameters."""
+        return self._replace(process=with_extras(self.process, free))
+
+    def log_density(self, log_c: Array, free_rows: Array, free_extras: Array) -> Array:
+        """The whole density, at the unconstrained values of all parameters."""
+        target = self.with_extras(free_extras)
+        value = target.log_shared(log_c, target.exposure(free_rows)) + target.log_rows(free_rows)
+        for i, parameter in enumerate(self.process.extra_parameters):
+            value += parameter.log_prior(free_extras[i], self.priors)
+        return value
 
 
-def starting_rows(kernel: Kernel, data: Padded, factor: Array | float = 1.0) -> Array:
+def with_extras(process: Process, free: Any) -> Process:
+    """The process at these unconstrained values of its extra parameters."""
+    return process.at(
+        **{x.name: x.constrained(free[i]) for i, x in enumerate(process.extra_parameters)}
+    )
+
+
+def starting_rows(process: Process, data: Padded, factor: Array | float = 1.0) -> Array:
     """Free parameters on the scale of the data: a unit of weight for each non-zero of a row."""
     rows = data.summary.rows
     weight = factor * (1 + rows.sizes.sum()) / (1 + data.num_rows)
-    return namespace(weight).log((1 + kernel.row.information(rows)) / weight)
+    return namespace(weight).log((1 + process.row.information(rows)) / weight)
+
+
+def as_draw(process: Process, mass: Array, c: Array, free_rows: Array) -> PriorParameters:
+    return PriorParameters(
+        process, mass, c, process.row.own(free_rows) if process.row.names else None
+    )

@@ -1,7 +1,7 @@
 """The mode of the marginal posterior, by Optax.
 
-It is the mode in (ln γ, ln c) and the rows' logits or log dispersions. The best γ for any other
-values is known, and with it the objective is the density that the collapsed sampler uses.
+It is the mode in (ln γ, ln c) and the other parameters' unconstrained forms. The best γ for any
+other values is known, and with it the objective is the density that the collapsed sampler uses.
 """
 
 import warnings
@@ -16,11 +16,11 @@ from jax import Array, lax
 from scipy import sparse
 
 from jaxcount.arguments import whole_number
-from jaxcount.inference.blocked.kernel import Kernel, PriorParameters
-from jaxcount.inference.hyperpriors import Hyperpriors, PriorArrays, as_arrays
-from jaxcount.inference.marginal import Marginal, Padded, arrange_summaries, starting_rows
+from jaxcount.inference.marginal import Marginal, Padded, arrange_summaries, as_draw, starting_rows
 from jaxcount.mcmc.diagnostics import ConvergenceWarning
 from jaxcount.numerics.threads import Progress, parallel_map
+from jaxcount.processes.hyperpriors import Hyperpriors, PriorArrays, as_arrays
+from jaxcount.processes.process import PriorParameters, Process
 
 # Gradients, for a step of about one posterior standard deviation.
 _STOP_BELOW, _WARN_ABOVE = 1e-6, 1e-2
@@ -33,23 +33,25 @@ def _lbfgs() -> optax.GradientTransformation:
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
 def _maximise(
-    kernel: Kernel,
+    process: Process,
     optimizer: optax.GradientTransformation,
     whiten: bool,
     data: Padded,
     priors: PriorArrays,
     max_steps: Array,
 ) -> tuple[PriorParameters, Any]:
-    target, rows = Marginal(kernel, data, priors), data.summary.rows
-    start = jnp.append(starting_rows(kernel, data), 0)
-    deviations = lax.rsqrt(1 + jnp.append(rows.sizes, jnp.sqrt(data.summary.num_columns)))
+    target, rows = Marginal(process, data, priors), data.summary.rows
+    # The vector holds the rows' parameters, then ln c, and then the extra parameters.
+    num_rows, ones = len(rows.sizes), np.ones(1 + len(process.extra_parameters))
+    start = jnp.append(starting_rows(process, data), 0 * ones)
+    deviations = lax.rsqrt(1 + jnp.append(rows.sizes, jnp.sqrt(data.summary.num_columns) * ones))
     scale = deviations if whiten else jnp.ones_like(start)
     optimizer = optax.with_extra_args_support(optimizer)
 
     @jax.jit
     def loss(scaled: Array) -> Array:
         x = scaled * scale
-        return -target.log_density(x[-1], x[:-1])
+        return -target.log_density(x[num_rows], x[:num_rows], x[num_rows + 1 :])
 
     def improve(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         steps, x, state, best, least = carry
@@ -68,15 +70,18 @@ def _maximise(
         improve,
         (0, x, optimizer.init(x), x, jnp.inf),
     )
-    c, free = jnp.exp(best[-1] * scale[-1]), (best * scale)[:-1]
-    shape, rate = target.mass_law(c, target.exposure(free))
-    return PriorParameters(
-        shape / rate, c, kernel.row.own(free) if kernel.row.names else None
-    ), least
+    best *= scale
+    c, free, target = (
+        jnp.exp(best[num_rows]),
+        best[:num_rows],
+        target.with_extras(best[num_rows + 1 :]),
+    )
+    shape, rate = target.mass_conditional(c, target.exposure(free))
+    return as_draw(target.process, shape / rate, c, free), least
 
 
 def find_modes(
-    kernel: Kernel,
+    process: Process,
     matrices: list[sparse.csr_array],
     hyperpriors: Hyperpriors,
     optimizer: Any,
@@ -89,10 +94,10 @@ def find_modes(
         raise TypeError(
             f"optimizer must be an Optax optimiser such as optax.adam(0.05), not {optimizer!r}."
         )
-    maximise = partial(_maximise, kernel, optimizer or _lbfgs(), optimizer is None)
+    maximise = partial(_maximise, process, optimizer or _lbfgs(), optimizer is None)
     results = parallel_map(
         lambda data: jax.device_get(maximise(data, as_arrays(hyperpriors), max_steps)),
-        arrange_summaries(kernel, matrices),
+        arrange_summaries(process, matrices),
     )
     modes, gradients = [], []
     for matrix, (mode, gradient) in zip(matrices, results, strict=True):

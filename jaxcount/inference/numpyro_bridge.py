@@ -12,7 +12,6 @@ import jax
 import jax.numpy as jnp
 import numpyro
 from jax import Array, random
-from numpyro.distributions import Gamma
 from numpyro.infer.mcmc import MCMCKernel
 from numpyro.util import is_prng_key
 from scipy import sparse
@@ -21,15 +20,13 @@ from jaxcount.arguments import whole_number
 from jaxcount.counts.prepared import as_array_if_nested, as_counts
 from jaxcount.counts.table import Counts
 from jaxcount.inference import collapsed_gibbs
-from jaxcount.inference.blocked.kernel import Kernel
-from jaxcount.inference.estimation import sampler_for
+from jaxcount.inference.estimation import resolve, sampler_for
 from jaxcount.inference.fitting import with_rows
-from jaxcount.inference.hyperpriors import Hyperpriors, as_arrays
 from jaxcount.inference.marginal import Marginal, Padded, arrange_summaries
-from jaxcount.inference.posteriors.posterior import SCALARS
-from jaxcount.inference.registry import resolve
 from jaxcount.numerics import splitmix
 from jaxcount.numerics.promotion import usual_promotion, usual_promotion_in_methods
+from jaxcount.processes.hyperpriors import Hyperpriors, as_arrays
+from jaxcount.processes.process import PriorParameters
 
 _MOST_DENSE_CELLS = 2**19
 
@@ -42,7 +39,7 @@ def process_model(
     hyperpriors: Hyperpriors | str,
     max_columns: int | None,
 ) -> Any:
-    kernel, hyperpriors = resolve(process, hyperpriors)
+    description, hyperpriors = resolve(process, hyperpriors)
     if counts is not None:
         counts = as_array_if_nested(counts)
         if len(counts.shape) != 2:
@@ -51,12 +48,14 @@ def process_model(
     elif num_rows is None:
         raise ValueError("Give counts or, to draw a matrix, num_rows and max_columns.")
     rows: dict[str, Any] = {"num_rows": whole_number("num_rows", num_rows, minimum=1)}
-    mass = numpyro.sample("mass", Gamma(*hyperpriors.mass))
-    concentration = numpyro.sample("concentration", Gamma(*hyperpriors.concentration))
-    for name in kernel.row.names[:1]:
-        law = kernel.row.law(hyperpriors.row).expand([num_rows]).to_event(1)
-        rows = {name: numpyro.sample(name, law)}
-    prior = kernel.prior(mass, concentration, max_columns=max_columns, **rows)  # type: ignore[call-arg]
+    scalars = {
+        x.name: numpyro.sample(x.name, x.hyperprior(hyperpriors)) for x in description.parameters
+    }
+    if names := description.row.names:
+        each_row = description.row.hyperprior(hyperpriors.row).expand([num_rows]).to_event(1)
+        own = description.row.from_named(**{names[0]: numpyro.sample(names[0], each_row)})
+        rows = {names[-1]: own}
+    prior = description.prior(**scalars, **rows, max_columns=max_columns)
     if isinstance(counts, Counts) or sparse.issparse(counts):
         # Predictive and ArviZ copy a site's value, which they can do only with an array.
         if counts.shape[0] * counts.shape[1] > _MOST_DENSE_CELLS:
@@ -128,13 +127,13 @@ def _init(sampler: Any, layout: Any, key: Array) -> Any:
     return sampler.init(splitmix.seed_of(key), layout)
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2))
+@partial(jax.jit, static_argnums=(0, 1))
 @usual_promotion
 def _step(
-    model: Kernel, sampler: Any, num_rows: int, layout: Any, priors: Any, key: Array, state: Any
+    sampler: Any, num_rows: int, layout: Any, priors: Any, key: Array, state: Any
 ) -> tuple[Any, Sites]:
     state, draw = sampler.step(splitmix.seed_of(key), state, layout, priors)
-    return state, model.named(sampler.parameters(draw, num_rows))
+    return state, sampler.parameters(draw, num_rows).named()
 
 
 @usual_promotion
@@ -162,7 +161,7 @@ def gibbs_kernel(
     model, hyperpriors = resolve(process, hyperpriors)
     sampler, matrix = sampler_for(model, kernel), with_rows(counts).matrix
     (layout,), priors = _on_device((sampler.layouts([matrix]), as_arrays(hyperpriors)))
-    step = partial(_step, model, sampler, matrix.shape[0], layout, priors)
+    step = partial(_step, sampler, matrix.shape[0], layout, priors)
     return GibbsKernel(partial(_init, sampler, layout), step)
 
 
@@ -239,20 +238,28 @@ class Gibbs(MCMCKernel):
         return advance(state) if is_prng_key(state.rng_key) else jax.vmap(advance)(state)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(jax.jit, static_argnums=0)
 @usual_promotion
 def _update(
-    model: Kernel, updated: frozenset[str], data: Padded, priors: Any, key: Array, *values: Array
+    updated: frozenset[str], data: Padded, priors: Any, key: Array, old: PriorParameters
 ) -> Sites:
-    (mass, c, own), (c_seed, mass_seed) = values, splitmix.branches(splitmix.seed_of(key), 2)
-    target = Marginal(model, data, priors, None if "mass" in updated else mass)
-    exposure = model.process.exposure(own).sum()
+    """Draw the ``updated`` global parameters, given all the others."""
+    (process, mass, c, own), seed = old, splitmix.seed_of(key)
+    c_seed, mass_seed, width = *splitmix.branches(seed, 2), collapsed_gibbs.STARTING_WIDTH
+    target = Marginal(process, data, priors, None if "mass" in updated else mass)
+    exposure = process.row.exposure(own).sum()
     if "concentration" in updated:
-        width = collapsed_gibbs.STARTING_WIDTH
         c = jnp.exp(
             collapsed_gibbs.update_concentration(c_seed, target, jnp.log(c), exposure, width)
         )
-    sites = {"mass": collapsed_gibbs.draw_mass(mass_seed, target, c, exposure), "concentration": c}
+    padded = jnp.pad(own, (0, len(target.real) - len(own)), mode="edge")
+    for i, parameter in enumerate(process.extra_parameters):
+        if parameter.name in updated:
+            target, _ = collapsed_gibbs.update_extra(
+                splitmix.branch(seed, 2 + i), target, parameter, jnp.log(c), padded, width
+            )
+    mass = collapsed_gibbs.draw_mass(mass_seed, target, c, exposure)
+    sites = PriorParameters(target.process, mass, c, own).scalars
     return {name: sites[name] for name in updated}
 
 
@@ -280,13 +287,14 @@ def gibbs_fn(
     model, hyperpriors = resolve(process, hyperpriors)
     matrix = with_rows(counts).matrix
     (data,), priors = _on_device((arrange_summaries(model, [matrix]), as_arrays(hyperpriors)))
+    scalars = tuple(parameter.name for parameter in model.parameters)
 
     @usual_promotion
     def update(rng_key: Array, gibbs_sites: Sites, hmc_sites: Sites) -> Sites:
-        if others := sorted(set(gibbs_sites) - set(SCALARS)):
-            raise ValueError(f"gibbs_sites may hold only {SCALARS}, but has {others}.")
+        if others := sorted(set(gibbs_sites) - set(scalars)):
+            raise ValueError(f"gibbs_sites may hold only {scalars}, but has {others}.")
         sites = hmc_sites | (given(hmc_sites) if given else {}) | gibbs_sites
-        for names in filter(None, [("mass",), ("concentration",), model.row.names]):
+        for names in filter(None, [*((name,) for name in scalars), model.row.names]):
             if sites.keys().isdisjoint(names):
                 raise ValueError(
                     f"The model has no sample site named {' or '.join(map(repr, names))}. "
@@ -296,13 +304,14 @@ def gibbs_fn(
         own = (
             jnp.asarray(model.row.from_named(**rows), float) if rows else jnp.ones(matrix.shape[0])
         )
-        shapes = (*(jnp.shape(sites[name]) for name in SCALARS), own.shape)
-        if shapes != ((), (), matrix.shape[:1]):
+        shapes = (*(jnp.shape(sites[name]) for name in scalars), own.shape)
+        if shapes != (*[()] * len(scalars), matrix.shape[:1]):
             raise ValueError(
-                f"Expected one mass, one concentration and {matrix.shape[0]} row parameters, "
+                f"Expected one {', one '.join(scalars)} and {matrix.shape[0]} row parameters, "
                 f"but their shapes are {shapes}."
             )
-        mass, c = (jnp.asarray(sites[name], float) for name in SCALARS)
-        return _update(model, frozenset(gibbs_sites), data, priors, rng_key, mass, c, own)
+        values = {name: jnp.asarray(sites[name], float) for name in scalars}
+        old = PriorParameters(model.at(**values), values["mass"], values["concentration"], own)
+        return _update(frozenset(gibbs_sites), data, priors, rng_key, old)
 
     return update

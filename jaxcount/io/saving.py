@@ -15,13 +15,13 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from jaxcount.counts.table import Counts
-from jaxcount.inference.hyperpriors import Hyperpriors
 from jaxcount.inference.posteriors.posterior import Posterior
 from jaxcount.io import format1_models, states
 from jaxcount.models.columns import ColumnCounter
 from jaxcount.models.estimator import CountEstimator
 from jaxcount.models.selection import FeatureFilter
 from jaxcount.models.text import TextCounter
+from jaxcount.processes.hyperpriors import Hyperpriors
 from jaxcount.storage.archive import read_archive, write_archive
 from jaxcount.storage.values import Kind, record
 

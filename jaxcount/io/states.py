@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxcount.arguments import choose
 from jaxcount.classification import novelty
 from jaxcount.classification.class_table import ClassTable
 from jaxcount.classification.learning import ClassifierSettings, Learned, Refined
@@ -15,13 +16,13 @@ from jaxcount.classification.refinement import TRAITS, Refinement, Temperature
 from jaxcount.clustering.fitted_clusters import Clusters
 from jaxcount.clustering.hierarchy import Hierarchy
 from jaxcount.counts.overlap import SeenFeatures
-from jaxcount.inference.blocked.group_draws import GroupDraws
-from jaxcount.inference.blocked.kernel import PriorParameters
 from jaxcount.inference.posteriors.posterior import Posterior
+from jaxcount.inference.published_gibbs import GroupDraws
 from jaxcount.mcmc.schedules import Schedule
 from jaxcount.models.clustering import Clustering
 from jaxcount.models.naive_bayes import NaiveBayes
 from jaxcount.models.topic_model import TopicModel
+from jaxcount.processes.process import PROCESSES, PriorParameters
 from jaxcount.topics import topic_prior
 from jaxcount.topics.assignments import Assignment
 from jaxcount.topics.fitted_topics import Topics
@@ -56,13 +57,14 @@ def _entries(state: State, names: tuple[str, ...]) -> State:
 
 
 def posterior_state(posterior: Posterior) -> State:
-    mass, concentration, own = posterior._draws
-    draws = {"mass": mass, "concentration": concentration, "row_parameters": own}
+    draws = posterior._draws.scalars | {"row_parameters": posterior._draws.own}
     return _fields(posterior, ("process", "method", "hyperpriors", "counts", *_INTAKE)) | draws
 
 
 def posterior_from(**state: Any) -> Posterior:
-    draws = PriorParameters(state["mass"], state["concentration"], state["row_parameters"])
+    process = choose("The saved process", state["process"], PROCESSES)
+    process = process.at(**{x.name: state[x.name] for x in process.extra_parameters})
+    draws = PriorParameters(process, state["mass"], state["concentration"], state["row_parameters"])
     posterior = Posterior(
         state["process"], state["method"], state["hyperpriors"], state["counts"], draws
     )

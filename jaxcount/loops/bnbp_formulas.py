@@ -6,7 +6,8 @@ import numpy as np
 
 from jaxcount.loops import process_formulas as interface
 from jaxcount.loops.compiling import helper
-from jaxcount.loops.draws import FLOOR, branch, fill_log_gammas, uniform
+from jaxcount.loops.constants import FLOOR, PLUG_IN_LEVELS, PLUG_IN_STEPS
+from jaxcount.loops.draws import branch, fill_log_gammas, uniform
 from jaxcount.loops.process_formulas import LONGEST_PRODUCT, RowData
 from jaxcount.loops.special_functions import (
     curve_derivatives,
@@ -23,7 +24,6 @@ from jaxcount.loops.special_functions import (
 )
 from jaxcount.loops.vectors import WIDTH, Real, any_of, full, lane, load, where
 
-PLUG_IN_STEPS, PLUG_IN_LEVELS = 20, 2 * WIDTH
 _SETTLED = 1e-13
 _CUSTOMERS = np.arange(float(PLUG_IN_LEVELS))
 

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxcount.loops.compiling import helper, loop
-from jaxcount.loops.draws import FLOOR, branch, log_density, log_gamma, slice_step, uniform
+from jaxcount.loops.constants import FLOOR
+from jaxcount.loops.draws import branch, log_density, log_gamma, slice_step, uniform
 from jaxcount.loops.process_formulas import (
     RowData,
     column_rate,

@@ -10,22 +10,18 @@ from typing import Any
 import numpy as np
 
 from jaxcount.loops.compiling import generic, helper, loop, separate
+from jaxcount.loops.constants import (
+    BITS_OF_ONE,
+    BRANCH_INCREMENT,
+    INCREMENT,
+    MULTIPLIERS,
+)
 from jaxcount.loops.special_functions import from_bits, log, log1p, polynomial
 from jaxcount.loops.vectors import where
-
-INCREMENT = np.uint64(0x9E3779B97F4A7C15)
-BRANCH_INCREMENT = np.uint64(0xD1B54A32D192ED03)
-MULTIPLIERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
-BITS_OF_ONE = np.uint64(0x3FF << 52)
-PLACES_PER_ARRAY = 2**40
-"""Arrays that are drawn from one seed start this far apart in its sequence."""
 
 TILE_WIDTH = 8
 MAX_SLICE_STEPS = 100
 """By then the interval has shrunk to the starting point, which is kept."""
-
-FLOOR = 1e-30
-"""The least mass, concentration and dispersion. Only vague priors on empty data come near it."""
 
 _SINE_SERIES = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(11))
 

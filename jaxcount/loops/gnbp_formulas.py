@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxcount.loops.compiling import separate
-from jaxcount.loops.draws import PLACES_PER_ARRAY, fill_log_gammas
+from jaxcount.loops.constants import PLACES_PER_ARRAY
+from jaxcount.loops.draws import fill_log_gammas
 from jaxcount.loops.process_formulas import (
     RowData,
     count_term,

@@ -9,7 +9,8 @@ import numpy as np
 
 from jaxcount.loops.bnbp_formulas import BNBPFormulas
 from jaxcount.loops.compiling import generic, loop
-from jaxcount.loops.draws import FLOOR, branch, fill_log_gammas, log_density, log_gamma, slice_step
+from jaxcount.loops.constants import FLOOR
+from jaxcount.loops.draws import branch, fill_log_gammas, log_density, log_gamma, slice_step
 from jaxcount.loops.gnbp_formulas import GNBPFormulas
 from jaxcount.loops.process_formulas import column_rate
 from jaxcount.loops.special_functions import exp, log, log_rising, softplus, total

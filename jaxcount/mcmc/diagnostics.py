@@ -8,6 +8,7 @@ from numpyro.diagnostics import effective_sample_size
 from scipy.special import ndtri
 
 from jaxcount.arguments import warn
+from jaxcount.mcmc.schedules import Step
 
 R_HAT_LIMIT = 1.05
 _MIN_DRAWS, _DRAWS_TO_SCREEN = 4, 500
@@ -96,3 +97,15 @@ def warn_of_first(*findings: str | None) -> None:
     if finding := next(filter(None, findings), None):
         advice = "Raise num_sweeps, and see trace_."
         warn(f"{finding}, so do not trust this fit yet. {advice}", ConvergenceWarning)
+
+
+def trace_table(steps: list[Step], values: dict[str, np.ndarray]) -> pd.DataFrame:
+    """A row for each step of each chain. The values have the shape (chain, step)."""
+    num_chains = len(next(iter(values.values())))
+    columns = {
+        "chain": np.arange(num_chains)[:, None],
+        "sweep": np.array([step.stop for step in steps]),
+        "warmup": np.array([not step.kept for step in steps]),
+    } | values
+    flat = map(np.ravel, np.broadcast_arrays(*columns.values()))
+    return pd.DataFrame(dict(zip(columns, flat, strict=True)))

@@ -23,7 +23,8 @@ from jaxcount.counts.overlap import SeenFeatures, without
 from jaxcount.counts.prepared import as_counts
 from jaxcount.loops.cluster_parameters import BETA_RANGE
 from jaxcount.loops.documents import by_token
-from jaxcount.mcmc.schedules import Sweeps, seed_from
+from jaxcount.mcmc.diagnostics import trace_table
+from jaxcount.mcmc.schedules import Schedule, seed_from
 from jaxcount.models.estimator import CountEstimator, check_size, check_tokens
 from jaxcount.numerics.threads import Progress
 from jaxcount.partitions.priors import PartitionPrior
@@ -146,8 +147,9 @@ class Clustering(ClusterMixin, CountEstimator):
         """
         counts = as_counts(X, self.layer)
         matrix = counts.matrix
-        sweeps = Sweeps.checked(self.num_sweeps, self.num_warmup, self.thinning)
-        num_chains = whole_number("num_chains", self.num_chains, minimum=1)
+        schedule = Schedule.of_sweeps(
+            self.num_chains, self.num_sweeps, self.num_warmup, self.thinning
+        )
         names = {"auto": "scaled" if is_deep(matrix) else "raw"} | {x: x for x in LIKELIHOODS}
         likelihood = choose("likelihood", self.likelihood, names)
         check_size(counts)
@@ -161,9 +163,9 @@ class Clustering(ClusterMixin, CountEstimator):
         settings = self._settings(likelihood)
         _check_total(matrix, likelihood)
         file, seed = Checkpoint.of(checkpoint, [counts], run, seed_from(self.random_state))
-        draws = sample_clusters(settings, matrix, sweeps, num_chains, seed, progress, file)
+        draws = sample_clusters(settings, matrix, schedule, seed, progress, file)
 
-        kept = np.array([kept for kept, _ in sweeps.plan()])
+        kept = np.array([step.kept for step in schedule.steps()])
         self.draws_ = draws.labels[:, kept]
         found, uncertainty = summarise(self.draws_.reshape(-1, len(counts)))
         self._hierarchy, self._seen = Hierarchy(matrix, found, uncertainty), SeenFeatures.of(matrix)
@@ -171,7 +173,7 @@ class Clustering(ClusterMixin, CountEstimator):
         self._cut(prior=self.prior, likelihood=likelihood, free=free, betas=np.exp(log_betas))
         self.parameters_ = {k: float(x) for k, x in settings.family.values(free).items()}
         self.betas_ = {k: float(x) for k, x in _by_level(settings, log_betas).items()}
-        self.trace_ = _trace(settings, sweeps, draws)
+        self.trace_ = _trace(settings, schedule, draws)
         self._note_features(counts)
         warn_unless_settled(self.draws_, np.compress(kept, draws.log_joint, 1), matrix.data.sum())
         return self
@@ -382,16 +384,11 @@ def _by_level(settings: ClusterSettings, log_betas: np.ndarray) -> dict[str, np.
     return {k: np.exp(log_betas[..., LEVELS.index(k)]) for k in settings.row_model.levels}
 
 
-def _trace(settings: ClusterSettings, sweeps: Sweeps, draws: PartitionDraw) -> pd.DataFrame:
-    kept, counts = zip(*sweeps.plan(), strict=True)
+def _trace(settings: ClusterSettings, schedule: Schedule, draws: PartitionDraw) -> pd.DataFrame:
     columns = {
-        "chain": np.arange(len(draws.labels))[:, None],
-        "sweep": np.cumsum(counts),
-        "warmup": np.logical_not(kept),
         "num_clusters": draws.labels.max(-1) + 1,
         "log_joint": draws.log_joint,
         **settings.family.values(draws.prior),
         **{f"{level}_beta": x for level, x in _by_level(settings, draws.log_betas).items()},
     }
-    flat = map(np.ravel, np.broadcast_arrays(*columns.values()))
-    return pd.DataFrame(dict(zip(columns, flat, strict=True)))
+    return trace_table(schedule.steps(), columns)

@@ -27,9 +27,7 @@ from jaxcount.counts.overlap import SeenFeatures, without
 from jaxcount.counts.padding import bucket
 from jaxcount.counts.prepared import as_counts
 from jaxcount.counts.table import Counts
-from jaxcount.inference.estimation import Estimation
-from jaxcount.inference.hyperpriors import Hyperpriors
-from jaxcount.inference.registry import resolve
+from jaxcount.inference.estimation import Estimation, resolve
 from jaxcount.mcmc.schedules import Schedule
 from jaxcount.models.estimator import CountEstimator, check_size
 from jaxcount.models.explanations import explanation
@@ -45,6 +43,7 @@ from jaxcount.models.labels import (
 )
 from jaxcount.numerics.devices import current_mesh
 from jaxcount.numerics.threads import Progress
+from jaxcount.processes.hyperpriors import Hyperpriors
 from jaxcount.storage.checkpoints import CheckpointPath
 
 # From this many non-zeros on, an accelerator repays the compilation of its scorer.

@@ -14,11 +14,12 @@ from jaxcount.counts.matching import aligned, positions_of, vocabulary_size
 from jaxcount.counts.overlap import SeenFeatures
 from jaxcount.counts.prepared import as_counts
 from jaxcount.counts.table import Counts
-from jaxcount.inference.hyperpriors import Hyperpriors, as_arrays, resolve_hyperpriors
-from jaxcount.mcmc.schedules import Sweeps, seed_from
+from jaxcount.mcmc.schedules import Schedule, seed_from
 from jaxcount.models.estimator import CountEstimator, check_size, check_tokens
 from jaxcount.numerics.devices import current_mesh, on_accelerator
 from jaxcount.numerics.threads import Progress
+from jaxcount.processes.grouped_rules import grouped_rule
+from jaxcount.processes.hyperpriors import Hyperpriors, as_arrays, resolve_hyperpriors
 from jaxcount.storage.checkpoints import Checkpoint, CheckpointPath
 from jaxcount.topics import topic_starts
 from jaxcount.topics.assignments import Assignment
@@ -40,7 +41,6 @@ from jaxcount.topics.topic_chains import (
     warn_if_truncated,
     warn_unless_settled,
 )
-from jaxcount.topics.topic_prior import TOPIC_PRIORS
 
 _PUBLISHED = Hyperpriors(mass=(0.01, 0.01), concentration=(0.01, 0.01), row=(0.01, 0.01))
 # Rows have exposures far below 1, and a prior that each of them shares would outweigh the data.
@@ -154,7 +154,9 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
             checkpoint: a file in which the chains are kept. The same call resumes from it.
         """
         counts = as_counts(X, self.layer)
-        sweeps = Sweeps.checked(self.num_sweeps, self.num_warmup, self.thinning)
+        schedule = Schedule.of_sweeps(
+            self.num_chains, self.num_sweeps, self.num_warmup, self.thinning
+        )
         priors = as_arrays(resolve_hyperpriors(self.hyperpriors, _DEFAULT, _PUBLISHED))
         self._check_total(counts)
         if heldout is not None:
@@ -177,7 +179,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         first = self._starts(counts, corpus, sampler, rng, continued=continued)
         first = [topic_starts.within(start, self._bound, rng) for start in first]
         result = fit_topics(
-            sampler, corpus, first, priors, sweeps, done, seed, heldout, progress, file
+            sampler, corpus, first, priors, schedule, done, seed, heldout, progress, file
         )
 
         trace = result.trace.assign(sweep=result.trace.sweep + done)
@@ -223,12 +225,12 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         }
         if not (inferred := is_inferred(self.smoothing)):
             number_between("smoothing", self.smoothing, *_SMOOTHINGS, besides="infer")
-        prior = choose("process", self.process, TOPIC_PRIORS)
+        rule = grouped_rule(self.process)
         truncation = whole_number("truncation", self.truncation, minimum=1)
         if choose("sampler", self.sampler, kinds) is CollapsedSampler:
-            return CollapsedSampler(prior, inferred, self._bound)
+            return CollapsedSampler(rule, inferred, self._bound)
         truncation = int(min(truncation, self._bound))
-        return BlockedSampler(prior, Shapes.of(corpus), inferred, truncation, current_mesh())
+        return BlockedSampler(rule, Shapes.of(corpus), inferred, truncation, current_mesh())
 
     def _has_seen(self, counts: Counts) -> bool:
         """Whether the last fit had these counts and this process, so that its chains can go on."""
@@ -250,7 +252,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         *,
         continued: bool,
     ) -> list[Assignment]:
-        chains = range(whole_number("num_chains", self.num_chains, minimum=1))
+        chains = range(self.num_chains)
         smoothing = _FIRST_SMOOTHING if sampler.infers_smoothing else float(self.smoothing)
         if continued:
             last = [self._assignments[i % len(self._assignments)] for i in chains]

@@ -14,13 +14,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcount.loops import bridge, draws
+from jaxcount.loops.constants import (
+    BITS_OF_ONE,
+    BRANCH_INCREMENT,
+    INCREMENT,
+    MULTIPLIERS,
+    PLACES_PER_ARRAY,
+)
 from jaxcount.numerics.variates import marsaglia_tsang
 
 
 def _mix(z: Any) -> Any:
-    z = (z ^ (z >> 30)) * draws.MULTIPLIERS[0]
-    z = (z ^ (z >> 27)) * draws.MULTIPLIERS[1]
+    z = (z ^ (z >> 30)) * MULTIPLIERS[0]
+    z = (z ^ (z >> 27)) * MULTIPLIERS[1]
     return z ^ (z >> 31)
 
 
@@ -28,7 +34,7 @@ def branch(seed: Any, index: Any) -> Any:
     """The seed of an independent stream, one for each index. NumPy's input stays on the host."""
     steps = index.astype(np.uint64) if hasattr(index, "astype") else np.uint64(index)
     with np.errstate(over="ignore"):
-        return _mix(seed + (steps + 1) * draws.BRANCH_INCREMENT)
+        return _mix(seed + (steps + 1) * BRANCH_INCREMENT)
 
 
 def branches(seed: Any, count: int) -> list[Any]:
@@ -45,8 +51,8 @@ def seed_of(key: Array) -> Array:
 def uniform_at(seed: Any, places: Any) -> Any:
     """A stream's uniforms at these places. They lie in (0, 1), with 52 random bits each."""
     with np.errstate(over="ignore"):
-        bits = _mix(seed + places.astype(np.uint64) * draws.INCREMENT)
-    return ((bits >> 12) | draws.BITS_OF_ONE).view(np.float64) - (1 - 2.0**-53)
+        bits = _mix(seed + places.astype(np.uint64) * INCREMENT)
+    return ((bits >> 12) | BITS_OF_ONE).view(np.float64) - (1 - 2.0**-53)
 
 
 def uniform(seed: Any, shape: tuple[int, ...]) -> Any:
@@ -68,10 +74,12 @@ def log_gammas_in_jax(seed: Array, first_place: Array, shapes: Array) -> list[Ar
 
 def log_gammas(seed: Array, *shapes: Array) -> list[Array]:
     """Logarithms of Gamma(shape, 1) draws for each array of shapes; −inf where a shape is 0."""
+    from jaxcount.loops import bridge, draws  # A prior alone should not have to import Numba.
+
     return [
         bridge.call(
             draws.log_gammas_operation,
-            (seed, np.int64(index * draws.PLACES_PER_ARRAY), jnp.asarray(part, float)),
+            (seed, np.int64(index * PLACES_PER_ARRAY), jnp.asarray(part, float)),
             [jax.ShapeDtypeStruct(np.shape(part), np.float64)],
             elsewhere=log_gammas_in_jax,
         )[0]

@@ -4,7 +4,6 @@ A draw comes from Gibbs sweeps over a vocabulary of one word.
 """
 
 import copy
-import math
 from functools import partial
 from typing import Any, Self
 
@@ -26,18 +25,20 @@ from jaxcount.loops.tokens import cell_edges_for, draw_partition_operation
 from jaxcount.numerics.devices import placed
 from jaxcount.numerics.promotion import usual_promotion_in_methods
 from jaxcount.numerics.special import log_factorial
-from jaxcount.partitions.grouped_rules import RULES, GroupedRule
 from jaxcount.processes.constructions import fit_width
-from jaxcount.processes.density import over_parameters
+from jaxcount.processes.density import over_batch
 from jaxcount.processes.gnbp import check_tables, check_widths
+from jaxcount.processes.grouped_rules import GroupedRule, grouped_rule
 from jaxcount.processes.predictive import column_totals
-from jaxcount.processes.prior import MatrixPrior
+from jaxcount.processes.prior import MatrixPrior, flattened
+from jaxcount.processes.process import PriorParameters
 from jaxcount.processes.support import CountMatrices
 
 _draw_partition = loop(draw_partition_operation, allocates=True)
 
 
 def _on_host(*arguments: Any) -> list[np.ndarray]:
+    """`draw_partition_operation` as a callback, which gets that loop's arguments."""
     topics = np.empty(len(arguments[2]), np.int32)
     _draw_partition(*map(np.array, arguments), topics)
     return [topics]
@@ -48,11 +49,10 @@ def _draw_topics(
     sums: np.ndarray,
     num_sweeps: int,
     key: Array,
-    mass: Array,
-    concentration: Array,
-    own: Array,
+    parameters: PriorParameters,
 ) -> Array:
-    (sweep_key, order_key), exposure = random.split(key), rule.process.exposure(own)
+    _, mass, concentration, own = parameters
+    (sweep_key, order_key), exposure = random.split(key), rule.process.row.exposure(own)
     rows = np.repeat(np.arange(len(sums), dtype=np.uint32), sums)
     arguments = (
         random.bits(sweep_key, (2,), jnp.uint32),
@@ -73,13 +73,17 @@ def _draw_topics(
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
 def draw_topics(
-    rule: GroupedRule, sums: tuple[int, ...], num_sweeps: int, key: Array, *parameters: Array
+    rule: GroupedRule,
+    sums: tuple[int, ...],
+    num_sweeps: int,
+    key: Array,
+    parameters: PriorParameters,
 ) -> Array:
     """Draw × token: topics numbered from 0 in a random order, for each set of parameters."""
-    keys = random.split(key, len(parameters[0]))
+    keys = random.split(key, len(parameters.mass))
     if not any(sums):
         return jnp.zeros((len(keys), 0), int)
-    return jax.vmap(partial(_draw_topics, rule, np.array(sums), num_sweeps))(keys, *parameters)
+    return jax.vmap(partial(_draw_topics, rule, np.array(sums), num_sweeps))(keys, parameters)
 
 
 @partial(jax.jit, static_argnums=(0, 1))
@@ -126,7 +130,7 @@ class GroupedPartition(Distribution):
         num_sweeps: int | None = None,
         validate_args: bool | None = None,
     ) -> None:
-        if not isinstance(prior, MatrixPrior) or prior._process.name not in RULES:
+        if not isinstance(prior, MatrixPrior) or prior._process.grouped_rule is None:
             raise TypeError(f"prior must be a BNBP or a GNBP, not {type(prior).__name__}.")
         if is_traced(row_sums):
             raise TypeError("row_sums fix shapes, so they cannot be traced. Pass a tuple.")
@@ -144,7 +148,7 @@ class GroupedPartition(Distribution):
 
     @property
     def _rule(self) -> GroupedRule:
-        return RULES[self.prior._process.name]
+        return grouped_rule(self.prior._process.name)
 
     def expand(self, batch_shape: Any) -> Self:
         expanded = copy.copy(self)
@@ -154,10 +158,7 @@ class GroupedPartition(Distribution):
 
     def log_prob_row_sums(self) -> Array:
         """ln f(m) under the prior. For the BNBP, Π (mⱼ + 1) may be at most 10,000."""
-        function = self._rule.log_row_sums
-        return over_parameters(
-            _without_data, (function, self.row_sums), None, self.prior._parameters()
-        )
+        return _log_row_sums(self._rule, self.row_sums, self.prior._parameters())
 
     def _checked(self, counts: Any) -> tuple[Array, Array]:
         """ln f(N), or −inf if its row sums differ, and the log of its matrices per partition."""
@@ -205,8 +206,8 @@ class GroupedPartition(Distribution):
             raise ValueError(f"Each table needs a row below {len(self.row_sums)}, and a token.")
         self._check_sums(np.bincount(rows, sizes, len(self.row_sums)), self.row_sums)
         totals = np.unique(columns, return_counts=True)[1]
-        mass, concentration, own = self.prior._parameters()
-        exposure = self.prior._process.exposure(own).sum(-1)
+        _, mass, concentration, own = self.prior._parameters()
+        exposure = self.prior._process.row.exposure(own).sum(-1)
         value: Any = float(gammaln(totals).sum() + gammaln(sizes).sum()) - self._log_factorials
         value += len(totals) * jnp.log(mass) - len(sizes) * jnp.log(concentration + exposure)
         value += (jnp.asarray(self.row_sums, own.dtype) * jax.nn.log_sigmoid(own)).sum(-1)
@@ -229,7 +230,7 @@ class GroupedPartition(Distribution):
         if table_counts is not None:
             table_counts = self.prior._matrix(table_counts, "table_counts")
             check_widths(counts, table_counts)
-        mass, concentration, own = (x[..., None] for x in self.prior._parameters())
+        mass, concentration, own = (x[..., None] for x in self.prior._parameters()[1:])
         if not is_traced((counts, table_counts)):
             matrix, wanted = as_counts(counts).matrix, np.array(self.row_sums)
             self._check_sums(matrix.sum(1), wanted - (np.arange(len(wanted)) == row))
@@ -238,7 +239,7 @@ class GroupedPartition(Distribution):
         rows, columns, values = as_entries(counts)
         values = jnp.where(rows == row, values, 0).astype(mass.dtype)
         totals = column_totals(self._rule.totals(counts, table_counts), mass.dtype)
-        exposures = self.prior._process.exposure(own)
+        exposures = self.prior._process.row.exposure(own)
         rate, exposure = concentration + exposures.sum(-2), exposures[..., row, :]
         weights = self._rule.mean_weight(totals, rate)
         old = self._rule.odds(segment_sum(values, columns, len(totals)), exposure, weights)
@@ -257,23 +258,23 @@ class GroupedPartition(Distribution):
                 f"{MAX_DRAWN_TOKENS:,}. With num_sweeps set, it is {_MAX_TOKENS:,}."
             )
         num_sweeps = self.num_sweeps or max(_SWEEPS_PER_TOKEN * total, _FEWEST_SWEEPS)
-        mass, concentration, own = self.prior._parameters(tuple(sample_shape))
-        size = math.prod(mass.shape)
-        flat = mass.reshape(size), concentration.reshape(size), own.reshape(size, own.shape[-1])
+        parameters = self.prior._parameters(tuple(sample_shape))
+        flat, mass = flattened(parameters), parameters.mass
         with placed(sequential=not is_traced((key, flat))):
-            topics = draw_topics(self._rule, self.row_sums, num_sweeps, key, *flat)
+            topics = draw_topics(self._rule, self.row_sums, num_sweeps, key, flat)
         draws = fit_width(
             partial(tally, self.row_sums, topics=topics),
             topics.max(-1, initial=-1) + 1,
-            cells_per_column=size * len(self.row_sums),
+            cells_per_column=mass.size * len(self.row_sums),
             capacity=self.prior.max_columns,
             setting="max_columns",
         )
         return draws.reshape(mass.shape + draws.shape[1:])
 
 
-def _without_data(function: Any, sums: tuple[int, ...], _: None, *parameters: Array) -> Array:
-    return function(sums, *parameters)
+@partial(jax.jit, static_argnums=(0, 1))
+def _log_row_sums(rule: GroupedRule, sums: tuple[int, ...], parameters: PriorParameters) -> Array:
+    return over_batch(partial(rule.log_row_sums, sums), parameters)
 
 
 def _margins(counts: Any, dtype: Any) -> tuple[Any, Array]:

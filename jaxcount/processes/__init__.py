@@ -1,4 +1,4 @@
-"""The priors on count matrices: one form, and one module for each process."""
+"""The priors on count matrices: one description of a process, and one module for each."""
 
-# Defining a prior lists its process, and `prepare` works for all that are listed.
-from jaxcount.processes import bnbp, gnbp, nbp  # noqa: F401
+# Defining a prior registers its process. Comparisons list the processes in this order.
+from jaxcount.processes import nbp, gnbp, bnbp  # noqa: F401, I001

@@ -1,7 +1,8 @@
 """The beta-negative binomial process: each row has a dispersion, and each column a probability."""
 
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +12,7 @@ from numpyro.distributions import constraints
 from scipy import sparse
 from scipy.special import digamma, polygamma
 
-from jaxcount.counts.summaries import Multisets, Statistics, multisets, of_rows
+from jaxcount.counts.summaries import Multisets, multisets, of_rows
 from jaxcount.distributions import BetaNegativeBinomial, Digamma
 from jaxcount.distributions.base import Law
 from jaxcount.distributions.parameters import Parameter, check
@@ -31,36 +32,59 @@ from jaxcount.numerics.special import (
     log_multichoose,
     log_rising_ratio,
 )
-from jaxcount.numerics.sums import pairwise_sum
+from jaxcount.processes.grouped_rules import BetaRule, GroupedRule
+from jaxcount.processes.hyperpriors import VAGUE
 from jaxcount.processes.predictive import RowPredictive
 from jaxcount.processes.prior import MatrixPrior
-from jaxcount.processes.process import Process, RowSummary, short_product
+from jaxcount.processes.published import PublishedProcess, short_product
+from jaxcount.processes.row_parameters import Dispersion, RowSummary
+
+if TYPE_CHECKING:
+    from jaxcount.processes.blocked.blocked_gibbs import BlockedGibbs
 
 _COLUMNS_AT_ONCE = 1024
 _MOST_TOTALS = 256
 
 
-class _BetaNegativeBinomial(Process):
+class _BetaNegativeBinomial(PublishedProcess):
     """A column's weight is −ln(1 − pₖ)."""
 
     name = "bnbp"
+    row = Dispersion()
+    published = replace(VAGUE, concentration=(1.0, 1.0))
+
+    @property
+    def formulas(self) -> Any:
+        from jaxcount.loops.bnbp_formulas import BNBPFormulas
+
+        return BNBPFormulas()
+
+    @property
+    def blocked_gibbs(self) -> "BlockedGibbs":
+        from jaxcount.processes.blocked.bnbp_gibbs import BNBPGibbs
+
+        return BNBPGibbs(self)
+
+    @property
+    def grouped_rule(self) -> GroupedRule:
+        return BetaRule(self)
 
     def column_rate(self, rate: Array, exposure: Array) -> Array:
         return digamma_difference(rate, exposure)
 
-    def log_columns(self, statistics: Statistics, rate: Array, own: Array) -> Array:
-        _, totals, num_columns = statistics.column_totals
-        rows, counts, num_cells = statistics.row_counts
-        columns = num_columns * (log(totals) + log_multichoose(rate, totals))
-        return pairwise_sum(num_cells * log_multichoose(own[rows], counts)) - pairwise_sum(columns)
+    def log_column(self, total: Array, rate: Array) -> Array:
+        return -(log(total) + log_multichoose(rate, total))
+
+    def log_cell(self, count: Array, exposure: Array) -> Array:
+        return log_multichoose(exposure, count)
 
     def summarise_rows(self, matrix: sparse.csr_array) -> RowSummary:
-        return super().summarise_rows(matrix)._replace(curves=rising_curves(*of_rows(matrix)))
+        return super().summarise_rows(matrix)._replace(terms=rising_curves(*of_rows(matrix)))
 
     def log_rows(self, rows: RowSummary, index: Any, own: Array) -> Array:
-        return evaluate(rows.curves, index, own)
+        return evaluate(rows.terms, index, own)
 
-    def column_curves(self, columns: Multisets, multiples: sparse.csr_array) -> Curves:
+    def summarise_columns(self, columns: Multisets, multiples: sparse.csr_array) -> Curves:
         # B(n, b) = n!/(n (b)ₙ).
         size = columns.tallies.shape[0]
         totals, tallies = multisets(np.arange(size), columns.totals, size)
@@ -162,10 +186,6 @@ class BNBP(MatrixPrior):
     """
 
     _process = _BetaNegativeBinomial()
-    arg_constraints = {
-        **MatrixPrior.arg_constraints,
-        "dispersion": constraints.independent(constraints.positive, 1),
-    }
     dispersion: Array
 
     def __init__(
@@ -185,11 +205,7 @@ class BNBP(MatrixPrior):
             validate_args=validate_args,
         )
 
-    @property
-    def _own(self) -> Array:
-        return self.dispersion
-
-    def predictive(
+    def predictive(  # type: ignore[override]
         self,
         counts: Any,
         dispersion: Parameter,

@@ -6,7 +6,7 @@ them. Counts come back as floats, padded with zero columns.
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,17 +23,17 @@ class Construction(NamedTuple):
     """``arrival_rates`` gives λ for each batch of new columns, and ``fill`` draws their counts."""
 
     arrival_rates: Callable[[Process, Array, Array], Array]
-    fill: Callable[[Process, int, Array, Array, Array, Array], Array]
+    fill: Callable[[int, Array, Process, Array, Array, Array], Array]
 
 
 def _one_batch(process: Process, concentration: Array, exposures: Array) -> Array:
-    return process.column_rate(concentration[..., None], exposures.sum(-1, keepdims=True))
+    return process.column_rate(concentration, exposures.sum(-1))[..., None]
 
 
 def _fill_columns(
-    process: Process,
     width: int,
     key: Array,
+    process: Process,
     arrivals: Array,
     concentration: Array,
     exposures: Array,
@@ -54,6 +54,7 @@ def _rates_before(concentration: Array, exposures: Array) -> Array:
 
 
 def _batch_per_row(process: Process, concentration: Array, exposures: Array) -> Array:
+    process = process.map(lambda x: x[..., None])
     return process.column_rate(_rates_before(concentration, exposures), exposures)
 
 
@@ -69,9 +70,9 @@ def draw_row(
 
 
 def _fill_rows(
-    process: Process,
     width: int,
     key: Array,
+    process: Process,
     arrivals: Array,
     concentration: Array,
     exposures: Array,
@@ -101,11 +102,11 @@ CONSTRUCTIONS = {
 
 @partial(jax.jit, static_argnums=(0, 1))
 def map_draws(
-    function: Callable[..., Array], static: tuple[object, ...], key: Array, *batches: Array
+    function: Callable[..., Array], width: int, key: Array, batches: tuple[Any, ...]
 ) -> Array:
-    """``function(*static, key, ...)`` over the first axis of each array, as integers."""
-    keys = random.split(key, len(batches[0]))
-    return saturate(jax.vmap(partial(function, *static))(keys, *batches))
+    """``function(width, key, *batches)`` for each index of the batches' first axis, as integers."""
+    keys = random.split(key, len(batches[-1]))
+    return saturate(jax.vmap(partial(function, width))(keys, *batches))
 
 
 def fit_width(

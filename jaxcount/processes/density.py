@@ -20,13 +20,14 @@ from scipy import sparse
 from jaxcount.counts.entries import Entries, are_counts, dense_entries, host_entries
 from jaxcount.counts.padding import bucket, pad
 from jaxcount.counts.prepared import Prepared, as_counts, as_entries, is_dense, stacked_rows
-from jaxcount.counts.summaries import of_columns, traced_statistics
+from jaxcount.counts.summaries import map_tables, of_columns, traced_statistics
 from jaxcount.counts.validation import check_counts, is_traced
-from jaxcount.numerics.curves import Curves, evaluate
+from jaxcount.numerics.arrays import AnyArray
 from jaxcount.numerics.special import log_factorial
 from jaxcount.numerics.sums import pairwise_sum
 from jaxcount.processes.precision import check_precision, needs_float64
-from jaxcount.processes.process import PROCESSES, Process, RowSummary
+from jaxcount.processes.process import PROCESSES, PriorParameters, Process
+from jaxcount.processes.row_parameters import RowSummary
 
 _NUM_REMEMBERED = 16
 _remembered: dict[tuple[Any, ...], "Summary"] = {}
@@ -34,27 +35,27 @@ _lock = threading.Lock()
 
 
 class Summary(NamedTuple):
-    """``columns`` is one curve: the sum of the columns' terms, as a function of the rate."""
+    """A matrix, reduced to what its density under one process needs."""
 
-    num_columns: Any
+    num_columns: AnyArray | np.float64  # ()
     rows: RowSummary
-    columns: Curves
+    columns: Any  # one sum over all columns, from `Process.summarise_columns`
 
 
 def summarise(process: Process, matrix: sparse.csr_array) -> Summary:
     features, columns = of_columns(matrix)
     columns, places = process.distinct_columns(columns)
     repeats = np.bincount(places, minlength=columns.tallies.shape[0]).astype(float)
-    curve = process.column_curves(columns, sparse.csr_array(repeats[None]))
+    curve = process.summarise_columns(columns, sparse.csr_array(repeats[None]))
     return Summary(np.float64(len(features)), process.summarise_rows(matrix), curve)
 
 
 def remembered(process: Process, matrix: sparse.csr_array) -> Summary:
-    """`summarise`. NumPyro runs a model many times, and `fit` may follow `prepare`."""
+    """`summarise`, cached: NumPyro runs a model many times, and `fit` may follow `prepare`."""
     parts = (
         np.ascontiguousarray(x, np.int64) for x in (matrix.indptr, matrix.indices, matrix.data)
     )
-    key = (process, *(hashlib.sha256(part.data).digest() for part in parts))
+    key = (type(process), *(hashlib.sha256(part.data).digest() for part in parts))
     summary = _remembered.get(key) or summarise(process, matrix)
     with _lock:
         _remembered[key] = summary
@@ -64,8 +65,8 @@ def remembered(process: Process, matrix: sparse.csr_array) -> Summary:
 
 
 def recall(process: Process, matrix: sparse.csr_array) -> Summary:
-    """Padded, so that only the numbers of panels vary between matrices with as many rows."""
-    return jax.tree.map(
+    """The cached summary, with its tables padded so that similar matrices share a program."""
+    return map_tables(
         lambda x: pad(x, bucket(len(x), 64)) if x.ndim == 2 else x, remembered(process, matrix)
     )
 
@@ -75,7 +76,12 @@ def recall_stack(process: Process, rows: sparse.csr_array, num_rows: int) -> Sum
     starts = range(0, rows.shape[0], num_rows)
 
     def stack(*leaves: np.ndarray) -> np.ndarray:
-        return np.stack([pad(x, max(map(len, leaves))) if x.ndim == 2 else x for x in leaves])
+        stacked = np.zeros(
+            (len(leaves), *np.max([x.shape for x in leaves], 0).astype(int)), leaves[0].dtype
+        )
+        for i, leaf in enumerate(leaves):
+            stacked[(slice(i, i + 1), *map(slice, leaf.shape))] = leaf
+        return stacked
 
     return jax.tree.map(stack, *(recall(process, rows[i : i + num_rows]) for i in starts))
 
@@ -104,21 +110,36 @@ def prepare(counts: Any) -> Prepared:
 
 _CELLS_TO_TABULATE = 1_000
 
-Parameters = tuple[Array, Array, Array]
-"""The mass, the concentration and the rows' own parameters, of one dtype."""
-
 
 def assemble(
-    process: Process,
-    parameters: Parameters,
-    num_columns: Array,
-    log_columns: Callable[[Array], Array],
+    parameters: PriorParameters, num_columns: Array, log_columns: Callable[[Array], Array]
 ) -> Array:
     """The log density of one matrix, given Σ ln w as a function of the rate."""
-    mass, concentration, own = parameters
-    exposure = pairwise_sum(process.exposure(own))
+    process, mass, concentration, own = parameters
+    exposure = pairwise_sum(process.row.exposure(own))
     poisson = num_columns * jnp.log(mass) - mass * process.column_rate(concentration, exposure)
     return poisson - log_factorial(num_columns) + log_columns(concentration + exposure)
+
+
+def over_batch(
+    function: Callable[..., Array],
+    parameters: PriorParameters,
+    arrays: tuple[Array, ...] = (),
+    core_axes: str = "()",
+) -> Array:
+    """Map ``function(parameters, *arrays)``, a scalar, over the batch axes of all its arguments.
+
+    The last axes of each of the arrays are ``core_axes``, as in a signature of `jnp.vectorize`.
+    """
+    leaves, structure = jax.tree.flatten(parameters)
+
+    size = len(leaves)
+
+    def flat(*leaves: Array) -> Array:
+        return function(jax.tree.unflatten(structure, leaves[:size]), *leaves[size:])
+
+    axes = [*["()"] * (size - 1), "(j)", *[core_axes] * len(arrays)]
+    return jnp.vectorize(flat, signature=f"{','.join(axes)}->()")(*leaves, *arrays)
 
 
 def in_dtype(tree: Any, dtype: Any) -> Any:
@@ -135,54 +156,51 @@ def made_safe(entries: Entries, dtype: Any) -> tuple[Entries, Array]:
     return entries._replace(counts=jnp.where(valid, counts, 0)), valid
 
 
-def _of_summary(process: Process, summary: Summary, *parameters: Any) -> Array:
-    own = parameters[2]
+def _of_summary(summary: Summary, parameters: PriorParameters) -> Array:
+    process, own = parameters.process, parameters.own
     num_columns, rows, columns = in_dtype(summary, own.dtype)
     row_terms = pairwise_sum(process.log_rows(rows, jnp.arange(len(own)), own))
-    return assemble(process, parameters, num_columns, lambda b: evaluate(columns, 0, b) + row_terms)
+    return assemble(
+        parameters, num_columns, lambda rate: process.log_column_sums(columns, 0, rate) + row_terms
+    )
 
 
-def _of_entries(process: Process, width: int, entries: Entries, *parameters: Any) -> Array:
-    own = parameters[2]
+def _of_entries(width: int, entries: Entries, parameters: PriorParameters) -> Array:
+    process, own = parameters.process, parameters.own
     entries, valid = made_safe(entries, own.dtype)
     statistics = traced_statistics(entries, (len(own), width))
-    value = assemble(
-        process,
-        parameters,
-        statistics.column_totals.multiplicities.sum(),
-        lambda rate: process.log_columns(statistics, rate, own),
-    )
+    num_columns = statistics.column_totals.multiplicities.sum()
+    value = assemble(parameters, num_columns, lambda b: process.log_columns(statistics, b, own))
     return jnp.where(valid.all(), value, -jnp.inf)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def over_parameters(
-    function: Callable[..., Array], static: tuple[Any, ...], data: Any, parameters: Parameters
-) -> Array:
-    """``function(*static, data, *parameters)`` for a batch of parameters."""
-    return jnp.vectorize(partial(function, *static, data), signature="(),(),(j)->()")(*parameters)
+@jax.jit
+def _of_concrete(summary: Summary, parameters: PriorParameters) -> Array:
+    return over_batch(partial(_of_summary, summary), parameters)
 
 
 @partial(jax.jit, static_argnums=0)
-def _of_dense(process: Process, matrices: Array, parameters: Parameters) -> Array:
-    def one(matrix: Array, *parameters: Array) -> Array:
-        return _of_entries(process, matrix.shape[1], dense_entries(matrix), *parameters)
-
-    return jnp.vectorize(one, signature="(j,k),(),(),(j)->()")(matrices, *parameters)
+def _of_sparse(width: int, entries: Entries, parameters: PriorParameters) -> Array:
+    return over_batch(partial(_of_entries, width, entries), parameters)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def _of_stack(
-    process: Process, shape: tuple[int, ...], stack: Summary, parameters: Parameters
-) -> Array:
-    def one(index: Array, *parameters: Array) -> Array:
-        return _of_summary(process, jax.tree.map(lambda x: x[index], stack), *parameters)
+@jax.jit
+def _of_dense(matrices: Array, parameters: PriorParameters) -> Array:
+    def one(parameters: PriorParameters, matrix: Array) -> Array:
+        return _of_entries(matrix.shape[1], dense_entries(matrix), parameters)
 
-    indices = jnp.arange(math.prod(shape)).reshape(shape)
-    return jnp.vectorize(one, signature="(),(),(),(j)->()")(indices, *parameters)
+    return over_batch(one, parameters, (matrices,), "(j,k)")
 
 
-def _is_stack_to_tabulate(value: Any, parameters: Parameters) -> bool:
+@partial(jax.jit, static_argnums=0)
+def _of_stack(shape: tuple[int, ...], stack: Summary, parameters: PriorParameters) -> Array:
+    def one(parameters: PriorParameters, index: Array) -> Array:
+        return _of_summary(jax.tree.map(lambda x: x[index], stack), parameters)
+
+    return over_batch(one, parameters, (jnp.arange(math.prod(shape)).reshape(shape),))
+
+
+def _is_stack_to_tabulate(value: Any, parameters: PriorParameters) -> bool:
     """A dense stack is worth it only if it is large and will be evaluated again and again."""
     if len(value.shape) <= 2 or is_traced(value):
         return False
@@ -202,23 +220,21 @@ def device_counts(value: Any, dtype: Any) -> Array:
     return jnp.asarray(value, dtype)
 
 
-def log_density(process: Process, value: Any, parameters: Parameters) -> Array:
-    dtype = parameters[0].dtype
+def log_density(value: Any, parameters: PriorParameters) -> Array:
+    """ln f(value) for each set of parameters, by the quickest route for its kind of input."""
+    process, dtype = parameters.process, parameters.mass.dtype
     if _is_stack_to_tabulate(value, parameters):
         rows = stacked_rows(value)
         check_precision(rows, dtype)
         stack = recall_stack(process, rows.matrix, value.shape[-2])
-        return _of_stack(process, value.shape[:-2], stack, parameters)
+        return _of_stack(value.shape[:-2], stack, parameters)
     if not (stays_dense(value) or is_traced(value) or isinstance(value, Prepared)):
         value = as_counts(value)
     check_precision(value, dtype)
     if stays_dense(value):
-        return _of_dense(process, device_counts(value, dtype), parameters)
-    if isinstance(value, Prepared):
-        summary = value.summaries[value.processes.index(process.name)]
-    elif is_traced(value):
-        static = (process, value.shape[1])
-        return over_parameters(_of_entries, static, as_entries(value), parameters)
-    else:
-        summary = recall(process, value.matrix)
-    return over_parameters(_of_summary, (process,), summary, parameters)
+        return _of_dense(device_counts(value, dtype), parameters)
+    if isinstance(value, Prepared) and process.name in value.processes:
+        return _of_concrete(value.summaries[value.processes.index(process.name)], parameters)
+    if is_traced(value):
+        return _of_sparse(value.shape[1], as_entries(value), parameters)
+    return _of_concrete(recall(process, as_counts(value).matrix), parameters)

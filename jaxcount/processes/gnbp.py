@@ -1,7 +1,7 @@
 """The gamma-negative binomial process: each row has a probability, and each column a dispersion."""
 
-from functools import partial
-from typing import Any
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,7 @@ from scipy.special import digamma
 
 from jaxcount.arguments import warn
 from jaxcount.counts.entries import Entries, dense_entries
+from jaxcount.counts.groups import Grouped
 from jaxcount.counts.prepared import as_counts, as_entries, is_dense
 from jaxcount.counts.summaries import Multisets, Statistics
 from jaxcount.counts.validation import is_traced
@@ -23,35 +24,70 @@ from jaxcount.distributions.parameters import HasLogits, Parameter, check, resol
 from jaxcount.numerics import variates
 from jaxcount.numerics.column_integrals import integral_curves
 from jaxcount.numerics.curves import Curves
-from jaxcount.numerics.elementary import log, log_sigmoid, softplus
-from jaxcount.numerics.quadrature import Factor, log_mean_rising, log_mean_rising_product
+from jaxcount.numerics.elementary import log, log_sigmoid
+from jaxcount.numerics.quadrature import (
+    NODES,
+    WEIGHTS,
+    Factor,
+    log_mean_rising,
+    log_mean_rising_product,
+)
 from jaxcount.numerics.special import log_factorial
 from jaxcount.numerics.stirling import (
     TABLE_LIMIT,
     log_mean_rising_by_table,
     log_scaled_stirling,
     mean_rising,
+    stirling_ratios,
 )
 from jaxcount.numerics.sums import pairwise_sum
 from jaxcount.processes import density
+from jaxcount.processes.grouped_rules import GammaRule, GroupedRule
 from jaxcount.processes.precision import check_precision
 from jaxcount.processes.predictive import RowPredictive
 from jaxcount.processes.prior import MatrixPrior
-from jaxcount.processes.process import GammaWeights, RowSummary
+from jaxcount.processes.process import PriorParameters
+from jaxcount.processes.published import GammaWeights
+from jaxcount.processes.row_parameters import Probability, RowSummary
+
+if TYPE_CHECKING:
+    from jaxcount.processes.blocked.blocked_gibbs import BlockedGibbs
+
+# The CPU's scorer sums over tables within these limits, and integrates beyond them.
+_TABULATED_COUNTS, _TABULATED_TABLES = 512, 128
+
+
+@cache
+def _tables_for_loops() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    ratios = stirling_ratios(_TABULATED_COUNTS, _TABULATED_TABLES)
+    return ratios, np.r_[0, NODES], np.r_[0, WEIGHTS]
 
 
 class _GammaNegativeBinomial(GammaWeights):
+    """Its totals are of latent table counts, so it overrides every method that reads counts."""
+
     name = "gnbp"
+    row = Probability()
     count_limits = (1, 4, 16, TABLE_LIMIT)
 
     def limits_in(self, dtype: Any) -> tuple[int, ...]:
         return self.count_limits
 
-    def exposure(self, own: Array) -> Array:
-        return softplus(own)
+    @property
+    def formulas(self) -> Any:
+        from jaxcount.loops.gnbp_formulas import GNBPFormulas
 
-    def exposure_on_host(self, own: np.ndarray) -> np.ndarray:
-        return np.logaddexp(0, own)
+        return GNBPFormulas(*_tables_for_loops())
+
+    @property
+    def blocked_gibbs(self) -> "BlockedGibbs":
+        from jaxcount.processes.blocked.gnbp_gibbs import GNBPGibbs
+
+        return GNBPGibbs(self)
+
+    @property
+    def grouped_rule(self) -> GroupedRule:
+        return GammaRule(self)
 
     def log_columns(self, statistics: Statistics, rate: Array, own: Array) -> Array:
         # Each of a column's t non-zeros gives its integral a factor r, which makes a Gamma(t, b).
@@ -73,7 +109,7 @@ class _GammaNegativeBinomial(GammaWeights):
     def distinct_columns(self, columns: Multisets) -> tuple[Multisets, np.ndarray]:
         return columns.distinct()
 
-    def column_curves(self, columns: Multisets, multiples: sparse.csr_array) -> Curves:
+    def summarise_columns(self, columns: Multisets, multiples: sparse.csr_array) -> Curves:
         return integral_curves(*columns, multiples)
 
     def mean_additions(self, counts: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -102,7 +138,7 @@ class _GammaNegativeBinomial(GammaWeights):
     def log_row_terms(
         self, row_total: Array, num_nonzeros: Array, rate: Array, own: Array
     ) -> Array:
-        return row_total * log_sigmoid(own) - num_nonzeros * log(rate + self.exposure(own))
+        return row_total * log_sigmoid(own) - num_nonzeros * log(rate + self.row.exposure(own))
 
     def draw_counts(
         self, key: Array, weights: Array, exposure: Array, remaining: Array, started: Array
@@ -112,6 +148,13 @@ class _GammaNegativeBinomial(GammaWeights):
 
     def draw_additions(self, key: Array, counts: Array, weights: Array) -> Array:
         return variates.restaurant_tables(key, counts, weights)
+
+    def column_totals(
+        self, grouped: Grouped, rates: np.ndarray, rng: np.random.Generator | None
+    ) -> np.ndarray:
+        from jaxcount.processes.table_counts import column_tables
+
+        return column_tables(grouped, rates, rng)
 
 
 class GNBP(HasLogits, MatrixPrior):
@@ -133,7 +176,6 @@ class GNBP(HasLogits, MatrixPrior):
     """
 
     _process = _GammaNegativeBinomial()
-    arg_constraints = {**MatrixPrior.arg_constraints, "logits": constraints.real_vector}
 
     def __init__(
         self,
@@ -152,10 +194,6 @@ class GNBP(HasLogits, MatrixPrior):
             max_columns=max_columns,
             validate_args=validate_args,
         )
-
-    @property
-    def _own(self) -> Array:
-        return self.logits
 
     def log_prob(self, value: Any, intermediates: Any = None, *, table_counts: Any = None) -> Array:
         """The log probability of a matrix. Columns that are all zero are ignored.
@@ -185,9 +223,9 @@ class GNBP(HasLogits, MatrixPrior):
             raise ValueError(
                 "counts and table_counts must be of one kind, with the same non-zeros."
             )
-        return density.over_parameters(_joint, (pair[0].shape[1],), entries, parameters)
+        return _joint_of_sparse(pair[0].shape[1], entries, parameters)
 
-    def predictive(
+    def predictive(  # type: ignore[override]
         self,
         table_counts: Any,
         probs: Parameter | None = None,
@@ -242,8 +280,9 @@ def check_tables(counts: Any, tables: Any) -> None:
         )
 
 
-def _joint(width: int, pair: tuple[Entries, Entries], *parameters: Any) -> Array:
-    own = parameters[2]
+def _joint(width: int, pair: tuple[Entries, Entries], parameters: PriorParameters) -> Array:
+    """The density of counts and table counts together, under one set of parameters."""
+    own = parameters.own
     (rows, columns, counts), valid = density.made_safe(pair[0], own.dtype)
     (table_rows, table_columns, tables), valid_tables = density.made_safe(pair[1], own.dtype)
     valid &= valid_tables & (rows == table_rows) & (columns == table_columns)
@@ -255,14 +294,20 @@ def _joint(width: int, pair: tuple[Entries, Entries], *parameters: Any) -> Array
         columns = log_factorial(totals.clip(1) - 1) - totals * log(rate)
         return pairwise_sum(cells) + pairwise_sum(columns)
 
-    value = density.assemble(GNBP._process, parameters, totals.clip(max=1).sum(), log_columns)
+    value = density.assemble(parameters, totals.clip(max=1).sum(), log_columns)
     return jnp.where(valid.all(), value, -jnp.inf)
 
 
-@jax.jit
-def _joint_of_dense(counts: Array, tables: Array, parameters: density.Parameters) -> Array:
-    @partial(jnp.vectorize, signature="(j,k),(j,k),(),(),(j)->()")
-    def one(counts: Array, tables: Array, *parameters: Array) -> Array:
-        return _joint(counts.shape[1], (dense_entries(counts), dense_entries(tables)), *parameters)
+@partial(jax.jit, static_argnums=0)
+def _joint_of_sparse(
+    width: int, pair: tuple[Entries, Entries], parameters: PriorParameters
+) -> Array:
+    return density.over_batch(partial(_joint, width, pair), parameters)
 
-    return one(counts, tables, *parameters)
+
+@jax.jit
+def _joint_of_dense(counts: Array, tables: Array, parameters: PriorParameters) -> Array:
+    def one(parameters: PriorParameters, counts: Array, tables: Array) -> Array:
+        return _joint(counts.shape[1], (dense_entries(counts), dense_entries(tables)), parameters)
+
+    return density.over_batch(one, parameters, (counts, tables), "(j,k)")

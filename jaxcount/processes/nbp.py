@@ -1,39 +1,48 @@
 """The negative binomial process: Poisson counts with gamma-process rates."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
 from jax import Array
 from scipy import sparse
 from scipy.special import gammaln
 
-from jaxcount.counts.summaries import Multisets, Statistics
+from jaxcount.counts.summaries import Multisets
 from jaxcount.distributions import Logarithmic, NegativeBinomial
 from jaxcount.distributions.base import Law
 from jaxcount.distributions.parameters import Parameter
 from jaxcount.numerics import variates
 from jaxcount.numerics.curves import Curves, straight_lines
-from jaxcount.numerics.elementary import log, log1p
-from jaxcount.numerics.special import log_binomial, log_factorial
-from jaxcount.numerics.sums import pairwise_sum
+from jaxcount.numerics.elementary import log1p
+from jaxcount.numerics.special import log_binomial
 from jaxcount.processes.predictive import RowPredictive
 from jaxcount.processes.prior import MatrixPrior
-from jaxcount.processes.process import GammaWeights, RowSummary, short_product
+from jaxcount.processes.published import GammaWeights, short_product
+from jaxcount.processes.row_parameters import RowSummary
+
+if TYPE_CHECKING:
+    from jaxcount.processes.blocked.blocked_gibbs import BlockedGibbs
 
 
 class _GammaPoisson(GammaWeights):
     name = "nbp"
 
-    def log_columns(self, statistics: Statistics, rate: Array, own: Array) -> Array:
-        _, totals, num_columns = statistics.column_totals
-        _, counts, num_cells = statistics.row_counts
-        columns = num_columns * (log_factorial(totals - 1) - totals * log(rate))
-        return pairwise_sum(columns) - pairwise_sum(num_cells * log_factorial(counts))
+    @property
+    def formulas(self) -> Any:
+        from jaxcount.loops.nbp_formulas import NBPFormulas
+
+        return NBPFormulas()
+
+    @property
+    def blocked_gibbs(self) -> "BlockedGibbs":
+        from jaxcount.processes.blocked.nbp_gibbs import NBPGibbs
+
+        return NBPGibbs(self)
 
     def log_rows(self, rows: RowSummary, index: Any, own: Array) -> Array:
         return jnp.zeros_like(own)
 
-    def column_curves(self, columns: Multisets, multiples: sparse.csr_array) -> Curves:
+    def summarise_columns(self, columns: Multisets, multiples: sparse.csr_array) -> Curves:
         constants = gammaln(columns.totals) - columns.tallies @ gammaln(columns.counts + 1)
         return straight_lines(-(multiples @ columns.totals), multiples @ constants)
 
@@ -99,14 +108,10 @@ class NBP(MatrixPrior):
             validate_args=validate_args,
         )
 
-    @property
-    def _own(self) -> Array:
-        return jnp.ones(self.num_rows, self.mass.dtype)
-
-    def predictive(
+    def predictive(  # type: ignore[override]
         self, counts: Any, *, max_new_columns: int | None = None, vocabulary: str | None = None
     ) -> RowPredictive:
-        """The law of the row that follows ``counts``.
+        """The distribution of the row that follows ``counts``.
 
         ``vocabulary`` is ``"open"`` by default, or ``"finite"``; see `RowPredictive`.
         """

@@ -5,6 +5,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -24,7 +25,8 @@ from jaxcount.processes.constructions import draw_row, fit_width, map_draws
 from jaxcount.processes.density import device_counts, stays_dense
 from jaxcount.processes.precision import check_precision
 from jaxcount.processes.process import Process
-from jaxcount.processes.row_scores import score_dense, score_sparse
+from jaxcount.processes.published import PublishedProcess
+from jaxcount.processes.row_scores import NextRow, score_dense, score_sparse
 from jaxcount.processes.support import CountRows
 from jaxcount.processes.vocabularies import NORMALISED, PUBLISHED, Vocabulary
 
@@ -40,6 +42,11 @@ class _Names:
     """An index that can be a static part of a pytree."""
 
     index: pd.Index
+
+
+def _check_vocabulary(process: Process, vocabulary: str | None) -> None:
+    if vocabulary == "finite" and not isinstance(process, PublishedProcess):
+        raise ValueError(f"The process {process.name!r} has no finite vocabulary.")
 
 
 @usual_promotion_in_methods
@@ -63,8 +70,8 @@ class RowPredictive(Distribution):
         rate: b, the concentration plus the exposures of the earlier rows.
     """
 
-    pytree_data_fields = ("totals", "mass", "rate", "_own")
-    pytree_aux_fields = ("_process", "_names", "_vocabulary", "max_new_columns")
+    pytree_data_fields = ("totals", "mass", "rate", "_own", "_process")
+    pytree_aux_fields = ("_names", "_vocabulary", "max_new_columns")
     support = CountRows()
 
     def __init__(
@@ -82,6 +89,7 @@ class RowPredictive(Distribution):
         """A ``vocabulary`` of None is open, for matrices that have seen different columns."""
         if vocabulary is not None:
             choose("vocabulary", vocabulary, dict.fromkeys(["open", "finite"]))
+        _check_vocabulary(process, vocabulary)
         self._vocabulary = vocabulary
         if max_new_columns is not None:
             max_new_columns = whole_number("max_new_columns", max_new_columns, minimum=1)
@@ -112,7 +120,9 @@ class RowPredictive(Distribution):
     @property
     def num_new_columns(self) -> Distribution:
         """The law of the number of new columns."""
-        rate = self.mass * self._process.column_rate(self.rate, self._process.exposure(self._own))
+        rate = self.mass * self._process.column_rate(
+            self.rate, self._process.row.exposure(self._own)
+        )
         if self._is_finite:
             raise ValueError("A finite vocabulary has no new columns.")
         return Poisson(jnp.broadcast_to(rate, self._leaf_shape))
@@ -128,7 +138,7 @@ class RowPredictive(Distribution):
         if self._is_finite:
             totals = totals + self.mass[..., None] / totals.shape[-1]
         parameters = jnp.where(totals > 0, totals, 1), rate[..., None], self._own[..., None]
-        return totals > 0, self._process.old_count(*parameters)
+        return totals > 0, self._process.map(lambda x: x[..., None]).old_count(*parameters)
 
     def _old_moment(self, name: str) -> Array:
         seen, counts = self._old_counts()
@@ -190,6 +200,7 @@ class RowPredictive(Distribution):
                 ``"finite"`` takes the V columns of ``value`` to be all the features there are,
                 and adds γ/V to the total of each.
         """
+        _check_vocabulary(self._process, vocabulary)
         return self._evaluate(value, choose("vocabulary", vocabulary, PUBLISHED))
 
     def _evaluate(self, value: Any, vocabulary: Vocabulary) -> Array:
@@ -200,22 +211,21 @@ class RowPredictive(Distribution):
                 f"rows, but got shape {value.shape}."
             )
         broadcast_shape(predictive=self._leaf_shape, rows=value.shape[:-1])
-        static = (self._process, vocabulary)
-        leaves: tuple[Array, ...] = (self.totals, self.mass, self.rate, self._own)
+        totals, scalars = self.totals, NextRow(self._process, self.mass, self.rate, self._own)
         single = len(value.shape) == 1 or value.shape[0] == 1
         if stays_dense(value) or (is_dense(value) and single):
-            return score_dense(static, device_counts(value, self.mass.dtype), *leaves)
+            return score_dense(vocabulary, device_counts(value, self.mass.dtype), totals, scalars)
         if not is_traced(value):
             value = as_counts(value)
         entries, (num_rows, width) = as_entries(value), value.shape
         if num_rows == 1:
             # One row meets every element of the batch.
-            leaves = (self.totals[..., None, :], *(leaf[..., None] for leaf in leaves[1:]))
-            scores = score_sparse(static, 1, entries, width, *leaves)
+            scalars = jax.tree.map(lambda x: x[..., None], scalars)
+            scores = score_sparse(vocabulary, 1, entries, width, totals[..., None, :], scalars)
             return scores.reshape(self._leaf_shape or (1,))
         shared = self._leaf_shape[-1:] in ((), (1,))
         capacity = bucket(num_rows) if shared else num_rows
-        return score_sparse(static, capacity, entries, width, *leaves)[..., :num_rows]
+        return score_sparse(vocabulary, capacity, entries, width, totals, scalars)[..., :num_rows]
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
         """Exact draws: the old columns, then the new ones, padded with zeros.
@@ -227,16 +237,15 @@ class RowPredictive(Distribution):
         shape = tuple(sample_shape) + self._leaf_shape
         size, num_old = math.prod(shape), self.totals.shape[-1]
         totals = jnp.broadcast_to(self.totals, (*shape, num_old)).reshape(size, num_old)
-        mass, rate, own = (
-            jnp.broadcast_to(leaf, shape).ravel() for leaf in (self.mass, self.rate, self._own)
+        process, mass, rate, own = jax.tree.map(
+            lambda x: jnp.broadcast_to(x, shape).ravel(),
+            NextRow(self._process, self.mass, self.rate, self._own),
         )
-        exposure = self._process.exposure(own)
+        exposure = process.row.exposure(own)
         arrival_key, key = random.split(key)
-        arrivals = variates.poisson(arrival_key, mass * self._process.column_rate(rate, exposure))
+        arrivals = variates.poisson(arrival_key, mass * process.column_rate(rate, exposure))
         draws = fit_width(
-            lambda width: map_draws(
-                _draw, (self._process, width), key, totals, arrivals, rate, exposure
-            ),
+            lambda width: map_draws(_draw, width, key, (process, totals, arrivals, rate, exposure)),
             arrivals,
             cells_per_column=size,
             capacity=self.max_new_columns,
@@ -266,9 +275,9 @@ def column_totals(value: Any, dtype: Any) -> Array:
 
 
 def _draw(
-    process: Process,
     width: int,
     key: Array,
+    process: Process,
     totals: Array,
     num_new: Array,
     rate: Array,

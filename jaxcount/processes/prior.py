@@ -1,9 +1,9 @@
 """The NumPyro distribution that every prior on count matrices is."""
 
 import copy
-import math
 from typing import Any, ClassVar, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, random
@@ -12,12 +12,12 @@ from numpyro.distributions import constraints
 
 from jaxcount.arguments import choose, warn, whole_number
 from jaxcount.counts.prepared import as_array_if_nested, names_of
-from jaxcount.distributions.parameters import Checked, as_floats, broadcast_shape
+from jaxcount.distributions.parameters import Checked, Parameter, as_floats, broadcast_shape
 from jaxcount.numerics import variates
 from jaxcount.processes.constructions import CONSTRUCTIONS, fit_width, map_draws
-from jaxcount.processes.density import Parameters, log_density
+from jaxcount.processes.density import log_density
 from jaxcount.processes.predictive import RowPredictive, column_totals, have_different_columns
-from jaxcount.processes.process import PROCESSES, Process
+from jaxcount.processes.process import PROCESSES, PriorParameters, Process
 from jaxcount.processes.support import CountMatrices
 
 
@@ -38,32 +38,42 @@ class MatrixPrior(Checked):
     """A prior on matrices with a fixed number of rows and any number of columns.
 
     The event shape is ``(num_rows, 1)``, so that NumPyro accepts an observed matrix of any width.
+    A subclass needs only to name its ``_process``. That process's extra parameters and its rows'
+    parameter are then keywords of the constructor.
     """
 
     _process: ClassVar[Process]
-    arg_constraints = {"mass": constraints.positive, "concentration": constraints.positive}
     pytree_aux_fields = ("max_columns",)
     support = CountMatrices()
     mass: Array
     concentration: Array
 
     def __init_subclass__(cls, **options: Any) -> None:
+        if (process := vars(cls).get("_process")) is not None:
+            each_row = constraints.independent(process.row.constraint, 1)
+            cls.arg_constraints = {x.name: x.constraint for x in process.parameters}
+            cls.arg_constraints |= dict.fromkeys(process.row.names[-1:], each_row)
+            PROCESSES[process.name], type(process).prior = process, cls
         super().__init_subclass__(**options)
-        PROCESSES[cls._process.name] = cls._process
 
     def __init__(
         self,
-        mass: Any,
-        concentration: Any,
+        mass: Parameter,
+        concentration: Parameter,
         *,
         num_rows: int | None = None,
-        max_columns: int | None,
-        validate_args: bool | None,
-        **row_parameters: Any,
+        max_columns: int | None = None,
+        validate_args: bool | None = None,
+        **others: Parameter,
     ) -> None:
-        self._store(validate_args, mass=mass, concentration=concentration, **row_parameters)
-        shapes = {"mass": self.mass.shape, "concentration": self.concentration.shape}
-        for name in row_parameters:
+        given = {"mass": mass, "concentration": concentration} | others
+        if given.keys() != self.arg_constraints.keys():
+            raise TypeError(
+                f"{type(self).__name__} takes {list(self.arg_constraints)}, not {list(given)}."
+            )
+        self._store(validate_args, **given)
+        shapes = {x.name: getattr(self, x.name).shape for x in self._process.parameters}
+        for name in self._process.row.names[-1:]:
             shape = getattr(self, name).shape
             if not shape or not shape[-1]:
                 raise ValueError(f"Give one value for each row, but {name} has shape {shape}.")
@@ -79,19 +89,17 @@ class MatrixPrior(Checked):
     def num_rows(self) -> int:
         return self.event_shape[0]
 
-    @property
-    def _own(self) -> Array:
-        """The rows' own parameters, along the last axis."""
-        raise NotImplementedError
-
-    def _parameters(self, sample_shape: tuple[int, ...] = ()) -> Parameters:
+    def _parameters(self, sample_shape: tuple[int, ...] = ()) -> PriorParameters:
+        """All parameters, broadcast to ``sample_shape`` and the batch shape."""
         # The shapes come from the leaves, which vmap may have stacked or sliced.
-        mass, concentration, own = self.mass, self.concentration, self._own
-        shape = sample_shape + np.broadcast_shapes(mass.shape, concentration.shape, own.shape[:-1])
-        return (
-            jnp.broadcast_to(mass, shape),
-            jnp.broadcast_to(concentration, shape),
-            jnp.broadcast_to(own, (*shape, self.num_rows)),
+        scalars = {x.name: getattr(self, x.name) for x in self._process.parameters}
+        names = self._process.row.names
+        own = getattr(self, names[-1]) if names else jnp.ones(self.num_rows, self.mass.dtype)
+        batch = np.broadcast_shapes(*(x.shape for x in scalars.values()), own.shape[:-1])
+        scalars = {name: jnp.broadcast_to(x, sample_shape + batch) for name, x in scalars.items()}
+        own = jnp.broadcast_to(own, (*sample_shape, *batch, self.num_rows))
+        return PriorParameters(
+            self._process.at(**scalars), scalars["mass"], scalars["concentration"], own
         )
 
     def _matrix(self, value: Any, name: str = "counts") -> Any:
@@ -118,13 +126,13 @@ class MatrixPrior(Checked):
                 or the result of `prepare`. A value that is not a count raises an error or, when
                 traced, gives −inf.
         """
-        return log_density(self._process, self._matrix(value), self._parameters())
+        return log_density(self._matrix(value), self._parameters())
 
     @property
     def expected_num_columns(self) -> Array:
         """γλ, the mean and the variance of the number of columns."""
-        mass, concentration, own = self._parameters()
-        return mass * self._process.column_rate(concentration, self._process.exposure(own).sum(-1))
+        process, mass, concentration, own = self._parameters()
+        return mass * process.column_rate(concentration, process.row.exposure(own).sum(-1))
 
     def sample(
         self, key: Any, sample_shape: tuple[int, ...] = (), *, construction: str = "columns"
@@ -138,19 +146,19 @@ class MatrixPrior(Checked):
             key: a JAX random key.
             sample_shape: the number of draws.
             construction: ``"columns"`` draws all columns at once. ``"rows"`` draws one row at a
-                time and inserts its new columns at random places. Their laws are the same.
+                time and inserts its new columns at random places. Both have the same distribution.
         """
         arrival_rates, fill = choose("construction", construction, CONSTRUCTIONS)
-        mass, concentration, own = self._parameters(tuple(sample_shape))
-        shape, size = mass.shape, math.prod(mass.shape)
-        concentration = concentration.reshape(size)
-        exposures = self._process.exposure(own).reshape(size, self.num_rows)
+        parameters = self._parameters(tuple(sample_shape))
+        shape, size = parameters.mass.shape, parameters.mass.size
+        process, mass, concentration, own = flattened(parameters)
+        exposures = process.row.exposure(own)
         arrival_key, key = random.split(key)
-        rates = mass.reshape(size, 1) * arrival_rates(self._process, concentration, exposures)
+        rates = mass[:, None] * arrival_rates(process, concentration, exposures)
         arrivals = variates.poisson(arrival_key, rates)
         draws = fit_width(
             lambda width: map_draws(
-                fill, (self._process, width), key, arrivals, concentration, exposures
+                fill, width, key, (process, arrivals, concentration, exposures)
             ),
             arrivals.sum(-1),
             cells_per_column=size * self.num_rows,
@@ -159,17 +167,24 @@ class MatrixPrior(Checked):
         )
         return draws.reshape(shape + draws.shape[1:])
 
+    def predictive(
+        self, counts: Any, *, max_new_columns: int | None = None, **own: Any
+    ) -> RowPredictive:
+        """The distribution of the row that follows ``counts``, given that row's own parameter."""
+        parameter = self._process.row.from_named(**own)
+        return self._predictive(self._matrix(counts), parameter, max_new_columns, "open")
+
     def _predictive(
         self, summed: Any, own: Any, max_new_columns: int | None, vocabulary: str | None
     ) -> RowPredictive:
         if vocabulary is None and not have_different_columns(summed):
             vocabulary = "open"
-        mass, concentration, earlier = self._parameters()
-        rate = concentration + self._process.exposure(earlier).sum(-1)
+        process, mass, concentration, earlier = self._parameters()
+        rate = concentration + process.row.exposure(earlier).sum(-1)
         mass, rate, own = as_floats(mass, rate, own)
         totals = column_totals(summed, mass.dtype)
         return RowPredictive(
-            self._process,
+            process.map(lambda x: x.astype(mass.dtype)),
             totals,
             mass,
             rate,
@@ -178,3 +193,9 @@ class MatrixPrior(Checked):
             max_new_columns=max_new_columns,
             vocabulary=vocabulary,
         )
+
+
+def flattened(parameters: PriorParameters) -> PriorParameters:
+    """The parameters with all their batch axes joined into one."""
+    size, rank = parameters.mass.size, parameters.mass.ndim
+    return jax.tree.map(lambda x: x.reshape(size, *x.shape[rank:]), parameters)

@@ -1,8 +1,10 @@
-"""The form that the processes share.
+"""The description of a process, and the registry of all processes.
 
 A random measure gives infinitely many columns a weight each. Row j samples them with an *exposure*
 eⱼ that depends on its *own* parameter, and after any rows the measure has the *rate* b = c + Σ eⱼ.
 Given those rows, all that matters about a column is its *total* a.
+
+A matrix with K columns has the density γᴷ exp(−γλ) Π w(column) / K!.
 
 ======  =============  ============  ============
         own parameter  exposure      total
@@ -14,99 +16,156 @@ BNBP    rⱼ             rⱼ            counts
 """
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from scipy import sparse
 
-from jaxcount.counts.summaries import Multisets, Statistics
+from jaxcount.counts.groups import Grouped
+from jaxcount.counts.summaries import Histograms, Multisets, Statistics, multisets, of_rows
 from jaxcount.distributions.base import Law
-from jaxcount.numerics import levy, variates
-from jaxcount.numerics.curves import Curves
-from jaxcount.numerics.elementary import log1p
+from jaxcount.numerics.arrays import AnyArray
+from jaxcount.numerics.elementary import log
+from jaxcount.numerics.sums import pairwise_sum
+from jaxcount.processes.hyperpriors import CONCENTRATION, MASS, VAGUE, GlobalParameter, Hyperpriors
+from jaxcount.processes.row_parameters import RowParameter, RowSummary
 
-
-class RowSummary(NamedTuple):
-    """The total and the number of non-zeros of each row, and any curves that `log_rows` needs."""
-
-    totals: Any
-    sizes: Any
-    curves: Curves | None = None
+if TYPE_CHECKING:
+    from jaxcount.processes.grouped_rules import GroupedRule
+    from jaxcount.processes.prior import MatrixPrior
 
 
 class Process(ABC):
-    """The array functions of one process. An instance has no state, so it can be a static argument.
+    """All that the library knows about one process.
 
+    A subclass declares its parameters and writes the six abstract methods. The others have
+    defaults that follow from those six, and are overridden only for speed or for latent totals.
     Unless a method says otherwise, its arguments broadcast.
+
+    An instance is a pytree of the *extra* global parameters, those beyond the mass and the
+    concentration, which its methods read as attributes. They have the shape of ``rate``. In the
+    registry they are None, so that instance can be a static argument.
     """
 
     name: ClassVar[str]
-    count_limits: ClassVar[tuple[int, ...]] = (1, 4, 16)
-    """The values of ``max_count`` for which `term` has a cheaper formula."""
+    extra_parameters: ClassVar[tuple[GlobalParameter, ...]] = ()
+    row: ClassVar[RowParameter] = RowParameter()
+    published: ClassVar[Hyperpriors] = VAGUE
+    """The hyperpriors that ``"published"`` stands for."""
 
-    def limits_in(self, dtype: Any) -> tuple[int, ...]:
-        """The count limits whose formulas do not overflow in ``dtype``."""
-        return self.count_limits if dtype == np.float64 else self.count_limits[:2]
+    prior: ClassVar[type["MatrixPrior"]]
+    """The distribution that users call. Defining it sets this, and registers the process."""
 
-    def exposure(self, own: Array) -> Array:
-        return own
+    def __init_subclass__(cls) -> None:
+        names = [parameter.name for parameter in cls.extra_parameters]
+        keys = list(map(jax.tree_util.GetAttrKey, names))
+        jax.tree_util.register_pytree_with_keys(
+            cls,
+            lambda process: (list(zip(keys, process.extras.values(), strict=True)), cls),
+            lambda _, values: cls(**dict(zip(names, values, strict=True))),
+        )
 
-    def exposure_on_host(self, own: np.ndarray) -> np.ndarray:
-        return own
+    def __init__(self, **extras: Any) -> None:
+        vars(self).update({x.name: extras.get(x.name) for x in self.extra_parameters})
+
+    def __eq__(self, other: object) -> bool:
+        return type(self) is type(other) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash((type(self), *vars(self).values()))
+
+    @property
+    def parameters(self) -> tuple[GlobalParameter, ...]:
+        """Every global parameter."""
+        return MASS, CONCENTRATION, *self.extra_parameters
+
+    @property
+    def extras(self) -> dict[str, Any]:
+        """The values of the extra parameters, by name."""
+        return dict(vars(self))
+
+    def at(self, **extras: Any) -> Self:
+        """This process with these values of its extra parameters. Other keywords are ignored."""
+        return type(self)(**self.extras | extras)
+
+    def map(self, function: Callable[[Any], Any]) -> Self:
+        """This process with the function applied to each extra parameter."""
+        return jax.tree.map(function, self)
+
+    # The mathematics that every process must give.
 
     @abstractmethod
     def column_rate(self, rate: Array, exposure: Array) -> Array:
         """λ: the expected number of new columns, for each unit of mass."""
 
     @abstractmethod
+    def log_column(self, total: Array, rate: Array) -> Array:
+        """The factor of w(column) that is an integral over the column's weight, for a total ≥ 1."""
+
+    @abstractmethod
+    def log_cell(self, count: Array, exposure: Array) -> Array:
+        """The factor of w(column) for a row that adds ``count`` ≥ 1 to the column's total."""
+
+    @abstractmethod
+    def first_hit(self, key: Array, rate: Array, exposure: Array) -> tuple[Array, Array]:
+        """Draw a new column: how far into the exposure it first appears, and its weight."""
+
+    @abstractmethod
+    def draw_weights(self, key: Array, totals: Array, rate: Array) -> Array:
+        """Draw the weights of columns seen before, and give 0 where the total is 0."""
+
+    @abstractmethod
+    def draw_counts(
+        self, key: Array, weights: Array, exposure: Array, remaining: Array, started: Array
+    ) -> Array:
+        """Draw counts over the ``remaining`` exposure, and add the first hit where ``started``."""
+
+    # The density. These defaults take time in proportion to the distinct counts and totals.
+
     def log_columns(self, statistics: Statistics, rate: Array, own: Array) -> Array:
         """Σ ln w(column) for one traced matrix."""
+        _, totals, num_columns = statistics.column_totals
+        rows, counts, num_cells = statistics.row_counts
+        cells = num_cells * self.log_cell(counts, self.row.exposure(own)[rows])
+        return pairwise_sum(cells) + pairwise_sum(num_columns * self.log_column(totals, rate))
 
     def summarise_rows(self, matrix: sparse.csr_array) -> RowSummary:
-        return RowSummary(matrix.sum(1).astype(float), np.diff(matrix.indptr).astype(float))
+        """Reduce a matrix, on the host, to what `log_rows` needs."""
+        return row_summary(matrix)._replace(terms=Histograms.of(of_rows(matrix)))
 
-    @abstractmethod
-    def log_rows(self, rows: RowSummary, index: Any, own: Array) -> Array:
+    def log_rows(self, rows: RowSummary, index: AnyArray, own: Array) -> Array:
         """The part of Σ ln w(column) that holds the own parameter of row ``index``."""
+        assert isinstance(rows.terms, Histograms)
+        process, exposure = self.map(_with_last_axis), self.row.exposure(own)[..., None]
+        return rows.terms.total(lambda counts: process.log_cell(counts, exposure), index)
 
     def distinct_columns(self, columns: Multisets) -> tuple[Multisets, np.ndarray]:
-        """`Multisets.distinct`, where a column costs enough to be worth the search."""
+        """The columns to summarise, and the index of each given column among them.
+
+        A process for which each column is costly drops the repeats here.
+        """
         return columns, np.arange(columns.tallies.shape[0])
 
-    @abstractmethod
-    def column_curves(self, columns: Multisets, multiples: sparse.csr_array) -> Curves:
-        """The rest of ln w(column) as a function of the rate, summed by each row of multiples."""
+    def summarise_columns(self, columns: Multisets, multiples: sparse.csr_array) -> Any:
+        """Reduce columns, on the host, to what `log_column_sums` needs.
 
-    def log_mean_count(self, weights: np.ndarray) -> np.ndarray:
-        """A column's expected count, up to a factor that all columns share."""
-        return np.log(weights)
+        Each row of ``multiples`` defines one sum, by the number of times that it takes each column.
+        """
+        size = columns.tallies.shape[0]
+        totals, tallies = multisets(np.arange(size), columns.totals, size)
+        return Histograms.of(Multisets(totals, multiples @ tallies))
 
-    @abstractmethod
-    def mean_total_weight(self, totals: np.ndarray, mass: float, rate: float) -> float:
-        """The expected weight of all columns, seen or not."""
+    def log_column_sums(self, summary: Any, index: AnyArray | int, rate: Array) -> Array:
+        """The part of Σ ln w(column) that `log_rows` leaves, for sum ``index`` of a summary."""
+        process = self.map(_with_last_axis)
+        return summary.total(lambda totals: process.log_column(totals, rate[..., None]), index)
 
-    def mean_additions(self, counts: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """What counts are expected to add to the totals of columns with these weights."""
-        return counts
+    # The next row.
 
-    def histogram(
-        self, totals: np.ndarray, multiplicities: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """As few totals as give the same `log_zeros` and the same number of columns."""
-        distinct, places = np.unique(totals, return_inverse=True)
-        return distinct, np.bincount(places, multiplicities, len(distinct))
-
-    @abstractmethod
-    def old_count(self, totals: Array, rate: Array, own: Array) -> Law:
-        """The distribution of a new row's count in a column seen before."""
-
-    @abstractmethod
-    def new_count(self, rate: Array, own: Array) -> Law:
-        """The distribution of a new row's count in a new column."""
-
-    @abstractmethod
     def log_zeros(
         self, totals: Array, multiplicities: Array, rate: Array, exposure: Array
     ) -> Array:
@@ -115,75 +174,101 @@ class Process(ABC):
         The columns are the last axis of ``totals``, and the rows that of ``exposure``. ``rate``
         has a last axis of length 1.
         """
+        process, rate = self.map(_with_last_axis), rate[..., None]
+        totals = jnp.where(multiplicities > 0, totals, 1)[..., None, :]
+        each = process.log_column(totals, rate + exposure[..., None])
+        return (multiplicities[..., None, :] * (each - process.log_column(totals, rate))).sum(-1)
 
-    @abstractmethod
     def term(
         self, count: Array, total: Array, rate: Array, exposure: Array, max_count: int | None
     ) -> tuple[Array, Array | float]:
-        """P(n) / (a P(0)) for n ≥ 1, less what `log_row_terms` holds, as (x, y) for x·exp(y).
+        """A new row's non-zero count n, as a pair (x, y) that stands for x·exp(y).
 
-        At a = 0 this is λ times the law of a new count. Where ``max_count`` is 1, y is 0.
+        In a column of total a > 0, the value is P(n) / (a P(0)). At a = 0 it is λ times the
+        probability of n in a new column. Both leave out any factors that `log_row_terms` holds.
+        ``max_count``, if given, bounds the counts, which may allow a cheaper formula.
         """
+        known, rate = jnp.where(total > 0, total, 1), rate + exposure
+        before = jnp.where(total > 0, self.log_column(known, rate) + log(known), 0)
+        exponent = self.log_cell(count, exposure) + self.log_column(total + count, rate) - before
+        return jnp.ones_like(exponent), exponent
 
-    @abstractmethod
     def log_row_terms(
         self, row_total: Array, num_nonzeros: Array, rate: Array, own: Array
     ) -> Array:
         """The factors of a row's terms that do not depend on the column."""
+        return jnp.zeros_like(row_total)
 
-    @abstractmethod
-    def first_hit(self, key: Array, rate: Array, exposure: Array) -> tuple[Array, Array]:
-        """A new column: how far into the exposure it first appears, and its weight."""
+    def old_count(self, totals: Array, rate: Array, own: Array) -> Law:
+        """The distribution of a new row's count in a column seen before."""
+        raise NotImplementedError(f"The process {self.name!r} gives only whole rows.")
 
-    @abstractmethod
-    def draw_weights(self, key: Array, totals: Array, rate: Array) -> Array:
-        """The weights of columns seen before, and 0 where the total is 0."""
+    def new_count(self, rate: Array, own: Array) -> Law:
+        """The distribution of a new row's count in a new column."""
+        raise NotImplementedError(f"The process {self.name!r} gives only whole rows.")
 
-    @abstractmethod
-    def draw_counts(
-        self, key: Array, weights: Array, exposure: Array, remaining: Array, started: Array
-    ) -> Array:
-        """Counts over the ``remaining`` exposure, plus the first hit where ``started``."""
+    def log_mean_count(self, weights: np.ndarray) -> np.ndarray:
+        """The log of a column's expected count, up to a constant that all columns share."""
+        return np.log(weights)
+
+    # Totals. These defaults are for a process whose totals are the sums of its counts.
 
     def draw_additions(self, key: Array, counts: Array, weights: Array) -> Array:
-        """What integer ``counts`` add to their columns' totals."""
+        """Draw what integer ``counts`` add to their columns' totals."""
         return counts
+
+    def column_totals(
+        self, grouped: Grouped, rates: np.ndarray, rng: np.random.Generator | None
+    ) -> np.ndarray:
+        """Draws × columns: the totals of one matrix under each rate, or just one row if fixed.
+
+        Latent totals are drawn or, without ``rng``, are their means.
+        """
+        return grouped.column_totals.astype(np.int64)[None]
+
+    # Optional parts. They import Numba only when they are asked for.
+
+    @property
+    def formulas(self) -> Any:
+        """The named tuple by which compiled loops know the process. Without it, `fit` uses JAX."""
+        return None
+
+    @property
+    def grouped_rule(self) -> "GroupedRule | None":
+        """The prediction rule given the row sums, which topic models need."""
+        return None
+
+
+class PriorParameters(NamedTuple):
+    """The parameters of one matrix's prior. All have the same leading axes, such as (chain, draw).
+
+    Attributes:
+        process: it holds the extra global parameters.
+        own: the rows' own parameters, along a last axis. Draws of a process with none hold None.
+    """
+
+    process: Process
+    mass: Any
+    concentration: Any
+    own: Any
+
+    @property
+    def scalars(self) -> dict[str, Any]:
+        """The global parameters, by name."""
+        return {"mass": self.mass, "concentration": self.concentration} | self.process.extras
+
+    def named(self) -> dict[str, Any]:
+        """All parameters, under the names that the prior gives them."""
+        return self.scalars | self.process.row.named(self.own)
 
 
 PROCESSES: dict[str, Process] = {}
-"""Every process by name. `MatrixPrior` fills it."""
+"""The registry: every process by name. Defining a `MatrixPrior` adds its process."""
 
 
-class GammaWeights(Process):
-    """A process whose weights come from a gamma process."""
-
-    def column_rate(self, rate: Array, exposure: Array) -> Array:
-        return log1p(exposure / rate)
-
-    def mean_total_weight(self, totals: np.ndarray, mass: float, rate: float) -> float:
-        return (totals.sum(dtype=float) + mass) / rate
-
-    def histogram(
-        self, totals: np.ndarray, multiplicities: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        number = multiplicities.sum(keepdims=True)
-        return (totals * multiplicities).sum() / number.clip(1), number
-
-    def log_zeros(
-        self, totals: Array, multiplicities: Array, rate: Array, exposure: Array
-    ) -> Array:
-        return -(totals * multiplicities).sum(-1, keepdims=True) * self.column_rate(rate, exposure)
-
-    def first_hit(self, key: Array, rate: Array, exposure: Array) -> tuple[Array, Array]:
-        return levy.first_gamma_hit(key, rate, exposure)
-
-    def draw_weights(self, key: Array, totals: Array, rate: Array) -> Array:
-        return jnp.exp(variates.log_gamma(key, totals)) / rate
+def row_summary(matrix: sparse.csr_array) -> RowSummary:
+    return RowSummary(matrix.sum(1).astype(float), np.diff(matrix.indptr).astype(float))
 
 
-def short_product(factor: Array, count: Array, max_count: int) -> Array:
-    """Π (factor + i) over 1 ≤ i < count, for counts up to ``max_count``."""
-    product = jnp.ones((), factor.dtype)
-    for i in range(1, max_count):
-        product = product * jnp.where(i < count, factor + i, 1)
-    return product
+def _with_last_axis(value: Array) -> Array:
+    return value[..., None]

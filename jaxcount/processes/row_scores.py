@@ -2,7 +2,7 @@
 
 import math
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,44 +22,62 @@ _CHUNK = 2**11
 _ENTRIES_AT_ONCE = 2**14
 
 
-def _log_terms(process: Process, counts: Array, *others: Array) -> Array:
-    """`feature_term` as one logarithm. A long list goes in chunks, each by its cheapest formula."""
+class NextRow(NamedTuple):
+    """The scalars on which a new row's distribution depends. Their shapes broadcast."""
 
-    def terms(limit: int | None, *arguments: Array) -> Array:
-        count, total, offset, rate, exposure = arguments
-        factor, exponent = feature_term(process, count, total, offset, rate, exposure, limit)
+    process: Process
+    mass: Array
+    rate: Array
+    own: Array
+
+
+class _Nonzeros(NamedTuple):
+    """The arguments of `feature_term`, with one value for each non-zero."""
+
+    process: Process
+    counts: Array
+    total: Array
+    offset: Array
+    rate: Array
+    exposure: Array
+
+
+def _log_terms(nonzeros: _Nonzeros) -> Array:
+    """The log of each `feature_term`. A long list goes in chunks, each by its cheapest formula."""
+    counts = nonzeros.counts
+
+    def terms(limit: int | None, part: _Nonzeros) -> Array:
+        factor, exponent = feature_term(*part, limit)
         return log(factor) + exponent
 
     if len(counts) <= _CHUNK:
-        return terms(None, counts, *others)
+        return terms(None, nonzeros)
     # The longer products would overflow in float32.
     limits = (1, 16) if counts.dtype == jnp.float64 else (1,)
     formulas = [partial(terms, limit) for limit in (*limits, None)]
 
     @jax.checkpoint
-    def chunk(arguments: list[Array]) -> Array:
-        return lax.switch((arguments[0].max() > np.array(limits)).sum(), formulas, *arguments)
+    def chunk(part: _Nonzeros) -> Array:
+        return lax.switch((part.counts.max() > np.array(limits)).sum(), formulas, part)
 
     padding = (0, round_up(len(counts), _CHUNK) - len(counts))
-    chunks = [jnp.pad(x, padding, mode="edge").reshape(-1, _CHUNK) for x in (counts, *others)]
+    chunks = jax.tree.map(lambda x: jnp.pad(x, padding, mode="edge").reshape(-1, _CHUNK), nonzeros)
     return lax.map(chunk, chunks).ravel()[: len(counts)]
 
 
 def _score_rows(
-    static: tuple[Process, Vocabulary],
+    vocabulary: Vocabulary,
     num_rows: int,
     entries: Entries,
-    width: Any,
+    width: Array | int,
     totals: Array,
-    mass: Array,
-    rate: Array,
-    own: Array,
+    scalars: NextRow,
 ) -> Array:
-    """Each parameter has a first axis of length ``num_rows`` or, if all rows share it, 1."""
-    process, vocabulary = static
+    """Score each row. A parameter's first axis has length ``num_rows``, or 1 if rows share it."""
+    process, mass, rate, own = scalars
     (rows, columns, counts), valid = made_safe(entries, mass.dtype)
     num_features = jnp.asarray(width, mass.dtype)
-    exposure, offset = process.exposure(own), vocabulary.offset(mass, num_features)
+    exposure, offset = process.row.exposure(own), vocabulary.offset(mass, num_features)
 
     def by_entry(parameter: Array) -> Array:
         return parameter.at[rows].get(mode="clip")
@@ -69,16 +87,20 @@ def _score_rows(
 
     totals = jnp.pad(totals, ((0, 0), (0, 1)))
     seen = totals.at[rows, columns].get(mode="clip")
-    terms = _log_terms(process, counts.clip(1), seen, *map(by_entry, (offset, rate, exposure)))
+    of_rows = map(by_entry, (offset, rate, exposure))
+    terms = _log_terms(_Nonzeros(process.map(by_entry), counts.clip(1), seen, *of_rows))
     num_new = by_row(seen == 0)
 
     # Rows that share a measure share the work on its zeros.
     num_measures = max(len(totals), len(mass), len(rate))
     totals = jnp.broadcast_to(totals, (num_measures, totals.shape[1]))
-    scalars = (jnp.broadcast_to(x, num_measures)[:, None] for x in (mass, rate, num_features))
+
+    def by_measure(parameter: Array) -> Array:
+        return jnp.broadcast_to(parameter, num_measures)[:, None]
+
     rest = vocabulary.log_rest(
-        process,
-        Measure(totals, jnp.ones_like(totals), *scalars),
+        process.map(by_measure),
+        Measure(totals, jnp.ones_like(totals), *map(by_measure, (mass, rate, num_features))),
         jnp.broadcast_to(exposure, max(num_measures, len(exposure))).reshape(num_measures, -1),
         num_new.reshape(num_measures, -1),
     )
@@ -88,38 +110,45 @@ def _score_rows(
 
 
 @partial(jax.jit, static_argnums=0)
-def score_dense(static: tuple[Process, Vocabulary], rows: Array, *leaves: Array) -> Array:
-    def one(row: Array, *leaves: Array) -> Array:
-        entries = dense_entries(row[None])
-        return _score_rows(static, 1, entries, len(row), *(leaf[None] for leaf in leaves))[0]
+def score_dense(vocabulary: Vocabulary, rows: Array, totals: Array, scalars: NextRow) -> Array:
+    """Score dense rows, whose leading axes broadcast against the batch axes."""
+    leaves, structure = jax.tree.flatten(scalars)
 
-    return jnp.vectorize(one, signature="(w),(v),(),(),()->()")(rows, *leaves)
+    def one(row: Array, totals: Array, *leaves: Array) -> Array:
+        scalars = jax.tree.unflatten(structure, [leaf[None] for leaf in leaves])
+        return _score_rows(
+            vocabulary, 1, dense_entries(row[None]), len(row), totals[None], scalars
+        )[0]
+
+    return jnp.vectorize(one, signature=f"(w),(v){',()' * len(leaves)}->()")(rows, totals, *leaves)
 
 
 @partial(jax.jit, static_argnums=(0, 1))
 def score_sparse(
-    static: tuple[Process, Vocabulary],
+    vocabulary: Vocabulary,
     num_rows: int,
     entries: Entries,
-    width: Any,
+    width: Array | int,
     totals: Array,
-    *scalars: Array,
+    scalars: NextRow,
 ) -> Array:
-    """Entries of ``num_rows`` rows, which line up with the last batch axis."""
+    """Score the entries of ``num_rows`` rows, which line up with the last batch axis."""
     if len(entries.counts) > _CHUNK:
         order = jnp.argsort(entries.counts)
         entries = Entries(*(part[order] for part in entries))
-    leaves = [jnp.atleast_2d(totals), *(jnp.atleast_1d(scalar) for scalar in scalars)]
-    cores = [leaves[0].shape[-2:], *(leaf.shape[-1:] for leaf in leaves[1:])]
-    shape = np.broadcast_shapes(leaves[0].shape[:-2], *(leaf.shape[:-1] for leaf in leaves[1:]))
-    flat = [
-        jnp.broadcast_to(leaf, shape + core).reshape(math.prod(shape), *core)
-        for leaf, core in zip(leaves, cores, strict=True)
-    ]
+    totals, scalars = jnp.atleast_2d(totals), jax.tree.map(jnp.atleast_1d, scalars)
+    shape = np.broadcast_shapes(
+        totals.shape[:-2], *(x.shape[:-1] for x in jax.tree.leaves(scalars))
+    )
+
+    def flat(leaf: Array, num_core_axes: int = 1) -> Array:
+        core = leaf.shape[-num_core_axes:]
+        return jnp.broadcast_to(leaf, shape + core).reshape(math.prod(shape), *core)
+
     # A few batch elements at a time, or memory would grow as non-zeros × draws.
     scores = lax.map(
-        lambda leaves: _score_rows(static, num_rows, entries, width, *leaves),
-        flat,
+        lambda part: _score_rows(vocabulary, num_rows, entries, width, *part),
+        (flat(totals, 2), jax.tree.map(flat, scalars)),
         batch_size=math.gcd(math.prod(shape), bucket(_ENTRIES_AT_ONCE // len(entries.rows), 1)),
     )
     return scores.reshape(*shape, num_rows)

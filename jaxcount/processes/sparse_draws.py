@@ -4,6 +4,7 @@ Rows take turns on a time axis, as in `levy`. The host finds the cells that can 
 compiled code draws their counts. Call these functions in float64.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -20,28 +21,28 @@ MAX_SPARSE_CELLS = 2**25
 _CHUNK = 2**12
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def _call(process: Process, method: str, seed: Array, *arguments: Array) -> Any:
-    return getattr(process, method)(random.key(seed), *arguments)
+@partial(jax.jit, static_argnums=0)
+def _draw_chunk(
+    method: Callable[..., Any], process: Process, seed: Array, chunks: list[Array]
+) -> Any:
+    return method(process, random.key(seed), *chunks)
 
 
-def draw_flat(process: Process, method: str, rng: np.random.Generator, *arguments: Any) -> Any:
-    """An elementwise sampler of the process, on flat arrays of any length with one program."""
+def draw_flat(method: Any, rng: np.random.Generator, arguments: tuple[Any, ...]) -> Any:
+    """Call a process's elementwise sampler on flat arrays of any length, with one program.
+
+    ``method`` is bound, as in ``process.draw_weights``, and ``arguments`` are those after its key.
+    """
     arrays = np.broadcast_arrays(*arguments)
-    size = len(arrays[0])
+    size, draw = len(arrays[0]), partial(_draw_chunk, method.__func__, method.__self__)
     chunks = [
-        _call(
-            process,
-            method,
-            rng.integers(2**63),
-            *(pad(x[i : i + _CHUNK], _CHUNK, 1) for x in arrays),
-        )
+        draw(rng.integers(2**63), [pad(x[i : i + _CHUNK], _CHUNK, 1) for x in arrays])
         for i in range(0, max(size, 1), _CHUNK)
     ]
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:size], *chunks)
 
 
-@partial(jax.jit, static_argnums=0)
+@jax.jit
 def column_rate(process: Process, rate: Array, exposure: Array) -> Array:
     return process.column_rate(rate, exposure)
 
@@ -67,7 +68,7 @@ def draw_rows(
     expected = float(mass * column_rate(process, np.float64(rate), ends[-1]))
     _check_size(expected)
     num_old, num_new = len(old_weights), rng.poisson(expected)
-    first_times, weights = draw_flat(process, "first_hit", rng, np.full(num_new, rate), ends[-1])
+    first_times, weights = draw_flat(process.first_hit, rng, (np.full(num_new, rate), ends[-1]))
     starts, weights = np.append(np.zeros(num_old), first_times), np.append(old_weights, weights)
 
     def row_at(times: np.ndarray) -> np.ndarray:
@@ -94,7 +95,7 @@ def draw_rows(
     started = np.arange(len(rows)) < len(cells)
 
     positive = np.maximum(exposures[rows], np.finfo(float).tiny)
-    counts = draw_flat(process, "draw_counts", rng, weights[columns], positive, remaining, started)
+    counts = draw_flat(process.draw_counts, rng, (weights[columns], positive, remaining, started))
     kept = counts != 0
     return sparse.coo_array((counts[kept], (rows[kept], columns[kept])), (num_rows, len(weights)))
 

@@ -12,7 +12,7 @@ from jaxcount import plots
 from jaxcount.arguments import whole_number
 from jaxcount.inference.fitting import fit
 from jaxcount.inference.posteriors.comparisons import compare_priors
-from jaxcount.inference.posteriors.posterior import SCALARS, Posterior
+from jaxcount.inference.posteriors.posterior import Posterior
 from jaxcount.inference.posteriors.replicas import MAX_FORECAST_ROWS, Checks
 from jaxcount.reports.inputs import Dataset
 from jaxcount.reports.report import Listing, Monitor, Picture, Report
@@ -123,7 +123,7 @@ def _pictures(
     }
     if posterior.method != "map":
         pictures["traces.png"] = Picture(
-            [partial(plots.trace, posterior, name) for name in SCALARS]
+            [partial(plots.trace, posterior, name) for name in posterior.summary().index]
         )
     if checks is not None:
         panels = [

@@ -17,8 +17,8 @@ from jaxcount import plots
 from jaxcount.arguments import choose, whole_number
 from jaxcount.counts.table import Counts, describe
 from jaxcount.distributions.parameters import check
-from jaxcount.inference.registry import KERNELS
 from jaxcount.numerics.devices import is_leader
+from jaxcount.processes.published import published_process
 from jaxcount.processes.sparse_draws import MAX_SPARSE_CELLS, as_integers, draw_rows
 from jaxcount.reports.report import Monitor, Picture, Report, Verbatim
 
@@ -40,7 +40,7 @@ def _as_matrix_market(matrix: sparse.csr_array) -> bytes:
 
 
 def _own_parameters(process: str, num_rows: int, given: dict[str, list[float] | None]) -> Any:
-    row = KERNELS[process].row
+    row = published_process(process).row
     for name in given:
         if given[name] and name not in row.names:
             raise ValueError(f"The {process.upper()} takes no --{name}.")
@@ -74,12 +74,12 @@ def simulation_reports(
     whole_number("--rows", num_rows, minimum=1, maximum=MAX_SPARSE_CELLS)
     check("--mass", mass, constraints.positive)
     check("--concentration", concentration, constraints.positive)
-    law = KERNELS[process].process
-    exposures = law.exposure_on_host(_own_parameters(process, num_rows, given))
+    description = published_process(process)
+    exposures = description.row.exposure_on_host(_own_parameters(process, num_rows, given))
     with jax.enable_x64(True):
         rng = np.random.default_rng(seed)
         counts = Counts(
-            as_integers(draw_rows(law, rng, mass, concentration, exposures, np.empty(0)))
+            as_integers(draw_rows(description, rng, mass, concentration, exposures, np.empty(0)))
         )
     monitor.say(describe(counts))
     content, pictures = (

@@ -56,7 +56,7 @@ class Checkpoint:
 
     Attributes:
         seed: the one given or, if that was drawn afresh, the one with which the run began.
-        layout_size: set by `run_chains`. A file of format 1 needs it to tell its sweeps.
+        layout_size: set by `sample_layouts`. A file of format 1 needs it to tell its sweeps.
     """
 
     def __init__(self, path: Path, data: list[Any], settings: dict[str, Any], seed: int) -> None:

@@ -13,6 +13,7 @@ _ROW_ARRAYS = {"nbp": (), "gnbp": ("row_parameters",), "bnbp": ("row_parameters"
 _GROUP_ARRAYS = "mass", "concentration", "rate", "total_weight"
 _TOPIC_STATE = "key", "mass", "concentration", "exposure", "smoothing", "topics"
 _SEATING = "tables", "word_counts", "topic_sizes", "topic_tables", "row_tables", "full"
+_TRACE = "num_topics", "mass", "concentration", "smoothing", "log_likelihood"
 _AVERAGES = (
     *("ages", "sizes", "weights", "by_word", "by_row"),
     *("words_present", "rows_present", "exposure", "probabilities"),
@@ -27,7 +28,7 @@ def settings_of(saved: dict[str, Any]) -> dict[str, Any]:
 
 
 def state_of(saved: dict[str, Any], settings: dict[str, Any], layout_size: int) -> dict[str, Any]:
-    """``layout_size`` is the number of values in the first layout of `run_chains`."""
+    """``layout_size`` is the number of values in the first layout of `sample_layouts`."""
     steps, tasks = saved["steps"], saved["tasks"]
     if "kernel" in settings:
         tasks = [_matrix_chains(settings, *task) for task in tasks]
@@ -78,7 +79,8 @@ def _topic_chain(state: list[Any], averages: list[Any], trace: list[Any]) -> dic
         sums["by_word"] = sums["by_word"] * (sums["ages"] > 0)
         sums["by_word"][:-1] -= sums["by_word"][-1]
     names = *_TOPIC_STATE, *(("weights",) if is_blocked else _SEATING)
-    return {"state": _named(names, state), "averages": sums, "trace": trace}
+    draws = {name: np.array([line[name] for line in trace]) for name in _TRACE}
+    return {"state": _named(names, state), "averages": sums, "draws": draws}
 
 
 def _cluster_chain(state: list[Any], draws: list[Any], num_slots: int) -> dict[str, Any]:

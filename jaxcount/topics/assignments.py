@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcount.inference.hyperpriors import PriorArrays
+from jaxcount.processes.hyperpriors import PriorArrays
 from jaxcount.topics.fitted_topics import Topics
 from jaxcount.topics.topic_prior import TopicParameters
 
@@ -24,8 +24,8 @@ class Assignment(NamedTuple):
     row_tables: np.ndarray | None = None
 
 
-class Line(NamedTuple):
-    """Of the trace. The likelihood is p(words | topics of the tokens)."""
+class TraceLine(NamedTuple):
+    """The scalars of one draw. The likelihood is p(words | topics of the tokens)."""
 
     num_topics: Any
     mass: Any
@@ -38,7 +38,7 @@ class TopicChain(ABC):
     """One chain of either sampler, with the means over its kept draws."""
 
     @abstractmethod
-    def advance(self, priors: PriorArrays, num_sweeps: int, *, kept: bool) -> Line:
+    def sweep(self, priors: PriorArrays, num_sweeps: int, *, kept: bool) -> TraceLine:
         """Each sweep updates the parameters, and then every token. The last gives a draw."""
 
     @abstractmethod
@@ -46,7 +46,7 @@ class TopicChain(ABC):
 
     @abstractmethod
     def topics(self) -> Topics:
-        """Those of the last draw, averaged over their lives."""
+        """The topics of the last draw, each averaged over the draws in which it existed."""
 
     @abstractmethod
     def heldout_probabilities(self) -> np.ndarray:

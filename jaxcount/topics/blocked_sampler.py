@@ -19,9 +19,7 @@ from jax.sharding import Mesh
 from scipy import sparse
 
 from jaxcount.counts.padding import pad, round_up
-from jaxcount.inference.hyperpriors import PriorArrays
-from jaxcount.mcmc import runner
-from jaxcount.mcmc.runner import Together, advance_shared_chain
+from jaxcount.mcmc.jax_chains import ChainBatching, SeededState, advance_shared_chain
 from jaxcount.numerics import splitmix
 from jaxcount.numerics.devices import (
     AXIS,
@@ -36,12 +34,14 @@ from jaxcount.numerics.elementary import log
 from jaxcount.numerics.forks import refuse_if_forked
 from jaxcount.numerics.special import log_rising
 from jaxcount.numerics.threads import raise_if_stopped
+from jaxcount.processes.grouped_rules import GroupedRule, TopicTotals
+from jaxcount.processes.hyperpriors import PriorArrays
 from jaxcount.storage.checkpoints import named_arrays, refilled
-from jaxcount.topics.assignments import Assignment, Line, TopicChain
+from jaxcount.topics.assignments import Assignment, TopicChain, TraceLine
 from jaxcount.topics.corpus import Corpus, PaddedCorpus, Shapes, check_room, per_row, per_token
 from jaxcount.topics.device_averages import DeviceAverages, Snapshot
 from jaxcount.topics.fitted_topics import Topics
-from jaxcount.topics.topic_prior import TopicParameters, TopicPrior, TopicTotals, update_smoothing
+from jaxcount.topics.topic_prior import TopicParameters, update_prior, update_smoothing
 
 
 class BlockedState(NamedTuple):
@@ -50,7 +50,9 @@ class BlockedState(NamedTuple):
     weights: Any
 
 
-_CHAIN_SPECS = runner.SeededState(WHOLE, BlockedState(WHOLE, SPLIT, WHOLE))  # type: ignore[arg-type]
+Advancer = Callable[[SeededState, PriorArrays, np.ndarray], SeededState]
+
+_CHAIN_SPECS = SeededState(WHOLE, BlockedState(WHOLE, SPLIT, WHOLE))  # type: ignore[arg-type]
 _LAYOUT_SPECS = PaddedCorpus(SPLIT, SPLIT, WHOLE, WHOLE, WHOLE, WHOLE)
 _LEAST_SHARE = 256  # so that a device's tokens divide into chunks
 # A call cannot be interrupted, so on a CPU it weighs at most so many pairs of token and atom.
@@ -94,7 +96,7 @@ def draw_tokens(seed: Array, by_row: Array, by_word: Array, layout: PaddedCorpus
 
 @dataclass(frozen=True)
 class BlockedSampler:
-    prior: TopicPrior
+    rule: GroupedRule
     shapes: Shapes
     infers_smoothing: bool
     truncation: int
@@ -120,8 +122,8 @@ class BlockedSampler:
                 corpus,
                 layout,
                 run,
-                runner.SeededState(seed, self.start(start, corpus)),
-                DeviceAverages(self.prior.rule, corpus, heldout),
+                SeededState(seed, self.start(start, corpus)),
+                DeviceAverages(self.rule, corpus, heldout),
             )
             for start, seed in zip(starts, seeds, strict=True)
         ]
@@ -135,17 +137,19 @@ class BlockedSampler:
             )
         topics = (used.cumsum(dtype=np.int32) - 1)[assignment.topics]
         mass, c, exposure, smoothing = (np.asarray(x, float) for x in assignment.parameters)
-        rule, draw = self.prior.rule, TopicParameters(mass, c, per_row(exposure), smoothing)
+        rule, draw = self.rule, TopicParameters(mass, c, per_row(exposure), smoothing)
         cells = np.bincount(
             corpus.rows * self.truncation + topics, minlength=len(corpus.lengths) * self.truncation
         ).reshape(-1, self.truncation)
         totals = rule.totals(cells, cells > 0).sum(0) + draw.mass / self.truncation
         return BlockedState(draw, per_token(topics), rule.mean_weight(totals, draw.rate))
 
-    def advancer(self, layout: PaddedCorpus) -> Callable[..., Any]:
+    def advancer(self, layout: PaddedCorpus) -> Advancer:
         """A function from a chain, priors and sweeps to the chain after them."""
         if (mesh := self.mesh) is None:
-            return lambda chain, *others: Together(0).advance(self, chain, layout, *others)[0]
+            return lambda chain, priors, sweeps: ChainBatching(0).advance(
+                self, chain, layout, priors, sweeps
+            )[0]
         size = len(layout.rows)
 
         def even(values: Any) -> np.ndarray:
@@ -154,12 +158,12 @@ class BlockedSampler:
         divisible = layout._replace(words=even(layout.words), rows=even(layout.rows))
         shared = distributed(divisible, _LAYOUT_SPECS, mesh)
 
-        def advance(chain: runner.SeededState, *others: Any) -> runner.SeededState:
+        def advance(chain: SeededState, priors: PriorArrays, sweeps: np.ndarray) -> SeededState:
             chain = chain._replace(state=chain.state._replace(topics=even(chain.state.topics)))
             seed, state = advance_shared_chain(
-                self, mesh, (_CHAIN_SPECS, _LAYOUT_SPECS), chain, shared, *others
+                self, mesh, (_CHAIN_SPECS, _LAYOUT_SPECS), chain, shared, priors, sweeps
             )
-            return runner.SeededState(seed, state._replace(topics=state.topics[:size]))
+            return SeededState(seed, state._replace(topics=state.topics[:size]))
 
         return advance
 
@@ -192,13 +196,13 @@ class BlockedSampler:
         cells = jnp.repeat(jnp.arange(len(flat), dtype=jnp.int32), held, total_repeat_length=size)
         earlier = jnp.arange(size, dtype=jnp.int32) - (ends - flat)[cells]
         rows, topics = jnp.divmod(cells, self.truncation)
-        alpha = self.prior.rule.pseudocount(state.draw.exposure[rows], state.weights[topics])
+        alpha = self.rule.pseudocount(state.draw.exposure[rows], state.weights[topics])
         opened = splitmix.uniform(self._own(seed), (size,)) * (alpha + earlier) <= alpha
         cells = jnp.where(opened & layout.real, cells, len(flat))
         tables = self._summed(jnp.zeros_like(flat).at[cells].add(1, mode="drop")).reshape(
             counts.shape
         )
-        sums = self.prior.rule.totals(counts, tables).sum(0), tables.sum(1), layout.lengths
+        sums = self.rule.totals(counts, tables).sum(0), tables.sum(1), layout.lengths
         real = jnp.arange(len(counts)) < layout.num_rows
         return TopicTotals(*(x.astype(float) for x in sums), real)  # type: ignore[call-arg]
 
@@ -216,17 +220,17 @@ class BlockedSampler:
     def step(
         self, seed: Array, state: BlockedState, layout: PaddedCorpus, priors: PriorArrays
     ) -> tuple[BlockedState, TopicParameters]:
-        seeds, rule = splitmix.branches(seed, 6), self.prior.rule
+        seeds, rule = splitmix.branches(seed, 6), self.rule
         shape = len(state.draw.exposure), self.truncation
         layout = layout._replace(num_tokens=layout.num_tokens - self._first_token(layout))
         row_counts, word_counts = self._summed(
             (layout.tally(layout.rows, state.topics, shape), self._word_counts(state, layout))
         )
         tallies = self._tallies(seeds[0], state, row_counts, layout)
-        draw = self.prior.update(tallies, seeds[1], state.draw, priors)
+        draw = update_prior(rule, tallies, seeds[1], state.draw, priors)
         draw = self._smoothed(seeds[2], draw, state.topics, word_counts, layout)
         totals = tallies.totals + draw.mass / self.truncation
-        weights = self.prior.draw_weights(seeds[3], totals, draw.rate)
+        weights = rule.draw_weights(seeds[3], totals, draw.rate)
 
         used = jnp.arange(self.shapes.words)[:, None] < layout.num_words
         by_word, by_row = self._log_gammas(
@@ -242,7 +246,7 @@ class BlockedSampler:
 @partial(jax.jit, static_argnums=0)
 def _observe(
     sampler: BlockedSampler, state: BlockedState, layout: PaddedCorpus
-) -> tuple[Snapshot, Line]:
+) -> tuple[Snapshot, TraceLine]:
     word_counts = sampler._word_counts(state, layout)
     sizes, (mass, c, _, smoothing) = word_counts.sum(0), state.draw
     weights, spare = jnp.where(sizes > 0, state.weights, 0), state.weights.sum(where=sizes == 0)
@@ -251,7 +255,7 @@ def _observe(
     shares = lax.optimization_barrier(log_rising(smoothing, counts) / jnp.maximum(counts, 1))
     words = shares[layout.cell_counts(word_counts, state.topics)].sum()
     topics = log_rising(layout.num_words * smoothing, sizes.astype(float)).sum()
-    line = Line((sizes > 0).sum(), mass, c, smoothing, words - topics)
+    line = TraceLine((sizes > 0).sum(), mass, c, smoothing, words - topics)
     return Snapshot(state.draw, state.topics, word_counts, sizes, weights, spare), line
 
 
@@ -260,11 +264,11 @@ class _BlockedChain(TopicChain):
     sampler: BlockedSampler
     corpus: Corpus
     layout: PaddedCorpus
-    run: Callable[..., runner.SeededState]
-    chain: runner.SeededState
+    run: Advancer
+    chain: SeededState
     averages: DeviceAverages
 
-    def advance(self, priors: PriorArrays, num_sweeps: int, *, kept: bool) -> Line:
+    def sweep(self, priors: PriorArrays, num_sweeps: int, *, kept: bool) -> TraceLine:
         work = len(self.layout.rows) * self.sampler.truncation
         most = num_sweeps if on_accelerator() else max(_WORK_PER_CALL // work, 1)
         for left in range(num_sweeps, 0, -most):

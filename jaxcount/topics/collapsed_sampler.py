@@ -8,20 +8,20 @@ import numpy as np
 from scipy import sparse
 from scipy.special import gammaln
 
-from jaxcount.inference.hyperpriors import PriorArrays
-from jaxcount.inference.registry import KERNELS
 from jaxcount.loops import tokens as token_loops
 from jaxcount.loops.topic_parameters import SlotTotals, Words, update_parameters, update_smoothing
 from jaxcount.loops.topic_sums import count_cells
 from jaxcount.mcmc.runner import next_seeds
 from jaxcount.numerics import splitmix
 from jaxcount.numerics.threads import raise_if_stopped, stop_flag
+from jaxcount.processes.grouped_rules import GroupedRule
+from jaxcount.processes.hyperpriors import PriorArrays
 from jaxcount.storage.checkpoints import named_arrays
-from jaxcount.topics.assignments import Assignment, Line, TopicChain
+from jaxcount.topics.assignments import Assignment, TopicChain, TraceLine
 from jaxcount.topics.averages import HostAverages
 from jaxcount.topics.corpus import MAX_CELLS, Corpus, check_room
 from jaxcount.topics.fitted_topics import Topics
-from jaxcount.topics.topic_prior import TopicParameters, TopicPrior
+from jaxcount.topics.topic_prior import TopicParameters
 
 _MOST_INITIAL_TOPICS = 1024
 _ADVICE = "A larger smoothing gives fewer topics."
@@ -29,7 +29,7 @@ _ADVICE = "A larger smoothing gives fewer topics."
 
 @dataclass(frozen=True)
 class CollapsedSampler:
-    prior: TopicPrior
+    rule: GroupedRule
     infers_smoothing: bool
     most_topics: float = np.inf
     mesh = None
@@ -55,7 +55,7 @@ class CollapsedChain(TopicChain):
         seed: np.uint64,
         heldout: sparse.csr_array | None,
     ) -> None:
-        self.sampler, self.rule, self.corpus, self.seed = sampler, sampler.prior.rule, corpus, seed
+        self.sampler, self.rule, self.corpus, self.seed = sampler, sampler.rule, corpus, seed
         advice = f"{_ADVICE} So may fewer initial_topics."
         check_room(int(start.topics.max()) + 1, corpus.size, advice)
         self.counts, self.work = token_loops.allocate(corpus.tokens)
@@ -97,15 +97,15 @@ class CollapsedChain(TopicChain):
         counts.topics[:] = np.argsort(order).astype(np.uint32).take(counts.topics)
         counts.topic_tables[:size] = counts.topic_tables[order]
 
-    def advance(self, priors: PriorArrays, num_sweeps: int, *, kept: bool) -> Line:
+    def sweep(self, priors: PriorArrays, num_sweeps: int, *, kept: bool) -> TraceLine:
         corpus, counts, stop = self.corpus, self.counts, stop_flag()
         if not kept:
             self._renumber()
         # The order of a row's cells affects the draws, and a checkpoint does not keep it.
         token_loops.recount(corpus.tokens, counts)
         seeds, self.seed = next_seeds(self.seed, num_sweeps)
-        formulas = KERNELS[self.rule.process.name].formulas
-        directions, num_words = np.array(self.sampler.prior.directions), float(corpus.num_words)
+        formulas = self.rule.process.formulas
+        directions, num_words = np.array(self.rule.directions), float(corpus.num_words)
         work = np.empty((2, len(corpus.lengths)))
         mass, c, exposure, smoothing = self.parameters
         for prior_seed, smoothing_seed, token_seed in splitmix.branch(seeds[:, None], np.arange(3)):
@@ -130,7 +130,7 @@ class CollapsedChain(TopicChain):
         check_room(len(sizes), len(corpus.columns), _ADVICE)
         value = beyond @ np.log(smoothing + np.arange(len(beyond)))
         value -= (gammaln(num_words * smoothing + sizes) - gammaln(num_words * smoothing)).sum()
-        return Line(np.count_nonzero(sizes), mass, c, smoothing, value)
+        return TraceLine(np.count_nonzero(sizes), mass, c, smoothing, value)
 
     def assignment(self) -> Assignment:
         counts = self.counts

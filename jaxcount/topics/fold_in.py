@@ -15,7 +15,7 @@ from jaxcount.counts.padding import round_up
 from jaxcount.loops.topic_sums import expected_counts
 from jaxcount.loops.vectors import WIDTH
 from jaxcount.numerics.threads import parallel_map
-from jaxcount.partitions.grouped_rules import RULES
+from jaxcount.processes.grouped_rules import grouped_rule
 from jaxcount.topics.averages import with_slots
 from jaxcount.topics.fitted_topics import Topics
 
@@ -32,7 +32,7 @@ def known_words(topics: Topics, matrix: sparse.csr_array) -> sparse.csr_array:
 
 def fold_in(topics: Topics, matrix: sparse.csr_array) -> np.ndarray:
     """Rows × topics. A word that training never saw is left out."""
-    rule, known, size = RULES[topics.process], known_words(topics, matrix), len(topics.sizes)
+    rule, known, size = grouped_rule(topics.process), known_words(topics, matrix), len(topics.sizes)
     exposures, width = topics.exposures(known.sum(1))[:, None], round_up(size, WIDTH)
     used, words = np.unique(known.indices, return_inverse=True)
     odds = topics.by_word[used] * rule.scale(topics.weights)

@@ -8,14 +8,14 @@ import pandas as pd
 from scipy import sparse
 
 from jaxcount.arguments import warn
-from jaxcount.inference.hyperpriors import PriorArrays
-from jaxcount.mcmc.diagnostics import ConvergenceWarning, unsettled, warn_of_first
-from jaxcount.mcmc.runner import follow
-from jaxcount.mcmc.schedules import Sweeps
+from jaxcount.mcmc.diagnostics import ConvergenceWarning, trace_table, unsettled, warn_of_first
+from jaxcount.mcmc.runner import Chain, joined, run_chains
+from jaxcount.mcmc.schedules import Schedule, Step
 from jaxcount.numerics import splitmix
 from jaxcount.numerics.threads import Progress
+from jaxcount.processes.hyperpriors import PriorArrays
 from jaxcount.storage.checkpoints import Checkpoint
-from jaxcount.topics.assignments import Assignment, TopicChain
+from jaxcount.topics.assignments import Assignment, TopicChain, TraceLine
 from jaxcount.topics.blocked_sampler import BlockedSampler
 from jaxcount.topics.collapsed_sampler import CollapsedSampler
 from jaxcount.topics.corpus import Corpus
@@ -26,7 +26,7 @@ TopicSampler = BlockedSampler | CollapsedSampler
 _BINDING = 0.9
 
 SETTLING = 50
-"""For so many sweeps of warm-up, the priors of γ and of the rows have rates of at least 1.
+"""For the first 50 sweeps of warm-up, the priors of γ and of the rows have rates of at least 1.
 
 Random topics predict nothing. Left free, these could grow until each token had its own topic.
 """
@@ -40,28 +40,25 @@ class TopicFit(NamedTuple):
     assignments: list[Assignment]
 
 
-class _TracedChain:
-    """A chain, with its trace."""
+class _SettlingChain(Chain):
+    """A chain of either sampler, under firmer priors until it has made ``settling`` sweeps."""
 
     def __init__(self, chain: TopicChain, priors: PriorArrays, settling: int) -> None:
-        self.chain, self.priors, self.settling, self.done = chain, priors, settling, 0
+        self.chain, self.priors, self.settling = chain, priors, settling
         mass, row = (np.maximum(prior, (0, 1)) for prior in (priors.mass, priors.row))
         self.firm_priors = priors._replace(mass=mass, row=row)
-        self.lines: list[dict[str, Any]] = []
 
-    def advance(self, sweeps: np.ndarray, kept: bool) -> None:
-        priors = self.priors if kept or self.done >= self.settling else self.firm_priors
-        line = self.chain.advance(priors, int(sweeps.sum()), kept=kept)
-        self.done += int(sweeps.sum())
-        values = {name: np.asarray(x).item() for name, x in line._asdict().items()}
-        self.lines.append({"sweep": self.done, "warmup": not kept} | values)
+    def advance(self, step: Step) -> TraceLine:
+        priors = self.priors if step.kept or step.start >= self.settling else self.firm_priors
+        line = self.chain.sweep(priors, step.stop - step.start, kept=step.kept)
+        return TraceLine._make(np.array([np.asarray(x).item()]) for x in line)
 
-    def dump(self) -> Any:
-        return self.chain.dump() | {"trace": self.lines}
+    def dump(self) -> dict[str, Any]:
+        return self.chain.dump()
 
-    def restore(self, dumped: Any) -> None:
+    def restore(self, dumped: dict[str, Any]) -> TraceLine:
         self.chain.restore(dumped)
-        self.lines, self.done = dumped["trace"], dumped["trace"][-1]["sweep"]
+        return TraceLine(**dumped["draws"])
 
 
 def fit_topics(
@@ -69,7 +66,7 @@ def fit_topics(
     corpus: Corpus,
     starts: list[Assignment],
     priors: PriorArrays,
-    sweeps: Sweeps,
+    schedule: Schedule,
     done: int,
     seed: int,
     heldout: sparse.csr_array | None,
@@ -83,13 +80,11 @@ def fit_topics(
     with jax.enable_x64(True):
         seeds = splitmix.branches(np.uint64(seed), len(starts))
         chains = sampler.chains(corpus, starts, seeds, heldout)
-    runs = [
-        _TracedChain(chain, priors, min(SETTLING, sweeps.warmup // 2) - done) for chain in chains
-    ]
-    follow(sweeps.plan(), runs, progress, checkpoint, in_turn=sampler.mesh is not None)
+    steps, settling = schedule.steps(), min(SETTLING, schedule.num_warmup // 2) - done
+    runs = [_SettlingChain(chain, priors, settling) for chain in chains]
+    lines = run_chains(runs, steps, progress, checkpoint, in_turn=sampler.mesh is not None)
 
-    lines = [{"chain": i} | line for i, run in enumerate(runs) for line in run.lines]
-    trace = pd.DataFrame(lines)
+    trace = trace_table(steps, joined(lines)._asdict())
     means = trace[~trace.warmup].groupby("chain").mean()
     score = None
     if heldout is not None:

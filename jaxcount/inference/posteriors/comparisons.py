@@ -13,9 +13,9 @@ from jaxcount.counts.prepared import as_counts
 from jaxcount.inference.fitting import fit
 from jaxcount.inference.posteriors.posterior import Posterior
 from jaxcount.inference.posteriors.replicas import central_interval
-from jaxcount.inference.registry import KERNELS
 from jaxcount.mcmc.schedules import seed_from
 from jaxcount.numerics.threads import Progress
+from jaxcount.processes.process import PROCESSES
 from jaxcount.storage.checkpoints import CheckpointPath
 
 
@@ -49,21 +49,21 @@ def compare_priors(
         raise ValueError("The folds of a checkpoint must be drawn again, so give a random_state.")
     num_folds = min(whole_number("num_folds", num_folds, minimum=2), len(counts))
     folds = rng.permutation(len(counts)) % num_folds
-    scores = np.empty((len(KERNELS), len(counts)))
-    for done, (place, fold) in enumerate(np.ndindex(len(KERNELS), num_folds), 1):
-        process = list(KERNELS)[place]
+    scores = np.empty((len(PROCESSES), len(counts)))
+    for done, (place, fold) in enumerate(np.ndindex(len(PROCESSES), num_folds), 1):
+        process = list(PROCESSES)[place]
         options["checkpoint"] = checkpoint and f"{fspath(checkpoint)}-{process}-{fold + 1}"
         posterior = fit(counts[folds != fold], process, random_state=rng, **options)
         scores[place, folds == fold] = posterior.log_predictive(counts[folds == fold])
         if progress is not None:
-            progress(done, len(KERNELS) * num_folds)
+            progress(done, len(PROCESSES) * num_folds)
     gaps = scores - scores[scores.mean(1).argmax()]
     table = {
         "log_predictive": scores.mean(1),
         "difference": gaps.mean(1),
         "standard_error": gaps.std(1, ddof=1) / np.sqrt(len(counts)),
     }
-    index = pd.Index(list(KERNELS), name="process")
+    index = pd.Index(list(PROCESSES), name="process")
     return pd.DataFrame(table, index).sort_values("log_predictive", ascending=False)
 
 

@@ -5,8 +5,9 @@ and all that it changes there is one curve in the rate.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -18,16 +19,16 @@ from scipy import sparse
 from scipy.special import gammaln
 
 from jaxcount.counts.padding import bucket, pad, round_up
-from jaxcount.counts.summaries import Multisets, incidence, of_columns
-from jaxcount.inference.blocked.kernel import Kernel
+from jaxcount.counts.summaries import Multisets, incidence, map_tables, of_columns
 from jaxcount.inference.marginal import check_total
 from jaxcount.inference.posteriors.latent import Fitted
-from jaxcount.numerics.curves import Curves, evaluate
+from jaxcount.numerics.arrays import AnyArray
 from jaxcount.numerics.promotion import usual_promotion
 from jaxcount.numerics.special import log_factorial
 from jaxcount.numerics.threads import parallel_map
 from jaxcount.processes.density import recall
-from jaxcount.processes.process import Process, RowSummary
+from jaxcount.processes.process import Process
+from jaxcount.processes.row_parameters import RowSummary
 
 _ROWS_TO_TABULATE = 2048
 _ROWS_AT_ONCE, _DRAWS_AT_ONCE = 8, 8
@@ -38,7 +39,7 @@ _MAX_ZOOMS = 12
 
 def _additions(
     process: Process, features: np.ndarray, columns: Multisets, rows: sparse.csr_array
-) -> tuple[Curves, np.ndarray]:
+) -> tuple[Any, np.ndarray]:
     """What each row adds to the columns' curve, and its number of new columns."""
     columns, places = process.distinct_columns(columns)
     empty, found = columns.tallies.shape[0], np.searchsorted(features, rows.indices)
@@ -64,7 +65,7 @@ def _additions(
     gained = incidence(owners, after, (size, len(pairs)))
     lost = incidence(owners[seen], before, (size, len(touched)))
     multiples = sparse.hstack([gained, -lost], format="csr")
-    curves = process.column_curves(Multisets(counts, tallies), multiples)
+    curves = process.summarise_columns(Multisets(counts, tallies), multiples)
     return curves, np.bincount(owners[~seen], minlength=size).astype(float)
 
 
@@ -112,31 +113,33 @@ def _with_gradient_of(value: Array, other: Array) -> Array:
 _with_gradient_of.defjvp(lambda primals, tangents: (primals[1], tangents[1]))
 
 
-@partial(jax.jit, static_argnums=0)
+@jax.jit
 def _log_rows(
-    kernel: Kernel,
-    curves: tuple[Curves, Curves, RowSummary],
+    process: Process,
+    curves: tuple[Any, Any, RowSummary],
     index: Array,
     mass: Array,
     rate: Array,
     prior: Array,
 ) -> Array:
     """Rows × draws, without the factors that count the new columns."""
-    process, (columns, additions, rows) = kernel.process, curves
+    process, (columns, additions, rows) = process.map(lambda x: x[:, None]), curves
     index, mass, rate = index[:, None, None], mass[:, None], rate[:, None]
-    before = evaluate(columns, 0, rate)
+    before = process.log_column_sums(columns, 0, rate)
 
     def log_density(free: Array) -> Array:
-        own = kernel.row.own(free)
-        exposure = process.exposure(own)
-        value = evaluate(columns, 0, rate + exposure) - before
-        value += evaluate(additions, index, rate + exposure) + process.log_rows(rows, index, own)
+        own = process.row.own(free)
+        exposure = process.row.exposure(own)
+        value = process.log_column_sums(columns, 0, rate + exposure) - before
+        value += process.log_column_sums(additions, index, rate + exposure) + process.log_rows(
+            rows, index, own
+        )
         return (
-            value - mass * process.column_rate(rate, exposure) + kernel.row.log_prior(free, prior)
+            value - mass * process.column_rate(rate, exposure) + process.row.log_prior(free, prior)
         )
 
     shape = (len(index), len(mass))
-    if kernel.row.names:
+    if process.row.names:
         return _log_integral(log_density, shape)
     return log_density(jnp.zeros((*shape, 1)))[..., 0]
 
@@ -146,15 +149,15 @@ def _in_few_shapes(tree: Any) -> Any:
         return pad(x, bucket(len(x), 2**14 if x.ndim == 2 else _ROWS_TO_TABULATE)) if x.ndim else x
 
     with jax.enable_x64(True):
-        return jax.device_put(jax.tree.map(padded, tree))
+        return jax.device_put(map_tables(padded, tree))
 
 
 class HeldOutRows(NamedTuple):
     """Encoded rows, padded with empty ones."""
 
-    additions: Curves
+    additions: Any  # one sum for each row, from `Process.summarise_columns`
     summary: RowSummary
-    num_new: Any
+    num_new: AnyArray  # (rows,): the number of new columns in each
 
 
 @jax.tree_util.register_dataclass
@@ -162,17 +165,17 @@ class HeldOutRows(NamedTuple):
 class HeldOutScorer:
     """``scorer(rows)`` gives `Posterior.log_predictive` of each padded row."""
 
-    kernel: Kernel = field(metadata={"static": True})
-    columns: Curves
-    mass: Any
-    rate: Any
-    prior: Any
+    process: Process
+    columns: Any  # the fitted matrix's, from `Process.summarise_columns`
+    mass: AnyArray  # (draws,)
+    rate: AnyArray  # (draws,)
+    prior: AnyArray  # (2,): `Hyperpriors.row`
 
     @usual_promotion
     def __call__(self, rows: HeldOutRows) -> Array:
         def score(index: Array) -> Array:
             curves = self.columns, rows.additions, rows.summary
-            values = _log_rows(self.kernel, curves, index, self.mass, self.rate, self.prior)
+            values = _log_rows(self.process, curves, index, self.mass, self.rate, self.prior)
             return logsumexp(values + rows.num_new[index, None] * jnp.log(self.mass), 1)
 
         rows = jax.tree.map(jnp.asarray, rows)
@@ -188,7 +191,7 @@ def make_scorer(fitted: Fitted, prior: np.ndarray) -> HeldOutScorer:
         )
     columns = _in_few_shapes(recall(fitted.process, fitted.matrix).columns)
     return jax.device_put(
-        HeldOutScorer(fitted.kernel, columns, fitted.draws.mass, fitted.rates, prior)
+        HeldOutScorer(fitted.process, columns, fitted.draws.mass, fitted.rates, prior)
     )
 
 
@@ -211,16 +214,17 @@ def log_predictive(fitted: Fitted, rows: sparse.csr_array, prior: np.ndarray) ->
     check_total(rows)
     process, (features, columns) = fitted.process, of_columns(fitted.matrix)
     length = round_up(len(fitted), _DRAWS_AT_ONCE)
-    masses, rates = (
-        np.resize(x, length).reshape(-1, _DRAWS_AT_ONCE) for x in (fitted.draws.mass, fitted.rates)
-    )
+    draws = process, fitted.draws.mass, fitted.rates
+    batches = [
+        jax.tree.map(itemgetter(indices), draws)
+        for indices in (np.arange(length) % len(fitted)).reshape(-1, _DRAWS_AT_ONCE)
+    ]
     base = recall(process, fitted.matrix).columns
 
     def score(curves: Any, num_new: np.ndarray, index: np.ndarray) -> np.ndarray:
         filled = np.resize(index, _ROWS_AT_ONCE)
         parts = [
-            _log_rows(fitted.kernel, curves, filled, *draws, prior)
-            for draws in zip(masses, rates, strict=True)
+            _log_rows(process, curves, filled, mass, rate, prior) for process, mass, rate in batches
         ]
         values = np.hstack(parts)[: len(index), : len(fitted)]
         values += num_new[index, None] * np.log(fitted.draws.mass)

@@ -7,40 +7,44 @@ import numpy as np
 from scipy import sparse
 
 from jaxcount.arguments import whole_number
-from jaxcount.inference.blocked.group_draws import GroupDraws
-from jaxcount.inference.blocked.kernel import Kernel, PriorParameters, as_one_group
-from jaxcount.processes.process import Process
+from jaxcount.counts.groups import as_one_group
+from jaxcount.inference.published_gibbs import GroupDraws
+from jaxcount.processes.process import PriorParameters, Process
+from jaxcount.processes.published import published_process
 
 
 @dataclass(frozen=True)
 class Fitted:
     """The draws have one leading axis. ``is_mode`` says that the only one is a point estimate."""
 
-    kernel: Kernel
     matrix: sparse.csr_array
     draws: PriorParameters
     is_mode: bool
 
     @classmethod
     def from_chains(
-        cls, kernel: Kernel, matrix: sparse.csr_array, chains: PriorParameters, *, is_mode: bool
+        cls, matrix: sparse.csr_array, chains: PriorParameters, *, is_mode: bool
     ) -> "Fitted":
         flat = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), chains)
-        return cls(kernel, matrix, flat, is_mode)
+        return cls(matrix, flat, is_mode)
 
     def __len__(self) -> int:
         return len(self.draws.mass)
 
     @property
     def process(self) -> Process:
-        return self.kernel.process
+        """The process, with an axis of draws in each of its extra parameters."""
+        return self.draws.process
+
+    def process_at(self, draw: int) -> Process:
+        return self.process.map(lambda x: x[draw])
 
     @property
     def exposures(self) -> np.ndarray:
         """Draws × rows."""
         if self.draws.own is None:
             return np.broadcast_to(1.0, (len(self), self.matrix.shape[0]))
-        return self.process.exposure_on_host(self.draws.own)
+        return self.process.row.exposure_on_host(self.draws.own)
 
     @property
     def rates(self) -> np.ndarray:
@@ -50,7 +54,7 @@ class Fitted:
         return replace(self, draws=jax.tree.map(lambda x: x[indices], self.draws))
 
     def spaced(self, name: str, number: int) -> "Fitted":
-        """So many draws at even steps through the chains. They repeat if there are too few."""
+        """``number`` draws at even steps through the chains. They repeat if there are too few."""
         number = whole_number(name, number, minimum=1)
         return self.take((2 * np.arange(number) + 1) * len(self) // (2 * number))
 
@@ -60,14 +64,14 @@ class Fitted:
         Totals that the counts fix come once. Without ``rng``, the others are their means.
         """
         grouped = as_one_group(self.matrix)
-        return grouped.features, self.kernel.totals_given(grouped, self.rates[None], rng)[0]
+        return grouped.features, self.process.column_totals(grouped, self.rates, rng)
 
     def for_scoring(self, rng: np.random.Generator, num_chains: int) -> GroupDraws:
-        """``total_weight`` is its mean given each draw."""
+        """The draws as the classifier takes them. ``total_weight`` is its mean given each draw."""
         features, totals = self.totals(None if self.is_mode else rng)
         mass, rates = self.draws.mass, self.rates
         weights = [
-            self.process.mean_total_weight(total, gamma, rate)
+            published_process(self.process.name).mean_total_weight(total, gamma, rate)
             for total, gamma, rate in zip(
                 np.broadcast_to(totals, (len(self), len(features))), mass, rates, strict=True
             )

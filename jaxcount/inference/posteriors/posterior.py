@@ -16,19 +16,16 @@ from jaxcount.counts.prepared import as_counts
 from jaxcount.counts.table import Counts, describe
 from jaxcount.distributions.parameters import as_floats
 from jaxcount.extras import require
-from jaxcount.inference.blocked.kernel import PriorParameters
-from jaxcount.inference.hyperpriors import Hyperpriors
 from jaxcount.inference.posteriors import held_out, replicas
 from jaxcount.inference.posteriors.latent import Fitted
-from jaxcount.inference.registry import KERNELS
 from jaxcount.mcmc.diagnostics import describe_draws
 from jaxcount.mcmc.schedules import seed_from
 from jaxcount.numerics.forks import refuse_if_forked
 from jaxcount.numerics.promotion import usual_promotion_in_methods
+from jaxcount.processes.hyperpriors import Hyperpriors
 from jaxcount.processes.predictive import RowPredictive
+from jaxcount.processes.process import PriorParameters
 from jaxcount.processes.sparse_draws import MAX_SPARSE_CELLS, as_integers
-
-SCALARS = ("mass", "concentration")
 
 
 @usual_promotion_in_methods
@@ -63,7 +60,7 @@ class Posterior:
     ) -> None:
         self.process, self.method = process, method
         self.hyperpriors, self.counts, self._draws = hyperpriors, counts, draws
-        self.samples: dict[str, np.ndarray] = KERNELS[process].named(draws)
+        self.samples: dict[str, np.ndarray] = draws.named()
 
     def __repr__(self) -> str:
         chains, draws = self.samples["mass"].shape
@@ -73,8 +70,7 @@ class Posterior:
     @property
     def _fitted(self) -> Fitted:
         refuse_if_forked()
-        kernel, is_mode = KERNELS[self.process], self.method == "map"
-        return Fitted.from_chains(kernel, self.counts.matrix, self._draws, is_mode=is_mode)
+        return Fitted.from_chains(self.counts.matrix, self._draws, is_mode=self.method == "map")
 
     def _rng(self, random_state: Any) -> np.random.Generator:
         # Posteriors of two tables that are given one seed must still draw independently. The mass
@@ -94,8 +90,9 @@ class Posterior:
         Args:
             rows: whether to list each row's own parameter too.
         """
-        names, parts = list(SCALARS), [self.samples[name][..., None] for name in SCALARS]
-        for name in KERNELS[self.process].row.names[: int(rows)]:
+        scalars = self._draws.scalars
+        names, parts = list(scalars), [x[..., None] for x in scalars.values()]
+        for name in self._draws.process.row.names[: int(rows)]:
             names += [f"{name}[{row}]" for row in self._row_names]
             parts.append(self.samples[name])
         draws = np.concatenate(parts, -1)
@@ -193,14 +190,15 @@ class Posterior:
             random_state: seeds the GNBP's table counts. For a mode they are their means.
             **own: the new row's ``probs`` or ``logits`` (GNBP), or its ``dispersion`` (BNBP).
         """
-        kernel = KERNELS[self.process]
-        parameter = kernel.row.from_named(**own)
-        draws = self._fitted.for_scoring(self._rng(random_state), len(self._draws.mass))
-        mass, rate, parameter = as_floats(draws.mass, draws.rate, parameter)
-        totals = np.zeros((*draws.totals.shape[:2], 1, self.counts.shape[1]), mass.dtype)
-        totals[..., draws.features] = draws.totals[:, :, None]
+        fitted, (process, mass, _, _) = self._fitted, self._draws
+        parameter, rng = process.row.from_named(**own), self._rng(random_state)
+        features, seen = fitted.totals(None if fitted.is_mode else rng)
+        leading = mass.shape if len(seen) > 1 else (1, 1)
+        mass, rate, parameter = as_floats(mass, fitted.rates.reshape(mass.shape), parameter)
+        totals = np.zeros((*leading, 1, self.counts.shape[1]), mass.dtype)
+        totals[..., features] = seen.reshape(*leading, 1, len(features))
         return RowPredictive(
-            kernel.process,
+            process.map(lambda x: jnp.asarray(x, mass.dtype)[..., None]),
             jnp.asarray(totals),
             mass[..., None],
             rate[..., None],

@@ -29,12 +29,22 @@ def replicas(
 ) -> Iterator[Result]:
     """A fresh matrix for each draw, reduced as soon as it is made."""
 
-    def one(task: tuple[np.random.Generator, float, float, np.ndarray]) -> Result:
-        return reduce(draw_rows(fitted.process, *task, np.empty(0)))
+    (_, mass, concentration, _), exposures = fitted.draws, fitted.exposures
+    generators = rng.spawn(len(fitted))
 
-    mass, concentration, _ = fitted.draws
-    tasks = zip(rng.spawn(len(fitted)), mass, concentration, fitted.exposures, strict=True)
-    return parallel_map(one, tasks)
+    def one(i: int) -> Result:
+        return reduce(
+            draw_rows(
+                fitted.process_at(i),
+                generators[i],
+                mass[i],
+                concentration[i],
+                exposures[i],
+                np.empty(0),
+            )
+        )
+
+    return parallel_map(one, range(len(fitted)))
 
 
 def further_rows(fitted: Fitted, rng: np.random.Generator, num_rows: int) -> sparse.coo_array:
@@ -43,8 +53,9 @@ def further_rows(fitted: Fitted, rng: np.random.Generator, num_rows: int) -> spa
     (features, totals), (rate,) = fitted.totals(rng), fitted.rates
     exposures, width = rng.choice(fitted.exposures[0], num_rows), fitted.matrix.shape[1]
     with jax.enable_x64(True):
-        weights = draw_flat(fitted.process, "draw_weights", rng, totals[0].astype(float), rate)
-        drawn = draw_rows(fitted.process, rng, fitted.draws.mass[0], rate, exposures, weights)
+        process = fitted.process_at(0)
+        weights = draw_flat(process.draw_weights, rng, (totals[0].astype(float), rate))
+        drawn = draw_rows(process, rng, fitted.draws.mass[0], rate, exposures, weights)
     num_new = drawn.shape[1] - len(features)
     columns = np.append(features, width + np.arange(num_new))[drawn.coords[1]]
     return sparse.coo_array((drawn.data, (drawn.coords[0], columns)), (num_rows, width + num_new))
@@ -53,13 +64,14 @@ def further_rows(fitted: Fitted, rng: np.random.Generator, num_rows: int) -> spa
 def forecast(fitted: Fitted, rng: np.random.Generator, num_rows: int, level: float) -> pd.DataFrame:
     draws = np.arange(_FORECAST_DRAWS) * len(fitted) // _FORECAST_DRAWS
     mass, rate, exposures = fitted.draws.mass[draws], fitted.rates[draws], fitted.exposures
+    process = fitted.process.map(lambda x: x[draws])
     exposure = expected = count = np.zeros((1, _FORECAST_DRAWS))
     lines = []
     for _ in range(0, num_rows, _FORECAST_STEP):
         like = rng.integers(exposures.shape[1], size=(_FORECAST_STEP, _FORECAST_DRAWS))
         exposure, before = exposure[-1] + exposures[draws, like].cumsum(0), expected[-1:]
         with jax.enable_x64(True):
-            expected = mass * np.asarray(column_rate(fitted.process, rate, exposure))
+            expected = mass * np.asarray(column_rate(process, rate, exposure))
         count = count[-1] + rng.poisson(np.diff(expected, 1, 0, before).clip(0)).cumsum(0)
         ends = np.quantile(count, [(1 - level) / 2, (1 + level) / 2], 1, method="inverted_cdf")
         lines.append(np.column_stack([expected.mean(1), *ends]))
@@ -86,8 +98,9 @@ def shares(fitted: Fitted, rng: np.random.Generator, wanted: np.ndarray) -> np.n
 
     def fill(draw: int) -> None:
         shapes = pad(totals[draw].astype(float), len(features) + unseen.sum(), offsets[draw])
-        weights = draw_flat(fitted.process, "draw_weights", generators[draw], shapes, rates[draw])
-        log_means = fitted.process.log_mean_count(np.maximum(weights, np.finfo(float).tiny))
+        process = fitted.process_at(draw)
+        weights = draw_flat(process.draw_weights, generators[draw], (shapes, rates[draw]))
+        log_means = process.log_mean_count(np.maximum(weights, np.finfo(float).tiny))
         result[draw] = softmax(log_means)[places]
 
     list(parallel_map(fill, range(len(fitted) if len(wanted) else 0)))

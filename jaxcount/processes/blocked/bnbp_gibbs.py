@@ -1,39 +1,34 @@
 """The blocked Gibbs sampler of the BNBP, with a slice step for the concentration."""
 
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.ops import segment_sum
-from scipy import sparse
 
 from jaxcount.counts.groups import Grouped
-from jaxcount.counts.padding import bucket, positions_within
-from jaxcount.counts.summaries import Tally, padded, tally
-from jaxcount.inference.blocked.kernel import (
-    Kernel,
-    KernelData,
-    KernelDraw,
-    KernelState,
+from jaxcount.counts.padding import positions_within
+from jaxcount.counts.summaries import Tally, tally
+from jaxcount.loops.constants import FLOOR
+from jaxcount.numerics import levy, splitmix, variates
+from jaxcount.numerics.devices import namespace
+from jaxcount.numerics.elementary import log, softplus
+from jaxcount.numerics.slice_sampling import slice_step
+from jaxcount.numerics.special import digamma_difference, log_rising
+from jaxcount.processes.blocked.blocked_gibbs import (
+    BlockedData,
+    BlockedDraw,
+    BlockedGibbs,
+    SweepState,
     scaled,
     shifted,
     spread,
     sum_rows,
 )
-from jaxcount.inference.blocked.table_counts import LaterCustomers, arrange_seating, later_tables
-from jaxcount.inference.hyperpriors import VAGUE, PriorArrays
-from jaxcount.inference.row_parameters import Dispersion
-from jaxcount.loops.bnbp_formulas import PLUG_IN_LEVELS, PLUG_IN_STEPS, BNBPFormulas
-from jaxcount.loops.draws import FLOOR
-from jaxcount.numerics import levy, splitmix, variates
-from jaxcount.numerics.devices import namespace
-from jaxcount.numerics.elementary import log, softplus
-from jaxcount.numerics.slice_sampling import slice_step
-from jaxcount.numerics.special import large_digamma_difference, log_rising
-from jaxcount.processes.bnbp import BNBP
+from jaxcount.processes.hyperpriors import PriorArrays
+from jaxcount.processes.table_counts import LaterCustomers, arrange_seating, later_tables
 
 _NUM_LEVELS = 32
 _SLICE_WIDTH = 4.0
@@ -61,19 +56,7 @@ class BNBPColumns(NamedTuple):
     seating: LaterCustomers
 
 
-class RowTails(NamedTuple):
-    """For new rows: how many counts pass each small level, and the excess of the larger ones."""
-
-    levels: Any
-    excess: Tally
-
-
-class BNBPGibbs(Kernel):
-    prior = BNBP
-    row = Dispersion()
-    formulas = BNBPFormulas()
-    published = replace(VAGUE, concentration=(1.0, 1.0))
-
+class BNBPGibbs(BlockedGibbs):
     def arrange(self, grouped: Grouped) -> BNBPColumns:
         totals, matrix = grouped.column_totals, grouped.matrix
         groups = (grouped.column_groups + 1).astype(np.int32)
@@ -89,7 +72,7 @@ class BNBPGibbs(Kernel):
             seating=arrange_seating(rows[large] + 1, matrix.data[large]),
         )
 
-    def init(self, seed: Any, layout: KernelData) -> KernelState:
+    def init(self, seed: Any, layout: BlockedData) -> SweepState:
         groups, rows, columns = layout
         c_seed, weight_seed = splitmix.branches(seed, 2)
         c = 2 * spread(c_seed, groups.totals)
@@ -98,11 +81,11 @@ class BNBPGibbs(Kernel):
         total_weight = spread(weight_seed, c) * (1 + nonzeros) / (1 + groups.num_rows)
         dispersion = (1 + columns.row_sizes) / total_weight[rows.groups]
         rate = c + sum_rows(dispersion, layout)
-        return KernelState(KernelDraw(namespace(c).ones_like(c), c, rate, total_weight, dispersion))
+        return SweepState(BlockedDraw(namespace(c).ones_like(c), c, rate, total_weight, dispersion))
 
     def step(
-        self, seed: Array, state: KernelState, layout: KernelData, priors: PriorArrays
-    ) -> tuple[KernelState, KernelDraw]:
+        self, seed: Array, state: SweepState, layout: BlockedData, priors: PriorArrays
+    ) -> tuple[SweepState, BlockedDraw]:
         c_seed, table_seed, mass_seed, weight_seed = splitmix.branches(seed, 4)
         groups, rows, columns = layout
         exposure = sum_rows(state.draw.own, layout)
@@ -119,42 +102,12 @@ class BNBPGibbs(Kernel):
         total_weight = _draw_total_weight(weight_seed, real_mass, c + exposure, columns)
         dispersion = scaled(log_dispersion, priors.row[1] + total_weight[rows.groups])
 
-        draw = KernelDraw(mass, c, c + sum_rows(dispersion, layout), total_weight, dispersion)
-        return KernelState(draw), draw
-
-    def summarise_rows(self, rows: sparse.csr_array) -> RowTails:
-        owners, deep = rows.tocoo(copy=False).coords[0], rows.data > PLUG_IN_LEVELS
-        cells = owners * PLUG_IN_LEVELS + np.minimum(rows.data, PLUG_IN_LEVELS) - 1
-        histogram = np.bincount(cells, minlength=rows.shape[0] * PLUG_IN_LEVELS)
-        levels = histogram.reshape(-1, PLUG_IN_LEVELS).T[::-1].cumsum(0)[::-1]
-        excess = tally(owners[deep], rows.data[deep] - PLUG_IN_LEVELS)
-        length = bucket(len(excess.owners), rows.shape[0])
-        return RowTails(levels.astype(float), padded(excess, length))
-
-    def plug_in(
-        self, row_totals: Array, summary: RowTails, total_weight: Array, prior: Array
-    ) -> Array:
-        levels, (owners, excess, repeats) = summary
-
-        def mode(tables: Array) -> Array:
-            return (prior[0] + (tables.clip(1) - 1)) / (prior[1] + total_weight)
-
-        def improve(_: int, r: Array) -> Array:
-            late = large_digamma_difference(r[owners] + PLUG_IN_LEVELS, excess[:, None])
-            # Σ levels[i] / (r + i) over a common denominator, which saves the divisions.
-            above, below = levels[1, :, None], r + 1
-            for i in range(2, PLUG_IN_LEVELS):
-                above, below = above * (r + i) + levels[i, :, None] * below, below * (r + i)
-                if r.dtype != jnp.float64:  # whose range the denominator would leave
-                    above, below = above / below, jnp.ones_like(below)
-            chances = (above / below).at[owners].add(repeats[:, None] * late, mode="clip")
-            return mode(levels[0, :, None] + r * chances)
-
-        return lax.fori_loop(1, PLUG_IN_STEPS, improve, mode(levels[0, :, None]))
+        draw = BlockedDraw(mass, c, c + sum_rows(dispersion, layout), total_weight, dispersion)
+        return SweepState(draw), draw
 
 
 def _draw_concentration(
-    seed: Array, c: Array, exposure: Array, layout: KernelData, priors: PriorArrays
+    seed: Array, c: Array, exposure: Array, layout: BlockedData, priors: PriorArrays
 ) -> Array:
     """A slice step in ln c, with the mass and the random measure summed out."""
     owners, totals, num_columns = layout.details.totals
@@ -162,7 +115,7 @@ def _draw_concentration(
     def log_density(log_c: Array) -> Array:
         c = jnp.exp(log_c)
         columns = num_columns * log_rising((c + exposure)[owners], totals)
-        mass_rate = priors.mass[1] + BNBP._process.column_rate(c, exposure)
+        mass_rate = priors.mass[1] + digamma_difference(c, exposure)
         value = priors.concentration[0] * log_c - priors.concentration[1] * c
         value -= (priors.mass[0] + layout.groups.num_columns) * log(mass_rate)
         return jnp.where(c >= FLOOR, value - segment_sum(columns, owners, len(c)), -jnp.inf)

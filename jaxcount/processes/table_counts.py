@@ -12,12 +12,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxcount.counts.groups import Grouped
 from jaxcount.counts.padding import positions_within, tile_places
+from jaxcount.counts.summaries import of_columns
 from jaxcount.loops import bridge
 from jaxcount.loops.draws import TILE_WIDTH, fill_later_tables, later_tables_operation
 from jaxcount.numerics import splitmix
+from jaxcount.numerics.column_integrals import ColumnWeights
+from jaxcount.numerics.threads import parallel_map
 from jaxcount.numerics.variates import count_tables
 
+_DRAWS_AT_ONCE = 32
 _DEPTHS = (256, 128, 64, 32, 16, 8, 4)
 
 
@@ -77,3 +82,40 @@ def later_tables_on_host(
     tables, opened = np.empty(len(weights)), np.empty(len(seating.tile_owners))
     fill_later_tables(np.array([seed]), weights, *map(np.ravel, seating), tables, opened)
     return tables
+
+
+def seating_by_column(grouped: Grouped) -> LaterCustomers:
+    """The owners are the columns with a count above 1, numbered from 1."""
+    bursty, matrix = grouped.column_totals > grouped.column_sizes, grouped.matrix
+    large = matrix.data > 1
+    return arrange_seating(np.cumsum(bursty)[matrix.indices[large]], matrix.data[large])
+
+
+def column_tables(
+    grouped: Grouped, rates: np.ndarray, rng: np.random.Generator | None
+) -> np.ndarray:
+    """Rates × columns: each column's tables under the GNBP, drawn or, without ``rng``, expected."""
+    sizes = grouped.column_sizes
+    bursty = np.flatnonzero(grouped.column_totals > sizes)
+    patterns, places = of_columns(grouped.matrix[:, bursty])[1].distinct()
+    weights, seating = ColumnWeights(*patterns), seating_by_column(grouped)
+
+    def fill(task: tuple[np.ndarray, Any]) -> None:
+        draws, rng = task
+        pairs = np.tile(places, len(draws)), np.repeat(rates[draws], len(places))
+        if rng is None:
+            means = weights.integrate(*pairs)[1] * pairs[1]
+            totals[np.ix_(draws, bursty)] = means.reshape(len(draws), -1)
+            return
+        for draw, r in zip(draws, np.split(weights.draw(rng, *pairs), len(draws)), strict=True):
+            seed = rng.integers(2**64, dtype=np.uint64)
+            later = later_tables_on_host(seed, seating, np.append(0.0, r))
+            totals[draw, bursty] += later[1:].astype(totals.dtype)
+
+    largest = int(grouped.column_totals.max(initial=0))
+    dtype = float if rng is None else np.min_scalar_type(largest)
+    totals = np.tile(sizes.astype(dtype), (len(rates), 1))
+    blocks = np.array_split(np.arange(len(rates)), -(-len(rates) // _DRAWS_AT_ONCE))
+    generators = [None] * len(blocks) if rng is None else rng.spawn(len(blocks))
+    list(parallel_map(fill, zip(blocks, generators, strict=True)))
+    return totals

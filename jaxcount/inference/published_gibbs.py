@@ -1,22 +1,56 @@
-"""Posterior draws for every group of a matrix's rows at once, by the published sweeps."""
+"""Running the published sweeps: on separate matrices, or on every group of one matrix's rows."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
 from scipy import sparse
 
-from jaxcount.counts.groups import Grouped, balanced_shards, group
-from jaxcount.inference.blocked.kernel import Kernel, KernelData, KernelDraw, arrange, pad_alike
-from jaxcount.inference.hyperpriors import Hyperpriors, as_arrays
-from jaxcount.mcmc.runner import run_chains
+from jaxcount.counts.groups import Grouped, as_one_group, balanced_shards, group
+from jaxcount.mcmc.jax_chains import sample_layouts
 from jaxcount.mcmc.schedules import Schedule
 from jaxcount.numerics.threads import Progress, parallel_map
+from jaxcount.processes.blocked.blocked_gibbs import (
+    BlockedData,
+    BlockedDraw,
+    BlockedGibbs,
+    SweepState,
+    arrange,
+    pad_alike,
+)
+from jaxcount.processes.hyperpriors import Hyperpriors, PriorArrays, as_arrays
+from jaxcount.processes.process import PriorParameters
 from jaxcount.storage.checkpoints import Checkpoint
 
 _ROW_WORK = 16
 _MAX_CUSTOMER_WORK = 32
+
+
+@dataclass(frozen=True)
+class PublishedGibbs:
+    """The published sweep with the interface of `CollapsedGibbs`, for one matrix at a time."""
+
+    sweep: BlockedGibbs
+
+    def layouts(self, matrices: list[sparse.csr_array]) -> list[BlockedData]:
+        return pad_alike([arrange(self.sweep, as_one_group(matrix)) for matrix in matrices])
+
+    def parameters(self, draw: BlockedDraw, num_rows: int) -> PriorParameters:
+        """The parameters of the one group, without their padding."""
+        own = jax.tree.map(lambda own: own[..., 1 : num_rows + 1], draw.own)
+        return PriorParameters(
+            self.sweep.process, draw.mass[..., 1], draw.concentration[..., 1], own
+        )
+
+    def init(self, seed: Any, layout: BlockedData) -> SweepState:
+        return self.sweep.init(seed, layout)
+
+    def step(
+        self, seed: Array, state: SweepState, layout: BlockedData, priors: PriorArrays
+    ) -> tuple[SweepState, BlockedDraw]:
+        return self.sweep.step(seed, state, layout, priors)
 
 
 @dataclass(frozen=True)
@@ -44,7 +78,7 @@ def check_finite(draws: Any) -> Any:
 
 
 def sample_groups(
-    kernel: Kernel,
+    sweep: BlockedGibbs,
     matrix: sparse.csr_array,
     row_groups: np.ndarray,
     hyperpriors: Hyperpriors,
@@ -60,13 +94,13 @@ def sample_groups(
     shards = balanced_shards(np.bincount(row_groups, np.diff(customers[matrix.indptr]) + _ROW_WORK))
     members = [np.flatnonzero(shards == shard) for shard in range(shards.max() + 1)]
 
-    def prepare(groups: np.ndarray) -> tuple[Grouped, KernelData]:
+    def prepare(groups: np.ndarray) -> tuple[Grouped, BlockedData]:
         rows = np.flatnonzero(np.isin(row_groups, groups))
         rows = rows[np.argsort(row_groups[rows], kind="stable")]
         grouped = group(matrix[rows], np.searchsorted(groups, row_groups[rows]), len(groups))
-        return grouped, arrange(kernel, grouped)
+        return grouped, arrange(sweep, grouped)
 
-    def keep(draws: KernelDraw) -> KernelDraw:
+    def keep(draws: BlockedDraw) -> BlockedDraw:
         tables = check_finite(draws).tables
         if tables is not None:
             tables = tables.astype(np.min_scalar_type(int(tables.max())))
@@ -74,8 +108,8 @@ def sample_groups(
 
     groupings, layouts = zip(*parallel_map(prepare, members), strict=True)
     priors = as_arrays(hyperpriors)
-    draws = run_chains(
-        kernel,
+    draws = sample_layouts(
+        sweep,
         pad_alike(list(layouts)),
         priors,
         schedule,
@@ -86,12 +120,12 @@ def sample_groups(
     )
     results: dict[int, GroupDraws] = {}
     for groups, grouped, shard_draws in zip(members, groupings, draws, strict=True):
-        results.update(zip(groups, _separate(kernel, grouped, shard_draws), strict=True))
+        results.update(zip(groups, _separate(sweep, grouped, shard_draws), strict=True))
     return [results[index] for index in range(len(results))]
 
 
-def _separate(kernel: Kernel, grouped: Grouped, draws: KernelDraw) -> list[GroupDraws]:
-    totals = kernel.column_totals(grouped, draws.tables)
+def _separate(sweep: BlockedGibbs, grouped: Grouped, draws: BlockedDraw) -> list[GroupDraws]:
+    totals = sweep.column_totals(grouped, draws.tables)
     edges = np.arange(grouped.num_groups + 1)
     rows = np.searchsorted(grouped.row_groups, edges) + 1
     columns = np.searchsorted(grouped.column_groups, edges)

@@ -14,21 +14,21 @@ GNBP    tables     a/b         w      1
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.nn import logsumexp
+from jax.nn import logsumexp, sigmoid, softmax
 
+from jaxcount.arguments import choose
+from jaxcount.numerics import splitmix
 from jaxcount.numerics.elementary import log, log1p, log_sigmoid, softplus
 from jaxcount.numerics.quadrature import Factor, log_mean_rising_product
 from jaxcount.numerics.special import digamma_difference, log_multichoose, log_rising
-from jaxcount.processes.bnbp import BNBP
-from jaxcount.processes.gnbp import GNBP
-from jaxcount.processes.process import Process
+from jaxcount.processes.process import PROCESSES, PriorParameters, Process
 
 MAX_LATTICE = 10_000
 
@@ -81,24 +81,57 @@ def by_recursion(
     return log_empty + lax.scan(fill, jnp.zeros(len(places) + 1, totals.dtype), places)[0][-1]
 
 
-class GroupedRule(ABC):
-    """Plain arithmetic on NumPy or JAX arrays. An instance can be a static argument."""
+class TopicTotals(NamedTuple):
+    """The counts on which the parameters of a topic model depend."""
 
-    process: ClassVar[Process]
+    totals: Array  # (topics,): the tokens or, under the GNBP, the tables of each
+    row_tables: Array  # (rows,)
+    row_sums: Array  # (rows,): the tokens of each
+    real: Array  # (rows,): which are not padding
+
+
+@dataclass(frozen=True)
+class GroupedRule(ABC):
+    """What a topic model needs of a process. An instance can be a static argument.
+
+    The methods that give odds are plain arithmetic on NumPy or JAX arrays.
+    """
+
+    process: Process
     needs_tables: ClassVar[bool]
     needs_exposure: ClassVar[bool]
-    log_row_sums: Callable[[tuple[int, ...], Array, Array, Array], Array]
+    directions: ClassVar[tuple[tuple[int, int, int], ...]]
+    """The directions of the slice steps, in the logarithms of Σ exposure, c and γ."""
 
     @abstractmethod
-    def mean_weight(self, totals: Any, rate: Any) -> Any: ...
+    def mean_weight(self, totals: Any, rate: Any) -> Any:
+        """The posterior mean of each topic's weight w."""
 
     @abstractmethod
     def pseudocount(self, exposure: Any, weights: Any) -> Any:
-        """α."""
+        """α, which is added to a row's count in a topic."""
 
     @abstractmethod
     def scale(self, weights: Any) -> Any:
-        """s."""
+        """s, the factor by which a topic's weight multiplies the odds."""
+
+    @abstractmethod
+    def log_row_sums(self, sums: tuple[int, ...], parameters: PriorParameters) -> Array:
+        """The log probability of the row sums, under one set of parameters."""
+
+    @abstractmethod
+    def log_power(self, rate: Array, total: Array) -> Array:
+        """ln Γ(total), less the log of the integral over a topic's weight."""
+
+    @abstractmethod
+    def draw_weights(self, seed: Array, totals: Array, rate: Array) -> Array:
+        """Draw each topic's weight w from its posterior."""
+
+    @abstractmethod
+    def draw_exposures(
+        self, seed: Array, tallies: TopicTotals, prior: Array, mass: Array, c: Array, old: Array
+    ) -> Array:
+        """Draw each row's exposure. ``prior`` is `Hyperpriors.row`, and ``old`` the last draw."""
 
     def totals(self, tokens: Any, tables: Any) -> Any:
         return tables if self.needs_tables else tokens
@@ -112,9 +145,25 @@ class GroupedRule(ABC):
 
 
 class BetaRule(GroupedRule):
-    process = BNBP._process
     needs_tables, needs_exposure = False, True
-    log_row_sums = staticmethod(by_recursion)
+    directions = ((1, 0, 0), (1, 1, 0), (0, 1, 0), (0, 1, 1), (0, 0, 1))
+
+    def log_row_sums(self, sums: tuple[int, ...], parameters: PriorParameters) -> Array:
+        return by_recursion(sums, parameters.mass, parameters.concentration, parameters.own)
+
+    def log_power(self, rate: Array, total: Array) -> Array:
+        return log_rising(rate, total)
+
+    def draw_weights(self, seed: Array, totals: Array, rate: Array) -> Array:
+        successes, failures = splitmix.log_gammas(seed, totals, jnp.full_like(totals, rate))
+        return sigmoid(successes - failures)
+
+    def draw_exposures(
+        self, seed: Array, tallies: TopicTotals, prior: Array, mass: Array, c: Array, old: Array
+    ) -> Array:
+        """Given the tables, the rows' shares of Σ rⱼ are Dirichlet. Slice steps move the sum."""
+        (logs,) = splitmix.log_gammas(seed, prior[0] + tallies.row_tables)
+        return old.sum() * softmax(logs, where=tallies.real)
 
     def mean_weight(self, totals: Any, rate: Any) -> Any:
         return totals / (totals + rate)
@@ -127,9 +176,28 @@ class BetaRule(GroupedRule):
 
 
 class GammaRule(GroupedRule):
-    process = GNBP._process
     needs_tables, needs_exposure = True, False
-    log_row_sums = staticmethod(by_quadrature)
+    directions = ((0, 1, 0), (0, 1, 1), (0, 0, 1))
+
+    def log_row_sums(self, sums: tuple[int, ...], parameters: PriorParameters) -> Array:
+        return by_quadrature(sums, parameters.mass, parameters.concentration, parameters.own)
+
+    def log_power(self, rate: Array, total: Array) -> Array:
+        return total * log(rate)
+
+    def draw_weights(self, seed: Array, totals: Array, rate: Array) -> Array:
+        return jnp.exp(splitmix.log_gammas(seed, totals)[0]) / rate
+
+    def draw_exposures(
+        self, seed: Array, tallies: TopicTotals, prior: Array, mass: Array, c: Array, old: Array
+    ) -> Array:
+        """Given the total weight of all topics, each pⱼ has a beta distribution."""
+        total = self.draw_weights(
+            splitmix.branch(seed, 0), mass + tallies.totals.sum(), c + old.sum()
+        )
+        shapes = prior[0] + tallies.row_sums, jnp.full_like(tallies.row_sums, prior[1] + total)
+        successes, failures = splitmix.log_gammas(splitmix.branch(seed, 1), *shapes)
+        return softplus(successes - failures)
 
     def mean_weight(self, totals: Any, rate: Any) -> Any:
         return totals / rate
@@ -141,4 +209,7 @@ class GammaRule(GroupedRule):
         return 1
 
 
-RULES: dict[str, GroupedRule] = {rule.process.name: rule for rule in (BetaRule(), GammaRule())}
+def grouped_rule(name: str) -> GroupedRule:
+    """The rule of the registered process of this name, or an error that lists those with one."""
+    rules = {name: x.grouped_rule for name, x in sorted(PROCESSES.items()) if x.grouped_rule}
+    return choose("process", name, rules)

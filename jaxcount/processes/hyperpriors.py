@@ -1,11 +1,15 @@
-"""Priors on the parameters of a process."""
+"""The global parameters of a process, and the priors on its parameters."""
 
+from collections.abc import Callable
 from dataclasses import astuple, dataclass, fields
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from jax import Array
+from numpyro.distributions import Distribution, Gamma, biject_to, constraints
 
 from jaxcount.arguments import choose
+from jaxcount.numerics.arrays import AnyArray
 
 _SMALLEST, _LARGEST = 1e-6, 1e6
 
@@ -48,9 +52,9 @@ class Hyperpriors:
 class PriorArrays(NamedTuple):
     """`Hyperpriors` as arguments of compiled code, so that new values need no new program."""
 
-    mass: Any
-    concentration: Any
-    row: Any
+    mass: AnyArray  # (2,), as is each of the others
+    concentration: AnyArray
+    row: AnyArray
 
 
 def as_arrays(hyperpriors: Hyperpriors) -> PriorArrays:
@@ -67,3 +71,35 @@ def resolve_hyperpriors(
 
 
 VAGUE = Hyperpriors(mass=(1e-3, 1e-3), concentration=(1e-3, 1e-3), row=(1e-3, 1e-3))
+
+
+class GlobalParameter(NamedTuple):
+    """A scalar that all rows of a matrix share.
+
+    Attributes:
+        name: its keyword in the prior, and its key in `Posterior.samples`.
+        constraint: the values that it may take.
+        hyperprior: a function from the user's hyperpriors to its prior distribution.
+    """
+
+    name: str
+    constraint: constraints.Constraint
+    hyperprior: Callable[[Hyperpriors | PriorArrays], Distribution]
+
+    def constrained(self, free: AnyArray) -> Array:
+        """The value that a point on the whole real line stands for."""
+        return biject_to(self.constraint)(free)
+
+    def unconstrained(self, value: AnyArray) -> Array:
+        return biject_to(self.constraint).inv(value)
+
+    def log_prior(self, free: Array, priors: PriorArrays) -> Array:
+        """The prior density of the unconstrained value."""
+        transform, value = biject_to(self.constraint), self.constrained(free)
+        return self.hyperprior(priors).log_prob(value) + transform.log_abs_det_jacobian(free, value)
+
+
+MASS = GlobalParameter("mass", constraints.positive, lambda priors: Gamma(*priors.mass))
+CONCENTRATION = GlobalParameter(
+    "concentration", constraints.positive, lambda priors: Gamma(*priors.concentration)
+)

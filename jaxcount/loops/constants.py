@@ -1,0 +1,16 @@
+"""Constants that the loops share with JAX code. Importing them does not import Numba."""
+
+import numpy as np
+
+INCREMENT = np.uint64(0x9E3779B97F4A7C15)
+BRANCH_INCREMENT = np.uint64(0xD1B54A32D192ED03)
+MULTIPLIERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
+BITS_OF_ONE = np.uint64(0x3FF << 52)
+PLACES_PER_ARRAY = 2**40
+"""Arrays that are drawn from one seed start this far apart in its SplitMix64 sequence."""
+
+FLOOR = 1e-30
+"""The least mass, concentration and dispersion. Only vague priors on empty data come near it."""
+
+PLUG_IN_STEPS, PLUG_IN_LEVELS = 20, 16
+"""The estimate of a new row's dispersion takes 20 steps, and pools counts up to 16."""

@@ -1,0 +1,235 @@
+"""A row's own parameter: its names, its exposure, its prior, and how it is sampled or estimated.
+
+Samplers move its *free* form, which lies on the whole real line: a logit or a logarithm.
+"""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from numpyro.distributions import Beta, Distribution, Gamma, constraints
+from scipy import sparse
+from scipy.special import expit
+
+from jaxcount.counts.padding import bucket
+from jaxcount.counts.summaries import Histograms, Tally, padded, tally
+from jaxcount.distributions.parameters import check, resolve_logits
+from jaxcount.loops.constants import FLOOR, PLUG_IN_LEVELS, PLUG_IN_STEPS
+from jaxcount.numerics import splitmix
+from jaxcount.numerics.arrays import AnyArray
+from jaxcount.numerics.curves import Curves
+from jaxcount.numerics.devices import namespace
+from jaxcount.numerics.elementary import log, log_sigmoid, softplus
+from jaxcount.numerics.special import (
+    large_digamma_difference,
+    log_gamma_of_log,
+    log_gamma_peak,
+    log_rising,
+    two_derivatives,
+)
+
+
+class RowSummary(NamedTuple):
+    """What `Process.log_rows` needs of each row."""
+
+    totals: AnyArray  # (rows,): the sum of its counts
+    sizes: AnyArray  # (rows,): its number of non-zeros
+    terms: Curves | Histograms | None = None  # one function or histogram for each row
+
+
+class RowConditional(NamedTuple):
+    """Given the weight, rows are independent: prior × likelihood × exp(−weight × exposure)."""
+
+    rows: RowSummary
+    prior: Array
+    weight: Array
+    log_likelihood: Callable[[Array], Array]
+
+
+class RowParameter:
+    """This base class serves a process whose rows have no parameter.
+
+    ``prior`` is always the pair `Hyperpriors.row`.
+    """
+
+    names: ClassVar[tuple[str, ...]] = ()
+    """The prior's keywords for it. `hyperprior` describes the first, and the last is stored."""
+
+    constraint: ClassVar[constraints.Constraint] = constraints.positive
+    """The values that the stored form may take."""
+
+    neutral: ClassVar[float] = 1.0
+    """The value, under that first name, whose free form is 0."""
+
+    def named(self, own: Any) -> dict[str, Any]:
+        """The stored values under each of `names`."""
+        return {}
+
+    def from_named(self) -> Any:
+        """The reverse of `named`, from a user's keywords."""
+        return 1.0
+
+    def own(self, free: Array) -> Array:
+        """The stored form, from the free one."""
+        return jnp.ones_like(free)
+
+    def exposure(self, own: Array) -> Array:
+        """How much of the random measure a row with this parameter samples."""
+        return own
+
+    def exposure_on_host(self, own: np.ndarray) -> np.ndarray:
+        return own
+
+    def hyperprior(self, prior: Any) -> Distribution:
+        raise NotImplementedError
+
+    def log_prior(self, free: Array, prior: Array) -> Array:
+        """The density of the free form."""
+        return jnp.zeros_like(free)
+
+    def information(self, rows: RowSummary) -> Array:
+        """The statistic of each row that grows with its parameter, for a starting point."""
+        return rows.sizes
+
+    def update(self, seed: Array, free: Array, given: RowConditional, exact: Array) -> Array:
+        """A reversible move of each row. Unless ``exact``, it may skip its correction."""
+        raise NotImplementedError
+
+    def summarise_rows(self, rows: sparse.csr_array) -> "RowTails | None":
+        """What `plug_in` needs from a batch of new rows, beyond their totals."""
+        return None
+
+    def plug_in(self, row_totals: Array, summary: Any, total_weight: Array, prior: Array) -> Array:
+        """The published estimate of a new row's own parameter: rows × draws."""
+        return jnp.ones((len(row_totals), len(total_weight)))
+
+
+class Probability(RowParameter):
+    """A negative binomial probability p, stored as its logit. A row's likelihood is p^total."""
+
+    names = ("probs", "logits")
+    constraint = constraints.real
+    neutral = 0.5
+
+    def named(self, own: Any) -> dict[str, Any]:
+        probs = expit(own) if isinstance(own, np.ndarray) else jax.nn.sigmoid(own)
+        return {"probs": probs, "logits": own}
+
+    def from_named(self, probs: Any = None, logits: Any = None) -> Any:  # type: ignore[override]
+        logits = resolve_logits(probs, logits)
+        check("logits", logits, constraints.real)
+        return logits
+
+    def own(self, free: Array) -> Array:
+        return free
+
+    def exposure(self, own: Array) -> Array:
+        return softplus(own)
+
+    def exposure_on_host(self, own: np.ndarray) -> np.ndarray:
+        return np.logaddexp(0, own)
+
+    def hyperprior(self, prior: Any) -> Distribution:
+        return Beta(*prior)
+
+    def log_prior(self, free: Array, prior: Array) -> Array:
+        a, b = prior
+        constant = log_rising(a, b) - jax.lax.lgamma(b)
+        return (a + b) * log_sigmoid(free) - b * free + constant
+
+    def information(self, rows: RowSummary) -> Array:
+        return rows.totals
+
+    def update(self, seed: Array, free: Array, given: RowConditional, exact: Array) -> Array:
+        rows, (a, b), weight, _ = given
+        successes, failures = splitmix.log_gammas(
+            seed, a + rows.totals, jnp.full_like(free, b + weight)
+        )
+        return successes - failures
+
+    def plug_in(self, row_totals: Array, summary: Any, total_weight: Array, prior: Array) -> Array:
+        return log(prior[0] + row_totals)[:, None] - log(prior[1] + total_weight)
+
+
+class RowTails(NamedTuple):
+    """The counts of new rows, as the estimate of their dispersions needs them."""
+
+    levels: AnyArray  # (PLUG_IN_LEVELS, rows): the number of a row's counts above 0, 1, ...
+    excess: Tally  # by how much the larger counts pass the last level, owned by rows
+
+
+class Dispersion(RowParameter):
+    """A positive number that is itself the row's exposure."""
+
+    names = ("dispersion",)
+
+    def named(self, own: Any) -> dict[str, Any]:
+        return {"dispersion": own}
+
+    def from_named(self, dispersion: Any) -> Any:  # type: ignore[override]
+        check("dispersion", dispersion, constraints.positive)
+        return dispersion
+
+    def own(self, free: Array) -> Array:
+        xp = namespace(free)
+        return xp.maximum(xp.exp(free), FLOOR)
+
+    def hyperprior(self, prior: Any) -> Distribution:
+        return Gamma(*prior)
+
+    def log_prior(self, free: Array, prior: Array) -> Array:
+        shape, rate = prior
+        return shape * (free + 1 + log(rate / shape)) - rate * jnp.exp(free) + log_gamma_peak(shape)
+
+    def update(self, seed: Array, free: Array, given: RowConditional, exact: Array) -> Array:
+        """Metropolis-Hastings, from the gamma law that has the same slope and curvature."""
+        shape, rate = given.prior[0], given.prior[1] + given.weight
+
+        def matched(u: Array) -> tuple[Array, Array, Array]:
+            value, slope, bend = two_derivatives(given.log_likelihood, u)
+            curvature = shape + jnp.maximum(slope - bend, given.rows.sizes)
+            mode = u + (log((shape + slope) / rate) - u) * ((shape + slope) / curvature)
+            return value + shape * u - rate * jnp.exp(u), mode, curvature
+
+        old, mode, curvature = matched(free)
+        (log_gamma,) = splitmix.log_gammas(splitmix.branch(seed, 0), curvature)
+        proposal = mode + log_gamma - log(curvature)
+        new, new_mode, new_curvature = matched(proposal)
+        forth = log_gamma_of_log(proposal - mode, curvature)
+        back = log_gamma_of_log(free - new_mode, new_curvature)
+        threshold = log(splitmix.uniform(splitmix.branch(seed, 1), free.shape))
+        accepted = new - old + back - forth > jnp.where(exact, threshold, -jnp.inf)
+        return jnp.where(accepted, proposal, free)
+
+    def summarise_rows(self, rows: sparse.csr_array) -> RowTails:
+        owners, deep = rows.tocoo(copy=False).coords[0], rows.data > PLUG_IN_LEVELS
+        cells = owners * PLUG_IN_LEVELS + np.minimum(rows.data, PLUG_IN_LEVELS) - 1
+        histogram = np.bincount(cells, minlength=rows.shape[0] * PLUG_IN_LEVELS)
+        levels = histogram.reshape(-1, PLUG_IN_LEVELS).T[::-1].cumsum(0)[::-1]
+        excess = tally(owners[deep], rows.data[deep] - PLUG_IN_LEVELS)
+        length = bucket(len(excess.owners), rows.shape[0])
+        return RowTails(levels.astype(float), padded(excess, length))
+
+    def plug_in(
+        self, row_totals: Array, summary: RowTails, total_weight: Array, prior: Array
+    ) -> Array:
+        levels, (owners, excess, repeats) = summary
+
+        def mode(tables: Array) -> Array:
+            return (prior[0] + (tables.clip(1) - 1)) / (prior[1] + total_weight)
+
+        def improve(_: int, r: Array) -> Array:
+            late = large_digamma_difference(r[owners] + PLUG_IN_LEVELS, excess[:, None])
+            # Σ levels[i] / (r + i) over a common denominator, which saves the divisions.
+            above, below = levels[1, :, None], r + 1
+            for i in range(2, PLUG_IN_LEVELS):
+                above, below = above * (r + i) + levels[i, :, None] * below, below * (r + i)
+                if r.dtype != jnp.float64:  # whose range the denominator would leave
+                    above, below = above / below, jnp.ones_like(below)
+            chances = (above / below).at[owners].add(repeats[:, None] * late, mode="clip")
+            return mode(levels[0, :, None] + r * chances)
+
+        return lax.fori_loop(1, PLUG_IN_STEPS, improve, mode(levels[0, :, None]))
