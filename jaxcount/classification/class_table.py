@@ -17,6 +17,7 @@ from jaxcount.inference.published_gibbs import GroupDraws
 from jaxcount.loops import scoring
 from jaxcount.loops.vectors import WIDTH
 from jaxcount.numerics.curves import NUM_NODES, from_chebyshev
+from jaxcount.numerics.pytrees import from_numpy
 from jaxcount.processes.hyperpriors import Hyperpriors
 from jaxcount.processes.published import PublishedProcess, published_process
 from jaxcount.processes.vocabularies import VOCABULARIES, Measure, Vocabulary
@@ -75,7 +76,9 @@ class Sharing:
             np.stack([pad(x, length) for x in histograms], dtype=float).transpose(2, 0, 1).copy()
         )
         sizes = np.full((len(mass), 1), float(self.num_features))
-        return Measure(totals, multiplicities, self.unseen * mass[:, None], rate[:, None], sizes)
+        return from_numpy(Measure)(
+            totals, multiplicities, self.unseen * mass[:, None], rate[:, None], sizes
+        )
 
     def _with_shares(
         self, places: np.ndarray, totals: np.ndarray, mass: float
@@ -207,7 +210,7 @@ class ClassTable:
             row_prior=self.row_prior,
             labels=np.where(labels < self.num_classes, labels, -1.0),
             mass=mass,
-            rate=measure.rate[:, 0],
+            rate=np.asarray(measure.rate)[:, 0],
             total_weight=self.total_weight[lanes],
             offset=np.asarray(self.rule.offset(mass, measure.num_features[:, 0])),
             new_weight=np.asarray(self.rule.new_weight(measure))[:, 0],

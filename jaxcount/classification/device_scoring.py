@@ -15,6 +15,7 @@ from jaxcount.classification.scorer import EncodedRows, Lanes, RefinementWeights
 from jaxcount.counts.padding import bucket, capacity, pad, round_up
 from jaxcount.counts.tiles import room_for, tiled
 from jaxcount.numerics.devices import current_mesh, on_accelerator
+from jaxcount.numerics.pytrees import from_numpy
 from jaxcount.numerics.threads import Progress, parallel_map
 
 MAX_CELLS = 2**28
@@ -55,7 +56,7 @@ def _lanes(learned: Learned, groups: np.ndarray) -> tuple[Lanes, RefinementWeigh
             np.isin(np.arange(len(groups)), np.unique(groups, return_index=True)[1])
             / classes.num_classes
         )
-        weights = RefinementWeights(
+        weights = from_numpy(RefinementWeights)(
             features, linear, refinement.temperature, refinement.biases[groups], shares
         )
     lanes = (groups[:, None] * classes.num_draws + np.arange(classes.num_draws)).ravel()
@@ -69,12 +70,12 @@ def _lanes(learned: Learned, groups: np.ndarray) -> tuple[Lanes, RefinementWeigh
     )
     totals = np.outer(sharing.shares(sharing.presence), mass).reshape(*slots.shape, -1)
     totals = pad((totals + classes.totals.T[slots]).reshape(len(slots), -1), _num_places(sharing))
-    return Lanes(totals, mass, weight, measure, classes.row_prior), weights
+    return from_numpy(Lanes)(totals, mass, weight, measure, classes.row_prior), weights
 
 
 def fits_float32(lanes: Lanes) -> bool:
     largest, rates = lanes.totals.max() + 64, lanes.measure.rate
-    return max(largest + rates.max(), largest / rates.min()) < _LARGEST_IN_FLOAT32
+    return bool(max(largest + rates.max(), largest / rates.min()) < _LARGEST_IN_FLOAT32)
 
 
 def precision(dtype: Any) -> np.dtype:
@@ -102,7 +103,9 @@ def make_scorer(
         raise ValueError("This model's totals are too large for float32. Use float64.")
     log_prior = pad(np.where(has_rows, log_prior, -np.inf), size, -np.inf)
     settings = learned.settings
-    return _cast(Scorer(settings.process, settings.vocabulary, lanes, weights, log_prior), dtype)
+    return _cast(
+        from_numpy(Scorer)(settings.process, settings.vocabulary, lanes, weights, log_prior), dtype
+    )
 
 
 def encode(

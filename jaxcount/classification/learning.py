@@ -37,7 +37,6 @@ class ClassifierSettings:
     num_features: int
 
     def __post_init__(self) -> None:
-        published_process(self.process)
         choose("vocabulary", self.vocabulary, VOCABULARIES)
         flag("refine", self.refine)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from jax import Array
 
 from jaxcount.classification.cpu_scoring import Evidence
 from jaxcount.numerics.devices import namespace
@@ -67,9 +68,9 @@ def row_traits(sizes: Any, mean_variances: Any) -> dict[str, Any]:
 class Temperature(NamedTuple):
     """In the order of `TRAITS`. A trait is kept within the range that training saw."""
 
-    powers: Any
-    lowest: Any
-    highest: Any
+    powers: Array  # (traits,), as is each of the others
+    lowest: Array
+    highest: Array
 
     def factor(self, traits: dict[str, Any]) -> Any:
         """exp(Σ power × trait) over the given traits, each clipped to its training range.

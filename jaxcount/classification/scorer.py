@@ -23,8 +23,8 @@ class EncodedRows(NamedTuple):
     """Encoded rows, padded with empty ones. ``summary`` is what the process asks of each."""
 
     tiles: Tiles
-    totals: Any
-    sizes: Any
+    totals: Array  # (rows,): the sum of each
+    sizes: Array  # (rows,): the number of non-zeros in each
     summary: Any
 
 
@@ -36,11 +36,11 @@ class Lanes(NamedTuple):
         mass: the whole of it, where the measure's is what new features get.
     """
 
-    totals: Any
-    mass: Any
-    total_weight: Any
+    totals: Array  # (places, lanes)
+    mass: Array  # (lanes,)
+    total_weight: Array  # (lanes,)
     measure: Measure
-    row_prior: Any
+    row_prior: Array  # (2,)
 
 
 class RefinementWeights(NamedTuple):
@@ -52,11 +52,11 @@ class RefinementWeights(NamedTuple):
         shares: 1/classes for each lane, and 0 for padding.
     """
 
-    features: Any
-    linear: Any
+    features: Array  # (places, 3)
+    linear: Array  # (places, lanes)
     temperature: Temperature
-    biases: Any
-    shares: Any
+    biases: Array  # (lanes,)
+    shares: Array  # (lanes,)
 
 
 @jax.tree_util.register_dataclass
@@ -71,7 +71,7 @@ class Scorer:
     vocabulary: str = field(metadata={"static": True})
     lanes: Lanes
     weights: RefinementWeights | None
-    log_prior: Any
+    log_prior: Array  # (padded classes,)
 
     def __call__(self, rows: EncodedRows) -> Array:
         if rows.tiles.counts.dtype != self.log_prior.dtype:

@@ -38,6 +38,7 @@ from jaxcount.loops.refinement_sums import (
     weights_loss,
 )
 from jaxcount.loops.vectors import WIDTH
+from jaxcount.numerics.pytrees import from_numpy
 from jaxcount.numerics.threads import Progress, parallel_map
 
 BIAS_PENALTY = 0.5
@@ -327,7 +328,7 @@ def fit_refinement(
     usable = np.flatnonzero((class_sizes[labels] > 1) & (sizes > 0))
 
     unbounded = np.full(len(TRAITS), np.inf)
-    temperature = Temperature(_USUAL_POWERS, -unbounded, unbounded)
+    temperature = from_numpy(Temperature)(_USUAL_POWERS, -unbounded, unbounded)
     known = _Globals(temperature, _USUAL_CENTROID_WEIGHT, np.zeros(classes.num_classes))
     weights = LogitWeights(
         1.0, np.zeros(rows.shape[1]), np.zeros(classes.totals.size), known.biases

@@ -10,14 +10,15 @@ from jax.experimental.sparse import BCOO, BCSR
 from scipy import sparse
 
 from jaxcount.counts.padding import bucket, pad, positions_within
+from jaxcount.numerics.pytrees import from_numpy
 
 
 class Entries(NamedTuple):
     """Coordinates and counts. A count of 0 is padding, and no cell has two positive entries."""
 
-    rows: Any
-    columns: Any
-    counts: Any
+    rows: Array  # (entries,), as is each of the others
+    columns: Array
+    counts: Array
 
 
 def owners_of(edges: np.ndarray) -> np.ndarray:
@@ -34,7 +35,7 @@ def entries_of(edges: np.ndarray, rows: np.ndarray) -> np.ndarray:
 def host_entries(matrix: sparse.csr_array) -> Entries:
     rows, columns = matrix.tocoo(copy=False).coords
     parts = (rows, columns, matrix.data.astype(float))
-    return Entries(*(pad(part, bucket(matrix.nnz)) for part in parts))
+    return from_numpy(Entries)(*(pad(part, bucket(matrix.nnz)) for part in parts))
 
 
 def dense_entries(matrix: Array) -> Entries:

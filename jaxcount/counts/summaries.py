@@ -17,7 +17,7 @@ from scipy import sparse
 
 from jaxcount.counts.entries import Entries, owners_of
 from jaxcount.counts.padding import bucket, pad, positions_within
-from jaxcount.numerics.arrays import AnyArray
+from jaxcount.numerics.pytrees import from_numpy
 
 
 class Tally(NamedTuple):
@@ -26,9 +26,9 @@ class Tally(NamedTuple):
     Padding has a multiplicity of 0.
     """
 
-    owners: Any
-    values: Any
-    multiplicities: Any
+    owners: Array  # (pairs,), as is each of the others
+    values: Array
+    multiplicities: Array
 
 
 class Statistics(NamedTuple):
@@ -42,7 +42,7 @@ class Statistics(NamedTuple):
         column_counts: the same, owned by their columns.
     """
 
-    row_totals: Any
+    row_totals: Array
     column_totals: Tally
     column_sizes: Tally
     row_counts: Tally
@@ -54,7 +54,7 @@ def tally(owners: np.ndarray, values: np.ndarray) -> Tally:
     distinct, codes = np.unique(values, return_inverse=True)
     base = max(len(distinct), 1)
     pairs, multiplicities = np.unique(owners.astype(np.int64) * base + codes, return_counts=True)
-    return Tally(
+    return from_numpy(Tally)(
         (pairs // base).astype(np.int32),
         distinct[pairs % base].astype(float),
         multiplicities.astype(float),
@@ -62,7 +62,10 @@ def tally(owners: np.ndarray, values: np.ndarray) -> Tally:
 
 
 def padded(part: Tally, length: int) -> Tally:
-    return Tally(pad(part.owners, length), pad(part.values, length, 1), pad(part[2], length))
+    fills = 0, 1, 0
+    return Tally._make(
+        pad(np.asarray(x), length, fill) for x, fill in zip(part, fills, strict=True)
+    )
 
 
 def traced_statistics(entries: Entries, shape: tuple[int, ...]) -> Statistics:
@@ -132,8 +135,8 @@ def of_columns(matrix: sparse.csr_array) -> tuple[np.ndarray, Multisets]:
 class Histograms(NamedTuple):
     """Sets of positive values, as dense arrays. Padding has a multiplicity of 0."""
 
-    values: AnyArray  # (sets, width)
-    multiplicities: AnyArray  # (sets, width)
+    values: Array  # (sets, width)
+    multiplicities: Array  # (sets, width)
 
     @classmethod
     def of(cls, sets: Multisets) -> "Histograms":
@@ -141,9 +144,9 @@ class Histograms(NamedTuple):
         cells = owners_of(tallies.indptr), positions_within(lengths)
         values, multiplicities = np.zeros((2, len(lengths), bucket(lengths.max(initial=0))))
         values[cells], multiplicities[cells] = sets.counts[tallies.indices], tallies.data
-        return cls(values, multiplicities)
+        return from_numpy(cls)(values, multiplicities)
 
-    def total(self, term: Callable[[Array], Array], index: AnyArray | int) -> Array:
+    def total(self, term: Callable[[Array], Array], index: Array | int) -> Array:
         """Σ term(value) over set ``index``, elementwise. The values come along a new last axis."""
         values, multiplicities = (jnp.asarray(x).at[index].get(mode="clip") for x in self)
         return (multiplicities * term(jnp.maximum(values, 1))).sum(-1)

@@ -16,6 +16,7 @@ from scipy import sparse
 
 from jaxcount.counts.padding import pad, tiers_of, tile_places
 from jaxcount.numerics.devices import on_accelerator
+from jaxcount.numerics.pytrees import from_numpy
 
 _WIDTHS = (16, 4)  # of the first tiers. The others have one entry to a tile.
 _SLABS = 16
@@ -30,10 +31,10 @@ class Tiles(NamedTuple):
         edges: 2 × (tiers + 1): where each tier starts among the entries, and among the tiles.
     """
 
-    places: Any
-    counts: Any
-    owners: Any
-    edges: Any
+    places: Array  # (entries,)
+    counts: Array  # (entries,)
+    owners: Array  # (tiles,)
+    edges: Array
 
 
 def _width(tier: int) -> int:
@@ -57,7 +58,9 @@ def tiled(rows: sparse.csr_array, limits: tuple[int, ...], capacity: int, dtype:
         places[start:][cells], counts[start:][cells] = rows.indices[chosen], rows.data[chosen]
         owners.append(tiles)
         edges.append((start + len(tiles) * _width(tier), first + len(tiles)))
-    return Tiles(places, counts, pad(np.concatenate(owners), capacity), np.array(edges, np.int32).T)
+    return from_numpy(Tiles)(
+        places, counts, pad(np.concatenate(owners), capacity), np.array(edges, np.int32).T
+    )
 
 
 def sum_by_row(

@@ -211,12 +211,12 @@ class CollapsedGibbs:
         sweeps: Any,
     ) -> tuple[CollapsedState, PriorParameters]:
         """One sweep for each seed, in runs of the lengths ``sweeps``, with a draw after each."""
-        (num_columns, rows, columns), size = layout.summary, int(layout.num_rows)
-        row_data = RowData(rows.totals, rows.sizes, _for_loops(rows.terms or columns), priors.row)
+        summary: Any = layout.summary  # of NumPy arrays, as are the priors
+        (num_columns, rows, columns), size = summary, int(layout.num_rows)
+        mass_prior, c_prior, row_prior = map(np.asarray, priors)
+        row_data = RowData(rows.totals, rows.sizes, _for_loops(rows.terms or columns), row_prior)
         curves, moves_rows = _for_loops(columns), bool(self.process.row.names)
-        matrix = Matrix(
-            self.process.formulas, num_columns, curves, row_data, priors.mass, priors.concentration
-        )
+        matrix = Matrix(self.process.formulas, num_columns, curves, row_data, mass_prior, c_prior)
         is_draw = np.zeros(len(seeds), bool)
         is_draw[np.cumsum(sweeps) - 1] = True
         done, c = int(state.sweeps), float(state.draw.concentration)

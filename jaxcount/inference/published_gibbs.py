@@ -124,7 +124,8 @@ def sample_groups(
     return [results[index] for index in range(len(results))]
 
 
-def _separate(sweep: BlockedGibbs, grouped: Grouped, draws: BlockedDraw) -> list[GroupDraws]:
+def _separate(sweep: BlockedGibbs, grouped: Grouped, draws: Any) -> list[GroupDraws]:
+    """Each group's part of a `BlockedDraw` of NumPy arrays, with leading (chain, draw) axes."""
     totals = sweep.column_totals(grouped, draws.tables)
     edges = np.arange(grouped.num_groups + 1)
     rows = np.searchsorted(grouped.row_groups, edges) + 1

@@ -44,6 +44,7 @@ from jaxcount.models.labels import (
 from jaxcount.numerics.devices import current_mesh
 from jaxcount.numerics.threads import Progress
 from jaxcount.processes.hyperpriors import Hyperpriors
+from jaxcount.processes.published import published_process
 from jaxcount.storage.checkpoints import CheckpointPath
 
 # From this many non-zeros on, an accelerator repays the compilation of its scorer.
@@ -212,6 +213,7 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         checkpoint: CheckpointPath = None,
     ) -> None:
         schedule = Schedule(self.num_chains, self.num_warmup, self.num_samples, self.thinning)
+        published_process(self.process)
         model = *resolve(self.process, self.hyperpriors), self.method, self.kernel, schedule
         estimation = Estimation(*model, self.optimizer, self.max_steps)
         names, matrix = counts.column_names, counts.matrix

@@ -13,6 +13,7 @@ from scipy import sparse
 
 from jaxcount.numerics import curves
 from jaxcount.numerics.curves import NUM_TERMS, Axis, Curves
+from jaxcount.numerics.pytrees import from_numpy
 from jaxcount.numerics.quadrature import MAX_NEWTON_STEPS, NODES, WEIGHTS
 from jaxcount.numerics.threads import parallel_map
 
@@ -182,7 +183,7 @@ def integral_curves(
     for series in parallel_map(partial(_summed_series, counts, axis), tasks):
         coarse, fine = sorted((total, series), key=np.size)
         total = fine + _halved(coarse, (fine.shape[1] // coarse.shape[1]).bit_length() - 1)
-    return Curves(
+    return from_numpy(Curves)(
         curves.from_chebyshev(total),
         -(multiples @ (tallies @ counts)),
         -(multiples @ tallies.sum(1)),

@@ -21,6 +21,7 @@ from scipy import sparse
 from scipy.special import gammaln
 
 from jaxcount.numerics.elementary import log, log1p
+from jaxcount.numerics.pytrees import from_numpy
 from jaxcount.numerics.special import stirling_series
 
 NUM_TERMS = 16
@@ -30,7 +31,7 @@ _VALUES_AT_ONCE = 1024
 class Axis(NamedTuple):
     """Where the panels lie, and the ``knee`` at which one end line gives way to the other."""
 
-    num_panels: Any
+    num_panels: Any  # (), as is each of the others
     reach: Any
     knee: Any
 
@@ -54,9 +55,9 @@ class Curves(NamedTuple):
         at_infinity: the same as x → ∞.
     """
 
-    coefficients: Any
-    at_zero: Any
-    at_infinity: Any
+    coefficients: Array
+    at_zero: Array  # (functions,)
+    at_infinity: Array  # (functions,)
     axis: Axis
 
     def plus(self, constants: np.ndarray) -> "Curves":
@@ -108,7 +109,9 @@ def from_chebyshev(series: np.ndarray) -> np.ndarray:
 
 def straight_lines(slopes: np.ndarray, constants: np.ndarray) -> Curves:
     """slope × ln x + constant."""
-    return Curves(constants[:, None], slopes, slopes, Axis(np.int32(1), *np.array([2.0, 1.0])))
+    return from_numpy(Curves)(
+        constants[:, None], slopes, slopes, Axis(np.int32(1), *np.array([2.0, 1.0]))
+    )
 
 
 def _log_binomial(a: np.ndarray, b: np.ndarray) -> np.ndarray:

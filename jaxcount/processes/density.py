@@ -22,7 +22,6 @@ from jaxcount.counts.padding import bucket, pad
 from jaxcount.counts.prepared import Prepared, as_counts, as_entries, is_dense, stacked_rows
 from jaxcount.counts.summaries import map_tables, of_columns, traced_statistics
 from jaxcount.counts.validation import check_counts, is_traced
-from jaxcount.numerics.arrays import AnyArray
 from jaxcount.numerics.special import log_factorial
 from jaxcount.numerics.sums import pairwise_sum
 from jaxcount.processes.precision import check_precision, needs_float64
@@ -37,7 +36,7 @@ _lock = threading.Lock()
 class Summary(NamedTuple):
     """A matrix, reduced to what its density under one process needs."""
 
-    num_columns: AnyArray | np.float64  # ()
+    num_columns: Array | np.float64  # ()
     rows: RowSummary
     columns: Any  # one sum over all columns, from `Process.summarise_columns`
 

@@ -9,7 +9,6 @@ from jax import Array
 from numpyro.distributions import Distribution, Gamma, biject_to, constraints
 
 from jaxcount.arguments import choose
-from jaxcount.numerics.arrays import AnyArray
 
 _SMALLEST, _LARGEST = 1e-6, 1e6
 
@@ -52,9 +51,9 @@ class Hyperpriors:
 class PriorArrays(NamedTuple):
     """`Hyperpriors` as arguments of compiled code, so that new values need no new program."""
 
-    mass: AnyArray  # (2,), as is each of the others
-    concentration: AnyArray
-    row: AnyArray
+    mass: Array  # (2,), as is each of the others
+    concentration: Array
+    row: Array
 
 
 def as_arrays(hyperpriors: Hyperpriors) -> PriorArrays:
@@ -86,11 +85,11 @@ class GlobalParameter(NamedTuple):
     constraint: constraints.Constraint
     hyperprior: Callable[[Hyperpriors | PriorArrays], Distribution]
 
-    def constrained(self, free: AnyArray) -> Array:
+    def constrained(self, free: Array) -> Array:
         """The value that a point on the whole real line stands for."""
         return biject_to(self.constraint)(free)
 
-    def unconstrained(self, value: AnyArray) -> Array:
+    def unconstrained(self, value: Array) -> Array:
         return biject_to(self.constraint).inv(value)
 
     def log_prior(self, free: Array, priors: PriorArrays) -> Array:

@@ -28,7 +28,6 @@ from scipy import sparse
 from jaxcount.counts.groups import Grouped
 from jaxcount.counts.summaries import Histograms, Multisets, Statistics, multisets, of_rows
 from jaxcount.distributions.base import Law
-from jaxcount.numerics.arrays import AnyArray
 from jaxcount.numerics.elementary import log
 from jaxcount.numerics.sums import pairwise_sum
 from jaxcount.processes.hyperpriors import CONCENTRATION, MASS, VAGUE, GlobalParameter, Hyperpriors
@@ -137,7 +136,7 @@ class Process(ABC):
         """Reduce a matrix, on the host, to what `log_rows` needs."""
         return row_summary(matrix)._replace(terms=Histograms.of(of_rows(matrix)))
 
-    def log_rows(self, rows: RowSummary, index: AnyArray, own: Array) -> Array:
+    def log_rows(self, rows: RowSummary, index: Array, own: Array) -> Array:
         """The part of Σ ln w(column) that holds the own parameter of row ``index``."""
         assert isinstance(rows.terms, Histograms)
         process, exposure = self.map(_with_last_axis), self.row.exposure(own)[..., None]
@@ -159,7 +158,7 @@ class Process(ABC):
         totals, tallies = multisets(np.arange(size), columns.totals, size)
         return Histograms.of(Multisets(totals, multiples @ tallies))
 
-    def log_column_sums(self, summary: Any, index: AnyArray | int, rate: Array) -> Array:
+    def log_column_sums(self, summary: Any, index: Array | int, rate: Array) -> Array:
         """The part of Σ ln w(column) that `log_rows` leaves, for sum ``index`` of a summary."""
         process = self.map(_with_last_axis)
         return summary.total(lambda totals: process.log_column(totals, rate[..., None]), index)

@@ -14,7 +14,6 @@ from scipy import sparse
 
 from jaxcount.arguments import choose
 from jaxcount.numerics import levy, variates
-from jaxcount.numerics.arrays import AnyArray
 from jaxcount.numerics.curves import Curves, evaluate
 from jaxcount.numerics.elementary import log, log1p
 from jaxcount.numerics.special import log_factorial
@@ -43,7 +42,7 @@ class PublishedProcess(Process):
     def summarise_rows(self, matrix: sparse.csr_array) -> RowSummary:
         return row_summary(matrix)
 
-    def log_column_sums(self, summary: Curves, index: AnyArray | int, rate: Array) -> Array:
+    def log_column_sums(self, summary: Curves, index: Array | int, rate: Array) -> Array:
         return evaluate(summary, index, rate)
 
     @abstractmethod

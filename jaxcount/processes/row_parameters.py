@@ -19,10 +19,10 @@ from jaxcount.counts.summaries import Histograms, Tally, padded, tally
 from jaxcount.distributions.parameters import check, resolve_logits
 from jaxcount.loops.constants import FLOOR, PLUG_IN_LEVELS, PLUG_IN_STEPS
 from jaxcount.numerics import splitmix
-from jaxcount.numerics.arrays import AnyArray
 from jaxcount.numerics.curves import Curves
 from jaxcount.numerics.devices import namespace
 from jaxcount.numerics.elementary import log, log_sigmoid, softplus
+from jaxcount.numerics.pytrees import from_numpy
 from jaxcount.numerics.special import (
     large_digamma_difference,
     log_gamma_of_log,
@@ -35,8 +35,8 @@ from jaxcount.numerics.special import (
 class RowSummary(NamedTuple):
     """What `Process.log_rows` needs of each row."""
 
-    totals: AnyArray  # (rows,): the sum of its counts
-    sizes: AnyArray  # (rows,): its number of non-zeros
+    totals: Array  # (rows,): the sum of its counts
+    sizes: Array  # (rows,): its number of non-zeros
     terms: Curves | Histograms | None = None  # one function or histogram for each row
 
 
@@ -157,7 +157,7 @@ class Probability(RowParameter):
 class RowTails(NamedTuple):
     """The counts of new rows, as the estimate of their dispersions needs them."""
 
-    levels: AnyArray  # (PLUG_IN_LEVELS, rows): the number of a row's counts above 0, 1, ...
+    levels: Array  # (PLUG_IN_LEVELS, rows): the number of a row's counts above 0, 1, ...
     excess: Tally  # by how much the larger counts pass the last level, owned by rows
 
 
@@ -211,7 +211,7 @@ class Dispersion(RowParameter):
         levels = histogram.reshape(-1, PLUG_IN_LEVELS).T[::-1].cumsum(0)[::-1]
         excess = tally(owners[deep], rows.data[deep] - PLUG_IN_LEVELS)
         length = bucket(len(excess.owners), rows.shape[0])
-        return RowTails(levels.astype(float), padded(excess, length))
+        return from_numpy(RowTails)(levels.astype(float), padded(excess, length))
 
     def plug_in(
         self, row_totals: Array, summary: RowTails, total_weight: Array, prior: Array

@@ -19,6 +19,7 @@ from jaxcount.loops import bridge
 from jaxcount.loops.draws import TILE_WIDTH, fill_later_tables, later_tables_operation
 from jaxcount.numerics import splitmix
 from jaxcount.numerics.column_integrals import ColumnWeights
+from jaxcount.numerics.pytrees import from_numpy
 from jaxcount.numerics.threads import parallel_map
 from jaxcount.numerics.variates import count_tables
 
@@ -29,11 +30,11 @@ _DEPTHS = (256, 128, 64, 32, 16, 8, 4)
 class LaterCustomers(NamedTuple):
     """The customers after each first one. Zeros are padding in every field."""
 
-    tile_owners: Any
-    tile_positions: Any
-    run_owners: Any
-    run_starts: Any
-    run_stops: Any
+    tile_owners: Array  # (tiles,)
+    tile_positions: Array  # (tiles, TILE_WIDTH): how many customers came before each
+    run_owners: Array  # (runs,), as are the next two
+    run_starts: Array
+    run_stops: Array
 
 
 def arrange_seating(owners: np.ndarray, counts: np.ndarray) -> LaterCustomers:
@@ -49,7 +50,7 @@ def arrange_seating(owners: np.ndarray, counts: np.ndarray) -> LaterCustomers:
     late = np.flatnonzero(counts > depth)
     late = late[np.argsort(-counts[late], kind="stable")]
     runs = owners[late].astype(np.int32), np.full(len(late), depth), counts[late]
-    return LaterCustomers(tile_owners, positions, *runs)
+    return from_numpy(LaterCustomers)(tile_owners, positions, *runs)
 
 
 def later_tables_in_jax(seed: Array, weights: Array, *fields: Array) -> list[Array]:

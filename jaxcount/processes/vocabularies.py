@@ -4,7 +4,7 @@ Each rule is a choice of two things: what is added to every feature's total, and
 features contribute beyond their terms.
 """
 
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -27,11 +27,11 @@ class Measure(NamedTuple):
         num_features: V.
     """
 
-    totals: Any
-    multiplicities: Any
-    mass: Any
-    rate: Any
-    num_features: Any
+    totals: Array  # (..., columns)
+    multiplicities: Array  # (..., columns)
+    mass: Array  # (..., 1), as are the next two
+    rate: Array
+    num_features: Array
 
     @property
     def seen(self) -> Array:

@@ -30,11 +30,11 @@ class Sums(NamedTuple):
     The last row of ``by_word`` is that of a word with no token.
     """
 
-    ages: Any
-    sizes: Any
-    weights: Any
-    by_word: Any
-    by_row: Any
+    ages: np.ndarray  # (slots,): the number of draws summed
+    sizes: np.ndarray  # (slots,)
+    weights: np.ndarray  # (slots,)
+    by_word: np.ndarray  # (words + 1, slots)
+    by_row: np.ndarray  # (rows, slots)
 
     @classmethod
     def empty(cls, num_words: int, num_rows: int) -> "Sums":

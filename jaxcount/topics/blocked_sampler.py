@@ -32,6 +32,7 @@ from jaxcount.numerics.devices import (
 )
 from jaxcount.numerics.elementary import log
 from jaxcount.numerics.forks import refuse_if_forked
+from jaxcount.numerics.pytrees import from_numpy
 from jaxcount.numerics.special import log_rising
 from jaxcount.numerics.threads import raise_if_stopped
 from jaxcount.processes.grouped_rules import GroupedRule, TopicTotals
@@ -46,14 +47,14 @@ from jaxcount.topics.topic_prior import TopicParameters, update_prior, update_sm
 
 class BlockedState(NamedTuple):
     draw: TopicParameters
-    topics: Any
-    weights: Any
+    topics: Array  # (tokens,)
+    weights: Array  # (atoms,)
 
 
 Advancer = Callable[[SeededState, PriorArrays, np.ndarray], SeededState]
 
 _CHAIN_SPECS = SeededState(WHOLE, BlockedState(WHOLE, SPLIT, WHOLE))  # type: ignore[arg-type]
-_LAYOUT_SPECS = PaddedCorpus(SPLIT, SPLIT, WHOLE, WHOLE, WHOLE, WHOLE)
+_LAYOUT_SPECS = PaddedCorpus._make([SPLIT, SPLIT, WHOLE, WHOLE, WHOLE, WHOLE])
 _LEAST_SHARE = 256  # so that a device's tokens divide into chunks
 # A call cannot be interrupted, so on a CPU it weighs at most so many pairs of token and atom.
 _WORK_PER_CALL = 2**28
@@ -142,7 +143,9 @@ class BlockedSampler:
             corpus.rows * self.truncation + topics, minlength=len(corpus.lengths) * self.truncation
         ).reshape(-1, self.truncation)
         totals = rule.totals(cells, cells > 0).sum(0) + draw.mass / self.truncation
-        return BlockedState(draw, per_token(topics), rule.mean_weight(totals, draw.rate))
+        return from_numpy(BlockedState)(
+            draw, per_token(topics), rule.mean_weight(totals, draw.rate)
+        )
 
     def advancer(self, layout: PaddedCorpus) -> Advancer:
         """A function from a chain, priors and sweeps to the chain after them."""
@@ -155,7 +158,7 @@ class BlockedSampler:
         def even(values: Any) -> np.ndarray:
             return pad(np.asarray(values), round_up(size, _LEAST_SHARE * mesh.size))
 
-        divisible = layout._replace(words=even(layout.words), rows=even(layout.rows))
+        divisible = from_numpy(layout._replace)(words=even(layout.words), rows=even(layout.rows))
         shared = distributed(divisible, _LAYOUT_SPECS, mesh)
 
         def advance(chain: SeededState, priors: PriorArrays, sweeps: np.ndarray) -> SeededState:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +13,7 @@ from scipy import sparse
 from jaxcount.counts.entries import entries_of
 from jaxcount.counts.padding import bucket, pad
 from jaxcount.loops.tokens import Tokens, cell_edges_for
+from jaxcount.numerics.pytrees import from_numpy
 
 MAX_CELLS = 2**28
 
@@ -116,16 +117,16 @@ class Shapes(NamedTuple):
 class PaddedCorpus(NamedTuple):
     """``words`` and ``rows`` have a value for each token, and ``lengths`` one for each row."""
 
-    words: Any
-    rows: Any
-    lengths: Any
-    num_rows: Any
-    num_tokens: Any
-    num_words: Any
+    words: Array  # (tokens,)
+    rows: Array  # (tokens,)
+    lengths: Array  # (rows,)
+    num_rows: Array  # (), as are the next two: the numbers without padding
+    num_tokens: Array
+    num_words: Array
 
     @classmethod
     def of(cls, corpus: Corpus) -> "PaddedCorpus":
-        return cls(
+        return from_numpy(cls)(
             words=per_token(corpus.words),
             rows=per_token(corpus.rows),
             lengths=per_row(corpus.lengths),

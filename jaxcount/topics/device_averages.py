@@ -13,6 +13,7 @@ from jaxcount.counts.entries import owners_of
 from jaxcount.counts.matching import num_others, places_among
 from jaxcount.counts.padding import bucket, pad, round_up
 from jaxcount.numerics.devices import chunk_length
+from jaxcount.numerics.pytrees import from_numpy
 from jaxcount.processes.grouped_rules import GroupedRule
 from jaxcount.storage.checkpoints import named_arrays
 from jaxcount.topics.averages import SLOTS_AT_ONCE, Sums, check_width, mean_topics, with_slots
@@ -25,19 +26,19 @@ class Snapshot(NamedTuple):
     """A draw, on the device. ``spare`` is the weight of all empty topics, whose own are 0."""
 
     parameters: TopicParameters
-    topics: Any
-    word_counts: Any
-    sizes: Any
-    weights: Any
-    spare: Any
+    topics: Array  # (tokens,)
+    word_counts: Array  # (words, atoms)
+    sizes: Array  # (atoms,)
+    weights: Array  # (atoms,)
+    spare: Array  # ()
 
 
 class _Heldout(NamedTuple):
     """The row and word of each held-out non-zero, and the vocabulary with their words."""
 
-    rows: Any
-    words: Any
-    num_words: Any
+    rows: Array  # (non-zeros,)
+    words: Array  # (non-zeros,)
+    num_words: Array  # ()
 
 
 def _predict(by_row: Array, by_word: Array, spare: Array, heldout: _Heldout) -> Array:
@@ -75,7 +76,7 @@ def _add(
 
     now = word_counts > 0, row_counts > 0
     lives = (present[0] & now[0]).any(0) & (present[1] & now[1]).any(0)
-    latest = Sums(sizes > 0, sizes, weights, by_word, by_row)
+    latest = Sums._make((sizes > 0, sizes, weights, by_word, by_row))
     sums = jax.tree.map(lambda old, new: jnp.where(lives, old, 0) + new, sums, latest)
     return sums, now, exposures + exposure, probabilities
 
@@ -93,7 +94,7 @@ class DeviceAverages:
             entries = owners_of(heldout.indptr), places_among(corpus.columns, heldout.indices)
             row, word = (pad(x.astype(np.int32), len(self.probabilities)) for x in entries)
             num_words = corpus.num_words + num_others(corpus.columns, heldout)
-            self.heldout = jax.device_put(_Heldout(row, word, np.float64(num_words)))
+            self.heldout = jax.device_put(from_numpy(_Heldout)(row, word, np.float64(num_words)))
 
     @property
     def _totals(self) -> tuple[Any, ...]:

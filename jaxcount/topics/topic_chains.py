@@ -12,6 +12,7 @@ from jaxcount.mcmc.diagnostics import ConvergenceWarning, trace_table, unsettled
 from jaxcount.mcmc.runner import Chain, joined, run_chains
 from jaxcount.mcmc.schedules import Schedule, Step
 from jaxcount.numerics import splitmix
+from jaxcount.numerics.pytrees import from_numpy
 from jaxcount.numerics.threads import Progress
 from jaxcount.processes.hyperpriors import PriorArrays
 from jaxcount.storage.checkpoints import Checkpoint
@@ -46,7 +47,7 @@ class _SettlingChain(Chain):
     def __init__(self, chain: TopicChain, priors: PriorArrays, settling: int) -> None:
         self.chain, self.priors, self.settling = chain, priors, settling
         mass, row = (np.maximum(prior, (0, 1)) for prior in (priors.mass, priors.row))
-        self.firm_priors = priors._replace(mass=mass, row=row)
+        self.firm_priors = from_numpy(priors._replace)(mass=mass, row=row)
 
     def advance(self, step: Step) -> TraceLine:
         priors = self.priors if step.kept or step.start >= self.settling else self.firm_priors

@@ -22,10 +22,10 @@ from jaxcount.processes.hyperpriors import PriorArrays
 class TopicParameters(NamedTuple):
     """γ, c, each row's exposure (0 for padding) and η."""
 
-    mass: Any
-    concentration: Any
-    exposure: Any
-    smoothing: Any
+    mass: Any  # ()
+    concentration: Any  # ()
+    exposure: Any  # (rows,)
+    smoothing: Any  # ()
 
     @property
     def rate(self) -> Any:

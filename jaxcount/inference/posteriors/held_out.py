@@ -22,8 +22,8 @@ from jaxcount.counts.padding import bucket, pad, round_up
 from jaxcount.counts.summaries import Multisets, incidence, map_tables, of_columns
 from jaxcount.inference.marginal import check_total
 from jaxcount.inference.posteriors.latent import Fitted
-from jaxcount.numerics.arrays import AnyArray
 from jaxcount.numerics.promotion import usual_promotion
+from jaxcount.numerics.pytrees import from_numpy
 from jaxcount.numerics.special import log_factorial
 from jaxcount.numerics.threads import parallel_map
 from jaxcount.processes.density import recall
@@ -157,7 +157,7 @@ class HeldOutRows(NamedTuple):
 
     additions: Any  # one sum for each row, from `Process.summarise_columns`
     summary: RowSummary
-    num_new: AnyArray  # (rows,): the number of new columns in each
+    num_new: Array  # (rows,): the number of new columns in each
 
 
 @jax.tree_util.register_dataclass
@@ -167,9 +167,9 @@ class HeldOutScorer:
 
     process: Process
     columns: Any  # the fitted matrix's, from `Process.summarise_columns`
-    mass: AnyArray  # (draws,)
-    rate: AnyArray  # (draws,)
-    prior: AnyArray  # (2,): `Hyperpriors.row`
+    mass: Array  # (draws,)
+    rate: Array  # (draws,)
+    prior: Array  # (2,): `Hyperpriors.row`
 
     @usual_promotion
     def __call__(self, rows: HeldOutRows) -> Array:
@@ -191,7 +191,7 @@ def make_scorer(fitted: Fitted, prior: np.ndarray) -> HeldOutScorer:
         )
     columns = _in_few_shapes(recall(fitted.process, fitted.matrix).columns)
     return jax.device_put(
-        HeldOutScorer(fitted.process, columns, fitted.draws.mass, fitted.rates, prior)
+        from_numpy(HeldOutScorer)(fitted.process, columns, fitted.draws.mass, fitted.rates, prior)
     )
 
 
@@ -205,7 +205,7 @@ def encode(fitted: Fitted, rows: sparse.csr_array) -> HeldOutRows:
     additions, summary = jax.device_get(
         _in_few_shapes((additions, fitted.process.summarise_rows(rows)))
     )
-    return HeldOutRows(additions, summary, num_new)
+    return from_numpy(HeldOutRows)(additions, summary, num_new)
 
 
 def log_predictive(fitted: Fitted, rows: sparse.csr_array, prior: np.ndarray) -> np.ndarray:

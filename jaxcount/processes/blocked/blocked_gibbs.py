@@ -18,7 +18,7 @@ from jaxcount.counts.groups import Grouped
 from jaxcount.counts.padding import bucket, pad
 from jaxcount.loops.constants import FLOOR
 from jaxcount.numerics import splitmix
-from jaxcount.numerics.arrays import AnyArray
+from jaxcount.numerics.pytrees import from_numpy
 from jaxcount.processes.hyperpriors import PriorArrays
 from jaxcount.processes.process import Process
 
@@ -26,14 +26,14 @@ _SMALL_LAYOUT = 2**15
 
 
 class GroupArrays(NamedTuple):
-    num_rows: AnyArray  # (groups,), as is each of the others
-    num_columns: AnyArray
-    totals: AnyArray
+    num_rows: Array  # (groups,), as is each of the others
+    num_columns: Array
+    totals: Array
 
 
 class RowArrays(NamedTuple):
-    groups: AnyArray  # (rows,): the group of each
-    totals: AnyArray  # (rows,)
+    groups: Array  # (rows,): the group of each
+    totals: Array  # (rows,)
 
 
 class BlockedData(NamedTuple):
@@ -47,10 +47,10 @@ class BlockedData(NamedTuple):
 class BlockedDraw(NamedTuple):
     """One posterior draw for every group."""
 
-    mass: AnyArray  # (groups,), as are the next three
-    concentration: AnyArray
-    rate: AnyArray
-    total_weight: AnyArray
+    mass: Array  # (groups,), as are the next three
+    concentration: Array
+    rate: Array
+    total_weight: Array
     own: Any = None  # (rows,), if they have a parameter
     tables: Any = None  # (columns,), for the GNBP
 
@@ -92,12 +92,12 @@ def shifted(values: np.ndarray, dtype: type = float) -> np.ndarray:
 
 def arrange(sampler: BlockedGibbs, grouped: Grouped) -> BlockedData:
     size, row_totals = grouped.num_groups, grouped.matrix.sum(1)
-    groups = GroupArrays(
+    groups = from_numpy(GroupArrays)(
         num_rows=shifted(np.bincount(grouped.row_groups, minlength=size)),
         num_columns=shifted(np.bincount(grouped.column_groups, minlength=size)),
         totals=shifted(np.bincount(grouped.row_groups, row_totals, size)),
     )
-    rows = RowArrays(shifted(grouped.row_groups + 1, np.int32), shifted(row_totals))
+    rows = from_numpy(RowArrays)(shifted(grouped.row_groups + 1, np.int32), shifted(row_totals))
     return BlockedData(groups, rows, sampler.arrange(grouped))
 
 

@@ -15,6 +15,7 @@ from jaxcount.loops.constants import FLOOR
 from jaxcount.numerics import levy, splitmix, variates
 from jaxcount.numerics.devices import namespace
 from jaxcount.numerics.elementary import log, softplus
+from jaxcount.numerics.pytrees import from_numpy
 from jaxcount.numerics.slice_sampling import slice_step
 from jaxcount.numerics.special import digamma_difference, log_rising
 from jaxcount.processes.blocked.blocked_gibbs import (
@@ -50,9 +51,9 @@ class BNBPColumns(NamedTuple):
 
     totals: Tally
     levels: Tally
-    excess_groups: Any
-    excess: Any
-    row_sizes: Any
+    excess_groups: Array  # (large columns,)
+    excess: Array  # (large columns,)
+    row_sizes: Array  # (rows,)
     seating: LaterCustomers
 
 
@@ -63,7 +64,7 @@ class BNBPGibbs(BlockedGibbs):
         depths = np.minimum(totals, _NUM_LEVELS).astype(int)
         deep, large = totals > _NUM_LEVELS, matrix.data > 1
         rows = matrix.tocoo(copy=False).coords[0]
-        return BNBPColumns(
+        return from_numpy(BNBPColumns)(
             totals=tally(groups, totals),
             levels=tally(np.repeat(groups, depths), positions_within(depths)),
             excess_groups=groups[deep],

@@ -15,6 +15,7 @@ from jax.ops import segment_sum
 from jaxcount.counts.groups import Grouped
 from jaxcount.numerics import splitmix
 from jaxcount.numerics.devices import namespace
+from jaxcount.numerics.pytrees import from_numpy
 from jaxcount.processes.blocked.blocked_gibbs import (
     BlockedData,
     BlockedDraw,
@@ -37,8 +38,8 @@ from jaxcount.processes.table_counts import (
 class GNBPColumns(NamedTuple):
     """The columns with a count above 1, then the pools. ``sizes`` counts their non-zeros."""
 
-    groups: Any
-    sizes: Any
+    groups: Array  # (columns and pools,)
+    sizes: Array  # (columns and pools,)
     seating: LaterCustomers
 
 
@@ -47,7 +48,7 @@ class GNBPGibbs(BlockedGibbs):
         sizes, groups = grouped.column_sizes, grouped.column_groups
         bursty = grouped.column_totals > sizes
         pools = np.bincount(groups[~bursty], sizes[~bursty])
-        return GNBPColumns(
+        return from_numpy(GNBPColumns)(
             groups=shifted(np.concatenate([groups[bursty], np.flatnonzero(pools)]) + 1, np.int32),
             sizes=shifted(np.concatenate([sizes[bursty], pools[pools > 0]])),
             seating=seating_by_column(grouped),
