@@ -38,7 +38,10 @@ def probability(name: str, value: Any) -> float:
 
 
 def number_between(name: str, value: Any, low: float, high: float, *, besides: str = "") -> float:
-    """``besides`` names any other value that the caller has already allowed."""
+    """Check that a setting is a number in a range.
+
+    ``besides`` names any other value that the caller has already allowed.
+    """
     if isinstance(value, bool) or not (isinstance(value, Real) and low <= float(value) <= high):
         wanted = f"{besides!r} or a number" if besides else "a number"
         raise ValueError(f"{name} must be {wanted} from {low:g} to {high:g}, not {value!r}.")

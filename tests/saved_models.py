@@ -11,6 +11,7 @@ from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
+import pandas as pd
 from sklearn.pipeline import make_pipeline
 
 import jaxcount as jc
@@ -100,7 +101,20 @@ VARIED = {
     },
     **{f"clusters_{name}": _clusters(prior, likelihood=name) for name, prior in _PRIORS.items()},
 }
-FITS = BASIC | VARIED
+FRAME = pd.DataFrame({"text": TEXTS, "desk": list("xyz") * 4})
+TAXA = pd.DataFrame({"taxonomy": [f"k__Bacteria; g__G{x}" for x in TABLE.column_names]})
+DESCRIBED = jc.Counts(
+    TABLE.matrix, column_names=TABLE.column_names, column_data=TAXA.set_axis(TABLE.column_names)
+)
+SINCE_FORMAT_2 = {
+    "joined": lambda: make_pipeline(
+        jc.ColumnCounter("text", categories="desk"),
+        jc.FeatureFilter(min_df=4),
+        jc.NaiveBayes(random_state=0),
+    ).fit(FRAME, LABELS),
+    "described": lambda: jc.TopicModel(num_sweeps=40, random_state=0).fit(DESCRIBED),
+}
+FITS = BASIC | VARIED | SINCE_FORMAT_2
 
 # For each run that has checkpoints, the calls of `progress` at which they were taken. The last of
 # a run in `VARIED` is that of the finished run.
@@ -122,6 +136,8 @@ ANSWERS = {
     "clusters": lambda x: [x.membership_proba(NEW), x.draws_, x.trace_.log_joint],
     "published": lambda x: [x.predict_joint_log_proba(NEW)],
     "pipeline": lambda x: [x.predict_proba(NEW_TEXTS)],
+    "joined": lambda x: [x.predict_proba(FRAME[:4])],
+    "described": lambda x: [x.transform(QUERY), x.descriptions_.str.len()],
     "counts": lambda x: [x.matrix.toarray()],
 }
 VARIED_ANSWERS = {

@@ -79,7 +79,7 @@ def test_a_matrix_that_was_prepared_before_it_was_defined_still_serves(toy):
 def test_its_parameters_are_checked(toy):
     with pytest.raises(ValueError, match=r"weight_shape is -1.0, but must be positive"):
         toy(shape=-1.0)
-    with pytest.raises(TypeError, match="takes .*'weight_shape'"):
+    with pytest.raises(TypeError, match=r"takes .*'weight_shape'"):
         type(toy())(MASS, C, dispersion=DEPTHS)
 
 

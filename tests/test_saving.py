@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from saved_models import COUNTS, FITS, FOLDER, LABELS, NEW, answers
+from saved_models import COUNTS, FITS, FOLDER, LABELS, NEW, SINCE_FORMAT_2, answers
 from sklearn.exceptions import NotFittedError
 
 import jaxcount as jc
@@ -53,8 +53,10 @@ def test_a_loaded_model_goes_on_learning(again, kind, learn):
     np.testing.assert_array_equal(*pair)
 
 
-@pytest.mark.parametrize("kind", FITS)
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize(
+    ("version", "kind"),
+    [(n, kind) for kind in FITS for n in range(1 + (kind in SINCE_FORMAT_2), FORMAT_VERSION + 1)],
+)
 def test_files_of_every_format_open(version, kind):
     folder = FOLDER / f"format-{version}"
     expected = json.loads((folder / "answers.json").read_text())[kind]

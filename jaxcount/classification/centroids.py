@@ -13,7 +13,7 @@ from jaxcount.counts.entries import owners_of
 
 @dataclass(frozen=True)
 class Centroids:
-    """Those of the training rows.
+    """The mean tf-idf vector of each class's training rows.
 
     Attributes:
         frequencies: for each place, the rows that have it.

@@ -25,7 +25,9 @@ from jaxcount.processes.vocabularies import VOCABULARIES, Measure, Vocabulary
 
 @dataclass(frozen=True)
 class Sharing:
-    """A feature's *place* is its position in ``features``. All others have one further place.
+    """The base measure that the classes share: which features they have seen, and how often.
+
+    A feature's *place* is its position in ``features``. All others have one further place.
 
     Attributes:
         presence: for each place, the number of classes that have seen it.
@@ -56,7 +58,9 @@ class Sharing:
         return Places(self.features)
 
     def shares(self, presence: np.ndarray) -> np.ndarray:
-        """gᵥ, the share of a class's mass that goes to a feature seen by so many classes."""
+        """gᵥ, the share of a class's mass that goes to a feature that ``presence`` classes have
+        seen.
+        """
         return self.unit * np.maximum(presence - 0.5, 0)
 
     def measure(
@@ -99,7 +103,7 @@ _SHORT_HISTOGRAM = 2
 
 
 def at_mean(draws: GroupDraws) -> GroupDraws:
-    """One draw that stands for them all."""
+    """One draw at the posterior mean, which stands for all the draws."""
     # Geometric means, since the draws of a rate and a weight vary in inverse proportion.
     mass, c, rate, weight = (
         np.exp(np.log(x.clip(1e-300)).mean(keepdims=True))
@@ -111,7 +115,9 @@ def at_mean(draws: GroupDraws) -> GroupDraws:
 
 @dataclass(frozen=True)
 class ClassTable:
-    """A *lane* is one draw of one class, in order of class and then draw.
+    """The posterior draws of all classes, arranged for scoring.
+
+    A *lane* is one draw of one class, in order of class and then draw.
 
     Each feature that a class has seen has a *slot*, in order of place and then class. Slot 0 stands
     for all other pairs, so whatever is kept for each slot grows only with the data.
@@ -200,7 +206,7 @@ class ClassTable:
         return len(self.mass) // self.num_classes
 
     def _model(self, draw: int) -> scoring.ClassDraws:
-        """The padding repeats the last class."""
+        """One draw of every class, for the loops. The padding repeats the last class."""
         labels = np.arange(round_up(self.num_classes, WIDTH))
         lanes = labels.clip(max=self.num_classes - 1) * self.num_draws + draw
         measure, mass = Measure(*(part[lanes] for part in self.measure)), self.mass[lanes]
@@ -238,7 +244,10 @@ class ClassTable:
 
 
 def _zeros(process: PublishedProcess, columns: Measure) -> scoring.Zeros:
-    """A long histogram is summed at a few exposures, and a polynomial stands for it in between."""
+    """What the loops need to score each class's empty row.
+
+    A long histogram is summed at a few exposures, and a polynomial stands for it in between.
+    """
     totals, multiplicities, mass, rate, _ = (np.array(x.T, float, order="C") for x in columns)
     zeros = scoring.Zeros(totals, multiplicities, mass[0], np.empty((0, mass.size)))
     if len(totals) <= _SHORT_HISTOGRAM:

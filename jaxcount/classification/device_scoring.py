@@ -40,7 +40,10 @@ def _cast(tree: Any, dtype: Any) -> Any:
 
 
 def _lanes(learned: Learned, groups: np.ndarray) -> tuple[Lanes, RefinementWeights | None]:
-    """``groups`` says which fitted class lies in each place of the result."""
+    """The arrays of a `Scorer`.
+
+    ``groups`` says which fitted class lies in each place of the result.
+    """
     classes, sharing, weights = learned.classes, learned.classes.sharing, None
     slots = classes.slots_for(np.arange(len(sharing.presence)))[0][:, groups]
     if learned.refined is not None:
@@ -79,7 +82,7 @@ def fits_float32(lanes: Lanes) -> bool:
 
 
 def precision(dtype: Any) -> np.dtype:
-    """By default JAX's own, which must be able to hold it."""
+    """The dtype to score in, which JAX must be able to hold. By default it is JAX's own."""
     dtype = np.dtype(jax.dtypes.canonicalize_dtype(float) if dtype is None else dtype)
     if dtype not in (np.float32, np.float64):
         raise ValueError(f"dtype must be float32 or float64, not {dtype}.")
@@ -91,7 +94,10 @@ def precision(dtype: Any) -> np.dtype:
 def make_scorer(
     learned: Learned, log_prior: np.ndarray, has_rows: np.ndarray, dtype: Any
 ) -> Scorer:
-    """On the host. ``log_prior`` and ``has_rows`` list every class, fitted or only declared."""
+    """Build a `Scorer` of NumPy arrays.
+
+    ``log_prior`` and ``has_rows`` list every class, fitted or only declared.
+    """
     if (cells := num_cells(learned, len(log_prior))) > MAX_CELLS:
         raise ValueError(
             f"A scorer holds features × classes × draws, here {cells:,}, and the limit is "
@@ -111,7 +117,10 @@ def make_scorer(
 def encode(
     learned: Learned, matrix: sparse.csr_array, num_rows: int, num_nonzeros: int, dtype: Any
 ) -> EncodedRows:
-    """With room for so many rows and non-zeros, which fixes every shape."""
+    """Pack rows for a `Scorer`.
+
+    The capacities ``num_rows`` and ``num_nonzeros`` fix every shape.
+    """
     process, edges = learned.classes.description, pad(matrix.indptr, num_rows + 1, matrix.nnz)
     shape = num_rows, len(learned.classes.sharing.presence)
     rows = sparse.csr_array(
@@ -127,13 +136,19 @@ _ROWS_ON_CPU, _ROWS_ON_ACCELERATOR, _USUAL_ROW = 2048, 8192, 128
 
 
 def is_worthwhile(learned: Learned, dtype: Any) -> bool:
-    """In float64 on one CPU, the compiled loops are quicker."""
+    """Whether to score with a `Scorer`.
+
+    In float64 on one CPU, the compiled loops are quicker.
+    """
     wanted = on_accelerator() or current_mesh() is not None
     return dtype == np.float32 or (wanted and num_cells(learned, len(learned.draws)) <= MAX_CELLS)
 
 
 class Engine:
-    """The local devices take pieces in turn, and threads encode some while others are scored."""
+    """Scores large matrices with a `Scorer`, a piece at a time.
+
+    The local devices take pieces in turn, and threads encode some while others are scored.
+    """
 
     def __init__(self, learned: Learned, dtype: Any) -> None:
         """Without a ``dtype``, an accelerator scores a refined model in float32 if it can."""

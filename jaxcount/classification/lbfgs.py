@@ -34,7 +34,10 @@ def _direction(
 
 
 def minimise(objective: Objective, scales: np.ndarray, max_steps: int) -> np.ndarray:
-    """Start from zeros. ``scales`` are rough standard deviations, and one of 0 fixes its value."""
+    """Minimise a function by L-BFGS.
+
+    Start from zeros. ``scales`` are rough standard deviations, and one of 0 fixes its value.
+    """
     scales = scales.astype(np.float32, copy=False)
     history: deque[tuple[np.ndarray, np.ndarray, float]]
     history = deque(maxlen=6 if len(scales) < _MANY_PARAMETERS else 3)

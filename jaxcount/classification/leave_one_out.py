@@ -11,7 +11,9 @@ from jaxcount.classification.row_weights import within_classes
 
 @dataclass(frozen=True)
 class LeftOut:
-    """Each class keeps its mass and total weight, and the base measure keeps its scale.
+    """What each training row's class would hold without that row.
+
+    Each class keeps its mass and total weight, and the base measure keeps its scale.
 
     Attributes:
         labels: the class of each row.

@@ -138,8 +138,8 @@ def _thinned(
     entries, sizes = entries_of(rows.indptr, chosen), np.diff(rows.indptr)[chosen]
     owners = np.repeat(np.arange(len(chosen)), sizes)
     totals = np.bincount(owners, rows.data[entries])
-    chances = totals ** -rng.uniform(-1, 1, len(chosen)).clip(0)
-    counts = rng.binomial(rows.data[entries], chances[owners])
+    probabilities = totals ** -rng.uniform(-1, 1, len(chosen)).clip(0)
+    counts = rng.binomial(rows.data[entries], probabilities[owners])
     kept = counts > 0
     edges = np.searchsorted(owners[kept], np.arange(len(chosen) + 1))
     arrays = counts[kept], rows.indices[entries[kept]], edges

@@ -18,12 +18,12 @@ logarithms of the row's number of non-zeros and of the count."""
 
 
 def frequency_trait(frequencies: Any) -> Any:
-    """From the number of training rows that have the feature."""
+    """The trait of a feature's frequency, from the number of training rows that have it."""
     return np.log((frequencies + 1) / 3) / 2
 
 
 def spread_trait(variances: Any) -> Any:
-    """From the variance of an entry's evidence over classes."""
+    """The trait of an entry's spread, from the variance of its evidence over classes."""
     xp = namespace(variances)
     return xp.log(xp.sqrt(variances + 1e-30) + 0.1)  # a root of 0 would have no gradient
 
@@ -43,13 +43,16 @@ def raw_tf_idf(log_counts: Any, inverse_frequencies: Any) -> Any:
 def tf_idf(
     owners: np.ndarray, counts: np.ndarray, frequencies: np.ndarray, num_rows: int
 ) -> np.ndarray:
-    """Sublinear, with rows of length 1. Unseen features count towards that length."""
+    """The tf-idf of each entry.
+
+    It is sublinear, with rows of length 1. Unseen features count towards that length.
+    """
     values = raw_tf_idf(np.log(counts), inverse_frequency(frequencies, num_rows))
     return values / np.sqrt(np.bincount(owners, values**2))[owners]
 
 
 def traits(evidence: Evidence, frequencies: np.ndarray) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Those of each row, and those of each entry, by name."""
+    """The traits of each row, and the traits of each entry, by name."""
     sizes = np.diff(evidence.edges).clip(1).astype(float)
     mean_variances = np.bincount(evidence.owners, evidence.variances, len(sizes)) / sizes
     return row_traits(sizes, mean_variances), {
@@ -66,7 +69,10 @@ def row_traits(sizes: Any, mean_variances: Any) -> dict[str, Any]:
 
 
 class Temperature(NamedTuple):
-    """In the order of `TRAITS`. A trait is kept within the range that training saw."""
+    """The power of each trait in an entry's weight, and the trait's range in training.
+
+    They are in the order of `TRAITS`. A trait is kept within that range.
+    """
 
     powers: Array  # (traits,), as is each of the others
     lowest: Array
@@ -113,7 +119,7 @@ class Refinement:
     biases: np.ndarray
 
     def scaled(self, factor: float) -> "Refinement":
-        """With every logit multiplied by the factor."""
+        """This refinement with every logit multiplied by the factor."""
         names = "feature_weights", "slot_weights", "biases"
         return replace(self, **{name: factor * getattr(self, name) for name in names})
 

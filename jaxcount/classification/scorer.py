@@ -44,7 +44,7 @@ class Lanes(NamedTuple):
 
 
 class RefinementWeights(NamedTuple):
-    """The refinement.
+    """The refinement, as padded arrays for the device.
 
     Attributes:
         features: places × 3: the feature's weight, its trait, and its inverse document frequency.
@@ -107,7 +107,7 @@ def _terms(
     counts: Array,
     owners: Array,
 ) -> Array:
-    """Tiles × width × lanes. A row's add up to its log score, and those of padding are finite."""
+    """Each non-zero's term of its row's log score, as tiles × width × lanes. Padding is finite."""
     process, lanes = published_process(scorer.process), scorer.lanes
     limit = (*process.limits_in(counts.dtype), None)[tier]
     rate, exposure, per_count, per_entry, per_new = (_lines(x, owners)[:, None] for x in context)

@@ -14,14 +14,14 @@ from scipy.special import log_softmax
 
 MOST_ROWS = 500
 _FOLDS = 5
-# The signal is plain, and the other folds are spared, if so many rows have this share of the loss
+# The signal is plain, and the other folds are spared, if this many rows have this share of the loss
 # that the class shares give them.
 _ENOUGH_ROWS, _SMALL_LOSS = 40, 0.4
 _PENALTY = 0.1  # on the square of the factor's logarithm, beside the summed cross-entropy
 
 
 def _dealing_order(rows: sparse.csr_array, labels: np.ndarray) -> np.ndarray:
-    """By class and then by size, so that the folds depend on no seed and no order."""
+    """The order in which rows are dealt to folds: by class and then size, so no seed is needed."""
     commonness = rows @ np.bincount(rows.indices, minlength=rows.shape[1])
     order = np.lexsort((commonness, rows.sum(1), labels))
     # A class must keep two rows, or the fit to the others could not be refined.
@@ -34,7 +34,9 @@ def shrinkage(
     labels: np.ndarray,
     weights: np.ndarray,
 ) -> float:
-    """A factor of at most 1. Near 0, the probabilities are the class shares.
+    """The factor for the logits that cross-validation favours.
+
+    It is at most 1. Near 0, the probabilities are the class shares.
 
     Args:
         held_out_logits: from a mask of rows to their logits, under a fit to the others.

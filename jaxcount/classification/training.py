@@ -152,7 +152,10 @@ def fit_weights(
 
 
 class _Problem:
-    """Convex in x, which holds the weights of features, those of slots, and the biases."""
+    """The penalised loss of the linear weights.
+
+    Convex in x, which holds the weights of features, those of slots, and the biases.
+    """
 
     def __init__(
         self, softmax: SampledSoftmax, centroid_weight: float, start: LogitWeights
@@ -250,7 +253,10 @@ class _Globals(NamedTuple):
 
 @dataclass(frozen=True)
 class _Training:
-    """``log_prior`` is −inf for a class of one row, which cannot be left out of it."""
+    """The training rows, from which the losses are built.
+
+    ``log_prior`` is −inf for a class of one row, which cannot be left out of it.
+    """
 
     classes: ClassTable
     rows: sparse.csr_array
@@ -320,7 +326,10 @@ def fit_refinement(
     seed: int,
     progress: Progress | None = None,
 ) -> Refinement:
-    """``rows`` are the training rows, with places for columns."""
+    """Fit the refinement to the training rows, each left out of its class.
+
+    ``rows`` are the training rows, with places for columns.
+    """
     labels, sizes = left_out.labels, np.diff(rows.indptr)
     class_sizes, row_weights = np.bincount(labels), row_weights / row_weights.mean()
     log_prior = np.where(class_sizes > 1, np.log(np.bincount(labels, row_weights)), -np.inf)

@@ -35,15 +35,15 @@ def cluster(
     ] = None,
     set_aside: Annotated[
         int | None,
-        typer.Option(help="Or leave so many of DATA's rows out, and score those.", min=1),
+        typer.Option(help="Or leave this many of DATA's rows out, and score those.", min=1),
     ] = None,
     sample: Annotated[
-        int | None, typer.Option(help="Take only so many rows of DATA, at random.", min=1)
+        int | None, typer.Option(help="Take only this many rows of DATA, at random.", min=1)
     ] = None,
     top: Annotated[int, typer.Option(help="Features to list for a cluster.", min=1)] = 8,
     show: Annotated[int, typer.Option(help="Clusters to print.", min=1)] = 30,
     prior: Annotated[PriorName, model_option("The prior on partitions.")] = PriorName.uniform,
-    n_clusters: Annotated[int | None, model_option("Cut the tree at so many.", min=1)] = None,
+    n_clusters: Annotated[int | None, model_option("Cut the tree at this many.", min=1)] = None,
     concentration: Annotated[
         str, model_option("A number, or infer. More gives more clusters.", metavar="THETA")
     ] = "infer",

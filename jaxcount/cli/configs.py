@@ -39,13 +39,16 @@ def _key(parameter: Any) -> str:
 
 
 def _types(command: Any, parameter: Any) -> tuple[Any, ...]:
-    """From the function's own annotation, since Typer's versions describe it differently."""
+    """The types that an option accepts.
+
+    From the function's own annotation, since Typer's versions describe it differently.
+    """
     annotation = get_args(signature(command.callback).parameters[parameter.name].annotation)[0]
     return annotation, *get_args(annotation)
 
 
 def _checked(command: Any, parameter: Any, value: Any, root: Path) -> Any:
-    """With any path made absolute."""
+    """A config's value, checked against its option, with any path made absolute."""
     key, types = _key(parameter), _types(command, parameter)
     if isinstance(value, list) and (list[str] in types or list[float] in types):
         return [_checked(command, parameter, item, root) for item in value]

@@ -11,7 +11,10 @@ _LOOPBACK = ("localhost:", "127.0.0.1:", "[::1]:")
 
 
 class Launch(NamedTuple):
-    """Whatever is None is read from the scheduler's environment."""
+    """How several processes find each other.
+
+    Whatever is None is read from the scheduler's environment.
+    """
 
     coordinator: str | None
     num_processes: int | None
@@ -68,7 +71,10 @@ def together() -> None:
 
 
 def abandon() -> None:
-    """After an error. An ordinary exit would wait for the others, and they for this one."""
+    """End this process at once after an error.
+
+    An ordinary exit would wait for the others, and they for this one.
+    """
     if launch is not None:
         sys.stderr.flush()
         os._exit(1)

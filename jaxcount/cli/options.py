@@ -193,7 +193,7 @@ class Files:
 
 @dataclass(frozen=True)
 class Features:
-    """What a saved model remembers, along with its stop words."""
+    """The options that choose features. A saved model remembers them, with its stop words."""
 
     min_df: Annotated[
         str | None,
@@ -202,7 +202,7 @@ class Features:
     max_df: Annotated[
         str | None, feature_option("Drop those in more, such as 0.5 of the rows.", metavar="ROWS")
     ] = None
-    ngrams: Annotated[int, feature_option("Count runs of up to so many words.", min=1, max=10)] = 1
+    ngrams: Annotated[int, feature_option("Count runs of up to N words.", min=1, max=10)] = 1
 
 
 Annotate = Annotated[Path | None, result_option("An .h5ad file for the rows with their results.")]

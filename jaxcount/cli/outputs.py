@@ -38,7 +38,7 @@ class Outputs:
             vars(self).update(output=None, pictures=None, overwrite=True)
 
     def claim(self, tables: Iterable[str], annotated: Path | None = None) -> None:
-        """Fail before the work, and not after it.
+        """Check that every output can be written, so that a command fails before its work.
 
         A run that was stopped may replace its own files, which it listed beside its checkpoints.
         """

@@ -50,7 +50,7 @@ class _Notices(logging.Handler):
 
 @cache
 def _show_notices() -> None:
-    """Such as that the loops are being compiled."""
+    """Print the library's notices, such as that the loops are being compiled."""
     logger = logging.getLogger("jaxcount")
     logger.addHandler(_Notices())
     logger.setLevel(logging.INFO)

@@ -39,7 +39,9 @@ class ClusterSettings(NamedTuple):
 
 
 class _ClusterChain(Chain):
-    """After ``turn`` sweeps, if any, the clusters' β is multiplied by the coarseness and held.
+    """One chain of the clustering sampler.
+
+    After ``turn`` sweeps, if any, the clusters' β is multiplied by the coarseness and held.
 
     After ``split`` sweeps, if any, it tries to split every cluster.
     """

@@ -20,7 +20,7 @@ _NEIGHBOURS, _COMPONENTS = 16, 3
 
 
 def first_betas(row_model: RowModel, matrix: sparse.csr_array) -> np.ndarray:
-    """On the scale of the counts that each level will hold."""
+    """Starting values of the βs, on the scale of the counts that each level will hold."""
     totals = [row_model.amounts(matrix).sum() * 20, matrix.data.sum() * 3]
     return np.clip([matrix.shape[1], *np.array(totals) / matrix.shape[0]], 1, BETA_RANGE[1] / 100)
 
@@ -30,7 +30,7 @@ def _tf_idf(matrix: sparse.csr_array) -> Any:
 
 
 def _k_means(rows: Any, centres: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A few rounds of the spherical kind, from columns × centres."""
+    """A few rounds of spherical k-means. The centres have the shape columns × centres."""
     shape = rows.shape[0], centres.shape[1]
     for _ in range(_ROUNDS):
         labels = (rows @ centres + 1e-9 * rng.random(shape, np.float32)).argmax(1)
@@ -40,7 +40,7 @@ def _k_means(rows: Any, centres: np.ndarray, rng: np.random.Generator) -> np.nda
 
 
 def first_labels(matrix: sparse.csr_array, rng: np.random.Generator) -> np.ndarray:
-    """k-means on tf-idf, with √rows centres.
+    """A starting partition, from k-means on tf-idf with √rows centres.
 
     Seating rows one by one instead would end in one cluster or in hundreds, by the first βs.
     """
@@ -49,7 +49,7 @@ def first_labels(matrix: sparse.csr_array, rng: np.random.Generator) -> np.ndarr
 
 
 def bisections(matrix: sparse.csr_array, rng: np.random.Generator) -> list[np.ndarray]:
-    """Ways to part the rows in two: by a leading principal component, and then by k-means."""
+    """Ways to split the rows in two: by a leading principal component, and then by k-means."""
     rows, results = _tf_idf(matrix), []
     scores = rng.normal(size=(rows.shape[0], _COMPONENTS))
     for _ in range(2 * _ROUNDS):

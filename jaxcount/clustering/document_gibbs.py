@@ -30,7 +30,10 @@ class Moves(NamedTuple):
 
 
 class PartitionDraw(NamedTuple):
-    """Labels are in order of first appearance. The log joint is that before they last moved."""
+    """One draw of the partition, the prior's parameters and the βs.
+
+    Labels are in order of first appearance. The log joint is that before they last moved.
+    """
 
     labels: np.ndarray
     prior: np.ndarray
@@ -96,7 +99,7 @@ class ClusterSampler:
         )
 
     def seat(self, labels: np.ndarray) -> ClusterState:
-        """Count the rows afresh, which also fills the record."""
+        """Rebuild all counts from the labels. This also fills the insertion record."""
         members = np.bincount(labels)
         # A narrow table stays in the cache.
         if not len(members) + 1 < len(self.tallies.sizes) <= len(members) + 3 * WIDTH:
@@ -118,7 +121,10 @@ class ClusterSampler:
     def split_merge(
         self, seed: np.uint64, model: DocumentModel, prior: Prior, seating: ClusterState, count: int
     ) -> None:
-        """Each proposal pairs a row with one of its neighbours, whatever their labels."""
+        """Make the split-merge proposals of one step.
+
+        Each proposal pairs a row with one of its neighbours, whatever their labels.
+        """
         rng = np.random.default_rng(seed)
         rows, ranks = rng.integers(self.neighbours.shape, size=(count, 2)).T
         pairs = np.column_stack([rows, self.neighbours[rows, ranks]])

@@ -60,7 +60,7 @@ def votes_against(labels: np.ndarray, draws: np.ndarray) -> np.ndarray:
 
 
 def distinctive(totals: sparse.csr_array, number: int) -> list[np.ndarray]:
-    """For each line of clusters × columns, those with the largest p ln(p/q), and then p."""
+    """For each cluster, the features with the largest p ln(p/q). Ties go to the larger p."""
     _, words = np.unique(totals.indices, return_inverse=True)
     overall = np.bincount(words, totals.data)[words] / totals.data.sum()
 

@@ -32,7 +32,7 @@ class Merge(NamedTuple):
 
 
 def summed(matrix: sparse.csr_array, labels: np.ndarray) -> sparse.csr_array:
-    """Clusters × columns. Memory follows the non-zeros, and not the width."""
+    """Each cluster's summed counts, as clusters × columns. Memory follows the non-zeros."""
     entries = matrix.data, (labels[owners_of(matrix.indptr)], matrix.indices)
     return sparse.csr_array(entries, (labels.max() + 1, matrix.shape[1]))
 
@@ -55,7 +55,10 @@ class Hierarchy(PicklesFields):
 
     @cached_property
     def _amounts(self) -> sparse.csr_array:
-        """Repeats within a row say little. A feature of one row says nothing about any merge."""
+        """What each non-zero counts for when clusters are merged.
+
+        Repeats within a row say little. A feature of one row says nothing about any merge.
+        """
         compact = compacted(self.matrix)[0].astype(float)
         deep = is_deep(compact)
         compact.data = LIKELIHOODS["scaled"].amounts(compact) if deep else 1 + np.log(compact.data)
@@ -70,7 +73,7 @@ class Hierarchy(PicklesFields):
     def _costs(
         self, words: np.ndarray, own: np.ndarray, others: sparse.csr_array, sizes: np.ndarray
     ) -> np.ndarray:
-        """Of merging a cluster with each of some others, whose amounts total ``sizes``.
+        """The cost of merging a cluster with each of some others, whose amounts total ``sizes``.
 
         ``own`` are its amounts of its ``words``, and ``others`` is theirs, as words × clusters.
         """
@@ -108,7 +111,9 @@ class Hierarchy(PicklesFields):
         return merges
 
     def _best_split(self, rows: np.ndarray) -> tuple[float, np.ndarray]:
-        """The gain, and the rows that leave. They do not depend on any other split."""
+        """The gain of a cluster's best split, and the rows that leave it. Other splits do not
+        matter.
+        """
         rng, (compact, words) = np.random.default_rng(rows[0]), compacted(self._amounts[rows])
         candidates = bisections(compact, rng) if compact.nnz else []
 
@@ -121,7 +126,7 @@ class Hierarchy(PicklesFields):
         return gain(sides), rows[sides == 1]
 
     def _leaves(self, number: int) -> tuple[np.ndarray, list[Merge]]:
-        """At least so many clusters, and all the merges that lead from them to one."""
+        """A partition with at least the wanted number of clusters, and the merges that lead to one."""
         labels, merges = self.labels.copy(), []
         waiting: list[tuple[float, int, np.ndarray]] = []
         changed = list(range(self.num_found))
@@ -143,7 +148,7 @@ class Hierarchy(PicklesFields):
         return leaves, by_size(groups[leaves])[groups], merges[done:]
 
     def cut(self, number: int) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's leaf, and each leaf's cluster among so many, with the largest first."""
+        """Each row's leaf, and each leaf's cluster in a cut of the wanted size, the largest first."""
         if number == self.num_found:
             return self.labels, np.arange(number)
         return self._cut(number)[:2]

@@ -99,7 +99,7 @@ class _Run(Chain):
 
 
 def _log_remainder(clusters: Clusters, more: int) -> float:
-    """The generalized prior's total weight of all ways to add so many rows."""
+    """The log of the generalized prior's total weight of all ways to add ``more`` rows."""
     if not FAMILIES[clusters.prior].kind.is_generalized:
         return 0.0
     weights = Generalized(np.exp(clusters.free[0]), clusters.weights.discount, clusters.free[2])
@@ -118,7 +118,7 @@ def left_to_right(
     seeds: np.ndarray,
     progress: Progress | None,
 ) -> Estimate:
-    """One run for each order of the rows, and its seed."""
+    """Estimate the log probability of held-out rows, with one run for each order and seed."""
     size = matrix.shape[0]
     pairs = zip(orders, seeds, strict=True)
     runs = [_Run(clusters, matrix[order], method, seed) for order, seed in pairs]

@@ -56,7 +56,7 @@ class RowModel(NamedTuple):
 
     @property
     def levels(self) -> tuple[str, ...]:
-        """Those that have a β."""
+        """The levels of the model that have a β."""
         return LEVELS if self.likelihood.has_levels else ("cluster",)
 
     def documents(self, compact: sparse.csr_array) -> Documents:
@@ -88,7 +88,7 @@ def compacted(matrix: sparse.csr_array) -> tuple[sparse.csr_array, np.ndarray]:
 
 
 def empty_tallies(num_words: int, num_slots: int) -> WordCounts:
-    """With at least so many slots."""
+    """Counts of zero, with at least ``num_slots`` slots for clusters."""
     num_slots = round_up(num_slots, WIDTH)
     if num_slots * num_words > MAX_CELLS:
         raise ValueError(

@@ -45,7 +45,7 @@ def has_names(value: Any) -> bool:
 
 
 def from_arrow(table: Any) -> pd.DataFrame:
-    """With the index and the categories that pandas recorded in it."""
+    """An Arrow table as a data frame, with the index and categories that pandas recorded in it."""
     frame = table.to_pandas()
     # Parquet stores categories of numbers as plain numbers.
     for column in (table.schema.pandas_metadata or {}).get("columns", []):
@@ -70,7 +70,10 @@ def as_pandas(frame: Any) -> pd.DataFrame:
 
 
 def named_layers(matrix: Any, layers: Mapping[str, Any], var: pd.DataFrame, raw: Any) -> Layers:
-    """A layer whose name is taken, as ``raw`` is by ``.raw``, goes under ``layers/``."""
+    """The matrices of an AnnData, by the names that ``layer`` accepts.
+
+    A layer whose name is taken, as ``raw`` is by ``.raw``, goes under ``layers/``.
+    """
     named = {} if matrix is None else {"X": (matrix, var)}
     named |= {} if raw is None else {"raw": raw}
     return named | {f"layers/{k}" if k in named else k: (x, var) for k, x in layers.items() if k}
@@ -109,7 +112,10 @@ def _of_anndata(data: Any, layer: str | None) -> Parts:
 
 def _of_biom(table: Any) -> Parts:
     def about(axis: str) -> pd.DataFrame | None:
-        """A lineage becomes one text, as in a classic table."""
+        """What a BIOM table says about one of its axes, as a data frame.
+
+        A lineage becomes one text, as in a classic table.
+        """
         if (records := table.metadata(axis=axis)) is None:
             return None
         lines = [
@@ -142,7 +148,9 @@ def _of_frame(value: Any, headers: list[str]) -> Parts:
 
 
 def taken_apart(value: Any, layer: str | None = None, headers: Sequence[str] = ()) -> Parts:
-    """Any other object is refused, since NumPy would index it again and again to find its shape.
+    """Split a supported container into its matrix, its names and its metadata.
+
+    Any other object is refused, since NumPy would index it again and again to find its shape.
 
     Args:
         value: the object.

@@ -22,7 +22,7 @@ def _column(about: pd.DataFrame, pattern: re.Pattern[str]) -> pd.Series | None:
 
 
 def _taxa(lineage: str) -> dict[str, str]:
-    """By rank, which a prefix such as ``g__`` gives, or else the position."""
+    """A lineage's taxa by rank, which a prefix such as ``g__`` gives, or else the position."""
     taxa = {}
     for rank, part in zip(RANKS, map(str.strip, lineage.split(";")), strict=False):
         if match := _PREFIXED.fullmatch(part):
@@ -52,7 +52,7 @@ def _lineages(about: pd.DataFrame) -> pd.Series | None:
 
 
 def feature_groups(about: pd.DataFrame | None, by: str) -> pd.Series:
-    """A column of ``about`` or, failing that, a rank of its taxonomy."""
+    """The group of each feature: a column of ``about`` or, failing that, a taxonomic rank."""
     if about is not None and by in about:
         return about[by]
     lineages = None if about is None else _lineages(about)
@@ -84,7 +84,7 @@ def descriptions_of(names: pd.Index | None, about: pd.DataFrame | None) -> pd.Se
 
 
 def named(columns: np.ndarray, own: pd.Index | None, width: int, names: Any = None) -> np.ndarray:
-    """What to call these columns of a matrix whose ``own`` names may be None.
+    """The display names of these columns. ``own`` holds the matrix's names, or is None.
 
     ``names`` is a user's choice: a name for each column; a fitted vectorizer; or a dict or Series
     from the columns' own names to others.

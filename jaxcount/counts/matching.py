@@ -26,7 +26,10 @@ def as_numbers(names: pd.Index) -> pd.Index:
 
 
 def _comparable(known: pd.Index, names: pd.Index) -> tuple[pd.Index, pd.Index]:
-    """A header's ``"7"`` and an index file's 7 are the same name."""
+    """Two sets of names in a form in which they can be compared.
+
+    A header's ``"7"`` and an index file's 7 are the same name.
+    """
     if known.inferred_type in _WITH_INTEGERS or names.inferred_type in _WITH_INTEGERS:
         pair = as_numbers(known), as_numbers(names)
         # A table may itself have both spellings, and then they are different columns.
@@ -67,7 +70,7 @@ def num_others(known: np.ndarray, matrix: sparse.csr_array) -> int:
 
 
 def vocabulary_size(known: np.ndarray, size: int, matrix: sparse.csr_array) -> int:
-    """A model's vocabulary of that ``size``, with the other words of new rows.
+    """The ``size`` of a model's vocabulary, plus the further words that new rows bring.
 
     It is the ``known`` columns, except in a model of format 1, which also counted empty ones.
     """
@@ -75,7 +78,10 @@ def vocabulary_size(known: np.ndarray, size: int, matrix: sparse.csr_array) -> i
 
 
 class Places:
-    """`places_among` for many calls. Unless the columns are hashed, it lists them all."""
+    """A lookup from column numbers to their indices among the training columns.
+
+    `places_among` for many calls. Unless the columns are hashed, it lists them all.
+    """
 
     def __init__(self, known: np.ndarray) -> None:
         self.known, self.by_column = known, None
@@ -120,12 +126,15 @@ def align(matrix: sparse.csr_array, names: pd.Index, known: pd.Index) -> sparse.
 
 
 def are_positions(names: pd.Index | None) -> bool:
-    """The labels 0, 1, 2 and so on, which pandas gives by default, are not names."""
+    """Whether these are pandas's default labels 0, 1, 2 and so on, which are not names."""
     return names is None or names.equals(pd.RangeIndex(len(names)))
 
 
 def goes_by_position(names: pd.Index | None, known: pd.Index | None) -> bool:
-    """Default labels are names only beside other numbers, or texts of numbers."""
+    """Whether two matrices are matched by the position of their columns, and not by name.
+
+    Default labels are names only beside other numbers, or texts of numbers.
+    """
     if names is None or known is None:
         return True
     is_plain = len(names) > 0 and are_positions(names) and known.inferred_type == "string"
@@ -142,7 +151,7 @@ def aligned(
     argument: str = "X",
     may_be_wider: bool = False,
 ) -> sparse.csr_array:
-    """New rows with the training columns first, and then any others. Every model matches so.
+    """New rows with the training columns first, and then any others. Every model uses this.
 
     Args:
         names: those of the matrix's columns.

@@ -98,7 +98,10 @@ class SeenFeatures(PicklesFields):
         return result
 
     def unmeasured_beside_known(self, matrix: sparse.csr_array) -> np.ndarray:
-        """The same, but a row of little else keeps them, since it is novel whatever the reason."""
+        """`unmeasured`, for the novelty score.
+
+        The same, but a row of little else keeps them, since it is novel whatever the reason.
+        """
         sizes, owners = np.diff(matrix.indptr), owners_of(matrix.indptr)
         known = sizes - np.bincount(owners[self.is_unseen(matrix)], minlength=len(sizes))
         return self.unmeasured(matrix) & (known >= self.median_size / 2)[owners]
@@ -122,12 +125,15 @@ class SeenFeatures(PicklesFields):
 
     @cached_property
     def _histogram(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each share of the rows that a feature has, and such features' share of non-zeros."""
+        """The distinct shares of rows that features occur in, and the share of non-zeros of each."""
         values, repeats = np.unique(self.frequencies, return_counts=True)
         return values / self.num_rows, values * repeats / self._num_entries
 
     def report(self, counts: Counts, matrix: sparse.csr_array, known: pd.Index | None) -> pd.Series:
-        """``matrix`` is ``counts`` in the columns of training, whose names are ``known``."""
+        """The figures of `overlap`: how much of the new rows lies in features that training saw.
+
+        ``matrix`` is ``counts`` in the columns of training, whose names are ``known``.
+        """
         seen = ~self.is_unseen(matrix)
         features, total = len(pd.unique(matrix.indices)), matrix.data.sum()
         shares = {
@@ -141,7 +147,10 @@ class SeenFeatures(PicklesFields):
     def warn_of_small_overlap(
         self, counts: Counts, matrix: sparse.csr_array, known: pd.Index | None
     ) -> None:
-        """If no name at all matches, `aligned` has already warned."""
+        """Warn if the new rows share much less with training than expected.
+
+        If no name at all matches, `aligned` has already warned.
+        """
         if min(matrix.nnz, self._num_entries) < _ENOUGH_ENTRIES or (
             known is not None and matrix.shape[1] == len(known) + counts.shape[1]
         ):
@@ -158,9 +167,9 @@ class SeenFeatures(PicklesFields):
         if missing < _ENOUGH_MISSING:
             return
         # A few short rows name few features, so they are compared with as many entries of training.
-        chances, weights = self._histogram
+        probabilities, weights = self._histogram
         num_rows = seen.sum() * self.num_rows / self._num_entries
-        expected = weights @ (min(num_rows, 1) * (1 - (1 - chances) ** max(num_rows, 1)))
+        expected = weights @ (min(num_rows, 1) * (1 - (1 - probabilities) ** max(num_rows, 1)))
         if covered < _SMALL_OVERLAP * expected:
             warn(
                 f"The overlap with training is small: these rows lack {missing:,} of its features, "
@@ -168,7 +177,7 @@ class SeenFeatures(PicklesFields):
             )
 
     def warn_of_unmeasured(self, matrix: sparse.csr_array, remedy: str) -> None:
-        """For a model that scores every feature."""
+        """Warn of unmeasured features, for a model that cannot leave them out of its scores."""
         matrix = _sample(matrix)
         rows = owners_of(matrix.indptr)[self.unmeasured(matrix)]
         affected = len(pd.unique(rows))

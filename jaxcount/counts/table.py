@@ -176,7 +176,10 @@ class Counts:
 
 
 def warn_of_other_order(argument: str, values: Any, names: pd.Index | None) -> None:
-    """A Series goes by position, as in scikit-learn, even if its index names the rows."""
+    """Warn if a Series names the rows in another order.
+
+    A Series goes by position, as in scikit-learn, even if its index names the rows.
+    """
     if isinstance(values, pd.Series) and names is not None and len(values) == len(names):
         index = values.index
         if (
@@ -199,7 +202,7 @@ def column_of(about: pd.DataFrame | None, header: str, argument: str) -> pd.Seri
 
 
 def _positions(axis: str, key: Any, names: pd.Index | None, size: int) -> np.ndarray | None:
-    """Those that a key selects, or None for all. An integer is always a position."""
+    """The positions that a key selects, or None for all. An integer is always a position."""
     if isinstance(key, slice):
         return None if key == slice(None) else np.arange(*key.indices(size))
     if key is Ellipsis:

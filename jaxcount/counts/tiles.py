@@ -23,7 +23,9 @@ _SLABS = 16
 
 
 class Tiles(NamedTuple):
-    """A count of 0 is padding.
+    """Non-zeros, sorted into tiers by count and packed into tiles that each belong to one row.
+
+    A count of 0 is padding.
 
     Attributes:
         places, counts: for each entry.
@@ -42,7 +44,7 @@ def _width(tier: int) -> int:
 
 
 def room_for(num_entries: Any, num_rows: Any) -> Any:
-    """A capacity that holds any such batch, with a slab to spare at its end."""
+    """The length of arrays that holds any batch of this size, with a spare slab at the end."""
     padded = num_entries + (sum(_WIDTHS) - len(_WIDTHS)) * num_rows
     return padded * _SLABS // (_SLABS - 1) + _SLABS
 

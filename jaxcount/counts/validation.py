@@ -88,7 +88,10 @@ def _numeric(array: Any) -> np.ndarray:
 
 
 def compressed(dense: np.ndarray) -> sparse.csr_array:
-    """Several times as fast as SciPy's conversion, which finds two indices for each cell."""
+    """Convert a dense array to CSR form.
+
+    Several times as fast as SciPy's conversion, which finds two indices for each cell.
+    """
     by_column = dense.flags.f_contiguous and not dense.flags.c_contiguous
     lines = dense.T if by_column else dense
     places = np.flatnonzero(lines != 0)

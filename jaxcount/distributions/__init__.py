@@ -1,4 +1,4 @@
-"""Laws of one count, as NumPyro distributions."""
+"""Distributions of one count, as NumPyro distributions."""
 
 from jaxcount.distributions.log_beta import LogBeta
 from jaxcount.distributions.logarithmic import Digamma, Logarithmic, LogLogarithmic

@@ -1,4 +1,4 @@
-"""What every law of one count shares."""
+"""What every distribution of one count shares."""
 
 from functools import partial
 from typing import Any
@@ -15,7 +15,7 @@ from jaxcount.distributions.parameters import Checked, as_floats
 from jaxcount.numerics.widening import in_float64
 
 
-class Law(Checked):
+class CountDistribution(Checked):
     """A compiled distribution. Subclasses give ``_log_density`` and ``_draw``.
 
     Both see parameters that are already broadcast, and ``_log_density`` sees only values inside
@@ -59,7 +59,10 @@ class Law(Checked):
 
 
 def _on_device(value: Any) -> tuple[Array, Array | None]:
-    """Without x64, an integer of over 31 bits becomes its nearest float and a remainder."""
+    """A value as JAX arrays that add up to it.
+
+    Without x64, an integer of over 31 bits becomes its nearest float and a remainder.
+    """
     if is_traced(value) or isinstance(value, Array):
         return jnp.asarray(value), None
     array = unmasked(value)
@@ -73,7 +76,7 @@ def _on_device(value: Any) -> tuple[Array, Array | None]:
 
 
 @jax.jit
-def _log_prob(law: Law, value: Array, remainder: Array | None) -> Array:
+def _log_prob(law: CountDistribution, value: Array, remainder: Array | None) -> Array:
     leaves, structure = jax.tree.flatten(law)
     floats, *leaves = as_floats(value, *leaves)
     if floats.dtype == jnp.float64:
@@ -103,5 +106,5 @@ def _log_prob_in_support(structure: Any, value: Array, leaves: list[Array]) -> A
 
 
 @partial(jax.jit, static_argnums=2)
-def _sample(law: Law, key: Array, sample_shape: tuple[int, ...]) -> Array:
+def _sample(law: CountDistribution, key: Array, sample_shape: tuple[int, ...]) -> Array:
     return jax.tree.map(lambda x: jnp.broadcast_to(x, sample_shape + x.shape), law)._draw(key)

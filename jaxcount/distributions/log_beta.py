@@ -6,7 +6,7 @@ from jax import Array, lax, random
 from jax.scipy.special import polygamma
 from numpyro.distributions import constraints
 
-from jaxcount.distributions.base import Law
+from jaxcount.distributions.base import CountDistribution
 from jaxcount.distributions.parameters import Parameter
 from jaxcount.numerics import levy, variates
 from jaxcount.numerics.elementary import polynomial
@@ -32,7 +32,7 @@ def _digamma_from(origin: Array, z: Array) -> Array:
     return leading + (beyond_log(right) - beyond_log(origin)) - reflection
 
 
-class LogBeta(Law):
+class LogBeta(CountDistribution):
     """logBeta(γ, b): −Σ ln(1 − p) over the atoms of a beta process.
 
     Its Laplace transform is exp(−γ[ψ(b + s) − ψ(b)]). The density inverts that numerically, along
@@ -41,6 +41,14 @@ class LogBeta(Law):
     Args:
         mass: γ > 0.
         concentration: b > 0.
+
+    Examples:
+        >>> round(float(LogBeta(2.0, 1.0).mean), 4)
+        3.2899
+
+    References:
+        Zhou, Padilla and Scott (2016). Priors for random count matrices derived from a family
+        of negative binomial processes. JASA 111, 1144-1156.
     """
 
     arg_constraints = {"mass": constraints.positive, "concentration": constraints.positive}

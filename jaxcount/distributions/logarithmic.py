@@ -1,10 +1,10 @@
-"""The logarithmic law and its relatives on n ≥ 1: counts in a new column."""
+"""The logarithmic distribution and its relatives on n ≥ 1: counts in a new column."""
 
 import jax.numpy as jnp
 from jax import Array, random
 from numpyro.distributions import constraints
 
-from jaxcount.distributions.base import Law
+from jaxcount.distributions.base import CountDistribution
 from jaxcount.distributions.parameters import HasLogits, Parameter, resolve_logits
 from jaxcount.numerics import levy, variates
 from jaxcount.numerics.elementary import log, log1p, polynomial
@@ -23,11 +23,15 @@ def logarithmic_moments(odds: Array) -> tuple[Array, Array]:
     return mean, mean * (odds - excess)
 
 
-class Logarithmic(HasLogits, Law):
+class Logarithmic(HasLogits, CountDistribution):
     """Log(p), with pmf pⁿ / (n q) on n ≥ 1, where q = −ln(1 − p).
 
     Args:
         probs: p, in (0, 1). Or give ``logits``.
+
+    Examples:
+        >>> round(float(jnp.exp(Logarithmic(0.5).log_prob(1))), 4)
+        0.7213
     """
 
     arg_constraints = {"logits": constraints.real}
@@ -59,12 +63,20 @@ class Logarithmic(HasLogits, Law):
         return logarithmic_moments(jnp.exp(self.logits))[1]
 
 
-class LogLogarithmic(HasLogits, Law):
+class LogLogarithmic(HasLogits, CountDistribution):
     """LogLog(b, p): a sum of l draws of Log(p), with l ~ Log(q / (b + q)) and q = −ln(1 − p).
 
     Args:
         rate: b > 0.
         probs: p, in (0, 1). Or give ``logits``.
+
+    Examples:
+        >>> round(float(jnp.exp(LogLogarithmic(1.0, 0.5).log_prob(1))), 4)
+        0.5608
+
+    References:
+        Zhou, Padilla and Scott (2016). Priors for random count matrices derived from a family
+        of negative binomial processes. JASA 111, 1144-1156.
     """
 
     arg_constraints = {"rate": constraints.positive, "logits": constraints.real}
@@ -107,7 +119,7 @@ class LogLogarithmic(HasLogits, Law):
         return terms_mean * variance + terms_variance * mean**2
 
 
-class Digamma(Law):
+class Digamma(CountDistribution):
     """Digamma(r, c), with pmf (r)ₙ / (n (c + r)ₙ [ψ(c + r) − ψ(c)]) on n ≥ 1.
 
     The mean is infinite for c ≤ 1, and the variance for c ≤ 2.
@@ -115,6 +127,14 @@ class Digamma(Law):
     Args:
         dispersion: r > 0.
         concentration: c > 0.
+
+    Examples:
+        >>> round(float(jnp.exp(Digamma(1.0, 2.0).log_prob(1))), 4)
+        0.6667
+
+    References:
+        Zhou, Padilla and Scott (2016). Priors for random count matrices derived from a family
+        of negative binomial processes. JASA 111, 1144-1156.
     """
 
     arg_constraints = {"dispersion": constraints.positive, "concentration": constraints.positive}

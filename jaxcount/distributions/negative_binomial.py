@@ -1,11 +1,11 @@
-"""The negative binomial law and its beta and gamma mixtures: counts in a column seen before."""
+"""The negative binomial and its beta and gamma mixtures: counts in a column seen before."""
 
 import jax
 import jax.numpy as jnp
 from jax import Array, random
 from numpyro.distributions import constraints
 
-from jaxcount.distributions.base import Law
+from jaxcount.distributions.base import CountDistribution
 from jaxcount.distributions.parameters import HasLogits, Parameter, resolve_logits
 from jaxcount.numerics import variates
 from jaxcount.numerics.elementary import log, log1p
@@ -13,15 +13,19 @@ from jaxcount.numerics.quadrature import log_mean_rising
 from jaxcount.numerics.special import log_multichoose, log_rising_ratio
 
 
-class NegativeBinomial(HasLogits, Law):
+class NegativeBinomial(HasLogits, CountDistribution):
     """NB(r, p), with pmf (r)ₙ pⁿ (1 − p)ʳ / n! on n ≥ 0.
 
-    The same law as NumPyro's ``NegativeBinomialProbs``, accurate at extreme arguments too.
+    The same distribution as NumPyro's ``NegativeBinomialProbs``, accurate at extreme arguments too.
     SciPy's ``nbinom`` takes 1 − p.
 
     Args:
         dispersion: r > 0.
         probs: p, in (0, 1). Or give ``logits``.
+
+    Examples:
+        >>> round(float(jnp.exp(NegativeBinomial(2.0, 0.5).log_prob(3))), 4)
+        0.125
     """
 
     arg_constraints = {"dispersion": constraints.positive, "logits": constraints.real}
@@ -54,7 +58,7 @@ class NegativeBinomial(HasLogits, Law):
         return self.mean * (1 + jnp.exp(self.logits))
 
 
-class BetaNegativeBinomial(Law):
+class BetaNegativeBinomial(CountDistribution):
     """BNB(r, a, b): NB(r, p) with p ~ Beta(a, b).
 
     The mean is infinite for b ≤ 1, and the variance for b ≤ 2.
@@ -63,6 +67,14 @@ class BetaNegativeBinomial(Law):
         dispersion: r > 0.
         concentration1: a > 0.
         concentration0: b > 0.
+
+    Examples:
+        >>> round(float(jnp.exp(BetaNegativeBinomial(2.0, 1.0, 3.0).log_prob(3))), 4)
+        0.0429
+
+    References:
+        Zhou, Padilla and Scott (2016). Priors for random count matrices derived from a family
+        of negative binomial processes. JASA 111, 1144-1156.
     """
 
     arg_constraints = {
@@ -90,7 +102,7 @@ class BetaNegativeBinomial(Law):
         )
 
     def _log_density(self, value: Array) -> Array:
-        # The law is symmetric in r and a, and less cancels with the smaller of them as r.
+        # The distribution is symmetric in r and a, and less cancels with the smaller of them as r.
         swap = self.concentration1 < self.dispersion
         r = jnp.where(swap, self.concentration1, self.dispersion)
         a = jnp.where(swap, self.dispersion, self.concentration1)
@@ -119,7 +131,7 @@ class BetaNegativeBinomial(Law):
         return jnp.where(b > 2, (a + b - 1) / (b - 2) * mean * (1 + mean / a), jnp.inf)
 
 
-class GammaNegativeBinomial(HasLogits, Law):
+class GammaNegativeBinomial(HasLogits, CountDistribution):
     """GNB(a, b, p): NB(r, p) with r ~ Gamma(a, b).
 
     The density costs the same for any count.
@@ -128,6 +140,14 @@ class GammaNegativeBinomial(HasLogits, Law):
         concentration: the gamma shape a > 0.
         rate: the gamma rate b > 0.
         probs: p, in (0, 1). Or give ``logits``.
+
+    Examples:
+        >>> round(float(jnp.exp(GammaNegativeBinomial(2.0, 1.0, 0.5).log_prob(3))), 4)
+        0.0987
+
+    References:
+        Zhou, Padilla and Scott (2016). Priors for random count matrices derived from a family
+        of negative binomial processes. JASA 111, 1144-1156.
     """
 
     arg_constraints = {

@@ -54,7 +54,10 @@ def as_floats(*values: Any) -> list[Array]:
 
 
 def _on_device(value: Any) -> Array:
-    """Without x64, JAX would wrap a large integer round to 32 bits."""
+    """A parameter as a JAX array, with large integers as floats.
+
+    Without x64, JAX would wrap a large integer round to 32 bits.
+    """
     if not is_traced(value) and not isinstance(value, Array):
         array = unmasked(value)
         if array.dtype.kind in "iu" and (array != array.astype(np.int32)).any():
@@ -98,7 +101,7 @@ class Checked(Distribution):
             setattr(self, name, array)
 
     def _store_alike(self, validate_args: bool | None, **parameters: Any) -> tuple[int, ...]:
-        """Broadcast them to one shape, and return that."""
+        """Store the parameters, broadcast to one shape, and return that shape."""
         self._store(validate_args, **parameters)
         shape = broadcast_shape(**{name: getattr(self, name).shape for name in parameters})
         for name in parameters:

@@ -1,4 +1,4 @@
-"""Laws that link a count of customers to its count of tables."""
+"""Distributions that link a count of customers to its count of tables."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax, random
 from numpyro.distributions import constraints
 
-from jaxcount.distributions.base import Law
+from jaxcount.distributions.base import CountDistribution
 from jaxcount.distributions.logarithmic import logarithmic_moments
 from jaxcount.distributions.overflow import saturate
 from jaxcount.distributions.parameters import HasLogits, Parameter, resolve_logits
@@ -19,7 +19,7 @@ from jaxcount.numerics.stirling import log_scaled_stirling
 _MIN_BLOCK = 1024
 
 
-class ChineseRestaurantTable(Law):
+class ChineseRestaurantTable(CountDistribution):
     """CRT(n, r): the tables that n customers fill, with pmf s(n, l) rˡ / (r)ₙ.
 
     s are the unsigned Stirling numbers of the first kind. A draw takes O(tables) steps.
@@ -27,6 +27,14 @@ class ChineseRestaurantTable(Law):
     Args:
         num_customers: n ≥ 0.
         concentration: r > 0.
+
+    Examples:
+        >>> round(float(jnp.exp(ChineseRestaurantTable(3, 1.0).log_prob(2))), 4)
+        0.5
+
+    References:
+        Zhou and Carin (2015). Negative binomial process count and mixture modeling.
+        IEEE Transactions on Pattern Analysis and Machine Intelligence 37, 307-320.
     """
 
     arg_constraints = {
@@ -73,7 +81,7 @@ class ChineseRestaurantTable(Law):
 
     @property
     def variance(self) -> Array:
-        # The law is an exponential family in ln r.
+        # The distribution is an exponential family in ln r.
         n, r = self.num_customers, self.concentration
         exact = jax.jvp(self._later_tables, (r,), (r,))[1]
         # For r ≫ n that cancels, and Σ i r / (r + i)² is expanded in i/r instead.
@@ -82,7 +90,7 @@ class ChineseRestaurantTable(Law):
         return jnp.where(n < r * jnp.finfo(r.dtype).eps ** 0.25, series, exact)
 
 
-class SumLogarithmic(HasLogits, Law):
+class SumLogarithmic(HasLogits, CountDistribution):
     """SumLog(l, p): the sum of l draws of Log(p), with pmf pⁿ l! s(n, l) / (n! qˡ) on n ≥ l.
 
     q = −ln(1 − p). A draw takes O(l) steps.
@@ -90,6 +98,14 @@ class SumLogarithmic(HasLogits, Law):
     Args:
         num_terms: l ≥ 0.
         probs: p, in (0, 1). Or give ``logits``.
+
+    Examples:
+        >>> round(float(jnp.exp(SumLogarithmic(2, 0.5).log_prob(3))), 4)
+        0.2602
+
+    References:
+        Zhou and Carin (2015). Negative binomial process count and mixture modeling.
+        IEEE Transactions on Pattern Analysis and Machine Intelligence 37, 307-320.
     """
 
     arg_constraints = {"num_terms": constraints.nonnegative_integer, "logits": constraints.real}
@@ -144,14 +160,23 @@ class SumLogarithmic(HasLogits, Law):
         return self.num_terms * logarithmic_moments(jnp.exp(self.logits))[1]
 
 
-class PoissonLogarithmic(HasLogits, Law):
-    """The joint law of n ~ NB(r, p) and its tables l ~ CRT(n, r). A value is the pair (n, l).
+class PoissonLogarithmic(HasLogits, CountDistribution):
+    """The joint distribution of n ~ NB(r, p) and its tables l ~ CRT(n, r). A value is the pair (n,
+    l).
 
     Equally, l ~ Poisson(r q) and n ~ SumLog(l, p), with q = −ln(1 − p).
 
     Args:
         dispersion: r > 0.
         probs: p, in (0, 1). Or give ``logits``.
+
+    Examples:
+        >>> round(float(jnp.exp(PoissonLogarithmic(1.0, 0.5).log_prob(jnp.array([3, 2])))), 5)
+        0.03125
+
+    References:
+        Zhou and Carin (2015). Negative binomial process count and mixture modeling.
+        IEEE Transactions on Pattern Analysis and Machine Intelligence 37, 307-320.
     """
 
     arg_constraints = {"dispersion": constraints.positive, "logits": constraints.real}

@@ -62,7 +62,8 @@ def _update_rows(seed: Array, target: Marginal, log_c: Array, free: Array, exact
     """Move every row, with one acceptance for all.
 
     Given the total weight W, the rows would be independent. W has no cheap exact draw, so it is
-    drawn from a gamma law with its true mean and variance, and Metropolis-Hastings corrects that.
+    drawn from a gamma distribution with its true mean and variance, and Metropolis-Hastings
+    corrects that.
     """
 
     @jax.jit

@@ -80,6 +80,11 @@ def nbp_model(
         num_rows: to draw a matrix without ``counts``.
         hyperpriors: ``"default"``, ``"published"`` or a `Hyperpriors`.
         max_columns: the width of a draw under ``Predictive``.
+
+    Examples:
+        >>> from numpyro.handlers import seed, trace
+        >>> list(trace(seed(nbp_model, 0)).get_trace([[3, 0, 1], [0, 2, 1]]))
+        ['mass', 'concentration', 'counts']
     """
     return process_model("nbp", counts, num_rows, hyperpriors, max_columns)
 
@@ -91,7 +96,13 @@ def gnbp_model(
     hyperpriors: Hyperpriors | str = "default",
     max_columns: int | None = None,
 ) -> Any:
-    """As `nbp_model`, for the GNBP, with the further site ``probs``."""
+    """As `nbp_model`, for the GNBP, with the further site ``probs``.
+
+    Examples:
+        >>> from numpyro.handlers import seed, trace
+        >>> list(trace(seed(gnbp_model, 0)).get_trace([[3, 0, 1], [0, 2, 1]]))
+        ['mass', 'concentration', 'probs', 'counts']
+    """
     return process_model("gnbp", counts, num_rows, hyperpriors, max_columns)
 
 
@@ -102,7 +113,13 @@ def bnbp_model(
     hyperpriors: Hyperpriors | str = "default",
     max_columns: int | None = None,
 ) -> Any:
-    """As `nbp_model`, for the BNBP, with the further site ``dispersion``."""
+    """As `nbp_model`, for the BNBP, with the further site ``dispersion``.
+
+    Examples:
+        >>> from numpyro.handlers import seed, trace
+        >>> list(trace(seed(bnbp_model, 0)).get_trace([[3, 0, 1], [0, 2, 1]]))
+        ['mass', 'concentration', 'dispersion', 'counts']
+    """
     return process_model("bnbp", counts, num_rows, hyperpriors, max_columns)
 
 

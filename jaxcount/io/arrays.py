@@ -31,7 +31,10 @@ def read_numpy(source: Source, options: Options) -> Table:
 def _variable(
     shapes: dict[str, tuple[int, ...]], others: dict[str, str], wanted: str | None
 ) -> str:
-    """``others`` has the class of each variable that is not numeric."""
+    """Choose the variable of a file that holds the counts.
+
+    ``others`` has the class of each variable that is not numeric.
+    """
     for name in [wanted] if wanted in others else [] if shapes else others:
         raise ValueError(
             f"The variable {name!r} is a MATLAB {others[name or '']}, and not a matrix of numbers. "

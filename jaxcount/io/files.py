@@ -21,16 +21,16 @@ _START_BYTES = 2**16
 
 
 class FileError(ValueError):
-    """Its message already names the file."""
+    """An error whose message already names the file."""
 
 
 def suffix_of(path: Path) -> str:
-    """In lower case, and beneath any compression."""
+    """A file's suffix in lower case, beneath any suffix of compression."""
     return (Path(path.stem) if path.suffix.lower() in _OPENERS else path).suffix.lower()
 
 
 def is_litter(name: str) -> bool:
-    """Whether it is hidden, or one of the files that operating systems leave about."""
+    """Whether a file is hidden, or is one that operating systems leave about."""
     return name.startswith(".") or name.lower() in _LITTER
 
 
@@ -97,7 +97,10 @@ class Source:
         return checked_text(self.text(encoding).read(), may_be_empty=may_be_empty)
 
     def binary(self) -> IO[bytes]:
-        """For a format that is not read in order. A pipe or a packed file is copied to memory."""
+        """The input as a seekable binary file.
+
+        For a format that is not read in order. A pipe or a packed file is copied to memory.
+        """
         if not self._is_direct:
             self._file, self._is_direct, self.rewinds = BytesIO(self._stream().read()), True, True
         self._file.seek(0)
@@ -117,7 +120,7 @@ class Source:
         return [str(name) for name in names if not any(map(is_litter, name.parts))]
 
     def unpack(self, member: str) -> None:
-        """From now on, be that file of the archive."""
+        """From now on, read that member of the archive."""
         with parsed_as("a zip archive"):
             file = ZipFile(self.binary()).open(member)  # noqa: SIM115
         self._enter(self._stack.enter_context(file), Path(member), is_packed=True)
@@ -157,7 +160,7 @@ def naming(path: Path) -> Iterator[None]:
 
 @contextmanager
 def parsed_as(kind: str) -> Iterator[None]:
-    """Around another library's parser, which may meet a bad file with any exception."""
+    """A context for another library's parser, which turns any exception into a clear error."""
     try:
         yield
     except (

@@ -23,7 +23,10 @@ def posterior_state(draws: State, **others: Any) -> State:
 
 
 def _refinement(draws: list[State], fitted: State, novelty: State | None) -> State:
-    """Features were in rising order, and slots in order of feature and then class, from 1."""
+    """Convert a classifier's refinement.
+
+    Features were in rising order, and slots in order of feature and then class, from 1.
+    """
     features = np.concatenate([one["features"] for one in draws])
     classes = np.repeat(np.arange(len(draws)), [len(one["features"]) for one in draws])
     order = np.lexsort((classes, features))
@@ -49,7 +52,10 @@ def _classifier(settings: State, attributes: State) -> State:
 
 
 def _topic_chain(lengths: np.ndarray, topics: np.ndarray, tables: Any, parameters: State) -> State:
-    """Each token had a table, whose label was unique within its row."""
+    """Convert one chain of a topic model.
+
+    Each token had a table, whose label was unique within its row.
+    """
     state = parameters | {"topics": topics, "topic_tables": None, "row_tables": None}
     if tables is not None:
         rows = np.repeat(np.arange(len(lengths)), lengths)
@@ -66,7 +72,10 @@ def _topic_model(settings: State, attributes: State) -> State:
 
 
 def _clustering(settings: State, attributes: State) -> State:
-    """It kept no rows, its vocabulary was every column, and no likelihood froze P1."""
+    """Convert a clustering.
+
+    It kept no rows, its vocabulary was every column, and no likelihood froze P1.
+    """
     clusters = attributes.pop("_clusters")
     return clusters | {
         "likelihood": clusters["likelihood"].replace("presence", "presence-in-order"),

@@ -149,7 +149,10 @@ def _unpack(source: Source) -> str | None:
 
 
 def format_of(source: Source, options: Options) -> str:
-    """By the option, the suffix or the start. An archive of one file is unpacked on the way."""
+    """Find the format of an input from the option, its suffix or its first bytes.
+
+    An archive of one file is unpacked on the way.
+    """
     if options.format is not None:
         choose("format", options.format, FORMATS)
         if source.suffix in (".zip", ".qza") and options.format not in ("excel", "npz"):

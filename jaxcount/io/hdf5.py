@@ -20,7 +20,10 @@ def top_names(source: Source) -> list[str]:
 
 @contextmanager
 def hdf5_file(source: Source) -> Iterator[Any]:
-    """One whose arrays are really there. HDF5 would fill in any number of cells that are not."""
+    """Open an HDF5 file, and check that it stores the arrays that it declares.
+
+    HDF5 would fill in any number of cells that are not there.
+    """
     h5py, sizes = require("h5py", extra="formats"), {}
     length = source.binary().seek(0, SEEK_END)
     with parsed_as("HDF5"):

@@ -19,7 +19,10 @@ def _lines(text: str) -> list[str]:
 
 
 def with_labels(counts: Counts, path: Path, options: Options) -> Counts:
-    """A blank line is a missing label, unless there are just enough lines without those."""
+    """Attach the labels of a file that has one on each line.
+
+    A blank line is a missing label, unless there are just enough lines without those.
+    """
     with text_of(path, options.encoding) as text:
         lines = _lines(text)
         if len(filled := list(filter(str.strip, lines))) == len(counts):

@@ -23,7 +23,10 @@ def check_rows(num_rows: int) -> None:
 
 
 def checked_structure(matrix: Any) -> Any:
-    """SciPy trusts the indices that a binary file gives it, and would write out of bounds."""
+    """Check the indices of a sparse matrix.
+
+    SciPy trusts the indices that a binary file gives it, and would write out of bounds.
+    """
     if sparse.issparse(matrix) and matrix.format in ("csr", "csc", "bsr"):
         matrix.check_format()
     check_rows(matrix.shape[0] if matrix.shape else 0)
@@ -31,7 +34,7 @@ def checked_structure(matrix: Any) -> Any:
 
 
 def numbered(matrix: Any, first: int, *, transpose: bool | None) -> Table:
-    """Both axes are named by their indices as written."""
+    """A table whose rows and columns are named by their indices as written."""
     if matrix.ndim != 2:
         raise ValueError(f"It holds an array of shape {matrix.shape}, and not a matrix.")
     matrix = checked_structure(matrix.T if transpose else matrix)
@@ -41,7 +44,10 @@ def numbered(matrix: Any, first: int, *, transpose: bool | None) -> Table:
 
 
 def made_unique(names: Any) -> tuple[pd.Index, list[str]]:
-    """With -1, -2, ... after a name that comes again, as AnnData does, and a note of that."""
+    """Make repeated names distinct, and note it.
+
+    A repeat gets -1, -2, ... after it, as in AnnData.
+    """
     names = pd.Index(np.asarray(names, object), object)
     if names.is_unique:
         return names, []
@@ -57,7 +63,7 @@ def made_unique(names: Any) -> tuple[pd.Index, list[str]]:
 
 
 def by_feature(matrix: Any, samples: Any, features: Any, about: pd.DataFrame | None) -> Table:
-    """From a matrix that is stored as features × samples."""
+    """A table from a matrix that is stored as features × samples."""
     columns, notes = made_unique(features)
     about = None if about is None or not about.shape[1] else about.set_axis(columns)
     matrix = checked_structure(matrix.T)
@@ -66,7 +72,7 @@ def by_feature(matrix: Any, samples: Any, features: Any, about: pd.DataFrame | N
 
 
 def the_one(option: str, wanted: str | None, names: list[str]) -> str:
-    """The part of a file to read."""
+    """Choose the part of a file to read, such as a layer or a variable."""
     if wanted in names or (wanted is None and len(names) == 1):
         return wanted or names[0]
     if not names:
@@ -78,7 +84,7 @@ def the_one(option: str, wanted: str | None, names: list[str]) -> str:
 
 
 def chosen_features(about: pd.DataFrame | None, options: Options) -> np.ndarray | slice:
-    """Those of the ``feature_type`` that was asked for, from a table that may list their types."""
+    """The features of the ``feature_type`` that was asked for, if the table lists types."""
     names = [] if about is None else about.columns.intersection(["feature_type", "feature_types"])
     if about is None or not len(names):
         if options.feature_type is not None:
@@ -95,7 +101,7 @@ def chosen_features(about: pd.DataFrame | None, options: Options) -> np.ndarray 
 def own_labels(
     about: pd.DataFrame | None, options: Options, plan: Plan
 ) -> tuple[np.ndarray | None, list[str]]:
-    """Those in what a file says about its samples, and a note. A second file may lack them."""
+    """The labels among a file's own metadata, and a note. A second file may lack them."""
     label, headers = options.label_column, [] if about is None else about.columns.tolist()
     if not label or (plan.earlier is not None and label not in headers):
         return None, []

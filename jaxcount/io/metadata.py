@@ -33,7 +33,7 @@ _ROW_NUMBER_HEADER = re.compile(r"id|index|(row|doc|document)([\W_]?(id|number|n
 
 
 def _as_qiime_reads_it(grid: Grid) -> Grid:
-    """Without comment lines, and with the types and missing values that its directives state."""
+    """The metadata without comment lines, and typed as its QIIME 2 directives state."""
     firsts = pd.Series(grid.cells(0))
     if (
         not _QIIME_HEADER.fullmatch(grid.headers[0])
@@ -82,7 +82,7 @@ def _best_key(grid: Grid, names: pd.Index) -> tuple[int, int]:
 
 
 def _best_sheet(sheets: dict[str, Callable[[], Grid]], counts: Counts, options: Options) -> Grid:
-    """The one that names the most samples and has the labels, but is not the table of counts."""
+    """The sheet that names the most samples and has the labels, but is not the table of counts."""
     if len(sheets) < 2:
         return sheets[the_one("sheet", None, list(sheets))]()
     names, merits = pd.Index([]) if counts.row_names is None else counts.row_names, {}
@@ -105,7 +105,7 @@ def _best_sheet(sheets: dict[str, Callable[[], Grid]], counts: Counts, options: 
 
 
 def _refuse_counted_key(grid: Grid, counts: Counts) -> None:
-    """Numbers that name the samples in both files were taken for counts in the first."""
+    """Raise if numbers that name the samples in both files were read as counts in the first."""
     for place, header in enumerate(grid.headers):
         if counts.column_names is not None and header in counts.column_names:
             keys = _keys(counts[:, [header]].matrix.toarray()[:, 0])
@@ -139,7 +139,7 @@ def _key_column(grid: Grid, counts: Counts) -> int | None:
 
 
 def _lines_of_rows(grid: Grid, key: int | None, counts: Counts) -> tuple[np.ndarray, list[str]]:
-    """For each row its line, or −1."""
+    """For each row of counts, its line in the metadata, or −1."""
     if key is None or counts.row_names is None:
         if len(grid) != len(counts):
             raise ValueError(
@@ -162,7 +162,10 @@ def _lines_of_rows(grid: Grid, key: int | None, counts: Counts) -> tuple[np.ndar
 
 
 def with_metadata(table: Table, path: Path, options: Options) -> Table:
-    """``options`` holds the encoding, the labels' column, and the sheet if that is meant for it."""
+    """Join a file of sample metadata to a table.
+
+    ``options`` holds the encoding, the labels' column, and the sheet if that is meant for it.
+    """
     counts, label = table.counts, options.label_column
     own = Options(encoding=options.encoding, sheet=options.sheet, quote=options.quote, header=True)
     with opened(path) as source:

@@ -42,7 +42,7 @@ def _fails(lines: list[str]) -> bool:
 
 
 def _split(numbers: np.ndarray, sizes: np.ndarray) -> tuple[sparse.csr_array, np.ndarray]:
-    """The pairs and the first numbers, from all the numbers of lines with so many pairs."""
+    """Split the numbers of some lines into each line's first number and its pairs."""
     edges = np.cumulative_sum(sizes, include_initial=True)
     starts = 2 * edges[:-1] + np.arange(len(sizes))
     indices, counts = np.delete(numbers, starts).reshape(-1, 2).T
@@ -51,7 +51,7 @@ def _split(numbers: np.ndarray, sizes: np.ndarray) -> tuple[sparse.csr_array, np
 
 
 def _parse_plain(text: str) -> tuple[sparse.csr_array, np.ndarray] | None:
-    """Several times as fast, for svmlight of nothing but whole numbers and single spaces."""
+    """A quick parser for svmlight that has nothing but whole numbers and single spaces."""
     content = text.encode().replace(b" \n", b"\n").rstrip()
     marks = content.translate(None, b"0123456789")
     if not content or marks.replace(b" :", b"").strip(b"\n"):
@@ -89,7 +89,10 @@ def read_svmlight(text: str) -> Table:
 
 
 def read_ldac(text: str) -> Table:
-    """Each line has its number of pairs, and then the pairs in any order."""
+    """Read the LDA-C format.
+
+    Each line has its number of pairs, and then the pairs in any order.
+    """
     valid = _LDAC_LINES.match(text)
     assert valid is not None
     if valid.end() < len(text):

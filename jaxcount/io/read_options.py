@@ -60,7 +60,7 @@ class Options:
 
     @cached_property
     def headers(self) -> set[str]:
-        """Those of the columns that were given a role."""
+        """The headers of the columns that were given a role."""
         options = (x.name for x in fields(self) if x.name.endswith("_column"))
         return {header for name in options for header in listed(getattr(self, name)) if header}
 
@@ -75,7 +75,10 @@ class Options:
 
 
 class Table(NamedTuple):
-    """``notes`` say what was taken for something other than counts, and what was changed."""
+    """Counts as they were read.
+
+    ``notes`` say what was taken for something other than counts, and what was changed.
+    """
 
     counts: Counts
     notes: list[str]

@@ -119,7 +119,10 @@ def _noted(table: Table) -> Counts:
 
 
 def read_table(path: Path, options: Options, earlier: Table | None = None) -> Table:
-    """``earlier`` is another file that was read with the same options, and may have more labels."""
+    """Read a whole file, with the notes on how it was read.
+
+    ``earlier`` is another file that was read with the same options, and may have more labels.
+    """
     if options.labels is not None and options.label_column and options.metadata is None:
         options = replace(options, metadata=options.labels, labels=None)
     (table,) = read_tables(path, options, Plan(earlier=earlier))
@@ -129,7 +132,10 @@ def read_table(path: Path, options: Options, earlier: Table | None = None) -> Ta
 def read_tables(
     path: Path, options: Options, plan: Plan, share: slice | None = None
 ) -> Iterator[Table]:
-    """With a ``share``, only those parts are parsed, and each is one table of any size."""
+    """Read a file in batches.
+
+    With a ``share``, only those parts are parsed, and each is one table of any size.
+    """
     if plan.size and (options.labels is not None or options.metadata is not None):
         raise ValueError("A file in batches takes no second file of labels or metadata.")
     with opened(path) as source:

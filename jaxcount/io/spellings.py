@@ -16,7 +16,7 @@ _INTEGER = re.compile(rf"\+?({WHOLE_NUMBER})(\.0+)?")
 
 
 def plain(name: str) -> str:
-    """With ordinary spaces, no invisible characters, and accents joined to their letters."""
+    """The text with ordinary spaces, no invisible characters, and accents joined to their letters."""
     if name.isascii():
         return name
     return re.sub(r"[^\S\t\n]", " ", normalize("NFC", name.translate(_INVISIBLE))).strip()
@@ -53,7 +53,10 @@ def are_whole_numbers(cells: Iterable[str], missing: str | None) -> bool:
 
 
 def as_labels(values: Any, missing: str | None = None, *, as_text: bool = False) -> np.ndarray:
-    """Integers if they all are, and otherwise text. An empty or ``missing`` cell is None."""
+    """Cells as labels.
+
+    They are integers if they all are, and otherwise text. An empty or ``missing`` cell is None.
+    """
     codes, found = pd.factorize(np.asarray(values, object))
     cells = [*(single_spaced(str(value)) for value in found), ""]
     cells = ["" if cell == missing else cell for cell in cells]

@@ -26,7 +26,10 @@ _MATRIX, _BARCODES, _FEATURES = (
 
 
 def _by_sample(folder: Path, pattern: re.Pattern[str]) -> dict[str, Path]:
-    """Archives such as GEO put a sample's name before or after the usual name of each file."""
+    """Group the files of a folder by sample.
+
+    Archives such as GEO put a sample's name before or after the usual name of each file.
+    """
     found = (
         pattern.fullmatch(x.name)
         for x in sorted(folder.iterdir(), reverse=True)

@@ -11,12 +11,15 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def _as_text(value: object) -> object:
-    """A spreadsheet would run such a cell as a formula, unless it starts with an apostrophe."""
+    """Keep a cell as text.
+
+    A spreadsheet would run some cells as formulas, unless they start with an apostrophe.
+    """
     return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
 
 
 def as_csv(table: pd.DataFrame, *, header: bool = True) -> str:
-    """Without the index."""
+    """A table as CSV text, without its index."""
     texts = np.flatnonzero([not pd.api.types.is_numeric_dtype(dtype) for dtype in table.dtypes])
     table = table.rename(columns=_as_text)
     for place in texts:
@@ -25,6 +28,6 @@ def as_csv(table: pd.DataFrame, *, header: bool = True) -> str:
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
-    """With the byte-order mark by which Excel recognises UTF-8."""
+    """Write a table as CSV, with the byte-order mark by which Excel recognises UTF-8."""
     with replacing(path) as file:
         file.write(as_csv(table).encode("utf-8-sig", "backslashreplace"))

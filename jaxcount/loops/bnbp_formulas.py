@@ -126,14 +126,14 @@ def _(process: BNBPFormulas, counts: np.ndarray, prior: np.ndarray, total_weight
         late += where(load(_CUSTOMERS, WIDTH) < count, 1.0, 0.0)
         largest = max(largest, count)
     for _ in range(1, PLUG_IN_STEPS if largest > 1 else 0):
-        chances = full(0.0)
+        probabilities = full(0.0)
         for i in range(1, int(min(largest, PLUG_IN_LEVELS))):
-            chances += lane(early if i < WIDTH else late, i % WIDTH) / (r + i)
+            probabilities += lane(early if i < WIDTH else late, i % WIDTH) / (r + i)
         for entry in range(size if largest > PLUG_IN_LEVELS else 0):
             if counts[entry] > PLUG_IN_LEVELS:
                 excess = full(counts[entry] - PLUG_IN_LEVELS)
-                chances += large_digamma_difference(r + PLUG_IN_LEVELS, excess)
-        before, r = r, (prior[0] + (size - 1) + r * chances) * scale
+                probabilities += large_digamma_difference(r + PLUG_IN_LEVELS, excess)
+        before, r = r, (prior[0] + (size - 1) + r * probabilities) * scale
         if not any_of(r - before > _SETTLED * r):  # the steps only rise
             break
     return r

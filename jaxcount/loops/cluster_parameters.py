@@ -20,14 +20,20 @@ _SPREAD, _WIDTH, _WIDEST = 3.0, 3.0, 30.0
 
 
 class PriorKind(NamedTuple):
-    """The uniform process is not exchangeable, and the generalized prior has a random size."""
+    """The two flags by which the loops tell the priors on partitions apart.
+
+    The uniform process is not exchangeable, and the generalized prior has a random size.
+    """
 
     is_exchangeable: bool
     is_generalized: bool
 
 
 class Prior(NamedTuple):
-    """After K clusters, a new one has the weight exp(``log_new``) × (1 + ``growth`` × K)."""
+    """The weights of a prior's prediction rule.
+
+    After K clusters, a new one has the weight exp(``log_new``) × (1 + ``growth`` × K).
+    """
 
     is_exchangeable: bool
     discount: float
@@ -37,7 +43,7 @@ class Prior(NamedTuple):
 
 @separate
 def _prior_of(kind: PriorKind, free: np.ndarray) -> Prior:
-    """``free`` is as in `clustering.prior_families.Family`."""
+    """The `Prior` for unconstrained parameters, as `clustering.prior_families.Family` defines them."""
     if kind.is_generalized:
         discount = -math.expm1(free[1])
         return Prior(kind.is_exchangeable, discount, free[0] + discount * softplus(-free[2]), 0.0)
@@ -87,7 +93,7 @@ class Partition(NamedTuple):
 
 @separate
 def _log_prior(partition: Partition) -> float:
-    """`Weights.log_joint`."""
+    """The loop form of `PredictionRule.log_joint`."""
     kind, free, size = partition.kind, partition.free, len(partition.labels)
     prior = _prior_of(kind, free)
     value = log_partition(prior, partition.labels, partition.work)
@@ -129,7 +135,7 @@ def update_parameters(
     record: InsertionRecord,
     inferred_betas: np.ndarray,
 ) -> float:
-    """Update those with these indices, in ``partition.free`` and in ``model.betas``.
+    """Slice-sample the parameters with these indices, in ``partition.free`` and ``model.betas``.
 
     Only one β moves, chosen at random, since each try is a pass over all entries. Returns the log
     joint probability of the labels and the documents.

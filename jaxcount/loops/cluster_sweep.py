@@ -31,7 +31,7 @@ class ClusterState(NamedTuple):
 
 @helper
 def _reassign(model: DocumentModel, seating: ClusterState, row: int, slot: int) -> None:
-    """Slot −1 is no slot."""
+    """Move a row to another slot, and update the counts. Slot −1 stands for no slot."""
     for sign in range(-1, 2, 2):
         changed = signed(seating.labels[row]) if sign < 0 else slot
         if changed >= 0:

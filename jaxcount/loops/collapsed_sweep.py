@@ -29,7 +29,7 @@ from jaxcount.loops.special_functions import (
 )
 
 TUNING_SWEEPS = 100
-"""After so many sweeps the slice widths are fixed, and every move is exact."""
+"""After this number of sweeps the slice widths are fixed, and every move is exact."""
 
 UNCORRECTED_SWEEPS = 50
 """Far from the posterior, the correction of the rows' move could refuse every proposal."""

@@ -21,13 +21,13 @@ from jaxcount.loops.compiling import generic, helper, loop, separate, signed
 from jaxcount.loops.special_functions import LN2, large_log_rising, log, log_rising, split_exponent
 from jaxcount.loops.vectors import WIDTH, Real, full, lane_sum, load, prefetch, store, where
 
-_LONGEST_PRODUCT = 8  # so many factors stay within float64, for any βs in their range
+_LONGEST_PRODUCT = 8  # this many factors stay within float64, for any βs in their range
 _AHEAD = 16  # entries whose counts are being fetched
 _LANES = np.arange(float(WIDTH))
 
 
 class Likelihood(NamedTuple):
-    """What the levels count.
+    """The settings that say what each level of the document model counts.
 
     Attributes:
         has_levels: whether it is the three-level model, and not the multinomial.
@@ -116,7 +116,7 @@ def _factor(
 
 @separate
 def _log_divisor(model: DocumentModel, size: Real, length: Real) -> Real:
-    """The denominators of a document with so many tokens, in a cluster of that N_k."""
+    """The log of the denominators of a document's tokens, in a cluster of N_k tokens."""
     start = where(model.likelihood.has_levels, model.betas[2], size + model.betas[1])
     return log_rising(start, length)
 
@@ -276,7 +276,10 @@ def _recorded_factor(model: DocumentModel, lines: np.ndarray, i: int, earlier: R
 
 @separate
 def log_likelihood(model: DocumentModel, record: InsertionRecord) -> float:
-    """Of all the rows. The record's arrays are padded with zeros to whole vectors."""
+    """The log likelihood of all rows.
+
+    The record's arrays are padded with zeros to whole vectors.
+    """
     product, value = full(1.0), full(0.0)
     for i in range(0, record.num_single, WIDTH):
         factor = _recorded_factor(model, record.single, i, load(record.single[4], i))

@@ -74,7 +74,7 @@ def propose_rows(
     out: np.ndarray,
     work: np.ndarray,
 ) -> None:
-    """`RowParameter.update`. ``work`` has four rows as long as ``free``."""
+    """The loop form of `RowParameter.update`. ``work`` has four rows as long as ``free``."""
 
 
 @generic

@@ -57,7 +57,7 @@ def sum_slots(
     coefficients: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """The same, where an entry's values are the coefficients of its feature's slots."""
+    """As `sum_rows`, where an entry's values are the coefficients of its feature's slots."""
     width = out.shape[1]
     for row in range(len(out)):
         for first in range(0, width, WIDTH):

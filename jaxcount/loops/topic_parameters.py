@@ -42,7 +42,7 @@ class _LogSlice(NamedTuple):
 
 @generic
 def _log_powers(process: Any, rate: float, totals: np.ndarray) -> float:
-    """The sum of `TopicPrior.log_power`."""
+    """The sum of `GroupedRule.log_power` over the topics."""
     return total(totals) * log(rate)
 
 
@@ -64,7 +64,7 @@ def _draw_rows(
     out: np.ndarray,
     work: np.ndarray,
 ) -> None:
-    """`TopicPrior.draw_rows`. ``work`` has two rows as long as ``out``."""
+    """The loop form of `GroupedRule.draw_exposures`. ``work`` has two rows as long as ``out``."""
     raise NotImplementedError
 
 
@@ -176,5 +176,5 @@ def _(words: Words, log_smoothing: float) -> float:
 
 @loop
 def update_smoothing(seed: np.uint64, words: Words, smoothing: float) -> float:
-    """η under a Gamma(1, 1) prior."""
+    """A slice step for the smoothing η, under a Gamma(1, 1) prior."""
     return exp(slice_step(seed, words, log(smoothing), SLICE_WIDTH))

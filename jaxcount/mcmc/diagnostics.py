@@ -51,7 +51,7 @@ def _describe(draws: np.ndarray) -> pd.DataFrame:
 
 
 def describe_draws(draws: np.ndarray) -> pd.DataFrame:
-    """A line for each parameter of (chain, draw, parameter) draws."""
+    """Summarise draws of shape (chain, draw, parameter), with a row for each parameter."""
     starts = range(0, draws.shape[-1], _PARAMETERS_AT_ONCE)
     parts = [_describe(draws[..., start : start + _PARAMETERS_AT_ONCE]) for start in starts]
     return pd.concat(parts, ignore_index=True)
@@ -77,7 +77,7 @@ def least_agreed(draws: np.ndarray) -> int:
 
 
 def unsettled(draws: np.ndarray, name: str, drift: float, spread: float) -> str | None:
-    """How (chain, draw) values have moved between their halves, or stay apart, if they do.
+    """A message if (chain, draw) values drift between their halves or differ between chains.
 
     Over partitions, no two chains find the same mode, so R-hat is always large. What matters is
     whether a difference passes these limits, and the noise from one draw to the next.

@@ -34,7 +34,7 @@ from jaxcount.storage.checkpoints import Checkpoint, named_arrays, refilled
 
 
 class Stepper(Protocol):
-    """Pure functions of a hashable object. The draw that a step returns is ``state.draw``."""
+    """A sampler as a pure ``step`` function of a hashable object. Its draw is ``state.draw``."""
 
     def step(self, seed: Array, state: Any, layout: Any, priors: Any) -> tuple[Any, Any]: ...
 
@@ -112,7 +112,10 @@ def advance_shared_chain(
 
 @partial(jax.jit, static_argnums=(0, 1))
 def _advance_on_each(sampler: Stepper, mesh: Mesh, split: Any, shared: Any) -> Any:
-    """``split`` holds the chains and their layouts, and ``shared`` the priors and the sweeps."""
+    """Advance the chains that each device holds.
+
+    ``split`` holds the chains and their layouts, and ``shared`` the priors and the sweeps.
+    """
 
     def run(split: Any, shared: Any) -> Any:
         def one(part: Any) -> Any:

@@ -85,6 +85,10 @@ class Clustering(ClusterMixin, CountEstimator):
         >>> rows = [[9, 6, 0, 0]] * 6 + [[0, 0, 8, 4]] * 4
         >>> Clustering(random_state=0).fit_predict(rows).tolist()
         [0, 0, 0, 0, 0, 0, 1, 1, 1, 1]
+
+    References:
+        Wallach, Jensen, Dicker and Heller (2010). An alternative prior process for
+        nonparametric Bayesian clustering. AISTATS.
     """
 
     _clusters: Clusters
@@ -199,7 +203,7 @@ class Clustering(ClusterMixin, CountEstimator):
         self._totals = summed(tree.matrix, self.labels_)
 
     def cut(self, n_clusters: int | None) -> Self:
-        """A copy of this model with so many clusters, or with those that were found.
+        """A copy of this model with ``n_clusters`` clusters or, given None, those that were found.
 
         It samples nothing, and equals a fit with that ``n_clusters`` and the same seed. Each
         cluster of a finer cut lies within one of a coarser cut.
@@ -274,8 +278,8 @@ class Clustering(ClusterMixin, CountEstimator):
     def membership_proba(self, X: Any, *, allow_new: bool = False) -> np.ndarray:
         """Rows × clusters, with each row taken as the next one after training.
 
-        With ``allow_new``, a last column holds the chance of a new cluster. Features that training
-        seems not to have measured are left out, as in `NaiveBayes`.
+        With ``allow_new``, a last column holds the probability of a new cluster. Features that
+        training seems not to have measured are left out, as in `NaiveBayes`.
         """
         matrix = self._new_rows(X)
         seen, allow_new = self._seen, flag("allow_new", allow_new)

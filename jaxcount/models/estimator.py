@@ -47,7 +47,7 @@ class CountEstimator(BaseEstimator):
         return counts if self.feature_filter_ is None else self.feature_filter_.transform(counts)
 
     def _note_features(self, counts: Counts) -> None:
-        """At the end of a fit from scratch, which forgets how earlier rows were prepared."""
+        """Record the features at the end of a fresh fit, and forget how earlier rows were prepared."""
         self.n_features_in_, self.column_names_ = counts.shape[1], counts.column_names
         self.descriptions_ = descriptions_of(counts.column_names, counts.column_data)
         for name in "text_counter_", "feature_filter_":
@@ -62,7 +62,7 @@ class CountEstimator(BaseEstimator):
         return aligned(counts.matrix, counts.column_names, *training, argument=argument)
 
     def _aligned(self, counts: Counts) -> sparse.csr_array:
-        """The same for rows that are to be scored, with a warning if they overlap too little."""
+        """`_matched` for rows that are to be scored, with a warning if they overlap too little."""
         matrix = self._matched(counts)
         self._seen.warn_of_small_overlap(counts, matrix, self.column_names_)
         return matrix

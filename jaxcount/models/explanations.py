@@ -21,7 +21,9 @@ def explanation(
     top: int | None,
     names: dict[str, Any],
 ) -> pd.DataFrame:
-    """``contributions`` has one value for each non-zero, and ``totals`` one for each row.
+    """The table of `NaiveBayes.explain`.
+
+    ``contributions`` has one value for each non-zero, and ``totals`` one for each row.
 
     ``names`` says what to call the features in the columns ``feature`` and ``description``.
     """

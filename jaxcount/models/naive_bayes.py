@@ -102,6 +102,10 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         >>> model = NaiveBayes(random_state=0).fit(train, ["sport", "sport", "news", "news"])
         >>> model.predict(pd.DataFrame({"referee": [1], "goal": [3]})).tolist()
         ['sport']
+
+    References:
+        Zhou, Padilla and Scott (2016). Priors for random count matrices derived from a family
+        of negative binomial processes. JASA 111, 1144-1156.
     """
 
     _learned: Learned
@@ -329,8 +333,8 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
 
         Args:
             X: as for `predict`.
-            num_rows: the room to leave for rows. By default, their number is rounded up.
-            num_nonzeros: the same for non-zeros. Batches with the same room have the same shapes,
+            num_rows: the capacity for rows. By default, their number is rounded up.
+            num_nonzeros: the same for non-zeros. Batches of one capacity have the same shapes,
                 so they stack, and share a program.
             dtype: that of the scorer.
         """
@@ -378,7 +382,9 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         return with_label(self.classes_, unknown_label)[np.where(is_unknown, -1, best)]
 
     def _novelty_threshold(self, rate: Any, unknown_label: Any) -> float:
-        """The conformal one: a further member would rank above it with at most that probability."""
+        """The conformal threshold, above which a further member scores with at most that
+        probability.
+        """
         if unknown_label in self.classes_.tolist():
             raise ValueError(f"{unknown_label!r} is a class, so give another unknown_label.")
         scores = self._learned.usual_novelty

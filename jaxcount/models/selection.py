@@ -34,7 +34,7 @@ def _num_rows(name: str, value: Any, total: int) -> float:
 
 
 def stop_word_columns(names: pd.Index | None, words: str | Iterable[str] | None) -> np.ndarray:
-    """Their positions among the names."""
+    """The positions of the stop words among the names."""
     if words is None or (names is not None and names.empty):
         return np.zeros(0, int)
     if names is None or names.inferred_type == "integer":

@@ -94,6 +94,10 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         >>> counts = pd.DataFrame(rows, columns=["goal", "match", "vote", "law"])
         >>> TopicModel(num_sweeps=200, random_state=0).fit(counts).top_words(2).values[:2].tolist()
         [['goal', 'match'], ['vote', 'law']]
+
+    References:
+        Zhou (2014). Beta-negative binomial process and exchangeable random partitions for
+        mixed-membership modeling. NeurIPS.
     """
 
     _topics: Topics
@@ -311,8 +315,8 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
             unseen = self._matched(heldout, "heldout")
         num_words = vocabulary_size(topics.columns, topics.num_words, unseen)
         by_word = widened(topics.by_word, num_words - topics.num_words)
-        chances = entry_probabilities(fold_in(topics, seen), by_word, topics.columns, unseen)
-        return perplexity(chances, unseen)
+        probabilities = entry_probabilities(fold_in(topics, seen), by_word, topics.columns, unseen)
+        return perplexity(probabilities, unseen)
 
     def score(self, X: Any, y: Any = None) -> float:
         """−ln `perplexity`, so that higher is better."""

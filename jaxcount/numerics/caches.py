@@ -5,7 +5,7 @@ from typing import Any
 
 
 class PicklesFields:
-    """For a dataclass with cached properties."""
+    """A base for dataclasses that pickles their fields, and not their cached properties."""
 
     def __getstate__(self: Any) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}

@@ -41,7 +41,9 @@ _TO_HALVES = np.hstack(
 
 
 class ColumnWeights:
-    """Columns, as ``tallies`` of how often each holds each of the distinct ``counts``.
+    """The posterior of each GNBP column's weight r, and its normaliser Z.
+
+    Columns, as ``tallies`` of how often each holds each of the distinct ``counts``.
 
     The methods take flat arrays that pair a column with a rate.
     """

@@ -47,7 +47,7 @@ class Axis(NamedTuple):
 
 
 class Curves(NamedTuple):
-    """Functions on one axis.
+    """Several tabulated functions of x > 0, as polynomial panels on one shared axis.
 
     Attributes:
         coefficients: (function and panel) × power.

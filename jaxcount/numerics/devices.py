@@ -21,7 +21,7 @@ _MESH: ContextVar[Mesh | None] = ContextVar("mesh", default=None)
 
 
 def default_device() -> Any:
-    """The one that ``jax.default_device`` has set, or None."""
+    """The device that ``jax.default_device`` has set, or None."""
     return jax.config.jax_default_device  # type: ignore[attr-defined]
 
 
@@ -83,7 +83,7 @@ def spread_over(devices: Mesh | Sequence[Any] | None = None) -> Iterator[None]:
 
 
 def current_mesh() -> Mesh | None:
-    """With one axis, and more than one device."""
+    """The mesh in use, or None. It has one axis, and more than one device."""
     return _MESH.get()
 
 
@@ -108,7 +108,10 @@ def distributed(tree: Any, specs: Any, mesh: Mesh) -> Any:
 
 
 def on_each(function: Callable[..., Any], mesh: Mesh, in_specs: Any, out_specs: Any) -> Any:
-    """For use under ``jit``. Every device ends with the whole result, for `gathered`."""
+    """Map a function over the devices of a mesh.
+
+    For use under ``jit``. Every device ends with the whole result, for `gathered`.
+    """
     sharded = jax.shard_map(
         function, mesh=mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False
     )

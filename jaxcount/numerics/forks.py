@@ -6,7 +6,7 @@ _started_in: int | None = None
 
 
 def note_start() -> None:
-    """Call this wherever JAX's back end may start."""
+    """Record that JAX's back end may have started, so that a forked child can be refused."""
     global _started_in
     _started_in = _started_in or os.getpid()
 

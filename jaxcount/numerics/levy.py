@@ -2,7 +2,8 @@
 
 Rows take turns on a time axis, each for as long as its exposure, and an atom of weight w is hit at
 rate w. An atom that is hit at all has a first time, and that time and its weight are easy to draw
-together. The rest of its counts are then independent, which avoids truncated laws with heavy tails.
+together. The rest of its counts are then independent, which avoids truncated distributions with
+heavy tails.
 """
 
 from collections.abc import Callable

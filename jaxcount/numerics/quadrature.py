@@ -1,4 +1,4 @@
-"""Expectations of products of rising factorials under a gamma law."""
+"""Expectations of products of rising factorials under a gamma distribution."""
 
 from collections.abc import Callable
 

@@ -142,7 +142,7 @@ def log_gamma_peak(shape: Array) -> Array:
 
 
 def log_gamma_of_log(x: Array, shape: Array) -> Array:
-    """The log density of x = ln X, where X has a gamma law of mean 1."""
+    """The log density of x = ln X, where X has a gamma distribution of mean 1."""
     return log_gamma_peak(shape) - shape * (jnp.expm1(x) - x)
 
 

@@ -25,7 +25,7 @@ _STOP: ContextVar[np.ndarray | None] = ContextVar("stop", default=None)
 
 
 def stop_flag() -> np.ndarray:
-    """One element, which turns true when nobody waits for this thread's task, as after Ctrl-C.
+    """An array of one flag, which turns true when this thread's task is cancelled, as by Ctrl-C.
 
     A long compiled loop reads it and returns early. Its caller then calls `raise_if_stopped`.
     """
@@ -75,7 +75,7 @@ def parallel_map(
 
 
 def ahead(function: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
-    """Like `parallel_map`, but it takes only a few tasks more than it has given results."""
+    """Like `parallel_map`, but it reads only a few tasks ahead of the results that it has yielded."""
     depth = min(max(num_cores(), 2), _MOST_AHEAD)
     run = _for_threads(function, stop_flag())
     remaining = iter(tasks)

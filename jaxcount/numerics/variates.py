@@ -125,7 +125,7 @@ def log_gamma(key: Array, shape: Array) -> Array:
 
 @jax.jit
 def logarithmic(key: Array, hazard: Array) -> Array:
-    """Log(p) draws, as a mixture of geometric laws."""
+    """Log(p) draws, as a mixture of geometric distributions."""
     u, v = open_uniform(key, jnp.stack([hazard, hazard]))
     x = hazard * u
     log_ratio = jnp.where(x < 1, log(-jnp.expm1(-x)), log1p(-jnp.exp(-x)))
@@ -134,7 +134,7 @@ def logarithmic(key: Array, hazard: Array) -> Array:
 
 @jax.jit
 def negative_binomial(key: Array, dispersion: Array, hazard: Array) -> Array:
-    """NB(r, p) draws, as a gamma mixture of Poisson laws."""
+    """NB(r, p) draws, as a gamma mixture of Poisson distributions."""
     dispersion, hazard = jnp.broadcast_arrays(dispersion, hazard)
     gamma_key, poisson_key = random.split(key)
     log_rate = log_gamma(gamma_key, dispersion) + hazard + log(-jnp.expm1(-hazard))
@@ -156,8 +156,9 @@ def count_tables(
 ) -> Array:
     """Σ Bernoulli(r / (r + i)) over the integers start ≤ i < stop, with start ≥ 1.
 
-    The chance falls with i, so a geometric skip at the present chance, thinned on arrival, is
-    exact and takes O(tables + ln stop) steps. ``uniforms(step)`` gives two for each element.
+    The probability falls with i, so a geometric skip at the present probability, thinned on
+    arrival, is exact and takes O(tables + ln stop) steps. ``uniforms(step)`` gives two for each
+    element.
     """
     r = concentration
 

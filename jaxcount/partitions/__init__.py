@@ -1,1 +1,1 @@
-"""Laws on partitions, and the Gibbs sweeps that draw from them."""
+"""Distributions on partitions, and the Gibbs sweeps that draw from them."""

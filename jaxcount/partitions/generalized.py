@@ -1,4 +1,4 @@
-"""The partitions of the generalized negative binomial process, whose law depends on their size."""
+"""The partitions of the generalized negative binomial process, which depend on their size."""
 
 from typing import Any
 
@@ -18,9 +18,9 @@ _MOST_NORMALISED = 5_000
 class GeneralizedNBPartition(HasLogits, PartitionPrior):
     """The partitions of the generalized negative binomial process (Zhou, Favaro and Walker, 2017).
 
-    The process has a Poisson number of clusters with independent sizes. This is its law given that
-    they hold ``size`` items. It is exchangeable, but its first items do not have the law of a
-    smaller size. At a discount of 0 it is the Dirichlet process.
+    The process has a Poisson number of clusters with independent sizes. This is its distribution
+    given that they hold ``size`` items. It is exchangeable, but its first items do not have the
+    distribution of a smaller size. At a discount of 0 it is the Dirichlet process.
 
     Args:
         mass: γ > 0.
@@ -94,7 +94,7 @@ class GeneralizedNBPartition(HasLogits, PartitionPrior):
         )
 
     def log_prob_frequencies(self, frequencies: Any) -> Array:
-        """ln P(so many clusters of each size from 1, and none larger), at any total."""
+        """The log probability of these numbers of clusters of size 1, 2, ..., and none larger."""
         check("frequencies", frequencies, constraints.nonnegative_integer)
         counts = jnp.atleast_1d(jnp.asarray(frequencies, self.mass.dtype))
         log_rates = self._log_rates(jnp.arange(1, counts.shape[-1] + 1))

@@ -88,7 +88,7 @@ def draw_topics(
 
 @partial(jax.jit, static_argnums=(0, 1))
 def tally(sums: tuple[int, ...], width: int, topics: Array) -> Array:
-    """Draw × row × column."""
+    """Count each draw's tokens by row and topic, as an array of shape (draw, row, column)."""
     rows = np.repeat(np.arange(len(sums)), sums)
     zeros = jnp.zeros((len(sums), width), int)
     return jax.vmap(lambda columns: zeros.at[rows, columns].add(1, mode="drop"))(topics)
@@ -116,6 +116,10 @@ class GroupedPartition(Distribution):
         >>> law = GroupedPartition(BNBP(2.0, 1.5, dispersion=[1.0, 3.0]), row_sums=[2, 1])
         >>> round(float(jnp.exp(law.log_eppf([[2], [1]]))), 3)
         0.187
+
+    References:
+        Zhou (2014). Beta-negative binomial process and exchangeable random partitions for
+        mixed-membership modeling. NeurIPS.
     """
 
     pytree_data_fields = ("prior",)
@@ -214,9 +218,10 @@ class GroupedPartition(Distribution):
         return value - self.prior.expected_num_columns
 
     def prediction_rule(self, counts: Any, row: int, *, table_counts: Any = None) -> Array:
-        """The chance that one token of ``row`` is in each column and, last, in a new one.
+        """The probability that one token of ``row`` is in each column and, last, in a new one.
 
-        This is a Gibbs conditional. Applied once to each token, it does not draw from the law.
+        This is a Gibbs conditional. Applied once to each token, it does not draw from the
+        distribution.
 
         Args:
             counts: all the other tokens.

@@ -20,7 +20,10 @@ from jaxcount.numerics.special import log_factorial, log_rising
 
 @dataclass(frozen=True)
 class PredictionRule(ABC):
-    """Of one prior, and not a batch. Each kind reads only the parameters that it has."""
+    """The weights with which the next item joins a cluster or starts a new one.
+
+    It holds one prior, and not a batch. Each kind reads only the parameters that it has.
+    """
 
     concentration: Any
     discount: Any = None
@@ -44,7 +47,7 @@ class PredictionRule(ABC):
 
     @abstractmethod
     def log_new(self, clusters: Any) -> Array:
-        """ln of the last item's weight for a new cluster, after so many."""
+        """The log of the last item's weight for a new cluster, given the clusters before it."""
 
     def new(self, size: int) -> Callable[[Any, Any], Array]:
         """That weight for any of ``size`` items, from the items and the clusters before it."""
@@ -75,7 +78,7 @@ class Uniform(PredictionRule):
         return -(spans * log(self.concentration + jnp.arange(1, len(firsts) + 1))).sum()
 
     def cost(self, clusters: Array) -> Array:
-        """What an item's log chance loses by having one more than so many clusters to pick from."""
+        """What an item's log probability loses when it has one more cluster to pick from."""
         return log1p(1 / (self.concentration + clusters))
 
 

@@ -31,7 +31,9 @@ def _coins(key: Array, size: int, dtype: Any) -> Array:
 
 
 def draw_labels(weights: PredictionRule, size: int, key: Array) -> Array:
-    """A weight n − α is 1 − α for the cluster, and 1 for each member but the first.
+    """Draw the labels of one partition.
+
+    A weight n − α is 1 − α for the cluster, and 1 for each member but the first.
 
     So an item picks either a cluster, or an earlier item that joined one, and picks uniformly.
     """
@@ -70,7 +72,8 @@ def draw_labels(weights: PredictionRule, size: int, key: Array) -> Array:
 
 
 class PartitionPrior(Checked):
-    """A law of ``size`` labels, which number the clusters from 0 in order of first appearance.
+    """A distribution of ``size`` labels, which number the clusters from 0 in order of first
+    appearance.
 
     The private methods take one instance, and not a batch.
     """
@@ -106,7 +109,10 @@ class PartitionPrior(Checked):
         return self._log_joint(labels)
 
     def _log_later(self, firsts: Array, item: Array) -> Array:
-        """What each choice of an item does to the chances of later ones. The last is a new one."""
+        """What each choice of an item does to the probabilities of later ones.
+
+        The last is a new one.
+        """
         return jnp.zeros(self.size + 1, self._weights.concentration.dtype)
 
     def _predictive(self, labels: Array) -> Array:
@@ -139,7 +145,7 @@ class PartitionPrior(Checked):
         return _sample(self, key, tuple(sample_shape))
 
     def predictive(self, labels: Any) -> Array:
-        """The chance of each label for the next item, given those of the first few.
+        """The probability of each label for the next item, given those of the first few.
 
         The last is that of a new cluster. For traced labels, zeros follow it up to the most
         clusters that there could be, and so they do in a batch.
@@ -149,27 +155,31 @@ class PartitionPrior(Checked):
         return _trimmed(each(type(self)._predictive, "k", self, checked), labels)
 
     def conditional(self, labels: Any, item: Any) -> Array:
-        """The chance of each label for one item, given all the others: its Gibbs conditional.
+        """The probability of each label for one item, given all the others: its Gibbs conditional.
 
-        The result is laid out as by `predictive`. An item that is alone has no chance of its own
-        label, since staying alone counts as a new cluster.
+        The result is laid out as by `predictive`. An item that is alone has no probability of its
+        own label, since staying alone counts as a new cluster.
         """
         if not is_traced(item):
             whole_number("item", item, minimum=0, maximum=self.size - 1)
         checked = self._whole(labels)
-        chances = each(type(self)._conditional, "k", self, checked, item)
-        return _trimmed(chances, labels)
+        probabilities = each(type(self)._conditional, "k", self, checked, item)
+        return _trimmed(probabilities, labels)
 
 
-def _trimmed(chances: Array, labels: Any) -> Array:
-    return chances if is_traced(labels) else chances[..., : int(np.max(labels, initial=-1)) + 2]
+def _trimmed(probabilities: Array, labels: Any) -> Array:
+    return (
+        probabilities
+        if is_traced(labels)
+        else probabilities[..., : int(np.max(labels, initial=-1)) + 2]
+    )
 
 
 @partial(jax.jit, static_argnums=(0, 1))
 def each(method: Callable[..., Array], axes: str, prior: Any, labels: Array, *rest: Any) -> Any:
-    """A method of one prior and one partition, over batches of both.
+    """Map a method of one prior and one partition over batches of both.
 
-    It gives a log density, or chances along the ``axes``. Bad labels get −inf or NaN.
+    It gives a log density, or probabilities along the ``axes``. Bad labels get −inf or NaN.
     """
     leaves, structure = jax.tree.flatten(prior)
 
@@ -196,8 +206,8 @@ def _sample(prior: PartitionPrior, key: Array, sample_shape: tuple[int, ...]) ->
 class UniformProcess(PartitionPrior):
     """Each item picks uniformly among the clusters so far (Wallach et al., 2010).
 
-    Large clusters get no larger share, so sizes are even and about √(2θN) clusters form. The law
-    is not exchangeable: the order of the items is part of it.
+    Large clusters get no larger share, so sizes are even and about √(2θN) clusters form. The
+    distribution is not exchangeable: the order of the items is part of it.
 
     Args:
         concentration: θ > 0, the weight of a new cluster.
@@ -206,6 +216,10 @@ class UniformProcess(PartitionPrior):
     Examples:
         >>> UniformProcess(2.0, size=5).predictive([0, 0, 0, 1]).round(2).tolist()
         [0.25, 0.25, 0.5]
+
+    References:
+        Wallach, Jensen, Dicker and Heller (2010). An alternative prior process for
+        nonparametric Bayesian clustering. AISTATS.
     """
 
     arg_constraints = {"concentration": constraints.positive}
@@ -241,6 +255,10 @@ class ChineseRestaurantProcess(PartitionPrior):
     Examples:
         >>> ChineseRestaurantProcess(4.0, size=5).predictive([0, 0, 0, 1]).round(3).tolist()
         [0.375, 0.125, 0.5]
+
+    References:
+        Pitman and Yor (1997). The two-parameter Poisson-Dirichlet distribution derived from a
+        stable subordinator. Annals of Probability 25, 855-900.
     """
 
     arg_constraints = {"concentration": constraints.positive, "discount": FRACTION}

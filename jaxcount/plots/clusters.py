@@ -50,7 +50,7 @@ def cluster_features(
 def cluster_tree(
     model: Any, *, num_clusters: int = 40, top: int = 4, names: Any = None, ax: Any = None
 ) -> Any:
-    """The merges of ``hierarchy_``, from at most so many clusters, each with its top features.
+    """The merges of ``hierarchy_`` from the last few clusters, each with its top features.
 
     A merge stands at the log likelihood that has been lost up to it. ``names`` is as in
     `cluster_features`.

@@ -78,7 +78,7 @@ def discovery(posterior: Posterior, num_rows: int, *, level: float = 0.9, ax: An
     size, spreads = matrix.shape[0], np.unique(matrix.indices, return_counts=True)[1]
     spreads, repeats = np.unique(spreads, return_counts=True)
     rows = np.unique(np.linspace(0, size, _CURVE_POINTS).round())
-    # The chance that a feature found in so many rows is in none of the first few.
+    # The probability that a feature found in n rows is in none of the first few.
     missed = np.exp(
         gammaln(size - spreads + 1)
         + gammaln(size - rows[:, None] + 1)

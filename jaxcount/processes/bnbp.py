@@ -14,7 +14,7 @@ from scipy.special import digamma, polygamma
 
 from jaxcount.counts.summaries import Multisets, multisets, of_rows
 from jaxcount.distributions import BetaNegativeBinomial, Digamma
-from jaxcount.distributions.base import Law
+from jaxcount.distributions.base import CountDistribution
 from jaxcount.distributions.parameters import Parameter, check
 from jaxcount.numerics import levy, variates
 from jaxcount.numerics.curves import (
@@ -107,10 +107,10 @@ class _BetaNegativeBinomial(PublishedProcess):
         logs, weights = condensed(np.log(totals, dtype=float), multiplicities)
         return np.exp(logs), weights
 
-    def old_count(self, totals: Array, rate: Array, own: Array) -> Law:
+    def old_count(self, totals: Array, rate: Array, own: Array) -> CountDistribution:
         return BetaNegativeBinomial(own, totals, rate)
 
-    def new_count(self, rate: Array, own: Array) -> Law:
+    def new_count(self, rate: Array, own: Array) -> CountDistribution:
         return Digamma(own, rate)
 
     def log_zeros(
@@ -183,6 +183,10 @@ class BNBP(MatrixPrior):
         >>> prior = BNBP(4.5, 1.3, dispersion=[0.4, 2.5])
         >>> round(float(prior.log_prob([[3, 0, 1], [0, 2, 1]])), 3)
         -14.345
+
+    References:
+        Zhou, Padilla and Scott (2016). Priors for random count matrices derived from a family
+        of negative binomial processes. JASA 111, 1144-1156.
     """
 
     _process = _BetaNegativeBinomial()
@@ -213,7 +217,7 @@ class BNBP(MatrixPrior):
         max_new_columns: int | None = None,
         vocabulary: str | None = None,
     ) -> RowPredictive:
-        """The law of the row that follows ``counts``, given that row's own ``dispersion``.
+        """The distribution of the row that follows ``counts``, given that row's own ``dispersion``.
 
         ``vocabulary`` is ``"open"`` by default, or ``"finite"``; see `RowPredictive`.
         """

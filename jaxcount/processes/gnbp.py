@@ -19,7 +19,7 @@ from jaxcount.counts.prepared import as_counts, as_entries, is_dense
 from jaxcount.counts.summaries import Multisets, Statistics
 from jaxcount.counts.validation import is_traced
 from jaxcount.distributions import GammaNegativeBinomial, LogLogarithmic
-from jaxcount.distributions.base import Law
+from jaxcount.distributions.base import CountDistribution
 from jaxcount.distributions.parameters import HasLogits, Parameter, check, resolve_logits
 from jaxcount.numerics import variates
 from jaxcount.numerics.column_integrals import integral_curves
@@ -118,10 +118,10 @@ class _GammaNegativeBinomial(GammaWeights):
         tables[later] += np.clip(r * (digamma(r + n) - digamma(r + 1)), 0, n - 1)
         return tables
 
-    def old_count(self, totals: Array, rate: Array, own: Array) -> Law:
+    def old_count(self, totals: Array, rate: Array, own: Array) -> CountDistribution:
         return GammaNegativeBinomial(totals, rate, logits=own)
 
-    def new_count(self, rate: Array, own: Array) -> Law:
+    def new_count(self, rate: Array, own: Array) -> CountDistribution:
         return LogLogarithmic(rate, logits=own)
 
     def term(
@@ -173,6 +173,10 @@ class GNBP(HasLogits, MatrixPrior):
         >>> prior = GNBP(4.5, 1.3, probs=[0.3, 0.75])
         >>> round(float(prior.log_prob([[3, 0, 1], [0, 2, 1]])), 3)
         -12.274
+
+    References:
+        Zhou, Padilla and Scott (2016). Priors for random count matrices derived from a family
+        of negative binomial processes. JASA 111, 1144-1156.
     """
 
     _process = _GammaNegativeBinomial()
@@ -234,7 +238,8 @@ class GNBP(HasLogits, MatrixPrior):
         max_new_columns: int | None = None,
         vocabulary: str | None = None,
     ) -> RowPredictive:
-        """The law of the row that follows a matrix with these table counts, given its own p.
+        """The distribution of the row that follows a matrix with these table counts, given its own
+        p.
 
         `Posterior.predictive` supplies table counts that were drawn given the counts.
         ``vocabulary`` is ``"open"`` by default, or ``"finite"``; see `RowPredictive`.

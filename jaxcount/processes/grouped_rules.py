@@ -46,7 +46,8 @@ def by_quadrature(sums: tuple[int, ...], mass: Array, concentration: Array, logi
     def total(factor: Factor, weight: Array) -> Array:
         return (repeats[:, None] * factor(weight, jnp.asarray(distinct[:, None] - 1))).sum(0)
 
-    # Each positive sum gives the integral a factor of the weight, which joins its gamma law.
+    # Each positive sum gives the integral a factor of the weight, which joins its gamma
+    # distribution.
     size = jnp.asarray(repeats.sum())
     result += log_rising(mass, size) - size * log(rate) - repeats @ np.log(distinct)
     return result + log_mean_rising_product(mass + size, rate, total)

@@ -9,7 +9,7 @@ from scipy.special import gammaln
 
 from jaxcount.counts.summaries import Multisets
 from jaxcount.distributions import Logarithmic, NegativeBinomial
-from jaxcount.distributions.base import Law
+from jaxcount.distributions.base import CountDistribution
 from jaxcount.distributions.parameters import Parameter
 from jaxcount.numerics import variates
 from jaxcount.numerics.curves import Curves, straight_lines
@@ -46,10 +46,10 @@ class _GammaPoisson(GammaWeights):
         constants = gammaln(columns.totals) - columns.tallies @ gammaln(columns.counts + 1)
         return straight_lines(-(multiples @ columns.totals), multiples @ constants)
 
-    def old_count(self, totals: Array, rate: Array, own: Array) -> Law:
+    def old_count(self, totals: Array, rate: Array, own: Array) -> CountDistribution:
         return NegativeBinomial(totals, logits=-jnp.log(rate))
 
-    def new_count(self, rate: Array, own: Array) -> Law:
+    def new_count(self, rate: Array, own: Array) -> CountDistribution:
         return Logarithmic(logits=-jnp.log(rate))
 
     def term(
@@ -75,7 +75,7 @@ class NBP(MatrixPrior):
     """The negative binomial process prior (Zhou, Padilla and Scott, 2016).
 
     Column k has a weight rₖ from a gamma process, and nⱼₖ ~ Poisson(rₖ). All rows have the same
-    law, so this suits samples of equal effort with no overdispersion.
+    distribution, so this suits samples of equal effort with no overdispersion.
 
     Args:
         mass: γ > 0. The expected number of columns is γ ln(1 + J/c).
@@ -87,6 +87,10 @@ class NBP(MatrixPrior):
         >>> prior = NBP(4.5, 1.3, num_rows=2)
         >>> round(float(prior.log_prob([[3, 0, 1], [0, 2, 1]])), 3)
         -11.621
+
+    References:
+        Zhou, Padilla and Scott (2016). Priors for random count matrices derived from a family
+        of negative binomial processes. JASA 111, 1144-1156.
     """
 
     _process = _GammaPoisson()

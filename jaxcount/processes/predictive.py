@@ -1,4 +1,4 @@
-"""The law of the next row of a matrix."""
+"""The distribution of the next row of a matrix."""
 
 import copy
 import math
@@ -51,11 +51,14 @@ def _check_vocabulary(process: Process, vocabulary: str | None) -> None:
 
 @usual_promotion_in_methods
 class RowPredictive(Distribution):
-    """The law of a new row, given the rows so far.
+    """The distribution of a new row, given the rows so far.
 
     Get one from the ``predictive`` method of a prior or a `Posterior`. A row starts with one count
     for each column of the earlier rows, and any further columns follow. A column that was all zero
     counts as new too. If both the earlier and the new rows have named columns, names decide.
+
+    The old columns' counts are independent, and there are Poisson(γ λ(b, e)) new columns, where e
+    is the row's exposure and λ is as in the prior's expected number of columns.
 
     With ``vocabulary="finite"``, the V columns are all the features there are, and each has γ/V
     added to its total. The distributions of all matrices with those columns are then over the same
@@ -68,6 +71,16 @@ class RowPredictive(Distribution):
         totals: each column's sum of counts or, for the GNBP, of table counts.
         mass: γ.
         rate: b, the concentration plus the exposures of the earlier rows.
+
+    Examples:
+        >>> from jaxcount import NBP
+        >>> row = NBP(4.5, 1.3, num_rows=2).predictive([[3, 0, 1], [0, 2, 1]])
+        >>> round(float(row.num_new_columns.mean), 3)
+        1.191
+
+    References:
+        Zhou, Padilla and Scott (2016). Priors for random count matrices derived from a family
+        of negative binomial processes. JASA 111, 1144-1156.
     """
 
     pytree_data_fields = ("totals", "mass", "rate", "_own", "_process")
@@ -119,7 +132,7 @@ class RowPredictive(Distribution):
 
     @property
     def num_new_columns(self) -> Distribution:
-        """The law of the number of new columns."""
+        """The distribution of the number of new columns."""
         rate = self.mass * self._process.column_rate(
             self.rate, self._process.row.exposure(self._own)
         )
@@ -129,7 +142,7 @@ class RowPredictive(Distribution):
 
     @property
     def new_count(self) -> Distribution:
-        """The law of the count in each new column."""
+        """The distribution of the count in each new column."""
         return self._process.new_count(jnp.broadcast_to(self.rate, self._leaf_shape), self._own)
 
     def _old_counts(self) -> tuple[Array, Distribution]:

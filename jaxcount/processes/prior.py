@@ -22,7 +22,7 @@ from jaxcount.processes.support import CountMatrices
 
 
 def _warn_if_subsampled(num_rows: int) -> None:
-    """Look for a subsampling plate of so many rows among the sites of the model that is running."""
+    """Warn if the running model has a subsampling plate of the same size as these rows."""
     for handler in getattr(primitives, "_PYRO_STACK", ()):
         for name, site in handler.trace.items() if isinstance(handler, handlers.trace) else ():
             if site["type"] == "plate" and site["args"][0] > len(site["value"]) == num_rows:

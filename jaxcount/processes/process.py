@@ -27,7 +27,7 @@ from scipy import sparse
 
 from jaxcount.counts.groups import Grouped
 from jaxcount.counts.summaries import Histograms, Multisets, Statistics, multisets, of_rows
-from jaxcount.distributions.base import Law
+from jaxcount.distributions.base import CountDistribution
 from jaxcount.numerics.elementary import log
 from jaxcount.numerics.sums import pairwise_sum
 from jaxcount.processes.hyperpriors import CONCENTRATION, MASS, VAGUE, GlobalParameter, Hyperpriors
@@ -198,11 +198,11 @@ class Process(ABC):
         """The factors of a row's terms that do not depend on the column."""
         return jnp.zeros_like(row_total)
 
-    def old_count(self, totals: Array, rate: Array, own: Array) -> Law:
+    def old_count(self, totals: Array, rate: Array, own: Array) -> CountDistribution:
         """The distribution of a new row's count in a column seen before."""
         raise NotImplementedError(f"The process {self.name!r} gives only whole rows.")
 
-    def new_count(self, rate: Array, own: Array) -> Law:
+    def new_count(self, rate: Array, own: Array) -> CountDistribution:
         """The distribution of a new row's count in a new column."""
         raise NotImplementedError(f"The process {self.name!r} gives only whole rows.")
 

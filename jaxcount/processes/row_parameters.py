@@ -185,7 +185,7 @@ class Dispersion(RowParameter):
         return shape * (free + 1 + log(rate / shape)) - rate * jnp.exp(free) + log_gamma_peak(shape)
 
     def update(self, seed: Array, free: Array, given: RowConditional, exact: Array) -> Array:
-        """Metropolis-Hastings, from the gamma law that has the same slope and curvature."""
+        """Metropolis-Hastings, from the gamma distribution that has the same slope and curvature."""
         shape, rate = given.prior[0], given.prior[1] + given.weight
 
         def matched(u: Array) -> tuple[Array, Array, Array]:
@@ -229,7 +229,7 @@ class Dispersion(RowParameter):
                 above, below = above * (r + i) + levels[i, :, None] * below, below * (r + i)
                 if r.dtype != jnp.float64:  # whose range the denominator would leave
                     above, below = above / below, jnp.ones_like(below)
-            chances = (above / below).at[owners].add(repeats[:, None] * late, mode="clip")
-            return mode(levels[0, :, None] + r * chances)
+            probabilities = (above / below).at[owners].add(repeats[:, None] * late, mode="clip")
+            return mode(levels[0, :, None] + r * probabilities)
 
         return lax.fori_loop(1, PLUG_IN_STEPS, improve, mode(levels[0, :, None]))

@@ -1,8 +1,8 @@
 """Table counts for a whole matrix at once: Σ CRT(n, r) over the counts that share an r.
 
-The first customer always opens a table, and customer i > 0 does so with chance r/(r + i). Early
-customers each get a coin, in tiles that vectorise. Late ones, of whom there can be millions, are
-crossed in runs that skip from table to table.
+The first customer always opens a table, and customer i > 0 does so with probability r/(r + i).
+Early customers each get a coin, in tiles that vectorise. Late ones, of whom there can be millions,
+are crossed in runs that skip from table to table.
 """
 
 from typing import Any, NamedTuple

@@ -14,7 +14,10 @@ from jaxcount.io.read_options import Table
 
 
 def _storable(about: pd.DataFrame | None, names: pd.Index | None, size: int) -> pd.DataFrame:
-    """HDF5 takes a slash for a folder, and holds no column of mixed types."""
+    """A table in a form that an .h5ad file can hold.
+
+    HDF5 takes a slash for a folder, and holds no column of mixed types.
+    """
     index = pd.Index(list(map(str, range(size) if names is None else names)), object)
     frame = pd.DataFrame(index=index) if about is None else about.set_axis(index)
     frame = frame.rename(columns=lambda header: str(header).replace("/", "_") or "unnamed")

@@ -54,7 +54,10 @@ def read_task(
     reader: Reader,
     monitor: Monitor,
 ) -> ClassificationTask:
-    """Training rows without a label are left out. The test file may have no labels at all."""
+    """Read the training file and any test file.
+
+    Training rows without a label are left out. The test file may have no labels at all.
+    """
     if train == test == STANDARD_INPUT:
         raise ValueError("Only one of TRAIN and TEST can come from standard input.")
     counts = (first := reader.read(train, labels[0], monitor)).counts
@@ -98,7 +101,10 @@ def classification_reports(
     wants_pictures: bool,
     **settings: Any,
 ) -> Iterator[Report]:
-    """``settings`` holds the arguments of `NaiveBayes`."""
+    """Fit and evaluate a classifier.
+
+    ``settings`` holds the arguments of `NaiveBayes`.
+    """
     train, test = task.train, task.test
     if train.labels is None:
         about = [] if train.row_data is None else train.row_data.columns[:20].tolist()

@@ -45,7 +45,10 @@ def cluster_reports(
     annotate: Path | None,
     **settings: Any,
 ) -> Iterator[Report]:
-    """``settings`` holds the arguments of `Clustering`."""
+    """Cluster the rows, and report the clusters.
+
+    ``settings`` holds the arguments of `Clustering`.
+    """
     counts, heldout, model = dataset.training.counts, dataset.heldout, Clustering(**settings)
     if counts.row_names is None:
         counts = replace(counts, row_names=pd.RangeIndex(len(counts)))

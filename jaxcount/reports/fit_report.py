@@ -41,7 +41,10 @@ def fit_reports(
     compare: bool,
     **settings: Any,
 ) -> Iterator[Report]:
-    """``settings`` holds further arguments of `fit`."""
+    """Fit a prior, check it and forecast new features.
+
+    ``settings`` holds further arguments of `fit`.
+    """
     counts, seed = dataset.training.counts, settings["random_state"]
     num_ahead = forecast_rows or min(max(len(counts), 1), MAX_FORECAST_ROWS)
     whole_number("--forecast", num_ahead, minimum=1, maximum=MAX_FORECAST_ROWS)

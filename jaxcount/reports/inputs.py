@@ -20,7 +20,10 @@ _EXAMPLES = 5
 
 
 def read_stop_words(sources: Iterable[str], encoding: str) -> list[str]:
-    """Each source is ``"english"``, or a file of words."""
+    """Gather the stop words.
+
+    Each source is ``"english"``, or a file of words.
+    """
     words: set[str] = set()
     for source in sources:
         if source.lower() == "english":
@@ -73,7 +76,10 @@ class Reader:
     def read(
         self, path: Path, labels: Path | None, monitor: Monitor, earlier: Table | None = None
     ) -> Table:
-        """``earlier`` is the command's first file, whose columns' roles this one takes over."""
+        """Read one file.
+
+        ``earlier`` is the command's first file, whose columns' roles this one takes over.
+        """
         table = read_table(path, replace(self.options, labels=labels), earlier)
         has_texts = table.format == "folder" or bool(table.schema and table.schema.texts)
         if self.options.counter is not None and not has_texts:

@@ -88,5 +88,7 @@ def joined(names: Iterable[Any]) -> str:
 
 
 def as_text(labels: Any) -> np.ndarray:
-    """For comparing, since one file's labels may all be numbers when the other's are not."""
+    """Labels as text for comparing, since only one of two files may have labels that are all
+    numbers.
+    """
     return np.array([str(label) for label in labels.tolist()], object)

@@ -66,7 +66,10 @@ def simulation_reports(
     output: Path | None,
     **given: list[float] | None,
 ) -> Iterator[Report]:
-    """``given`` holds the rows' parameters under each name that a process may give them."""
+    """Draw a matrix from a prior.
+
+    ``given`` holds the rows' parameters under each name that a process may give them.
+    """
     writers = {".csv": _as_table, ".mtx": _as_matrix_market}
     write = choose("The suffix of --output", output.suffix.lower() if output else ".csv", writers)
     if output is not None and output.exists() and is_leader():

@@ -34,7 +34,10 @@ def topic_reports(
     annotate: Path | None,
     **settings: Any,
 ) -> Iterator[Report]:
-    """``settings`` holds the arguments of `TopicModel`."""
+    """Fit a topic model, and report its topics.
+
+    ``settings`` holds the arguments of `TopicModel`.
+    """
     counts = dataset.training.counts
     with monitor.progress("Sampling") as progress:
         model = TopicModel(**settings).fit(

@@ -60,7 +60,10 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 def write_archive(
     path: Path, content: str, value: Any, kinds: Mapping[str, Kind], *, compress: bool
 ) -> None:
-    """``content`` says what the file is, in a word."""
+    """Write a value to one zip file of JSON and arrays, replacing the file only when done.
+
+    ``content`` says what the file is, in a word.
+    """
     tree, arrays = encode(value, kinds)
     manifest = {"format": FORMAT_VERSION, "version": __version__, "content": content, "value": tree}
     method = ZIP_DEFLATED if compress else ZIP_STORED
@@ -74,7 +77,10 @@ def write_archive(
 def read_archive(
     path: Path, content: str, kinds: Mapping[str, Kind], older: Mapping[int, Builders] | None = None
 ) -> Any:
-    """``older`` holds, for each earlier format, the builders that differ from ``kinds``."""
+    """Read the value that `write_archive` wrote, in any format version.
+
+    ``older`` holds, for each earlier format, the builders that differ from ``kinds``.
+    """
     with open(path, "rb") as file:
         try:
             archive = ZipFile(file)

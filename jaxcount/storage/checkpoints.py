@@ -27,7 +27,7 @@ CheckpointPath = str | PathLike[str] | None
 
 
 def _fingerprint(data: list[Any]) -> str:
-    """Of the counts, matrices and labels, whatever the types that hold them."""
+    """A hash of counts, matrices and labels, which does not depend on the types that hold them."""
     digest = sha256()
     for part in data:
         part = part.matrix if isinstance(part, Counts) else part
@@ -46,7 +46,10 @@ def _plain(value: Any) -> Any:
 
 
 def _agrees(ours: Any, theirs: Any) -> bool:
-    """Hyperpriors may have gained a field since the file was written."""
+    """Whether a setting of this run equals the saved one.
+
+    Hyperpriors may have gained a field since the file was written.
+    """
     are_priors = isinstance(ours, dict) and isinstance(theirs, dict) and "mass" in theirs
     return all(ours.get(k) == x for k, x in theirs.items()) if are_priors else ours == theirs
 
@@ -79,7 +82,10 @@ class Checkpoint:
     def of(
         cls, path: CheckpointPath, data: list[Any], settings: dict[str, Any], seed: int
     ) -> tuple["Checkpoint | None", int]:
-        """With the seed to use. ``settings`` holds the ``random_state`` that gave ``seed``."""
+        """Open the checkpoint at a path, if one is given, and return it with the seed to use.
+
+        ``settings`` holds the ``random_state`` that gave ``seed``.
+        """
         if path is None:
             return None, seed
         stream = None if settings["random_state"] is None else seed
@@ -106,7 +112,7 @@ class Checkpoint:
         )
 
     def read(self) -> Any:
-        """What was last written before this object was made, or None. It is given only once."""
+        """The state that the file held when it was opened, or None. A second call gives None."""
         state, self._state = self._state, None
         if state is not None and self._format == 1:
             return format1_checkpoints.state_of(state, self._run["settings"], self.layout_size)
@@ -121,7 +127,7 @@ class Checkpoint:
 
 
 def saved_settings(path: CheckpointPath) -> dict[str, Any]:
-    """Those of the run in a file, if there is one."""
+    """The settings of the run in a checkpoint, or an empty dict if there is no file."""
     if path is None or not Path(path).exists():
         return {}
     saved = read_archive(Path(path), "checkpoint", {})

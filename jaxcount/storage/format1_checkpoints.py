@@ -21,14 +21,20 @@ _AVERAGES = (
 
 
 def settings_of(saved: dict[str, Any]) -> dict[str, Any]:
-    """Hyperpriors were stored as their ``repr``."""
+    """The settings of a run, in today's form.
+
+    Hyperpriors were stored as their ``repr``.
+    """
     pairs = re.findall(r"(\w+)=(\(.*?\))", saved.get("hyperpriors", ""))
     parsed = {name: list(literal_eval(pair)) for name, pair in pairs}
     return saved | {"hyperpriors": parsed} if parsed else saved
 
 
 def state_of(saved: dict[str, Any], settings: dict[str, Any], layout_size: int) -> dict[str, Any]:
-    """``layout_size`` is the number of values in the first layout of `sample_layouts`."""
+    """The state of a run's chains, in today's form.
+
+    ``layout_size`` is the number of values in the first layout of `sample_layouts`.
+    """
     steps, tasks = saved["steps"], saved["tasks"]
     if "kernel" in settings:
         tasks = [_matrix_chains(settings, *task) for task in tasks]
@@ -42,7 +48,10 @@ def state_of(saved: dict[str, Any], settings: dict[str, Any], layout_size: int) 
 
 
 def _named(names: tuple[str, ...], leaves: list[Any]) -> dict[str, Any]:
-    """A JAX key of two 32-bit halves becomes a seed."""
+    """Give the arrays their names.
+
+    A JAX key of two 32-bit halves becomes a seed.
+    """
     arrays = dict(zip(names, leaves, strict=True))
     if "key" in arrays:
         halves = arrays.pop("key").astype(np.uint64)

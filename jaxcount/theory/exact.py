@@ -33,7 +33,7 @@ _MAX_WORK = 3e10
 
 
 def single(prior: Prior, *kinds: type) -> Prior:
-    """One prior of these kinds, with float64 parameters."""
+    """Check that the prior is of one of these kinds and is no batch, and give it in float64."""
     if not isinstance(prior, kinds or PartitionPrior):
         wanted = " or ".join(kind.__name__ for kind in kinds) or "prior on partitions"
         raise TypeError(f"prior must be a {wanted}, not {type(prior).__name__}.")
@@ -44,7 +44,10 @@ def single(prior: Prior, *kinds: type) -> Prior:
 
 @partial(jax.jit, static_argnums=0)
 def _advance(length: int, prior: PartitionPrior, state: Array, start: Any, lowest: Any) -> Array:
-    """Lines of ``state`` are K from ``lowest``. Its columns are P(K), and then sizes from 1."""
+    """Carry the distribution of the number of clusters K forward by more items.
+
+    Rows of ``state`` are K from ``lowest``. Its columns are P(K), and then sizes from 1.
+    """
     rule, clusters = prior._weights, lowest + jnp.arange(len(state))
     new_weights, weights = rule.new(prior.size), rule.old(jnp.arange(state.shape[1]))
 
@@ -61,7 +64,7 @@ def _advance(length: int, prior: PartitionPrior, state: Array, start: Any, lowes
 
 @usual_promotion
 def carried(prior: PartitionPrior, largest: int) -> tuple[np.ndarray, np.ndarray]:
-    """The values of K that are not negligible, and for each its chance and expected sizes."""
+    """The values of K that are not negligible, and for each its probability and expected sizes."""
     prior, lowest = single(prior), 1
     prior._check_normaliser()
     state = (np.arange(largest + 1) < 2).astype(float)[None]
@@ -91,7 +94,13 @@ class Moments(NamedTuple):
 
 
 def num_clusters_pmf(prior: PartitionPrior) -> np.ndarray:
-    """P(K = k) at place k, from 0 to ``size``. Chances below 1e-300 are 0."""
+    """P(K = k) at index k, from 0 to ``size``. Probabilities below 1e-300 are 0.
+
+    Examples:
+        >>> from jaxcount import ChineseRestaurantProcess
+        >>> num_clusters_pmf(ChineseRestaurantProcess(1.0, size=3)).round(3).tolist()
+        [0.0, 0.333, 0.5, 0.167]
+    """
     values, state = carried(prior, 0)
     return np.bincount(values, state[:, 0], prior.size + 1)
 
@@ -109,16 +118,27 @@ def num_clusters_moments(prior: PartitionPrior) -> Moments:
 
 
 def expected_cluster_sizes(prior: PartitionPrior, largest: int) -> np.ndarray:
-    """The expected number of clusters of each size, from 1 to ``largest``."""
+    """The expected number of clusters of each size, from 1 to ``largest``.
+
+    Examples:
+        >>> from jaxcount import ChineseRestaurantProcess
+        >>> expected_cluster_sizes(ChineseRestaurantProcess(1.0, size=9), 2).round(3).tolist()
+        [1.0, 0.5]
+    """
     largest = whole_number("largest", largest, minimum=1, maximum=single(prior).size)
     return carried(prior, largest)[1][:, 1:].sum(0)
 
 
 def concentration_for(prior: PartitionPrior, num_clusters: float) -> float:
-    """The concentration, or mass, at which so many clusters are expected.
+    """The concentration, or mass, at which the expected number of clusters is the one given.
 
     The prior gives the kind, the size and the other parameters. Its own concentration is only a
     first guess.
+
+    Examples:
+        >>> from jaxcount import ChineseRestaurantProcess
+        >>> round(concentration_for(ChineseRestaurantProcess(1.0, size=100), 10), 3)
+        2.572
     """
     prior = copy.copy(single(prior))
     if not (isinstance(num_clusters, Real) and 1 < float(num_clusters) < prior.size):
@@ -142,7 +162,17 @@ def concentration_for(prior: PartitionPrior, num_clusters: float) -> float:
 
 
 def waiting_time_moments(prior: UniformProcess, cluster: Any) -> Moments:
-    """Of the item, counted from 1, that opens the k-th cluster if items never stop coming."""
+    """The mean and variance of the item, counted from 1, that opens the k-th cluster.
+
+    Examples:
+        >>> from jaxcount import UniformProcess
+        >>> round(float(waiting_time_moments(UniformProcess(2.0, size=10), 3).mean), 3)
+        4.5
+
+    References:
+        Wallach, Jensen, Dicker and Heller (2010). An alternative prior process for
+        nonparametric Bayesian clustering. AISTATS.
+    """
     theta = float(single(prior, UniformProcess).concentration)
     check("cluster", cluster, constraints.nonnegative_integer)
     k = np.asarray(cluster, float)
@@ -153,8 +183,12 @@ def waiting_time_moments(prior: UniformProcess, cluster: Any) -> Moments:
 def log_partition_factor(sizes: Any) -> np.ndarray:
     """ln(l! Π nₖ! / n!), for l positive ``sizes`` with sum n. Zeros are padding.
 
-    Added to the log probability of the sizes under any exchangeable law of vectors, it gives
-    ln P(z, n) for one partition z. Less ln P(n), that is the law of z at that size.
+    Added to the log probability of the sizes under any exchangeable distribution of vectors, it
+    gives ln P(z, n) for one partition z. Less ln P(n), that is the distribution of z at that size.
+
+    Examples:
+        >>> round(float(log_partition_factor([2, 1])), 3)
+        -0.405
     """
     check("sizes", sizes, constraints.nonnegative_integer)
     sizes = np.atleast_1d(np.asarray(sizes, float))

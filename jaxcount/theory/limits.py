@@ -22,6 +22,15 @@ def asymptotic_num_clusters(prior: Growing) -> float:
     """√(2θN) for the uniform process, θ ln N for the Dirichlet, and C/α for the Pitman-Yor.
 
     Here C = Γ(1 + θ) N^α / Γ(α + θ).
+
+    Examples:
+        >>> from jaxcount import UniformProcess
+        >>> round(float(asymptotic_num_clusters(UniformProcess(2.0, size=100))), 3)
+        20.0
+
+    References:
+        Wallach, Jensen, Dicker and Heller (2010). An alternative prior process for
+        nonparametric Bayesian clustering. AISTATS.
     """
     prior = single(prior, UniformProcess, ChineseRestaurantProcess)
     scale = _singletons(prior)
@@ -31,7 +40,17 @@ def asymptotic_num_clusters(prior: Growing) -> float:
 
 
 def asymptotic_cluster_sizes(prior: Growing, largest: int) -> np.ndarray:
-    """The clusters of each size M from 1: θ, θ/M and C (1 − α)ₘ₋₁/M!. The first is a conjecture."""
+    """The clusters of each size M from 1: θ, θ/M and C (1 − α)ₘ₋₁/M!. The first is a conjecture.
+
+    Examples:
+        >>> from jaxcount import UniformProcess
+        >>> asymptotic_cluster_sizes(UniformProcess(2.0, size=100), 3).tolist()
+        [2.0, 2.0, 2.0]
+
+    References:
+        Wallach, Jensen, Dicker and Heller (2010). An alternative prior process for
+        nonparametric Bayesian clustering. AISTATS.
+    """
     prior = single(prior, UniformProcess, ChineseRestaurantProcess)
     sizes = np.arange(1, whole_number("largest", largest, minimum=1))
     ratios = np.ones(len(sizes))

@@ -32,6 +32,10 @@ def order_sensitivity(
         partitions: two or more lines of labels of any kind, such as draws from a posterior.
         num_orders: how many orders to try.
         random_state: an integer, a NumPy generator, or None for a fresh seed.
+
+    References:
+        Wallach, Jensen, Dicker and Heller (2010). An alternative prior process for
+        nonparametric Bayesian clustering. AISTATS.
     """
     prior, partitions = single(prior), np.asarray(partitions)
     if partitions.shape[-1:] != (prior.size,) or partitions.size < 2 * prior.size:

@@ -25,7 +25,7 @@ SLOTS_AT_ONCE = 64
 
 
 class Sums(NamedTuple):
-    """Over each topic's life so far, with slots along the last axis.
+    """Sums over the draws in which each topic has existed, with slots along the last axis.
 
     The last row of ``by_word`` is that of a word with no token.
     """
@@ -43,7 +43,7 @@ class Sums(NamedTuple):
 
     @classmethod
     def from_named(cls, arrays: dict[str, np.ndarray], num_words: int, num_rows: int) -> "Sums":
-        """With so many rows, whatever the padding that was saved."""
+        """The sums in a checkpoint, cut or padded to this number of rows."""
         by_word = np.vstack(
             [pad(arrays["by_word"][:-1][:num_words], num_words), arrays["by_word"][-1:]]
         )
@@ -80,7 +80,7 @@ def _line(lengths: np.ndarray, exposures: np.ndarray) -> tuple[float, float]:
 
 
 class HostAverages:
-    """Those of the collapsed sampler, from its sparse counts.
+    """The means over draws of the collapsed sampler, from its sparse counts.
 
     The smoothing's part of ``by_word`` is the same for every word, so only the last row holds it.
     """
@@ -157,7 +157,10 @@ class HostAverages:
         return named_arrays(self.sums) | others | {"num_draws": self.num_draws}
 
     def restore(self, dumped: dict[str, Any], topics: np.ndarray) -> None:
-        """``topics`` are those of the last draw, in order of word."""
+        """Go back to dumped sums.
+
+        ``topics`` are those of the last draw, in order of word.
+        """
         num_words, num_rows = len(self.corpus.columns), len(self.corpus.lengths)
         self.sums = Sums.from_named(dumped, num_words, num_rows)
         self.exposure, self.num_draws = dumped["exposure"][:num_rows], dumped["num_draws"]

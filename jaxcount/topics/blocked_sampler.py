@@ -56,12 +56,12 @@ Advancer = Callable[[SeededState, PriorArrays, np.ndarray], SeededState]
 _CHAIN_SPECS = SeededState(WHOLE, BlockedState(WHOLE, SPLIT, WHOLE))  # type: ignore[arg-type]
 _LAYOUT_SPECS = PaddedCorpus._make([SPLIT, SPLIT, WHOLE, WHOLE, WHOLE, WHOLE])
 _LEAST_SHARE = 256  # so that a device's tokens divide into chunks
-# A call cannot be interrupted, so on a CPU it weighs at most so many pairs of token and atom.
+# A call cannot be interrupted, so on a CPU it weighs at most this many pairs of token and atom.
 _WORK_PER_CALL = 2**28
 
 
 def _pick(weights: Array, u: Array) -> Array:
-    """A place in each line. Just below the total, rounding cannot choose a weight of zero."""
+    """Draw an index for each row of weights. Rounding cannot choose a weight of zero."""
     *ends, total = accumulate(weights[:, i] for i in range(weights.shape[1]))
     point = jnp.minimum(u, 1 - 2**-23) * total
     return sum((jnp.int32(end <= point) for end in ends), jnp.zeros(len(u), jnp.int32))
@@ -108,7 +108,7 @@ class BlockedSampler:
         return self.truncation
 
     def initial_topics(self, corpus: Corpus) -> int:
-        """An unused atom is seldom taken up."""
+        """A chain starts with every atom in use, since an unused one is seldom taken up."""
         return self.truncation
 
     def chains(
@@ -192,7 +192,10 @@ class BlockedSampler:
     def _tallies(
         self, seed: Array, state: BlockedState, counts: Array, layout: PaddedCorpus
     ) -> TopicTotals:
-        """Seat the tokens of each cell in turn, with one coin for each."""
+        """Draw the table counts, and sum what the parameters depend on.
+
+        Seat the tokens of each cell in turn, with one coin for each.
+        """
         size, flat = len(layout.rows), counts.ravel()
         ends = jnp.cumsum(flat) - self._first_token(layout)
         held = ends.clip(0, size) - (ends - flat).clip(0, size)

@@ -63,7 +63,10 @@ class CollapsedChain(TopicChain):
         self._start_from(start)
 
     def _start_from(self, start: Assignment) -> None:
-        """If the tables are not known, each of a row's topics gets one."""
+        """Set the counts and parameters from an assignment of tokens to topics.
+
+        If the tables are not known, each of a row's topics gets one.
+        """
         counts, corpus = self.counts, self.corpus
         counts.topic_tables[: counts.num_slots[0]] = 0
         counts.topics[:] = start.topics[corpus.word_order]

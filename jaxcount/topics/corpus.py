@@ -20,7 +20,9 @@ MAX_CELLS = 2**28
 
 @dataclass(frozen=True)
 class Corpus:
-    """The columns that hold a count are its *words*. The others play no part.
+    """A count matrix as a list of tokens.
+
+    The columns that hold a count are its *words*. The others play no part.
 
     Attributes:
         words, rows: for each token, row after row.
@@ -76,14 +78,14 @@ class Corpus:
         return int(self.entries.sum(0).max())
 
     def in_row_order(self, values: np.ndarray) -> np.ndarray:
-        """From a value for each token in order of word."""
+        """Reorder a value for each token from the order of words to the order of rows."""
         result = np.empty_like(values)
         result[self.word_order] = values
         return result
 
     @property
     def size(self) -> int:
-        """The cells that a topic takes."""
+        """The number of table cells that one topic takes."""
         return len(self.lengths) + self.num_words
 
 
@@ -115,7 +117,7 @@ class Shapes(NamedTuple):
 
 
 class PaddedCorpus(NamedTuple):
-    """``words`` and ``rows`` have a value for each token, and ``lengths`` one for each row."""
+    """A corpus as padded arrays, for the blocked sampler."""
 
     words: Array  # (tokens,)
     rows: Array  # (tokens,)

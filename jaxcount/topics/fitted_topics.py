@@ -25,7 +25,7 @@ def entry_probabilities(
 
 
 def widened(by_word: Any, num_new: Any) -> Any:
-    """Word probabilities, for a vocabulary with so many more words that no token has."""
+    """Word probabilities for a larger vocabulary, whose further words no token has."""
     return by_word / (1 + num_new * by_word[-1])
 
 
@@ -58,7 +58,10 @@ class Topics:
     exposure_line: tuple[float, float]
 
     def components(self, width: int) -> np.ndarray:
-        """The empty columns share the smoothing of one word, however many they are."""
+        """Topics × columns: each topic's word probabilities.
+
+        The empty columns share the smoothing of one word, however many they are.
+        """
         by_word, others = self.by_word, self.by_word[-1]
         if width > self.num_words:
             by_word = widened(by_word, 1)
@@ -106,7 +109,7 @@ MEASURES = {"npmi": _npmi, "umass": _umass}
 
 
 def coherence(matrix: sparse.csr_array, top: list[np.ndarray], measure: str) -> np.ndarray:
-    """The mean over pairs, for each line of columns in ``top``."""
+    """The mean score over pairs of words, for each row of column numbers in ``top``."""
     present = sparse.csc_array(matrix > 0, dtype=float)
 
     def of_topic(words: np.ndarray) -> float:

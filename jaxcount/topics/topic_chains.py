@@ -74,7 +74,9 @@ def fit_topics(
     progress: Progress | None,
     checkpoint: Checkpoint | None,
 ) -> TopicFit:
-    """The topics are those of the chain with the highest likelihood. Perplexity pools them all.
+    """Run the chains of a topic model, and gather their results.
+
+    The topics are those of the chain with the highest likelihood. Perplexity pools them all.
 
     The chains have already made ``done`` sweeps.
     """
@@ -108,7 +110,7 @@ def warn_if_truncated(trace: pd.DataFrame, truncation: int) -> None:
 
 
 def warn_unless_settled(trace: pd.DataFrame, num_tokens: int) -> None:
-    """A topic or two, or a few hundred nats, make no difference."""
+    """Warn if kept draws drift or disagree by more than a topic or two, or a few hundred nats."""
     kept = trace[~trace.warmup].pivot(index="chain", columns="sweep")
     log_numbers = np.log(kept.num_topics.to_numpy() + 10.0)
     per_token = kept.log_likelihood.to_numpy() / (num_tokens + 1_000)

@@ -78,7 +78,10 @@ def update_smoothing(
     num_words: Array,
     largest: int,
 ) -> Array:
-    """η under a Gamma(1, 1) prior. ``cell_counts`` holds nᵥₖ for each token, and 0 for padding."""
+    """A slice step for the smoothing η, under a Gamma(1, 1) prior.
+
+    ``cell_counts`` holds nᵥₖ for each token, and 0 for padding.
+    """
     sizes = jnp.arange(1.0, largest + 1)
     cells = jnp.zeros(largest + 1, jnp.int32).at[cell_counts].add(1)[1:] / sizes
     # Σ ln (η)ₙ has a term ln(η + i) for each cell with more than i tokens.

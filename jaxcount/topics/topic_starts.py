@@ -77,7 +77,7 @@ def from_topics(
 
 
 def within(start: Assignment, most: float, rng: np.random.Generator) -> Assignment:
-    """Keep so many of the largest topics, and share the other tokens among them at random."""
+    """Keep the largest topics up to a bound, and share the other tokens among them at random."""
     sizes = np.bincount(start.topics)
     if np.count_nonzero(sizes) <= most:
         return start

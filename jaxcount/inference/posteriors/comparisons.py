@@ -35,11 +35,16 @@ def compare_priors(
 
     Args:
         counts: rows × columns, with at least two rows.
-        num_folds: the rows are shuffled into so many folds, and each fold is held out once.
+        num_folds: the number of folds into which the rows are shuffled. Each is held out once.
         random_state: an integer, a NumPy generator, or None for a fresh seed.
         progress: called with the fits done and their total.
         checkpoint: the start of the names of the checkpoints, of which each fit has its own.
         **options: further arguments of `fit`.
+
+    Examples:
+        >>> table = compare_priors([[3, 0, 1, 7], [0, 2, 1, 12], [1, 1, 0, 9]], num_folds=2)
+        >>> sorted(table.index)
+        ['bnbp', 'gnbp', 'nbp']
     """
     counts = as_counts(counts, options.get("layer"))
     rng = np.random.default_rng(seed_from(random_state))
@@ -111,6 +116,12 @@ def compare_features(
         level: the probability of each interval.
         num_draws: the draws of `Posterior.feature_rates` to use.
         random_state: an integer, a NumPy generator, or None for a fresh seed.
+
+    Examples:
+        >>> from jaxcount import fit
+        >>> first, second = fit([[9, 1], [12, 0]], "nbp"), fit([[1, 8], [0, 11]], "nbp")
+        >>> (compare_features(first, second).sort_index().log2_ratio > 0).tolist()
+        [True, False]
     """
     probability("level", level)
     if groups is not None and (np.shape(groups) != (2,) or groups[0] == groups[1]):

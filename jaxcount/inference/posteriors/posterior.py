@@ -43,6 +43,12 @@ class Posterior:
         hyperpriors: the priors that were used.
         counts: the matrix that was fitted.
         layer: the one that holds the counts, if new rows are an AnnData.
+
+    Examples:
+        >>> from jaxcount import fit
+        >>> posterior = fit([[3, 0, 1, 7], [0, 2, 1, 12]], "nbp")
+        >>> list(posterior.summary().index)
+        ['mass', 'concentration']
     """
 
     layer: str | None = None
@@ -133,7 +139,7 @@ class Posterior:
         Args:
             rows: a matrix. If it and the fitted one have named columns, names decide. Otherwise it
                 starts with the fitted columns, and any further ones are new.
-            num_draws: at most so many posterior draws are averaged.
+            num_draws: the most posterior draws to average.
         """
         fitted, prior = self._with_draws(num_draws), np.array(self.hyperpriors.row)
         return held_out.log_predictive(fitted, self._aligned(rows), prior)
@@ -180,7 +186,7 @@ class Posterior:
         random_state: Any = 0,
         **own: Any,
     ) -> RowPredictive:
-        """The law of a further row under each draw, in JAX's default precision.
+        """The distribution of a further row under each draw, in JAX's default precision.
 
         Its batch shape is (chain, draw, 1), so that the last axis broadcasts against rows.
 
@@ -237,7 +243,7 @@ class Posterior:
         return list(replicas.replicas(fitted, rng, named))
 
     def check(self, num_matrices: int = 100, *, random_state: Any = 0) -> replicas.Checks:
-        """Statistics of the matrix beside those of so many replicas."""
+        """Statistics of the matrix beside those of ``num_matrices`` replicas."""
         fitted = self._fitted.spaced("num_matrices", num_matrices)
         measured = replicas.replicas(fitted, self._rng(random_state), replicas.measure)
         observed = replicas.measure(self.counts.matrix.tocoo().astype(float))

@@ -150,6 +150,12 @@ class Checks:
             ``smallest_row_sum``, ``largest_row_sum`` and ``sd_of_row_sums``.
         frequencies: the frequency of frequencies: how many columns total 1, 2, 3-4, 5-8 and so on.
         row_sums: the sum of each row.
+
+    Examples:
+        >>> from jaxcount import fit
+        >>> posterior = fit([[3, 0, 1, 7], [0, 2, 1, 12]], "nbp")
+        >>> posterior.check(10).statistics.shape
+        (11, 7)
     """
 
     statistics: pd.DataFrame

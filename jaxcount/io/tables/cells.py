@@ -51,7 +51,7 @@ def is_label_or_name(header: str) -> bool:
 
 
 def are_headers_of_counts(headers: list[str]) -> bool:
-    """Whether they are those of an OTU table or of a long table."""
+    """Whether the headers are those of an OTU table or of a long table."""
     long = all(any(map(x.fullmatch, headers[:50])) for x in (FEATURE_HEADER, COUNT_HEADER))
     return (long and "text" not in headers) or any(map(OTU_HEADER.fullmatch, headers[:1]))
 

@@ -21,12 +21,15 @@ from jaxcount.io.tables.grid import Grid, concatenated
 from jaxcount.io.tables.schema import Schema, infer_schema
 
 Grids = Callable[[Source, Options, int | None], Iterator[Callable[[], Grid]]]
-"""A format's reader. Its first grid has at least the sample, and later ones about so many rows."""
+"""A format's reader.
+
+Its first grid has at least the sample, and later ones about this many rows.
+"""
 
 
 @dataclass
 class _Converter:
-    """It remembers what must hold across the batches of one table.
+    """Turns grids into counts, and remembers what must hold across the batches of one table.
 
     Attributes:
         numeric: the columns of labels or metadata that hold only numbers in the whole table.
@@ -95,7 +98,10 @@ class _Converter:
         return matrix, columns
 
     def convert(self, grid: Grid, *, strict: bool) -> Table:
-        """If ``strict``, labels that change their type are an error."""
+        """Turn the grids of one table into counts.
+
+        If ``strict``, labels that change their type are an error.
+        """
         schema, headers, about = self.schema, grid.headers, self.schema.about
         if grid.overflow and len(headers) - 1 not in schema.texts:
             raise ValueError(grid.overflow)

@@ -81,7 +81,10 @@ def _is_cut_prose(records: list[TextRow], options: Options) -> bool:
 
 
 def _delimiter(head: list[str], quote: str, options: Options) -> str:
-    """A tab, or else the mark that sets numbers apart, or else the one that splits most evenly."""
+    """Guess the delimiter.
+
+    It is a tab, or else the mark that sets numbers apart, or else the one that splits most evenly.
+    """
 
     def merit(mark: str) -> tuple[bool, bool, float] | None:
         if not any(mark in line for line in head[:200]):
@@ -196,7 +199,7 @@ class _Splitter:
         return list(map(str.strip, cells)), 1
 
     def _records(self, lines: list[str]) -> list[TextRow]:
-        """Those that start in these lines. The last may run on beyond them."""
+        """The records that start in these lines. The last may run on beyond them."""
         self.pending.extendleft(reversed(lines))
         records, stop = [], self.line + len(lines)
         with _long_cells():
@@ -290,7 +293,9 @@ class _Splitter:
         return self._grid_of_records(records, text)
 
     def block(self, size: int | None) -> Callable[[], Grid] | None:
-        """About so many lines, or all. They are parsed on demand, if their extent is clear."""
+        """About the wanted number of lines, or all. They are parsed on demand if their extent is
+        clear.
+        """
         if size is None:
             text = "".join(self.pending) + self.file.read()
             self.pending.clear()
@@ -336,7 +341,10 @@ def _has_unusual_integers(content: bytes, delimiter: str) -> bool:
 def delimited_grids(
     source: Source, options: Options, size: int | None, *, pads: bool = False
 ) -> Iterator[Callable[[], Grid]]:
-    """With ``pads``, a line may leave out the tabs before its last empty cells, as in QIIME 2."""
+    """Read a delimited text file as grids.
+
+    With ``pads``, a line may leave out the tabs before its last empty cells, as in QIIME 2.
+    """
     splitter = _Splitter(source.text(options.encoding), options, pads=pads)
     while block := splitter.block(size and max(size, sample_size(splitter.width))):
         if len(first := block()):

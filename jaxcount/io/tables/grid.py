@@ -48,7 +48,9 @@ def as_text(value: Any) -> str:
 
 @dataclass(frozen=True)
 class Grid:
-    """A table has few distinct texts, so each is parsed only once.
+    """The cells of a table in any format, with its headers.
+
+    A table has few distinct texts, so each is parsed only once.
 
     Attributes:
         headers: those of the file or, without any, the columns' positions from 1.
@@ -126,7 +128,7 @@ class Grid:
         return np.isnan(self.numbers(place)) if self._parsed[place] else self.cells(place) == ""
 
     def numbers(self, place: int) -> np.ndarray:
-        """NaN for a cell that holds none."""
+        """A column as numbers, with NaN for a cell that holds none."""
         if self._parsed[place]:
             return self.body.iloc[:, place].to_numpy()
         codes, texts = self.coded(place)
@@ -161,7 +163,10 @@ class Grid:
 
     @cached_property
     def kinds(self) -> list[Kind]:
-        """A column is text if it has more words than numbers."""
+        """The kind of each column.
+
+        A column is text if it has more words than numbers.
+        """
 
         def by_cells(place: int) -> Kind:
             codes, texts = self.coded(place)

@@ -34,7 +34,10 @@ class TextRow(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """The rows begin after ``skipped`` lines, and ``model_line`` shows how wide they should be."""
+    """Where a table's header and rows lie.
+
+    The rows begin after ``skipped`` lines, and ``model_line`` shows how wide they should be.
+    """
 
     headers: list[str]
     has_header: bool
@@ -44,7 +47,7 @@ class Layout(NamedTuple):
 
 
 def first_records(records: Iterable[TextRow]) -> list[TextRow]:
-    """Enough of those that are not empty to show the layout."""
+    """Enough of the first records that are not empty to show the layout."""
     found, num_cells = [], 0
     for record in islice((x for x in records if any(x.cells)), _MOST_ROWS):
         found.append(record)
@@ -56,7 +59,7 @@ def first_records(records: Iterable[TextRow]) -> list[TextRow]:
 
 
 def usual_width(records: list[TextRow]) -> int:
-    """That of most of the later ones, which lie below any title."""
+    """The width of most of the later records, which lie below any title."""
     widths = Counter(len(record.cells) for record in records[len(records) // 3 :])
     return max(widths, key=lambda width: (widths[width], width), default=0)
 
@@ -79,7 +82,10 @@ def _has_numbers(record: TextRow) -> bool:
 
 
 def _num_titles(records: list[TextRow], width: int, options: Options) -> int:
-    """A title is text that fills too little of its row to be a header."""
+    """Count the title lines above the header.
+
+    A title is text that fills too little of its row to be a header.
+    """
     for number, (record, below) in enumerate(pairwise(records)):
         cells, filled = record.cells, [cell for cell in record.cells if cell]
         is_above_header = any(is_known_header(cell, options) for cell in below.cells[:_FIRST_CELLS])
@@ -147,7 +153,7 @@ def _has_header(top: list[str], line: int, rows: list[TextRow], options: Options
 
 
 def _lacks_first_header(top: TextRow, rows: list[TextRow], width: int) -> bool:
-    """R writes no header for its row names."""
+    """Whether the header is one cell short, as when R writes row names."""
     if len(top.cells) != width - 1 or not (lasts := _column(rows, width - 1)):
         return False
     distinct = len({row.cells[0] for row in rows}) == len(rows) > 1

@@ -38,7 +38,7 @@ _ABOUT_FEATURES = ("taxonomy", "confidence", "chr", "start", "end", "strand", "l
 
 @dataclass(frozen=True)
 class Schema:
-    """Columns are given by position.
+    """The role of each column of a table. Columns are given by position.
 
     Attributes:
         shape: whether a row holds a sample's texts, a sample's counts, a feature's counts, or one
@@ -98,7 +98,10 @@ def _is_serial(grid: Grid, place: int) -> bool:
 
 
 def _text_columns(grid: Grid, cells: dict[int, list[str]], options: Options) -> list[int]:
-    """One, or none in a table of counts. ``cells`` has the first filled ones of each column."""
+    """Guess the column of texts. A table of counts has none.
+
+    ``cells`` has the first filled cells of each column.
+    """
     headers, kinds = grid.headers, grid.kinds
     free = [
         i
@@ -258,7 +261,10 @@ def _of_long(grid: Grid, options: Options) -> Schema | None:
 
 
 def _not_counts(grid: Grid, roles: list[int]) -> list[int]:
-    """Flags are presences only in a table that has no numbers to count."""
+    """The columns that do not hold counts.
+
+    Flags are presences only in a table that has no numbers to count.
+    """
     kinds = grid.kinds
     numbers = (
         i for i, x in enumerate(kinds) if x == "number" and i not in roles and i not in grid.index
@@ -412,7 +418,7 @@ def _of_counts(grid: Grid, options: Options) -> Schema:
 
 
 def _following(earlier: Schema, grid: Grid, options: Options) -> Options:
-    """For a second table, which may lack the first's labels or header.
+    """The schema of a second table, which may lack the first one's labels or header.
 
     The first table's columns keep their roles where this one has them, and only there.
     """
@@ -445,7 +451,10 @@ def _following(earlier: Schema, grid: Grid, options: Options) -> Options:
 
 
 def infer_schema(grid: Grid, options: Options, earlier: Schema | None) -> Schema:
-    """``earlier`` is that of another file that was read with the same options."""
+    """Give each column of a table its role.
+
+    ``earlier`` is that of another file that was read with the same options.
+    """
     if not len(grid) or not grid.headers:
         raise ValueError(
             "The table has a header but no rows." if grid.headers else "It has no columns."

@@ -26,7 +26,7 @@ def _flat(value: Any) -> Any:
 
 
 def _grid(frame: pd.DataFrame, where: Callable[[int], str], num_levels: int = 0) -> Grid:
-    """The first ``num_levels`` columns were the index."""
+    """A data frame as a grid. Its first ``num_levels`` columns were the index."""
     declared: dict[int, Kind] = {}
     numeric = [dtype.kind in "iuf" for dtype in frame.dtypes]
     for place in np.flatnonzero(np.logical_not(numeric)).tolist():
@@ -51,7 +51,10 @@ def _grid(frame: pd.DataFrame, where: Callable[[int], str], num_levels: int = 0)
 
 
 def parquet_grids(source: Source, *_: Any) -> Iterator[Callable[[], Grid]]:
-    """A file, or a folder of the parts of one table. A pandas index comes first."""
+    """Read Parquet as grids.
+
+    It is a file, or a folder of the parts of one table. A pandas index comes first.
+    """
     parquet = require("pyarrow.parquet", extra="formats")
     with parsed_as("Parquet"):
         table = (
@@ -97,7 +100,10 @@ def json_grids(source: Source, options: Options, _: int | None) -> Iterator[Call
 def json_lines_grids(
     source: Source, options: Options, size: int | None
 ) -> Iterator[Callable[[], Grid]]:
-    """A key that first appears in a later batch becomes a further column."""
+    """Read JSON lines as grids.
+
+    A key that first appears in a later batch becomes a further column.
+    """
     keys: dict[str, None] = {}
 
     def grid(block: list[tuple[int, str]]) -> Grid:

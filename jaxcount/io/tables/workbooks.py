@@ -28,7 +28,7 @@ _ALWAYS_ALLOWED, _AREA_PER_CELL = 2**22, 200
 
 
 def _sheet_xml(file: IO[bytes], name: str) -> bytes:
-    """Nothing, unless the workbook is an .xlsx file."""
+    """The XML of a workbook's sheet, or nothing unless it is an .xlsx file."""
     if not is_zipfile(file) or "xl/workbook.xml" not in (archive := ZipFile(file)).namelist():
         return b""
     sheets, links = (
@@ -47,7 +47,10 @@ def _column_number(letters: bytes) -> int:
 
 
 def _refuse_stray_cells(xml: bytes, name: str) -> None:
-    """The library takes memory for the whole rectangle round the filled cells."""
+    """Raise if a few distant cells make a sheet huge.
+
+    The library takes memory for the whole rectangle round the filled cells.
+    """
     last = _FILLED_CELL.match(xml, max(xml.rfind(b' r="'), 0))
     if last and int(last[2]) * 27 * 26 <= _ALWAYS_ALLOWED and not re.search(rb' r="[A-Z]{3}', xml):
         return  # Rows are in order, and two letters name at most 702 columns.
@@ -62,7 +65,7 @@ def _refuse_stray_cells(xml: bytes, name: str) -> None:
 
 
 def _rows(book: Any, file: IO[bytes], name: str, options: Options) -> dict[int, list[Any]]:
-    """Those that are not empty, by their numbers."""
+    """The rows of a sheet that are not empty, by their numbers."""
     with parsed_as("a workbook"):
         xml = _sheet_xml(file, name)
     _refuse_stray_cells(xml, name)
