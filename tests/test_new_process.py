@@ -19,6 +19,7 @@ import jaxcount as jc
 from jaxcount.cli import options
 from jaxcount.counts.summaries import of_columns
 from jaxcount.inference.numpyro_bridge import process_model
+from jaxcount.processes.hyperpriors import MASS as MASS_PARAMETER
 from jaxcount.processes.process import PROCESSES, Process
 
 MASS, C, SHAPE, DEPTHS = 4.5, 1.3, 0.7, np.array([0.4, 2.5, 1.1])
@@ -198,6 +199,22 @@ def test_the_numpyro_bridges_have_its_parameter(toy):
     line[2] = np.linspace(-4, 2, 100)
     expected = special.softmax(log_posterior(toy, line)) @ line[2]
     assert chain_z_scores(np.log(chain)[None], expected) < Z_LIMIT
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"name": "nbp"}, "'nbp' already belongs"),
+        (
+            {"name": "other", "extra_parameters": (MASS_PARAMETER._replace(name="shape"),)},
+            "'shape' would hide",
+        ),
+    ],
+)
+def test_names_that_are_taken_are_refused(toy, changes, message):
+    process = type("Other", (type(toy()._process),), changes)()
+    with pytest.raises(ValueError, match=message):
+        type("OtherPrior", (type(toy()),), {"_process": process})
 
 
 def test_what_it_lacks_is_refused_by_name(toy):

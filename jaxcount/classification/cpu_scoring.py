@@ -85,6 +85,7 @@ def _map_chunks(
 def _chunk_of(
     classes: ClassTable, matrix: sparse.csr_array, part: slice, left_out: LeftOut | None
 ) -> scoring.SparseRows:
+    """The rows of one chunk, as the loops read them."""
     edges, sharing = matrix.indptr[part.start : part.stop + 1], classes.sharing
     entries = slice(edges[0], edges[-1])
     presence = sharing.presence.take(matrix.indices[entries])

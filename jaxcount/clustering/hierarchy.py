@@ -126,7 +126,7 @@ class Hierarchy(PicklesFields):
         return gain(sides), rows[sides == 1]
 
     def _leaves(self, number: int) -> tuple[np.ndarray, list[Merge]]:
-        """A partition with at least the wanted number of clusters, and the merges that lead to one."""
+        """A partition into at least the wanted number of clusters, and their merges into one."""
         labels, merges = self.labels.copy(), []
         waiting: list[tuple[float, int, np.ndarray]] = []
         changed = list(range(self.num_found))
@@ -148,7 +148,7 @@ class Hierarchy(PicklesFields):
         return leaves, by_size(groups[leaves])[groups], merges[done:]
 
     def cut(self, number: int) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's leaf, and each leaf's cluster in a cut of the wanted size, the largest first."""
+        """Each row's leaf, and each leaf's cluster in a cut of the wanted size, largest first."""
         if number == self.num_found:
             return self.labels, np.arange(number)
         return self._cut(number)[:2]

@@ -125,7 +125,7 @@ class SeenFeatures(PicklesFields):
 
     @cached_property
     def _histogram(self) -> tuple[np.ndarray, np.ndarray]:
-        """The distinct shares of rows that features occur in, and the share of non-zeros of each."""
+        """The distinct shares of rows that features occur in, and each one's share of entries."""
         values, repeats = np.unique(self.frequencies, return_counts=True)
         return values / self.num_rows, values * repeats / self._num_entries
 

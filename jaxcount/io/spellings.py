@@ -16,7 +16,7 @@ _INTEGER = re.compile(rf"\+?({WHOLE_NUMBER})(\.0+)?")
 
 
 def plain(name: str) -> str:
-    """The text with ordinary spaces, no invisible characters, and accents joined to their letters."""
+    """The text with ordinary spaces, no invisible characters, and composed accents."""
     if name.isascii():
         return name
     return re.sub(r"[^\S\t\n]", " ", normalize("NFC", name.translate(_INVISIBLE))).strip()

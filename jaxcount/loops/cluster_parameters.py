@@ -43,7 +43,7 @@ class Prior(NamedTuple):
 
 @separate
 def _prior_of(kind: PriorKind, free: np.ndarray) -> Prior:
-    """The `Prior` for unconstrained parameters, as `clustering.prior_families.Family` defines them."""
+    """The `Prior` for unconstrained parameters, as `prior_families.Family` defines them."""
     if kind.is_generalized:
         discount = -math.expm1(free[1])
         return Prior(kind.is_exchangeable, discount, free[0] + discount * softplus(-free[2]), 0.0)

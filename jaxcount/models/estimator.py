@@ -47,7 +47,7 @@ class CountEstimator(BaseEstimator):
         return counts if self.feature_filter_ is None else self.feature_filter_.transform(counts)
 
     def _note_features(self, counts: Counts) -> None:
-        """Record the features at the end of a fresh fit, and forget how earlier rows were prepared."""
+        """Record the features of a fresh fit, and forget how earlier rows were prepared."""
         self.n_features_in_, self.column_names_ = counts.shape[1], counts.column_names
         self.descriptions_ = descriptions_of(counts.column_names, counts.column_data)
         for name in "text_counter_", "feature_filter_":

@@ -272,7 +272,7 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
     def _seen(self) -> SeenFeatures:  # type: ignore[override]
         return self._learned.seen
 
-    def _evidence(self, X: Any) -> sparse.csr_array:
+    def _rows_to_score(self, X: Any) -> sparse.csr_array:
         """The rows in the columns of training, without the entries that are no evidence."""
         check_is_fitted(self)
         rows = self._aligned(self._counts(X))
@@ -283,7 +283,7 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
 
         Without ``refine``, each is the log prior plus the log of the mean score over draws.
         """
-        return self._logits(self._evidence(X), progress)
+        return self._logits(self._rows_to_score(X), progress)
 
     def _logits(self, rows: sparse.csr_array, progress: Progress | None = None) -> np.ndarray:
         source = self._engine or self._learned
@@ -338,7 +338,7 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
                 so they stack, and share a program.
             dtype: that of the scorer.
         """
-        matrix = self._evidence(X)
+        matrix = self._rows_to_score(X)
         height = bucket(matrix.shape[0], 8) if num_rows is None else num_rows
         size = bucket(matrix.nnz, 8) if num_nonzeros is None else num_nonzeros
         whole_number("num_rows", height, minimum=max(matrix.shape[0], 1))

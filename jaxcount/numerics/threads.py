@@ -75,7 +75,7 @@ def parallel_map(
 
 
 def ahead(function: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
-    """Like `parallel_map`, but it reads only a few tasks ahead of the results that it has yielded."""
+    """Like `parallel_map`, but it reads only a few tasks ahead of its results."""
     depth = min(max(num_cores(), 2), _MOST_AHEAD)
     run = _for_threads(function, stop_flag())
     remaining = iter(tasks)

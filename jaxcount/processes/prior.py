@@ -34,6 +34,16 @@ def _warn_if_subsampled(num_rows: int) -> None:
                 return
 
 
+def _check_names(prior: type, process: Process) -> None:
+    """A class may be defined again, as in a notebook, but must not replace another."""
+    earlier = type(PROCESSES.get(process.name, process)).__qualname__
+    if earlier != type(process).__qualname__:
+        raise ValueError(f"The name {process.name!r} already belongs to the process {earlier}.")
+    for parameter in process.extra_parameters:
+        if hasattr(prior, parameter.name) or hasattr(type(process), parameter.name):
+            raise ValueError(f"A parameter named {parameter.name!r} would hide an attribute.")
+
+
 class MatrixPrior(Checked):
     """A prior on matrices with a fixed number of rows and any number of columns.
 
@@ -50,6 +60,7 @@ class MatrixPrior(Checked):
 
     def __init_subclass__(cls, **options: Any) -> None:
         if (process := vars(cls).get("_process")) is not None:
+            _check_names(cls, process)
             each_row = constraints.independent(process.row.constraint, 1)
             cls.arg_constraints = {x.name: x.constraint for x in process.parameters}
             cls.arg_constraints |= dict.fromkeys(process.row.names[-1:], each_row)

@@ -4,7 +4,8 @@ A random measure gives infinitely many columns a weight each. Row j samples them
 eⱼ that depends on its *own* parameter, and after any rows the measure has the *rate* b = c + Σ eⱼ.
 Given those rows, all that matters about a column is its *total* a.
 
-A matrix with K columns has the density γᴷ exp(−γλ) Π w(column) / K!.
+A matrix with K columns has the density γᴷ exp(−γλ) Π w(column) / K!. Here ln w(column) is
+`log_column` of its total and the rate b after all rows, plus `log_cell` of each of its non-zeros.
 
 ======  =============  ============  ============
         own parameter  exposure      total
@@ -99,7 +100,7 @@ class Process(ABC):
 
     @abstractmethod
     def column_rate(self, rate: Array, exposure: Array) -> Array:
-        """λ: the expected number of new columns, for each unit of mass."""
+        """λ: the expected number of new columns for each unit of mass, given the earlier rate."""
 
     @abstractmethod
     def log_column(self, total: Array, rate: Array) -> Array:
@@ -111,7 +112,10 @@ class Process(ABC):
 
     @abstractmethod
     def first_hit(self, key: Array, rate: Array, exposure: Array) -> tuple[Array, Array]:
-        """Draw a new column: how far into the exposure it first appears, and its weight."""
+        """Draw the time in (0, exposure) at which a new column is first hit, and its weight.
+
+        ``rate`` is that before this exposure. Both results have its shape.
+        """
 
     @abstractmethod
     def draw_weights(self, key: Array, totals: Array, rate: Array) -> Array:
@@ -121,7 +125,11 @@ class Process(ABC):
     def draw_counts(
         self, key: Array, weights: Array, exposure: Array, remaining: Array, started: Array
     ) -> Array:
-        """Draw counts over the ``remaining`` exposure, and add the first hit where ``started``."""
+        """Draw the counts of cells, given their columns' weights.
+
+        ``exposure`` is the row's whole exposure. ``remaining`` is the part of it after the column's
+        first hit, which is 0 for earlier rows. ``started`` marks the row of that hit.
+        """
 
     # The density. These defaults take time in proportion to the distinct counts and totals.
 

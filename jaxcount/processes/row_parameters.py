@@ -185,7 +185,7 @@ class Dispersion(RowParameter):
         return shape * (free + 1 + log(rate / shape)) - rate * jnp.exp(free) + log_gamma_peak(shape)
 
     def update(self, seed: Array, free: Array, given: RowConditional, exact: Array) -> Array:
-        """Metropolis-Hastings, from the gamma distribution that has the same slope and curvature."""
+        """Metropolis-Hastings, from the gamma distribution with the same slope and curvature."""
         shape, rate = given.prior[0], given.prior[1] + given.weight
 
         def matched(u: Array) -> tuple[Array, Array, Array]:

@@ -153,7 +153,7 @@ class Unknowns:
         return {"novelty": scores, "unknown": scores > model._novelty_threshold(self.rate, UNKNOWN)}
 
     def answers(self, outcomes: pd.DataFrame) -> pd.DataFrame:
-        """The outcomes with the answer as ``prediction``, and the likeliest class as ``nearest``."""
+        """The outcomes with the answer as ``prediction``, and the best class as ``nearest``."""
         nearest = outcomes["prediction"]
         answers = nearest.astype(object).mask(outcomes["unknown"], UNKNOWN)
         return outcomes.drop(columns="unknown").assign(prediction=answers, nearest=nearest)
