@@ -29,3 +29,33 @@ def load_classes(data: Path, name: str) -> list[jc.Counts]:
     """The training rows of each class."""
     train, labels, *_ = load_split(data / name)
     return [jc.Counts(train[labels == label]) for label in np.unique(labels)]
+
+
+def _texts(path: Path) -> jc.Counts:
+    table = pd.read_csv(path, sep="\t", header=None, quoting=3, keep_default_na=False)
+    return jc.Counts(jc.TextCounter().transform(table[1]).matrix, labels=table[0].to_numpy())
+
+
+def load_table(data: Path, name: str) -> jc.Counts:
+    """A table by its folder's name. ``20news-3`` is the training rows of that set's fourth class."""
+    corpus, _, number = name.partition("-")
+    if number:
+        return load_classes(data, corpus)[int(number)]
+    if name in SURVEYS:
+        return load_survey(data, name)
+    texts = {"sms": "sms/SMSSpamCollection", "agnews": "short-texts/agnews.tsv.gz", "googlenews": "short-texts/googlenews.tsv.gz"}
+    if name in texts:
+        return _texts(data / texts[name])
+    file, options = {
+        "plants": ("plants.csv.gz", {"transpose": True}),
+        "turnbaugh": ("otu_table.tsv.gz", {}),
+        "tcga": ("gbm.mtx.gz", {}),
+        "lastfm": ("user_artists.tsv", {}),
+        "jacm": ("unfiltered.ldac", {}),
+        "nips12": ("counts.mtx.gz", {}),
+        "kos": ("docword.kos.txt.gz", {}),
+        "10x": ("filtered_feature_bc_matrix.h5", {}),
+        "yeast": ("counts.tsv.gz", {"transpose": True}),
+        "cnae9": ("test.svmlight.gz", {}),
+    }[name]
+    return jc.read_counts(data / name / file, **options)

@@ -89,3 +89,7 @@ def _drop_compiled_programs():
     if not maps.exists() or maps.read_bytes().count(b"\n") > 25_000:
         jax.clear_caches()
         gc.collect()
+
+
+# Collecting its doctests would import it, and so register its process for every test.
+collect_ignore = ["toy_process.py"]
