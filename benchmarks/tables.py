@@ -37,13 +37,17 @@ def _texts(path: Path) -> jc.Counts:
 
 
 def load_table(data: Path, name: str) -> jc.Counts:
-    """A table by its folder's name. ``20news-3`` is the training rows of that set's fourth class."""
+    """A table by its folder's name. ``20news-3`` is that set's fourth training class."""
     corpus, _, number = name.partition("-")
     if number:
         return load_classes(data, corpus)[int(number)]
     if name in SURVEYS:
         return load_survey(data, name)
-    texts = {"sms": "sms/SMSSpamCollection", "agnews": "short-texts/agnews.tsv.gz", "googlenews": "short-texts/googlenews.tsv.gz"}
+    texts = {
+        "sms": "sms/SMSSpamCollection",
+        "agnews": "short-texts/agnews.tsv.gz",
+        "googlenews": "short-texts/googlenews.tsv.gz",
+    }
     if name in texts:
         return _texts(data / texts[name])
     file, options = {

@@ -92,17 +92,20 @@ class Checked(Distribution):
         super().__init_subclass__(**options)
         usual_promotion_in_methods(cls)
 
-    def _store(self, validate_args: bool | None, **parameters: Any) -> None:
+    def _store(
+        self, validate_args: bool | None, rules: dict[str, Any], parameters: dict[str, Any]
+    ) -> None:
+        """Check each parameter against its constraint in ``rules``, and set it as an array."""
         # NumPyro's own default differs between its versions.
         if validate_args is None or validate_args:
             for name, value in parameters.items():
-                check(name, value, self.arg_constraints[name])
+                check(name, value, rules[name])
         for name, array in zip(parameters, as_floats(*parameters.values()), strict=True):
             setattr(self, name, array)
 
     def _store_alike(self, validate_args: bool | None, **parameters: Any) -> tuple[int, ...]:
         """Store the parameters, broadcast to one shape, and return that shape."""
-        self._store(validate_args, **parameters)
+        self._store(validate_args, self.arg_constraints, parameters)
         shape = broadcast_shape(**{name: getattr(self, name).shape for name in parameters})
         for name in parameters:
             setattr(self, name, jnp.broadcast_to(getattr(self, name), shape))

@@ -34,8 +34,10 @@ from jaxcount.loops.collapsed_sweep import (
     TUNING_SWEEPS,
     UNCORRECTED_SWEEPS,
     Matrix,
+    NoDiscount,
     run_sweeps,
 )
+from jaxcount.loops.discount_formulas import DiscountTable
 from jaxcount.loops.process_formulas import RowData
 from jaxcount.numerics import splitmix
 from jaxcount.numerics.curves import Curves
@@ -44,6 +46,7 @@ from jaxcount.numerics.elementary import log
 from jaxcount.numerics.slice_sampling import slice_step
 from jaxcount.numerics.special import log_gamma_of_log, two_derivatives
 from jaxcount.processes.blocked.blocked_gibbs import scaled, spread
+from jaxcount.processes.discounted import DiscountedProcess
 from jaxcount.processes.hyperpriors import GlobalParameter, PriorArrays
 from jaxcount.processes.process import PriorParameters, Process
 from jaxcount.processes.row_parameters import RowConditional
@@ -166,7 +169,7 @@ class CollapsedGibbs:
         return draw._replace(own=jax.tree.map(lambda own: own[..., :num_rows], draw.own))
 
     def init(self, seed: Any, layout: Padded) -> CollapsedState:
-        xp, num_extras = namespace(seed), len(self.process.extra_parameters)
+        xp, num_extras = namespace(seed), len(self.process.inferred)
         c, factor, *extras = spread(seed, np.ones(2 + num_extras)) ** 2
         free = starting_rows(self.process, layout, factor)
         process = with_extras(self.process, [xp.log(x) for x in extras])
@@ -190,7 +193,7 @@ class CollapsedGibbs:
         exposure = target.exposure(free)
         new_log_c = update_concentration(c_seed, target, log_c, exposure, widths[1])
         moves, own = [shift, new_log_c - log_c], self.process.row.own(free)
-        for i, parameter in enumerate(self.process.extra_parameters):
+        for i, parameter in enumerate(self.process.inferred):
             extra_seed = splitmix.branch(seed, 4 + i)
             target, move = update_extra(
                 extra_seed, target, parameter, new_log_c, own, widths[2 + i]
@@ -212,26 +215,54 @@ class CollapsedGibbs:
         sweeps: Any,
     ) -> tuple[CollapsedState, PriorParameters]:
         """One sweep for each seed, in runs of the lengths ``sweeps``, with a draw after each."""
-        summary: Any = layout.summary  # of NumPy arrays, as are the priors
-        (num_columns, rows, columns), size = summary, int(layout.num_rows)
-        mass_prior, c_prior, row_prior = map(np.asarray, priors)
-        row_data = RowData(rows.totals, rows.sizes, _for_loops(rows.terms or columns), row_prior)
-        curves, moves_rows = _for_loops(columns), bool(self.process.row.names)
-        matrix = Matrix(self.process.formulas, num_columns, curves, row_data, mass_prior, c_prior)
+        process, size, moves_rows = self.process, int(layout.num_rows), bool(self.process.row.names)
+        matrix, table = self._for_loop(layout.summary, priors, state.draw.process)
         is_draw = np.zeros(len(seeds), bool)
         is_draw[np.cumsum(sweeps) - 1] = True
         done, c = int(state.sweeps), float(state.draw.concentration)
         free, widths = np.array(state.free), np.array(state.widths)
-        table, work = np.ones((len(sweeps), 2 + moves_rows * len(free))), np.empty((4, size))
-        run_sweeps(matrix, moves_rows, seeds, done, is_draw, c, free[:size], widths, work, table)
-        draws = PriorParameters(
-            self.process, table[:, 0], table[:, 1], table[:, 2:] if moves_rows else None
+        out, work = np.ones((len(sweeps), 3 + moves_rows * len(free))), np.empty((4, size))
+        run_sweeps(
+            matrix, table, moves_rows, seeds, done, is_draw, c, free[:size], widths, work, out
         )
+        own = out[:, 3:] if moves_rows else None
+        draws = PriorParameters(process.at(discount=out[:, 2]), out[:, 0], out[:, 1], own)
         last, done = jax.tree.map(lambda x: x[-1], draws), min(done + len(seeds), TUNING_SWEEPS)
         return CollapsedState._make((last, free, widths, np.int32(done))), draws
 
+    def _for_loop(self, summary: Any, priors: Any, now: Process) -> tuple[Matrix, Any]:
+        """The first two arguments of `run_sweeps`, from a summary and priors of NumPy arrays."""
+        (num_columns, rows, columns), formulas = summary, self.process.formulas
+        table: Any = NoDiscount()
+        if isinstance(now, DiscountedProcess):
+            curves, scale = _curve_tables(columns.curves), float(columns.scale)
+            span = float(columns.centre), float(columns.radius)
+            work = np.empty(columns.num_terms)
+            table = DiscountTable(curves, *span, bool(self.process.inferred), priors.discount, work)
+            # The loop fills this with the table's curve at each discount.
+            empty = np.empty((curves.num_panels, curves.coefficients.shape[1]))
+            curves = curves._replace(
+                coefficients=empty, at_zero=np.empty(1), at_infinity=np.empty(1)
+            )
+            measure = now.measure_formulas(np.array([now.discount], float))
+        else:
+            curves, scale, measure = _curve_tables(columns), 1.0, formulas
+        row_data = RowData(
+            rows.totals, rows.sizes, _curve_tables(rows.terms) if rows.terms else curves, priors.row
+        )
+        return Matrix(
+            formulas,
+            measure,
+            scale,
+            num_columns,
+            curves,
+            row_data,
+            priors.mass,
+            priors.concentration,
+        ), table
 
-def _for_loops(curves: Curves) -> special_functions.CurveTables:
+
+def _curve_tables(curves: Curves) -> special_functions.CurveTables:
     panels, reach, knee = map(float, curves.axis)
     coefficients, at_zero, at_infinity = (np.ascontiguousarray(x, float) for x in curves[:3])
     return special_functions.CurveTables(

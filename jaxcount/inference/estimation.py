@@ -1,13 +1,14 @@
 """The parameters of several matrices, each by itself: draws from either kernel, or the mode."""
 
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import jax
 import numpy as np
 from scipy import sparse
 
-from jaxcount.arguments import choose
+from jaxcount.arguments import choose, is_inferred
 from jaxcount.inference.collapsed_gibbs import CollapsedGibbs
 from jaxcount.inference.posteriors.latent import Fitted
 from jaxcount.inference.published_gibbs import (
@@ -26,9 +27,17 @@ from jaxcount.processes.published import PublishedProcess, published_process
 from jaxcount.storage.checkpoints import Checkpoint, CheckpointPath
 
 
-def resolve(name: str, hyperpriors: Hyperpriors | str) -> tuple[Process, Hyperpriors]:
-    """The registered process of this name, and the hyperpriors that a user's argument means."""
+def resolve(
+    name: str, hyperpriors: Hyperpriors | str, discount: float | str = 0.0
+) -> tuple[Process, Hyperpriors]:
+    """The process and the hyperpriors that a user's arguments mean."""
     process = choose("process", name, PROCESSES)
+    if is_inferred(discount):
+        process = process.with_discount(None)
+    elif not isinstance(discount, Real) or not -np.inf < float(discount) < 1:
+        raise ValueError(f"discount must be 'infer' or a number below 1, not {discount!r}.")
+    elif discount != 0:
+        process = process.with_discount(np.float64(float(discount)))
     return process, resolve_hyperpriors(hyperpriors, Hyperpriors(), process.published)
 
 
@@ -37,7 +46,7 @@ def sampler_for(process: Process, kernel: str) -> CollapsedGibbs | PublishedGibb
         return CollapsedGibbs(process)
     if not isinstance(process, PublishedProcess):
         raise ValueError(
-            f"The process {process.name!r} has no published sweep: use kernel='collapsed'."
+            f"The process {process.title} has no published sweep: use kernel='collapsed'."
         )
     return PublishedGibbs(process.blocked_gibbs)
 
@@ -68,7 +77,10 @@ class Estimation:
         settings: dict[str, Any] = {
             "process": self.process.name,
             "kernel": self.sampler,
+            "discount": self.process.extras.get("discount", 0.0),
         }
+        if settings["discount"] is None:
+            settings["discount"] = "infer"
         settings |= {name: x for name, x in vars(self.schedule).items() if name != "shortfall"} | {
             "hyperpriors": self.hyperpriors,
             "random_state": random_state,

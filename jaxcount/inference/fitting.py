@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from jaxcount.arguments import warn
+from jaxcount.arguments import is_inferred, warn
 from jaxcount.counts.prepared import as_counts
 from jaxcount.counts.table import Counts
 from jaxcount.inference.estimation import Estimation, resolve
 from jaxcount.inference.posteriors.posterior import Posterior
+from jaxcount.loops.constants import INFERRED_DISCOUNTS
 from jaxcount.mcmc.diagnostics import describe_draws, least_agreed, warn_unless_agreed
 from jaxcount.mcmc.schedules import Schedule
 from jaxcount.numerics.promotion import usual_promotion
@@ -41,11 +42,21 @@ def _within_memory(schedule: Schedule, num_rows: int) -> Schedule:
     return replace(schedule, num_samples=kept, thinning=step)
 
 
+def _warn_if_at_bound(discounts: np.ndarray) -> None:
+    low, high = INFERRED_DISCOUNTS
+    if not low + 0.25 < (median := np.median(discounts)) < high - 0.005:
+        warn(
+            f"The discount is about {median:.3g}, at the end of the range from {low:g} to {high:g} "
+            "in which it is inferred. To go beyond that, give it as a number."
+        )
+
+
 @usual_promotion
 def fit(
     counts: Any,
     process: str = "gnbp",
     *,
+    discount: float | str = 0.0,
     method: str = "gibbs",
     kernel: str = "collapsed",
     hyperpriors: Hyperpriors | str = "default",
@@ -68,6 +79,8 @@ def fit(
     Args:
         counts: rows × columns: whatever `Counts` takes, `Counts` or the result of `prepare`.
         process: ``"nbp"``, ``"gnbp"`` or ``"bnbp"``.
+        discount: a number below 1, or ``"infer"`` to sample it between −4 and 0.99. Above 0 the
+            features grow as a power of the rows, as words do, and below 0 they run out.
         method: ``"gibbs"``, or ``"map"`` for the mode of the marginal posterior of ln γ, ln c, and
             the rows' logits or log dispersions.
         kernel: ``"collapsed"``, or ``"published"`` for the sweep of Zhou, Padilla and Scott.
@@ -89,7 +102,7 @@ def fit(
         >>> posterior.samples["mass"].shape
         (4, 500)
     """
-    model, hyperpriors = resolve(process, hyperpriors)
+    model, hyperpriors = resolve(process, hyperpriors, discount)
     schedule = Schedule(num_chains, num_warmup, num_samples, thinning)
     estimation = Estimation(model, hyperpriors, method, kernel, schedule, optimizer, max_steps)
     counts = with_rows(as_counts(counts, layer))
@@ -99,10 +112,12 @@ def fit(
     estimation, seed = estimation.resuming(checkpoint, [counts], random_state)
     (draws,) = estimation.run([counts.matrix], seed, progress)
     posterior = Posterior(process, method, hyperpriors, counts, draws)
+    if is_inferred(discount):
+        _warn_if_at_bound(draws.scalars["discount"])
     if layer is not None:
         posterior.layer = layer
 
-    watched = draws.scalars
+    watched = {name: x for name, x in draws.scalars.items() if model.extras.get(name) is None}
     if draws.own is not None:
         # Among very many rows with few draws, the worst would look bad by chance.
         is_thinned = estimation.schedule != schedule

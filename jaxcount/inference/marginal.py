@@ -34,7 +34,7 @@ def arrange_summaries(process: Process, matrices: list[sparse.csr_array]) -> lis
     """The matrices' summaries in one set of shapes, so that they share a program."""
     for matrix in matrices:
         check_total(matrix)
-    summaries = [remembered(process, matrix) for matrix in matrices]
+    summaries = [remembered(process, matrix, process.table_span) for matrix in matrices]
     num_rows = bucket(max(matrix.shape[0] for matrix in matrices), 32)
 
     def length(*leaves: np.ndarray) -> int:
@@ -102,22 +102,22 @@ class Marginal(NamedTuple):
         return jnp.where(c >= FLOOR, value, -jnp.inf)
 
     def with_extras(self, free: Array) -> "Marginal":
-        """This posterior at these unconstrained values of the extra parameters."""
+        """This posterior at the extra parameters that `with_extras` gives."""
         return self._replace(process=with_extras(self.process, free))
 
     def log_density(self, log_c: Array, free_rows: Array, free_extras: Array) -> Array:
         """The whole density, at the unconstrained values of all parameters."""
         target = self.with_extras(free_extras)
         value = target.log_shared(log_c, target.exposure(free_rows)) + target.log_rows(free_rows)
-        for i, parameter in enumerate(self.process.extra_parameters):
-            value += parameter.log_prior(free_extras[i], self.priors)
+        for i, parameter in enumerate(self.process.inferred):
+            value += parameter.log_prior(parameter.start + free_extras[i], self.priors)
         return value
 
 
 def with_extras(process: Process, free: Any) -> Process:
-    """The process at these unconstrained values of its extra parameters."""
+    """The process with its inferred parameters this far from their starts, on the real line."""
     return process.at(
-        **{x.name: x.constrained(free[i]) for i, x in enumerate(process.extra_parameters)}
+        **{x.name: x.constrained(x.start + free[i]) for i, x in enumerate(process.inferred)}
     )
 
 

@@ -42,7 +42,7 @@ def _maximise(
 ) -> tuple[PriorParameters, Any]:
     target, rows = Marginal(process, data, priors), data.summary.rows
     # The vector holds the rows' parameters, then ln c, and then the extra parameters.
-    num_rows, ones = len(rows.sizes), np.ones(1 + len(process.extra_parameters))
+    num_rows, ones = len(rows.sizes), np.ones(1 + len(process.inferred))
     start = jnp.append(starting_rows(process, data), 0 * ones)
     deviations = lax.rsqrt(1 + jnp.append(rows.sizes, jnp.sqrt(data.summary.num_columns) * ones))
     scale = deviations if whiten else jnp.ones_like(start)

@@ -19,14 +19,16 @@ from scipy import sparse
 from jaxcount.arguments import whole_number
 from jaxcount.counts.prepared import as_array_if_nested, as_counts
 from jaxcount.counts.table import Counts
+from jaxcount.distributions.overflow import warn_if
 from jaxcount.inference import collapsed_gibbs
 from jaxcount.inference.estimation import resolve, sampler_for
 from jaxcount.inference.fitting import with_rows
 from jaxcount.inference.marginal import Marginal, Padded, arrange_summaries
+from jaxcount.loops.constants import INFERRED_DISCOUNTS
 from jaxcount.numerics import splitmix
 from jaxcount.numerics.promotion import usual_promotion, usual_promotion_in_methods
 from jaxcount.processes.hyperpriors import Hyperpriors, as_arrays
-from jaxcount.processes.process import PriorParameters
+from jaxcount.processes.process import PROCESSES, PriorParameters
 
 _MOST_DENSE_CELLS = 2**19
 
@@ -38,8 +40,9 @@ def process_model(
     num_rows: int | None,
     hyperpriors: Hyperpriors | str,
     max_columns: int | None,
+    discount: float | str = 0.0,
 ) -> Any:
-    description, hyperpriors = resolve(process, hyperpriors)
+    description, hyperpriors = resolve(process, hyperpriors, discount)
     if counts is not None:
         counts = as_array_if_nested(counts)
         if len(counts.shape) != 2:
@@ -48,14 +51,17 @@ def process_model(
     elif num_rows is None:
         raise ValueError("Give counts or, to draw a matrix, num_rows and max_columns.")
     rows: dict[str, Any] = {"num_rows": whole_number("num_rows", num_rows, minimum=1)}
-    scalars = {
-        x.name: numpyro.sample(x.name, x.hyperprior(hyperpriors)) for x in description.parameters
+    fixed = {name: x for name, x in description.extras.items() if x is not None}
+    scalars = fixed | {
+        x.name: numpyro.sample(x.name, x.hyperprior(hyperpriors))
+        for x in description.parameters
+        if x.name not in fixed
     }
     if names := description.row.names:
         each_row = description.row.hyperprior(hyperpriors.row).expand([num_rows]).to_event(1)
         own = description.row.from_named(**{names[0]: numpyro.sample(names[0], each_row)})
         rows = {names[-1]: own}
-    prior = description.prior(**scalars, **rows, max_columns=max_columns)
+    prior = PROCESSES[process].prior(**scalars, **rows, max_columns=max_columns)
     if isinstance(counts, Counts) or sparse.issparse(counts):
         # Predictive and ArviZ copy a site's value, which they can do only with an array.
         if counts.shape[0] * counts.shape[1] > _MOST_DENSE_CELLS:
@@ -70,6 +76,7 @@ def nbp_model(
     counts: Any = None,
     *,
     num_rows: int | None = None,
+    discount: float | str = 0.0,
     hyperpriors: Hyperpriors | str = "default",
     max_columns: int | None = None,
 ) -> Any:
@@ -78,6 +85,7 @@ def nbp_model(
     Args:
         counts: the observed matrix, in any form that ``log_prob`` takes.
         num_rows: to draw a matrix without ``counts``.
+        discount: a number below 1, or ``"infer"`` for a further site ``discount``.
         hyperpriors: ``"default"``, ``"published"`` or a `Hyperpriors`.
         max_columns: the width of a draw under ``Predictive``.
 
@@ -86,13 +94,14 @@ def nbp_model(
         >>> list(trace(seed(nbp_model, 0)).get_trace([[3, 0, 1], [0, 2, 1]]))
         ['mass', 'concentration', 'counts']
     """
-    return process_model("nbp", counts, num_rows, hyperpriors, max_columns)
+    return process_model("nbp", counts, num_rows, hyperpriors, max_columns, discount)
 
 
 def gnbp_model(
     counts: Any = None,
     *,
     num_rows: int | None = None,
+    discount: float | str = 0.0,
     hyperpriors: Hyperpriors | str = "default",
     max_columns: int | None = None,
 ) -> Any:
@@ -103,13 +112,14 @@ def gnbp_model(
         >>> list(trace(seed(gnbp_model, 0)).get_trace([[3, 0, 1], [0, 2, 1]]))
         ['mass', 'concentration', 'probs', 'counts']
     """
-    return process_model("gnbp", counts, num_rows, hyperpriors, max_columns)
+    return process_model("gnbp", counts, num_rows, hyperpriors, max_columns, discount)
 
 
 def bnbp_model(
     counts: Any = None,
     *,
     num_rows: int | None = None,
+    discount: float | str = 0.0,
     hyperpriors: Hyperpriors | str = "default",
     max_columns: int | None = None,
 ) -> Any:
@@ -120,7 +130,7 @@ def bnbp_model(
         >>> list(trace(seed(bnbp_model, 0)).get_trace([[3, 0, 1], [0, 2, 1]]))
         ['mass', 'concentration', 'dispersion', 'counts']
     """
-    return process_model("bnbp", counts, num_rows, hyperpriors, max_columns)
+    return process_model("bnbp", counts, num_rows, hyperpriors, max_columns, discount)
 
 
 Sites = dict[str, Array]
@@ -158,6 +168,7 @@ def gibbs_kernel(
     counts: Any,
     process: str = "gnbp",
     *,
+    discount: float | str = 0.0,
     kernel: str = "collapsed",
     hyperpriors: Hyperpriors | str = "default",
 ) -> GibbsKernel:
@@ -175,7 +186,7 @@ def gibbs_kernel(
         >>> draws["mass"].shape
         (200,)
     """
-    model, hyperpriors = resolve(process, hyperpriors)
+    model, hyperpriors = resolve(process, hyperpriors, discount)
     sampler, matrix = sampler_for(model, kernel), with_rows(counts).matrix
     (layout,), priors = _on_device((sampler.layouts([matrix]), as_arrays(hyperpriors)))
     step = partial(_step, sampler, matrix.shape[0], layout, priors)
@@ -212,22 +223,28 @@ class Gibbs(MCMCKernel):
         counts: Any,
         process: str = "gnbp",
         *,
+        discount: float | str = 0.0,
         kernel: str = "collapsed",
         hyperpriors: Hyperpriors | str = "default",
     ) -> None:
         counts = with_rows(counts)
-        self._settings = counts, process, kernel, hyperpriors
-        self._kernel = gibbs_kernel(counts, process, kernel=kernel, hyperpriors=hyperpriors)
+        self._settings = counts, process, discount, kernel, hyperpriors
+        self._kernel = gibbs_kernel(
+            counts, process, discount=discount, kernel=kernel, hyperpriors=hyperpriors
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        counts, process, kernel, hyperpriors = self._settings
-        return partial(type(self), kernel=kernel, hyperpriors=hyperpriors), (counts, process)
+        counts, process, discount, kernel, hyperpriors = self._settings
+        return partial(type(self), discount=discount, kernel=kernel, hyperpriors=hyperpriors), (
+            counts,
+            process,
+        )
 
     @property
     def model(self) -> Callable[[], Any]:
         """The NumPyro model whose posterior this samples, for ``arviz.from_numpyro``."""
-        counts, process, _, hyperpriors = self._settings
-        return partial(process_model, process, counts, None, hyperpriors, None)
+        counts, process, discount, _, hyperpriors = self._settings
+        return partial(process_model, process, counts, None, hyperpriors, None, discount)
 
     def init(
         self, rng_key: Array, num_warmup: int, init_params: Any, model_args: Any, model_kwargs: Any
@@ -287,6 +304,7 @@ def gibbs_fn(
     *,
     hyperpriors: Hyperpriors | str,
     given: Callable[[Sites], Sites] | None = None,
+    discount: float | str = 0.0,
 ) -> Callable[[Array, Sites, Sites], Sites]:
     """Our conditional updates, as the ``gibbs_fn`` of NumPyro's ``HMCGibbs``.
 
@@ -300,17 +318,21 @@ def gibbs_fn(
         hyperpriors: the gamma priors that the model gives the ``gibbs_sites``. The updates cannot
             see the model, so these must agree with it.
         given: a function from the sites that NUTS samples to a dict of the prior's parameters.
+        discount: the prior's, if it is a number. Give ``"infer"`` if it is a site, which
+            ``gibbs_sites`` may then list. Its values must lie between −4 and 0.99.
     """
-    model, hyperpriors = resolve(process, hyperpriors)
+    model, hyperpriors = resolve(process, hyperpriors, discount)
     matrix = with_rows(counts).matrix
     (data,), priors = _on_device((arrange_summaries(model, [matrix]), as_arrays(hyperpriors)))
-    scalars = tuple(parameter.name for parameter in model.parameters)
+    scalars = ("mass", "concentration", *(parameter.name for parameter in model.inferred))
 
     @usual_promotion
     def update(rng_key: Array, gibbs_sites: Sites, hmc_sites: Sites) -> Sites:
         if others := sorted(set(gibbs_sites) - set(scalars)):
             raise ValueError(f"gibbs_sites may hold only {scalars}, but has {others}.")
         sites = hmc_sites | (given(hmc_sites) if given else {}) | gibbs_sites
+        if "discount" in sites and "discount" not in model.extras:
+            raise ValueError("The model has a site named 'discount', so pass discount='infer'.")
         for names in filter(None, [*((name,) for name in scalars), model.row.names]):
             if sites.keys().isdisjoint(names):
                 raise ValueError(
@@ -328,6 +350,10 @@ def gibbs_fn(
                 f"but their shapes are {shapes}."
             )
         values = {name: jnp.asarray(sites[name], float) for name in scalars}
+        if "discount" in values:
+            low, high = INFERRED_DISCOUNTS
+            message = f"The discount left the range {low:g} to {high:g}, so the updates are wrong."
+            warn_if((values["discount"] < low) | (values["discount"] > high), message)
         old = PriorParameters(model.at(**values), values["mass"], values["concentration"], own)
         return _update(frozenset(gibbs_sites), data, priors, rng_key, old)
 

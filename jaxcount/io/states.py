@@ -63,6 +63,7 @@ def posterior_state(posterior: Posterior) -> State:
 
 def posterior_from(**state: Any) -> Posterior:
     process = choose("The saved process", state["process"], PROCESSES)
+    process = process.with_discount(None) if "discount" in state else process
     process = process.at(**{x.name: state[x.name] for x in process.extra_parameters})
     draws = PriorParameters(process, state["mass"], state["concentration"], state["row_parameters"])
     posterior = Posterior(

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcount.loops.compiling import helper, loop
-from jaxcount.loops.constants import FLOOR
+from jaxcount.loops.compiling import generic, helper, loop
+from jaxcount.loops.constants import FLOOR, INFERRED_DISCOUNTS
+from jaxcount.loops.discount_formulas import DiscountTable, fill_curve, position_of
 from jaxcount.loops.draws import branch, log_density, log_gamma, slice_step, uniform
 from jaxcount.loops.process_formulas import (
     RowData,
@@ -25,6 +26,7 @@ from jaxcount.loops.special_functions import (
     exp,
     log,
     log_gamma_of_log,
+    softplus,
     total,
 )
 
@@ -39,9 +41,15 @@ TINY, LEAST_SHAPE, MOST_SHAPE = 1e-300, 1e-3, 1e15
 
 
 class Matrix(NamedTuple):
-    """A matrix's summary, with the shapes and rates of the priors on the mass and on c."""
+    """A matrix's summary, with the shapes and rates of the priors on the mass and on c.
+
+    ``process`` has the formulas of the rows, and ``measure`` those of λ. They differ only under a
+    discount. ``columns`` is a curve in the rate times ``scale``.
+    """
 
     process: Any
+    measure: Any
+    scale: float
     num_columns: float
     columns: CurveTables
     rows: RowData
@@ -70,13 +78,17 @@ def _exposure(process: Any, free: np.ndarray, shift: float, work: np.ndarray) ->
 
 
 @helper
-def _log_shared(matrix: Matrix, log_c: float, exposure: float) -> tuple[float, float, float]:
-    """`Marginal.log_shared`, and its two derivatives in the exposure."""
+def _log_shared(
+    matrix: Matrix, log_c: float, exposure: float, differentiate: bool
+) -> tuple[float, float, float]:
+    """`Marginal.log_shared` and, if asked for, its two derivatives in the exposure."""
     c, shape = exp(log_c), matrix.mass_prior[0] + matrix.num_columns
-    mass_rate = matrix.mass_prior[1] + column_rate(matrix.process, c, exposure)
-    first, second = column_rate_derivatives(matrix.process, c, exposure)
+    mass_rate = matrix.mass_prior[1] + column_rate(matrix.measure, c, exposure)
+    first, second = (
+        column_rate_derivatives(matrix.measure, c, exposure) if differentiate else (0.0, 0.0)
+    )
     first, rate = first / mass_rate, c + exposure
-    value, slope, bend = curve_derivatives(matrix.columns, 0, rate)
+    value, slope, bend = curve_derivatives(matrix.columns, 0, rate * matrix.scale)
     value += matrix.concentration_prior[0] * log_c - matrix.concentration_prior[1] * c
     return (
         value - shape * log(mass_rate) if c >= FLOOR else -np.inf,
@@ -93,7 +105,7 @@ def _(line: _RidgeSlice, x: float) -> float:
         log_c = line.anchor + log(exposure + TINY)
         fill_log_rows(matrix.process, matrix.rows, line.free, x, line.work[0], line.work[1])
         rows = total(line.work[0])
-    return rows + _log_shared(matrix, log_c, exposure)[0]
+    return rows + _log_shared(matrix, log_c, exposure, False)[0]
 
 
 @helper
@@ -104,7 +116,7 @@ def _update_rows(
     proposal, log_weight, log_ratio = work[3], 0.0, 0.0
     for proposed in range(2):
         exposure = _exposure(matrix.process, proposal if proposed else free, 0.0, work[0])
-        value, slope, variance = _log_shared(matrix, log_c, exposure)
+        value, slope, variance = _log_shared(matrix, log_c, exposure, True)
         mean = max(-slope, TINY)
         shape = min(max(mean / max(variance, TINY) * mean, LEAST_SHAPE), MOST_SHAPE)
         if not proposed:
@@ -118,9 +130,92 @@ def _update_rows(
             free[j] = proposal[j]
 
 
+class _DiscountSlice(NamedTuple):
+    """The posterior along the discount's unconstrained form. ``table.work`` is filled."""
+
+    matrix: Matrix
+    table: DiscountTable
+    c: float
+    exposure: float
+
+
+@helper
+def _discount_of(free: float) -> float:
+    low, high = INFERRED_DISCOUNTS
+    return low + (high - low) / (1 + exp(-free))
+
+
+@log_density.register
+def _(line: _DiscountSlice, x: float) -> float:
+    matrix, table = line.matrix, line.table
+    matrix.measure.discount[0] = discount = _discount_of(x)
+    position = position_of(table, discount)
+    value, previous, basis = 0.0, position, 1.0
+    for term in table.work:
+        value += basis * term
+        previous, basis = basis, 2 * position * basis - previous
+    mass_rate = matrix.mass_prior[1] + column_rate(matrix.measure, line.c, line.exposure)
+    value -= (matrix.mass_prior[0] + matrix.num_columns) * log(mass_rate)
+    return value - table.prior[0] * softplus(-x) - table.prior[1] * softplus(x)
+
+
+class NoDiscount(NamedTuple):
+    pass
+
+
+@generic
+def _start_discount(table: Any, matrix: Matrix) -> None:
+    """Make ``matrix.columns`` the curve at the present discount, if there is one."""
+
+
+@_start_discount.register
+def _(table: DiscountTable, matrix: Matrix) -> None:
+    fill_curve(table, matrix.measure.discount[0], matrix.columns)
+
+
+@generic
+def _update_discount(
+    table: Any,
+    matrix: Matrix,
+    seed: np.uint64,
+    c: float,
+    exposure: float,
+    widths: np.ndarray,
+    tunes: bool,
+) -> float:
+    """A slice step in the discount, if it is inferred. It returns the discount."""
+    return 0.0
+
+
+@_update_discount.register
+def _(
+    table: DiscountTable,
+    matrix: Matrix,
+    seed: np.uint64,
+    c: float,
+    exposure: float,
+    widths: np.ndarray,
+    tunes: bool,
+) -> float:
+    (low, high), discount = INFERRED_DISCOUNTS, matrix.measure.discount[0]
+    if table.is_inferred:
+        for term in range(len(table.work)):
+            table.work[term] = curve_derivatives(table.curves, term, (c + exposure) * matrix.scale)[
+                0
+            ]
+        start = log((discount - low) / max(high - discount, TINY))
+        end = slice_step(seed, _DiscountSlice(matrix, table, c, exposure), start, widths[2])
+        if tunes:
+            widths[2] += TUNING_RATE * (MOVES_PER_WIDTH * abs(end - start) - widths[2])
+        matrix.measure.discount[0] = discount = _discount_of(end)
+        fill_curve(table, discount, matrix.columns)
+    return discount
+
+
 @loop
 def run_sweeps(
     matrix: Matrix,
+    table: DiscountTable | NoDiscount,
     moves_rows: bool,
     seeds: np.ndarray,
     done: int,
@@ -133,10 +228,11 @@ def run_sweeps(
 ) -> None:
     """One sweep for each seed, after ``done`` sweeps. It changes ``free`` and ``widths``.
 
-    Each sweep that ``is_draw`` fills the next row of ``draws`` with the mass, c, and the rows' own
-    parameters. ``work`` has four rows as long as ``free``.
+    Each sweep that ``is_draw`` fills the next row of ``draws`` with the mass, c, the discount and
+    the rows' own parameters. ``work`` has four rows as long as ``free``.
     """
     process, kept = matrix.process, 0
+    _start_discount(table, matrix)
     for sweep in range(len(seeds)):
         seed, log_c, exposure = seeds[sweep], log(c), float(len(free))
         if moves_rows:
@@ -156,13 +252,14 @@ def run_sweeps(
             shift, log_c = (end, log_c) if index == 0 else (shift, end)
             if done + sweep < TUNING_SWEEPS:
                 widths[index] += TUNING_RATE * (MOVES_PER_WIDTH * abs(end - start) - widths[index])
-        c = exp(log_c)
+        c, tunes = exp(log_c), done + sweep < TUNING_SWEEPS
+        discount = _update_discount(table, matrix, branch(seed, 4), c, exposure, widths, tunes)
         for j in range(len(free)):
             free[j] += shift
         if is_draw[sweep]:
             draw, kept = draws[kept], kept + 1
             log_mass = log_gamma(branch(seed, 3), 0, matrix.mass_prior[0] + matrix.num_columns)
-            mass_rate = matrix.mass_prior[1] + column_rate(process, c, exposure)
-            draw[0], draw[1] = max(exp(log_mass) / mass_rate, FLOOR), c
+            mass_rate = matrix.mass_prior[1] + column_rate(matrix.measure, c, exposure)
+            draw[0], draw[1], draw[2] = max(exp(log_mass) / mass_rate, FLOOR), c, discount
             for j in range(len(free) if moves_rows else 0):
-                draw[j + 2] = own_of(process, free[j])
+                draw[j + 3] = own_of(process, free[j])

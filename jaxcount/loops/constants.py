@@ -14,3 +14,6 @@ FLOOR = 1e-30
 
 PLUG_IN_STEPS, PLUG_IN_LEVELS = 20, 16
 """The estimate of a new row's dispersion takes 20 steps, and pools counts up to 16."""
+
+INFERRED_DISCOUNTS = -4.0, 0.99
+"""The support of the prior on a discount, which is also the range that its tables cover."""

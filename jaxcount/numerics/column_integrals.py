@@ -1,15 +1,18 @@
 """The weight r of a GNBP column with its tables summed out, on the host.
 
 Given the rate b and the column's counts n, r has a density in proportion to
-r⁻¹ exp(−b r) Π (r)ₙ/n!, which is log-concave. Its integral is Z(b).
+r⁻¹ exp(−b r) Π (r)ₙ/n!, which is log-concave. Its integral is Z(b). A discount a multiplies
+it by r⁻ᵃ/Γ(1 − a).
 """
 
 import math
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.polynomial import chebyshev
 from scipy import sparse
+from scipy.special import gammaln
 
 from jaxcount.numerics import curves
 from jaxcount.numerics.curves import NUM_TERMS, Axis, Curves
@@ -20,9 +23,10 @@ from jaxcount.numerics.threads import parallel_map
 _COLUMNS_AT_ONCE = 512
 _INTEGRALS_AT_ONCE = 512
 _DRAWS_AT_ONCE = 2**15
+_WIDTHS_PER_UNIT = 6
 _PANEL_WIDTH = 1.0
 _MAX_HALVINGS = 6
-_TOLERANCE = 1e-10
+_TOLERANCE, _DISCOUNTED_TOLERANCE = 1e-10, 1e-8
 _DIFFERENCE_STEP = 1e-3
 
 # A panel's series comes from the value and the slope at half as many points as it has terms.
@@ -59,14 +63,16 @@ class ColumnWeights:
     def _log_product(self, columns: np.ndarray, r: np.ndarray) -> np.ndarray:
         return curves.evaluate_on_host(self._products, columns, r)
 
-    def _mode(self, columns: np.ndarray, rates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _mode(
+        self, columns: np.ndarray, rates: np.ndarray, discount: float = 0.0
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The mode in ln r and the width there, by bracketed Newton steps."""
-        sizes, log_rates = self.sizes[columns], np.log(rates)
-        low, high = np.log(sizes) - log_rates, np.log(self.totals[columns]) - log_rates
+        sizes, log_rates = self.sizes[columns] - discount, np.log(rates)
+        low, high = np.log(sizes) - log_rates, np.log(self.totals[columns] - discount) - log_rates
         u, offsets = (low + high) / 2, _DIFFERENCE_STEP * np.array([[-1], [0], [1]])
         for _ in range(MAX_NEWTON_STEPS):
             left, centre, right = self._log_product(columns, np.exp(u + offsets))
-            slope = np.maximum((right - left) / (2 * _DIFFERENCE_STEP), sizes)
+            slope = np.maximum((right - left) / (2 * _DIFFERENCE_STEP) - discount, sizes)
             curvature = np.maximum(slope - (left - 2 * centre + right) / _DIFFERENCE_STEP**2, sizes)
             gap = np.log(slope) - log_rates - u
             low, high = np.where(gap > 0, u, low), np.where(gap > 0, high, u)
@@ -91,6 +97,80 @@ class ColumnWeights:
             log_areas[part] = np.log(area * width[part]) + peak
             means[part] = (terms * r).sum(1) / area
         return log_areas, means
+
+    def _terms(
+        self, columns: np.ndarray, rates: np.ndarray, log_r: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The log integrand at these nodes with no discount, and the share that the rule sums.
+
+        With one non-zero n, a discount near 1 puts mass closer to r = 0 than any node. That mass is
+        in the product's first term, r/n, which is left out of the share and integrated exactly.
+        """
+        r, columns = np.exp(log_r), columns[:, None]
+        log_product, lone = self._log_product(columns, r), self.sizes[columns[:, 0]] == 1
+        shares = np.ones_like(r)
+        first = log_r[lone] - np.log(self.totals[columns[lone]])
+        shares[lone] = -np.expm1((first - log_product[lone]).clip(max=0))
+        return log_product - rates[:, None] * r, shares
+
+    def _log_first_term(self, columns: np.ndarray, rates: np.ndarray, discounts: Any) -> np.ndarray:
+        """Pairs × discounts: the log of the integral of what `_terms` leaves out."""
+        values = gammaln(1 - discounts) + (discounts - 1) * np.log(rates)[:, None]
+        return np.where(
+            self.sizes[columns, None] == 1, values - np.log(self.totals[columns, None]), -np.inf
+        )
+
+    def integrate_discounted(
+        self, columns: np.ndarray, rates: np.ndarray, discounts: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """`integrate` as pairs × discounts, which lie within a few units of each other.
+
+        All discounts share their nodes. Widths are rounded to a few values, so that the factors r⁻ᵃ
+        are the same for many pairs, and the sums are matrix products.
+        """
+        centre = min((discounts.min() + discounts.max()) / 2, 0)
+        mode, width = self._mode(columns, rates, centre)
+        grades = np.round(_WIDTHS_PER_UNIT * np.log(width))
+        peaks, sums = np.empty(len(columns)), np.empty((len(columns), 2 * len(discounts)))
+        for grade in np.unique(grades):
+            step, members = np.exp(grade / _WIDTHS_PER_UNIT), np.flatnonzero(grades == grade)
+            powers = np.append(centre - discounts, centre + 1 - discounts)
+            factors = step * WEIGHTS[:, None] * np.exp(step * NODES[:, None] * powers)
+            for start in range(0, len(members), _INTEGRALS_AT_ONCE):
+                part = members[start : start + _INTEGRALS_AT_ONCE]
+                terms, shares = self._terms(
+                    columns[part], rates[part], mode[part, None] + step * NODES
+                )
+                terms -= centre * step * NODES
+                peaks[part] = terms.max(1)
+                sums[part] = (np.exp(terms - peaks[part, None]) * shares) @ factors
+        areas, moments = np.split(sums, 2, 1)
+        log_unit = peaks[:, None] - discounts * mode[:, None]
+        first = np.exp(self._log_first_term(columns, rates, discounts) - log_unit)
+        areas = areas + first
+        means = (moments * np.exp(mode)[:, None] + first * (1 - discounts) / rates[:, None]) / areas
+        return np.log(areas) + log_unit - gammaln(1 - discounts), means
+
+    def draw_nodes(
+        self, rng: np.random.Generator, columns: np.ndarray, rate: float, discount: float
+    ) -> np.ndarray:
+        """Draws of r under a discount, from the rule's nodes and from 0, which has what they miss.
+
+        A table count's distribution is smooth in r, so it is right to the accuracy of the rule.
+        """
+        every = np.arange(len(self.sizes))
+        rates = np.full(len(every), rate)
+        mode, width = self._mode(every, rates, min(discount, 0))
+        log_r = mode[:, None] + width[:, None] * NODES
+        terms, shares = self._terms(every, rates, log_r)
+        terms += np.log(width[:, None] * WEIGHTS) - discount * log_r
+        first, peak = self._log_first_term(every, rates, discount), terms.max(1, keepdims=True)
+        terms = np.exp(terms - peak)
+        totals = (terms * shares).sum(1, keepdims=True) + np.exp(first - peak)
+        chosen = (rng.random((len(columns), 1)) > (terms.cumsum(1) / totals)[columns]).sum(1)
+        return np.pad(np.exp(log_r), [(0, 0), (0, 1)], constant_values=np.finfo(float).tiny)[
+            columns, chosen
+        ]
 
     def draw(self, rng: np.random.Generator, columns: np.ndarray, rates: np.ndarray) -> np.ndarray:
         """Exact draws of r."""
@@ -128,41 +208,60 @@ class ColumnWeights:
 
 
 def _halved(series: np.ndarray, times: int = 1) -> np.ndarray:
-    """The same functions, on twice as many panels."""
+    """The same functions, on twice as many panels. The last axes are panels × terms."""
     for _ in range(times):
-        series = (series @ _TO_HALVES).reshape(len(series), 2 * series.shape[1], NUM_TERMS)
+        *leading, num_panels, _ = series.shape
+        series = (series @ _TO_HALVES).reshape(*leading, 2 * num_panels, NUM_TERMS)
     return series
 
 
 def _fit_panels(
-    weights: ColumnWeights, axis: Axis, columns: np.ndarray, panels: np.ndarray
+    weights: ColumnWeights,
+    axis: Axis,
+    columns: np.ndarray,
+    panels: np.ndarray,
+    discounts: np.ndarray,
 ) -> np.ndarray:
+    """(Column and panel) × discounts × terms."""
     b = axis.points(panels[:, None], _POINTS)
-    integrals = weights.integrate(np.repeat(columns, len(_POINTS)), b.ravel())
-    values, means = (part.reshape(b.shape) for part in integrals)
-    sizes, totals = weights.sizes[columns, None], weights.totals[columns, None]
-    values += sizes * np.log1p(b) - totals * np.log1p(1 / b)
+    pairs = np.repeat(columns, len(_POINTS)), b.ravel()
+    integrals = (
+        weights.integrate_discounted(*pairs, discounts)
+        if discounts.any()
+        else weights.integrate(*pairs)
+    )
+    values, means = (part.reshape(*b.shape, len(discounts)).mT for part in integrals)
+    sizes, totals = (
+        x[columns, None, None] - discounts[:, None] for x in (weights.sizes, weights.totals)
+    )
+    b = b[:, None]
+    values = values + (sizes * np.log1p(b) - totals * np.log1p(1 / b))
     slopes = (sizes + totals / b) / (1 + b) - means
     slopes *= (1 + b) * (axis.reach + b) / (axis.reach - 1)
     slopes *= math.log(axis.reach) / (2 * axis.num_panels)
-    return np.hstack([values, slopes]) @ _TO_SERIES
+    series = np.concatenate([values, slopes], -1).reshape(-1, NUM_TERMS) @ _TO_SERIES
+    return series.reshape(len(columns), len(discounts), NUM_TERMS)
 
 
 def _summed_series(
-    counts: np.ndarray, axis: Axis, task: tuple[sparse.csr_array, sparse.csc_array]
+    counts: np.ndarray,
+    axis: Axis,
+    discounts: np.ndarray,
+    task: tuple[sparse.csr_array, sparse.csc_array],
 ) -> np.ndarray:
-    """Sums × panels × terms. Only the columns and panels that need it are fitted more finely."""
+    """Sums × discounts × panels × terms. Only the panels that need it are fitted more finely."""
     tallies, multiples = task
     weights = ColumnWeights(counts, tallies)
+    tolerance = _DISCOUNTED_TOLERANCE if discounts.any() else _TOLERANCE
     columns, panels = np.indices((tallies.shape[0], axis.num_panels)).reshape(2, -1)
-    total = np.zeros((multiples.shape[0], axis.num_panels, NUM_TERMS))
+    total = np.zeros((multiples.shape[0], len(discounts), axis.num_panels, NUM_TERMS))
     for halvings in range(_MAX_HALVINGS + 1):
-        series = _fit_panels(weights, axis, columns, panels)
-        allowed = _TOLERANCE * (weights.sizes[columns] + 1e-3 * weights.totals[columns])
-        done = (np.abs(series[:, -2:]).max(1) <= allowed) | (halvings == _MAX_HALVINGS)
+        series = _fit_panels(weights, axis, columns, panels, discounts)
+        allowed = tolerance * (weights.sizes[columns] + 1e-3 * weights.totals[columns])
+        done = (np.abs(series[..., -2:]).max((1, 2)) <= allowed) | (halvings == _MAX_HALVINGS)
         finished, places = np.unique(columns[done], return_inverse=True)
-        fitted = np.zeros((len(finished), axis.num_panels, NUM_TERMS))
-        fitted[places, panels[done]] = series[done]
+        fitted = np.zeros((len(finished), *total.shape[1:]))
+        fitted[places, :, panels[done]] = series[done]
         total += (multiples[:, finished] @ fitted.reshape(-1, total[0].size)).reshape(total.shape)
         if done.all():
             break
@@ -172,22 +271,29 @@ def _summed_series(
 
 
 def integral_curves(
-    counts: np.ndarray, tallies: sparse.csr_array, multiples: sparse.csr_array
+    counts: np.ndarray,
+    tallies: sparse.csr_array,
+    multiples: sparse.csr_array,
+    discounts: np.ndarray | None = None,
 ) -> Curves:
-    """Σ multiple × ln Z(b) over the columns of ``tallies``, for each row of ``multiples``."""
+    """Σ multiple × ln Z(b) over the columns of ``tallies``, for each row of ``multiples``.
+
+    With ``discounts``, each row has one curve for each of them.
+    """
+    discounts = np.zeros(1) if discounts is None else discounts
     # Far beyond this rate, every count has one table.
     reach = 4 + (tallies @ np.log(counts)).max(initial=0) * 2
     axis = Axis(np.int32(math.ceil(math.log(reach) / _PANEL_WIDTH)), reach, np.float64(1))
     by_column = multiples.tocsc()
     parts = (slice(i, i + _COLUMNS_AT_ONCE) for i in range(0, tallies.shape[0], _COLUMNS_AT_ONCE))
     tasks = [(tallies[part], by_column[:, part]) for part in parts]
-    total = np.zeros((multiples.shape[0], axis.num_panels, NUM_TERMS))
-    for series in parallel_map(partial(_summed_series, counts, axis), tasks):
+    total = np.zeros((multiples.shape[0], len(discounts), axis.num_panels, NUM_TERMS))
+    for series in parallel_map(partial(_summed_series, counts, axis, discounts), tasks):
         coarse, fine = sorted((total, series), key=np.size)
-        total = fine + _halved(coarse, (fine.shape[1] // coarse.shape[1]).bit_length() - 1)
+        total = fine + _halved(coarse, (fine.shape[2] // coarse.shape[2]).bit_length() - 1)
     return from_numpy(Curves)(
         curves.from_chebyshev(total),
-        -(multiples @ (tallies @ counts)),
-        -(multiples @ tallies.sum(1)),
-        axis._replace(num_panels=np.int32(total.shape[1])),
+        (multiples @ (discounts - (tallies @ counts)[:, None])).ravel(),
+        (multiples @ (discounts - tallies.sum(1)[:, None])).ravel(),
+        axis._replace(num_panels=np.int32(total.shape[2])),
     )

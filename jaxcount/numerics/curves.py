@@ -128,9 +128,13 @@ def rising_curves(
     *,
     num_terms: int = NUM_TERMS,
     width: float = 2.0,
+    scale: float = 1.0,
 ) -> Curves:
-    """Σ weight × ln[(x)ₙ / n!] over ``counts`` n ≥ 1, for each row of ``weights``."""
-    reach = np.float64(counts.max(initial=0) + 2)
+    """Σ weight × ln[(x)ₙ / n!] over ``counts`` n ≥ 1, for each row of ``weights``.
+
+    The curves are functions of x × ``scale``. The counts may be any reals from 1/scale up.
+    """
+    reach = np.float64(scale * (counts.max(initial=0) + 2))
     axis = Axis(np.int32(math.ceil(math.log(reach) / width)), reach, reach)
     nodes = chebyshev.chebpts1(num_terms)
     x = axis.points(np.arange(axis.num_panels)[:, None], nodes)
@@ -138,7 +142,7 @@ def rising_curves(
     series = np.empty((len(counts), *x.shape))
     for start in range(0, len(counts), _VALUES_AT_ONCE):
         n = counts[start : start + _VALUES_AT_ONCE, None, None]
-        values = _log_binomial(x, n - 1) - np.log(n) - (n - 1) * np.log1p(x / reach)
+        values = _log_binomial(x / scale, n - 1) - np.log(n * scale) - (n - 1) * np.log1p(x / reach)
         series[start : start + _VALUES_AT_ONCE] = values @ to_series
     coefficients = weights @ from_chebyshev(series).reshape(len(counts), x.size)
     return Curves(

@@ -1,6 +1,8 @@
 """Expectations of products of rising factorials under a gamma distribution."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +19,7 @@ _GRID = 7.0 - _STEP * np.arange(48)
 NODES = _GRID - _STRETCH * np.expm1(-_GRID / _STRETCH_SCALE)
 WEIGHTS = _STEP * (1 + _STRETCH / _STRETCH_SCALE * np.exp(-_GRID / _STRETCH_SCALE))
 
+_NEGLIGIBLE = 1e-20
 MAX_NEWTON_STEPS = 60
 _MODE_TOLERANCE = 0.02  # in standard deviations; the rule does not need its centre exactly
 
@@ -28,11 +31,40 @@ def _log_slope(r: Array, m: Array) -> Array:
     return r * digamma_difference(r + 1, m)
 
 
-def _find_mode(shape: Array, mean: Array, total: SumOverFactors) -> tuple[Array, Array]:
+class _Polynomial(NamedTuple):
+    """A polynomial in r with positive terms: its log, that log's slope in ln r, and its degree."""
+
+    log_value: Callable[[Array], Array]
+    log_slope: Callable[[Array], Array]
+    degree: Callable[[Array], Array]
+
+
+def _product(total: SumOverFactors) -> _Polynomial:
+    return _Polynomial(
+        partial(total, log_binomial),
+        partial(total, _log_slope),
+        partial(total, lambda r, m: m + jnp.zeros_like(r)),
+    )
+
+
+def _without_constant(whole: _Polynomial) -> _Polynomial:
+    """(F − 1)/r, for a polynomial F with a constant term of 1."""
+
+    def share(r: Array) -> Array:
+        return jnp.maximum(-jnp.expm1(-whole.log_value(r)), _NEGLIGIBLE)
+
+    return _Polynomial(
+        lambda r: whole.log_value(r) + log(share(r) / r),
+        lambda r: jnp.maximum(whole.log_slope(r) / share(r) - 1, 0),
+        lambda r: jnp.maximum(whole.degree(r) - 1, 0),
+    )
+
+
+def _find_mode(shape: Array, mean: Array, polynomial: _Polynomial) -> tuple[Array, Array]:
     """The mode of the integrand in x = ln(r/mean), and its width, by bracketed Newton steps."""
 
     def slope(x: Array) -> Array:
-        return total(_log_slope, mean * jnp.exp(x))
+        return polynomial.log_slope(mean * jnp.exp(x))
 
     def refine(state: tuple[Array, ...]) -> tuple[Array, ...]:
         steps, x, low, high, width, done = state
@@ -47,7 +79,7 @@ def _find_mode(shape: Array, mean: Array, total: SumOverFactors) -> tuple[Array,
         moved = jnp.where(done, x, moved)
         return steps + 1, moved, low, high, width, ~(jnp.abs(moved - x) > _MODE_TOLERANCE * width)
 
-    high = log1p(total(lambda r, m: m + jnp.zeros_like(r), mean) / shape)
+    high = log1p(polynomial.degree(mean) / shape)
     zeros = jnp.zeros_like(high)
     start: tuple[Array, ...] = (jnp.int32(0), high, zeros, high, zeros, zeros > 0)
     _, mode, _, _, width, _ = lax.while_loop(
@@ -64,12 +96,26 @@ def log_mean_rising_product(shape: Array, rate: Array, total: SumOverFactors) ->
     ``total(f, r)`` sums ``f(r, m)`` over the factors of each product. Its ``r`` has the axes of
     ``shape`` and one more, for the nodes.
     """
+    return _log_mean(shape, rate, _product(total))
+
+
+def log_mean_for_any_shape(shape: Array, rate: Array, total: SumOverFactors) -> Array:
+    """`log_mean_rising_product` for any shape > 0.
+
+    Below 1, the rule would miss the mass near r = 0. Taking out the product's constant term leaves
+    a factor r, which raises the shape.
+    """
+    rest = _log_mean(shape + 1, rate, _without_constant(_product(total)))
+    return jax.nn.softplus(log(shape / rate) + rest)
+
+
+def _log_mean(shape: Array, rate: Array, polynomial: _Polynomial) -> Array:
     shape, rate = (value[..., None] for value in jnp.broadcast_arrays(shape, rate))
     mean = shape / rate
     fixed_mean = lax.stop_gradient(mean)
-    mode, width = _find_mode(lax.stop_gradient(shape), fixed_mean, total)
+    mode, width = _find_mode(lax.stop_gradient(shape), fixed_mean, polynomial)
     x = mode + width * NODES.astype(mean.dtype)
-    log_product = total(log_binomial, fixed_mean * jnp.exp(x))
+    log_product = polynomial.log_value(fixed_mean * jnp.exp(x))
     # The nodes keep their place in r, so gradients reach only the gamma density.
     x = x + (log(fixed_mean) - log(mean))
     terms = log_product - shape * (jnp.expm1(x) - x)

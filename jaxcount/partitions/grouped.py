@@ -136,6 +136,8 @@ class GroupedPartition(Distribution):
     ) -> None:
         if not isinstance(prior, MatrixPrior) or prior._process.grouped_rule is None:
             raise TypeError(f"prior must be a BNBP or a GNBP, not {type(prior).__name__}.")
+        if prior._description.grouped_rule is None:
+            raise ValueError("A matrix with fixed row sums cannot have a prior with a discount.")
         if is_traced(row_sums):
             raise TypeError("row_sums fix shapes, so they cannot be traced. Pass a tuple.")
         check("row_sums", row_sums, constraints.nonnegative_integer)

@@ -10,13 +10,13 @@ import numpy as np
 from jax import Array
 from numpyro.distributions import constraints
 from scipy import sparse
-from scipy.special import digamma, polygamma
+from scipy.special import digamma, gammaln, polygamma
 
 from jaxcount.counts.summaries import Multisets, multisets, of_rows
 from jaxcount.distributions import BetaNegativeBinomial, Digamma
 from jaxcount.distributions.base import CountDistribution
 from jaxcount.distributions.parameters import Parameter, check
-from jaxcount.numerics import levy, variates
+from jaxcount.numerics import discounted_levy, levy, variates
 from jaxcount.numerics.curves import (
     NUM_NODES,
     Curves,
@@ -30,12 +30,17 @@ from jaxcount.numerics.special import (
     digamma_difference,
     log_binomial,
     log_multichoose,
+    log_rising,
     log_rising_ratio,
+)
+from jaxcount.numerics.surfaces import Span, Surfaces
+from jaxcount.processes.discounted import (
+    DiscountablePrior,
+    DiscountedProcess,
 )
 from jaxcount.processes.grouped_rules import BetaRule, GroupedRule
 from jaxcount.processes.hyperpriors import VAGUE
 from jaxcount.processes.predictive import RowPredictive
-from jaxcount.processes.prior import MatrixPrior
 from jaxcount.processes.published import PublishedProcess, short_product
 from jaxcount.processes.row_parameters import Dispersion, RowSummary
 
@@ -167,7 +172,61 @@ class _BetaNegativeBinomial(PublishedProcess):
         return variates.started_negative_binomial(key, remaining, weights, started)
 
 
-class BNBP(MatrixPrior):
+class _DiscountedBetaNegativeBinomial(DiscountedProcess):
+    """Probabilities come from a stable beta process."""
+
+    base = _BetaNegativeBinomial()
+
+    def measure_formulas(self, discount: np.ndarray) -> Any:
+        from jaxcount.loops.discount_formulas import StableBeta
+
+        return StableBeta(discount)
+
+    def column_rate(self, rate: Array, exposure: Array) -> Array:
+        return discounted_levy.beta_rate(rate, exposure, self.discount)
+
+    def log_column(self, total: Array, rate: Array) -> Array:
+        shape = 1 - self.discount
+        return -log_rising(rate, shape) - log_rising_ratio(shape, rate, total - 1)
+
+    def first_hit(self, key: Array, rate: Array, exposure: Array) -> tuple[Array, Array]:
+        return discounted_levy.first_beta_hit(key, rate, exposure, self.discount)
+
+    def summarise_rows(self, matrix: sparse.csr_array) -> RowSummary:
+        return self.base.summarise_rows(matrix)
+
+    def log_rows(self, rows: RowSummary, index: Any, own: Array) -> Array:
+        return self.base.log_rows(rows, index, own)
+
+    def tabulate_columns(
+        self, columns: Multisets, multiples: sparse.csr_array, span: Span
+    ) -> Surfaces:
+        # With m = n − a, B(m, b) = m!/(m (b)ₘ).
+        size, discounts, scale = columns.tallies.shape[0], span.nodes(), 1 / min(1 - span.high, 1)
+        totals, tallies = multisets(np.arange(size), columns.totals, size)
+        reduced = totals[:, None] - discounts
+        weights = sparse.kron(-(multiples @ tallies), sparse.eye_array(len(discounts)), "csr")
+        constants = weights @ (np.log(reduced) + gammaln(1 - discounts)).ravel()
+        curves = rising_curves(reduced.ravel(), weights, scale=scale).plus(constants)
+        return Surfaces.of(curves, span, scale)
+
+    def first_divisor(self, shape: Array, rate: Array) -> Array:
+        return shape + rate
+
+    def log_later(self, count: Array, shape: Array, rate: Array, exposure: Array) -> Array:
+        return self.log_cell(count, exposure) - log_rising_ratio(shape, rate, count - 1)
+
+    def factorial_moments(self, rate: Array, own: Array) -> tuple[Array, Array]:
+        def odds_moment(power: int) -> Array:
+            value = jnp.exp(
+                -log_rising(jnp.where(rate > power, rate - power, 1), power - self.discount)
+            )
+            return jnp.where(rate > power, value, jnp.inf)
+
+        return own * odds_moment(1), own * (own + 1) * (1 - self.discount) * odds_moment(2)
+
+
+class BNBP(DiscountablePrior):
     """The beta-negative binomial process prior (Zhou, Padilla and Scott, 2016).
 
     Column k has a probability pₖ from a beta process, and nⱼₖ ~ NB(rⱼ, pₖ). The counts have a
@@ -177,6 +236,8 @@ class BNBP(MatrixPrior):
         mass: γ > 0. The expected number of columns is γ[ψ(c + Σ rⱼ) − ψ(c)].
         concentration: c > 0. Row j's expected total is γ rⱼ/(c − 1).
         dispersion: rⱼ > 0, one for each row.
+        discount: a < 1. Above 0 the columns grow as a power of the rows, and below 0 they run out.
+            With b = c + Σ rⱼ, their expected number becomes γ[Γ(b)/Γ(b − a) − Γ(c)/Γ(c − a)]/a.
         max_columns: the width of a draw. Only sampling under ``jit`` needs it.
 
     Examples:
@@ -189,7 +250,7 @@ class BNBP(MatrixPrior):
         of negative binomial processes. JASA 111, 1144-1156.
     """
 
-    _process = _BetaNegativeBinomial()
+    _process = _DiscountedBetaNegativeBinomial.base
     dispersion: Array
 
     def __init__(
@@ -198,6 +259,7 @@ class BNBP(MatrixPrior):
         concentration: Parameter,
         dispersion: Parameter,
         *,
+        discount: Parameter = 0.0,
         max_columns: int | None = None,
         validate_args: bool | None = None,
     ) -> None:
@@ -205,6 +267,7 @@ class BNBP(MatrixPrior):
             mass,
             concentration,
             dispersion=dispersion,
+            discount=discount,
             max_columns=max_columns,
             validate_args=validate_args,
         )

@@ -20,10 +20,11 @@ from scipy import sparse
 from jaxcount.counts.entries import Entries, are_counts, dense_entries, host_entries
 from jaxcount.counts.padding import bucket, pad
 from jaxcount.counts.prepared import Prepared, as_counts, as_entries, is_dense, stacked_rows
-from jaxcount.counts.summaries import map_tables, of_columns, traced_statistics
+from jaxcount.counts.summaries import Multisets, map_tables, of_columns, traced_statistics
 from jaxcount.counts.validation import check_counts, is_traced
 from jaxcount.numerics.special import log_factorial
 from jaxcount.numerics.sums import pairwise_sum
+from jaxcount.numerics.surfaces import Span
 from jaxcount.processes.precision import check_precision, needs_float64
 from jaxcount.processes.process import PROCESSES, PriorParameters, Process
 from jaxcount.processes.row_parameters import RowSummary
@@ -41,21 +42,30 @@ class Summary(NamedTuple):
     columns: Any  # one sum over all columns, from `Process.summarise_columns`
 
 
-def summarise(process: Process, matrix: sparse.csr_array) -> Summary:
+def column_summary(
+    process: Process, columns: Multisets, multiples: sparse.csr_array, span: Span | None
+) -> Any:
+    """The process's summary of these sums of columns or, given a span, its table of them."""
+    if span is None:
+        return process.summarise_columns(columns, multiples)
+    return process.tabulate_columns(columns, multiples, span)
+
+
+def summarise(process: Process, matrix: sparse.csr_array, span: Span | None = None) -> Summary:
     features, columns = of_columns(matrix)
     columns, places = process.distinct_columns(columns)
     repeats = np.bincount(places, minlength=columns.tallies.shape[0]).astype(float)
-    curve = process.summarise_columns(columns, sparse.csr_array(repeats[None]))
+    curve = column_summary(process, columns, sparse.csr_array(repeats[None]), span)
     return Summary(np.float64(len(features)), process.summarise_rows(matrix), curve)
 
 
-def remembered(process: Process, matrix: sparse.csr_array) -> Summary:
+def remembered(process: Process, matrix: sparse.csr_array, span: Span | None = None) -> Summary:
     """`summarise`, cached: NumPyro runs a model many times, and `fit` may follow `prepare`."""
     parts = (
         np.ascontiguousarray(x, np.int64) for x in (matrix.indptr, matrix.indices, matrix.data)
     )
-    key = (type(process), *(hashlib.sha256(part.data).digest() for part in parts))
-    summary = _remembered.get(key) or summarise(process, matrix)
+    key = (type(process), span, *(hashlib.sha256(part.data).digest() for part in parts))
+    summary = _remembered.get(key) or summarise(process, matrix, span)
     with _lock:
         _remembered[key] = summary
         if len(_remembered) > _NUM_REMEMBERED:
@@ -63,10 +73,11 @@ def remembered(process: Process, matrix: sparse.csr_array) -> Summary:
     return summary
 
 
-def recall(process: Process, matrix: sparse.csr_array) -> Summary:
+def recall(process: Process, matrix: sparse.csr_array, span: Span | None = None) -> Summary:
     """The cached summary, with its tables padded so that similar matrices share a program."""
     return map_tables(
-        lambda x: pad(x, bucket(len(x), 64)) if x.ndim == 2 else x, remembered(process, matrix)
+        lambda x: pad(x, bucket(len(x), 64)) if x.ndim == 2 else x,
+        remembered(process, matrix, span),
     )
 
 
@@ -179,6 +190,19 @@ def _of_concrete(summary: Summary, parameters: PriorParameters) -> Array:
 
 
 @partial(jax.jit, static_argnums=0)
+def _of_either(span: Span, table: Summary, summary: Summary, parameters: PriorParameters) -> Array:
+    """Use the table if the process's extra parameter lies within its span."""
+    (values,) = parameters.process.extras.values()
+    return jax.lax.cond(
+        ((values >= span.low) & (values <= span.high)).all(),
+        partial(_of_concrete, table),
+        # Its gradient would otherwise hold memory, and take time, even when it is not used.
+        jax.checkpoint(partial(_of_concrete, summary)),
+        parameters,
+    )
+
+
+@partial(jax.jit, static_argnums=0)
 def _of_sparse(width: int, entries: Entries, parameters: PriorParameters) -> Array:
     return over_batch(partial(_of_entries, width, entries), parameters)
 
@@ -232,8 +256,17 @@ def log_density(value: Any, parameters: PriorParameters) -> Array:
     check_precision(value, dtype)
     if stays_dense(value):
         return _of_dense(device_counts(value, dtype), parameters)
-    if isinstance(value, Prepared) and process.name in value.processes:
+    is_prepared = isinstance(value, Prepared) and process.name in value.processes
+    if is_prepared and type(process) is type(PROCESSES[process.name]):
         return _of_concrete(value.summaries[value.processes.index(process.name)], parameters)
     if is_traced(value):
         return _of_sparse(value.shape[1], as_entries(value), parameters)
-    return _of_concrete(recall(process, as_counts(value).matrix), parameters)
+    matrix, span = as_counts(value).matrix, type(process)().table_span
+    if (
+        span
+        and process.prefers_table
+        and matrix.nnz >= _CELLS_TO_TABULATE
+        and is_traced(parameters)
+    ):
+        return _of_either(span, recall(process, matrix, span), recall(process, matrix), parameters)
+    return _of_concrete(recall(process, matrix), parameters)

@@ -1,7 +1,7 @@
 """The gamma-negative binomial process: each row has a probability, and each column a dispersion."""
 
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,13 +10,14 @@ from jax import Array
 from jax.ops import segment_sum
 from numpyro.distributions import constraints
 from scipy import sparse
-from scipy.special import digamma
+from scipy.special import digamma, exprel
 
 from jaxcount.arguments import warn
-from jaxcount.counts.entries import Entries, dense_entries
+from jaxcount.counts.entries import Entries, dense_entries, owners_of
 from jaxcount.counts.groups import Grouped
+from jaxcount.counts.padding import bucket
 from jaxcount.counts.prepared import as_counts, as_entries, is_dense
-from jaxcount.counts.summaries import Multisets, Statistics
+from jaxcount.counts.summaries import Multisets, Statistics, Tally, padded
 from jaxcount.counts.validation import is_traced
 from jaxcount.distributions import GammaNegativeBinomial, LogLogarithmic
 from jaxcount.distributions.base import CountDistribution
@@ -25,10 +26,13 @@ from jaxcount.numerics import variates
 from jaxcount.numerics.column_integrals import integral_curves
 from jaxcount.numerics.curves import Curves
 from jaxcount.numerics.elementary import log, log_sigmoid
+from jaxcount.numerics.pytrees import from_numpy
 from jaxcount.numerics.quadrature import (
     NODES,
     WEIGHTS,
     Factor,
+    SumOverFactors,
+    log_mean_for_any_shape,
     log_mean_rising,
     log_mean_rising_product,
 )
@@ -41,11 +45,15 @@ from jaxcount.numerics.stirling import (
     stirling_ratios,
 )
 from jaxcount.numerics.sums import pairwise_sum
+from jaxcount.numerics.surfaces import Span, Surfaces
 from jaxcount.processes import density
+from jaxcount.processes.discounted import (
+    DiscountablePrior,
+    DiscountedGamma,
+)
 from jaxcount.processes.grouped_rules import GammaRule, GroupedRule
 from jaxcount.processes.precision import check_precision
 from jaxcount.processes.predictive import RowPredictive
-from jaxcount.processes.prior import MatrixPrior
 from jaxcount.processes.process import PriorParameters
 from jaxcount.processes.published import GammaWeights
 from jaxcount.processes.row_parameters import Probability, RowSummary
@@ -61,6 +69,16 @@ _TABULATED_COUNTS, _TABULATED_TABLES = 512, 128
 def _tables_for_loops() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     ratios = stirling_ratios(_TABULATED_COUNTS, _TABULATED_TABLES)
     return ratios, np.r_[0, NODES], np.r_[0, WEIGHTS]
+
+
+def _over_counts(cells: Tally, num_columns: int) -> SumOverFactors:
+    """The sum, for each column, of a factor of its weight and of each of its counts less one."""
+
+    def total(factor: Factor, r: Array) -> Array:
+        terms = cells.multiplicities[:, None] * factor(r[cells.owners], cells.values[:, None] - 1)
+        return segment_sum(terms, cells.owners, num_columns)
+
+    return total
 
 
 class _GammaNegativeBinomial(GammaWeights):
@@ -92,12 +110,10 @@ class _GammaNegativeBinomial(GammaWeights):
     def log_columns(self, statistics: Statistics, rate: Array, own: Array) -> Array:
         # Each of a column's t non-zeros gives its integral a factor r, which makes a Gamma(t, b).
         _, sizes, num_columns = statistics.column_sizes
-        owners, counts, present = statistics.column_counts
-
-        def total(factor: Factor, r: Array) -> Array:
-            terms = present[:, None] * factor(r[owners], counts[:, None] - 1)
-            return segment_sum(terms, owners, len(sizes))
-
+        counts, total = (
+            statistics.column_counts.values,
+            _over_counts(statistics.column_counts, len(sizes)),
+        )
         columns = log_factorial(sizes - 1) - sizes * log(rate)
         columns += log_mean_rising_product(sizes, rate, total)
         rows = statistics.row_totals * log_sigmoid(own)
@@ -157,7 +173,91 @@ class _GammaNegativeBinomial(GammaWeights):
         return column_tables(grouped, rates, rng)
 
 
-class GNBP(HasLogits, MatrixPrior):
+class _DistinctColumns(NamedTuple):
+    """Columns up to the order of their counts: the non-zeros of each, and its counts."""
+
+    sizes: Tally
+    counts: Tally
+
+
+class _DiscountedGammaNegativeBinomial(DiscountedGamma):
+    base = _GammaNegativeBinomial()
+    prefers_table = True
+
+    def _log_integrals(self, columns: _DistinctColumns, rate: Array) -> Array:
+        """Σ ln Z over the columns."""
+        (_, sizes, repeats), (owners, counts, multiplicities) = columns
+        sizes, counts = sizes.clip(1), counts.clip(1)
+        total = _over_counts(Tally(owners, counts, multiplicities), len(sizes))
+        values = self.log_column(sizes, rate) + log_mean_for_any_shape(
+            sizes - self.discount, rate, total
+        )
+        return pairwise_sum(repeats * values) - pairwise_sum(
+            repeats[owners] * multiplicities * log(counts)
+        )
+
+    def log_columns(self, statistics: Statistics, rate: Array, own: Array) -> Array:
+        columns = _DistinctColumns(statistics.column_sizes, statistics.column_counts)
+        return self._log_integrals(columns, rate) + pairwise_sum(
+            statistics.row_totals * log_sigmoid(own)
+        )
+
+    def summarise_rows(self, matrix: sparse.csr_array) -> RowSummary:
+        return self.base.summarise_rows(matrix)
+
+    def log_rows(self, rows: RowSummary, index: Any, own: Array) -> Array:
+        return self.base.log_rows(rows, index, own)
+
+    def distinct_columns(self, columns: Multisets) -> tuple[Multisets, np.ndarray]:
+        return columns.distinct()
+
+    def summarise_columns(
+        self, columns: Multisets, multiples: sparse.csr_array
+    ) -> _DistinctColumns:
+        """Only a density uses this, with a single sum. It holds for any discount."""
+        tallies, (repeats,) = columns.tallies, multiples.toarray()
+        sizes = from_numpy(Tally)(np.zeros(len(repeats), np.int32), columns.sizes, repeats)
+        owners = owners_of(tallies.indptr).astype(np.int32)
+        counts = from_numpy(Tally)(owners, columns.counts[tallies.indices], tallies.data)
+        return _DistinctColumns(
+            padded(sizes, bucket(len(repeats))), padded(counts, bucket(tallies.nnz))
+        )
+
+    def tabulate_columns(
+        self, columns: Multisets, multiples: sparse.csr_array, span: Span
+    ) -> Surfaces:
+        return Surfaces.of(integral_curves(*columns, multiples, span.nodes()), span)
+
+    def log_column_sums(self, summary: Any, index: Array | int, rate: Array) -> Array:
+        if isinstance(summary, _DistinctColumns):
+            return self._log_integrals(summary, rate)
+        return super().log_column_sums(summary, index, rate)
+
+    def log_later(self, count: Array, shape: Array, rate: Array, exposure: Array) -> Array:
+        shape, rate, count = jnp.broadcast_arrays(shape, rate, count)
+        mean = log_mean_for_any_shape(
+            shape, rate, lambda factor, r: factor(r, count[..., None] - 1)
+        )
+        return mean - log(count)
+
+    def log_row_terms(
+        self, row_total: Array, num_nonzeros: Array, rate: Array, own: Array
+    ) -> Array:
+        return row_total * log_sigmoid(own)
+
+    def factorial_moments(self, rate: Array, own: Array) -> tuple[Array, Array]:
+        (first, second), odds = self.weight_moments(rate), jnp.exp(own)
+        return odds * first, odds**2 * (first + second)
+
+    def column_totals(
+        self, grouped: Grouped, rates: np.ndarray, rng: np.random.Generator | None
+    ) -> np.ndarray:
+        from jaxcount.processes.table_counts import column_tables
+
+        return column_tables(grouped, rates, rng, self.discount)
+
+
+class GNBP(HasLogits, DiscountablePrior):
     """The gamma-negative binomial process prior (Zhou, Padilla and Scott, 2016).
 
     Column k has a weight rₖ from a gamma process, and nⱼₖ ~ NB(rₖ, pⱼ). Each count is the sum of
@@ -167,6 +267,8 @@ class GNBP(HasLogits, MatrixPrior):
         mass: γ > 0. The expected number of columns is γ ln(1 + Σ qⱼ/c), where qⱼ = −ln(1 − pⱼ).
         concentration: c > 0. Row j's expected total is (γ/c) pⱼ/(1 − pⱼ).
         probs: pⱼ in (0, 1), one for each row. Or give ``logits``.
+        discount: a < 1. Above 0 the columns grow as a power of the rows, and below 0 they run out.
+            With b = c + Σ qⱼ, their expected number becomes γ(bᵃ − cᵃ)/a.
         max_columns: the width of a draw. Only sampling under ``jit`` needs it.
 
     Examples:
@@ -179,7 +281,7 @@ class GNBP(HasLogits, MatrixPrior):
         of negative binomial processes. JASA 111, 1144-1156.
     """
 
-    _process = _GammaNegativeBinomial()
+    _process = _DiscountedGammaNegativeBinomial.base
 
     def __init__(
         self,
@@ -188,6 +290,7 @@ class GNBP(HasLogits, MatrixPrior):
         probs: Parameter | None = None,
         *,
         logits: Parameter | None = None,
+        discount: Parameter = 0.0,
         max_columns: int | None = None,
         validate_args: bool | None = None,
     ) -> None:
@@ -195,6 +298,7 @@ class GNBP(HasLogits, MatrixPrior):
             mass,
             concentration,
             logits=resolve_logits(probs, logits, validate_args),
+            discount=discount,
             max_columns=max_columns,
             validate_args=validate_args,
         )
@@ -249,19 +353,17 @@ class GNBP(HasLogits, MatrixPrior):
         tables = self._matrix(table_counts, "table_counts")
         predictive = self._predictive(tables, own, max_new_columns, vocabulary)
         if not is_traced((predictive, self)):
-            _warn_if_counts(predictive.totals, predictive.rate, self.concentration)
+            _warn_if_counts(predictive.totals, predictive.rate, self.concentration, self.discount)
         return predictive
 
 
-def _warn_if_counts(totals: Any, rate: Any, concentration: Any) -> None:
-    """Under the prior, each column's number of tables has a logarithmic distribution."""
-    totals, odds = (
-        np.asarray(totals, float),
-        np.asarray(rate, float) / np.asarray(concentration) - 1,
-    )
-    odds = odds.clip(1e-6)
-    mean, found, num_columns = odds / np.log1p(odds), totals.sum(-1), (totals > 0).sum(-1)
-    deviation = np.sqrt(num_columns * mean * (1 + odds - mean))
+def _warn_if_counts(totals: Any, rate: Any, concentration: Any, discount: Any) -> None:
+    """Compare the sum of all tables with its mean under the prior, given the number of columns."""
+    totals, a = np.asarray(totals, float), np.asarray(discount, float)
+    odds = (np.asarray(rate, float) / np.asarray(concentration) - 1).clip(1e-6)
+    mean = odds / (np.log1p(odds) * exprel(a * np.log1p(odds)))
+    found, num_columns = totals.sum(-1), (totals > 0).sum(-1)
+    deviation = np.sqrt(num_columns * mean * (1 + (1 - a) * odds - mean).clip(0))
     # The distribution has a long tail, which the last term allows for.
     if (found > num_columns * mean + 4 * deviation + 4 * (1 + odds)).any():
         warn(
@@ -296,7 +398,7 @@ def _joint(width: int, pair: tuple[Entries, Entries], parameters: PriorParameter
     totals = segment_sum(tables, columns, width)
 
     def log_columns(rate: Array) -> Array:
-        columns = log_factorial(totals.clip(1) - 1) - totals * log(rate)
+        columns = jnp.where(totals > 0, parameters.process.log_column(totals.clip(1), rate), 0)
         return pairwise_sum(cells) + pairwise_sum(columns)
 
     value = density.assemble(parameters, totals.clip(max=1).sum(), log_columns)

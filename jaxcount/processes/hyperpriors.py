@@ -25,15 +25,18 @@ class Hyperpriors:
         concentration: the shape and rate (c₀, d₀) of a gamma prior on c.
         row: (a₀, b₀), of a beta prior on each pⱼ of the GNBP or a gamma prior on each rⱼ of
             the BNBP.
+        discount: the parameters of a beta prior on the discount, stretched to cover −4 to 0.99.
+            The default has a mean of about 0. It is used only with ``discount="infer"``.
 
     Examples:
-        >>> Hyperpriors(mass=(2, 0.1))
-        Hyperpriors(mass=(2.0, 0.1), concentration=(0.1, 0.01), row=(1.0, 1.0))
+        >>> Hyperpriors(mass=(2, 0.1)).mass
+        (2.0, 0.1)
     """
 
     mass: tuple[float, float] = (0.1, 0.01)
     concentration: tuple[float, float] = (0.1, 0.01)
     row: tuple[float, float] = (1.0, 1.0)
+    discount: tuple[float, float] = (4.0, 1.0)
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -54,6 +57,7 @@ class PriorArrays(NamedTuple):
     mass: Array  # (2,), as is each of the others
     concentration: Array
     row: Array
+    discount: Array
 
 
 def as_arrays(hyperpriors: Hyperpriors) -> PriorArrays:
@@ -79,22 +83,26 @@ class GlobalParameter(NamedTuple):
         name: its keyword in the prior, and its key in `Posterior.samples`.
         constraint: the values that it may take.
         hyperprior: a function from the user's hyperpriors to its prior distribution.
+        support: that distribution's support, if it is narrower than the constraint.
+        start: the unconstrained value near which chains start.
     """
 
     name: str
     constraint: constraints.Constraint
     hyperprior: Callable[[Hyperpriors | PriorArrays], Distribution]
+    support: constraints.Constraint | None = None
+    start: float = 0.0
 
     def constrained(self, free: Array) -> Array:
         """The value that a point on the whole real line stands for."""
-        return biject_to(self.constraint)(free)
+        return biject_to(self.support or self.constraint)(free)
 
     def unconstrained(self, value: Array) -> Array:
-        return biject_to(self.constraint).inv(value)
+        return biject_to(self.support or self.constraint).inv(value)
 
     def log_prior(self, free: Array, priors: PriorArrays) -> Array:
         """The prior density of the unconstrained value."""
-        transform, value = biject_to(self.constraint), self.constrained(free)
+        transform, value = biject_to(self.support or self.constraint), self.constrained(free)
         return self.hyperprior(priors).log_prob(value) + transform.log_abs_det_jacobian(free, value)
 
 

@@ -3,20 +3,27 @@
 from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from scipy import sparse
 from scipy.special import gammaln
 
+from jaxcount.counts.entries import owners_of
 from jaxcount.counts.summaries import Multisets
 from jaxcount.distributions import Logarithmic, NegativeBinomial
 from jaxcount.distributions.base import CountDistribution
 from jaxcount.distributions.parameters import Parameter
 from jaxcount.numerics import variates
-from jaxcount.numerics.curves import Curves, straight_lines
-from jaxcount.numerics.elementary import log1p
-from jaxcount.numerics.special import log_binomial
+from jaxcount.numerics.curves import Curves, evaluate, straight_lines
+from jaxcount.numerics.elementary import log, log1p
+from jaxcount.numerics.special import log_binomial, log_factorial, log_rising
+from jaxcount.numerics.surfaces import Span, Surfaces
+from jaxcount.processes.discounted import (
+    DiscountablePrior,
+    DiscountedGamma,
+    log_rising_on_host,
+)
 from jaxcount.processes.predictive import RowPredictive
-from jaxcount.processes.prior import MatrixPrior
 from jaxcount.processes.published import GammaWeights, short_product
 from jaxcount.processes.row_parameters import RowSummary
 
@@ -71,7 +78,34 @@ class _GammaPoisson(GammaWeights):
         return started + variates.poisson(key, weights * remaining)
 
 
-class NBP(MatrixPrior):
+class _DiscountedGammaPoisson(DiscountedGamma):
+    base = _GammaPoisson()
+
+    def summarise_rows(self, matrix: sparse.csr_array) -> RowSummary:
+        # Rows have no parameter, so their terms are constants.
+        logs = np.bincount(owners_of(matrix.indptr), gammaln(matrix.data + 1.0), matrix.shape[0])
+        return self.base.summarise_rows(matrix)._replace(terms=straight_lines(0 * logs, -logs))
+
+    def log_rows(self, rows: RowSummary, index: Any, own: Array) -> Array:
+        return evaluate(rows.terms, index, own)
+
+    def tabulate_columns(
+        self, columns: Multisets, multiples: sparse.csr_array, span: Span
+    ) -> Surfaces:
+        discounts, totals = span.nodes(), columns.totals
+        slopes, constants = discounts - totals[:, None], log_rising_on_host(discounts, totals)
+        return Surfaces.of(
+            straight_lines((multiples @ slopes).ravel(), (multiples @ constants).ravel()), span
+        )
+
+    def log_later(self, count: Array, shape: Array, rate: Array, exposure: Array) -> Array:
+        return log_rising(shape, count - 1) - log_factorial(count) - (count - 1) * log(rate)
+
+    def factorial_moments(self, rate: Array, own: Array) -> tuple[Array, Array]:
+        return self.weight_moments(rate)
+
+
+class NBP(DiscountablePrior):
     """The negative binomial process prior (Zhou, Padilla and Scott, 2016).
 
     Column k has a weight rₖ from a gamma process, and nⱼₖ ~ Poisson(rₖ). All rows have the same
@@ -81,6 +115,8 @@ class NBP(MatrixPrior):
         mass: γ > 0. The expected number of columns is γ ln(1 + J/c).
         concentration: c > 0. A row's expected total is γ/c.
         num_rows: J.
+        discount: a < 1. Above 0 the columns grow as a power of the rows, and below 0 they run out.
+            Their expected number becomes γ[(c + J)ᵃ − cᵃ]/a.
         max_columns: the width of a draw. Only sampling under ``jit`` needs it.
 
     Examples:
@@ -93,7 +129,7 @@ class NBP(MatrixPrior):
         of negative binomial processes. JASA 111, 1144-1156.
     """
 
-    _process = _GammaPoisson()
+    _process = _DiscountedGammaPoisson.base
 
     def __init__(
         self,
@@ -101,6 +137,7 @@ class NBP(MatrixPrior):
         concentration: Parameter,
         num_rows: int,
         *,
+        discount: Parameter = 0.0,
         max_columns: int | None = None,
         validate_args: bool | None = None,
     ) -> None:
@@ -108,6 +145,7 @@ class NBP(MatrixPrior):
             mass,
             concentration,
             num_rows=num_rows,
+            discount=discount,
             max_columns=max_columns,
             validate_args=validate_args,
         )

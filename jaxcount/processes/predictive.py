@@ -46,7 +46,7 @@ class _Names:
 
 def _check_vocabulary(process: Process, vocabulary: str | None) -> None:
     if vocabulary == "finite" and not isinstance(process, PublishedProcess):
-        raise ValueError(f"The process {process.name!r} has no finite vocabulary.")
+        raise ValueError(f"The process {process.title} has no finite vocabulary.")
 
 
 @usual_promotion_in_methods

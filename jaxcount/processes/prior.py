@@ -78,12 +78,11 @@ class MatrixPrior(Checked):
         **others: Parameter,
     ) -> None:
         given = {"mass": mass, "concentration": concentration} | others
-        if given.keys() != self.arg_constraints.keys():
-            raise TypeError(
-                f"{type(self).__name__} takes {list(self.arg_constraints)}, not {list(given)}."
-            )
-        self._store(validate_args, **given)
-        shapes = {x.name: getattr(self, x.name).shape for x in self._process.parameters}
+        rules = self.arg_constraints | {x.name: x.constraint for x in self._description.parameters}
+        if given.keys() != rules.keys():
+            raise TypeError(f"{type(self).__name__} takes {list(rules)}, not {list(given)}.")
+        self._store(validate_args, rules, given)
+        shapes = {x.name: getattr(self, x.name).shape for x in self._description.parameters}
         for name in self._process.row.names[-1:]:
             shape = getattr(self, name).shape
             if not shape or not shape[-1]:
@@ -100,17 +99,22 @@ class MatrixPrior(Checked):
     def num_rows(self) -> int:
         return self.event_shape[0]
 
+    @property
+    def _description(self) -> Process:
+        """The process of this instance, without the values of its parameters."""
+        return self._process
+
     def _parameters(self, sample_shape: tuple[int, ...] = ()) -> PriorParameters:
         """All parameters, broadcast to ``sample_shape`` and the batch shape."""
         # The shapes come from the leaves, which vmap may have stacked or sliced.
-        scalars = {x.name: getattr(self, x.name) for x in self._process.parameters}
+        scalars = {x.name: getattr(self, x.name) for x in self._description.parameters}
         names = self._process.row.names
         own = getattr(self, names[-1]) if names else jnp.ones(self.num_rows, self.mass.dtype)
         batch = np.broadcast_shapes(*(x.shape for x in scalars.values()), own.shape[:-1])
         scalars = {name: jnp.broadcast_to(x, sample_shape + batch) for name, x in scalars.items()}
         own = jnp.broadcast_to(own, (*sample_shape, *batch, self.num_rows))
         return PriorParameters(
-            self._process.at(**scalars), scalars["mass"], scalars["concentration"], own
+            self._description.at(**scalars), scalars["mass"], scalars["concentration"], own
         )
 
     def _matrix(self, value: Any, name: str = "counts") -> Any:

@@ -31,6 +31,7 @@ from jaxcount.counts.summaries import Histograms, Multisets, Statistics, multise
 from jaxcount.distributions.base import CountDistribution
 from jaxcount.numerics.elementary import log
 from jaxcount.numerics.sums import pairwise_sum
+from jaxcount.numerics.surfaces import Span
 from jaxcount.processes.hyperpriors import CONCENTRATION, MASS, VAGUE, GlobalParameter, Hyperpriors
 from jaxcount.processes.row_parameters import RowParameter, RowSummary
 
@@ -48,7 +49,8 @@ class Process(ABC):
 
     An instance is a pytree of the *extra* global parameters, those beyond the mass and the
     concentration, which its methods read as attributes. They have the shape of ``rate``. In the
-    registry they are None, so that instance can be a static argument.
+    registry they are None. Such an instance can be a static argument, as can one with plain
+    numbers, which a sampler holds fixed.
     """
 
     name: ClassVar[str]
@@ -56,6 +58,9 @@ class Process(ABC):
     row: ClassVar[RowParameter] = RowParameter()
     published: ClassVar[Hyperpriors] = VAGUE
     """The hyperpriors that ``"published"`` stands for."""
+
+    discounted: ClassVar[type["Process"] | None] = None
+    """The same process with a discount. Defining that class sets this."""
 
     prior: ClassVar[type["MatrixPrior"]]
     """The distribution that users call. Defining it sets this, and registers the process."""
@@ -87,6 +92,21 @@ class Process(ABC):
     def extras(self) -> dict[str, Any]:
         """The values of the extra parameters, by name."""
         return dict(vars(self))
+
+    @property
+    def inferred(self) -> tuple[GlobalParameter, ...]:
+        """The extra parameters that have no value, and which a sampler must therefore move."""
+        return tuple(x for x in self.extra_parameters if self.extras[x.name] is None)
+
+    @property
+    def title(self) -> str:
+        """How a message names the process."""
+        return repr(self.name)
+
+    def with_discount(self, discount: Any) -> "Process":
+        if self.discounted is None:
+            raise ValueError(f"The process {self.title} has no form with a discount.")
+        return self.discounted(discount=discount)
 
     def at(self, **extras: Any) -> Self:
         """This process with these values of its extra parameters. Other keywords are ignored."""
@@ -171,6 +191,18 @@ class Process(ABC):
         process = self.map(_with_last_axis)
         return summary.total(lambda totals: process.log_column(totals, rate[..., None]), index)
 
+    @property
+    def table_span(self) -> Span | None:
+        """If `fit` should use `tabulate_columns`, the range of an extra parameter that it needs."""
+        return None
+
+    def tabulate_columns(self, columns: Multisets, multiples: sparse.csr_array, span: Span) -> Any:
+        """A quicker summary than that of `summarise_columns`, which holds only within the span."""
+        raise NotImplementedError
+
+    prefers_table: ClassVar[bool] = False
+    """Whether a large matrix's `log_prob` should also use that table, wherever it holds."""
+
     # The next row.
 
     def log_zeros(
@@ -208,15 +240,19 @@ class Process(ABC):
 
     def old_count(self, totals: Array, rate: Array, own: Array) -> CountDistribution:
         """The distribution of a new row's count in a column seen before."""
-        raise NotImplementedError(f"The process {self.name!r} gives only whole rows.")
+        raise NotImplementedError(f"The process {self.title} gives only whole rows.")
 
     def new_count(self, rate: Array, own: Array) -> CountDistribution:
         """The distribution of a new row's count in a new column."""
-        raise NotImplementedError(f"The process {self.name!r} gives only whole rows.")
+        raise NotImplementedError(f"The process {self.title} gives only whole rows.")
 
     def log_mean_count(self, weights: np.ndarray) -> np.ndarray:
         """The log of a column's expected count, up to a constant that all columns share."""
         return np.log(weights)
+
+    def unseen_total(self, mass: np.ndarray, rate: np.ndarray) -> np.ndarray:
+        """The total that a single column would need to weigh as much as all unseen ones."""
+        return mass
 
     # Totals. These defaults are for a process whose totals are the sums of its counts.
 

@@ -93,22 +93,45 @@ def seating_by_column(grouped: Grouped) -> LaterCustomers:
 
 
 def column_tables(
-    grouped: Grouped, rates: np.ndarray, rng: np.random.Generator | None
+    grouped: Grouped,
+    rates: np.ndarray,
+    rng: np.random.Generator | None,
+    discounts: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Rates × columns: each column's tables under the GNBP, drawn or, without ``rng``, expected."""
+    """Rates × columns: each column's tables under the GNBP, drawn or, without ``rng``, expected.
+
+    ``discounts``, if given, has one value for each rate.
+    """
     sizes = grouped.column_sizes
     bursty = np.flatnonzero(grouped.column_totals > sizes)
     patterns, places = of_columns(grouped.matrix[:, bursty])[1].distinct()
     weights, seating = ColumnWeights(*patterns), seating_by_column(grouped)
 
+    def means(draws: np.ndarray) -> np.ndarray:
+        if discounts is None:
+            pairs = np.tile(places, len(draws)), np.repeat(rates[draws], len(places))
+            return (weights.integrate(*pairs)[1] * pairs[1]).reshape(len(draws), -1)
+        return np.array(
+            [
+                a
+                + b
+                * weights.integrate_discounted(places, np.full(len(places), b), a[None])[1][:, 0]
+                for b, a in zip(rates[draws], discounts[draws], strict=True)
+            ]
+        )
+
+    def drawn_weights(draws: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+        if discounts is None:
+            pairs = np.tile(places, len(draws)), np.repeat(rates[draws], len(places))
+            return np.split(weights.draw(rng, *pairs), len(draws))
+        return [weights.draw_nodes(rng, places, rates[i], discounts[i]) for i in draws]
+
     def fill(task: tuple[np.ndarray, Any]) -> None:
         draws, rng = task
-        pairs = np.tile(places, len(draws)), np.repeat(rates[draws], len(places))
         if rng is None:
-            means = weights.integrate(*pairs)[1] * pairs[1]
-            totals[np.ix_(draws, bursty)] = means.reshape(len(draws), -1)
+            totals[np.ix_(draws, bursty)] = means(draws)
             return
-        for draw, r in zip(draws, np.split(weights.draw(rng, *pairs), len(draws)), strict=True):
+        for draw, r in zip(draws, drawn_weights(draws, rng), strict=True):
             seed = rng.integers(2**64, dtype=np.uint64)
             later = later_tables_on_host(seed, seating, np.append(0.0, r))
             totals[draw, bursty] += later[1:].astype(totals.dtype)

@@ -96,6 +96,8 @@ class Checkpoint:
 
     def _check(self, saved: dict[str, Any]) -> None:
         ours, theirs = self._run["settings"], saved["settings"]
+        if "kernel" in theirs:  # Runs from before there were discounts had none.
+            theirs = theirs | {"discount": theirs.get("discount", 0.0)}
         changed = [
             name for name in theirs if name not in ours or not _agrees(ours[name], theirs[name])
         ]

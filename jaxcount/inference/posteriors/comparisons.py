@@ -1,5 +1,7 @@
 """Comparing the priors on one table, and the features of two groups."""
 
+from collections.abc import Sequence
+from itertools import product
 from os import fspath
 from typing import Any
 
@@ -10,6 +12,7 @@ from jaxcount.arguments import probability, whole_number
 from jaxcount.counts.features import descriptions_of
 from jaxcount.counts.matching import positions_of
 from jaxcount.counts.prepared import as_counts
+from jaxcount.inference.estimation import resolve
 from jaxcount.inference.fitting import fit
 from jaxcount.inference.posteriors.posterior import Posterior
 from jaxcount.inference.posteriors.replicas import central_interval
@@ -19,9 +22,23 @@ from jaxcount.processes.process import PROCESSES
 from jaxcount.storage.checkpoints import CheckpointPath
 
 
+def candidate_priors(discount: float | str | Sequence[float | str]) -> dict[str, dict[str, Any]]:
+    """The arguments of `fit` for each process with each discount, by a name for the pair."""
+    discounts: list[Any] = list(discount) if np.ndim(discount) else [discount]  # type: ignore[arg-type]
+    if not discounts:
+        raise ValueError("discount is an empty list, so there is no prior to compare.")
+    priors = {}
+    for value, name in product(discounts, PROCESSES):
+        process, _ = resolve(name, "default", value)
+        suffix = "+discount" if value == "infer" else f"+discount={value:g}" * (value != 0)
+        priors[process.name + suffix] = {"process": name, "discount": value}
+    return priors
+
+
 def compare_priors(
     counts: Any,
     *,
+    discount: float | str | Sequence[float | str] = 0.0,
     num_folds: int = 5,
     random_state: Any = 0,
     progress: Progress | None = None,
@@ -35,6 +52,8 @@ def compare_priors(
 
     Args:
         counts: rows × columns, with at least two rows.
+        discount: as for `fit`, or a list such as ``[0, "infer"]`` to try each process with each.
+            The rows are named as in ``"gnbp"``, ``"gnbp+discount"`` and ``"gnbp+discount=0.3"``.
         num_folds: the number of folds into which the rows are shuffled. Each is held out once.
         random_state: an integer, a NumPy generator, or None for a fresh seed.
         progress: called with the fits done and their total.
@@ -54,21 +73,21 @@ def compare_priors(
         raise ValueError("The folds of a checkpoint must be drawn again, so give a random_state.")
     num_folds = min(whole_number("num_folds", num_folds, minimum=2), len(counts))
     folds = rng.permutation(len(counts)) % num_folds
-    scores = np.empty((len(PROCESSES), len(counts)))
-    for done, (place, fold) in enumerate(np.ndindex(len(PROCESSES), num_folds), 1):
-        process = list(PROCESSES)[place]
-        options["checkpoint"] = checkpoint and f"{fspath(checkpoint)}-{process}-{fold + 1}"
-        posterior = fit(counts[folds != fold], process, random_state=rng, **options)
+    priors = candidate_priors(discount)
+    scores = np.empty((len(priors), len(counts)))
+    for done, ((place, name), fold) in enumerate(product(enumerate(priors), range(num_folds)), 1):
+        options["checkpoint"] = checkpoint and f"{fspath(checkpoint)}-{name}-{fold + 1}"
+        posterior = fit(counts[folds != fold], **priors[name], random_state=rng, **options)
         scores[place, folds == fold] = posterior.log_predictive(counts[folds == fold])
         if progress is not None:
-            progress(done, len(PROCESSES) * num_folds)
+            progress(done, len(priors) * num_folds)
     gaps = scores - scores[scores.mean(1).argmax()]
     table = {
         "log_predictive": scores.mean(1),
         "difference": gaps.mean(1),
         "standard_error": gaps.std(1, ddof=1) / np.sqrt(len(counts)),
     }
-    index = pd.Index(list(PROCESSES), name="process")
+    index = pd.Index(list(priors), name="process")
     return pd.DataFrame(table, index).sort_values("log_predictive", ascending=False)
 
 

@@ -26,7 +26,7 @@ from jaxcount.numerics.promotion import usual_promotion
 from jaxcount.numerics.pytrees import from_numpy
 from jaxcount.numerics.special import log_factorial
 from jaxcount.numerics.threads import parallel_map
-from jaxcount.processes.density import recall
+from jaxcount.processes.density import column_summary, recall
 from jaxcount.processes.process import Process
 from jaxcount.processes.row_parameters import RowSummary
 
@@ -65,7 +65,7 @@ def _additions(
     gained = incidence(owners, after, (size, len(pairs)))
     lost = incidence(owners[seen], before, (size, len(touched)))
     multiples = sparse.hstack([gained, -lost], format="csr")
-    curves = process.summarise_columns(Multisets(counts, tallies), multiples)
+    curves = column_summary(process, Multisets(counts, tallies), multiples, process.table_span)
     return curves, np.bincount(owners[~seen], minlength=size).astype(float)
 
 
@@ -189,7 +189,9 @@ def make_scorer(fitted: Fitted, prior: np.ndarray) -> HeldOutScorer:
         raise ValueError(
             "A posterior's scorer takes differences of large sums, so turn on jax_enable_x64."
         )
-    columns = _in_few_shapes(recall(fitted.process, fitted.matrix).columns)
+    columns = _in_few_shapes(
+        recall(fitted.process, fitted.matrix, fitted.process.table_span).columns
+    )
     return jax.device_put(
         from_numpy(HeldOutScorer)(fitted.process, columns, fitted.draws.mass, fitted.rates, prior)
     )
@@ -219,7 +221,7 @@ def log_predictive(fitted: Fitted, rows: sparse.csr_array, prior: np.ndarray) ->
         jax.tree.map(itemgetter(indices), draws)
         for indices in (np.arange(length) % len(fitted)).reshape(-1, _DRAWS_AT_ONCE)
     ]
-    base = recall(process, fitted.matrix).columns
+    base = recall(process, fitted.matrix, process.table_span).columns
 
     def score(curves: Any, num_new: np.ndarray, index: np.ndarray) -> np.ndarray:
         filled = np.resize(index, _ROWS_AT_ONCE)

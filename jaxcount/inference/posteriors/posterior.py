@@ -37,7 +37,7 @@ class Posterior:
     Attributes:
         samples: float64 arrays of shape (chain, draw, ...). Every process has ``mass`` and
             ``concentration``. For each row, the GNBP has ``probs`` and ``logits``, and the BNBP
-            has ``dispersion``.
+            has ``dispersion``. A fit with a discount also has ``discount``.
         process: ``"nbp"``, ``"gnbp"`` or ``"bnbp"``.
         method: ``"gibbs"`` or ``"map"``.
         hyperpriors: the priors that were used.
@@ -71,7 +71,8 @@ class Posterior:
     def __repr__(self) -> str:
         chains, draws = self.samples["mass"].shape
         held = "mode" if self.method == "map" else f"chains × draws {chains} × {draws}"
-        return f"Posterior({self.process}, {held}, {describe(self.counts)})"
+        prior = self.process + " with a discount" * ("discount" in self.samples)
+        return f"Posterior({prior}, {held}, {describe(self.counts)})"
 
     @property
     def _fitted(self) -> Fitted:
@@ -253,8 +254,9 @@ class Posterior:
         """How many new features the next 1, 2, ... ``num_rows`` rows will bring in all.
 
         The columns are ``mean``, and ``lower`` and ``upper``, the ends of a central credible
-        interval. Each new row takes its own parameter from a fitted row, chosen at random. The
-        curve grows about as a logarithm, so it falls short on text.
+        interval. Each new row takes its own parameter from a fitted row, chosen at random. Without
+        a discount the curve grows about as a logarithm, so it falls short on text. `discovery`
+        fits the rare features alone, and is usually much closer.
         """
         whole_number("num_rows", num_rows, minimum=1, maximum=replicas.MAX_FORECAST_ROWS)
         level = probability("level", level)

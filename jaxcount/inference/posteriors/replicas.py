@@ -92,7 +92,10 @@ def shares(fitted: Fitted, rng: np.random.Generator, wanted: np.ndarray) -> np.n
     places = np.searchsorted(features, wanted)
     unseen = np.append(features, -2)[places] != wanted
     places[unseen] = len(features) + np.arange(unseen.sum())
-    offsets = np.minimum(fitted.draws.mass / max(unseen.sum(), 1), _UNSEEN_TOTAL)
+    offsets = np.minimum(
+        fitted.process.unseen_total(fitted.draws.mass, fitted.rates) / max(unseen.sum(), 1),
+        _UNSEEN_TOTAL,
+    )
     totals, rates = np.broadcast_to(totals, (len(fitted), len(features))), fitted.rates
     result, generators = np.empty((len(fitted), len(wanted))), rng.spawn(len(fitted))
 

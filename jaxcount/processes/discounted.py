@@ -1,0 +1,252 @@
+"""What the three priors share when they have a discount.
+
+A discount a < 1 multiplies the Lévy measure by x⁻ᵃ/Γ(1 − a). A column seen before then behaves as
+it does without one, but with its total less a. The rows' part of the model does not change.
+"""
+
+from abc import abstractmethod
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, random
+from numpyro.distributions import (
+    Beta,
+    Distribution,
+    TransformedDistribution,
+    constraints,
+)
+from numpyro.distributions.transforms import AffineTransform
+from scipy import sparse
+from scipy.special import gammaln
+
+from jaxcount.counts.summaries import Multisets
+from jaxcount.counts.validation import is_traced
+from jaxcount.distributions.base import CountDistribution
+from jaxcount.distributions.parameters import BELOW_ONE, Parameter
+from jaxcount.loops.constants import INFERRED_DISCOUNTS
+from jaxcount.numerics import discounted_levy, surfaces
+from jaxcount.numerics.elementary import log
+from jaxcount.numerics.special import log_rising
+from jaxcount.numerics.surfaces import Span, Surfaces
+from jaxcount.processes.hyperpriors import GlobalParameter, Hyperpriors, PriorArrays
+from jaxcount.processes.prior import MatrixPrior
+from jaxcount.processes.process import Process
+
+
+def _hyperprior(priors: Hyperpriors | PriorArrays) -> Distribution:
+    low, high = INFERRED_DISCOUNTS
+    stretch = AffineTransform(low, high - low, domain=constraints.unit_interval)
+    return TransformedDistribution(Beta(*priors.discount), stretch)
+
+
+DISCOUNT = GlobalParameter(
+    "discount", BELOW_ONE, _hyperprior, support=constraints.interval(*INFERRED_DISCOUNTS), start=1.4
+)
+
+
+class DiscountedProcess(Process):
+    """A process with a discount. ``base`` is the same process without one."""
+
+    base: ClassVar[Process]
+    extra_parameters = (DISCOUNT,)
+    discount: Any
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if base := vars(cls).get("base"):
+            cls.name, cls.row, cls.published = base.name, base.row, base.published
+            type(base).discounted = cls
+
+    @property
+    def title(self) -> str:
+        return f"{self.name!r} with a discount"
+
+    @property
+    def formulas(self) -> Any:
+        return self.base.formulas
+
+    @abstractmethod
+    def measure_formulas(self, discount: np.ndarray) -> Any:
+        """The named tuple by which loops know the Lévy measure. It shares this array."""
+
+    def reduced(self, totals: Array) -> Array:
+        """Totals less the discount. Any below 1 stand for unseen columns, and stay as they are."""
+        return jnp.where(totals >= 1, totals - self.discount, totals)
+
+    def log_cell(self, count: Array, exposure: Array) -> Array:
+        return self.base.log_cell(count, exposure)
+
+    def draw_weights(self, key: Array, totals: Array, rate: Array) -> Array:
+        return self.base.draw_weights(key, self.reduced(totals), rate)
+
+    def draw_counts(
+        self, key: Array, weights: Array, exposure: Array, remaining: Array, started: Array
+    ) -> Array:
+        return self.base.draw_counts(key, weights, exposure, remaining, started)
+
+    def draw_additions(self, key: Array, counts: Array, weights: Array) -> Array:
+        return self.base.draw_additions(key, counts, weights)
+
+    def log_mean_count(self, weights: np.ndarray) -> np.ndarray:
+        return self.base.log_mean_count(weights)
+
+    def unseen_total(self, mass: np.ndarray, rate: np.ndarray) -> np.ndarray:
+        return mass * rate**self.discount
+
+    @property
+    def table_span(self) -> Span:
+        if self.discount is None:
+            return Span(*INFERRED_DISCOUNTS)
+        return Span(float(np.min(self.discount)), float(np.max(self.discount)))
+
+    @abstractmethod
+    def tabulate_columns(
+        self, columns: Multisets, multiples: sparse.csr_array, span: Span
+    ) -> Surfaces:
+        """`summarise_columns` as a table in the rate and the discount."""
+
+    def log_column_sums(self, summary: Any, index: Array | int, rate: Array) -> Array:
+        if isinstance(summary, Surfaces):
+            return surfaces.evaluate(summary, index, rate, self.discount)
+        return super().log_column_sums(summary, index, rate)
+
+    def log_zeros(
+        self, totals: Array, multiplicities: Array, rate: Array, exposure: Array
+    ) -> Array:
+        return self.base.log_zeros(self.reduced(totals), multiplicities, rate, exposure)
+
+    def first_divisor(self, shape: Array, rate: Array) -> Array:
+        """What divides a column's total less a, its ``shape``, when one is added to that total."""
+        return rate
+
+    @abstractmethod
+    def log_later(self, count: Array, shape: Array, rate: Array, exposure: Array) -> Array:
+        """The rest of `term`, after that first addition. ``shape`` is the total plus 1 − a.
+
+        ``rate`` includes the row's exposure.
+        """
+
+    def term(
+        self, count: Array, total: Array, rate: Array, exposure: Array, max_count: int | None
+    ) -> tuple[Array, Array | float]:
+        known, rate = jnp.maximum(total, 1), rate + exposure
+        later = self.log_later(count, total + 1 - self.discount, rate, exposure)
+        old = -log(self.first_divisor(known - self.discount, rate))
+        first = jnp.where(total > 0, old, self.log_column(jnp.ones_like(rate), rate))
+        return jnp.where(total > 0, 1 - self.discount / known, 1), first + later
+
+    def old_count(self, totals: Array, rate: Array, own: Array) -> CountDistribution:
+        return self.base.old_count(self.reduced(totals), rate, own)
+
+    def new_count(self, rate: Array, own: Array) -> CountDistribution:
+        return NewCount(self, rate, own)
+
+    @abstractmethod
+    def factorial_moments(self, rate: Array, own: Array) -> tuple[Array, Array]:
+        """The means of n and of n(n − 1) in a new column, each times λ."""
+
+
+class DiscountedGamma(DiscountedProcess):
+    """Weights come from a generalized gamma process."""
+
+    def measure_formulas(self, discount: np.ndarray) -> Any:
+        from jaxcount.loops.discount_formulas import GeneralizedGamma
+
+        return GeneralizedGamma(discount)
+
+    def column_rate(self, rate: Array, exposure: Array) -> Array:
+        return discounted_levy.gamma_rate(rate, exposure, self.discount)
+
+    def log_column(self, total: Array, rate: Array) -> Array:
+        return log_rising(1 - self.discount, total - 1) + (self.discount - total) * log(rate)
+
+    def first_hit(self, key: Array, rate: Array, exposure: Array) -> tuple[Array, Array]:
+        return discounted_levy.first_gamma_hit(key, rate, exposure, self.discount)
+
+    def weight_moments(self, rate: Array) -> tuple[Array, Array]:
+        """The integrals of the weight and of its square under the Lévy measure."""
+        first = rate ** (self.discount - 1)
+        return first, first * (1 - self.discount) / rate
+
+
+class NewCount(CountDistribution):
+    """The count of a row in a new column, under a prior with a discount."""
+
+    arg_constraints = {"rate": constraints.positive, "own": constraints.real, "discount": BELOW_ONE}
+    pytree_aux_fields = ("_kind",)
+    support = constraints.positive_integer
+    rate: Array
+    own: Array
+    discount: Array
+
+    def __init__(self, process: DiscountedProcess, rate: Array, own: Array) -> None:
+        self._kind = type(process)
+        super().__init__(rate=rate, own=own, discount=process.discount, validate_args=None)
+
+    @property
+    def _process(self) -> DiscountedProcess:
+        return self._kind(discount=self.discount)
+
+    @property
+    def _column_rate(self) -> Array:
+        return self._process.column_rate(self.rate, self._kind.row.exposure(self.own))
+
+    def _log_density(self, value: Array) -> Array:
+        process, exposure = self._process, self._kind.row.exposure(self.own)
+        _, exponent = process.term(value, jnp.zeros_like(value), self.rate, exposure, None)
+        rest = process.log_row_terms(value, jnp.ones_like(value), self.rate, self.own)
+        return exponent + rest - log(self._column_rate)
+
+    def _draw(self, key: Array) -> Array:
+        (hit_key, key), exposure = random.split(key), self._kind.row.exposure(self.own)
+        time, weight = self._process.first_hit(hit_key, self.rate, exposure)
+        return self._process.draw_counts(key, weight, exposure, exposure - time, jnp.bool_(True))
+
+    @property
+    def mean(self) -> Array:
+        return self._process.factorial_moments(self.rate, self.own)[0] / self._column_rate
+
+    @property
+    def variance(self) -> Array:
+        pairs = self._process.factorial_moments(self.rate, self.own)[1] / self._column_rate
+        return jnp.where(jnp.isinf(pairs), jnp.inf, pairs + self.mean * (1 - self.mean))
+
+
+def is_zero(discount: Any) -> bool:
+    """Whether a discount is the plain number 0, so that the process without one can serve."""
+    if is_traced(discount) or np.ndim(discount):
+        return False
+    value = np.asarray(discount)
+    return value.dtype.kind in "biuf" and bool(value == 0)
+
+
+class DiscountablePrior(MatrixPrior):
+    """A prior whose pytree has a leaf for the discount only if it was given one."""
+
+    pytree_data_fields = ("_discount",)
+    _discount: Any = None
+
+    def __init__(
+        self, mass: Parameter, concentration: Parameter, *, discount: Parameter, **others: Any
+    ) -> None:
+        if not is_zero(discount):
+            self._discount = others["discount"] = discount  # The base class checks and converts it.
+        super().__init__(mass, concentration, **others)
+
+    @property
+    def discount(self) -> Array:
+        return jnp.zeros_like(self.mass) if self._discount is None else self._discount
+
+    @discount.setter
+    def discount(self, value: Array) -> None:
+        self._discount = value
+
+    @property
+    def _description(self) -> Process:
+        return self._process if self._discount is None else self._process.with_discount(None)
+
+
+def log_rising_on_host(discounts: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """Totals × discounts: ln (1 − a)ₙ₋₁, the factor that every column has."""
+    return gammaln(totals[:, None] - discounts) - gammaln(1 - discounts)
