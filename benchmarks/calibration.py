@@ -13,19 +13,21 @@ import pandas as pd
 from scipy import sparse, stats
 
 import jaxcount as jc
-from jaxcount.inference.estimation import Estimation
+from jaxcount.inference.estimation import Estimation, resolve
 from jaxcount.mcmc.schedules import Schedule
 from jaxcount.processes.process import PROCESSES as REGISTRY
 
 # Priors under which a matrix is small enough to draw, and neither empty nor vast.
-HYPERPRIORS = jc.Hyperpriors(mass=(4, 0.5), concentration=(6, 1.5), row=(2, 1.5))
+HYPERPRIORS = jc.Hyperpriors(mass=(4, 0.5), concentration=(6, 1.5), row=(2, 1.5), discount=(12, 3))
 NUM_DRAWS, THINNING = 9, 10
 FALSE_ALARM = 1e-4
 
 
-def p_values(process: str, num_matrices: int, num_rows: int, seed: int = 0) -> pd.Series:
+def p_values(
+    process: str, num_matrices: int, num_rows: int, seed: int = 0, discount: float | str = 0
+) -> pd.Series:
     """A chi-square test of the ranks, for each of a few functions of the parameters."""
-    rng, description = np.random.default_rng(seed), REGISTRY[process]
+    rng, description = np.random.default_rng(seed), resolve(process, HYPERPRIORS, discount)[0]
     mass, c = (
         rng.gamma(a, 1 / b, num_matrices) for a, b in (HYPERPRIORS.mass, HYPERPRIORS.concentration)
     )
@@ -35,8 +37,12 @@ def p_values(process: str, num_matrices: int, num_rows: int, seed: int = 0) -> p
         "gnbp": {"logits": np.log(rng.gamma(a, 1, shape) / rng.gamma(b, 1, shape))},
         "bnbp": {"dispersion": rng.gamma(a, 1 / b, shape)},
     }[process]
+    inferred = discount == "infer"
+    a = -4 + 4.99 * rng.beta(*HYPERPRIORS.discount, num_matrices) if inferred else discount
     with jax.enable_x64(True):
-        drawn = np.asarray(description.prior(mass, c, **rows).sample(jax.random.key(seed)))
+        drawn = np.asarray(
+            REGISTRY[process].prior(mass, c, **rows, discount=a).sample(jax.random.key(seed))
+        )
     estimation = Estimation(
         description, HYPERPRIORS, "gibbs", "collapsed", Schedule(1, 150, NUM_DRAWS, THINNING)
     )
@@ -55,6 +61,8 @@ def p_values(process: str, num_matrices: int, num_rows: int, seed: int = 0) -> p
 
     truth = quantities(mass, c, None if draws.own is None else next(iter(rows.values())))
     ranks = {name: (values < truth[name]).sum(0) for name, values in quantities(*draws[1:]).items()}
+    if inferred:
+        ranks["discount"] = (draws.process.discount < a).sum(0)
     tallies = {name: np.bincount(rank, minlength=NUM_DRAWS + 1) for name, rank in ranks.items()}
     return pd.Series({name: stats.chisquare(tally).pvalue for name, tally in tallies.items()})
 
@@ -62,16 +70,24 @@ def p_values(process: str, num_matrices: int, num_rows: int, seed: int = 0) -> p
 def main() -> int:
     options = argparse.ArgumentParser(description=__doc__)
     options.add_argument("--matrices", type=int, default=5_000)
-    num_matrices = options.parse_args().matrices
+    options.add_argument("--discount", nargs="+", default=["0"], help="numbers, or infer")
+    arguments = options.parse_args()
+    num_matrices, discounts = (
+        arguments.matrices,
+        [x if x == "infer" else float(x) for x in arguments.discount],
+    )
     table = pd.DataFrame(
         {
-            (process, num_rows): p_values(process, num_matrices, num_rows, seed=num_rows)
+            (process, num_rows, discount): p_values(
+                process, num_matrices, num_rows, num_rows, discount
+            )
+            for discount in discounts
             for process in REGISTRY
             for num_rows in (3, 30)
         }
     )
-    print(f"p-values from {num_matrices:,} matrices, by process and number of rows")
-    print(table.to_string(float_format="{:.3f}".format, na_rep=""))
+    print(f"p-values from {num_matrices:,} matrices, by process, number of rows and discount")
+    print(table.T.to_string(float_format="{:.3f}".format, na_rep=""))
     return int((table < FALSE_ALARM).any(axis=None))
 
 

@@ -15,9 +15,10 @@ if _TYPE_CHECKING:
         gnbp_model,
         nbp_model,
     )
+    from jaxcount.inference.posteriors.checks import Checks
     from jaxcount.inference.posteriors.comparisons import compare_features, compare_priors
     from jaxcount.inference.posteriors.posterior import Posterior
-    from jaxcount.inference.posteriors.replicas import Checks
+    from jaxcount.inference.unseen.discovering import Discovery, discovery
     from jaxcount.io.demo import demo_counts
     from jaxcount.io.reading import read_batches, read_counts
     from jaxcount.io.saving import load, save
@@ -54,6 +55,7 @@ __all__ = [
     "ColumnCounter",
     "ConvergenceWarning",
     "Counts",
+    "Discovery",
     "FeatureFilter",
     "GeneralizedNBPartition",
     "Gibbs",
@@ -71,6 +73,7 @@ __all__ = [
     "compare_features",
     "compare_priors",
     "demo_counts",
+    "discovery",
     "distributions",
     "fit",
     "gibbs_fn",
@@ -91,12 +94,13 @@ __all__ = [
 # Names load on first use, so that `jaxcount --help` waits for neither JAX nor scikit-learn.
 _HOMES = {
     "BNBP": "processes.bnbp",
-    "Checks": "inference.posteriors.replicas",
+    "Checks": "inference.posteriors.checks",
     "ChineseRestaurantProcess": "partitions.priors",
     "Clustering": "models.clustering",
     "ColumnCounter": "models.columns",
     "ConvergenceWarning": "mcmc.diagnostics",
     "Counts": "counts.table",
+    "Discovery": "inference.unseen.discovering",
     "FeatureFilter": "models.selection",
     "GNBP": "processes.gnbp",
     "GeneralizedNBPartition": "partitions.generalized",
@@ -116,6 +120,7 @@ _HOMES = {
     "compare_features": "inference.posteriors.comparisons",
     "compare_priors": "inference.posteriors.comparisons",
     "demo_counts": "io.demo",
+    "discovery": "inference.unseen.discovering",
     "fit": "inference.fitting",
     "gibbs_fn": "inference.numpyro_bridge",
     "gibbs_kernel": "inference.numpyro_bridge",

@@ -70,7 +70,7 @@ def z_scores(process):
     residuals = [weight - mass * (special.polygamma(1, c) if process == "bnbp" else 1 / c)]
     if process != "bnbp":
         residuals += [np.array([draw.totals.sum() for draw in draws]) - weight * exposure]
-    gaps = features(mass, c, own) - features(law.mass, law.concentration, law._own)
+    gaps = features(mass, c, own) - features(law.mass, law.concentration, law._parameters().own)
     gaps = np.column_stack([gaps, *residuals])
     return np.abs(gaps.mean(0)) / gaps.std(0) * np.sqrt(NUM_MATRICES)
 

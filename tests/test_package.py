@@ -52,6 +52,8 @@ def test_public_names():
             "spread_over",
             "demo_counts",
             "annotate",
+            "discovery",
+            "Discovery",
             "compare_cluster_priors",
             "FeatureFilter",
             "ColumnCounter",
@@ -60,6 +62,7 @@ def test_public_names():
     }
     assert set(jc.plots.__all__) == {
         *("matrix", "trace", "statistic", "frequencies", "row_sums"),
+        *("row_richness", "prevalence", "mean_variance"),
         *("discovery", "feature_differences", "confusion", "reliability"),
         *("topic_words", "topic_trace", "document_topics"),
         *("cluster_features", "cluster_trace", "cluster_tree", "evidence"),

@@ -83,7 +83,7 @@ def test_rows_classes_and_draws_broadcast(process, masses):
 @pytest.mark.parametrize("process", ["nbp", "bnbp", "gnbp"])
 def test_predictive_is_the_ratio_of_matrix_densities(process):
     before = prior(process)
-    own = np.append(before.probs if process == "gnbp" else before._own, OWN[process])
+    own = np.append(before.probs if process == "gnbp" else before._parameters().own, OWN[process])
     after = prior(process, own=own)
 
     def extended(matrix, row):

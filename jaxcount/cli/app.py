@@ -12,6 +12,7 @@ from jaxcount import __version__
 from jaxcount.cli import launch
 from jaxcount.cli.classify import classify, demo
 from jaxcount.cli.cluster import cluster
+from jaxcount.cli.discover import discover
 from jaxcount.cli.fit import fit
 from jaxcount.cli.inspect import inspect
 from jaxcount.cli.predict import predict
@@ -22,7 +23,7 @@ from jaxcount.cli.terminal import write_utf8
 from jaxcount.cli.topics import topics
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for function in inspect, classify, fit, topics, cluster, predict, run, simulate, demo:
+for function in inspect, classify, fit, discover, topics, cluster, predict, run, simulate, demo:
     app.command()(command(function))
 
 

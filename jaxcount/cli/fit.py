@@ -7,6 +7,7 @@ import typer
 from jaxcount.cli.options import (
     ColorBy,
     Data,
+    Discount,
     Features,
     Files,
     Hyperpriors,
@@ -20,6 +21,7 @@ from jaxcount.cli.options import (
     Seed,
     Warmup,
     model_option,
+    number_or_infer,
 )
 from jaxcount.cli.outputs import Job, Outputs
 
@@ -27,6 +29,7 @@ from jaxcount.cli.outputs import Job, Outputs
 def fit(
     data: Data,
     process: Process = ProcessName.gnbp,
+    discount: Discount = "0",
     method: Method = MethodName.gibbs,
     kernel: Annotated[KernelName, model_option("The Gibbs sampler.")] = KernelName.collapsed,
     hyperpriors: Hyperpriors = Preset.default,
@@ -39,7 +42,8 @@ def fit(
         int | None, typer.Option(help="Rows to look ahead.", min=1, show_default="as many as DATA")
     ] = None,
     compare: Annotated[
-        bool, typer.Option("--compare", help="Rank the three priors on held-out rows.")
+        bool,
+        typer.Option("--compare", help="Rank all priors on held-out rows, and check the best."),
     ] = False,
     labels: Labels = None,
     color_by: ColorBy = None,
@@ -62,6 +66,7 @@ def fit(
         num_replicas=replicas,
         forecast_rows=forecast,
         compare=compare,
+        discount=number_or_infer("--discount", discount),
         method=method.value,
         kernel=kernel.value,
         hyperpriors=hyperpriors.value,

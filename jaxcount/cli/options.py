@@ -113,6 +113,13 @@ def result_option(text: str, *names: str) -> typer.models.OptionInfo:
 
 
 Process = Annotated[ProcessName, model_option("The prior on a matrix.")]
+Discount = Annotated[
+    str,
+    model_option(
+        "A number below 1, or infer. Above 0, features grow as a power of the rows.",
+        metavar="NUMBER",
+    ),
+]
 Vocabulary = Annotated[VocabularyName, model_option("How unseen features are scored.")]
 Refine = Annotated[bool, model_option("Fit weights that calibrate the scores.")]
 Baselines = Annotated[

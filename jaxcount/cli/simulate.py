@@ -14,6 +14,7 @@ def simulate(
     rows: Annotated[int, model_option("The number of rows.", min=1)] = 10,
     mass: Annotated[float, model_option("More mass gives more columns.")] = 10.0,
     concentration: Annotated[float, model_option("More of it gives smaller counts.")] = 2.0,
+    discount: Annotated[float, model_option("Below 1. More of it gives more rare columns.")] = 0.0,
     probs: Annotated[
         list[float] | None, model_option("GNBP: once, or for each row.", show_default="0.5")
     ] = None,
@@ -35,6 +36,7 @@ def simulate(
         mass,
         concentration,
         outputs.monitor,
+        discount=discount,
         seed=seed,
         output=output,
         probs=probs,

@@ -1,11 +1,14 @@
 """Pictures. Each draws on a Matplotlib ``ax``, or on a new figure, and returns the axes."""
 
+from jaxcount.plots.accumulation import discovery
 from jaxcount.plots.clusters import cluster_features, cluster_trace, cluster_tree, evidence
 from jaxcount.plots.counts import matrix
 from jaxcount.plots.fits import (
-    discovery,
     feature_differences,
     frequencies,
+    mean_variance,
+    prevalence,
+    row_richness,
     row_sums,
     statistic,
     trace,
@@ -24,7 +27,10 @@ __all__ = [
     "feature_differences",
     "frequencies",
     "matrix",
+    "mean_variance",
+    "prevalence",
     "reliability",
+    "row_richness",
     "row_sums",
     "statistic",
     "topic_trace",

@@ -1,17 +1,14 @@
-"""Pictures of a fit: its chains, its checks and its forecast."""
+"""Pictures of a fit: its chains, its checks and the features that differ."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import gammaln
 
-from jaxcount.arguments import choose, whole_number
+from jaxcount.arguments import choose, probability, whole_number
+from jaxcount.inference.posteriors.checks import Checks, central_interval
 from jaxcount.inference.posteriors.posterior import Posterior
-from jaxcount.inference.posteriors.replicas import Checks, central_interval
 from jaxcount.plots.canvas import MODEL, OBSERVED, axes, whole_ticks
-
-_CURVE_POINTS = 200
 
 
 def trace(posterior: Posterior, name: str = "mass", *, ax: Any = None) -> Any:
@@ -52,9 +49,8 @@ def frequencies(checks: Checks, *, level: float = 0.9, ax: Any = None) -> Any:
     return ax
 
 
-def row_sums(checks: Checks, *, level: float = 0.9, ax: Any = None) -> Any:
-    """Each row's sum, in increasing order, against a central interval of the replicas."""
-    table, ax = checks.row_sums.to_numpy(), axes(ax)
+def _by_row(frame: pd.DataFrame, name: str, level: float, ax: Any) -> Any:
+    table, ax = frame.to_numpy(), axes(ax)
     table, places = table[:, np.argsort(table[0], kind="stable")], np.arange(table.shape[1])
     lower, _, upper = central_interval(table[1:], level)
     label = f"{100 * level:g}% of replicas"
@@ -62,37 +58,57 @@ def row_sums(checks: Checks, *, level: float = 0.9, ax: Any = None) -> Any:
     ax.plot(places, table[0], ".", color=OBSERVED, markersize=4, label="observed")
     if upper.max() > 30 * max(lower.min(), 1):
         ax.set_yscale("symlog", linthresh=1)
-    ax.set(xlabel="row, in order of its observed sum", ylabel="row sum")
+    ax.set(xlabel=f"row, in order of its observed {name}", ylabel=f"row {name}")
     whole_ticks(ax.xaxis)
     ax.legend()
     return ax
 
 
-def discovery(posterior: Posterior, num_rows: int, *, level: float = 0.9, ax: Any = None) -> Any:
-    """The features seen as rows accumulate, and the forecast for ``num_rows`` more.
+def row_sums(checks: Checks, *, level: float = 0.9, ax: Any = None) -> Any:
+    """Each row's sum, in increasing order, against a central interval of the replicas."""
+    return _by_row(checks.row_sums, "sum", level, ax)
 
-    The observed curve is the mean over all orders of the rows.
-    """
-    forecast, ax = posterior.forecast(num_rows, level=level), axes(ax)
-    matrix = posterior.counts.matrix
-    size, spreads = matrix.shape[0], np.unique(matrix.indices, return_counts=True)[1]
-    spreads, repeats = np.unique(spreads, return_counts=True)
-    rows = np.unique(np.linspace(0, size, _CURVE_POINTS).round())
-    # The probability that a feature found in n rows is in none of the first few.
-    missed = np.exp(
-        gammaln(size - spreads + 1)
-        + gammaln(size - rows[:, None] + 1)
-        - gammaln(size + 1)
-        - gammaln((size - spreads - rows[:, None] + 1).clip(0))
+
+def row_richness(checks: Checks, *, level: float = 0.9, ax: Any = None) -> Any:
+    """Each row's number of features, in increasing order, against an interval of the replicas."""
+    return _by_row(checks.row_richness, "richness", level, ax)
+
+
+def _by_mean(checks: Checks, table: pd.DataFrame, level: float, ax: Any) -> Any:
+    """Values for the bins of column totals, against the mean count at each bin's middle."""
+    tail, means, ax = (1 - probability("level", level)) / 2, _bin_means(checks), axes(ax)
+    lower, upper = table.iloc[1:].quantile([tail, 1 - tail]).to_numpy()
+    ax.fill_between(
+        means, lower, upper, color=MODEL, alpha=0.4, label=f"{100 * level:g}% of replicas"
     )
-    ax.plot(rows, (1 - missed) @ repeats, color=OBSERVED, label="observed")
-    ahead = np.arange(size, size + num_rows + 1)
-    mean, lower, upper = repeats.sum() + np.pad(forecast.to_numpy(), ((1, 0), (0, 0))).T
-    ax.plot(ahead, mean, color=MODEL, label="forecast")
-    ax.fill_between(ahead, lower, upper, color=MODEL, alpha=0.3, label=f"{100 * level:g}% interval")
-    ax.set(xlabel="rows", ylabel="features seen", xlim=(0, None), ylim=(0, None))
-    whole_ticks(ax.xaxis)
-    ax.legend(loc="lower right")
+    ax.plot(means, table.iloc[0], "o", color=OBSERVED, markersize=4, label="observed")
+    ax.set(xscale="log", xlabel="a feature's mean count in a row")
+    return ax
+
+
+def _bin_means(checks: Checks) -> np.ndarray:
+    tops = checks.prevalence.columns.to_numpy(float)
+    return np.sqrt(tops * (tops // 2 + 1)) / checks.row_sums.shape[1]
+
+
+def prevalence(checks: Checks, *, level: float = 0.9, ax: Any = None) -> Any:
+    """The share of rows that have a feature against its abundance, beside that of the replicas.
+
+    Points below the band are features that are patchier than the prior allows.
+    """
+    ax = _by_mean(checks, checks.prevalence, level, ax)
+    ax.set(ylabel="share of rows that have it", ylim=(0, 1.03))
+    ax.legend()
+    return ax
+
+
+def mean_variance(checks: Checks, *, level: float = 0.9, ax: Any = None) -> Any:
+    """A feature's variance over rows against its mean, beside that of the replicas."""
+    means = _bin_means(checks)
+    ax = _by_mean(checks, checks.variance_ratios * means, level, ax)
+    ax.plot(means, means, ":", color=OBSERVED, linewidth=1, label="Poisson")
+    ax.set(yscale="log", ylabel="its variance")
+    ax.legend()
     return ax
 
 

@@ -1,7 +1,6 @@
 """The report of `fit`: the parameters, checks and forecast of one prior, and any comparison."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from functools import partial
 from typing import Any
 
@@ -11,11 +10,13 @@ import pandas as pd
 from jaxcount import plots
 from jaxcount.arguments import whole_number
 from jaxcount.inference.fitting import fit
-from jaxcount.inference.posteriors.comparisons import compare_priors
+from jaxcount.inference.posteriors.checks import Checks
+from jaxcount.inference.posteriors.comparisons import candidate_priors, compare_priors
 from jaxcount.inference.posteriors.posterior import Posterior
-from jaxcount.inference.posteriors.replicas import MAX_FORECAST_ROWS, Checks
+from jaxcount.inference.posteriors.replicas import MAX_FORECAST_ROWS
+from jaxcount.inference.unseen.discovering import Discovery, discovery
 from jaxcount.reports.inputs import Dataset
-from jaxcount.reports.report import Listing, Monitor, Picture, Report
+from jaxcount.reports.report import Listing, Monitor, Picture, Report, number, records
 
 _TITLES = {
     "summary": "Parameters of the {prior}",
@@ -23,9 +24,12 @@ _TITLES = {
         "Checks of the {prior}: the matrix, and 90% of its replicas. "
         "A small p_value marks a misfit."
     ),
-    "forecast": "Forecast of the {prior}: new features in the next rows, with a 90% interval",
+    "forecast": "Forecast: new features in the next rows, with a 90% interval",
     "comparison": "Priors: the mean log probability of a held-out row",
+    "best_summary": "Parameters of the best prior, the {prior}",
+    "best_checks": "Checks of the best prior, the {prior}",
 }
+_SERIOUS_MISS = 1.0
 
 
 TABLES = tuple(f"{name}.csv" for name in _TITLES)
@@ -57,81 +61,127 @@ def fit_reports(
     result = {"settings": {"process": process, **settings}} | dict.fromkeys(_TITLES)
     yield Report(model=dataset.training.remembered_by(posterior), result=result)
 
-    def section(name: str, table: pd.DataFrame, *remarks: str) -> Report:
+    def section(name: str, table: pd.DataFrame, *remarks: str, prior: str = "") -> Report:
         shown = _some_rows(table) if name == "forecast" else table
-        title = _TITLES[name].format(prior=process.upper())
         return Report(
-            text=["", title, _listing(shown, num_replicas), *remarks],
-            result={name: _records(table)},
+            text=["", _TITLES[name].format(prior=prior), _listing(shown, num_replicas), *remarks],
+            result={name: records(table)},
             tables=lambda: {f"{name}.csv": table.reset_index()},
         )
 
-    yield section("summary", posterior.summary().rename_axis("parameter"))
-    checks = None
-    if num_replicas:
+    def examined(posterior: Posterior, start: str) -> Generator[Report, None, Checks | None]:
+        prior, checks = _name_of(posterior), None
+        yield section(f"{start}summary", posterior.summary().rename_axis("parameter"), prior=prior)
         try:
-            checks = posterior.check(num_replicas, random_state=seed)
+            checks = posterior.check(num_replicas, random_state=seed) if num_replicas else None
         except ValueError as error:  # a replica too large to draw must not cost the fit
             monitor.say(f"Warning: the checks were left out. {error}")
-        else:
+        if checks is not None:
             table = checks.summary().rename_axis("statistic")
-            yield section("checks", table, _verdict(table))
-    yield section("forecast", posterior.forecast(num_ahead, random_state=seed))
+            yield section(f"{start}checks", table, _verdict(table), prior=prior)
+        return checks
+
+    checks = yield from examined(posterior, "")
+    # One row cannot tell rare features from common ones, so the prior's own forecast must do.
+    forecaster: Posterior | Discovery = posterior
+    if len(counts) > 1 and counts.matrix.nnz:
+        forecaster = discovery(counts, random_state=seed)
+        yield section(
+            "forecast",
+            forecaster.forecast(num_ahead),
+            "It is that of jaxcount discover, from the rare features.",
+        )
+    else:
+        yield section("forecast", posterior.forecast(num_ahead, random_state=seed))
+    pictures = _pictures(posterior, forecaster, num_ahead, dataset.colours(counts)) | _of_checks(
+        checks, ""
+    )
     if compare:
+        discounts: Any = list(dict.fromkeys([0, "infer", settings["discount"]]))
         with monitor.progress("Comparing priors") as progress:
             table = compare_priors(
-                counts, progress=progress, checkpoint=monitor.checkpoint("compare"), **settings
+                counts,
+                progress=progress,
+                checkpoint=monitor.checkpoint("compare"),
+                **settings | {"discount": discounts},
             )
-        best = table.index[0]
-        advice = f"The {best.upper()} predicts best. For its own tables, give --process {best}."
-        yield section("comparison", table, *[advice] * (best != process))
-    yield Report(pictures=_pictures(posterior, checks, num_ahead, dataset.colours(counts)))
+        best = candidate_priors(discounts)[table.index[0]]
+        is_other = (best["process"], best["discount"]) != (process, settings["discount"])
+        flags = f"--process {best['process']}" + f" --discount {best['discount']}" * bool(
+            best["discount"]
+        )
+        yield section(
+            "comparison", table, *[f"To fit and save the best of these, give {flags}."] * is_other
+        )
+        if is_other:
+            with monitor.progress("Fitting the best prior") as progress:
+                winner = fit(
+                    counts,
+                    progress=progress,
+                    checkpoint=monitor.checkpoint("best"),
+                    **settings | best,
+                )
+            pictures |= _of_checks((yield from examined(winner, "best_")), "best_")
+    yield Report(pictures=pictures)
+
+
+def _name_of(posterior: Posterior) -> str:
+    return posterior.process.upper() + " with a discount" * ("discount" in posterior.samples)
 
 
 def _verdict(checks: pd.DataFrame) -> str:
-    missed = int(((checks.observed < checks.lower) | (checks.observed > checks.upper)).sum())
-    verdict = f"{missed} of {len(checks)} lie outside their intervals"
-    if 4 * missed > len(checks):
-        return f"{verdict}: the prior fits poorly, so take the forecast as a rough guide."
+    """A large table shows up even slight misfits, so the sizes of the misses decide."""
+    misses = checks.miss[checks.miss > 0].sort_values(ascending=False)
+    verdict = f"{len(misses)} of {len(checks)} lie outside their intervals"
+    if misses.clip(upper=_SERIOUS_MISS).sum() > _SERIOUS_MISS:
+        worst = (
+            f"{name} is {number(x.observed)}, not about {number(x['median'])}"
+            for name, x in checks.loc[misses.index[:3]].iterrows()
+        )
+        return f"{verdict}, and the prior fits poorly. The worst: {'; '.join(worst)}."
+    if 4 * len(misses) > len(checks):
+        return f"{verdict}, but by little in all. The prior fits fairly well."
     return f"{verdict}, and about a tenth would by chance."
-
-
-def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
-    table = table.reset_index()
-    return table.astype(object).where(table.notna() & (table != math.inf), None).to_dict("records")
 
 
 def _some_rows(forecast: pd.DataFrame) -> pd.DataFrame:
     return forecast.loc[np.unique(np.ceil(len(forecast) * np.array([1e-9, 0.1, 0.25, 0.5, 1])))]
 
 
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
-
-
 def _listing(frame: pd.DataFrame, num_replicas: int) -> Listing:
     def cell(column: str, value: float) -> str:
-        return f"<{1 / num_replicas:.2g}" if column == "p_value" and not value else _number(value)
+        return f"<{1 / num_replicas:.2g}" if column == "p_value" and not value else number(value)
 
     rows = [(name, *map(cell, frame.columns, row)) for name, row in frame.iterrows()]
     return Listing([frame.index.name, *frame.columns], rows, text_column=0)
 
 
 def _pictures(
-    posterior: Posterior, checks: Checks | None, num_ahead: int, colours: pd.Series | None
+    posterior: Posterior,
+    forecaster: Posterior | Discovery,
+    num_ahead: int,
+    colours: pd.Series | None,
 ) -> dict[str, Picture]:
     pictures = {
         "matrix.png": Picture([partial(plots.matrix, posterior.counts, color_by=colours)]),
-        "discovery.png": Picture([partial(plots.discovery, posterior, num_ahead)]),
+        "discovery.png": Picture([partial(plots.discovery, forecaster, num_ahead)]),
     }
     if posterior.method != "map":
         pictures["traces.png"] = Picture(
             [partial(plots.trace, posterior, name) for name in posterior.summary().index]
         )
-    if checks is not None:
-        panels = [
-            partial(plots.statistic, checks, name) for name in ("num_columns", "largest_count")
-        ]
-        panels += [partial(plot, checks) for plot in (plots.frequencies, plots.row_sums)]
-        pictures["checks.png"] = Picture(panels)
     return pictures
+
+
+def _of_checks(checks: Checks | None, start: str) -> dict[str, Picture]:
+    if checks is None:
+        return {}
+    panels = [partial(plots.statistic, checks, "num_columns")]
+    kinds = (
+        plots.frequencies,
+        plots.prevalence,
+        plots.mean_variance,
+        plots.row_sums,
+        plots.row_richness,
+    )
+    return {f"{start}checks.png": Picture(panels + [partial(plot, checks) for plot in kinds])}

@@ -5,6 +5,7 @@ saved, and its tables are shown, before any slow comparison begins. `cli.outputs
 the reports.
 """
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
@@ -88,7 +89,15 @@ def joined(names: Iterable[Any]) -> str:
 
 
 def as_text(labels: Any) -> np.ndarray:
-    """Labels as text for comparing, since only one of two files may have labels that are all
-    numbers.
-    """
+    """Labels as text, since only one of two files may have labels that are all numbers."""
     return np.array([str(label) for label in labels.tolist()], object)
+
+
+def records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """A table for JSON, which has null in place of a missing or infinite value."""
+    table = table.reset_index()
+    return table.astype(object).where(table.notna() & (table != math.inf), None).to_dict("records")
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"

@@ -16,7 +16,8 @@ from scipy.io import mmwrite
 from jaxcount import plots
 from jaxcount.arguments import choose, whole_number
 from jaxcount.counts.table import Counts, describe
-from jaxcount.distributions.parameters import check
+from jaxcount.distributions.parameters import BELOW_ONE, check
+from jaxcount.inference.estimation import resolve
 from jaxcount.numerics.devices import is_leader
 from jaxcount.processes.published import published_process
 from jaxcount.processes.sparse_draws import MAX_SPARSE_CELLS, as_integers, draw_rows
@@ -62,6 +63,7 @@ def simulation_reports(
     concentration: float,
     monitor: Monitor,
     *,
+    discount: float,
     seed: int,
     output: Path | None,
     **given: list[float] | None,
@@ -77,7 +79,8 @@ def simulation_reports(
     whole_number("--rows", num_rows, minimum=1, maximum=MAX_SPARSE_CELLS)
     check("--mass", mass, constraints.positive)
     check("--concentration", concentration, constraints.positive)
-    description = published_process(process)
+    check("--discount", discount, BELOW_ONE)
+    description, _ = resolve(process, "default", discount)
     exposures = description.row.exposure_on_host(_own_parameters(process, num_rows, given))
     with jax.enable_x64(True):
         rng = np.random.default_rng(seed)

@@ -14,8 +14,8 @@ from jaxcount.counts.matching import positions_of
 from jaxcount.counts.prepared import as_counts
 from jaxcount.inference.estimation import resolve
 from jaxcount.inference.fitting import fit
+from jaxcount.inference.posteriors.checks import central_interval
 from jaxcount.inference.posteriors.posterior import Posterior
-from jaxcount.inference.posteriors.replicas import central_interval
 from jaxcount.mcmc.schedules import seed_from
 from jaxcount.numerics.threads import Progress
 from jaxcount.processes.process import PROCESSES
@@ -31,7 +31,9 @@ def candidate_priors(discount: float | str | Sequence[float | str]) -> dict[str,
     for value, name in product(discounts, PROCESSES):
         process, _ = resolve(name, "default", value)
         suffix = "+discount" if value == "infer" else f"+discount={value:g}" * (value != 0)
-        priors[process.name + suffix] = {"process": name, "discount": value}
+        priors[process.name + suffix] = {"process": name, "discount": value} | (
+            {"kernel": "collapsed"} if value else {}
+        )
     return priors
 
 
@@ -58,7 +60,7 @@ def compare_priors(
         random_state: an integer, a NumPy generator, or None for a fresh seed.
         progress: called with the fits done and their total.
         checkpoint: the start of the names of the checkpoints, of which each fit has its own.
-        **options: further arguments of `fit`.
+        **options: further arguments of `fit`. A discount always gets the collapsed kernel.
 
     Examples:
         >>> table = compare_priors([[3, 0, 1, 7], [0, 2, 1, 12], [1, 1, 0, 9]], num_folds=2)
@@ -77,7 +79,7 @@ def compare_priors(
     scores = np.empty((len(priors), len(counts)))
     for done, ((place, name), fold) in enumerate(product(enumerate(priors), range(num_folds)), 1):
         options["checkpoint"] = checkpoint and f"{fspath(checkpoint)}-{name}-{fold + 1}"
-        posterior = fit(counts[folds != fold], **priors[name], random_state=rng, **options)
+        posterior = fit(counts[folds != fold], random_state=rng, **options | priors[name])
         scores[place, folds == fold] = posterior.log_predictive(counts[folds == fold])
         if progress is not None:
             progress(done, len(priors) * num_folds)

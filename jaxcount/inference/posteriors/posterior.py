@@ -16,7 +16,7 @@ from jaxcount.counts.prepared import as_counts
 from jaxcount.counts.table import Counts, describe
 from jaxcount.distributions.parameters import as_floats
 from jaxcount.extras import require
-from jaxcount.inference.posteriors import held_out, replicas
+from jaxcount.inference.posteriors import checks, held_out, replicas
 from jaxcount.inference.posteriors.latent import Fitted
 from jaxcount.mcmc.diagnostics import describe_draws
 from jaxcount.mcmc.schedules import seed_from
@@ -243,12 +243,12 @@ class Posterior:
 
         return list(replicas.replicas(fitted, rng, named))
 
-    def check(self, num_matrices: int = 100, *, random_state: Any = 0) -> replicas.Checks:
+    def check(self, num_matrices: int = 100, *, random_state: Any = 0) -> checks.Checks:
         """Statistics of the matrix beside those of ``num_matrices`` replicas."""
         fitted = self._fitted.spaced("num_matrices", num_matrices)
-        measured = replicas.replicas(fitted, self._rng(random_state), replicas.measure)
-        observed = replicas.measure(self.counts.matrix.tocoo().astype(float))
-        return replicas.collect(observed, measured, self.counts.row_names)
+        measured = replicas.replicas(fitted, self._rng(random_state), checks.measure)
+        observed = checks.measure(self.counts.matrix.tocoo().astype(float))
+        return checks.collect(observed, measured, self.counts.row_names)
 
     def forecast(self, num_rows: int, *, level: float = 0.9, random_state: Any = 0) -> pd.DataFrame:
         """How many new features the next 1, 2, ... ``num_rows`` rows will bring in all.

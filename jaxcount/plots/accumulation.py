@@ -1,0 +1,92 @@
+"""Curves of the features seen against the rows: rarefaction, and then a forecast."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxcount.extras import require
+from jaxcount.inference.posteriors.posterior import Posterior
+from jaxcount.inference.unseen.classical import rarefied
+from jaxcount.inference.unseen.discovering import Discovery
+from jaxcount.plots.canvas import MODEL, OBSERVED, axes, shortened, whole_ticks
+
+_CURVE_POINTS = 200
+
+
+def _curve(
+    ax: Any,
+    source: Posterior | Discovery,
+    num_rows: int | None,
+    level: float,
+    colours: tuple[Any, Any],
+) -> list[Any]:
+    """Draw one table's curve, and return its two lines and the forecast's band."""
+    size = len(source.counts)
+    forecast = source.forecast(size if num_rows is None else num_rows, level=level)
+    band = {"color": colours[1], "alpha": 0.2, "linewidth": 0}
+    if isinstance(source, Discovery):
+        before = source.rarefaction(level=level)
+        ax.fill_between(before.index, before.lower, before.upper, **band)
+    else:
+        rows = np.unique(np.linspace(0, size, _CURVE_POINTS).round())
+        before = pd.DataFrame({"mean": rarefied(source.counts.matrix, rows)}, rows)
+    seen = before["mean"].iloc[-1]
+    ahead = np.unique(np.linspace(0, len(forecast), _CURVE_POINTS).round().astype(int))
+    mean, lower, upper = seen + np.pad(forecast.to_numpy(), ((1, 0), (0, 0)))[ahead].T
+    parts = [
+        *ax.plot(
+            before.index, before["mean"], color=colours[0], marker="o", markevery=[-1], markersize=5
+        ),
+        *ax.plot(size + ahead, mean, "--", color=colours[1]),
+    ]
+    return [*parts, ax.fill_between(size + ahead, lower, upper, **band)]
+
+
+def discovery(
+    posterior: Posterior | Discovery | Mapping[Any, Discovery],
+    num_rows: int | None = None,
+    *,
+    level: float = 0.9,
+    ax: Any = None,
+) -> Any:
+    """The features seen as rows accumulate, and the forecast for ``num_rows`` more.
+
+    The solid curve is the mean over all orders of the rows, and ends at the table as it is.
+
+    Args:
+        posterior: the result of `jaxcount.discovery` or of `fit`, or a dict of them by group.
+        num_rows: by default, as many as each table has.
+        level: the probability of the intervals.
+        ax: the axes to draw on.
+    """
+    ax, interval = axes(ax), f"{100 * level:g}% interval"
+    if isinstance(posterior, Mapping):
+        palette = require("matplotlib", extra="plots").colormaps[
+            "tab10" if len(posterior) <= 10 else "tab20"
+        ]
+        curves = [
+            _curve(ax, x, num_rows, level, (palette(i % palette.N),) * 2)
+            for i, x in enumerate(posterior.values())
+        ]
+        handles, labels = (
+            [curve[0] for curve in curves],
+            [shortened(str(name)) for name in posterior],
+        )
+        ax.set_title(f"Solid: rarefaction. Dashed: forecast. Shaded: {interval}.", fontsize="small")
+    else:
+        handles, labels = (
+            _curve(ax, posterior, num_rows, level, (OBSERVED, MODEL)),
+            ["observed", "forecast", interval],
+        )
+    for handle, label in zip(handles, labels, strict=True):
+        handle.set_label(label)
+    ax.set(xlabel="rows", ylabel="features seen", xlim=(0, None), ylim=(0, None))
+    ax.spines[["top", "right"]].set_visible(False)
+    whole_ticks(ax.xaxis)
+    for text in ax.legend(
+        handles, labels, loc="lower right", frameon=False, ncols=1 + len(labels) // 8
+    ).get_texts():
+        text.set_parse_math(False)
+    return ax
