@@ -139,6 +139,17 @@ def test_our_configs_are_valid(path):
     assert list(read_config(typer.main.get_command(app).commands, path, CONFIGS).runs())
 
 
+def test_a_run_resumes_after_its_command_has_gained_an_option(run):
+    Path("a.toml").write_text('command = "simulate"\npictures = false')
+    run("run a.toml --output out")
+    settings = Path("out/settings.toml")
+    assert "discount = 0.0\n" in (text := settings.read_text())
+    for line, message in ("", "Resuming"), ("discount = 0.5\n", "a run with other settings"):
+        Path("out/unfinished").mkdir(exist_ok=True)
+        settings.write_text(text.replace("discount = 0.0\n", line))
+        assert message in run("run a.toml --output out").stderr
+
+
 @pytest.mark.slow
 def test_a_run_that_is_killed_resumes(run, tmp_path):
     pd.DataFrame(np.random.default_rng(0).poisson(2, (30, 20))).add_prefix("w").to_csv("a.csv")

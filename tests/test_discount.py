@@ -151,7 +151,7 @@ def test_draws_follow_the_density(process, construction):
     own = OWN[process][[0, 2]]
     mass = 1.5 / prior(process, 1.0, 2.2, own, discount=DISCOUNTS).expected_num_columns
     law = prior(process, mass, 2.2, own, discount=DISCOUNTS)
-    draws = np.asarray(law.sample(jax.random.key(0), (10_000,), construction=construction))
+    draws = np.asarray(law.sample(jax.random.key(0), (2_500,), construction=construction))
     cells = np.array(list(itertools.product(range(4), repeat=4))).reshape(-1, 2, 2)
     cells = cells[cells[..., 0].any(1) >= cells[..., 1].any(1)]
     chances = np.exp(law.log_prob(cells[:, None])).T

@@ -137,7 +137,7 @@ def test_the_numpyro_model_has_the_stated_density(process):
 
 @cache
 def simulated():
-    return np.asarray(jc.GNBP(60.0, 1.0, np.full(24, 0.6), discount=0.5).sample(jax.random.key(0)))
+    return np.asarray(jc.GNBP(100.0, 1.0, np.full(24, 0.6), discount=0.5).sample(jax.random.key(0)))
 
 
 def test_the_mode_and_the_draws_recover_a_simulated_discount():

@@ -122,6 +122,16 @@ class Config:
     def job(self, changes: dict[str, Any]) -> Job:
         return job_of(unwrap(self.command.callback), self.arguments(changes))
 
+    def is_saved_in(self, path: Path) -> bool:
+        """Whether `as_toml` wrote this file. Options that were added since take their defaults."""
+        try:
+            return (
+                read_config({self.command.name: self.command}, path, path.parent).as_toml()
+                == self.as_toml()
+            )
+        except ValueError:  # It is of another command, or reads a file that has gone.
+            return False
+
     def as_toml(self) -> str:
         def lines(table: dict[str, Any]) -> str:
             return "".join(f"{k} = {json.dumps(x, ensure_ascii=False)}\n" for k, x in table.items())

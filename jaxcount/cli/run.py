@@ -56,7 +56,7 @@ def _prepare(folder: Path, config: Config, *, overwrite: bool) -> None:
         if not all((folder / name).is_file() for name in (_SETTINGS, _VERSIONS)):
             raise ValueError(f"{folder} has files that are not a run's. Give another --output.")
         if not overwrite:
-            same = (folder / _SETTINGS).read_text("utf-8") == config.as_toml()
+            same = config.is_saved_in(folder / _SETTINGS)
             if same and (folder / _UNFINISHED).exists():
                 say(f"Resuming the run in {folder}.")
                 return
@@ -93,6 +93,8 @@ def _run_once(config: Config, changes: dict[str, Any], folder: Path, checkpoints
             "checkpoint": checkpoints,
             "overwrite": True,
         }
+    elif config.takes("output") and config.takes("overwrite"):
+        places = {"output": folder, "overwrite": True}
     if annotated := (config.settings | changes).get("annotate"):
         places |= {"annotate": folder / Path(annotated).name, "overwrite": True}
     usual = find_spec("matplotlib") is not None

@@ -24,7 +24,7 @@ _COLUMNS_AT_ONCE = 512
 _INTEGRALS_AT_ONCE = 512
 _DRAWS_AT_ONCE = 2**15
 _WIDTHS_PER_UNIT = 6
-_PANEL_WIDTH = 1.0
+_PANEL_WIDTH, _DISCOUNTED_PANEL_WIDTH = 1.0, 3.0
 _MAX_HALVINGS = 6
 _TOLERANCE, _DISCOUNTED_TOLERANCE = 1e-10, 1e-8
 _DIFFERENCE_STEP = 1e-3
@@ -223,7 +223,8 @@ def _fit_panels(
     discounts: np.ndarray,
 ) -> np.ndarray:
     """(Column and panel) × discounts × terms."""
-    b = axis.points(panels[:, None], _POINTS)
+    x, scale = axis.points(panels[:, None], _POINTS), axis.knee
+    b = x / scale
     pairs = np.repeat(columns, len(_POINTS)), b.ravel()
     integrals = (
         weights.integrate_discounted(*pairs, discounts)
@@ -232,12 +233,12 @@ def _fit_panels(
     )
     values, means = (part.reshape(*b.shape, len(discounts)).mT for part in integrals)
     sizes, totals = (
-        x[columns, None, None] - discounts[:, None] for x in (weights.sizes, weights.totals)
+        n[columns, None, None] - discounts[:, None] for n in (weights.sizes, weights.totals)
     )
-    b = b[:, None]
-    values = values + (sizes * np.log1p(b) - totals * np.log1p(1 / b))
+    x, b = x[:, None], b[:, None]
+    values = values + (sizes * np.log1p(b) - totals * (np.log1p(1 / b) - np.log(scale)))
     slopes = (sizes + totals / b) / (1 + b) - means
-    slopes *= (1 + b) * (axis.reach + b) / (axis.reach - 1)
+    slopes *= (1 + x) * (axis.reach + x) / (axis.reach - 1) / scale
     slopes *= math.log(axis.reach) / (2 * axis.num_panels)
     series = np.concatenate([values, slopes], -1).reshape(-1, NUM_TERMS) @ _TO_SERIES
     return series.reshape(len(columns), len(discounts), NUM_TERMS)
@@ -275,15 +276,17 @@ def integral_curves(
     tallies: sparse.csr_array,
     multiples: sparse.csr_array,
     discounts: np.ndarray | None = None,
+    scale: float = 1.0,
 ) -> Curves:
     """Σ multiple × ln Z(b) over the columns of ``tallies``, for each row of ``multiples``.
 
-    With ``discounts``, each row has one curve for each of them.
+    With ``discounts``, each row has one curve for each of them. The curves are of b × ``scale``.
     """
     discounts = np.zeros(1) if discounts is None else discounts
     # Far beyond this rate, every count has one table.
-    reach = 4 + (tallies @ np.log(counts)).max(initial=0) * 2
-    axis = Axis(np.int32(math.ceil(math.log(reach) / _PANEL_WIDTH)), reach, np.float64(1))
+    reach = scale * (4 + (tallies @ np.log(counts)).max(initial=0) * 2)
+    width = _DISCOUNTED_PANEL_WIDTH if discounts.any() else _PANEL_WIDTH
+    axis = Axis(np.int32(math.ceil(math.log(reach) / width)), reach, np.float64(scale))
     by_column = multiples.tocsc()
     parts = (slice(i, i + _COLUMNS_AT_ONCE) for i in range(0, tallies.shape[0], _COLUMNS_AT_ONCE))
     tasks = [(tallies[part], by_column[:, part]) for part in parts]

@@ -33,6 +33,14 @@ class Span(NamedTuple):
         top, bottom = math.log1p(-self.low), math.log1p(-self.high)
         return (top + bottom) / 2, (top - bottom) / 2
 
+    @property
+    def scale(self) -> float:
+        """The factor on b.
+
+        The functions bend at b = 1 − a, and curves resolve only bends from 1.
+        """
+        return 1 / min(1 - self.high, 1)
+
     def nodes(self) -> np.ndarray:
         """The discounts at which to tabulate a function that is analytic within π of that scale."""
         centre, radius = self.centre_and_radius
@@ -59,7 +67,7 @@ class Surfaces:
     num_terms: int = field(metadata={"static": True})
 
     @classmethod
-    def of(cls, at_nodes: Curves, span: Span, scale: float = 1.0) -> "Surfaces":
+    def of(cls, at_nodes: Curves, span: Span) -> "Surfaces":
         """From each function's curves at the span's nodes, in order of function and then node."""
         size, (centre, radius) = len(span.nodes()), span.centre_and_radius
         to_series = np.linalg.inv(chebyshev.chebvander(chebyshev.chebpts1(size), size - 1))
@@ -67,7 +75,7 @@ class Surfaces:
         series = [
             (to_series @ x.reshape(num_functions, size, -1)).reshape(x.shape) for x in at_nodes[:3]
         ]
-        scalars = np.array([scale, centre, radius or 1.0])
+        scalars = np.array([span.scale, centre, radius or 1.0])
         return from_numpy(cls)(from_numpy(Curves)(*series, at_nodes.axis), *scalars, size)
 
 

@@ -202,13 +202,13 @@ class _DiscountedBetaNegativeBinomial(DiscountedProcess):
         self, columns: Multisets, multiples: sparse.csr_array, span: Span
     ) -> Surfaces:
         # With m = n − a, B(m, b) = m!/(m (b)ₘ).
-        size, discounts, scale = columns.tallies.shape[0], span.nodes(), 1 / min(1 - span.high, 1)
+        size, discounts = columns.tallies.shape[0], span.nodes()
         totals, tallies = multisets(np.arange(size), columns.totals, size)
         reduced = totals[:, None] - discounts
         weights = sparse.kron(-(multiples @ tallies), sparse.eye_array(len(discounts)), "csr")
         constants = weights @ (np.log(reduced) + gammaln(1 - discounts)).ravel()
-        curves = rising_curves(reduced.ravel(), weights, scale=scale).plus(constants)
-        return Surfaces.of(curves, span, scale)
+        curves = rising_curves(reduced.ravel(), weights, scale=span.scale).plus(constants)
+        return Surfaces.of(curves, span)
 
     def first_divisor(self, shape: Array, rate: Array) -> Array:
         return shape + rate

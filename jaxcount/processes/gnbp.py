@@ -226,7 +226,7 @@ class _DiscountedGammaNegativeBinomial(DiscountedGamma):
     def tabulate_columns(
         self, columns: Multisets, multiples: sparse.csr_array, span: Span
     ) -> Surfaces:
-        return Surfaces.of(integral_curves(*columns, multiples, span.nodes()), span)
+        return Surfaces.of(integral_curves(*columns, multiples, span.nodes(), span.scale), span)
 
     def log_column_sums(self, summary: Any, index: Array | int, rate: Array) -> Array:
         if isinstance(summary, _DistinctColumns):

@@ -94,6 +94,7 @@ class _DiscountedGammaPoisson(DiscountedGamma):
     ) -> Surfaces:
         discounts, totals = span.nodes(), columns.totals
         slopes, constants = discounts - totals[:, None], log_rising_on_host(discounts, totals)
+        constants -= slopes * np.log(span.scale)
         return Surfaces.of(
             straight_lines((multiples @ slopes).ravel(), (multiples @ constants).ravel()), span
         )
