@@ -143,7 +143,8 @@ def test_a_run_resumes_after_its_command_has_gained_an_option(run):
     Path("a.toml").write_text('command = "simulate"\npictures = false')
     run("run a.toml --output out")
     settings = Path("out/settings.toml")
-    assert "discount = 0.0\n" in (text := settings.read_text())
+    text = settings.read_text()
+    assert "discount = 0.0\n" in text
     for line, message in ("", "Resuming"), ("discount = 0.5\n", "a run with other settings"):
         Path("out/unfinished").mkdir(exist_ok=True)
         settings.write_text(text.replace("discount = 0.0\n", line))

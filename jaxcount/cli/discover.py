@@ -43,6 +43,7 @@ def discover(
         dataset.training.counts,
         outputs.monitor,
         by=by,
+        missing=files.missing_label,
         forecast_rows=forecast,
         depth=depth,
         level=level,

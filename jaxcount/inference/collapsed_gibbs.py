@@ -26,6 +26,7 @@ from jaxcount.inference.marginal import (
 )
 from jaxcount.loops import special_functions
 from jaxcount.loops.collapsed_sweep import (
+    EXTRA_CYCLES,
     LEAST_SHAPE,
     MOST_SHAPE,
     MOVES_PER_WIDTH,
@@ -192,19 +193,44 @@ class CollapsedGibbs:
             free += shift
         exposure = target.exposure(free)
         new_log_c = update_concentration(c_seed, target, log_c, exposure, widths[1])
-        moves, own = [shift, new_log_c - log_c], self.process.row.own(free)
-        for i, parameter in enumerate(self.process.inferred):
-            extra_seed = splitmix.branch(seed, 4 + i)
-            target, move = update_extra(
-                extra_seed, target, parameter, new_log_c, own, widths[2 + i]
+        moves = jnp.stack([shift, new_log_c - log_c])
+        if self.process.inferred:
+            target, new_log_c, steps = self._update_extras(
+                splitmix.branch(seed, 4), target, new_log_c, free, widths
             )
-            moves.append(move)
+            moves = jnp.append(moves, steps)
         c = jnp.exp(new_log_c)
         draw = as_draw(target.process, draw_mass(mass_seed, target, c, exposure), c, free)
 
-        wanted = MOVES_PER_WIDTH * jnp.abs(jnp.stack(moves))
+        wanted = MOVES_PER_WIDTH * jnp.abs(moves)
         widths = jnp.where(sweeps < TUNING_SWEEPS, widths + TUNING_RATE * (wanted - widths), widths)
         return CollapsedState(draw, free, widths, jnp.minimum(sweeps + 1, TUNING_SWEEPS)), draw
+
+    def _update_extras(
+        self, seed: Array, target: Marginal, log_c: Array, free: Array, widths: Array
+    ) -> tuple[Marginal, Array, Array]:
+        """Move the extra parameters and ln c in turn. The last result is each extra's last step."""
+        own, exposure = self.process.row.own(free), target.exposure(free)
+
+        def cycle(
+            index: Array, state: tuple[Process, Array, Array]
+        ) -> tuple[Process, Array, Array]:
+            process, log_c, steps = state
+            moved, cycle_seed = target._replace(process=process), splitmix.branch(seed, index)
+            for i, parameter in enumerate(self.process.inferred):
+                moved, step = update_extra(
+                    splitmix.branch(cycle_seed, 1 + i), moved, parameter, log_c, own, widths[2 + i]
+                )
+                steps = steps.at[i].set(step)
+            log_c = update_concentration(
+                splitmix.branch(cycle_seed, 0), moved, log_c, exposure, widths[1]
+            )
+            return moved.process, log_c, steps
+
+        process, log_c, steps = jax.lax.fori_loop(
+            0, EXTRA_CYCLES, cycle, (target.process, log_c, jnp.zeros_like(widths[2:]))
+        )
+        return target._replace(process=process), log_c, steps
 
     def make_draws_on_host(
         self,

@@ -36,6 +36,9 @@ TUNING_SWEEPS = 100
 UNCORRECTED_SWEEPS = 50
 """Far from the posterior, the correction of the rows' move could refuse every proposal."""
 
+EXTRA_CYCLES = 2
+"""An extra parameter is correlated with c, so a sweep moves the two in turn this many times."""
+
 MOVES_PER_WIDTH, TUNING_RATE = 16, 0.1
 TINY, LEAST_SHAPE, MOST_SHAPE = 1e-300, 1e-3, 1e15
 
@@ -175,41 +178,35 @@ def _(table: DiscountTable, matrix: Matrix) -> None:
 
 @generic
 def _update_discount(
-    table: Any,
-    matrix: Matrix,
-    seed: np.uint64,
-    c: float,
-    exposure: float,
-    widths: np.ndarray,
-    tunes: bool,
-) -> float:
-    """A slice step in the discount, if it is inferred. It returns the discount."""
-    return 0.0
+    table: Any, seed: np.uint64, line: _RidgeSlice, log_c: float, widths: np.ndarray
+) -> tuple[float, float, float]:
+    """Slice steps in the discount and in ln c, in turn, if the discount is inferred.
+
+    It returns ln c, the discount, and the last step in the discount. ``line`` is that along ln c.
+    """
+    return log_c, 0.0, 0.0
 
 
 @_update_discount.register
 def _(
-    table: DiscountTable,
-    matrix: Matrix,
-    seed: np.uint64,
-    c: float,
-    exposure: float,
-    widths: np.ndarray,
-    tunes: bool,
-) -> float:
-    (low, high), discount = INFERRED_DISCOUNTS, matrix.measure.discount[0]
-    if table.is_inferred:
+    table: DiscountTable, seed: np.uint64, line: _RidgeSlice, log_c: float, widths: np.ndarray
+) -> tuple[float, float, float]:
+    (low, high), matrix, exposure = INFERRED_DISCOUNTS, line.matrix, line.anchor
+    discount, move = matrix.measure.discount[0], 0.0
+    for cycle in range(EXTRA_CYCLES if table.is_inferred else 0):
+        c, cycle_seed = exp(log_c), branch(seed, cycle)
         for term in range(len(table.work)):
             table.work[term] = curve_derivatives(table.curves, term, (c + exposure) * matrix.scale)[
                 0
             ]
         start = log((discount - low) / max(high - discount, TINY))
-        end = slice_step(seed, _DiscountSlice(matrix, table, c, exposure), start, widths[2])
-        if tunes:
-            widths[2] += TUNING_RATE * (MOVES_PER_WIDTH * abs(end - start) - widths[2])
+        end = slice_step(
+            branch(cycle_seed, 1), _DiscountSlice(matrix, table, c, exposure), start, widths[2]
+        )
         matrix.measure.discount[0] = discount = _discount_of(end)
         fill_curve(table, discount, matrix.columns)
-    return discount
+        log_c, move = slice_step(branch(cycle_seed, 0), line, log_c, widths[1]), end - start
+    return log_c, discount, move
 
 
 @loop
@@ -252,8 +249,11 @@ def run_sweeps(
             shift, log_c = (end, log_c) if index == 0 else (shift, end)
             if done + sweep < TUNING_SWEEPS:
                 widths[index] += TUNING_RATE * (MOVES_PER_WIDTH * abs(end - start) - widths[index])
-        c, tunes = exp(log_c), done + sweep < TUNING_SWEEPS
-        discount = _update_discount(table, matrix, branch(seed, 4), c, exposure, widths, tunes)
+        line = _RidgeSlice(matrix, False, exposure, free, work)
+        log_c, discount, move = _update_discount(table, branch(seed, 4), line, log_c, widths)
+        if len(widths) > 2 and done + sweep < TUNING_SWEEPS:
+            widths[2] += TUNING_RATE * (MOVES_PER_WIDTH * abs(move) - widths[2])
+        c = exp(log_c)
         for j in range(len(free)):
             free[j] += shift
         if is_draw[sweep]:

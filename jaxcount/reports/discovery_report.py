@@ -20,18 +20,21 @@ _WHOLE = "all"
 _MOST_GROUPS, _CURVE_POINTS = 20, 200
 
 
-def _groups(counts: Counts, by: str | None, monitor: Monitor) -> dict[str, Counts]:
+def _groups(
+    counts: Counts, by: str | None, missing: str | None, monitor: Monitor
+) -> dict[str, Counts]:
     """The rows of each group that is large enough. A message says which rows are left out."""
     if by is None:
         return {_WHOLE: counts}
     is_column = counts.row_data is not None and by in counts.row_data
     values = counts.labels if by == "label" and not is_column else None
     values = column_of(counts.row_data, by, "--by") if values is None else values
-    codes, names = pd.factorize(pd.Series(values).replace("", None), sort=True)
+    column = pd.Series(values)
+    codes, names = pd.factorize(column.mask(column.astype(str).isin(["", missing])), sort=True)
     if len(names) > _MOST_GROUPS:
         raise ValueError(f"--by {by} makes {len(names):,} groups, and the limit is {_MOST_GROUPS}.")
-    if missing := (codes < 0).sum():
-        monitor.say(f"Rows with no {by} are left out: {missing:,}.")
+    if num_missing := (codes < 0).sum():
+        monitor.say(f"Rows with no {by} are left out: {num_missing:,}.")
     groups = {}
     for code, name in enumerate(names):
         rows = counts[codes == code]
@@ -125,6 +128,7 @@ def discovery_reports(
     monitor: Monitor,
     *,
     by: str | None,
+    missing: str | None,
     forecast_rows: int | None,
     depth: float,
     level: float,
@@ -134,7 +138,7 @@ def discovery_reports(
     """Forecast new features, and estimate coverage and richness, for each group of rows."""
     probability("--level", level)
     whole_number("--forecast", forecast_rows or 1, minimum=1, maximum=MAX_ROWS_AHEAD)
-    groups = _groups(counts, by, monitor)
+    groups = _groups(counts, by, missing, monitor)
     found = {name: _found(name, rows, seed, by is not None) for name, rows in groups.items()}
     ahead = {name: forecast_rows or min(len(rows), MAX_ROWS_AHEAD) for name, rows in groups.items()}
     lines, backtests = {}, {}
