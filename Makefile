@@ -59,6 +59,8 @@ benchmark: install
 	$(BIN)/python benchmarks/density.py "$(DATA)"
 	$(BIN)/python benchmarks/mixing.py "$(DATA)"
 	$(BIN)/python benchmarks/answers.py "$(DATA)"
+	$(BIN)/python benchmarks/discovery.py "$(DATA)"
+	$(BIN)/python benchmarks/discounts.py "$(DATA)"
 	$(BIN)/python benchmarks/calibration.py
 	$(BIN)/python benchmarks/topic_quality.py "$(DATA)"
 	$(BIN)/python benchmarks/topic_speed.py "$(DATA)"

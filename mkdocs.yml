@@ -42,6 +42,7 @@ nav:
       - clustering.md
       - inference.md
       - checks.md
+      - discovery.md
   - Distributions:
       - priors.md
       - partitions.md

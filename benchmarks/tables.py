@@ -43,23 +43,12 @@ def load_table(data: Path, name: str) -> jc.Counts:
         return load_classes(data, corpus)[int(number)]
     if name in SURVEYS:
         return load_survey(data, name)
-    texts = {
-        "sms": "sms/SMSSpamCollection",
-        "agnews": "short-texts/agnews.tsv.gz",
-        "googlenews": "short-texts/googlenews.tsv.gz",
-    }
-    if name in texts:
-        return _texts(data / texts[name])
+    if name == "sms":
+        return _texts(data / name / "SMSSpamCollection")
     file, options = {
         "plants": ("plants.csv.gz", {"transpose": True}),
         "turnbaugh": ("otu_table.tsv.gz", {}),
         "tcga": ("gbm.mtx.gz", {}),
         "lastfm": ("user_artists.tsv", {}),
-        "jacm": ("unfiltered.ldac", {}),
-        "nips12": ("counts.mtx.gz", {}),
-        "kos": ("docword.kos.txt.gz", {}),
-        "10x": ("filtered_feature_bc_matrix.h5", {}),
-        "yeast": ("counts.tsv.gz", {"transpose": True}),
-        "cnae9": ("test.svmlight.gz", {}),
     }[name]
     return jc.read_counts(data / name / file, **options)

@@ -112,6 +112,7 @@ SINCE_FORMAT_2 = {
         jc.FeatureFilter(min_df=4),
         jc.NaiveBayes(random_state=0),
     ).fit(FRAME, LABELS),
+    "discounted": partial(jc.fit, TABLE, discount="infer", **_CHAINS),
     "described": lambda: jc.TopicModel(num_sweeps=40, random_state=0).fit(DESCRIBED),
 }
 FITS = BASIC | VARIED | SINCE_FORMAT_2
@@ -137,6 +138,7 @@ ANSWERS = {
     "published": lambda x: [x.predict_joint_log_proba(NEW)],
     "pipeline": lambda x: [x.predict_proba(NEW_TEXTS)],
     "joined": lambda x: [x.predict_proba(FRAME[:4])],
+    "discounted": lambda x: [x.log_predictive(TABLE[:3]), x.samples["discount"]],
     "described": lambda x: [x.transform(QUERY), x.descriptions_.str.len()],
     "counts": lambda x: [x.matrix.toarray()],
 }

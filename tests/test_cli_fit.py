@@ -2,9 +2,11 @@ import json
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import jaxcount as jc
+from jaxcount.reports.fit_report import _verdict
 
 
 def test_simulate_writes_one_matrix_in_each_form(run):
@@ -38,7 +40,7 @@ def test_the_printed_report_and_its_warning(run):
     run("simulate --output a.csv")
     lines = run("fit a.csv --method map --replicas 0 --compare").stdout.splitlines()
     headers = [line.split() for line in lines if line.startswith(("parameter", "rows", "process"))]
-    assert [header[1] for header in headers] == ["mode", "mean", "log_predictive"]
+    assert [header[1] for header in headers[:3]] == ["mode", "mean", "log_predictive"]
     result = run("fit a.csv --process nbp --num-warmup 0 --num-samples 4 --replicas 0")
     assert "Warning: The chains disagree" in result.stderr
 
@@ -50,6 +52,30 @@ def test_a_poor_fit_is_called_one(run):
     assert "about a tenth would by chance" in run("fit a.csv").stdout
 
 
+@pytest.mark.slow
+def test_the_comparison_has_discounts_and_checks_its_winner(run):
+    run("simulate --rows 15 --mass 100 --discount 0.6 --probs 0.8 --output a.csv")
+    report = json.loads(run("fit a.csv --process nbp --compare --json").stdout)
+    assert len(report["comparison"]) == 6
+    assert report["comparison"][0]["process"].endswith("+discount")
+    assert report["best_summary"][2]["parameter"] == "discount"
+    before, after = (sum(x["miss"] for x in report[name]) for name in ("checks", "best_checks"))
+    assert after < before / 2
+
+
+@pytest.mark.parametrize(
+    ("misses", "verdict"),
+    [
+        ([0.02] * 12, "fits fairly well"),
+        ([0.4], "by chance"),
+        ([3, 0.1], "poorly. The worst: s0 is 9, not about 2"),
+    ],
+)
+def test_the_verdict_weighs_how_far_a_statistic_misses(misses, verdict):
+    table = pd.DataFrame({"observed": 9, "median": 2, "miss": misses + [0] * (20 - len(misses))})
+    assert verdict in _verdict(table.add_prefix("s", axis=0))
+
+
 @pytest.mark.parametrize(
     ("command", "message"),
     [
@@ -57,6 +83,7 @@ def test_a_poor_fit_is_called_one(run):
         ("simulate --probs 1.5", "strictly between 0 and 1"),
         ("simulate --probs 0.1 --probs 0.2", "each of 10 rows, not 2 times"),
         ("simulate --dispersion 2", "The GNBP takes no --dispersion"),
+        ("simulate --discount 1", "--discount is 1.0, but must be below 1"),
         ("simulate --mass 1e15", "the limit is"),
         ("simulate --output a.xlsx", "'.csv', '.mtx'"),
         ("fit missing.csv", "No such file"),

@@ -41,6 +41,12 @@ def test_checks_show_what_was_observed(counts):
     assert drawn(jc.plots.statistic, checks, "total").lines[0].get_xdata()[0] == counts.sum()
     assert drawn(jc.plots.frequencies, checks).lines[0].get_ydata().sum() == counts.any(0).sum()
     assert drawn(jc.plots.row_sums, checks).lines[0].get_ydata().tolist() == sorted(counts.sum(1))
+    richness = drawn(jc.plots.row_richness, checks).lines[0].get_ydata()
+    assert richness.tolist() == sorted((counts > 0).sum(1))
+    shares = drawn(jc.plots.prevalence, checks).lines[0].get_ydata()
+    np.testing.assert_array_equal(shares, checks.prevalence.loc["observed"])
+    means, variances = drawn(jc.plots.mean_variance, checks).lines[0].get_data()
+    np.testing.assert_allclose(variances / means, checks.variance_ratios.loc["observed"])
     assert drawn(jc.plots.matrix, counts).images[0].get_array().count() == (counts > 0).sum()
 
 

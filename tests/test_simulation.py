@@ -180,3 +180,27 @@ def test_one_seed_does_not_couple_two_groups():
 def test_errors_name_the_cause(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call(fixed("nbp"))
+
+
+def test_the_statistics_of_prevalence_variance_and_richness():
+    counts = np.array([[3, 0, 1, 0, 40, 0], [0, 2, 0, 0, 12, 4], [1, 0, 0, 0, 0, 0]])
+    checks, seen = fixed("nbp", counts=counts).check(20), counts[:, counts.any(0)]
+    observed, totals, variances = (
+        checks.statistics.loc["observed"],
+        seen.sum(0),
+        seen.var(0, ddof=1),
+    )
+    assert observed.prevalence_slope == pytest.approx(
+        np.polyfit(np.log(totals), np.log((seen > 0).sum(0)), 1)[0]
+    )
+    assert observed.variance_slope == pytest.approx(
+        np.polyfit(np.log(totals), np.log(variances), 1)[0]
+    )
+    assert checks.row_richness.loc["observed"].tolist() == [3, 3, 1]
+    assert checks.prevalence.loc["observed"].dropna().to_dict() == pytest.approx(
+        {1: 1 / 3, 2: 1 / 3, 4: 1 / 2, 64: 2 / 3}
+    )
+    assert checks.variance_ratios.loc["observed", 4] == pytest.approx((7 / 4 + 4) / 2)
+    line = checks.summary().loc["largest_count"]
+    assert line.miss == pytest.approx((40 - line.upper) / (line.upper + 10))
+    assert line.miss > 0 == checks.summary().miss["num_columns"]
