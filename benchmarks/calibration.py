@@ -6,11 +6,12 @@ rank of each true value among its posterior draws is uniform.
 
 import argparse
 import sys
+from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
-from scipy import sparse, stats
+from scipy import sparse, special, stats
 
 import jaxcount as jc
 from jaxcount.inference.estimation import Estimation, resolve
@@ -38,7 +39,9 @@ def p_values(
         "bnbp": {"dispersion": rng.gamma(a, 1 / b, shape)},
     }[process]
     inferred = discount == "infer"
-    a = -4 + 4.99 * rng.beta(*HYPERPRIORS.discount, num_matrices) if inferred else discount
+    a: Any = -4 + 4.99 * rng.beta(*HYPERPRIORS.discount, num_matrices) if inferred else discount
+    # The gamma prior is that of the mass times this unit.
+    mass /= (special.poch(c + 1 - a, a) if process == "bnbp" else c**a) / (1 - a)
     with jax.enable_x64(True):
         drawn = np.asarray(
             REGISTRY[process].prior(mass, c, **rows, discount=a).sample(jax.random.key(seed))

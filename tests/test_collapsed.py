@@ -40,7 +40,7 @@ def test_kernel_finds_the_integrated_posterior(process, kernel):
 @pytest.mark.parametrize(
     ("process", "function", "right", "wrong"),
     [
-        ("nbp", loops._log_shared, "matrix.mass_prior[0] + matrix", "matrix"),
+        ("nbp", loops._mass_terms, "(shape + matrix", "(matrix"),
         ("gnbp", fill_log_rows.dispatch(GNBPFormulas), "-(rows", "-1.1 * (rows"),
         ("bnbp", propose_rows.dispatch(BNBPFormulas), "log_ratio -= ", "log_ratio -= 0 * "),
     ],

@@ -129,6 +129,27 @@ def test_a_bad_discount_is_named(process, bad):
         prior(process, discount=bad)
 
 
+@pytest.mark.slow
+@each_process
+def test_float32_agrees_with_float64(process):
+    def values(a):
+        law = prior(process, concentration=3.0, discount=a)
+        row = predictive(law, COUNTS.clip(max=1), float(OWN[process][0]))
+        return (
+            law.log_prob(COUNTS),
+            row.log_prob(np.array([1, 0, 3, 0, 0, 0, 1, 2])),
+            row.new_count.mean,
+        )
+
+    discounts = [-50, -0.6, 0.4, 0.99]
+    with jax.enable_x64(False):
+        found = values(jnp.array(discounts)), jax.grad(lambda a: values(a)[0])(0.4)
+    expected = values(jnp.array(discounts)), jax.grad(lambda a: values(a)[0])(0.4)
+    jax.tree.map(
+        lambda x, y: np.testing.assert_allclose(x, y, rtol=1e-4, equal_nan=False), found, expected
+    )
+
+
 def test_what_has_no_form_with_a_discount_is_refused():
     law = prior("bnbp", discount=0.3)
     with pytest.raises(ValueError, match="'bnbp' with a discount has no finite vocabulary"):

@@ -29,14 +29,14 @@ DISCOUNT_PRIOR = stats.beta(4, 1, -4, 4.99)
 
 
 @cache
-def integrated(fixed=None):
+def integrated(fixed=None, scales_mass=True):
     """The NBP's posterior means of ln γ, ln c and the discount, from `log_prob` and SciPy."""
     nodes, weights = np.polynomial.legendre.leggauss(40)
     discounts = -4 + 4.99 * (nodes + 1) / 2 if fixed is None else np.full(40, fixed)
-    grid = np.meshgrid(np.arange(-3, 4.5, 0.2), np.arange(-6, 3, 0.2), discounts)
+    grid = np.meshgrid(np.arange(-7, 9, 0.2), np.arange(-6, 3, 0.2), discounts)
     mass, c, a = np.exp(grid[0]), np.exp(grid[1]), grid[2]
     value = (
-        stats.gamma.logpdf(mass, 2, scale=2)
+        stats.gamma.logpdf(mass, 2, scale=2 / (c**a / (1 - a)) ** scales_mass)
         + stats.gamma.logpdf(c, 3, scale=1 / 1.5)
         + np.log(mass * c * weights)
     )
@@ -96,7 +96,10 @@ def test_so_do_the_updates_for_hmc_gibbs():
         jax.random.split(jax.random.key(0), 5_000),
     )
     chain = jax.lax.scan(lambda sites, key: [update(key, sites, {})] * 2, start, keys)[1]
-    assert z_scores(jax.tree.map(lambda x: x[None, 50:], chain), integrated()).max() < Z_LIMIT
+    assert (
+        z_scores(jax.tree.map(lambda x: x[None, 50:], chain), integrated(scales_mass=False)).max()
+        < Z_LIMIT
+    )
     with pytest.raises(ValueError, match="pass discount='infer'"):
         jc.gibbs_fn(SMALL, "nbp", hyperpriors=HYPERPRIORS)(keys[0], {"mass": 1.0}, start)
 
@@ -131,7 +134,9 @@ def test_the_numpyro_model_has_the_stated_density(process):
     first, second = (
         prior(process, own=OWN[process][:2], discount=x).log_prob(SMALL) for x in (0, 0.4)
     )
-    assert fixed - plain == pytest.approx(second - first)
+    unit = special.gamma(2.3) / special.gamma(1.9) if process == "bnbp" else 1.3**0.4
+    of_mass = np.diff(stats.gamma.logpdf(4.5, 0.1, scale=[100, 100 * 0.6 / unit])).item()
+    assert fixed - plain == pytest.approx(second - first + of_mass)
     assert inferred - fixed == pytest.approx(DISCOUNT_PRIOR.logpdf(0.4))
 
 
@@ -211,8 +216,8 @@ def test_the_comparison_prefers_a_discount_that_is_there():
     ("options", "message"),
     [
         *(
-            ({"discount": x}, "discount must be 'infer' or a number below 1")
-            for x in (1, "auto", np.nan, None, [0.5])
+            ({"discount": x}, "discount must be 'infer' or a number from -50 to below 1")
+            for x in (1, -51, "auto", np.nan, None, [0.5])
         ),
         ({"discount": 0.3, "kernel": "published"}, "with a discount has no published sweep"),
     ],
@@ -222,6 +227,23 @@ def test_bad_settings_are_named(options, message):
         jc.fit(SMALL, **options)
 
 
+def test_the_prior_on_the_mass_does_not_rule_out_a_negative_discount():
+    """Here a = −2 and c = 20, so the mass is about 240,000."""
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(rng.gamma(2, 1 / 20, 300), (30, 300))
+    line = jc.fit(counts, "nbp", discount="infer").summary().loc["discount"]
+    assert abs(line["mean"] + 2) < Z_LIMIT * line["sd"] < 2.5
+
+
+@each_process
+def test_a_very_negative_discount_still_reproduces_the_number_of_columns(process):
+    counts = np.random.default_rng(0).poisson(40.0, (8, 60))
+    widths = (
+        jc.fit(counts, process, discount=-50, num_samples=2000).check(20).statistics.num_columns
+    )
+    assert_mean(widths[1:], 60)
+
+
 def test_a_discount_at_the_end_of_its_range_is_warned_of():
-    with pytest.warns(UserWarning, match="at the end of the range from -4 to 0.99"):
+    with pytest.warns(UserWarning, match="near the end of the range from -4 to 0.99"):
         jc.fit(sparse.eye_array(2000, dtype=int), "nbp", discount="infer")

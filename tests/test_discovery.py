@@ -69,7 +69,8 @@ def test_the_draws_have_the_posterior_of_a_fine_grid():
     means = np.exp(model.log_means(np.arange(1.0, 6), np.exp(log_c)[..., None], a[..., None]))
     weights = np.array([1, 1, 1, 0.5, 0.25]) / 1.5
     values = np.log(means / (means @ weights)[..., None]) @ (weights * model.frequencies)
-    chances = np.exp(values - values.max()) * stats.gamma.pdf(1 - a, 2)
+    density = 0.95 * stats.gamma.pdf(1 - a, 2) + 0.05 * stats.loguniform.pdf(1 - a, 1, 50)
+    chances = np.exp(values - values.max()) * density
     draws = model.sample(np.random.default_rng(0))
     assert_mean(
         np.c_[draws.discount, np.log(draws.concentration)],
@@ -113,6 +114,15 @@ def test_richness_is_bounded_only_if_the_features_run_out():
     endless = jc.discovery(zipf()).richness()
     assert (endless.is_bounded, endless.upper) == (False, np.inf)
     assert "do not bound the total" in repr(endless)
+
+
+def test_equally_common_features_and_a_complete_census_get_their_richness():
+    rng = np.random.default_rng(0)
+    even = jc.discovery(rng.poisson(0.05, (30, 6000))).richness(level=0.999)
+    assert even.lower < 6000 < even.upper < 7000
+    with pytest.warns(UserWarning, match="sampling is nearly complete"):
+        census = jc.discovery(rng.poisson(1.0, (100, 200))).richness()
+    assert (census.median, census.is_bounded) == (200, True)
 
 
 def test_the_table_its_draws_and_its_interpolation_agree():

@@ -38,6 +38,7 @@ from jaxcount.loops.collapsed_sweep import (
     NoDiscount,
     run_sweeps,
 )
+from jaxcount.loops.constants import FLOOR
 from jaxcount.loops.discount_formulas import DiscountTable
 from jaxcount.loops.process_formulas import RowData
 from jaxcount.numerics import splitmix
@@ -46,7 +47,7 @@ from jaxcount.numerics.devices import namespace
 from jaxcount.numerics.elementary import log
 from jaxcount.numerics.slice_sampling import slice_step
 from jaxcount.numerics.special import log_gamma_of_log, two_derivatives
-from jaxcount.processes.blocked.blocked_gibbs import scaled, spread
+from jaxcount.processes.blocked.blocked_gibbs import spread
 from jaxcount.processes.discounted import DiscountedProcess
 from jaxcount.processes.hyperpriors import GlobalParameter, PriorArrays
 from jaxcount.processes.process import PriorParameters, Process
@@ -151,7 +152,9 @@ def update_extra(
 
 def draw_mass(seed: Array, target: Marginal, c: Array, exposure: Array) -> Array:
     shape, rate = target.mass_conditional(c, exposure)
-    return scaled(splitmix.log_gammas(seed, shape)[0], rate)
+    (log_gamma,), log_unit = splitmix.log_gammas(seed, shape), target.log_mass_unit(c)
+    floor = FLOOR if log_unit is None else FLOOR * jnp.exp(-log_unit)
+    return jnp.maximum(jnp.exp(log_gamma) / rate, floor)
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from jaxcount.inference.published_gibbs import (
     check_finite,
     sample_groups,
 )
+from jaxcount.loops.constants import LEAST_FIXED_DISCOUNT
 from jaxcount.mcmc.jax_chains import sample_layouts
 from jaxcount.mcmc.schedules import Schedule, seed_from
 from jaxcount.numerics.forks import refuse_if_forked
@@ -34,8 +35,10 @@ def resolve(
     process = choose("process", name, PROCESSES)
     if is_inferred(discount):
         process = process.with_discount(None)
-    elif not isinstance(discount, Real) or not -np.inf < float(discount) < 1:
-        raise ValueError(f"discount must be 'infer' or a number below 1, not {discount!r}.")
+    elif not isinstance(discount, Real) or not LEAST_FIXED_DISCOUNT <= float(discount) < 1:
+        raise ValueError(
+            f"discount must be 'infer' or a number from -50 to below 1, not {discount!r}."
+        )
     elif discount != 0:
         process = process.with_discount(np.float64(float(discount)))
     return process, resolve_hyperpriors(hyperpriors, Hyperpriors(), process.published)

@@ -44,9 +44,11 @@ def _within_memory(schedule: Schedule, num_rows: int) -> Schedule:
 
 def _warn_if_at_bound(discounts: np.ndarray) -> None:
     low, high = INFERRED_DISCOUNTS
-    if not low + 0.25 < (median := np.median(discounts)) < high - 0.005:
+    lower, median, upper = np.quantile(discounts, [0.05, 0.5, 0.95])
+    if lower < low + 0.2 or upper > high - 0.005:
         warn(
-            f"The discount is about {median:.3g}, at the end of the range from {low:g} to {high:g} "
+            f"The discount is about {median:.3g}, near the end of the range from {low:g} "
+            f"to {high:g} "
             "in which it is inferred. To go beyond that, give it as a number."
         )
 
@@ -79,7 +81,7 @@ def fit(
     Args:
         counts: rows × columns: whatever `Counts` takes, `Counts` or the result of `prepare`.
         process: ``"nbp"``, ``"gnbp"`` or ``"bnbp"``.
-        discount: a number below 1, or ``"infer"`` to sample it between −4 and 0.99. Above 0 the
+        discount: from −50 to below 1, or ``"infer"`` to sample it between −4 and 0.99. Above 0 the
             features grow as a power of the rows, as words do, and below 0 they run out.
         method: ``"gibbs"``, or ``"map"`` for the mode of the marginal posterior of ln γ, ln c, and
             the rows' logits or log dispersions.

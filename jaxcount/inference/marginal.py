@@ -12,7 +12,7 @@ from scipy import sparse
 
 from jaxcount.counts.padding import bucket, pad
 from jaxcount.counts.summaries import map_tables
-from jaxcount.loops.constants import FLOOR
+from jaxcount.loops.constants import FLOOR, MOST_LOG_MASS_UNIT
 from jaxcount.numerics.devices import namespace
 from jaxcount.numerics.elementary import log
 from jaxcount.processes.density import Summary, remembered
@@ -60,13 +60,15 @@ def check_total(matrix: sparse.csr_array) -> None:
 class Marginal(NamedTuple):
     """The posterior density in parts. ``process`` holds the values of its extra parameters.
 
-    With a ``mass`` of None, the mass is summed out as well.
+    With a ``mass`` of None, the mass is summed out as well. Without ``scales_mass``, the
+    hyperprior is that of the mass itself, whatever `Process.log_mass_unit` says.
     """
 
     process: Process
     data: Padded
     priors: PriorArrays
     mass: Array | None = None
+    scales_mass: bool = True
 
     @property
     def real(self) -> Array:
@@ -86,9 +88,14 @@ class Marginal(NamedTuple):
         terms = self.log_likelihoods(free) + self.process.row.log_prior(free, self.priors.row)
         return jnp.where(self.real, terms, 0).sum()
 
+    def log_mass_unit(self, c: Array) -> Array | None:
+        return self.process.log_mass_unit(c) if self.scales_mass else None
+
     def mass_conditional(self, c: Array, exposure: Array) -> tuple[Array, Array]:
         """The shape and rate of the mass's gamma conditional."""
         shape, rate = self.priors.mass
+        if (log_unit := self.log_mass_unit(c)) is not None:
+            rate = rate * jnp.exp(log_unit)
         column_rate = self.process.column_rate(c, exposure)
         return shape + self.data.summary.num_columns, rate + column_rate
 
@@ -99,6 +106,10 @@ class Marginal(NamedTuple):
         value = -shape * log(rate) if self.mass is None else -self.mass * rate
         value += self.process.log_column_sums(self.data.summary.columns, 0, c + exposure)
         value += self.priors.concentration[0] * log_c - self.priors.concentration[1] * c
+        if (log_unit := self.log_mass_unit(c)) is not None:
+            value = jnp.where(
+                abs(log_unit) < MOST_LOG_MASS_UNIT, value + self.priors.mass[0] * log_unit, -jnp.inf
+            )
         return jnp.where(c >= FLOOR, value, -jnp.inf)
 
     def with_extras(self, free: Array) -> "Marginal":

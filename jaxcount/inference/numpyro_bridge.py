@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpyro
 from jax import Array, random
+from numpyro.distributions import Gamma
 from numpyro.infer.mcmc import MCMCKernel
 from numpyro.util import is_prng_key
 from scipy import sparse
@@ -27,10 +28,30 @@ from jaxcount.inference.marginal import Marginal, Padded, arrange_summaries
 from jaxcount.loops.constants import INFERRED_DISCOUNTS
 from jaxcount.numerics import splitmix
 from jaxcount.numerics.promotion import usual_promotion, usual_promotion_in_methods
-from jaxcount.processes.hyperpriors import Hyperpriors, as_arrays
-from jaxcount.processes.process import PROCESSES, PriorParameters
+from jaxcount.processes.hyperpriors import CONCENTRATION, Hyperpriors, as_arrays
+from jaxcount.processes.process import PROCESSES, PriorParameters, Process
 
 _MOST_DENSE_CELLS = 2**19
+
+
+def _sample_scalars(process: Process, hyperpriors: Hyperpriors) -> dict[str, Any]:
+    """The global parameters. The mass comes last if its prior depends on the others."""
+    if not process.extra_parameters:
+        return {
+            x.name: numpyro.sample(x.name, x.hyperprior(hyperpriors)) for x in process.parameters
+        }
+    sites = {
+        x.name: numpyro.sample(x.name, x.hyperprior(hyperpriors))
+        for x in (CONCENTRATION, *process.inferred)
+    }
+    process, (shape, rate) = (
+        process.at(**sites).map(partial(jnp.asarray, dtype=float)),
+        hyperpriors.mass,
+    )
+    unit: Any = 1.0
+    if (log_unit := process.log_mass_unit(jnp.asarray(sites["concentration"], float))) is not None:
+        unit = jnp.exp(log_unit)
+    return sites | process.extras | {"mass": numpyro.sample("mass", Gamma(shape, rate * unit))}
 
 
 @usual_promotion
@@ -51,12 +72,7 @@ def process_model(
     elif num_rows is None:
         raise ValueError("Give counts or, to draw a matrix, num_rows and max_columns.")
     rows: dict[str, Any] = {"num_rows": whole_number("num_rows", num_rows, minimum=1)}
-    fixed = {name: x for name, x in description.extras.items() if x is not None}
-    scalars = fixed | {
-        x.name: numpyro.sample(x.name, x.hyperprior(hyperpriors))
-        for x in description.parameters
-        if x.name not in fixed
-    }
+    scalars = _sample_scalars(description, hyperpriors)
     if names := description.row.names:
         each_row = description.row.hyperprior(hyperpriors.row).expand([num_rows]).to_event(1)
         own = description.row.from_named(**{names[0]: numpyro.sample(names[0], each_row)})
@@ -280,7 +296,7 @@ def _update(
     """Draw the ``updated`` global parameters, given all the others."""
     (process, mass, c, own), seed = old, splitmix.seed_of(key)
     c_seed, mass_seed, width = *splitmix.branches(seed, 2), collapsed_gibbs.STARTING_WIDTH
-    target = Marginal(process, data, priors, None if "mass" in updated else mass)
+    target = Marginal(process, data, priors, None if "mass" in updated else mass, scales_mass=False)
     exposure = process.row.exposure(own).sum()
     if "concentration" in updated:
         c = jnp.exp(
@@ -319,7 +335,9 @@ def gibbs_fn(
             see the model, so these must agree with it.
         given: a function from the sites that NUTS samples to a dict of the prior's parameters.
         discount: the prior's, if it is a number. Give ``"infer"`` if it is a site, which
-            ``gibbs_sites`` may then list. Its values must lie between −4 and 0.99.
+            ``gibbs_sites`` may then list. Its values must lie between −4 and 0.99. Here the
+            prior is on the mass itself, so these updates do not suit our ready models with a
+            discount.
     """
     model, hyperpriors = resolve(process, hyperpriors, discount)
     matrix = with_rows(counts).matrix

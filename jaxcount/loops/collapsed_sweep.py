@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxcount.loops.compiling import generic, helper, loop
-from jaxcount.loops.constants import FLOOR, INFERRED_DISCOUNTS
+from jaxcount.loops.constants import FLOOR, INFERRED_DISCOUNTS, MOST_LOG_MASS_UNIT
 from jaxcount.loops.discount_formulas import DiscountTable, fill_curve, position_of
 from jaxcount.loops.draws import branch, log_density, log_gamma, slice_step, uniform
 from jaxcount.loops.process_formulas import (
@@ -17,6 +17,7 @@ from jaxcount.loops.process_formulas import (
     column_rate_derivatives,
     exposure_of,
     fill_log_rows,
+    log_mass_unit,
     own_of,
     propose_rows,
 )
@@ -81,12 +82,25 @@ def _exposure(process: Any, free: np.ndarray, shift: float, work: np.ndarray) ->
 
 
 @helper
+def _mass_terms(matrix: Matrix, c: float, exposure: float) -> tuple[float, float, float]:
+    """The rate of the mass's conditional, the log posterior's terms from the mass, and its unit."""
+    log_unit, (shape, rate) = (
+        log_mass_unit(matrix.measure, c),
+        (matrix.mass_prior[0], matrix.mass_prior[1]),
+    )
+    unit = exp(log_unit)
+    rate = rate * unit + column_rate(matrix.measure, c, exposure)
+    value = shape * log_unit - (shape + matrix.num_columns) * log(rate)
+    return rate, value if abs(log_unit) < MOST_LOG_MASS_UNIT else -np.inf, unit
+
+
+@helper
 def _log_shared(
     matrix: Matrix, log_c: float, exposure: float, differentiate: bool
 ) -> tuple[float, float, float]:
     """`Marginal.log_shared` and, if asked for, its two derivatives in the exposure."""
     c, shape = exp(log_c), matrix.mass_prior[0] + matrix.num_columns
-    mass_rate = matrix.mass_prior[1] + column_rate(matrix.measure, c, exposure)
+    mass_rate, of_mass, _ = _mass_terms(matrix, c, exposure)
     first, second = (
         column_rate_derivatives(matrix.measure, c, exposure) if differentiate else (0.0, 0.0)
     )
@@ -94,7 +108,7 @@ def _log_shared(
     value, slope, bend = curve_derivatives(matrix.columns, 0, rate * matrix.scale)
     value += matrix.concentration_prior[0] * log_c - matrix.concentration_prior[1] * c
     return (
-        value - shape * log(mass_rate) if c >= FLOOR else -np.inf,
+        value + of_mass if c >= FLOOR else -np.inf,
         slope / rate - shape * first,
         (bend - slope) / rate / rate - shape * (second / mass_rate - first * first),
     )
@@ -157,8 +171,7 @@ def _(line: _DiscountSlice, x: float) -> float:
     for term in table.work:
         value += basis * term
         previous, basis = basis, 2 * position * basis - previous
-    mass_rate = matrix.mass_prior[1] + column_rate(matrix.measure, line.c, line.exposure)
-    value -= (matrix.mass_prior[0] + matrix.num_columns) * log(mass_rate)
+    value += _mass_terms(matrix, line.c, line.exposure)[1]
     return value - table.prior[0] * softplus(-x) - table.prior[1] * softplus(x)
 
 
@@ -178,18 +191,23 @@ def _(table: DiscountTable, matrix: Matrix) -> None:
 
 @generic
 def _update_discount(
-    table: Any, seed: np.uint64, line: _RidgeSlice, log_c: float, widths: np.ndarray
+    table: Any, seed: np.uint64, line: _RidgeSlice, log_c: float, widths: tuple[float, float]
 ) -> tuple[float, float, float]:
     """Slice steps in the discount and in ln c, in turn, if the discount is inferred.
 
-    It returns ln c, the discount, and the last step in the discount. ``line`` is that along ln c.
+    It returns ln c, the discount, and the last step in the discount. ``line`` is that along ln c,
+    and ``widths`` are those of the slices in ln c and in the discount.
     """
     return log_c, 0.0, 0.0
 
 
 @_update_discount.register
 def _(
-    table: DiscountTable, seed: np.uint64, line: _RidgeSlice, log_c: float, widths: np.ndarray
+    table: DiscountTable,
+    seed: np.uint64,
+    line: _RidgeSlice,
+    log_c: float,
+    widths: tuple[float, float],
 ) -> tuple[float, float, float]:
     (low, high), matrix, exposure = INFERRED_DISCOUNTS, line.matrix, line.anchor
     discount, move = matrix.measure.discount[0], 0.0
@@ -201,11 +219,11 @@ def _(
             ]
         start = log((discount - low) / max(high - discount, TINY))
         end = slice_step(
-            branch(cycle_seed, 1), _DiscountSlice(matrix, table, c, exposure), start, widths[2]
+            branch(cycle_seed, 1), _DiscountSlice(matrix, table, c, exposure), start, widths[1]
         )
         matrix.measure.discount[0] = discount = _discount_of(end)
         fill_curve(table, discount, matrix.columns)
-        log_c, move = slice_step(branch(cycle_seed, 0), line, log_c, widths[1]), end - start
+        log_c, move = slice_step(branch(cycle_seed, 0), line, log_c, widths[0]), end - start
     return log_c, discount, move
 
 
@@ -236,7 +254,7 @@ def run_sweeps(
             exact = done + sweep >= UNCORRECTED_SWEEPS
             _update_rows(branch(seed, 0), matrix, log_c, exact, free, work)
         # Slice 0 goes along the ridge, and slice 1 along ln c.
-        shift = 0.0
+        shift, untuned = 0.0, (widths[1], widths[-1])
         for index in range(0 if moves_rows else 1, 2):
             before, exposure = exposure, _exposure(process, free, shift, work[0])
             if index == 0:
@@ -250,7 +268,7 @@ def run_sweeps(
             if done + sweep < TUNING_SWEEPS:
                 widths[index] += TUNING_RATE * (MOVES_PER_WIDTH * abs(end - start) - widths[index])
         line = _RidgeSlice(matrix, False, exposure, free, work)
-        log_c, discount, move = _update_discount(table, branch(seed, 4), line, log_c, widths)
+        log_c, discount, move = _update_discount(table, branch(seed, 4), line, log_c, untuned)
         if len(widths) > 2 and done + sweep < TUNING_SWEEPS:
             widths[2] += TUNING_RATE * (MOVES_PER_WIDTH * abs(move) - widths[2])
         c = exp(log_c)
@@ -259,7 +277,7 @@ def run_sweeps(
         if is_draw[sweep]:
             draw, kept = draws[kept], kept + 1
             log_mass = log_gamma(branch(seed, 3), 0, matrix.mass_prior[0] + matrix.num_columns)
-            mass_rate = matrix.mass_prior[1] + column_rate(matrix.measure, c, exposure)
-            draw[0], draw[1], draw[2] = max(exp(log_mass) / mass_rate, FLOOR), c, discount
+            mass_rate, _, unit = _mass_terms(matrix, c, exposure)
+            draw[0], draw[1], draw[2] = max(exp(log_mass) / mass_rate, FLOOR / unit), c, discount
             for j in range(len(free) if moves_rows else 0):
                 draw[j + 3] = own_of(process, free[j])

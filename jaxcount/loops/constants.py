@@ -17,3 +17,6 @@ PLUG_IN_STEPS, PLUG_IN_LEVELS = 20, 16
 
 INFERRED_DISCOUNTS = -4.0, 0.99
 """The support of the prior on a discount, which is also the range that its tables cover."""
+
+LEAST_FIXED_DISCOUNT, MOST_LOG_MASS_UNIT = -50.0, 500.0
+"""Within these bounds on a discount and on the unit of the mass, the mass stays within float64."""

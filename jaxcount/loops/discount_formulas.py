@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxcount.loops.compiling import helper, separate
-from jaxcount.loops.process_formulas import column_rate, column_rate_derivatives
+from jaxcount.loops.process_formulas import column_rate, column_rate_derivatives, log_mass_unit
 from jaxcount.loops.special_functions import (
     CurveTables,
     exp,
@@ -17,6 +17,7 @@ from jaxcount.loops.special_functions import (
     large_log_rising,
     log,
     log1p,
+    log_rising,
 )
 from jaxcount.loops.vectors import WIDTH, full, lane, load
 
@@ -57,6 +58,17 @@ def _(process: GeneralizedGamma, rate: float, exposure: float) -> tuple[float, f
     power, b = process.discount[0] - 1, rate + exposure
     slope = exp(power * log(b))
     return slope, slope * power / b
+
+
+@log_mass_unit.register
+def _(process: GeneralizedGamma, concentration: float) -> float:
+    return process.discount[0] * log(concentration) - log1p(-process.discount[0])
+
+
+@log_mass_unit.register
+def _(process: StableBeta, concentration: float) -> float:
+    shape = 1 - process.discount[0]
+    return log(concentration / shape) - log_rising(concentration, shape)
 
 
 @separate

@@ -45,6 +45,12 @@ def column_rate_derivatives(process: Any, rate: float, exposure: float) -> tuple
 
 
 @generic
+def log_mass_unit(process: Any, concentration: float) -> float:
+    """`Process.log_mass_unit`, or 0."""
+    return 0.0
+
+
+@generic
 def log_zero(process: Any, total: Real, rate: Real, exposure: Real) -> Real:
     """ln P(0) in a column with this total."""
     return -total * log1p(exposure / rate)

@@ -19,7 +19,7 @@ _GRID = 7.0 - _STEP * np.arange(48)
 NODES = _GRID - _STRETCH * np.expm1(-_GRID / _STRETCH_SCALE)
 WEIGHTS = _STEP * (1 + _STRETCH / _STRETCH_SCALE * np.exp(-_GRID / _STRETCH_SCALE))
 
-_NEGLIGIBLE = 1e-20
+_NEGLIGIBLE = 1e-15  # A derivative squares its inverse, which float32 must hold.
 MAX_NEWTON_STEPS = 60
 _MODE_TOLERANCE = 0.02  # in standard deviations; the rule does not need its centre exactly
 

@@ -23,6 +23,11 @@ def _curve(
     colours: tuple[Any, Any],
 ) -> list[Any]:
     """Draw one table's curve, and return its two lines and the forecast's band."""
+    if not isinstance(source, Posterior | Discovery):
+        raise TypeError(
+            "Give the result of discovery or fit, or a dict of them, not a "
+            f"{type(source).__name__}."
+        )
     size = len(source.counts)
     forecast = source.forecast(size if num_rows is None else num_rows, level=level)
     band = {"color": colours[1], "alpha": 0.2, "linewidth": 0}

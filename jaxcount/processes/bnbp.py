@@ -185,6 +185,10 @@ class _DiscountedBetaNegativeBinomial(DiscountedProcess):
     def column_rate(self, rate: Array, exposure: Array) -> Array:
         return discounted_levy.beta_rate(rate, exposure, self.discount)
 
+    def log_mass_unit(self, concentration: Array) -> Array:
+        shape = 1 - self.discount
+        return log(concentration / shape) - log_rising(concentration, shape)
+
     def log_column(self, total: Array, rate: Array) -> Array:
         shape = 1 - self.discount
         return -log_rising(rate, shape) - log_rising_ratio(shape, rate, total - 1)

@@ -2,6 +2,9 @@
 
 A discount a < 1 multiplies the Lévy measure by x⁻ᵃ/Γ(1 − a). A column seen before then behaves as
 it does without one, but with its total less a. The rows' part of the model does not change.
+
+The number of columns for a unit of mass changes by orders of magnitude with a and c. The mass's
+hyperprior is therefore put on γu, where u is about cᵃ/(1 − a), and is 1 without a discount.
 """
 
 from abc import abstractmethod
@@ -26,9 +29,10 @@ from jaxcount.distributions.base import CountDistribution
 from jaxcount.distributions.parameters import BELOW_ONE, Parameter
 from jaxcount.loops.constants import INFERRED_DISCOUNTS
 from jaxcount.numerics import discounted_levy, surfaces
-from jaxcount.numerics.elementary import log
+from jaxcount.numerics.elementary import log, log1p
 from jaxcount.numerics.special import log_rising
 from jaxcount.numerics.surfaces import Span, Surfaces
+from jaxcount.numerics.widening import in_float64
 from jaxcount.processes.hyperpriors import GlobalParameter, Hyperpriors, PriorArrays
 from jaxcount.processes.prior import MatrixPrior
 from jaxcount.processes.process import Process
@@ -158,6 +162,9 @@ class DiscountedGamma(DiscountedProcess):
     def column_rate(self, rate: Array, exposure: Array) -> Array:
         return discounted_levy.gamma_rate(rate, exposure, self.discount)
 
+    def log_mass_unit(self, concentration: Array) -> Array:
+        return self.discount * log(concentration) - log1p(-self.discount)
+
     def log_column(self, total: Array, rate: Array) -> Array:
         return log_rising(1 - self.discount, total - 1) + (self.discount - total) * log(rate)
 
@@ -188,29 +195,42 @@ class NewCount(CountDistribution):
     def _process(self) -> DiscountedProcess:
         return self._kind(discount=self.discount)
 
-    @property
-    def _column_rate(self) -> Array:
-        return self._process.column_rate(self.rate, self._kind.row.exposure(self.own))
-
     def _log_density(self, value: Array) -> Array:
         process, exposure = self._process, self._kind.row.exposure(self.own)
         _, exponent = process.term(value, jnp.zeros_like(value), self.rate, exposure, None)
         rest = process.log_row_terms(value, jnp.ones_like(value), self.rate, self.own)
-        return exponent + rest - log(self._column_rate)
+        return exponent + rest - log(process.column_rate(self.rate, exposure))
 
     def _draw(self, key: Array) -> Array:
         (hit_key, key), exposure = random.split(key), self._kind.row.exposure(self.own)
         time, weight = self._process.first_hit(hit_key, self.rate, exposure)
         return self._process.draw_counts(key, weight, exposure, exposure - time, jnp.bool_(True))
 
+    def _moment(self, is_variance: bool) -> Array:
+        """It is worked out in float64, since λ underflows float32 at a very negative discount."""
+
+        def exact(rate: Array, own: Array, discount: Array) -> Array:
+            process = self._kind(discount=discount)
+            column_rate = process.column_rate(rate, process.row.exposure(own))
+            mean, pairs = (x / column_rate for x in process.factorial_moments(rate, own))
+            return (
+                jnp.where(jnp.isinf(pairs), jnp.inf, pairs + mean * (1 - mean))
+                if is_variance
+                else mean
+            )
+
+        arguments = self.rate, self.own, self.discount
+        return (
+            exact(*arguments) if self.rate.dtype == jnp.float64 else in_float64(exact, *arguments)
+        )
+
     @property
     def mean(self) -> Array:
-        return self._process.factorial_moments(self.rate, self.own)[0] / self._column_rate
+        return self._moment(is_variance=False)
 
     @property
     def variance(self) -> Array:
-        pairs = self._process.factorial_moments(self.rate, self.own)[1] / self._column_rate
-        return jnp.where(jnp.isinf(pairs), jnp.inf, pairs + self.mean * (1 - self.mean))
+        return self._moment(is_variance=True)
 
 
 def is_zero(discount: Any) -> bool:
@@ -230,6 +250,8 @@ class DiscountablePrior(MatrixPrior):
     def __init__(
         self, mass: Parameter, concentration: Parameter, *, discount: Parameter, **others: Any
     ) -> None:
+        if discount is None:
+            raise TypeError("discount must be a number below 1, not None. For none, give 0.")
         if not is_zero(discount):
             self._discount = others["discount"] = discount  # The base class checks and converts it.
         super().__init__(mass, concentration, **others)

@@ -21,7 +21,8 @@ class Hyperpriors:
     all, except (1, 1) for the BNBP's concentration.
 
     Attributes:
-        mass: the shape and rate (e₀, f₀) of a gamma prior on γ.
+        mass: the shape and rate (e₀, f₀) of a gamma prior on γ. With a discount a, it is a prior on
+            γcᵃ/(1 − a). For the BNBP, Γ(c + 1)/Γ(c + 1 − a) replaces cᵃ.
         concentration: the shape and rate (c₀, d₀) of a gamma prior on c.
         row: (a₀, b₀), of a beta prior on each pⱼ of the GNBP or a gamma prior on each rⱼ of
             the BNBP.

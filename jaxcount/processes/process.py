@@ -151,6 +151,10 @@ class Process(ABC):
         first hit, which is 0 for earlier rows. ``started`` marks the row of that hit.
         """
 
+    def log_mass_unit(self, concentration: Array) -> Array | None:
+        """ln u, if the gamma hyperprior is that of the mass times u and not of the mass itself."""
+        return None
+
     # The density. These defaults take time in proportion to the distinct counts and totals.
 
     def log_columns(self, statistics: Statistics, rate: Array, own: Array) -> Array:

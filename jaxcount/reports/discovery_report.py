@@ -30,7 +30,10 @@ def _groups(
     values = counts.labels if by == "label" and not is_column else None
     values = column_of(counts.row_data, by, "--by") if values is None else values
     column = pd.Series(values)
-    codes, names = pd.factorize(column.mask(column.astype(str).isin(["", missing])), sort=True)
+    is_missing = column.astype(str).isin(["", missing])
+    if missing is not None and pd.api.types.is_numeric_dtype(column):
+        is_missing |= column == pd.to_numeric(missing, errors="coerce")
+    codes, names = pd.factorize(column.mask(is_missing), sort=True)
     if len(names) > _MOST_GROUPS:
         raise ValueError(f"--by {by} makes {len(names):,} groups, and the limit is {_MOST_GROUPS}.")
     if num_missing := (codes < 0).sum():
@@ -152,7 +155,7 @@ def discovery_reports(
         text += [repr(one.richness(level=level)), *_sentences(lines[name], depth)]
         if num_splits and len(one.counts) > 2:
             backtests[name] = one.backtest(num_splits=num_splits, level=level)
-            heading = f"Back-test: some rows forecast the rest, in {num_splits} random splits"
+            heading = "Back-test: some rows forecast the rest, in random splits"
             text += [heading, _backtest_lines(backtests[name])]
         yield Report(text=text)
 

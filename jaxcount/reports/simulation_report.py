@@ -17,8 +17,8 @@ from jaxcount import plots
 from jaxcount.arguments import choose, whole_number
 from jaxcount.counts.table import Counts, describe
 from jaxcount.distributions.parameters import BELOW_ONE, check
-from jaxcount.inference.estimation import resolve
 from jaxcount.numerics.devices import is_leader
+from jaxcount.processes.process import Process
 from jaxcount.processes.published import published_process
 from jaxcount.processes.sparse_draws import MAX_SPARSE_CELLS, as_integers, draw_rows
 from jaxcount.reports.report import Monitor, Picture, Report, Verbatim
@@ -80,7 +80,9 @@ def simulation_reports(
     check("--mass", mass, constraints.positive)
     check("--concentration", concentration, constraints.positive)
     check("--discount", discount, BELOW_ONE)
-    description, _ = resolve(process, "default", discount)
+    description: Process = published_process(process)
+    if discount:
+        description = description.with_discount(np.float64(discount))
     exposures = description.row.exposure_on_host(_own_parameters(process, num_rows, given))
     with jax.enable_x64(True):
         rng = np.random.default_rng(seed)

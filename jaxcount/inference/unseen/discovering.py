@@ -83,8 +83,7 @@ class Richness:
         else:
             verdict = "These data do not bound the total: new features show no sign of running out."
         return (
-            f"{self.observed:,} features were seen. {verdict} Chao's lower bound is "
-            f"{self.chao:,.0f}."
+            f"Features seen: {self.observed:,}. {verdict} Chao's lower bound is {self.chao:,.0f}."
         )
 
 
@@ -285,15 +284,15 @@ def _warn_if_filtered(matrix: sparse.csr_array) -> None:
     """A filter leaves a gap at the rare end, and then a step that sampling would seldom make."""
     _, columns, num_rows = np.unique(matrix.indices, return_inverse=True, return_counts=True)
     measures = {
-        "in only one row": num_rows,
-        "with a total count of 1": np.bincount(columns, matrix.data),
+        "are in only one row": num_rows,
+        "have a total count of 1": np.bincount(columns, matrix.data),
     }
     for (rarest, times), most in zip(measures.items(), (matrix.shape[0] // 2, 40), strict=True):
         once, twice = frequencies_of(times)[:2]
         nearly = (times <= min(max(2 * times.min(), 3), most)).sum()
         if (not once and nearly >= 8) or (most >= 2 and twice >= 20 and 3 * once < twice):
             warn(
-                f"{once or 'None'} of the {len(times):,} features are {rarest}, which is too few "
+                f"{once or 'None'} of the {len(times):,} features {rarest}, which is too few "
                 "beside the next rarest. The table seems to have been filtered of its rare "
                 "features, "
                 "so forecasts and richness will be too low. Use the table from before any filter."
@@ -316,9 +315,9 @@ def discovery(counts: Any, *, layer: str | None = None, random_state: Any = 0) -
     rare features, on which every estimate rests.
 
     Args:
-        counts: at least two rows × features, of counts or of presences, in any form that `fit`
-        takes. layer: the one that holds the counts, if the input is an AnnData. random_state: an
-        integer, a NumPy generator, or None for a fresh seed.
+        counts: at least two rows of counts or of presences, in any form that `fit` takes.
+        layer: the one that holds the counts, if the input is an AnnData.
+        random_state: an integer, a NumPy generator, or None for a fresh seed.
 
     Examples:
         >>> found = discovery([[3, 0, 1, 7, 0], [0, 2, 1, 12, 0], [1, 0, 0, 9, 1]])

@@ -19,9 +19,13 @@ NUM_DRAWS = 4_000
 # The model holds best for the rarest features, so the likelihood of the others counts for less.
 _WEIGHTS = np.array([1.0, 1.0, 1.0, 0.5, 0.25])
 _MASS_SHAPE = 0.1
-_LOWEST_DISCOUNT = -8.0
+_LEAST_SHAPE, _MOST_SHAPE = 1e-3, 50.0  # of 1 − a
+# A little of the prior lies evenly in ln(1 − a), from 1 up, for features that are all about equally
+# common.
+_EVEN_SHARE = 0.05
 _LEAST_CONCENTRATION, _MOST_CONCENTRATION = 0.003, 20.0  # the second is for each unit of effort
-_GRID = 64, 40
+_MOST_LOG_MASS = 550.0
+_GRID = 72, 44
 _NEGLIGIBLE = 14.0
 
 
@@ -55,8 +59,18 @@ class RareModel(ABC):
     def new_rate(self, c: np.ndarray, a: np.ndarray, more: np.ndarray) -> np.ndarray:
         """λ: the new features that are expected from ``more`` times the effort, for a mass of 1."""
 
+    def _log_prior(self, shape: np.ndarray, c: np.ndarray) -> np.ndarray:
+        """The density of ln(1 − a) and ln c. Mostly, 1 − a ~ Gamma(2, 1) and ln c is uniform."""
+        even = _EVEN_SHARE * (shape > 1) / np.log(_MOST_SHAPE)
+        allowed = c < self.effort * np.maximum(_MOST_CONCENTRATION, 2 * shape)
+        return np.where(
+            allowed, np.log((1 - _EVEN_SHARE) * shape**2 * np.exp(-shape) + even), -np.inf
+        )
+
     def sample(self, rng: np.random.Generator) -> RareDraws:
-        """Draw under the priors 1 − a ~ Gamma(2, 1), ln c ~ uniform and γ ~ nearly 1/γ."""
+        """Draw under the prior of `_log_prior`, and nearly 1/x for the mean number of rare
+        features.
+        """
         weights = _WEIGHTS[: len(self.frequencies)] / self.overdispersion
         times, observed = np.arange(1.0, len(weights) + 1), weights * self.frequencies
 
@@ -65,14 +79,14 @@ class RareModel(ABC):
             shape = np.exp(log_shape)
             means = self.log_means(times, np.exp(log_c)[..., None], 1 - shape[..., None])
             total = logsumexp(means, -1, weights)
-            return means @ observed - observed.sum() * total + 2 * log_shape - shape, total
+            return means @ observed - observed.sum() * total + self._log_prior(
+                shape, np.exp(log_c)
+            ), total
 
-        ends = np.log(
-            [
-                [1e-3, 1 - _LOWEST_DISCOUNT],
-                [_LEAST_CONCENTRATION, _MOST_CONCENTRATION * self.effort],
-            ]
-        )
+        # A power law has rare features, so a table without any must have a negative discount.
+        least, most_c = _LEAST_SHAPE if observed.any() else 1.0, 2 * _MOST_SHAPE * self.effort
+        most = min(_MOST_SHAPE, _MOST_LOG_MASS / np.log(most_c))
+        ends = np.log([[least, most], [_LEAST_CONCENTRATION, most_c]])
         for zoom in range(3):
             edges = [np.linspace(x[0], x[1], size + 1) for x, size in zip(ends, _GRID, strict=True)]
             values = parts(*np.meshgrid(*((x[1:] + x[:-1]) / 2 for x in edges), indexing="ij"))[0]
