@@ -108,7 +108,7 @@ class RareModel(ABC):
         return RareDraws(mass, np.exp(log_c), -np.expm1(log_shape))
 
     def expected(self, draws: RareDraws, more: np.ndarray) -> np.ndarray:
-        """Efforts × draws: the expected new features, from each of these multiples of the effort."""
+        """Efforts × draws: the expected new features from these multiples of the effort."""
         return draws.mass * self.new_rate(draws.concentration, draws.discount, more[:, None])
 
     def counted(self, expected: np.ndarray, rng: np.random.Generator) -> np.ndarray:
