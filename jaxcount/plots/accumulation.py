@@ -51,7 +51,7 @@ def _curve(
 
 def discovery(
     posterior: Posterior | Discovery | Mapping[Any, Discovery],
-    num_rows: int | None = None,
+    num_rows: int | None,
     *,
     level: float = 0.9,
     ax: Any = None,
@@ -62,7 +62,7 @@ def discovery(
 
     Args:
         posterior: the result of `jaxcount.discovery` or of `fit`, or a dict of them by group.
-        num_rows: by default, as many as each table has.
+        num_rows: the rows to look ahead, or None for as many as each table has.
         level: the probability of the intervals.
         ax: the axes to draw on.
     """
