@@ -15,6 +15,7 @@ if _TYPE_CHECKING:
         gnbp_model,
         nbp_model,
     )
+    from jaxcount.inference.partition_gibbs import PartitionGibbs
     from jaxcount.inference.posteriors.checks import Checks
     from jaxcount.inference.posteriors.comparisons import compare_features, compare_priors
     from jaxcount.inference.posteriors.posterior import Posterior
@@ -27,6 +28,7 @@ if _TYPE_CHECKING:
     from jaxcount.models.cluster_priors import compare_cluster_priors
     from jaxcount.models.clustering import Clustering
     from jaxcount.models.columns import ColumnCounter
+    from jaxcount.models.hidden_markov import HiddenMarkovModel
     from jaxcount.models.naive_bayes import NaiveBayes
     from jaxcount.models.selection import FeatureFilter
     from jaxcount.models.streaming import score_batches
@@ -42,6 +44,7 @@ if _TYPE_CHECKING:
     from jaxcount.processes.hyperpriors import Hyperpriors
     from jaxcount.processes.nbp import NBP
     from jaxcount.processes.predictive import RowPredictive
+    from jaxcount.processes.truncated import TruncatedProcess
 
 __version__ = "0.1.0"
 
@@ -60,12 +63,15 @@ __all__ = [
     "GeneralizedNBPartition",
     "Gibbs",
     "GroupedPartition",
+    "HiddenMarkovModel",
     "Hyperpriors",
     "NaiveBayes",
+    "PartitionGibbs",
     "Posterior",
     "RowPredictive",
     "TextCounter",
     "TopicModel",
+    "TruncatedProcess",
     "UniformProcess",
     "annotate",
     "bnbp_model",
@@ -106,13 +112,16 @@ _HOMES = {
     "GeneralizedNBPartition": "partitions.generalized",
     "Gibbs": "inference.numpyro_bridge",
     "GroupedPartition": "partitions.grouped",
+    "HiddenMarkovModel": "models.hidden_markov",
     "Hyperpriors": "processes.hyperpriors",
     "NBP": "processes.nbp",
     "NaiveBayes": "models.naive_bayes",
+    "PartitionGibbs": "inference.partition_gibbs",
     "Posterior": "inference.posteriors.posterior",
     "RowPredictive": "processes.predictive",
     "TextCounter": "models.text",
     "TopicModel": "models.topic_model",
+    "TruncatedProcess": "processes.truncated",
     "UniformProcess": "partitions.priors",
     "annotate": "models.annotation",
     "bnbp_model": "inference.numpyro_bridge",

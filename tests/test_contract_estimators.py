@@ -46,6 +46,7 @@ def test_every_public_estimator_is_here():
         jc.TextCounter,
         jc.ColumnCounter,
         jc.FeatureFilter,
+        jc.HiddenMarkovModel,  # whose rows are steps in order
     }
     found = {x for x in public if isinstance(x, type) and issubclass(x, BaseEstimator)}
     assert found == {type(model) for model, _ in ESTIMATORS.values()}

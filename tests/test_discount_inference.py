@@ -9,7 +9,7 @@ import pytest
 from calibration import p_values
 from integrated import HYPERPRIORS, SMALL
 from miswriting import miswrite
-from numpyro.infer import MCMC
+from numpyro.infer import MCMC, NUTS, HMCGibbs
 from numpyro.infer.util import log_density
 from processes import OWN, PROCESSES, prior
 from scipy import sparse, special, stats
@@ -247,3 +247,18 @@ def test_a_very_negative_discount_still_reproduces_the_number_of_columns(process
 def test_a_discount_at_the_end_of_its_range_is_warned_of():
     with pytest.warns(UserWarning, match="near the end of the range from -4 to 0.99"):
         jc.fit(sparse.eye_array(2000, dtype=int), "nbp", discount="infer")
+
+
+@pytest.mark.parametrize("discount", [-1.5, "infer"])
+def test_gibbs_fn_scales_the_prior_of_a_ready_models_mass(discount):
+    options = {"hyperpriors": HYPERPRIORS, "discount": discount}
+    kernel = HMCGibbs(NUTS(jc.nbp_model), jc.gibbs_fn(SMALL, "nbp", **options), ["mass"])
+    mcmc = MCMC(kernel, num_warmup=300, num_samples=4_000, progress_bar=False)
+    mcmc.run(jax.random.key(0), SMALL, **options)
+    samples = mcmc.get_samples(group_by_chain=True)
+    if discount == "infer":
+        assert z_scores(samples, integrated()).max() < Z_LIMIT
+    else:
+        samples["discount"] = np.full((1, 4_000), discount)
+        assert z_scores(samples, integrated(discount)[:2]).max() < Z_LIMIT
+        assert z_scores(samples, integrated(discount, scales_mass=False)[:2]).max() > Z_LIMIT

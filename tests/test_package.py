@@ -19,8 +19,8 @@ LAYERS = [
     "partitions",
     "mcmc",
 ]
-LAYERS += ["inference", "theory", "classification", "topics", "clustering", "models", "io"]
-LAYERS += ["plots", "reports", "cli"]
+LAYERS += ["inference", "theory", "classification", "topics", "clustering", "sequences"]
+LAYERS += ["models", "io", "plots", "reports", "cli"]
 
 
 def run(code, **options):
@@ -59,6 +59,7 @@ def test_public_names():
             "ColumnCounter",
         ),
         *("UniformProcess", "ChineseRestaurantProcess", "GeneralizedNBPartition", "theory"),
+        *("PartitionGibbs", "TruncatedProcess", "HiddenMarkovModel"),
     }
     assert set(jc.plots.__all__) == {
         *("matrix", "trace", "statistic", "frequencies", "row_sums"),

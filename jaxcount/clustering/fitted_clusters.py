@@ -27,14 +27,14 @@ def _order(sizes: np.ndarray) -> float:
     return xlogy(sizes, sizes).sum()
 
 
-def _central(draws: np.ndarray) -> np.ndarray:
-    """The draw with the least variation of information from the others."""
-    lines = draws[:: -(-len(draws) // _MOST_CANDIDATES)]
+def central(draws: np.ndarray) -> int:
+    """The index of the draw with the least variation of information from the others."""
+    lines = draws[:: (stride := -(-len(draws) // _MOST_CANDIDATES))]
     shared, scale = np.empty((len(lines), len(lines))), lines.max() + np.int64(1)
     for i, j in combinations_with_replacement(range(len(lines)), 2):
         overlaps = np.unique(lines[i] * scale + lines[j], return_counts=True)[1]
         shared[i, j] = shared[j, i] = _order(overlaps)
-    return lines[np.argmin(shared.diagonal() - 2 * shared.mean(1))]
+    return stride * int(np.argmin(shared.diagonal() - 2 * shared.mean(1)))
 
 
 def _votes(labels: np.ndarray, draws: np.ndarray) -> np.ndarray:
@@ -45,7 +45,7 @@ def _votes(labels: np.ndarray, draws: np.ndarray) -> np.ndarray:
 def summarise(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """From draws × rows: labels, with the largest cluster first, and the share of votes against."""
     rows = np.tile(np.arange(draws.shape[1]), len(draws))
-    votes = _overlaps(rows, _votes(_central(draws), draws).ravel())
+    votes = _overlaps(rows, _votes(draws[central(draws)], draws).ravel())
     labels = votes.argmax(1)
     return by_size(labels)[labels], 1 - votes.max(1).toarray() / len(draws)
 

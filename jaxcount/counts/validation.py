@@ -65,7 +65,7 @@ def not_counts(problem: str, place: str, values: np.ndarray | None = None) -> Va
     return ValueError(message)
 
 
-def _numeric(array: Any) -> np.ndarray:
+def as_numeric(array: Any) -> np.ndarray:
     if isinstance(array, pd.DataFrame):
         for place, (name, dtype) in enumerate(array.dtypes.items()):
             if dtype == np.dtype(object):  # which is how pandas 2 holds text
@@ -124,7 +124,7 @@ def checked_matrix(
     if isinstance(matrix, pd.DataFrame) and _has_sparse_columns(matrix):
         matrix = matrix.sparse.to_coo()
     if not sparse.issparse(matrix):
-        matrix = _numeric(matrix)
+        matrix = as_numeric(matrix)
     if matrix.ndim != 2:
         raise ValueError(
             f"Expected a 2D array of rows × columns, but got shape {matrix.shape}. "
@@ -148,7 +148,7 @@ def checked_matrix(
         stored = compressed(matrix.astype(matrix.dtype.newbyteorder("="), copy=False))
     else:
         stored = matrix if matrix.format == "coo" else sparse.csr_array(matrix)
-    check(_numeric(stored.data), stored)
+    check(as_numeric(stored.data), stored)
     if stored.data.sum(dtype=float) >= MAX_COUNT:
         raise ValueError("The counts add up to 2**53 or more, which float64 cannot hold exactly.")
     stored = stored.copy()

@@ -141,7 +141,7 @@ def update_extra(
 
     def log_density(free: Array) -> Array:
         there = moved(free)
-        rows = there.process.log_rows(there.data.summary.rows, jnp.arange(len(own)), own)
+        rows = there.log_row_terms(own)
         value = there.log_shared(log_c, exposure) + jnp.where(target.real, rows, 0).sum()
         return value + parameter.log_prior(free, target.priors)
 

@@ -11,16 +11,21 @@ from jax import Array
 from scipy import sparse
 
 from jaxcount.counts.padding import bucket, pad
-from jaxcount.counts.summaries import map_tables
+from jaxcount.counts.prepared import as_entries
+from jaxcount.counts.summaries import Statistics, map_tables, traced_statistics
+from jaxcount.distributions.overflow import warn_if
 from jaxcount.loops.constants import FLOOR, MOST_LOG_MASS_UNIT
 from jaxcount.numerics.devices import namespace
 from jaxcount.numerics.elementary import log
-from jaxcount.processes.density import Summary, remembered
+from jaxcount.processes.density import Summary, made_safe, remembered
 from jaxcount.processes.hyperpriors import PriorArrays
 from jaxcount.processes.process import PriorParameters, Process
+from jaxcount.processes.row_parameters import RowSummary
 
 MAX_TOTAL = 10**12
 """Past this total count, float64 rounding in the density would reach 0.01."""
+
+_FEWEST_ROWS = 32
 
 
 class Padded(NamedTuple):
@@ -35,7 +40,7 @@ def arrange_summaries(process: Process, matrices: list[sparse.csr_array]) -> lis
     for matrix in matrices:
         check_total(matrix)
     summaries = [remembered(process, matrix, process.table_span) for matrix in matrices]
-    num_rows = bucket(max(matrix.shape[0] for matrix in matrices), 32)
+    num_rows = bucket(max(matrix.shape[0] for matrix in matrices), _FEWEST_ROWS)
 
     def length(*leaves: np.ndarray) -> int:
         if np.ndim(leaves[0]) < 2:
@@ -47,6 +52,20 @@ def arrange_summaries(process: Process, matrices: list[sparse.csr_array]) -> lis
         Padded(map_tables(lambda x, n: pad(x, n) if x.ndim else x, summary, lengths), np.int32(j))
         for summary, j in zip(summaries, (matrix.shape[0] for matrix in matrices), strict=True)
     ]
+
+
+def arrange_traced(counts: Any) -> Padded:
+    """A traced matrix, with its rows padded as by `arrange_summaries`. Nothing is tabulated."""
+    if len(counts.shape) != 2 or not counts.shape[0]:
+        raise ValueError(f"Expected one matrix of rows × columns, not shape {counts.shape}.")
+    entries, valid = made_safe(as_entries(counts), float)
+    warn_if(~valid, "The traced matrix has a value that is not a count, so the updates are wrong.")
+    length = bucket(counts.shape[0], _FEWEST_ROWS)
+    statistics = traced_statistics(entries, (length, counts.shape[1]))
+    sizes = jnp.zeros(length).at[entries.rows].add(entries.counts.clip(max=1))
+    num_columns = statistics.column_totals.multiplicities.sum()
+    summary = Summary(num_columns, RowSummary(statistics.row_totals, sizes), statistics)
+    return Padded(summary, np.int32(counts.shape[0]))
 
 
 def check_total(matrix: sparse.csr_array) -> None:
@@ -81,8 +100,19 @@ class Marginal(NamedTuple):
 
     def log_likelihoods(self, free: Array) -> Array:
         """The terms of the matrix's density that hold one row's parameter alone."""
-        own, rows = self.process.row.own(free), self.data.summary.rows
-        return self.process.log_rows(rows, jnp.arange(len(free)), own)
+        return self.log_row_terms(self.process.row.own(free))
+
+    def log_row_terms(self, own: Array) -> Array:
+        _, rows, columns = self.data.summary
+        if isinstance(columns, Statistics):
+            return self.process.log_traced_rows(columns, own)
+        return self.process.log_rows(rows, jnp.arange(len(own)), own)
+
+    def log_column_terms(self, rate: Array) -> Array:
+        if isinstance(columns := self.data.summary.columns, Statistics):
+            ones = jnp.ones(len(self.real))
+            return self.process.log_columns(columns, rate, ones) - self.log_row_terms(ones).sum()
+        return self.process.log_column_sums(columns, 0, rate)
 
     def log_rows(self, free: Array) -> Array:
         terms = self.log_likelihoods(free) + self.process.row.log_prior(free, self.priors.row)
@@ -104,7 +134,7 @@ class Marginal(NamedTuple):
         c = jnp.exp(log_c)
         shape, rate = self.mass_conditional(c, exposure)
         value = -shape * log(rate) if self.mass is None else -self.mass * rate
-        value += self.process.log_column_sums(self.data.summary.columns, 0, c + exposure)
+        value += self.log_column_terms(c + exposure)
         value += self.priors.concentration[0] * log_c - self.priors.concentration[1] * c
         if (log_unit := self.log_mass_unit(c)) is not None:
             value = jnp.where(

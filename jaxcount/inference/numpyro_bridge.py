@@ -20,11 +20,12 @@ from scipy import sparse
 from jaxcount.arguments import whole_number
 from jaxcount.counts.prepared import as_array_if_nested, as_counts
 from jaxcount.counts.table import Counts
+from jaxcount.counts.validation import is_traced
 from jaxcount.distributions.overflow import warn_if
 from jaxcount.inference import collapsed_gibbs
 from jaxcount.inference.estimation import resolve, sampler_for
 from jaxcount.inference.fitting import with_rows
-from jaxcount.inference.marginal import Marginal, Padded, arrange_summaries
+from jaxcount.inference.marginal import Marginal, Padded, arrange_summaries, arrange_traced
 from jaxcount.loops.constants import INFERRED_DISCOUNTS
 from jaxcount.numerics import splitmix
 from jaxcount.numerics.promotion import usual_promotion, usual_promotion_in_methods
@@ -32,26 +33,23 @@ from jaxcount.processes.hyperpriors import CONCENTRATION, Hyperpriors, as_arrays
 from jaxcount.processes.process import PROCESSES, PriorParameters, Process
 
 _MOST_DENSE_CELLS = 2**19
+_SCALED_MASS = "scaled_mass"
+"""The site by which a ready model tells `gibbs_fn` that the gamma prior is on the scaled mass."""
 
 
 def _sample_scalars(process: Process, hyperpriors: Hyperpriors) -> dict[str, Any]:
-    """The global parameters. The mass comes last if its prior depends on the others."""
-    if not process.extra_parameters:
-        return {
-            x.name: numpyro.sample(x.name, x.hyperprior(hyperpriors)) for x in process.parameters
-        }
-    sites = {
-        x.name: numpyro.sample(x.name, x.hyperprior(hyperpriors))
-        for x in (CONCENTRATION, *process.inferred)
-    }
-    process, (shape, rate) = (
-        process.at(**sites).map(partial(jnp.asarray, dtype=float)),
-        hyperpriors.mass,
-    )
-    unit: Any = 1.0
-    if (log_unit := process.log_mass_unit(jnp.asarray(sites["concentration"], float))) is not None:
-        unit = jnp.exp(log_unit)
-    return sites | process.extras | {"mass": numpyro.sample("mass", Gamma(shape, rate * unit))}
+    """The global parameters. The mass comes last if its prior may depend on the others."""
+    order = (CONCENTRATION, *process.inferred) if process.extra_parameters else process.parameters
+    sites = {x.name: numpyro.sample(x.name, x.hyperprior(hyperpriors)) for x in order}
+    if "mass" in sites:
+        return sites
+    process = process.at(**sites).map(partial(jnp.asarray, dtype=float))
+    log_unit = process.log_mass_unit(jnp.asarray(sites["concentration"], float))
+    (shape, rate), unit = hyperpriors.mass, 1.0 if log_unit is None else jnp.exp(log_unit)
+    mass = numpyro.sample("mass", Gamma(shape, rate * unit))
+    if log_unit is not None:
+        numpyro.deterministic(_SCALED_MASS, mass * unit)
+    return sites | process.extras | {"mass": mass}
 
 
 @usual_promotion
@@ -164,6 +162,15 @@ def _on_device(tree: Any) -> Any:
         return jax.device_put(tree)
 
 
+def _layout(process: Process, counts: Any) -> tuple[Padded, int]:
+    """The collapsed sampler's layout of a matrix, traced or not, and its number of rows."""
+    if is_traced(counts):
+        counts = as_array_if_nested(counts)
+        return arrange_traced(counts), counts.shape[0]
+    matrix = with_rows(counts).matrix
+    return _on_device(arrange_summaries(process, [matrix])[0]), matrix.shape[0]
+
+
 @partial(jax.jit, static_argnums=0)
 @usual_promotion
 def _init(sampler: Any, layout: Any, key: Array) -> Any:
@@ -193,6 +200,9 @@ def gibbs_kernel(
     They need ``jax_enable_x64``, and work under ``jit``, ``vmap`` and ``lax.scan``. A draw has the
     keys of `Posterior.samples`. Discard at least the first 100, in which the kernel tunes itself.
 
+    The collapsed kernel also takes traced counts. For a latent matrix, make the kernel anew in each
+    step of your loop, and pass it the last state.
+
     Examples:
         >>> kernel = gibbs_kernel([[3, 0, 1, 7], [0, 2, 1, 12]], "nbp")
         >>> with jax.enable_x64(True):
@@ -203,9 +213,13 @@ def gibbs_kernel(
         (200,)
     """
     model, hyperpriors = resolve(process, hyperpriors, discount)
-    sampler, matrix = sampler_for(model, kernel), with_rows(counts).matrix
-    (layout,), priors = _on_device((sampler.layouts([matrix]), as_arrays(hyperpriors)))
-    step = partial(_step, sampler, matrix.shape[0], layout, priors)
+    sampler, priors = sampler_for(model, kernel), _on_device(as_arrays(hyperpriors))
+    if kernel == "collapsed":
+        layout, num_rows = _layout(model, counts)
+    else:
+        matrix = with_rows(counts).matrix
+        (layout,), num_rows = _on_device(sampler.layouts([matrix])), matrix.shape[0]
+    step = partial(_step, sampler, num_rows, layout, priors)
     return GibbsKernel(partial(_init, sampler, layout), step)
 
 
@@ -288,15 +302,20 @@ class Gibbs(MCMCKernel):
         return advance(state) if is_prng_key(state.rng_key) else jax.vmap(advance)(state)
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(jax.jit, static_argnums=(0, 1))
 @usual_promotion
 def _update(
-    updated: frozenset[str], data: Padded, priors: Any, key: Array, old: PriorParameters
+    updated: frozenset[str],
+    scales_mass: bool,
+    data: Padded,
+    priors: Any,
+    key: Array,
+    old: PriorParameters,
 ) -> Sites:
     """Draw the ``updated`` global parameters, given all the others."""
     (process, mass, c, own), seed = old, splitmix.seed_of(key)
     c_seed, mass_seed, width = *splitmix.branches(seed, 2), collapsed_gibbs.STARTING_WIDTH
-    target = Marginal(process, data, priors, None if "mass" in updated else mass, scales_mass=False)
+    target = Marginal(process, data, priors, None if "mass" in updated else mass, scales_mass)
     exposure = process.row.exposure(own).sum()
     if "concentration" in updated:
         c = jnp.exp(
@@ -329,19 +348,17 @@ def gibbs_fn(
     or ``dispersion``) come from ``given`` or else from the sample sites of those names.
 
     Args:
-        counts: the observed matrix.
+        counts: the matrix, which may be traced.
         process: ``"nbp"``, ``"gnbp"`` or ``"bnbp"``.
         hyperpriors: the gamma priors that the model gives the ``gibbs_sites``. The updates cannot
             see the model, so these must agree with it.
         given: a function from the sites that NUTS samples to a dict of the prior's parameters.
         discount: the prior's, if it is a number. Give ``"infer"`` if it is a site, which
-            ``gibbs_sites`` may then list. Its values must lie between −4 and 0.99. Here the
-            prior is on the mass itself, so these updates do not suit our ready models with a
-            discount.
+            ``gibbs_sites`` may then list. Its values must lie between −4 and 0.99. The gamma
+            prior is on the mass itself, unless the model is one of our ready ones.
     """
     model, hyperpriors = resolve(process, hyperpriors, discount)
-    matrix = with_rows(counts).matrix
-    (data,), priors = _on_device((arrange_summaries(model, [matrix]), as_arrays(hyperpriors)))
+    (data, num_rows), priors = _layout(model, counts), _on_device(as_arrays(hyperpriors))
     scalars = ("mass", "concentration", *(parameter.name for parameter in model.inferred))
 
     @usual_promotion
@@ -358,13 +375,11 @@ def gibbs_fn(
                     "Pass given=, a function that computes it from the sites that NUTS samples."
                 )
         rows = {name: sites[name] for name in model.row.names if name in sites}
-        own = (
-            jnp.asarray(model.row.from_named(**rows), float) if rows else jnp.ones(matrix.shape[0])
-        )
+        own = jnp.asarray(model.row.from_named(**rows), float) if rows else jnp.ones(num_rows)
         shapes = (*(jnp.shape(sites[name]) for name in scalars), own.shape)
-        if shapes != (*[()] * len(scalars), matrix.shape[:1]):
+        if shapes != (*[()] * len(scalars), (num_rows,)):
             raise ValueError(
-                f"Expected one {', one '.join(scalars)} and {matrix.shape[0]} row parameters, "
+                f"Expected one {', one '.join(scalars)} and {num_rows} row parameters, "
                 f"but their shapes are {shapes}."
             )
         values = {name: jnp.asarray(sites[name], float) for name in scalars}
@@ -373,6 +388,6 @@ def gibbs_fn(
             message = f"The discount left the range {low:g} to {high:g}, so the updates are wrong."
             warn_if((values["discount"] < low) | (values["discount"] > high), message)
         old = PriorParameters(model.at(**values), values["mass"], values["concentration"], own)
-        return _update(frozenset(gibbs_sites), data, priors, rng_key, old)
+        return _update(frozenset(gibbs_sites), _SCALED_MASS in sites, data, priors, rng_key, old)
 
     return update

@@ -184,12 +184,16 @@ mlir.register_lowering(_either, partial(_lower, "elsewhere"))
 batching.primitive_batchers[_either] = _batch
 
 
+def _needs_a_cpu(*arguments: Array) -> Sequence[Array]:
+    raise NotImplementedError("This loop has no JAX form, so its program must run on a CPU.")
+
+
 def call(
     body: Any,
     arguments: Sequence[Any],
     results: Sequence[ShapeDtypeStruct],
     *,
-    elsewhere: Callable[..., Sequence[Array]],
+    elsewhere: Callable[..., Sequence[Array]] = _needs_a_cpu,
 ) -> list[Array]:
     """Run ``body(*arguments, *results)`` on a CPU, and ``elsewhere(*arguments)`` on other devices.
 

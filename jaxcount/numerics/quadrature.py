@@ -7,8 +7,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array, lax, random
 
+from jaxcount.numerics import variates
 from jaxcount.numerics.elementary import log, log1p
 from jaxcount.numerics.special import digamma_difference, log_binomial, log_gamma_peak
 
@@ -109,19 +110,40 @@ def log_mean_for_any_shape(shape: Array, rate: Array, total: SumOverFactors) -> 
     return jax.nn.softplus(log(shape / rate) + rest)
 
 
-def _log_mean(shape: Array, rate: Array, polynomial: _Polynomial) -> Array:
+def draw_from_integrand(key: Array, shape: Array, rate: Array, total: SumOverFactors) -> Array:
+    """Draw r from the integrand of `log_mean_for_any_shape`, as its rule represents it.
+
+    Most draws are nodes of the rule. Whatever depends smoothly on r then has the right
+    distribution, to the rule's precision.
+    """
+    node_key, gamma_key, choice_key = random.split(key, 3)
+    rest = _without_constant(_product(total))
+    nodes, terms, _ = _rule(shape + 1, rate, rest)
+    chosen = random.categorical(node_key, terms + np.log(WEIGHTS).astype(terms.dtype))
+    node = jnp.take_along_axis(nodes, chosen[..., None], -1)[..., 0]
+    odds = log(shape / rate) + _log_mean(shape + 1, rate, rest)
+    is_constant = random.logistic(choice_key, odds.shape, odds.dtype) > odds
+    return jnp.where(is_constant, jnp.exp(variates.log_gamma(gamma_key, shape)) / rate, node)
+
+
+def _rule(shape: Array, rate: Array, polynomial: _Polynomial) -> tuple[Array, Array, Array]:
+    """The nodes in r, the log of the integrand at each, and the unit of their spacing in ln r."""
     shape, rate = (value[..., None] for value in jnp.broadcast_arrays(shape, rate))
     mean = shape / rate
     fixed_mean = lax.stop_gradient(mean)
     mode, width = _find_mode(lax.stop_gradient(shape), fixed_mean, polynomial)
     x = mode + width * NODES.astype(mean.dtype)
-    log_product = polynomial.log_value(fixed_mean * jnp.exp(x))
+    nodes = fixed_mean * jnp.exp(x)
     # The nodes keep their place in r, so gradients reach only the gamma density.
     x = x + (log(fixed_mean) - log(mean))
-    terms = log_product - shape * (jnp.expm1(x) - x)
+    return nodes, polynomial.log_value(nodes) - shape * (jnp.expm1(x) - x), width
+
+
+def _log_mean(shape: Array, rate: Array, polynomial: _Polynomial) -> Array:
+    _, terms, width = _rule(shape, rate, polynomial)
     peak = lax.stop_gradient(terms.max(-1, keepdims=True))
-    area = width * (WEIGHTS.astype(mean.dtype) * jnp.exp(terms - peak)).sum(-1, keepdims=True)
-    return (log(area) + peak + log_gamma_peak(shape))[..., 0]
+    area = width * (WEIGHTS.astype(terms.dtype) * jnp.exp(terms - peak)).sum(-1, keepdims=True)
+    return (log(area) + peak)[..., 0] + log_gamma_peak(shape)
 
 
 @jax.jit

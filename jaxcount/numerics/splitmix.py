@@ -41,10 +41,14 @@ def branches(seed: Any, count: int) -> list[Any]:
     return [branch(seed, index) for index in range(count)]
 
 
-def seed_of(key: Array) -> Array:
-    """The seed that a JAX key stands for."""
+def require_x64() -> None:
     if not jax.config.read("jax_enable_x64"):
         raise RuntimeError("The Gibbs kernels work in float64: call numpyro.enable_x64() first.")
+
+
+def seed_of(key: Array) -> Array:
+    """The seed that a JAX key stands for."""
+    require_x64()
     return jax.random.bits(key, (), jnp.uint64)
 
 

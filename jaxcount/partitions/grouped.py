@@ -22,7 +22,7 @@ from jaxcount.distributions.parameters import check
 from jaxcount.loops import bridge
 from jaxcount.loops.compiling import loop
 from jaxcount.loops.tokens import cell_edges_for, draw_partition_operation
-from jaxcount.numerics.devices import placed
+from jaxcount.numerics.devices import namespace, placed
 from jaxcount.numerics.promotion import usual_promotion_in_methods
 from jaxcount.numerics.special import log_factorial
 from jaxcount.processes.constructions import fit_width
@@ -107,7 +107,8 @@ class GroupedPartition(Distribution):
 
     Args:
         prior: a `BNBP` or a `GNBP`. Its ``max_columns`` is the width of a draw.
-        row_sums: mⱼ, one for each row. They fix shapes, so they cannot be traced.
+        row_sums: mⱼ, one for each row. If they are traced, there are only `log_joint` and the
+            prediction rules, since the other methods take their shapes from the sums.
         num_sweeps: the Gibbs sweeps behind a draw. By default, five for each token and at least
             100, for at most 20,000 tokens.
 
@@ -122,8 +123,8 @@ class GroupedPartition(Distribution):
         mixed-membership modeling. NeurIPS.
     """
 
-    pytree_data_fields = ("prior",)
-    pytree_aux_fields = ("row_sums", "num_sweeps")
+    pytree_data_fields = ("prior", "_traced_sums")
+    pytree_aux_fields = ("_sums", "num_sweeps")
     support = CountMatrices()
 
     def __init__(
@@ -138,8 +139,9 @@ class GroupedPartition(Distribution):
             raise TypeError(f"prior must be a BNBP or a GNBP, not {type(prior).__name__}.")
         if prior._description.grouped_rule is None:
             raise ValueError("A matrix with fixed row sums cannot have a prior with a discount.")
+        self._traced_sums = None
         if is_traced(row_sums):
-            raise TypeError("row_sums fix shapes, so they cannot be traced. Pass a tuple.")
+            row_sums = self._traced_sums = jnp.asarray(row_sums)
         check("row_sums", row_sums, constraints.nonnegative_integer)
         if np.shape(row_sums) != (prior.num_rows,):
             raise ValueError(
@@ -149,8 +151,22 @@ class GroupedPartition(Distribution):
         if num_sweeps is not None:
             num_sweeps = whole_number("num_sweeps", num_sweeps, minimum=1)
         self.prior, self.num_sweeps = prior, num_sweeps
-        self.row_sums = tuple(map(int, np.asarray(row_sums)))
+        self._sums = None if is_traced(row_sums) else tuple(map(int, np.asarray(row_sums)))
         super().__init__(prior.batch_shape, prior.event_shape, validate_args=validate_args)
+
+    @property
+    def row_sums(self) -> Any:
+        """A tuple of integers, or an array if they were traced."""
+        return self._traced_sums if self._sums is None else self._sums
+
+    @property
+    def _known_sums(self) -> tuple[int, ...]:
+        if is_traced(self.row_sums):
+            raise TypeError(
+                "This method takes its shapes from row_sums, so they cannot be traced. log_joint "
+                "and the prediction rules accept traced sums."
+            )
+        return tuple(map(int, self.row_sums))
 
     @property
     def _rule(self) -> GroupedRule:
@@ -164,20 +180,22 @@ class GroupedPartition(Distribution):
 
     def log_prob_row_sums(self) -> Array:
         """ln f(m) under the prior. For the BNBP, Π (mⱼ + 1) may be at most 10,000."""
-        return _log_row_sums(self._rule, self.row_sums, self.prior._parameters())
+        return _log_row_sums(self._rule, self._known_sums, self.prior._parameters())
 
     def _checked(self, counts: Any) -> tuple[Array, Array]:
         """ln f(N), or −inf if its row sums differ, and the log of its matrices per partition."""
         counts, dtype = self.prior._matrix(counts), self.prior.mass.dtype
         value = self.prior.log_prob(counts)
         sums, log_orders = _margins(counts, dtype)
-        if not is_traced(counts):
+        if not is_traced((counts, self.row_sums)):
             self._check_sums(sums, self.row_sums)
-        matches = (sums == np.array(self.row_sums, float)).all(-1)
+        matches = (sums == namespace(self.row_sums).array(self.row_sums, float)).all(-1)
         return jnp.where(matches, value, -jnp.inf), log_orders - self._log_factorials
 
     @property
-    def _log_factorials(self) -> float:
+    def _log_factorials(self) -> Any:
+        if is_traced(self.row_sums):
+            return log_factorial(self.row_sums.astype(self.prior.mass.dtype)).sum()
         return float(gammaln(np.add(self.row_sums, 1.0)).sum())
 
     @staticmethod
@@ -210,7 +228,7 @@ class GroupedPartition(Distribution):
         rows, columns, sizes = tables.reshape(-1, 3).T
         if (rows >= len(self.row_sums)).any() or not sizes.all():
             raise ValueError(f"Each table needs a row below {len(self.row_sums)}, and a token.")
-        self._check_sums(np.bincount(rows, sizes, len(self.row_sums)), self.row_sums)
+        self._check_sums(np.bincount(rows, sizes, len(self.row_sums)), self._known_sums)
         totals = np.unique(columns, return_counts=True)[1]
         _, mass, concentration, own = self.prior._parameters()
         exposure = self.prior._process.row.exposure(own).sum(-1)
@@ -219,18 +237,33 @@ class GroupedPartition(Distribution):
         value += (jnp.asarray(self.row_sums, own.dtype) * jax.nn.log_sigmoid(own)).sum(-1)
         return value - self.prior.expected_num_columns
 
-    def prediction_rule(self, counts: Any, row: int, *, table_counts: Any = None) -> Array:
+    def prediction_rule(self, counts: Any, row: Any, *, table_counts: Any = None) -> Array:
         """The probability that one token of ``row`` is in each column and, last, in a new one.
 
         This is a Gibbs conditional. Applied once to each token, it does not draw from the
-        distribution.
+        distribution. Every argument may be traced. A column of zeros has probability 0.
 
         Args:
             counts: all the other tokens.
             row: the row that is one short of its sum.
             table_counts: for the GNBP, the tables of those tokens in each cell.
         """
-        row = whole_number("row", row, minimum=0, maximum=len(self.row_sums) - 1)
+        return self._seating(counts, row, table_counts).sum(-2)
+
+    def table_rule(self, counts: Any, row: Any, table_counts: Any) -> Array:
+        """The GNBP's `prediction_rule`, split by whether the token opens a table.
+
+        The result has two rows. The first holds the probability of joining one of this row's tables
+        in each column, which are then chosen in proportion to their sizes. The second holds that of
+        a new table.
+        """
+        if not self._rule.needs_tables:
+            raise ValueError("This prior has no tables: use prediction_rule.")
+        return self._seating(counts, row, table_counts)
+
+    def _seating(self, counts: Any, row: Any, table_counts: Any) -> Array:
+        if not is_traced(row):
+            row = whole_number("row", row, minimum=0, maximum=self.prior.num_rows - 1)
         if self._rule.needs_tables != (table_counts is not None):
             raise ValueError("The rule of a GNBP needs table_counts, and that of a BNBP has none.")
         counts = self.prior._matrix(counts)
@@ -238,27 +271,35 @@ class GroupedPartition(Distribution):
             table_counts = self.prior._matrix(table_counts, "table_counts")
             check_widths(counts, table_counts)
         mass, concentration, own = (x[..., None] for x in self.prior._parameters()[1:])
-        if not is_traced((counts, table_counts)):
+        if len(counts.shape) != 2:
+            raise ValueError(f"The rule takes one matrix, not shape {counts.shape}. Use jax.vmap.")
+        if not is_traced((counts, table_counts, row, self.row_sums)):
             matrix, wanted = as_counts(counts).matrix, np.array(self.row_sums)
             self._check_sums(matrix.sum(1), wanted - (np.arange(len(wanted)) == row))
             if table_counts is not None:
                 check_tables(matrix, as_counts(table_counts).matrix)
-        rows, columns, values = as_entries(counts)
-        values = jnp.where(rows == row, values, 0).astype(mass.dtype)
+        if is_dense(counts):
+            own_counts = jnp.asarray(counts, mass.dtype)[row]
+        else:
+            rows, columns, values = as_entries(counts)
+            values = jnp.where(rows == row, values, 0).astype(mass.dtype)
+            own_counts = segment_sum(values, columns, counts.shape[1])
         totals = column_totals(self._rule.totals(counts, table_counts), mass.dtype)
         exposures = self.prior._process.row.exposure(own)
         rate, exposure = concentration + exposures.sum(-2), exposures[..., row, :]
-        weights = self._rule.mean_weight(totals, rate)
-        old = self._rule.odds(segment_sum(values, columns, len(totals)), exposure, weights)
-        odds = jnp.concatenate([old, self._rule.odds(0, exposure, mass / rate)], -1)
-        return odds / odds.sum(-1, keepdims=True)
+        weights = jnp.concatenate([self._rule.mean_weight(totals, rate), mass / rate], -1)
+        joins = jnp.append(own_counts, 0) * self._rule.scale(weights)
+        odds = jnp.stack(jnp.broadcast_arrays(joins, self._rule.odds(0, exposure, weights)), -2)
+        is_row = (row >= 0) & (row < self.prior.num_rows)
+        return jnp.where(is_row, odds / odds.sum((-2, -1), keepdims=True), jnp.nan)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
         """Draws by Gibbs sweeps, which are exact only in the limit of ``num_sweeps``.
 
         They are padded with zero columns as the prior's are, and fail under ``jit`` likewise.
         """
-        total = sum(self.row_sums)
+        sums = self._known_sums
+        total = sum(sums)
         if total > (MAX_DRAWN_TOKENS if self.num_sweeps is None else _MAX_TOKENS):
             raise ValueError(
                 f"A draw takes time in the square of its {total:,} tokens, so the limit is "
@@ -268,9 +309,9 @@ class GroupedPartition(Distribution):
         parameters = self.prior._parameters(tuple(sample_shape))
         flat, mass = flattened(parameters), parameters.mass
         with placed(sequential=not is_traced((key, flat))):
-            topics = draw_topics(self._rule, self.row_sums, num_sweeps, key, flat)
+            topics = draw_topics(self._rule, sums, num_sweeps, key, flat)
         draws = fit_width(
-            partial(tally, self.row_sums, topics=topics),
+            partial(tally, sums, topics=topics),
             topics.max(-1, initial=-1) + 1,
             cells_per_column=mass.size * len(self.row_sums),
             capacity=self.prior.max_columns,

@@ -20,6 +20,15 @@ def summary(labels: Array, length: int) -> tuple[Array, Array]:
     return segment_sum(jnp.ones_like(places), labels, length), segment_min(places, labels, length)
 
 
+def appearance_order(labels: Array, length: int) -> tuple[Array, Array]:
+    """The labels below ``length`` in order of first appearance, and the rank of each in that order.
+
+    Unused labels come last.
+    """
+    order = jnp.argsort(summary(labels, length)[1])
+    return order, jnp.zeros(length, jnp.int32).at[order].set(jnp.arange(length, dtype=jnp.int32))
+
+
 def renumbered(labels: Any) -> np.ndarray:
     """Any labels of one partition, in order of first appearance."""
     return pd.factorize(np.asarray(labels), use_na_sentinel=False)[0]

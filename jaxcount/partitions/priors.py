@@ -19,6 +19,7 @@ from jaxcount.counts.validation import is_traced
 from jaxcount.distributions.parameters import FRACTION, Checked, Parameter, broadcast_shape
 from jaxcount.numerics.elementary import log
 from jaxcount.partitions.label_vectors import FirstAppearance, as_labels, summary
+from jaxcount.partitions.labelled import LabelledPartition
 from jaxcount.partitions.prediction_rules import PitmanYor, PredictionRule, Uniform
 
 _ITEMS_AT_ONCE = 1024
@@ -143,6 +144,14 @@ class PartitionPrior(Checked):
         """Exact draws, in time linear in their number and ``size``."""
         self._check_normaliser()
         return _sample(self, key, tuple(sample_shape))
+
+    def labelled(self, max_clusters: int) -> LabelledPartition:
+        """This prior for labels that index ``max_clusters`` sets of parameters, in any order.
+
+        The K clusters take K of the labels at random, so the density is `log_prob` less the log of
+        the number of ways. It sums to the probability that K ≤ ``max_clusters``.
+        """
+        return LabelledPartition(self, whole_number("max_clusters", max_clusters, minimum=1))
 
     def predictive(self, labels: Any) -> Array:
         """The probability of each label for the next item, given those of the first few.

@@ -25,7 +25,7 @@ from jaxcount.numerics.curves import (
     interpolate,
     rising_curves,
 )
-from jaxcount.numerics.elementary import log, log1p
+from jaxcount.numerics.elementary import log, log1p, log_sigmoid, softplus
 from jaxcount.numerics.special import (
     digamma_difference,
     log_binomial,
@@ -95,6 +95,25 @@ class _BetaNegativeBinomial(PublishedProcess):
         totals, tallies = multisets(np.arange(size), columns.totals, size)
         tallies = -(multiples @ tallies)
         return rising_curves(totals, tallies).plus(tallies @ np.log(totals))
+
+    def weight_from(self, log_weight: Array) -> Array:
+        return softplus(log_weight)
+
+    def log_atom(self, log_weight: Array, share: Array, concentration: Array) -> Array:
+        constant = log_rising(concentration, share) - jax.lax.lgamma(share)
+        return share * log_sigmoid(log_weight) - concentration * softplus(log_weight) + constant
+
+    def draw_atoms(self, key: Array, share: Array, concentration: Array) -> Array:
+        successes, failures = variates.log_gamma(key, jnp.stack([share, concentration]))
+        return successes - failures
+
+    def log_count_given(self, count: Array, log_weight: Array, own: Array) -> Array:
+        value = count * log_sigmoid(log_weight) - own * softplus(log_weight)
+        return value + log_multichoose(own, count)
+
+    def moments_given(self, log_weight: Array, own: Array) -> tuple[Array, Array]:
+        odds = jnp.exp(log_weight)
+        return own * odds, own * odds * (1 + odds)
 
     def log_mean_count(self, weights: np.ndarray) -> np.ndarray:
         return weights + np.log(-np.expm1(-weights))
@@ -195,12 +214,6 @@ class _DiscountedBetaNegativeBinomial(DiscountedProcess):
 
     def first_hit(self, key: Array, rate: Array, exposure: Array) -> tuple[Array, Array]:
         return discounted_levy.first_beta_hit(key, rate, exposure, self.discount)
-
-    def summarise_rows(self, matrix: sparse.csr_array) -> RowSummary:
-        return self.base.summarise_rows(matrix)
-
-    def log_rows(self, rows: RowSummary, index: Any, own: Array) -> Array:
-        return self.base.log_rows(rows, index, own)
 
     def tabulate_columns(
         self, columns: Multisets, multiples: sparse.csr_array, span: Span

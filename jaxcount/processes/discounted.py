@@ -23,7 +23,7 @@ from numpyro.distributions.transforms import AffineTransform
 from scipy import sparse
 from scipy.special import gammaln
 
-from jaxcount.counts.summaries import Multisets
+from jaxcount.counts.summaries import Multisets, Statistics
 from jaxcount.counts.validation import is_traced
 from jaxcount.distributions.base import CountDistribution
 from jaxcount.distributions.parameters import BELOW_ONE, Parameter
@@ -36,12 +36,18 @@ from jaxcount.numerics.widening import in_float64
 from jaxcount.processes.hyperpriors import GlobalParameter, Hyperpriors, PriorArrays
 from jaxcount.processes.prior import MatrixPrior
 from jaxcount.processes.process import Process
+from jaxcount.processes.row_parameters import RowSummary
+
+
+class _OverDiscounts(TransformedDistribution):
+    # NumPyro's HMCGibbs refuses a support whose bounds are arrays, as a transform's are.
+    support = constraints.interval(*INFERRED_DISCOUNTS)
 
 
 def _hyperprior(priors: Hyperpriors | PriorArrays) -> Distribution:
     low, high = INFERRED_DISCOUNTS
     stretch = AffineTransform(low, high - low, domain=constraints.unit_interval)
-    return TransformedDistribution(Beta(*priors.discount), stretch)
+    return _OverDiscounts(Beta(*priors.discount), stretch)
 
 
 DISCOUNT = GlobalParameter(
@@ -80,6 +86,15 @@ class DiscountedProcess(Process):
 
     def log_cell(self, count: Array, exposure: Array) -> Array:
         return self.base.log_cell(count, exposure)
+
+    def log_traced_rows(self, statistics: Statistics, own: Array) -> Array:
+        return self.base.log_traced_rows(statistics, own)
+
+    def summarise_rows(self, matrix: sparse.csr_array) -> RowSummary:
+        return self.base.summarise_rows(matrix)
+
+    def log_rows(self, rows: RowSummary, index: Any, own: Array) -> Array:
+        return self.base.log_rows(rows, index, own)
 
     def draw_weights(self, key: Array, totals: Array, rate: Array) -> Array:
         return self.base.draw_weights(key, self.reduced(totals), rate)

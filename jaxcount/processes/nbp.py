@@ -53,6 +53,12 @@ class _GammaPoisson(GammaWeights):
         constants = gammaln(columns.totals) - columns.tallies @ gammaln(columns.counts + 1)
         return straight_lines(-(multiples @ columns.totals), multiples @ constants)
 
+    def log_count_given(self, count: Array, log_weight: Array, own: Array) -> Array:
+        return count * log_weight - jnp.exp(log_weight) - log_factorial(count)
+
+    def moments_given(self, log_weight: Array, own: Array) -> tuple[Array, Array]:
+        return jnp.exp(log_weight), jnp.exp(log_weight)
+
     def old_count(self, totals: Array, rate: Array, own: Array) -> CountDistribution:
         return NegativeBinomial(totals, logits=-jnp.log(rate))
 

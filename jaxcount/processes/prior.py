@@ -16,6 +16,7 @@ from jaxcount.distributions.parameters import Checked, Parameter, as_floats, bro
 from jaxcount.numerics import variates
 from jaxcount.processes.constructions import CONSTRUCTIONS, fit_width, map_draws
 from jaxcount.processes.density import log_density
+from jaxcount.processes.fixed_width import PaddedMatrix
 from jaxcount.processes.predictive import RowPredictive, column_totals, have_different_columns
 from jaxcount.processes.process import PROCESSES, PriorParameters, Process
 from jaxcount.processes.support import CountMatrices
@@ -181,6 +182,14 @@ class MatrixPrior(Checked):
             setting="max_columns",
         )
         return draws.reshape(shape + draws.shape[1:])
+
+    def padded(self, width: int) -> PaddedMatrix:
+        """This prior for a latent matrix that is stored in ``width`` columns.
+
+        The K columns that are not all zero lie at random among the others, so the density is
+        `log_prob` less ln C(width, K). It sums to the probability that K ≤ ``width``.
+        """
+        return PaddedMatrix(self, whole_number("width", width, minimum=1))
 
     def predictive(
         self, counts: Any, *, max_new_columns: int | None = None, **own: Any

@@ -164,6 +164,12 @@ class Process(ABC):
         cells = num_cells * self.log_cell(counts, self.row.exposure(own)[rows])
         return pairwise_sum(cells) + pairwise_sum(num_columns * self.log_column(totals, rate))
 
+    def log_traced_rows(self, statistics: Statistics, own: Array) -> Array:
+        """For each row, the terms of `log_columns` that hold its own parameter."""
+        rows, counts, num_cells = statistics.row_counts
+        cells = num_cells * self.log_cell(counts, self.row.exposure(own)[rows])
+        return jax.ops.segment_sum(cells, rows, len(own))
+
     def summarise_rows(self, matrix: sparse.csr_array) -> RowSummary:
         """Reduce a matrix, on the host, to what `log_rows` needs."""
         return row_summary(matrix)._replace(terms=Histograms.of(of_rows(matrix)))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.typing import DTypeLike
 from scipy import sparse
 
@@ -60,6 +60,29 @@ class PublishedProcess(Process):
         distinct, places = np.unique(totals, return_inverse=True)
         return distinct, np.bincount(places, multiplicities, len(distinct))
 
+    # The truncated form. A column's mean count is proportional to exp(log_weight), and ``share``
+    # is the mass over the number of atoms.
+
+    @abstractmethod
+    def log_atom(self, log_weight: Array, share: Array, concentration: Array) -> Array:
+        """The prior density of one atom's log weight."""
+
+    @abstractmethod
+    def draw_atoms(self, key: Array, share: Array, concentration: Array) -> Array:
+        """Draw log weights. The arguments have the shape of the result."""
+
+    @abstractmethod
+    def weight_from(self, log_weight: Array) -> Array:
+        """The weight as `draw_counts` takes it."""
+
+    @abstractmethod
+    def log_count_given(self, count: Array, log_weight: Array, own: Array) -> Array:
+        """The log probability of a cell's count."""
+
+    @abstractmethod
+    def moments_given(self, log_weight: Array, own: Array) -> tuple[Array, Array]:
+        """The mean and the variance of a cell's count."""
+
 
 def published_process(name: str) -> PublishedProcess:
     """The registered process of this name, or an error that lists the published ones."""
@@ -98,6 +121,16 @@ class GammaWeights(PublishedProcess):
 
     def draw_weights(self, key: Array, totals: Array, rate: Array) -> Array:
         return jnp.exp(variates.log_gamma(key, totals)) / rate
+
+    def log_atom(self, log_weight: Array, share: Array, concentration: Array) -> Array:
+        scaled = log_weight + log(concentration)
+        return share * scaled - jnp.exp(scaled) - lax.lgamma(share)
+
+    def draw_atoms(self, key: Array, share: Array, concentration: Array) -> Array:
+        return variates.log_gamma(key, share) - log(concentration)
+
+    def weight_from(self, log_weight: Array) -> Array:
+        return jnp.exp(log_weight)
 
 
 def short_product(factor: Array, count: Array, max_count: int) -> Array:

@@ -69,7 +69,7 @@ def _additions(
     return curves, np.bincount(owners[~seen], minlength=size).astype(float)
 
 
-def _log_integral(log_density: Callable[[Array], Array], shape: tuple[int, ...]) -> Array:
+def log_integral(log_density: Callable[[Array], Array], shape: tuple[int, ...]) -> Array:
     """ln ∫ over the real line, by a trapezoid rule that closes in on where the mass lies.
 
     The nodes, a last axis, are even in asinh of the distance from the peak, for the long tails.
@@ -140,11 +140,11 @@ def _log_rows(
 
     shape = (len(index), len(mass))
     if process.row.names:
-        return _log_integral(log_density, shape)
+        return log_integral(log_density, shape)
     return log_density(jnp.zeros((*shape, 1)))[..., 0]
 
 
-def _in_few_shapes(tree: Any) -> Any:
+def in_few_shapes(tree: Any) -> Any:
     def padded(x: np.ndarray) -> np.ndarray:
         return pad(x, bucket(len(x), 2**14 if x.ndim == 2 else _ROWS_TO_TABULATE)) if x.ndim else x
 
@@ -189,7 +189,7 @@ def make_scorer(fitted: Fitted, prior: np.ndarray) -> HeldOutScorer:
         raise ValueError(
             "A posterior's scorer takes differences of large sums, so turn on jax_enable_x64."
         )
-    columns = _in_few_shapes(
+    columns = in_few_shapes(
         recall(fitted.process, fitted.matrix, fitted.process.table_span).columns
     )
     return jax.device_put(
@@ -205,7 +205,7 @@ def encode(fitted: Fitted, rows: sparse.csr_array) -> HeldOutRows:
     )
     additions, num_new = _additions(fitted.process, *of_columns(fitted.matrix), rows)
     additions, summary = jax.device_get(
-        _in_few_shapes((additions, fitted.process.summarise_rows(rows)))
+        in_few_shapes((additions, fitted.process.summarise_rows(rows)))
     )
     return from_numpy(HeldOutRows)(additions, summary, num_new)
 
@@ -236,7 +236,7 @@ def log_predictive(fitted: Fitted, rows: sparse.csr_array, prior: np.ndarray) ->
     for start in range(0, rows.shape[0], _ROWS_TO_TABULATE):
         chunk = rows[start : start + _ROWS_TO_TABULATE]
         additions, num_new = _additions(process, features, columns, chunk)
-        curves = _in_few_shapes((base, additions, process.summarise_rows(chunk)))
+        curves = in_few_shapes((base, additions, process.summarise_rows(chunk)))
         blocks = np.split(
             np.arange(len(num_new)), range(_ROWS_AT_ONCE, len(num_new), _ROWS_AT_ONCE)
         )

@@ -9,14 +9,15 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from jaxcount.arguments import probability, whole_number
+from jaxcount.arguments import flag, probability, warn, whole_number
 from jaxcount.counts.matching import aligned, positions_of
 from jaxcount.counts.overlap import SeenFeatures
 from jaxcount.counts.prepared import as_counts
 from jaxcount.counts.table import Counts, describe
 from jaxcount.distributions.parameters import as_floats
 from jaxcount.extras import require
-from jaxcount.inference.posteriors import checks, held_out, replicas
+from jaxcount.inference.marginal import MAX_TOTAL
+from jaxcount.inference.posteriors import checks, held_out, pointwise, replicas
 from jaxcount.inference.posteriors.latent import Fitted
 from jaxcount.mcmc.diagnostics import describe_draws
 from jaxcount.mcmc.schedules import seed_from
@@ -26,6 +27,8 @@ from jaxcount.processes.hyperpriors import Hyperpriors
 from jaxcount.processes.predictive import RowPredictive
 from jaxcount.processes.process import PriorParameters
 from jaxcount.processes.sparse_draws import MAX_SPARSE_CELLS, as_integers
+
+_MOST_POINTWISE = 1_000_000
 
 
 @usual_promotion_in_methods
@@ -117,8 +120,14 @@ class Posterior:
         names = self.counts.column_names
         return pd.RangeIndex(self.counts.shape[1]) if names is None else names
 
-    def to_arviz(self) -> Any:
-        """The draws as an ``InferenceData`` for ArviZ 0.x, or as a ``DataTree`` for ArviZ 1.x."""
+    def to_arviz(self, *, log_likelihood: bool | None = None) -> Any:
+        """The draws as an ``InferenceData`` for ArviZ 0.x, or as a ``DataTree`` for ArviZ 1.x.
+
+        Args:
+            log_likelihood: whether to add what ``arviz.loo`` and ``arviz.compare`` need: each row's
+                log probability given the other rows, normalised as by `log_predictive`. By default
+                it is added if there are at most a million pairs of a row and a draw.
+        """
         arviz, xarray = require("arviz", extra="arviz"), require("xarray", extra="arviz")
         axes, (chains, draws) = ("chain", "draw", "row"), self.samples["mass"].shape
         coordinates = {"chain": np.arange(chains), "draw": np.arange(draws)}
@@ -126,9 +135,28 @@ class Posterior:
             coordinates["row"] = self._row_names.to_numpy()
         variables = {name: (axes[: x.ndim], x) for name, x in self.samples.items()}
         posterior = xarray.Dataset(variables, coordinates, {"inference_library": "jaxcount"})
+        groups = {"posterior": posterior}
+        if self._wants_log_likelihood(log_likelihood):
+            values = pointwise.log_likelihood(self._fitted, np.array(self.hyperpriors.row))
+            groups["log_likelihood"] = xarray.Dataset(
+                {"counts": (axes, values.reshape(chains, draws, -1))},
+                coordinates | {"row": self._row_names.to_numpy()},
+            )
         if arviz.__version__.startswith("0."):
-            return arviz.InferenceData(posterior=posterior)
-        return xarray.DataTree.from_dict({"posterior": posterior})
+            return arviz.InferenceData(**groups)
+        return xarray.DataTree.from_dict(groups)
+
+    def _wants_log_likelihood(self, choice: bool | None) -> bool:
+        if choice is not None:
+            return flag("log_likelihood", choice)
+        if self.method == "map" or self.counts.matrix.data.sum() > MAX_TOTAL:
+            return False
+        if (size := self.samples["mass"].size * len(self.counts)) > _MOST_POINTWISE:
+            warn(
+                f"The log likelihood by row has {size:,} values, so it was left out. Pass "
+                "log_likelihood=True to wait for it, or False to silence this warning."
+            )
+        return size <= _MOST_POINTWISE
 
     def log_predictive(self, rows: Any, *, num_draws: int = 200) -> np.ndarray:
         """The log probability of each row, as the next row of the matrix.

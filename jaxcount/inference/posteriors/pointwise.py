@@ -1,0 +1,105 @@
+"""Each fitted row's probability given the other rows, under each draw, for cross-validation.
+
+The weights, the tables and the row's own parameter are summed out. The rows are not independent,
+but the inverse of this probability is still the importance weight that leaves a row out (Bürkner,
+Gabry and Vehtari, 2021).
+"""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy import sparse
+from scipy.special import gammaln
+
+from jaxcount.counts.padding import round_up
+from jaxcount.counts.summaries import Multisets, incidence, of_columns
+from jaxcount.inference.marginal import check_total
+from jaxcount.inference.posteriors.held_out import in_few_shapes, log_integral
+from jaxcount.inference.posteriors.latent import Fitted
+from jaxcount.numerics.threads import parallel_map
+from jaxcount.processes.density import column_summary, recall
+from jaxcount.processes.process import Process
+
+_ROWS_TO_TABULATE = 2048
+_DRAWS_AT_ONCE = 128
+
+
+def _contributions(
+    process: Process, features: np.ndarray, columns: Multisets, rows: sparse.csr_array
+) -> tuple[Any, np.ndarray]:
+    """What each of these fitted rows adds to the columns' curve, and its columns of its own."""
+    columns, places = process.distinct_columns(columns)
+    bases, stride = places[np.searchsorted(features, rows.indices)], max(len(columns.counts), 1)
+    shared = columns.sizes[bases] > 1
+    codes = bases * stride + np.searchsorted(columns.counts, rows.data)
+    pairs, without = np.unique(codes[shared], return_inverse=True)
+    touched, whole = np.unique(bases, return_inverse=True)
+    removed = incidence(np.arange(len(pairs)), pairs % stride, (len(pairs), len(columns.counts)))
+    rest = columns.tallies[pairs // stride] - removed
+    tallies = sparse.vstack([columns.tallies[touched], rest], format="csr")
+
+    owners, size = rows.tocoo(copy=False).coords[0], rows.shape[0]
+    gained = incidence(owners, whole, (size, len(touched)))
+    lost = incidence(owners[shared], without, (size, len(pairs)))
+    multiples = sparse.hstack([gained, -lost], format="csr")
+    sets = Multisets(columns.counts, tallies)
+    curves = column_summary(process, sets, multiples, process.table_span)
+    return curves, np.bincount(owners[~shared], minlength=size)
+
+
+@jax.jit
+def _log_row(
+    process: Process, curves: Any, index: Array, mass: Array, rate: Array, prior: Array
+) -> Array:
+    """One row under some draws, without the factors that count its columns of its own.
+
+    ``rate`` is that of the other rows.
+    """
+    process, (columns, contributions, rows) = process.map(lambda x: x[:, None]), curves
+    mass, rate = mass[:, None], rate[:, None]
+    others = process.log_column_sums(columns, 0, rate)
+    others -= process.log_column_sums(contributions, index, rate)
+
+    def log_density(free: Array) -> Array:
+        own = process.row.own(free)
+        exposure = process.row.exposure(own)
+        value = process.log_column_sums(columns, 0, rate + exposure) - others
+        value += process.log_rows(rows, index, own) + process.row.log_prior(free, prior)
+        return value - mass * process.column_rate(rate, exposure)
+
+    if process.row.names:
+        return log_integral(log_density, (len(mass),))
+    return log_density(jnp.zeros_like(mass))[:, 0]
+
+
+def log_likelihood(fitted: Fitted, prior: np.ndarray) -> np.ndarray:
+    """Draws × rows, normalised as `held_out.log_predictive` is."""
+    matrix, process, draws = fitted.matrix, fitted.process, fitted.draws
+    check_total(matrix)
+    base, exposures = recall(process, matrix, process.table_span).columns, fitted.exposures
+    order = np.arange(round_up(len(fitted), _DRAWS_AT_ONCE)) % len(fitted)
+    batches = list(order.reshape(-1, _DRAWS_AT_ONCE))
+    total, (features, columns) = exposures.sum(1), of_columns(matrix)
+
+    def score(curves: Any, start: int, index: int) -> np.ndarray:
+        rate = draws.concentration + (total - exposures[:, start + index]).clip(0)
+
+        def part(i: np.ndarray) -> Array:
+            arguments = draws.mass[i], rate[i], prior
+            return _log_row(process.map(lambda x: x[i]), curves, index, *arguments)
+
+        return np.concatenate(list(map(part, batches)))[: len(fitted)]
+
+    results = []
+    for start in range(0, matrix.shape[0], _ROWS_TO_TABULATE):
+        chunk = matrix[start : start + _ROWS_TO_TABULATE]
+        contributions, num_new = _contributions(process, features, columns, chunk)
+        curves = in_few_shapes((base, contributions, process.summarise_rows(chunk)))
+        values = list(parallel_map(partial(score, curves, start), range(len(num_new))))
+        new_columns = np.log(draws.mass)[:, None] * num_new - gammaln(num_new + 1)
+        results.append(np.transpose(values) + new_columns)
+    return np.hstack(results)

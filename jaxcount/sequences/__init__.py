@@ -1,0 +1,1 @@
+"""The hidden Markov model: its emissions, its sampler, and what follows from its draws."""

@@ -1,0 +1,329 @@
+"""The distributions of a step's values in a state, each with its conjugate prior.
+
+``sums`` holds each state's summed statistics, as `loops.hidden_paths` lists them. ``hyper`` holds
+the logarithms of the prior's parameters, in rows that are independent given the path.
+`log_marginals` serves both JAX and NumPy.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from scipy import sparse, special
+
+from jaxcount.counts.validation import checked_matrix
+from jaxcount.loops.hidden_paths import Steps
+from jaxcount.numerics import splitmix
+from jaxcount.numerics.devices import namespace
+from jaxcount.numerics.variates import normal
+from jaxcount.sequences.observations import Sequences
+
+_MOST_MEASUREMENTS, _FARTHEST = 64, 1e6
+_LARGEST_COUNT = 10**12
+
+
+class Moments(NamedTuple):
+    """The parameters of some states. Only Gaussians have covariances."""
+
+    means: np.ndarray
+    covariances: np.ndarray | None = None
+
+
+def _log_gamma(x: Any) -> Any:
+    return lax.lgamma(x) if isinstance(x, Array) else special.gammaln(x)
+
+
+def _steps(matrix: sparse.csr_array, sequences: Sequences, *, has_pairs: bool = False) -> Steps:
+    arrays = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32)
+    flags = (x.astype(np.uint8) for x in (sequences.observed, sequences.starts, np.r_[has_pairs]))
+    return Steps(*arrays, matrix.data.astype(float), *flags)
+
+
+@dataclass(frozen=True)
+class Emission(ABC):
+    """``base`` has a column for each feature, and centres the prior on the training data."""
+
+    base: Any
+    name: ClassVar[str]
+
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_pytree_node(cls, lambda x: ([x.base], None), lambda _, x: cls(*x))
+
+    @property
+    def num_statistics(self) -> int:
+        return 1 + self.base.shape[-1]
+
+    @property
+    def first_hyper(self) -> np.ndarray:
+        return np.zeros((1, 1))
+
+    @classmethod
+    @abstractmethod
+    def for_training(cls, sequences: Sequences) -> Self: ...
+
+    @abstractmethod
+    def steps(self, sequences: Sequences) -> Steps:
+        """Check the values, and lay them out for the loops."""
+
+    def log_constant(self, steps: Steps) -> float:
+        """The part of the log likelihood of all steps that no parameter changes."""
+        return 0.0
+
+    @abstractmethod
+    def log_marginals(self, sums: Any, hyper: Any) -> Any:
+        """States × rows of ``hyper``: the terms of each state's log marginal likelihood."""
+
+    @abstractmethod
+    def draw_natural(self, seed: Array, sums: Array, hyper: Array) -> Array:
+        """States × statistics: natural parameters from their posterior."""
+
+    @abstractmethod
+    def moments(self, sums: np.ndarray, hyper: np.ndarray) -> Moments:
+        """The posterior means, on the scale of the data."""
+
+    @abstractmethod
+    def natural(self, moments: Moments) -> np.ndarray: ...
+
+    @abstractmethod
+    def emit(self, rng: np.random.Generator, moments: Moments, states: np.ndarray) -> np.ndarray:
+        """Draw a step in each of these states."""
+
+
+class Poisson(Emission):
+    """A feature's rates have a gamma prior, with its overall mean and a shape of its own."""
+
+    name = "poisson"
+
+    @property
+    def first_hyper(self) -> np.ndarray:
+        return np.zeros((len(self.base), 1))
+
+    @staticmethod
+    def _matrix(sequences: Sequences) -> sparse.csr_array:
+        try:
+            matrix = checked_matrix(sequences.values, column_names=sequences.names)
+        except ValueError as error:
+            raise ValueError(f"{error} For measurements, use emission='gaussian'.") from None
+        if (total := matrix.data.sum()) > _LARGEST_COUNT:
+            raise ValueError(
+                f"X has a total of {total:,}, and the limit is {_LARGEST_COUNT:,}. Use "
+                "emission='gaussian'."
+            )
+        return matrix
+
+    @classmethod
+    def for_training(cls, sequences: Sequences) -> Self:
+        return cls((cls._matrix(sequences).sum(0) + 0.5) / sequences.observed.sum())
+
+    def steps(self, sequences: Sequences) -> Steps:
+        return _steps(self._matrix(sequences), sequences)
+
+    def log_constant(self, steps: Steps) -> float:
+        return -special.gammaln(steps.values + 1).sum()
+
+    def _posterior(self, sums: Any, hyper: Any) -> tuple[Any, Any]:
+        shape = namespace(hyper).exp(hyper.T)
+        return shape + sums[:, 1:], shape / self.base + sums[:, :1]
+
+    def log_marginals(self, sums: Any, hyper: Any) -> Any:
+        xp = namespace(hyper)
+        shapes, rates = self._posterior(xp.pad(sums, [(1, 0), (0, 0)]), hyper)
+        normalisers = _log_gamma(shapes) - shapes * xp.log(rates)
+        return normalisers[1:] - normalisers[:1]
+
+    def draw_natural(self, seed: Array, sums: Array, hyper: Array) -> Array:
+        shapes, rates = self._posterior(sums, hyper)
+        logs = splitmix.log_gammas(seed, shapes)[0] - jnp.log(rates)
+        return jnp.hstack([-jnp.exp(logs).sum(1, keepdims=True), logs])
+
+    def moments(self, sums: np.ndarray, hyper: np.ndarray) -> Moments:
+        return Moments(np.divide(*self._posterior(sums, hyper)))
+
+    def natural(self, moments: Moments) -> np.ndarray:
+        return np.column_stack([-moments.means.sum(1), np.log(moments.means)])
+
+    def emit(self, rng: np.random.Generator, moments: Moments, states: np.ndarray) -> np.ndarray:
+        return rng.poisson(moments.means[states])
+
+
+class Categorical(Emission):
+    """A Dirichlet prior round the symbols' overall frequencies. The last symbol is any new one."""
+
+    name = "categorical"
+
+    @classmethod
+    def for_training(cls, sequences: Sequences) -> Self:
+        counts = sequences.values.sum(0) + 0.5
+        return cls(counts / counts.sum())
+
+    def steps(self, sequences: Sequences) -> Steps:
+        return _steps(sequences.values, sequences)
+
+    def _posterior(self, sums: Any, hyper: Any) -> Any:
+        return namespace(hyper).exp(hyper) * self.base[None] + sums[:, 1:]
+
+    def log_marginals(self, sums: Any, hyper: Any) -> Any:
+        shapes = self._posterior(namespace(hyper).pad(sums, [(1, 0), (0, 0)]), hyper)
+        normalisers = _log_gamma(shapes).sum(1) - _log_gamma(shapes.sum(1))
+        return normalisers[1:, None] - normalisers[0]
+
+    def draw_natural(self, seed: Array, sums: Array, hyper: Array) -> Array:
+        logs = jax.nn.log_softmax(splitmix.log_gammas(seed, self._posterior(sums, hyper))[0])
+        return jnp.pad(logs, [(0, 0), (1, 0)])
+
+    def moments(self, sums: np.ndarray, hyper: np.ndarray) -> Moments:
+        shapes = self._posterior(sums, hyper)
+        return Moments(shapes / shapes.sum(1, keepdims=True))
+
+    def natural(self, moments: Moments) -> np.ndarray:
+        return np.pad(np.log(moments.means), [(0, 0), (1, 0)])
+
+    def emit(self, rng: np.random.Generator, moments: Moments, states: np.ndarray) -> np.ndarray:
+        """The codes of symbols that training had."""
+        codes = np.empty(len(states), int)
+        for state in np.unique(states):
+            odds, places = moments.means[state, :-1], np.flatnonzero(states == state)
+            codes[places] = rng.choice(len(odds), len(places), p=odds / odds.sum())
+        return codes
+
+
+class Gaussian(Emission):
+    """A normal-inverse-Wishart prior, whose scale and whose strength on the mean are inferred.
+
+    ``base`` holds each feature's median and its usual change from one step to the next, by which
+    the values are standardised. The prior has two more degrees of freedom than features.
+    """
+
+    name = "gaussian"
+
+    @property
+    def _size(self) -> int:
+        return self.base.shape[1]
+
+    @property
+    def num_statistics(self) -> int:
+        return (self._size + 1) * (self._size + 2) // 2
+
+    @property
+    def first_hyper(self) -> np.ndarray:
+        return np.array([[0.0, -2.0]])
+
+    @staticmethod
+    def _observed(sequences: Sequences) -> np.ndarray:
+        values = sequences.values
+        if values.shape[1] > _MOST_MEASUREMENTS:
+            raise ValueError(
+                f"X has {values.shape[1]:,} features, and the limit for Gaussians is "
+                f"{_MOST_MEASUREMENTS}. Take their principal components first."
+            )
+        values = np.asarray(values.toarray() if sparse.issparse(values) else values, float)
+        if not (finite := np.isfinite(values).all(1)).all():
+            raise ValueError(f"Step {finite.argmin()} has an infinite value.")
+        return values[sequences.observed]
+
+    @classmethod
+    def for_training(cls, sequences: Sequences) -> Self:
+        values = cls._observed(sequences)
+        changes = [x[x > 0] for x in np.abs(np.diff(values, axis=0)).T]
+        if (sizes := np.array(list(map(len, changes)))).min() == 0:
+            names = range(len(sizes)) if sequences.names is None else sequences.names.tolist()
+            raise ValueError(
+                f"Column {names[sizes.argmin()]!r} never changes, so it has no Gaussian density."
+            )
+        emission = cls(np.array([np.median(values, 0), list(map(np.median, changes))]))
+        standard = emission._standardised(sequences)
+        correlations = np.atleast_2d(np.corrcoef(standard.T))
+        if len(values) > len(sizes) and np.linalg.eigvalsh(correlations)[0] < 1e-10:
+            raise ValueError("A column is a linear function of the others. Leave one out.")
+        return emission
+
+    def _standardised(self, sequences: Sequences) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            values = (self._observed(sequences) - self.base[0]) / self.base[1]
+        if (far := (np.abs(values) > _FARTHEST).any(1)).any():
+            raise ValueError(
+                f"Step {np.flatnonzero(sequences.observed)[far.argmax()]} lies more than "
+                f"{_FARTHEST:,.0f} usual changes from the median. If it stands for a missing "
+                "value, write NaN."
+            )
+        return values
+
+    def steps(self, sequences: Sequences) -> Steps:
+        values, size = self._standardised(sequences), self._size
+        edges = size * np.cumulative_sum(sequences.observed, include_initial=True)
+        arrays = values.ravel(), np.tile(np.arange(size), len(values)), edges
+        matrix = sparse.csr_array(arrays, (len(edges) - 1, size))
+        return _steps(matrix, sequences, has_pairs=True)
+
+    def log_constant(self, steps: Steps) -> float:
+        return -int(steps.observed.sum()) * np.log(np.sqrt(2 * np.pi) * self.base[1]).sum()
+
+    def _posterior(self, sums: Any, hyper: Any) -> tuple[Any, Any, Any, Any]:
+        """The strength, the degrees of freedom, the mean and the scale matrix."""
+        xp, size, (rows, columns) = namespace(hyper), self._size, np.tril_indices(self._size)
+        places = np.zeros((size, size), int)
+        places[rows, columns] = places[columns, rows] = 1 + size + np.arange(len(rows))
+        (scale, strength), totals = xp.exp(hyper[0]), sums[:, 1 : 1 + size]
+        means = totals / (strength + sums[:, :1])
+        scatter = sums[:, places] - totals[:, None] * means[..., None] + scale * np.eye(size)[None]
+        return strength + sums[:, 0], size + 2 + sums[:, 0], means, scatter
+
+    def log_marginals(self, sums: Any, hyper: Any) -> Any:
+        xp, size = namespace(hyper), self._size
+        strength, freedom, _, scatter = self._posterior(xp.pad(sums, [(1, 0), (0, 0)]), hyper)
+        value = _log_gamma((freedom[:, None] - np.arange(size)[None]) / 2).sum(1)
+        value -= (freedom * xp.linalg.slogdet(scatter / 2)[1] + size * xp.log(strength)) / 2
+        return value[1:, None] - value[0]
+
+    def _natural(self, roots: Any, shifts: Any, log_determinants: Any) -> Any:
+        """For the log density ln|M| − |Mᵀx − u|²/2, from M, u and ln|M|."""
+        xp, (rows, columns) = namespace(roots), np.tril_indices(self._size)
+        pairs = (roots @ roots.mT)[:, rows, columns] * np.where(rows == columns, -0.5, -1)[None]
+        constant = log_determinants - (shifts**2).sum(1) / 2
+        return xp.column_stack([constant, (roots * shifts[:, None]).sum(2), pairs])
+
+    def draw_natural(self, seed: Array, sums: Array, hyper: Array) -> Array:
+        """The precision comes from Bartlett's decomposition."""
+        (strength, freedom, means, scatter), size = self._posterior(sums, hyper), self._size
+        gamma_seed, normal_seed = splitmix.branches(seed, 2)
+        normals = normal(*splitmix.uniform(normal_seed, (2, len(sums), size + 1, size)))
+        (halves,) = splitmix.log_gammas(gamma_seed, (freedom[:, None] - np.arange(size)[None]) / 2)
+        log_diagonal, factor = (halves + np.log(2)) / 2, jnp.linalg.cholesky(scatter)
+        lower = jnp.tril(normals[:, 1:], -1) + jnp.exp(log_diagonal)[:, None] * np.eye(size)[None]
+        roots = lax.linalg.triangular_solve(
+            factor, lower, left_side=True, lower=True, transpose_a=True
+        )
+        shifts = (roots * means[..., None]).sum(1) + normals[:, 0] * lax.rsqrt(strength)[:, None]
+        logs = log_diagonal - jnp.log(jnp.diagonal(factor, axis1=1, axis2=2))
+        return self._natural(roots, shifts, logs.sum(1))
+
+    def moments(self, sums: np.ndarray, hyper: np.ndarray) -> Moments:
+        """The covariances are those of a new step, so they include the doubt about the mean."""
+        (strength, freedom, means, scatter), (centre, unit) = (
+            self._posterior(sums, hyper),
+            self.base,
+        )
+        factors = (1 + 1 / strength) / (freedom - self._size - 1)
+        return Moments(
+            centre + unit * means, factors[:, None, None] * scatter * np.outer(unit, unit)
+        )
+
+    def natural(self, moments: Moments) -> np.ndarray:
+        centre, unit = self.base
+        roots = np.linalg.inv(np.linalg.cholesky(moments.covariances / np.outer(unit, unit))).mT
+        shifts = (roots * ((moments.means - centre) / unit)[..., None]).sum(1)
+        return self._natural(roots, shifts, np.log(np.diagonal(roots, 0, 1, 2)).sum(1))
+
+    def emit(self, rng: np.random.Generator, moments: Moments, states: np.ndarray) -> np.ndarray:
+        assert moments.covariances is not None
+        values = rng.standard_normal((len(states), self._size))
+        for state in np.unique(states):
+            values[states == state] @= np.linalg.cholesky(moments.covariances[state]).T
+        return moments.means[states] + values
+
+
+EMISSIONS: dict[str, type[Emission]] = {x.name: x for x in (Poisson, Categorical, Gaussian)}

@@ -1,0 +1,118 @@
+"""What follows from the draws of a hidden Markov model: its states, scores and forecasts."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+
+from jaxcount.clustering.fitted_clusters import by_size, central
+from jaxcount.loops.hidden_paths import Steps
+from jaxcount.numerics.threads import ahead
+from jaxcount.sequences.emissions import Emission, Moments
+from jaxcount.sequences.finite_models import FiniteModel, Tallies
+
+_STEPS_TO_COMPARE = 4096
+_MOST_CELLS = 2**28
+
+
+def _vote(labels: np.ndarray, size: int, path: np.ndarray) -> np.ndarray:
+    """For each state of a path, the label that most of its steps have."""
+    overlaps = np.bincount(path * np.int64(size) + labels, minlength=(int(path.max()) + 1) * size)
+    return overlaps.reshape(-1, size).argmax(1)
+
+
+def summarise_paths(paths: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
+    """Each step's state, the share of draws against it, and the label of each draw's states.
+
+    The states of every draw vote for those of the most central one. A state that wins no step is
+    dropped, and the vote is held again. The commonest state comes first.
+    """
+    num_steps = len(paths[0])
+    stride, steps = -(-num_steps // _STEPS_TO_COMPARE), np.arange(num_steps)
+    labels = paths[central(np.array([path[::stride] for path in paths]))]
+    while True:
+        size = int(labels.max()) + 1
+        mappings = [_vote(labels, size, path) for path in paths]
+        votes = np.zeros((num_steps, size), np.min_scalar_type(len(paths)))
+        for mapping, path in zip(mappings, paths, strict=True):
+            votes.reshape(-1)[steps * size + mapping[path]] += 1
+        labels = votes.argmax(1)
+        if (winners := np.bincount(labels, minlength=size) > 0).all():
+            order = by_size(labels)
+            return order[labels], 1 - votes.max(1) / len(paths), [order[x] for x in mappings]
+        labels = (np.cumsum(winners) - 1)[labels]
+
+
+@dataclass(frozen=True)
+class States:
+    """The kept draws.
+
+    Attributes:
+        labels: for each draw, the summary's number of each of its states.
+        lasts: each draw's state at the last step of training.
+    """
+
+    emission: Emission
+    draws: list[Tallies]
+    labels: list[np.ndarray]
+    lasts: np.ndarray
+
+    @property
+    def size(self) -> int:
+        return 1 + max(int(labels.max()) for labels in self.labels)
+
+    def summary(self) -> FiniteModel:
+        """The model of the draws' mean tallies, under the summary's numbers."""
+        parts = map(Tallies.relabelled, self.draws, self.labels, [self.size] * len(self.draws))
+        return FiniteModel.of(jax.tree.map(lambda *x: np.mean(x, 0), *parts), self.emission)
+
+    def _model(self, draw: Tallies, *, allow_new: bool = True) -> FiniteModel:
+        return FiniteModel.of(draw.with_new_state() if allow_new else draw, self.emission)
+
+    def log_probability(self, steps: Steps) -> float:
+        """The draws' probabilities of each step, given those before it, are averaged."""
+        total = np.full(len(steps.observed), -np.inf)
+        for values, _ in ahead(lambda draw: self._model(draw).filtered(steps), self.draws):
+            np.logaddexp(total, values, total)
+        return (total - np.log(len(self.draws))).sum() + self.emission.log_constant(steps)
+
+    def probabilities(self, steps: Steps, *, allow_new: bool) -> np.ndarray:
+        """Steps × states, given the whole of each sequence."""
+        size, num_steps = self.size, len(steps.observed)
+        if num_steps * (most := max(map(len, self.labels))) > _MOST_CELLS:
+            raise ValueError(
+                f"X has {num_steps:,} steps, and the limit with {most} states is "
+                f"{_MOST_CELLS // most:,}. Pass it in parts."
+            )
+        out = np.zeros((num_steps, size + allow_new))
+        for draw, labels in zip(self.draws, self.labels, strict=True):
+            model = self._model(draw, allow_new=allow_new)
+            model.add_posterior(steps, np.append(labels, size), out)
+        out /= out.sum(1, keepdims=True)
+        return out
+
+    def futures(self, steps: Steps | None, num_steps: int) -> tuple[Moments, Iterator[np.ndarray]]:
+        """The states of all draws, and their probabilities at each step after the given ones.
+
+        Without steps, that is after the end of training.
+        """
+        models = list(map(self._model, self.draws))
+        if steps is None:
+            now = [np.eye(len(x.natural))[last] for x, last in zip(models, self.lasts, strict=True)]
+        else:
+            now = list(ahead(lambda model: model.filtered(steps)[1], models))
+
+        def later(now: list[np.ndarray]) -> Iterator[np.ndarray]:
+            for _ in range(num_steps):
+                now = [x @ model.transitions[:-1] for x, model in zip(now, models, strict=True)]
+                yield np.concatenate(now) / len(now)
+
+        return jax.tree.map(lambda *x: np.concatenate(x), *(x.moments for x in models)), later(now)
+
+    def sample(self, rng: np.random.Generator, num_steps: int) -> tuple[np.ndarray, np.ndarray]:
+        """A new sequence and its states, under one draw."""
+        index = rng.integers(len(self.draws))
+        model = self._model(self.draws[index], allow_new=False)
+        path = model.draw_states(rng, num_steps)
+        return self.emission.emit(rng, model.moments, path), self.labels[index][path]

@@ -1,0 +1,132 @@
+"""Moves that find the states sooner than Gibbs sweeps do. They are not exact, so warm-up has them.
+
+A sweep seldom makes a state that the prior does not chance upon. It merges two copies of a state
+only by a random walk, which takes longer the more steps there are.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from jaxcount.counts.padding import pad
+from jaxcount.loops.hidden_paths import Steps, fill_tallies
+from jaxcount.numerics.pytrees import from_numpy
+from jaxcount.numerics.threads import raise_if_stopped
+from jaxcount.sequences.emissions import Emission
+from jaxcount.sequences.finite_models import FiniteModel, Tallies
+from jaxcount.sequences.sticky_gibbs import LEAST_WEIGHT, Parameters, StickyState
+
+_LONGEST_WINDOW = 32
+_BIRTHS = 8
+_FAILED_MERGES = 3
+_SHARE_OF_PENALTY = 0.5
+
+
+def in_use(state: Any) -> tuple[np.ndarray, Tallies]:
+    """The atoms that a state's path visits, and their tallies."""
+    draw, used = state.draw, state.counts.any(0)
+    counts = state.counts[np.ix_(np.append(used, True), used)]
+    spare = max(draw.weights[~used].sum(), LEAST_WEIGHT)
+    parts = counts, state.sums[used], draw.weights[used], float(spare), float(draw.stickiness)
+    return np.flatnonzero(used), Tallies(*parts, draw.hyper)
+
+
+def _window_sums(
+    rng: np.random.Generator, steps: Steps, size: int, emission: Emission, odds: Any = None
+) -> np.ndarray:
+    """The statistics of short runs of steps, which start at random and may cut each other short."""
+    path, sums = (
+        np.full(len(steps.observed), -1, np.int32),
+        np.empty((size, emission.num_statistics)),
+    )
+    odds = steps.observed * (1.0 if odds is None else odds)
+    firsts = rng.choice(len(path), size, p=odds / odds.sum())
+    for state, first in enumerate(firsts):
+        path[first : first + round(_LONGEST_WINDOW ** rng.random())] = state
+    scratch = np.empty(sums.shape[1], np.int64), np.empty(sums.shape[1])
+    fill_tallies(steps, path, size, *scratch, np.empty(size * (size + 1)), sums.reshape(-1))
+    return sums
+
+
+def first_state(
+    rng: np.random.Generator,
+    steps: Steps,
+    emission: Emission,
+    *,
+    num_states: int,
+    num_atoms: int,
+    stickiness: float,
+    padded_length: int,
+) -> StickyState:
+    """Made-up tallies, from which the first sweep draws a path. Each state resembles one window."""
+    counts = np.zeros((num_atoms + 1, num_atoms))
+    counts[:num_states, :num_states] = 1 + num_states * np.eye(num_states)
+    counts[-1, :num_states] = 1
+    sums = pad(_window_sums(rng, steps, num_states, emission), num_atoms)
+    weights = pad(np.ones(num_states), num_atoms, LEAST_WEIGHT)
+    scalars = np.array([1.0, 1.0, stickiness])
+    draw = from_numpy(Parameters)(*scalars, weights, emission.first_hyper)
+    return from_numpy(StickyState)(draw, np.zeros(padded_length, np.int32), counts, sums)
+
+
+def with_births(rng: np.random.Generator, state: Any, steps: Steps, emission: Emission) -> Any:
+    """Give a few spare atoms the tallies of windows, and a transition from and to each state."""
+    atoms, _ = in_use(state)
+    spare = np.setdiff1d(np.arange(len(state.sums)), atoms)
+    if not len(born := spare[: min(_BIRTHS, len(spare) // 2)]):
+        return state
+    counts, sums = state.counts.copy(), state.sums.copy()
+    sums[born] = _window_sums(rng, steps, len(born), emission)
+    counts[np.ix_(atoms, born)] = counts[np.ix_(born, atoms)] = 1
+    counts[born, born] = len(atoms)
+    return state._replace(counts=counts, sums=sums)
+
+
+def _merit(tallies: Tallies, steps: Steps, emission: Emission) -> float:
+    """The log likelihood with the path summed out, less a share of what the parameters cost.
+
+    With all of that cost, this is Cheeseman and Stutz's (1996) bound on the marginal likelihood,
+    which favours too few states where they overlap.
+    """
+    raise_if_stopped()
+    model = FiniteModel.of(tallies, emission)
+    at_means = (tallies.counts * np.log(model.transitions)).sum()
+    at_means += (tallies.sums * model.natural).sum()
+    penalty = at_means - tallies.log_joint(emission)
+    return model.filtered(steps)[0].sum() - _SHARE_OF_PENALTY * penalty
+
+
+def _merge_gains(tallies: Tallies, emission: Emission, state: int) -> np.ndarray:
+    """The rise in the emissions' marginal likelihood if this state joined each other one."""
+    own, joined = (
+        emission.log_marginals(sums, tallies.hyper).sum(1)
+        for sums in (tallies.sums, tallies.sums + tallies.sums[state])
+    )
+    return np.where(np.arange(len(own)) == state, -np.inf, joined - own - own[state])
+
+
+def with_merges(state: Any, steps: Steps, emission: Emission) -> Any:
+    """Merge the most alike states for as long as that raises `_merit`."""
+    atoms, tallies = in_use(state)
+    size, best, failures = len(atoms), _merit(tallies, steps, emission), 0
+    gains = np.array([_merge_gains(tallies, emission, k) for k in range(size)])
+    labels = np.arange(size)
+    while failures < _FAILED_MERGES and gains.max() > -np.inf:
+        kept, lost = sorted(divmod(int(gains.argmax()), len(gains)))
+        mapping = np.insert(np.arange(len(gains) - 1), lost, kept)
+        merged = tallies.relabelled(mapping, len(gains) - 1)
+        if not (merit := _merit(merged, steps, emission)) > best:
+            gains[kept, lost] = gains[lost, kept] = -np.inf
+            failures += 1
+            continue
+        tallies, best, labels, failures = merged, merit, mapping[labels], 0
+        gains = np.delete(np.delete(gains, lost, 0), lost, 1)
+        gains[kept] = gains[:, kept] = _merge_gains(tallies, emission, kept)
+    num_atoms = len(state.sums)
+    whole, places = (
+        tallies.relabelled(np.arange(len(gains)), num_atoms),
+        np.zeros(num_atoms, np.int32),
+    )
+    places[atoms] = labels
+    draw = state.draw._replace(weights=whole.weights.clip(LEAST_WEIGHT))
+    return from_numpy(StickyState)(draw, places[state.path], whole.counts, whole.sums)

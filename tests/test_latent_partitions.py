@@ -1,0 +1,186 @@
+from collections import Counter
+from itertools import product
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from numpyro.infer import MCMC, NUTS, HMCGibbs
+from partitions import PRIORS, canonical, partitions
+from scipy import stats
+from scipy.special import logsumexp, softmax
+from statistical import (
+    FALSE_ALARM,
+    Z_LIMIT,
+    assert_frequencies,
+    chain_z_scores,
+    chi_square_p_value,
+)
+
+import jaxcount as jc
+from jaxcount.numerics import splitmix
+from jaxcount.partitions import label_moves
+
+X = np.array([-1.2, 1.6, -0.7, 0.3, 2.4])
+ALL, CHAINS, KEY = partitions(5), 12_000, jax.random.key(0)
+
+
+def log_marginal(size, total):
+    """Of N(mean, 1) items whose mean is N(0, 2²), without the terms that every partition has."""
+    return (total**2 / (size + 0.25) - jnp.log1p(4 * size)) / 2
+
+
+def log_likelihood(mean, item):
+    return dist.Normal(mean, 1.0).log_prob(item)
+
+
+CONJUGATE = {"log_marginal": log_marginal}
+EXPLICIT = {"log_likelihood": log_likelihood, "parameters": dist.Normal(0.0, 2.0)}
+
+
+def posterior(prior, capacity=5):
+    evidence = [
+        stats.multivariate_normal.logpdf(X, cov=np.eye(5) + 4 * np.equal.outer(z, z)) for z in ALL
+    ]
+    fits = np.max(ALL, 1) < capacity
+    return softmax(np.where(fits, prior.log_prob(np.array(ALL)) + np.array(evidence), -np.inf))
+
+
+def frequencies(labels):
+    found = Counter(map(canonical, np.asarray(labels).tolist()))
+    return [found[z] for z in ALL]
+
+
+def last_labels(kernel, num_steps=25):
+    def chain(key):
+        keys = jax.random.split(key, num_steps + 1)
+        state = kernel.init(keys[0], np.zeros(5, int))
+        return jax.lax.scan(lambda s, key: kernel.step(key, s), state, keys[1:])[0].labels
+
+    return jax.jit(jax.vmap(chain))(jax.random.split(KEY, CHAINS))
+
+
+def after_splits_and_merges(prior):
+    def chain(seed):
+        def move(i, labels):
+            likelihood, order = label_moves.Conjugate(log_marginal, jnp.asarray(X)), jnp.arange(5)
+            own = splitmix.branch(seed, i)
+            return label_moves.split_merge(own, prior._weights, labels, 5, likelihood, order)
+
+        return jax.lax.fori_loop(0, 80, move, jnp.zeros(5, jnp.int32))
+
+    return jax.jit(jax.vmap(chain))(jax.random.bits(KEY, (CHAINS,), jnp.uint64))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "likelihood"),
+    [("uniform", CONJUGATE), ("even", CONJUGATE), ("pitman-yor", EXPLICIT), ("uniform", EXPLICIT)],
+)
+def test_the_kernel_finds_the_enumerated_posterior(name, likelihood):
+    prior = PRIORS[name](5)
+    labels = last_labels(jc.PartitionGibbs(prior, X, num_split_merges=1, **likelihood))
+    assert all(canonical(z) == tuple(z) for z in labels[:100].tolist())
+    assert_frequencies(frequencies(labels), posterior(prior), CHAINS)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["uniform", "generalized"])
+def test_splits_and_merges_alone_find_it(name):
+    prior = PRIORS[name](5)
+    assert_frequencies(frequencies(after_splits_and_merges(prior)), posterior(prior), CHAINS)
+
+
+@pytest.mark.slow
+def test_wrong_terms_are_noticed(monkeypatch):
+    prior = PRIORS["uniform"](5)
+    monkeypatch.setattr(label_moves, "_later_costs", lambda *_: 0.0)
+    monkeypatch.setattr(label_moves, "log_prior", lambda *_: 0.0)
+    kernel = jc.PartitionGibbs(
+        prior, X, log_marginal=lambda *x: log_marginal(*x), num_split_merges=0
+    )
+    for labels in last_labels(kernel), after_splits_and_merges(prior):
+        assert chi_square_p_value(frequencies(labels), posterior(prior), CHAINS) < FALSE_ALARM
+
+
+@pytest.mark.slow
+def test_a_full_kernel_warns_and_samples_the_partitions_that_fit():
+    prior = PRIORS["dirichlet"](5)
+    with pytest.warns(RuntimeWarning, match="All 3 clusters are in use"):
+        labels = np.array(last_labels(jc.PartitionGibbs(prior, X, max_clusters=3, **CONJUGATE)))
+    assert_frequencies(frequencies(labels), posterior(prior, 3), CHAINS)
+
+
+@pytest.mark.slow
+def test_it_is_the_gibbs_half_of_hmc_gibbs():
+    prior = PRIORS["uniform"](5)
+    kernel = jc.PartitionGibbs(prior.labelled(6), X, log_likelihood=log_likelihood)
+
+    def model():
+        means = numpyro.sample("means", dist.Normal(0.0, 2.0).expand([6]).to_event(1))
+        labels = numpyro.sample("labels", prior.labelled(6))
+        numpyro.sample("x", dist.Normal(means[labels], 1.0), obs=X)
+
+    def update(rng_key, gibbs_sites, hmc_sites):
+        return {"labels": kernel.update_labels(rng_key, gibbs_sites["labels"], hmc_sites["means"])}
+
+    sampler = HMCGibbs(NUTS(model), update, ["labels"])
+    mcmc = MCMC(sampler, num_warmup=300, num_samples=8_000, progress_bar=False)
+    mcmc.run(KEY)
+
+    def together(z):
+        return (z[:, :, None] == z[:, None])[:, *np.triu_indices(5, 1)]
+
+    found = together(np.array(mcmc.get_samples()["labels"]))
+    assert chain_z_scores(found[None], posterior(prior) @ together(np.array(ALL))).max() < Z_LIMIT
+
+
+def test_the_labelled_density_sums_to_the_partitions_that_fit():
+    prior, labels = PRIORS["uniform"](4), np.array(list(product(range(3), repeat=4)))
+    fitting = np.array([z for z in partitions(4) if max(z) < 3])
+    total = logsumexp(prior.labelled(3).log_prob(labels))
+    assert total == pytest.approx(logsumexp(prior.log_prob(fitting)))
+
+
+@pytest.mark.slow
+def test_labelled_draws_follow_the_density():
+    law, labels = PRIORS["dirichlet"](3).labelled(4), list(product(range(4), repeat=3))
+    found = Counter(map(tuple, law.sample(KEY, (CHAINS,)).tolist()))
+    assert_frequencies([found[z] for z in labels], np.exp(law.log_prob(np.array(labels))), CHAINS)
+
+
+@pytest.mark.slow
+def test_a_nan_likelihood_warns():
+    kernel = jc.PartitionGibbs(PRIORS["dirichlet"](5), X, log_marginal=lambda n, x: jnp.log(x))
+    with pytest.warns(RuntimeWarning, match="was NaN"):
+        jax.block_until_ready(kernel.update_labels(KEY, np.zeros(5, int)))
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "message"),
+    [
+        (X[:4], CONJUGATE, "size=5"),
+        ([0, 1, np.nan, 2, 3], CONJUGATE, "Item 2"),
+        (X, {}, "Give either"),
+        (X, CONJUGATE | EXPLICIT, "Give either"),
+        (X, {"log_likelihood": log_likelihood}, "need parameters="),
+        (X, EXPLICIT | {"parameters": dist.Poisson(1.0)}, "continuous"),
+        (np.ones((5, 2)), CONJUGATE, "one number"),
+    ],
+)
+def test_a_bad_kernel_is_refused(data, options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        jc.PartitionGibbs(PRIORS["uniform"](5), data, **options).init(KEY, np.zeros(5, int))
+
+
+def test_labels_that_index_parameters_need_the_labelled_prior():
+    kernel = jc.PartitionGibbs(PRIORS["uniform"](5), X, log_likelihood=log_likelihood)
+    with pytest.raises(ValueError, match=r"prior\.labelled"):
+        kernel.update_labels(KEY, np.zeros(5, int), np.zeros(5))
+
+
+def test_the_kernel_needs_float64(float32):
+    with pytest.raises(RuntimeError, match="enable_x64"):
+        jc.PartitionGibbs(PRIORS["uniform"](5), X, **CONJUGATE)
