@@ -65,6 +65,7 @@ benchmark: install
 	$(BIN)/python benchmarks/topic_quality.py "$(DATA)"
 	$(BIN)/python benchmarks/topic_speed.py "$(DATA)"
 	$(BIN)/python benchmarks/clusters.py "$(DATA)"
+	$(BIN)/python benchmarks/sequences.py "$(DATA)"
 	$(BIN)/python benchmarks/sizes.py "$(DATA)"
 	$(BIN)/python benchmarks/transfer.py "$(DATA)"
 	$(BIN)/python benchmarks/reading.py "$(DATA)"

@@ -15,6 +15,7 @@ WORK = {
     "fit": lambda fit, counts: fit(counts),
     "TopicModel": lambda model, counts: model(random_state=0).fit(counts).transform(counts),
     "Clustering": lambda model, counts: model(random_state=0).fit(counts),
+    "HiddenMarkovModel": lambda model, counts: model(random_state=0).fit(counts.matrix.sum(1)),
 }
 
 
@@ -51,7 +52,7 @@ def main() -> None:
         for case, times in runs.items():
             first, second = (median(x[call] for x in times) for call in ("first", "second"))
             gap = median(x["first"] - x["second"] for x in times)
-            print(f"{name:10} {case:11} {first:5.2f} s, then {second:5.2f} s: {gap:.2f} s more")
+            print(f"{name:17} {case:11} {first:5.2f} s, then {second:5.2f} s: {gap:.2f} s more")
 
 
 if __name__ == "__main__":

@@ -62,6 +62,7 @@ def test_public_names():
         *("PartitionGibbs", "TruncatedProcess", "HiddenMarkovModel"),
     }
     assert set(jc.plots.__all__) == {
+        *("states", "transitions"),
         *("matrix", "trace", "statistic", "frequencies", "row_sums"),
         *("row_richness", "prevalence", "mean_variance"),
         *("discovery", "feature_differences", "confusion", "reliability"),

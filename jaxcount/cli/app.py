@@ -16,6 +16,7 @@ from jaxcount.cli.discover import discover
 from jaxcount.cli.fit import fit
 from jaxcount.cli.inspect import inspect
 from jaxcount.cli.predict import predict
+from jaxcount.cli.regimes import regimes
 from jaxcount.cli.run import run
 from jaxcount.cli.runtime import command
 from jaxcount.cli.simulate import simulate
@@ -23,7 +24,8 @@ from jaxcount.cli.terminal import write_utf8
 from jaxcount.cli.topics import topics
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for function in inspect, classify, fit, discover, topics, cluster, predict, run, simulate, demo:
+_MODELS = classify, fit, discover, topics, cluster, regimes
+for function in inspect, *_MODELS, predict, run, simulate, demo:
     app.command()(command(function))
 
 

@@ -13,7 +13,7 @@ def predict(
     model: Annotated[Path, typer.Argument(help="A file from --save or jaxcount.save.")],
     data: Data,
     probabilities: Annotated[
-        bool, typer.Option("--probabilities", help="Add a column for each class or cluster.")
+        bool, typer.Option("--probabilities", help="Add a column for each possible answer.")
     ] = False,
     batch_size: Annotated[int, typer.Option(help="Rows to read at a time.", min=1)] = 8192,
     float32: Annotated[
@@ -28,7 +28,7 @@ def predict(
     *,
     files: Files,
 ) -> Job:
-    """Print CSV with each row's class, topics, cluster or log probability under MODEL."""
+    """Print CSV with each row's class, topics, cluster, state or log probability under MODEL."""
     from jaxcount.reports.prediction_report import prediction_reports
 
     outputs = Outputs(overwrite=overwrite)

@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from jaxcount.reports.report import Line, Listing
 
 _OPTION = re.compile(
-    r"(?:(?<=[Ss]et )|(?<=: ))((?:label|name|text|feature|count|metadata)_column|header|delimiter"
+    r"(?:(?<=[Ss]et )|(?<=: ))((?:label|name|text|feature|count|metadata|time|sequence)_column"
+    r"|column(?= to |\.)|emission|header|delimiter"
     r"|encoding|format|transpose|metadata|missing_label|vocabulary_file|index_base|sheet|variable"
     r"|layer|quote|blanks_as_zero|feature_type)\b(?! joined| in )"
 )

@@ -16,17 +16,12 @@ from jaxcount.io.formats import format_of
 from jaxcount.io.matrices import the_one
 from jaxcount.io.read_options import Options, Table
 from jaxcount.io.spellings import as_labels, single_spaced
-from jaxcount.io.tables import typed
 from jaxcount.io.tables.cells import LABEL_HEADER, NAME_HEADER, find_column
 from jaxcount.io.tables.delimited import delimited_grids
 from jaxcount.io.tables.grid import Grid
+from jaxcount.io.tables.typed import TYPED_GRIDS
 from jaxcount.io.tables.workbooks import sheets_of
 
-_TYPED = {
-    "parquet": typed.parquet_grids,
-    "json": typed.json_grids,
-    "json-lines": typed.json_lines_grids,
-}
 _QIIME_HEADER = re.compile(r"(?i:(sample[ -]?)?id)|#Sample ?ID|sample_name")
 _INSDC_MISSING = "not applicable", "missing", "not collected", "not provided", "restricted access"
 _ROW_NUMBER_HEADER = re.compile(r"id|index|(row|doc|document)([\W_]?(id|number|no))?", re.I)
@@ -171,8 +166,8 @@ def with_metadata(table: Table, path: Path, options: Options) -> Table:
     with opened(path) as source:
         if (format := format_of(source, own)) == "excel":
             grid = _best_sheet(sheets_of(source, own), counts, options)
-        elif format in _TYPED:
-            grid = next(_TYPED[format](source, own, None))()
+        elif format in TYPED_GRIDS:
+            grid = next(TYPED_GRIDS[format](source, own, None))()
         else:
             grid = next(delimited_grids(source, own, None, pads=True))()
         grid = _as_qiime_reads_it(grid)

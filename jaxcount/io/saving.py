@@ -19,6 +19,7 @@ from jaxcount.inference.posteriors.posterior import Posterior
 from jaxcount.io import format1_models, states
 from jaxcount.models.columns import ColumnCounter
 from jaxcount.models.estimator import CountEstimator
+from jaxcount.models.hidden_markov import HiddenMarkovModel
 from jaxcount.models.selection import FeatureFilter
 from jaxcount.models.text import TextCounter
 from jaxcount.processes.hyperpriors import Hyperpriors
@@ -32,7 +33,7 @@ _OUTPUT_SETTINGS = "_n_features_out", "_sklearn_output_config"
 
 
 def _estimator_parts(cls: type, model: Any) -> dict[str, Any]:
-    if isinstance(model, CountEstimator | FeatureFilter):
+    if isinstance(model, CountEstimator | FeatureFilter | HiddenMarkovModel):
         check_is_fitted(model)
     settings = model.get_params(deep=False)
     attributes = {
@@ -86,7 +87,7 @@ def save(model: Any, path: str | PathLike[str]) -> None:
     The file holds JSON and arrays, and no pickle. One that is already there is replaced only once
     the new one is whole. It includes what the model keeps of its training counts.
     """
-    if not isinstance(model, (CountEstimator, *_TRANSFORMERS, Pipeline, Posterior, Counts)):
+    if not isinstance(model, (*_ESTIMATORS.values(), Pipeline, Posterior, Counts)):
         raise TypeError(
             "save takes a model, a posterior or Counts, and then a path, not a "
             f"{type(model).__name__}."

@@ -20,9 +20,13 @@ from jaxcount.inference.posteriors.posterior import Posterior
 from jaxcount.inference.published_gibbs import GroupDraws
 from jaxcount.mcmc.schedules import Schedule
 from jaxcount.models.clustering import Clustering
+from jaxcount.models.hidden_markov import HiddenMarkovModel
 from jaxcount.models.naive_bayes import NaiveBayes
 from jaxcount.models.topic_model import TopicModel
 from jaxcount.processes.process import PROCESSES, PriorParameters
+from jaxcount.sequences.emissions import EMISSIONS
+from jaxcount.sequences.finite_models import Tallies
+from jaxcount.sequences.fitted_states import States
 from jaxcount.topics import topic_prior
 from jaxcount.topics.assignments import Assignment
 from jaxcount.topics.fitted_topics import Topics
@@ -46,6 +50,7 @@ _TOPIC_PARAMETERS = "mass", "concentration", "exposure", "smoothing"
 _CLUSTERS = "prior", "likelihood", "betas", "columns", "num_words", "counts", "members"
 _INTAKE = "layer", "text_counter_", "feature_filter_"
 _HIERARCHY = "matrix", "labels", "uncertainty"
+_TALLIES = "counts", "sums", "weights", "spare", "stickiness", "hyper"
 
 
 def _fields(value: Any, names: tuple[str, ...]) -> State:
@@ -216,9 +221,23 @@ def _clusters_from(state: State) -> State:
     }
 
 
+def _markov_state(model: HiddenMarkovModel) -> State:
+    states = model._states
+    emission = {"emission": states.emission.name, "base": states.emission.base}
+    draws = [_fields(draw, _TALLIES) for draw in states.draws]
+    return emission | {"draws": draws, "labels": states.labels, "last_states": states.lasts}
+
+
+def _markov_from(state: State) -> State:
+    emission = choose("The saved emission", state["emission"], EMISSIONS)(state["base"])
+    draws = [Tallies(**_entries(draw, _TALLIES)) for draw in state["draws"]]
+    return {"_states": States(emission, draws, state["labels"], state["last_states"])}
+
+
 ESTIMATORS: dict[type, tuple[Any, Any]] = {
     NaiveBayes: (_classifier_state, _classifier_from),
     TopicModel: (_topic_state, _topics_from),
     Clustering: (_cluster_state, _clusters_from),
+    HiddenMarkovModel: (_markov_state, _markov_from),
 }
 """For each: a function from the model to its state, and one from that to its private attributes."""

@@ -58,7 +58,8 @@ def _statistics(steps: Steps, t: int, rows: np.ndarray, weights: np.ndarray) -> 
     first, size = steps.edges[t], steps.edges[t + 1] - steps.edges[t]
     rows[0], weights[0], count = 0, 1.0, size + 1
     for i in range(size):
-        rows[i + 1], weights[i + 1] = steps.columns[first + i] + 1, steps.values[first + i]
+        place, entry = np.uint64(i + 1), np.uint64(first + i)
+        rows[place], weights[place] = steps.columns[entry] + 1, steps.values[entry]
     for i in range(size if steps.has_pairs[0] else 0):
         for j in range(i + 1):
             rows[count], weights[count] = count, weights[i + 1] * weights[j + 1]
@@ -76,15 +77,20 @@ def _list_positive(tables: Tables, values: np.ndarray, start: int) -> int:
     return count
 
 
-@separate
+@helper
+def _listed(tables: Tables, index: int) -> tuple[int, float]:
+    return tables.rows[np.uint64(index)] * tables.width, tables.weights[np.uint64(index)]
+
+
+@helper
 def _combine(tables: Tables, table: np.ndarray, count: int, out: np.ndarray, start: int) -> None:
     """The sum of the listed rows of a table, each times its weight."""
     rows, weights, width = tables.rows, tables.weights, tables.width
-    for i in range(count, count + ROWS_AT_ONCE - 1):
-        rows[i], weights[i] = rows[0], 0.0
+    for i in range(ROWS_AT_ONCE - 1):
+        rows[np.uint64(count + i)], weights[np.uint64(count + i)] = 0, 0.0
     for i in range(0, count, ROWS_AT_ONCE):
-        a, b, c, d = rows[i] * width, rows[i + 1] * width, rows[i + 2] * width, rows[i + 3] * width
-        u, v, w, x = weights[i], weights[i + 1], weights[i + 2], weights[i + 3]
+        (a, u), (b, v) = _listed(tables, i), _listed(tables, i + 1)
+        (c, w), (d, x) = _listed(tables, i + 2), _listed(tables, i + 3)
         for k in range(0, width, WIDTH):
             value = load(out, start + k) if i else full(0.0)
             value += u * load(table, a + k) + v * load(table, b + k)
@@ -199,7 +205,7 @@ def tally(
             counts[before * num_atoms + state] += 1
         if state >= 0 and steps.observed[t]:
             for i in range(_statistics(steps, t, rows, weights)):
-                sums[state * num_statistics + rows[i]] += weights[i]
+                sums[np.uint64(state * num_statistics + rows[i])] += weights[i]
 
 
 fill_tallies = loop(tally)

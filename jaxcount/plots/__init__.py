@@ -14,6 +14,7 @@ from jaxcount.plots.fits import (
     trace,
 )
 from jaxcount.plots.predictions import confusion, reliability
+from jaxcount.plots.regimes import states, transitions
 from jaxcount.plots.topic_plots import document_topics, topic_trace, topic_words
 
 __all__ = [
@@ -32,8 +33,10 @@ __all__ = [
     "reliability",
     "row_richness",
     "row_sums",
+    "states",
     "statistic",
     "topic_trace",
     "topic_words",
     "trace",
+    "transitions",
 ]

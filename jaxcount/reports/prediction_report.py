@@ -23,6 +23,7 @@ from jaxcount.io.writing import as_csv
 from jaxcount.models.annotation import add_results
 from jaxcount.models.clustering import Clustering
 from jaxcount.models.estimator import CountEstimator
+from jaxcount.models.hidden_markov import HiddenMarkovModel
 from jaxcount.models.naive_bayes import NaiveBayes
 from jaxcount.models.selection import FeatureFilter, stop_word_columns
 from jaxcount.models.streaming import batch_function
@@ -31,6 +32,7 @@ from jaxcount.models.topic_model import TopicModel
 from jaxcount.numerics.threads import ahead
 from jaxcount.reports.anndata_copy import annotated_copy
 from jaxcount.reports.inputs import Reader
+from jaxcount.reports.regime_report import state_predictions
 from jaxcount.reports.report import Monitor, Report, Verbatim
 from jaxcount.reports.scorecard import Unknowns, overlap_line
 
@@ -107,7 +109,6 @@ def prediction_reports(
 ) -> Iterator[Report]:
     """Several processes take the batches in turn, and each yields what they all found."""
     model, counter, prepare = _loaded(saved, reader.limits.get("stop_words"))
-    method, tabulate = _columns(model, every=probabilities)
     unknowns = Unknowns.at(false_alarm_rate)
     if unknowns is not None and not isinstance(model, NaiveBayes):
         raise ValueError(f"--false-alarm-rate needs a classifier, not a {type(model).__name__}.")
@@ -117,6 +118,10 @@ def prediction_reports(
         raise ValueError(
             "--annotate needs a classifier, clusters or topics, and DATA that is not a pipe."
         )
+    if isinstance(model, HiddenMarkovModel):
+        yield state_predictions(model, data, reader.options, monitor, every=probabilities)
+        return
+    method, tabulate = _columns(model, every=probabilities)
     options = replace(reader.options, counter=counter)
     if (
         options.layer is None

@@ -58,6 +58,12 @@ class Tallies(NamedTuple):
     def prior_shapes(self) -> np.ndarray:
         return self.weights + self.stickiness * np.eye(*self.counts.shape)
 
+    @property
+    def transitions(self) -> np.ndarray:
+        """Their posterior means."""
+        shapes = self.prior_shapes + self.counts
+        return (shapes / shapes.sum(1, keepdims=True)).clip(NEGLIGIBLE)
+
     def log_joint(self, emission: Emission) -> float:
         """ln p(values, path), given the weights and the hyperparameters."""
         shapes = self.prior_shapes
@@ -65,6 +71,14 @@ class Tallies(NamedTuple):
         cells = gammaln(shapes + self.counts) - gammaln(shapes)
         rows = gammaln(totals + self.counts.sum(1)) - gammaln(totals)
         return cells.sum() - rows.sum() + emission.log_marginals(self.sums, self.hyper).sum()
+
+
+def _in_lines(table: np.ndarray, width: int) -> np.ndarray:
+    """The rows, padded and flat. No vector crosses a cache line, which would halve the speed."""
+    room = np.zeros((size := len(table) * width) + WIDTH)
+    flat = room[-room.ctypes.data // room.itemsize % WIDTH :][:size]
+    flat.reshape(-1, width)[:, : table.shape[1]] = table
+    return flat
 
 
 class FiniteModel(NamedTuple):
@@ -76,20 +90,14 @@ class FiniteModel(NamedTuple):
 
     @classmethod
     def of(cls, tallies: Tallies, emission: Emission) -> Self:
-        shapes, moments = (
-            tallies.prior_shapes + tallies.counts,
-            emission.moments(tallies.sums, tallies.hyper),
-        )
-        transitions = (shapes / shapes.sum(1, keepdims=True)).clip(NEGLIGIBLE)
-        return cls(transitions, moments, emission.natural(moments))
+        moments = emission.moments(tallies.sums, tallies.hyper)
+        return cls(tallies.transitions, moments, emission.natural(moments))
 
     def _tables(self) -> Tables:
         size, num_statistics = self.natural.shape
         width, listed = round_up(size, WIDTH), max(size, num_statistics) + ROWS_AT_ONCE
         parts: Any = self.transitions, self.transitions[:-1].T, self.natural.T
-        transitions, transposed, natural = (
-            np.pad(x, [(0, 0), (0, width - size)]).flatten() for x in parts
-        )
+        transitions, transposed, natural = (_in_lines(x, width) for x in parts)
         natural[size:width] = IMPOSSIBLE
         scratch = np.empty(listed, np.int64), np.empty(listed), np.empty(width)
         return Tables(transitions, transposed, natural, size, width, *scratch)

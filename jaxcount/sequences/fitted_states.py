@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import jax
 import numpy as np
 
 from jaxcount.clustering.fitted_clusters import by_size, central
-from jaxcount.loops.hidden_paths import Steps
+from jaxcount.loops.hidden_paths import NEGLIGIBLE, Steps
 from jaxcount.numerics.threads import ahead
 from jaxcount.sequences.emissions import Emission, Moments
 from jaxcount.sequences.finite_models import FiniteModel, Tallies
@@ -58,14 +59,20 @@ class States:
     labels: list[np.ndarray]
     lasts: np.ndarray
 
-    @property
+    @cached_property
     def size(self) -> int:
         return 1 + max(int(labels.max()) for labels in self.labels)
 
     def summary(self) -> FiniteModel:
-        """The model of the draws' mean tallies, under the summary's numbers."""
-        parts = map(Tallies.relabelled, self.draws, self.labels, [self.size] * len(self.draws))
-        return FiniteModel.of(jax.tree.map(lambda *x: np.mean(x, 0), *parts), self.emission)
+        """The draws pooled under the summary's numbers. Each row counts by its steps."""
+
+        def part(draw: Tallies, labels: np.ndarray) -> Tallies:
+            visits = draw.counts.sum(1, keepdims=True).clip(NEGLIGIBLE)
+            flows = draw._replace(counts=visits * draw.transitions, stickiness=0.0)
+            return flows.relabelled(labels, self.size)._replace(weights=np.zeros(self.size))
+
+        pooled = jax.tree.map(lambda *x: np.mean(x, 0), *map(part, self.draws, self.labels))
+        return FiniteModel.of(pooled, self.emission)
 
     def _model(self, draw: Tallies, *, allow_new: bool = True) -> FiniteModel:
         return FiniteModel.of(draw.with_new_state() if allow_new else draw, self.emission)

@@ -24,8 +24,8 @@ from jaxcount.numerics.pytrees import from_numpy
 from jaxcount.processes.table_counts import LaterCustomers, later_tables
 from jaxcount.sequences.emissions import Emission
 
-MASS_PRIOR, CONCENTRATION_PRIOR = (1.0, 0.2), (1.0, 1.0)
-"""The shapes and rates of the gamma priors on γ and c."""
+MASS_PRIOR = CONCENTRATION_PRIOR = (1.0, 1.0)
+"""The shape and rate of the gamma priors on γ and c."""
 MEDIAN_STICKINESS = 10.0
 """κ over this has a standard log-logistic prior, whose tail allows very long stays."""
 HYPER_SPREAD, HYPER_LIMIT = 2.0, 14.0
@@ -147,7 +147,9 @@ class StickyGibbs:
         ]
         sizes = jnp.array([layout.num_steps, self.block])
         arguments = seed, sizes, old, shapes, natural, *layout.steps
-        return bridge.call(draw_path_operation, arguments, [ShapeDtypeStruct(*x) for x in results])[:3]
+        return bridge.call(draw_path_operation, arguments, [ShapeDtypeStruct(*x) for x in results])[
+            :3
+        ]
 
     def step(
         self, seed: Array, state: StickyState, layout: PaddedSteps, emission: Emission
@@ -159,5 +161,7 @@ class StickyGibbs:
         draw = _process(seeds[1], draw, counts, extra)
         draw = draw._replace(hyper=_hyper(seeds[2], draw.hyper, sums, emission))
         natural = emission.draw_natural(seeds[3], sums, draw.hyper)
-        tallied = self.draw_path(seeds[4], path, draw.weights[None] + extra + counts, natural, layout)
+        tallied = self.draw_path(
+            seeds[4], path, draw.weights[None] + extra + counts, natural, layout
+        )
         return StickyState(draw, *tallied), draw

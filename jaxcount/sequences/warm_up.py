@@ -7,6 +7,7 @@ only by a random walk, which takes longer the more steps there are.
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from jaxcount.counts.padding import pad
 from jaxcount.loops.hidden_paths import Steps, fill_tallies
@@ -17,7 +18,7 @@ from jaxcount.sequences.finite_models import FiniteModel, Tallies
 from jaxcount.sequences.sticky_gibbs import LEAST_WEIGHT, Parameters, StickyState
 
 _LONGEST_WINDOW = 32
-_BIRTHS = 8
+_BIRTHS = 4  # of each kind
 _FAILED_MERGES = 3
 _SHARE_OF_PENALTY = 0.5
 
@@ -31,21 +32,34 @@ def in_use(state: Any) -> tuple[np.ndarray, Tallies]:
     return np.flatnonzero(used), Tallies(*parts, draw.hyper)
 
 
+def _tallied(steps: Steps, path: np.ndarray, size: int, emission: Emission) -> list[np.ndarray]:
+    """The transition counts and the sums of a path."""
+    results = [np.empty((size + 1, size)), np.empty((size, width := emission.num_statistics))]
+    scratch = np.empty(width, np.int64), np.empty(width)
+    fill_tallies(steps, path, size, *scratch, *map(np.ravel, results))
+    return results
+
+
 def _window_sums(
-    rng: np.random.Generator, steps: Steps, size: int, emission: Emission, odds: Any = None
+    rng: np.random.Generator, steps: Steps, size: int, emission: Emission
 ) -> np.ndarray:
     """The statistics of short runs of steps, which start at random and may cut each other short."""
-    path, sums = (
-        np.full(len(steps.observed), -1, np.int32),
-        np.empty((size, emission.num_statistics)),
-    )
-    odds = steps.observed * (1.0 if odds is None else odds)
-    firsts = rng.choice(len(path), size, p=odds / odds.sum())
-    for state, first in enumerate(firsts):
+    path = np.full(len(steps.observed), -1, np.int32)
+    for state, first in enumerate(rng.choice(np.flatnonzero(steps.observed), size)):
         path[first : first + round(_LONGEST_WINDOW ** rng.random())] = state
-    scratch = np.empty(sums.shape[1], np.int64), np.empty(sums.shape[1])
-    fill_tallies(steps, path, size, *scratch, np.empty(size * (size + 1)), sums.reshape(-1))
-    return sums
+    return _tallied(steps, path, size, emission)[1]
+
+
+def _split(
+    rng: np.random.Generator, path: np.ndarray, steps: Steps, emission: Emission
+) -> np.ndarray:
+    """Some steps of a random state, chosen by their values or by those of their neighbours."""
+    members = np.flatnonzero(path == path[rng.integers(len(path))])
+    chosen = (members + rng.choice([-1, 0, 0, 1])).clip(0, len(path) - 1)
+    shape = len(path), emission.base.shape[-1]
+    values = sparse.csr_array((steps.values, steps.columns, steps.edges), shape)
+    keys = (values @ rng.standard_normal(shape[1]))[chosen]
+    return members[keys > np.median(keys)]
 
 
 def first_state(
@@ -70,12 +84,18 @@ def first_state(
 
 
 def with_births(rng: np.random.Generator, state: Any, steps: Steps, emission: Emission) -> Any:
-    """Give a few spare atoms the tallies of windows, and a transition from and to each state."""
+    """Split a few states, and give a few spare atoms the tallies of windows.
+
+    Each of those gets a transition from and to every state.
+    """
     atoms, _ = in_use(state)
     spare = np.setdiff1d(np.arange(len(state.sums)), atoms)
-    if not len(born := spare[: min(_BIRTHS, len(spare) // 2)]):
+    size, path = min(_BIRTHS, len(spare) // 4), state.path[: len(steps.observed)].copy()
+    if not size:
         return state
-    counts, sums = state.counts.copy(), state.sums.copy()
+    for atom in spare[:size]:
+        path[_split(rng, path, steps, emission)] = atom
+    born, (counts, sums) = spare[-size:], _tallied(steps, path, len(state.sums), emission)
     sums[born] = _window_sums(rng, steps, len(born), emission)
     counts[np.ix_(atoms, born)] = counts[np.ix_(born, atoms)] = 1
     counts[born, born] = len(atoms)

@@ -130,3 +130,6 @@ def json_lines_grids(
     while block:
         yield partial(grid, block)
         block = list(islice(lines, size))
+
+
+TYPED_GRIDS = {"parquet": parquet_grids, "json": json_grids, "json-lines": json_lines_grids}

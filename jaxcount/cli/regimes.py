@@ -1,0 +1,101 @@
+"""``jaxcount regimes``."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jaxcount.cli import launch
+from jaxcount.cli.options import (
+    HalfWarmup,
+    NumChains,
+    NumSweeps,
+    Seed,
+    file_option,
+    model_option,
+    number_or_infer,
+)
+from jaxcount.cli.outputs import Job, Outputs
+
+
+class EmissionName(StrEnum):
+    poisson = "poisson"
+    gaussian = "gaussian"
+    categorical = "categorical"
+
+
+def regimes(
+    data: Annotated[Path, typer.Argument(help="A table with a line for each step, or -.")],
+    heldout: Annotated[Path | None, typer.Option(help="Other sequences, to score.")] = None,
+    forecast: Annotated[int, typer.Option(help="Steps to look ahead.", min=0, max=10_000)] = 0,
+    emission: Annotated[
+        EmissionName | None,
+        model_option("For counts, measurements or symbols.", show_default="poisson"),
+    ] = None,
+    stickiness: Annotated[
+        str, model_option("A number, or infer. More gives longer stays.", metavar="KAPPA")
+    ] = "infer",
+    truncation: Annotated[int, model_option("The most states.", min=2)] = 100,
+    num_sweeps: NumSweeps = 1000,
+    num_warmup: HalfWarmup = None,
+    thinning: Annotated[int, model_option("The sweeps for each draw.", min=1)] = 20,
+    num_chains: NumChains = 4,
+    seed: Seed = 0,
+    column: Annotated[
+        list[str] | None, file_option("The header of some values. May repeat.", show_default="all")
+    ] = None,
+    time_column: Annotated[str | None, file_option("That of the times, or '' for none.")] = None,
+    sequence_column: Annotated[str | None, file_option("That of the sequences' names.")] = None,
+    characters: Annotated[
+        bool,
+        typer.Option(
+            "--characters", help="Take a text's characters as symbols.", rich_help_panel="Files"
+        ),
+    ] = False,
+    header: Annotated[bool | None, file_option("Whether the first row is a header.")] = None,
+    delimiter: Annotated[str | None, file_option("The character between cells.")] = None,
+    quote: Annotated[str | None, file_option("The mark round a cell, or '' for none.")] = None,
+    encoding: Annotated[str, file_option("The encoding of any text.")] = "utf-8-sig",
+    sheet: Annotated[str | None, file_option("The sheet of a workbook.")] = None,
+    variable: Annotated[str | None, file_option("The array in a .mat or .npz file.")] = None,
+    *,
+    outputs: Outputs,
+) -> Job:
+    """Find the hidden states of the sequences in DATA, and how many there are."""
+    from jaxcount.io.read_options import Options
+    from jaxcount.io.series import SeriesColumns
+    from jaxcount.reports.regime_report import TABLES, regime_reports
+
+    if launch.launch is not None:
+        raise ValueError("regimes runs its chains on the cores of one process, so start only one.")
+    emission = emission or (EmissionName.categorical if characters else EmissionName.poisson)
+    if characters and emission != EmissionName.categorical:
+        raise ValueError("--characters gives symbols, so it needs --emission categorical.")
+    kappa = number_or_infer("--stickiness", stickiness)
+    options = Options(
+        header=header,
+        delimiter=delimiter,
+        quote=quote,
+        encoding=encoding,
+        sheet=sheet,
+        variable=variable,
+    )
+    outputs.claim(TABLES)
+    reports = regime_reports(
+        data,
+        options,
+        SeriesColumns(column or None, time_column, sequence_column, characters),
+        outputs.monitor,
+        heldout=heldout,
+        forecast=forecast,
+        emission=emission.value,
+        stickiness=kappa,
+        truncation=truncation,
+        num_sweeps=num_sweeps,
+        num_warmup=num_warmup,
+        thinning=thinning,
+        num_chains=num_chains,
+        random_state=seed,
+    )
+    return Job(reports, outputs)

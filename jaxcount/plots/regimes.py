@@ -1,0 +1,69 @@
+"""Pictures of a fitted `HiddenMarkovModel`."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxcount.extras import require
+from jaxcount.plots.canvas import OBSERVED, axes, whole_ticks
+from jaxcount.sequences.observations import numeric_sequences
+
+_MOST_SHOWN, _MOST_LINES = 4_000, 4
+_MOST_NUMBERED = 10
+
+
+def states(model: Any, X: Any = None, *, ax: Any = None) -> Any:
+    """The training steps, coloured by state, and paler where that is uncertain.
+
+    Given the training ``X``, its values are drawn too or, if there are many features, their mean.
+    The index of a Series or DataFrame names the steps. Only the first 4,000 steps are shown.
+    """
+    ax, labels = axes(ax), model.states_[:_MOST_SHOWN]
+    palette = np.array(require("matplotlib", extra="plots").colormaps["tab10"].colors)
+    strengths = 0.55 * (1 - model.uncertainty_[: len(labels)])
+    band = np.column_stack([palette[labels % len(palette)], strengths])[None]
+    if X is None or model.symbols_ is not None:
+        ax.step(range(len(labels)), labels, where="mid", color=OBSERVED, linewidth=0.7)
+        ax.set(ylabel="state")
+        whole_ticks(ax.yaxis)
+    else:
+        _draw_values(model, X, ax)
+    extent = -0.5, len(labels) - 0.5, *ax.get_ylim()
+    ax.imshow(band, extent=extent, aspect="auto", interpolation="nearest", zorder=0)
+    whole_ticks(ax.xaxis)
+    if isinstance(X, pd.Series | pd.DataFrame):
+        ticks = [int(x) for x in ax.get_xticks() if 0 <= x < len(labels)]
+        names = [str(x).removesuffix(" 00:00:00") for x in X.index[ticks]]
+        slant = {"rotation": 30, "ha": "right"} if max(map(len, names)) > 6 else {}
+        ax.set_xticks(ticks, names, parse_math=False, **slant)
+    shown = "" if len(labels) == len(model.states_) else f", the first {len(labels):,}"
+    ax.set(xlabel=f"step{shown}", xlim=extent[:2], title=f"{model.n_states_} states")
+    if model.n_states_ <= len(palette):
+        patch = require("matplotlib.patches", extra="plots").Patch
+        handles = [patch(color=palette[k], alpha=0.55, label=k) for k in range(model.n_states_)]
+        ax.legend(handles=handles, title="state", loc="upper left", bbox_to_anchor=(1, 1))
+    return ax
+
+
+def _draw_values(model: Any, X: Any, ax: Any) -> None:
+    values, observed, *_ = numeric_sequences(X, None)
+    if values.shape != (len(model.states_), model.n_features_in_):
+        raise ValueError(f"X must hold the {len(model.states_):,} steps that were fitted.")
+    values, is_wide = values[:_MOST_SHOWN], values.shape[1] > _MOST_LINES
+    lines = values.mean(1)[:, None] if is_wide else values @ np.eye(values.shape[1])
+    ax.plot(np.where(observed[: len(lines), None], lines, np.nan), color=OBSERVED, linewidth=0.8)
+    ax.set(ylabel="mean over features" if is_wide else "value")
+
+
+def transitions(model: Any, *, ax: Any = None) -> Any:
+    """The probability of each next state, from each state."""
+    ax, table = axes(ax), model.transmat_
+    norm = require("matplotlib.colors", extra="plots").PowerNorm(0.5, 0, 1)
+    ax.figure.colorbar(ax.imshow(table, cmap="Blues", norm=norm), ax=ax, label="probability")
+    for (row, column), value in np.ndenumerate(table) if len(table) <= _MOST_NUMBERED else ():
+        colour = "white" if value > 0.4 else OBSERVED
+        ax.text(column, row, f"{value:.2f}", ha="center", va="center", color=colour, fontsize=7)
+    ax.set(xlabel="next state", ylabel="state")
+    whole_ticks(ax.xaxis, ax.yaxis)
+    return ax
