@@ -106,6 +106,7 @@ TAXA = pd.DataFrame({"taxonomy": [f"k__Bacteria; g__G{x}" for x in TABLE.column_
 DESCRIBED = jc.Counts(
     TABLE.matrix, column_names=TABLE.column_names, column_data=TAXA.set_axis(TABLE.column_names)
 )
+SERIES = np.array([0, 1, 2, 1, 19, 22, np.nan, 25] * 3)
 SINCE_FORMAT_2 = {
     "joined": lambda: make_pipeline(
         jc.ColumnCounter("text", categories="desk"),
@@ -114,6 +115,9 @@ SINCE_FORMAT_2 = {
     ).fit(FRAME, LABELS),
     "discounted": partial(jc.fit, TABLE, discount="infer", **_CHAINS),
     "described": lambda: jc.TopicModel(num_sweeps=40, random_state=0).fit(DESCRIBED),
+    "regimes": lambda **x: jc.HiddenMarkovModel(
+        num_sweeps=60, thinning=10, num_chains=2, random_state=0
+    ).fit(SERIES, [14, 10], **x),
 }
 FITS = BASIC | VARIED | SINCE_FORMAT_2
 
@@ -125,6 +129,7 @@ STOPS = {
     **dict.fromkeys(["classifier_bnbp_shared_raw", "classifier_collapsed"], (1, 2)),
     **{name: (1, 3, 4) for name in VARIED if name.startswith("topics")},
     **dict.fromkeys(["clusters_raw", "clusters_multinomial"], (5, 12, 16)),
+    "regimes": (1, 5),
 }
 ANSWERS = {
     "posterior": lambda x: [x.log_predictive(NEW), x.samples["probs"]],
@@ -140,6 +145,7 @@ ANSWERS = {
     "joined": lambda x: [x.predict_proba(FRAME[:4])],
     "discounted": lambda x: [x.log_predictive(TABLE[:3]), x.samples["discount"]],
     "described": lambda x: [x.transform(QUERY), x.descriptions_.str.len()],
+    "regimes": lambda x: [x.score(SERIES), x.predict_proba(SERIES[:6]), x.forecast(2), x.transmat_],
     "counts": lambda x: [x.matrix.toarray()],
 }
 VARIED_ANSWERS = {

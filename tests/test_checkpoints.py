@@ -8,6 +8,7 @@ from saved_models import (
     FITS,
     FOLDER,
     LABELS,
+    SINCE_FORMAT_2,
     STOPS,
     VARIED,
     answers,
@@ -133,6 +134,8 @@ def test_a_finished_checkpoint_of_every_format_gives_its_answers(
     [(name, stop) for name in STOPS for stop in STOPS[name][: -(name in VARIED) or None]],
 )
 def test_an_unfinished_one_goes_on_from_its_own_sweep(tmp_path, version, name, stop):
+    if version == 1 and name in SINCE_FORMAT_2:
+        pytest.skip("This kind of model came after that format.")
     path, steps, rest = stored(version, name, stop, tmp_path), [], []
     FITS[name](progress=lambda done, total: steps.append(done))
     model = FITS[name](checkpoint=path, progress=lambda done, total: rest.append(done))

@@ -253,12 +253,12 @@ def test_a_discount_at_the_end_of_its_range_is_warned_of():
 def test_gibbs_fn_scales_the_prior_of_a_ready_models_mass(discount):
     options = {"hyperpriors": HYPERPRIORS, "discount": discount}
     kernel = HMCGibbs(NUTS(jc.nbp_model), jc.gibbs_fn(SMALL, "nbp", **options), ["mass"])
-    mcmc = MCMC(kernel, num_warmup=300, num_samples=4_000, progress_bar=False)
+    mcmc = MCMC(kernel, num_warmup=300, num_samples=24_000, progress_bar=False)
     mcmc.run(jax.random.key(0), SMALL, **options)
     samples = mcmc.get_samples(group_by_chain=True)
     if discount == "infer":
         assert z_scores(samples, integrated()).max() < Z_LIMIT
     else:
-        samples["discount"] = np.full((1, 4_000), discount)
+        samples["discount"] = np.full((1, 24_000), discount)
         assert z_scores(samples, integrated(discount)[:2]).max() < Z_LIMIT
         assert z_scores(samples, integrated(discount, scales_mass=False)[:2]).max() > Z_LIMIT

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import jax
 import numpy as np
+from scipy.special import entr
 
 from jaxcount.clustering.fitted_clusters import by_size, central
 from jaxcount.loops.hidden_paths import NEGLIGIBLE, Steps
@@ -31,7 +32,10 @@ def summarise_paths(paths: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray, li
     """
     num_steps = len(paths[0])
     stride, steps = -(-num_steps // _STEPS_TO_COMPARE), np.arange(num_steps)
-    labels = paths[central(np.array([path[::stride] for path in paths]))]
+    # Where draws differ much, the coarsest would be the most central, so the extremes stand aside.
+    ranked = sorted(paths, key=lambda path: entr(np.bincount(path[::stride])).sum())
+    typical = ranked[len(paths) // 4 : len(paths) - len(paths) // 4]
+    labels = typical[central(np.array([path[::stride] for path in typical]))]
     while True:
         size = int(labels.max()) + 1
         mappings = [_vote(labels, size, path) for path in paths]

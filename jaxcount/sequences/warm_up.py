@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.special import entr
 
 from jaxcount.counts.padding import pad
 from jaxcount.loops.hidden_paths import Steps, fill_tallies
@@ -51,11 +52,11 @@ def _window_sums(
 
 
 def _split(
-    rng: np.random.Generator, path: np.ndarray, steps: Steps, emission: Emission
+    rng: np.random.Generator, path: np.ndarray, steps: Steps, emission: Emission, lag: int
 ) -> np.ndarray:
-    """Some steps of a random state, chosen by their values or by those of their neighbours."""
+    """Some steps of a random state, chosen by the values that lie ``lag`` steps later."""
     members = np.flatnonzero(path == path[rng.integers(len(path))])
-    chosen = (members + rng.choice([-1, 0, 0, 1])).clip(0, len(path) - 1)
+    chosen = (members + lag).clip(0, len(path) - 1)
     shape = len(path), emission.base.shape[-1]
     values = sparse.csr_array((steps.values, steps.columns, steps.edges), shape)
     keys = (values @ rng.standard_normal(shape[1]))[chosen]
@@ -72,15 +73,15 @@ def first_state(
     stickiness: float,
     padded_length: int,
 ) -> StickyState:
-    """Made-up tallies, from which the first sweep draws a path. Each state resembles one window."""
-    counts = np.zeros((num_atoms + 1, num_atoms))
-    counts[:num_states, :num_states] = 1 + num_states * np.eye(num_states)
-    counts[-1, :num_states] = 1
-    sums = pad(_window_sums(rng, steps, num_states, emission), num_atoms)
+    """The states come from splitting the steps by their values, again and again."""
+    path = np.zeros(len(steps.observed), np.int32)
+    for state in range(1, num_states):
+        path[_split(rng, path, steps, emission, 0)] = state
+    counts, sums = _tallied(steps, path, num_atoms, emission)
     weights = pad(np.ones(num_states), num_atoms, LEAST_WEIGHT)
     scalars = np.array([1.0, 1.0, stickiness])
     draw = from_numpy(Parameters)(*scalars, weights, emission.first_hyper)
-    return from_numpy(StickyState)(draw, np.zeros(padded_length, np.int32), counts, sums)
+    return from_numpy(StickyState)(draw, pad(path, padded_length, -1), counts, sums)
 
 
 def with_births(rng: np.random.Generator, state: Any, steps: Steps, emission: Emission) -> Any:
@@ -94,7 +95,7 @@ def with_births(rng: np.random.Generator, state: Any, steps: Steps, emission: Em
     if not size:
         return state
     for atom in spare[:size]:
-        path[_split(rng, path, steps, emission)] = atom
+        path[_split(rng, path, steps, emission, rng.choice([-1, 0, 0, 1]))] = atom
     born, (counts, sums) = spare[-size:], _tallied(steps, path, len(state.sums), emission)
     sums[born] = _window_sums(rng, steps, len(born), emission)
     counts[np.ix_(atoms, born)] = counts[np.ix_(born, atoms)] = 1
@@ -116,17 +117,27 @@ def _merit(tallies: Tallies, steps: Steps, emission: Emission) -> float:
     return model.filtered(steps)[0].sum() - _SHARE_OF_PENALTY * penalty
 
 
+def _pooling_gain(*parts: np.ndarray) -> np.ndarray:
+    """How much more n ln n is for the sum of these counts than for each alone."""
+    return sum(map(entr, parts), -entr(sum(parts)))
+
+
 def _merge_gains(tallies: Tallies, emission: Emission, state: int) -> np.ndarray:
-    """The rise in the emissions' marginal likelihood if this state joined each other one."""
+    """About how much the path's log joint would rise if this state joined each other one."""
     own, joined = (
         emission.log_marginals(sums, tallies.hyper).sum(1)
         for sums in (tallies.sums, tallies.sums + tallies.sums[state])
     )
-    return np.where(np.arange(len(own)) == state, -np.inf, joined - own - own[state])
+    counts, states = tallies.counts[:-1], np.arange(len(own))
+    outside = (states != state) & (states != states[:, None])
+    gains = joined - own - own[state] - _pooling_gain(counts[state].sum(), counts.sum(1))
+    gains += sum(_pooling_gain(x[state], x).sum(1, where=outside) for x in (counts, counts.T))
+    gains += _pooling_gain(counts[state, state], counts[state], counts[:, state], counts.diagonal())
+    return np.where(states == state, -np.inf, gains)
 
 
 def with_merges(state: Any, steps: Steps, emission: Emission) -> Any:
-    """Merge the most alike states for as long as that raises `_merit`."""
+    """Merge the likeliest pairs of states for as long as that raises `_merit`."""
     atoms, tallies = in_use(state)
     size, best, failures = len(atoms), _merit(tallies, steps, emission), 0
     gains = np.array([_merge_gains(tallies, emission, k) for k in range(size)])
