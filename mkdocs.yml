@@ -40,6 +40,7 @@ nav:
       - classifier.md
       - topics.md
       - clustering.md
+      - sequences.md
       - inference.md
       - checks.md
       - discovery.md
@@ -48,6 +49,7 @@ nav:
       - partitions.md
       - distributions.md
       - numpyro.md
+      - latent.md
       - mathematics.md
   - Data and runs:
       - data.md

@@ -58,9 +58,8 @@ def held_out(data: Path) -> None:
             model = jc.HiddenMarkovModel(emission, random_state=seed)
             time = seconds(partial(model.fit, own(train), lengths))
             score, used = model.score(own(test), lengths) / len(test), model.trace_.num_states
-            print(
-                f"{name}: {score:.3f} with {used[~model.trace_.warmup].mean():.0f} states in a draw, {time:.0f} s"
-            )
+            number = used[~model.trace_.warmup].mean()
+            print(f"{name}: {score:.3f} with {number:.0f} states in a draw, {time:.0f} s")
         for size in SIZES:
             fits = (peer(emission, size, n_iter=200, random_state=seed) for seed in SEEDS)
             best = max(x.fit(train, lengths).score(test, lengths) for x in fits)

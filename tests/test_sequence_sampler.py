@@ -1,4 +1,5 @@
 from collections import Counter
+from functools import cache
 from itertools import product
 
 import jax
@@ -10,9 +11,9 @@ from scipy import stats
 from scipy.special import logsumexp, softmax
 from statistical import FALSE_ALARM, Z_LIMIT, assert_frequencies, assert_mean, chi_square_p_value
 
-from jaxcount.loops import hidden_paths
+from jaxcount.loops import bridge, compiling, draws, hidden_paths, sticky_parameters
 from jaxcount.numerics import splitmix
-from jaxcount.sequences import observations, sticky_gibbs
+from jaxcount.sequences import observations
 from jaxcount.sequences.emissions import Categorical, Gaussian, Moments, Poisson
 from jaxcount.sequences.finite_models import FiniteModel
 from jaxcount.sequences.sticky_gibbs import PaddedSteps, Parameters, StickyGibbs, StickyState
@@ -124,7 +125,7 @@ def prior_draw(rng, emission, starts, num_atoms=3):
     flags = np.ones_like(starts), starts, np.zeros(1, np.uint8)
     steps = hidden_paths.Steps(edges, columns, values[:, 0].astype(float), *flags)
     path = np.array(path, np.int32)
-    draw = Parameters(mass, c, stickiness, weights, hyper)
+    draw = Parameters(np.array([mass, c, stickiness]), weights, hyper)
     return StickyState(draw, path, *_tallied(steps, path, num_atoms, emission)), unpadded(steps)
 
 
@@ -132,8 +133,8 @@ def joint_z_scores(size=12_000):
     """Sweeps that start at the truth must leave every function of the state and data as it was."""
     rng, emission = np.random.default_rng(0), Poisson(np.array([3.0]))
     starts = np.array([1, 0, 0, 0, 0, 0, 0, 1, 0, 0], np.uint8)
-    draws = [prior_draw(rng, emission, starts) for _ in range(size)]
-    states, layouts = jax.tree.map(lambda *x: np.array(x), *draws)
+    pairs = [prior_draw(rng, emission, starts) for _ in range(size)]
+    states, layouts = jax.tree.map(lambda *x: np.array(x), *pairs)
 
     def chain(inputs):
         def sweep(i, state):
@@ -143,11 +144,11 @@ def joint_z_scores(size=12_000):
         return jax.lax.fori_loop(0, 8, sweep, state)
 
     def features(state):
-        (mass, c, stickiness, weights, hyper), path, counts, sums = jax.device_get(state)
+        (scalars, weights, hyper), path, counts, sums = jax.device_get(state)
         own = weights[range(size), path[:, 0]]
         stays, used = np.trace(counts, axis1=1, axis2=2), counts.any(1).sum(1)
         shares = weights.sum(1) / (1 + weights.sum(1)), own / weights.sum(1)
-        logs = np.log([mass, c, stickiness])
+        logs = np.log(scalars.T)
         spread = np.log1p(sums[..., 1] ** 2 / sums[..., 0].clip(1)).sum(1)
         return np.array(
             [
@@ -172,6 +173,10 @@ def test_a_sweep_keeps_the_joint_distribution():
 
 
 def test_a_wrong_term_fails_that(monkeypatch):
-    tables = sticky_gibbs._tables  # The stickiness would no longer take its share of them.
-    monkeypatch.setattr(sticky_gibbs, "_tables", lambda *x: tables(*x[:3], 0 * x[3]))
+    """The stickiness no longer takes its share of the tables."""
+    operation = sticky_parameters.sticky_parameters_operation
+    miswrite(monkeypatch, draws.fill_later_tables, operation, "stickiness * (j == k)", "0.0")
+    monkeypatch.setattr(bridge, "_registered", cache(bridge._registered.__wrapped__))
+    monkeypatch.setattr(compiling, "_keep_on_disk", lambda *_: None)
+    monkeypatch.setattr(operation, "__name__", "miswritten")
     assert joint_z_scores(4_000).max() > Z_LIMIT

@@ -96,6 +96,19 @@ def log_gammas_operation(
 
 
 @helper
+def tables_in_run(seed: np.uint64, run: int, weight: float, position: float, stop: float) -> float:
+    """A geometric skip at the present probability, thinned on arrival, crosses many customers."""
+    tables, step = 0.0, 0
+    while position < stop:
+        step_seed = branch(seed, step)
+        gap = np.floor(-log(uniform(step_seed, 2 * run)) / log1p(weight / position))
+        kept = uniform(step_seed, 2 * run + 1) * (weight + position + gap) < weight + position
+        tables += kept & (position + gap < stop)
+        position, step = position + gap + 1, step + 1
+    return tables
+
+
+@helper
 def later_tables_operation(
     seed: np.ndarray,
     weights: np.ndarray,
@@ -123,15 +136,9 @@ def later_tables_operation(
     for tile in range(len(tile_owners)):
         tables[np.uint32(tile_owners[tile])] += opened[tile]
 
-    # A geometric skip at the present probability, thinned on arrival, crosses many customers.
     for run in range(len(run_owners)):
-        weight, position, step = weights[run_owners[run]], float(run_starts[run]), 0
-        while position < run_stops[run]:
-            step_seed = branch(run_seed, step)
-            gap = np.floor(-log(uniform(step_seed, 2 * run)) / log1p(weight / position))
-            kept = uniform(step_seed, 2 * run + 1) * (weight + position + gap) < weight + position
-            tables[run_owners[run]] += kept & (position + gap < run_stops[run])
-            position, step = position + gap + 1, step + 1
+        weight, start, stop = weights[run_owners[run]], run_starts[run], run_stops[run]
+        tables[run_owners[run]] += tables_in_run(run_seed, run, weight, float(start), float(stop))
 
 
 fill_later_tables = loop(later_tables_operation)

@@ -8,6 +8,7 @@ import pandas as pd
 
 from jaxcount.arguments import warn
 from jaxcount.loops.hidden_paths import Steps
+from jaxcount.loops.sticky_parameters import MEDIAN_STICKINESS
 from jaxcount.mcmc.diagnostics import ConvergenceWarning, trace_table, unsettled, warn_of_first
 from jaxcount.mcmc.jax_chains import ChainBatching, SeededState
 from jaxcount.mcmc.runner import Chain, joined, run_chains
@@ -17,7 +18,7 @@ from jaxcount.numerics.devices import placed
 from jaxcount.numerics.threads import Progress, raise_if_stopped
 from jaxcount.sequences.emissions import Emission
 from jaxcount.sequences.finite_models import FiniteModel, Tallies
-from jaxcount.sequences.sticky_gibbs import MEDIAN_STICKINESS, PaddedSteps, StickyGibbs
+from jaxcount.sequences.sticky_gibbs import PaddedSteps, StickyGibbs
 from jaxcount.sequences.warm_up import first_state, in_use, with_births, with_merges
 from jaxcount.storage.checkpoints import Checkpoint, named_arrays, refilled
 
@@ -104,7 +105,7 @@ class _SequenceChain(Chain):
             path = places.astype(np.min_scalar_type(len(atoms)))[path[: len(self.steps.observed)]]
             self.kept.append(tallies._asdict() | {"path": path})
         fit = FiniteModel.of(tallies, self.emission).filtered(self.steps)[0].sum() + self.constant
-        return TraceLine._make(np.array([x]) for x in (len(atoms), fit, *draw[:3]))
+        return TraceLine._make(np.array([x]) for x in (len(atoms), fit, *draw.scalars))
 
     def dump(self) -> dict[str, Any]:
         return {"state": named_arrays(self.chain), "kept": self.kept}

@@ -5,41 +5,32 @@ row, the last, with no κ. The transitions and the emissions' parameters are sum
 update but that of the path, so the state holds only their tallies.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, ShapeDtypeStruct, lax
+from jax import Array, ShapeDtypeStruct
 
 from jaxcount.counts.padding import bucket, pad, round_up
 from jaxcount.loops import bridge
-from jaxcount.loops.draws import TILE_WIDTH
 from jaxcount.loops.hidden_paths import ROWS_AT_ONCE, Steps, draw_path_operation
+from jaxcount.loops.sticky_parameters import sticky_parameters_operation
 from jaxcount.loops.vectors import WIDTH
 from jaxcount.numerics import splitmix
 from jaxcount.numerics.pytrees import from_numpy
-from jaxcount.processes.table_counts import LaterCustomers, later_tables
 from jaxcount.sequences.emissions import Emission
 
-MASS_PRIOR = CONCENTRATION_PRIOR = (1.0, 1.0)
-"""The shape and rate of the gamma priors on γ and c."""
-MEDIAN_STICKINESS = 10.0
-"""κ over this has a standard log-logistic prior, whose tail allows very long stays."""
 HYPER_SPREAD, HYPER_LIMIT = 2.0, 14.0
 """The emissions' log hyperparameters have normal priors, cut off so that ties stay finite."""
 
-LEAST_WEIGHT = 1e-200
 _LEAST_STEP, _MOST_STEP = 0.05, 3.0
 _FEWEST_STEPS = 2**12
 
 
 class Parameters(NamedTuple):
-    mass: Array
-    concentration: Array
-    stickiness: Array
+    scalars: Array  # (3,): the mass, the concentration and the stickiness
     weights: Array  # (atoms,)
     hyper: Array
 
@@ -62,37 +53,9 @@ class PaddedSteps(NamedTuple):
         return from_numpy(cls)(Steps(*map(pad, steps, lengths)), np.int64(len(steps.observed)))
 
 
-def _metropolis(seed: Array, log_density: Callable[[Array], Array], x: Array) -> Array:
-    """A random-walk step of each row of x. The scales are random too, so none needs tuning."""
-    scale, move, coin = splitmix.uniform(seed, (3, *x.shape))
-    moved = x + (2 * move - 1) * _LEAST_STEP * jnp.exp(scale * np.log(_MOST_STEP / _LEAST_STEP))
-    here, there = jax.vmap(log_density)(jnp.stack([x, moved]))
-    return jnp.where((jnp.log(coin[:, 0]) < there - here)[:, None], moved, x)
-
-
-def _tables(seed: Array, customers: Array, weights: Array, extra: Array) -> Array:
-    """The tables that the weights open, in restaurants whose concentration is weights + extra."""
-    first_seed, later_seed = splitmix.branches(seed, 2)
-    first = splitmix.uniform(first_seed, customers.shape) * (weights + extra) <= weights
-    no_tiles = jnp.zeros(1, jnp.int32), jnp.zeros((1, TILE_WIDTH), jnp.uint8)
-    # The extra concentration acts as so many earlier customers.
-    runs = jnp.arange(len(weights), dtype=jnp.int32), extra + 1, extra + customers - 0.5
-    later = later_tables(later_seed, LaterCustomers(*no_tiles, *runs), weights)
-    return later + (first & (customers > 0))
-
-
-def _stickiness(seed: Array, old: Parameters, counts: Array) -> Array:
-    def log_density(x: Array) -> Array:
-        shapes = jnp.stack([old.weights, jnp.full_like(old.weights, old.weights.sum())])
-        shapes += jnp.exp(x)
-        rising = lax.lgamma(shapes + jnp.stack([counts.diagonal(), counts[:-1].sum(1)]))
-        stays, leaves = (rising - lax.lgamma(shapes)).sum(1)
-        return stays - leaves + x[0] - 2 * jnp.log(MEDIAN_STICKINESS + jnp.exp(x[0]))
-
-    return jnp.exp(_metropolis(seed, log_density, jnp.log(old.stickiness)[None, None])[0, 0])
-
-
 def _hyper(seed: Array, old: Array, sums: Array, emission: Emission) -> Array:
+    """A random-walk step of each row. The scales are random too, so none needs tuning."""
+
     def log_density(x: Array) -> Array:
         offsets = x - emission.first_hyper
         prior = jnp.where(
@@ -100,26 +63,10 @@ def _hyper(seed: Array, old: Array, sums: Array, emission: Emission) -> Array:
         )
         return emission.log_marginals(sums, x).sum(0) + prior.sum(1)
 
-    return _metropolis(seed, log_density, old)
-
-
-def _process(seed: Array, old: Parameters, counts: Array, extra: Array) -> Parameters:
-    """Draw γ, the weights and c, through the tables and each row's exposure."""
-    seeds, size, c = splitmix.branches(seed, 6), len(old.weights), old.concentration
-    cells = counts, jnp.broadcast_to(old.weights, counts.shape), extra
-    tables = _tables(seeds[0], *map(jnp.ravel, cells)).reshape(counts.shape).sum(0)
-    shapes = jnp.stack([counts.sum(1), old.weights.sum() + extra.sum(1)])
-    later, prior = splitmix.log_gammas(seeds[1], shapes)[0]
-    exposure = jax.nn.softplus(later - prior).sum()
-
-    def gamma(seed: Array, shape: Array, rate: Array) -> Array:
-        return jnp.exp(splitmix.log_gammas(seed, shape)[0]) / rate
-
-    top = _tables(seeds[2], tables, jnp.full(size, old.mass / size), jnp.zeros(size)).sum()
-    mass = gamma(seeds[3], MASS_PRIOR[0] + top, MASS_PRIOR[1] + jnp.log1p(exposure / c))
-    weights = gamma(seeds[4], mass / size + tables, c + exposure).clip(LEAST_WEIGHT)
-    c = gamma(seeds[5], CONCENTRATION_PRIOR[0] + mass, CONCENTRATION_PRIOR[1] + weights.sum())
-    return old._replace(mass=mass, concentration=c, weights=weights)
+    scale, move, coin = splitmix.uniform(seed, (3, *old.shape))
+    moved = old + (2 * move - 1) * _LEAST_STEP * jnp.exp(scale * np.log(_MOST_STEP / _LEAST_STEP))
+    here, there = jax.vmap(log_density)(jnp.stack([old, moved]))
+    return jnp.where((jnp.log(coin[:, 0]) < there - here)[:, None], moved, old)
 
 
 @dataclass(frozen=True)
@@ -154,14 +101,13 @@ class StickyGibbs:
     def step(
         self, seed: Array, state: StickyState, layout: PaddedSteps, emission: Emission
     ) -> tuple[StickyState, Parameters]:
-        seeds, (draw, path, counts, sums) = splitmix.branches(seed, 5), state
-        if self.infers_stickiness:
-            draw = draw._replace(stickiness=_stickiness(seeds[0], draw, counts))
-        extra = draw.stickiness * jnp.eye(len(counts), len(sums))
-        draw = _process(seeds[1], draw, counts, extra)
-        draw = draw._replace(hyper=_hyper(seeds[2], draw.hyper, sums, emission))
-        natural = emission.draw_natural(seeds[3], sums, draw.hyper)
-        tallied = self.draw_path(
-            seeds[4], path, draw.weights[None] + extra + counts, natural, layout
-        )
+        seeds, (draw, path, counts, sums) = splitmix.branch(seed, np.arange(4)), state
+        size, infers = len(sums), np.uint8(self.infers_stickiness)
+        results = [ShapeDtypeStruct((length,), float) for length in (3, size, size + 1, size)]
+        arguments = seeds[0], infers, draw.scalars, draw.weights, counts
+        scalars, weights, *_ = bridge.call(sticky_parameters_operation, arguments, results)
+        draw = Parameters(scalars, weights, _hyper(seeds[1], draw.hyper, sums, emission))
+        shapes = weights[None] + scalars[2] * jnp.eye(size + 1, size) + counts
+        natural = emission.draw_natural(seeds[2], sums, draw.hyper)
+        tallied = self.draw_path(seeds[3], path, shapes, natural, layout)
         return StickyState(draw, *tallied), draw

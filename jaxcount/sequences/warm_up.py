@@ -12,11 +12,12 @@ from scipy.special import entr
 
 from jaxcount.counts.padding import pad
 from jaxcount.loops.hidden_paths import Steps, fill_tallies
+from jaxcount.loops.sticky_parameters import LEAST_WEIGHT
 from jaxcount.numerics.pytrees import from_numpy
 from jaxcount.numerics.threads import raise_if_stopped
 from jaxcount.sequences.emissions import Emission
 from jaxcount.sequences.finite_models import FiniteModel, Tallies
-from jaxcount.sequences.sticky_gibbs import LEAST_WEIGHT, Parameters, StickyState
+from jaxcount.sequences.sticky_gibbs import Parameters, StickyState
 
 _LONGEST_WINDOW = 32
 _BIRTHS = 4  # of each kind
@@ -29,7 +30,7 @@ def in_use(state: Any) -> tuple[np.ndarray, Tallies]:
     draw, used = state.draw, state.counts.any(0)
     counts = state.counts[np.ix_(np.append(used, True), used)]
     spare = max(draw.weights[~used].sum(), LEAST_WEIGHT)
-    parts = counts, state.sums[used], draw.weights[used], float(spare), float(draw.stickiness)
+    parts = counts, state.sums[used], draw.weights[used], float(spare), float(draw.scalars[2])
     return np.flatnonzero(used), Tallies(*parts, draw.hyper)
 
 
@@ -80,7 +81,7 @@ def first_state(
     counts, sums = _tallied(steps, path, num_atoms, emission)
     weights = pad(np.ones(num_states), num_atoms, LEAST_WEIGHT)
     scalars = np.array([1.0, 1.0, stickiness])
-    draw = from_numpy(Parameters)(*scalars, weights, emission.first_hyper)
+    draw = from_numpy(Parameters)(scalars, weights, emission.first_hyper)
     return from_numpy(StickyState)(draw, pad(path, padded_length, -1), counts, sums)
 
 
