@@ -60,6 +60,7 @@ benchmark: install
 	$(BIN)/python benchmarks/mixing.py "$(DATA)"
 	$(BIN)/python benchmarks/answers.py "$(DATA)"
 	$(BIN)/python benchmarks/discovery.py "$(DATA)"
+	$(BIN)/python benchmarks/differences.py "$(DATA)"
 	$(BIN)/python benchmarks/discounts.py "$(DATA)"
 	$(BIN)/python benchmarks/calibration.py
 	$(BIN)/python benchmarks/topic_quality.py "$(DATA)"

@@ -44,6 +44,7 @@ nav:
       - inference.md
       - checks.md
       - discovery.md
+      - differences.md
   - Distributions:
       - priors.md
       - partitions.md

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 if _TYPE_CHECKING:
     from jaxcount import distributions, plots, theory
     from jaxcount.counts.table import Counts
+    from jaxcount.effects.tables import feature_effects
     from jaxcount.inference.fitting import fit
     from jaxcount.inference.numpyro_bridge import (
         Gibbs,
@@ -81,6 +82,7 @@ __all__ = [
     "demo_counts",
     "discovery",
     "distributions",
+    "feature_effects",
     "fit",
     "gibbs_fn",
     "gibbs_kernel",
@@ -130,6 +132,7 @@ _HOMES = {
     "compare_priors": "inference.posteriors.comparisons",
     "demo_counts": "io.demo",
     "discovery": "inference.unseen.discovering",
+    "feature_effects": "effects.tables",
     "fit": "inference.fitting",
     "gibbs_fn": "inference.numpyro_bridge",
     "gibbs_kernel": "inference.numpyro_bridge",

@@ -22,6 +22,8 @@ def series(tmp_path):
     "text",
     [
         "year,count\n1900,3\n1901,\n1902,8\n",
+        "date,count\n05/01/2024,8\n04/30/2024,\n04/29/2024,3\n",
+        "date,count\n01/02/2024,8\n31/01/2024,\n30/01/2024,3\n",
         "count\n3\nNA\n8\n",
         "Date;count;note\n2020-01-03;8;late\n2020-01-02;n/a;\n2020-01-01;3;early\n",
         ",year,month,count,total\n0,1999,12,3,3\n1,2000,1,,\n2,2000,2,8,8\n",

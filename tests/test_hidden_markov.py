@@ -12,6 +12,7 @@ from sklearn.metrics import adjusted_rand_score
 from statistical import assert_mean
 
 import jaxcount as jc
+from jaxcount.sequences.observations import numeric_sequences
 
 slow = pytest.mark.slow
 TRANSITIONS = np.array([[0.95, 0.05, 0.0], [0.0, 0.9, 0.1], [0.15, 0.05, 0.8]])
@@ -55,7 +56,8 @@ def test_planted_states_are_found_from_one_or_fifty(emission, initial_states):
     if emission == "gaussian":
         np.testing.assert_allclose(model.covars_, [[[4, 2], [2, 2]]] * 3, rtol=0.3)
     again = clone(model).fit(model.sample(1_500, 0)[0])
-    np.testing.assert_allclose(again.means_, model.means_, atol=0.1 if truth is SYMBOLS else 1.5)
+    matched = again.means_[np.abs(model.means_[:, None] - again.means_).sum(-1).argmin(1)]
+    np.testing.assert_allclose(matched, model.means_, atol=0.1 if truth is SYMBOLS else 1.5)
 
 
 @slow
@@ -186,3 +188,10 @@ def test_bad_input_is_refused(emission, values, lengths, message):
 def test_an_unfitted_model_says_so():
     with pytest.raises(NotFittedError):
         jc.HiddenMarkovModel().predict(X)
+
+
+@pytest.mark.parametrize(("rows", "advice"), [([3, 2, 1, 0], "Sort it"), ([0, 1, 2, 5], "asfreq")])
+def test_dates_out_of_step_give_a_warning(rows, advice):
+    series = pd.Series(range(6), pd.date_range("2024-01-01", periods=6))
+    with pytest.warns(UserWarning, match=advice):
+        numeric_sequences(series.iloc[rows], None)

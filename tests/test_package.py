@@ -20,7 +20,7 @@ LAYERS = [
     "mcmc",
 ]
 LAYERS += ["inference", "theory", "classification", "topics", "clustering", "sequences"]
-LAYERS += ["models", "io", "plots", "reports", "cli"]
+LAYERS += ["effects", "models", "io", "plots", "reports", "cli"]
 
 
 def run(code, **options):
@@ -59,10 +59,10 @@ def test_public_names():
             "ColumnCounter",
         ),
         *("UniformProcess", "ChineseRestaurantProcess", "GeneralizedNBPartition", "theory"),
-        *("PartitionGibbs", "TruncatedProcess", "HiddenMarkovModel"),
+        *("PartitionGibbs", "TruncatedProcess", "HiddenMarkovModel", "feature_effects"),
     }
     assert set(jc.plots.__all__) == {
-        *("states", "transitions"),
+        *("states", "transitions", "effects", "volcano", "feature_counts"),
         *("matrix", "trace", "statistic", "frequencies", "row_sums"),
         *("row_richness", "prevalence", "mean_variance"),
         *("discovery", "feature_differences", "confusion", "reliability"),

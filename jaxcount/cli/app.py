@@ -12,6 +12,7 @@ from jaxcount import __version__
 from jaxcount.cli import launch
 from jaxcount.cli.classify import classify, demo
 from jaxcount.cli.cluster import cluster
+from jaxcount.cli.compare import compare
 from jaxcount.cli.discover import discover
 from jaxcount.cli.fit import fit
 from jaxcount.cli.inspect import inspect
@@ -24,7 +25,7 @@ from jaxcount.cli.terminal import write_utf8
 from jaxcount.cli.topics import topics
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-_MODELS = classify, fit, discover, topics, cluster, regimes
+_MODELS = classify, fit, discover, compare, topics, cluster, regimes
 for function in inspect, *_MODELS, predict, run, simulate, demo:
     app.command()(command(function))
 

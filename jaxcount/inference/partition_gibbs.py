@@ -177,6 +177,8 @@ def _as_items(data: Any, size: int, *, as_floats: bool) -> Any:
     """The data as a pytree of arrays with one entry for each item. A list is one array."""
 
     def checked(leaf: Any) -> Array:
+        if isinstance(leaf, list) and len(set(map(np.shape, leaf))) > 1:
+            raise ValueError("A list is read as one array. Give several arrays as a tuple.")
         if not is_traced(leaf) and not np.isfinite(values := np.asarray(leaf, float)).all():
             item = np.argwhere(~np.isfinite(np.atleast_1d(values)))[0, 0]
             raise ValueError(f"Item {item} of data has a NaN or an infinite value.")

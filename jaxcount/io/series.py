@@ -1,6 +1,7 @@
 """A file with a line for each step of one or more sequences."""
 
 import re
+import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -26,6 +27,7 @@ _TIME_HEADER = re.compile(
 _COUNTER_HEADER = re.compile(rf"|t|step|period|bin|frame|index|id|{OLD_INDEX.pattern}", re.I)
 _SEQUENCE_HEADER = re.compile(r"(sequence|series|run|trial|session|subject)([\W_]?id)?", re.I)
 _MISSING = re.compile(r"|na|nan|#?n/a|null|none", re.I)
+_FOR_GAPS = "For a missing step, leave the cell empty or write NA."
 _DECIMAL_COMMA, _GROUPED = re.compile(r"[-+]?\d+,\d+"), re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
@@ -94,7 +96,7 @@ def _measurements(grid: Grid, place: int) -> np.ndarray:
         for row in rows[np.isnan(numbers[rows])][:1]:
             raise ValueError(
                 f"{cells[row][:40]!r} at {grid.where(row)}, column {grid.headers[place]!r}, is not "
-                "a plain number. Write it with a decimal point, and no separator or unit."
+                f"a plain number. Write it with a decimal point, and no unit. {_FOR_GAPS}"
             )
     return numbers
 
@@ -124,7 +126,10 @@ def _numbers(grid: Grid, places: list[int], *, are_counts: bool) -> pd.DataFrame
         try:
             values[rows] = filled.matrix(places, names, blanks_as_zero=False).toarray()
         except ValueError as error:
-            raise ValueError(f"{error} For measurements, set emission to gaussian.") from None
+            raise ValueError(
+                f"{str(error).partition(' Counts must')[0]} {_FOR_GAPS} For measurements, set "
+                "emission to gaussian."
+            ) from None
     else:
         values[rows] = np.column_stack([_measurements(filled, place) for place in places])
     return pd.DataFrame(values, columns=names)
@@ -139,15 +144,23 @@ def _symbols(grid: Grid, places: list[int]) -> pd.Series:
 
 
 def _clock(grid: Grid, place: int) -> np.ndarray | None:
-    """The times as numbers, if they all are numbers or ISO dates."""
+    """The times as numbers, if they all are numbers or dates."""
     cells = pd.Series(grid.cells(place))
     for row in np.flatnonzero(cells.str.fullmatch(TOTAL))[:1]:
         raise ValueError(f"The {cells[row]!r} at {grid.where(row)} is not a step. Remove that row.")
     if all(NUMBER.fullmatch(text) for text in grid.coded(place)[1][:-1]):
         times = grid.numbers(place)
         return None if np.isnan(times).any() else times
-    dates = pd.to_datetime(cells, format="ISO8601", errors="coerce", utc=True)
-    return None if dates.hasnans else dates.astype("int64").to_numpy()
+    readings = []
+    for order in {"format": "ISO8601"}, {"dayfirst": False}, {"dayfirst": True}:
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            dates = pd.to_datetime(cells, errors="coerce", utc=True, **order)
+        if not dates.hasnans and cells.str.contains(r"\d").all():
+            readings.append(dates.astype("int64").to_numpy())
+            if "format" in order:
+                break
+    # Where day and month could be either way round, the true reading has the evener steps.
+    return min(readings, key=lambda x: np.abs(np.diff(x.astype(float))).sum(), default=None)
 
 
 def _order(grid: Grid, times: list[int], owners: np.ndarray, notes: list[str]) -> np.ndarray:
@@ -168,11 +181,11 @@ def _order(grid: Grid, times: list[int], owners: np.ndarray, notes: list[str]) -
     notes += ["sorted by time"] * bool((order != in_file).any())
     later = 1 + np.flatnonzero(np.diff(owners[order]) == 0)
     gaps = np.diff(clocks[0][order])[later - 1]
-    if len(gaps) and gaps.max() > 1.5 * np.median(gaps):
-        pair = grid.cells(times[0])[order[later[gaps.argmax()] - [1, 0]]]
+    if len(gaps) and (jumps := gaps > 1.5 * np.median(gaps)).any():
+        pair = grid.cells(times[0])[order[later[jumps.argmax()] - [1, 0]]]
         warn(
-            f"The time jumps from {pair[0]} to {pair[1]}, but each line counts as one step. For a "
-            "step that is missing, add a line with empty values."
+            f"The time jumps from {pair[0]} to {pair[1]} (jumps in all: {jumps.sum():,}), but each "
+            "line counts as one step. For a step that is missing, add a line with empty values."
         )
     return order
 
@@ -194,7 +207,7 @@ def _series_of(grid: Grid, given: SeriesColumns, emission: str) -> Series:
         for row in np.flatnonzero((names[sequences] == "").any(axis=1))[:1]:
             raise ValueError(f"The name of the sequence is missing at {grid.where(row)}.")
         owners = names.groupby(sequences, sort=False).ngroup().to_numpy()
-    others = [i for i in range(len(headers)) if i not in places + times + sequences]
+    others = [i for i in range(len(headers)) if headers[i] and i not in places + times + sequences]
     roles = {"values in": places, "time in": times, "sequences in": sequences, "without": others}
     notes += [
         f"{role} {', '.join(map(repr, headers[x[:5]]))}{', ...' * (len(x) > 5)}"

@@ -3,8 +3,8 @@
 from jaxcount.plots.accumulation import discovery
 from jaxcount.plots.clusters import cluster_features, cluster_trace, cluster_tree, evidence
 from jaxcount.plots.counts import matrix
+from jaxcount.plots.differences import effects, feature_counts, feature_differences, volcano
 from jaxcount.plots.fits import (
-    feature_differences,
     frequencies,
     mean_variance,
     prevalence,
@@ -24,7 +24,9 @@ __all__ = [
     "confusion",
     "discovery",
     "document_topics",
+    "effects",
     "evidence",
+    "feature_counts",
     "feature_differences",
     "frequencies",
     "matrix",
@@ -39,4 +41,5 @@ __all__ = [
     "topic_words",
     "trace",
     "transitions",
+    "volcano",
 ]

@@ -1,11 +1,11 @@
-"""Pictures of a fit: its chains, its checks and the features that differ."""
+"""Pictures of a fit: its chains and its checks."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxcount.arguments import choose, probability, whole_number
+from jaxcount.arguments import choose, probability
 from jaxcount.inference.posteriors.checks import Checks, central_interval
 from jaxcount.inference.posteriors.posterior import Posterior
 from jaxcount.plots.canvas import MODEL, OBSERVED, axes, whole_ticks
@@ -109,19 +109,4 @@ def mean_variance(checks: Checks, *, level: float = 0.9, ax: Any = None) -> Any:
     ax.plot(means, means, ":", color=OBSERVED, linewidth=1, label="Poisson")
     ax.set(yscale="log", ylabel="its variance")
     ax.legend()
-    return ax
-
-
-def feature_differences(table: pd.DataFrame, *, num_features: int = 20, ax: Any = None) -> Any:
-    """The first lines of a table from `compare_features`, as intervals."""
-    shown = table.head(whole_number("num_features", num_features, minimum=1))
-    shown, places, ax = shown.sort_values("log2_ratio"), np.arange(len(shown)), axes(ax)
-    ax.axvline(0, color=OBSERVED, linewidth=0.6)
-    ax.hlines(places, shown["lower"], shown["upper"], color=MODEL)
-    ax.plot(shown["log2_ratio"], places, "o", color=MODEL, markersize=4)
-    ax.set_yticks(places, list(map(str, shown.get("description", shown.index))), parse_math=False)
-    first, second = table.attrs.get("groups", (None, None))
-    if first is None or second is None or first == second:
-        first, second = "the first group", "the second"
-    ax.set_xlabel(f"log₂ of the share in {first} over that in {second}", parse_math=False)
     return ax

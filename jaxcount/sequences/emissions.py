@@ -107,7 +107,8 @@ class Poisson(Emission):
         try:
             matrix = checked_matrix(sequences.values, column_names=sequences.names)
         except ValueError as error:
-            raise ValueError(f"{error} For measurements, use emission='gaussian'.") from None
+            advice = "For a missing step, write NaN. For measurements, use emission='gaussian'."
+            raise ValueError(f"{str(error).partition(' Counts must')[0]} {advice}") from None
         if (total := matrix.data.sum()) > _LARGEST_COUNT:
             raise ValueError(
                 f"X has a total of {total:,}, and the limit is {_LARGEST_COUNT:,}. Use "

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from jaxcount.arguments import warn
 from jaxcount.counts.containers import is_anndata
 from jaxcount.counts.prepared import as_counts
 from jaxcount.counts.table import Counts
@@ -45,6 +46,21 @@ def _starts(lengths: Any, num_steps: int) -> np.ndarray:
     return starts
 
 
+def _warn_of_dates(X: Any, starts: np.ndarray) -> None:
+    """Steps are taken as they come, so say if an index of dates is out of order or has gaps."""
+    if not isinstance(index := getattr(X, "index", None), pd.DatetimeIndex | pd.PeriodIndex):
+        return
+    later = np.flatnonzero(~starts)
+    gaps = np.diff(index.asi8)[later - 1]
+    if (gaps <= 0).any():
+        step, advice = later[(gaps <= 0).argmax()], "Sort it, or give the sequences' lengths."
+    elif len(gaps) and index.freq is None and (jumps := gaps > 1.5 * np.median(gaps)).any():
+        step, advice = later[jumps.argmax()], "For missing steps, use X.asfreq."
+    else:
+        return
+    warn(f"X goes from {index[step - 1]} to {index[step]}, which counts as one step. {advice}")
+
+
 def _refuse_ragged(X: Any) -> None:
     is_nested = isinstance(X, list | tuple) and all(pd.api.types.is_list_like(x) for x in X)
     if is_nested and len(set(map(len, X))) > 1:
@@ -79,7 +95,12 @@ def numeric_sequences(X: Any, lengths: Any) -> Sequences:
         if array.dtype.kind in "US":
             raise ValueError("X holds text. For symbols, use emission='categorical'.")
         table = np.where(pd.isna(array), np.nan, array) if array.dtype == object else array
-    names = X.columns if hasattr(X, "columns") else None
+    else:
+        for name in table.select_dtypes(["datetime", "datetimetz"]).columns[:1]:
+            raise ValueError(f"The column {name!r} holds dates. Make it the index, or drop it.")
+    names = getattr(X, "columns", None)
+    if isinstance(X, pd.Series) and X.name is not None:
+        names = [X.name]
     values = as_numeric(table)
     if not values.shape[1]:
         raise ValueError("X has no features.")
@@ -92,7 +113,8 @@ def numeric_sequences(X: Any, lengths: Any) -> Sequences:
         )
     values = values if observed.all() else np.where(gaps, 0, values)
     names = None if names is None or isinstance(names, pd.RangeIndex) else pd.Index(names)
-    return Sequences(values, observed, _starts(lengths, len(values)), names)
+    _warn_of_dates(X, starts := _starts(lengths, len(values)))
+    return Sequences(values, observed, starts, names)
 
 
 def symbol_sequences(X: Any, lengths: Any) -> Sequences:
@@ -113,7 +135,8 @@ def symbol_sequences(X: Any, lengths: Any) -> Sequences:
             )
         X = array[:, 0]
     symbols = pd.Series(X).infer_objects()
-    return Sequences(symbols, symbols.notna().to_numpy(), _starts(lengths, len(symbols)), None)
+    _warn_of_dates(symbols, starts := _starts(lengths, len(symbols)))
+    return Sequences(symbols, symbols.notna().to_numpy(), starts, None)
 
 
 def symbols_of(series: pd.Series) -> pd.Index:
@@ -138,7 +161,8 @@ def one_hot(sequences: Sequences, symbols: pd.Index) -> Sequences:
 def in_training_order(sequences: Sequences, names: pd.Index | None, width: int) -> Sequences:
     """Match the features by name if both sides have names, and otherwise by position."""
     own, values = sequences.names, sequences.values
-    if own is not None and names is not None and not own.equals(names):
+    is_single = width == values.shape[1] == 1
+    if own is not None and names is not None and not (is_single or own.equals(names)):
         if len(odd := own.symmetric_difference(names, sort=False)):
             side = "has the new" if odd[0] in own else "lacks the"
             raise ValueError(f"X {side} column {odd[0]!r}. It needs the columns of training.")

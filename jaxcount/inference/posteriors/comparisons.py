@@ -118,7 +118,10 @@ def compare_features(
     num_draws: int = 400,
     random_state: Any = 0,
 ) -> pd.DataFrame:
-    """How each feature's share differs between two fitted groups, the clearest differences first.
+    """How each feature's weight differs between two fitted groups, the clearest differences first.
+
+    These ratios are not fold changes: under the GNBP, an eightfold change in a patchy feature can
+    show as twofold. For fold changes and a false discovery rate, use `feature_effects`.
 
     There is a line for every feature that either group has seen. ``first`` and ``second`` are its
     mean shares, ``log2_ratio`` is the median of log₂(first/second), and ``lower`` and ``upper``

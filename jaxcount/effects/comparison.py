@@ -1,0 +1,136 @@
+"""The tests and the fold changes of all features under one design."""
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse, special, stats
+
+from jaxcount.effects import regressions
+from jaxcount.effects.designs import Design
+from jaxcount.effects.moderation import moderated, shrunken_dispersions
+from jaxcount.effects.regressions import Covariates, Fit, over_features
+from jaxcount.numerics.pytrees import from_numpy
+
+_PRECISION, _HELD = 1 / 4.0**2, 1e12
+"""A coefficient has an N(0, 4²) prior, which keeps it finite if a group lacks the feature."""
+_FIRST_DISPERSION = 3.0
+
+
+class Test(NamedTuple):
+    statistic: np.ndarray
+    p_value: np.ndarray
+    q_value: np.ndarray
+
+
+def _less_skewed(statistic: np.ndarray, skewness: np.ndarray) -> np.ndarray:
+    """Wilson and Hilferty's cube root, on the side of the long tail only."""
+    excess = np.maximum(skewness * statistic, 1e-9)
+    return statistic * 6 / excess * np.expm1(np.log1p(excess / 2) / 3)
+
+
+class Comparison:
+    """``counts`` is features × rows, and each feature has some."""
+
+    def __init__(self, counts: sparse.csr_array, depths: np.ndarray, design: Design) -> None:
+        self.counts, self.design = counts, design
+        self.log_depths = np.log(depths) - np.log(depths).mean()
+        self.columns = design.columns - design.columns.mean(0)
+        self.means = counts.sum(1) / np.exp(self.log_depths).sum()
+
+    def _fit(
+        self, r: np.ndarray, *, held: list[int] | None = None, within_strata: bool = True
+    ) -> Any:
+        """Solve the scale score or, with some coefficients ``held`` at 0, the weight score.
+
+        The result is a `Fit` of NumPy arrays, with an axis of features.
+        """
+        precisions = np.full(self.columns.shape[1], _PRECISION)
+        precisions[held or []] = _HELD
+        shares = self._shares(held) if held else np.ones(len(self.log_depths))
+        shared = from_numpy(Covariates)(
+            self.log_depths + np.log(shares),
+            self.columns,
+            self.design.strata * within_strata,
+            precisions,
+            np.bool_(bool(held)),
+        )
+        num_strata = self.design.num_strata if within_strata else 1
+
+        def fit(counts: np.ndarray, r: np.ndarray, limits: np.ndarray) -> Fit:
+            values, noise = (counts, 0 * counts)
+            if held:
+                values, noise = map(np.asarray, regressions.thinned_tables(counts, r, shares))
+                noise = noise * (1 - shares) ** 4  # It matters only where most counts go.
+            return regressions.fit_features(shared, num_strata, (values, noise, r, limits))
+
+        limits = r**2 * special.polygamma(1, r)
+        return over_features(fit, self.counts, len(precisions), r, limits)
+
+    def _shares(self, tested: list[int]) -> np.ndarray:
+        """How much of each row to keep, so that depth no longer goes with the tested columns.
+
+        Real counts are not quite negative binomial, so an offset alone would leave a bias.
+        """
+        slopes = np.linalg.lstsq(self.design.within, self.log_depths)[0]
+        fitted = self.columns[:, tested] @ slopes[tested]
+        return np.exp(fitted.min() - fitted)
+
+    @cached_property
+    def dispersions(self) -> np.ndarray:
+        first = self._fit(np.full(len(self.means), _FIRST_DISPERSION), within_strata=False)
+        basis = np.linalg.qr(np.column_stack([np.ones(len(self.columns)), self.columns]))[0]
+
+        def profiles(counts: np.ndarray, intercept: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+            log_means = (self.log_depths + intercept[:, None] + slopes @ self.columns.T).clip(
+                -60, 60
+            )
+            return regressions.dispersion_profiles(counts, log_means, (basis**2).sum(1))
+
+        values = over_features(profiles, self.counts, basis.shape[1] - 1, *first[:2])
+        return shrunken_dispersions(values, self.means, len(basis) - basis.shape[1])
+
+    def _with_q_values(self, statistic: np.ndarray, p_values: np.ndarray) -> Test:
+        """Weighted Benjamini-Hochberg (Genovese, Roeder and Wasserman, 2006).
+
+        A feature weighs less the more of its variance is Poisson noise, as it then has less power.
+        """
+        weights = (self.means / (self.means + self.dispersions)) ** 2
+        weighted = np.minimum(p_values * weights.mean() / weights, 1)
+        return Test(statistic, p_values, stats.false_discovery_control(weighted).clip(p_values))
+
+    def test(self, tested: list[int]) -> Test:
+        """A moderated t or F test of the weight score, under the fit without these columns."""
+        fit, freedom = self._fit(self.dispersions, held=tested), self.design.freedom
+        size, num_columns = len(self.columns), self.columns.shape[1]
+        inverse = np.linalg.inv(fit.products[:, :-1, :-1] + 1e-9 * np.eye(num_columns))
+        steps = (inverse @ fit.products[:, :-1, -1:])[..., 0]
+        left = fit.products[:, -1, -1] - (steps * fit.products[:, :-1, -1]).sum(1)
+        # Thinning in expectation removes noise from the deeper rows, and only from those.
+        variances, added = moderated(left / freedom + fit.noise / size, self.means, freedom)
+        own, spread = steps[:, tested], inverse[:, tested][:, :, tested]
+        if len(tested) > 1:
+            squares = (own * np.linalg.solve(spread, own[..., None])[..., 0]).sum(1)
+            ratio = squares / len(tested) / variances
+            return self._with_q_values(ratio, stats.f.sf(ratio, len(tested), freedom + added))
+        pair = [*tested, -1]
+        norms = np.diagonal(fit.products, 0, 1, 2)[:, pair].clip(1e-100)
+        skewness = (fit.cubes[:, pair] / norms**1.5).prod(1) * np.sqrt(size)
+        statistic = _less_skewed(own[:, 0] / np.sqrt(spread[:, 0, 0] * variances), skewness)
+        return self._with_q_values(statistic, 2 * stats.t.sf(np.abs(statistic), freedom + added))
+
+    def estimates(self, level: float) -> tuple[np.ndarray, np.ndarray]:
+        """Features × columns: the coefficients of the mean, and their intervals' half-widths.
+
+        The variance is the larger of the moderated one and a sandwich, which allows for bursts.
+        """
+        fit, freedom = self._fit(self.dispersions), self.design.freedom
+        variances, added = moderated(fit.products[:, -1, -1] / freedom, self.means, freedom)
+        prior = _PRECISION * np.eye(self.columns.shape[1])
+        inverse = np.linalg.inv(fit.products[:, :-1, :-1] + prior)
+        usual = np.diagonal(inverse, 0, 1, 2) * variances[:, None]
+        sandwich = np.diagonal(inverse @ fit.scatter @ inverse, 0, 1, 2)
+        units = self.design.num_strata - 1 if self.design.num_strata > 1 else freedom
+        robust = (units * sandwich + added * usual) / (units + added)
+        width = stats.t.isf((1 - level) / 2, freedom + added)
+        return fit.coefficients, width * np.sqrt(np.maximum(usual, robust))

@@ -1,0 +1,134 @@
+"""Pictures of the features that differ."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxcount.arguments import choose, probability, whole_number
+from jaxcount.counts.features import descriptions_of
+from jaxcount.counts.prepared import as_counts
+from jaxcount.effects.depths import estimated_depths
+from jaxcount.effects.designs import design_of
+from jaxcount.plots.canvas import MODEL, OBSERVED, axes, shortened
+
+_UP, _DOWN, _NEITHER = "C3", MODEL, "0.7"
+_LABELLED = 5
+
+
+def _intervals(shown: pd.DataFrame, centre: str, colours: Any, ax: Any) -> Any:
+    places, ax = np.arange(len(shown)), axes(ax)
+    ax.axvline(0, color=OBSERVED, linewidth=0.6)
+    ax.hlines(places, shown["lower"], shown["upper"], color=colours)
+    ax.scatter(shown[centre], places, 16, colours)
+    ax.set_yticks(places, list(map(str, shown.get("description", shown.index))), parse_math=False)
+    return ax
+
+
+def feature_differences(table: pd.DataFrame, *, num_features: int = 20, ax: Any = None) -> Any:
+    """The first lines of a table from `compare_features`, as intervals.
+
+    Their ratios are of the prior's weights, and are not fold changes. For those, see `effects`.
+    """
+    shown = table.head(whole_number("num_features", num_features, minimum=1))
+    ax = _intervals(shown.sort_values("log2_ratio"), "log2_ratio", MODEL, ax)
+    first, second = table.attrs.get("groups", (None, None))
+    if first is None or second is None or first == second:
+        first, second = "the first group", "the second"
+    label = f"log₂ of the share in {first} over that in {second}"
+    ax.set_xlabel(f"{label}\n(of the prior's weights, not of the counts)", parse_math=False)
+    return ax
+
+
+def _tested(table: pd.DataFrame, contrast: str | None, rate: float) -> tuple[pd.DataFrame, str]:
+    """The tested lines of one contrast, each with its colour, and the label of their axis."""
+    names = {name: name for name in table["contrast"].unique()}
+    name = choose("contrast", next(iter(names), None) if contrast is None else contrast, names)
+    lines = table[(table["contrast"] == name) & table["q_value"].notna()]
+    called = lines["q_value"] <= probability("false_discovery_rate", rate)
+    colours = np.where(called, np.where(lines["statistic"] > 0, _UP, _DOWN), _NEITHER)
+    return lines.assign(colour=colours), f"log₂ fold change, {name}"
+
+
+def effects(
+    table: pd.DataFrame,
+    *,
+    contrast: str | None = None,
+    num_features: int = 20,
+    false_discovery_rate: float = 0.05,
+    ax: Any = None,
+) -> Any:
+    """The first lines of a table from `feature_effects`, as intervals. Calls are in colour.
+
+    ``contrast`` is by default the first.
+    """
+    lines, label = _tested(table, contrast, false_discovery_rate)
+    shown = lines.head(whole_number("num_features", num_features, minimum=1))
+    shown = shown.sort_values("log2_fold_change")
+    ax = _intervals(shown, "log2_fold_change", shown["colour"].tolist(), ax)
+    ax.set_xlabel(label, parse_math=False)
+    return ax
+
+
+def volcano(
+    table: pd.DataFrame,
+    *,
+    contrast: str | None = None,
+    false_discovery_rate: float = 0.05,
+    ax: Any = None,
+) -> Any:
+    """Each feature's fold change against its p-value, from a table of `feature_effects`."""
+    (lines, label), ax = _tested(table, contrast, false_discovery_rate), axes(ax)
+    x, y = lines["log2_fold_change"].to_numpy(), -np.log10(lines["p_value"].clip(1e-300).to_numpy())
+    for colour, word in (_NEITHER, "no call"), (_DOWN, "down"), (_UP, "up"):
+        own = (lines["colour"] == colour).to_numpy()
+        ax.scatter(x[own], y[own], 9, colour, linewidths=0, label=f"{word}: {own.sum():,}")
+    names, written = list(lines.get("description", lines.index)), list[int]()
+    for i in np.flatnonzero(lines["colour"] != _NEITHER)[: 4 * _LABELLED]:
+        is_clear = all(abs(y[i] - y[j]) > y.max() / 25 or x[i] * x[j] < 0 for j in written)
+        if is_clear and len(written) < _LABELLED:
+            style = {"fontsize": 7, "ha": "center", "textcoords": "offset points"}
+            ax.annotate(shortened(str(names[i])), (x[i], y[i]), (0, 3), parse_math=False, **style)
+            written.append(int(i))
+    ax.set_xlabel(label, parse_math=False)
+    ax.set(ylabel="−log₁₀ p", ylim=(0, 1.1 * y.max(initial=1)))
+    ax.legend(title=f"q ≤ {false_discovery_rate:g}", fontsize=8, title_fontsize=8)
+    return ax
+
+
+def feature_counts(
+    counts: Any,
+    feature: Any,
+    variable: Any,
+    *,
+    strata: Any = None,
+    groups: Any = None,
+    ax: Any = None,
+) -> Any:
+    """One feature's counts by group, or against a number, scaled to the typical depth.
+
+    ``feature`` is a column's name or position, and the rest are as in `feature_effects`. A bar
+    marks each group's mean, and lines join the rows of a pair.
+    """
+    counts, ax = as_counts(counts), axes(ax)
+    design, column = design_of(counts, variable, None, strata, groups), counts[:, [feature]]
+    depths = estimated_depths(counts.matrix[design.rows])[0]
+    y = column.matrix[design.rows].toarray()[:, 0] / depths * np.exp(np.log(depths).mean())
+    x, contrasts = design.values.to_numpy(), design.contrasts
+    if contrasts[0].group is not None:
+        levels = [contrasts[0].reference, *(contrast.group for contrast in contrasts)]
+        codes = pd.Index(levels).get_indexer(design.values)
+        x = codes + np.random.default_rng(0).uniform(-0.15, 0.15, len(codes))
+        places, means = np.arange(len(levels)), np.bincount(codes, y) / np.bincount(codes)
+        ax.hlines(means, places - 0.3, places + 0.3, color=OBSERVED)
+        ax.set_xticks(places, list(map(str, levels)), parse_math=False)
+    for stratum in np.flatnonzero(np.bincount(design.strata) == 2):
+        pair = design.strata == stratum
+        ax.plot(x[pair], y[pair], color=_NEITHER, linewidth=0.4, zorder=0)
+    ax.scatter(x, y, 12, MODEL, linewidths=0)
+    ax.set_yscale("symlog", linthresh=1, linscale=0.4)
+    names = descriptions_of(column.column_names, column.column_data)
+    ax.set_title(str(feature if names is None else names.iloc[0]), parse_math=False)
+    ax.set_xlabel(str(design.values.name), parse_math=False)
+    ax.set(ylabel="count at the typical depth", ylim=(-0.15, None))
+    return ax
