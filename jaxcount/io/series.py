@@ -78,6 +78,7 @@ def _roles(grid: Grid, given: SeriesColumns, *, symbols: bool) -> list[list[int]
     if chosen:
         return [chosen, times, sequences]
     values = rest if symbols else [i for i in rest if grid.kinds[i] in ("number", "flag")]
+    values = [i for i in values if not grid.blanks(i).all()]
     if not values:
         hint = "" if symbols else " For symbols, set emission to categorical."
         raise ValueError(f"None of the columns {grid.headers[:8]} holds values. Set column.{hint}")
