@@ -24,6 +24,10 @@ def bnbp(x):
     return jc.BNBP(x, 3.0, [0.5, 2.0], **ROOM)
 
 
+def weights(x):
+    return jc.TruncatedProcess("bnbp", x, 2.0, 5)
+
+
 # Each from its first parameter, which must be positive.
 PRIORS = {
     "nbp": lambda x: jc.NBP(x, 2.0, 2, **ROOM),
@@ -52,7 +56,16 @@ def draws(make):
 def test_every_public_prior_is_here():
     public = {getattr(jc, name) for name in jc.__all__}
     laws = {x for x in public if isinstance(x, type) and issubclass(x, Distribution)}
-    assert laws == {type(make(3.0)) for make in PRIORS.values()}
+    assert laws == {type(make(3.0)) for make in [*PRIORS.values(), weights]}
+
+
+def test_the_prior_on_weights_keeps_the_promises_that_suit_real_values():
+    values = weights(3.0).sample(KEY, (2,))
+    expected = [weights(x).log_prob(value) for x, value in zip((3.0, 5.0), values, strict=True)]
+    batch = pickle.loads(pickle.dumps(weights(np.array([3.0, 5.0]))))
+    np.testing.assert_allclose(jax.jit(type(batch).log_prob)(batch, values), expected)
+    with pytest.raises(ValueError, match=r"mass is .*must be positive"):
+        weights(0.0)
 
 
 @pytest.mark.slow

@@ -35,8 +35,8 @@ def feature_differences(table: pd.DataFrame, *, num_features: int = 20, ax: Any 
     first, second = table.attrs.get("groups", (None, None))
     if first is None or second is None or first == second:
         first, second = "the first group", "the second"
-    label = f"log₂ of the share in {first} over that in {second}"
-    ax.set_xlabel(f"{label}\n(of the prior's weights, not of the counts)", parse_math=False)
+    label = "log₂ ratio, not a fold change: the share of the prior's weight"
+    ax.set_xlabel(f"{label}\nin {first} over that in {second}", parse_math=False)
     return ax
 
 
