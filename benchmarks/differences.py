@@ -34,7 +34,7 @@ def ours(counts: np.ndarray, design: pd.DataFrame) -> pd.DataFrame:
     return results(x.log2_fold_change, x.upper - x.log2_fold_change, x.statistic, x.q_value)
 
 
-def deseq(counts: np.ndarray, design: pd.DataFrame) -> pd.DataFrame:
+def deseq(counts: np.ndarray, design: pd.DataFrame, cores: int | None = 1) -> pd.DataFrame:
     """It does not get the pairs: with a column for each, one fit takes many minutes."""
     about, is_sparse = design.astype(str).rename(str), not counts.all(0).any()
     data = DeseqDataSet(
@@ -43,9 +43,10 @@ def deseq(counts: np.ndarray, design: pd.DataFrame) -> pd.DataFrame:
         design="~type + group" if "type" in design else "~group",
         size_factors_fit_type="poscounts" if is_sparse else "ratio",
         quiet=True,
+        n_cpus=cores,
     )
     data.deseq2()
-    (test := DeseqStats(data, ["group", "1", "0"], quiet=True)).summary()
+    (test := DeseqStats(data, ["group", "1", "0"], quiet=True, n_cpus=cores)).summary()
     x = test.results_df
     return results(x.log2FoldChange, 1.96 * x.lfcSE, x.stat, x.padj)
 
@@ -82,6 +83,7 @@ METHODS: dict[str, Method] = {
     "ANCOM-BC": ancom,
     "pydeseq2": deseq,
 }
+TIMED: dict[str, Method] = {"ours": ours, "pydeseq2": partial(deseq, cores=None)}
 
 
 def analyse(name: str, counts: np.ndarray, design: pd.DataFrame) -> pd.DataFrame:
@@ -206,14 +208,14 @@ def pasilla(data: Path) -> None:
     counts, design = flies(data)
     changes = [method(counts, design).change[counts.mean(0) >= 50] for method in (ours, deseq)]
     print(f"correlation over genes with a mean of 50: {changes[0].corr(changes[1]):.4f}")
-    for name in "ours", "pydeseq2":
+    for name in TIMED:
         times = in_new_process(__file__, data, "--time", name)
         print(f"{name}: {times['first']:.1f} s, and {times['second']:.1f} s for a second call")
 
 
 if __name__ == "__main__":
     if sys.argv[2:3] == ["--time"]:
-        work = partial(METHODS[sys.argv[3]], *flies(Path(sys.argv[1])))
+        work = partial(TIMED[sys.argv[3]], *flies(Path(sys.argv[1])))
         print(pd.Series({"first": seconds(work), "second": seconds(work)}).to_json())
     else:
         parts = real, planted, replicates, pasilla, nulls

@@ -58,6 +58,23 @@ def test_three_rows_a_group_are_enough():
 
 
 @slow
+def test_a_hidden_factor_seldom_gives_calls_with_three_rows_a_group(monkeypatch):
+    def runs_with_calls():
+        found = 0
+        for seed in range(200):
+            rng = np.random.default_rng(seed)
+            shifts = np.outer(rng.normal(size=6) * (rng.random(6) < 0.5), rng.normal(0, 1, WIDTH))
+            counts = simulated(shifts, dispersion=50.0, mean=300.0, size=6, seed=seed)
+            found += (jc.feature_effects(counts, GROUP[:6]).q_value < 0.05).any()
+        return found
+
+    guarded = runs_with_calls()
+    assert guarded <= stats.binom.isf(FALSE_ALARM, 200, 0.05)
+    monkeypatch.setattr(Comparison, "_any_difference", lambda *_: 0.0)
+    assert runs_with_calls() > guarded
+
+
+@slow
 def test_pairs_remove_their_own_variation():
     shared = np.random.default_rng(1).normal(0, 1.5, (SIZE // 2, WIDTH))[PAIR]
     counts = simulated(shared + np.outer(GROUP == "b", TRUTH / 2), dispersion=20.0)

@@ -64,7 +64,7 @@ class Comparison:
                 noise = noise * (1 - shares) ** 4  # It matters only where most counts go.
             return regressions.fit_features(shared, num_strata, (values, noise, r, limits))
 
-        limits = r**2 * special.polygamma(1, r)
+        limits = r**2 * special.zeta(2, r)
         return over_features(fit, self.counts, len(precisions), r, limits)
 
     def _shares(self, tested: list[int]) -> np.ndarray:
@@ -90,14 +90,33 @@ class Comparison:
         values = over_features(profiles, self.counts, basis.shape[1] - 1, *first[:2])
         return shrunken_dispersions(values, self.means, len(basis) - basis.shape[1])
 
-    def _with_q_values(self, statistic: np.ndarray, p_values: np.ndarray) -> Test:
-        """Weighted Benjamini-Hochberg (Genovese, Roeder and Wasserman, 2006).
+    def _q_values(self, p_values: np.ndarray) -> np.ndarray:
+        """Weighted Benjamini-Hochberg (Genovese, Roeder and Wasserman, 2006)."""
+        weighted = np.minimum(p_values / self._weights, 1)
+        return stats.false_discovery_control(weighted).clip(p_values)
 
-        A feature weighs less the more of its variance is Poisson noise, as it then has less power.
-        """
+    @cached_property
+    def _weights(self) -> np.ndarray:
+        """A feature whose variance is mostly Poisson noise has less power, and so less weight."""
         weights = (self.means / (self.means + self.dispersions)) ** 2
-        weighted = np.minimum(p_values * weights.mean() / weights, 1)
-        return Test(statistic, p_values, stats.false_discovery_control(weighted).clip(p_values))
+        return weights / weights.mean()
+
+    def _any_difference(
+        self, ratios: np.ndarray, unmoderated: np.ndarray, size: int, added: float
+    ) -> float:
+        """A p-value for the hypothesis that no feature differs, from F ratios of ``size`` columns.
+
+        Moderation treats the features' noise as independent. With few rows, a hidden factor often
+        falls along the groups and moves thousands of features at once. Two Simes tests withstand
+        that: one without moderation, and one that divides by the bulk's inflation, as genomic
+        control does. They share the level in proportion to their degrees of freedom.
+        """
+        own, total = self.design.freedom, self.design.freedom + added
+        bulk = np.median(ratios[self._weights >= np.median(self._weights)])
+        inflation = max(bulk / stats.f.median(size, total), 1)
+        alone = self._q_values(stats.f.sf(unmoderated, size, own)).min()
+        deflated = self._q_values(stats.f.sf(ratios / inflation, size, total)).min()
+        return min(alone * total / own, deflated * total / added, 1)
 
     def test(self, tested: list[int]) -> Test:
         """A moderated t or F test of the weight score, under the fit without these columns."""
@@ -107,17 +126,21 @@ class Comparison:
         steps = (inverse @ fit.products[:, :-1, -1:])[..., 0]
         left = fit.products[:, -1, -1] - (steps * fit.products[:, :-1, -1]).sum(1)
         # Thinning in expectation removes noise from the deeper rows, and only from those.
-        variances, added = moderated(left / freedom + fit.noise / size, self.means, freedom)
+        unmoderated = (left / freedom + fit.noise / size).clip(1e-100)
+        variances, added = moderated(unmoderated, self.means, freedom)
         own, spread = steps[:, tested], inverse[:, tested][:, :, tested]
         if len(tested) > 1:
             squares = (own * np.linalg.solve(spread, own[..., None])[..., 0]).sum(1)
-            ratio = squares / len(tested) / variances
-            return self._with_q_values(ratio, stats.f.sf(ratio, len(tested), freedom + added))
-        pair = [*tested, -1]
-        norms = np.diagonal(fit.products, 0, 1, 2)[:, pair].clip(1e-100)
-        skewness = (fit.cubes[:, pair] / norms**1.5).prod(1) * np.sqrt(size)
-        statistic = _less_skewed(own[:, 0] / np.sqrt(spread[:, 0, 0] * variances), skewness)
-        return self._with_q_values(statistic, 2 * stats.t.sf(np.abs(statistic), freedom + added))
+            statistic = ratios = squares / len(tested) / variances
+        else:
+            pair = [*tested, -1]
+            norms = np.diagonal(fit.products, 0, 1, 2)[:, pair].clip(1e-100)
+            skewness = (fit.cubes[:, pair] / norms**1.5).prod(1) * np.sqrt(size)
+            statistic = _less_skewed(own[:, 0] / np.sqrt(spread[:, 0, 0] * variances), skewness)
+            ratios = statistic**2
+        p_values = stats.f.sf(ratios, len(tested), freedom + added)
+        least = self._any_difference(ratios, ratios * variances / unmoderated, len(tested), added)
+        return Test(statistic, p_values, self._q_values(p_values).clip(least))
 
     def estimates(self, level: float) -> tuple[np.ndarray, np.ndarray]:
         """Features × columns: the coefficients of the mean, and their intervals' half-widths.
@@ -132,5 +155,11 @@ class Comparison:
         sandwich = np.diagonal(inverse @ fit.scatter @ inverse, 0, 1, 2)
         units = self.design.num_strata - 1 if self.design.num_strata > 1 else freedom
         robust = (units * sandwich + added * usual) / (units + added)
-        width = stats.t.isf((1 - level) / 2, freedom + added)
-        return fit.coefficients, width * np.sqrt(np.maximum(usual, robust))
+        # If a few bursts make up the sandwich, it has few degrees of freedom (Satterthwaite).
+        squares = np.diagonal(fit.scatter, 0, 1, 2)
+        effective = np.minimum(3 * squares**2 / fit.fourths.clip(1e-300), freedom)
+        tail = (1 - level) / 2
+        return fit.coefficients, np.maximum(
+            stats.t.isf(tail, freedom + added) * np.sqrt(usual),
+            stats.t.isf(tail, effective + added) * np.sqrt(robust),
+        )

@@ -49,6 +49,7 @@ class Fit(NamedTuple):
         products: of all pairs of the columns and, last, the residual.
         cubes: of each of those.
         scatter: of the products of the strata's scores, for a sandwich variance.
+        fourths: of those scores' fourth powers, for its degrees of freedom.
         noise: of the variances that were given, on the residuals' scale.
     """
 
@@ -57,6 +58,7 @@ class Fit(NamedTuple):
     products: Array
     cubes: Array
     scatter: Array
+    fourths: Array
     noise: Array
 
 
@@ -102,7 +104,7 @@ def _fit(shared: Covariates, num_strata: int, feature: tuple[Array, ...]) -> Fit
     weights, slopes, table, _ = linearised(intercept, coefficients)
     scores = table[:, :-1] * table[:, -1:]
     scores = by_stratum(scores) if num_strata > 1 else scores
-    sums = table.T @ table, (table**3).sum(0), scores.T @ scores
+    sums = table.T @ table, (table**3).sum(0), scores.T @ scores, (scores**4).sum(0)
     return Fit(intercept, coefficients, *sums, (weights * variances / slopes**2).sum())
 
 
