@@ -37,14 +37,20 @@ lint: install
 	$(BIN)/mypy
 
 # With the machine's own Python, which needs our dependencies, pytest, pytest-xdist, mpmath and
-# Hypothesis. It installs and fetches nothing.
-GPU_TESTS := scorer topic_samplers gibbs collapsed checkpoints float32 matrix_density
+# Hypothesis. It installs and fetches nothing. The two time limits add up to under ten minutes.
+GPU_TESTS := scorer topic_samplers effects latent_partitions gibbs collapsed checkpoints float32 \
+	matrix_density
+RESULTS ?= gpu-results.txt
+gpu: SHELL := bash
 gpu: export PYTHONPATH := $(CURDIR)
+gpu: export PYTHONUNBUFFERED := 1
 gpu: export XLA_PYTHON_CLIENT_PREALLOCATE := false
 gpu:
-	$(PYTHON) benchmarks/accelerator.py $(DATA)
-	$(PYTHON) -m pytest --verbose --numprocesses auto --maxprocesses 14 --dist worksteal \
-		$(GPU_TESTS:%=tests/test_%.py)
+	set -o pipefail; ( \
+		timeout --verbose --kill-after 5 300 $(PYTHON) benchmarks/accelerator.py $(DATA); first=$$?; \
+		timeout --verbose --kill-after 10 --signal INT 270 $(PYTHON) -m pytest --verbose --dist worksteal \
+			--numprocesses auto --maxprocesses 14 $(GPU_TESTS:%=tests/test_%.py) && exit $$first \
+	) 2>&1 | tee "$(RESULTS)"
 
 benchmark: install
 	$(if $(DATA),,$(error Give the data folder: make benchmark DATA=path))

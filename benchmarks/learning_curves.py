@@ -9,6 +9,7 @@ import pandas as pd
 from common import load_split, parser
 from corpora import svm
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 from scipy import sparse
 from sklearn.naive_bayes import ComplementNB, MultinomialNB
 
@@ -35,10 +36,12 @@ def curves(folder: Path, repeats: int) -> pd.DataFrame:
     rows = sparse.vstack([split.train, split.test])
     labels = pd.Series(np.concatenate([split.train_labels, split.test_labels]))
     table = pd.DataFrame(0.0, list(models()), list(SIZES))
+    table.attrs["rows"] = {}
     for (title, size), seed in product(SIZES.items(), range(repeats)):
         ranks = labels.sample(frac=1, random_state=seed).groupby(labels).cumcount().sort_index()
         wanted = size if size >= 1 else size * labels.map(labels.value_counts())
         train, test = np.flatnonzero(ranks < wanted), np.flatnonzero(ranks >= wanted)
+        table.attrs["rows"][title] = len(train) / labels.nunique()
         for name, model in models().items():
             score = model.fit(rows[train], labels[train]).score(rows[test], labels[test])
             table.loc[name, title] += 100 * score / repeats
@@ -51,8 +54,12 @@ def draw(tables: dict[str, pd.DataFrame], path: Path) -> None:
     for ax, (name, table) in zip(figure.subplots(1, 2), tables.items(), strict=True):
         for (model, line), colour in zip(table.iterrows(), colours, strict=True):
             style = "--" if model.endswith(" finite") else "-"
-            ax.plot(line, style, color=colour, label=model, linewidth=1 + (model == "default"))
-        ax.set(title=name, xlabel="training rows of each class", ylabel="accuracy, %")
+            width = 1 + (model == "default")
+            ax.plot(table.attrs["rows"].values(), line, style, c=colour, label=model, lw=width)
+        ax.set(title=name, xlabel="mean training rows in a class", ylabel="accuracy, %")
+        ax.set_xscale("log")
+        ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        ax.xaxis.set_major_formatter("{x:g}")
     figure.legend(*ax.get_legend_handles_labels(), loc="outside right")
     figure.savefig(path, dpi=100)
 

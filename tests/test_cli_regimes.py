@@ -48,7 +48,7 @@ def test_measurements_and_symbols(series):
 @pytest.mark.parametrize(
     ("text", "emission", "message"),
     [
-        ("day,shop,sold\n1,a,5\n1,b,7\n", "poisson", "comes again at line 3"),
+        ("day,shop,sold\n1,a,5\n1,b,7\n", "poisson", "is repeated at line 3"),
         ("year,n\n1900,3\n1901,4\nTotal,7\n", "poisson", "'Total' at line 4"),
         ("year,n\n1900,\n1901,4.5\n", "poisson", "line 3.*gaussian"),
         ("year,a,b\n1900,1,\n1901,4,2\n", "poisson", "line 2, column 'b', is missing"),

@@ -1,12 +1,13 @@
 """Each program that an accelerator would be given lowers for CUDA. They then run on the CPU."""
 
+import re
 import sys
 from importlib import import_module
 
 import jax
 import numpy as np
 import pytest
-from corpus import X, Y
+from corpus import X_TEST, Y_TEST, X, Y
 
 import jaxcount as jc
 from jaxcount.numerics import devices
@@ -17,7 +18,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::jaxcount.Con
 @pytest.fixture
 def lowered(monkeypatch):
     """It lowers each program as it is called."""
-    seen = set()
+    seen = {}
 
     def watched(program):
         def call(*arguments):
@@ -25,8 +26,8 @@ def lowered(monkeypatch):
             signature = program, structure, str([getattr(x, "shape", type(x)) for x in leaves])
             traced = any(isinstance(x, jax.core.Tracer) for x in leaves)
             if not traced and devices.default_device() is None and signature not in seen:
-                seen.add(signature)
                 text = jax.export.export(program, platforms=["cuda"])(*arguments).mlir_module()
+                seen[signature] = text
                 assert "callback" not in text, program
                 assert "@jaxcount_" not in text, program
             return program(*arguments)
@@ -50,6 +51,7 @@ def lowered(monkeypatch):
         assert len(seen) > before
         return result
 
+    newly.programs = seen
     yield newly
     jax.clear_caches()
 
@@ -67,18 +69,38 @@ def test_fitting_and_scoring(lowered, process):
 def test_topics(lowered, process):
     model = jc.TopicModel(process, smoothing="infer", truncation=16, num_sweeps=4, random_state=0)
     assert lowered(lambda: model.fit(X, heldout=X)).heldout_perplexity_ < X.shape[1]
+    # A GPU adds floats in no fixed order, and a last bit could change a token's topic.
+    sweeps = [x for key, x in lowered.programs.items() if key[0].__name__ == "_advance"]
+    added = re.findall(r'scatter"[^\n]*\n[^\n]*\n[^\n]*stablehlo.add .*?tensor<(\D+)', sweeps[0])
+    assert set(added) == {"i"}
+    lowered.programs.clear()
+    assert model.transform(X).shape == (X.shape[0], model.n_topics_)
+    assert not lowered.programs
 
 
-@pytest.mark.parametrize(("law", "own"), [(jc.GNBP, [0.3, 0.6]), (jc.BNBP, [0.5, 2.0])])
-def test_priors(lowered, law, own):
-    prior = law(3.0, 2.0, own)
-    counts = lowered(lambda: prior.sample(jax.random.key(0)))
-    assert lowered(lambda: prior.log_prob(counts)) < 0
-    assert lowered(lambda: prior.predictive(counts, 0.5).log_prob(counts)).sum() < 0
+def test_the_refinement_stays_on_the_host(lowered):
+    lowered(lambda: jc.NaiveBayes(refine=False, random_state=0).fit(X, Y))
+    before = set(lowered.programs)
+    jc.NaiveBayes(random_state=0).fit(X, Y)
+    assert set(lowered.programs) == before
 
 
-def test_a_partition_and_the_mode(lowered):
-    prior = jc.UniformProcess(1.0, 10)
-    labels = lowered(lambda: prior.sample(jax.random.key(0)))
-    assert lowered(lambda: prior.log_prob(labels)) < 0
-    lowered(lambda: jc.fit(X, method="map"))
+def test_a_discount_and_feature_effects(lowered):
+    posterior = lowered(lambda: jc.fit(X, discount="infer", num_warmup=5, num_samples=5))
+    assert (posterior.samples["discount"] < 1).all()
+    assert lowered(lambda: jc.feature_effects(X_TEST, Y_TEST)).q_value.min() < 0.05
+
+
+def test_sequential_models_run_with_no_cpu_back_end(lowered, monkeypatch):
+    """JAX_PLATFORMS=cuda leaves none."""
+
+    def local_devices(backend=None):
+        raise RuntimeError(f"Unknown backend {backend}")
+
+    monkeypatch.setattr(jax, "local_devices", local_devices)
+    monkeypatch.setattr("jaxcount.models.naive_bayes._MANY_FOR_ACCELERATOR", 2**23)
+    assert jc.NaiveBayes(random_state=0).fit(X, Y).score(X, Y) == 1
+    assert jc.TopicModel(sampler="collapsed", num_sweeps=20).fit(X).n_topics_ > 0
+    assert jc.Clustering(num_sweeps=20).fit(X).score(X[:2]) < 0
+    with pytest.raises(NotImplementedError, match="JAX_PLATFORMS"):
+        jc.HiddenMarkovModel().fit([2, 40, 2])

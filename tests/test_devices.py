@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -144,3 +145,12 @@ def test_when_one_process_dies_the_other_stops_and_the_run_resumes(run, launch):
     np.testing.assert_allclose(
         jc.load("out/model.jaxcount").components_, unbroken.components_, rtol=1e-6
     )
+
+
+def test_sigterm_stops_a_distributed_run(launch):
+    children = launch("topics a.csv --sampler blocked --num-sweeps 1000000 --checkpoint kept")
+    while children[0].poll() is None and not any(Path("kept").glob("*")):
+        time.sleep(0.01)
+    for child in children:
+        child.terminate()
+    assert [child.wait(timeout=600) for child in children] == [-signal.SIGTERM] * 2

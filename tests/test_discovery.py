@@ -253,7 +253,7 @@ def test_the_command_goes_by_group_and_names_the_rows_that_it_leaves_out(run):
     assert {"discovery.png", "discovery.pdf", "backtest.csv"} <= {
         x.name for x in Path("out").iterdir()
     }
-    assert "no column about the rows has that name" in run("discover a.csv --by place").stderr
+    assert "no metadata column has that name" in run("discover a.csv --by place").stderr
 
 
 def test_a_config_can_run_it(run):

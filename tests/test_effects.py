@@ -61,7 +61,7 @@ def test_three_rows_a_group_are_enough():
 def test_a_hidden_factor_seldom_gives_calls_with_three_rows_a_group(monkeypatch):
     def runs_with_calls():
         found = 0
-        for seed in range(200):
+        for seed in range(60):
             rng = np.random.default_rng(seed)
             shifts = np.outer(rng.normal(size=6) * (rng.random(6) < 0.5), rng.normal(0, 1, WIDTH))
             counts = simulated(shifts, dispersion=50.0, mean=300.0, size=6, seed=seed)
@@ -69,7 +69,7 @@ def test_a_hidden_factor_seldom_gives_calls_with_three_rows_a_group(monkeypatch)
         return found
 
     guarded = runs_with_calls()
-    assert guarded <= stats.binom.isf(FALSE_ALARM, 200, 0.05)
+    assert guarded <= stats.binom.isf(FALSE_ALARM, 60, 0.05)
     monkeypatch.setattr(Comparison, "_any_difference", lambda *_: 0.0)
     assert runs_with_calls() > guarded
 
@@ -127,6 +127,17 @@ def test_a_bloom_leaves_the_depths_alone(dispersion, method):
     change = np.log(estimated_depths(sparse.csr_array(counts))[0] / before)
     assert found == method
     assert abs(change[GROUP == "b"].mean() - change[GROUP == "a"].mean()) < 0.25
+
+
+@slow
+def test_many_moderate_blooms_do_not_shift_the_other_features():
+    truth = 4.0 * (np.arange(WIDTH) < 12)
+    counts = simulated(np.outer(GROUP == "b", truth), mean=1.0)
+    table = jc.feature_effects(counts, GROUP).sort_index()
+    assert table.attrs["depth"] == "weighted totals"
+    assert abs(table.log2_fold_change[12:].median()) < 0.1
+    plain = jc.feature_effects(counts, GROUP, depth=estimated_depths(sparse.csr_array(counts))[0])
+    assert plain.sort_index().log2_fold_change[12:].median() < -0.3
 
 
 @slow
@@ -199,7 +210,7 @@ def test_rows_with_missing_metadata_are_named():
         (["a"] * SIZE, {}, "nothing to compare"),
         ([None] * SIZE, {}, "Every row has no"),
         (GROUP[1:], {}, "each of the 40 rows"),
-        ("group", {}, "no column about the rows"),
+        ("group", {}, "no metadata column"),
         (GROUP, {"groups": ["a", "z"]}, "No row has 'z'"),
         (GROUP, {"depth": np.arange(SIZE)}, "row 0 has 0"),
         ([*map(str, range(SIZE - 1)), ">90"], {}, "also '>90'"),

@@ -21,7 +21,7 @@ from jaxcount.numerics.threads import Progress, parallel_map, raise_if_stopped
 Result = TypeVar("Result")
 
 _CHUNK_VALUES = 2**19  # about the entries × lanes of a chunk
-_ENTRIES_PER_ROW = 6  # a row's own terms take as much room as this many entries
+_ENTRIES_PER_ROW = 6  # a row's own terms take as much memory as this many entries
 
 
 class Evidence(NamedTuple):
@@ -113,7 +113,7 @@ def _score(
     scoring.score_entries(model, rows, terms, scores, by_entry)
     scores = np.where(np.diff(rows.edges)[:, None], scores, terms.empty)[:, : classes.num_classes]
     if not np.isfinite(scores).all():
-        raise FloatingPointError("A score left the range of float64. Use firmer hyperpriors.")
+        raise FloatingPointError("A score overflowed float64. Use more informative hyperpriors.")
     return scores
 
 

@@ -184,7 +184,7 @@ class Engine:
             padded = np.asarray(next(self._scorers)(rows))
         scores = padded[: piece.shape[0], : len(self.learned.draws)]
         if not np.isfinite(scores).all():
-            raise FloatingPointError(f"A score left the range of {self.dtype}.")
+            raise FloatingPointError(f"A score overflowed {self.dtype}.")
         return scores
 
     def scores(self, matrix: sparse.csr_array, progress: Progress | None = None) -> np.ndarray:

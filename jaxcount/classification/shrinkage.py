@@ -1,7 +1,7 @@
 """How far the logits of a small training set must shrink, by cross-validation.
 
 The refinement's own held-out rows are still in their classes' totals, so its weights learn a little
-about them. With few rows and a weak signal, that makes it far too sure. Here the held-out rows
+about them. With few rows and a weak signal, that makes it overconfident. Here the held-out rows
 leave the class totals too, and the refinement is fitted again without them.
 """
 

@@ -27,7 +27,7 @@ from jaxcount.cli.topics import topics
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 _MODELS = classify, fit, discover, compare, topics, cluster, regimes
 for function in inspect, *_MODELS, predict, run, simulate, demo:
-    app.command()(command(function))
+    app.command()(command(function, uses_jax=function not in (inspect, discover, cluster)))
 
 
 def _print_version(wanted: bool) -> None:
@@ -42,15 +42,20 @@ def main(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
     distributed: Annotated[
-        bool, typer.Option("--distributed", help="Run as one task of srun.")
+        bool, typer.Option("--distributed", help="Run as one task of a Slurm job, under srun.")
     ] = False,
     coordinator: Annotated[
-        str | None, typer.Option(help="Or by hand: where process 0 listens.", metavar="HOST:PORT")
+        str | None,
+        typer.Option(help="Without Slurm: the address of process 0.", metavar="HOST:PORT"),
     ] = None,
-    num_processes: Annotated[int | None, typer.Option(help="How many there are.", min=1)] = None,
-    process_id: Annotated[int | None, typer.Option(help="This one, from 0.", min=0)] = None,
+    num_processes: Annotated[
+        int | None, typer.Option(help="The number of processes.", min=1)
+    ] = None,
+    process_id: Annotated[
+        int | None, typer.Option(help="This process's index, from 0.", min=0)
+    ] = None,
 ) -> None:
-    """Count matrices whose number of columns is not known in advance."""
+    """Bayesian models for count matrices whose number of columns is not known in advance."""
     write_utf8()
     given = launch.Launch(coordinator, num_processes, process_id)
     launch.launch = given if distributed or set(given) != {None} else None

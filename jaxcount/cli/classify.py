@@ -38,7 +38,8 @@ def classify(
         Path | None, typer.Argument(help="Rows to classify. Columns are matched by name.")
     ] = None,
     folds: Annotated[
-        int | None, typer.Option(help="For cross-validation.", min=2, show_default="5")
+        int | None,
+        typer.Option(help="The number of cross-validation folds.", min=2, show_default="5"),
     ] = None,
     predict: Annotated[
         bool, typer.Option("--predict", help="Print the predictions even if there are labels.")
@@ -66,7 +67,8 @@ def classify(
 ) -> Job:
     """Fit naive Bayes on TRAIN and classify TEST or, without it, cross-validate.
 
-    Reports the accuracy for each class or, if TEST has no labels, prints a prediction a line.
+    By default, a discriminatively trained layer is added to naive Bayes. The command reports each
+    class's accuracy or, if TEST has no labels, prints one prediction per line.
     """
     from jaxcount.reports.classification_report import TABLES, classification_reports, read_task
 

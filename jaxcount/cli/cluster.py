@@ -30,12 +30,10 @@ def cluster(
     compare: Annotated[
         bool, typer.Option("--compare", help="Also score every prior on held-out rows.")
     ] = False,
-    heldout: Annotated[
-        Path | None, typer.Option(help="Other rows, to score. --compare can set some aside itself.")
-    ] = None,
+    heldout: Annotated[Path | None, typer.Option(help="A file of held-out rows to score.")] = None,
     set_aside: Annotated[
         int | None,
-        typer.Option(help="Or leave this many of DATA's rows out, and score those.", min=1),
+        typer.Option(help="Hold out this many of DATA's rows, and score them.", min=1),
     ] = None,
     sample: Annotated[
         int | None, typer.Option(help="Take only this many rows of DATA, at random.", min=1)
@@ -43,17 +41,21 @@ def cluster(
     top: Annotated[int, typer.Option(help="Features to list for a cluster.", min=1)] = 8,
     show: Annotated[int, typer.Option(help="Clusters to print.", min=1)] = 30,
     prior: Annotated[PriorName, model_option("The prior on partitions.")] = PriorName.uniform,
-    n_clusters: Annotated[int | None, model_option("Cut the tree at this many.", min=1)] = None,
+    n_clusters: Annotated[
+        int | None, model_option("Merge or split to get this number of clusters.", min=1)
+    ] = None,
     concentration: Annotated[
         str, model_option("A number, or infer. More gives more clusters.", metavar="THETA")
     ] = "infer",
     discount: Annotated[
-        str, model_option("Of the last two priors: a number, or infer.", metavar="ALPHA")
+        str, model_option("For pitman-yor and generalized: a number, or infer.", metavar="ALPHA")
     ] = "infer",
     likelihood: Annotated[
-        LikelihoodName, model_option("The model of a row.")
+        LikelihoodName, model_option("The likelihood of a row, given its cluster.")
     ] = LikelihoodName.auto,
-    coarseness: Annotated[float, model_option("More gives fewer clusters. 1 predicts best.")] = 3.0,
+    coarseness: Annotated[
+        float, model_option("More gives fewer clusters. 1 gives the best held-out likelihood.")
+    ] = 3.0,
     shuffle: Annotated[bool, model_option("Take the rows in a random order.")] = True,
     num_sweeps: NumSweeps = 100,
     num_warmup: HalfWarmup = None,

@@ -1,6 +1,5 @@
 """``jaxcount compare``."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,10 +10,11 @@ from jaxcount.cli.options import (
     Files,
     Json,
     Labels,
+    Output,
+    Overwrite,
     Pictures,
     Seed,
     model_option,
-    result_option,
 )
 from jaxcount.cli.outputs import Job, Outputs
 
@@ -24,7 +24,8 @@ def compare(
     by: Annotated[
         str | None,
         typer.Option(
-            help="The column with the groups, or with numbers.", show_default="the labels"
+            help="The metadata column with the groups, or a continuous variable.",
+            show_default="the labels",
         ),
     ] = None,
     group: Annotated[
@@ -36,22 +37,25 @@ def compare(
     adjust_for: Annotated[
         list[str] | None, typer.Option(help="A column with a further covariate. May repeat.")
     ] = None,
-    strata: Annotated[str | None, typer.Option(help="That with the pairs or batches.")] = None,
+    strata: Annotated[str | None, typer.Option(help="A column with the pairs or batches.")] = None,
     depth: Annotated[
-        str | None, model_option("That with the rows' depths.", show_default="estimated")
+        str | None,
+        model_option("A column with the rows' depths (size factors).", show_default="estimated"),
     ] = None,
     min_prevalence: Annotated[
-        float, model_option("The share of rows that a tested feature must be in.", min=0, max=1)
+        float, model_option("Test features that occur in this fraction of the rows.", min=0, max=1)
     ] = 0.1,
-    false_discovery_rate: Annotated[float, model_option("The largest q-value of a call.")] = 0.05,
+    false_discovery_rate: Annotated[
+        float, model_option("The largest q-value that is significant.")
+    ] = 0.05,
     level: Annotated[float, model_option("The probability of each interval.")] = 0.95,
-    shuffles: Annotated[int, model_option("Shuffles of the groups for the check.", min=0)] = 20,
+    shuffles: Annotated[int, model_option("Label permutations for the self-check.", min=0)] = 20,
     seed: Seed = 0,
     show: Annotated[int, typer.Option(help="Features to print.", min=1)] = 20,
     labels: Labels = None,
-    output: Annotated[Path | None, result_option("A folder to write tables and JSON in.")] = None,
+    output: Output = None,
     pictures: Pictures = None,
-    overwrite: Annotated[bool, result_option("Replace earlier results.", "--overwrite")] = False,
+    overwrite: Overwrite = False,
     as_json: Json = False,
     *,
     files: Files,

@@ -162,7 +162,9 @@ def read_config(commands: dict[str, Any], path: Path, root: Path) -> Config:
 
         def keyed(table: dict[str, Any], others: list[str]) -> dict[str, Any]:
             for key in table.keys() & set(PLACED_BY_RUN):
-                raise ValueError(f"{key} has no place here: a run keeps all of that in its folder.")
+                raise ValueError(
+                    f"{key} cannot be set: a run writes its outputs to its own folder."
+                )
             keys = [_known("key", key.replace("-", "_"), [*parameters, *others]) for key in table]
             if len(set(keys)) < len(keys):
                 raise ValueError("A key is there twice, with a hyphen and with an underscore.")

@@ -1,11 +1,20 @@
 """``jaxcount discover``."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from jaxcount.cli.options import Data, Features, Files, Json, Labels, Pictures, Seed, result_option
+from jaxcount.cli.options import (
+    Data,
+    Features,
+    Files,
+    Json,
+    Labels,
+    Output,
+    Overwrite,
+    Pictures,
+    Seed,
+)
 from jaxcount.cli.outputs import Job, Outputs
 
 
@@ -13,22 +22,24 @@ def discover(
     data: Data,
     by: Annotated[
         str | None,
-        typer.Option(help="A column about the samples, or label, for a curve for each group."),
+        typer.Option(help="Analyse each group of this metadata column, or of label."),
     ] = None,
     forecast: Annotated[
         int | None,
-        typer.Option(help="Rows to look ahead.", min=1, show_default="as many as each group has"),
+        typer.Option(
+            help="Further rows to forecast.", min=1, show_default="as many as each group has"
+        ),
     ] = None,
     depth: Annotated[
-        float, typer.Option(help="For deeper counting: a multiple of the present total.", min=1)
+        float, typer.Option(help="Also forecast at this multiple of the present depth.", min=1)
     ] = 2.0,
     level: Annotated[float, typer.Option(help="The probability of each interval.")] = 0.9,
     splits: Annotated[int, typer.Option(help="Random splits for the back-test, or 0.", min=0)] = 20,
     seed: Seed = 0,
     labels: Labels = None,
-    output: Annotated[Path | None, result_option("A folder to write tables and JSON in.")] = None,
+    output: Output = None,
     pictures: Pictures = None,
-    overwrite: Annotated[bool, result_option("Replace earlier results.", "--overwrite")] = False,
+    overwrite: Overwrite = False,
     as_json: Json = False,
     *,
     files: Files,

@@ -37,9 +37,12 @@ def fit(
     num_warmup: Warmup = 500,
     num_samples: Annotated[int, model_option("Draws to keep from each chain.", min=1)] = 500,
     seed: Seed = 0,
-    replicas: Annotated[int, typer.Option(help="Matrices to draw for checks, or 0.", min=0)] = 100,
+    replicas: Annotated[
+        int, typer.Option(help="Replicas for posterior predictive checks, or 0.", min=0)
+    ] = 100,
     forecast: Annotated[
-        int | None, typer.Option(help="Rows to look ahead.", min=1, show_default="as many as DATA")
+        int | None,
+        typer.Option(help="Further rows to forecast.", min=1, show_default="as many as DATA"),
     ] = None,
     compare: Annotated[
         bool,

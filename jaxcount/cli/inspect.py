@@ -24,7 +24,7 @@ def inspect(
     features: Features,
     files: Files,
 ) -> Job:
-    """Say what DATA holds, as every command would read it."""
+    """Show how DATA is read: its shape, format, names, labels and metadata."""
     from jaxcount.reports.inputs import inspection_reports
 
     outputs = Outputs(as_json=as_json)

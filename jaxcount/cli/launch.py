@@ -1,8 +1,9 @@
 """Running a command as one of several processes, under ``jax.distributed``."""
 
 import os
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from typing import Any, NamedTuple
 
@@ -25,6 +26,21 @@ launch: Launch | None = None
 """Set by the options that come before the command."""
 
 
+def _gpus_of_task(environment: Mapping[str, str]) -> list[int] | None:
+    """This Slurm task's share of the GPUs that it can see. JAX's default is one for each task."""
+    visible = len(re.findall("[^,]+", environment.get("CUDA_VISIBLE_DEVICES", "")))
+    # "4(x2),1" means two nodes with four tasks each, and then a node with one.
+    runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", environment.get("SLURM_STEP_TASKS_PER_NODE", ""))
+    if not visible or not runs or "JAX_LOCAL_DEVICE_IDS" in environment:
+        return None
+    by_node = [int(tasks) for tasks, repeats in runs for _ in range(int(repeats or 1))]
+    share = visible // by_node[int(environment["SLURM_NODEID"])]
+    if not share or "SLURM_GPUS_PER_TASK" in environment:  # Slurm has divided them already.
+        return list(range(visible))
+    first = share * int(environment["SLURM_LOCALID"])
+    return list(range(first, first + share))
+
+
 def _connect(launch: Launch) -> None:
     import jax
 
@@ -35,6 +51,7 @@ def _connect(launch: Launch) -> None:
         options["cluster_detection_method"] = "deactivate"
     elif "SLURM_STEP_NODELIST" in os.environ:
         options["cluster_detection_method"] = "slurm"
+        options["local_device_ids"] = _gpus_of_task(os.environ)
     else:
         raise ValueError("Outside srun, give --coordinator, --num-processes and --process-id.")
     if (launch.coordinator or "").startswith(_LOOPBACK):  # JAX would listen on every interface
@@ -43,16 +60,26 @@ def _connect(launch: Launch) -> None:
     sys.stdout.flush()
     sys.stdout = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, buffering=1)
     os.dup2(2, 1)
+    # That service would catch SIGTERM, and the job would run on until it was killed.
+    jax.config.update("jax_enable_preemption_service", False)
     jax.distributed.initialize(*launch, **options)
 
 
 @contextmanager
-def on_all_devices() -> Iterator[None]:
-    """Every accelerator, and every process, of which only the first prints a result."""
+def on_all_devices(*, uses_jax: bool) -> Iterator[None]:
+    """Use every accelerator and every process. Only the first process prints a result."""
     import jax
 
     from jaxcount.numerics.devices import is_leader, spread_over
+    from jaxcount.numerics.forks import share_gpu_memory
 
+    share_gpu_memory()
+    platforms = jax.config.values["jax_platforms"]
+    if platforms and "cpu" not in platforms.split(","):  # Sequential work is far quicker there.
+        jax.config.update("jax_platforms", f"{platforms},cpu")
+    if launch is None and not uses_jax:
+        yield
+        return
     if launch is not None and not jax.distributed.is_initialized():
         _connect(launch)
     wanted = launch is not None or jax.default_backend() != "cpu"

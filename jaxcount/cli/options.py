@@ -112,7 +112,7 @@ def result_option(text: str, *names: str) -> typer.models.OptionInfo:
     return typer.Option(*names, help=text, rich_help_panel="Results")
 
 
-Process = Annotated[ProcessName, model_option("The prior on a matrix.")]
+Process = Annotated[ProcessName, model_option("The prior on the count matrix.")]
 Discount = Annotated[
     str,
     model_option(
@@ -121,24 +121,28 @@ Discount = Annotated[
     ),
 ]
 Vocabulary = Annotated[VocabularyName, model_option("How unseen features are scored.")]
-Refine = Annotated[bool, model_option("Fit weights that calibrate the scores.")]
+Refine = Annotated[bool, model_option("Add the discriminatively trained layer.")]
 Baselines = Annotated[
     bool, typer.Option("--baselines", help="Also run multinomial naive Bayes and a linear SVM.")
 ]
-Seed = Annotated[int, model_option("The same seed gives the same result.", min=0)]
+Seed = Annotated[int, model_option("The random seed.", min=0)]
 Json = Annotated[bool, result_option("Print the result as JSON.", "--json")]
 Method = Annotated[MethodName, model_option("Sample the posterior, or find its mode.")]
-Hyperpriors = Annotated[Preset, model_option("The priors on parameters.")]
+Hyperpriors = Annotated[Preset, model_option("The priors on the process's parameters.")]
 Warmup = Annotated[int, model_option("Gibbs sweeps to discard.", min=0)]
+Output = Annotated[Path | None, result_option("A folder to write tables and JSON in.")]
+Overwrite = Annotated[bool, result_option("Replace earlier results.", "--overwrite")]
 Pictures = Annotated[Path | None, result_option("A folder to write pictures in.")]
 Data = Annotated[
-    Path, typer.Argument(help="Counts or texts, in any format that inspect reads, or -.")
+    Path, typer.Argument(help="Counts or texts in any format that inspect reads, or - for stdin.")
 ]
 NumSweeps = Annotated[int, model_option("Gibbs sweeps, warm-up included.", min=1)]
-HalfWarmup = Annotated[int | None, model_option("Those to discard.", min=0, show_default="half")]
+HalfWarmup = Annotated[
+    int | None, model_option("Warm-up sweeps to discard.", min=0, show_default="half")
+]
 NumChains = Annotated[int, model_option("Independent chains.", min=1)]
 
-Labels = Annotated[Path | None, file_option("A file with one label a line.")]
+Labels = Annotated[Path | None, file_option("A file with one label per line.")]
 
 
 @dataclass(frozen=True)
@@ -147,37 +151,50 @@ class Files:
 
     format: Annotated[
         FormatName | None,
-        file_option(f"If the file does not show it: {', '.join(FormatName)}.", metavar="NAME"),
+        file_option(f"The format, if it is not detected: {', '.join(FormatName)}.", metavar="NAME"),
     ] = None
-    transpose: Annotated[bool | None, file_option("Whether the stored rows are features.")] = None
-    metadata: Annotated[Path | None, file_option("A table about the samples, joined by name.")] = (
+    transpose: Annotated[bool | None, file_option("Whether the file has features in its rows.")] = (
         None
     )
-    label_column: Annotated[str | None, file_option("The header of the labels.")] = None
-    missing_label: Annotated[str | None, file_option("A label that means none, such as NA.")] = None
-    vocabulary_file: Annotated[Path | None, file_option("One column name a line.")] = None
-    index_base: Annotated[int | None, file_option("svmlight: the index of its first line.")] = None
-    name_column: Annotated[str | None, file_option("The header of a table's row names.")] = None
-    text_column: Annotated[list[str] | None, file_option("That of its texts. May repeat.")] = None
-    feature_column: Annotated[str | None, file_option("That of a long table's features.")] = None
-    count_column: Annotated[str | None, file_option("That of a long table's counts.")] = None
+    metadata: Annotated[Path | None, file_option("A table of sample metadata, joined by name.")] = (
+        None
+    )
+    label_column: Annotated[str | None, file_option("The column with the labels.")] = None
+    missing_label: Annotated[
+        str | None, file_option("The text of a missing label, such as NA.")
+    ] = None
+    vocabulary_file: Annotated[
+        Path | None, file_option("A file with one feature name per line.")
+    ] = None
+    index_base: Annotated[
+        int | None, file_option("For svmlight: the index of the vocabulary's first word.")
+    ] = None
+    name_column: Annotated[str | None, file_option("The column with the row names.")] = None
+    text_column: Annotated[list[str] | None, file_option("A column of texts. May repeat.")] = None
+    feature_column: Annotated[str | None, file_option("A long table's column of features.")] = None
+    count_column: Annotated[str | None, file_option("A long table's column of counts.")] = None
     metadata_column: Annotated[
-        list[str] | None, file_option("That of numbers that are not counts. May repeat.")
+        list[str] | None,
+        file_option("A numeric column that is metadata, such as an age. May repeat."),
     ] = None
     header: Annotated[bool | None, file_option("Whether a table's first row is a header.")] = None
     delimiter: Annotated[str | None, file_option("The character between a table's cells.")] = None
-    quote: Annotated[str | None, file_option("The mark round a cell, or '' for none.")] = None
+    quote: Annotated[str | None, file_option("The quote character, or '' for none.")] = None
     blanks_as_zero: Annotated[
         bool,
-        typer.Option("--blanks-as-zero", help="An empty cell counts 0.", rich_help_panel="Files"),
+        typer.Option("--blanks-as-zero", help="Read empty cells as 0.", rich_help_panel="Files"),
     ] = False
-    encoding: Annotated[str, file_option("The encoding of any text.")] = "utf-8-sig"
+    encoding: Annotated[str, file_option("The text encoding of the files.")] = "utf-8-sig"
     sheet: Annotated[str | None, file_option("The sheet of a workbook.")] = None
     variable: Annotated[
         str | None, file_option("The array in a .mat or .npz file, or a 10x genome.")
     ] = None
-    layer: Annotated[str | None, file_option("The layer of an annotated matrix, or raw.")] = None
-    feature_type: Annotated[str | None, file_option("The only one to read from 10x data.")] = None
+    layer: Annotated[
+        str | None, file_option("The AnnData or Loom layer with the counts, or raw.")
+    ] = None
+    feature_type: Annotated[
+        str | None, file_option("The 10x feature type to read, such as 'Gene Expression'.")
+    ] = None
     stop_words: Annotated[
         list[str] | None, feature_option("Words to leave out: english, or a file. May repeat.")
     ] = None
@@ -204,20 +221,27 @@ class Features:
 
     min_df: Annotated[
         str | None,
-        feature_option("Drop features in fewer rows: a number, or a share.", metavar="ROWS"),
+        feature_option(
+            "Drop features that occur in fewer rows than this number or fraction.", metavar="ROWS"
+        ),
     ] = None
     max_df: Annotated[
-        str | None, feature_option("Drop those in more, such as 0.5 of the rows.", metavar="ROWS")
+        str | None,
+        feature_option(
+            "Drop features that occur in more rows than this number or fraction.", metavar="ROWS"
+        ),
     ] = None
-    ngrams: Annotated[int, feature_option("Count runs of up to N words.", min=1, max=10)] = 1
+    ngrams: Annotated[int, feature_option("Count n-grams of up to N words.", min=1, max=10)] = 1
 
 
-Annotate = Annotated[Path | None, result_option("An .h5ad file for the rows with their results.")]
-ColorBy = Annotated[str | None, result_option("A column about the samples, to colour pictures by.")]
+Annotate = Annotated[
+    Path | None, result_option("Write the data and its results to this .h5ad file.")
+]
+ColorBy = Annotated[str | None, result_option("A metadata column to colour pictures by.")]
 FalseAlarmRate = Annotated[
     float | None,
     typer.Option(
-        help="Answer unknown for rows unlike any class, and for this share of usual ones.",
+        help="Predict unknown for rows unlike any class, at this false-alarm rate.",
         metavar="RATE",
     ),
 ]

@@ -10,7 +10,7 @@ from typing import IO, TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
-from jaxcount.cli.options import Json, Pictures, result_option
+from jaxcount.cli.options import Json, Output, Overwrite, Pictures, result_option
 from jaxcount.cli.terminal import print_line, progress_bar, say, with_flags
 from jaxcount.extras import require
 
@@ -22,13 +22,13 @@ RESULT, _UNFINISHED = "result.json", "unfinished-outputs"
 
 @dataclass(frozen=True)
 class Outputs:
-    output: Annotated[Path | None, result_option("A folder to write tables and JSON in.")] = None
+    output: Output = None
     pictures: Pictures = None
     save: Annotated[Path | None, result_option("A file for the fitted model.")] = None
     checkpoint: Annotated[
-        Path | None, result_option("A folder for the chains. The same command resumes from it.")
+        Path | None, result_option("A folder for checkpoints. The same command resumes from it.")
     ] = None
-    overwrite: Annotated[bool, result_option("Replace earlier results.", "--overwrite")] = False
+    overwrite: Overwrite = False
     as_json: Json = False
 
     def __post_init__(self) -> None:
@@ -58,7 +58,7 @@ class Outputs:
             if path.is_dir():
                 raise ValueError(f"{path} is a folder, where a file is to be written.")
             if path.exists() and not self.overwrite and name not in own:
-                raise ValueError(f"{path} already exists. Give another place, or --overwrite.")
+                raise ValueError(f"{path} already exists. Give another path, or --overwrite.")
             path.parent.mkdir(parents=True, exist_ok=True)
             try:
                 TemporaryFile(dir=path.resolve().parent).close()

@@ -13,18 +13,25 @@ def predict(
     model: Annotated[Path, typer.Argument(help="A file from --save or jaxcount.save.")],
     data: Data,
     probabilities: Annotated[
-        bool, typer.Option("--probabilities", help="Add a column for each possible answer.")
+        bool,
+        typer.Option(
+            "--probabilities", help="Add the probability of each class, cluster or state."
+        ),
     ] = False,
     batch_size: Annotated[int, typer.Option(help="Rows to read at a time.", min=1)] = 8192,
     float32: Annotated[
         bool | None,
         typer.Option(
-            "--float32/--float64", help="A classifier's precision.", show_default="float32 on a GPU"
+            "--float32/--float64",
+            help="Score a classifier in float32.",
+            show_default="float32 on a GPU",
         ),
     ] = None,
     false_alarm_rate: FalseAlarmRate = None,
     annotate: Annotate = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace that file.")] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace an existing --annotate file.")
+    ] = False,
     *,
     files: Files,
 ) -> Job:

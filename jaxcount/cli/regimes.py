@@ -26,27 +26,43 @@ class EmissionName(StrEnum):
 
 
 def regimes(
-    data: Annotated[Path, typer.Argument(help="A table with a line for each step, or -.")],
-    heldout: Annotated[Path | None, typer.Option(help="Other sequences, to score.")] = None,
-    forecast: Annotated[int, typer.Option(help="Steps to look ahead.", min=0, max=10_000)] = 0,
+    data: Annotated[
+        Path, typer.Argument(help="A table with a row for each time step, or - for standard input.")
+    ],
+    heldout: Annotated[
+        Path | None, typer.Option(help="A file of held-out sequences to score.")
+    ] = None,
+    forecast: Annotated[
+        int, typer.Option(help="Further steps to forecast.", min=0, max=10_000)
+    ] = 0,
     emission: Annotated[
         EmissionName | None,
-        model_option("For counts, measurements or symbols.", show_default="poisson"),
+        model_option(
+            "The distribution of a step: for counts, measurements or symbols.",
+            show_default="poisson",
+        ),
     ] = None,
     stickiness: Annotated[
-        str, model_option("A number, or infer. More gives longer stays.", metavar="KAPPA")
+        str,
+        model_option(
+            "The self-transition weight, or infer. More gives longer regimes.", metavar="KAPPA"
+        ),
     ] = "infer",
-    truncation: Annotated[int, model_option("The most states.", min=2)] = 100,
+    truncation: Annotated[
+        int, model_option("An upper bound on the number of states.", min=2)
+    ] = 100,
     num_sweeps: NumSweeps = 1000,
     num_warmup: HalfWarmup = None,
-    thinning: Annotated[int, model_option("The sweeps for each draw.", min=1)] = 20,
+    thinning: Annotated[int, model_option("Sweeps between kept draws.", min=1)] = 20,
     num_chains: NumChains = 4,
     seed: Seed = 0,
     column: Annotated[
-        list[str] | None, file_option("The header of some values. May repeat.", show_default="all")
+        list[str] | None, file_option("A column of observations. May repeat.", show_default="all")
     ] = None,
-    time_column: Annotated[str | None, file_option("That of the times, or '' for none.")] = None,
-    sequence_column: Annotated[str | None, file_option("That of the sequences' names.")] = None,
+    time_column: Annotated[str | None, file_option("The column of times, or '' for none.")] = None,
+    sequence_column: Annotated[
+        str | None, file_option("The column that names each step's sequence.")
+    ] = None,
     characters: Annotated[
         bool,
         typer.Option(
@@ -55,8 +71,8 @@ def regimes(
     ] = False,
     header: Annotated[bool | None, file_option("Whether the first row is a header.")] = None,
     delimiter: Annotated[str | None, file_option("The character between cells.")] = None,
-    quote: Annotated[str | None, file_option("The mark round a cell, or '' for none.")] = None,
-    encoding: Annotated[str, file_option("The encoding of any text.")] = "utf-8-sig",
+    quote: Annotated[str | None, file_option("The quote character, or '' for none.")] = None,
+    encoding: Annotated[str, file_option("The text encoding of the files.")] = "utf-8-sig",
     sheet: Annotated[str | None, file_option("The sheet of a workbook.")] = None,
     variable: Annotated[str | None, file_option("The array in a .mat or .npz file.")] = None,
     *,

@@ -33,11 +33,12 @@ def run(
         typer.Option(help="The folder to write.", show_default="results/NAME, beside CONFIG"),
     ] = None,
     root: Annotated[
-        Path | None, typer.Option(help="Where its paths start.", show_default="CONFIG's folder")
+        Path | None,
+        typer.Option(help="The base folder of the config's paths.", show_default="CONFIG's folder"),
     ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier run.")] = False,
 ) -> Job:
-    """Run the experiment in CONFIG, or take it up where it stopped."""
+    """Run the experiment in CONFIG, or resume it."""
     from jaxcount.cli.app import app
 
     group: Any = typer.main.get_command(app)

@@ -57,13 +57,13 @@ def _show_notices() -> None:
 
 
 @contextmanager
-def _running() -> Iterator[None]:
+def _running(*, uses_jax: bool) -> Iterator[None]:
     _enable_compilation_cache()
     _show_notices()
     try:
         with warnings.catch_warnings(action="default", category=UserWarning):
             warnings.showwarning = _show_warning
-            with launch.on_all_devices():
+            with launch.on_all_devices(uses_jax=uses_jax):
                 yield
     except BrokenPipeError:
         raise
@@ -97,12 +97,12 @@ def job_of(function: Callable[..., Job], arguments: dict[str, Any]) -> Job:
     return function(**arguments)
 
 
-def command(function: Callable[..., Job]) -> Callable[..., None]:
+def command(function: Callable[..., Job], *, uses_jax: bool) -> Callable[..., None]:
     """The function for Typer, with an option for each field of any dataclass that it takes."""
 
     @wraps(function)
     def call(**arguments: Any) -> None:
-        with _running():
+        with _running(uses_jax=uses_jax):
             job_of(function, arguments).finish(sys.stdout)
 
     groups = _option_groups(function)

@@ -13,13 +13,19 @@ def simulate(
     process: Process = ProcessName.gnbp,
     rows: Annotated[int, model_option("The number of rows.", min=1)] = 10,
     mass: Annotated[float, model_option("More mass gives more columns.")] = 10.0,
-    concentration: Annotated[float, model_option("More of it gives smaller counts.")] = 2.0,
-    discount: Annotated[float, model_option("Below 1. More of it gives more rare columns.")] = 0.0,
+    concentration: Annotated[
+        float, model_option("A larger concentration gives smaller counts.")
+    ] = 2.0,
+    discount: Annotated[
+        float, model_option("Below 1. A larger discount gives more rare columns.")
+    ] = 0.0,
     probs: Annotated[
-        list[float] | None, model_option("GNBP: once, or for each row.", show_default="0.5")
+        list[float] | None,
+        model_option("The GNBP's p. Give it once, or once for each row.", show_default="0.5"),
     ] = None,
     dispersion: Annotated[
-        list[float] | None, model_option("BNBP: once, or for each row.", show_default="1")
+        list[float] | None,
+        model_option("The BNBP's r. Give it once, or once for each row.", show_default="1"),
     ] = None,
     seed: Seed = 0,
     output: Annotated[Path | None, typer.Option(help="A new .csv or .mtx file.")] = None,

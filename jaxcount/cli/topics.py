@@ -29,25 +29,34 @@ from jaxcount.cli.outputs import Job, Outputs
 def topics(
     data: Data,
     heldout: Annotated[
-        Path | None, typer.Option(help="Other tokens of the same documents, to score.")
+        Path | None, typer.Option(help="Held-out tokens of the same documents, for perplexity.")
     ] = None,
     top: Annotated[int, typer.Option(help="Words to list for a topic.", min=1)] = 8,
     show: Annotated[int, typer.Option(help="Topics to print.", min=1)] = 30,
     process: Annotated[
         TopicProcessName, model_option("The prior on topics.")
     ] = TopicProcessName.bnbp,
-    n_topics: Annotated[int | None, model_option("The most topics to find.", min=1)] = None,
+    n_topics: Annotated[
+        int | None, model_option("An upper bound on the number of topics.", min=1)
+    ] = None,
     smoothing: Annotated[
-        str, model_option("A number, or infer. Less gives more topics.", metavar="ETA")
+        str,
+        model_option(
+            "The topics' Dirichlet parameter, or infer. Less gives more topics.", metavar="ETA"
+        ),
     ] = "0.05",
     sampler: Annotated[SamplerName, model_option("The Gibbs sampler.")] = SamplerName.auto,
     num_sweeps: NumSweeps = 1000,
     num_warmup: HalfWarmup = None,
     num_chains: NumChains = 1,
     initial_topics: Annotated[int | None, model_option("Topics to start with.", min=1)] = None,
-    truncation: Annotated[int, model_option("Atoms of the blocked sampler.", min=1)] = 512,
+    truncation: Annotated[
+        int, model_option("The blocked sampler's largest number of topics.", min=1)
+    ] = 512,
     hyperpriors: Hyperpriors = Preset.default,
-    max_tokens: Annotated[int, model_option("A larger total is refused.", min=1)] = 50_000_000,
+    max_tokens: Annotated[
+        int, model_option("Refuse a corpus with more tokens than this.", min=1)
+    ] = 50_000_000,
     seed: Seed = 0,
     labels: Labels = None,
     color_by: ColorBy = None,

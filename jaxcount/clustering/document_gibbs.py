@@ -17,7 +17,7 @@ from jaxcount.numerics import splitmix
 from jaxcount.numerics.threads import raise_if_stopped, stop_flag
 from jaxcount.partitions.label_vectors import renumbered
 
-_CLEAR_GAIN = 0.1  # nats for each non-zero; to part real classes into their subjects gains far less
+_CLEAR_GAIN = 0.1  # nats for each non-zero; splitting real classes into subtopics gains far less
 _FEW_SPLITS = 0.02
 
 

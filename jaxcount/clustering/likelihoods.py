@@ -92,7 +92,7 @@ def empty_tallies(num_words: int, num_slots: int) -> WordCounts:
     num_slots = round_up(num_slots, WIDTH)
     if num_slots * num_words > MAX_CELLS:
         raise ValueError(
-            f"Room for {num_slots:,} clusters, in {num_words:,} features, would pass the limit of "
+            f"A capacity of {num_slots:,} clusters × {num_words:,} features exceeds the limit of "
             f"{MAX_CELLS:,} cells. Drop the rarest features, or fix a lower concentration."
         )
     counts, corpus = np.zeros((num_words, num_slots), np.int32), np.zeros(num_words, np.int32)

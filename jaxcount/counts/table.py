@@ -195,9 +195,7 @@ def column_of(about: pd.DataFrame | None, header: str, argument: str) -> pd.Seri
             [] if about is None else sorted(about, key=lambda x: str(x).lower() != header.lower())
         )
         others = f" Those include {known[:8]}." * bool(known)
-        raise ValueError(
-            f"{argument} is {header!r}, but no column about the rows has that name.{others}"
-        )
+        raise ValueError(f"{argument} is {header!r}, but no metadata column has that name.{others}")
     return about[header]
 
 

@@ -142,6 +142,14 @@ class Comparison:
         least = self._any_difference(ratios, ratios * variances / unmoderated, len(tested), added)
         return Test(statistic, p_values, self._q_values(p_values).clip(least))
 
+    def clearly_changed(self) -> np.ndarray:
+        """Whether each feature is called, with an interval that lies beyond a twofold change."""
+        places = list(range(len(self.design.contrasts)))
+        if not (called := self.test(places).q_value <= 0.05).any():
+            return called
+        centres, widths = (x[:, places] for x in self.estimates(0.95))
+        return called & (np.abs(centres) - widths > np.log(2)).any(1)
+
     def estimates(self, level: float) -> tuple[np.ndarray, np.ndarray]:
         """Features × columns: the coefficients of the mean, and their intervals' half-widths.
 

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import sparse
 
+WEIGHTED_TOTALS = "weighted totals"
 _FEWEST_COMPLETE, _WELL_COUNTED = 5, 10
 _LARGE_SHARE, _ROUNDS = 0.02, 5
 
@@ -31,4 +32,15 @@ def estimated_depths(matrix: sparse.csr_array) -> tuple[np.ndarray, str]:
     complete = matrix[:, np.bincount(matrix.indices, minlength=matrix.shape[1]) == matrix.shape[0]]
     if complete.shape[1] >= _FEWEST_COMPLETE and 2 * complete.sum() > matrix.sum():
         return _median_ratios(complete.toarray()), "median of ratios"
-    return _weighted_totals(matrix), "weighted totals"
+    return _weighted_totals(matrix), WEIGHTED_TOTALS
+
+
+def totals_without(matrix: sparse.csr_array, changed: np.ndarray, depths: np.ndarray) -> np.ndarray:
+    """Weighted totals without the ``changed`` features, which together can act as one bloom.
+
+    It returns ``depths`` itself unless those features hold from a tenth to a half of the counts.
+    """
+    rest = matrix[:, np.setdiff1d(np.arange(matrix.shape[1]), changed)]
+    if not np.diff(rest.indptr).all() or not 0.5 < np.mean(rest.sum(1) / matrix.sum(1)) < 0.9:
+        return depths
+    return _weighted_totals(rest)

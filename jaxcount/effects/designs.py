@@ -195,7 +195,7 @@ def _check_groups(variable: pd.Series, levels: list[Any]) -> None:
         if (size := (variable == level).sum()) < 2:
             raise ValueError(
                 f"The group {level!r} has {'only one row' if size else 'no usable row'}, so its "
-                "variation is unknown. Each group needs two rows, and better three. To compare "
+                "variation is unknown. Each group needs at least two rows. To compare "
                 "the others, list them as groups."
             )
 

@@ -11,7 +11,7 @@ from jaxcount.counts.features import descriptions_of
 from jaxcount.counts.prepared import as_counts
 from jaxcount.counts.table import Counts
 from jaxcount.effects.comparison import Comparison
-from jaxcount.effects.depths import estimated_depths
+from jaxcount.effects.depths import WEIGHTED_TOTALS, estimated_depths, totals_without
 from jaxcount.effects.designs import Design, about_rows, design_of
 from jaxcount.mcmc.schedules import seed_from
 from jaxcount.numerics.threads import Progress
@@ -25,7 +25,7 @@ def _depths(counts: Counts, design: Design, given: Any) -> tuple[np.ndarray, str
     if given is None:
         matrix = counts.matrix[design.rows]
         if len(np.unique(matrix.indices)) < _FEWEST_FEATURES:
-            raise ValueError("So few features cannot show how deep each row is. Give depth.")
+            raise ValueError("There are too few features to estimate the depths. Give depth.")
         return estimated_depths(matrix)
     column = about_rows(counts, given, "depth")
     values = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)[design.rows]
@@ -155,6 +155,10 @@ def feature_effects(
             "Raise min_prevalence or, for single cells, add up those of each sample."
         )
     comparison = Comparison(by_feature[tested], depths, design)
+    if method == WEIGHTED_TOTALS:
+        changed = tested[comparison.clearly_changed()]
+        if (steadier := totals_without(by_feature.T.tocsr(), changed, depths)) is not depths:
+            comparison = Comparison(by_feature[tested], steadier, design)
     (centres, widths), places = comparison.estimates(level), list(range(len(design.contrasts)))
     overall = {"overall_q_value": comparison.test(places).q_value} if places[1:] else {}
     names = pd.RangeIndex(counts.shape[1]) if counts.column_names is None else counts.column_names

@@ -73,7 +73,9 @@ class GroupDraws:
 
 def check_finite(draws: Any) -> Any:
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(draws)):
-        raise FloatingPointError("The sampler left the range of float64. Use firmer hyperpriors.")
+        raise FloatingPointError(
+            "The sampler overflowed float64. Use more informative hyperpriors."
+        )
     return draws
 
 

@@ -40,7 +40,7 @@ def _variable(
             f"The variable {name!r} is a MATLAB {others[name or '']}, and not a matrix of numbers. "
             "Save the counts as one, or export them as CSV."
         )
-    # Labels and other vectors are no rivals to a matrix.
+    # Labels and other vectors are never chosen over a matrix.
     matrices = [name for name, shape in shapes.items() if min(shape, default=0) > 1]
     return the_one("variable", wanted, matrices if matrices and wanted is None else list(shapes))
 

@@ -78,7 +78,7 @@ def read_counts(
         metadata_column: the header of numbers that are not counts, or several.
         header: whether a table's first row names its columns.
         delimiter: the character between a table's cells.
-        quote: the mark round a cell that holds the delimiter, or ``""`` for none. By default it is
+        quote: the character that encloses a quoted cell, or ``""`` for none. By default it is
             ``"``, and stray ones are plain characters.
         blanks_as_zero: whether an empty cell among a table's counts means 0.
         encoding: that of any text.

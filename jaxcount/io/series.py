@@ -170,7 +170,7 @@ def _order(grid: Grid, times: list[int], owners: np.ndarray, notes: list[str]) -
     clocks = [_clock(grid, place) for place in times]
     for row in np.flatnonzero(keys.duplicated() & bool(times))[:1]:
         raise ValueError(
-            f"The time {grid.cells(times[0])[row]!r} comes again at {grid.where(row)}. If the "
+            f"The time {grid.cells(times[0])[row]!r} is repeated at {grid.where(row)}. If the "
             "file holds several sequences, set sequence_column. To take its lines as they come, "
             "set time_column to ''."
         )

@@ -185,7 +185,9 @@ batching.primitive_batchers[_either] = _batch
 
 
 def _needs_a_cpu(*arguments: Array) -> Sequence[Array]:
-    raise NotImplementedError("This loop has no JAX form, so its program must run on a CPU.")
+    raise NotImplementedError(
+        "This sampler runs only on a CPU. If JAX_PLATFORMS is set, add cpu to it, as in cuda,cpu."
+    )
 
 
 def call(

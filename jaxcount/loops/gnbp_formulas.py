@@ -105,7 +105,7 @@ def _(process: GNBPFormulas, rate: Real, own: Real, exposure: Real) -> tuple[Rea
 
 @separate
 def _log_mean_rising(process: GNBPFormulas, shape: Real, rate: Real, m: Real) -> Real:
-    """ln E (r + 1)ₘ / m! over r ~ Gamma(shape, rate), by a trapezoid rule round ln r's mode."""
+    """ln E (r + 1)ₘ / m! over r ~ Gamma(shape, rate), by a trapezoid rule around ln r's mode."""
     mean = shape / rate
     x = high = log1p(m / shape)
     low = width = full(0.0)

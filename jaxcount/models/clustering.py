@@ -290,7 +290,7 @@ class Clustering(ClusterMixin, CountEstimator):
         return softmax(log_odds[:, : len(groups)], 1) @ members
 
     def predict(self, X: Any, *, allow_new: bool = False) -> np.ndarray:
-        """Each row's likeliest cluster. With ``allow_new``, a new one is −1."""
+        """Each row's most probable cluster. With ``allow_new``, a new one is −1."""
         best = self.membership_proba(X, allow_new=allow_new).argmax(1)
         return np.where(best < self.n_clusters_, best, -1)
 

@@ -51,7 +51,7 @@ class HiddenMarkovModel(BaseEstimator):
         random_state: an integer, a NumPy generator, or None for a fresh seed.
 
     Attributes:
-        states_: each training step's state. The commonest is 0.
+        states_: each training step's state. The most common is 0.
         uncertainty_: for each step, the share of the draws that put it in another state.
         n_states_: the number of those states. Single draws often have a few more, with few steps.
         startprob_: the distribution of a sequence's first state.
@@ -205,7 +205,7 @@ class HiddenMarkovModel(BaseEstimator):
         return self._states.probabilities(steps, allow_new=flag("allow_new", allow_new))
 
     def predict(self, X: Any, lengths: Any = None, *, allow_new: bool = False) -> np.ndarray:
-        """Each step's likeliest state. With ``allow_new``, a new one is −1."""
+        """Each step's most probable state. With ``allow_new``, a new one is −1."""
         best = self.predict_proba(X, lengths, allow_new=allow_new).argmax(1)
         return np.where(best < self.n_states_, best, -1)
 

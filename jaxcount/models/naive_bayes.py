@@ -350,7 +350,7 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         return log_softmax(self.predict_joint_log_proba(X), axis=1)
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Rows × classes. Without ``refine``, these probabilities are far too sure."""
+        """Rows × classes. Without ``refine``, these probabilities are overconfident."""
         return softmax(self.predict_joint_log_proba(X), axis=1)
 
     def predict(
@@ -361,7 +361,7 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         unknown_label: Any = UNKNOWN,
         progress: Progress | None = None,
     ) -> np.ndarray:
-        """The likeliest class of each row.
+        """The most probable class of each row.
 
         Args:
             X: the rows.
@@ -390,7 +390,7 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         scores = self._learned.usual_novelty
         if not (rank := int(probability("false_alarm_rate", rate) * (len(scores) + 1) + 1e-9)):
             raise ValueError(
-                f"false_alarm_rate is {rate}, but {len(scores):,} training rows can vouch only for "
+                f"false_alarm_rate is {rate}, but {len(scores):,} training rows can calibrate only "
                 f"a rate of at least 1/{len(scores) + 1:,}."
             )
         return float(scores[-min(rank, len(scores))])

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -50,7 +50,9 @@ def chunk_length(length: int, width: int) -> int:
 def placed(*, sequential: bool) -> AbstractContextManager[Any]:
     """Move a long series of small steps to the CPU. An accelerator would launch each separately."""
     if sequential and on_accelerator():
-        return jax.default_device(jax.local_devices(backend="cpu")[0])
+        # Under JAX_PLATFORMS=cuda there is no CPU back end, so the work stays where it is.
+        with suppress(RuntimeError):
+            return jax.default_device(jax.local_devices(backend="cpu")[0])
     return nullcontext()
 
 

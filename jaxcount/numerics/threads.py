@@ -5,9 +5,11 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextvars import ContextVar
+from functools import cache
 from typing import TypeVar
 
 import jax
+import joblib
 import numpy as np
 
 from jaxcount.numerics.devices import default_device
@@ -38,11 +40,18 @@ def raise_if_stopped() -> None:
         raise CancelledError
 
 
+# Finding the quota reads files, which would slow the prediction of a single row.
+_cores_within_quota = cache(joblib.cpu_count)
+
+
 def num_cores() -> int:
-    """The cores that this process may use."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """The cores that this process may use, within its affinity and its container's quota.
+
+    joblib tells each of its workers its share through ``OMP_NUM_THREADS``.
+    """
+    limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
+    cores = _cores_within_quota()
+    return min(cores, int(limit) or cores) if limit.isdecimal() else cores
 
 
 def _for_threads(function: Callable[[Task], Result], stop: np.ndarray) -> Callable[[Task], Result]:

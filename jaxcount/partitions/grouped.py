@@ -302,7 +302,7 @@ class GroupedPartition(Distribution):
         total = sum(sums)
         if total > (MAX_DRAWN_TOKENS if self.num_sweeps is None else _MAX_TOKENS):
             raise ValueError(
-                f"A draw takes time in the square of its {total:,} tokens, so the limit is "
+                f"A draw takes time quadratic in its {total:,} tokens, so the limit is "
                 f"{MAX_DRAWN_TOKENS:,}. With num_sweeps set, it is {_MAX_TOKENS:,}."
             )
         num_sweeps = self.num_sweeps or max(_SWEEPS_PER_TOKEN * total, _FEWEST_SWEEPS)

@@ -162,11 +162,11 @@ def split_merge(
         (pair, parted, log_proposal), item = state, members[i]
         joined = likelihood.each_with(pair, item)
         odds = jnp.log(rule.old(pair.sizes)) + joined.log_marginals - pair.log_marginals
-        chances = jax.nn.log_softmax(odds)
-        side = jnp.where(splits, jnp.log(coins[item]) < chances[1], labels[item] == names[1])
+        probabilities = jax.nn.log_softmax(odds)
+        side = jnp.where(splits, jnp.log(coins[item]) < probabilities[1], labels[item] == names[1])
         side = side.astype(jnp.int32)
         parted = parted.at[item].set(names[side])
-        return _taking(pair, joined, side), parted, log_proposal + chances[side]
+        return _taking(pair, joined, side), parted, log_proposal + probabilities[side]
 
     pair = likelihood.of(jnp.ones(2, jnp.int32), likelihood.item(anchors))
     start = pair, labels.at[anchors].set(names), jnp.zeros(())

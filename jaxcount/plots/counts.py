@@ -29,11 +29,12 @@ def matrix(counts: Any, *, color_by: Any = None, ax: Any = None) -> Any:
     pixels = tuple(p * new // old for p, new, old in zip(places, image.shape, shape, strict=True))
     np.maximum.at(image, pixels, entries.data)
 
-    ax = axes(ax)
+    ax, largest = axes(ax), max(image.max(), 10)
     shown = ax.imshow(
         np.ma.masked_equal(image, 0),
-        cmap="viridis_r",
-        norm=require("matplotlib.colors", extra="plots").LogNorm(0.7, max(image.max(), 10)),
+        cmap="Blues",
+        # The scale starts below 1, so that a count of 1 is pale but not white like a zero.
+        norm=require("matplotlib.colors", extra="plots").LogNorm(largest ** (-1 / 3), largest),
         aspect="auto",
         interpolation="nearest",
         extent=(-0.5, shape[1] - 0.5, shape[0] - 0.5, -0.5),
@@ -46,6 +47,7 @@ def matrix(counts: Any, *, color_by: Any = None, ax: Any = None) -> Any:
     bar.locator = ticker.LogLocator(subs=(1, 2, 5) if image.max() < 1000 else (1,))
     bar.formatter = ticker.StrMethodFormatter("{x:,.0f}")
     bar.minorticks_off()
+    bar.ax.set_ylim(bottom=0.9)
     ax.set(xlabel="column, in order of first appearance", ylabel="row")
     whole_ticks(ax.xaxis, ax.yaxis)
     return ax

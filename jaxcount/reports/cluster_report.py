@@ -145,7 +145,7 @@ def _agreement(model: Clustering, counts: Counts) -> dict[str, float]:
 
 
 def _clusters(model: Clustering, counts: Counts, top: int) -> pd.DataFrame:
-    """A row for each cluster, with its commonest label if the samples have labels."""
+    """A row for each cluster, with its most common label if the samples have labels."""
 
     def features(names: Any) -> list[list[Any]]:
         lines = model.top_features(top, names=names).to_numpy()
@@ -167,8 +167,8 @@ def _clusters(model: Clustering, counts: Counts, top: int) -> pd.DataFrame:
             for x in zip(model.labels_.tolist(), counts.labels.tolist(), strict=True)
             if x[1] is not None
         )
-        commonest = {cluster: (label, n) for (cluster, label), n in reversed(sizes.most_common())}
-        labels, numbers = zip(*(commonest.get(x, (None, 0)) for x in table.cluster), strict=True)
+        most_common = {cluster: (label, n) for (cluster, label), n in reversed(sizes.most_common())}
+        labels, numbers = zip(*(most_common.get(x, (None, 0)) for x in table.cluster), strict=True)
         table["main_label"], table["main_label_share"] = (
             np.array(labels, object),
             numbers / table.rows,

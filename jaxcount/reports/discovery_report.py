@@ -13,6 +13,7 @@ from jaxcount import plots
 from jaxcount.arguments import probability, warn, whole_number
 from jaxcount.counts.table import Counts, column_of
 from jaxcount.inference.unseen.discovering import MAX_ROWS_AHEAD, Discovery, discovery
+from jaxcount.reports.inputs import without_label
 from jaxcount.reports.report import Listing, Monitor, Picture, Report, number, records
 
 TABLES = "discovery.csv", "curves.csv", "backtest.csv"
@@ -29,11 +30,7 @@ def _groups(
     is_column = counts.row_data is not None and by in counts.row_data
     values = counts.labels if by == "label" and not is_column else None
     values = column_of(counts.row_data, by, "--by") if values is None else values
-    column = pd.Series(values)
-    is_missing = column.astype(str).isin(["", missing])
-    if missing is not None and pd.api.types.is_numeric_dtype(column):
-        is_missing |= column == pd.to_numeric(missing, errors="coerce")
-    codes, names = pd.factorize(column.mask(is_missing), sort=True)
+    codes, names = pd.factorize(without_label(pd.Series(values), missing), sort=True)
     if len(names) > _MOST_GROUPS:
         raise ValueError(f"--by {by} makes {len(names):,} groups, and the limit is {_MOST_GROUPS}.")
     if num_missing := (codes < 0).sum():

@@ -12,16 +12,17 @@ import pandas as pd
 from jaxcount import plots
 from jaxcount.counts.table import Counts
 from jaxcount.effects.tables import feature_effects
+from jaxcount.reports.inputs import without_label
 from jaxcount.reports.report import Line, Listing, Monitor, Picture, Report, records
 
 TABLES = ("effects.csv",)
 _FEATURES_DRAWN = 4
 
 
-def _without_label(counts: Counts, missing: str | None) -> Counts:
+def _with_gaps(counts: Counts, missing: str | None) -> Counts:
     if missing is None or counts.row_data is None:
         return counts
-    return replace(counts, row_data=counts.row_data.mask(counts.row_data.astype(str) == missing))
+    return replace(counts, row_data=counts.row_data.apply(without_label, args=(missing,)))
 
 
 def effect_reports(
@@ -37,8 +38,8 @@ def effect_reports(
     if by is None and counts.labels is None:
         known = [] if counts.row_data is None else counts.row_data.columns[:8].tolist()
         hint = f"They include {known}." if known else "Give those columns with --metadata."
-        raise ValueError(f"Say with --by which column about the samples holds the groups. {hint}")
-    counts, variable = _without_label(counts, missing), by or "label"
+        raise ValueError(f"Give --by, the metadata column that holds the groups. {hint}")
+    counts, variable = _with_gaps(counts, missing), by or "label"
     with monitor.progress("Shuffling") as progress:
         table = feature_effects(counts, variable, progress=progress, **settings)
     rate, facts = settings["false_discovery_rate"], table.attrs

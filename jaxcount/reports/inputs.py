@@ -34,6 +34,14 @@ def read_stop_words(sources: Iterable[str], encoding: str) -> list[str]:
     return sorted(words)
 
 
+def without_label(column: pd.Series, missing: str | None) -> pd.Series:
+    """A column of metadata, with NaN for empty cells and for the value of ``--missing-label``."""
+    is_missing = column.astype(str).isin(["", missing])
+    if missing is not None and pd.api.types.is_numeric_dtype(column):
+        is_missing |= column == pd.to_numeric(missing, errors="coerce")
+    return column.mask(is_missing)
+
+
 @dataclass(frozen=True)
 class TrainingSet:
     """Training counts, with the counter and the fitted filter that made them, if any."""

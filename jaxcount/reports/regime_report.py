@@ -165,8 +165,8 @@ def state_predictions(
         values = values.map(lambda text: known.get(text, text))
     elif model.table_columns_ is None and model.column_names_ is not None:
         values = values.set_axis(model.column_names_, axis=1)
-    chances = model.predict_proba(values, series.lengths)
-    table = pd.DataFrame({"state": chances.argmax(1), "confidence": chances.max(1)})
+    probabilities = model.predict_proba(values, series.lengths)
+    table = pd.DataFrame({"state": probabilities.argmax(1), "confidence": probabilities.max(1)})
     if every:
-        table = table.join(pd.DataFrame(chances).rename(columns="p({})".format))
+        table = table.join(pd.DataFrame(probabilities).rename(columns="p({})".format))
     return Report(text=[Verbatim(as_csv(_beside(series, table), header=True))])

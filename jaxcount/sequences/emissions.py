@@ -152,7 +152,7 @@ class Poisson(Emission):
 
 
 class Categorical(Emission):
-    """A Dirichlet prior round the symbols' overall frequencies. The last symbol is any new one."""
+    """A Dirichlet prior centred on the overall frequencies. The last symbol is any new one."""
 
     name = "categorical"
 
@@ -248,7 +248,7 @@ class Gaussian(Emission):
         if (far := (np.abs(values) > _FARTHEST).any(1)).any():
             raise ValueError(
                 f"Step {np.flatnonzero(sequences.observed)[far.argmax()]} lies more than "
-                f"{_FARTHEST:,.0f} usual changes from the median. If it stands for a missing "
+                f"{_FARTHEST:,.0f} typical step sizes from the median. If it stands for a missing "
                 "value, write NaN."
             )
         return values

@@ -28,7 +28,7 @@ def summarise_paths(paths: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray, li
     """Each step's state, the share of draws against it, and the label of each draw's states.
 
     The states of every draw vote for those of the most central one. A state that wins no step is
-    dropped, and the vote is held again. The commonest state comes first.
+    dropped, and the vote is held again. The most common state comes first.
     """
     num_steps = len(paths[0])
     stride, steps = -(-num_steps // _STEPS_TO_COMPARE), np.arange(num_steps)

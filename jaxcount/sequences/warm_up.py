@@ -1,6 +1,6 @@
 """Moves that find the states sooner than Gibbs sweeps do. They are not exact, so warm-up has them.
 
-A sweep seldom makes a state that the prior does not chance upon. It merges two copies of a state
+A sweep seldom makes a state that the prior does not propose. It merges two copies of a state
 only by a random walk, which takes longer the more steps there are.
 """
 
@@ -138,7 +138,7 @@ def _merge_gains(tallies: Tallies, emission: Emission, state: int) -> np.ndarray
 
 
 def with_merges(state: Any, steps: Steps, emission: Emission) -> Any:
-    """Merge the likeliest pairs of states for as long as that raises `_merit`."""
+    """Merge the most probable pairs of states for as long as that raises `_merit`."""
     atoms, tallies = in_use(state)
     size, best, failures = len(atoms), _merit(tallies, steps, emission), 0
     gains = np.array([_merge_gains(tallies, emission, k) for k in range(size)])

@@ -220,7 +220,7 @@ class BlockedSampler:
         cells = layout.cell_counts(counts, topics)
         if self.mesh is not None:
             cells = lax.all_gather(cells, AXIS, tiled=True)
-        arguments = cells, counts.sum(0), layout.num_words, self.shapes.commonest
+        arguments = cells, counts.sum(0), layout.num_words, self.shapes.most_common
         return old._replace(smoothing=update_smoothing(seed, old.smoothing, *arguments))
 
     def step(
@@ -257,7 +257,7 @@ def _observe(
     sizes, (mass, c, _, smoothing) = word_counts.sum(0), state.draw
     weights, spare = jnp.where(sizes > 0, state.weights, 0), state.weights.sum(where=sizes == 0)
     # Each token takes a share of its cell's term, since most cells are empty.
-    counts = jnp.arange(sampler.shapes.commonest + 1.0)
+    counts = jnp.arange(sampler.shapes.most_common + 1.0)
     shares = lax.optimization_barrier(log_rising(smoothing, counts) / jnp.maximum(counts, 1))
     words = shares[layout.cell_counts(word_counts, state.topics)].sum()
     topics = log_rising(layout.num_words * smoothing, sizes.astype(float)).sum()

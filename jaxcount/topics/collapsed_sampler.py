@@ -88,7 +88,7 @@ class CollapsedChain(TopicChain):
         return self.rule.totals(counts.sizes, counts.topic_tables)[: counts.num_slots[0]]
 
     def _words(self) -> Words:
-        corpus, counts, beyond = self.corpus, self.counts, np.zeros(self.corpus.commonest)
+        corpus, counts, beyond = self.corpus, self.counts, np.zeros(self.corpus.most_common)
         count_cells(corpus.tokens.word_edges, counts.topics, self.work.word_counts, beyond)
         sizes = counts.sizes[: counts.num_slots[0]]
         return Words(beyond[: np.count_nonzero(beyond)], sizes, float(corpus.num_words))

@@ -73,7 +73,7 @@ class Corpus:
         )
 
     @cached_property
-    def commonest(self) -> int:
+    def most_common(self) -> int:
         """The most tokens of one word."""
         return int(self.entries.sum(0).max())
 
@@ -92,7 +92,7 @@ class Corpus:
 def check_room(num_topics: int, size: int, advice: str) -> None:
     if size * num_topics > MAX_CELLS:
         raise ValueError(
-            f"Room for {num_topics:,} topics, in {size:,} rows and words, would pass the limit of "
+            f"A capacity of {num_topics:,} topics × {size:,} rows and words exceeds the limit of "
             f"{MAX_CELLS:,} cells. {advice}"
         )
 
@@ -109,11 +109,11 @@ class Shapes(NamedTuple):
     """Padded sizes: the words in use, and the most tokens of one word."""
 
     words: int
-    commonest: int
+    most_common: int
 
     @classmethod
     def of(cls, corpus: Corpus) -> "Shapes":
-        return cls(bucket(len(corpus.columns), 256), bucket(corpus.commonest, 256))
+        return cls(bucket(len(corpus.columns), 256), bucket(corpus.most_common, 256))
 
 
 class PaddedCorpus(NamedTuple):

@@ -73,7 +73,7 @@ class Topics:
     def top(self, number: int, *, distinctive: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """Topic × rank: places among ``columns``, and which of them the topic holds.
 
-        It holds its likeliest word, and any of which it has half a token on average. The rest owe
+        It holds its top word, and any of which it has half a token on average. The rest owe
         their probability to the smoothing.
         """
         shares = self.by_word[:-1].T

@@ -104,7 +104,7 @@ def warn_if_truncated(trace: pd.DataFrame, truncation: int) -> None:
         warn(
             f"{most:.0f} of the {truncation} atoms were in use, so the truncation limits the "
             "number of topics. Raise truncation or, if that number is still falling, num_sweeps. "
-            "To ask for so few topics, pass n_topics.",
+            "To limit the number of topics, pass n_topics.",
             ConvergenceWarning,
         )
 

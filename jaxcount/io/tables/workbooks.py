@@ -49,7 +49,7 @@ def _column_number(letters: bytes) -> int:
 def _refuse_stray_cells(xml: bytes, name: str) -> None:
     """Raise if a few distant cells make a sheet huge.
 
-    The library takes memory for the whole rectangle round the filled cells.
+    The library takes memory for the whole rectangle around the filled cells.
     """
     last = _FILLED_CELL.match(xml, max(xml.rfind(b' r="'), 0))
     if last and int(last[2]) * 27 * 26 <= _ALWAYS_ALLOWED and not re.search(rb' r="[A-Z]{3}', xml):
@@ -124,7 +124,7 @@ def sheets_of(source: Source, options: Options) -> dict[str, Callable[[], Grid]]
     if options.sheet is not None:
         names = [the_one("sheet", options.sheet, book.sheet_names)]
     filled = {name: rows for name in names if (rows := _rows(book, file, name, options))}
-    # A sheet of notes is no rival to a table.
+    # A sheet of notes is never chosen over a table.
     tables = {
         name: x
         for name, x in filled.items()
