@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test test-slow notebooks docs lint benchmark gpu
+.PHONY: install demo test test-slow notebooks docs lint peers performance benchmark gpu
 
 install: $(VENV)/installed
 
@@ -52,9 +52,14 @@ gpu:
 			--numprocesses auto --maxprocesses 14 $(GPU_TESTS:%=tests/test_%.py) && exit $$first \
 	) 2>&1 | tee "$(RESULTS)"
 
-benchmark: install
-	$(if $(DATA),,$(error Give the data folder: make benchmark DATA=path))
+peers: install
+	$(if $(DATA),,$(error Give the data folder, as in: make performance DATA=path))
 	$(BIN)/python -m pip install --quiet --editable '.[benchmarks]'
+
+performance: peers
+	$(BIN)/python benchmarks/headlines.py "$(DATA)"
+
+benchmark: peers
 	$(BIN)/python benchmarks/classifier.py "$(DATA)"
 	$(BIN)/python benchmarks/learning_curves.py "$(DATA)"
 	$(BIN)/python benchmarks/accuracy.py "$(DATA)"

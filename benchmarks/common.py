@@ -23,6 +23,7 @@ class Split(NamedTuple):
     test_labels: np.ndarray
 
 
+Part = Callable[[Path], None]
 PUBLISHED = {"vocabulary": "infinite", "refine": False}
 
 
@@ -32,13 +33,13 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     return result
 
 
-def run_parts(description: str | None, parts: dict[str, Callable[[Path], None]]) -> None:
-    """Run them all on the data folder, or the one that ``--only`` names."""
+def run_parts(description: str | None, parts: dict[str, Part], **excerpts: Part) -> None:
+    """Run all parts on the data folder, or the one part or excerpt that ``--only`` names."""
     options = parser(description)
-    options.add_argument("--only", choices=parts)
+    options.add_argument("--only", choices=parts | excerpts)
     arguments = options.parse_args()
     for name in [arguments.only] if arguments.only else parts:
-        parts[name](arguments.data)
+        (parts | excerpts)[name](arguments.data)
 
 
 def split_files(folder: Path) -> list[Path]:

@@ -62,8 +62,9 @@ def large_counts(data: Path, process: str) -> dict[str, float]:
 def main() -> None:
     options = parser(__doc__)
     options.add_argument("--once", choices=PROCESSES, help="one measurement, for this script")
-    options.add_argument("--copies", type=int, help="with --once: 20 Newsgroups so many times")
+    options.add_argument("--copies", type=int, help="with --once: copies of 20 Newsgroups")
     options.add_argument("--many-classes", action="store_true", help="that one measurement")
+    options.add_argument("--only", choices=["classes"], help="stop after the 1,000 classes")
     arguments = options.parse_args()
     if arguments.many_classes:
         print(json.dumps(many_classes()))
@@ -78,7 +79,7 @@ def main() -> None:
     line = "1,000 classes, 100,000 rows, {non_zeros:,} non-zeros, cold: fit {fit:.0f} s, "
     line += "predict 10,000 rows {predict:.0f} s, accuracy {right:.3f}, {peak:.2f} GB"
     print(line.format(**in_new_process(__file__, arguments.data, "--many-classes")), flush=True)
-    for process in PROCESSES:
+    for process in () if arguments.only else PROCESSES:
         measure = partial(in_new_process, __file__, arguments.data, "--once", process)
         one, ten = measure("--copies", 1), measure("--copies", 10)
         ratios = (f"{key} {ten[key] / one[key]:.1f} ×" for key in ("fit", "predict", "peak"))

@@ -43,7 +43,7 @@ def planted(emission: str, size: int, num_steps: int, seed: int) -> tuple[np.nda
     return (bounds[states, :-1] < rng.random((num_steps, 1))).sum(1, keepdims=True), states
 
 
-def held_out(data: Path) -> None:
+def held_out(data: Path, *, only_text: bool = False) -> None:
     text = (data / "sequences" / "alice.txt").read_text("utf-8")
     codes = np.unique(list(text), return_inverse=True)[1][:, None]
     spikes = np.load(data / "sequences" / "hippocampus.npz")
@@ -53,7 +53,7 @@ def held_out(data: Path) -> None:
     for name, emission, train, test, lengths, own in (
         ("alice", "categorical", codes[:1000], codes[1000:5000], None, lambda x: letters(x[:, 0])),
         ("hippocampus", "poisson", *runs, [500, 500], np.asarray),
-    ):
+    )[: 1 if only_text else 2]:
         for seed in SEEDS:
             model = jc.HiddenMarkovModel(emission, random_state=seed)
             time = seconds(partial(model.fit, own(train), lengths))
@@ -124,4 +124,5 @@ if __name__ == "__main__":
     if sys.argv[1:2] == ["--steps"]:
         print(json.dumps(long_fit(int(sys.argv[2]))))
     else:
-        run_parts(__doc__, {"held-out": held_out, "states": states, "speed": speed, "size": size})
+        parts = {"held-out": held_out, "states": states, "speed": speed, "size": size}
+        run_parts(__doc__, parts, text=partial(held_out, only_text=True))

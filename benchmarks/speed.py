@@ -16,15 +16,14 @@ from sklearn.svm import LinearSVC
 from jaxcount import NaiveBayes, TextCounter
 
 
-def svm(split: Split) -> None:
-
+def svm(split: Split) -> float:
     model = make_pipeline(TfidfTransformer(sublinear_tf=True), LinearSVC())
-    model.fit(split.train, split.train_labels).predict(split.test)
+    return model.fit(split.train, split.train_labels).score(split.test, split.test_labels)
 
 
-def ours(split: Split, process: str = "gnbp", **options: Any) -> None:
+def ours(split: Split, process: str = "gnbp", **options: Any) -> float:
     model = NaiveBayes(process, random_state=0, **options)
-    model.fit(split.train, split.train_labels).predict(split.test)
+    return model.fit(split.train, split.train_labels).score(split.test, split.test_labels)
 
 
 def show(work: str, time: float, peer: str, peer_time: float) -> None:
@@ -35,7 +34,7 @@ def show(work: str, time: float, peer: str, peer_time: float) -> None:
 
 
 def warm(split: Split, rounds: int) -> None:
-
+    print(f"accuracy {ours(split):.1%}, and the SVM's {svm(split):.1%}")
     peer = MultinomialNB().fit(split.train, split.train_labels)
     for process in ("gnbp", "nbp", "bnbp"):
         default = partial(ours, split, process)
@@ -56,7 +55,6 @@ def warm(split: Split, rounds: int) -> None:
 
 
 def one_text(data: Path) -> None:
-
     pipelines = {
         "ours": make_pipeline(TextCounter(), NaiveBayes(random_state=0)),
         "SVM": make_pipeline(TfidfVectorizer(sublinear_tf=True), LinearSVC()),

@@ -39,6 +39,7 @@ def test_slurm_tasks_divide_the_gpus_of_their_node(visible, tasks, task, others,
 )
 def test_threads_keep_within_the_quota_and_the_limit(monkeypatch, limit, expected):
     monkeypatch.setattr(threads, "_cores_within_quota", lambda: 6)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16), raising=False)
     monkeypatch.setenv("OMP_NUM_THREADS", limit)
     assert threads.num_cores() == expected
 

@@ -51,6 +51,8 @@ def num_cores() -> int:
     """
     limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
     cores = _cores_within_quota()
+    if hasattr(os, "sched_getaffinity"):  # which can change while the process runs
+        cores = min(cores, len(os.sched_getaffinity(0)))
     return min(cores, int(limit) or cores) if limit.isdecimal() else cores
 
 

@@ -1,0 +1,60 @@
+"""Every figure of the README and of docs/performance.md, in one run of under half an hour."""
+
+import platform
+import re
+import subprocess
+import sys
+from importlib.metadata import version
+from pathlib import Path
+from time import perf_counter
+
+from common import parser
+
+STEPS = [
+    "speed --rounds 3",
+    "first_call --rounds 1",
+    "fits --rounds 1",
+    "streams --only million",
+    "streams --only cores",
+    "streams --only precision",
+    "scaling --only classes",
+    "density",
+    "mixing --only speed --rounds 1",
+    "topic_speed --only sweeps",
+    "topic_speed --only transform",
+    "clusters --only sweeps",
+    "sequences --only speed",
+    "sequences --only size",
+    "differences --only pasilla",
+    "reading",
+    "topic_quality --only jacm",
+    "sizes --only clusters",
+    "discovery",
+    "differences --only real",
+    "sequences --only text",
+]
+
+
+def describe_machine() -> str:
+    details = Path("/proc/cpuinfo")
+    lines = details.read_text() if details.exists() else ""
+    processor = dict(re.findall(r"(model name|cpu family)\s*: (.*)", lines)) or platform.processor()
+    libraries = (f"{name} {version(name)}" for name in ("jax", "numba", "scikit-learn"))
+    return f"{processor}, Python {platform.python_version()}, {', '.join(libraries)}"
+
+
+def main() -> None:
+    data, start, failed = parser(__doc__).parse_args().data, perf_counter(), []
+    print(describe_machine())
+    for step in STEPS:
+        print(f"\n# {step}, after {(perf_counter() - start) / 60:.1f} minutes", flush=True)
+        name, *options = step.split()
+        line = [sys.executable, Path(__file__).with_name(f"{name}.py"), data, *options]
+        if subprocess.run(line).returncode:
+            failed.append(step)
+    print(f"\nThat took {(perf_counter() - start) / 60:.1f} minutes.")
+    sys.exit(f"These steps failed: {failed}" if failed else 0)
+
+
+if __name__ == "__main__":
+    main()
