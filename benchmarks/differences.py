@@ -36,6 +36,7 @@ def ours(counts: np.ndarray, design: pd.DataFrame) -> pd.DataFrame:
 
 def deseq(counts: np.ndarray, design: pd.DataFrame, cores: int | None = 1) -> pd.DataFrame:
     """It does not get the pairs: with a column for each, one fit takes many minutes."""
+    counts, design = counts[counts.any(1)], design[counts.any(1)]  # It fails on an empty row.
     about, is_sparse = design.astype(str).rename(str), not counts.all(0).any()
     data = DeseqDataSet(
         counts=pd.DataFrame(counts, about.index),

@@ -102,6 +102,31 @@ def test_several_groups_are_compared_with_the_first():
 
 
 @slow
+def test_a_group_in_few_strata_is_judged_by_their_noise():
+    """Most features are far larger, and so noisier, in some patients than in the others."""
+    patient = np.concatenate([np.arange(80) // 2, np.arange(5)])
+    groups = np.array([*np.tile(["a", "b"], 40), *"ccccc"])
+    shared = np.random.default_rng(1).normal(0, 4, (40, WIDTH))[patient]
+    counts = simulated(shared, dispersion=0.3, mean=0.1, size=85)
+    table = jc.feature_effects(counts, groups, strata=patient, depth=np.ones(85))
+    assert table.attrs["num_rows"] == {"b vs a": 85, "c vs a": 15}
+    p_values = table.p_value[table.contrast == "c vs a"].dropna()
+    assert (p_values < 0.001).sum() <= stats.binom.isf(FALSE_ALARM, len(p_values), 0.001)
+
+
+def test_groups_that_never_share_a_stratum_are_compared_through_a_third():
+    groups = np.where(PAIR < 10, GROUP, np.where(GROUP == "a", "c", "b"))
+    design = design_of(jc.Counts(COUNTS), groups, None, PAIR, None)
+    indirect = design.focused(1)
+    assert (len(indirect.rows), np.linalg.matrix_rank(indirect.within)) == (SIZE, 2)
+
+
+def test_a_group_that_looks_like_a_missing_value_is_warned_of():
+    with pytest.warns(UserWarning, match="'None' is compared as a group"):
+        design_of(jc.Counts(COUNTS), [*GROUP[3:], *["None"] * 3], None, None, None)
+
+
+@slow
 def test_depth_is_not_taken_for_a_difference(monkeypatch):
     """These counts have heavier tails than the model's, and one group is ten times as deep."""
     rng = np.random.default_rng(3)
@@ -113,7 +138,7 @@ def test_depth_is_not_taken_for_a_difference(monkeypatch):
         return stats.ttest_1samp(values, 0).pvalue
 
     assert bias() > FALSE_ALARM
-    monkeypatch.setattr(Comparison, "_shares", lambda self, _: np.ones(SIZE))
+    monkeypatch.setattr(Comparison, "_shares", lambda self: np.ones(SIZE))
     assert bias() < FALSE_ALARM
 
 
@@ -150,7 +175,7 @@ def test_the_fit_is_the_mode_of_the_negative_binomial_posterior():
         means = depths * np.exp(x[0] + x[1] * (GROUP == "b"))
         return x[1] ** 2 / 32 - stats.nbinom.logpmf(COUNTS[:, 0], r[0], r[0] / (r[0] + means)).sum()
 
-    assert found[0, 0] == pytest.approx(optimize.minimize(loss, [-5, 0]).x[1], abs=1e-3)
+    assert found[0] == pytest.approx(optimize.minimize(loss, [-5, 0]).x[1], abs=1e-3)
     assert np.median(r) == pytest.approx(2, rel=0.1)
 
 

@@ -1,5 +1,6 @@
 """Second files: metadata, labels and vocabularies."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -129,3 +130,20 @@ def test_a_blank_line_never_shifts_a_vocabulary(read):
     assert words("\nyew\n\nfir\n", "1\n2\n1\n1 2 7\n", "docword") == ["fir"]
     with pytest.raises(ValueError, match="Line 1 is empty"):
         words("\nyew\nfir\nbox\n", "1 1:7")
+
+
+def test_names_that_nearly_match_are_pointed_out(read, tmp_path):
+    (tmp_path / "m.csv").write_text("file,dose\nuntreated1fb,0\ntreated1fb,2\n")
+    with pytest.raises(ValueError, match="closest is 'untreated1fb', in the column 'file'"):
+        read("sample,a,b\nuntreated1,1,2\ntreated1,3,4\n", metadata=tmp_path / "m.csv")
+
+
+def test_rows_of_one_patient_share_a_fold(run):
+    """Labels are arbitrary, so only a patient's other rows could give one away."""
+    rng, patient = np.random.default_rng(0), np.arange(90) // 3
+    table = pd.DataFrame(rng.poisson(rng.gamma(0.1, 20, (30, 200))[patient])).add_prefix("w")
+    table.assign(label=patient % 2, who=[f"p{x}" for x in patient]).to_csv("a.csv", index=False)
+    command = "classify a.csv --label-column label --no-refine --process nbp --json"
+    plain, grouped = (json.loads(run(command + x).stdout) for x in ("", " --fold-by who"))
+    assert plain["accuracy"] > 0.75 > grouped["accuracy"]
+    assert "there are 30" in run(f"{command} --fold-by who --folds 31").stderr

@@ -60,6 +60,10 @@ def classify(
     test_labels: Labels = None,
     false_alarm_rate: FalseAlarmRate = None,
     annotate: Annotate = None,
+    fold_by: Annotated[
+        str | None,
+        typer.Option(help="A metadata column, such as the patient, whose rows share a fold."),
+    ] = None,
     *,
     outputs: Outputs,
     features: Features,
@@ -72,8 +76,9 @@ def classify(
     """
     from jaxcount.reports.classification_report import TABLES, classification_reports, read_task
 
-    if test is not None and folds is not None:
-        raise ValueError("--folds is for cross-validation, so leave out TEST.")
+    for option, value in ("--folds", folds), ("--fold-by", fold_by):
+        if test is not None and value is not None:
+            raise ValueError(f"{option} is for cross-validation, so leave out TEST.")
     if test is None and test_labels is not None:
         raise ValueError("--test-labels needs a TEST file.")
     outputs.claim(TABLES, annotate)
@@ -86,6 +91,7 @@ def classify(
         annotate=annotate,
         predict=predict,
         folds=folds,
+        fold_by=fold_by,
         false_alarm_rate=false_alarm_rate,
         baselines=baselines,
         wants_model=outputs.save is not None,

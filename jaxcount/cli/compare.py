@@ -65,7 +65,7 @@ def compare(
 
     outputs = Outputs(output=output, pictures=pictures, overwrite=overwrite, as_json=as_json)
     outputs.claim(TABLES)
-    counts = files.reader(Features()).read(data, labels, outputs.monitor).counts
+    counts = files.reader(Features()).dataset(data, outputs.monitor, labels=labels).training.counts
     reports = effect_reports(
         counts,
         outputs.monitor,

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
+from difflib import SequenceMatcher
 from typing import Any, ClassVar, NoReturn
 
 import numpy as np
@@ -191,10 +192,10 @@ def warn_of_other_order(argument: str, values: Any, names: pd.Index | None) -> N
 
 def column_of(about: pd.DataFrame | None, header: str, argument: str) -> pd.Series:
     if about is None or header not in about:
-        known = (
-            [] if about is None else sorted(about, key=lambda x: str(x).lower() != header.lower())
-        )
-        others = f" Those include {known[:8]}." * bool(known)
+        known = [] if about is None else about.columns.tolist()
+        if len(known) > 20:  # the closest names first
+            known.sort(key=lambda x: -SequenceMatcher(None, str(x).lower(), header.lower()).ratio())
+        others = f" Those include {known[:20]}." * bool(known)
         raise ValueError(f"{argument} is {header!r}, but no metadata column has that name.{others}")
     return about[header]
 

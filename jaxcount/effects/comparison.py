@@ -1,4 +1,4 @@
-"""The tests and the fold changes of all features under one design."""
+"""The tests and the fold changes of all features, for one contrast."""
 
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -30,7 +30,7 @@ def _less_skewed(statistic: np.ndarray, skewness: np.ndarray) -> np.ndarray:
 
 
 class Comparison:
-    """``counts`` is features × rows, and each feature has some."""
+    """``counts`` is features × rows, and each feature has some. The first column is tested."""
 
     def __init__(self, counts: sparse.csr_array, depths: np.ndarray, design: Design) -> None:
         self.counts, self.design = counts, design
@@ -38,22 +38,20 @@ class Comparison:
         self.columns = design.columns - design.columns.mean(0)
         self.means = counts.sum(1) / np.exp(self.log_depths).sum()
 
-    def _fit(
-        self, r: np.ndarray, *, held: list[int] | None = None, within_strata: bool = True
-    ) -> Any:
-        """Solve the scale score or, with some coefficients ``held`` at 0, the weight score.
+    def _fit(self, r: np.ndarray, *, held: bool = False, within_strata: bool = True) -> Any:
+        """Solve the scale score or, with the tested coefficient ``held`` at 0, the weight score.
 
         The result is a `Fit` of NumPy arrays, with an axis of features.
         """
         precisions = np.full(self.columns.shape[1], _PRECISION)
-        precisions[held or []] = _HELD
-        shares = self._shares(held) if held else np.ones(len(self.log_depths))
+        precisions[0] = _HELD if held else _PRECISION
+        shares = self._shares() if held else np.ones(len(self.log_depths))
         shared = from_numpy(Covariates)(
             self.log_depths + np.log(shares),
             self.columns,
             self.design.strata * within_strata,
             precisions,
-            np.bool_(bool(held)),
+            np.bool_(held),
         )
         num_strata = self.design.num_strata if within_strata else 1
 
@@ -67,13 +65,13 @@ class Comparison:
         limits = r**2 * special.zeta(2, r)
         return over_features(fit, self.counts, len(precisions), r, limits)
 
-    def _shares(self, tested: list[int]) -> np.ndarray:
-        """How much of each row to keep, so that depth no longer goes with the tested columns.
+    def _shares(self) -> np.ndarray:
+        """How much of each row to keep, so that depth no longer goes with the tested column.
 
         Real counts are not quite negative binomial, so an offset alone would leave a bias.
         """
         slopes = np.linalg.lstsq(self.design.within, self.log_depths)[0]
-        fitted = self.columns[:, tested] @ slopes[tested]
+        fitted = self.columns[:, 0] * slopes[0]
         return np.exp(fitted.min() - fitted)
 
     @cached_property
@@ -101,10 +99,8 @@ class Comparison:
         weights = (self.means / (self.means + self.dispersions)) ** 2
         return weights / weights.mean()
 
-    def _any_difference(
-        self, ratios: np.ndarray, unmoderated: np.ndarray, size: int, added: float
-    ) -> float:
-        """A p-value for the hypothesis that no feature differs, from F ratios of ``size`` columns.
+    def _any_difference(self, ratios: np.ndarray, unmoderated: np.ndarray, added: float) -> float:
+        """A p-value for the hypothesis that no feature differs, from the squared statistics.
 
         Moderation treats the features' noise as independent. With few rows, a hidden factor often
         falls along the groups and moves thousands of features at once. Two Simes tests withstand
@@ -113,14 +109,15 @@ class Comparison:
         """
         own, total = self.design.freedom, self.design.freedom + added
         bulk = np.median(ratios[self._weights >= np.median(self._weights)])
-        inflation = max(bulk / stats.f.median(size, total), 1)
-        alone = self._q_values(stats.f.sf(unmoderated, size, own)).min()
-        deflated = self._q_values(stats.f.sf(ratios / inflation, size, total)).min()
+        inflation = max(bulk / stats.f.median(1, total), 1)
+        alone = self._q_values(stats.f.sf(unmoderated, 1, own)).min()
+        deflated = self._q_values(stats.f.sf(ratios / inflation, 1, total)).min()
         return min(alone * total / own, deflated * total / added, 1)
 
-    def test(self, tested: list[int]) -> Test:
-        """A moderated t or F test of the weight score, under the fit without these columns."""
-        fit, freedom = self._fit(self.dispersions, held=tested), self.design.freedom
+    @cached_property
+    def test(self) -> Test:
+        """A moderated t test of the weight score, under the fit without the tested column."""
+        fit, freedom = self._fit(self.dispersions, held=True), self.design.freedom
         size, num_columns = len(self.columns), self.columns.shape[1]
         inverse = np.linalg.inv(fit.products[:, :-1, :-1] + 1e-9 * np.eye(num_columns))
         steps = (inverse @ fit.products[:, :-1, -1:])[..., 0]
@@ -128,30 +125,22 @@ class Comparison:
         # Thinning in expectation removes noise from the deeper rows, and only from those.
         unmoderated = (left / freedom + fit.noise / size).clip(1e-100)
         variances, added = moderated(unmoderated, self.means, freedom)
-        own, spread = steps[:, tested], inverse[:, tested][:, :, tested]
-        if len(tested) > 1:
-            squares = (own * np.linalg.solve(spread, own[..., None])[..., 0]).sum(1)
-            statistic = ratios = squares / len(tested) / variances
-        else:
-            pair = [*tested, -1]
-            norms = np.diagonal(fit.products, 0, 1, 2)[:, pair].clip(1e-100)
-            skewness = (fit.cubes[:, pair] / norms**1.5).prod(1) * np.sqrt(size)
-            statistic = _less_skewed(own[:, 0] / np.sqrt(spread[:, 0, 0] * variances), skewness)
-            ratios = statistic**2
-        p_values = stats.f.sf(ratios, len(tested), freedom + added)
-        least = self._any_difference(ratios, ratios * variances / unmoderated, len(tested), added)
+        norms = np.diagonal(fit.products, 0, 1, 2)[:, [0, -1]].clip(1e-100)
+        skewness = (fit.cubes[:, [0, -1]] / norms**1.5).prod(1) * np.sqrt(size)
+        statistic = _less_skewed(steps[:, 0] / np.sqrt(inverse[:, 0, 0] * variances), skewness)
+        p_values = 2 * stats.t.sf(np.abs(statistic), freedom + added)
+        least = self._any_difference(statistic**2, statistic**2 * variances / unmoderated, added)
         return Test(statistic, p_values, self._q_values(p_values).clip(least))
 
     def clearly_changed(self) -> np.ndarray:
         """Whether each feature is called, with an interval that lies beyond a twofold change."""
-        places = list(range(len(self.design.contrasts)))
-        if not (called := self.test(places).q_value <= 0.05).any():
+        if not (called := self.test.q_value <= 0.05).any():
             return called
-        centres, widths = (x[:, places] for x in self.estimates(0.95))
-        return called & (np.abs(centres) - widths > np.log(2)).any(1)
+        centres, widths = self.estimates(0.95)
+        return called & (np.abs(centres) - widths > np.log(2))
 
     def estimates(self, level: float) -> tuple[np.ndarray, np.ndarray]:
-        """Features × columns: the coefficients of the mean, and their intervals' half-widths.
+        """The tested column's effects on the log mean, and their intervals' half-widths.
 
         The variance is the larger of the moderated one and a sandwich, which allows for bursts.
         """
@@ -159,15 +148,16 @@ class Comparison:
         variances, added = moderated(fit.products[:, -1, -1] / freedom, self.means, freedom)
         prior = _PRECISION * np.eye(self.columns.shape[1])
         inverse = np.linalg.inv(fit.products[:, :-1, :-1] + prior)
-        usual = np.diagonal(inverse, 0, 1, 2) * variances[:, None]
-        sandwich = np.diagonal(inverse @ fit.scatter @ inverse, 0, 1, 2)
+        usual = inverse[:, 0, 0] * variances
+        sandwich = (inverse @ fit.scatter @ inverse)[:, 0, 0]
         units = self.design.num_strata - 1 if self.design.num_strata > 1 else freedom
         robust = (units * sandwich + added * usual) / (units + added)
         # If a few bursts make up the sandwich, it has few degrees of freedom (Satterthwaite).
-        squares = np.diagonal(fit.scatter, 0, 1, 2)
-        effective = np.minimum(3 * squares**2 / fit.fourths.clip(1e-300), freedom)
+        effective = np.minimum(
+            3 * fit.scatter[:, 0, 0] ** 2 / fit.fourths[:, 0].clip(1e-300), freedom
+        )
         tail = (1 - level) / 2
-        return fit.coefficients, np.maximum(
+        return fit.coefficients[:, 0], np.maximum(
             stats.t.isf(tail, freedom + added) * np.sqrt(usual),
             stats.t.isf(tail, effective + added) * np.sqrt(robust),
         )

@@ -56,6 +56,31 @@ class Design(NamedTuple):
         frame = pd.DataFrame(self.columns)
         return (frame - frame.groupby(self.strata).transform("mean")).to_numpy()
 
+    def focused(self, place: int) -> Self:
+        """The design of one contrast, in which any other groups are covariates.
+
+        Strata that say nothing of the contrast are left out. A feature's noise differs between
+        strata, so theirs would give a wrong variance.
+        """
+        columns = np.column_stack([self.columns[:, place], np.delete(self.columns, place, 1)])
+        contrast = self.contrasts[place]
+        whole = self._replace(contrasts=[contrast], columns=columns)
+        if contrast.group is not None:
+            others = self.values.mask(self.values.isin([contrast.group, contrast.reference]))
+            whole = whole._replace(cells=_numbered([self.cells, pd.factorize(others)[0]]))
+        kept = np.isin(self.strata, self.strata[np.abs(whole.within[:, 0]) > 1e-9])
+        part = whole._replace(
+            rows=self.rows[kept],
+            values=self.values[kept],
+            columns=columns[kept],
+            strata=_numbered([self.strata[kept]]),
+            cells=whole.cells[kept],
+        )
+        part = part._replace(columns=part.columns[:, _without_redundant(part)])
+        # Groups that never share a stratum are compared through other groups, so all are needed.
+        is_direct = np.linalg.matrix_rank(part.within) == part.columns.shape[1]
+        return part if is_direct and part.freedom > 0 else whole
+
     def shuffles(self, rng: np.random.Generator, number: int) -> Iterator[Self]:
         """Designs with the variable shuffled within cells, and not merely mirrored."""
         in_order, size = np.argsort(self.cells, kind="stable"), len(self.contrasts)
@@ -70,6 +95,11 @@ class Design(NamedTuple):
                 yield shuffled
                 if not (number := number - 1):
                     return
+
+
+def _numbered(keys: list[np.ndarray]) -> np.ndarray:
+    """A number from 0 for each combination of the keys."""
+    return np.unique(keys, axis=1, return_inverse=True)[1].ravel()
 
 
 def _as_numbers_if_meant(column: pd.Series) -> pd.Series:
@@ -241,13 +271,19 @@ def design_of(counts: Counts, variable: Any, adjust_for: Any, strata: Any, group
     tested, others = tested.iloc[rows], [x.iloc[rows] for x in others]
     if levels := levels or _levels(tested):
         _check_groups(tested, levels)
+        gaps = [x for x in levels if _NO_NUMBER.fullmatch(str(x))]
+        if gaps and groups is None and len(levels) > 2:
+            warn(
+                f"{gaps[0]!r} is compared as a group of {tested.name}. If it means a missing "
+                "value, list the groups to compare."
+            )
     parts = [_encoded(tested, levels), *(_encoded(x, _levels(x)) for x in others)]
     owners = [
         str(x.name) for x, (_, own) in zip([tested, *others], parts, strict=True) for _ in own
     ]
     codes = pd.factorize(blocks[0].iloc[rows])[0] if blocks else np.zeros(len(rows), int)
     keys = [codes, *(pd.factorize(x)[0] for x in others if not _is_continuous(x))]
-    cells = np.unique(keys, axis=1, return_inverse=True)[1].ravel()
+    cells = _numbered(keys)
     design = Design(rows, tested, parts[0][1], np.hstack([x for x, _ in parts]), codes, cells)
     if len(owners) > MOST_COLUMNS:
         raise ValueError(f"The design has {len(owners)} columns, and the limit is {MOST_COLUMNS}.")

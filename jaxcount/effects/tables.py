@@ -1,5 +1,6 @@
 """`feature_effects`: the table of fold changes and tests, and its check by shuffling."""
 
+from itertools import count, zip_longest
 from typing import Any
 
 import numpy as np
@@ -38,44 +39,96 @@ def _depths(counts: Counts, design: Design, given: Any) -> tuple[np.ndarray, str
 
 
 def _least_rows(design: Design, share: float) -> int:
-    """A feature that all of the smallest group has is always tested."""
-    least = max(int(np.ceil(share * len(design.rows))), _FEWEST_ROWS)
-    is_continuous = design.contrasts[0].group is None
-    return (
-        least
-        if is_continuous
-        else min(least, int(design.values.value_counts().loc[lambda x: x > 0].min()))
-    )
+    """A feature that all of the smaller group has is always tested."""
+    least, (contrast,) = max(int(np.ceil(share * len(design.rows))), _FEWEST_ROWS), design.contrasts
+    groups = () if contrast.group is None else (contrast.group, contrast.reference)
+    return min([least, *(max(int((design.values == group).sum()), 2) for group in groups)])
 
 
-def _absences(by_feature: sparse.csr_array, design: Design, place: int) -> np.ndarray:
-    notes, contrast = np.full(by_feature.shape[0], "", object), design.contrasts[place]
+def _notes(by_feature: sparse.csr_array, design: Design) -> np.ndarray:
+    notes, (contrast,) = np.full(by_feature.shape[0], "", object), design.contrasts
     for group in () if contrast.group is None else (contrast.group, contrast.reference):
         absent = by_feature @ (design.values == group).to_numpy(float) == 0
         notes[absent] = np.where(notes[absent] == "", f"absent from {group}", "absent from both")
     return notes
 
 
+def _comparison(
+    matrix: sparse.csr_array, design: Design, depths: np.ndarray, method: str, share: float
+) -> tuple[Comparison, np.ndarray]:
+    """That of the features which are common enough, and their indices."""
+    by_feature, size, least = matrix.T.tocsr(), len(design.rows), _least_rows(design, share)
+    tested = np.flatnonzero(np.diff(by_feature.indptr) >= least)
+    if not len(tested):
+        raise ValueError(
+            f"No feature is in {least} or more of the {size:,} rows, so none can be tested."
+        )
+    if len(tested) * size > _MOST_CELLS:
+        raise ValueError(
+            f"{len(tested):,} features in {size:,} rows pass the limit of {_MOST_CELLS:,} cells. "
+            "Raise min_prevalence or, for single cells, add up those of each sample."
+        )
+    comparison = Comparison(by_feature[tested], depths, design)
+    if method == WEIGHTED_TOTALS:
+        steadier = totals_without(matrix, tested[comparison.clearly_changed()], depths)
+        if steadier is not depths:
+            comparison = Comparison(by_feature[tested], steadier, design)
+    return comparison, tested
+
+
+def _contrast_table(
+    matrix: sparse.csr_array, comparison: Comparison, tested: np.ndarray, level: float
+) -> pd.DataFrame:
+    """A row for each feature, in the order of the columns."""
+    by_feature, (contrast,) = matrix.T.tocsr(), comparison.design.contrasts
+    centre, width = (x / contrast.unit / np.log(2) for x in comparison.estimates(level))
+    columns = {"log2_fold_change": centre, "lower": centre - width, "upper": centre + width}
+    columns |= comparison.test._asdict() | {"dispersion": comparison.dispersions}
+    table = pd.DataFrame(columns, tested).reindex(range(matrix.shape[1]))
+    table.insert(0, "contrast", contrast.name)
+    return table.assign(
+        mean=by_feature.sum(1) / np.exp(comparison.log_depths).sum(),
+        prevalence=np.diff(by_feature.indptr) / matrix.shape[0],
+        note=np.where(table.p_value.isna(), _RARE, _notes(by_feature, comparison.design)),
+    )
+
+
+def _overall_q_values(tables: list[pd.DataFrame]) -> pd.Series:
+    """Simes's test of each feature's contrasts, and then Benjamini-Hochberg over features."""
+    p_values = pd.concat([table.p_value for table in tables], axis=1)
+    ranks = p_values.rank(axis=1, method="max")
+    simes = ((p_values / ranks).min(axis=1) * p_values.count(axis=1)).dropna().clip(upper=1)
+    # Each contrast's least q-value allows for hidden factors, which the p-values do not.
+    least = min(len(tables) * min(table.q_value.min() for table in tables), 1)
+    return pd.Series(stats.false_discovery_control(simes).clip(least), simes.index)
+
+
 def _shuffled_calls(
-    comparison: Comparison, designs: list[Design], rate: float, progress: Progress | None
+    comparisons: list[Comparison],
+    number: int,
+    rng: np.random.Generator,
+    rate: float,
+    progress: Progress | None,
 ) -> list[int]:
     """For each shuffle, the calls of all contrasts."""
-    calls = []
-    for design in designs:
-        other = Comparison(comparison.counts, np.exp(comparison.log_depths), design)
-        tests = (other.test([place]) for place in range(len(design.contrasts)))
-        calls.append(sum(int((x.q_value <= rate).sum()) for x in tests))
-        if progress is not None:
-            progress(len(calls), len(designs))
-    chance, number = min(rate * len(comparison.design.contrasts), 1), np.count_nonzero(calls)
-    if not calls:
-        warn("The design leaves no way to shuffle the variable, so that check was not made.")
-    elif stats.binom.sf(number - 1, len(calls), chance) < 0.01:
-        warn(
-            f"{number} of {len(calls)} shuffles also gave calls, up to {max(calls):,} of them. Do "
-            "not trust the q-values: the rows may have a structure that the design lacks."
-        )
-    return calls
+    results, done = [], count(1)
+    for comparison in comparisons:
+        calls, name = [], comparison.design.contrasts[0].name
+        for design in comparison.design.shuffles(rng, number):
+            other = Comparison(comparison.counts, np.exp(comparison.log_depths), design)
+            calls.append(int((other.test.q_value <= rate).sum()))
+            if progress is not None:
+                progress(next(done), number * len(comparisons))
+        if not calls:
+            warn(f"The design leaves no way to shuffle {name}, so that check was not made.")
+        elif stats.binom.sf(np.count_nonzero(calls) - 1, len(calls), rate) < 0.01:
+            warn(
+                f"For {name}, {np.count_nonzero(calls)} of {len(calls)} shuffles also gave calls, "
+                f"up to {max(calls):,} of them. Do not trust its q-values: a group may be too "
+                "small, or the rows may have a structure that the design lacks."
+            )
+        results.append(calls)
+    return [sum(calls) for calls in zip_longest(*results, fillvalue=0)]
 
 
 def feature_effects(
@@ -114,17 +167,16 @@ def feature_effects(
         level: the probability of each interval.
         num_shuffles: how often to repeat the tests with the variable shuffled within the design.
         false_discovery_rate: the q-value up to which a shuffle's feature counts as a call.
-        layer: the one that holds the counts, if the input is an AnnData.
+        layer: the AnnData layer that holds the counts.
         random_state: the seed of the shuffles.
         progress: called with the shuffles done and their total.
 
     Returns:
-        A line for each ``contrast`` and feature, by increasing ``p_value``. It has the
-        ``log2_fold_change`` from ``lower`` to ``upper``, the signed ``statistic``, and a
-        weighted Benjamini-Hochberg ``q_value``.
-        ``note`` marks features that a group lacks, and those too
-        rare to test, which have NaN. Several groups also get an ``overall_q_value``.
-        ``attrs["shuffled_calls"]`` lists the calls of each shuffle.
+        A row for each ``contrast`` and feature, by increasing ``p_value``. It has the
+        ``log2_fold_change`` from ``lower`` to ``upper``, the signed ``statistic``, and a weighted
+        Benjamini-Hochberg ``q_value``. ``note`` marks features that a group lacks, and those too
+        rare to test, which have NaN. Several groups also get an ``overall_q_value``. ``attrs``
+        has each contrast's ``num_rows``, and the ``shuffled_calls`` of each shuffle.
 
     Examples:
         >>> counts = [[9, 50], [12, 46], [10, 55], [80, 52], [95, 47], [88, 51]]
@@ -142,48 +194,27 @@ def feature_effects(
         raise ValueError("Every count is 0, so there is nothing to compare.")
     design = design_of(counts, variable, adjust_for, strata, groups)
     depths, method = _depths(counts, design, depth)
-    by_feature, size = counts.matrix[design.rows].T.tocsr(), len(design.rows)
-    least = _least_rows(design, number_between("min_prevalence", min_prevalence, 0, 1))
-    tested = np.flatnonzero((prevalence := np.diff(by_feature.indptr)) >= least)
-    if not len(tested):
-        raise ValueError(
-            f"No feature is in {least} or more of the {size:,} rows, so none can be tested."
-        )
-    if len(tested) * size > _MOST_CELLS:
-        raise ValueError(
-            f"{len(tested):,} features in {size:,} rows pass the limit of {_MOST_CELLS:,} cells. "
-            "Raise min_prevalence or, for single cells, add up those of each sample."
-        )
-    comparison = Comparison(by_feature[tested], depths, design)
-    if method == WEIGHTED_TOTALS:
-        changed = tested[comparison.clearly_changed()]
-        if (steadier := totals_without(by_feature.T.tocsr(), changed, depths)) is not depths:
-            comparison = Comparison(by_feature[tested], steadier, design)
-    (centres, widths), places = comparison.estimates(level), list(range(len(design.contrasts)))
-    overall = {"overall_q_value": comparison.test(places).q_value} if places[1:] else {}
+    share = number_between("min_prevalence", min_prevalence, 0, 1)
+    comparisons, tables = [], []
+    for part in map(design.focused, range(len(design.contrasts))):
+        matrix, own_depths = counts.matrix[part.rows], depths[np.isin(design.rows, part.rows)]
+        comparison, tested = _comparison(matrix, part, own_depths, method, share)
+        comparisons.append(comparison)
+        tables.append(_contrast_table(matrix, comparison, tested, level))
+
     names = pd.RangeIndex(counts.shape[1]) if counts.column_names is None else counts.column_names
-    about = {
-        "mean": by_feature.sum(1) / np.exp(comparison.log_depths).sum(),
-        "prevalence": prevalence / size,
-    }
-    if (descriptions := descriptions_of(counts.column_names, counts.column_data)) is not None:
-        about["description"] = descriptions.to_numpy()
-
-    def lines(place: int) -> pd.DataFrame:
-        test, contrast = comparison.test([place]), design.contrasts[place]
-        centre, width = (x[:, place] / contrast.unit / np.log(2) for x in (centres, widths))
-        columns = {"log2_fold_change": centre, "lower": centre - width, "upper": centre + width}
-        columns |= test._asdict() | overall
-        columns["dispersion"] = comparison.dispersions
-        table = pd.DataFrame(columns, tested).reindex(range(len(names))).assign(**about)
-        table["note"] = np.where(prevalence < least, _RARE, _absences(by_feature, design, place))
-        table.insert(0, "contrast", contrast.name)
-        order = np.argsort(-table.statistic.abs().to_numpy(), kind="stable")
-        return table.set_axis(names.rename(names.name or "feature")).iloc[order]
-
-    table = pd.concat(map(lines, places))
-    table.attrs = {"num_rows": size, "depth": method, "shuffled_calls": []}
-    if num_shuffles:
-        designs = list(design.shuffles(rng, num_shuffles))
-        table.attrs["shuffled_calls"] = _shuffled_calls(comparison, designs, rate, progress)
+    descriptions = descriptions_of(counts.column_names, counts.column_data)
+    overall = _overall_q_values(tables) if len(tables) > 1 else None
+    for table in tables:
+        if overall is not None:
+            table.insert(table.columns.get_loc("dispersion"), "overall_q_value", overall)
+        if descriptions is not None:
+            table.insert(table.columns.get_loc("note"), "description", descriptions.to_numpy())
+        table.index = names.rename(names.name or "feature")
+    table = pd.concat(
+        x.iloc[np.argsort(-x.statistic.abs().to_numpy(), kind="stable")] for x in tables
+    )
+    calls = _shuffled_calls(comparisons, num_shuffles, rng, rate, progress) if num_shuffles else []
+    num_rows = {x.design.contrasts[0].name: len(x.design.rows) for x in comparisons}
+    table.attrs = {"num_rows": num_rows, "depth": method, "shuffled_calls": calls}
     return table

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -129,7 +130,12 @@ def _key_column(grid: Grid, counts: Counts) -> int | None:
         return None
     num_found, place = _best_key(grid, rows)
     if not num_found:
-        raise ValueError(f"No column holds the names of the samples, such as {names[0]!r}.")
+        cells = {str(x): header for i, header in enumerate(headers) for x in grid.cells(i)[:200]}
+        hint = "".join(
+            f" The closest is {x!r}, in the column {cells[x]!r}. Make the names match."
+            for x in get_close_matches(names[0][:100], cells, 1, 0.75)
+        )
+        raise ValueError(f"No column holds the names of the samples, such as {names[0]!r}.{hint}")
     return place
 
 

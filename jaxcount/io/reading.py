@@ -21,7 +21,7 @@ from jaxcount.io.read_options import FilePath, Options, Plan, Table
 from jaxcount.models.text import TextCounter
 
 BATCH_SIZE = 8192
-_LIKE_NO_LABEL = re.compile(r"na|nan|n/a|none|null|\?|-|missing", re.I)
+LIKE_NO_LABEL = re.compile(r"na|nan|n/a|none|null|\?|-|missing", re.I)
 
 
 def read_counts(
@@ -202,7 +202,7 @@ def _with_notes(table: Table, format: str, options: Options) -> Table:
             f"{(labels == label).sum():,} rows have the label {label!r}, which is a class unless "
             "you set missing_label"
             for label in pd.unique(labels)
-            if isinstance(label, str) and _LIKE_NO_LABEL.fullmatch(label)
+            if isinstance(label, str) and LIKE_NO_LABEL.fullmatch(label)
         ]
     if names is not None and not names.is_unique:
         repeated = names[names.duplicated()]

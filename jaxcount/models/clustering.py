@@ -53,17 +53,17 @@ class Clustering(ClusterMixin, CountEstimator):
         betas: ``"infer"``, or a dict that fixes any of ``"corpus"``, ``"cluster"`` and
             ``"document"``. The multinomial has only ``"cluster"``.
         coarseness: halfway through warm-up, an inferred cluster β is multiplied by this and then
-            held. More gives fewer clusters. With 1 it stays inferred, which predicts new rows
-            best, but parts large classes into their subjects. So it does if warm-up is too short
-            to infer it first, which takes 25 sweeps.
+            fixed. More gives fewer clusters. With 1 it stays inferred, which gives the best
+            held-out likelihood but splits a large class into subtopics. It also stays inferred if
+            warm-up has 25 sweeps or fewer.
         shuffle: whether each chain takes the rows in a random order of its own. Turn it off if
             their order means something to the uniform process, as that of time may.
         num_sweeps: the sweeps of each chain, warm-up included.
-        num_warmup: those that it discards. By default, half.
-        thinning: the sweeps for each draw.
+        num_warmup: the sweeps that each chain discards. By default, half.
+        thinning: the sweeps between kept draws.
         num_chains: independent chains, which run in parallel.
         num_split_merges: the proposals after each sweep.
-        layer: the one that holds the counts, if the input is an AnnData.
+        layer: the AnnData layer that holds the counts.
         random_state: an integer, a NumPy generator, or None for a fresh seed.
 
     Attributes:
@@ -75,7 +75,7 @@ class Clustering(ClusterMixin, CountEstimator):
         likelihood_: the likelihood that was used.
         parameters_: a dict of the prior's parameters: their medians, if inferred.
         betas_: the same for the βs.
-        trace_: a DataFrame with a line for each chain and draw.
+        trace_: a DataFrame with a row for each chain and draw.
         n_features_in_: the width of the training matrix.
         column_names_: its column names, or None.
         feature_names_in_: the same as an array, if they are all strings.

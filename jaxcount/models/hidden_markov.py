@@ -45,8 +45,8 @@ class HiddenMarkovModel(BaseEstimator):
         truncation: the most states that can be used. `fit` warns if it nearly uses them all.
         initial_states: the number at the start. By default 20, or half the truncation if less.
         num_sweeps: the sweeps of each chain, warm-up included.
-        num_warmup: those that it discards. By default, half.
-        thinning: the sweeps for each draw.
+        num_warmup: the sweeps that each chain discards. By default, half.
+        thinning: the sweeps between kept draws.
         num_chains: independent chains, which run in parallel.
         random_state: an integer, a NumPy generator, or None for a fresh seed.
 
@@ -59,7 +59,7 @@ class HiddenMarkovModel(BaseEstimator):
         means_: states × features or, for symbols, their probabilities in each state.
         covars_: states × features × features for Gaussians, and otherwise None.
         symbols_: the distinct symbols, or None.
-        trace_: a DataFrame with a line for each chain and draw.
+        trace_: a DataFrame with a row for each chain and draw.
         n_features_in_: the width of ``X``.
         column_names_: its column names, or None.
 

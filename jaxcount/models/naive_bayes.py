@@ -83,7 +83,7 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         thinning: the sweeps for each kept draw.
         optimizer: any Optax optimiser, for ``"map"``. By default, L-BFGS.
         max_steps: the most steps that it takes.
-        layer: the one that holds the counts, if the input is an AnnData.
+        layer: the AnnData layer that holds the counts.
         random_state: an integer, a NumPy generator, or None for a fresh seed.
 
     Attributes:

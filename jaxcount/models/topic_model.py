@@ -62,8 +62,8 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         sampler: ``"collapsed"``, which has no truncation; ``"blocked"``, which draws all tokens at
             once; or ``"auto"``, which is the first on one CPU and the second elsewhere.
         num_sweeps: the Gibbs sweeps of each chain, warm-up included.
-        num_warmup: those that it discards. By default, half.
-        thinning: the sweeps for each draw that is traced and, after warm-up, averaged.
+        num_warmup: the sweeps that each chain discards. By default, half.
+        thinning: the sweeps between kept draws that is traced and, after warm-up, averaged.
         num_chains: independent chains, which run in parallel.
         initial_topics: how many a chain starts with. By default the square root of the number of
             tokens, up to 1,024, or all the atoms of the blocked sampler. With ``n_topics`` of up to
@@ -73,7 +73,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
             rows alone; or a `Hyperpriors`.
         max_tokens: a matrix with a larger total is refused. Time and memory grow with the total.
         warm_start: whether another `fit` starts from where the last one ended.
-        layer: the one that holds the counts, if the input is an AnnData.
+        layer: the AnnData layer that holds the counts.
         random_state: an integer, a NumPy generator, or None for a fresh seed.
 
     Attributes:
@@ -82,7 +82,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         topic_sizes_: the training tokens of each topic, as a mean over draws.
         document_topics_: training rows × topics. Each line sums to 1.
         heldout_perplexity_: that of ``heldout``, over all draws and chains, or None.
-        trace_: a DataFrame with a line for each chain and draw.
+        trace_: a DataFrame with a row for each chain and draw.
         best_chain_: the chain with the highest mean ``log_likelihood``.
         n_features_in_: the width of the training matrix.
         column_names_: its column names, or None.

@@ -26,7 +26,7 @@ def _intervals(shown: pd.DataFrame, centre: str, colours: Any, ax: Any) -> Any:
 
 
 def feature_differences(table: pd.DataFrame, *, num_features: int = 20, ax: Any = None) -> Any:
-    """The first lines of a table from `compare_features`, as intervals.
+    """The top rows of a table from `compare_features`, as intervals.
 
     Their ratios are of the prior's weights, and are not fold changes. For those, see `effects`.
     """
@@ -58,7 +58,7 @@ def effects(
     false_discovery_rate: float = 0.05,
     ax: Any = None,
 ) -> Any:
-    """The first lines of a table from `feature_effects`, as intervals. Calls are in colour.
+    """The top rows of a table from `feature_effects`, as intervals. Calls are in colour.
 
     ``contrast`` is by default the first.
     """
@@ -80,7 +80,7 @@ def volcano(
     """Each feature's fold change against its p-value, from a table of `feature_effects`."""
     (lines, label), ax = _tested(table, contrast, false_discovery_rate), axes(ax)
     x, y = lines["log2_fold_change"].to_numpy(), -np.log10(lines["p_value"].clip(1e-300).to_numpy())
-    for colour, word in (_NEITHER, "no call"), (_DOWN, "down"), (_UP, "up"):
+    for colour, word in (_NEITHER, "no call"), (_DOWN, "mostly down"), (_UP, "mostly up"):
         own = (lines["colour"] == colour).to_numpy()
         ax.scatter(x[own], y[own], 9, colour, linewidths=0, label=f"{word}: {own.sum():,}")
     names, written = list(lines.get("description", lines.index)), list[int]()
@@ -88,7 +88,13 @@ def volcano(
         is_clear = all(abs(y[i] - y[j]) > y.max() / 25 or x[i] * x[j] < 0 for j in written)
         if is_clear and len(written) < _LABELLED:
             style = {"fontsize": 7, "ha": "center", "textcoords": "offset points"}
-            ax.annotate(shortened(str(names[i])), (x[i], y[i]), (0, 3), parse_math=False, **style)
+            ax.annotate(
+                shortened(str(names[i]).partition(" (")[0]),
+                (x[i], y[i]),
+                (0, 3),
+                parse_math=False,
+                **style,
+            )
             written.append(int(i))
     ax.set_xlabel(label, parse_math=False)
     ax.set(ylabel="−log₁₀ p", ylim=(0, 1.1 * y.max(initial=1)))
@@ -120,15 +126,17 @@ def feature_counts(
         codes = pd.Index(levels).get_indexer(design.values)
         x = codes + np.random.default_rng(0).uniform(-0.15, 0.15, len(codes))
         places, means = np.arange(len(levels)), np.bincount(codes, y) / np.bincount(codes)
-        ax.hlines(means, places - 0.3, places + 0.3, color=OBSERVED)
+        ax.hlines(means, places - 0.3, places + 0.3, color=OBSERVED, label="mean")
+        ax.legend(fontsize=7, frameon=False, loc="upper center")
         ax.set_xticks(places, list(map(str, levels)), parse_math=False)
     for stratum in np.flatnonzero(np.bincount(design.strata) == 2):
         pair = design.strata == stratum
         ax.plot(x[pair], y[pair], color=_NEITHER, linewidth=0.4, zorder=0)
     ax.scatter(x, y, 12, MODEL, linewidths=0)
     ax.set_yscale("symlog", linthresh=1, linscale=0.4)
+    name = feature if column.column_names is None else column.column_names[0]
     names = descriptions_of(column.column_names, column.column_data)
-    ax.set_title(str(feature if names is None else names.iloc[0]), parse_math=False)
+    ax.set_title(str(name) if names is None else f"{names.iloc[0]} ({name})", parse_math=False)
     ax.set_xlabel(str(design.values.name), parse_math=False)
     ax.set(ylabel="count at the typical depth", ylim=(-0.15, None))
     return ax

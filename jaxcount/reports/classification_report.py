@@ -13,7 +13,7 @@ from scipy.special import logsumexp
 
 from jaxcount import plots
 from jaxcount.counts.matching import union_size
-from jaxcount.counts.table import Counts, describe
+from jaxcount.counts.table import Counts, column_of, describe
 from jaxcount.io.demo import demo_counts
 from jaxcount.io.files import STANDARD_INPUT
 from jaxcount.io.read_options import Table
@@ -21,7 +21,7 @@ from jaxcount.io.spellings import as_labels
 from jaxcount.models.annotation import KEYS, add_results
 from jaxcount.models.naive_bayes import NaiveBayes
 from jaxcount.reports.anndata_copy import annotated_copy
-from jaxcount.reports.inputs import Reader, with_row_names
+from jaxcount.reports.inputs import Reader, with_row_names, without_label
 from jaxcount.reports.report import Monitor, Picture, Report, as_text
 from jaxcount.reports.scorecard import (
     WITHOUT_LABELS,
@@ -93,6 +93,7 @@ def classification_reports(
     monitor: Monitor,
     *,
     folds: int | None = None,
+    fold_by: str | None = None,
     predict: bool = False,
     false_alarm_rate: float | None = None,
     annotate: Path | None = None,
@@ -134,9 +135,9 @@ def classification_reports(
         outcomes, overlap = trial.outcomes(fitted_to, test), model.overlap(test).to_dict()
         monitor.say(overlap_line(model, test))
     else:
-        folds = folds or min(5, len(train))
-        outcomes = trial.cross_validate(train, folds)
-        scope += f", in {folds}-fold cross-validation"
+        assigned = _folds_of_rows(train, folds, fold_by, settings["random_state"])
+        folds, outcomes = int(assigned.max()) + 1, trial.cross_validate(train, assigned)
+        scope += f", in {folds}-fold cross-validation" + f" by {fold_by}" * bool(fold_by)
     monitor.say("Fitted in {fit:.1f} s and scored in {predict:.1f} s.".format(**trial.seconds))
     if test is None and wants_model:
         trial.fit(train, None, None)
@@ -177,6 +178,27 @@ def classification_reports(
     else:
         add = partial(add_results, model=model, rows=test, false_alarm_rate=false_alarm_rate)
     yield Report(files=annotated_copy(annotate, task.path, task.table, add))
+
+
+def _folds_of_rows(counts: Counts, folds: int | None, fold_by: str | None, seed: int) -> np.ndarray:
+    """Each row's fold. Rows with the same value of ``fold_by`` share one."""
+    units, noun = np.arange(len(counts)), "rows"
+    if fold_by is not None:
+        column = without_label(column_of(counts.row_data, fold_by, "--fold-by"), None)
+        if column.isna().any():
+            raise ValueError(f"--fold-by needs a {fold_by} for every row, but some have none.")
+        units, noun = pd.factorize(column)[0], f"values of {fold_by}"
+    firsts = np.unique(units, return_index=True)[1]
+    folds = folds or min(5, len(firsts))
+    if not 2 <= folds <= len(firsts):
+        raise ValueError(
+            f"Cross-validation needs at least {max(folds, 2)} {noun}, one for each fold, but "
+            f"there {'is' if len(firsts) == 1 else 'are'} {len(firsts)}."
+        )
+    # Dealt out class by class. StratifiedKFold refuses if all are smaller than `folds`.
+    shuffled = np.random.default_rng(seed).permutation(len(firsts))
+    order = np.lexsort((shuffled, pd.factorize(counts.labels)[0][firsts]))
+    return (np.argsort(order) % folds)[units]
 
 
 def _add_held_out(adata: Any, counts: Counts, answers: pd.DataFrame) -> None:
@@ -243,18 +265,10 @@ class _Trial:
             )
         return pd.DataFrame(columns | (baseline_predictions(train, test) if self.baselines else {}))
 
-    def cross_validate(self, counts: Counts, folds: int) -> pd.DataFrame:
-        if not 2 <= folds <= len(counts):
-            raise ValueError(
-                f"Cross-validation needs at least {max(folds, 2)} rows, one for each fold, but "
-                f"there {'is' if len(counts) == 1 else 'are'} {len(counts)}."
-            )
-        # Dealt out class by class. StratifiedKFold refuses if all are smaller than `folds`.
-        shuffled = np.random.default_rng(self.model.random_state).permutation(len(counts))
-        order = np.lexsort((shuffled, pd.factorize(counts.labels)[0]))
+    def cross_validate(self, counts: Counts, assigned: np.ndarray) -> pd.DataFrame:
         parts = []
-        for fold in range(folds):
-            held = np.isin(np.arange(len(counts)), order[fold::folds])
+        for fold in range(assigned.max() + 1):
+            held = assigned == fold
             test = counts[held]
             outcomes = self.outcomes(self.fit(counts[~held], test, fold + 1), test)
             parts.append(outcomes.set_axis(np.flatnonzero(held)))

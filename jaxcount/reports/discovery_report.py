@@ -13,6 +13,7 @@ from jaxcount import plots
 from jaxcount.arguments import probability, warn, whole_number
 from jaxcount.counts.table import Counts, column_of
 from jaxcount.inference.unseen.discovering import MAX_ROWS_AHEAD, Discovery, discovery
+from jaxcount.io.reading import LIKE_NO_LABEL
 from jaxcount.reports.inputs import without_label
 from jaxcount.reports.report import Listing, Monitor, Picture, Report, number, records
 
@@ -36,6 +37,8 @@ def _groups(
     if num_missing := (codes < 0).sum():
         monitor.say(f"Rows with no {by} are left out: {num_missing:,}.")
     groups = {}
+    for name in filter(LIKE_NO_LABEL.fullmatch, map(str, names)):
+        monitor.say(f"{name!r} is taken as a group. If it means no value, give --missing-label.")
     for code, name in enumerate(names):
         rows = counts[codes == code]
         if len(rows) > 1 and rows.matrix.nnz:
@@ -117,7 +120,7 @@ def _backtest_lines(table: pd.DataFrame) -> Listing:
         "Chao",
         "our error",
         "Chao's error",
-        "interval held",
+        "covered",
     ]
     lines = table.drop(columns="rows_ahead").to_numpy()
     return Listing(headers, [(*map(number, x[:-1]), f"{x[-1]:.0%}") for x in lines], text_column=0)

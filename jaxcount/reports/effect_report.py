@@ -43,13 +43,18 @@ def effect_reports(
     with monitor.progress("Shuffling") as progress:
         table = feature_effects(counts, variable, progress=progress, **settings)
     rate, facts = settings["false_discovery_rate"], table.attrs
-    monitor.say(f"Rows compared: {facts['num_rows']:,}. Their depths: {facts['depth']}.")
+    sizes = ", ".join(f"{size:,} for {name}" for name, size in facts["num_rows"].items())
+    monitor.say(f"Rows used: {sizes}. Their depths: {facts['depth']}.")
+    if settings["groups"] is None and " vs " in (first := next(iter(facts["num_rows"]))):
+        monitor.say(f"The reference is {first.rpartition(' vs ')[2]}. To change it, use --group.")
     contrasts = {str(name): x for name, x in table.groupby("contrast", sort=False)}
     text = [line for name, x in contrasts.items() for line in _text(name, x, rate, show)]
     if calls := facts["shuffled_calls"]:
         most = f", with at most {max(calls):,}" * any(calls)
+        expected = len(calls) * (1 - (1 - rate) ** len(contrasts))
         text.append(
-            f"Check: {np.count_nonzero(calls)} of {len(calls)} shuffles gave any call{most}."
+            f"Check: {np.count_nonzero(calls)} of {len(calls)} shuffles of the labels gave any "
+            f"call{most}. By chance, about {expected:.0f} would."
         )
     design = {name: settings[name] for name in ("strata", "groups")}
     yield Report(
@@ -94,6 +99,11 @@ def _text(name: str, lines: pd.DataFrame, rate: float, show: int) -> list[Line]:
         text.append(Listing(["feature", "log2 change", "interval", "t", "q"], rows, text_column=0))
     if len(calls) > len(shown):
         text.append(f"{len(calls) - len(shown):,} more: see --show or --output.")
+    if unclear := int((calls.lower * calls.upper <= 0).sum()):
+        text.append(
+            f"For {unclear:,} of the calls the interval includes 0. The test asks whether most "
+            "rows change, while the fold change is that of the mean, which a few bursts can sway."
+        )
     return [*text, ""]
 
 
@@ -102,8 +112,6 @@ def _quiet_counts(counts: Counts, variable: str, design: Any, feature: Any, ax: 
         names = counts.column_names
         place = feature if names is None else names.get_loc(feature)
         plots.feature_counts(counts, place, variable, ax=ax, **design)
-    if counts.column_data is None:
-        ax.set_title(str(feature), parse_math=False)
 
 
 def _pictures(contrasts: dict[str, pd.DataFrame], rate: float, draw: Any) -> dict[str, Picture]:

@@ -16,7 +16,7 @@ from jaxcount.models.selection import FeatureFilter
 from jaxcount.models.text import TextCounter, tokens_of
 from jaxcount.reports.report import Monitor, Report, joined
 
-_EXAMPLES = 5
+_EXAMPLES, _METADATA_COLUMNS = 5, 200
 
 
 def read_stop_words(sources: Iterable[str], encoding: str) -> list[str]:
@@ -178,8 +178,9 @@ def inspection_reports(
         f"first_{k}": None if x is None else x[:_EXAMPLES].tolist() for k, x in names.items()
     }
     names["classes"] = pd.Index([f"{label} ({size:,})" for label, size in classes.items()])
+    shown = dict.fromkeys(names, _EXAMPLES) | {"row_data": _METADATA_COLUMNS}
     examples = [
-        f"{title}: {joined(values[:_EXAMPLES])}{', ...' * (len(values) > _EXAMPLES)}"
+        f"{title}: {joined(values[: shown[title]])}{', ...' * (len(values) > shown[title])}"
         for title, values in names.items()
         if values is not None and len(values)
     ]

@@ -294,15 +294,15 @@ def _warn_if_filtered(matrix: sparse.csr_array) -> None:
             warn(
                 f"{once or 'None'} of the {len(times):,} features {rarest}, which is too few "
                 "beside the next rarest. The table seems to have been filtered of its rare "
-                "features, "
-                "so forecasts and richness will be too low. Use the table from before any filter."
+                "features, so forecasts and richness will be too low. Use the table from before "
+                "any filter."
             )
             return
     if num_rows.min() > 1 and matrix.shape[0] > 2:
         warn(
             f"Every feature is in at least {num_rows.min():,} rows. Either sampling is nearly "
-            "complete, or the table has been filtered of its rare features and forecasts "
-            "will be too low."
+            "complete, or the table has been filtered of its rare features and forecasts will be "
+            "too low. Check also that its rows are the samples; if not, transpose it."
         )
 
 
@@ -316,7 +316,7 @@ def discovery(counts: Any, *, layer: str | None = None, random_state: Any = 0) -
 
     Args:
         counts: at least two rows of counts or of presences, in any form that `fit` takes.
-        layer: the one that holds the counts, if the input is an AnnData.
+        layer: the AnnData layer that holds the counts.
         random_state: an integer, a NumPy generator, or None for a fresh seed.
 
     Examples:
