@@ -1,0 +1,26 @@
+"""`make gpu`, with stand-ins for its two long steps."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.mark.skipif(not all(map(shutil.which, ["make", "timeout"])), reason="needs GNU tools")
+@pytest.mark.parametrize("failing", ["", "benchmarks/accelerator.py", "-m"])
+def test_both_steps_are_recorded_and_either_can_fail_it(tmp_path, failing):
+    python, results = tmp_path / "python", tmp_path / "results"
+    python.write_text(f'#!/bin/sh\necho "ran $*"\ntest "$1" != "{failing}"\n')
+    python.chmod(0o755)
+    line = ["make", "gpu", f"PYTHON={python}", f"RESULTS={results}"]
+    child = subprocess.run(line, cwd=ROOT, env={"PATH": os.environ["PATH"]}, capture_output=True)
+    benchmark, tests = results.read_text().splitlines()
+    assert (child.returncode != 0) == bool(failing)
+    assert benchmark == "ran benchmarks/accelerator.py"
+    files = [word for word in tests.split() if word.startswith("tests/")]
+    assert files
+    assert all((ROOT / name).exists() for name in files)
