@@ -45,7 +45,7 @@ def matrix(counts: Any, *, color_by: Any = None, ax: Any = None) -> Any:
     bar = ax.figure.colorbar(shown, ax=ax, label="largest count in a block" if blocks else "count")
     ticker = require("matplotlib.ticker", extra="plots")
     bar.locator = ticker.LogLocator(subs=(1, 2, 5) if image.max() < 1000 else (1,))
-    bar.formatter = ticker.StrMethodFormatter("{x:,.0f}")
+    bar.formatter = ticker.FuncFormatter(lambda x, _: f"{x:,.0f}" if x >= 1 else "")
     bar.minorticks_off()
     bar.ax.set_ylim(bottom=0.9)
     ax.set(xlabel="column, in order of first appearance", ylabel="row")
