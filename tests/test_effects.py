@@ -264,4 +264,9 @@ def test_the_command_writes_annotated_tables_and_pictures(run):
     assert written.log2_fold_change["otu0"] == pytest.approx(2, abs=0.8)
     assert json.loads(Path("out/result.json").read_text())["num_calls"] >= PLANTED - 3
     assert len(list(Path("out").glob("*.png"))) == 3
+    Path("stop.txt").write_text("otu0")
+    without = run(
+        "compare a.tsv --metadata m.csv --by site --shuffles 0 --stop-words stop.txt --json"
+    )
+    assert len(json.loads(without.stdout)["effects"]) == WIDTH - 1
     assert "--by" in run("compare a.tsv").stderr

@@ -80,6 +80,8 @@ def _read_version_5(source: Source, wanted: str | None) -> tuple[str, Any]:
     for name, value in found.items():
         if isinstance(value, MatlabOpaque) and "s0" in value.dtype.names:
             others[value["s0"][0].decode()] = value["s2"][0].decode()
+        elif isinstance(value, MatlabOpaque) and not name.startswith("__"):  # from SciPy 1.18
+            others[name] = str(value["_Class"][0])
         elif not name.startswith("__") and value.dtype.kind in "biufc":
             shapes[name] = value.shape
         elif not name.startswith("__"):

@@ -358,7 +358,8 @@ class Clustering(ClusterMixin, CountEstimator):
         columns = distinctive(self._totals, whole_number("top", top, minimum=1))
         found = self._named(np.concatenate(columns), names)
         lines = np.split(found, np.cumsum([len(line) for line in columns])[:-1])
-        table = pd.DataFrame([line.tolist() for line in lines], dtype=object)
+        width = max(map(len, lines))
+        table = pd.DataFrame([x.tolist() + [None] * (width - len(x)) for x in lines], dtype=object)
         return table.rename_axis(index="cluster", columns="rank")
 
 

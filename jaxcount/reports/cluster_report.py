@@ -171,7 +171,7 @@ def _clusters(model: Clustering, counts: Counts, top: int) -> pd.DataFrame:
         labels, numbers = zip(*(most_common.get(x, (None, 0)) for x in table.cluster), strict=True)
         table["main_label"], table["main_label_share"] = (
             np.array(labels, object),
-            numbers / table.rows,
+            np.array(numbers) / table.rows,
         )
     return table
 
