@@ -169,7 +169,7 @@ def test_redirected_output_is_utf_8_and_a_damaged_cache_heals(tmp_path):
     Path("a.csv").write_text("東京,b\n1,2\n3,0\n", "utf-8")
     code = (
         "import jax; from jaxcount.cli import runtime\n"
-        "with runtime._running(): jax.jit(lambda x: x * 3 + 1)(2.0)"
+        "with runtime._running(uses_jax=True): jax.jit(lambda x: x * 3 + 1)(2.0)"
     )
     environment = os.environ | {"PYTHONIOENCODING": "cp1252", "JAX_COMPILATION_CACHE_DIR": "cache"}
 

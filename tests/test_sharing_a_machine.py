@@ -57,7 +57,7 @@ def test_a_joblib_worker_takes_its_share_of_cores_and_reserves_no_gpu_memory(mon
         return set(settings), threads.num_cores()
 
     monkeypatch.delenv(PREALLOCATE, raising=False)
-    with joblib.parallel_config("loky", inner_max_num_threads=1, idle_worker_timeout=1):
+    with joblib.parallel_config("loky", inner_max_num_threads=1):
         assert joblib.Parallel(2)([joblib.delayed(work)()]) == [({"false"}, 1)]
 
 
