@@ -1,4 +1,4 @@
-"""Every figure of the README and of docs/performance.md, in one run of under half an hour."""
+"""The figures of the README, and most of docs/performance.md, in under half an hour."""
 
 import platform
 import re
@@ -15,16 +15,13 @@ STEPS = [
     "first_call --rounds 1",
     "fits --rounds 1",
     "streams --only million",
-    "streams --only cores",
     "streams --only precision",
-    "scaling --only classes",
     "density",
     "mixing --only speed --rounds 1",
     "topic_speed --only sweeps",
     "topic_speed --only transform",
     "clusters --only sweeps",
     "sequences --only speed",
-    "sequences --only size",
     "differences --only pasilla",
     "reading",
     "topic_quality --only jacm",
