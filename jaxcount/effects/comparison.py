@@ -139,12 +139,16 @@ class Comparison:
         centres, widths = self.estimates(0.95)
         return called & (np.abs(centres) - widths > np.log(2))
 
+    @cached_property
+    def _scale_fit(self) -> Any:
+        return self._fit(self.dispersions)
+
     def estimates(self, level: float) -> tuple[np.ndarray, np.ndarray]:
         """The tested column's effects on the log mean, and their intervals' half-widths.
 
         The variance is the larger of the moderated one and a sandwich, which allows for bursts.
         """
-        fit, freedom = self._fit(self.dispersions), self.design.freedom
+        fit, freedom = self._scale_fit, self.design.freedom
         variances, added = moderated(fit.products[:, -1, -1] / freedom, self.means, freedom)
         prior = _PRECISION * np.eye(self.columns.shape[1])
         inverse = np.linalg.inv(fit.products[:, :-1, :-1] + prior)

@@ -45,10 +45,10 @@ def _least_rows(design: Design, share: float) -> int:
     return min([least, *(max(int((design.values == group).sum()), 2) for group in groups)])
 
 
-def _notes(by_feature: sparse.csr_array, design: Design) -> np.ndarray:
-    notes, (contrast,) = np.full(by_feature.shape[0], "", object), design.contrasts
+def _notes(matrix: sparse.csr_array, design: Design) -> np.ndarray:
+    notes, (contrast,) = np.full(matrix.shape[1], "", object), design.contrasts
     for group in () if contrast.group is None else (contrast.group, contrast.reference):
-        absent = by_feature @ (design.values == group).to_numpy(float) == 0
+        absent = (design.values == group).to_numpy(float) @ matrix == 0
         notes[absent] = np.where(notes[absent] == "", f"absent from {group}", "absent from both")
     return notes
 
@@ -56,7 +56,7 @@ def _notes(by_feature: sparse.csr_array, design: Design) -> np.ndarray:
 def _comparison(
     matrix: sparse.csr_array, design: Design, depths: np.ndarray, method: str, share: float
 ) -> tuple[Comparison, np.ndarray]:
-    """That of the features which are common enough, and their indices."""
+    """The comparison of the features that are common enough to test, and their indices."""
     by_feature, size, least = matrix.T.tocsr(), len(design.rows), _least_rows(design, share)
     tested = np.flatnonzero(np.diff(by_feature.indptr) >= least)
     if not len(tested):
@@ -80,16 +80,16 @@ def _contrast_table(
     matrix: sparse.csr_array, comparison: Comparison, tested: np.ndarray, level: float
 ) -> pd.DataFrame:
     """A row for each feature, in the order of the columns."""
-    by_feature, (contrast,) = matrix.T.tocsr(), comparison.design.contrasts
+    (contrast,) = comparison.design.contrasts
     centre, width = (x / contrast.unit / np.log(2) for x in comparison.estimates(level))
     columns = {"log2_fold_change": centre, "lower": centre - width, "upper": centre + width}
     columns |= comparison.test._asdict() | {"dispersion": comparison.dispersions}
     table = pd.DataFrame(columns, tested).reindex(range(matrix.shape[1]))
     table.insert(0, "contrast", contrast.name)
     return table.assign(
-        mean=by_feature.sum(1) / np.exp(comparison.log_depths).sum(),
-        prevalence=np.diff(by_feature.indptr) / matrix.shape[0],
-        note=np.where(table.p_value.isna(), _RARE, _notes(by_feature, comparison.design)),
+        mean=matrix.sum(0) / np.exp(comparison.log_depths).sum(),
+        prevalence=matrix.count_nonzero(0) / matrix.shape[0],
+        note=np.where(table.p_value.isna(), _RARE, _notes(matrix, comparison.design)),
     )
 
 

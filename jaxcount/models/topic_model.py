@@ -63,7 +63,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
             once; or ``"auto"``, which is the first on one CPU and the second elsewhere.
         num_sweeps: the Gibbs sweeps of each chain, warm-up included.
         num_warmup: the sweeps that each chain discards. By default, half.
-        thinning: the sweeps between kept draws that is traced and, after warm-up, averaged.
+        thinning: the sweeps between draws. Each draw is traced and, after warm-up, averaged.
         num_chains: independent chains, which run in parallel.
         initial_topics: how many a chain starts with. By default the square root of the number of
             tokens, up to 1,024, or all the atoms of the blocked sampler. With ``n_topics`` of up to
