@@ -1,19 +1,11 @@
 """A program that was written against a release keeps working."""
 
 import json
-from functools import reduce
 
 import pytest
 from interface import RECORD, options, signatures
 
-# Each of these defaults now chooses the old one wherever that suits the data.
-WIDENED_DEFAULTS = {
-    "likelihood keyword_only 'raw'": "likelihood keyword_only 'auto'",
-    '"--likelihood raw"': '"--likelihood auto"',
-}
-RELEASED = json.loads(
-    reduce(lambda x, y: x.replace(*y), WIDENED_DEFAULTS.items(), RECORD.read_text())
-)
+RELEASED = json.loads(RECORD.read_text())
 
 
 def accepts_every_old_call(old, new):
