@@ -122,8 +122,14 @@ def test_groups_that_never_share_a_stratum_are_compared_through_a_third():
 
 
 def test_a_group_that_looks_like_a_missing_value_is_warned_of():
-    with pytest.warns(UserWarning, match="'None' is compared as a group"):
-        design_of(jc.Counts(COUNTS), [*GROUP[3:], *["None"] * 3], None, None, None)
+    def groups_with(third):
+        design = design_of(jc.Counts(COUNTS), [*GROUP[3:], *[third] * 3], None, None, None)
+        return {name for x in design.contrasts for name in (x.group, x.reference)}
+
+    for gap in "None", "Not reported":
+        with pytest.warns(UserWarning, match=f"'{gap}' is compared as a group"):
+            groups_with(gap)
+    assert groups_with("not treated") == {"a", "b", "not treated"}
 
 
 @slow

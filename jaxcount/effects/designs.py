@@ -11,7 +11,12 @@ from jaxcount.arguments import warn
 from jaxcount.counts.table import Counts, column_of
 
 MOST_COLUMNS = 48
-_NO_NUMBER = re.compile(r"|na|nan|n/a|none|null|\?|-|missing|unknown|not \w+", re.I)
+_GAPS = r"|na|nan|n/a|none|null|\?|-|missing|unknown"
+_NO_NUMBER = re.compile(rf"{_GAPS}|not \w+", re.I)
+# Among words, "not treated" is a group like any other.
+_NO_GROUP = re.compile(
+    rf"{_GAPS}|not (applicable|available|collected|provided|reported|recorded)", re.I
+)
 _TRIES_PER_SHUFFLE = 100
 
 
@@ -271,7 +276,7 @@ def design_of(counts: Counts, variable: Any, adjust_for: Any, strata: Any, group
     tested, others = tested.iloc[rows], [x.iloc[rows] for x in others]
     if levels := levels or _levels(tested):
         _check_groups(tested, levels)
-        gaps = [x for x in levels if _NO_NUMBER.fullmatch(str(x))]
+        gaps = [x for x in levels if _NO_GROUP.fullmatch(str(x))]
         if gaps and groups is None and len(levels) > 2:
             warn(
                 f"{gaps[0]!r} is compared as a group of {tested.name}. If it means a missing "
