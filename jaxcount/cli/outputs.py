@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, TYPE_CHECKING, Annotated, Any, NamedTuple
@@ -37,6 +38,11 @@ class Outputs:
         if not is_leader():
             vars(self).update(output=None, pictures=None, overwrite=True)
 
+    @cached_property
+    def earlier_tables(self) -> set[Path]:
+        """Those that were in the folder already, and that this run has not yet replaced."""
+        return set()
+
     def claim(self, tables: Iterable[str], annotated: Path | None = None) -> None:
         """Check that every output can be written, so that a command fails before its work.
 
@@ -48,6 +54,7 @@ class Outputs:
             require("matplotlib", extra="plots")
             self.pictures.mkdir(parents=True, exist_ok=True)
         paths = [] if self.output is None else [self.output / name for name in (*tables, RESULT)]
+        self.earlier_tables.update(filter(Path.exists, paths[:-1]))
         paths += [path for path in (self.save, annotated) if path is not None]
         if annotated is not None:
             require("anndata", extra="formats")
@@ -103,6 +110,7 @@ def _write_files(report: "Report", outputs: Outputs) -> None:
     if outputs.output is not None:
         for name, table in report.tables().items():
             write_csv(table, outputs.output / name)
+            outputs.earlier_tables.discard(outputs.output / name)
             say(f"Wrote {outputs.output / name}.")
 
 
@@ -128,6 +136,8 @@ class Job(NamedTuple):
         if outputs.output is not None:
             (outputs.output / RESULT).write_text(text + "\n")
             say(f"Wrote {outputs.output / RESULT}.")
+        for path in sorted(outputs.earlier_tables):
+            say(f"Kept {path}, which is not a result of this run.")
         if outputs.as_json:
             typer.echo(text, file)
         if outputs.pictures is not None:
