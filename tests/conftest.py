@@ -39,8 +39,9 @@ settings.load_profile("seeded")
 
 
 def pytest_collection_finish():
-    # Each full collection would walk every imported module again.
+    # Tracing makes millions of objects, and each full collection would walk every module again.
     gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture

@@ -15,6 +15,14 @@ from jaxcount.numerics import devices
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::jaxcount.ConvergenceWarning")]
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _own_traces():
+    """What was traced for one platform must not be reused for the other."""
+    jax.clear_caches()
+    yield
+    jax.clear_caches()
+
+
 @pytest.fixture
 def lowered(monkeypatch):
     """It lowers each program as it is called."""
@@ -43,7 +51,6 @@ def lowered(monkeypatch):
                 monkeypatch.setattr(module, key, watched(value))
     monkeypatch.setattr(devices, "platform", lambda: "cpu" if devices.default_device() else "gpu")
     monkeypatch.setattr("jaxcount.models.naive_bayes._MANY_FOR_ACCELERATOR", 0)
-    jax.clear_caches()
 
     def newly(work):
         """The result of work that must call some program which no earlier work has."""
@@ -52,8 +59,7 @@ def lowered(monkeypatch):
         return result
 
     newly.programs = seen
-    yield newly
-    jax.clear_caches()
+    return newly
 
 
 @pytest.mark.parametrize("process", ["nbp", "gnbp", "bnbp"])

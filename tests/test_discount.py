@@ -168,6 +168,7 @@ def test_the_joint_density_sums_to_the_marginal_over_tables():
 @pytest.mark.slow
 @each_process
 @pytest.mark.parametrize("construction", ["columns", "rows"])
+@pytest.mark.usefixtures("optimised")
 def test_draws_follow_the_density(process, construction):
     own = OWN[process][[0, 2]]
     mass = 1.5 / prior(process, 1.0, 2.2, own, discount=DISCOUNTS).expected_num_columns

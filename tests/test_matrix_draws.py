@@ -10,7 +10,7 @@ from statistical import FALSE_ALARM, assert_frequencies
 
 import jaxcount as jc
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("optimised")]
+pytestmark = pytest.mark.slow
 
 NUM_DRAWS = 30_000
 each_process = pytest.mark.parametrize("process", PROCESSES)
@@ -29,6 +29,7 @@ def draws(process, construction):
 
 @each_process
 @each_construction
+@pytest.mark.usefixtures("optimised")
 def test_whole_matrices_follow_log_prob(process, construction):
     matrices, frequencies = np.unique(draws(process, construction), axis=0, return_counts=True)
     # Chosen by their size, which is independent of how often they came up.
@@ -39,6 +40,7 @@ def test_whole_matrices_follow_log_prob(process, construction):
 
 @each_process
 @each_construction
+@pytest.mark.usefixtures("optimised")
 def test_columns_are_poisson_in_number_and_alike_in_law(process, construction):
     law, matrices = small_prior(process), draws(process, construction)
     occupied = matrices.any(1)
@@ -54,6 +56,7 @@ def test_columns_are_poisson_in_number_and_alike_in_law(process, construction):
 
 
 @each_process
+@pytest.mark.usefixtures("optimised")
 def test_the_constructions_agree_on_larger_matrices(process):
     law = prior(process, 5.0, 2.0, np.tile(OWN[process], 3))
 

@@ -125,9 +125,14 @@ EXAMPLES = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", EXAMPLES)
-def test_examples_in_the_docs_run(page, tmp_path):
-    # In a process of their own, since they change global settings.
-    run("\n".join(EXAMPLES[page]), cwd=tmp_path)
+def test_examples_in_the_docs_run(page, tmp_path, monkeypatch, float32):
+    code = "\n".join(EXAMPLES[page])
+    # A new process is slow to start. The README gets one, as does a page that changes a setting.
+    if page == "README.md" or "numpyro.enable_x64" in code:
+        run(code, cwd=tmp_path)
+    else:
+        monkeypatch.chdir(tmp_path)
+        exec(compile(code, page, "exec"), {})
 
 
 def test_no_folder_of_the_package_is_ignored():

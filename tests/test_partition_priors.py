@@ -86,7 +86,7 @@ def test_draws_follow_the_law(make):
 
 @pytest.mark.slow
 @every
-@pytest.mark.usefixtures("float32")
+@pytest.mark.usefixtures("float32", "optimised")
 def test_long_draws_in_float32_have_the_exact_clusters(make):
     prior = make(2500)
     draws = np.asarray(jax.vmap(prior.sample)(random.split(random.key(0), 2000)))

@@ -17,6 +17,12 @@ from jaxcount.processes.sparse_draws import draw_rows
 each_process = pytest.mark.parametrize("process", PROCESSES)
 
 
+@pytest.fixture
+def short_chunks(monkeypatch):
+    """For many draws of a tiny matrix, whose time would go on padding."""
+    monkeypatch.setattr("jaxcount.processes.sparse_draws._CHUNK", 64)
+
+
 def exposures(process):
     return np.array(oracles.exposures(process, OWN[process]), float)
 
@@ -76,6 +82,7 @@ def test_draws_past_the_limits_are_refused():
     assert np.isfinite(fixed("bnbp", (1.0,), (0.01,)).check(5).summary()).all(axis=None)
 
 
+@pytest.mark.usefixtures("short_chunks")
 def test_checks_measure_the_matrix_and_flag_only_a_misfit():
     checks = fixed("nbp").check(400)
     observed = checks.statistics.loc["observed"]
@@ -114,13 +121,14 @@ def test_a_forecast_from_known_parameters_is_poisson(process):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("short_chunks")
 def test_a_forecast_agrees_with_further_rows():
     posterior, rng = fixed("gnbp", (4.0, 9.0), (1.0, 3.0)), np.random.default_rng(0)
     new = [posterior.sample_rows(6, random_state=rng).shape[1] - 6 for _ in range(400)]
     assert_mean(new, posterior.forecast(6)["mean"][6])
 
 
-@pytest.mark.usefixtures("optimised")
+@pytest.mark.usefixtures("short_chunks")
 def test_nbp_shares_are_dirichlet():
     rates = fixed("nbp", counts=pd.DataFrame(COUNTS, columns=list("abcdef"))).feature_rates(
         num_draws=2_000
@@ -131,7 +139,7 @@ def test_nbp_shares_are_dirichlet():
     assert_mean(rates, shapes / shapes.sum())
 
 
-@pytest.mark.usefixtures("optimised")
+@pytest.mark.usefixtures("short_chunks")
 def test_bnbp_shares_are_in_proportion_to_the_odds():
     rates = fixed("bnbp", counts=[[2, 9], [0, 3], [1, 0]]).feature_rates(num_draws=2_000)
     odds = stats.betaprime.rvs([3, 12], 1.3 + OWN["bnbp"].sum(), size=(10**6, 2), random_state=0)
@@ -155,7 +163,7 @@ def test_planted_differences_come_first():
         np.testing.assert_allclose(table[f"{name}_observed"], shares)
 
 
-@pytest.mark.usefixtures("optimised")
+@pytest.mark.usefixtures("short_chunks")
 def test_one_seed_does_not_couple_two_groups():
     first, second = (fixed("nbp", (mass,)).feature_rates()[0] for mass in (4.5, 4.6))
     assert abs(np.corrcoef(first, second)[0, 1]) < Z_LIMIT / np.sqrt(len(first))
