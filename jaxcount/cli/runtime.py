@@ -1,5 +1,6 @@
 """What every command runs inside: the compilation cache, the devices and plain error messages."""
 
+import gc
 import logging
 import os
 import re
@@ -9,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
 from functools import cache, wraps
+from importlib import import_module
 from inspect import Signature, signature
 from pathlib import Path
 from typing import Any
@@ -32,6 +34,17 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
                 entry.unlink(missing_ok=True)
     else:
         say(f"Warning: {with_flags(str(message))}")
+
+
+@cache
+def _import_libraries() -> None:
+    """Their objects last as long as the process, so the garbage collector need never walk them."""
+    gc.disable()
+    try:
+        import_module("jaxcount.reports.inputs")
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _enable_compilation_cache() -> None:
@@ -58,6 +71,7 @@ def _show_notices() -> None:
 
 @contextmanager
 def _running(*, uses_jax: bool) -> Iterator[None]:
+    _import_libraries()
     _enable_compilation_cache()
     _show_notices()
     try:
