@@ -77,7 +77,8 @@ def test_so_does_nuts_with_any_observed_matrix(convert):
     counts = convert(X[:4])
     mcmc = MCMC(NUTS(jc.nbp_model), num_warmup=3, num_samples=4, progress_bar=False)
     mcmc.run(jax.random.key(0), counts)
-    assert np.isfinite(arviz.from_numpyro(mcmc).log_likelihood["counts"]).all()
+    converted = arviz.from_numpyro(mcmc, log_likelihood=True)  # ArviZ 1 leaves it out by default
+    assert np.isfinite(converted.log_likelihood["counts"]).all()
     assert "counts" in Predictive(jc.nbp_model, mcmc.get_samples())(jax.random.key(1), counts)
 
 
