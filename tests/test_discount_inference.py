@@ -89,19 +89,29 @@ def test_so_does_the_kernel_for_numpyro():
     assert z_scores(mcmc.get_samples(True), integrated()).max() < Z_LIMIT
 
 
-def test_so_do_the_updates_for_hmc_gibbs():
-    update = jc.gibbs_fn(SMALL, "nbp", hyperpriors=HYPERPRIORS, discount="infer")
-    start, keys = (
-        {"mass": 1.0, "concentration": 1.0, "discount": 0.1},
-        jax.random.split(jax.random.key(0), 5_000),
+@pytest.mark.parametrize("scaled", [False, True])
+def test_so_do_the_updates_for_hmc_gibbs(scaled):
+    update = jc.gibbs_fn(
+        SMALL, "nbp", hyperpriors=HYPERPRIORS, discount="infer", scaled_mass=scaled
     )
+    start = {"mass": 1.0, "concentration": 1.0, "discount": 0.1}
+    keys = jax.random.split(jax.random.key(0), 30_000)
     chain = jax.lax.scan(lambda sites, key: [update(key, sites, {})] * 2, start, keys)[1]
-    assert (
-        z_scores(jax.tree.map(lambda x: x[None, 50:], chain), integrated(scales_mass=False)).max()
-        < Z_LIMIT
-    )
+    chain = jax.tree.map(lambda x: x[None, 50:], chain)
+    right, wrong = (z_scores(chain, integrated(scales_mass=x)).max() for x in (scaled, not scaled))
+    assert right < Z_LIMIT < wrong
+
+
+@each_process
+def test_those_updates_must_be_told_of_a_discount_and_of_the_prior_on_the_mass(process):
+    sites = {"mass": 1.0, "concentration": 1.0, "discount": 0.1}
+    for discount in "infer", -1.5:
+        with pytest.raises(ValueError, match="scaled_mass=True"):
+            jc.gibbs_fn(SMALL, process, hyperpriors=HYPERPRIORS, discount=discount)
     with pytest.raises(ValueError, match="pass discount='infer'"):
-        jc.gibbs_fn(SMALL, "nbp", hyperpriors=HYPERPRIORS)(keys[0], {"mass": 1.0}, start)
+        jc.gibbs_fn(SMALL, process, hyperpriors=HYPERPRIORS)(
+            jax.random.key(0), {"mass": 1.0}, sites
+        )
 
 
 @each_process
@@ -252,7 +262,8 @@ def test_a_discount_at_the_end_of_its_range_is_warned_of():
 @pytest.mark.parametrize("discount", [-1.5, "infer"])
 def test_gibbs_fn_scales_the_prior_of_a_ready_models_mass(discount):
     options = {"hyperpriors": HYPERPRIORS, "discount": discount}
-    kernel = HMCGibbs(NUTS(jc.nbp_model), jc.gibbs_fn(SMALL, "nbp", **options), ["mass"])
+    update = jc.gibbs_fn(SMALL, "nbp", scaled_mass=True, **options)
+    kernel = HMCGibbs(NUTS(jc.nbp_model), update, ["mass"])
     mcmc = MCMC(kernel, num_warmup=300, num_samples=24_000, progress_bar=False)
     mcmc.run(jax.random.key(0), SMALL, **options)
     samples = mcmc.get_samples(group_by_chain=True)

@@ -47,7 +47,9 @@ def test_the_kernel_on_traced_counts_finds_the_integrated_posterior(process, opt
 def test_gibbs_fn_gives_traced_counts_the_same_update(process, discount):
     def update(counts):
         sites = {"mass": 3.0, "concentration": 1.5}
-        function = jc.gibbs_fn(counts, process, hyperpriors=HYPERPRIORS, discount=discount)
+        function = jc.gibbs_fn(
+            counts, process, hyperpriors=HYPERPRIORS, discount=discount, scaled_mass=False
+        )
         return jnp.array(list(function(KEY, sites, own_of(process)).values()))
 
     np.testing.assert_allclose(jax.jit(update)(COUNTS), update(COUNTS), rtol=1e-6)

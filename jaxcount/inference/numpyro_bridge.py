@@ -33,8 +33,6 @@ from jaxcount.processes.hyperpriors import CONCENTRATION, Hyperpriors, as_arrays
 from jaxcount.processes.process import PROCESSES, PriorParameters, Process
 
 _MOST_DENSE_CELLS = 2**19
-_SCALED_MASS = "scaled_mass"
-"""The site by which a ready model tells `gibbs_fn` that the gamma prior is on the scaled mass."""
 
 
 def _sample_scalars(process: Process, hyperpriors: Hyperpriors) -> dict[str, Any]:
@@ -48,7 +46,7 @@ def _sample_scalars(process: Process, hyperpriors: Hyperpriors) -> dict[str, Any
     (shape, rate), unit = hyperpriors.mass, 1.0 if log_unit is None else jnp.exp(log_unit)
     mass = numpyro.sample("mass", Gamma(shape, rate * unit))
     if log_unit is not None:
-        numpyro.deterministic(_SCALED_MASS, mass * unit)
+        numpyro.deterministic("scaled_mass", mass * unit)
     return sites | process.extras | {"mass": mass}
 
 
@@ -340,6 +338,7 @@ def gibbs_fn(
     hyperpriors: Hyperpriors | str,
     given: Callable[[Sites], Sites] | None = None,
     discount: float | str = 0.0,
+    scaled_mass: bool | None = None,
 ) -> Callable[[Array, Sites, Sites], Sites]:
     """Our conditional updates, as the ``gibbs_fn`` of NumPyro's ``HMCGibbs``.
 
@@ -354,10 +353,17 @@ def gibbs_fn(
             see the model, so these must agree with it.
         given: a function from the sites that NUTS samples to a dict of the prior's parameters.
         discount: the prior's, if it is a number. Give ``"infer"`` if it is a site, which
-            ``gibbs_sites`` may then list. Its values must lie between −4 and 0.99. The gamma
-            prior is on the mass itself, unless the model is one of our ready ones.
+            ``gibbs_sites`` may then list. Its values must lie between −4 and 0.99.
+        scaled_mass: needed with a discount. True if the gamma prior is on the scaled mass, as in
+            our ready models, and False if it is on the mass itself.
     """
     model, hyperpriors = resolve(process, hyperpriors, discount)
+    if scaled_mass is None and type(model).log_mass_unit is not Process.log_mass_unit:
+        # The sites cannot tell, since HMCGibbs passes no deterministic ones from NumPyro 0.22 on.
+        raise ValueError(
+            "With a discount, say where the model puts its gamma prior. Pass scaled_mass=True for "
+            "a ready model such as gnbp_model, or scaled_mass=False if it is on the mass itself."
+        )
     (data, num_rows), priors = _layout(model, counts), _on_device(as_arrays(hyperpriors))
     scalars = ("mass", "concentration", *(parameter.name for parameter in model.inferred))
 
@@ -388,6 +394,6 @@ def gibbs_fn(
             message = f"The discount left the range {low:g} to {high:g}, so the updates are wrong."
             warn_if((values["discount"] < low) | (values["discount"] > high), message)
         old = PriorParameters(model.at(**values), values["mass"], values["concentration"], own)
-        return _update(frozenset(gibbs_sites), _SCALED_MASS in sites, data, priors, rng_key, old)
+        return _update(frozenset(gibbs_sites), bool(scaled_mass), data, priors, rng_key, old)
 
     return update
