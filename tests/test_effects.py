@@ -126,7 +126,7 @@ def test_a_group_that_looks_like_a_missing_value_is_warned_of():
         design = design_of(jc.Counts(COUNTS), [*GROUP[3:], *[third] * 3], None, None, None)
         return {name for x in design.contrasts for name in (x.group, x.reference)}
 
-    for gap in "None", "Not reported":
+    for gap in "None", "Not reported", "not determined", "not specified":
         with pytest.warns(UserWarning, match=f"'{gap}' is compared as a group"):
             groups_with(gap)
     assert groups_with("not treated") == {"a", "b", "not treated"}

@@ -15,7 +15,9 @@ _GAPS = r"|na|nan|n/a|none|null|\?|-|missing|unknown"
 _NO_NUMBER = re.compile(rf"{_GAPS}|not \w+", re.I)
 # Among words, "not treated" is a group like any other.
 _NO_GROUP = re.compile(
-    rf"{_GAPS}|not (applicable|available|collected|provided|reported|recorded)", re.I
+    rf"{_GAPS}|not (applicable|assessed|assigned|available|collected|determined|done|given|known"
+    r"|measured|provided|recorded|reported|specified|stated|tested)",
+    re.I,
 )
 _TRIES_PER_SHUFFLE = 100
 
