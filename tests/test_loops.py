@@ -1,5 +1,7 @@
 """The arithmetic under the compiled loops."""
 
+import errno
+import io
 import itertools
 from typing import NamedTuple
 
@@ -128,19 +130,69 @@ def test_bounds_are_checked_in_loops_vectors_and_helpers():
         numba.njit(lambda *x: draws.fill_log_gammas(*x))(np.uint64(0), 0, np.ones(2), np.empty(1))
 
 
-@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
-def test_a_cache_entry_that_was_cut_short_is_compiled_again(tmp_path, monkeypatch, suffix):
-    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+def doubled(x):
+    return 2 * x
 
-    def doubled(x):
-        return 2 * x
 
-    def fresh():
-        compiled = numba.njit(doubled)
-        compiled._cache = compiling._Cache(doubled)
-        return compiled(4), len(compiled.stats.cache_hits)
+def doubled_from_disk(x):
+    """Whether a new process would find the loop on disk. It must give the right value anyway."""
+    compiled = compiling.loop(doubled)
+    assert compiled(x) == 2 * x
+    return bool(compiled.stats.cache_hits)
 
-    fresh()
-    (entry,) = tmp_path.rglob(f"*.{suffix}")
-    entry.write_bytes(entry.read_bytes()[:40])
-    assert [fresh(), fresh()] == [(8, 0), (8, 1)]
+
+@pytest.fixture
+def cache_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path / "usual"))
+    for name in "HOME", "XDG_CACHE_HOME":
+        monkeypatch.setenv(name, str(tmp_path / "home"))
+    return tmp_path / "usual"
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda entry: b"",
+        lambda entry: entry[:40],
+        lambda entry: entry[:500] + bytes(2000) + entry[2500:],
+    ],
+    ids=["emptied", "cut short", "zeroed"],
+)
+def test_a_damaged_cache_entry_is_compiled_again(cache_folder, damage):
+    assert not doubled_from_disk(4)
+    (entry,) = cache_folder.rglob("*.nbc")
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert [doubled_from_disk(4), doubled_from_disk(4)] == [False, True]
+
+
+def test_an_entry_under_the_name_of_another_is_not_loaded(cache_folder):
+    assert [doubled_from_disk(4), doubled_from_disk(0.25)] == [False, False]
+    first, second = cache_folder.rglob("*.nbc")
+    second.write_bytes(first.read_bytes())
+    assert sorted([doubled_from_disk(4), doubled_from_disk(0.25)]) == [False, True]
+
+
+def test_a_cache_write_that_fails_costs_only_a_compilation(cache_folder):
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        while_limited = doubled_from_disk(4)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert [while_limited, doubled_from_disk(4), doubled_from_disk(4)] == [False, False, True]
+
+
+def test_a_read_only_cache_is_used_and_new_entries_go_elsewhere(cache_folder, monkeypatch):
+    assert not doubled_from_disk(4)
+    real_open = io.open
+
+    # Permissions would not stop a superuser.
+    def read_only_open(path, mode="r", *arguments, **options):
+        if mode != "rb" and str(path).startswith(str(cache_folder)):
+            raise OSError(errno.EROFS, "Read-only file system")
+        return real_open(path, mode, *arguments, **options)
+
+    monkeypatch.setattr(io, "open", read_only_open)
+    assert [doubled_from_disk(x) for x in (4, 0.25, 0.25)] == [True, False, True]
+    assert len(list(cache_folder.rglob("*.nbc"))) == 1

@@ -2,18 +2,14 @@
 
 Python calls a `loop`, and a loop calls `helper` functions. Numba would optimise each helper and
 make machine code of it, and then do both again in every caller. Here a helper is only translated,
-which shortens the first run on a machine. This module and `bridge` reach into Numba's core, so
-`pyproject.toml` bounds its version.
+which shortens the first run on a machine. This module, `disk_cache` and `bridge` reach into Numba's
+core, so `pyproject.toml` bounds its version.
 """
 
 import gc
 import logging
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache, singledispatch
-from hashlib import sha256
-from pathlib import Path
-from pickle import UnpicklingError
 from typing import Any
 
 import numba
@@ -21,13 +17,13 @@ import numpy as np
 from llvmlite.binding import create_new_module_pass_manager
 from numba import types
 from numba.core import compiler, cpu
-from numba.core.caching import FunctionCache
 from numba.core.ccallback import CFunc
 from numba.core.codegen import JITCodeLibrary
 from numba.core.registry import cpu_target
-from numba.core.runtime import rtsys
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin
+
+from jaxcount.loops.disk_cache import DiskCache
 
 Function = Callable[..., Any]
 
@@ -87,32 +83,8 @@ _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "_
 _OPTIONS["no_rewrites"] = True  # they serve expressions on whole arrays, which no loop has
 
 
-@cache
-def _fingerprint() -> str:
-    """Numba's own cache key misses a change in another file, and whether bounds are checked."""
-    digest = sha256(repr(numba.config.BOUNDSCHECK).encode())
-    for path in sorted(Path(__file__).parent.glob("*.py")):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()[:10]
-
-
-class _Cache(FunctionCache):
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        """Numba would first import all that compiling needs, which takes half a second."""
-        rtsys.initialize(context)
-        try:
-            with self._guard_against_spurious_io_errors():
-                return self._load_overload(signature, context)
-        except (EOFError, UnpicklingError):  # An entry that was cut short is compiled again.
-            self.flush()
-            return None
-
-
-def _keep_on_disk(compiled: Any, function: Any) -> None:
-    """If Numba finds no folder that it can write to, each process compiles for itself."""
-    function.__qualname__ += f"_{_fingerprint()}"
-    with suppress(RuntimeError):
-        compiled._cache = _Cache(function)
+def _keep_on_disk(compiled: Any, function: Function) -> None:
+    compiled._cache = DiskCache(function)
 
 
 def loop(function: Function, *, allocates: bool = False) -> Any:
