@@ -269,11 +269,6 @@ def test_pictures_are_coloured_by_metadata():
         jc.plots.topic_words(topics, color_by="site", ax=axes())
 
 
-def test_a_series_in_another_order_is_warned_of():
-    with pytest.warns(UserWarning, match="labels names the rows in another order"):
-        jc.Counts(FRAME, labels=pd.Series(KINDS, ROWS)[::-1])
-
-
 def test_stop_words_of_a_text_column():
     counts = jc.ColumnCounter("body").transform(pd.DataFrame({"body": ["the oak"]}))
     assert jc.FeatureFilter(stop_words="english").fit_transform(counts).column_names.tolist() == [

@@ -9,10 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from jaxcount.arguments import warn
+from jaxcount.counts.alignment import for_each_row
 from jaxcount.counts.containers import is_anndata, layers_of, taken_apart
 from jaxcount.counts.features import UNASSIGNED, feature_groups
-from jaxcount.counts.matching import are_positions
 from jaxcount.counts.validation import checked_matrix
 
 WIDEST_LISTED = 2**24
@@ -95,8 +94,7 @@ class Counts:
         column_data = _joined("column", column_data, columns, matrix.shape[1])
         if isinstance(labels, str):
             labels = column_of(row_data, labels, "labels")
-        warn_of_other_order("labels", labels, rows)
-        labels = None if labels is None else np.asarray(labels)
+        labels = None if labels is None else np.asarray(for_each_row("labels", labels, rows))
         if labels is not None and len(labels) != matrix.shape[0]:
             raise ValueError(f"labels has {len(labels)} entries for {matrix.shape[0]} rows.")
         self.__dict__.update(matrix=matrix, row_names=rows, column_names=columns, labels=labels)
@@ -174,20 +172,6 @@ class Counts:
 
     def __repr__(self) -> str:
         return f"Counts({describe(self)})"
-
-
-def warn_of_other_order(argument: str, values: Any, names: pd.Index | None) -> None:
-    """Warn if a Series names the rows in another order.
-
-    A Series goes by position, as in scikit-learn, even if its index names the rows.
-    """
-    if isinstance(values, pd.Series) and names is not None and len(values) == len(names):
-        index = values.index
-        if (
-            not (are_positions(index) or are_positions(names) or index.equals(names))
-            and index.isin(names).all()
-        ):
-            warn(f"{argument} names the rows in another order, but goes by position. Reindex it.")
 
 
 def column_of(about: pd.DataFrame | None, header: str, argument: str) -> pd.Series:

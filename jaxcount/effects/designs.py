@@ -1,6 +1,5 @@
 """The design of a comparison: its rows, its columns of covariates, and its strata."""
 
-import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
@@ -8,17 +7,11 @@ import numpy as np
 import pandas as pd
 
 from jaxcount.arguments import warn
+from jaxcount.counts.alignment import for_each_row
+from jaxcount.counts.missing import is_missing_word
 from jaxcount.counts.table import Counts, column_of
 
 MOST_COLUMNS = 48
-_GAPS = r"|na|nan|n/a|none|null|\?|-|missing|unknown"
-_NO_NUMBER = re.compile(rf"{_GAPS}|not \w+", re.I)
-# Among words, "not treated" is a group like any other.
-_NO_GROUP = re.compile(
-    rf"{_GAPS}|not (applicable|assessed|assigned|available|collected|determined|done|given|known"
-    r"|measured|provided|recorded|reported|specified|stated|tested)",
-    re.I,
-)
 _TRIES_PER_SHUFFLE = 100
 
 
@@ -109,21 +102,34 @@ def _numbered(keys: list[np.ndarray]) -> np.ndarray:
     return np.unique(keys, axis=1, return_inverse=True)[1].ravel()
 
 
+def _is_text(column: pd.Series) -> bool:
+    return column.dtype.kind in "OU"
+
+
+def _without_missing_words(column: pd.Series, groups: Any = None) -> pd.Series:
+    """The column with NaN for each word such as NA, unless it is listed as a group."""
+    if not _is_text(column):
+        return column
+    listed = [] if groups is None else list(groups)
+    words = [x for x in column.dropna().unique() if isinstance(x, str) and x not in listed]
+    return column.mask(column.isin(list(filter(is_missing_word, words))))
+
+
 def _as_numbers_if_meant(column: pd.Series) -> pd.Series:
     """A word such as None among measurements leaves them as text."""
     if not pd.api.types.is_string_dtype(column.dtype):
         return column
-    column = column.mask(column.astype(str).str.strip() == "")
     numbers = pd.to_numeric(column, errors="coerce")
     words = column[numbers.isna()].dropna().astype(str)
     if numbers.nunique() < 3 or 2 * numbers.count() < len(words):
         return column
-    if not (is_gap := words.str.fullmatch(_NO_NUMBER)).all() and numbers.nunique() > 10:
+    others = [word for word in words.unique() if not is_missing_word(word, among_numbers=True)]
+    if others and numbers.nunique() > 10:
         raise ValueError(
-            f"{column.name!r} holds numbers, and also {words[~is_gap].iloc[0]!r}. Write that as "
-            "a number, or leave it empty."
+            f"{column.name!r} holds numbers, and also {others[0]!r}. Write that as a number, or "
+            "leave it empty."
         )
-    return numbers if is_gap.all() else column
+    return column if others else numbers
 
 
 def about_rows(counts: Counts, given: Any, argument: str) -> pd.Series:
@@ -138,15 +144,8 @@ def about_rows(counts: Counts, given: Any, argument: str) -> pd.Series:
         wants_labels = given == "label" and not is_column and counts.labels is not None
         values = counts.labels if wants_labels else column_of(counts.row_data, given, argument)
         return pd.Series(values, name=given).reset_index(drop=True)
-    names, name = counts.row_names, getattr(given, "name", None)
-    is_named = isinstance(given, pd.Series) and not isinstance(given.index, pd.RangeIndex)
-    if is_named and names is not None and not given.index.equals(names):
-        if not (given.index.is_unique and names.isin(given.index).any()):
-            raise ValueError(
-                f"The index of {argument} must name each row once. To join by position, pass "
-                "its values."
-            )
-        given = given.reindex(names)
+    name = getattr(given, "name", None)
+    given = for_each_row(argument, given, counts.row_names, may_lack=True)
     if np.shape(given) != (len(counts),):
         raise ValueError(
             f"{argument} must be a header, or a value for each of the {len(counts):,} rows, but "
@@ -268,17 +267,20 @@ def _without_redundant(design: Design) -> np.ndarray:
 
 
 def design_of(counts: Counts, variable: Any, adjust_for: Any, strata: Any, groups: Any) -> Design:
-    tested = _as_numbers_if_meant(about_rows(counts, variable, "variable"))
-    others = list(map(_as_numbers_if_meant, _covariates(counts, adjust_for)))
-    blocks = [] if strata is None else [about_rows(counts, strata, "strata")]
-    blocks = [x.mask(x.astype(str).str.strip() == "") for x in blocks]
+    tested = _without_missing_words(about_rows(counts, variable, "variable"), groups)
+    tested = _as_numbers_if_meant(tested)
+    others = [_without_missing_words(column) for column in _covariates(counts, adjust_for)]
+    others = list(map(_as_numbers_if_meant, others))
+    blocks = []
+    if strata is not None:
+        blocks.append(_without_missing_words(about_rows(counts, strata, "strata")))
     levels = None if groups is None else _chosen_groups(tested, groups)
     wanted = np.ones(len(counts), bool) if levels is None else tested.isin(levels) | tested.isna()
     rows = _usable(counts, [tested, *others, *blocks], np.asarray(wanted))
     tested, others = tested.iloc[rows], [x.iloc[rows] for x in others]
     if levels := levels or _levels(tested):
         _check_groups(tested, levels)
-        gaps = [x for x in levels if _NO_GROUP.fullmatch(str(x))]
+        gaps = [x for x in levels if is_missing_word(str(x), among_numbers=True)]
         if gaps and groups is None and len(levels) > 2:
             warn(
                 f"{gaps[0]!r} is compared as a group of {tested.name}. If it means a missing "

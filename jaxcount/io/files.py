@@ -160,12 +160,16 @@ def naming(path: Path) -> Iterator[None]:
 
 @contextmanager
 def parsed_as(kind: str) -> Iterator[None]:
-    """A context for another library's parser, which turns any exception into a clear error."""
+    """A context for another library's parser, which turns its failures into a clear error.
+
+    An exception that says nothing about the file's content passes as it is.
+    """
     try:
         yield
     except (
         MemoryError,
-        ModuleNotFoundError,
+        ImportError,
+        Warning,
         FileNotFoundError,
         PermissionError,
         UnicodeDecodeError,

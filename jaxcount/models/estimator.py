@@ -24,6 +24,7 @@ class CountEstimator(BaseEstimator):
     text_counter_: Any = None
     feature_filter_: Any = None
     _seen: SeenFeatures
+    _row_names: pd.Index | None = None  # of training, which a saved model does not keep
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -50,6 +51,7 @@ class CountEstimator(BaseEstimator):
         """Record the features of a fresh fit, and forget how earlier rows were prepared."""
         self.n_features_in_, self.column_names_ = counts.shape[1], counts.column_names
         self.descriptions_ = descriptions_of(counts.column_names, counts.column_data)
+        self._row_names = counts.row_names
         for name in "text_counter_", "feature_filter_":
             self.__dict__.pop(name, None)
 

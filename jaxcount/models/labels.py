@@ -11,7 +11,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 from jaxcount.arguments import choose, warn
-from jaxcount.counts.table import Counts, column_of, warn_of_other_order
+from jaxcount.counts.alignment import for_each_row
+from jaxcount.counts.table import Counts, column_of
 from jaxcount.distributions.parameters import check
 
 UNKNOWN = "unknown"
@@ -19,8 +20,7 @@ UNKNOWN = "unknown"
 
 def labels_of(counts: Counts, y: Any) -> np.ndarray:
     y = column_of(counts.row_data, y, "y") if isinstance(y, str) else y
-    warn_of_other_order("y", y, counts.row_names)
-    y = counts.labels if y is None else y
+    y = counts.labels if y is None else for_each_row("y", y, counts.row_names)
     if y is None:
         raise ValueError("NaiveBayes requires y to be passed, but the target y is None.")
     # Before NumPy can turn a NaN among strings into the label "nan".
@@ -59,9 +59,11 @@ def warn_of_other_labels(labels: np.ndarray, classes: np.ndarray) -> None:
         )
 
 
-def weights_of(sample_weight: Any, num_rows: int) -> np.ndarray:
+def weights_of(sample_weight: Any, counts: Counts) -> np.ndarray:
+    num_rows = len(counts)
     if sample_weight is None:
         return np.ones(num_rows)
+    sample_weight = for_each_row("sample_weight", sample_weight, counts.row_names)
     check("sample_weight", sample_weight, constraints.nonnegative)
     weights = np.array(sample_weight, float)
     if weights.shape not in ((), (num_rows,)):
@@ -77,9 +79,10 @@ def with_label(classes: np.ndarray, label: Any) -> np.ndarray:
     return np.append(classes if alike else classes.astype(object), label)
 
 
-def class_numbers(name: str, labels: Any, classes: np.ndarray, num_rows: int) -> np.ndarray:
+def class_numbers(name: str, labels: Any, classes: np.ndarray, counts: Counts) -> np.ndarray:
     """For each row, the position among the classes of its label, or of the one label given."""
-    labels = np.asarray(labels, object)
+    num_rows = len(counts)
+    labels = np.asarray(for_each_row(name, labels, counts.row_names), object)
     if labels.shape not in ((), (num_rows,)):
         raise ValueError(f"{name} must be one class, or one for each of the {num_rows} rows.")
     positions = {label: place for place, label in enumerate(classes.tolist())}

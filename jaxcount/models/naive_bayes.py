@@ -222,7 +222,7 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         estimation = Estimation(*model, self.optimizer, self.max_steps)
         names, matrix = counts.column_names, counts.matrix
         check_size(counts, needs_features=earlier is None)
-        labels, weights = labels_of(counts, y), weights_of(sample_weight, len(counts))
+        labels, weights = labels_of(counts, y), weights_of(sample_weight, counts)
         if not weights.all():
             matrix, labels, weights = (part[weights > 0] for part in (matrix, labels, weights))
             counts = Counts(matrix, column_names=names)
@@ -399,7 +399,7 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         """The accuracy. By default ``y`` is the labels of a `Counts`."""
         check_is_fitted(self)
         labels = labels_of(counts := as_counts(X, self.layer), y)
-        accuracy = super().score(counts, labels, sample_weight)
+        accuracy = super().score(counts, labels, weights_of(sample_weight, counts))
         warn_of_other_labels(labels, self.classes_[self.class_count_ > 0])
         return accuracy
 
@@ -439,7 +439,7 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         classes = self.classes_[learned]
         everyone = np.arange(len(counts))
         first, second = (
-            None if given is None else class_numbers(name, given, classes, len(counts))
+            None if given is None else class_numbers(name, given, classes, counts)
             for name, given in (("label", label), ("against", against))
         )
         first = logits.argmax(1) if first is None else first

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxcount.counts.alignment import for_each_row
 from jaxcount.extras import require
 
 OBSERVED, MODEL = "black", "C0"
@@ -49,8 +50,9 @@ class ColourGroups(NamedTuple):
     title: str | None
 
     @classmethod
-    def of(cls, values: Any, num_rows: int) -> "ColourGroups":
+    def of(cls, values: Any, num_rows: int, row_names: pd.Index | None) -> "ColourGroups":
         """Many numbers are cut into quartiles, and the rarest of many names are pooled."""
+        values = for_each_row("color_by", values, row_names)
         if isinstance(values, str) or np.shape(values) != (num_rows,):
             raise ValueError(
                 f"color_by must have a value for each of the {num_rows:,} rows, such as a column "

@@ -37,7 +37,7 @@ def cluster_features(
     features = features.head(whole_number("num_clusters", num_clusters, minimum=1))
     sizes, groups = model.cluster_sizes_, None
     if color_by is not None:
-        groups = ColourGroups.of(color_by, len(model.labels_))
+        groups = ColourGroups.of(color_by, len(model.labels_), model._row_names)
         sizes = np.zeros((len(groups.names), model.n_clusters_), int)
         np.add.at(sizes, (groups.codes, model.labels_), 1)
     ax = named_bars(

@@ -21,7 +21,7 @@ def matrix(counts: Any, *, color_by: Any = None, ax: Any = None) -> Any:
     entries = (counts := as_counts(counts)).matrix.tocoo()
     if isinstance(color_by, str):
         color_by = column_of(counts.row_data, color_by, "color_by")
-    groups = None if color_by is None else ColourGroups.of(color_by, len(counts))
+    groups = None if color_by is None else ColourGroups.of(color_by, len(counts), counts.row_names)
     _, firsts, columns = np.unique(entries.coords[1], return_index=True, return_inverse=True)
     places = entries.coords[0].astype(np.int64), np.argsort(np.argsort(firsts))[columns]
     shape = np.maximum((entries.shape[0], len(firsts)), 1)

@@ -40,7 +40,7 @@ def topic_words(
     words = words.head(whole_number("num_topics", num_topics, minimum=1))
     shares, groups = 100 * model.topic_sizes_[: len(words)] / model.topic_sizes_.sum(), None
     if color_by is not None:
-        groups = ColourGroups.of(color_by, len(model.document_topics_))
+        groups = ColourGroups.of(color_by, len(model.document_topics_), model._row_names)
         tokens = model.document_topics_[:, : len(words)] * model._matrix.sum(1)[:, None]
         parts = np.array([tokens[groups.codes == code].sum(0) for code in range(len(groups.names))])
         shares = shares * parts / parts.sum(0)
@@ -63,7 +63,7 @@ def document_topics(
     several. ``color_by`` has a value for each row, and groups the rows beside a band of colours.
     """
     shares = model.document_topics_
-    groups = None if color_by is None else ColourGroups.of(color_by, len(shares))
+    groups = None if color_by is None else ColourGroups.of(color_by, len(shares), model._row_names)
     order = np.lexsort((-shares.max(1), shares.argmax(1), *([groups.codes] if groups else [])))
     kept = shares.argmax(1)[order] < whole_number("num_topics", num_topics, minimum=1)
     shares = shares[(rows := order[kept] if kept.any() else order), :num_topics]

@@ -11,9 +11,9 @@ import pandas as pd
 
 from jaxcount import plots
 from jaxcount.arguments import probability, warn, whole_number
+from jaxcount.counts.missing import is_missing_word
 from jaxcount.counts.table import Counts, column_of
 from jaxcount.inference.unseen.discovering import MAX_ROWS_AHEAD, Discovery, discovery
-from jaxcount.io.reading import LIKE_NO_LABEL
 from jaxcount.reports.inputs import without_label
 from jaxcount.reports.report import Listing, Monitor, Picture, Report, number, records
 
@@ -37,8 +37,11 @@ def _groups(
     if num_missing := (codes < 0).sum():
         monitor.say(f"Rows with no {by} are left out: {num_missing:,}.")
     groups = {}
-    for name in filter(LIKE_NO_LABEL.fullmatch, map(str, names)):
-        monitor.say(f"{name!r} is taken as a group. If it means no value, give --missing-label.")
+    for name in map(str, names):
+        if missing is None and is_missing_word(name, among_numbers=True):
+            monitor.say(
+                f"{name!r} is taken as a group. If it means no value, give --missing-label."
+            )
     for code, name in enumerate(names):
         rows = counts[codes == code]
         if len(rows) > 1 and rows.matrix.nnz:

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
+from jaxcount.counts.missing import is_missing_label
 from jaxcount.counts.table import Counts, column_of, describe
 from jaxcount.io.files import text_of
 from jaxcount.io.read_options import Options, Table
@@ -35,8 +36,9 @@ def read_stop_words(sources: Iterable[str], encoding: str) -> list[str]:
 
 
 def without_label(column: pd.Series, missing: str | None) -> pd.Series:
-    """A column of metadata, with NaN for empty cells and for the value of ``--missing-label``."""
-    is_missing = column.astype(str).isin(["", missing])
+    """A column of metadata, with NaN for each label that is missing."""
+    texts = column.astype(str)
+    is_missing = texts.isin([x for x in texts.unique() if is_missing_label(str(x), missing)])
     if missing is not None and pd.api.types.is_numeric_dtype(column):
         is_missing |= column == pd.to_numeric(missing, errors="coerce")
     return column.mask(is_missing)
@@ -139,7 +141,9 @@ class Dataset:
         """The values by which pictures colour these rows: the chosen column, or else any labels."""
         if self.color_by is not None:
             return column_of(counts.row_data, self.color_by, "--color-by")
-        return None if counts.labels is None else pd.Series(counts.labels, name="label")
+        if counts.labels is None:
+            return None
+        return pd.Series(counts.labels, counts.row_names, name="label")
 
 
 def with_row_names(table: pd.DataFrame, counts: Counts) -> pd.DataFrame:

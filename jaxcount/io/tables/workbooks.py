@@ -70,7 +70,9 @@ def _rows(book: Any, file: IO[bytes], name: str, options: Options) -> dict[int, 
         xml = _sheet_xml(file, name)
     _refuse_stray_cells(xml, name)
     with parsed_as("a workbook"):
-        sheet = book.get_sheet_by_name(name)
+        # The library refuses to look for merged cells in an .ods file.
+        is_ods = is_zipfile(file) and "mimetype" in ZipFile(file).namelist()
+        sheet = book.get_sheet_by_name(name, load_merged_cells=not is_ods)
         rows = sheet.to_python(skip_empty_area=False)
     # A name that is merged down several rows belongs to each. A count must not be repeated.
     for (top, left), (bottom, right) in sheet.merged_cell_ranges or []:
