@@ -48,12 +48,26 @@ def test_a_cut_joins_the_subjects_of_a_section(model):
 
 @pytest.mark.parametrize("number", [1, 3, 9])
 def test_a_cut_is_a_fit_with_that_number_and_is_saved_whole(model, number, tmp_path):
-    jc.save(fitted(n_clusters=number), tmp_path / "model")
+    jc.save(fitted(n_clusters=number), tmp_path / "model", keep_training_data=True)
     direct, cut = jc.load(tmp_path / "model"), model.cut(number)
     for name in "labels_", "uncertainty_", "cluster_sizes_", "hierarchy_":
         assert_array_equal(getattr(direct, name), getattr(cut, name))
     assert_allclose(direct.membership_proba(X), cut.membership_proba(X))
     assert_array_equal(direct.cut(4).labels_, model.cut(4).labels_)
+
+
+@pytest.mark.parametrize("number", [3, 9])
+def test_a_model_that_is_saved_without_its_rows_can_be_cut_coarser(model, number, tmp_path):
+    jc.save(model.cut(number), tmp_path / "model")
+    loaded, finest = jc.load(tmp_path / "model"), max(number, 6)
+    for size in None, 1, 4, finest - 1, finest:
+        found, expected = loaded.cut(size), model.cut(size)
+        assert_array_equal(found.cluster_sizes_, expected.cluster_sizes_)
+        assert_array_equal(found.hierarchy_, expected.hierarchy_)
+        assert_array_equal(found.top_features(), expected.top_features())
+        assert_array_equal(found.membership_proba(X // 4), expected.membership_proba(X // 4))
+    with pytest.raises(ValueError, match=f"more than {finest} clusters.*keep_training_data=True"):
+        loaded.cut(finest + 1)
 
 
 def test_cuts_are_nested_from_one_cluster_to_one_for_each_row(model):

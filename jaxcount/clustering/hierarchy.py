@@ -15,7 +15,6 @@ from scipy import sparse
 from scipy.special import gammaln
 
 from jaxcount.clustering.cluster_starts import bisections
-from jaxcount.clustering.fitted_clusters import by_size
 from jaxcount.clustering.likelihoods import LIKELIHOODS, compacted, is_deep
 from jaxcount.counts.entries import owners_of
 from jaxcount.numerics.caches import PicklesFields
@@ -39,6 +38,59 @@ def summed(matrix: sparse.csr_array, labels: np.ndarray) -> sparse.csr_array:
 
 def _log_rising(start: np.ndarray, count: np.ndarray) -> np.ndarray:
     return gammaln(start + count) - gammaln(start)
+
+
+@dataclass(frozen=True)
+class Tree:
+    """The merges that join some leaves into one cluster, and the number of rows in each leaf.
+
+    The first merges undo any splits, and leave the ``num_found`` clusters that were found.
+    """
+
+    num_found: int
+    sizes: np.ndarray
+    merges: list[Merge]
+
+    def joined(self, number: int) -> np.ndarray:
+        """For each leaf, the lowest leaf of its cluster in a cut of this size."""
+        groups = np.arange(len(self.sizes))
+        for left, right, _ in self.merges[: len(self.sizes) - number]:
+            groups[groups == right] = left
+        return groups
+
+    def clusters(self, number: int) -> np.ndarray:
+        """Each leaf's cluster in a cut of this size, with the largest cluster first."""
+        groups = self.joined(number)
+        return np.argsort(np.argsort(-np.bincount(groups, self.sizes), kind="stable"))[groups]
+
+    def table(self, number: int) -> pd.DataFrame:
+        """The merges above a cut. As in SciPy, each makes a cluster with the next free number."""
+        nodes = self.clusters(number)
+        sizes = np.bincount(nodes, self.sizes).astype(int).tolist()
+        lines = []
+        for left, right, cost in self.merges[len(self.sizes) - number :]:
+            sizes.append(sizes[nodes[left]] + sizes[nodes[right]])
+            lines.append((*sorted((nodes[left], nodes[right])), cost, sizes[-1]))
+            nodes[left] = len(sizes) - 1
+        index = pd.RangeIndex(number, len(sizes), name="cluster")
+        return pd.DataFrame(lines, index, ["left", "right", "cost", "size"])
+
+
+@dataclass(frozen=True)
+class PooledHierarchy:
+    """A hierarchy without its rows, which can merge its leaves but not split them.
+
+    Attributes:
+        counts: words × leaves, as in `Clusters`.
+        totals: leaves × columns: the summed counts.
+    """
+
+    tree: Tree
+    counts: sparse.csr_array
+    totals: sparse.csr_array
+
+    def table(self, number: int) -> pd.DataFrame:
+        return self.tree.table(number)
 
 
 @dataclass(frozen=True)
@@ -125,8 +177,8 @@ class Hierarchy(PicklesFields):
         sides = max(candidates or [np.arange(len(rows)) % 2], key=gain)
         return gain(sides), rows[sides == 1]
 
-    def _leaves(self, number: int) -> tuple[np.ndarray, list[Merge]]:
-        """A partition into at least the wanted number of clusters, and their merges into one."""
+    def tree(self, number: int) -> tuple[np.ndarray, Tree]:
+        """Each row's leaf, in a tree with at least the wanted number of leaves, and that tree."""
         labels, merges = self.labels.copy(), []
         waiting: list[tuple[float, int, np.ndarray]] = []
         changed = list(range(self.num_found))
@@ -138,28 +190,14 @@ class Hierarchy(PicklesFields):
             loss, cluster, leaving = heappop(waiting)
             labels[leaving], changed = new, [cluster, new]
             merges.append(Merge(cluster, new, -loss))
-        return labels, merges[::-1] + self._merges
-
-    def _cut(self, number: int) -> tuple[np.ndarray, np.ndarray, list[Merge]]:
-        leaves, merges = self._leaves(number)
-        groups, done = np.arange(len(merges) + 1), len(merges) + 1 - number
-        for left, right, _ in merges[:done]:
-            groups[groups == right] = left
-        return leaves, by_size(groups[leaves])[groups], merges[done:]
+        return labels, Tree(self.num_found, np.bincount(labels), merges[::-1] + self._merges)
 
     def cut(self, number: int) -> tuple[np.ndarray, np.ndarray]:
         """Each row's leaf, and each leaf's cluster in a cut of the wanted size, largest first."""
         if number == self.num_found:
             return self.labels, np.arange(number)
-        return self._cut(number)[:2]
+        leaves, tree = self.tree(number)
+        return leaves, tree.clusters(number)
 
     def table(self, number: int) -> pd.DataFrame:
-        """The merges above a cut. As in SciPy, each makes a cluster with the next free number."""
-        leaves, nodes, merges = self._cut(number)
-        sizes, lines = np.bincount(nodes[leaves]).tolist(), []
-        for left, right, cost in merges:
-            sizes.append(sizes[nodes[left]] + sizes[nodes[right]])
-            lines.append((*sorted((nodes[left], nodes[right])), cost, sizes[-1]))
-            nodes[left] = len(sizes) - 1
-        index = pd.RangeIndex(number, len(sizes), name="cluster")
-        return pd.DataFrame(lines, index, ["left", "right", "cost", "size"])
+        return self.tree(number)[1].table(number)

@@ -2,11 +2,16 @@
 
 The keys written here are the file format. Private classes and their fields are free to change, so
 long as these functions go on reading and writing the same keys.
+
+Unless ``keep`` is true, the keys that hold training rows have None, and further keys hold the
+summaries that predictions need. Format 2 is this format with the training rows always kept.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from jaxcount.arguments import choose
 from jaxcount.classification import novelty
@@ -14,7 +19,7 @@ from jaxcount.classification.class_table import ClassTable
 from jaxcount.classification.learning import ClassifierSettings, Learned, Refined
 from jaxcount.classification.refinement import TRAITS, Refinement, Temperature
 from jaxcount.clustering.fitted_clusters import Clusters
-from jaxcount.clustering.hierarchy import Hierarchy
+from jaxcount.clustering.hierarchy import Hierarchy, Merge, PooledHierarchy, Tree, summed
 from jaxcount.counts.overlap import SeenFeatures
 from jaxcount.inference.posteriors.posterior import Posterior
 from jaxcount.inference.published_gibbs import GroupDraws
@@ -41,7 +46,6 @@ _TOPICS = (
     "columns",
     "num_words",
     "by_word",
-    "by_row",
     "sizes",
     "weights",
     "exposure_line",
@@ -50,6 +54,10 @@ _TOPIC_PARAMETERS = "mass", "concentration", "exposure", "smoothing"
 _CLUSTERS = "prior", "likelihood", "betas", "columns", "num_words", "counts", "members"
 _INTAKE = "layer", "text_counter_", "feature_filter_"
 _HIERARCHY = "matrix", "labels", "uncertainty"
+_SEEN = (
+    *("columns", "frequencies", "num_rows", "median_size"),
+    *("unique_share", "correlation", "unique_counts", "largest_unique"),
+)
 _TALLIES = "counts", "sums", "weights", "spare", "stickiness", "hyper"
 
 
@@ -61,9 +69,23 @@ def _entries(state: State, names: tuple[str, ...]) -> State:
     return {name: state[name] for name in names}
 
 
-def posterior_state(posterior: Posterior) -> State:
+def _seen_from(state: State, matrix: sparse.csr_array | None) -> SeenFeatures:
+    if "seen" in state:
+        return SeenFeatures(**_entries(state["seen"], _SEEN))
+    return SeenFeatures.of(matrix)
+
+
+def posterior_state(posterior: Posterior, *, keep: bool) -> State:
+    """A posterior is conditioned on its counts, so only what it says of their rows is optional."""
+    counts = posterior.counts
+    if not keep:
+        counts = replace(counts, row_names=None, labels=None, row_data=None)
     draws = posterior._draws.scalars | {"row_parameters": posterior._draws.own}
-    return _fields(posterior, ("process", "method", "hyperpriors", "counts", *_INTAKE)) | draws
+    return (
+        _fields(posterior, ("process", "method", "hyperpriors", *_INTAKE))
+        | draws
+        | {"counts": counts}
+    )
 
 
 def posterior_from(**state: Any) -> Posterior:
@@ -132,7 +154,7 @@ def _refined_from(classes: ClassTable, state: State) -> Refined:
     )
 
 
-def _classifier_state(model: NaiveBayes) -> State:
+def _classifier_state(model: NaiveBayes, *, keep: bool) -> State:
     learned = model._learned
     _, _, method, kernel, schedule = learned.sampled_with
     return {
@@ -180,16 +202,27 @@ def _classifier_from(state: State) -> State:
     return {"_learned": learned}
 
 
-def _topic_state(model: TopicModel) -> State:
+def _topic_state(model: TopicModel, *, keep: bool) -> State:
+    state = _fields(model._topics, _TOPICS) | {"seen": _fields(model._seen, _SEEN)}
+    if not (keep and hasattr(model, "_matrix")):
+        return state | dict.fromkeys(["matrix", "by_row", "chains"])
     chains = [
         _fields(chain, ("topics", "topic_tables", "row_tables"))
         | _fields(chain.parameters, _TOPIC_PARAMETERS)
         for chain in model._assignments
     ]
-    return _fields(model._topics, _TOPICS) | {"matrix": model._matrix, "chains": chains}
+    return state | {"matrix": model._matrix, "by_row": model._topics.by_row, "chains": chains}
 
 
 def _topics_from(state: State) -> State:
+    matrix = state["matrix"]
+    by_row = np.zeros((0, len(state["sizes"]))) if matrix is None else state["by_row"]
+    attributes: State = {
+        "_topics": Topics(by_row=by_row, **_entries(state, _TOPICS)),
+        "_seen": _seen_from(state, matrix),
+    }
+    if matrix is None:
+        return attributes
     assignments = [
         Assignment(
             parameters=topic_prior.TopicParameters(**_entries(chain, _TOPIC_PARAMETERS)),
@@ -197,31 +230,47 @@ def _topics_from(state: State) -> State:
         )
         for chain in state["chains"]
     ]
-    topics, matrix = Topics(**_entries(state, _TOPICS)), state["matrix"]
-    training = {"_matrix": matrix, "_seen": SeenFeatures.of(matrix)}
-    return {"_topics": topics, "_assignments": assignments} | training
+    return attributes | {"_matrix": matrix, "_assignments": assignments}
 
 
-def _cluster_state(model: Clustering) -> State:
-    others = {"unconstrained_prior": model._clusters.free, "totals": model._totals}
-    others |= {"groups": model._groups}
-    others |= {"hierarchy": model._hierarchy and _fields(model._hierarchy, _HIERARCHY)}
-    return _fields(model._clusters, _CLUSTERS) | others
+def _pooled_state(pooled: PooledHierarchy) -> State:
+    merges = [[int(left), int(right), float(cost)] for left, right, cost in pooled.tree.merges]
+    tree = _fields(pooled.tree, ("num_found", "sizes")) | {"merges": merges}
+    return tree | _fields(pooled, ("counts", "totals"))
 
 
-def _clusters_from(state: State) -> State:
-    clusters = Clusters(free=state["unconstrained_prior"], **_entries(state, _CLUSTERS))
-    tree = state["hierarchy"] and Hierarchy(**_entries(state["hierarchy"], _HIERARCHY))
-    return {
-        "_clusters": clusters,
-        "_groups": state["groups"],
-        "_totals": state["totals"],
-        "_hierarchy": tree,
-        "_seen": SeenFeatures.of(tree.matrix if tree else state["totals"]),
+def _pooled_from(state: State) -> PooledHierarchy:
+    tree = Tree(state["num_found"], state["sizes"], [Merge(*merge) for merge in state["merges"]])
+    return PooledHierarchy(tree, state["counts"], state["totals"])
+
+
+def _cluster_state(model: Clustering, *, keep: bool) -> State:
+    hierarchy = model._hierarchy
+    if isinstance(hierarchy, Hierarchy) and not keep:
+        leaves, tree = hierarchy.tree(model.n_clusters_)
+        hierarchy = PooledHierarchy(tree, model._clusters.counts, summed(hierarchy.matrix, leaves))
+    return _fields(model._clusters, _CLUSTERS) | {
+        "unconstrained_prior": model._clusters.free,
+        "totals": model._totals,
+        "groups": model._groups,
+        "seen": _fields(model._seen, _SEEN),
+        "hierarchy": _fields(hierarchy, _HIERARCHY) if isinstance(hierarchy, Hierarchy) else None,
+        "leaves": _pooled_state(hierarchy) if isinstance(hierarchy, PooledHierarchy) else None,
     }
 
 
-def _markov_state(model: HiddenMarkovModel) -> State:
+def _clusters_from(state: State) -> State:
+    rows = state["hierarchy"] and Hierarchy(**_entries(state["hierarchy"], _HIERARCHY))
+    return {
+        "_clusters": Clusters(free=state["unconstrained_prior"], **_entries(state, _CLUSTERS)),
+        "_groups": state["groups"],
+        "_totals": state["totals"],
+        "_hierarchy": _pooled_from(state["leaves"]) if state.get("leaves") else rows,
+        "_seen": _seen_from(state, rows.matrix if rows else state["totals"]),
+    }
+
+
+def _markov_state(model: HiddenMarkovModel, *, keep: bool) -> State:
     states = model._states
     emission = {"emission": states.emission.name, "base": states.emission.base}
     draws = [_fields(draw, _TALLIES) for draw in states.draws]

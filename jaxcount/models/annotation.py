@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from jaxcount.clustering.hierarchy import summed
+from jaxcount.clustering.hierarchy import Hierarchy, summed
 from jaxcount.counts.containers import is_anndata
 from jaxcount.counts.matching import goes_by_position, positions_of
 from jaxcount.counts.table import Counts
@@ -57,7 +57,7 @@ def _of_classifier(model: NaiveBayes, counts: Counts, false_alarm_rate: float | 
 def _of_clustering(model: Clustering, counts: Counts) -> _Results:
     probabilities, tree = model.membership_proba(counts), model._hierarchy
     labels, confidence = probabilities.argmax(1), probabilities.max(1)
-    if tree is not None and _is_training(model, counts, tree.matrix):
+    if isinstance(tree, Hierarchy) and _is_training(model, counts, tree.matrix):
         labels, confidence = model.labels_, 1 - model.uncertainty_
     return _Results(
         _numbered(labels, model.n_clusters_), confidence, probabilities, _shares(model._totals)
@@ -65,7 +65,7 @@ def _of_clustering(model: Clustering, counts: Counts) -> _Results:
 
 
 def _of_topics(model: TopicModel, counts: Counts) -> _Results:
-    is_training = _is_training(model, counts, model._matrix)
+    is_training = hasattr(model, "_matrix") and _is_training(model, counts, model._matrix)
     shares = np.array(model.document_topics_ if is_training else model.transform(counts))
     return _Results(
         _numbered(shares.argmax(1), model.n_topics_), shares.max(1), shares, model.components_
@@ -116,7 +116,7 @@ def annotate(
     probability or share of that. ``obsm[key]`` gets those of all the groups, and ``varm[key]`` each
     feature's share of each group's counts, which is 0 for one that the model lacks. Their columns
     are in the order of the categories of ``obs[key]``. If these are the rows of training, clusters
-    and topics are the sampled ones.
+    and topics are the sampled ones, unless the model was saved without its training data.
 
     Args:
         adata: the AnnData. The model's ``layer`` says where its counts are.

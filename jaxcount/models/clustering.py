@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from copy import copy
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +16,7 @@ from jaxcount.arguments import choose, flag, is_inferred, number_between, whole_
 from jaxcount.clustering.cluster_chains import ClusterSettings, sample_clusters, warn_unless_settled
 from jaxcount.clustering.document_gibbs import Moves, PartitionDraw
 from jaxcount.clustering.fitted_clusters import Clusters, distinctive, summarise, votes_against
-from jaxcount.clustering.hierarchy import Hierarchy, summed
+from jaxcount.clustering.hierarchy import Hierarchy, PooledHierarchy, summed
 from jaxcount.clustering.left_to_right import Estimate, Method, left_to_right
 from jaxcount.clustering.likelihoods import LEVELS, LIKELIHOODS, STORED_LIKELIHOODS, is_deep
 from jaxcount.clustering.prior_families import FAMILIES, NAMES, Family
@@ -29,6 +30,7 @@ from jaxcount.models.estimator import CountEstimator, check_size, check_tokens
 from jaxcount.numerics.threads import Progress
 from jaxcount.partitions.priors import PartitionPrior
 from jaxcount.storage.checkpoints import Checkpoint, CheckpointPath, saved_settings
+from jaxcount.storage.training_data import NoTrainingDataError, training_data
 
 _MAX_TOKENS, _MAX_RAW_TOKENS = 2**30, 50_000_000
 
@@ -38,7 +40,8 @@ class Clustering(ClusterMixin, CountEstimator):
 
     The number of clusters is inferred, by collapsed Gibbs sweeps and split-merge moves. Columns are
     matched as in `NaiveBayes`, and empty ones play no part. The fitted model keeps its training
-    counts, so that `cut` can give any other number of clusters.
+    counts, so that `cut` can give any other number of clusters. By default `save` leaves them out,
+    with ``labels_``, ``uncertainty_`` and ``draws_``. A loaded model can be cut to fewer clusters.
 
     Args:
         prior: ``"uniform"``, ``"dirichlet"``, ``"pitman-yor"`` or ``"generalized"``.
@@ -94,7 +97,10 @@ class Clustering(ClusterMixin, CountEstimator):
     _clusters: Clusters
     _groups: np.ndarray  # the label of each of those clusters, which a cut may have merged
     _totals: sparse.csr_array
-    _hierarchy: Hierarchy | None
+    _hierarchy: Hierarchy | PooledHierarchy | None
+    labels_: np.ndarray = training_data()
+    uncertainty_: np.ndarray = training_data()
+    draws_: np.ndarray = training_data()
 
     def __init__(
         self,
@@ -174,7 +180,13 @@ class Clustering(ClusterMixin, CountEstimator):
         found, uncertainty = summarise(self.draws_.reshape(-1, len(counts)))
         self._hierarchy, self._seen = Hierarchy(matrix, found, uncertainty), SeenFeatures.of(matrix)
         free, log_betas = (np.median(x[:, kept], (0, 1)) for x in (draws.prior, draws.log_betas))
-        self._cut(prior=self.prior, likelihood=likelihood, free=free, betas=np.exp(log_betas))
+        self._cut_rows(
+            self._hierarchy,
+            prior=self.prior,
+            likelihood=likelihood,
+            free=free,
+            betas=np.exp(log_betas),
+        )
         self.parameters_ = {k: float(x) for k, x in settings.family.values(free).items()}
         self.betas_ = {k: float(x) for k, x in _by_level(settings, log_betas).items()}
         self.trace_ = _trace(settings, schedule, draws)
@@ -183,7 +195,7 @@ class Clustering(ClusterMixin, CountEstimator):
         return self
 
     @property
-    def _tree(self) -> Hierarchy:
+    def _tree(self) -> Hierarchy | PooledHierarchy:
         if self._hierarchy is None:
             raise ValueError(
                 "This model was saved in format 1, without the rows that its hierarchy needs. "
@@ -191,8 +203,7 @@ class Clustering(ClusterMixin, CountEstimator):
             )
         return self._hierarchy
 
-    def _cut(self, **model: Any) -> None:
-        tree = self._tree
+    def _cut_rows(self, tree: Hierarchy, **model: Any) -> None:
         self.n_clusters_ = _check_number(self.n_clusters, len(tree.labels)) or tree.num_found
         leaves, self._groups = tree.cut(self.n_clusters_)
         self.labels_, self.uncertainty_ = self._groups[leaves], tree.uncertainty
@@ -202,6 +213,24 @@ class Clustering(ClusterMixin, CountEstimator):
         self._clusters = Clusters.of(tree.matrix, leaves, **model)
         self._totals = summed(tree.matrix, self.labels_)
 
+    def _cut_leaves(self, pooled: PooledHierarchy) -> None:
+        """The same cut from the leaves' totals, for a model that was saved without its rows."""
+        tree = pooled.tree
+        self.n_clusters_ = _check_number(self.n_clusters, tree.sizes.sum()) or tree.num_found
+        if self.n_clusters_ > len(tree.sizes):
+            raise NoTrainingDataError.needed_by(f"A cut into more than {len(tree.sizes)} clusters")
+        num_parts = max(self.n_clusters_, tree.num_found)
+        parts = tree.joined(num_parts)
+        clusters = tree.clusters(self.n_clusters_)
+        self._groups = clusters[:num_parts]
+        self.cluster_sizes_ = np.bincount(clusters, tree.sizes).astype(int)
+        self._clusters = replace(
+            self._clusters,
+            counts=summed(pooled.counts.T.tocsr(), parts).T.tocsr(),
+            members=np.bincount(parts, tree.sizes).astype(int),
+        )
+        self._totals = summed(pooled.totals, clusters)
+
     def cut(self, n_clusters: int | None) -> Self:
         """A copy of this model with ``n_clusters`` clusters or, given None, those that were found.
 
@@ -210,8 +239,12 @@ class Clustering(ClusterMixin, CountEstimator):
         """
         check_is_fitted(self)
         result = copy(self).set_params(n_clusters=n_clusters)
-        names = "prior", "likelihood", "free", "betas"
-        result._cut(**{name: getattr(self._clusters, name) for name in names})
+        tree = self._tree
+        if isinstance(tree, PooledHierarchy):
+            result._cut_leaves(tree)
+        else:
+            names = "prior", "likelihood", "free", "betas"
+            result._cut_rows(tree, **{name: getattr(self._clusters, name) for name in names})
         return result
 
     @property
@@ -267,7 +300,8 @@ class Clustering(ClusterMixin, CountEstimator):
         """The prior on the training rows' partition, at ``parameters_``."""
         check_is_fitted(self)
         concentration, *others = self.parameters_.values()
-        return FAMILIES[self._clusters.prior].make(concentration, len(self.labels_), *others)
+        num_rows = int(self.cluster_sizes_.sum())
+        return FAMILIES[self._clusters.prior].make(concentration, num_rows, *others)
 
     def _new_rows(self, X: Any) -> sparse.csr_array:
         check_is_fitted(self)

@@ -21,6 +21,7 @@ from jaxcount.numerics.threads import Progress
 from jaxcount.processes.grouped_rules import grouped_rule
 from jaxcount.processes.hyperpriors import Hyperpriors, as_arrays, resolve_hyperpriors
 from jaxcount.storage.checkpoints import Checkpoint, CheckpointPath
+from jaxcount.storage.training_data import training_data
 from jaxcount.topics import topic_starts
 from jaxcount.topics.assignments import Assignment
 from jaxcount.topics.blocked_sampler import BlockedSampler
@@ -52,7 +53,8 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
     """A topic model with a BNBP or GNBP prior on the document-topic counts (Zhou, 2014).
 
     The number of topics is inferred. Columns are matched as in `NaiveBayes`, and empty ones play no
-    part. The fitted model keeps its training counts, and the topic of each token.
+    part. The fitted model keeps its training counts, the topic of each token and
+    ``document_topics_``, but `save` leaves them out by default.
 
     Args:
         process: ``"bnbp"``, or ``"gnbp"``, which is a hierarchical Dirichlet process.
@@ -101,8 +103,9 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
     """
 
     _topics: Topics
-    _assignments: list[Assignment]
-    _matrix: sparse.csr_array
+    _assignments: list[Assignment] = training_data()
+    _matrix: sparse.csr_array = training_data()
+    document_topics_: np.ndarray = training_data()
 
     def __init__(
         self,
@@ -238,7 +241,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
 
     def _has_seen(self, counts: Counts) -> bool:
         """Whether the last fit had these counts and this process, so that its chains can go on."""
-        if not hasattr(self, "_topics") or self._matrix.shape != counts.shape:
+        if not hasattr(self, "_matrix") or self._matrix.shape != counts.shape:
             return False
         known, names = self.column_names_, counts.column_names
         same = names is None if known is None else known.equals(names)
@@ -367,7 +370,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         """For each topic, how often its top words share a document. Higher is better.
 
         Args:
-            X: the reference documents. By default, those of training.
+            X: the reference documents. By default, those of training, which a saved model lacks.
             top: the number of words.
             measure: ``"npmi"``, from −1 to 1, or ``"umass"``. Each is a mean over pairs. A topic
                 of one word has the lowest score.
@@ -392,7 +395,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         by_word = topics.by_word[:-1].T
         return {
             "topic_term_dists": by_word / by_word.sum(1, keepdims=True),
-            "doc_topic_dists": topics.by_row,
+            "doc_topic_dists": self.document_topics_,
             "doc_lengths": self._matrix.sum(1),
             "vocab": list(map(str, self._names(np.arange(len(topics.columns)), names))),
             "term_frequency": known_words(topics, self._matrix).sum(0),

@@ -17,7 +17,7 @@ import numpy as np
 from jaxcount import __version__
 from jaxcount.storage.values import Builders, Kind, decode, encode
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _MANIFEST = "jaxcount.json"
 _DAMAGE = (
     *(BadZipFile, zlib.error, EOFError, OSError, RuntimeError, MemoryError),
