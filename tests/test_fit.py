@@ -46,12 +46,18 @@ def test_a_seed_fixes_the_result_on_any_number_of_cores(monkeypatch):
 
 def test_warmup_and_thinning_select_from_one_chain():
     calls = []
-    every = jc.fit(COUNTS, num_warmup=0, num_samples=1_805)
+    every = jc.fit(COUNTS, num_warmup=100, num_samples=1_805)
     some = jc.fit(
-        COUNTS, num_warmup=5, num_samples=600, thinning=3, progress=lambda *x: calls.append(x)
+        COUNTS, num_warmup=105, num_samples=600, thinning=3, progress=lambda *x: calls.append(x)
     )
     np.testing.assert_array_equal(some.samples["mass"], every.samples["mass"][:, 7::3])
-    assert calls == [(5, 1_805), (1_541, 1_805), (1_805, 1_805)]
+    assert calls == [(105, 1_905), (1_641, 1_905), (1_905, 1_905)]
+
+
+@pytest.mark.parametrize("num_warmup", [0, 20, 99])
+def test_no_tuning_sweep_is_kept(num_warmup):
+    tuned, short = (jc.fit(COUNTS, num_warmup=x, num_samples=30) for x in (100, num_warmup))
+    np.testing.assert_array_equal(short.samples["probs"], tuned.samples["probs"])
 
 
 def test_another_matrix_or_setting_needs_no_new_program():

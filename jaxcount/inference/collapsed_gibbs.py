@@ -182,6 +182,10 @@ class CollapsedGibbs:
             draw, free, xp.full(2 + num_extras, STARTING_WIDTH, float), xp.int32(0)
         )
 
+    def tuning_left(self, state: CollapsedState) -> int:
+        """The number of sweeps that must still be made before every move is exact."""
+        return TUNING_SWEEPS - int(np.min(state.sweeps))
+
     def step(
         self, seed: Array, state: CollapsedState, layout: Padded, priors: PriorArrays
     ) -> tuple[CollapsedState, PriorParameters]:

@@ -1,5 +1,6 @@
 """The parameters of several matrices, each by itself: draws from either kernel, or the mode."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -84,18 +85,21 @@ class Estimation:
         }
         if settings["discount"] is None:
             settings["discount"] = "infer"
-        settings |= {name: x for name, x in vars(self.schedule).items() if name != "shortfall"} | {
-            "hyperpriors": self.hyperpriors,
-            "random_state": random_state,
-        }
+        for name in "num_chains", "num_warmup", "num_samples", "thinning", "budget":
+            settings[name] = getattr(self.schedule, name)
+        settings |= {"hyperpriors": self.hyperpriors, "random_state": random_state}
         path = None if self.method == "map" else path
         checkpoint, seed = Checkpoint.of(path, data, settings, seed_from(random_state))
         return replace(self, checkpoint=checkpoint), seed
 
     def run(
-        self, matrices: list[sparse.csr_array], seed: int, progress: Progress | None
+        self,
+        matrices: list[sparse.csr_array],
+        seed: int,
+        progress: Progress | None,
+        unsettled: Callable[[list[PriorParameters]], str | None] = lambda _: None,
     ) -> list[PriorParameters]:
-        """(chain, draw, ...) arrays for each matrix."""
+        """(chain, draw, ...) arrays for each matrix. ``unsettled`` judges those of a round."""
         if self.method == "map":
             # Optax takes a while to import.
             from jaxcount.inference.mode import find_modes
@@ -104,6 +108,8 @@ class Estimation:
             settings = (self.hyperpriors, self.optimizer, self.max_steps)
             return find_modes(self.process, matrices, *settings, progress)
         sampler, sizes = sampler_for(self.process, self.sampler), [x.shape[0] for x in matrices]
+        advice = "Give a larger num_warmup and num_samples"
+        advice += ", or use kernel='collapsed'." if self.sampler == "published" else "."
         results = sample_layouts(
             sampler,
             sampler.layouts(matrices),
@@ -115,6 +121,8 @@ class Estimation:
             ),
             progress=progress,
             checkpoint=self.checkpoint,
+            unsettled=unsettled,
+            advice=advice,
         )
         return [
             draws if draws.own is None else draws._replace(own=draws.own[..., :size])

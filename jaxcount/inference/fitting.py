@@ -11,13 +11,15 @@ from jaxcount.counts.table import Counts
 from jaxcount.inference.estimation import Estimation, resolve
 from jaxcount.inference.posteriors.posterior import Posterior
 from jaxcount.loops.constants import INFERRED_DISCOUNTS
-from jaxcount.mcmc.diagnostics import describe_draws, least_agreed, warn_unless_agreed
+from jaxcount.mcmc.diagnostics import disagreement, least_agreed
 from jaxcount.mcmc.schedules import Schedule
 from jaxcount.numerics.promotion import usual_promotion
 from jaxcount.numerics.threads import Progress
 from jaxcount.processes.hyperpriors import Hyperpriors
+from jaxcount.processes.process import PriorParameters, Process
 from jaxcount.storage.checkpoints import CheckpointPath, saved_settings
 
+_USUAL_WARMUP = 500
 _USUAL_SAMPLES = 500
 _MOST_ROW_DRAWS = 40_000_000  # by default; each takes 16 bytes
 
@@ -30,16 +32,23 @@ def with_rows(counts: Any) -> Counts:
 
 
 def _within_memory(schedule: Schedule, num_rows: int) -> Schedule:
-    """The default schedule keeps fewer of its sweeps, if the rows' draws would be too many."""
-    step = -(-schedule.num_chains * schedule.num_samples * num_rows // _MOST_ROW_DRAWS)
-    if step == 1 or (schedule.num_samples, schedule.thinning) != (_USUAL_SAMPLES, 1):
+    """The usual schedule keeps fewer of its sweeps, if the rows' draws would be too many."""
+    if (schedule.num_samples, schedule.thinning) != (_USUAL_SAMPLES, 1):
         return schedule
-    kept = -(-_USUAL_SAMPLES // step)
-    warn(
-        f"Each of the {num_rows:,} rows has its own parameter, so to save memory each chain keeps "
-        f"{kept} draws, one in every {step} sweeps. To choose, give num_samples or thinning."
-    )
-    return replace(schedule, num_samples=kept, thinning=step)
+    thinning = -(-schedule.num_chains * _USUAL_SAMPLES * num_rows // _MOST_ROW_DRAWS)
+    return replace(schedule, num_samples=-(-_USUAL_SAMPLES // thinning), thinning=thinning)
+
+
+def _watched(
+    model: Process, draws: PriorParameters, counts: Counts, *, is_thinned: bool
+) -> dict[str, np.ndarray]:
+    """The draws on which the chains must agree: those of the inferred scalars, and of one row."""
+    watched = {name: x for name, x in draws.scalars.items() if model.extras.get(name) is None}
+    if draws.own is not None:
+        # Among very many rows with few draws, the worst would look bad by chance.
+        row = counts.matrix.sum(1).argmax() if is_thinned else least_agreed(draws.own)
+        watched[f"{model.row.names[0]} of row {row}"] = draws.own[..., row]
+    return watched
 
 
 def _warn_if_at_bound(discounts: np.ndarray) -> None:
@@ -63,9 +72,9 @@ def fit(
     kernel: str = "collapsed",
     hyperpriors: Hyperpriors | str = "default",
     num_chains: int = 4,
-    num_warmup: int = 500,
-    num_samples: int = _USUAL_SAMPLES,
-    thinning: int = 1,
+    num_warmup: int | None = None,
+    num_samples: int | None = None,
+    thinning: int | None = None,
     optimizer: Any = None,
     max_steps: int = 2_000,
     layer: str | None = None,
@@ -75,8 +84,11 @@ def fit(
 ) -> Posterior:
     """Sample the posterior of a process's parameters given one matrix, or find its mode.
 
-    The work is parallel and in float64, whatever JAX's global setting. A `ConvergenceWarning`
-    says when the chains disagree or the mode was not reached.
+    The work is parallel and in float64, whatever JAX's global setting.
+
+    Unless ``num_warmup``, ``num_samples`` or ``thinning`` is given, chains that disagree go on with
+    twice the warm-up and twice the thinning, up to 15,000 sweeps in all. A `ConvergenceWarning`
+    says if they still disagree at the end.
 
     Args:
         counts: rows × columns: whatever `Counts` takes, `Counts` or the result of `prepare`.
@@ -88,10 +100,11 @@ def fit(
         kernel: ``"collapsed"``, or ``"published"`` for the sweep of Zhou, Padilla and Scott.
         hyperpriors: ``"default"``, ``"published"`` or a `Hyperpriors`.
         num_chains: independent chains.
-        num_warmup: the sweeps that each discards. The collapsed kernel tunes for the first 100.
-        num_samples: the draws that each keeps. Above 20,000 rows, the default keeps fewer of the
-            same sweeps, and warns.
-        thinning: the sweeps for each kept draw.
+        num_warmup: the sweeps that each discards, by default 500. The collapsed kernel tunes
+            itself for 100 sweeps, so it always discards at least those.
+        num_samples: the draws that each keeps. By default 500 or, to save memory above 20,000 rows,
+            fewer from the same sweeps.
+        thinning: the sweeps for each kept draw, by default 1.
         optimizer: any Optax optimiser, for ``"map"``. By default, L-BFGS.
         max_steps: the most steps that it takes.
         layer: the AnnData layer that holds the counts.
@@ -105,28 +118,34 @@ def fit(
         (4, 500)
     """
     model, hyperpriors = resolve(process, hyperpriors, discount)
-    schedule = Schedule(num_chains, num_warmup, num_samples, thinning)
-    estimation = Estimation(model, hyperpriors, method, kernel, schedule, optimizer, max_steps)
+    asked = Schedule(
+        num_chains,
+        _USUAL_WARMUP if num_warmup is None else num_warmup,
+        _USUAL_SAMPLES if num_samples is None else num_samples,
+        1 if thinning is None else thinning,
+    )
+    estimation = Estimation(model, hyperpriors, method, kernel, asked, optimizer, max_steps)
     counts = with_rows(as_counts(counts, layer))
-    began_whole = saved_settings(checkpoint).get("num_samples") == num_samples
-    if method == "gibbs" and model.row.names and not began_whole:
-        estimation = replace(estimation, schedule=_within_memory(schedule, len(counts)))
+
+    # The lengths that were left open are ours to choose, but a resumed run goes on as it began.
+    saved = saved_settings(checkpoint)
+    may_thin = num_samples is None and thinning is None
+    if saved:
+        may_thin = saved.get("num_samples") != asked.num_samples
+    schedule = _within_memory(asked, len(counts)) if may_thin and model.row.names else asked
+    is_thinned = schedule != asked
+    if num_warmup is None and num_samples is None and thinning is None:
+        schedule = schedule.with_thinned_rounds()
+    estimation = replace(estimation, schedule=schedule)
     estimation, seed = estimation.resuming(checkpoint, [counts], random_state)
-    (draws,) = estimation.run([counts.matrix], seed, progress)
+
+    def unsettled(results: list[PriorParameters]) -> str | None:
+        return disagreement(_watched(model, results[0], counts, is_thinned=is_thinned))
+
+    (draws,) = estimation.run([counts.matrix], seed, progress, unsettled)
     posterior = Posterior(process, method, hyperpriors, counts, draws)
     if is_inferred(discount):
         _warn_if_at_bound(draws.scalars["discount"])
     if layer is not None:
         posterior.layer = layer
-
-    watched = {name: x for name, x in draws.scalars.items() if model.extras.get(name) is None}
-    if draws.own is not None:
-        # Among very many rows with few draws, the worst would look bad by chance.
-        is_thinned = estimation.schedule != schedule
-        row = counts.matrix.sum(1).argmax() if is_thinned else least_agreed(draws.own)
-        watched[f"{model.row.names[0]} of row {row}"] = draws.own[..., row]
-    advice = "Raise num_warmup and num_samples"
-    advice += ", or use kernel='collapsed'." if kernel == "published" else "."
-    summary = describe_draws(np.stack(list(watched.values()), -1)).set_axis(list(watched))
-    warn_unless_agreed(summary, advice)
     return posterior

@@ -1,7 +1,5 @@
 """Whether chains agree, by the rank-normalised measures of Vehtari and others (2021)."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 from numpyro.diagnostics import effective_sample_size
@@ -57,14 +55,15 @@ def describe_draws(draws: np.ndarray) -> pd.DataFrame:
     return pd.concat(parts, ignore_index=True)
 
 
-def warn_unless_agreed(summary: pd.DataFrame, advice: str) -> None:
-    if "r_hat" in summary and (worst := summary["r_hat"].max()) > R_HAT_LIMIT:
-        warnings.warn(
-            f"The chains disagree about {summary['r_hat'].idxmax()}: its R-hat is {worst:.2f}, and "
-            f"should be under {R_HAT_LIMIT}. Do not trust these draws yet. {advice}",
-            ConvergenceWarning,
-            stacklevel=3,
-        )
+def disagreement(draws: dict[str, np.ndarray]) -> str | None:
+    """A message if the R-hat of any of these (chain, draw) arrays is too large."""
+    summary = describe_draws(np.stack(list(draws.values()), -1)).set_axis(list(draws))
+    if "r_hat" not in summary or not summary.r_hat.max() > R_HAT_LIMIT:
+        return None
+    return (
+        f"The chains disagree about {summary.r_hat.idxmax()}: its R-hat is "
+        f"{summary.r_hat.max():.2f} and should be under {R_HAT_LIMIT}"
+    )
 
 
 def least_agreed(draws: np.ndarray) -> int:

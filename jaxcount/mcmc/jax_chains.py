@@ -16,7 +16,7 @@ from jax.sharding import Mesh
 
 from jaxcount.counts.padding import pad, round_up
 from jaxcount.loops.constants import BRANCH_INCREMENT
-from jaxcount.mcmc.runner import Block, Chain, concatenated, joined, next_seeds, run_chains
+from jaxcount.mcmc.runner import Block, Chain, concatenated, joined, next_seeds, run_until_settled
 from jaxcount.mcmc.schedules import Schedule, Step
 from jaxcount.numerics import splitmix
 from jaxcount.numerics.devices import (
@@ -166,11 +166,17 @@ class _JaxChain(Chain):
     batching: ChainBatching | None
     chain: SeededState
     most_sweeps: int
+    traces_warmup = False
 
     def __post_init__(self) -> None:
         self.draw_axis = 0 if self.batching is None else self.batching.rank
 
     def advance(self, step: Step) -> Block | None:
+        # A sampler is not exact while it tunes itself, so it finishes that before any draw.
+        if step.kept and hasattr(self.sampler, "tuning_left"):
+            left = self.sampler.tuning_left(self.chain.state)
+            if left:
+                self.advance(Step(step.start, pad(np.array([left]), len(step.sweeps)), False))
         calls, width = [(step.sweeps, step.kept)], len(step.sweeps)
         if step.sweeps.sum() > self.most_sweeps:
             calls = [
@@ -236,13 +242,16 @@ def sample_layouts(
     progress: Progress | None = None,
     checkpoint: Checkpoint | None = None,
     vectorize: bool | None = None,
+    unsettled: Callable[[list[Any]], str | None] = lambda _: None,
+    advice: str = "",
 ) -> list[Any]:
     """Run chains on layouts of one shape, and return (chain, draw, ...) arrays for each layout.
 
     ``keep`` reduces a block of draws, on the host, to what is worth holding. On a CPU, each chain
     of each layout runs on a thread. An accelerator runs them all in one vectorised program,
     and a mesh divides them among its devices. On a CPU, a sampler that ``has_loop`` runs its
-    ``make_draws_on_host`` in place of ``step``.
+    ``make_draws_on_host`` in place of ``step``. ``unsettled`` and ``advice`` are those of
+    `run_until_settled`.
     """
     if vectorize is None:
         vectorize = on_accelerator()
@@ -282,10 +291,21 @@ def sample_layouts(
         checkpoint.layout_size = layout_size
     # A program that returns only its last draw compiles sooner, which repays a few more calls.
     width = per_call if schedule.num_samples > _FEWEST_DRAWS_PER_CALL else 1
-    blocks = run_chains(chains, schedule.steps(per_call, width), progress, checkpoint)
 
-    if not batching.rank:
-        return [joined([blocks[i] for i in row]) for row in indices]
-    draws = concatenated(blocks[0], batching.rank)
-    places = range(len(layouts)) if mesh is None else indices
-    return [jax.tree.map(lambda leaf, i=i: leaf[i], draws) for i in places]
+    def by_layout(blocks: list[list[Block]], _: list[Step]) -> list[Any]:
+        if not batching.rank:
+            return [joined([blocks[i] for i in row]) for row in indices]
+        draws = concatenated(blocks[0], batching.rank)
+        places = range(len(layouts)) if mesh is None else indices
+        return [jax.tree.map(lambda leaf, i=i: leaf[i], draws) for i in places]
+
+    return run_until_settled(
+        chains,
+        schedule,
+        progress,
+        checkpoint,
+        gather=by_layout,
+        unsettled=unsettled,
+        advice=advice,
+        steps_of=lambda current: current.steps(per_call, width),
+    )

@@ -1,18 +1,22 @@
 """The one driver under every sampler: it runs chains in parallel and collects their draws.
 
-It also reports progress, and writes and resumes checkpoints. A sampler supplies only a `Chain`.
+It goes on until they settle, reports progress, and writes and resumes checkpoints. A sampler
+supplies only a `Chain`.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from operator import methodcaller
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
+from jaxcount.arguments import warn
 from jaxcount.counts.padding import pad
 from jaxcount.loops.constants import BRANCH_INCREMENT
-from jaxcount.mcmc.schedules import Step
+from jaxcount.mcmc.diagnostics import ConvergenceWarning
+from jaxcount.mcmc.schedules import Schedule, Step
 from jaxcount.numerics import splitmix
 from jaxcount.numerics.threads import Progress, parallel_map
 from jaxcount.storage.checkpoints import Checkpoint, named_arrays
@@ -20,12 +24,23 @@ from jaxcount.storage.checkpoints import Checkpoint, named_arrays
 Block = Any
 """Consecutive draws of a chain: a named tuple of NumPy arrays, each with an axis of draws."""
 
+Result = TypeVar("Result")
+
 
 class Chain(ABC):
     """The state of a sampler, which one thread advances."""
 
     draw_axis = 0
     """The axis of draws in a block. It is later if the object stands for a batch of chains."""
+
+    traces_warmup = True
+    """Whether every step gives a block. If not, a new round drops the blocks of the last one."""
+
+    def begin_round(self, schedule: Schedule, done: int) -> None:  # noqa: B027
+        """Plan the warm-up of a round that follows ``done`` sweeps, and forget any kept draws.
+
+        A resumed run calls this for the round in which it stopped, and then `restore`.
+        """
 
     @abstractmethod
     def advance(self, step: Step) -> Block | None:
@@ -40,6 +55,64 @@ class Chain(ABC):
         raise NotImplementedError
 
 
+class _Run:
+    """Chains, the blocks that each has given, and the number of sweeps that they have made.
+
+    Chains that share a mesh go ``in_turn``, or devices could wait for each other in different ones.
+    """
+
+    def __init__(
+        self,
+        chains: Sequence[Chain],
+        progress: Progress | None,
+        checkpoint: Checkpoint | None,
+        in_turn: bool,
+    ) -> None:
+        self.chains = chains
+        self.progress = progress
+        self.checkpoint = checkpoint
+        self.in_turn = in_turn
+        self.blocks: list[list[Block]] = [[] for _ in chains]
+        self.saved = None if checkpoint is None else checkpoint.read()
+        self.done = 0 if self.saved is None else self.saved["sweeps"]
+
+    def begin_round(self, schedule: Schedule, start: int) -> None:
+        for chain, blocks in zip(self.chains, self.blocks, strict=True):
+            chain.begin_round(schedule, start)
+            if not chain.traces_warmup:
+                blocks.clear()
+
+    def advance(self, steps: list[Step], start: int) -> None:
+        """Make the steps that are still lacking, of a round that follows ``start`` sweeps."""
+        if self.saved is not None:
+            with jax.enable_x64(True):
+                tasks = zip(self.chains, self.saved["tasks"], strict=True)
+                self._collect(chain.restore(task) for chain, task in tasks)
+            self.saved = None
+        for step in _remaining(steps, self.done - start):
+            advance = methodcaller("advance", step)
+            self._collect(parallel_map(advance, self.chains, int(self.in_turn)))
+            self.done = start + step.stop
+            total = start + steps[-1].stop
+            if self.checkpoint is not None:
+                self.checkpoint.write(self._dump, force=self.done == total)
+            if self.progress is not None:
+                self.progress(self.done, total)
+
+    def _collect(self, blocks: Iterator[Block | None]) -> None:
+        for earlier, block in zip(self.blocks, blocks, strict=True):
+            if block is not None:
+                earlier.append(block)
+
+    def _dump(self) -> dict[str, Any]:
+        tasks = [
+            chain.dump()
+            | {"draws": named_arrays(concatenated(blocks, chain.draw_axis)) if blocks else None}
+            for chain, blocks in zip(self.chains, self.blocks, strict=True)
+        ]
+        return {"sweeps": self.done, "tasks": tasks}
+
+
 def run_chains(
     chains: Sequence[Chain],
     steps: list[Step],
@@ -48,38 +121,57 @@ def run_chains(
     *,
     in_turn: bool = False,
 ) -> list[list[Block]]:
-    """Take all chains through the steps that the checkpoint lacks, and return each one's blocks.
+    """Take all chains through these steps and no others, and return each one's blocks."""
+    run = _Run(chains, progress, checkpoint, in_turn)
+    run.advance(steps, 0)
+    return run.blocks
 
-    Chains that share a mesh go ``in_turn``, or devices could wait for each other in different ones.
+
+def run_until_settled(
+    chains: Sequence[Chain],
+    schedule: Schedule,
+    progress: Progress | None,
+    checkpoint: Checkpoint | None,
+    *,
+    gather: Callable[[list[list[Block]], list[Step]], Result],
+    unsettled: Callable[[Result], str | None],
+    advice: str = "Give a larger num_sweeps, and see trace_.",
+    steps_of: Callable[[Schedule], list[Step]] = Schedule.steps,
+    in_turn: bool = False,
+) -> Result:
+    """Run the schedule's rounds until the chains settle, and warn if they never do.
+
+    Args:
+        chains: the chains, which each round takes on from where the last left them.
+        schedule: the first round, and any that may follow.
+        progress: called with the sweeps done, and their total at the end of this round.
+        checkpoint: the file to resume from and to write.
+        gather: makes the result from each chain's blocks and all the steps so far. These count
+            sweeps from the start of the run, and only those of the latest round are kept.
+        unsettled: says what drifts or disagrees in a result, or gives None.
+        advice: the end of the warning.
+        steps_of: divides a round into steps.
+        in_turn: whether the chains take turns on one thread.
     """
-    done, total = 0, steps[-1].stop if steps else 0
-    collected: list[list[Block]] = [[] for _ in chains]
-
-    def collect(blocks: Iterator[Block | None]) -> None:
-        for earlier, block in zip(collected, blocks, strict=True):
-            if block is not None:
-                earlier.append(block)
-
-    def dump() -> dict[str, Any]:
-        tasks = [
-            chain.dump()
-            | {"draws": named_arrays(concatenated(blocks, chain.draw_axis)) if blocks else None}
-            for chain, blocks in zip(chains, collected, strict=True)
-        ]
-        return {"sweeps": done, "tasks": tasks}
-
-    if checkpoint is not None and (state := checkpoint.read()) is not None:
-        done = state["sweeps"]
-        with jax.enable_x64(True):
-            collect(chain.restore(x) for chain, x in zip(chains, state["tasks"], strict=True))
-    for step in _remaining(steps, done):
-        collect(parallel_map(lambda chain, step=step: chain.advance(step), chains, int(in_turn)))  # type: ignore[misc]
-        done = step.stop
-        if checkpoint is not None:
-            checkpoint.write(dump, force=done == total)
-        if progress is not None:
-            progress(done, total)
-    return collected
+    run = _Run(chains, progress, checkpoint, in_turn)
+    history: list[Step] = []
+    for current in schedule, *schedule.later_rounds:
+        start = history[-1].stop if history else 0
+        steps = steps_of(current)
+        history = [step._replace(kept=False) for step in history]
+        history += [step._replace(start=start + step.start) for step in steps]
+        if run.done > history[-1].stop:  # The run that wrote the checkpoint went past this round.
+            continue
+        run.begin_round(current, start)
+        run.advance(steps, start)
+        result = gather(run.blocks, history)
+        finding = unsettled(result)
+        if finding is None:
+            return result
+    if schedule.later_rounds:
+        advice = f"A default run stops after {schedule.budget:,} sweeps. {advice}"
+    warn(f"{finding}, so do not trust this fit yet. {advice}", ConvergenceWarning)
+    return result
 
 
 def _remaining(steps: list[Step], done: int) -> Iterator[Step]:

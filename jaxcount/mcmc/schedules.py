@@ -1,6 +1,6 @@
 """How long chains run, and from which seed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,12 +9,15 @@ from jaxcount.arguments import whole_number
 from jaxcount.counts.padding import pad, round_up
 from jaxcount.numerics.devices import current_mesh
 
+MAX_ROUNDS = 4
+"""Each round is twice as long as the last, so a run's budget is 15 times its usual length."""
+
 
 class Step(NamedTuple):
     """What a chain does between two looks from the driver.
 
     Attributes:
-        start: the number of sweeps made before it.
+        start: the number of sweeps made before it, in its round.
         sweeps: the number to make before each of its draws, padded with zeros.
         kept: whether the warm-up is over.
     """
@@ -40,6 +43,9 @@ class Schedule:
     """Each chain discards ``num_warmup`` sweeps, and then keeps one draw in every ``thinning``.
 
     The last draw comes ``shortfall`` sweeps early, so that any total number of sweeps can be met.
+
+    That is one round. While the chains have not settled, they go on through the ``later_rounds``.
+    Each has a warm-up of its own, and only the draws of the last one to be run are kept.
     """
 
     num_chains: int
@@ -47,28 +53,72 @@ class Schedule:
     num_samples: int
     thinning: int
     shortfall: int = 0
+    later_rounds: tuple["Schedule", ...] = ()
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            whole_number(name, value, minimum=0 if name in ("num_warmup", "shortfall") else 1)
+        whole_number("num_chains", self.num_chains, minimum=1)
+        whole_number("num_warmup", self.num_warmup, minimum=0)
+        whole_number("num_samples", self.num_samples, minimum=1)
+        whole_number("thinning", self.thinning, minimum=1)
 
     @classmethod
     def of_sweeps(
-        cls, num_chains: int, num_sweeps: int, num_warmup: int | None, thinning: int
+        cls,
+        num_chains: int,
+        num_sweeps: int | None,
+        num_warmup: int | None,
+        thinning: int,
+        *,
+        usual_sweeps: int = 1_000,
     ) -> "Schedule":
-        """A schedule with this total number of sweeps. By default, half of them are warm-up."""
-        total = whole_number("num_sweeps", num_sweeps, minimum=1)
-        warmup = (
-            total // 2 if num_warmup is None else whole_number("num_warmup", num_warmup, minimum=0)
-        )
+        """A schedule with this total number of sweeps. By default, half of them are warm-up.
+
+        If neither length is given, it has ``usual_sweeps``, and later rounds with more draws.
+        """
+        if num_sweeps is None and num_warmup is None:
+            first, *later = (
+                cls.of_sweeps(num_chains, usual_sweeps * 2**index, None, thinning)
+                for index in range(MAX_ROUNDS)
+            )
+            return replace(first, later_rounds=tuple(later))
+        if num_warmup is not None:
+            num_warmup = whole_number("num_warmup", num_warmup, minimum=0)
+            if num_warmup >= usual_sweeps:
+                usual_sweeps = 2 * num_warmup
+        total = usual_sweeps if num_sweeps is None else num_sweeps
+        total = whole_number("num_sweeps", total, minimum=1)
+        warmup = total // 2 if num_warmup is None else num_warmup
         if warmup >= total:
             raise ValueError(f"num_sweeps={total} includes num_warmup={warmup}, so must exceed it.")
         thinning = whole_number("thinning", thinning, minimum=1)
         rounded = round_up(total - warmup, thinning)
         return cls(num_chains, warmup, rounded // thinning, thinning, warmup + rounded - total)
 
+    def with_thinned_rounds(self) -> "Schedule":
+        """This schedule, with later rounds that keep the same number of draws, further apart."""
+        later = (
+            replace(self, num_warmup=self.num_warmup * 2**index, thinning=self.thinning * 2**index)
+            for index in range(1, MAX_ROUNDS)
+        )
+        return replace(self, later_rounds=tuple(later))
+
+    @property
+    def num_sweeps(self) -> int:
+        """The length of the first round."""
+        return self.num_warmup + self.num_samples * self.thinning - self.shortfall
+
+    @property
+    def budget(self) -> int:
+        """The length of all the rounds together."""
+        return self.num_sweeps + sum(later.num_sweeps for later in self.later_rounds)
+
+    @property
+    def lengths(self) -> dict[str, int]:
+        """What a checkpoint records. Older ones have no budget, and so agree with any."""
+        return {"num_sweeps": self.num_sweeps, "budget": self.budget}
+
     def steps(self, warmup_per_step: int | None = None, draws_per_step: int = 1) -> list[Step]:
-        """By default a step ends with each draw, and as often during the warm-up."""
+        """The first round's steps. By default one ends with each draw, and as often before."""
         steps = warmup_steps(self.num_warmup, warmup_per_step or self.thinning, draws_per_step)
         sweeps, start = np.full(self.num_samples, self.thinning), self.num_warmup
         sweeps[-1] -= self.shortfall

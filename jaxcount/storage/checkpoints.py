@@ -107,6 +107,8 @@ class Checkpoint:
             return
         elif (name := changed[0]) == "random_state" or name not in ours:
             cause = "another random_state" if name in ours else "another kind of model"
+        elif name == "budget":
+            cause = f"a budget of {theirs[name]:,} sweeps, and not {ours[name]:,}"
         else:
             cause = f"{name}={theirs[name]!r}, and not {ours[name]!r}"
         raise ValueError(
