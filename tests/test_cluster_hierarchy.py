@@ -16,7 +16,8 @@ from scipy.special import gammaln
 from sklearn.metrics import adjusted_rand_score
 
 import jaxcount as jc
-from jaxcount.clustering.cluster_chains import warn_unless_settled
+from jaxcount.clustering.cluster_chains import unsettled_clusters
+from jaxcount.clustering.document_gibbs import PartitionDraw
 from jaxcount.clustering.hierarchy import Hierarchy
 
 # Three sections of two subjects each.
@@ -172,10 +173,10 @@ def test_the_default_parts_deep_rows_that_have_the_same_features(model):
         ([[5], [7]], 0, "disagree about the clusters"),
     ],
 )
-def test_chains_that_drift_or_disagree_are_warned_of(numbers, log_joint, message):
+def test_chains_that_drift_or_disagree_are_unsettled(numbers, log_joint, message):
     labels = np.arange(300) % np.broadcast_to(numbers, (2, 20))[..., None]
-    with pytest.warns(jc.ConvergenceWarning, match=message):
-        warn_unless_settled(labels, np.broadcast_to(log_joint, (2, 20)), 1000)
+    draws = PartitionDraw(labels, None, None, np.broadcast_to(log_joint, (2, 20)))
+    assert message in unsettled_clusters(draws, 1000)
 
 
 def test_a_fit_that_is_too_short_warns():

@@ -148,9 +148,8 @@ def test_fit_takes_up_the_work_of_prepare(monkeypatch):
 def test_by_default_many_rows_keep_fewer_draws(monkeypatch):
     whole = jc.fit(X)
     monkeypatch.setattr(fitting, "_MOST_ROW_DRAWS", 18 * 1000)
-    with pytest.warns(UserWarning, match="keeps 250 draws"):
-        assert_allclose(jc.fit(X).samples["mass"], whole.samples["mass"][:, 1::2])
-    assert jc.fit(X, num_samples=600).samples["mass"].shape == (4, 600)
+    assert_allclose(jc.fit(X).samples["mass"], whole.samples["mass"][:, 1::2])
+    assert jc.fit(X, num_samples=500).samples["mass"].shape == (4, 500)
 
 
 @pytest.mark.slow

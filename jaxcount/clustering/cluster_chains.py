@@ -12,8 +12,8 @@ from jaxcount.clustering.likelihoods import LEVELS, RowModel, compacted
 from jaxcount.clustering.prior_families import Family
 from jaxcount.counts.padding import round_up
 from jaxcount.loops.cluster_parameters import BETA_RANGE
-from jaxcount.mcmc.diagnostics import unsettled, warn_of_first
-from jaxcount.mcmc.runner import Chain, joined, next_seeds, run_chains
+from jaxcount.mcmc.diagnostics import unsettled
+from jaxcount.mcmc.runner import Chain, joined, next_seeds, run_until_settled
 from jaxcount.mcmc.schedules import Schedule, Step
 from jaxcount.numerics import splitmix
 from jaxcount.numerics.threads import Progress, parallel_map
@@ -38,12 +38,25 @@ class ClusterSettings(NamedTuple):
     coarseness: float
 
 
+class ClusterRun(NamedTuple):
+    """Arrays of shape (chain, step, ...), those of the warm-up too, and the steps."""
+
+    draws: PartitionDraw
+    steps: list[Step]
+
+    @property
+    def kept(self) -> PartitionDraw:
+        is_kept = [step.kept for step in self.steps]
+        return PartitionDraw._make(np.compress(is_kept, x, 1) for x in self.draws)
+
+
 class _ClusterChain(Chain):
     """One chain of the clustering sampler.
 
-    After ``turn`` sweeps, if any, the clusters' β is multiplied by the coarseness and held.
+    After ``turn`` sweeps of a round, if any, the clusters' β is multiplied by the coarseness and
+    held. Chains that hold different βs can never agree, so each round infers it again.
 
-    After ``split`` sweeps, if any, it tries to split every cluster.
+    After ``split`` sweeps of a round, if any, it tries to split every cluster.
     """
 
     def __init__(
@@ -51,11 +64,10 @@ class _ClusterChain(Chain):
         settings: ClusterSettings,
         compact: sparse.csr_array,
         rng: np.random.Generator,
-        turn: int,
-        split: int,
     ) -> None:
-        self.turn, self.coarseness, self.moves = turn, settings.coarseness, settings.moves
-        self.split, size = split, compact.shape[0]
+        self.coarseness = settings.coarseness
+        self.moves = settings.moves
+        size = compact.shape[0]
         # A checkpoint holds labels in this order, so it must stay the generator's first draw.
         self.order = rng.permutation(size) if settings.shuffle else np.arange(size)
         rows, row_model = compact[self.order], settings.row_model
@@ -63,6 +75,13 @@ class _ClusterChain(Chain):
         betas = np.where(self.moves.betas, first_betas(row_model, rows), settings.betas)
         self.draw = PartitionDraw(first_labels(rows, rng), settings.prior, np.log(betas), 0.0)
         self.seed = rng.integers(2**64, dtype=np.uint64)
+
+    def begin_round(self, schedule: Schedule, done: int) -> None:
+        turns = self.coarseness != 1 and self.moves.betas[_IS_CLUSTER].any()
+        halfway = round_up(max(schedule.num_warmup // 2, _SWEEPS_TO_INFER), schedule.thinning)
+        self.turn = halfway if turns and halfway < schedule.num_warmup else 0
+        early = round_up(_SWEEPS_TO_SPLIT, schedule.thinning)
+        self.split = early if self.moves.num_split_merges and early < schedule.num_warmup else 0
 
     def advance(self, step: Step) -> PartitionDraw:
         moves, draw = self.moves, self.draw
@@ -98,19 +117,18 @@ def sample_clusters(
     seed: int,
     progress: Progress | None,
     checkpoint: Checkpoint | None,
-) -> PartitionDraw:
-    """Arrays of shape (chain, draw, ...), with a draw for each step, those of the warm-up too."""
+) -> ClusterRun:
     generators = np.random.default_rng(seed).spawn(schedule.num_chains)
     compact, _ = compacted(matrix)
-    turns = settings.coarseness != 1 and settings.moves.betas[_IS_CLUSTER].any()
-    halfway = round_up(max(schedule.num_warmup // 2, _SWEEPS_TO_INFER), schedule.thinning)
-    turn = halfway if turns and halfway < schedule.num_warmup else 0
-    early = round_up(_SWEEPS_TO_SPLIT, schedule.thinning)
-    split = early if settings.moves.num_split_merges and early < schedule.num_warmup else 0
-    chains = list(
-        parallel_map(lambda rng: _ClusterChain(settings, compact, rng, turn, split), generators)
+    chains = list(parallel_map(lambda rng: _ClusterChain(settings, compact, rng), generators))
+    return run_until_settled(
+        chains,
+        schedule,
+        progress,
+        checkpoint,
+        gather=lambda blocks, steps: ClusterRun(joined(blocks), steps),
+        unsettled=lambda run: unsettled_clusters(run.kept, matrix.data.sum()),
     )
-    return joined(run_chains(chains, schedule.steps(), progress, checkpoint))
 
 
 def _stuck_apart(labels: np.ndarray) -> str | None:
@@ -124,11 +142,12 @@ def _stuck_apart(labels: np.ndarray) -> str | None:
     return f"The chains disagree about the clusters, with an adjusted Rand index of {between:.2f}"
 
 
-def warn_unless_settled(labels: np.ndarray, log_joint: np.ndarray, num_tokens: int) -> None:
-    """Warn if kept draws drift or disagree by more than a cluster or two, or a few dozen nats."""
-    log_numbers, per_token = np.log(labels.max(-1) + 10.0), log_joint / (num_tokens + 1_000)
-    warn_of_first(
-        unsettled(log_numbers, "number of clusters", drift=0.15, spread=0.6),
-        unsettled(per_token, "log joint", drift=0.03, spread=0.15),
-        _stuck_apart(labels),
+def unsettled_clusters(kept: PartitionDraw, num_tokens: int) -> str | None:
+    """A message if draws drift or disagree by more than a cluster or two, or a few dozen nats."""
+    log_numbers = np.log(kept.labels.max(-1) + 10.0)
+    per_token = np.divide(kept.log_joint, num_tokens + 1_000)
+    return (
+        unsettled(log_numbers, "number of clusters", drift=0.15, spread=0.6)
+        or unsettled(per_token, "log joint", drift=0.03, spread=0.15)
+        or _stuck_apart(kept.labels)
     )

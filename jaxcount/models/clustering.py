@@ -13,8 +13,8 @@ from sklearn.base import ClusterMixin
 from sklearn.utils.validation import check_is_fitted
 
 from jaxcount.arguments import choose, flag, is_inferred, number_between, whole_number
-from jaxcount.clustering.cluster_chains import ClusterSettings, sample_clusters, warn_unless_settled
-from jaxcount.clustering.document_gibbs import Moves, PartitionDraw
+from jaxcount.clustering.cluster_chains import ClusterRun, ClusterSettings, sample_clusters
+from jaxcount.clustering.document_gibbs import Moves
 from jaxcount.clustering.fitted_clusters import Clusters, distinctive, summarise, votes_against
 from jaxcount.clustering.hierarchy import Hierarchy, PooledHierarchy, summed
 from jaxcount.clustering.left_to_right import Estimate, Method, left_to_right
@@ -33,6 +33,7 @@ from jaxcount.storage.checkpoints import Checkpoint, CheckpointPath, saved_setti
 from jaxcount.storage.training_data import NoTrainingDataError, training_data
 
 _MAX_TOKENS, _MAX_RAW_TOKENS = 2**30, 50_000_000
+_USUAL_SWEEPS = 100
 
 
 class Clustering(ClusterMixin, CountEstimator):
@@ -61,7 +62,8 @@ class Clustering(ClusterMixin, CountEstimator):
             warm-up has 25 sweeps or fewer.
         shuffle: whether each chain takes the rows in a random order of its own. Turn it off if
             their order means something to the uniform process, as that of time may.
-        num_sweeps: the sweeps of each chain, warm-up included.
+        num_sweeps: the sweeps of each chain, warm-up included. By default they make 100 and, unless
+            ``num_warmup`` is given, go on until they settle, up to 1,500.
         num_warmup: the sweeps that each chain discards. By default, half.
         thinning: the sweeps between kept draws.
         num_chains: independent chains, which run in parallel.
@@ -114,7 +116,7 @@ class Clustering(ClusterMixin, CountEstimator):
         betas: Mapping[str, float] | str = "infer",
         coarseness: float = 3.0,
         shuffle: bool = True,
-        num_sweeps: int = 100,
+        num_sweeps: int | None = None,
         num_warmup: int | None = None,
         thinning: int = 5,
         num_chains: int = 4,
@@ -158,7 +160,11 @@ class Clustering(ClusterMixin, CountEstimator):
         counts = as_counts(X, self.layer)
         matrix = counts.matrix
         schedule = Schedule.of_sweeps(
-            self.num_chains, self.num_sweeps, self.num_warmup, self.thinning
+            self.num_chains,
+            self.num_sweeps,
+            self.num_warmup,
+            self.thinning,
+            usual_sweeps=_USUAL_SWEEPS,
         )
         names = {"auto": "scaled" if is_deep(matrix) else "raw"} | {x: x for x in LIKELIHOODS}
         likelihood = choose("likelihood", self.likelihood, names)
@@ -167,19 +173,20 @@ class Clustering(ClusterMixin, CountEstimator):
         _check_number(self.n_clusters, len(counts))
         # The chains do not depend on the cut.
         run = {name: x for name, x in self.get_params().items() if name != "n_clusters"}
+        run |= schedule.lengths
         if self.likelihood == "auto":  # a run that began under another default goes on as it began
             likelihood = saved_settings(checkpoint).get("likelihood", likelihood)
             run["likelihood"] = likelihood
         settings = self._settings(likelihood)
         _check_total(matrix, likelihood)
         file, seed = Checkpoint.of(checkpoint, [counts], run, seed_from(self.random_state))
-        draws = sample_clusters(settings, matrix, schedule, seed, progress, file)
+        chains = sample_clusters(settings, matrix, schedule, seed, progress, file)
 
-        kept = np.array([step.kept for step in schedule.steps()])
-        self.draws_ = draws.labels[:, kept]
+        kept = chains.kept
+        self.draws_ = kept.labels
         found, uncertainty = summarise(self.draws_.reshape(-1, len(counts)))
         self._hierarchy, self._seen = Hierarchy(matrix, found, uncertainty), SeenFeatures.of(matrix)
-        free, log_betas = (np.median(x[:, kept], (0, 1)) for x in (draws.prior, draws.log_betas))
+        free, log_betas = (np.median(x, (0, 1)) for x in (kept.prior, kept.log_betas))
         self._cut_rows(
             self._hierarchy,
             prior=self.prior,
@@ -189,9 +196,8 @@ class Clustering(ClusterMixin, CountEstimator):
         )
         self.parameters_ = {k: float(x) for k, x in settings.family.values(free).items()}
         self.betas_ = {k: float(x) for k, x in _by_level(settings, log_betas).items()}
-        self.trace_ = _trace(settings, schedule, draws)
+        self.trace_ = _trace(settings, chains)
         self._note_features(counts)
-        warn_unless_settled(self.draws_, np.compress(kept, draws.log_joint, 1), matrix.data.sum())
         return self
 
     @property
@@ -423,11 +429,12 @@ def _by_level(settings: ClusterSettings, log_betas: np.ndarray) -> dict[str, np.
     return {k: np.exp(log_betas[..., LEVELS.index(k)]) for k in settings.row_model.levels}
 
 
-def _trace(settings: ClusterSettings, schedule: Schedule, draws: PartitionDraw) -> pd.DataFrame:
+def _trace(settings: ClusterSettings, chains: ClusterRun) -> pd.DataFrame:
+    draws = chains.draws
     columns = {
         "num_clusters": draws.labels.max(-1) + 1,
         "log_joint": draws.log_joint,
         **settings.family.values(draws.prior),
         **{f"{level}_beta": x for level, x in _by_level(settings, draws.log_betas).items()},
     }
-    return trace_table(schedule.steps(), columns)
+    return trace_table(chains.steps, columns)
