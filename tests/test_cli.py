@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 import jaxcount as jc
 from jaxcount.cli import runtime
 from jaxcount.cli.app import app
+from jaxcount.cli.manifests import MANIFEST
 
 TRAIN = "label,goal,vote\n[bold]sport,4,0\n[bold]sport,3,1\nnews,0,5\nnews,0,3\n"
 TEST = "vote,referee,goal,label\n0,1,3,[bold]sport\n4,1,0,news\n0,0,5,news\n"
@@ -82,7 +83,7 @@ def test_cross_validation_of_texts_with_baselines_and_pictures(run, tmp_path):
     assert report["predictions"] == ["sport", "news"] * 4
     assert (report["folds"], report["accuracy"]) == (5, 1)
     assert report["baselines"] == {"multinomial_nb": 1, "linear_svm": 1}
-    assert sorted(os.listdir(tmp_path / "out")) == ["confusion.png", "reliability.png"]
+    assert sorted(os.listdir(tmp_path / "out")) == [MANIFEST, "confusion.png", "reliability.png"]
     printed = run("--baselines", "--folds", "2", train=TEXTS, test=None).stdout
     assert "of 8 rows, in 2-fold cross-validation" in printed
     assert "Linear SVM on tf-idf: 100.0%" in printed

@@ -151,7 +151,7 @@ def test_a_folder_that_cannot_be_written_is_named(run, monkeypatch):
     def refuse(dir):
         raise PermissionError(13, "Permission denied", str(dir / "tmp1234"))
 
-    monkeypatch.setattr("jaxcount.cli.outputs.TemporaryFile", refuse)
+    monkeypatch.setattr("jaxcount.cli.destinations.TemporaryFile", refuse)
     assert (
         run("fit train.csv --save out/m").stderr == f"Error: {Path('out/m')}: Permission denied.\n"
     )
@@ -196,7 +196,8 @@ def test_a_run_keeps_to_its_folder(run):
     )
     Path("results/a/stop.txt").write_text("the")
     Path("a.toml").write_text(config + 'stop_words = ["results/a/stop.txt"]')
-    assert "would remove" in run("run a.toml --overwrite").stderr
+    assert run("run a.toml --overwrite").exit_code == 0
+    assert Path("results/a/stop.txt").read_text() == "the"
 
 
 def test_a_second_file_follows_the_labels_of_the_first(run):

@@ -35,19 +35,6 @@ def test_fit_recovers_what_was_simulated(run):
     assert pictures == {"matrix", "traces", "checks", "discovery"}
 
 
-def test_a_table_that_an_earlier_run_left_is_named(run):
-    run("simulate --process nbp --rows 20 --mass 200 --output a.csv")
-    Path("out").mkdir()
-    for name in "summary.csv", "comparison.csv":
-        Path("out", name).write_text("earlier")
-    said = run("fit a.csv --process nbp --replicas 0 --forecast 7 --output out --overwrite").stderr
-    assert [line for line in said.splitlines() if "Kept" in line] == [
-        f"Kept {Path('out/comparison.csv')}, which is not a result of this run."
-    ]
-    assert Path("out/comparison.csv").read_text() == "earlier"
-    assert pd.read_csv("out/summary.csv").parameter.tolist() == ["mass", "concentration"]
-
-
 @pytest.mark.slow
 def test_the_printed_report_and_its_warning(run):
     run("simulate --output a.csv")

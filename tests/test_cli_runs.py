@@ -19,6 +19,7 @@ from saved_models import FOLDER, LABELS, NEW, NEW_TEXTS, TEXTS
 import jaxcount as jc
 from jaxcount.cli.app import app
 from jaxcount.cli.configs import read_config
+from jaxcount.cli.manifests import MANIFEST
 from jaxcount.cli.options import FormatName
 from jaxcount.clustering import document_gibbs
 from jaxcount.io.formats import FORMATS
@@ -84,6 +85,7 @@ def test_a_run_fills_a_folder_that_can_repeat_it(run):
     Path("study/first.toml").write_text(CLASSIFY + "num-warmup = 20\nrefine = false\n")
     result, folder = run("run study/first.toml"), Path("study/results/first")
     assert sorted(os.listdir(folder)) == [
+        MANIFEST,
         *("classes.csv", "model.jaxcount", "pictures", "predictions.csv", "report.txt"),
         *("result.json", "settings.toml", "versions.json"),
     ]

@@ -74,16 +74,17 @@ def classify(
     By default, a discriminatively trained layer is added to naive Bayes. The command reports each
     class's accuracy or, if TEST has no labels, prints one prediction per line.
     """
-    from jaxcount.reports.classification_report import TABLES, classification_reports, read_task
+    from jaxcount.reports.anndata_copy import check_copyable
+    from jaxcount.reports.classification_report import classification_reports, read_task
 
     for option, value in ("--folds", folds), ("--fold-by", fold_by):
         if test is not None and value is not None:
             raise ValueError(f"{option} is for cross-validation, so leave out TEST.")
     if test is None and test_labels is not None:
         raise ValueError("--test-labels needs a TEST file.")
-    outputs.claim(TABLES, annotate)
     reader = files.reader(features)
     task = read_task(train, test, (train_labels, test_labels), reader, outputs.monitor)
+    check_copyable(annotate, task.path, task.table)
     reports = classification_reports(
         task,
         reader,
@@ -119,10 +120,9 @@ def demo(
     outputs: Outputs,
 ) -> Job:
     """Tell which subpackage of SciPy a docstring comes from. Needs no download."""
-    from jaxcount.reports.classification_report import TABLES, classification_reports, demo_task
+    from jaxcount.reports.classification_report import classification_reports, demo_task
     from jaxcount.reports.inputs import Reader
 
-    outputs.claim(TABLES)
     reports = classification_reports(
         demo_task(outputs.monitor),
         Reader(),

@@ -70,16 +70,17 @@ def cluster(
     files: Files,
 ) -> Job:
     """Find the clusters of DATA's rows, and how many there are."""
-    from jaxcount.reports.cluster_report import TABLES, cluster_reports
+    from jaxcount.reports.anndata_copy import check_copyable
+    from jaxcount.reports.cluster_report import cluster_reports
 
     if launch.launch is not None:
         raise ValueError("cluster runs its chains on the cores of one process, so start only one.")
     theta = number_or_infer("--concentration", concentration)
     alpha = number_or_infer("--discount", discount)
-    outputs.claim(TABLES, annotate)
     dataset = files.reader(features).dataset(
         data, outputs.monitor, labels=labels, heldout=heldout, color_by=color_by
     )
+    check_copyable(annotate, data, dataset.table)
     reports = cluster_reports(
         dataset,
         outputs.monitor,

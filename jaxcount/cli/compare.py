@@ -61,10 +61,9 @@ def compare(
     files: Files,
 ) -> Job:
     """Find the features of DATA that differ between groups, with their fold changes."""
-    from jaxcount.reports.effect_report import TABLES, effect_reports
+    from jaxcount.reports.effect_report import effect_reports
 
     outputs = Outputs(output=output, pictures=pictures, overwrite=overwrite, as_json=as_json)
-    outputs.claim(TABLES)
     counts = files.reader(Features()).dataset(data, outputs.monitor, labels=labels).training.counts
     reports = effect_reports(
         counts,

@@ -14,10 +14,9 @@ from itertools import product
 from math import prod
 from pathlib import Path
 from types import NoneType
-from typing import Any, get_args, get_origin
+from typing import IO, Any, get_args, get_origin
 
-from jaxcount.cli.outputs import Job
-from jaxcount.cli.runtime import job_of
+from jaxcount.cli.runtime import execute
 from jaxcount.io.files import text_of
 
 MAX_RUNS = 1000
@@ -93,6 +92,7 @@ def _converted(command: Any, parameter: Any, value: Any) -> Any:
 class Config:
     """``settings`` has every option that is not in ``grid`` and has a value, defaults included."""
 
+    path: Path
     command: Any
     settings: dict[str, Any]
     grid: dict[str, list[Any]]
@@ -119,8 +119,8 @@ class Config:
                 )
         return arguments
 
-    def job(self, changes: dict[str, Any]) -> Job:
-        return job_of(unwrap(self.command.callback), self.arguments(changes))
+    def execute(self, changes: dict[str, Any], file: IO[str]) -> None:
+        execute(unwrap(self.command.callback), self.arguments(changes), file, within_run=True)
 
     def is_saved_in(self, path: Path) -> bool:
         """Whether `as_toml` wrote this file. Options that were added since take their defaults."""
@@ -161,9 +161,10 @@ def read_config(commands: dict[str, Any], path: Path, root: Path) -> Config:
             raise ValueError("pictures must be true or false, output a path, and grid a table.")
 
         def keyed(table: dict[str, Any], others: list[str]) -> dict[str, Any]:
-            for key in table.keys() & set(PLACED_BY_RUN):
+            placed = [key for key in table if key in PLACED_BY_RUN]
+            if placed:
                 raise ValueError(
-                    f"{key} cannot be set: a run writes its outputs to its own folder."
+                    f"{placed[0]} cannot be set: a run writes its outputs to its own folder."
                 )
             keys = [_known("key", key.replace("-", "_"), [*parameters, *others]) for key in table]
             if len(set(keys)) < len(keys):
@@ -185,7 +186,7 @@ def read_config(commands: dict[str, Any], path: Path, root: Path) -> Config:
             if key not in grid
         }
         settings = {key: value for key, value in settings.items() if value is not None}
-        config = Config(command, settings, grid, path.parent / output, pictures)
+        config = Config(path, command, settings, grid, path.parent / output, pictures)
         for changes in config.runs():
             config.arguments(changes)
     return config

@@ -45,10 +45,9 @@ def discover(
     files: Files,
 ) -> Job:
     """Estimate how many features DATA has not seen, and what more sampling would find."""
-    from jaxcount.reports.discovery_report import TABLES, discovery_reports
+    from jaxcount.reports.discovery_report import discovery_reports
 
     outputs = Outputs(output=output, pictures=pictures, overwrite=overwrite, as_json=as_json)
-    outputs.claim(TABLES)
     dataset = files.reader(Features()).dataset(data, outputs.monitor, labels=labels)
     reports = discovery_reports(
         dataset.training.counts,

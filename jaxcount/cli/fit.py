@@ -56,9 +56,8 @@ def fit(
     files: Files,
 ) -> Job:
     """Fit a prior to DATA, check the fit, and forecast new features."""
-    from jaxcount.reports.fit_report import TABLES, fit_reports
+    from jaxcount.reports.fit_report import fit_reports
 
-    outputs.claim(TABLES)
     dataset = files.reader(features).dataset(
         data, outputs.monitor, labels=labels, color_by=color_by
     )

@@ -39,7 +39,6 @@ def predict(
     from jaxcount.reports.prediction_report import prediction_reports
 
     outputs = Outputs(overwrite=overwrite)
-    outputs.claim([], annotate)
     reports = prediction_reports(
         model,
         data,

@@ -81,7 +81,7 @@ def regimes(
     """Find the hidden states of the sequences in DATA, and how many there are."""
     from jaxcount.io.read_options import Options
     from jaxcount.io.series import SeriesColumns
-    from jaxcount.reports.regime_report import TABLES, regime_reports
+    from jaxcount.reports.regime_report import regime_reports
 
     if launch.launch is not None:
         raise ValueError("regimes runs its chains on the cores of one process, so start only one.")
@@ -97,7 +97,6 @@ def regimes(
         sheet=sheet,
         variable=variable,
     )
-    outputs.claim(TABLES)
     reports = regime_reports(
         data,
         options,

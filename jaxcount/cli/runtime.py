@@ -7,31 +7,41 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import fields, is_dataclass
 from functools import cache, wraps
 from importlib import import_module
 from inspect import Signature, signature
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import typer
 
 from jaxcount.cli import launch
+from jaxcount.cli.destinations import Destinations
 from jaxcount.cli.outputs import Job
 from jaxcount.cli.terminal import say, with_flags
 
-_DAMAGED_PROGRAM = re.compile(r"Error reading persistent compilation cache entry for '(.*?)'")
+# JAX gives these warnings no class of their own. After either, it goes on with a fresh compilation.
+_CACHE_FAILURE = re.compile(
+    r"Error (?:read|writ)ing persistent compilation cache entry for '(.*?)'"
+)
+
+
+def _forget_program(name: str) -> None:
+    """JAX never replaces an entry, so a damaged or half-written one would stay for good."""
+    import jax
+
+    with suppress(OSError):  # A folder that cannot be changed only costs compilations.
+        for entry in Path(jax.config.values["jax_compilation_cache_dir"]).glob("*-cache"):
+            if entry.name.startswith(f"{name}-"):
+                entry.unlink(missing_ok=True)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    if damaged := _DAMAGED_PROGRAM.match(str(message)):
-        import jax
-
-        # JAX never replaces an entry, so it would warn on every run.
-        for entry in Path(jax.config.values["jax_compilation_cache_dir"]).glob("*-cache"):
-            if entry.name.startswith(f"{damaged[1]}-"):
-                entry.unlink(missing_ok=True)
+    failure = _CACHE_FAILURE.match(str(message))
+    if failure:
+        _forget_program(failure[1])
     else:
         say(f"Warning: {with_flags(str(message))}")
 
@@ -51,8 +61,9 @@ def _enable_compilation_cache() -> None:
     import jax
 
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        jax.config.update("jax_compilation_cache_dir", str(home / "jaxcount"))
+        with suppress(RuntimeError):  # The user of a container may have no home.
+            home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+            jax.config.update("jax_compilation_cache_dir", str(home / "jaxcount"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
@@ -103,12 +114,23 @@ def _option_groups(function: Callable[..., Any]) -> dict[str, Any]:
     return {x.name: x.annotation for x in parameters if is_dataclass(x.annotation)}
 
 
-def job_of(function: Callable[..., Job], arguments: dict[str, Any]) -> Job:
-    """Call a command's function with a value for each option, gathered into their groups."""
-    arguments = dict(arguments)
+def execute(
+    function: Callable[..., Job],
+    arguments: dict[str, Any],
+    file: IO[str],
+    *,
+    within_run: bool = False,
+) -> None:
+    """Check a command's paths and then run it, with a value for each of its options."""
+    from jaxcount.numerics.devices import is_leader
+
+    destinations = None
+    if is_leader():
+        destinations = Destinations(function.__name__, arguments, within_run=within_run)
+    grouped = dict(arguments)
     for name, group in _option_groups(function).items():
-        arguments[name] = group(**{x.name: arguments.pop(x.name) for x in fields(group)})
-    return function(**arguments)
+        grouped[name] = group(**{x.name: grouped.pop(x.name) for x in fields(group)})
+    function(**grouped).finish(file, destinations)
 
 
 def command(function: Callable[..., Job], *, uses_jax: bool) -> Callable[..., None]:
@@ -117,7 +139,7 @@ def command(function: Callable[..., Job], *, uses_jax: bool) -> Callable[..., No
     @wraps(function)
     def call(**arguments: Any) -> None:
         with _running(uses_jax=uses_jax):
-            job_of(function, arguments).finish(sys.stdout)
+            execute(function, arguments, sys.stdout)
 
     groups = _option_groups(function)
     flat = [x for x in signature(function).parameters.values() if x.name not in groups]

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from jaxcount.cli.options import Pictures, Process, ProcessName, Seed, model_option
+from jaxcount.cli.options import Overwrite, Pictures, Process, ProcessName, Seed, model_option
 from jaxcount.cli.outputs import Job, Outputs
 
 
@@ -28,14 +28,14 @@ def simulate(
         model_option("The BNBP's r. Give it once, or once for each row.", show_default="1"),
     ] = None,
     seed: Seed = 0,
-    output: Annotated[Path | None, typer.Option(help="A new .csv or .mtx file.")] = None,
+    output: Annotated[Path | None, typer.Option(help="A .csv or .mtx file.")] = None,
     pictures: Pictures = None,
+    overwrite: Overwrite = False,
 ) -> Job:
     """Draw a count matrix from a prior. Without --output, it is printed as CSV."""
     from jaxcount.reports.simulation_report import simulation_reports
 
-    outputs = Outputs(pictures=pictures)
-    outputs.claim([])
+    outputs = Outputs(pictures=pictures, overwrite=overwrite)
     reports = simulation_reports(
         process.value,
         rows,

@@ -67,13 +67,14 @@ def topics(
     files: Files,
 ) -> Job:
     """Find the topics of DATA, and how many there are."""
-    from jaxcount.reports.topic_report import TABLES, topic_reports
+    from jaxcount.reports.anndata_copy import check_copyable
+    from jaxcount.reports.topic_report import topic_reports
 
     eta = number_or_infer("--smoothing", smoothing)
-    outputs.claim(TABLES, annotate)
     dataset = files.reader(features).dataset(
         data, outputs.monitor, labels=labels, heldout=heldout, color_by=color_by
     )
+    check_copyable(annotate, data, dataset.table)
     reports = topic_reports(
         dataset,
         outputs.monitor,

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from jaxcount.counts.table import WIDEST_LISTED, Counts
 from jaxcount.extras import require
+from jaxcount.io.files import STANDARD_INPUT
 from jaxcount.io.read_options import Table
 
 
@@ -36,6 +37,16 @@ def _from_counts(anndata: Any, counts: Counts) -> Any:
     obs = _storable(about, counts.row_names, len(counts))
     var = _storable(counts.column_data, counts.column_names, counts.shape[1])
     return anndata.AnnData(sparse.csr_matrix(counts.matrix), obs, var)
+
+
+def check_copyable(target: Path | None, data: Path, table: Table) -> None:
+    """Refuse, before the fit, an input of which `annotated_copy` could not keep everything."""
+    if target is None:
+        return
+    if table.format == "h5ad" and (data == STANDARD_INPUT or not data.is_file()):
+        raise ValueError("--annotate copies an AnnData whole, so give its file, and not a pipe.")
+    if table.format not in ("h5ad", "zarr") and table.counts.shape[1] > WIDEST_LISTED:
+        raise ValueError(f"--annotate lists every column, and the limit is {WIDEST_LISTED:,}.")
 
 
 def annotated_copy(

@@ -17,7 +17,6 @@ from jaxcount import plots
 from jaxcount.arguments import choose, whole_number
 from jaxcount.counts.table import Counts, describe
 from jaxcount.distributions.parameters import BELOW_ONE, check
-from jaxcount.numerics.devices import is_leader
 from jaxcount.processes.process import Process
 from jaxcount.processes.published import published_process
 from jaxcount.processes.sparse_draws import MAX_SPARSE_CELLS, as_integers, draw_rows
@@ -74,8 +73,6 @@ def simulation_reports(
     """
     writers = {".csv": _as_table, ".mtx": _as_matrix_market}
     write = choose("The suffix of --output", output.suffix.lower() if output else ".csv", writers)
-    if output is not None and output.exists() and is_leader():
-        raise ValueError(f"{output} already exists.")
     whole_number("--rows", num_rows, minimum=1, maximum=MAX_SPARSE_CELLS)
     check("--mass", mass, constraints.positive)
     check("--concentration", concentration, constraints.positive)
