@@ -1,8 +1,9 @@
 """A command's input as an .h5ad file with the results in it, for ``--annotate``."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from shutil import copyfileobj
 from typing import Any
 
 import pandas as pd
@@ -10,33 +11,95 @@ from scipy import sparse
 
 from jaxcount.counts.table import WIDEST_LISTED, Counts
 from jaxcount.extras import require
-from jaxcount.io.files import STANDARD_INPUT
-from jaxcount.io.read_options import Table
+from jaxcount.io.files import STANDARD_INPUT, opened
+from jaxcount.io.formats import format_of
+from jaxcount.io.read_options import Options, Table
+
+_RESERVED = ("", ".", "_index")
+
+
+def _storable_headers(headers: Iterable[object]) -> list[str]:
+    """Distinct names for HDF5, which takes a slash for a folder. A valid header stays as it is."""
+    texts = list(map(str, headers))
+    names: list[str] = []
+    for text in texts:
+        name = start = "unnamed" if text in _RESERVED else text.replace("/", "_")
+        number = 0
+        while name in names or (name != text and name in texts):
+            number += 1
+            name = f"{start}-{number}"
+        names.append(name)
+    return names
 
 
 def _storable(about: pd.DataFrame | None, names: pd.Index | None, size: int) -> pd.DataFrame:
-    """A table in a form that an .h5ad file can hold.
-
-    HDF5 takes a slash for a folder, and holds no column of mixed types.
-    """
+    """A table in a form that an .h5ad file can hold, which has no column of mixed types."""
     index = pd.Index(list(map(str, range(size) if names is None else names)), object)
     frame = pd.DataFrame(index=index) if about is None else about.set_axis(index)
-    frame = frame.rename(columns=lambda header: str(header).replace("/", "_") or "unnamed")
-    texts = frame.select_dtypes(["object", "datetime", "datetimetz", "timedelta"])
-    return frame.assign(
-        **{k: x.map(str, na_action="ignore").astype("category") for k, x in texts.items()}
-    )
+    frame = frame.set_axis(_storable_headers(frame.columns), axis=1)
+    for name, column in list(frame.items()):
+        if not pd.api.types.is_numeric_dtype(column):
+            frame[name] = _as_categories(column)
+    return frame
+
+
+def _as_categories(column: pd.Series) -> pd.Series:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        categories = column.cat.categories
+        if pd.api.types.is_numeric_dtype(categories) or categories.inferred_type == "string":
+            return column
+    return column.astype(object).map(str, na_action="ignore").astype("category")
 
 
 def _from_counts(anndata: Any, counts: Counts) -> Any:
-    if counts.shape[1] > WIDEST_LISTED:
-        raise ValueError(f"--annotate lists every column, and the limit is {WIDEST_LISTED:,}.")
     about = pd.DataFrame(index=range(len(counts))) if counts.row_data is None else counts.row_data
     if counts.labels is not None and "label" not in about:
         about = about.assign(label=counts.labels)
     obs = _storable(about, counts.row_names, len(counts))
     var = _storable(counts.column_data, counts.column_names, counts.shape[1])
     return anndata.AnnData(sparse.csr_matrix(counts.matrix), obs, var)
+
+
+def _copy_h5ad(anndata: Any, data: Path, path: Path) -> None:
+    """Copy the bytes, which keeps the compression and whatever anndata does not know of."""
+    with opened(data) as source, open(path, "wb") as copy:
+        format_of(source, Options())  # which opens the one file of an archive
+        copyfileobj(source.binary(), copy)
+
+    # The layouts from before anndata 0.8 cannot be added to, so they are converted.
+    with require("h5py", extra="formats").File(path, "r") as file:
+        if "encoding-type" in file.attrs:
+            return
+        is_compressed = file.visititems(lambda _, item: getattr(item, "compression", None))
+    compression = "gzip" if is_compressed else None
+    anndata.read_h5ad(path).write_h5ad(
+        path, compression=compression, convert_strings_to_categoricals=False
+    )
+
+
+def _add_to_file(anndata: Any, path: Path, add: Callable[[Any], None]) -> None:
+    """Write only the results, so that no matrix of the file is read or changed."""
+    with require("h5py", extra="formats").File(path, "r+") as file:
+        obs = file["obs"]
+        row_names = anndata.io.read_elem(obs).index
+        results = anndata.AnnData(
+            obs=pd.DataFrame(index=row_names), var=anndata.io.read_elem(file["var"])
+        )
+        add(results)
+
+        compressions = (getattr(file.get(name), "compression", None) for name in ("X", "X/data"))
+        storage = {"compression": "gzip"} if any(compressions) else {}
+        for name, column in results.obs.items():
+            anndata.io.write_elem(obs, name, column.values, dataset_kwargs=storage)
+        obs.attrs["column-order"] = list(dict.fromkeys([*obs.attrs["column-order"], *results.obs]))
+        for slot in "obsm", "varm":
+            if slot not in file:
+                anndata.io.write_elem(file, slot, {})
+            # Cross-validation gives no matrices, and earlier ones would not match its answers.
+            for name in set(results.obs) & set(file[slot]):
+                del file[slot][name]
+            for name, matrix in getattr(results, slot).items():
+                anndata.io.write_elem(file[slot], name, matrix, dataset_kwargs=storage)
 
 
 def check_copyable(target: Path | None, data: Path, table: Table) -> None:
@@ -58,16 +121,21 @@ def annotated_copy(
         target: the file to write, or None.
         data: the command's input.
         table: what was read from it.
-        add: the function that puts the results into the AnnData.
+        add: the function that puts the results into an AnnData with the input's rows and columns.
     """
+    check_copyable(target, data, table)
 
     def write(path: Path) -> None:
-        anndata, h5py = require("anndata", extra="formats"), require("h5py", extra="formats")
-        read = {"h5ad": anndata.read_h5ad, "zarr": anndata.read_zarr}.get(str(table.format))
-        is_plain = data.is_dir() or (data.is_file() and h5py.is_hdf5(data))
+        anndata = require("anndata", extra="formats")
         with warnings.catch_warnings(action="ignore"):  # of repeated names, which the notes mention
-            adata = read(data) if read and is_plain else _from_counts(anndata, table.counts)
-        add(adata)
-        adata.write_h5ad(path)
+            if table.format == "h5ad":
+                _copy_h5ad(anndata, data, path)
+            elif table.format == "zarr":
+                anndata.read_zarr(data).write_h5ad(
+                    path, compression="gzip", convert_strings_to_categoricals=False
+                )
+            else:
+                _from_counts(anndata, table.counts).write_h5ad(path)
+            _add_to_file(anndata, path, add)
 
     return {} if target is None else {target: write}

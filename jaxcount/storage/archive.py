@@ -15,6 +15,7 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
 import numpy as np
 
 from jaxcount import __version__
+from jaxcount.storage.termination import removed_if_terminated
 from jaxcount.storage.values import Builders, Kind, decode, encode
 
 FORMAT_VERSION = 3
@@ -36,19 +37,20 @@ def replacing_path(path: Path) -> Iterator[Path]:
         return
     target = path.resolve()
     partial = target.with_name(f".{uuid4().hex}.partial")
-    try:
-        partial.touch(0o600 if target.exists() else 0o666, exist_ok=False)
-        yield partial
-        with open(partial, "r+b") as file:
-            os.fsync(file.fileno())
-        if target.exists():
-            copymode(target, partial)
-        os.replace(partial, target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
-    finally:
-        with suppress(OSError):
-            partial.unlink()
+    with removed_if_terminated(partial):
+        try:
+            partial.touch(0o600 if target.exists() else 0o666, exist_ok=False)
+            yield partial
+            with open(partial, "r+b") as file:
+                os.fsync(file.fileno())
+            if target.exists():
+                copymode(target, partial)
+            os.replace(partial, target)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(path)) from None
+        finally:
+            with suppress(OSError):
+                partial.unlink()
 
 
 @contextmanager
