@@ -121,15 +121,20 @@ def test_groups_that_never_share_a_stratum_are_compared_through_a_third():
     assert (len(indirect.rows), np.linalg.matrix_rank(indirect.within)) == (SIZE, 2)
 
 
-def test_a_group_that_looks_like_a_missing_value_is_warned_of():
-    def groups_with(third):
-        design = design_of(jc.Counts(COUNTS), [*GROUP[3:], *[third] * 3], None, None, None)
+def test_a_word_for_missing_is_no_group_unless_it_is_listed():
+    def groups_with(third, groups=None):
+        design = design_of(jc.Counts(COUNTS), [*GROUP[3:], *[third] * 3], None, None, groups)
         return {name for x in design.contrasts for name in (x.group, x.reference)}
 
-    for gap in "None", "Not reported", "not determined", "not specified":
-        with pytest.warns(UserWarning, match=f"'{gap}' is compared as a group"):
-            groups_with(gap)
+    for gap in "NA", "n/a", "Not reported", "not determined", "not specified":
+        with pytest.warns(UserWarning, match="no variable are left out: 3"):
+            assert groups_with(gap) == {"a", "b"}
+        assert groups_with(gap, [gap, "a"]) == {gap, "a"}
+    with pytest.warns(UserWarning, match="'None' is compared as a group"):
+        assert groups_with("None") == {"a", "b", "None"}
     assert groups_with("not treated") == {"a", "b", "not treated"}
+    with pytest.raises(ValueError, match="'A' and 'a' of variable look alike"):
+        groups_with("A")
 
 
 @slow

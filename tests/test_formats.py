@@ -520,8 +520,9 @@ def test_a_genome_and_a_type_of_feature_can_be_chosen(tmp_path, name):
 
     assert values(variable="mm10") == VALUES[:, 1:3].tolist()
     assert values(feature_type="Antibody") == VALUES[:, 3:].tolist()
-    with pytest.warns(UserWarning, match="mixes features.*Set feature_type"):
-        assert values() == VALUES.tolist()
+    assert values() == VALUES[:, :3].tolist()
+    assert "1 features of the types ['Antibody'] left out" in jc.read_counts(name).notes
+    assert values(feature_type="") == VALUES.tolist()
     with pytest.raises(ValueError, match=r"no genome 'rn6'.*\['hg38', 'mm10'\]"):
         values(variable="rn6")
 
@@ -534,11 +535,12 @@ def test_numbers_among_annotations(read):
     frame = FRAME.T.rename_axis("gene")
     for place, (header, value) in enumerate({"name": "x", "gc": 41, "kind": "coding"}.items()):
         frame.insert(place, header, value)
-    with pytest.warns(UserWarning, match=r"\['gc'\] stand among the annotations"):
-        assert_values(counts := read(frame.to_csv(), transpose=True))
+    with pytest.raises(ValueError, match=r"\['gc'\] look like metadata\. Set metadata_column"):
+        read(frame.to_csv(), transpose=True)
+    assert_values(counts := read(frame.to_csv(), transpose=True, metadata_column="gc"))
     assert counts.column_data.gc.tolist() == [41] * 4
     assert len(read(frame.to_csv(), transpose=True, metadata_column="")) == 4
-    with pytest.warns(UserWarning, match=r"\['age'\] look like metadata, but were counted"):
+    with pytest.raises(ValueError, match=r"\['age'\] look like metadata"):
         read("id,site,age,sex,a,b\np,north,30,f,1,2\nq,south,41,m,0,3\n")
 
 
@@ -572,9 +574,10 @@ def test_one_name_in_several_spellings(read):
         "Acer rubrum",
     )
     assert read("id,Acer\u00a0rubrum\nN,3\n").column_names[0] == "Acer rubrum"
-    for table in text + "S,ilex,2\n", "id,Ilex,ilex\nN,1,2\n":
-        with pytest.warns(UserWarning, match="features 'Ilex' and 'ilex' look alike"):
-            read(table)
+    with pytest.raises(ValueError, match="features 'Ilex' and 'ilex' look alike"):
+        read(text + "S,ilex,2\n")
+    assert read(text + "S,ilex,2\n", ignore_case=True).matrix.toarray().tolist() == [[7, 0], [0, 3]]
+    assert read("id,Dl,dl\nN,1,2\n").column_names.tolist() == ["Dl", "dl"]
 
 
 def test_json_is_never_taken_for_prose(read):
@@ -587,11 +590,11 @@ def test_json_is_never_taken_for_prose(read):
 def test_numbers_that_may_name_the_samples(read):
     text = "store,oak,elm\n101,3,0\n205,0,2\n307,5,1\n"
     Path("about.csv").write_text("store,soil\n307,z\n205,y\n101,x\n")
-    with pytest.warns(UserWarning, match=r"\['store'\] look like metadata"):
+    with pytest.raises(ValueError, match="Set name_column to 'store'"):
         read(text)
     Path("other.csv").write_text(Path("about.csv").read_text().replace("store", "kiosk"))
     with pytest.raises(ValueError, match="set name_column to 'kiosk'"):
-        read(text.replace("store", "kiosk"), metadata="other.csv")
+        read(text.replace("store", "kiosk"), metadata="other.csv", name_column="")
     assert read(text, metadata="about.csv", name_column="store").labels.tolist() == list("xyz")
     assert_values(
         read(FRAME.reset_index(drop=True).rename_axis("Unnamed: 0").reset_index().to_csv())

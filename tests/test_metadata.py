@@ -44,8 +44,11 @@ def test_rows_without_names_go_by_position(name, about):
 
 def test_a_column_of_row_numbers_is_still_joined():
     assert joined("doc,label\n3,z\n1,x\n", "a.mtx").labels.tolist() == ["x", None, "z"]
-    with pytest.warns(UserWarning, match="taken for the numbers of the rows"):
-        assert joined("row,label\n3,z\n1,x\n2,y\n", "a.mtx").labels.tolist() == list("xyz")
+    for about in "row,label\n3,z\n1,x\n2,y\n", "row,label\n2,z\n0,x\n1,y\n":
+        with pytest.raises(ValueError, match=r"another order than its column 'row'\. Set name_col"):
+            joined(about, "a.mtx")
+        assert joined(about, "a.mtx", name_column="row").labels.tolist() == list("xyz")
+        assert joined(about, "a.mtx", name_column="").labels.tolist() == list("zxy")
 
 
 def test_the_likelier_header_wins_a_tie():

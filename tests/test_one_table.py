@@ -172,6 +172,7 @@ def test_formats_with_names(name, seed):
     frame, labels = made_up(seed)
     NAMED[name](frame, labels, name)
     expected = list(map(int, labels)) if seed % 3 == 1 else labels
+    expected = [None if label == "NA" else label for label in expected]
     # A pipe cannot know that numbers will be followed by a code; the last test covers that.
     for parts in readings(name, seed + 1, piped_batches=seed % 3 < 2, label_column="label"):
         assert len(parts) == 1 or max(map(len, parts)) <= seed + 1

@@ -79,7 +79,6 @@ def test_names_read_back(read, data, matrix, delimiter, spelling, quoted):
     assert (counts.row_names.tolist(), counts.column_names.tolist()) == (rows, columns)
 
 
-@pytest.mark.filterwarnings("ignore:The labels")
 @given(
     st.data(), MATRICES, st.sampled_from(sorted(WRITERS)), st.text('019 \n,:.-e"x%\t', max_size=4)
 )

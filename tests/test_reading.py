@@ -37,7 +37,7 @@ def test_tables_as_people_save_them(read, text):
     assert counts.matrix.toarray().tolist() == VALUES
     assert counts.row_names.tolist() == ["p1", "p2", "p3"]
     assert counts.column_names.tolist() == ["oak", "NA", "élm"]
-    assert counts.labels.tolist() == ["dry", "null", "dry"]
+    assert counts.labels.tolist() == ["dry", None, "dry"]
 
 
 @pytest.mark.parametrize(

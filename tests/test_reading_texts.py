@@ -63,14 +63,22 @@ def read(tmp_path):
 def test_tables_of_texts_as_people_save_them(read, content):
     counts = read(content)
     assert_texts(counts)
-    assert counts.labels.tolist() == LABELS
+    assert counts.labels.tolist() == ["ham", "spam", "ham", None, "spam", "ham"]
+    assert read(content, missing_label="").labels.tolist() == LABELS
 
 
-@pytest.mark.parametrize("pattern", ["{}\t{}", "{},{}"])
-def test_stray_quotes_join_no_rows(read, pattern):
+def test_stray_quotes_join_no_rows(read):
     texts = ['"Come home soon please', "it is six feet tall", 'he said"', '"ok" then', "no", "ye"]
-    for count in (6, 3) if "\t" in pattern else (6,):
-        assert_texts(read("".join(lines(pattern, texts).splitlines(True)[:count])), texts[:count])
+    for count in 6, 3:
+        assert_texts(read("".join(lines("{}\t{}", texts).splitlines(True)[:count])), texts[:count])
+    assert_texts(read("\n".join(texts)), texts)
+    with pytest.raises(ValueError, match=r"Lines 1 to 3 could be one row.*Set quote"):
+        read("\n".join(texts[:3]))
+    with pytest.raises(ValueError, match=r"Line 1 has a quote .* set quote to ''"):
+        read(lines("{},{}", texts[3:] * 2))
+    with pytest.raises(ValueError, match="quote"):
+        read(lines("{},{}", texts))
+    assert_texts(read(lines("{},{}", texts), quote=""), texts)
 
 
 @pytest.mark.parametrize(
@@ -179,8 +187,10 @@ def test_labels_that_look_alike(tmp_path):
     path.write_text("label,text\ncaf\u00e9,one two\ncafe\u0301,two three\n", "utf-8")
     assert jc.read_counts(path).labels.tolist() == ["café", "café"]
     path.write_text("label,text\nham,one two\nHam.,two three\n")
-    with pytest.warns(UserWarning, match="'ham' and 'Ham.' look alike"):
-        assert jc.read_counts(path).labels.tolist() == ["ham", "Ham."]
+    with pytest.raises(ValueError, match=r"'ham' and 'Ham\.' look alike\. Set ignore_case"):
+        jc.read_counts(path)
+    assert jc.read_counts(path, ignore_case=True).labels.tolist() == ["ham", "ham"]
+    assert jc.read_counts(path, ignore_case=False).labels.tolist() == ["ham", "Ham."]
 
 
 @pytest.mark.parametrize("header", ["Sentiment,What did you think", "0,1"])

@@ -24,7 +24,7 @@ def inspect(
     features: Features,
     files: Files,
 ) -> Job:
-    """Show how DATA is read: its shape, format, names, labels and metadata."""
+    """Show how DATA is read: its shape, format, names, labels, metadata and depths."""
     from jaxcount.reports.inputs import inspection_reports
 
     outputs = Outputs(as_json=as_json)

@@ -159,9 +159,18 @@ class Files:
     metadata: Annotated[Path | None, file_option("A table of sample metadata, joined by name.")] = (
         None
     )
+    taxonomy: Annotated[
+        Path | None, file_option("A table of the features' taxonomy, joined by name.")
+    ] = None
     label_column: Annotated[str | None, file_option("The column with the labels.")] = None
     missing_label: Annotated[
-        str | None, file_option("The text of a missing label, such as NA.")
+        str | None,
+        file_option(
+            "The one word for a missing label, or '' for none.", show_default="NA and the like"
+        ),
+    ] = None
+    ignore_case: Annotated[
+        bool | None, file_option("Whether labels or names that differ only in case are the same.")
     ] = None
     vocabulary_file: Annotated[
         Path | None, file_option("A file with one feature name per line.")
@@ -184,6 +193,10 @@ class Files:
         bool,
         typer.Option("--blanks-as-zero", help="Read empty cells as 0.", rich_help_panel="Files"),
     ] = False
+    round_counts: Annotated[
+        bool,
+        typer.Option("--round-counts", help="Round estimated counts.", rich_help_panel="Files"),
+    ] = False
     encoding: Annotated[str, file_option("The text encoding of the files.")] = "utf-8-sig"
     sheet: Annotated[str | None, file_option("The sheet of a workbook.")] = None
     variable: Annotated[
@@ -193,7 +206,8 @@ class Files:
         str | None, file_option("The AnnData or Loom layer with the counts, or raw.")
     ] = None
     feature_type: Annotated[
-        str | None, file_option("The 10x feature type to read, such as 'Gene Expression'.")
+        str | None,
+        file_option("The 10x feature type to read, or '' for all.", show_default="the genes"),
     ] = None
     stop_words: Annotated[
         list[str] | None, feature_option("Words to leave out: english, or a file. May repeat.")

@@ -16,7 +16,7 @@ _OPTION = re.compile(
     r"(?:(?<=[Ss]et )|(?<=: ))((?:label|name|text|feature|count|metadata|time|sequence)_column"
     r"|column(?= to |\.)|emission|header|delimiter"
     r"|encoding|format|transpose|metadata|missing_label|vocabulary_file|index_base|sheet|variable"
-    r"|layer|quote|blanks_as_zero|feature_type)\b(?! joined| in )"
+    r"|layer|quote|blanks_as_zero|round_counts|ignore_case|feature_type)\b(?! joined| in )"
 )
 
 

@@ -11,7 +11,9 @@ RANKS = "kingdom", "phylum", "class", "order", "family", "genus", "species"
 UNASSIGNED = "unassigned"
 _LINEAGE_HEADER = re.compile(r"taxonomy|taxon|(consensus ?)?lineage", re.I)
 _SYMBOL_HEADER = re.compile(r"((gene|hgnc|mgi)[\W_]?)?symbols?|(gene|feature)[\W_]?names?", re.I)
-_PREFIXED = re.compile(r"(?:([dkpcofgs])|D_\d+)__(.*)")
+_PREFIXED = re.compile(r"(?:([a-z])|D_\d+)__(.*)")
+_RANK_OF_PREFIX = {rank[0]: rank for rank in RANKS} | {"d": "kingdom"}
+_LINEAGE = r"([dk]|D_0)__|(Bacteria|Archaea|Eukaryota|Fungi)(\(\d+\))?[;|]"
 _UNINFORMATIVE = re.compile(
     r"|_+|na|nan|none|unassigned|(unclassified|uncultured|unidentified).*", re.I
 )
@@ -24,20 +26,35 @@ def _column(about: pd.DataFrame, pattern: re.Pattern[str]) -> pd.Series | None:
 def _taxa(lineage: str) -> dict[str, str]:
     """A lineage's taxa by rank, which a prefix such as ``g__`` gives, or else the position."""
     taxa = {}
-    for rank, part in zip(RANKS, map(str.strip, lineage.split(";")), strict=False):
-        if match := _PREFIXED.fullmatch(part):
-            initial, part = (match[1] or rank[0]).replace("d", "k"), match[2]
-            rank = next(name for name in RANKS if name[0] == initial)
-        if not _UNINFORMATIVE.fullmatch(part := re.sub(r"\(\d+\)$", "", part)):  # mothur's support
+    for depth, part in enumerate(map(str.strip, re.split("[;|]", lineage))):
+        rank = RANKS[depth] if depth < len(RANKS) else None
+        prefixed = _PREFIXED.fullmatch(part)
+        if prefixed:
+            rank = _RANK_OF_PREFIX.get(prefixed[1]) if prefixed[1] else rank
+            part = prefixed[2]
+        part = re.sub(r"\(\d+\)$", "", part)  # mothur's support
+        if rank and not _UNINFORMATIVE.fullmatch(part):
             taxa[rank] = part
     if taxa.get("species", "").islower() and "genus" in taxa:  # Many genera share an epithet.
         taxa["species"] = f"{taxa['genus']} {taxa['species']}"
     return taxa
 
 
+def _texts(column: pd.Series) -> pd.Series:
+    return column.astype(object).where(column.notna(), "").astype(str)
+
+
+def _are_lineages(column: pd.Series) -> bool:
+    texts = _texts(column[:200])
+    return 2 * texts.str.match(_LINEAGE).sum() > (texts != "").sum()
+
+
 def _lineages(about: pd.DataFrame) -> pd.Series | None:
-    if (lineages := _column(about, _LINEAGE_HEADER)) is not None:
-        return lineages.astype(object).where(lineages.notna(), "").astype(str)
+    lineages = _column(about, _LINEAGE_HEADER)
+    if lineages is None:
+        lineages = next((x for _, x in about.items() if _are_lineages(x)), None)
+    if lineages is not None:
+        return _texts(lineages)
     headers = {str(header).lower(): header for header in about}
     if len(ranks := [rank for rank in RANKS if rank in headers]) < 2 and "genus" not in ranks:
         return None
@@ -51,14 +68,17 @@ def _lineages(about: pd.DataFrame) -> pd.Series | None:
     return pd.Series(list(lines), about.index, object)
 
 
-def feature_groups(about: pd.DataFrame | None, by: str) -> pd.Series:
+def feature_groups(names: pd.Index | None, about: pd.DataFrame | None, by: str) -> pd.Series:
     """The group of each feature: a column of ``about`` or, failing that, a taxonomic rank."""
     if about is not None and by in about:
         return about[by]
     lineages = None if about is None else _lineages(about)
+    if lineages is None and names is not None and _are_lineages(pd.Series(names[:200])):
+        lineages = _texts(pd.Series(names))
     rank = by.lower().replace("domain", "kingdom")
     if lineages is None or rank not in RANKS:
-        choices = [] if about is None else [*about.columns[:20], *RANKS * (lineages is not None)]
+        choices = [] if about is None else about.columns[:20].tolist()
+        choices += [] if lineages is None else RANKS
         raise ValueError(f"by is {by!r}, but column_data offers {choices or 'nothing'}.")
     return lineages.map({x: _taxa(x).get(rank) for x in lineages.unique()})
 
@@ -68,7 +88,7 @@ def descriptions_of(names: pd.Index | None, about: pd.DataFrame | None) -> pd.Se
     if about is None:
         return None
     if (found := _column(about, _SYMBOL_HEADER)) is not None:
-        texts = found.astype(object).where(found.notna(), "").astype(str).tolist()
+        texts = _texts(found).tolist()
     elif (lineages := _lineages(about)) is not None:
         lowest = {x: ["", *_taxa(x).values()][-1] for x in lineages.unique()}
         texts = lineages.map(lowest).tolist()

@@ -5,6 +5,8 @@ a count are looked up.
 """
 
 import re
+from collections.abc import Iterable
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -13,6 +15,8 @@ from scipy import sparse
 from jaxcount.arguments import warn
 
 WHOLE_NUMBER = r"0|-?[1-9]\d{0,17}"
+TOKENS = "token"
+"""The name of an index of a text's tokens. Unlike a table's features, they may all be new."""
 _MOST_LISTED = 2**22
 _WITH_INTEGERS = ("integer", "mixed-integer")
 
@@ -23,6 +27,21 @@ def as_numbers(names: pd.Index) -> pd.Index:
         return names
     is_number = re.compile(WHOLE_NUMBER).fullmatch
     return pd.Index([int(x) if isinstance(x, str) and is_number(x) else x for x in names])
+
+
+def spelling_key(name: str) -> str:
+    """What stays of a name without its case, its unusual spaces and a final full stop."""
+    return " ".join(normalize("NFKC", name).lower().rstrip(".").split()) or name
+
+
+def look_alikes(names: Iterable[str]) -> tuple[str, str] | None:
+    """Two names that may be spellings of one, if there are any."""
+    spellings: dict[str, str] = {}
+    for name in names:
+        first = spellings.setdefault(spelling_key(name), name)
+        if first != name:
+            return first, name
+    return None
 
 
 def _comparable(known: pd.Index, names: pd.Index) -> tuple[pd.Index, pd.Index]:
@@ -141,6 +160,28 @@ def goes_by_position(names: pd.Index | None, known: pd.Index | None) -> bool:
     return is_plain and not _num_shared(known, names)
 
 
+def refuse_other_naming(names: pd.Index, known: pd.Index, argument: str = "X") -> None:
+    """Raise if a table names its features in another way than training did."""
+    if names.name == TOKENS or names.equals(known):
+        return
+    num_shared = _num_shared(known, names)
+    if 2 * num_shared >= min(len(names), len(known)):
+        return
+    problem = None if num_shared else "No column name matches those of training"
+    if num_shared and names.inferred_type == known.inferred_type == "string":
+        # Mouse and human genes, say, share a few names as they stand, and most apart from case.
+        ours, theirs = (
+            x.str.lower().str.replace(r"\.\d+$|\W|_", "", regex=True) for x in (known, names)
+        )
+        if theirs.isin(ours).sum() > 2 * num_shared + 1:
+            problem = "Most column names are spelt in another way than those of training"
+    if problem:
+        raise ValueError(
+            f"{problem}, such as {known[:3].tolist()}: {argument} has {names[:3].tolist()}. Name "
+            "the features as in training."
+        )
+
+
 def aligned(
     matrix: sparse.csr_array,
     names: pd.Index | None,
@@ -160,17 +201,12 @@ def aligned(
         may_be_wider: whether a plain matrix may follow the training columns with new ones.
     """
     if known is not None and names is not None and not goes_by_position(names, known):
-        result = align(matrix, names, known)
-        if len(names) and result.shape[1] == len(known) + len(names):
-            warn(
-                f"No column name matches those of training, such as {known[:3].tolist()}: "
-                f"{argument} has {names[:3].tolist()}. Every feature counts as unseen."
-            )
-        return result
-    unnamed = f"{model} was fitted on named columns, but {argument} has no names"
-    if not are_positions(known) and not may_be_wider:
+        refuse_other_naming(names, known, argument)
+        return align(matrix, names, known)
+    if not are_positions(known):
         raise ValueError(
-            f"{unnamed}. Pass a DataFrame, or Counts({argument}, column_names=model.column_names_)."
+            f"{model} was fitted on named columns, but {argument} has no names. Pass a DataFrame, "
+            f"or Counts({argument}, column_names=...) with the names of training."
         )
     if may_be_wider and matrix.shape[1] < width:
         raise ValueError(
@@ -181,8 +217,6 @@ def aligned(
             f"{argument} has {matrix.shape[1]} features, but {model} is expecting "
             f"{width} features as input. Only named columns may vary."
         )
-    if not are_positions(known):
-        warn(f"{unnamed}, so its columns go by position.")
-    elif not are_positions(names):
+    if not are_positions(names):
         warn(f"{model} was fitted without column names, so these go by position.")
     return matrix

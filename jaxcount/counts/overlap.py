@@ -149,7 +149,7 @@ class SeenFeatures(PicklesFields):
     ) -> None:
         """Warn if the new rows share much less with training than expected.
 
-        If no name at all matches, `aligned` has already warned.
+        A text may have no known word at all, and `aligned` has refused any such table.
         """
         if min(matrix.nnz, self._num_entries) < _ENOUGH_ENTRIES or (
             known is not None and matrix.shape[1] == len(known) + counts.shape[1]

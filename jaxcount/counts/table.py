@@ -134,7 +134,8 @@ class Counts:
 
         Args:
             by: a header of ``column_data``; a rank, from ``"kingdom"`` to ``"species"``, if that
-                has a taxonomy; a group for each column; or a dict or Series from names to groups.
+                or the names hold a taxonomy; a group for each column; or a dict or Series from
+                names to groups.
 
         Examples:
             >>> trees = Counts([[2, 1, 4]], column_names=["red oak", "elm", "cork oak"])
@@ -143,7 +144,7 @@ class Counts:
         """
         name, width = by if isinstance(by, str) else None, self.shape[1]
         if name is not None:
-            by = feature_groups(self.column_data, name)
+            by = feature_groups(self.column_names, self.column_data, name)
         elif isinstance(by, Mapping | pd.Series):
             names = pd.RangeIndex(width) if self.column_names is None else self.column_names
             if not names.isin(list(by.keys())).any():

@@ -8,6 +8,7 @@ import pandas as pd
 
 from jaxcount.arguments import warn
 from jaxcount.counts.alignment import for_each_row
+from jaxcount.counts.matching import look_alikes
 from jaxcount.counts.missing import is_missing_word
 from jaxcount.counts.table import Counts, column_of
 
@@ -280,6 +281,12 @@ def design_of(counts: Counts, variable: Any, adjust_for: Any, strata: Any, group
     tested, others = tested.iloc[rows], [x.iloc[rows] for x in others]
     if levels := levels or _levels(tested):
         _check_groups(tested, levels)
+        twins = look_alikes(map(str, levels)) if groups is None else None
+        if twins:
+            raise ValueError(
+                f"The groups {twins[0]!r} and {twins[1]!r} of {tested.name} look alike. Spell them "
+                "in one way or, if they differ, list the groups to compare."
+            )
         gaps = [x for x in levels if is_missing_word(str(x), among_numbers=True)]
         if gaps and groups is None and len(levels) > 2:
             warn(

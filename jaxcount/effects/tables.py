@@ -9,6 +9,7 @@ from scipy import sparse, stats
 
 from jaxcount.arguments import number_between, probability, warn, whole_number
 from jaxcount.counts.features import descriptions_of
+from jaxcount.counts.matching import TOKENS
 from jaxcount.counts.prepared import as_counts
 from jaxcount.counts.table import Counts
 from jaxcount.effects.comparison import Comparison
@@ -210,7 +211,7 @@ def feature_effects(
             table.insert(table.columns.get_loc("dispersion"), "overall_q_value", overall)
         if descriptions is not None:
             table.insert(table.columns.get_loc("note"), "description", descriptions.to_numpy())
-        table.index = names.rename(names.name or "feature")
+        table.index = names.rename("feature") if names.name in (None, TOKENS) else names
     table = pd.concat(
         x.iloc[np.argsort(-x.statistic.abs().to_numpy(), kind="stable")] for x in tables
     )

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from html import unescape
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from jaxcount.extras import require
 from jaxcount.io.files import Source, parsed_as
 from jaxcount.io.hdf5 import hdf5_file
 from jaxcount.io.matrices import checked_structure, chosen_features, made_unique, own_labels
-from jaxcount.io.read_options import Options, Part, Plan, Table
+from jaxcount.io.read_options import Options, Part, Plan, Table, rounded
 
 _DENSE_CELLS = 2**24  # A dense layer is read in slabs of this size, so that it is never held whole.
 
@@ -70,21 +71,20 @@ class _Transposed(NamedTuple):
 
 
 def _loom_contents(_: Source, file: Any) -> _Contents:
+    def values(vector: Any) -> Any:
+        # Loom writes what is not ASCII as XML entities.
+        is_text = vector.dtype.kind in "SO"
+        return list(map(unescape, vector.asstr("utf-8")[()])) if is_text else vector[()]
+
     def table(group: Any, size: int, *names: str) -> pd.DataFrame:
-        vectors = {name: x for name, x in group.items() if x.ndim == 1}
-        frame = pd.DataFrame(
-            {
-                name: (x.asstr("utf-8") if x.dtype.kind in "SO" else x)[()]
-                for name, x in vectors.items()
-            },
-            range(size),
-        )
+        vectors = {name: values(x) for name, x in group.items() if x.ndim == 1}
+        frame = pd.DataFrame(vectors, range(size))
         return next((frame.set_index(name) for name in names if name in frame), frame)
 
     with parsed_as("a Loom file"):
         num_features, num_samples = file["matrix"].shape
         obs = table(file["col_attrs"], num_samples, "CellID", "obs_names")
-        var = table(file["row_attrs"], num_features, "Gene", "var_names")
+        var = table(file["row_attrs"], num_features, "Gene", "var_names", "Accession")
         layers = {name: _Transposed(x) for name, x in file.get("layers", {}).items()}
         return _Contents(obs, named_layers(_Transposed(file["matrix"]), layers, var, None))
 
@@ -116,7 +116,8 @@ def _parts(contents: _Contents, options: Options, plan: Plan) -> Iterator[Part]:
     (stored, var), others = layers[layer], [name for name in layers if name != layer]
     if stored.shape != (len(obs), len(var)):
         raise ValueError(f"It names {len(obs):,} × {len(var):,}, but claims {stored.shape}.")
-    var = var.iloc[kept := chosen_features(var, options)]
+    kept, left_out = chosen_features(var, options)
+    var = var.iloc[kept]
     columns, notes = made_unique(var.index)
     about = var.set_axis(columns) if var.shape[1] else None
     labels, labelled = own_labels(obs, options, plan)
@@ -126,7 +127,8 @@ def _parts(contents: _Contents, options: Options, plan: Plan) -> Iterator[Part]:
 
     def read(part: slice) -> Table:
         with parsed_as("an annotated matrix"):
-            matrix, rows = _rows(stored, part), obs.iloc[part]
+            matrix = rounded(_rows(stored, part), options.round_counts)
+        rows = obs.iloc[part]
         try:
             counts = Counts(
                 matrix if isinstance(kept, slice) else matrix[:, kept],
@@ -139,7 +141,7 @@ def _parts(contents: _Contents, options: Options, plan: Plan) -> Iterator[Part]:
         except ValueError as error:
             hint = f" This is layer {layer!r}. Set layer to try one of {others}." * bool(others)
             raise ValueError(f"{error}{hint}") from None
-        return Table(counts, [f"layer {layer!r}", *notes, *labelled])
+        return Table(counts, [f"layer {layer!r}", *left_out, *notes, *labelled])
 
     size = plan.size or len(obs) or 1
     return (partial(read, slice(i, min(i + size, len(obs)))) for i in range(0, len(obs) or 1, size))

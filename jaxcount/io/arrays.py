@@ -25,7 +25,7 @@ def read_numpy(source: Source, options: Options) -> Table:
         name = None if "format" in names else the_one("variable", options.variable, names)
         with parsed_as("an .npz file"):
             matrix = sparse.load_npz(source.binary()) if name is None else matrix[name]
-    return numbered(matrix, 0, transpose=options.transpose)
+    return numbered(matrix, 0, options)
 
 
 def _variable(
@@ -93,5 +93,5 @@ def read_mat(source: Source, options: Options) -> Table:
     with parsed_as("a MATLAB file"):
         read = _read_version_7_3 if matfile_version(source.binary())[0] == 2 else _read_version_5
     name, matrix = read(source, options.variable)
-    table = numbered(matrix, 1, transpose=options.transpose)
+    table = numbered(matrix, 1, options)
     return table._replace(notes=[f"variable {name!r}", *table.notes])

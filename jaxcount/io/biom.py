@@ -4,12 +4,13 @@ import json
 from collections.abc import Iterator
 from dataclasses import replace
 
+from jaxcount.counts.containers import taken_apart
 from jaxcount.counts.table import Counts
 from jaxcount.extras import require
 from jaxcount.io.files import Source, parsed_as
 from jaxcount.io.hdf5 import SIGNATURE, hdf5_file
 from jaxcount.io.matrices import own_labels
-from jaxcount.io.read_options import Options, Part, Plan, Table
+from jaxcount.io.read_options import Options, Part, Plan, Table, rounded
 
 
 def biom_parts(source: Source, options: Options, plan: Plan) -> Iterator[Part]:
@@ -27,6 +28,8 @@ def biom_parts(source: Source, options: Options, plan: Plan) -> Iterator[Part]:
             # The library would cut off the fractions in a table that claims to hold integers.
             shape = len(content["rows"]), len(content["columns"])
             table = biom.Table.from_json(content | {"matrix_element_type": "float", "shape": shape})
-    labels, notes = own_labels((counts := Counts(table)).row_data, options, plan)
+    parts = taken_apart(table)
+    counts = Counts(**parts._replace(matrix=rounded(parts.matrix, options.round_counts))._asdict())
+    labels, notes = own_labels(counts.row_data, options, plan)
     counts = counts if labels is None else replace(counts, labels=labels)
     return Table(counts, ["stored as features × samples", *notes]).parts(plan.size)

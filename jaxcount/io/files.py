@@ -153,6 +153,8 @@ def naming(path: Path) -> Iterator[None]:
         problem = str(error)
         if problem.startswith(("A fractional value", "Negative values")):
             problem += " If these are normalised or log-transformed, give the raw counts."
+        if problem.startswith("A fractional value"):
+            problem += " If they are estimated counts, as from salmon or RSEM, set round_counts."
     else:
         return
     raise FileError(f"{path}: {problem}") from None

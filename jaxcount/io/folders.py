@@ -59,7 +59,11 @@ def folder_parts(source: Source, options: Options, plan: Plan) -> Iterator[Part]
         notes.append(f"left out {len(loose):,} outside those folders, such as {loose[0].name!r}")
     if empty := [name for name, files in members.items() if not files]:
         notes.append(f"no files in {', '.join(map(repr, empty))}")
-    labels = as_labels([path.parent.name for path in paths], options.missing_label)
+    # A folder was named on purpose, so even NA is a class.
+    deliberate = Options(
+        missing_label=options.missing_label or "", ignore_case=bool(options.ignore_case)
+    )
+    labels = as_labels([path.parent.name for path in paths], deliberate)
 
     def read(rows: slice) -> Table:
         tokens = options.count(_document(path, options.encoding) for path in paths[rows])

@@ -16,13 +16,16 @@ from jaxcount.io.tables.convert import table_parts
 from jaxcount.io.tables.delimited import delimited_grids
 from jaxcount.io.tables.workbooks import workbook_grids
 
-_ALWAYS = ("format", "labels", "metadata", "missing_label", "encoding", "counter")
-_MATRIX = ("transpose", "vocabulary_file")
+_ALWAYS = (
+    *("format", "labels", "metadata", "taxonomy", "missing_label", "ignore_case", "encoding"),
+    "counter",
+)
+_MATRIX = ("transpose", "vocabulary_file", "round_counts")
 _COLUMNS = (
     *("transpose", "name_column", "text_column", "feature_column", "count_column"),
-    *("label_column", "metadata_column", "blanks_as_zero"),
+    *("label_column", "metadata_column", "blanks_as_zero", "round_counts"),
 )
-_LAYERS = ("label_column", "layer", "feature_type")
+_LAYERS = ("label_column", "layer", "feature_type", "round_counts")
 _PAIRS = re.compile(r"^[ \t]*([-+\d.]+)[ \t]+(?:qid|\d+):\d.*", re.MULTILINE)
 _ZIP = b"PK\x03\x04"
 _SIGNATURES = {
@@ -65,7 +68,7 @@ def _whole_text(read: Callable[[str, Options], Table]) -> Parts:
 FORMATS = {
     "table": Format(
         partial(table_parts, delimited_grids),
-        (".csv", ".tsv"),
+        (".csv", ".tsv", ".shared"),
         (*_COLUMNS, "header", "delimiter", "quote"),
     ),
     "excel": Format(
@@ -92,12 +95,12 @@ FORMATS = {
     "npz": Format(_whole(arrays.read_numpy), (".npz",), (*_MATRIX, "variable")),
     "npy": Format(_whole(arrays.read_numpy), (".npy",), _MATRIX),
     "mat": Format(_whole(arrays.read_mat), (".mat",), (*_MATRIX, "variable")),
-    "10x": Format(_whole(tenx.read_10x), (), ("variable", "feature_type")),
+    "10x": Format(_whole(tenx.read_10x), (), ("variable", "feature_type", "round_counts")),
     "h5ad": Format(annotated.anndata_parts, (".h5ad",), _LAYERS),
     "zarr": Format(annotated.anndata_parts, (".zarr",), _LAYERS),
     "loom": Format(annotated.loom_parts, (".loom",), _LAYERS),
     # The suffix .biom is also given to classic OTU tables.
-    "biom": Format(biom.biom_parts, (), ("label_column",)),
+    "biom": Format(biom.biom_parts, (), ("label_column", "round_counts")),
 }
 
 

@@ -31,7 +31,7 @@ def with_labels(counts: Counts, path: Path, options: Options) -> Counts:
             lines = lines[: len(counts)]
         else:
             lines = _lines(text.rstrip())
-        return replace(counts, labels=as_labels(lines, options.missing_label))
+        return replace(counts, labels=as_labels(lines, options))
 
 
 class VocabularyFile:

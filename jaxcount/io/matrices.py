@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from jaxcount.arguments import warn
 from jaxcount.counts.table import Counts
-from jaxcount.io.read_options import Options, Plan, Table
+from jaxcount.io.read_options import Options, Plan, Table, rounded
 from jaxcount.io.spellings import as_labels
 from jaxcount.io.tables.cells import find_column
 
+_GENES = "Gene Expression"
 MAX_ROWS = 10**8
 """A header can claim any number of empty rows, and each takes memory."""
 
@@ -33,14 +33,15 @@ def checked_structure(matrix: Any) -> Any:
     return matrix
 
 
-def numbered(matrix: Any, first: int, *, transpose: bool | None) -> Table:
+def numbered(matrix: Any, first: int, options: Options) -> Table:
     """A table whose rows and columns are named by their indices as written."""
     if matrix.ndim != 2:
         raise ValueError(f"It holds an array of shape {matrix.shape}, and not a matrix.")
-    matrix = checked_structure(matrix.T if transpose else matrix)
+    matrix = checked_structure(matrix.T if options.transpose else matrix)
+    matrix = rounded(matrix, options.round_counts)
     rows, columns = (pd.RangeIndex(first, first + size) for size in matrix.shape)
     counts = Counts(matrix, row_names=rows, column_names=columns)
-    return Table(counts, ["transposed" if transpose else "rows as stored"])
+    return Table(counts, ["transposed" if options.transpose else "rows as stored"])
 
 
 def made_unique(names: Any) -> tuple[pd.Index, list[str]]:
@@ -83,19 +84,22 @@ def the_one(option: str, wanted: str | None, names: list[str]) -> str:
     raise ValueError(f"{problem}. Set {option} to one of {names[:20]}.")
 
 
-def chosen_features(about: pd.DataFrame | None, options: Options) -> np.ndarray | slice:
-    """The features of the ``feature_type`` that was asked for, if the table lists types."""
-    names = [] if about is None else about.columns.intersection(["feature_type", "feature_types"])
-    if about is None or not len(names):
-        if options.feature_type is not None:
-            raise ValueError("feature_type does not apply, since its features have no types.")
-        return slice(None)
-    kinds = (types := about[names[0]]).dropna().unique().tolist()
-    if options.feature_type is not None:
-        return np.flatnonzero(types == the_one("feature_type", options.feature_type, kinds))
-    if "Gene Expression" in kinds and len(kinds) > 1:
-        warn(f"It mixes features of the types {kinds}. Set feature_type to read only one.")
-    return slice(None)
+def chosen_features(about: pd.DataFrame, options: Options) -> tuple[np.ndarray | slice, list[str]]:
+    """The features of the ``feature_type`` that was asked for, or else the genes, and a note."""
+    headers = about.columns.intersection(["feature_type", "feature_types"])
+    wanted = options.feature_type
+    if wanted and not len(headers):
+        raise ValueError("feature_type does not apply, since its features have no types.")
+    kinds = about[headers[0]].dropna().unique().tolist() if len(headers) else []
+    if wanted is None and _GENES in kinds and len(kinds) > 1:
+        wanted = _GENES
+    if not wanted:
+        return slice(None), []
+    kept = np.flatnonzero(about[headers[0]] == the_one("feature_type", wanted, kinds))
+    kinds.remove(wanted)
+    return kept, [
+        f"{len(about) - len(kept):,} features of the types {kinds} left out"
+    ] if kinds else []
 
 
 def own_labels(
@@ -111,4 +115,4 @@ def own_labels(
             "metadata to a table that does."
         )
     column = about.iloc[:, find_column(headers, label, "label_column")]
-    return as_labels(column, options.missing_label), [f"labels in column {label!r}"]
+    return as_labels(column, options), [f"labels in column {label!r}"]

@@ -125,7 +125,7 @@ def line_parts(
             return None
         labels, missing = table.counts.labels, options.missing_label
         if labels is not None and missing is not None and missing in labels.astype(str):
-            return table._replace(counts=replace(table.counts, labels=as_labels(labels, missing)))
+            return table._replace(counts=replace(table.counts, labels=as_labels(labels, options)))
         return table
 
     if plan.size is None:

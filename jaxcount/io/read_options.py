@@ -4,14 +4,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property, partial
 from os import PathLike
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
 
 from jaxcount.arguments import flag, listed
 from jaxcount.counts.table import Counts
+from jaxcount.io.tables.schema import Schema
 from jaxcount.models.text import TextCounter
-
-if TYPE_CHECKING:
-    from jaxcount.io.tables.schema import Schema
 
 FilePath = str | PathLike[str]
 
@@ -24,8 +25,10 @@ class Options:
     transpose: bool | None = None
     labels: FilePath | None = None
     metadata: FilePath | None = None
+    taxonomy: FilePath | None = None
     label_column: str | None = None
     missing_label: str | None = None
+    ignore_case: bool | None = None
     vocabulary_file: FilePath | None = None
     index_base: int | None = None
     name_column: str | None = None
@@ -37,6 +40,7 @@ class Options:
     delimiter: str | None = None
     quote: str | None = None
     blanks_as_zero: bool = False
+    round_counts: bool = False
     encoding: str = "utf-8-sig"
     sheet: str | None = None
     variable: str | None = None
@@ -51,6 +55,7 @@ class Options:
             if len(mark := getattr(self, name) or "") > 1 or mark in ("\n", "\r"):
                 raise ValueError(f"{name} must be one character, not {mark!r}.")
         flag("blanks_as_zero", self.blanks_as_zero)
+        flag("round_counts", self.round_counts)
         if self.index_base not in (None, 0, 1):
             raise ValueError(f"index_base must be 0 or 1, not {self.index_base!r}.")
 
@@ -74,6 +79,16 @@ class Options:
         return (self.counter or TextCounter()).transform(texts)
 
 
+def rounded(matrix: Any, round_counts: bool) -> Any:
+    """The matrix with its estimates rounded, if that was asked for. Negative values stay."""
+    if not round_counts or matrix.dtype.kind != "f":
+        return matrix
+    matrix = matrix.copy()
+    values = matrix.data if sparse.issparse(matrix) else matrix
+    np.rint(values, out=values, where=values > 0)
+    return matrix
+
+
 class Table(NamedTuple):
     """Counts as they were read.
 
@@ -82,7 +97,7 @@ class Table(NamedTuple):
 
     counts: Counts
     notes: list[str]
-    schema: "Schema | None" = None
+    schema: Schema | None = None
     format: str | None = None
 
     def parts(self, size: int | None) -> Iterator[Callable[[], "Table"]]:

@@ -1,6 +1,5 @@
 """From a path to `Counts`, whole or in batches. Both take the same way."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -11,17 +10,17 @@ import numpy as np
 import pandas as pd
 
 from jaxcount.arguments import whole_number
+from jaxcount.counts.missing import is_missing_word
 from jaxcount.counts.table import Counts
 from jaxcount.io.files import opened
 from jaxcount.io.formats import FORMATS, format_of
 from jaxcount.io.lists import VocabularyFile, with_labels
 from jaxcount.io.matrices import own_labels
-from jaxcount.io.metadata import with_metadata
+from jaxcount.io.metadata import with_metadata, with_taxonomy
 from jaxcount.io.read_options import FilePath, Options, Plan, Table
 from jaxcount.models.text import TextCounter
 
 BATCH_SIZE = 8192
-LIKE_NO_LABEL = re.compile(r"na|nan|n/a|none|null|\?|-|missing", re.I)
 
 
 def read_counts(
@@ -31,8 +30,10 @@ def read_counts(
     transpose: bool | None = None,
     labels: FilePath | None = None,
     metadata: FilePath | None = None,
+    taxonomy: FilePath | None = None,
     label_column: str | None = None,
     missing_label: str | None = None,
+    ignore_case: bool | None = None,
     vocabulary_file: FilePath | None = None,
     index_base: int | None = None,
     name_column: str | None = None,
@@ -44,6 +45,7 @@ def read_counts(
     delimiter: str | None = None,
     quote: str | None = None,
     blanks_as_zero: bool = False,
+    round_counts: bool = False,
     encoding: str = "utf-8-sig",
     sheet: str | None = None,
     variable: str | None = None,
@@ -67,25 +69,31 @@ def read_counts(
         transpose: whether the stored rows are features. 10x, BIOM and OTU tables need none.
         labels: a second file, with one label a line.
         metadata: a table about the samples, joined by their names. It becomes ``row_data``.
+        taxonomy: a table about the features, joined by their names. It becomes ``column_data``.
         label_column: the header of the labels, in the file or its metadata, or ``""`` for none.
-        missing_label: a label that means none, such as ``"NA"``. An empty cell always does.
+        missing_label: the one word that means no label, or ``""`` for none. By default, ``NA`` and
+            its usual variants do. An empty cell always does.
+        ignore_case: whether labels, or the names in a long table, are read in lower case and
+            without a final full stop. By default, two that differ only so are refused.
         vocabulary_file: a second file, with the name of one column a line.
         index_base: for svmlight, the index of the vocabulary's first line: 0 or 1.
         name_column: the header of a table's row names, or ``""`` if it has none.
         text_column: the header of a table's texts, or several, or ``""`` if it holds counts.
         feature_column: the header of a long table's features.
         count_column: the header of a long table's counts, or ``""`` if the table is wide.
-        metadata_column: the header of numbers that are not counts, or several.
+        metadata_column: the header of numbers that are not counts, or several. ``""`` says that all
+            other numbers are counts.
         header: whether a table's first row names its columns.
         delimiter: the character between a table's cells.
         quote: the character that encloses a quoted cell, or ``""`` for none. By default it is
-            ``"``, and stray ones are plain characters.
+            ``"``.
         blanks_as_zero: whether an empty cell among a table's counts means 0.
+        round_counts: whether to round estimated counts, such as salmon's, to whole numbers.
         encoding: that of any text.
         sheet: the name of a workbook's sheet.
         variable: the array in a ``.mat`` or ``.npz`` file, or the genome of 10x data.
         layer: of an annotated matrix: ``"X"``, ``"raw"`` or the name of another.
-        feature_type: the only one to read, such as ``"Gene Expression"``.
+        feature_type: the only one to read, or ``""`` for all. By default, any genes are read alone.
         counter: what counts the tokens of texts. By default, ``TextCounter()``.
 
     Raises:
@@ -107,7 +115,7 @@ def read_batches(
     Args:
         path: a file, a folder, or ``"-"`` for standard input.
         batch_size: the most rows in a batch.
-        **options: those of `read_counts`, except ``labels`` and ``metadata``.
+        **options: those of `read_counts`, except ``labels``, ``metadata`` and ``taxonomy``.
     """
     size = whole_number("batch_size", batch_size, minimum=1)
     return (_noted(table) for table in read_tables(Path(path), Options(**options), Plan(size)))
@@ -136,8 +144,8 @@ def read_tables(
 
     With a ``share``, only those parts are parsed, and each is one table of any size.
     """
-    if plan.size and (options.labels is not None or options.metadata is not None):
-        raise ValueError("A file in batches takes no second file of labels or metadata.")
+    if plan.size and {"labels", "metadata", "taxonomy"} & set(options.given):
+        raise ValueError("A file in batches takes no second file of labels, metadata or taxonomy.")
     with opened(path) as source:
         name = format_of(source, options)
         format, own, vocabulary = FORMATS[name], options, None
@@ -174,8 +182,10 @@ def read_tables(
 
 
 def _refuse_unused(options: Options, format: str) -> None:
-    # These three may be meant for the metadata.
-    others = ("label_column", "sheet", "quote") if options.metadata is not None else ()
+    # These may be meant for the metadata.
+    others = (
+        ("label_column", "name_column", "sheet", "quote") if options.metadata is not None else ()
+    )
     for name in (x for x in options.given if not FORMATS[format].takes(x) and x not in others):
         if name != "label_column":
             raise ValueError(f"{name} does not apply to this file, which is read as {format}.")
@@ -186,23 +196,25 @@ def _with_second_files(table: Table, format: str, options: Options) -> Table:
     if options.metadata is not None:
         sheet = None if format == "excel" else options.sheet
         table = with_metadata(table, Path(options.metadata), replace(options, sheet=sheet))
+    if options.taxonomy is not None:
+        table = with_taxonomy(table, Path(options.taxonomy), options)
     if options.labels is not None:
         table = table._replace(counts=with_labels(table.counts, Path(options.labels), options))
     return table
 
 
 def _with_notes(table: Table, format: str, options: Options) -> Table:
-    notes, names, labels = (
-        [f"read as {format}", *table.notes],
-        table.counts.row_names,
-        table.counts.labels,
-    )
+    notes = [f"read as {format}", *table.notes]
+    names = table.counts.row_names
+    labels = table.counts.labels
+    if options.round_counts:
+        notes.append("counts rounded")
     if labels is not None and options.missing_label is None:
         notes += [
             f"{(labels == label).sum():,} rows have the label {label!r}, which is a class unless "
             "you set missing_label"
             for label in pd.unique(labels)
-            if isinstance(label, str) and LIKE_NO_LABEL.fullmatch(label)
+            if isinstance(label, str) and is_missing_word(label, among_numbers=True)
         ]
     if names is not None and not names.is_unique:
         repeated = names[names.duplicated()]

@@ -2,7 +2,6 @@
 
 import re
 import warnings
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -116,13 +115,9 @@ def _numbers(grid: Grid, places: list[int], *, are_counts: bool) -> pd.DataFrame
             f"The value at {grid.where(row)}, column {names[gaps[:, row].argmax()]!r}, is missing, "
             "but others of its step are not. Fill it in, empty the whole step, or set column."
         )
-    rows, values, written = np.flatnonzero(~gaps[0]), np.full(gaps.T.shape, np.nan), grid.written
-    filled = replace(
-        grid,
-        body=grid.body.iloc[rows],
-        where=lambda row: grid.where(rows[row]),
-        written=written and (lambda: written().iloc[rows]),
-    )
+    rows = np.flatnonzero(~gaps[0])
+    values = np.full(gaps.T.shape, np.nan)
+    filled = grid.take(rows)
     if are_counts:
         try:
             values[rows] = filled.matrix(places, names, blanks_as_zero=False).toarray()
@@ -149,7 +144,7 @@ def _clock(grid: Grid, place: int) -> np.ndarray | None:
     cells = pd.Series(grid.cells(place))
     for row in np.flatnonzero(cells.str.fullmatch(TOTAL))[:1]:
         raise ValueError(f"The {cells[row]!r} at {grid.where(row)} is not a step. Remove that row.")
-    if all(NUMBER.fullmatch(text) for text in grid.coded(place)[1][:-1]):
+    if all(NUMBER.fullmatch(text) for text in grid.coded(place)[1]):
         times = grid.numbers(place)
         return None if np.isnan(times).any() else times
     readings = []

@@ -8,8 +8,9 @@ from unicodedata import normalize
 import numpy as np
 import pandas as pd
 
-from jaxcount.arguments import warn
-from jaxcount.counts.matching import WHOLE_NUMBER
+from jaxcount.counts.matching import WHOLE_NUMBER, look_alikes, spelling_key
+from jaxcount.counts.missing import is_missing_label
+from jaxcount.io.read_options import Options
 
 _INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u2060\ufeff"))
 _INTEGER = re.compile(rf"\+?({WHOLE_NUMBER})(\.0+)?")
@@ -30,38 +31,39 @@ def single_spaced(name: str) -> str:
     return " ".join(plain(name).split())
 
 
-def warn_of_look_alikes(names: Iterable[str], kind: str) -> None:
-    spellings: dict[str, str] = {}
-    for name in names:
-        key = " ".join(normalize("NFKC", name).casefold().rstrip(".").split())
-        if (first := spellings.setdefault(key, name)) != name:
-            warn(f"The {kind} {first!r} and {name!r} look alike, but are kept apart.")
-            break
+def _in_one_case(names: list[str], kind: str, ignore_case: bool | None) -> list[str]:
+    pair = look_alikes(names) if ignore_case is None else None
+    if pair:
+        raise ValueError(
+            f"The {kind} {pair[0]!r} and {pair[1]!r} look alike. Set ignore_case to say whether "
+            "they are the same."
+        )
+    return list(map(spelling_key, names)) if ignore_case else names
 
 
-def merged(names: np.ndarray, kind: str) -> tuple[np.ndarray, np.ndarray]:
+def merged(names: np.ndarray, kind: str, ignore_case: bool | None) -> tuple[np.ndarray, np.ndarray]:
     """Codes and distinct names, where names that differ only in their spaces are one."""
     if "".join(names.tolist()).isdigit():
         return pd.factorize(names)
-    codes, distinct = pd.factorize(np.array(list(map(single_spaced, names)), object))
-    warn_of_look_alikes(distinct, kind)
-    return codes, distinct
+    spellings = _in_one_case(list(map(single_spaced, names)), kind, ignore_case)
+    return pd.factorize(np.array(spellings, object))
 
 
-def are_whole_numbers(cells: Iterable[str], missing: str | None) -> bool:
-    return all(_INTEGER.fullmatch(cell) for cell in cells if cell and cell != missing)
+def are_whole_numbers(cells: Iterable[str], missing_label: str | None) -> bool:
+    return all(_INTEGER.fullmatch(x) or is_missing_label(x, missing_label) for x in cells)
 
 
-def as_labels(values: Any, missing: str | None = None, *, as_text: bool = False) -> np.ndarray:
-    """Cells as labels.
+def as_labels(values: Any, options: Options | None = None, *, as_text: bool = False) -> np.ndarray:
+    """Cells as labels. They are integers if they all are, and otherwise text.
 
-    They are integers if they all are, and otherwise text. An empty or ``missing`` cell is None.
+    An empty cell is None. With ``options``, so is a word that means missing.
     """
     codes, found = pd.factorize(np.asarray(values, object))
     cells = [*(single_spaced(str(value)) for value in found), ""]
-    cells = ["" if cell == missing else cell for cell in cells]
-    if not as_text and are_whole_numbers(cells, None):
+    if options is not None:
+        cells = ["" if is_missing_label(x, options.missing_label) else x for x in cells]
+        cells = _in_one_case(cells, "labels", options.ignore_case)
+    if not as_text and are_whole_numbers(cells, ""):
         labels = np.array([int(x.partition(".")[0]) if x else None for x in cells], object)[codes]
         return labels if pd.isna(labels).any() else labels.astype(np.int64)
-    warn_of_look_alikes(filter(None, cells), "labels")
     return np.array([cell or None for cell in cells], object)[codes]

@@ -12,7 +12,7 @@ from scipy import sparse
 from jaxcount.io.files import Source, is_litter, parsed_as, text_of
 from jaxcount.io.hdf5 import hdf5_file
 from jaxcount.io.matrices import by_feature, checked_structure, chosen_features, the_one
-from jaxcount.io.read_options import Options, Table
+from jaxcount.io.read_options import Options, Table, rounded
 from jaxcount.io.triplets import parse_matrix_market
 
 _MATRIX, _BARCODES, _FEATURES = (
@@ -98,7 +98,8 @@ def _table(
                 + (f"Set variable to one of {known[:20]}." if known else "Its features name none.")
             )
         kept = np.flatnonzero(genomes == genome)
-    kept = kept[chosen_features(about.iloc[kept], options)]
+    of_type, notes = chosen_features(about.iloc[kept], options)
+    kept = kept[of_type]
     if "genome" in about and len(set(about["genome"]) - {""}) < 2:
         about = about.drop(columns="genome")
     if len(kept) < len(names):
@@ -107,7 +108,9 @@ def _table(
             names[kept],
             about.iloc[kept],
         )
-    return by_feature(matrix, pd.Index(barcodes, name="barcode"), names, about)
+    matrix = rounded(matrix, options.round_counts)
+    table = by_feature(matrix, pd.Index(barcodes, name="barcode"), names, about)
+    return table._replace(notes=table.notes + notes)
 
 
 def _read_folder(source: Source, options: Options) -> Table:

@@ -1,6 +1,7 @@
 """Matrix Market, and UCI's bags of words, which differ only in their header."""
 
 import re
+from dataclasses import replace
 from io import BytesIO
 from typing import Any
 
@@ -55,7 +56,7 @@ def read_matrix_market(text: str, options: Options) -> Table:
     # Cell Ranger signs its matrices, which are features × barcodes.
     is_10x = re.match(r".*\n%metadata_json: .*(cell|space)ranger", text[:1000], re.I) is not None
     transpose = is_10x if options.transpose is None else options.transpose
-    table = numbered(parse_matrix_market(text), 1, transpose=transpose)
+    table = numbered(parse_matrix_market(text), 1, replace(options, transpose=transpose))
     return table._replace(notes=["written by Cell Ranger"] * is_10x + table.notes)
 
 
@@ -64,4 +65,4 @@ def read_uci(text: str, options: Options) -> Table:
         raise ValueError("Expected three lines, with the numbers of documents, words and entries.")
     header = f"%%MatrixMarket matrix coordinate integer general\n{' '.join(sizes.groups())}\n"
     matrix = _read(header, text[sizes.end() + 1 :], sizes[0].count("\n") + 2)
-    return numbered(matrix, 1, transpose=options.transpose)
+    return numbered(matrix, 1, options)

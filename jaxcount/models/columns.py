@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 
 from jaxcount.arguments import listed
 from jaxcount.counts.containers import as_pandas, is_frame
+from jaxcount.counts.matching import TOKENS
 from jaxcount.counts.table import Counts
 from jaxcount.models.text import TextCounter
 
@@ -95,5 +96,5 @@ class ColumnCounter(TransformerMixin, BaseEstimator):
         return Counts(
             sparse.hstack([part.matrix for _, part in parts], "csr"),
             row_names=frame.index if frame is X else None,
-            column_names=pd.Index(names, object),
+            column_names=pd.Index(names, object, name=TOKENS),
         )

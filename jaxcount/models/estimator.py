@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from jaxcount.counts.features import descriptions_of, named
+from jaxcount.counts.gene_ids import ids_of, named_by_id
 from jaxcount.counts.matching import aligned
 from jaxcount.counts.overlap import SeenFeatures
 from jaxcount.counts.prepared import as_counts
@@ -19,6 +20,7 @@ class CountEstimator(BaseEstimator):
     n_features_in_: int
     column_names_: pd.Index | None
     layer: str | None
+    column_ids_: pd.Series | None = None
     descriptions_: pd.Series | None = None
     # A command sets these, so that its saved model treats new rows as it did those of training.
     text_counter_: Any = None
@@ -43,14 +45,17 @@ class CountEstimator(BaseEstimator):
         return self.column_names_.to_numpy(object)
 
     def _counts(self, X: Any) -> Counts:
-        """New rows, from the model's layer and through any filter of its own."""
+        """New rows, from the model's layer, through any filter of its own, and with its names."""
         counts = as_counts(X, self.layer)
-        return counts if self.feature_filter_ is None else self.feature_filter_.transform(counts)
+        if self.feature_filter_ is not None:
+            counts = self.feature_filter_.transform(counts)
+        return named_by_id(counts, self.column_names_, self.column_ids_)
 
     def _note_features(self, counts: Counts) -> None:
         """Record the features of a fresh fit, and forget how earlier rows were prepared."""
         self.n_features_in_, self.column_names_ = counts.shape[1], counts.column_names
         self.descriptions_ = descriptions_of(counts.column_names, counts.column_data)
+        self.column_ids_ = ids_of(counts)
         self._row_names = counts.row_names
         for name in "text_counter_", "feature_filter_":
             self.__dict__.pop(name, None)

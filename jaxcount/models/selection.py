@@ -13,7 +13,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxcount.arguments import choose
 from jaxcount.counts.containers import has_names
-from jaxcount.counts.matching import aligned, goes_by_position, positions_of
+from jaxcount.counts.gene_ids import ids_of, named_by_id
+from jaxcount.counts.matching import aligned, goes_by_position, positions_of, refuse_other_naming
 from jaxcount.counts.overlap import without
 from jaxcount.counts.prepared import as_counts
 from jaxcount.counts.table import WIDEST_LISTED, Counts
@@ -67,12 +68,15 @@ class FeatureFilter(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None)
         dropped_: those that it had and that do not.
         n_features_in_: the width of the training matrix.
         column_names_: its column names, or None.
+        column_ids_: their gene IDs, or None.
 
     Examples:
         >>> counts = pd.DataFrame({"the": [2, 1, 3], "oak": [1, 4, 0], "yew": [0, 0, 1]})
         >>> FeatureFilter(min_df=2, max_df=0.9).fit_transform(counts).column_names.tolist()
         ['oak']
     """
+
+    column_ids_: pd.Series | None = None
 
     def __init__(
         self,
@@ -110,6 +114,7 @@ class FeatureFilter(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None)
                 f"{len(counts):,} rows. An integer is a number of rows, and a float is a share."
             )
         self.n_features_in_, self.column_names_ = counts.shape[1], counts.column_names
+        self.column_ids_ = ids_of(counts)
         names = self._training_names
         self.kept_, self.dropped_ = names.take(columns[passes]), names.take(columns[~passes])
         return self
@@ -131,8 +136,11 @@ class FeatureFilter(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None)
     def transform(self, X: Any) -> Any:
         """The columns of X that pass, in its order."""
         check_is_fitted(self)
-        counts = as_counts(X, self.layer)
-        if goes_by_position(names := counts.column_names, self.column_names_):
+        counts = named_by_id(as_counts(X, self.layer), self.column_names_, self.column_ids_)
+        names = counts.column_names
+        if not goes_by_position(names, self.column_names_):
+            refuse_other_naming(names, self.column_names_)
+        else:
             aligned(counts.matrix, names, self.column_names_, self.n_features_in_, "FeatureFilter")
             names = self._training_names
         assert names is not None

@@ -17,6 +17,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 
 from jaxcount.arguments import choose, whole_number
 from jaxcount.counts.containers import as_pandas, is_frame
+from jaxcount.counts.matching import TOKENS
 from jaxcount.counts.table import Counts
 
 _PLAIN_WORD = re.compile(r"\w\w+")
@@ -137,7 +138,7 @@ class TextCounter(TransformerMixin, BaseEstimator):
         return Counts(
             sparse.csr_array(arrays, (len(edges) - 1, len(names))),
             row_names=X.index if isinstance(X, pd.Series | pd.DataFrame) else None,
-            column_names=pd.Index(names, object),
+            column_names=pd.Index(names, object, name=TOKENS),
         )
 
     def _analyzer(self) -> Callable[[str], Iterable[str]]:

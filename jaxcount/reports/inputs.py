@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
@@ -17,7 +18,10 @@ from jaxcount.models.selection import FeatureFilter
 from jaxcount.models.text import TextCounter, tokens_of
 from jaxcount.reports.report import Monitor, Report, joined
 
-_EXAMPLES, _METADATA_COLUMNS = 5, 200
+_EXAMPLES = 5
+_EMPTY_ROWS = 20
+_METADATA_COLUMNS = 200
+_NEARLY_EMPTY = 0.02  # of the upper quartile of the depths
 
 
 def read_stop_words(sources: Iterable[str], encoding: str) -> list[str]:
@@ -155,6 +159,25 @@ def with_row_names(table: pd.DataFrame, counts: Counts) -> pd.DataFrame:
     return table
 
 
+def _depths(counts: Counts) -> tuple[dict[str, Any], list[str]]:
+    """The totals of the rows, and the rows that are nearly empty, for the JSON and for the text."""
+    totals = counts.matrix.sum(1)
+    if not len(totals):
+        return {}, []
+    median = float(np.median(totals))
+    # Where half the samples failed, the median is that of a failure.
+    rows = np.flatnonzero(totals <= _NEARLY_EMPTY * np.percentile(totals, 75))
+    rows = rows[np.argsort(totals[rows], kind="stable")]
+    names = rows.tolist() if counts.row_names is None else counts.row_names[rows].tolist()
+    lines = [f"depths: from {totals.min():,} to {totals.max():,}, with a median of {median:,.0f}"]
+    if len(rows):
+        shown = [f"{x} ({n:,})" for x, n in zip(names[:_EMPTY_ROWS], totals[rows], strict=False)]
+        more = ", ..." if len(rows) > _EMPTY_ROWS else ""
+        lines.append(f"nearly empty rows ({len(rows):,}): {joined(shown)}{more}")
+    depths = {"min": int(totals.min()), "median": median, "max": int(totals.max())}
+    return {"depths": depths, "nearly_empty_rows": names}, lines
+
+
 def inspection_reports(
     path: Path, reader: Reader, labels: Path | None, monitor: Monitor
 ) -> Iterator[Report]:
@@ -188,6 +211,6 @@ def inspection_reports(
         for title, values in names.items()
         if values is not None and len(values)
     ]
-    yield Report(
-        text=[describe(counts), *(f"  {line}" for line in notes + examples)], result=result
-    )
+    facts, about_depths = _depths(counts)
+    lines = [f"  {line}" for line in notes + examples + about_depths]
+    yield Report(text=[describe(counts), *lines], result=result | facts)

@@ -3,27 +3,29 @@
 import re
 from difflib import get_close_matches
 
+from jaxcount.counts.missing import is_missing_word
 from jaxcount.models.text import tokens_of
 
-WORDS_IN_PHRASE, WORDS_IN_PROSE = 2, 5
+WORDS_IN_PHRASE = 2
+WORDS_IN_PROSE = 5
 
-NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+|\d+,0{1,2})([eE][-+]?\d+)?", re.ASCII)
-# A column of these was meant to hold counts, so it must not pass for text.
-ATTEMPT = re.compile(
-    r"[-+−(<>~$€£']?[\d.,'’\s]*[%)]?|[-+]?inf|nan?|n/a|null|none|#.*[!?]|#n/a", re.I
+# The name of the group that matches is the number's form. In 1,234 and 1.234, the mark may
+# separate thousands.
+NUMBER = re.compile(
+    r"[-+]?(?:(?P<integer>\d+)"
+    r"|(?P<comma_or_thousands>[1-9]\d{0,2},\d{3})|(?P<point_or_thousands>[1-9]\d{0,2}\.\d{3})"
+    r"|(?P<comma>\d+,\d+(?:[eE][-+]?\d+)?)|(?P<point>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?))",
+    re.ASCII,
 )
+# A column of these was meant to hold counts, so it must not pass for text.
+_ATTEMPT = re.compile(r"[-+−(<>~$€£']?[\d.,'’\s]*[%)]?|[-+]?inf|#.*[!?]", re.I)
 
 LABEL_HEADER = re.compile(r"labels?|class|category|target|y", re.I)
-PERHAPS_LABEL = re.compile(
-    r"group|cluster|condition|treatment|batch|diagnosis|outcome|.*[\W_](label|class)", re.I
-)
-PERHAPS_KEY = re.compile(
-    r"plot|site|station|subject|patient|participant|donor|store|customer|user|year|date|time", re.I
-)
 OLD_INDEX = re.compile(r"Unnamed: \d+(\.\d+)?")  # as pandas heads an index that it read back
 ID_HEADER = re.compile(r"(?i:.*[\W_]id)|.*[a-z]I[Dd]")
 NAME_HEADER = re.compile(rf"(?i:|id|index|name|sample|unnamed: 0)|{ID_HEADER.pattern}")
 OTU_HEADER = re.compile(r"#?\s*(otu|asv)[\W_]?id|#\s*feature[\W_]?id", re.I)
+QIIME_HEADER = re.compile(r"(?i:((sample|feature)[ -]?)?id)|#(Sample|OTU) ?ID|sample_name")
 FEATURE_HEADER = re.compile(
     r"(feature|word|term|token|gene|transcript|species|taxon|taxa|otu|asv|item|product|variable)s?"
     r"[\W_]?(id|name|symbol)?",
@@ -39,7 +41,9 @@ TOTAL = re.compile(r"(grand )?totals?|sum|all", re.I)
 
 
 def is_word(cell: str) -> bool:
-    return not (NUMBER.fullmatch(cell) or ATTEMPT.fullmatch(cell))
+    # Short words such as NA stand in columns of numbers, but "unknown" may fill one of text.
+    is_gap = len(cell) <= 4 and is_missing_word(cell, among_numbers=True)
+    return not (is_gap or NUMBER.fullmatch(cell) or _ATTEMPT.fullmatch(cell))
 
 
 def num_words(cell: str) -> int:

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -15,10 +15,12 @@ from jaxcount.counts.table import Counts
 from jaxcount.io.files import Source
 from jaxcount.io.matrices import by_feature
 from jaxcount.io.read_options import Options, Part, Plan, Table
-from jaxcount.io.spellings import are_whole_numbers, as_labels, merged, warn_of_look_alikes
+from jaxcount.io.spellings import are_whole_numbers, as_labels, merged
 from jaxcount.io.tables.cells import LABEL_HEADER, TOTAL, find_column
 from jaxcount.io.tables.grid import Grid, concatenated
-from jaxcount.io.tables.schema import Schema, infer_schema
+from jaxcount.io.tables.roles import infer_schema
+from jaxcount.io.tables.schema import Schema
+from jaxcount.io.tables.tools import sums_among_features
 
 Grids = Callable[[Source, Options, int | None], Iterator[Callable[[], Grid]]]
 """A format's reader.
@@ -34,12 +36,14 @@ class _Converter:
     Attributes:
         numeric: the columns of labels or metadata that hold only numbers in the whole table.
         totals: the sums of the columns of counts so far.
+        sums: the columns that are no features, with notes on them, as the first batch shows.
     """
 
     schema: Schema
     options: Options
     numeric: set[int]
-    totals: Any = 0
+    totals: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
+    sums: tuple[pd.Index, list[str]] | None = None
 
     def _stays_numeric(self, grid: Grid, place: int) -> bool:
         if place not in self.numeric:
@@ -68,13 +72,12 @@ class _Converter:
         return pd.Index(grid.names(places[0]), name=grid.headers[places[0]] or None)
 
     def _labels(self, grid: Grid, *, strict: bool) -> np.ndarray | None:
-        if (place := self.schema.label) is None:
+        place = self.schema.label
+        if place is None:
             return None
-        labels = as_labels(
-            grid.cells(place), self.options.missing_label, as_text=place not in self.numeric
-        )
+        labels = as_labels(grid.cells(place), self.options, as_text=place not in self.numeric)
         if strict and place in self.numeric and not self._stays_numeric(grid, place):
-            row = next(i for i, x in enumerate(labels) if x and not are_whole_numbers([x], None))
+            row = next(i for i, x in enumerate(labels) if x and not are_whole_numbers([x], ""))
             raise ValueError(
                 f"The label {labels[row]!r} at {grid.where(row)} follows labels that were given "
                 "out as integers. A pipe cannot be read twice, so save it as a file first."
@@ -82,64 +85,97 @@ class _Converter:
         return labels
 
     def _counts(self, grid: Grid, names: pd.Index | None) -> tuple[sparse.csr_array, pd.Index]:
-        kept = self.schema.others(grid)
+        kept = self.schema.others(grid.headers)
         columns = (
             pd.Index(grid.headers)[kept] if grid.has_header else pd.RangeIndex(1, len(kept) + 1)
         )
-        matrix = grid.matrix(kept, columns, blanks_as_zero=self.options.blanks_as_zero)
-        earlier = np.pad(np.atleast_1d(self.totals), (0, len(kept) - np.size(self.totals)))
-        self.totals = earlier + matrix.sum(0)
-        if names is not None and TOTAL.fullmatch(names[-1]):
-            last = matrix[[-1]].toarray()[0]
-            if last.any() and (2 * last == self.totals).all():
-                raise ValueError(
-                    f"The last row, {names[-1]!r}, is the sum of the others. Remove it."
-                )
-        return matrix, columns
+        matrix = _matrix(grid, kept, columns, self.options)
+        is_first = not len(self.totals)
+        num_rows, num_columns = (np.count_nonzero(matrix.sum(axis)) for axis in (1, 0))
+        if is_first and _is_total(columns[-1], matrix[:, [-1]], matrix.sum(1), num_columns):
+            raise ValueError(
+                f"The last column, {columns[-1]!r}, is the sum of the others. Remove it."
+            )
+        self.totals = np.pad(self.totals, (0, len(kept) - len(self.totals))) + matrix.sum(0)
+        last = "" if names is None else names[-1]
+        if _is_total(last, matrix[[-1]], self.totals, num_rows):
+            row = repr(last) if last else grid.where(-1)
+            raise ValueError(f"The last row, {row}, is the sum of the others. Remove it.")
+        return matrix, columns.str.removesuffix(
+            "_num"
+        ) if self.schema.tool == "Bracken" else columns
 
-    def convert(self, grid: Grid, *, strict: bool) -> Table:
-        """Turn the grids of one table into counts.
-
-        If ``strict``, labels that change their type are an error.
-        """
-        schema, headers, about = self.schema, grid.headers, self.schema.about
-        if grid.overflow and len(headers) - 1 not in schema.texts:
-            raise ValueError(grid.overflow)
-        if schema.shape == "long":
-            return _long(grid, schema, self.options)
+    def _by_rows(self, grid: Grid, *, strict: bool) -> Table:
+        schema = self.schema
+        about = schema.about
         names = self._names(grid)
         if schema.shape == "texts":
-            tokens = self.options.count(
-                map("\n".join, zip(*map(grid.cells, schema.texts), strict=True))
-            )
-            matrix, columns, about = tokens.matrix, tokens.column_names, schema.others(grid)
+            texts = map("\n".join, zip(*map(grid.cells, schema.texts), strict=True))
+            tokens = self.options.count(texts)
+            matrix = tokens.matrix
+            columns = tokens.column_names
+            about = schema.others(grid.headers)
         else:
             matrix, columns = self._counts(grid, names)
         roles = [("features" if schema.shape == "transposed" else "names", i) for i in schema.names]
         roles += [("labels", schema.label)] if schema.label is not None else []
         roles += [("counted the words", place) for place in schema.texts]
-        notes = grid.notes + ["no header"] * (not grid.has_header)
-        notes += [f"{role} in column {headers[place]!r}" for role, place in roles]
-        notes += [f"metadata in {[headers[place] for place in about]}"] * bool(about)
+        notes = grid.notes + ([] if grid.has_header else ["no header"])
+        notes += [f"written by {schema.tool}"] if schema.tool else []
+        notes += [f"{role} in column {grid.headers[place]!r}" for role, place in roles]
+        notes += [f"metadata in {[grid.headers[place] for place in about]}"] if about else []
         if schema.shape == "transposed":
             features = pd.RangeIndex(1, len(grid) + 1) if names is None else names
             table = by_feature(matrix, columns, features, self._frame(grid, about, None))
             return Table(table.counts, table.notes + notes, schema)
-        labels, row_data = self._labels(grid, strict=strict), self._frame(grid, about, names)
+        labels = self._labels(grid, strict=strict)
+        row_data = self._frame(grid, about, names)
         counts = Counts(
             matrix, row_names=names, column_names=columns, labels=labels, row_data=row_data
         )
         return Table(counts, notes, schema)
 
+    def convert(self, grid: Grid, *, strict: bool) -> Table:
+        """Turn a grid into counts. If ``strict``, labels that change their type are an error."""
+        if grid.overflow and len(grid.headers) - 1 not in self.schema.texts:
+            raise ValueError(grid.overflow)
+        if self.schema.shape == "long":
+            table = _long(grid, self.schema, self.options)
+        else:
+            table = self._by_rows(grid, strict=strict)
+        if self.schema.shape == "texts":
+            return table
+        self.sums = self.sums or sums_among_features(table.counts)
+        names, notes = self.sums
+        if not notes:
+            return table
+        is_kept = ~pd.Index(table.counts.column_names).isin(names)
+        return table._replace(counts=table.counts[:, is_kept], notes=table.notes + notes)
 
-def _axis(grid: Grid, place: int, kind: str) -> tuple[np.ndarray, pd.Index]:
+
+def _matrix(grid: Grid, places: list[int], names: Any, options: Options) -> sparse.csr_array:
+    return grid.matrix(
+        places, names, blanks_as_zero=options.blanks_as_zero, round_counts=options.round_counts
+    )
+
+
+def _is_total(name: Any, line: sparse.csr_array, sums: np.ndarray, num_lines: int) -> bool:
+    """Whether a row or a column is the sum of the others. Small numbers may be so by chance.
+
+    ``sums`` and ``num_lines`` include it, and the latter leaves out empty lines.
+    """
+    is_telling = num_lines > 2 and len(set(line.data)) > 2 and np.log1p(line.data).sum() > 12
+    is_sum = line.nnz > 0 and (2 * line.toarray().ravel() == sums).all()
+    return bool(is_sum and (is_telling or TOTAL.fullmatch(str(name))))
+
+
+def _axis(grid: Grid, place: int, kind: str, options: Options) -> tuple[np.ndarray, pd.Index]:
     """Each line's position along an axis, and its names by first appearance."""
     codes, texts = grid.coded(place)
-    if (empty := (texts == "")[codes]).any():
-        raise ValueError(
-            f"An empty cell at {grid.where(int(empty.argmax()))}, column {grid.headers[place]!r}."
-        )
-    numbers, names = merged(texts[:-1], kind)
+    if (texts == "").any():
+        location = grid.where(int(grid.blanks(place).argmax()))
+        raise ValueError(f"An empty cell at {location}, column {grid.headers[place]!r}.")
+    numbers, names = merged(texts, kind, options.ignore_case)
     return numbers[codes], pd.Index(names, name=grid.headers[place] if grid.has_header else None)
 
 
@@ -150,14 +186,11 @@ def _firsts_if_constant(cells: np.ndarray, owners: np.ndarray) -> np.ndarray | N
 
 
 def _long(grid: Grid, schema: Schema, options: Options) -> Table:
-    (sample, feature, count), headers = schema.names, grid.headers
-    (rows, samples), (columns, features) = (
-        _axis(grid, sample, "samples"),
-        _axis(grid, feature, "features"),
-    )
-    values = grid.matrix(
-        [count], [headers[count]], blanks_as_zero=options.blanks_as_zero
-    ).toarray()[:, 0]
+    sample, feature, count = schema.names
+    headers = grid.headers
+    rows, samples = _axis(grid, sample, "samples", options)
+    columns, features = _axis(grid, feature, "features", options)
+    values = _matrix(grid, [count], [headers[count]], options).toarray()[:, 0]
     matrix = sparse.csr_array((values, (rows, columns)), (len(samples), len(features)))
     notes = [
         *grid.notes,
@@ -167,12 +200,12 @@ def _long(grid: Grid, schema: Schema, options: Options) -> Table:
     if matrix.nnz < len(grid):
         notes.append(f"{len(grid) - matrix.nnz:,} repeated pairs added up")
     of_rows, of_columns, labels, label = {}, {}, None, options.label_column
-    for place in (i for i in schema.others(grid) if headers[i]):
+    for place in (i for i in schema.others(headers) if headers[i]):
         header, numeric = headers[place], grid.is_numeric(place)
         is_label = header == label or (label is None and LABEL_HEADER.fullmatch(header))
         cells = grid.numbers(place) if numeric and not is_label else grid.names(place)
         if (firsts := _firsts_if_constant(cells, rows)) is not None and is_label:
-            labels, label = as_labels(cells[firsts], options.missing_label), header
+            labels, label = as_labels(cells[firsts], options), header
             notes.append(f"labels in column {label!r}")
         elif firsts is not None:
             of_rows[header] = grid.values(place, numeric=numeric)[firsts]
@@ -210,35 +243,26 @@ def table_parts(grids: Grids, source: Source, options: Options, plan: Plan) -> I
         hints = replace(options, metadata_column=earlier.headers)
     first = next(blocks := grids(source, hints, plan.size))()
     schema = infer_schema(first, options, earlier)
-    about = schema.others(first) if schema.shape == "texts" and first.is_typed else schema.about
+    is_typed = first.frame is not None
+    about = schema.others(first.headers) if schema.shape == "texts" and is_typed else schema.about
     converter = _Converter(
         schema, options, {*about, *([] if schema.label is None else [schema.label])}
     )
-    if schema.shape == "wide" and first.has_header:
-        warn_of_look_alikes([first.headers[place] for place in schema.others(first)], "features")
     if schema.shape in ("long", "transposed"):  # A sample's counts may lie on any line.
-        if source.rewinds and next(blocks, None):
-            whole = next(grids(source, hints, None))()
-        else:
-            whole = concatenated([first, *(block() for block in blocks)])
+        whole = concatenated([first, *(block() for block in blocks)])
         converter.numeric = converter.still_numeric(whole)
         return converter.convert(whole, strict=False).parts(plan.size)
     converter.numeric = converter.still_numeric(first)
     known = plan.earlier and plan.earlier.counts.labels
     if known is not None and pd.api.types.infer_dtype(known) == "string":
         converter.numeric -= {schema.label}  # "+1" must be spelt as in the first file.
-    if (
-        plan.needs_labels
-        and converter.numeric
-        and source.rewinds
-        and (second := next(blocks, None))
-    ):
-        _look_ahead(converter, chain([second], blocks))
-        next(blocks := grids(source, hints, plan.size))
+    if plan.needs_labels and converter.numeric and source.rewinds and plan.size:
+        _look_ahead(converter, blocks)
+        blocks = islice(grids(source, hints, plan.size), 1, None)
 
-    def part(block: Callable[[], Grid]) -> Table | None:
-        return converter.convert(grid, strict=plan.needs_labels) if len(grid := block()) else None
+    def part(block: Callable[[], Grid]) -> Table:
+        return converter.convert(block(), strict=plan.needs_labels)
 
     size = plan.size or len(first)
-    firsts: Any = (partial(first.rows, start, start + size) for start in range(0, len(first), size))
+    firsts = (partial(first.take, slice(i, i + size)) for i in range(0, len(first), size))
     return (partial(part, block) for block in chain(firsts, blocks))

@@ -1,7 +1,9 @@
-"""Parquet and JSON as grids, with the types that they state."""
+"""Data frames, Parquet and JSON as grids, with the types that they state."""
 
 import json
+from collections import defaultdict
 from collections.abc import Callable, Iterator
+from datetime import datetime
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -14,7 +16,7 @@ from jaxcount.extras import require
 from jaxcount.io.files import Source, checked_text, parsed_as
 from jaxcount.io.read_options import Options
 from jaxcount.io.spellings import plain
-from jaxcount.io.tables.grid import Grid, Kind, sample_size
+from jaxcount.io.tables.grid import Grid, Kind, Texts, sample_size
 
 _NESTED = list, dict, np.ndarray
 
@@ -25,12 +27,41 @@ def _flat(value: Any) -> Any:
     return str(value) if isinstance(value, dict) else value
 
 
-def _grid(frame: pd.DataFrame, where: Callable[[int], str], num_levels: int = 0) -> Grid:
-    """A data frame as a grid. Its first ``num_levels`` columns were the index."""
+def as_text(value: Any) -> str:
+    """A typed cell as a CSV file would have it."""
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        return str(int(value))
+    if isinstance(value, datetime):
+        return str(value).removesuffix(" 00:00:00")
+    return value.decode() if isinstance(value, bytes) else str(value).strip()
+
+
+def grid_of_frame(frame: pd.DataFrame, lines: Any, unit: str, **others: Any) -> Grid:
+    """``others`` holds further attributes of the grid."""
+    # Numbers of one type are coded together, since a wide table has the same few in every column.
+    groups = defaultdict(list)
+    for place, dtype in enumerate(frame.dtypes):
+        groups[dtype.name if dtype.kind in "iuf" else place].append(place)
+    codes = np.zeros(frame.shape[::-1], np.intc)
+    written = [""]
+    for places in groups.values():
+        block = frame.iloc[:, places]
+        cells = block.iloc[:, 0] if len(places) == 1 else block.to_numpy().ravel("F")
+        found, values = pd.factorize(cells)
+        codes[places] = np.where(found < 0, 0, found + len(written)).reshape(len(places), -1)
+        written += map(as_text, values.tolist())
+    others = {"headers": [plain(str(x)) for x in frame.columns], "has_header": True} | others
+    texts = Texts(written, is_typed=True)
+    return Grid(codes=codes.T, texts=texts, lines=np.array(lines), unit=unit, frame=frame, **others)
+
+
+def _grid(frame: pd.DataFrame, lines: Any, unit: str, num_levels: int = 0) -> Grid:
+    """A frame whose types say what is text. Its first ``num_levels`` columns were the index."""
     declared: dict[int, Kind] = {}
     numeric = [dtype.kind in "iuf" for dtype in frame.dtypes]
     for place in np.flatnonzero(np.logical_not(numeric)).tolist():
-        kind = pd.api.types.infer_dtype(column := frame.iloc[:, place])
+        column = frame.iloc[:, place]
+        kind = pd.api.types.infer_dtype(column)
         if kind == "categorical":
             declared[place] = "text" if column.cat.categories.inferred_type == "string" else "other"
         elif kind == "string" and any(numeric[num_levels:]):  # Some writers make every column text.
@@ -38,16 +69,7 @@ def _grid(frame: pd.DataFrame, where: Callable[[int], str], num_levels: int = 0)
         elif kind.startswith(("mixed", "unknown")) and any(isinstance(x, _NESTED) for x in column):
             frame.isetitem(place, column.map(_flat))
             declared[place] = "other"
-    headers = [plain(str(header)) for header in frame.columns]
-    return Grid(
-        headers,
-        True,
-        frame,
-        where,
-        is_typed=True,
-        declared=declared,
-        index=tuple(range(num_levels)),
-    )
+    return grid_of_frame(frame, lines, unit, declared=declared, index=tuple(range(num_levels)))
 
 
 def parquet_grids(source: Source, *_: Any) -> Iterator[Callable[[], Grid]]:
@@ -71,11 +93,11 @@ def parquet_grids(source: Source, *_: Any) -> Iterator[Callable[[], Grid]]:
         ]
         frame.index = pd.RangeIndex(len(frame))
         frame = pd.concat([*levels, frame], axis=1)
-    grid = _grid(frame, lambda row: f"row {row + 1}", len(levels))
+    grid = _grid(frame, np.arange(len(frame)) + 1, "row", len(levels))
     yield lambda: grid
 
 
-def _grid_of_objects(objects: list[Any], keys: list[str], where: Callable[[int], str]) -> Grid:
+def _grid_of_objects(objects: list[Any], keys: list[str], lines: Any, unit: str) -> Grid:
     frame = pd.DataFrame(objects, columns=keys, dtype=object)
     for place, (_, column) in enumerate(frame.items()):
         # Integers beside a gap stay objects, since floats would round long identifiers.
@@ -84,7 +106,7 @@ def _grid_of_objects(objects: list[Any], keys: list[str], where: Callable[[int],
             or not column.hasnans
         ):
             frame.isetitem(place, column.infer_objects())
-    return _grid(frame, where)
+    return _grid(frame, lines, unit)
 
 
 def json_grids(source: Source, options: Options, _: int | None) -> Iterator[Callable[[], Grid]]:
@@ -94,7 +116,7 @@ def json_grids(source: Source, options: Options, _: int | None) -> Iterator[Call
     if not isinstance(objects, list) or not all(isinstance(x, dict) for x in objects):
         raise ValueError("Expected a JSON list with one object for each row.")
     keys = list(dict.fromkeys(key for one in objects for key in one))
-    yield partial(_grid_of_objects, objects, keys, lambda row: f"object {row + 1}")
+    yield partial(_grid_of_objects, objects, keys, np.arange(len(objects)) + 1, "object")
 
 
 def json_lines_grids(
@@ -116,7 +138,7 @@ def json_lines_grids(
             if not isinstance(objects[-1], dict):
                 raise ValueError(f"Line {number} is not one JSON object: {line.strip()[:60]!r}.")
             keys.update(dict.fromkeys(objects[-1]))
-        return _grid_of_objects(objects, list(keys), lambda row: f"line {block[row][0]}")
+        return _grid_of_objects(objects, list(keys), [number for number, _ in block], "line")
 
     lines = (x for x in enumerate(source.text(options.encoding), 1) if not x[1].isspace())
     if not (block := list(islice(lines, 1))):

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from posixpath import join
 from typing import IO, Any
@@ -12,13 +11,13 @@ from zipfile import ZipFile, is_zipfile
 import numpy as np
 import pandas as pd
 
-from jaxcount.arguments import warn
 from jaxcount.extras import require
 from jaxcount.io.files import Source, parsed_as
 from jaxcount.io.matrices import the_one
 from jaxcount.io.read_options import Options
-from jaxcount.io.tables.grid import Grid, as_text, without_empty_columns
+from jaxcount.io.tables.grid import Grid, without_empty_columns
 from jaxcount.io.tables.layout import TextRow, first_records, layout_of
+from jaxcount.io.tables.typed import as_text, grid_of_frame
 
 _FILLED_CELL = re.compile(rb' r="([A-Z]+)(\d+)"[^<>/]*><(?!/)')
 _ERROR_CELL = re.compile(
@@ -84,7 +83,7 @@ def _rows(book: Any, file: IO[bytes], name: str, options: Options) -> dict[int, 
     for letters, number, error in _ERROR_CELL.findall(xml) if b' t="e"' in xml else []:
         rows[int(number) - 1][_column_number(letters)] = error.decode()
     if options.blanks_as_zero and not xml:
-        warn("Only in .xlsx files can errors such as #DIV/0! be told from empty cells.")
+        raise ValueError("Its errors, such as #DIV/0!, would count as 0. Save it as .xlsx or CSV.")
     return {
         n: row
         for n, row in enumerate(rows, 1)
@@ -95,25 +94,23 @@ def _rows(book: Any, file: IO[bytes], name: str, options: Options) -> dict[int, 
 def _grid(name: str, rows: dict[int, list[Any]], options: Options) -> Grid:
     records = (TextRow(n, n, list(map(as_text, row))) for n, row in rows.items())
     layout = layout_of(first_records(records), options)
-    if not (numbers := [number for number in rows if number > layout.skipped]):
+    numbers = [number for number in rows if number > layout.skipped]
+    if not numbers:
         raise ValueError("The table has a header but no rows.")
-    cells, width = np.array([rows[number] for number in numbers], object), len(layout.headers)
+    cells = np.array([rows[number] for number in numbers], object)
+    width = len(layout.headers)
     empty = cells == ""
-    for row, column in np.argwhere(~empty[:, width:])[:1]:
+    if not empty[:, width:].all():
+        row, column = np.argwhere(~empty[:, width:])[0]
         raise ValueError(
             f"Row {numbers[row]} has a cell in column {width + column + 1}, beyond the table."
         )
-    body = pd.DataFrame(np.where(empty, np.array(None), cells)[:, :width]).infer_objects()
-    for place in np.flatnonzero(body.dtypes == np.float64):
-        values = body[place].to_numpy()
-        if (
-            (values == np.floor(values)) & (np.abs(values) < 2**53)
-        ).all():  # Excel has only floats.
-            body.isetitem(place, values.astype(np.int64))
-    grid = Grid(
-        layout.headers, layout.has_header, body, lambda row: f"row {numbers[row]}", is_typed=True
+    frame = pd.DataFrame(np.where(empty, np.array(None), cells)[:, :width]).infer_objects()
+    notes = [f"sheet {name!r}", *layout.notes]
+    grid = grid_of_frame(
+        frame, numbers, "row", headers=layout.headers, has_header=layout.has_header, notes=notes
     )
-    return without_empty_columns(replace(grid, notes=[f"sheet {name!r}", *layout.notes]))[0]
+    return without_empty_columns(grid)[0]
 
 
 def sheets_of(source: Source, options: Options) -> dict[str, Callable[[], Grid]]:
