@@ -432,6 +432,42 @@ def test_workbooks():
         jc.read_counts(workbook({"XFD1048576": "note"}))
 
 
+def open_document(last_cell):
+    def cell(value):
+        if isinstance(value, str):
+            start = '<table:table-cell office:value-type="string">'
+        else:
+            start = f'<table:table-cell office:value-type="float" office:value="{value}">'
+        return f"{start}<text:p>{value}</text:p></table:table-cell>"
+
+    rows = [list(map(cell, row)) for row in (["id", "oak", "elm"], ["p", 1, 2], ["q", 3])]
+    rows[-1].append(last_cell)
+    body = "".join(f"<table:table-row>{''.join(row)}</table:table-row>" for row in rows)
+    with ZipFile("a.ods", "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        archive.writestr("content.xml", f'<table:table table:name="a">{body}</table:table>')
+    return "a.ods"
+
+
+def test_open_documents():
+    counts = jc.read_counts(open_document("<table:table-cell/>"), blanks_as_zero=True)
+    assert counts.matrix.toarray().tolist() == [[1, 2], [3, 0]]
+    error = (
+        '<table:table-cell office:value-type="string" office:string-value="" '
+        'calcext:value-type="error"><text:p>#DIV/0!</text:p></table:table-cell>'
+    )
+    with pytest.raises(ValueError, match="'#DIV/0!' at row 3, column 'elm'"):
+        jc.read_counts(open_document(error), blanks_as_zero=True)
+
+
+def test_summary_lines_are_left_out_of_every_batch_of_any_format():
+    frame = FRAME.assign(__no_feature=900, not_aligned=2)
+    anndata.AnnData(frame).write_h5ad("a.h5ad")
+    for batch in jc.read_batches("a.h5ad", batch_size=2):
+        assert batch.column_names.tolist() == [*COLUMNS, "not_aligned"]
+
+
 def test_an_error_in_json_lines_has_its_own_line(read):
     with pytest.raises(ValueError, match=r"fractional.* line 3, column 'b'"):
         read('{"a": 1, "b": 2}\n\n{"a": 1, "b": 0.5}\n', "a.jsonl")

@@ -76,13 +76,13 @@ def _second_grid(source: Source, counts: Counts, names: pd.Index | None, options
     if format == "excel":
         grid = _best_sheet(sheets_of(source, plain), counts, names, options.label_column)
     elif format in TYPED_GRIDS:
-        grid = next(TYPED_GRIDS[format](source, plain, None))()
+        grid = next(TYPED_GRIDS[format](source, plain, None))
     else:
         # Greengenes and QIIME 1 write their lineages with no header.
         has_lineage = re.match(rb"[^\t\n#]+\t[^\t\n]*\w__[^\t\n]*;", source.start)
         grid = next(
             delimited_grids(source, replace(plain, header=not has_lineage), None, pads=True)
-        )()
+        )
     if grid.overflow:
         raise ValueError(grid.overflow)
     return _as_qiime_reads_it(grid)

@@ -18,6 +18,7 @@ from jaxcount.io.lists import VocabularyFile, with_labels
 from jaxcount.io.matrices import own_labels
 from jaxcount.io.metadata import with_metadata, with_taxonomy
 from jaxcount.io.read_options import FilePath, Options, Plan, Table
+from jaxcount.io.summaries import Summaries
 from jaxcount.models.text import TextCounter
 
 BATCH_SIZE = 8192
@@ -164,8 +165,15 @@ def read_tables(
             else:  # A pipe's first batch has to decide.
                 parts_plan = plan._replace(size=max(plan.size, BATCH_SIZE))
 
+        summaries: Summaries | None = None
+
         def completed(table: Table) -> Table:
+            nonlocal summaries
             table = vocabulary.name_columns(table) if vocabulary else table
+            if name != "folder" and not (table.schema and table.schema.texts):
+                summaries = summaries or Summaries(table.counts)
+                counts = summaries.left_out(table.counts)
+                table = table._replace(counts=counts, notes=table.notes + summaries.notes)
             return _with_notes(_with_second_files(table, name, options), name, options)
 
         parts, is_empty = format.parts(source, own, parts_plan), True

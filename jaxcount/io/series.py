@@ -120,7 +120,7 @@ def _numbers(grid: Grid, places: list[int], *, are_counts: bool) -> pd.DataFrame
     filled = grid.take(rows)
     if are_counts:
         try:
-            values[rows] = filled.matrix(places, names, blanks_as_zero=False).toarray()
+            values[rows] = filled.matrix(places, names, Options()).toarray()
         except ValueError as error:
             raise ValueError(
                 f"{str(error).partition(' Counts must')[0]} {_FOR_GAPS} For measurements, set "
@@ -232,7 +232,7 @@ def read_series(path: Path, options: Options, columns: SeriesColumns, emission: 
             return _unnamed(pd.Series(list(text), dtype=object), columns, ["characters"])
     with opened(path) as source:
         if (format := format_of(source, options)) in _GRIDS:
-            return _series_of(next(_GRIDS[format](source, options, None))(), columns, emission)
+            return _series_of(next(_GRIDS[format](source, options, None)), columns, emission)
     if any(columns) or emission == "categorical":
         raise ValueError(f"{path}: Symbols and chosen columns need a table, but this is {format}.")
     counts, notes, *_ = read_table(path, options)

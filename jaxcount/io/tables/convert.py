@@ -20,13 +20,9 @@ from jaxcount.io.tables.cells import LABEL_HEADER, TOTAL, find_column
 from jaxcount.io.tables.grid import Grid, concatenated
 from jaxcount.io.tables.roles import infer_schema
 from jaxcount.io.tables.schema import Schema
-from jaxcount.io.tables.tools import sums_among_features
 
-Grids = Callable[[Source, Options, int | None], Iterator[Callable[[], Grid]]]
-"""A format's reader.
-
-Its first grid has at least the sample, and later ones about this many rows.
-"""
+Grids = Callable[[Source, Options, int | None], Iterator[Grid]]
+"""A format's reader. Its first grid has at least the sample, and later ones this many rows."""
 
 
 @dataclass
@@ -36,14 +32,12 @@ class _Converter:
     Attributes:
         numeric: the columns of labels or metadata that hold only numbers in the whole table.
         totals: the sums of the columns of counts so far.
-        sums: the columns that are no features, with notes on them, as the first batch shows.
     """
 
     schema: Schema
     options: Options
     numeric: set[int]
     totals: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
-    sums: tuple[pd.Index, list[str]] | None = None
 
     def _stays_numeric(self, grid: Grid, place: int) -> bool:
         if place not in self.numeric:
@@ -89,7 +83,7 @@ class _Converter:
         columns = (
             pd.Index(grid.headers)[kept] if grid.has_header else pd.RangeIndex(1, len(kept) + 1)
         )
-        matrix = _matrix(grid, kept, columns, self.options)
+        matrix = grid.matrix(kept, columns, self.options)
         is_first = not len(self.totals)
         num_rows, num_columns = (np.count_nonzero(matrix.sum(axis)) for axis in (1, 0))
         if is_first and _is_total(columns[-1], matrix[:, [-1]], matrix.sum(1), num_columns):
@@ -101,9 +95,9 @@ class _Converter:
         if _is_total(last, matrix[[-1]], self.totals, num_rows):
             row = repr(last) if last else grid.where(-1)
             raise ValueError(f"The last row, {row}, is the sum of the others. Remove it.")
-        return matrix, columns.str.removesuffix(
-            "_num"
-        ) if self.schema.tool == "Bracken" else columns
+        if self.schema.tool == "Bracken":
+            columns = columns.str.removesuffix("_num")
+        return matrix, columns
 
     def _by_rows(self, grid: Grid, *, strict: bool) -> Table:
         schema = self.schema
@@ -140,23 +134,8 @@ class _Converter:
         if grid.overflow and len(grid.headers) - 1 not in self.schema.texts:
             raise ValueError(grid.overflow)
         if self.schema.shape == "long":
-            table = _long(grid, self.schema, self.options)
-        else:
-            table = self._by_rows(grid, strict=strict)
-        if self.schema.shape == "texts":
-            return table
-        self.sums = self.sums or sums_among_features(table.counts)
-        names, notes = self.sums
-        if not notes:
-            return table
-        is_kept = ~pd.Index(table.counts.column_names).isin(names)
-        return table._replace(counts=table.counts[:, is_kept], notes=table.notes + notes)
-
-
-def _matrix(grid: Grid, places: list[int], names: Any, options: Options) -> sparse.csr_array:
-    return grid.matrix(
-        places, names, blanks_as_zero=options.blanks_as_zero, round_counts=options.round_counts
-    )
+            return _long(grid, self.schema, self.options)
+        return self._by_rows(grid, strict=strict)
 
 
 def _is_total(name: Any, line: sparse.csr_array, sums: np.ndarray, num_lines: int) -> bool:
@@ -190,7 +169,7 @@ def _long(grid: Grid, schema: Schema, options: Options) -> Table:
     headers = grid.headers
     rows, samples = _axis(grid, sample, "samples", options)
     columns, features = _axis(grid, feature, "features", options)
-    values = _matrix(grid, [count], [headers[count]], options).toarray()[:, 0]
+    values = grid.matrix([count], [headers[count]], options).toarray()[:, 0]
     matrix = sparse.csr_array((values, (rows, columns)), (len(samples), len(features)))
     notes = [
         *grid.notes,
@@ -228,20 +207,23 @@ def _long(grid: Grid, schema: Schema, options: Options) -> Table:
     return Table(counts, notes, schema)
 
 
-def _look_ahead(converter: _Converter, later: Iterable[Callable[[], Grid]]) -> None:
+def _look_ahead(converter: _Converter, later: Iterable[Grid]) -> None:
     """Find the types of the whole table. Any error is met again once its batch is due."""
     with suppress(ValueError):
         for block in later:
-            converter.numeric = converter.still_numeric(block())
+            converter.numeric = converter.still_numeric(block)
             if not converter.numeric:
                 break
 
 
 def table_parts(grids: Grids, source: Source, options: Options, plan: Plan) -> Iterator[Part]:
-    earlier, hints = plan.earlier and plan.earlier.schema, options
-    if earlier and earlier.has_header:  # Its headers help to recognise this table's header.
+    earlier = plan.earlier and plan.earlier.schema
+    # An earlier table's headers help to recognise this table's header.
+    hints = options
+    if earlier and earlier.has_header:
         hints = replace(options, metadata_column=earlier.headers)
-    first = next(blocks := grids(source, hints, plan.size))()
+    blocks = grids(source, hints, plan.size)
+    first = next(blocks)
     schema = infer_schema(first, options, earlier)
     is_typed = first.frame is not None
     about = schema.others(first.headers) if schema.shape == "texts" and is_typed else schema.about
@@ -249,7 +231,7 @@ def table_parts(grids: Grids, source: Source, options: Options, plan: Plan) -> I
         schema, options, {*about, *([] if schema.label is None else [schema.label])}
     )
     if schema.shape in ("long", "transposed"):  # A sample's counts may lie on any line.
-        whole = concatenated([first, *(block() for block in blocks)])
+        whole = concatenated([first, *blocks])
         converter.numeric = converter.still_numeric(whole)
         return converter.convert(whole, strict=False).parts(plan.size)
     converter.numeric = converter.still_numeric(first)
@@ -259,10 +241,6 @@ def table_parts(grids: Grids, source: Source, options: Options, plan: Plan) -> I
     if plan.needs_labels and converter.numeric and source.rewinds and plan.size:
         _look_ahead(converter, blocks)
         blocks = islice(grids(source, hints, plan.size), 1, None)
-
-    def part(block: Callable[[], Grid]) -> Table:
-        return converter.convert(block(), strict=plan.needs_labels)
-
     size = plan.size or len(first)
-    firsts = (partial(first.take, slice(i, i + size)) for i in range(0, len(first), size))
-    return (partial(part, block) for block in chain(firsts, blocks))
+    firsts = (first.take(slice(start, start + size)) for start in range(0, len(first), size))
+    return (partial(converter.convert, x, strict=plan.needs_labels) for x in chain(firsts, blocks))

@@ -4,9 +4,8 @@ import csv
 import re
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from itertools import chain, count, islice
 from typing import IO, Any
 
@@ -227,7 +226,7 @@ class _Body:
 
 def delimited_grids(
     source: Source, options: Options, size: int | None, *, pads: bool = False
-) -> Iterator[Callable[[], Grid]]:
+) -> Iterator[Grid]:
     """Read a delimited text file as grids.
 
     With ``pads``, a line may leave out the tabs before its last empty cells, as in QIIME 2.
@@ -240,6 +239,6 @@ def delimited_grids(
     used = None
     while grid is not None:
         grid, used = without_empty_columns(grid, used)
-        yield partial(lambda ready: ready, grid)
+        yield grid
         with _long_cells():
             grid = body.block(size)

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from jaxcount.counts.missing import is_missing_word
 from jaxcount.counts.validation import compressed, first_bad_count, not_counts
-from jaxcount.io.read_options import rounded
+from jaxcount.io.read_options import Options, rounded
 from jaxcount.io.spellings import plain_names
 from jaxcount.io.tables.cells import NUMBER, is_word
 
@@ -151,19 +151,17 @@ class Grid:
             kinds[place] = "flag" if is_flag else "text"
         return [self.declared.get(place, kind) for place, kind in enumerate(kinds)]
 
-    def matrix(
-        self, places: list[int], names: Any, *, blanks_as_zero: bool, round_counts: bool = False
-    ) -> sparse.csr_array:
+    def matrix(self, places: list[int], names: Any, options: Options) -> sparse.csr_array:
         """These columns, which must hold counts. An error calls them by ``names``."""
         codes = self.codes.take(places, axis=1)
         dense = self.texts.numbers_at(codes)
         for column in np.flatnonzero(np.isnan(dense).any(0)):
-            if blanks_as_zero:
+            if options.blanks_as_zero:
                 dense[self.blanks(places[column]), column] = 0
             if self.kinds[places[column]] == "flag":
                 cells = self.cells(places[column])
                 dense[cells != "", column] = [_FLAGS[cell.lower()] for cell in cells if cell]
-        matrix = rounded(compressed(dense), round_counts)
+        matrix = rounded(compressed(dense), options.round_counts)
         bad = first_bad_count(matrix.data)
         if bad is None:
             return matrix

@@ -2,9 +2,8 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import datetime
-from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -72,11 +71,8 @@ def _grid(frame: pd.DataFrame, lines: Any, unit: str, num_levels: int = 0) -> Gr
     return grid_of_frame(frame, lines, unit, declared=declared, index=tuple(range(num_levels)))
 
 
-def parquet_grids(source: Source, *_: Any) -> Iterator[Callable[[], Grid]]:
-    """Read Parquet as grids.
-
-    It is a file, or a folder of the parts of one table. A pandas index comes first.
-    """
+def parquet_grids(source: Source, *_: Any) -> Iterator[Grid]:
+    """Read a file, or a folder of the parts of one table. A pandas index comes first."""
     parquet = require("pyarrow.parquet", extra="formats")
     with parsed_as("Parquet"):
         table = (
@@ -93,8 +89,7 @@ def parquet_grids(source: Source, *_: Any) -> Iterator[Callable[[], Grid]]:
         ]
         frame.index = pd.RangeIndex(len(frame))
         frame = pd.concat([*levels, frame], axis=1)
-    grid = _grid(frame, np.arange(len(frame)) + 1, "row", len(levels))
-    yield lambda: grid
+    yield _grid(frame, np.arange(len(frame)) + 1, "row", len(levels))
 
 
 def _grid_of_objects(objects: list[Any], keys: list[str], lines: Any, unit: str) -> Grid:
@@ -109,23 +104,18 @@ def _grid_of_objects(objects: list[Any], keys: list[str], lines: Any, unit: str)
     return _grid(frame, lines, unit)
 
 
-def json_grids(source: Source, options: Options, _: int | None) -> Iterator[Callable[[], Grid]]:
+def json_grids(source: Source, options: Options, _: int | None) -> Iterator[Grid]:
     text = source.read_text(options.encoding)
     with parsed_as("JSON"):
         objects = json.loads(text)
     if not isinstance(objects, list) or not all(isinstance(x, dict) for x in objects):
         raise ValueError("Expected a JSON list with one object for each row.")
     keys = list(dict.fromkeys(key for one in objects for key in one))
-    yield partial(_grid_of_objects, objects, keys, np.arange(len(objects)) + 1, "object")
+    yield _grid_of_objects(objects, keys, np.arange(len(objects)) + 1, "object")
 
 
-def json_lines_grids(
-    source: Source, options: Options, size: int | None
-) -> Iterator[Callable[[], Grid]]:
-    """Read JSON lines as grids.
-
-    A key that first appears in a later batch becomes a further column.
-    """
+def json_lines_grids(source: Source, options: Options, size: int | None) -> Iterator[Grid]:
+    """A key that first appears in a later batch becomes a further column."""
     keys: dict[str, None] = {}
 
     def grid(block: list[tuple[int, str]]) -> Grid:
@@ -150,7 +140,7 @@ def json_lines_grids(
             "Expected a JSON object for each row, as pandas writes with orient='records'."
         )
     while block:
-        yield partial(grid, block)
+        yield grid(block)
         block = list(islice(lines, size))
 
 

@@ -9,10 +9,10 @@ from scipy.special import gammainc
 
 from jaxcount.arguments import listed
 from jaxcount.io.read_options import Options
+from jaxcount.io.summaries import SUMMARY_LINE
 from jaxcount.io.tables import cells
 from jaxcount.io.tables.grid import Grid
 from jaxcount.io.tables.schema import Schema
-from jaxcount.io.tables.tools import SUMMARY_LINE
 
 _ABOUT_FEATURES = ("taxonomy", "confidence", "chr", "start", "end", "strand", "length")
 _PERHAPS_LABEL = re.compile(

@@ -20,10 +20,8 @@ from jaxcount.io.tables.layout import TextRow, first_records, layout_of
 from jaxcount.io.tables.typed import as_text, grid_of_frame
 
 _FILLED_CELL = re.compile(rb' r="([A-Z]+)(\d+)"[^<>/]*><(?!/)')
-_ERROR_CELL = re.compile(
-    rb'<(?:\w+:)?c(?=[^<>]* t="e")[^<>]* r="([A-Z]+)(\d+)"[^<>/]*>.*?v>(#[^<]*)', re.S
-)
-_ALWAYS_ALLOWED, _AREA_PER_CELL = 2**22, 200
+_ALWAYS_ALLOWED = 2**22
+_AREA_PER_CELL = 200
 
 
 def _sheet_xml(file: IO[bytes], name: str) -> bytes:
@@ -63,7 +61,7 @@ def _refuse_stray_cells(xml: bytes, name: str) -> None:
             )
 
 
-def _rows(book: Any, file: IO[bytes], name: str, options: Options) -> dict[int, list[Any]]:
+def _rows(book: Any, file: IO[bytes], name: str) -> dict[int, list[Any]]:
     """The rows of a sheet that are not empty, by their numbers."""
     with parsed_as("a workbook"):
         xml = _sheet_xml(file, name)
@@ -72,18 +70,14 @@ def _rows(book: Any, file: IO[bytes], name: str, options: Options) -> dict[int, 
         # The library refuses to look for merged cells in an .ods file.
         is_ods = is_zipfile(file) and "mimetype" in ZipFile(file).namelist()
         sheet = book.get_sheet_by_name(name, load_merged_cells=not is_ods)
-        rows = sheet.to_python(skip_empty_area=False)
+        rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+    rows = [[getattr(cell, "value", cell) for cell in row] for row in rows]  # Errors become text.
     # A name that is merged down several rows belongs to each. A count must not be repeated.
-    for (top, left), (bottom, right) in sheet.merged_cell_ranges or []:
+    for (top, left), (bottom, right) in [] if is_ods else sheet.merged_cell_ranges:
         value = rows[top][left] if top < len(rows) and left == right < len(rows[top]) else ""
         if isinstance(value, str) or not left:
             for row in rows[top + 1 : bottom + 1] if value != "" else []:
                 row[left] = value
-    # The library gives an error value as an empty cell.
-    for letters, number, error in _ERROR_CELL.findall(xml) if b' t="e"' in xml else []:
-        rows[int(number) - 1][_column_number(letters)] = error.decode()
-    if options.blanks_as_zero and not xml:
-        raise ValueError("Its errors, such as #DIV/0!, would count as 0. Save it as .xlsx or CSV.")
     return {
         n: row
         for n, row in enumerate(rows, 1)
@@ -122,7 +116,7 @@ def sheets_of(source: Source, options: Options) -> dict[str, Callable[[], Grid]]
     names = [x.name for x in book.sheets_metadata if x.visible == visible and x.typ == worksheet]
     if options.sheet is not None:
         names = [the_one("sheet", options.sheet, book.sheet_names)]
-    filled = {name: rows for name in names if (rows := _rows(book, file, name, options))}
+    filled = {name: rows for name in names if (rows := _rows(book, file, name))}
     # A sheet of notes is never chosen over a table.
     tables = {
         name: x
@@ -132,6 +126,6 @@ def sheets_of(source: Source, options: Options) -> dict[str, Callable[[], Grid]]
     return {name: partial(_grid, name, rows, options) for name, rows in (tables or filled).items()}
 
 
-def workbook_grids(source: Source, options: Options, _: int | None) -> Iterator[Callable[[], Grid]]:
+def workbook_grids(source: Source, options: Options, _: int | None) -> Iterator[Grid]:
     sheets = sheets_of(source, options)
-    yield sheets[the_one("sheet", None, list(sheets))]
+    yield sheets[the_one("sheet", None, list(sheets))]()
