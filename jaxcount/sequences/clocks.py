@@ -1,0 +1,209 @@
+"""The grid on which the times of a series lie, and each row's step on it."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+_MONTH_ANCHORS = "ME", "BME", "BMS"  # pandas' last day, last weekday and first weekday of a month
+_WEEKDAYS = "1111100"
+_TOLERANCE = 0.25  # of a step, which allows for jitter and for months of unequal length
+_SHARE_ON_GRID = 0.9
+_MOST_USUAL_STEPS = 4  # between one row and the next
+_MOST_STEPS_PER_ROW, _FEW_STEPS = 20, 100_000
+
+
+class Clock(NamedTuple):
+    """How times are turned into steps.
+
+    Attributes:
+        unit: ``"numbers"``, ``"seconds"``, ``"days"``, ``"months"``, the frequency of some periods,
+            or ``"rows"`` if the times are irregular and each row is a step.
+        step: the units in a step.
+        anchor: for days, the week as NumPy masks it. For months, the day of the month. Or ``""``.
+    """
+
+    unit: str
+    step: float = 1.0
+    anchor: str = ""
+
+    def suits(self, times: pd.Index) -> bool:
+        if isinstance(times, pd.DatetimeIndex):
+            return self.unit in ("rows", "seconds", "days", "months")
+        return self.unit in ("rows", _plain_unit(times))
+
+    def ticks(self, times: pd.Index) -> np.ndarray:
+        """The times in this clock's unit, from any origin."""
+        if self.unit == "numbers":
+            return (times - times.min()).to_numpy(float)
+        if self.unit == "seconds":
+            return np.asarray((times - times.min()) / pd.Timedelta(seconds=1))
+        if self.unit == "months":
+            return (12 * times.year + times.month).to_numpy(float)
+        if self.unit != "days":
+            return times.asi8.astype(float)
+        # A day on which the clocks change is still one day.
+        local = times.tz_localize(None)
+        if not self.anchor:
+            return np.asarray((local - local.min()) / pd.Timedelta(days=1))
+        days = local.to_numpy().astype("datetime64[D]")
+        return np.busday_count(days.min(), days, self.anchor).astype(float)
+
+    def after(self, last: pd.Index, num_steps: int) -> pd.Index | None:
+        """The times of the steps that follow the one time in ``last``."""
+        if self.unit == "rows":
+            return None
+        ahead = self.step * np.arange(1, num_steps + 1)
+        whole = ahead.round().astype(np.int64)
+        time = last[0]
+        if self.unit == "numbers":
+            return pd.Index(time + (whole if last.dtype.kind in "iu" else ahead))
+        if self.unit == "seconds":
+            return time + pd.to_timedelta((1e9 * ahead).round(), "ns")
+        if self.unit not in ("days", "months"):
+            return pd.PeriodIndex.from_ordinals(time + whole, freq=self.unit)
+        # Microseconds reach further into the future than pandas' usual nanoseconds do.
+        local = time.tz_localize(None).as_unit("us")
+        later = pd.DatetimeIndex([local + self._offset(size) for size in whole.tolist()])
+        is_summer = np.ones(num_steps, bool)
+        return later.tz_localize(time.tz, ambiguous=is_summer, nonexistent="shift_forward")
+
+    def _offset(self, size: int) -> pd.DateOffset:
+        if self.unit == "days" and self.anchor:
+            return pd.offsets.CustomBusinessDay(size, weekmask=self.anchor)
+        if self.unit == "days":
+            return pd.DateOffset(days=size)
+        if self.anchor in _MONTH_ANCHORS:
+            return size * pd.tseries.frequencies.to_offset(self.anchor)
+        return pd.DateOffset(months=size, day=int(self.anchor))
+
+
+class Timeline(NamedTuple):
+    """Where the rows lie among the steps of all sequences, which are laid end to end.
+
+    Attributes:
+        steps: each row's step.
+        lengths: the steps of each sequence, missing ones included.
+        clock: that of the times.
+        last: an index with the last time of the last sequence, or the ordinal of that period.
+    """
+
+    steps: np.ndarray
+    lengths: np.ndarray
+    clock: Clock
+    last: pd.Index
+
+
+def _plain_unit(times: pd.Index) -> str:
+    if isinstance(times, pd.PeriodIndex):
+        return times.freqstr
+    return "seconds" if times.dtype.kind in "mM" else "numbers"
+
+
+def _day_of_month(dates: pd.DatetimeIndex) -> str | None:
+    """The anchor of monthly dates, or None if they keep to no day of the month."""
+    for anchor in _MONTH_ANCHORS:
+        if all(map(pd.tseries.frequencies.to_offset(anchor).is_on_offset, dates.unique())):
+            return anchor
+    day = dates.day.max()
+    return str(day) if (dates.day == np.minimum(day, dates.days_in_month)).all() else None
+
+
+def _working_days(dates: pd.DatetimeIndex, gaps: np.ndarray) -> str:
+    """The mask of the week, if the dates always skip some of its days."""
+    is_used = np.bincount(dates.dayofweek, minlength=7) > 0
+    if is_used.all() or np.median(gaps) > 4 or (gaps == gaps[0]).all():
+        return ""
+    if len(dates) >= 3 * is_used.sum() and (dates.max() - dates.min()).days >= 18:
+        return "".join(map(str, is_used.astype(int)))
+    # Fewer dates cannot show a pattern of their own, but they can show the usual one.
+    skips_weekend = dates.tz_localize(None).to_period("W").nunique() > 1 and not is_used[5:].any()
+    return _WEEKDAYS if skips_weekend and np.median(gaps) == 1 else ""
+
+
+def _calendar(times: pd.Index, follows: np.ndarray) -> Clock:
+    """The unit in which these sorted times are most evenly spaced."""
+    if isinstance(times, pd.DatetimeIndex):
+        gaps = np.diff(Clock("days").ticks(times))[follows]
+        if gaps.min() >= 27 and (anchor := _day_of_month(times)):
+            return Clock("months", anchor=anchor)
+        # Daily readings need not all be taken at the same hour.
+        if gaps.min() > 0.5 and (np.abs(np.median(gaps) - np.median(gaps).round()) < 0.1):
+            return Clock("days", anchor=_working_days(times, gaps.round()))
+    return Clock(_plain_unit(times))
+
+
+def _clock_of(times: pd.Index, follows: np.ndarray) -> Clock:
+    """The grid of some sorted times. ``follows`` marks the neighbours within one sequence."""
+    clock = _calendar(times, follows)
+    gaps = np.diff(clock.ticks(times))[follows]
+
+    # The step is the usual one among the short gaps, since the long ones may hold missing steps.
+    short = np.quantile(gaps, 0.1, method="lower")
+    single = gaps[(gaps > short / 1.5) & (gaps < 1.5 * short)]
+    step = np.quantile(single, 0.5, method="lower")
+    if (single == step).mean() <= 0.6:
+        step = single.mean()
+    sizes = gaps / step
+    is_on_grid = np.abs(sizes - sizes.round().clip(1)) <= _TOLERANCE
+    if is_on_grid.mean() < _SHARE_ON_GRID or np.median(sizes) > _MOST_USUAL_STEPS:
+        return Clock("rows")
+    return clock._replace(step=float(step))
+
+
+def timeline_of(times: pd.Index, owners: np.ndarray, clock: Clock | None = None) -> Timeline | None:
+    """Sort each sequence's rows by time, and leave a step for each time that their grid skips.
+
+    Args:
+        times: numbers, dates, periods or durations.
+        owners: the number of each row's sequence.
+        clock: that of training. By default, it is found from the times.
+
+    Returns:
+        None if no sequence has two rows, and there is no clock.
+    """
+    if times.hasnans:
+        raise ValueError(f"Row {times.isna().argmax()} has no time. Give it one, or drop the row.")
+    order = np.lexsort((times.factorize(sort=True)[0], owners))
+    times = times[order]
+    follows = np.diff(owners[order]) == 0
+    if (repeats := follows & (times[1:] == times[:-1])).any():
+        raise ValueError(
+            f"The time {spelt(times)[repeats.argmax()]} is repeated. If X holds several sequences, "
+            "give their lengths. To take the rows as they come, pass X.reset_index(drop=True)."
+        )
+    if clock is None or not clock.suits(times):
+        if not follows.any():
+            return None
+        clock = _clock_of(times, follows)
+
+    strides = np.ones(len(follows))
+    if clock.unit != "rows":
+        strides = np.where(follows, (np.diff(clock.ticks(times)) / clock.step).round(), 1)
+        _check_strides(times, strides)
+    positions = np.cumulative_sum(strides.astype(np.int64), include_initial=True)
+    firsts = positions[np.append(True, ~follows)]
+    steps = np.empty_like(positions)
+    steps[order] = positions
+    last = pd.Index(times.asi8[-1:]) if isinstance(times, pd.PeriodIndex) else times[-1:]
+    return Timeline(steps, np.diff(firsts, append=positions[-1] + 1), clock, last)
+
+
+def _check_strides(times: pd.Index, strides: np.ndarray) -> None:
+    if (strides < 1).any():
+        first, second = spelt(times[strides.argmin() :][:2])
+        raise ValueError(
+            f"The times {first} and {second} are less than a step apart. Keep one row for each "
+            "step, or leave the times out so that every row is a step."
+        )
+    if strides.sum() > max(_MOST_STEPS_PER_ROW * len(times), _FEW_STEPS):
+        first, second = spelt(times[strides.argmax() :][:2])
+        raise ValueError(
+            f"The time jumps from {first} to {second}, and nearly all of the {strides.sum():,.0f} "
+            "steps would be missing. Correct the times, or make each stretch a sequence of its own."
+        )
+
+
+def spelt(times: pd.Index) -> list[str]:
+    """The times as text, with no hour if all are dates."""
+    return times.astype(str).tolist()
