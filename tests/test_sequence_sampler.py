@@ -16,7 +16,13 @@ from jaxcount.numerics import splitmix
 from jaxcount.sequences import observations
 from jaxcount.sequences.emissions import Categorical, Gaussian, Moments, Poisson
 from jaxcount.sequences.finite_models import FiniteModel
-from jaxcount.sequences.sticky_gibbs import PaddedSteps, Parameters, StickyGibbs, StickyState
+from jaxcount.sequences.sticky_gibbs import (
+    PaddedSteps,
+    Parameters,
+    StickyGibbs,
+    StickyState,
+    completed_tallies,
+)
 from jaxcount.sequences.warm_up import _tallied
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("cpu")]
@@ -67,6 +73,43 @@ def test_filtering_and_smoothing_equal_a_sum_over_all_paths(kind):
     assert total == pytest.approx(logsumexp(joints), rel=1e-12)
     model.add_posterior(steps, np.arange(3), found := np.zeros((6, 3)))
     np.testing.assert_allclose(found, np.tensordot(softmax(joints), np.eye(3)[PATHS], 1))
+
+
+PARTIAL = np.array(
+    [[1, 4, 2], [3, np.nan, 0], [np.nan, 1, np.nan], [0, 2, 5], [2, 7, 1], [6, 0, 3]]
+)
+CENTRE, SPREAD = np.array([1.0, 3, 2]), np.array([[2, 0.8, -0.5], [0.8, 1.5, 0.3], [-0.5, 0.3, 1]])
+
+
+@pytest.mark.parametrize("kind", [Poisson, Gaussian])
+def test_a_step_with_gaps_has_the_density_of_the_values_that_it_has(kind):
+    sequences = observations.numeric_sequences(PARTIAL, None)
+    emission = kind.for_training(sequences)
+    steps = emission.steps(sequences)
+    moments = Moments(CENTRE[None], SPREAD[None])
+    model = FiniteModel(np.ones((2, 1)), moments, emission.natural(moments))
+    expected = np.nansum(stats.poisson.logpmf(PARTIAL, CENTRE))
+    if kind is Gaussian:
+        expected = sum(
+            stats.multivariate_normal.logpdf(x[has], CENTRE[has], SPREAD[has][:, has])
+            for x, has in zip(PARTIAL, ~np.isnan(PARTIAL), strict=True)
+        )
+    assert model.filtered(steps)[0].sum() + emission.log_constant(steps) == pytest.approx(expected)
+
+
+def test_missing_measurements_are_drawn_given_the_others():
+    emission = Gaussian(np.array([np.zeros(3), np.ones(3)]))
+    steps = emission.steps(observations.numeric_sequences(PARTIAL[2:3], None))
+    natural = emission.natural(Moments(CENTRE[None], SPREAD[None]))
+    sums = jax.lax.map(
+        lambda seed: completed_tallies(seed, np.zeros(1, np.int32), natural, steps)[1],
+        splitmix.branch(np.uint64(0), np.arange(20_000)),
+    )
+    slopes = SPREAD[1, ::2] / SPREAD[1, 1]
+    errors = np.asarray(sums)[:, 0, [1, 3]] - (CENTRE[::2] + slopes * (PARTIAL[2, 1] - CENTRE[1]))
+    assert_mean(errors, np.zeros(2))
+    covariance = SPREAD[::2, ::2] - np.outer(slopes, SPREAD[1, ::2])
+    assert_mean((errors[:, None] * errors[..., None]).reshape(-1, 4), covariance.ravel())
 
 
 def test_a_wrong_term_in_the_filter_is_noticed(monkeypatch):
@@ -122,7 +165,7 @@ def prior_draw(rng, emission, starts, num_atoms=3):
     shape = np.exp(hyper[:, 0])
     values = rng.poisson(rng.gamma(shape, emission.base / shape, (num_atoms, len(shape)))[path])
     edges, columns = np.arange(len(path) + 1), np.zeros(len(path), np.int32)
-    flags = np.ones_like(starts), starts, np.zeros(1, np.uint8)
+    flags = np.ones_like(starts), starts, np.zeros(1, np.uint8), np.zeros(0), np.zeros(0, np.uint8)
     steps = hidden_paths.Steps(edges, columns, values[:, 0].astype(float), *flags)
     path = np.array(path, np.int32)
     draw = Parameters(np.array([mass, c, stickiness]), weights, hyper)
@@ -176,7 +219,12 @@ def test_a_wrong_term_fails_that(monkeypatch):
     """The stickiness no longer takes its share of the tables."""
     operation = sticky_parameters.sticky_parameters_operation
     miswrite(monkeypatch, draws.fill_later_tables, operation, "stickiness * (j == k)", "0.0")
-    monkeypatch.setattr(bridge, "_registered", cache(bridge._registered.__wrapped__))
+    usual = bridge._registered
+    fresh = cache(usual.__wrapped__)
+    # XLA refuses a second handler under the name of a loop that has not changed.
+    monkeypatch.setattr(
+        bridge, "_registered", lambda body, *x: (fresh if body is operation else usual)(body, *x)
+    )
     monkeypatch.setattr(compiling, "_keep_on_disk", lambda *_: None)
     monkeypatch.setattr(operation, "__name__", "miswritten")
     assert joint_z_scores(4_000).max() > Z_LIMIT

@@ -29,6 +29,7 @@ from jaxcount.models.hidden_markov import HiddenMarkovModel
 from jaxcount.models.naive_bayes import NaiveBayes
 from jaxcount.models.topic_model import TopicModel
 from jaxcount.processes.process import PROCESSES, PriorParameters
+from jaxcount.sequences.clocks import Clock
 from jaxcount.sequences.emissions import EMISSIONS
 from jaxcount.sequences.finite_models import Tallies
 from jaxcount.sequences.fitted_states import States
@@ -58,6 +59,7 @@ _SEEN = (
     *("columns", "frequencies", "num_rows", "median_size"),
     *("unique_share", "correlation", "unique_counts", "largest_unique"),
 )
+_CLOCK = "unit", "step", "anchor"
 _TALLIES = "counts", "sums", "weights", "spare", "stickiness", "hyper"
 
 
@@ -274,13 +276,19 @@ def _markov_state(model: HiddenMarkovModel, *, keep: bool) -> State:
     states = model._states
     emission = {"emission": states.emission.name, "base": states.emission.base}
     draws = [_fields(draw, _TALLIES) for draw in states.draws]
-    return emission | {"draws": draws, "labels": states.labels, "last_states": states.lasts}
+    times = {"clock": model._clock and _fields(model._clock, _CLOCK), "last_time": model._last_time}
+    return emission | times | {"draws": draws, "labels": states.labels, "last_states": states.lasts}
 
 
 def _markov_from(state: State) -> State:
     emission = choose("The saved emission", state["emission"], EMISSIONS)(state["base"])
     draws = [Tallies(**_entries(draw, _TALLIES)) for draw in state["draws"]]
-    return {"_states": States(emission, draws, state["labels"], state["last_states"])}
+    clock = state.get("clock")  # Format 2 kept no times.
+    return {
+        "_states": States(emission, draws, state["labels"], state["last_states"]),
+        "_clock": clock and Clock(**_entries(clock, _CLOCK)),
+        "_last_time": state.get("last_time"),
+    }
 
 
 ESTIMATORS: dict[type, tuple[Any, Any]] = {

@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxcount.loops.compiling import helper, loop, separate, signed
 from jaxcount.loops.draws import branch, log_gamma, uniform
+from jaxcount.loops.missing_measurements import draw_gaps, gaps_of, integrate_gaps
 from jaxcount.loops.special_functions import exp, log, maximum, total
 from jaxcount.loops.vectors import WIDTH, full, lane, lane_sum, load, store, where
 
@@ -26,7 +27,11 @@ ROWS_AT_ONCE = 4
 
 
 class Steps(NamedTuple):
-    """The values of all steps in CSR form, and two flags for each step."""
+    """The values of all steps in CSR form, and two flags for each step.
+
+    The last two arrays are for Gaussians, whose observed steps list every feature. Each has an
+    entry for each value, or is empty where it does not apply.
+    """
 
     edges: np.ndarray
     columns: np.ndarray
@@ -34,6 +39,8 @@ class Steps(NamedTuple):
     observed: np.ndarray
     starts: np.ndarray
     has_pairs: np.ndarray  # one flag
+    rounding: np.ndarray  # the variance of the rounding error, which adds to the value's square
+    missing: np.ndarray  # whether the value is missing, in which case it is stored as 0
 
 
 class Tables(NamedTuple):
@@ -64,6 +71,8 @@ def _statistics(steps: Steps, t: int, rows: np.ndarray, weights: np.ndarray) -> 
         for j in range(i + 1):
             rows[count], weights[count] = count, weights[i + 1] * weights[j + 1]
             count += 1
+        if len(steps.rounding):
+            weights[count - 1] += steps.rounding[first + i]
     return count
 
 
@@ -112,6 +121,10 @@ def _filter(
         return 0.0
     line, count = tables.line, _statistics(steps, t, tables.rows, tables.weights)
     _combine(tables, tables.natural, count, line, 0)
+    if len(steps.missing):
+        gaps = gaps_of(steps.values, steps.missing, steps.edges[t], steps.edges[t + 1], tables.rows)
+        for k in range(tables.size if gaps.count else 0):
+            line[k] += integrate_gaps(gaps, tables.natural, k, tables.width, tables.weights)
     tops, sums = load(line, 0), full(0.0)
     for k in range(WIDTH, tables.width, WIDTH):
         tops = maximum(tops, load(line, k))
@@ -211,6 +224,44 @@ def tally(
 fill_tallies = loop(tally)
 
 
+@helper
+def completed_tallies_operation(
+    seed: np.ndarray,
+    path: np.ndarray,
+    natural: np.ndarray,
+    edges: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    observed: np.ndarray,
+    starts: np.ndarray,
+    has_pairs: np.ndarray,
+    rounding: np.ndarray,
+    missing: np.ndarray,
+    counts: np.ndarray,
+    sums: np.ndarray,
+    completed: np.ndarray,
+    rows: np.ndarray,
+    weights: np.ndarray,
+) -> None:
+    """Draw the missing measurements given the path, and tally it with them.
+
+    ``rows`` and ``weights`` are scratch space, with an entry for each statistic.
+    """
+    num_statistics = len(rows)
+    for entry in range(len(values)):
+        completed[entry] = values[entry]
+    for t in range(len(path)):
+        if path[t] >= 0:
+            gaps = gaps_of(values, missing, edges[t], edges[t + 1], rows)
+            integrate_gaps(gaps, natural, signed(path[t]) * num_statistics, signed(1), weights)
+            draw_gaps(seed[0], gaps, weights, completed)
+    steps = Steps(edges, columns, completed, observed, starts, has_pairs, rounding, missing)
+    tally(steps, path, len(natural) // num_statistics, rows, weights, counts, sums)
+
+
+fill_completed_tallies = loop(completed_tallies_operation)
+
+
 @separate
 def _draw_dirichlet(seed: np.uint64, shapes: np.ndarray, out: np.ndarray) -> None:
     """A small shape's gamma draw has a factor u^(1/shape). Where that is negligible, it is all."""
@@ -290,6 +341,8 @@ def draw_path_operation(
     observed: np.ndarray,
     starts: np.ndarray,
     has_pairs: np.ndarray,
+    rounding: np.ndarray,
+    missing: np.ndarray,
     path: np.ndarray,
     counts: np.ndarray,
     sums: np.ndarray,
@@ -310,7 +363,7 @@ def draw_path_operation(
     and sampled backward given the states on either side, so memory does not grow with the steps.
     The blocks shift at random. The results after ``sums`` are scratch space.
     """
-    steps = Steps(edges, columns, values, observed, starts, has_pairs)
+    steps = Steps(edges, columns, values, observed, starts, has_pairs, rounding, missing)
     num_steps, block = sizes[0], sizes[1]
     size = _draw_reachable(seed[0], shapes, probabilities, atoms, places)
     width = (size + WIDTH - 1) // WIDTH * WIDTH

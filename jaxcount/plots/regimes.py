@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from jaxcount.extras import require
 from jaxcount.plots.canvas import OBSERVED, axes, whole_ticks
-from jaxcount.sequences.observations import numeric_sequences
+from jaxcount.sequences.observations import numeric_sequences, times_in
 
 _MOST_SHOWN, _MOST_LINES = 4_000, 4
 _MOST_NUMBERED = 10
@@ -17,24 +18,27 @@ def states(model: Any, X: Any = None, *, ax: Any = None) -> Any:
     """The training steps, coloured by state, and paler where that is uncertain.
 
     Given the training ``X``, its values are drawn too or, if there are many features, their mean.
-    The index of a Series or DataFrame names the steps. Only the first 4,000 steps are shown.
+    The index of a Series or DataFrame names the steps, and any times in it give their order. Only
+    the first 4,000 steps are shown.
     """
-    ax, labels = axes(ax), model.states_[:_MOST_SHOWN]
+    ax = axes(ax)
+    rows = _in_order(model, X)[:_MOST_SHOWN]
+    labels = model.states_[rows]
     palette = np.array(require("matplotlib", extra="plots").colormaps["tab10"].colors)
-    strengths = 0.55 * (1 - model.uncertainty_[: len(labels)])
+    strengths = 0.55 * (1 - model.uncertainty_[rows])
     band = np.column_stack([palette[labels % len(palette)], strengths])[None]
     if X is None or model.symbols_ is not None:
         ax.step(range(len(labels)), labels, where="mid", color=OBSERVED, linewidth=0.7)
         ax.set(ylabel="state")
         whole_ticks(ax.yaxis)
     else:
-        _draw_values(model, X, ax)
+        _draw_values(model, X, rows, ax)
     extent = -0.5, len(labels) - 0.5, *ax.get_ylim()
     ax.imshow(band, extent=extent, aspect="auto", interpolation="nearest", zorder=0)
     whole_ticks(ax.xaxis)
     if isinstance(X, pd.Series | pd.DataFrame):
         ticks = [int(x) for x in ax.get_xticks() if 0 <= x < len(labels)]
-        names = [str(x).removesuffix(" 00:00:00") for x in X.index[ticks]]
+        names = [str(x).removesuffix(" 00:00:00") for x in X.index[rows[ticks]]]
         slant = {"rotation": 30, "ha": "right"} if max(map(len, names)) > 6 else {}
         ax.set_xticks(ticks, names, parse_math=False, **slant)
     shown = "" if len(labels) == len(model.states_) else f", the first {len(labels):,}"
@@ -46,13 +50,26 @@ def states(model: Any, X: Any = None, *, ax: Any = None) -> Any:
     return ax
 
 
-def _draw_values(model: Any, X: Any, ax: Any) -> None:
-    values, observed, *_ = numeric_sequences(X, None)
-    if values.shape != (len(model.states_), model.n_features_in_):
+def _in_order(model: Any, X: Any) -> np.ndarray:
+    """The rows by time. Times that repeat belong to several sequences, which stay as they are."""
+    rows = np.arange(len(model.states_))
+    if not isinstance(X, pd.Series | pd.DataFrame) or len(X) != len(rows) or not X.index.is_unique:
+        return rows
+    times = times_in(X.index, rows == 0)
+    return rows if times is None or not times.is_unique else times.argsort()
+
+
+def _draw_values(model: Any, X: Any, rows: np.ndarray, ax: Any) -> None:
+    sequences = numeric_sequences(X, None)
+    if sequences.values.shape != (len(model.states_), model.n_features_in_):
         raise ValueError(f"X must hold the {len(model.states_):,} steps that were fitted.")
-    values, is_wide = values[:_MOST_SHOWN], values.shape[1] > _MOST_LINES
-    lines = values.mean(1)[:, None] if is_wide else values @ np.eye(values.shape[1])
-    ax.plot(np.where(observed[: len(lines), None], lines, np.nan), color=OBSERVED, linewidth=0.8)
+    values = sequences.values[rows]
+    if sequences.gaps is not None:
+        values = np.ma.array(values, mask=sequences.gaps[rows])
+    is_wide = values.shape[1] > _MOST_LINES
+    lines = values.mean(1)[:, None] if is_wide else values
+    lines = lines.toarray() if sparse.issparse(lines) else np.ma.filled(lines, np.nan)
+    ax.plot(np.where(sequences.observed[rows, None], lines, np.nan), color=OBSERVED, linewidth=0.8)
     ax.set(ylabel="mean over features" if is_wide else "value")
 
 

@@ -21,6 +21,7 @@ from jaxcount.numerics import splitmix
 from jaxcount.numerics.devices import namespace
 from jaxcount.numerics.variates import normal
 from jaxcount.sequences.observations import Sequences
+from jaxcount.sequences.rounding import EXAGGERATION, rounding_variances
 
 _MOST_MEASUREMENTS, _FARTHEST = 64, 1e6
 _LARGEST_COUNT = 10**12
@@ -38,9 +39,16 @@ def _log_gamma(x: Any) -> Any:
 
 
 def _steps(matrix: sparse.csr_array, sequences: Sequences, *, has_pairs: bool = False) -> Steps:
-    arrays = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32)
-    flags = (x.astype(np.uint8) for x in (sequences.observed, sequences.starts, np.r_[has_pairs]))
-    return Steps(*arrays, matrix.data.astype(float), *flags)
+    return Steps(
+        edges=matrix.indptr.astype(np.int64),
+        columns=matrix.indices.astype(np.int32),
+        values=matrix.data.astype(float),
+        observed=sequences.observed.astype(np.uint8),
+        starts=sequences.starts.astype(np.uint8),
+        has_pairs=np.array([has_pairs], np.uint8),
+        rounding=np.zeros(0),
+        missing=np.zeros(0, np.uint8),
+    )
 
 
 @dataclass(frozen=True)
@@ -53,8 +61,7 @@ class Emission(ABC):
     def __init_subclass__(cls) -> None:
         jax.tree_util.register_pytree_node(cls, lambda x: ([x.base], None), lambda _, x: cls(*x))
 
-    @property
-    def num_statistics(self) -> int:
+    def num_statistics(self, steps: Steps) -> int:
         return 1 + self.base.shape[-1]
 
     @property
@@ -68,6 +75,14 @@ class Emission(ABC):
     @abstractmethod
     def steps(self, sequences: Sequences) -> Steps:
         """Check the values, and lay them out for the loops."""
+
+    def training_steps(self, sequences: Sequences) -> Steps:
+        """The steps that the sampler learns from."""
+        return self.steps(sequences)
+
+    def kept_sums(self, sums: np.ndarray, steps: Steps, path: np.ndarray) -> np.ndarray:
+        """The sums of a kept draw, from those with which the sampler works."""
+        return sums
 
     def log_constant(self, steps: Steps) -> float:
         """The part of the log likelihood of all steps that no parameter changes."""
@@ -94,9 +109,17 @@ class Emission(ABC):
 
 
 class Poisson(Emission):
-    """A feature's rates have a gamma prior, with its overall mean and a shape of its own."""
+    """A feature's rates have a gamma prior, with its overall mean and a shape of its own.
+
+    If any step lacks only some counts, there is one more statistic for each feature: whether it is
+    missing. Its natural parameter gives back the rate that the constant term took.
+    """
 
     name = "poisson"
+
+    def num_statistics(self, steps: Steps) -> int:
+        size = len(self.base)
+        return 1 + (2 * size if steps.columns.max(initial=0) >= size else size)
 
     @property
     def first_hyper(self) -> np.ndarray:
@@ -107,7 +130,7 @@ class Poisson(Emission):
         try:
             matrix = checked_matrix(sequences.values, column_names=sequences.names)
         except ValueError as error:
-            advice = "For a missing step, write NaN. For measurements, use emission='gaussian'."
+            advice = "For a missing value, write NaN. For measurements, use emission='gaussian'."
             raise ValueError(f"{str(error).partition(' Counts must')[0]} {advice}") from None
         if (total := matrix.data.sum()) > _LARGEST_COUNT:
             raise ValueError(
@@ -118,17 +141,23 @@ class Poisson(Emission):
 
     @classmethod
     def for_training(cls, sequences: Sequences) -> Self:
-        return cls((cls._matrix(sequences).sum(0) + 0.5) / sequences.observed.sum())
+        return cls((cls._matrix(sequences).sum(0) + 0.5) / sequences.num_values())
 
     def steps(self, sequences: Sequences) -> Steps:
-        return _steps(self._matrix(sequences), sequences)
+        matrix = self._matrix(sequences)
+        if sequences.gaps is not None:
+            matrix = sparse.hstack([matrix, sparse.csr_array(sequences.gaps)], "csr")
+        return _steps(matrix, sequences)
 
     def log_constant(self, steps: Steps) -> float:
         return -special.gammaln(steps.values + 1).sum()
 
     def _posterior(self, sums: Any, hyper: Any) -> tuple[Any, Any]:
         shape = namespace(hyper).exp(hyper.T)
-        return shape + sums[:, 1:], shape / self.base + sums[:, :1]
+        totals = sums[:, 1 : 1 + len(self.base)]
+        num_missing = sums[:, 1 + len(self.base) :]
+        num_values = sums[:, :1] - num_missing if num_missing.shape[1] else sums[:, :1]
+        return shape + totals, shape / self.base + num_values
 
     def log_marginals(self, sums: Any, hyper: Any) -> Any:
         xp = namespace(hyper)
@@ -139,13 +168,14 @@ class Poisson(Emission):
     def draw_natural(self, seed: Array, sums: Array, hyper: Array) -> Array:
         shapes, rates = self._posterior(sums, hyper)
         logs = splitmix.log_gammas(seed, shapes)[0] - jnp.log(rates)
-        return jnp.hstack([-jnp.exp(logs).sum(1, keepdims=True), logs])
+        means = jnp.exp(logs)
+        return jnp.hstack([-means.sum(1, keepdims=True), logs, means])[:, : sums.shape[1]]
 
     def moments(self, sums: np.ndarray, hyper: np.ndarray) -> Moments:
         return Moments(np.divide(*self._posterior(sums, hyper)))
 
     def natural(self, moments: Moments) -> np.ndarray:
-        return np.column_stack([-moments.means.sum(1), np.log(moments.means)])
+        return np.column_stack([-moments.means.sum(1), np.log(moments.means), moments.means])
 
     def emit(self, rng: np.random.Generator, moments: Moments, states: np.ndarray) -> np.ndarray:
         return rng.poisson(moments.means[states])
@@ -192,11 +222,21 @@ class Categorical(Emission):
         return codes
 
 
+def _are_collinear(values: np.ndarray) -> bool:
+    """Whether these steps are enough to show that a column is a linear function of the others."""
+    if len(values) <= values.shape[1] or not np.ptp(values, axis=0).all():
+        return False
+    return bool(np.linalg.eigvalsh(np.atleast_2d(np.corrcoef(values.T)))[0] < 1e-10)
+
+
 class Gaussian(Emission):
     """A normal-inverse-Wishart prior, whose scale and whose strength on the mean are inferred.
 
     ``base`` holds each feature's median and its usual change from one step to the next, by which
     the values are standardised. The prior has two more degrees of freedom than features.
+
+    In training, a rounded value counts by its mean log density over the values that it may stand
+    for. So no state's variance can fall below that of the rounding error.
     """
 
     name = "gaussian"
@@ -205,8 +245,7 @@ class Gaussian(Emission):
     def _size(self) -> int:
         return self.base.shape[1]
 
-    @property
-    def num_statistics(self) -> int:
+    def num_statistics(self, steps: Steps) -> int:
         return (self._size + 1) * (self._size + 2) // 2
 
     @property
@@ -215,6 +254,7 @@ class Gaussian(Emission):
 
     @staticmethod
     def _observed(sequences: Sequences) -> np.ndarray:
+        """The steps that have values, with NaN for any that they lack."""
         values = sequences.values
         if values.shape[1] > _MOST_MEASUREMENTS:
             raise ValueError(
@@ -224,21 +264,24 @@ class Gaussian(Emission):
         values = np.asarray(values.toarray() if sparse.issparse(values) else values, float)
         if not (finite := np.isfinite(values).all(1)).all():
             raise ValueError(f"Step {finite.argmin()} has an infinite value.")
+        if sequences.gaps is not None:
+            values = np.where(sequences.gaps, np.nan, values)
         return values[sequences.observed]
 
     @classmethod
     def for_training(cls, sequences: Sequences) -> Self:
         values = cls._observed(sequences)
-        changes = [x[x > 0] for x in np.abs(np.diff(values, axis=0)).T]
-        if (sizes := np.array(list(map(len, changes)))).min() == 0:
-            names = range(len(sizes)) if sequences.names is None else sequences.names.tolist()
+        features = [x[~np.isnan(x)] for x in values.T]
+        changes = [x[x > 0] for x in (np.abs(np.diff(feature)) for feature in features)]
+        sizes = np.array(list(map(len, changes)))
+        if sizes.min() == 0:
             raise ValueError(
-                f"Column {names[sizes.argmin()]!r} never changes, so it has no Gaussian density."
+                f"Column {sequences.name(sizes.argmin())!r} never changes, so it has no Gaussian "
+                "density. Leave it out."
             )
-        emission = cls(np.array([np.median(values, 0), list(map(np.median, changes))]))
+        emission = cls(np.array([list(map(np.median, x)) for x in (features, changes)]))
         standard = emission._standardised(sequences)
-        correlations = np.atleast_2d(np.corrcoef(standard.T))
-        if len(values) > len(sizes) and np.linalg.eigvalsh(correlations)[0] < 1e-10:
+        if _are_collinear(standard[~np.isnan(standard).any(1)]):
             raise ValueError("A column is a linear function of the others. Leave one out.")
         return emission
 
@@ -256,12 +299,36 @@ class Gaussian(Emission):
     def steps(self, sequences: Sequences) -> Steps:
         values, size = self._standardised(sequences), self._size
         edges = size * np.cumulative_sum(sequences.observed, include_initial=True)
-        arrays = values.ravel(), np.tile(np.arange(size), len(values)), edges
+        arrays = np.nan_to_num(values).ravel(), np.tile(np.arange(size), len(values)), edges
         matrix = sparse.csr_array(arrays, (len(edges) - 1, size))
-        return _steps(matrix, sequences, has_pairs=True)
+        steps = _steps(matrix, sequences, has_pairs=True)
+        if sequences.gaps is None:
+            return steps
+        return steps._replace(missing=np.isnan(values).ravel().astype(np.uint8))
+
+    def training_steps(self, sequences: Sequences) -> Steps:
+        steps = self.steps(sequences)
+        values = self._standardised(sequences)
+        variances = np.zeros(values.shape)
+        for feature, variance in zip(values.T, variances.T, strict=True):
+            present = ~np.isnan(feature)
+            variance[present] = rounding_variances(feature[present])
+        # They are kept even if all are 0, so that one compiled program serves any data.
+        return steps._replace(rounding=variances.ravel())
+
+    def kept_sums(self, sums: np.ndarray, steps: Steps, path: np.ndarray) -> np.ndarray:
+        """A fitted state has the true variance of the rounding error, with no exaggeration."""
+        states = path[steps.observed > 0]
+        rows, columns = np.tril_indices(self._size)
+        squares = 1 + self._size + np.flatnonzero(rows == columns)
+        sums = sums.copy()
+        for square, added in zip(squares, steps.rounding.reshape(-1, self._size).T, strict=True):
+            sums[:, square] -= np.bincount(states, added, len(sums)) * (1 - 1 / EXAGGERATION)
+        return sums
 
     def log_constant(self, steps: Steps) -> float:
-        return -int(steps.observed.sum()) * np.log(np.sqrt(2 * np.pi) * self.base[1]).sum()
+        num_values = int(steps.observed.sum()) - steps.missing.reshape(-1, self._size).sum(0, int)
+        return -num_values @ np.log(np.sqrt(2 * np.pi) * self.base[1])
 
     def _posterior(self, sums: Any, hyper: Any) -> tuple[Any, Any, Any, Any]:
         """The strength, the degrees of freedom, the mean and the scale matrix."""

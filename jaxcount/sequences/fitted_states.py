@@ -24,29 +24,35 @@ def _vote(labels: np.ndarray, size: int, path: np.ndarray) -> np.ndarray:
     return overlaps.reshape(-1, size).argmax(1)
 
 
-def summarise_paths(paths: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
-    """Each step's state, the share of draws against it, and the label of each draw's states.
+def summarise_paths(
+    paths: list[np.ndarray], rows: np.ndarray | slice
+) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
+    """Each row's state, the share of draws against it, and the label of each draw's states.
 
-    The states of every draw vote for those of the most central one. A state that wins no step is
-    dropped, and the vote is held again. The most common state comes first.
+    ``rows`` picks the steps that were given. The states of every draw vote for those of the most
+    central one. A state that wins no row is dropped, and the vote is held again. The most common
+    state comes first.
     """
-    num_steps = len(paths[0])
-    stride, steps = -(-num_steps // _STEPS_TO_COMPARE), np.arange(num_steps)
+    steps = np.arange(len(paths[0]))
+    given = np.sort(steps[rows])
+    compared = given[:: -(-len(given) // _STEPS_TO_COMPARE)]
     # Where draws differ much, the coarsest would be the most central, so the extremes stand aside.
-    ranked = sorted(paths, key=lambda path: entr(np.bincount(path[::stride])).sum())
+    ranked = sorted(paths, key=lambda path: entr(np.bincount(path[compared])).sum())
     typical = ranked[len(paths) // 4 : len(paths) - len(paths) // 4]
-    labels = typical[central(np.array([path[::stride] for path in typical]))]
+    labels = typical[central(np.array([path[compared] for path in typical]))]
     while True:
         size = int(labels.max()) + 1
         mappings = [_vote(labels, size, path) for path in paths]
-        votes = np.zeros((num_steps, size), np.min_scalar_type(len(paths)))
+        votes = np.zeros((len(steps), size), np.min_scalar_type(len(paths)))
         for mapping, path in zip(mappings, paths, strict=True):
             votes.reshape(-1)[steps * size + mapping[path]] += 1
         labels = votes.argmax(1)
-        if (winners := np.bincount(labels, minlength=size) > 0).all():
-            order = by_size(labels)
-            return order[labels], 1 - votes.max(1) / len(paths), [order[x] for x in mappings]
-        labels = (np.cumsum(winners) - 1)[labels]
+        winners = np.bincount(labels[given], minlength=size) > 0
+        if winners.all():
+            order = by_size(labels[given])
+            against = 1 - votes.max(1)[rows] / len(paths)
+            return order[labels[rows]], against, [order[x] for x in mappings]
+        labels = votes[:, winners].argmax(1)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,8 @@
 
 With T atoms, rₖ ~ Gamma(γ/T, c) and πⱼ ~ Dirichlet(r + κδⱼ). A sequence's first state has one more
 row, the last, with no κ. The transitions and the emissions' parameters are summed out of every
-update but that of the path, so the state holds only their tallies.
+update but that of the path, so the state holds only their tallies. Missing measurements are
+integrated out of the path's update, and are then drawn afresh for the tallies.
 """
 
 from dataclasses import dataclass
@@ -15,7 +16,12 @@ from jax import Array, ShapeDtypeStruct
 
 from jaxcount.counts.padding import bucket, pad, round_up
 from jaxcount.loops import bridge
-from jaxcount.loops.hidden_paths import ROWS_AT_ONCE, Steps, draw_path_operation
+from jaxcount.loops.hidden_paths import (
+    ROWS_AT_ONCE,
+    Steps,
+    completed_tallies_operation,
+    draw_path_operation,
+)
 from jaxcount.loops.sticky_parameters import sticky_parameters_operation
 from jaxcount.loops.vectors import WIDTH
 from jaxcount.numerics import splitmix
@@ -27,6 +33,9 @@ HYPER_SPREAD, HYPER_LIMIT = 2.0, 14.0
 
 _LEAST_STEP, _MOST_STEP = 0.05, 3.0
 _FEWEST_STEPS = 2**12
+
+Buffers = dict[str, tuple[tuple[int, ...], type]]
+"""The shape and type of each result of a compiled loop, in the order of its arguments."""
 
 
 class Parameters(NamedTuple):
@@ -49,7 +58,8 @@ class PaddedSteps(NamedTuple):
     @classmethod
     def of(cls, steps: Steps) -> "PaddedSteps":
         length, size = (bucket(len(x), _FEWEST_STEPS) for x in (steps.observed, steps.values))
-        lengths = length + 1, size, size, length, length, 1
+        optional = [size if len(x) else 0 for x in (steps.rounding, steps.missing)]
+        lengths = length + 1, size, size, length, length, 1, *optional
         return from_numpy(cls)(Steps(*map(pad, steps, lengths)), np.int64(len(steps.observed)))
 
 
@@ -69,6 +79,24 @@ def _hyper(seed: Array, old: Array, sums: Array, emission: Emission) -> Array:
     return jnp.where((jnp.log(coin[:, 0]) < there - here)[:, None], moved, old)
 
 
+def _shapes(buffers: Buffers) -> list[ShapeDtypeStruct]:
+    return [ShapeDtypeStruct(*buffer) for buffer in buffers.values()]
+
+
+def completed_tallies(seed: Array, path: Array, natural: Array, steps: Steps) -> list[Array]:
+    """A path's transition counts and sums, with a new draw of the missing measurements."""
+    size, num_statistics = natural.shape
+    buffers: Buffers = {
+        "counts": ((size + 1, size), float),
+        "sums": (natural.shape, float),
+        "completed": (steps.values.shape, float),
+        "rows": ((num_statistics,), np.int64),
+        "weights": ((num_statistics,), float),
+    }
+    arguments = seed, path, natural, *steps
+    return bridge.call(completed_tallies_operation, arguments, _shapes(buffers))[:2]
+
+
 @dataclass(frozen=True)
 class StickyGibbs:
     """A path of up to ``block`` steps is drawn whole, and a longer one in blocks of that length."""
@@ -82,21 +110,24 @@ class StickyGibbs:
         """A new path, its transition counts and its sums."""
         size, num_statistics = natural.shape
         width, listed = round_up(size, WIDTH), max(size, num_statistics) + ROWS_AT_ONCE
-        results = [
-            (old.shape, np.int32),
-            (shapes.shape, float),
-            (natural.shape, float),
-            *[((size,), np.int32)] * 2,
-            (shapes.shape, float),
-            *[((rows, width), float) for rows in (size + 1, size, num_statistics)],
-            ((listed,), np.int64),
-            *[(shape, float) for shape in ((listed,), (width,), (self.block, width))],
-        ]
+        buffers: Buffers = {
+            "path": (old.shape, np.int32),
+            "counts": (shapes.shape, float),
+            "sums": (natural.shape, float),
+            "atoms": ((size,), np.int32),
+            "places": ((size,), np.int32),
+            "probabilities": (shapes.shape, float),
+            "transitions": ((size + 1, width), float),
+            "transposed": ((size, width), float),
+            "packed": ((num_statistics, width), float),
+            "rows": ((listed,), np.int64),
+            "weights": ((listed,), float),
+            "line": ((width,), float),
+            "filtered": ((self.block, width), float),
+        }
         sizes = jnp.array([layout.num_steps, self.block])
         arguments = seed, sizes, old, shapes, natural, *layout.steps
-        return bridge.call(draw_path_operation, arguments, [ShapeDtypeStruct(*x) for x in results])[
-            :3
-        ]
+        return bridge.call(draw_path_operation, arguments, _shapes(buffers))[:3]
 
     def step(
         self, seed: Array, state: StickyState, layout: PaddedSteps, emission: Emission
@@ -109,5 +140,7 @@ class StickyGibbs:
         draw = Parameters(scalars, weights, _hyper(seeds[1], draw.hyper, sums, emission))
         shapes = weights[None] + scalars[2] * jnp.eye(size + 1, size) + counts
         natural = emission.draw_natural(seeds[2], sums, draw.hyper)
-        tallied = self.draw_path(seeds[3], path, shapes, natural, layout)
-        return StickyState(draw, *tallied), draw
+        path, counts, sums = self.draw_path(seeds[3], path, shapes, natural, layout)
+        if len(layout.steps.missing):
+            counts, sums = completed_tallies(splitmix.branch(seed, 4), path, natural, layout.steps)
+        return StickyState(draw, path, counts, sums), draw

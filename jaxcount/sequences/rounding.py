@@ -1,0 +1,87 @@
+"""The resolution of measurements, as their ties show it.
+
+A Gaussian state that holds only equal values has a variance near zero and an unbounded density, so
+rounded data would get a state for each value. A rounded value really stands for an interval.
+"""
+
+import numpy as np
+
+EXAGGERATION = 2.4
+"""A width w gives a rounding error of variance w²/12. The sampler uses this many times as much.
+
+Otherwise a state for one value costs so little that skewed values, such as the logarithms of small
+counts, still split. With much more, weak states are lost. It was chosen on simulations.
+"""
+_SAME_VALUE = 1e-5  # in typical step sizes, which covers the error of arithmetic on rounded values
+_MOST_WIDENING = 2.5  # from one value to the next, as for the square roots of counts
+_HEAP, _FEWEST_HEAPS = 2, 4
+
+
+def _reach(levels: np.ndarray, visits: np.ndarray) -> np.ndarray:
+    """For each level, the nearest one within whose distance lie half as many visits.
+
+    On a grid that is its neighbour. A few stray values between the two, such as interpolated ones,
+    do not change that.
+    """
+    # Ends that are infinitely far away spare the checks of bounds.
+    padded = np.concatenate([[-np.inf], levels, [np.inf]])
+    below = np.arange(len(levels))
+    above = below + 2
+    wanted = visits / 2
+    reached = np.empty_like(below)
+    active = np.arange(len(levels))
+    while len(active):
+        here = levels[active]
+        goes_down = here - padded[below[active]] <= padded[above[active]] - here
+        reached[active] = np.where(goes_down, below[active], above[active]) - 1
+        below[active] -= goes_down
+        above[active] += ~goes_down
+        wanted[active] -= visits[reached[active]]
+        active = active[wanted[active] > 0]
+    return reached
+
+
+def _coarser_grid(levels: np.ndarray, visits: np.ndarray) -> np.ndarray:
+    """For each level, the spacing of the heaps if it is one of them, and otherwise 0.
+
+    Where only some values were rounded, they form evenly spaced heaps among the others.
+    """
+    around = np.pad(visits, 1, constant_values=1)
+    is_heap = visits > _HEAP * np.maximum(around[:-2], around[2:])
+    spacings = np.diff(levels[is_heap])
+    if len(spacings) < _FEWEST_HEAPS - 1:
+        return np.zeros(len(levels))
+    spacing = np.quantile(spacings, 0.5, method="lower")
+    is_even = np.isclose(spacings, spacing, rtol=0, atol=_SAME_VALUE)
+    # Chance makes a few heaps on a fine grid, but they hold few of the visits.
+    is_grid = is_even.mean() > 0.5 and 4 * visits[is_heap].sum() > visits.sum()
+    return np.where(is_heap & is_grid, spacing, 0.0)
+
+
+def _resolutions(values: np.ndarray) -> np.ndarray:
+    """The width of the interval that each value of one standardised feature stands for.
+
+    It is 0 if no value repeats. It may differ between values, as for the logarithms of counts.
+    """
+    distinct, codes = np.unique(values, return_inverse=True)
+    is_new = np.diff(distinct, prepend=-np.inf) > _SAME_VALUE
+    levels = distinct[is_new]
+    if len(distinct) == len(values) or len(levels) == 1:
+        return np.zeros(len(values))
+    codes = (np.cumsum(is_new) - 1)[codes]
+
+    # A constant stretch is one visit, since its length says nothing about the resolution.
+    visits = np.bincount(codes[np.diff(codes, prepend=-1) != 0])
+    reached = _reach(levels, visits)
+    widths = np.abs(levels[reached] - levels)
+
+    # A value that lies far from all others, like that of a stuck sensor, is no coarser for it.
+    widths = np.minimum(widths, _MOST_WIDENING * widths[reached])
+    widths = np.maximum(widths, _coarser_grid(levels, visits))
+    is_tied = np.bincount(codes) > 1
+    return np.where(is_tied, widths, widths[is_tied].min())[codes]
+
+
+def rounding_variances(values: np.ndarray) -> np.ndarray:
+    """What the sampler adds to the square of each value of one standardised feature."""
+    return _resolutions(values) ** 2 / 12 * EXAGGERATION
