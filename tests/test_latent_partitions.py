@@ -40,12 +40,11 @@ CONJUGATE = {"log_marginal": log_marginal}
 EXPLICIT = {"log_likelihood": log_likelihood, "parameters": dist.Normal(0.0, 2.0)}
 
 
-def posterior(prior, capacity=5):
+def posterior(prior):
     evidence = [
         stats.multivariate_normal.logpdf(X, cov=np.eye(5) + 4 * np.equal.outer(z, z)) for z in ALL
     ]
-    fits = np.max(ALL, 1) < capacity
-    return softmax(np.where(fits, prior.log_prob(np.array(ALL)) + np.array(evidence), -np.inf))
+    return softmax(prior.log_prob(np.array(ALL)) + np.array(evidence))
 
 
 def frequencies(labels):
@@ -105,12 +104,64 @@ def test_wrong_terms_are_noticed(monkeypatch):
         assert chi_square_p_value(frequencies(labels), posterior(prior), CHAINS) < FALSE_ALARM
 
 
+def in_a_loop(kernel, num_steps):
+    keys = jax.random.split(KEY, num_steps + 1)
+    state = kernel.init(keys[0], np.zeros(kernel._size, int))
+    draws = []
+    for key in keys[1:]:
+        state, draw = kernel.step(key, state)
+        draws.append(draw)
+    return state, draws
+
+
 @pytest.mark.slow
-def test_a_full_kernel_warns_and_samples_the_partitions_that_fit():
+def test_a_kernel_that_grows_makes_the_draws_of_one_without_a_limit():
+    prior = PRIORS["uniform"](5)
+    grown, ample = (
+        in_a_loop(jc.PartitionGibbs(prior, X, max_clusters=most, **CONJUGATE), 200)[1]
+        for most in (3, 5)
+    )
+    assert {int(draw["num_clusters"]) for draw in grown} >= {2, 3, 4}
+    assert [x["labels"].tolist() for x in grown] == [x["labels"].tolist() for x in ample]
+
+
+@pytest.mark.slow
+def test_the_default_kernel_finds_a_hundred_clusters_or_raises():
+    def narrow(size, total):
+        return (total**2 / (size + 1e-8) - jnp.log1p(1e8 * size)) / 2
+
+    truth = np.arange(300) % 100
+    data = 100.0 * truth + np.random.default_rng(0).normal(0, 0.1, 300)
+    kernel = jc.PartitionGibbs(jc.ChineseRestaurantProcess(1.0, 300), data, log_marginal=narrow)
+    state, draws = in_a_loop(kernel, 20)
+    np.testing.assert_array_equal(state.labels, truth)
+    assert kernel.log_likelihood(state.labels) == pytest.approx(draws[-1]["log_likelihood"])
+    assert kernel.update_labels(KEY, np.zeros(300, int)).max() > 63
+    for function, start in (
+        (lambda x: kernel.step(KEY, x), kernel.init(KEY)),
+        (kernel.log_likelihood, state.labels),
+    ):
+        with pytest.raises(jax.errors.JaxRuntimeError, match="more than max_clusters=64 clusters"):
+            jax.block_until_ready(jax.jit(function)(start))
+
+
+@pytest.mark.slow
+def test_parameters_grow_with_the_capacity_and_the_posterior_holds():
     prior = PRIORS["dirichlet"](5)
-    with pytest.warns(RuntimeWarning, match="All 3 clusters are in use"):
-        labels = np.array(last_labels(jc.PartitionGibbs(prior, X, max_clusters=3, **CONJUGATE)))
-    assert_frequencies(frequencies(labels), posterior(prior, 3), CHAINS)
+    kernel = jc.PartitionGibbs(prior, X, max_clusters=3, **EXPLICIT)
+    state, draws = in_a_loop(kernel, 3_000)
+    assert state.parameters.shape == (5,)
+    found = np.eye(5)[[int(draw["num_clusters"]) - 1 for draw in draws[100:]]]
+    expected = np.bincount(np.max(ALL, 1), posterior(prior))
+    assert chain_z_scores(found[None, :, :4], expected[:4]).max() < Z_LIMIT
+
+
+@pytest.mark.slow
+def test_a_labelled_prior_that_is_full_raises():
+    prior = PRIORS["dirichlet"](5).labelled(2)
+    kernel = jc.PartitionGibbs(prior, X, log_likelihood=log_likelihood)
+    with pytest.raises(ValueError, match=r"prior\.labelled a larger max_clusters"):
+        kernel.update_labels(KEY, np.array([0, 1, 0, 1, 1]), np.array([-1.0, 2.0]))
 
 
 @pytest.mark.slow

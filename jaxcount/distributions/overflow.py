@@ -1,6 +1,7 @@
 """Reporting draws that do not fit, both outside and inside ``jit``."""
 
 import warnings
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -9,24 +10,38 @@ from jax import Array, lax
 from jaxcount.counts.validation import FAILED_DRAW, MAX_COUNT, is_traced
 
 
-def warn_if(failed: Array, message: str) -> None:
-    """Warn from compiled code, which reaches the host only when something has failed."""
+def _call_if(failed: Array, function: Callable[[], None]) -> None:
+    """Call a function from compiled code, which reaches the host only when something has failed."""
 
     @jax.custom_batching.custom_vmap
-    def warn(flag: Array) -> Array:
-        def emit() -> None:
-            warnings.warn(message, RuntimeWarning, stacklevel=1)
-
-        lax.cond(flag, lambda: jax.debug.callback(emit), lambda: None)
+    def call(flag: Array) -> Array:
+        lax.cond(flag, lambda: jax.debug.callback(function), lambda: None)
         return flag
 
-    @warn.def_vmap
-    def warn_once(size: int, batched: list[bool], flags: Array) -> tuple[Array, bool]:
+    @call.def_vmap
+    def call_once(size: int, batched: list[bool], flags: Array) -> tuple[Array, bool]:
         # A plain vmap would run both branches, and the callback once for each element.
-        warn(flags.any())
+        call(flags.any())
         return flags, batched[0]
 
-    warn(failed.any())
+    call(failed.any())
+
+
+def warn_if(failed: Array, message: str) -> None:
+    """Warn from compiled code."""
+    _call_if(failed, lambda: warnings.warn(message, RuntimeWarning, stacklevel=1))
+
+
+def raise_if(failed: Array, message: str) -> None:
+    """Raise a ValueError. From compiled code, JAX passes it on as a ``JaxRuntimeError``."""
+
+    def refuse() -> None:
+        raise ValueError(message)
+
+    if is_traced(failed):
+        _call_if(failed, refuse)
+    elif failed.any():
+        refuse()
 
 
 def saturate(draws: Array) -> Array:

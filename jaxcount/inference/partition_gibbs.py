@@ -14,13 +14,13 @@ from numpyro.distributions import Distribution, biject_to
 
 from jaxcount.arguments import whole_number
 from jaxcount.counts.validation import is_traced
-from jaxcount.distributions.overflow import warn_if
+from jaxcount.distributions.overflow import raise_if, warn_if
 from jaxcount.numerics import splitmix
 from jaxcount.numerics.promotion import usual_promotion, usual_promotion_in_methods
 from jaxcount.numerics.slice_sampling import slice_step
 from jaxcount.partitions import label_moves
 from jaxcount.partitions.label_moves import Conjugate
-from jaxcount.partitions.label_vectors import appearance_order
+from jaxcount.partitions.label_vectors import appearance_order, summary
 from jaxcount.partitions.labelled import LabelledPartition, checked_labels
 from jaxcount.partitions.prediction_rules import PredictionRule
 from jaxcount.partitions.priors import PartitionPrior
@@ -107,8 +107,10 @@ def _move_parameters(
 @usual_promotion
 def _move_labels(
     settings: _Settings, rule: PredictionRule, data: Any, key: Array, state: PartitionState
-) -> Array:
+) -> tuple[Array, Array]:
+    """The new labels, and whether the capacity stood in the way of any move."""
     (function, is_conjugate, capacity, num_split_merges), labels = settings, state.labels
+    is_full = labels.max() >= capacity
     seed_key, order_key = random.split(key)
     seed, conjugate = splitmix.seed_of(seed_key), Conjugate(function, data)
 
@@ -119,24 +121,24 @@ def _move_labels(
     if is_conjugate and num_split_merges and len(labels) > 1:
         order = random.permutation(order_key, len(labels))
 
-        def propose(i: Array, labels: Array) -> Array:
+        def propose(i: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            labels, is_full = carry
+            is_full |= summary(labels, capacity)[0].min() > 0
             own_seed = splitmix.branch(seed, i + 1)
-            return label_moves.split_merge(own_seed, rule, labels, capacity, conjugate, order)
+            labels = label_moves.split_merge(own_seed, rule, labels, capacity, conjugate, order)
+            return labels, is_full
 
-        labels = lax.fori_loop(0, num_split_merges, propose, labels)
+        labels, is_full = lax.fori_loop(0, num_split_merges, propose, (labels, is_full))
     likelihood = conjugate if is_conjugate else under_each_label
-    labels, failed = label_moves.sweep(splitmix.branch(seed, 0), rule, labels, capacity, likelihood)
+    labels, failed, was_full = label_moves.sweep(
+        splitmix.branch(seed, 0), rule, labels, capacity, likelihood
+    )
     warn_if(
         failed,
         "The likelihood of an item was NaN, +inf, or -inf in every cluster, so its label was not "
         "drawn. Check the data and the function.",
     )
-    if capacity < len(labels):
-        warn_if(
-            jnp.zeros(capacity, bool).at[labels].set(True).all(),
-            f"All {capacity} clusters are in use, so max_clusters limits the posterior. Raise it.",
-        )
-    return labels
+    return labels, (is_full | was_full) & (capacity < len(labels))
 
 
 @partial(jax.jit, static_argnums=0)
@@ -157,12 +159,12 @@ def _step(
     data: Any,
     key: Array,
     state: PartitionState,
-) -> tuple[PartitionState, dict[str, Any]]:
+) -> tuple[tuple[PartitionState, dict[str, Any]], Array]:
     label_key, parameter_key = random.split(key)
     if not settings.is_conjugate:
         parameters = _move_parameters(parameter_key, settings, priors, data, state)
         state = state._replace(parameters=parameters)
-    labels = _move_labels(settings, rule, data, label_key, state)
+    labels, is_full = _move_labels(settings, rule, data, label_key, state)
     order, ranks = appearance_order(labels, settings.capacity)
     state = PartitionState(ranks[labels], jax.tree.map(lambda x: x[order], state.parameters))
     draw = {
@@ -170,7 +172,16 @@ def _step(
         "num_clusters": state.labels.max() + 1,
         "log_likelihood": _log_likelihood(settings, data, state),
     }
-    return state, draw if settings.is_conjugate else draw | {"parameters": state.parameters}
+    if not settings.is_conjugate:
+        draw["parameters"] = state.parameters
+    return (state, draw), is_full
+
+
+def _with_capacity(state: PartitionState, capacity: int) -> PartitionState:
+    """The state with more unused labels. A step draws their parameters before it reads them."""
+    rows = np.arange(capacity)
+    parameters = jax.tree.map(lambda x: jnp.take(x, rows, 0, mode="clip"), state.parameters)
+    return state._replace(parameters=parameters)
 
 
 def _as_items(data: Any, size: int, *, as_floats: bool) -> Any:
@@ -210,8 +221,9 @@ class PartitionGibbs:
         log_likelihood: ``f(parameters, item)``, the log density of one item in one cluster.
         parameters: the prior of one cluster's parameters, as a continuous NumPyro distribution or a
             tuple or dict of them. `step` moves each coordinate by slice sampling.
-        max_clusters: the capacity. By default it is that of a ``labelled`` prior, or else 64. A
-            step that fills it gives a warning.
+        max_clusters: the capacity at the start: that of a ``labelled`` prior, or by default 64. A
+            step that fills it is made again with twice as much. Where it cannot grow, which is
+            under ``jit``, ``vmap`` or ``lax.scan`` and with a ``labelled`` prior, that step raises.
         num_split_merges: the proposals in each step, with ``log_marginal``.
 
     Examples:
@@ -268,13 +280,50 @@ class PartitionGibbs:
         self._size, self._priors = prior.size, _map_priors(_checked_prior, parameters)
         self._data = _as_items(data, prior.size, as_floats=log_marginal is not None)
 
+    def _settings_for(self, labels: Any, parameters: Any) -> _Settings:
+        """The settings at the capacity to which a state has grown."""
+        capacity = self._settings.capacity
+        if self._is_labelled:
+            return self._settings
+        if parameters is not None:
+            lengths = [len(leaf) for leaf in jax.tree.leaves(parameters) if np.ndim(leaf)]
+            capacity = max([capacity, *lengths])
+        elif not is_traced(labels):
+            largest = np.max(np.asarray(labels), initial=0)
+            while capacity <= largest and capacity < self._size:
+                capacity = min(2 * capacity, self._size)
+        return self._settings._replace(capacity=capacity)
+
+    def _too_many(self, capacity: int) -> str:
+        if self._is_labelled:
+            remedy = "Give prior.labelled a larger max_clusters."
+        else:
+            remedy = (
+                "It cannot grow under jit, vmap or lax.scan. Give a larger max_clusters, up to "
+                f"{self._size}, or make the steps in a Python loop."
+            )
+        return f"The partition needs room for more than max_clusters={capacity} clusters. {remedy}"
+
+    def _with_room(
+        self, move: Callable[[_Settings, PartitionState], tuple[Any, Array]], state: PartitionState
+    ) -> Any:
+        """The result of a move, at a capacity that does not stand in its way."""
+        settings = self._settings_for(*state)
+        result, is_full = move(settings, state)
+        while not self._is_labelled and not is_traced(is_full) and is_full:
+            settings = settings._replace(capacity=min(2 * settings.capacity, self._size))
+            result, is_full = move(settings, _with_capacity(state, settings.capacity))
+        if settings.capacity < self._size:
+            raise_if(is_full, self._too_many(settings.capacity))
+        return result
+
     def _state(self, labels: Any, parameters: Any) -> PartitionState:
         """The state, after checking its shapes and that the user's function returns one number."""
-        function, is_conjugate, capacity, _ = self._settings
+        parameters = jax.tree.map(jnp.asarray, parameters)
+        function, is_conjugate, capacity, _ = self._settings_for(labels, parameters)
         labels = checked_labels(labels, self._size, capacity).astype(jnp.int32)
         if is_conjugate != (parameters is None):
             raise TypeError("log_likelihood needs the clusters' parameters, and log_marginal none.")
-        parameters = jax.tree.map(jnp.asarray, parameters)
         for leaf in jax.tree.leaves(parameters):
             if leaf.shape[:1] != (capacity,):
                 raise ValueError(
@@ -298,21 +347,27 @@ class PartitionGibbs:
         By default the items start in up to ten random clusters. Parameters come from their prior.
         """
         self._check_priors()
-        (label_key, key), capacity = random.split(key), self._settings.capacity
+        label_key, key = random.split(key)
+        capacity = self._settings.capacity
         if labels is None:
             most = min(_STARTING_CLUSTERS, (capacity + 1) // 2)
             labels = random.randint(label_key, (self._size,), 0, most)
+        capacity = self._settings_for(labels, None).capacity
         return self._state(labels, _draw_parameters(key, self._priors, (capacity,)))
 
     def step(self, key: Array, state: PartitionState) -> tuple[PartitionState, dict[str, Any]]:
         """One sweep, which returns the new state and a draw.
 
         The draw has ``labels``, in order of first appearance, ``num_clusters``, ``log_likelihood``
-        and any ``parameters``. Those past the last cluster are from their prior.
+        and any ``parameters``. Those past the last cluster are from their prior, and their number
+        grows with the capacity.
         """
         self._check_priors()
-        state = PartitionState(*state)
-        return _step(self._settings, self._rule, self._priors, self._data, key, state)
+
+        def move(settings: _Settings, state: PartitionState) -> tuple[Any, Array]:
+            return _step(settings, self._rule, self._priors, self._data, key, state)
+
+        return self._with_room(move, PartitionState(*state))
 
     def update_labels(self, key: Array, labels: Any, parameters: Any = None) -> Array:
         """One sweep over the labels alone, as the Gibbs half of NumPyro's ``HMCGibbs``.
@@ -327,14 +382,22 @@ class PartitionGibbs:
                 "Labels that index parameters come in any order, so give this kernel and the "
                 "model's site prior.labelled(max_clusters), and not the prior itself."
             )
-        labels = _move_labels(self._settings, self._rule, self._data, key, state)
-        if parameters is not None:
-            return labels
-        return appearance_order(labels, self._settings.capacity)[1][labels]
+
+        def move(settings: _Settings, state: PartitionState) -> tuple[Any, Array]:
+            labels, is_full = _move_labels(settings, self._rule, self._data, key, state)
+            if parameters is None:
+                labels = appearance_order(labels, settings.capacity)[1][labels]
+            return labels, is_full
+
+        return self._with_room(move, state)
 
     def log_likelihood(self, labels: Any, parameters: Any = None) -> Array:
         """The log likelihood of all the data, for ``numpyro.factor``."""
-        return _log_likelihood(self._settings, self._data, self._state(labels, parameters))
+        state = self._state(labels, parameters)
+        settings = self._settings_for(labels, state.parameters)
+        if settings.capacity < self._size:
+            raise_if(state.labels >= settings.capacity, self._too_many(settings.capacity))
+        return _log_likelihood(settings, self._data, state)
 
 
 def _checked_prior(prior: Any) -> Distribution:

@@ -1,7 +1,8 @@
 """Gibbs sweeps and split-merge moves on the labels of a partition, under any likelihood.
 
 Labels here lie below a fixed capacity, in any order. The moves leave invariant the posterior of
-the partitions that fit.
+the partitions that fit. Under a conjugate likelihood, a new cluster takes the first unused label,
+so a move that finds one has the same result at every capacity.
 """
 
 from collections.abc import Callable
@@ -94,16 +95,19 @@ def sweep(
     labels: Array,
     capacity: int,
     likelihood: Conjugate | Callable[[Array], Array],
-) -> tuple[Array, Array]:
-    """Draw each item's label in turn, and say whether any conditional was not a distribution.
+) -> tuple[Array, Array, Array]:
+    """Draw each item's label in turn.
+
+    The other results say whether any conditional was not a distribution, and whether any item
+    found no unused label.
 
     A likelihood that is not conjugate maps an item's index to its log likelihood under each label.
-    The unused labels share the weight of a new cluster, as in Neal's (2000) algorithm 8.
+    The unused labels then share the weight of a new cluster, as in Neal's (2000) algorithm 8.
     """
     size, is_conjugate = len(labels), isinstance(likelihood, Conjugate)
     firsts, successors = _successors(labels, capacity)
 
-    def visit(state: tuple[Any, ...], inputs: tuple[Array, ...]) -> tuple[Any, Array]:
+    def visit(state: tuple[Any, ...], inputs: tuple[Array, ...]) -> tuple[Any, Any]:
         (clusters, firsts, failed), (item, old, successor, coin) = state, inputs
         if isinstance(likelihood, Conjugate):
             clusters = likelihood.without(clusters, old, item)
@@ -112,7 +116,11 @@ def sweep(
         else:
             sizes, odds = clusters.at[old].add(-1), likelihood(item)
         used = (sizes > 0).sum()
-        new = jnp.exp(rule.log_new(used.clip(1))) / (capacity - used).clip(1)
+        new = jnp.exp(rule.log_new(used.clip(1)))
+        if is_conjugate:
+            new = jnp.where(jnp.arange(capacity) == sizes.argmin(), new, 0)
+        else:
+            new /= (capacity - used).clip(1)
         if isinstance(rule, Uniform):
             firsts = jnp.where(firsts == item, successor, firsts)
             odds -= _later_costs(rule, item, firsts, size)
@@ -121,7 +129,7 @@ def sweep(
         is_valid = bounds[-1] > 0
         label = jnp.where(is_valid, (bounds < coin * bounds[-1]).sum(dtype=jnp.int32), old)
         clusters = _taking(clusters, joined, label) if is_conjugate else sizes.at[label].add(1)
-        return (clusters, firsts.at[label].min(item), failed | ~is_valid), label
+        return (clusters, firsts.at[label].min(item), failed | ~is_valid), (label, used)
 
     start = (
         likelihood.clusters(labels, capacity)
@@ -129,8 +137,8 @@ def sweep(
         else summary(labels, capacity)[0]
     )
     inputs = jnp.arange(size, dtype=jnp.int32), labels, successors, splitmix.uniform(seed, (size,))
-    (_, _, failed), labels = lax.scan(visit, (start, firsts, jnp.bool_(False)), inputs)
-    return labels, failed
+    (_, _, failed), (labels, used) = lax.scan(visit, (start, firsts, jnp.bool_(False)), inputs)
+    return labels, failed, used.max() == capacity
 
 
 def log_prior(rule: PredictionRule, labels: Array, capacity: int) -> Array:
