@@ -56,6 +56,17 @@ numpy.testing.assert_allclose(run("parallel"), run("sequential"), rtol=1e-6)
     subprocess.run([sys.executable, "-c", code], check=True, env=os.environ | settings)
 
 
+@pytest.mark.slow
+def test_gibbs_keeps_no_tuning_sweep():
+    def draws(num_warmup):
+        gibbs = jc.Gibbs(SMALL, "nbp")
+        mcmc = MCMC(gibbs, num_warmup=num_warmup, num_samples=3, progress_bar=False)
+        mcmc.run(random.key(0))
+        return mcmc.get_samples()["mass"]
+
+    np.testing.assert_allclose(draws(0), draws(100), rtol=1e-6)
+
+
 def test_gibbs_names_what_it_cannot_take():
     mcmc = MCMC(jc.Gibbs(SMALL, "nbp"), num_warmup=1, num_samples=1, progress_bar=False)
     with pytest.raises(ValueError, match="only a key"):

@@ -231,8 +231,8 @@ class GibbsState(NamedTuple):
 class Gibbs(MCMCKernel):
     """The sampler of `fit` as a kernel for NumPyro's ``MCMC``, with any ``chain_method``.
 
-    It needs ``numpyro.enable_x64()`` and at least 100 steps of warm-up. The arguments are those of
-    `fit`, and ``MCMC.run`` takes only a key.
+    It needs ``numpyro.enable_x64()``. The arguments are those of `fit`, and ``MCMC.run`` takes only
+    a key. The collapsed kernel tunes itself for 100 sweeps, and makes up any that warm-up lacks.
 
     Examples:
         >>> from numpyro.infer import MCMC
@@ -257,6 +257,7 @@ class Gibbs(MCMCKernel):
     ) -> None:
         counts = with_rows(counts)
         self._settings = counts, process, discount, kernel, hyperpriors
+        self._tuning_sweeps = collapsed_gibbs.TUNING_SWEEPS if kernel == "collapsed" else 0
         self._kernel = gibbs_kernel(
             counts, process, discount=discount, kernel=kernel, hyperpriors=hyperpriors
         )
@@ -287,7 +288,11 @@ class Gibbs(MCMCKernel):
             inner = self._kernel.init(init_key)
             # MCMC needs the shapes of a draw before the first step.
             shapes = jax.eval_shape(self._kernel.step, key, inner)[1]
-            return GibbsState(jax.tree.map(jnp.zeros_like, shapes), inner, key)
+            state = GibbsState(jax.tree.map(jnp.zeros_like, shapes), inner, key)
+            lacking = self._tuning_sweeps - num_warmup
+            if lacking <= 0:
+                return state
+            return jax.lax.fori_loop(0, lacking, lambda _, x: self.sample(x, (), {}), state)
 
         return start(rng_key) if is_prng_key(rng_key) else jax.vmap(start)(rng_key)
 
