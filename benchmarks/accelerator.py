@@ -72,7 +72,7 @@ def beside_cpu(name: str, work: Callable[[], np.ndarray]) -> None:
 
 def sweeps(counts: sparse.csr_array, num_sweeps: int) -> None:
     """The rate between the first and last draws of a fit, with its traces and averages."""
-    settings = {"num_sweeps": num_sweeps, "num_warmup": 0, "truncation": 128, "random_state": 0}
+    settings = {"num_sweeps": num_sweeps, "num_warmup": 0, "n_topics": 128, "random_state": 0}
     marks: list[tuple[int, float]] = []
     model = jc.TopicModel(sampler="blocked", **settings)
     model.fit(counts, progress=lambda done, _: marks.append((done, perf_counter())))

@@ -73,7 +73,7 @@ def test_fitting_and_scoring(lowered, process):
 
 @pytest.mark.parametrize("process", ["gnbp", "bnbp"])
 def test_topics(lowered, process):
-    model = jc.TopicModel(process, smoothing="infer", truncation=16, num_sweeps=4, random_state=0)
+    model = jc.TopicModel(process, smoothing="infer", n_topics=16, num_sweeps=4, random_state=0)
     assert lowered(lambda: model.fit(X, heldout=X)).heldout_perplexity_ < X.shape[1]
     # A GPU adds floats in no fixed order, and a last bit could change a token's topic.
     sweeps = [x for key, x in lowered.programs.items() if key[0].__name__ == "_advance"]

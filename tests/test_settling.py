@@ -6,15 +6,18 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 from processes import COUNTS
-from saved_models import stop_at
+from saved_models import TABLE, stop_at
 
 import jaxcount as jc
+from jaxcount.clustering import cluster_chains
 from jaxcount.inference import fitting
 from jaxcount.mcmc.diagnostics import unsettled
 from jaxcount.mcmc.runner import Chain, joined, run_until_settled
 from jaxcount.mcmc.schedules import Schedule
+from jaxcount.models import topic_model
 from jaxcount.storage import checkpoints
 from jaxcount.storage.archive import read_archive, write_archive
+from jaxcount.topics import topic_chains
 
 
 @pytest.fixture(autouse=True)
@@ -129,3 +132,58 @@ def test_a_checkpoint_from_before_there_were_budgets_resumes_under_either_call(t
     for name, lengths in ("a", {}), ("b", {"num_warmup": 500}):
         resumed = jc.fit(COUNTS, checkpoint=tmp_path / name, **lengths)
         np.testing.assert_array_equal(resumed.samples["mass"], expected)
+
+
+def test_topics_that_are_still_dying_out_go_on(monkeypatch):
+    monkeypatch.setattr(topic_model, "_USUAL_SWEEPS", 40)
+    counts = np.random.default_rng(0).poisson(np.kron(np.eye(12), np.full((8, 10), 3.0)))
+    options = {"thinning": 2, "initial_topics": 1_000, "random_state": 0}
+    with pytest.warns(jc.ConvergenceWarning, match="still"):
+        short = jc.TopicModel(num_sweeps=40, **options).fit(counts)
+    model = jc.TopicModel(**options).fit(counts)
+    assert model.trace_.num_topics[:20].tolist() == short.trace_.num_topics.tolist()
+    assert 12 <= model.n_topics_ < short.n_topics_
+
+
+def read(model):
+    return model.draws_ if isinstance(model, jc.Clustering) else model.components_
+
+
+ESTIMATORS = {
+    "clusters": lambda **x: jc.Clustering(num_chains=2, random_state=0, **x),
+    "topics": lambda **x: jc.TopicModel(random_state=0, **x),
+}
+
+
+@pytest.mark.parametrize(("kind", "usual"), [("clusters", 100), ("topics", 1_000)])
+def test_an_estimator_that_settles_at_once_is_that_of_the_usual_length(kind, usual):
+    found, expected = (ESTIMATORS[kind](num_sweeps=x).fit(TABLE) for x in (None, usual))
+    np.testing.assert_array_equal(read(found), read(expected))
+    assert found.trace_.equals(expected.trace_)
+
+
+@pytest.mark.parametrize("kind", ESTIMATORS)
+def test_an_estimator_keeps_only_its_last_round_and_resumes_in_it(kind, monkeypatch, tmp_path):
+    def clusters(kept, _):
+        return "No" if kept.labels.shape[1] == 10 else None
+
+    def topics(trace, _):
+        return "No" if trace.sweep.max() == 100 else None
+
+    monkeypatch.setattr(cluster_chains, "unsettled_clusters", clusters)
+    monkeypatch.setattr(topic_chains, "_unsettled_topics", topics)
+    monkeypatch.setattr(topic_model, "_USUAL_SWEEPS", 100)
+    unbroken = ESTIMATORS[kind](thinning=5).fit(TABLE)
+    trace = unbroken.trace_.query("chain == 0")
+    assert trace.sweep[~trace.warmup].tolist() == list(range(205, 301, 5))
+    if kind == "clusters":
+        assert unbroken.draws_.shape == (2, 20, len(TABLE))
+        betas = trace.set_index("sweep").filter(like="cluster_beta").squeeze()
+        assert betas.loc[105:150].nunique() > 1
+        assert betas.loc[155:].nunique() == 1
+    path = tmp_path / "run"
+    for calls in 15, 5, 1, 14, 15:  # in the first round, at its end, and in the second
+        with pytest.raises(KeyboardInterrupt):
+            ESTIMATORS[kind](thinning=5).fit(TABLE, checkpoint=path, progress=stop_at(calls))
+    resumed = ESTIMATORS[kind](thinning=5).fit(TABLE, checkpoint=path)
+    np.testing.assert_allclose(read(resumed), read(unbroken))

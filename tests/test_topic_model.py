@@ -7,11 +7,13 @@ import pandas as pd
 import pytest
 from compilations import compilations
 from partitions import log_words
+from saved_models import stop_at
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
 import jaxcount as jc
+from jaxcount.storage import checkpoints
 from jaxcount.topics import averages
 
 WORDS = [f"w{v}" for v in range(60)]
@@ -204,9 +206,45 @@ def test_the_smoothing_is_inferred():
     assert 0.09 < trace.smoothing[~trace.warmup].mean() < 0.25
 
 
-def test_a_binding_truncation_warns():
-    with pytest.warns(jc.ConvergenceWarning, match="Raise truncation"):
-        fitted(sampler="blocked", truncation=3, initial_topics=None)
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::jaxcount.ConvergenceWarning")
+def test_the_blocked_sampler_adds_atoms_and_finds_every_topic(tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoints, "_LEAST_SECONDS", 0)
+    monkeypatch.setattr(checkpoints, "_WORK_PER_WRITE", 0)
+    model = jc.TopicModel(sampler="blocked", truncation=3, num_sweeps=200, random_state=0)
+    components = model.fit(TRAIN).components_
+    assert model.trace_.num_topics[0] == 3
+    assert model.trace_.sweep.max() == 200
+    assert (components @ PLANTED.T.astype(bool)).max(0).min() > 0.95
+    for calls in 5, 1, 9:  # before the growth, after it, and among the kept draws
+        with pytest.raises(KeyboardInterrupt):
+            model.fit(TRAIN, checkpoint=tmp_path / "run", progress=stop_at(calls))
+    np.testing.assert_array_equal(
+        model.fit(TRAIN, checkpoint=tmp_path / "run").components_, components
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::jaxcount.ConvergenceWarning")
+def test_atoms_are_added_for_a_start_and_for_kept_draws_but_not_past_the_bound():
+    options = {"sampler": "blocked", "smoothing": 1.0, "thinning": 1, "heldout": HELDOUT}
+    model = fitted(truncation=4, initial_topics=5, num_warmup=0, n_topics=10, **options)
+    assert model.trace_.num_topics[0] >= 5
+    assert model.trace_.num_topics.max() == 10
+    np.testing.assert_allclose(model.document_topics_.sum(1), 1, rtol=1e-6)
+
+
+def test_heldout_is_matched_by_the_names_of_rows_and_the_ids_of_genes():
+    about = pd.DataFrame({"gene_ids": [f"ENSG{v}" for v in range(60)]})
+
+    def table(frame, names):
+        return jc.Counts(frame.set_axis(names, axis=1), column_data=about.set_axis(names))
+
+    scores = [
+        fitted(table(TRAIN, WORDS), heldout=heldout).heldout_perplexity_
+        for heldout in (table(HELDOUT, WORDS), table(HELDOUT[::-1], WORDS[::-1]))
+    ]
+    assert scores[0] == pytest.approx(scores[1])
 
 
 def test_auto_is_blocked_on_an_accelerator(monkeypatch, model):
@@ -275,14 +313,12 @@ def test_it_works_on_text_in_a_pipeline():
         ({"counts": [[0.5, 1]]}, "row 0, column 0"),
         ({"counts": [[10**12]]}, "1,000,000,000,000 tokens.*max_tokens"),
         ({"heldout": HELDOUT[:5]}, "heldout has 5 rows"),
-        ({"heldout": HELDOUT[::-1]}, "another order"),
         (
             {"counts": TRAIN.rename(str), "heldout": HELDOUT.rename(lambda i: str(i + 1))},
-            "another order, such as '1'",
+            "another order, and lacks '0'",
         ),
         ({"heldout": HELDOUT * 0}, "heldout has no tokens"),
         ({"heldout": HELDOUT.values}, "heldout has no names"),
-        ({"sampler": "blocked", "truncation": 5}, "20 topics, but truncation is 5"),
         ({"sampler": "blocked", "truncation": 10**7}, "Lower the truncation"),
     ],
 )

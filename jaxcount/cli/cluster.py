@@ -16,7 +16,6 @@ from jaxcount.cli.options import (
     Labels,
     LikelihoodName,
     NumChains,
-    NumSweeps,
     PriorName,
     Seed,
     model_option,
@@ -57,7 +56,14 @@ def cluster(
         float, model_option("More gives fewer clusters. 1 gives the best held-out likelihood.")
     ] = 3.0,
     shuffle: Annotated[bool, model_option("Take the rows in a random order.")] = True,
-    num_sweeps: NumSweeps = 100,
+    num_sweeps: Annotated[
+        int | None,
+        model_option(
+            "Gibbs sweeps, warm-up included.",
+            min=1,
+            show_default="100, and up to 1,500 until the chains settle",
+        ),
+    ] = None,
     num_warmup: HalfWarmup = None,
     num_chains: NumChains = 4,
     seed: Seed = 0,

@@ -19,7 +19,6 @@ from jaxcount.cli.options import (
     Process,
     ProcessName,
     Seed,
-    Warmup,
     model_option,
     number_or_infer,
 )
@@ -34,8 +33,15 @@ def fit(
     kernel: Annotated[KernelName, model_option("The Gibbs sampler.")] = KernelName.collapsed,
     hyperpriors: Hyperpriors = Preset.default,
     num_chains: Annotated[int, model_option("Independent chains.", min=1)] = 4,
-    num_warmup: Warmup = 500,
-    num_samples: Annotated[int, model_option("Draws to keep from each chain.", min=1)] = 500,
+    num_warmup: Annotated[
+        int | None,
+        model_option(
+            "Gibbs sweeps to discard.", min=0, show_default="500, and more until the chains agree"
+        ),
+    ] = None,
+    num_samples: Annotated[
+        int | None, model_option("Draws to keep from each chain.", min=1, show_default="500")
+    ] = None,
     seed: Seed = 0,
     replicas: Annotated[
         int, typer.Option(help="Replicas for posterior predictive checks, or 0.", min=0)

@@ -15,7 +15,6 @@ from jaxcount.cli.options import (
     Hyperpriors,
     Labels,
     NumChains,
-    NumSweeps,
     Preset,
     SamplerName,
     Seed,
@@ -46,12 +45,19 @@ def topics(
         ),
     ] = "0.05",
     sampler: Annotated[SamplerName, model_option("The Gibbs sampler.")] = SamplerName.auto,
-    num_sweeps: NumSweeps = 1000,
+    num_sweeps: Annotated[
+        int | None,
+        model_option(
+            "Gibbs sweeps, warm-up included.",
+            min=1,
+            show_default="1,000, and up to 15,000 until the chains settle",
+        ),
+    ] = None,
     num_warmup: HalfWarmup = None,
     num_chains: NumChains = 1,
     initial_topics: Annotated[int | None, model_option("Topics to start with.", min=1)] = None,
     truncation: Annotated[
-        int, model_option("The blocked sampler's largest number of topics.", min=1)
+        int, model_option("The atoms with which the blocked sampler starts.", min=1)
     ] = 512,
     hyperpriors: Hyperpriors = Preset.default,
     max_tokens: Annotated[

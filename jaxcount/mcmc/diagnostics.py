@@ -5,7 +5,6 @@ import pandas as pd
 from numpyro.diagnostics import effective_sample_size
 from scipy.special import ndtri
 
-from jaxcount.arguments import warn
 from jaxcount.mcmc.schedules import Step
 
 R_HAT_LIMIT = 1.05
@@ -90,12 +89,6 @@ def unsettled(draws: np.ndarray, name: str, drift: float, spread: float) -> str 
     if np.ptp(draws.mean(1)) > max(spread, noise):
         return f"The chains disagree about the {name}"
     return None
-
-
-def warn_of_first(*findings: str | None) -> None:
-    if finding := next(filter(None, findings), None):
-        advice = "Raise num_sweeps, and see trace_."
-        warn(f"{finding}, so do not trust this fit yet. {advice}", ConvergenceWarning)
 
 
 def trace_table(steps: list[Step], values: dict[str, np.ndarray]) -> pd.DataFrame:

@@ -114,15 +114,10 @@ class _Run:
 
 
 def run_chains(
-    chains: Sequence[Chain],
-    steps: list[Step],
-    progress: Progress | None,
-    checkpoint: Checkpoint | None = None,
-    *,
-    in_turn: bool = False,
+    chains: Sequence[Chain], steps: list[Step], progress: Progress | None
 ) -> list[list[Block]]:
     """Take all chains through these steps and no others, and return each one's blocks."""
-    run = _Run(chains, progress, checkpoint, in_turn)
+    run = _Run(chains, progress, None, in_turn=False)
     run.advance(steps, 0)
     return run.blocks
 

@@ -83,6 +83,7 @@ class Clustering(ClusterMixin, CountEstimator):
         trace_: a DataFrame with a row for each chain and draw.
         n_features_in_: the width of the training matrix.
         column_names_: its column names, or None.
+        column_ids_: their gene IDs, or None.
         feature_names_in_: the same as an array, if they are all strings.
         descriptions_: their taxa or gene symbols as a Series, if ``column_data`` had any, or None.
 

@@ -10,6 +10,8 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from jaxcount.arguments import choose, is_inferred, number_between, whole_number
+from jaxcount.counts.alignment import for_each_row
+from jaxcount.counts.gene_ids import ids_of, named_by_id
 from jaxcount.counts.matching import aligned, positions_of, vocabulary_size
 from jaxcount.counts.overlap import SeenFeatures
 from jaxcount.counts.prepared import as_counts
@@ -36,17 +38,13 @@ from jaxcount.topics.fitted_topics import (
     widened,
 )
 from jaxcount.topics.fold_in import fold_in, known_words
-from jaxcount.topics.topic_chains import (
-    TopicSampler,
-    fit_topics,
-    warn_if_truncated,
-    warn_unless_settled,
-)
+from jaxcount.topics.topic_chains import TopicSampler, fit_topics
 
 _PUBLISHED = Hyperpriors(mass=(0.01, 0.01), concentration=(0.01, 0.01), row=(0.01, 0.01))
 # Rows have exposures far below 1, and a prior that each of them shares would outweigh the data.
 _DEFAULT = Hyperpriors(row=_PUBLISHED.row)
 _SMOOTHINGS, _FIRST_SMOOTHING = (1e-6, 1e6), 0.05
+_USUAL_SWEEPS = 1_000
 
 
 class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimator):
@@ -63,14 +61,15 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
             ``"infer"``.
         sampler: ``"collapsed"``, which has no truncation; ``"blocked"``, which draws all tokens at
             once; or ``"auto"``, which is the first on one CPU and the second elsewhere.
-        num_sweeps: the Gibbs sweeps of each chain, warm-up included.
+        num_sweeps: the Gibbs sweeps of each chain, warm-up included. By default they make 1,000
+            and, unless ``num_warmup`` is given, go on until they settle, up to 15,000.
         num_warmup: the sweeps that each chain discards. By default, half.
         thinning: the sweeps between draws. Each draw is traced and, after warm-up, averaged.
         num_chains: independent chains, which run in parallel.
         initial_topics: how many a chain starts with. By default the square root of the number of
             tokens, up to 1,024, or all the atoms of the blocked sampler. With ``n_topics`` of up to
             50, the default start is a Poisson factorisation.
-        truncation: the atoms of the blocked sampler.
+        truncation: the atoms with which the blocked sampler starts. It adds more if it needs them.
         hyperpriors: ``"published"``, which is 0.01 for all; ``"default"``, which is that for the
             rows alone; or a `Hyperpriors`.
         max_tokens: a matrix with a larger total is refused. Time and memory grow with the total.
@@ -88,6 +87,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         best_chain_: the chain with the highest mean ``log_likelihood``.
         n_features_in_: the width of the training matrix.
         column_names_: its column names, or None.
+        column_ids_: their gene IDs, or None.
         feature_names_in_: the same as an array, if they are all strings.
         descriptions_: their taxa or gene symbols as a Series, if ``column_data`` had any, or None.
 
@@ -114,7 +114,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         n_topics: int | None = None,
         smoothing: float | str = 0.05,
         sampler: str = "auto",
-        num_sweeps: int = 1_000,
+        num_sweeps: int | None = None,
         num_warmup: int | None = None,
         thinning: int = 10,
         num_chains: int = 1,
@@ -162,13 +162,17 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         """
         counts = as_counts(X, self.layer)
         schedule = Schedule.of_sweeps(
-            self.num_chains, self.num_sweeps, self.num_warmup, self.thinning
+            self.num_chains,
+            self.num_sweeps,
+            self.num_warmup,
+            self.thinning,
+            usual_sweeps=_USUAL_SWEEPS,
         )
         priors = as_arrays(resolve_hyperpriors(self.hyperpriors, _DEFAULT, _PUBLISHED))
         self._check_total(counts)
         if heldout is not None:
-            heldout = as_counts(heldout, self.layer)
-            _check_heldout(counts, heldout)
+            heldout = _in_order_of(counts, as_counts(heldout, self.layer))
+            heldout = named_by_id(heldout, counts.column_names, ids_of(counts))
             training = counts.column_names, counts.shape[1], "TopicModel"
             heldout = aligned(heldout.matrix, heldout.column_names, *training, argument="heldout")
         corpus = Corpus.of(counts.matrix)
@@ -179,11 +183,11 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         warm = self.warm_start and hasattr(self, "_topics")
         data = [counts, heldout, self._topics.sizes if warm else None]
         file, seed = Checkpoint.of(
-            checkpoint, data, self.get_params(), seed_from(self.random_state)
+            checkpoint, data, self.get_params() | schedule.lengths, seed_from(self.random_state)
         )
         rng = np.random.default_rng([seed, done])
         seed = seed_from(rng)
-        first = self._starts(counts, corpus, sampler, rng, continued=continued)
+        first = self._starts(counts, corpus, sampler, schedule, rng, continued=continued)
         first = [topic_starts.within(start, self._bound, rng) for start in first]
         result = fit_topics(
             sampler, corpus, first, priors, schedule, done, seed, heldout, progress, file
@@ -200,9 +204,6 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         self.n_topics_ = self._n_features_out = len(self.topic_sizes_)
         self.heldout_perplexity_ = result.heldout_perplexity
         self._seen = SeenFeatures.of(counts.matrix)
-        if sampler.most_topics < self._bound:
-            warn_if_truncated(result.trace, self.truncation)
-        warn_unless_settled(result.trace, len(corpus.words))
         return self
 
     @property
@@ -237,7 +238,8 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         if choose("sampler", self.sampler, kinds) is CollapsedSampler:
             return CollapsedSampler(rule, inferred, self._bound)
         truncation = int(min(truncation, self._bound))
-        return BlockedSampler(rule, Shapes.of(corpus), inferred, truncation, current_mesh())
+        shapes = Shapes.of(corpus)
+        return BlockedSampler(rule, shapes, inferred, truncation, current_mesh(), self._bound)
 
     def _has_seen(self, counts: Counts) -> bool:
         """Whether the last fit had these counts and this process, so that its chains can go on."""
@@ -255,6 +257,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         counts: Counts,
         corpus: Corpus,
         sampler: TopicSampler,
+        schedule: Schedule,
         rng: np.random.Generator,
         *,
         continued: bool,
@@ -267,14 +270,16 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
                 return last
             return [a._replace(parameters=a.parameters._replace(smoothing=smoothing)) for a in last]
         if self.warm_start and hasattr(self, "_topics"):
-            matrix, columns = self._aligned(counts), corpus.columns
+            counts = named_by_id(counts, self.column_names_, self.column_ids_)
+            matrix = self._aligned(counts)
+            columns = corpus.columns
             if self.column_names_ is not None and counts.column_names is not None:
                 columns = positions_of(counts.column_names.take(columns), self.column_names_)
             earlier = corpus, self._topics, matrix, columns, smoothing
             return [topic_starts.from_topics(*earlier, rng) for _ in chains]
         number, most = self.initial_topics, min(topic_starts.MOST_FACTORS, *corpus.entries.shape)
-        if number is None and 1 < self._bound == sampler.most_topics <= most:
-            steps = min(self.num_sweeps // 10 + 1, 100)
+        if number is None and 1 < self._bound <= most:
+            steps = min(schedule.num_sweeps // 10 + 1, 100)
             return [
                 topic_starts.from_factors(corpus, int(self._bound), steps, smoothing, rng)
             ] * len(chains)
@@ -314,8 +319,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         if heldout is None:
             seen, unseen = _halves(seen)
         else:
-            _check_heldout(counts, heldout := self._counts(heldout))
-            unseen = self._matched(heldout, "heldout")
+            unseen = self._matched(_in_order_of(counts, self._counts(heldout)), "heldout")
         num_words = vocabulary_size(topics.columns, topics.num_words, unseen)
         by_word = widened(topics.by_word, num_words - topics.num_words)
         probabilities = entry_probabilities(fold_in(topics, seen), by_word, topics.columns, unseen)
@@ -404,18 +408,18 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         }
 
 
-def _check_heldout(counts: Counts, heldout: Counts) -> None:
+def _in_order_of(counts: Counts, heldout: Counts) -> Counts:
+    """The held-out tokens, checked, with their rows matched to those of the counts."""
     if len(heldout) != len(counts):
         raise ValueError(
             f"heldout has {len(heldout):,} rows and X has {len(counts):,}, "
             "but they must hold tokens of the same documents."
         )
-    ours, theirs = counts.row_names, heldout.row_names
-    if ours is not None and theirs is not None:
-        moved = ours.isin(theirs) & (ours.to_numpy(object) != theirs.to_numpy(object))
-        if moved.any():
-            raise ValueError(f"heldout has rows of X in another order, such as {ours[moved][0]!r}.")
     check_tokens(heldout.matrix, "heldout")
+    if heldout.row_names is None:
+        return heldout
+    places = pd.Series(np.arange(len(heldout)), heldout.row_names)
+    return heldout[for_each_row("heldout", places, counts.row_names).to_numpy()]
 
 
 def _halves(matrix: sparse.csr_array) -> tuple[sparse.csr_array, sparse.csr_array]:

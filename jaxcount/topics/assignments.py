@@ -1,13 +1,17 @@
 """What the two topic samplers share."""
 
 from abc import ABC, abstractmethod
+from math import isqrt
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxcount.processes.hyperpriors import PriorArrays
+from jaxcount.topics.corpus import MAX_CELLS, Corpus
 from jaxcount.topics.fitted_topics import Topics
 from jaxcount.topics.topic_prior import TopicParameters
+
+_MOST_INITIAL_TOPICS = 1024
 
 
 class Assignment(NamedTuple):
@@ -22,6 +26,20 @@ class Assignment(NamedTuple):
     parameters: TopicParameters
     topic_tables: np.ndarray | None = None
     row_tables: np.ndarray | None = None
+
+
+def ample_topics(corpus: Corpus) -> int:
+    """Topics die far more easily than they are born, so a chain starts with too many."""
+    limits = isqrt(len(corpus.words)), _MOST_INITIAL_TOPICS, MAX_CELLS // (4 * corpus.size)
+    return max(min(limits), 1)
+
+
+def split_topics(start: Assignment, num_topics: int, rng: np.random.Generator) -> Assignment:
+    """Divide topics at random, the large ones into the most parts, to make this many in all."""
+    sizes = np.bincount(start.topics)
+    parts = (sizes > 0) + rng.multinomial(num_topics - np.count_nonzero(sizes), sizes / sizes.sum())
+    topics = (parts.cumsum() - parts)[start.topics] + rng.integers(parts[start.topics])
+    return Assignment(topics.astype(np.int32), start.parameters)
 
 
 class TraceLine(NamedTuple):
@@ -40,6 +58,13 @@ class TopicChain(ABC):
     @abstractmethod
     def sweep(self, priors: PriorArrays, num_sweeps: int, *, kept: bool) -> TraceLine:
         """Each sweep updates the parameters, and then every token. The last gives a draw."""
+
+    def make_room(self, *, may_split: bool) -> None:  # noqa: B027
+        """Grow a capacity that is nearly full. ``may_split`` allows a move that is not exact."""
+
+    @abstractmethod
+    def forget_draws(self) -> None:
+        """Start the means over draws afresh."""
 
     @abstractmethod
     def assignment(self) -> Assignment: ...

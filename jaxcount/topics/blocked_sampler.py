@@ -1,11 +1,13 @@
-"""The blocked sampler, which has a fixed number of atoms and draws all tokens at once.
+"""The blocked sampler, which draws all tokens at once among a finite number of atoms.
+
+That number is fixed within a compiled program, and grows between calls if it is nearly used up.
 
 On a mesh, each device holds a run of the documents' tokens. A collective sums their counts, and the
 devices divide the gamma draws among them.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -38,7 +40,13 @@ from jaxcount.numerics.threads import raise_if_stopped
 from jaxcount.processes.grouped_rules import GroupedRule, TopicTotals
 from jaxcount.processes.hyperpriors import PriorArrays
 from jaxcount.storage.checkpoints import named_arrays, refilled
-from jaxcount.topics.assignments import Assignment, TopicChain, TraceLine
+from jaxcount.topics.assignments import (
+    Assignment,
+    TopicChain,
+    TraceLine,
+    ample_topics,
+    split_topics,
+)
 from jaxcount.topics.corpus import Corpus, PaddedCorpus, Shapes, check_room, per_row, per_token
 from jaxcount.topics.device_averages import DeviceAverages, Snapshot
 from jaxcount.topics.fitted_topics import Topics
@@ -58,6 +66,8 @@ _LAYOUT_SPECS = PaddedCorpus._make([SPLIT, SPLIT, WHOLE, WHOLE, WHOLE, WHOLE])
 _LEAST_SHARE = 256  # so that a device's tokens divide into chunks
 # A call cannot be interrupted, so on a CPU it weighs at most this many pairs of token and atom.
 _WORK_PER_CALL = 2**28
+_NEARLY_FULL = 0.9
+_ATOMS_PER_TOPIC = 1.5
 
 
 def _pick(weights: Array, u: Array) -> Array:
@@ -102,10 +112,13 @@ class BlockedSampler:
     infers_smoothing: bool
     truncation: int
     mesh: Mesh | None = None
+    most_topics: float = field(default=np.inf, compare=False)  # no compiled program depends on it
 
-    @property
-    def most_topics(self) -> float:
-        return self.truncation
+    def with_room_for(self, num_topics: int, corpus: Corpus) -> "BlockedSampler":
+        """This sampler with enough atoms to leave many spare, within the bound on topics."""
+        truncation = int(min(np.ceil(_ATOMS_PER_TOPIC * num_topics), self.most_topics))
+        check_room(truncation, corpus.size, "Give n_topics, or a larger smoothing.")
+        return replace(self, truncation=truncation)
 
     def initial_topics(self, corpus: Corpus) -> int:
         """A chain starts with every atom in use, since an unused one is seldom taken up."""
@@ -116,26 +129,14 @@ class BlockedSampler:
     ) -> list[TopicChain]:
         refuse_if_forked()
         layout = jax.device_put(PaddedCorpus.of(corpus))
-        run = self.advancer(layout)
         return [
-            _BlockedChain(
-                self,
-                corpus,
-                layout,
-                run,
-                SeededState(seed, self.start(start, corpus)),
-                DeviceAverages(self.rule, corpus, heldout),
-            )
+            _BlockedChain(self, corpus, layout, start, seed, heldout)
             for start, seed in zip(starts, seeds, strict=True)
         ]
 
     def start(self, assignment: Assignment, corpus: Corpus) -> BlockedState:
         check_room(self.truncation, corpus.size, "Lower the truncation.")
         used = np.bincount(assignment.topics) > 0
-        if (number := used.sum()) > self.truncation:
-            raise ValueError(
-                f"The chain starts with {number} topics, but truncation is {self.truncation}."
-            )
         topics = (used.cumsum(dtype=np.int32) - 1)[assignment.topics]
         mass, c, exposure, smoothing = (np.asarray(x, float) for x in assignment.parameters)
         rule, draw = self.rule, TopicParameters(mass, c, per_row(exposure), smoothing)
@@ -265,14 +266,53 @@ def _observe(
     return Snapshot(state.draw, state.topics, word_counts, sizes, weights, spare), line
 
 
-@dataclass
+def _num_used(topics: np.ndarray) -> int:
+    return int(np.count_nonzero(np.bincount(topics)))
+
+
 class _BlockedChain(TopicChain):
-    sampler: BlockedSampler
-    corpus: Corpus
-    layout: PaddedCorpus
-    run: Advancer
-    chain: SeededState
-    averages: DeviceAverages
+    def __init__(
+        self,
+        sampler: BlockedSampler,
+        corpus: Corpus,
+        layout: PaddedCorpus,
+        start: Assignment,
+        seed: np.uint64,
+        heldout: sparse.csr_array | None,
+    ) -> None:
+        self.corpus = corpus
+        self.layout = layout
+        self.heldout = heldout
+        self.num_topics = _num_used(start.topics)
+        if self.num_topics > sampler.truncation:
+            sampler = sampler.with_room_for(self.num_topics, corpus)
+        self._use(sampler)
+        self.chain = SeededState(seed, sampler.start(start, corpus))
+        self.forget_draws()
+
+    def _use(self, sampler: BlockedSampler) -> None:
+        self.sampler = sampler
+        self.run = sampler.advancer(self.layout)
+
+    def make_room(self, *, may_split: bool) -> None:
+        sampler, corpus = self.sampler, self.corpus
+        is_nearly_full = self.num_topics >= _NEARLY_FULL * sampler.truncation
+        if not is_nearly_full or sampler.truncation >= sampler.most_topics:
+            return
+        seed, state = jax.device_get(self.chain)
+        ample = int(min(ample_topics(corpus), sampler.most_topics))
+        if may_split and ample > sampler.truncation:
+            # Topics that were merged for lack of atoms would seldom move into empty ones.
+            self._use(sampler.with_room_for(ample, corpus))
+            rng = np.random.default_rng(int(splitmix.branch(np.uint64(seed), 1)))
+            state = self.sampler.start(split_topics(self.assignment(), ample, rng), corpus)
+        else:
+            self._use(sampler.with_room_for(self.num_topics, corpus))
+            state = state._replace(weights=pad(state.weights, self.sampler.truncation))
+        self.chain = SeededState(seed, state)
+
+    def forget_draws(self) -> None:
+        self.averages = DeviceAverages(self.sampler.rule, self.corpus, self.heldout)
 
     def sweep(self, priors: PriorArrays, num_sweeps: int, *, kept: bool) -> TraceLine:
         work = len(self.layout.rows) * self.sampler.truncation
@@ -283,7 +323,9 @@ class _BlockedChain(TopicChain):
         snapshot, line = _observe(self.sampler, self.chain.state, self.layout)
         if kept:
             self.averages.add(snapshot, self.layout)
-        return jax.device_get(line)
+        line = jax.device_get(line)
+        self.num_topics = int(line.num_topics)
+        return line
 
     def assignment(self) -> Assignment:
         draw, topics, _ = jax.device_get(self.chain.state)
@@ -300,5 +342,9 @@ class _BlockedChain(TopicChain):
         return {"state": named_arrays(self.chain), "averages": self.averages.dump()}
 
     def restore(self, dumped: dict[str, Any]) -> None:
-        self.chain = refilled(self.chain, dumped["state"])
+        weights = dumped["state"]["weights"]  # The truncation may have grown.
+        self._use(replace(self.sampler, truncation=len(weights)))
+        like = self.chain._replace(state=self.chain.state._replace(weights=weights))
+        self.chain = refilled(like, dumped["state"])
+        self.num_topics = _num_used(self.assignment().topics)
         self.averages.restore(dumped["averages"])

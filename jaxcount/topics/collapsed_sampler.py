@@ -1,7 +1,6 @@
 """The collapsed sampler, which has no truncation. It runs on the host, as compiled loops."""
 
 from dataclasses import dataclass
-from math import isqrt
 from typing import Any
 
 import numpy as np
@@ -17,13 +16,12 @@ from jaxcount.numerics.threads import raise_if_stopped, stop_flag
 from jaxcount.processes.grouped_rules import GroupedRule
 from jaxcount.processes.hyperpriors import PriorArrays
 from jaxcount.storage.checkpoints import named_arrays
-from jaxcount.topics.assignments import Assignment, TopicChain, TraceLine
+from jaxcount.topics.assignments import Assignment, TopicChain, TraceLine, ample_topics
 from jaxcount.topics.averages import HostAverages
-from jaxcount.topics.corpus import MAX_CELLS, Corpus, check_room
+from jaxcount.topics.corpus import Corpus, check_room
 from jaxcount.topics.fitted_topics import Topics
 from jaxcount.topics.topic_prior import TopicParameters
 
-_MOST_INITIAL_TOPICS = 1024
 _ADVICE = "A larger smoothing gives fewer topics."
 
 
@@ -35,9 +33,7 @@ class CollapsedSampler:
     mesh = None
 
     def initial_topics(self, corpus: Corpus) -> int:
-        """Topics die far more easily than they are born, so a chain starts with too many."""
-        limits = isqrt(len(corpus.words)), _MOST_INITIAL_TOPICS, MAX_CELLS // (4 * corpus.size)
-        return max(min(limits), 1)
+        return ample_topics(corpus)
 
     def chains(
         self, corpus: Corpus, starts: list[Assignment], seeds: Any, heldout: sparse.csr_array | None
@@ -134,6 +130,9 @@ class CollapsedChain(TopicChain):
         value = beyond @ np.log(smoothing + np.arange(len(beyond)))
         value -= (gammaln(num_words * smoothing + sizes) - gammaln(num_words * smoothing)).sum()
         return TraceLine(np.count_nonzero(sizes), mass, c, smoothing, value)
+
+    def forget_draws(self) -> None:
+        self.averages = HostAverages(self.rule, self.corpus, self.averages.heldout)
 
     def assignment(self) -> Assignment:
         counts = self.counts

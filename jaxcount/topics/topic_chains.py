@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from jaxcount.arguments import warn
-from jaxcount.mcmc.diagnostics import ConvergenceWarning, trace_table, unsettled, warn_of_first
-from jaxcount.mcmc.runner import Chain, joined, run_chains
+from jaxcount.mcmc.diagnostics import trace_table, unsettled
+from jaxcount.mcmc.runner import Chain, joined, run_until_settled
 from jaxcount.mcmc.schedules import Schedule, Step
 from jaxcount.numerics import splitmix
 from jaxcount.numerics.pytrees import from_numpy
@@ -23,8 +22,6 @@ from jaxcount.topics.corpus import Corpus
 from jaxcount.topics.fitted_topics import Topics, perplexity
 
 TopicSampler = BlockedSampler | CollapsedSampler
-
-_BINDING = 0.9
 
 SETTLING = 50
 """For the first 50 sweeps of warm-up, the priors of γ and of the rows have rates of at least 1.
@@ -42,14 +39,27 @@ class TopicFit(NamedTuple):
 
 
 class _SettlingChain(Chain):
-    """A chain of either sampler, under firmer priors until it has made ``settling`` sweeps."""
+    """A chain of either sampler, under firmer priors at first, and with room to grow later.
 
-    def __init__(self, chain: TopicChain, priors: PriorArrays, settling: int) -> None:
-        self.chain, self.priors, self.settling = chain, priors, settling
+    It has made ``earlier`` sweeps in other fits.
+    """
+
+    def __init__(self, chain: TopicChain, priors: PriorArrays, earlier: int) -> None:
+        self.chain = chain
+        self.priors = priors
+        self.earlier = earlier
         mass, row = (np.maximum(prior, (0, 1)) for prior in (priors.mass, priors.row))
         self.firm_priors = from_numpy(priors._replace)(mass=mass, row=row)
 
+    def begin_round(self, schedule: Schedule, done: int) -> None:
+        self.chain.forget_draws()
+        self.settling = min(SETTLING, schedule.num_warmup // 2) - self.earlier - done
+        # A chain starts with surplus topics, and needs time to shed them before they are counted.
+        self.halfway = schedule.num_warmup // 2 // schedule.thinning * schedule.thinning
+
     def advance(self, step: Step) -> TraceLine:
+        if step.start >= self.halfway:
+            self.chain.make_room(may_split=step.start == self.halfway and not step.kept)
         priors = self.priors if step.kept or step.start >= self.settling else self.firm_priors
         line = self.chain.sweep(priors, step.stop - step.start, kept=step.kept)
         return TraceLine._make(np.array([np.asarray(x).item()]) for x in line)
@@ -83,11 +93,15 @@ def fit_topics(
     with jax.enable_x64(True):
         seeds = splitmix.branches(np.uint64(seed), len(starts))
         chains = sampler.chains(corpus, starts, seeds, heldout)
-    steps, settling = schedule.steps(), min(SETTLING, schedule.num_warmup // 2) - done
-    runs = [_SettlingChain(chain, priors, settling) for chain in chains]
-    lines = run_chains(runs, steps, progress, checkpoint, in_turn=sampler.mesh is not None)
-
-    trace = trace_table(steps, joined(lines)._asdict())
+    trace = run_until_settled(
+        [_SettlingChain(chain, priors, done) for chain in chains],
+        schedule,
+        progress,
+        checkpoint,
+        gather=lambda lines, steps: trace_table(steps, joined(lines)._asdict()),
+        unsettled=lambda trace: _unsettled_topics(trace, len(corpus.words)),
+        in_turn=sampler.mesh is not None,
+    )
     means = trace[~trace.warmup].groupby("chain").mean()
     score = None
     if heldout is not None:
@@ -98,23 +112,10 @@ def fit_topics(
     return TopicFit(chains[best].topics(), best, trace, score, last)
 
 
-def warn_if_truncated(trace: pd.DataFrame, truncation: int) -> None:
-    most = trace[~trace.warmup].groupby("chain").num_topics.mean().max()
-    if most >= _BINDING * truncation:
-        warn(
-            f"{most:.0f} of the {truncation} atoms were in use, so the truncation limits the "
-            "number of topics. Raise truncation or, if that number is still falling, num_sweeps. "
-            "To limit the number of topics, pass n_topics.",
-            ConvergenceWarning,
-        )
-
-
-def warn_unless_settled(trace: pd.DataFrame, num_tokens: int) -> None:
-    """Warn if kept draws drift or disagree by more than a topic or two, or a few hundred nats."""
+def _unsettled_topics(trace: pd.DataFrame, num_tokens: int) -> str | None:
+    """A message if draws drift or disagree by more than a topic or two, or a few hundred nats."""
     kept = trace[~trace.warmup].pivot(index="chain", columns="sweep")
     log_numbers = np.log(kept.num_topics.to_numpy() + 10.0)
     per_token = kept.log_likelihood.to_numpy() / (num_tokens + 1_000)
-    warn_of_first(
-        unsettled(log_numbers, "number of topics", drift=0.15, spread=0.6),
-        unsettled(per_token, "log likelihood", drift=0.1, spread=0.3),
-    )
+    finding = unsettled(log_numbers, "number of topics", drift=0.15, spread=0.6)
+    return finding or unsettled(per_token, "log likelihood", drift=0.1, spread=0.3)
