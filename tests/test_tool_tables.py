@@ -64,6 +64,9 @@ def test_a_first_column_that_never_repeats_is_not_counted(read, header):
         ("Falle", [1, 2, 3, 4, 1, 2, 3, 4]),
         ("Block", [1, 1, 2, 2, 3, 3, 4, 4]),
         ("Nummer", [3, 4, 9, 12, 30, 31, 50, 77]),
+        ("Parzelle", [1, 1, 1, 2, 2, 3, 4, 4]),
+        ("Gewicht", [310, 452, 310, 620, 185, 770, 505, 452]),
+        ("Depth_m", [5, 10, 5, 20, 5, 10, 20, 5]),
         ("age", [31, 45, 31, 62, 18, 77, 50, 45]),
     ],
 )
@@ -82,6 +85,41 @@ def test_totals_are_found_under_any_name(read):
         read(GENES.T.assign(Gesamt=GENES.sum()).to_csv())
     with pytest.raises(ValueError, match="'Summe', is the sum"):
         read(GENES.T.assign(Summe=GENES.sum()).T.to_csv())
+    with pytest.raises(ValueError, match="line 2, 'Summe', is the sum"):
+        read(GENES.T.assign(Summe=GENES.sum()).T[::-1].to_csv())
+
+
+def test_numbers_before_a_family_of_headers(read):
+    table = FISH.set_axis(list("abcdefgh")).set_axis([f"Otu{i}" for i in range(5)], axis=1)
+    dominated = table.assign(Otu0=table["Otu0"] + 900)
+    assert_holds(read(dominated.to_csv()), dominated)
+    table.insert(0, "Alter", [3, 9, 4, 4, 12, 7, 2, 9])
+    with pytest.raises(ValueError, match=r"\['Alter'\] look like metadata"):
+        read(table.to_csv())
+
+
+def test_numbers_about_features_are_no_samples(read):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.negative_binomial(0.3, 0.001, (400, 4)), columns=list("ABCD"))
+    table = table.set_axis([f"g{i}" for i in range(400)])
+    sizes = rng.integers(200, 5000, 400)
+    table.insert(0, "Breite", sizes)
+    with pytest.raises(ValueError, match=r"\['Breite'\] look like metadata"):
+        read(table.to_csv(), transpose=True)
+    counts = read(table.rename(columns={"Breite": "entrez_id"}).to_csv(), transpose=True)
+    assert_holds(counts, table.drop(columns="Breite").T)
+
+
+def test_features_are_named_by_a_later_column(read):
+    assert_holds(read(GENES.assign(what=GENES.index).to_csv(index=False), transpose=True), GENES.T)
+
+
+def test_decimal_commas_with_thousands(read):
+    Path("m.csv").write_text("Probe;Gewicht\nb;1.160,5\na;12.000,25\n")
+    counts = read("Probe;x;z\na;1;0\nb;0;2\n", metadata="m.csv")
+    assert counts.row_data["Gewicht"].tolist() == [12000.25, 1160.5]
+    with pytest.raises(ValueError, match="It is a folder"):
+        read("Probe;x;z\na;1;0\nb;0;2\n", metadata=".")
 
 
 def test_mothur(read):
@@ -188,7 +226,9 @@ def test_brackens_combined_table(read):
     assert counts.column_data.columns.tolist() == ["taxonomy_id", "taxonomy_lvl"]
 
 
-@pytest.mark.parametrize("path", ["aligned/{}.sorted.bam", "star/{}/Aligned.bam", "{}_S1_L001"])
+@pytest.mark.parametrize(
+    "path", ["aligned/{}.sorted.bam", "star/{}/Aligned.bam", "{}Aligned.out.bam", "{}_S1_L001"]
+)
 def test_paths_are_joined_to_the_names_in_them(read, path):
     counts = read(GENES.rename(columns=path.format).to_csv(), transpose=True, metadata="groups.csv")
     assert counts.labels.tolist() == list("ababab")

@@ -15,6 +15,8 @@ from jaxcount.io.spellings import single_spaced
 from jaxcount.io.tables.cells import NAME_HEADER, find_column
 from jaxcount.io.tables.grid import Grid
 
+# STAR adds its suffixes to a library's name with no mark between them.
+_END_OF_STEM = re.compile(r"[._\s-]|Aligned|ReadsPerGene|$")
 _ROW_NUMBER_HEADER = re.compile(r"id|index|(row|doc|document)([\W_]?(id|number|no))?", re.I)
 
 
@@ -85,7 +87,7 @@ def _shortened(paths: pd.Index, names: pd.Index) -> pd.Index:
     found = []
     for path in paths:
         parts = re.split(r"[/\\]", path)
-        stems = [part[: end.start()] for part in parts for end in re.finditer(r"[._\s-]|$", part)]
+        stems = [part[: end.start()] for part in parts for end in _END_OF_STEM.finditer(part)]
         found.append(max(filter(known.__contains__, stems), key=len, default=path))
     return pd.Index(found, object)
 

@@ -77,6 +77,8 @@ def _second_grid(source: Source, counts: Counts, names: pd.Index | None, options
         grid = _best_sheet(sheets_of(source, plain), counts, names, options.label_column)
     elif format in TYPED_GRIDS:
         grid = next(TYPED_GRIDS[format](source, plain, None))
+    elif source.is_folder:
+        raise ValueError("It is a folder, and not a table.")
     else:
         # Greengenes and QIIME 1 write their lineages with no header.
         has_lineage = re.match(rb"[^\t\n#]+\t[^\t\n]*\w__[^\t\n]*;", source.start)

@@ -14,7 +14,8 @@ WORDS_IN_PROSE = 5
 NUMBER = re.compile(
     r"[-+]?(?:(?P<integer>\d+)"
     r"|(?P<comma_or_thousands>[1-9]\d{0,2},\d{3})|(?P<point_or_thousands>[1-9]\d{0,2}\.\d{3})"
-    r"|(?P<comma>\d+,\d+(?:[eE][-+]?\d+)?)|(?P<point>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?))",
+    r"|(?P<comma>\d+(?:\.\d{3})*,\d+(?:[eE][-+]?\d+)?)"
+    r"|(?P<point>(?:\d+\.?\d*|\.\d+|\d+(?:,\d{3})+\.\d+)(?:[eE][-+]?\d+)?))",
     re.ASCII,
 )
 # A column of these was meant to hold counts, so it must not pass for text.
@@ -38,6 +39,12 @@ TEXT_HEADER = re.compile(
     r"(.*[\W_])?(text|message|body|content|review|sentence|document|tweet|abstract)s?", re.I
 )
 TOTAL = re.compile(r"(grand )?totals?|sum|all", re.I)
+
+
+def number_of(match: re.Match[str]) -> float:
+    """The value of a cell that matched `NUMBER`. Its last mark is the decimal one."""
+    whole, point, fraction = match[0].replace(",", ".").rpartition(".")
+    return float(whole.replace(".", "") + point + fraction)
 
 
 def is_word(cell: str) -> bool:

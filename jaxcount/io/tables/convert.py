@@ -84,17 +84,23 @@ class _Converter:
             pd.Index(grid.headers)[kept] if grid.has_header else pd.RangeIndex(1, len(kept) + 1)
         )
         matrix = grid.matrix(kept, columns, self.options)
-        is_first = not len(self.totals)
-        num_rows, num_columns = (np.count_nonzero(matrix.sum(axis)) for axis in (1, 0))
-        if is_first and _is_total(columns[-1], matrix[:, [-1]], matrix.sum(1), num_columns):
+        by_row = matrix.sum(1)
+        by_column = matrix.sum(0)
+        # Only the largest row or column can be the sum of the others.
+        column = int(by_column.argmax())
+        if not len(self.totals) and _is_total(
+            columns[column], matrix[:, [column]], by_row, by_column
+        ):
             raise ValueError(
-                f"The last column, {columns[-1]!r}, is the sum of the others. Remove it."
+                f"Column {kept[column] + 1}, {columns[column]!r}, is the sum of the others. Remove "
+                "it, or set metadata_column to it."
             )
-        self.totals = np.pad(self.totals, (0, len(kept) - len(self.totals))) + matrix.sum(0)
-        last = "" if names is None else names[-1]
-        if _is_total(last, matrix[[-1]], self.totals, num_rows):
-            row = repr(last) if last else grid.where(-1)
-            raise ValueError(f"The last row, {row}, is the sum of the others. Remove it.")
+        self.totals = np.pad(self.totals, (0, len(kept) - len(self.totals))) + by_column
+        row = int(by_row.argmax())
+        name = "" if names is None else names[row]
+        if _is_total(name, matrix[[row]], self.totals, by_row):
+            location = f"{grid.where(row)}, {name!r}," if name else grid.where(row)
+            raise ValueError(f"The row at {location} is the sum of the others. Remove it.")
         if self.schema.tool == "Bracken":
             columns = columns.str.removesuffix("_num")
         return matrix, columns
@@ -138,12 +144,14 @@ class _Converter:
         return self._by_rows(grid, strict=strict)
 
 
-def _is_total(name: Any, line: sparse.csr_array, sums: np.ndarray, num_lines: int) -> bool:
+def _is_total(name: Any, line: sparse.csr_array, sums: np.ndarray, sizes: np.ndarray) -> bool:
     """Whether a row or a column is the sum of the others. Small numbers may be so by chance.
 
-    ``sums`` and ``num_lines`` include it, and the latter leaves out empty lines.
+    ``sums`` adds up all the rows or columns, with this one, and ``sizes`` has the total of each.
     """
-    is_telling = num_lines > 2 and len(set(line.data)) > 2 and np.log1p(line.data).sum() > 12
+    is_telling = (
+        (sizes > 0).sum() > 2 and len(set(line.data)) > 2 and np.log1p(line.data).sum() > 12
+    )
     is_sum = line.nnz > 0 and (2 * line.toarray().ravel() == sums).all()
     return bool(is_sum and (is_telling or TOTAL.fullmatch(str(name))))
 

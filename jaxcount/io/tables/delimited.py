@@ -74,7 +74,7 @@ def _is_cut_prose(records: list[TextRow], options: Options) -> bool:
 def _delimiter(head: list[str], quote: str, options: Options) -> str:
     """The mark that splits the header and the first rows into equal numbers of cells.
 
-    Where several split the rows, a tab comes first, and then a mark that sets numbers apart.
+    Where several do, a tab comes first, and then a mark that sets numbers apart.
     """
     lines = list(islice(filter(None, map(str.strip, head)), 200))
     has_one_name = "," not in lines[0] or NUMBER.fullmatch(lines[0])
@@ -95,11 +95,8 @@ def _delimiter(head: list[str], quote: str, options: Options) -> str:
         splits = num_split > 0.8 * len(rows) or num_split + num_excused == len(rows) > 1
         if splits and not (mark == "," and _is_cut_prose(records, options)):
             widths = [len(record.cells) for record in records]
-            merits[mark] = (
-                mark == "\t",
-                has_numbers,
-                widths.count(usual_width(records)) / len(widths),
-            )
+            evenness = widths.count(usual_width(records)) / len(widths)
+            merits[mark] = mark == "\t", evenness, has_numbers
     if merits:
         return max(merits, key=merits.__getitem__)
 

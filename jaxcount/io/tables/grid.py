@@ -1,7 +1,7 @@
 """The cells of a table, as every format hands them over."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from jaxcount.arguments import listed
 from jaxcount.counts.missing import is_missing_word
 from jaxcount.counts.validation import compressed, first_bad_count, not_counts
 from jaxcount.io.read_options import Options, rounded
 from jaxcount.io.spellings import plain_names
-from jaxcount.io.tables.cells import NUMBER, is_word
+from jaxcount.io.tables.cells import NUMBER, find_column, is_word, number_of
 
 _FLAGS = {"true": 1.0, "false": 0.0}
 _FORMS = {name: 1 << number for name, number in NUMBER.groupindex.items()}
@@ -36,7 +37,7 @@ class Texts:
     def __init__(self, written: Sequence[str], *, is_typed: bool = False) -> None:
         self.written = np.array(list(map(str.strip, written)), object)
         matches = list(map(NUMBER.fullmatch, self.written))
-        self.numbers = np.array([float(x[0].replace(",", ".")) if x else np.nan for x in matches])
+        self.numbers = np.array([number_of(x) if x else np.nan for x in matches])
         self.forms = np.array([_FORMS[str(x.lastgroup)] if x else 0 for x in matches], np.uint8)
         if is_typed:  # A stored number has no thousands separator.
             self.forms[self.forms == _FORMS["point_or_thousands"]] = _FORMS["point"]
@@ -102,6 +103,20 @@ class Grid:
     @cached_property
     def sample(self) -> "Grid":
         return self.take(slice(sample_size(len(self.headers))))
+
+    def given(self, options: Options, option: str) -> list[int]:
+        """The columns that an option names."""
+        headers = filter(None, listed(getattr(options, option)))
+        return [find_column(self.headers, header, option) for header in headers]
+
+    def headed(self, pattern: re.Pattern[str], places: Iterable[int]) -> list[int]:
+        return [place for place in places if pattern.fullmatch(self.headers[place])]
+
+    def either(self, places: list[int]) -> str:
+        return " or ".join(repr(self.headers[place]) for place in places)
+
+    def never_repeats(self, place: int) -> bool:
+        return bool(pd.Index(self.sample.cells(place)).is_unique)
 
     def coded(self, place: int) -> tuple[np.ndarray, np.ndarray]:
         """For each row, an index into the texts that this column uses."""

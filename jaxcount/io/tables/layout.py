@@ -19,6 +19,7 @@ from jaxcount.io.tables.cells import (
     is_label_or_name,
     is_word,
     num_words,
+    number_of,
 )
 
 _MOST_ROWS = 200
@@ -140,7 +141,7 @@ def _numbers_make_header(top: list[str], line: int, rows: list[TextRow]) -> bool
     if any(is_label_or_name(top[place]) for place in filled):
         return True
     cells = [top[place] for place in (numeric if rows else filled)]
-    numbers = [float(cell.replace(",", ".")) for cell in cells if NUMBER.fullmatch(cell)]
+    numbers = [number_of(match) for match in map(NUMBER.fullmatch, cells) if match]
     is_rising = len(numbers) > 2 and (np.diff(numbers) > 0).all()
     if is_rising or len(set(numbers)) == len(numbers) >= 10:
         raise ValueError(

@@ -24,15 +24,7 @@ from jaxcount.io.tables.cells import (
 from jaxcount.io.tables.grid import Grid
 from jaxcount.io.tables.schema import Schema
 from jaxcount.io.tables.tools import of_tool
-from jaxcount.io.tables.wide import (
-    either,
-    given,
-    headed,
-    never_repeats,
-    of_counts,
-    stated_names,
-    the_label,
-)
+from jaxcount.io.tables.wide import of_counts, stated_names, the_label
 
 _FIRST_ROWS = slice(200)
 _MOST_NUMBERS_BESIDE_TEXTS = 10
@@ -54,19 +46,19 @@ def _text_columns(grid: Grid, cells: dict[int, list[str]], options: Options) -> 
     if len(numeric) > _MOST_NUMBERS_BESIDE_TEXTS:
         return []
     words = {i: fmean(map(num_words, cells[i])) for i in unassigned if cells[i]}
-    named = headed(grid, TEXT_HEADER, [i for i, mean in words.items() if mean])
+    named = grid.headed(TEXT_HEADER, [i for i, mean in words.items() if mean])
     words = {i: mean for i, mean in words.items() if grid.kinds[i] != "other"}
     found = named or [i for i, mean in words.items() if mean >= WORDS_IN_PROSE]
     if not found and not numeric and grid.kinds.count("flag") < 2:
         found = [i for i, mean in words.items() if mean >= WORDS_IN_PHRASE or len(cells) == 1]
     if len(found) > 1:
         raise ValueError(
-            f"The texts could be in {either(grid, found)}. Set text_column to one or more."
+            f"The texts could be in {grid.either(found)}. Set text_column to one or more."
         )
-    is_labelled = bool(options.label_column or headed(grid, LABEL_HEADER, list(cells)))
+    is_labelled = bool(options.label_column or grid.headed(LABEL_HEADER, cells))
     if found and not named and len(numeric) > (not is_labelled):
         raise ValueError(
-            f"The table has both prose and numbers. Set text_column to {either(grid, found)} to "
+            f"The table has both prose and numbers. Set text_column to {grid.either(found)} to "
             "count its words, or to '' if the numbers are the counts."
         )
     # A vocabulary, or a list of genes and their kinds, is easily given in place of its matrix.
@@ -83,16 +75,12 @@ def _text_columns(grid: Grid, cells: dict[int, list[str]], options: Options) -> 
 
 def _of_texts(grid: Grid, options: Options) -> Schema | None:
     headers = grid.headers
-    texts = given(grid, options, "text_column")
+    texts = grid.given(options, "text_column")
     is_wide = len(headers) > _MOST_COLUMNS_BESIDE_TEXTS
     if not texts and (options.says_counts or is_wide or are_headers_of_counts(headers)):
         return None
-    if not (
-        texts
-        or len(headers) == 1
-        or "text" in grid.kinds
-        or any(map(TEXT_HEADER.fullmatch, headers))
-    ):
+    has_words = "text" in grid.kinds or any(map(TEXT_HEADER.fullmatch, headers))
+    if not (texts or has_words or len(headers) == 1):
         return None
     first = grid.take(_FIRST_ROWS)
     cells = {i: list(filter(None, first.cells(i))) for i in range(len(headers))}
@@ -106,17 +94,17 @@ def _of_texts(grid: Grid, options: Options) -> Schema | None:
         is_label = LABEL_HEADER.fullmatch(headers[place])
         return bool(NAME_HEADER.fullmatch(headers[place]) or (is_distinct and not is_label))
 
-    labels = given(grid, options, "label_column")
+    labels = grid.given(options, "label_column")
     names = stated_names(grid, options)
-    taken = *texts, *labels, *names, *given(grid, options, "metadata_column")
+    taken = *texts, *labels, *names, *grid.given(options, "metadata_column")
     spare = [place for place in cells if place not in taken]
     if options.name_column is None and not names:
-        named = headed(grid, NAME_HEADER, [place for place in spare if headers[place]])
+        named = grid.headed(NAME_HEADER, [place for place in spare if headers[place]])
         names = [0] if 0 in spare and names_rows(0) else named[:1]
     if options.label_column is None:
         spare = [place for place in spare if place not in names]
         others = [i for i in spare if not names_rows(i) and first.kinds[i] != "other"]
-        labels = headed(grid, LABEL_HEADER, spare) or others
+        labels = grid.headed(LABEL_HEADER, spare) or others
     return Schema("texts", headers, grid.has_header, names, the_label(grid, labels), texts)
 
 
@@ -124,14 +112,14 @@ def _guess_long(grid: Grid, places: list[int]) -> tuple[int, int] | None:
     """The columns of counts and of features, if the table is long."""
     first = grid.take(_FIRST_ROWS)
     texts = [place for place in places if first.kinds[place] != "number"]
-    counts = [place for place in headed(grid, COUNT_HEADER, places) if place not in texts]
+    counts = [place for place in grid.headed(COUNT_HEADER, places) if place not in texts]
     # A column of small numbers under the header "word" counts that word.
-    keys = {*texts, *headed(grid, ID_HEADER, places)}
-    features = [i for i in headed(grid, FEATURE_HEADER, places) if i in keys or len(places) == 3]
+    keys = {*texts, *grid.headed(ID_HEADER, places)}
+    features = [i for i in grid.headed(FEATURE_HEADER, places) if i in keys or len(places) == 3]
     if features and len(counts) == 1:
         return counts[0], features[0]
     numeric = [place for place in places[2:] if place not in texts]
-    if not numeric or never_repeats(first, places[0]):
+    if not numeric or first.never_repeats(places[0]):
         return None
     if len(places) == 3 and not LABEL_HEADER.fullmatch(grid.headers[places[1]]):
         if places[1] in keys or counts or grid.index == (0, 1):
@@ -139,9 +127,8 @@ def _guess_long(grid: Grid, places: list[int]) -> tuple[int, int] | None:
         pairs = np.unique(grid.sample.codes[:, places[:2]], axis=0)
         is_doubtful = len(pairs) == len(grid.sample) >= 20 and grid.sample.numbers(places[2]).all()
     else:
-        is_doubtful = (
-            len(places) > 3 and numeric == counts and len(counts) == 1 and places[1] in texts
-        )
+        has_one_count = numeric == counts and len(counts) == 1
+        is_doubtful = has_one_count and len(places) > 3 and places[1] in texts
     if is_doubtful:
         raise ValueError(
             "The table could have a line for each sample, or for each count. Set count_column to "
@@ -167,7 +154,7 @@ def _of_long(grid: Grid, options: Options) -> Schema | None:
         "feature_column": FEATURE_HEADER,
         "name_column": NAME_HEADER,
     }
-    found |= {role: place for role in roles for place in given(grid, options, role)}
+    found |= {role: place for role in roles for place in grid.given(options, role)}
     for role in [role for role in roles if role not in found]:
         spare = [
             i for i in places if i not in found.values() and headers[i] != options.label_column
@@ -175,10 +162,10 @@ def _of_long(grid: Grid, options: Options) -> Schema | None:
         if not spare:
             raise ValueError("A long table needs columns of samples, features and counts.")
         if role == "name_column":  # A label, or another name of the feature, is no sample.
-            unlikely = headed(grid, LABEL_HEADER, spare) + headed(grid, FEATURE_HEADER, spare)
+            unlikely = grid.headed(LABEL_HEADER, spare) + grid.headed(FEATURE_HEADER, spare)
             spare = [place for place in spare if place not in unlikely] or spare
         usual = spare[0] if role == "name_column" else spare[-1]
-        found[role] = next(iter(headed(grid, roles[role], spare)), usual)
+        found[role] = next(iter(grid.headed(roles[role], spare)), usual)
     count, feature, sample = (found[role] for role in roles)
     names = [feature, sample, count] if options.transpose else [sample, feature, count]
     return Schema("long", headers, grid.has_header, names)

@@ -96,10 +96,8 @@ def _grid_of_objects(objects: list[Any], keys: list[str], lines: Any, unit: str)
     frame = pd.DataFrame(objects, columns=keys, dtype=object)
     for place, (_, column) in enumerate(frame.items()):
         # Integers beside a gap stay objects, since floats would round long identifiers.
-        if (
-            pd.api.types.infer_dtype(column) in ("floating", "mixed-integer-float")
-            or not column.hasnans
-        ):
+        has_floats = pd.api.types.infer_dtype(column) in ("floating", "mixed-integer-float")
+        if has_floats or not column.hasnans:
             frame.isetitem(place, column.infer_objects())
     return _grid(frame, lines, unit)
 

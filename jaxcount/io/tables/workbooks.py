@@ -38,9 +38,7 @@ def _sheet_xml(file: IO[bytes], name: str) -> bytes:
 
 
 def _column_number(letters: bytes) -> int:
-    return (
-        sum((letter - ord("A") + 1) * 26**power for power, letter in enumerate(letters[::-1])) - 1
-    )
+    return sum((letter - ord("A") + 1) * 26**power for power, letter in enumerate(letters[::-1]))
 
 
 def _refuse_stray_cells(xml: bytes, name: str) -> None:
@@ -54,7 +52,7 @@ def _refuse_stray_cells(xml: bytes, name: str) -> None:
     if cells := _FILLED_CELL.findall(xml):
         letters, numbers = zip(*cells, strict=True)
         right, bottom = max(set(letters), key=_column_number), max(map(int, set(numbers)))
-        if (_column_number(right) + 1) * bottom > max(_ALWAYS_ALLOWED, _AREA_PER_CELL * len(cells)):
+        if _column_number(right) * bottom > max(_ALWAYS_ALLOWED, _AREA_PER_CELL * len(cells)):
             raise ValueError(
                 f"The sheet {name!r} has only {len(cells):,} filled cells, but they reach column "
                 f"{right.decode()} and row {bottom:,}. Delete any that lie far from the table."
@@ -78,11 +76,8 @@ def _rows(book: Any, file: IO[bytes], name: str) -> dict[int, list[Any]]:
         if isinstance(value, str) or not left:
             for row in rows[top + 1 : bottom + 1] if value != "" else []:
                 row[left] = value
-    return {
-        n: row
-        for n, row in enumerate(rows, 1)
-        if row.count("") < len(row) and any(map(as_text, row))
-    }
+    filled = {number: row for number, row in enumerate(rows, 1) if row.count("") < len(row)}
+    return {number: row for number, row in filled.items() if any(map(as_text, row))}
 
 
 def _grid(name: str, rows: dict[int, list[Any]], options: Options) -> Grid:
@@ -118,12 +113,8 @@ def sheets_of(source: Source, options: Options) -> dict[str, Callable[[], Grid]]
         names = [the_one("sheet", options.sheet, book.sheet_names)]
     filled = {name: rows for name in names if (rows := _rows(book, file, name))}
     # A sheet of notes is never chosen over a table.
-    tables = {
-        name: x
-        for name, x in filled.items()
-        if any(len(row) - row.count("") > 1 for row in x.values())
-    }
-    return {name: partial(_grid, name, rows, options) for name, rows in (tables or filled).items()}
+    tables = [x for x in filled if any(len(row) - row.count("") > 1 for row in filled[x].values())]
+    return {name: partial(_grid, name, filled[name], options) for name in tables or filled}
 
 
 def workbook_grids(source: Source, options: Options, _: int | None) -> Iterator[Grid]:
