@@ -28,7 +28,8 @@ def _members(cls):
             for name in [*vars(owner), *inspect.get_annotations(owner)]:
                 member = getattr(cls, name, None)
                 if not name.startswith(("_", "pytree_", "set_", "tree_")):
-                    yield name, _parameters(member) if inspect.isroutine(member) else []
+                    is_method = inspect.isroutine(member) and callable(member)
+                    yield name, _parameters(member) if is_method else []
 
 
 def signatures():

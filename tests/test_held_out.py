@@ -65,8 +65,9 @@ def test_rows_are_matched_by_name_or_by_position():
     frame = pd.DataFrame(COUNTS, columns=list("abcdef"))
     posterior = fixed("gnbp", counts=frame)
     plain = fixed("gnbp")
-    with pytest.warns(UserWarning, match="go by position"):
-        expected = posterior.log_predictive([[2, 0, 0, 0, 7, 0, 3]])
+    with pytest.raises(ValueError, match="fitted on named columns"):
+        posterior.log_predictive([[2, 0, 0, 0, 7, 0, 3]])
+    expected = plain.log_predictive([[2, 0, 0, 0, 7, 0, 3]])
     named = pd.DataFrame({"z": [3], "e": [7], "a": [2]})
     vast = sparse.coo_array(([2, 7, 3], ([0, 0, 0], [0, 4, 10**11])), (1, 10**12))
     for model, rows in (posterior, named), (plain, vast):
@@ -74,10 +75,10 @@ def test_rows_are_matched_by_name_or_by_position():
     with pytest.warns(UserWarning, match="go by position"):
         plain.log_predictive(frame)
     assert posterior.log_predictive(frame[:0]).shape == (0,)
-    with pytest.warns(UserWarning, match="No column name matches"):
+    with pytest.raises(ValueError, match="No column name matches"):
         posterior.log_predictive(named[["z"]])
     with pytest.raises(ValueError, match="at least the 6 fitted columns"):
-        posterior.log_predictive([[1, 2]])
+        plain.log_predictive([[1, 2]])
 
 
 @each_process

@@ -78,7 +78,7 @@ def feature_groups(names: pd.Index | None, about: pd.DataFrame | None, by: str) 
     rank = by.lower().replace("domain", "kingdom")
     if lineages is None or rank not in RANKS:
         choices = [] if about is None else about.columns[:20].tolist()
-        choices += [] if lineages is None else RANKS
+        choices += [] if lineages is None else list(RANKS)
         raise ValueError(f"by is {by!r}, but column_data offers {choices or 'nothing'}.")
     return lineages.map({x: _taxa(x).get(rank) for x in lineages.unique()})
 

@@ -49,6 +49,8 @@ class CountEstimator(BaseEstimator):
         counts = as_counts(X, self.layer)
         if self.feature_filter_ is not None:
             counts = self.feature_filter_.transform(counts)
+        if not self.__sklearn_is_fitted__():  # as before the first partial_fit
+            return counts
         return named_by_id(counts, self.column_names_, self.column_ids_)
 
     def _note_features(self, counts: Counts) -> None:

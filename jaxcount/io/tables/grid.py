@@ -161,7 +161,7 @@ class Grid:
     def kinds(self) -> list[Kind]:
         """The kind of each column. It is text if it has more words than numbers."""
         kinds: list[Kind] = ["number"] * len(self.headers)
-        for place in np.flatnonzero(self.texts.votes[self.codes].sum(0) > 0):
+        for place in np.flatnonzero(self.texts.votes[self.codes].sum(0) > 0).tolist():
             is_flag = all(text.lower() in _FLAGS for text in self.coded(place)[1] if text)
             kinds[place] = "flag" if is_flag else "text"
         return [self.declared.get(place, kind) for place, kind in enumerate(kinds)]
@@ -170,7 +170,7 @@ class Grid:
         """These columns, which must hold counts. An error calls them by ``names``."""
         codes = self.codes.take(places, axis=1)
         dense = self.texts.numbers_at(codes)
-        for column in np.flatnonzero(np.isnan(dense).any(0)):
+        for column in np.flatnonzero(np.isnan(dense).any(0)).tolist():
             if options.blanks_as_zero:
                 dense[self.blanks(places[column]), column] = 0
             if self.kinds[places[column]] == "flag":

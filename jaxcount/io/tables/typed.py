@@ -49,7 +49,7 @@ def grid_of_frame(frame: pd.DataFrame, lines: Any, unit: str, **others: Any) -> 
         found, values = pd.factorize(cells)
         codes[places] = np.where(found < 0, 0, found + len(written)).reshape(len(places), -1)
         written += map(as_text, values.tolist())
-    others = {"headers": [plain(str(x)) for x in frame.columns], "has_header": True} | others
+    others = {"headers": [plain(str(x)) for x in frame.columns], "has_header": True, **others}
     texts = Texts(written, is_typed=True)
     return Grid(codes=codes.T, texts=texts, lines=np.array(lines), unit=unit, frame=frame, **others)
 
