@@ -3,6 +3,8 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
+from jaxcount.numerics import forks as _forks  # noqa: F401  # It must hear of every fork.
+
 if _TYPE_CHECKING:
     from jaxcount import distributions, plots, theory
     from jaxcount.counts.table import Counts

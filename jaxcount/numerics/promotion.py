@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 import jax
 
+from jaxcount.numerics.forks import is_forked
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 Class = TypeVar("Class", bound=type)
 
@@ -14,12 +16,16 @@ Class = TypeVar("Class", bound=type)
 def usual_promotion(function: Function) -> Function:
     """Run a function under JAX's default rules for promoting ranks and dtypes.
 
-    Public entry points need it. So does a custom derivative, which JAX may trace long after them.
+    Public entry points need it, which also lets a forked child refuse them. So does a custom
+    derivative, which JAX may trace long after them.
     """
 
     @wraps(function)
     def wrapped(*arguments: Any, **options: Any) -> Any:
-        with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        # A forked child can refuse only a program that JAX has yet to prepare. The rule is part of
+        # a program's key, so with another rule the child finds none of its parent's.
+        ranks = "warn" if is_forked() else "allow"
+        with jax.numpy_rank_promotion(ranks), jax.numpy_dtype_promotion("standard"):
             return function(*arguments, **options)
 
     return wrapped  # type: ignore[return-value]
