@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+import zlib
 
 import pytest
 from sklearn.metrics import log_loss
@@ -175,3 +176,38 @@ def test_the_demo_classifies_real_text_and_fills_the_compilation_cache(tmp_path)
     )
     assert json.loads(result.stdout)["accuracy"] > 0.85
     assert any((tmp_path / "jaxcount").iterdir())
+
+
+# It stands for the library, whose frames have no checksum unless one is asked for.
+ZSTANDARD = """
+from io import BytesIO
+__version__ = "1.0"
+class ZstdCompressor:
+    compress = decompress = staticmethod(bytes)
+    stream_reader = BytesIO
+ZstdDecompressor = ZstdCompressor
+"""
+
+
+@pytest.mark.slow
+def test_a_damaged_or_unwritable_compilation_cache_costs_only_a_compilation(tmp_path):
+    (tmp_path / "zstandard.py").write_text(ZSTANDARD)
+    environment = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
+    environment["PYTHONPATH"] = os.pathsep.join([str(tmp_path), *sys.path])
+
+    def printed(home):
+        command = [sys.executable, "-m", "jaxcount", "simulate", "--process", "bnbp"]
+        settings = environment | {"XDG_CACHE_HOME": str(home)}
+        result = subprocess.run(command, env=settings, check=True, capture_output=True)
+        assert b"Warning" not in result.stderr
+        return result.stdout
+
+    expected = printed(tmp_path)
+    entries = list((tmp_path / "jaxcount").glob("*-cache"))
+    assert entries
+    for entry in entries:
+        content = entry.read_bytes()
+        entry.write_bytes(content[:-500] + bytes(400) + content[-100:])
+    assert printed(tmp_path) == expected
+    assert all(zlib.decompress(entry.read_bytes()) for entry in entries)
+    assert printed(tmp_path / "zstandard.py") == expected  # No folder can be made in a file.

@@ -59,11 +59,15 @@ def _import_libraries() -> None:
 
 def _enable_compilation_cache() -> None:
     import jax
+    from jax._src import compilation_cache
 
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         with suppress(RuntimeError):  # The user of a container may have no home.
             home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
             jax.config.update("jax_compilation_cache_dir", str(home / "jaxcount"))
+            # JAX prefers Zstandard, and adds no checksum, so it would run a damaged program.
+            # Its other choice is zlib, which always has one.
+            vars(compilation_cache).update(zstd=None, zstandard=None)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
