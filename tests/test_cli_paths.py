@@ -98,6 +98,8 @@ def refusal(run, command):
         "classify a.h5ad b.h5ad --annotate a.h5ad",
         "classify a.csv --train-labels b.csv --save b.csv",
         *(f"topics a.csv --{x} m --save m" for x in ("metadata", "labels", "vocabulary-file")),
+        "cluster b.csv --taxonomy soft --annotate hard",
+        "cluster b.csv --taxonomy d/tree.png --pictures to-d",
         "topics a.csv --stop-words english --stop-words m --save m",
         "cluster a.h5ad --save a.h5ad",
         "cluster a.csv --labels d/tree.png --pictures d",
@@ -176,11 +178,8 @@ def test_a_picture_is_replaced_only_on_request(run, command, name):
     assert Path("p", name).read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.parametrize("has_manifest", [True, False], ids=["today", "version 0.1"])
-def test_a_folder_holds_one_run_and_the_files_of_its_user(run, has_manifest):
+def test_a_folder_holds_one_run_and_the_files_of_its_user(run):
     assert run(f"{CLUSTER} --output r --pictures r --save r/model").exit_code == 0
-    if not has_manifest:
-        os.remove(f"r/{MANIFEST}")
     for name in "notes.txt", "forecast.csv", "volcano.png", "old/rows.csv":
         write(f"r/{name}")
     shutil.copy("r/rows.csv", "r/rows-copy.csv")
@@ -190,8 +189,6 @@ def test_a_folder_holds_one_run_and_the_files_of_its_user(run, has_manifest):
     assert run(f"{DISCOVER} --output r --pictures r --overwrite").exit_code == 0
     assert names("r") == own | DISCOVER_TABLES | {"discovery.png", "discovery.pdf"}
 
-    if not has_manifest:
-        os.remove(f"r/{MANIFEST}")
     assert run(f"{CLUSTER} --output r --overwrite").exit_code == 0
     assert names("r") == own | CLUSTER_TABLES
 
@@ -231,18 +228,23 @@ SINGLE = 'command = "discover"\ndata = "a.csv"\nsplits = 0\npictures = false\n'
 SINGLE_FILES = DISCOVER_TABLES | {"report.txt", "settings.toml", "versions.json"}
 
 
-@pytest.mark.parametrize("has_manifest", [True, False], ids=["today", "version 0.1"])
-def test_a_run_replaces_only_the_files_of_the_earlier_run(run, has_manifest):
+def test_a_run_replaces_only_the_files_of_the_earlier_run(run):
     write("grid.toml", GRID)
     write("single.toml", SINGLE)
     assert run("run grid.toml --output r").exit_code == 0
-    for path in [] if has_manifest else list(Path("r").rglob(MANIFEST)):
-        path.unlink()
     own = {"notes.txt", "model.jaxcount", "2/pictures/sketch.png", "3/report.txt"}
     for name in own:
         write(f"r/{name}")
     assert run("run single.toml --output r --overwrite").exit_code == 0
     assert names("r") == own | {"2", "2/pictures", "3"} | SINGLE_FILES
+
+
+@pytest.mark.parametrize("command", [DISCOVER, "run single.toml"])
+def test_results_that_have_lost_their_list_are_not_mixed_with_new_ones(run, command):
+    write("single.toml", SINGLE)
+    assert run(f"{command} --output r").exit_code == 0
+    os.remove(f"r/{MANIFEST}")
+    assert "Remove them yourself" in refusal(run, f"{command} --output r")
 
 
 def test_a_replacement_that_fails_leaves_the_earlier_run_and_resumes(run, monkeypatch):

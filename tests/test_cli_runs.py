@@ -100,6 +100,17 @@ def test_a_run_fills_a_folder_that_can_repeat_it(run):
     assert "files that are not a run's" in run("run study/first.toml --output . --overwrite").stderr
 
 
+def test_a_config_takes_the_options_of_the_reader(run):
+    Path("study/a.csv").write_text("sample,u,v\na,1.6,0.2\nb,3.1,7.9\n")
+    Path("study/ranks.csv").write_text("feature,genus\nu,Vibrio\nv,Bacillus\n")
+    options = 'taxonomy = "ranks.csv"\nround_counts = true\nignore_case = false'
+    Path("study/a.toml").write_text(f'command = "inspect"\ndata = "a.csv"\n{options}')
+    printed = run("run study/a.toml --output out").stdout
+    assert "total 13" in printed
+    assert "column_data: genus" in printed
+    assert tomllib.loads(Path("out/settings.toml").read_text())["ignore_case"] is False
+
+
 def test_a_grid(run):
     Path("study/a.toml").write_text(
         CLASSIFY + "pictures = false\n[grid]\nseed = [1, 2]\nrefine = [true, false]\n"

@@ -2,13 +2,19 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from stat import S_ISDIR, S_ISREG
+from stat import S_ISDIR
 from tempfile import TemporaryFile
 from typing import Any
 
-from jaxcount.cli.manifests import MANIFEST, earlier_results, write_manifest
+from jaxcount.cli.manifests import (
+    MANIFEST,
+    earlier_results,
+    refuse_unlisted_results,
+    remove_earlier,
+    write_manifest,
+)
 from jaxcount.cli.paths import Target, check_paths, identity, input_paths, real
 from jaxcount.cli.result_names import CHECKPOINT_NAME, planned
 from jaxcount.cli.terminal import say
@@ -30,26 +36,24 @@ def holds_a_run(folder: Path) -> bool:
 def _check_writable(path: Path) -> None:
     """Try the nearest folder that exists, so that a refused command leaves nothing behind."""
     try:
-        try:
-            mode = path.stat().st_mode
-        except FileNotFoundError:
-            mode = None
-        if mode is not None and S_ISDIR(mode):
-            raise ValueError(f"{path} is a folder, where a file is to be written.")
-        if mode is None or S_ISREG(mode):
-            TemporaryFile(dir=next(filter(Path.exists, real(path).parents))).close()
+        with suppress(FileNotFoundError):
+            if S_ISDIR(path.stat().st_mode):
+                raise ValueError(f"{path} is a folder, where a file is to be written.")
+            if not path.is_file():  # It is a device or a pipe.
+                return
+        TemporaryFile(dir=next(filter(Path.exists, real(path).parents))).close()
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
 
 
-def _replaceable_input(arguments: Mapping[str, Any]) -> Path | None:
-    """The data, if it is an .h5ad file that ``--annotate`` is to replace with a whole copy."""
+def _annotates_in_place(arguments: Mapping[str, Any]) -> bool:
+    """Whether the data is an .h5ad file that ``--annotate`` is to replace with a whole copy."""
     data = arguments.get("test") or arguments.get("train") or arguments.get("data")
     target = arguments.get("annotate")
     if data is None or target is None or identity(data) != identity(target):
-        return None
+        return False
     is_h5ad = data.suffix.lower() == ".h5ad" and arguments.get("format") in (None, "h5ad")
-    return data if is_h5ad and data.is_file() else None
+    return is_h5ad and data.is_file()
 
 
 def _checkpoint_files(folder: Path, others: Iterable[Path]) -> list[Target]:
@@ -85,6 +89,8 @@ class Destinations:
         for path, option in folders:
             if holds_a_run(real(path)) and not within_run:
                 raise ValueError(f"{path} belongs to jaxcount run. Give another {option}.")
+            if option == "--output" and not within_run:
+                refuse_unlisted_results(path)
         for path, _ in files:
             _check_writable(path)
         self._check_formats(arguments)
@@ -98,8 +104,8 @@ class Destinations:
         self, arguments: Mapping[str, Any], files: list[Target], folders: list[Target]
     ) -> None:
         inputs = input_paths(arguments)
-        if (replaced := _replaceable_input(arguments)) is not None:
-            inputs = [path for path in inputs if identity(path) != identity(replaced)]
+        if _annotates_in_place(arguments):
+            inputs = [path for path in inputs if identity(path) != identity(arguments["annotate"])]
         options = {real(path): option for path, option in folders}
         removed = [
             Target(path, options[path.parent])
@@ -123,7 +129,8 @@ class Destinations:
     def _check_formats(self, arguments: Mapping[str, Any]) -> None:
         if arguments.get("pictures") is not None:
             require("matplotlib", extra="plots")
-        if (annotated := arguments.get("annotate")) is not None:
+        annotated = arguments.get("annotate")
+        if annotated is not None:
             require("anndata", extra="formats")
             if annotated.suffix.lower() in _NOT_H5AD:
                 raise ValueError(f"--annotate writes a plain .h5ad file, and not {annotated}.")
@@ -174,14 +181,3 @@ class Destinations:
         self._write_manifests()
         if self._log is not None:
             self._log.unlink(missing_ok=True)
-
-
-def remove_earlier(results: Mapping[Path, bool]) -> None:
-    """Remove the earlier results that are unchanged. One that was edited is now the user's."""
-    for path, is_unchanged in results.items():
-        if is_unchanged:
-            path.unlink(missing_ok=True)
-            if path.name != MANIFEST:
-                say(f"Removed {path}, a result of an earlier run.")
-        else:
-            say(f"Kept {path}, which was changed after an earlier run wrote it.")

@@ -30,7 +30,8 @@ def identity(path: Path) -> Hashable:
     with suppress(OSError):
         status = path.stat()
         return status.st_dev, status.st_ino
-    if (resolved := real(path)) != path:
+    resolved = real(path)
+    if resolved != path:
         return identity(resolved)
     # Some file systems ignore case.
     return path if path.parent == path else (identity(path.parent), path.name.casefold())
@@ -65,7 +66,8 @@ def _read_through(path: Path) -> Iterator[tuple[Hashable, str]]:
     seen = set()
     while waiting:
         member = waiting.pop()
-        if (found := identity(member)) not in seen:
+        found = identity(member)
+        if found not in seen:
             seen.add(found)
             yield found, str(member)
             with suppress(OSError):
@@ -74,23 +76,18 @@ def _read_through(path: Path) -> Iterator[tuple[Hashable, str]]:
 
 def _spare_inputs(inputs: Iterable[Path], targets: list[Target], removed: list[Target]) -> None:
     names = {found: name for path in inputs for found, name in _read_through(path)}
+
+    def spare(path: Path, consequence: str) -> None:
+        name = names.get(identity(path))
+        if name is not None:
+            raise ValueError(f"This command reads {name}, {consequence}. Give another path.")
+
     for path, option in removed:
-        if name := names.get(identity(path)):
-            raise ValueError(
-                f"This command reads {name}, which is among the earlier results that {option} "
-                "would remove. Give another folder."
-            )
+        spare(path, f"which is among the earlier results that {option} would remove")
     for path, option in targets:
-        if name := names.get(identity(path)):
-            raise ValueError(
-                f"This command reads {name}, so {option} cannot write to {path}. Give another path."
-            )
+        spare(path, f"so {option} cannot write to {path}")
         for folder in real(path).parents:
-            if name := names.get(identity(folder)):
-                raise ValueError(
-                    f"This command reads {name}, so {option} cannot write inside it. "
-                    "Give another path."
-                )
+            spare(folder, f"so {option} cannot write inside it")
 
 
 def _keep_apart(files: list[Target], folders: list[Target]) -> None:
@@ -107,7 +104,8 @@ def _keep_apart(files: list[Target], folders: list[Target]) -> None:
         if target in folders:
             needed.append(target.path)
         for folder in needed:
-            if file_there := writers.get(identity(folder)):
+            file_there = writers.get(identity(folder))
+            if file_there is not None:
                 raise ValueError(
                     f"{file_there.option} would write the file {file_there.path}, where "
                     f"{target.option} needs a folder. Give another path."

@@ -72,7 +72,8 @@ def _run_once(config: Config, changes: dict[str, Any], place: Path, checkpoints:
 def _figures(folder: Path) -> dict[str, Any]:
     """The single numbers of a result."""
     result = json.loads((folder / RESULT).read_text()) if (folder / RESULT).exists() else {}
-    if len(priors := result.get("priors", [])) == 1:
+    priors = result.get("priors", [])
+    if len(priors) == 1:
         result |= {name: priors[0][name] for name in ("log_evidence", "standard_error")}
     return {name: value for name, value in result.items() if isinstance(value, int | float)}
 

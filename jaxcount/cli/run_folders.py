@@ -15,8 +15,13 @@ from typing import Any
 
 from jaxcount import __version__
 from jaxcount.cli.configs import MAX_RUNS, Config
-from jaxcount.cli.destinations import SETTINGS, VERSIONS, holds_a_run, remove_earlier
-from jaxcount.cli.manifests import MANIFEST, earlier_results
+from jaxcount.cli.destinations import SETTINGS, VERSIONS, holds_a_run
+from jaxcount.cli.manifests import (
+    MANIFEST,
+    earlier_results,
+    refuse_unlisted_results,
+    remove_earlier,
+)
 from jaxcount.cli.paths import Target, check_paths, input_paths
 from jaxcount.cli.result_names import has_tables, planned, saves_a_model
 from jaxcount.cli.terminal import say
@@ -76,6 +81,7 @@ def _earlier_run(folder: Path) -> dict[Path, bool]:
     results: dict[Path, bool] = {}
     for number in range(1, min(prod(map(len, grid.values())), MAX_RUNS) + 1):
         place = run_place(folder, number, has_grid=bool(grid))
+        refuse_unlisted_results(place)
         own += [place / name for name in names]
         results |= earlier_results(place) | earlier_results(place / _PICTURES)
     return results | dict.fromkeys(filter(Path.is_file, own), True)
