@@ -127,6 +127,13 @@ def test_rows_without_a_label_are_counted_and_set_aside(run):
     assert (report["accuracy"], len(report["predictions"])) == (2 / 3, 4)
 
 
+def test_a_class_that_the_two_files_spell_differently_is_not_counted_as_an_error(run):
+    test = TRAIN.replace("news", "News")
+    assert "Set --ignore-case" in run(test=test).stderr
+    assert json.loads(run("--json", "--ignore-case", test=test).stdout)["accuracy"] == 1
+    assert json.loads(run("--json", "--no-ignore-case", test=test).stdout)["accuracy"] == 0.5
+
+
 def test_baselines_with_one_class(run):
     report = json.loads(run("--json", "--baselines", train="1 1:4\n1 2:1\n", test="1 9:1\n").stdout)
     assert set(report["baselines"].values()) == {1}

@@ -20,6 +20,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 from typer.testing import CliRunner
 
+import jaxcount as jc
 from jaxcount.cli.app import app
 from jaxcount.io.writing import as_csv
 from jaxcount.storage.archive import replacing
@@ -101,6 +102,28 @@ def test_every_column_of_metadata_is_copied_under_a_name_of_its_own(run):
     first = anndata.read_h5ad("out.h5ad").obs.iloc[0]
     stored = ["a_b-2", "a_b", "a_b-1", "unnamed", "unnamed-1"]
     assert first[stored].tolist() == about.iloc[0].tolist()
+
+
+@pytest.mark.parametrize(("option", "columns"), [("", 1), ("--labels kinds.txt", 2)])
+def test_labels_are_copied_beside_another_column_of_that_name(run, option, columns):
+    pd.DataFrame(COUNTS, ROWS, list("WXYZ")).to_csv("a.csv", index_label="sample")
+    pd.DataFrame({"label": list("xy" * 5)}, ROWS).to_csv("about.csv", index_label="sample")
+    Path("kinds.txt").write_text("B\n" * 6 + "T\n" * 4)
+    assert run(f"cluster a.csv --metadata about.csv {option} {ANNOTATE}").exit_code == 0
+    first = anndata.read_h5ad("out.h5ad").obs.filter(like="label").iloc[0]
+    assert first.tolist() == ["x", "B"][:columns]
+
+
+def test_a_model_reads_its_layer_under_any_name_of_the_file(run, cells):
+    cells.layers["counts"] = COUNTS
+    cells.X = sparse.csr_matrix(COUNTS[::-1])
+    cells.write_h5ad("a.h5ad")
+    jc.save(jc.NaiveBayes(layer="counts", refine=False).fit(cells, cells.obs.kind), "model")
+    Path("a.h5ad.gz").write_bytes(gzip.compress(Path("a.h5ad").read_bytes()))
+    for name in "a.h5ad", "a.h5ad.gz":
+        answers = pd.read_csv(StringIO(run(f"predict model {name}").stdout))
+        assert answers.prediction.tolist() == cells.obs.kind.tolist()
+    assert "--format" in run("predict model -").stderr
 
 
 def cells_of(column):

@@ -53,8 +53,11 @@ def _as_categories(column: pd.Series) -> pd.Series:
 
 def _from_counts(anndata: Any, counts: Counts) -> Any:
     about = pd.DataFrame(index=range(len(counts))) if counts.row_data is None else counts.row_data
-    if counts.labels is not None and "label" not in about:
-        about = about.assign(label=counts.labels)
+    if counts.labels is not None:
+        labels = pd.Series(counts.labels, about.index, name="label")
+        # The metadata may have a column of that name which holds something else.
+        if "label" not in about or not labels.astype(str).equals(about["label"].astype(str)):
+            about = pd.concat([about, labels], axis=1)
     obs = _storable(about, counts.row_names, len(counts))
     var = _storable(counts.column_data, counts.column_names, counts.shape[1])
     return anndata.AnnData(sparse.csr_matrix(counts.matrix), obs, var)

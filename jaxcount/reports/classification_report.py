@@ -74,6 +74,9 @@ def read_task(
     second = (table := reader.read(test, labels[1], monitor, first)).counts
     if second.labels is not None and pd.isna(second.labels).all():
         second = replace(second, labels=None)
+    if counts.labels is not None and second.labels is not None:
+        # Two spellings are refused across the files, as they are within one.
+        as_labels(np.concatenate([counts.labels, second.labels], dtype=object), reader.options)
     return ClassificationTask(counts, second, test, table)
 
 

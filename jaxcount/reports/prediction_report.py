@@ -16,7 +16,9 @@ from sklearn.pipeline import Pipeline
 from jaxcount.counts.padding import capacity, pad
 from jaxcount.counts.table import Counts
 from jaxcount.inference.posteriors.posterior import Posterior
-from jaxcount.io.read_options import Plan, Table
+from jaxcount.io.files import opened
+from jaxcount.io.formats import format_of
+from jaxcount.io.read_options import Options, Plan, Table
 from jaxcount.io.reading import read_table, read_tables
 from jaxcount.io.saving import load
 from jaxcount.io.writing import as_csv
@@ -86,6 +88,17 @@ def _loaded(
     return model, counter, prepare
 
 
+def _has_layers(data: Path, options: Options) -> bool:
+    """Whether the data is an annotated matrix. A pipe can be read only once, so ask its user."""
+    found = options.format
+    if found is None:
+        if not (data.is_file() or data.is_dir()):
+            raise ValueError("MODEL was fitted on a layer, so give the pipe's --format.")
+        with opened(data) as source:
+            found = format_of(source, options)
+    return found in ("h5ad", "zarr")
+
+
 def _from_all(content: bytes) -> list[bytes]:
     """What each process gives, in the order of the processes."""
     if jax.process_count() == 1:
@@ -123,11 +136,7 @@ def prediction_reports(
         return
     method, tabulate = _columns(model, every=probabilities)
     options = replace(reader.options, counter=counter)
-    if (
-        options.layer is None
-        and getattr(model, "layer", None)
-        and data.suffix in (".h5ad", ".zarr")
-    ):
+    if options.layer is None and getattr(model, "layer", None) and _has_layers(data, options):
         options = replace(options, layer=model.layer)
     small = dtype is None and data.is_file() and data.stat().st_size < _SMALL_FILE
     score = getattr(model, method) if small else batch_function(model, method, dtype)

@@ -96,7 +96,11 @@ def as_text(labels: Any) -> np.ndarray:
 def records(table: pd.DataFrame) -> list[dict[str, Any]]:
     """A table for JSON, which has null in place of a missing or infinite value."""
     table = table.reset_index()
-    return table.astype(object).where(table.notna() & (table != math.inf), None).to_dict("records")
+    return (
+        table.astype(object)
+        .where(table.notna() & ~table.isin([-math.inf, math.inf]), None)
+        .to_dict("records")
+    )
 
 
 def number(value: float) -> str:
