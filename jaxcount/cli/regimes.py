@@ -10,7 +10,6 @@ from jaxcount.cli import launch
 from jaxcount.cli.options import (
     HalfWarmup,
     NumChains,
-    NumSweeps,
     Seed,
     file_option,
     model_option,
@@ -49,9 +48,17 @@ def regimes(
         ),
     ] = "infer",
     truncation: Annotated[
-        int, model_option("An upper bound on the number of states.", min=2)
+        int, model_option("The states that there is room for at first. It grows.", min=2)
     ] = 100,
-    num_sweeps: NumSweeps = 1000,
+    max_truncation: Annotated[int, model_option("The limit of that growth.", min=2)] = 1000,
+    num_sweeps: Annotated[
+        int | None,
+        model_option(
+            "Gibbs sweeps, warm-up included.",
+            min=1,
+            show_default="1,000, and up to 15,000 until the chains settle",
+        ),
+    ] = None,
     num_warmup: HalfWarmup = None,
     thinning: Annotated[int, model_option("Sweeps between kept draws.", min=1)] = 20,
     num_chains: NumChains = 4,
@@ -62,6 +69,24 @@ def regimes(
     time_column: Annotated[str | None, file_option("The column of times, or '' for none.")] = None,
     sequence_column: Annotated[
         str | None, file_option("The column that names each step's sequence.")
+    ] = None,
+    day_first: Annotated[
+        bool | None,
+        typer.Option(
+            "--day-first/--month-first",
+            help="How to read dates such as 01/02/2024.",
+            rich_help_panel="Files",
+        ),
+    ] = None,
+    missing_label: Annotated[
+        str | None,
+        file_option("The word or code for a missing value.", show_default="NA and the like"),
+    ] = None,
+    ignore_case: Annotated[
+        bool | None, file_option("Whether symbols such as Sun and sun are the same.")
+    ] = None,
+    skip_blank_lines: Annotated[
+        bool | None, file_option("Skip them, or else take them for missing steps.")
     ] = None,
     characters: Annotated[
         bool,
@@ -80,7 +105,7 @@ def regimes(
 ) -> Job:
     """Find the hidden states of the sequences in DATA, and how many there are."""
     from jaxcount.io.read_options import Options
-    from jaxcount.io.series import SeriesColumns
+    from jaxcount.io.series_roles import SeriesColumns
     from jaxcount.reports.regime_report import regime_reports
 
     if launch.launch is not None:
@@ -100,13 +125,23 @@ def regimes(
     reports = regime_reports(
         data,
         options,
-        SeriesColumns(column or None, time_column, sequence_column, characters),
+        SeriesColumns(
+            column or None,
+            time_column,
+            sequence_column,
+            characters,
+            day_first,
+            missing_label,
+            ignore_case,
+            skip_blank_lines,
+        ),
         outputs.monitor,
         heldout=heldout,
         forecast=forecast,
         emission=emission.value,
         stickiness=kappa,
         truncation=truncation,
+        max_truncation=max_truncation,
         num_sweeps=num_sweeps,
         num_warmup=num_warmup,
         thinning=thinning,

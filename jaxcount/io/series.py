@@ -1,49 +1,36 @@
 """A file with a line for each step of one or more sequences."""
 
-import re
-import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from jaxcount.arguments import warn
+from jaxcount.counts.missing import is_missing_word
 from jaxcount.io.files import opened, text_of
 from jaxcount.io.formats import format_of
 from jaxcount.io.read_options import Options
 from jaxcount.io.reading import read_table
-from jaxcount.io.tables.cells import NUMBER, OLD_INDEX, TOTAL, find_column
+from jaxcount.io.series_roles import Roles, SeriesColumns, is_counter, roles_of
+from jaxcount.io.series_times import AS_THEY_COME, times_of
+from jaxcount.io.spellings import as_labels
 from jaxcount.io.tables.delimited import delimited_grids
 from jaxcount.io.tables.grid import Grid
 from jaxcount.io.tables.typed import TYPED_GRIDS
 from jaxcount.io.tables.workbooks import workbook_grids
+from jaxcount.sequences.clocks import timeline_of
 
 _GRIDS: dict[str, Any] = {"table": delimited_grids, "excel": workbook_grids, **TYPED_GRIDS}
-_TIME_HEADER = re.compile(
-    r"(.*[\W_])?(year|quarter|month|week|day|hour|minute|second|date|(date)?time(stamp)?)", re.I
-)
-_COUNTER_HEADER = re.compile(rf"|t|step|period|bin|frame|index|id|{OLD_INDEX.pattern}", re.I)
-_SEQUENCE_HEADER = re.compile(r"(sequence|series|run|trial|session|subject)([\W_]?id)?", re.I)
-_MISSING = re.compile(r"|na|nan|#?n/a|null|none", re.I)
-_FOR_GAPS = "For a missing step, leave the cell empty or write NA."
-_DECIMAL_COMMA, _GROUPED = re.compile(r"[-+]?\d+,\d+"), re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-
-
-class SeriesColumns(NamedTuple):
-    """The headers that were given. None leaves a role to the headers, and ``""`` means no column.
-
-    With ``characters``, the file is a text, and each character is a step.
-    """
-
-    column: list[str] | None = None
-    time_column: str | None = None
-    sequence_column: str | None = None
-    characters: bool = False
+_FOR_GAPS = "For a missing value, leave the cell empty or write NA."
+_RARE = 0.02  # the chance that a step has a symbol which no other has
 
 
 class Series(NamedTuple):
-    """``steps`` has a line that names each step, and ``columns`` reads another file alike."""
+    """``steps`` has a line that names each step, and ``columns`` reads another file alike.
+
+    The index of ``values`` holds any times, from which the model finds the steps that are skipped.
+    """
 
     values: Any
     lengths: np.ndarray
@@ -57,171 +44,157 @@ def _unnamed(values: Any, columns: SeriesColumns, notes: list[str], names: Any =
     return Series(values, np.array([len(values)]), steps, columns, notes)
 
 
-def _places(grid: Grid, given: str | None, option: str, pattern: re.Pattern[str]) -> list[int]:
-    if given is not None:
-        return [find_column(grid.headers, given, option)] if given else []
-    return [i for i, header in enumerate(grid.headers) if pattern.fullmatch(header)]
-
-
-def _roles(grid: Grid, given: SeriesColumns, *, symbols: bool) -> list[list[int]]:
-    """The columns of the values, of the times and of the sequences' names."""
-    chosen = [find_column(grid.headers, header, "column") for header in given.column or ()]
-    sequences = _places(grid, given.sequence_column, "sequence_column", _SEQUENCE_HEADER)
-    times = _places(grid, given.time_column, "time_column", _TIME_HEADER)
-    counters = _places(grid, None, "", _COUNTER_HEADER)
-    sequences = [i for i in sequences if i not in chosen]
-    times, counters = ([i for i in x if i not in chosen + sequences] for x in (times, counters))
-    rest = [i for i in range(len(grid.headers)) if i not in times + counters + sequences]
-    if given.time_column is None and not times:
-        times = counters[-1:]
-    if chosen:
-        return [chosen, times, sequences]
-    values = rest if symbols else [i for i in rest if grid.kinds[i] in ("number", "flag")]
-    values = [i for i in values if not grid.blanks(i).all()]
-    if not values:
-        hint = "" if symbols else " For symbols, set emission to categorical."
-        raise ValueError(f"None of the columns {grid.headers[:8]} holds values. Set column.{hint}")
-    if not grid.has_header and len(values) > 1 and (np.diff(grid.numbers(values[0])) > 0).all():
-        raise ValueError("Column 1 always rises, so it may be the time. Set time_column or column.")
-    return [[i for i in values if not TOTAL.fullmatch(grid.headers[i])] or values, times, sequences]
-
-
-def _measurements(grid: Grid, place: int) -> np.ndarray:
-    numbers = grid.numbers(place).astype(float)
-    if len(rows := np.flatnonzero(np.isnan(numbers))):
-        cells = pd.Series(grid.cells(place))
-        commas = cells[cells.str.fullmatch(_DECIMAL_COMMA)]
-        if not (commas.str.fullmatch(_GROUPED).all() or cells.str.contains(".", regex=False).any()):
-            numbers[commas.index] = commas.str.replace(",", ".").astype(float)
-        for row in rows[np.isnan(numbers[rows])][:1]:
+def _with_header(grid: Grid, given: SeriesColumns) -> Grid:
+    """One column of symbols has a header if its first cell is unlike the rest."""
+    cells = pd.Series(grid.cells(0))
+    first = cells[0]
+    if given.column is None:
+        if (cells[1:] == first).any() or not np.isnan(grid.numbers(0)[0]):
+            return grid
+        if (cells[1:].value_counts() == 1).sum() >= _RARE * (len(cells) - 1):
             raise ValueError(
-                f"{cells[row][:40]!r} at {grid.where(row)}, column {grid.headers[place]!r}, is not "
-                f"a plain number. Write it with a decimal point, and no unit. {_FOR_GAPS}"
+                f"The {first[:40]!r} at {grid.where(0)} could be a header, or a symbol that "
+                "occurs once. Give --header or --no-header."
             )
-    return numbers
+    elif given.column != [first] or given.column == grid.headers:
+        return grid
+    return replace(grid.take(slice(1, None)), headers=[first], has_header=True)
 
 
-def _gaps(grid: Grid, place: int) -> np.ndarray:
-    if not np.isnan(grid.numbers(place)).any():
-        return np.zeros(len(grid), bool)
-    codes, texts = grid.coded(place)
-    return np.array([bool(_MISSING.fullmatch(text)) for text in texts])[codes]
-
-
-def _numbers(grid: Grid, places: list[int], *, are_counts: bool) -> pd.DataFrame:
-    gaps, names = np.array([_gaps(grid, i) for i in places]), [grid.headers[i] for i in places]
-    for row in np.flatnonzero(gaps.any(0) & ~gaps.all(0))[:1]:
+def _refuse_decimal_commas(grid: Grid) -> None:
+    """Refuse measurements such as 94,7 unless something shows that they are two cells."""
+    is_plain = not grid.has_header and not any(x.startswith("split at") for x in grid.notes)
+    if len(grid.headers) != 2 or not is_plain or is_counter(grid, 0, np.zeros(len(grid))):
+        return
+    lines = pd.Series(grid.cells(0) + "," + grid.cells(1))
+    if lines.str.fullmatch(r"[-+]?\d+,\d+([eE][-+]?\d+)?").all():
         raise ValueError(
-            f"The value at {grid.where(row)}, column {names[gaps[:, row].argmax()]!r}, is missing, "
-            "but others of its step are not. Fill it in, empty the whole step, or set column."
+            f"The {lines[0]!r} at {grid.where(0)} could be one number with a decimal comma, or "
+            "two numbers. For one, set delimiter to ';'. For two, set delimiter to ','."
         )
-    rows = np.flatnonzero(~gaps[0])
-    values = np.full(gaps.T.shape, np.nan)
-    filled = grid.take(rows)
-    if are_counts:
+
+
+def _numbers(grid: Grid, place: int, emission: str, missing_label: str | None) -> np.ndarray:
+    """A column of counts or measurements, with NaN for those that are missing."""
+    numbers = grid.numbers(place)
+    is_given = np.ones(len(grid), bool)
+    if missing_label or np.isnan(numbers).any():
+        codes, texts = grid.coded(place)
+        gaps = [x == missing_label or is_missing_word(x, among_numbers=True) for x in texts]
+        is_given = ~np.array(gaps)[codes]
+    header = grid.headers[place]
+    is_count = np.isfinite(numbers) & (numbers >= 0) & (numbers == numbers.round())
+    if emission == "poisson" and not is_count[is_given].all():
         try:
-            values[rows] = filled.matrix(places, names, Options()).toarray()
+            numbers[is_given] = (
+                grid.take(is_given).matrix([place], [header], Options()).toarray().T[0]
+            )
         except ValueError as error:
             raise ValueError(
                 f"{str(error).partition(' Counts must')[0]} {_FOR_GAPS} For measurements, set "
                 "emission to gaussian."
             ) from None
-    else:
-        values[rows] = np.column_stack([_measurements(filled, place) for place in places])
-    return pd.DataFrame(values, columns=names)
-
-
-def _symbols(grid: Grid, places: list[int]) -> pd.Series:
-    if len(places) > 1:
-        names = [grid.headers[place] for place in places[:8]]
-        raise ValueError(f"A step has one symbol, so set column to one of {names}.")
-    cells = pd.Series(grid.cells(places[0]), dtype=object)
-    return cells.mask(cells.isin(["", "NA"]))
-
-
-def _clock(grid: Grid, place: int) -> np.ndarray | None:
-    """The times as numbers, if they all are numbers or dates."""
-    cells = pd.Series(grid.cells(place))
-    for row in np.flatnonzero(cells.str.fullmatch(TOTAL))[:1]:
-        raise ValueError(f"The {cells[row]!r} at {grid.where(row)} is not a step. Remove that row.")
-    if all(NUMBER.fullmatch(text) for text in grid.coded(place)[1]):
-        times = grid.numbers(place)
-        return None if np.isnan(times).any() else times
-    readings = []
-    for order in {"format": "ISO8601"}, {"dayfirst": False}, {"dayfirst": True}:
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            dates = pd.to_datetime(cells, errors="coerce", utc=True, **order)
-        if not dates.hasnans and cells.str.contains(r"\d").all():
-            readings.append(dates.astype("int64").to_numpy())
-            if "format" in order:
-                break
-    # Where day and month could be either way round, the true reading has the evener steps.
-    return min(readings, key=lambda x: np.abs(np.diff(x.astype(float))).sum(), default=None)
-
-
-def _order(grid: Grid, times: list[int], owners: np.ndarray, notes: list[str]) -> np.ndarray:
-    """The rows by sequence and then, if one column tells it, by time."""
-    keys = pd.DataFrame({i: grid.cells(i) for i in times} | {-1: owners})
-    clocks = [_clock(grid, place) for place in times]
-    for row in np.flatnonzero(keys.duplicated() & bool(times))[:1]:
+    is_bad = is_given & np.isnan(numbers)
+    if is_bad.any():
+        row = int(is_bad.argmax())
         raise ValueError(
-            f"The time {grid.cells(times[0])[row]!r} is repeated at {grid.where(row)}. If the "
-            "file holds several sequences, set sequence_column. To take its lines as they come, "
-            "set time_column to ''."
+            f"{grid.cells(place)[row][:40]!r} at {grid.where(row)}, column {header!r}, is not a "
+            f"plain number. Write it with a decimal point, and no unit. {_FOR_GAPS}"
         )
-    in_file = np.argsort(owners, kind="stable")
-    if len(clocks) != 1 or clocks[0] is None:
-        notes.append("steps in the order of the lines")
-        return in_file
-    order = np.lexsort((clocks[0], owners))
-    notes += ["sorted by time"] * bool((order != in_file).any())
-    later = 1 + np.flatnonzero(np.diff(owners[order]) == 0)
-    gaps = np.diff(clocks[0][order])[later - 1]
-    if len(gaps) and (jumps := gaps > 1.5 * np.median(gaps)).any():
-        pair = grid.cells(times[0])[order[later[jumps.argmax()] - [1, 0]]]
-        warn(
-            f"The time jumps from {pair[0]} to {pair[1]} (jumps in all: {jumps.sum():,}), but each "
-            "line counts as one step. For a step that is missing, add a line with empty values."
-        )
-    return order
+    return np.where(is_given, numbers, np.nan)
 
 
-def _warn_of_blank_lines(grid: Grid) -> None:
-    first, last = (re.findall(r"\d+", grid.where(row))[-1] for row in (0, len(grid) - 1))
-    if int(last) - int(first) >= len(grid):
-        warn("Blank lines were skipped. If they are missing steps, write NA in them.")
+def _values(grid: Grid, places: list[int], emission: str, given: SeriesColumns) -> pd.Series | pd.DataFrame:
+    names = [grid.headers[place] for place in places]
+    if emission != "categorical":
+        columns = [_numbers(grid, place, emission, given.missing_label) for place in places]
+        return pd.DataFrame(np.column_stack(columns), columns=names)
+    if len(places) > 1:
+        raise ValueError(f"A step has one symbol, so set column to one of {names[:8]}.")
+    options = Options(missing_label=given.missing_label, ignore_case=given.ignore_case)
+    return pd.Series(as_labels(grid.cells(places[0]), options, as_text=True), dtype=object)
+
+
+def _blank_lines(grid: Grid, owners: np.ndarray, skip: bool | None) -> np.ndarray:
+    """For each row, the missing steps that blank lines above it stand for."""
+    blanks = np.diff(grid.lines, prepend=grid.lines[0] - 1) - 1
+    if blanks.any() and grid.unit == "line":
+        breaks = np.array([text.count("\n") for text in grid.texts.written])
+        blanks[1:] -= breaks[grid.codes[:-1]].sum(1)
+    blanks[np.diff(owners, prepend=-1) != 0] = 0
+    is_double_spaced = len(blanks) > 2 and (blanks[1:] == 1).all()
+    if skip or not blanks.any() or (skip is None and is_double_spaced):
+        return np.zeros(len(grid), int)
+    if skip is None:
+        raise ValueError(
+            f"The empty {grid.unit} above {grid.where(int(np.argmax(blanks > 0)))} may be a "
+            "missing step. If it is, give --no-skip-blank-lines, and otherwise --skip-blank-lines."
+        )
+    return blanks
+
+
+def _notes_on(grid: Grid, roles: Roles) -> list[str]:
+    used = {*roles.values, *roles.times, *roles.sequences}
+    listed = {
+        "values in": roles.values,
+        "time in": roles.times,
+        "sequences in": roles.sequences,
+        "without": [i for i, header in enumerate(grid.headers) if header and i not in used],
+    }
+    notes = [x for x in grid.notes if len(grid.headers) > 1 or not x.startswith("split at")]
+    for role, places in listed.items():
+        names = [repr(grid.headers[i]) for i in places[:5]] + (["..."] if places[5:] else [])
+        if names:
+            notes.append(f"{role} {', '.join(names)}")
+    return notes
+
+
+def _notes_on_times(times: pd.Index, owners: np.ndarray) -> list[str]:
+    try:
+        timeline = timeline_of(times, owners)
+    except ValueError as error:
+        raise ValueError(f"{error} {AS_THEY_COME}") from None
+    if timeline is None:
+        return []
+    if timeline.clock.unit == "rows":
+        return ["irregular times, so a step for each line"]
+    skipped = timeline.lengths.sum() - len(times)
+    return [f"missing steps for the times that are skipped: {skipped:,}"] if skipped else []
 
 
 def _series_of(grid: Grid, given: SeriesColumns, emission: str) -> Series:
     if grid.overflow:
         raise ValueError(grid.overflow)
-    places, times, sequences = _roles(grid, given, symbols=emission == "categorical")
-    headers, notes = np.array(grid.headers, object), list(grid.notes)
-    names = pd.DataFrame({i: grid.cells(i) for i in sequences + times}, range(len(grid)))
-    owners = np.zeros(len(grid), int)
-    if sequences:
-        for row in np.flatnonzero((names[sequences] == "").any(axis=1))[:1]:
-            raise ValueError(f"The name of the sequence is missing at {grid.where(row)}.")
-        owners = names.groupby(sequences, sort=False).ngroup().to_numpy()
-    others = [i for i in range(len(headers)) if headers[i] and i not in places + times + sequences]
-    roles = {"values in": places, "time in": times, "sequences in": sequences, "without": others}
-    notes += [
-        f"{role} {', '.join(map(repr, headers[x[:5]]))}{', ...' * (len(x) > 5)}"
-        for role, x in roles.items()
-        if x
-    ]
-    order = _order(grid, times, owners, notes)
-    values = (
-        _symbols(grid, places)
-        if emission == "categorical"
-        else _numbers(grid, places, are_counts=emission == "poisson")
-    )
-    steps = names.iloc[order].set_axis([x or "step" for x in headers[sequences + times]], axis=1)
-    if not times:
-        _warn_of_blank_lines(grid)
-        steps["step"] = pd.Series(owners[order]).groupby(owners[order]).cumcount().to_numpy()
-    values, steps = values.iloc[order].reset_index(drop=True), steps.reset_index(drop=True)
-    columns = given._replace(column=headers[places].tolist())
+    roles = roles_of(grid, given, symbols=emission == "categorical")
+    owners = roles.owners
+    times, day_first = times_of(grid, roles, given)
+    values = _values(grid, roles.values, emission, given)
+    notes = _notes_on(grid, roles)
+    naming = roles.sequences + roles.times
+    steps = pd.DataFrame({i: grid.cells(i) for i in naming}, range(len(grid)))
+    steps.columns = [grid.headers[i] or "step" for i in naming]
+    if not roles.times:
+        # Each blank line is a copy of the row below it, without its values.
+        rows = np.repeat(range(len(grid)), 1 + _blank_lines(grid, owners, given.skip_blank_lines))
+        values = values.iloc[rows].reset_index(drop=True)
+        values.loc[np.diff(rows, append=-1) == 0] = np.nan
+        owners = owners[rows]
+        steps = steps.iloc[rows]
+        numbers = pd.Series(owners).groupby(owners).cumcount().to_numpy()
+        steps.insert(len(naming), "step", numbers, allow_duplicates=True)
+    order = np.argsort(owners, kind="stable")
+    if times is None:
+        notes.append("steps in the order of the lines")
+        values = values.iloc[order].reset_index(drop=True)
+    else:
+        by_time = np.lexsort((times.factorize(sort=True)[0], owners))
+        if (by_time != order).any():
+            notes.append("sorted by time")
+        notes += _notes_on_times(times, owners)
+        order = by_time
+        values = values.set_axis(times.rename("time")).iloc[order]
+    columns = given._replace(column=[grid.headers[i] for i in roles.values], day_first=day_first)
+    steps = steps.iloc[order].reset_index(drop=True)
     return Series(values, np.bincount(owners), steps, columns, notes)
 
 
@@ -231,9 +204,21 @@ def read_series(path: Path, options: Options, columns: SeriesColumns, emission: 
         with text_of(path, options.encoding) as text:
             return _unnamed(pd.Series(list(text), dtype=object), columns, ["characters"])
     with opened(path) as source:
-        if (format := format_of(source, options)) in _GRIDS:
-            return _series_of(next(_GRIDS[format](source, options, None)), columns, emission)
-    if any(columns) or emission == "categorical":
+        format = format_of(source, options)
+        if format in _GRIDS:
+            grid = next(_GRIDS[format](source, options, None))
+            if emission == "gaussian" and format == "table" and options.delimiter is None:
+                _refuse_decimal_commas(grid)
+            is_bare = len(grid.headers) == 1 and not grid.has_header and options.header is None
+            if emission == "categorical" and is_bare:
+                grid = _with_header(grid, columns)
+            return _series_of(grid, columns, emission)
+    if (
+        columns.column
+        or columns.time_column
+        or columns.sequence_column
+        or emission == "categorical"
+    ):
         raise ValueError(f"{path}: Symbols and chosen columns need a table, but this is {format}.")
     counts, notes, *_ = read_table(path, options)
     return _unnamed(counts, columns, notes, counts.row_names)

@@ -10,7 +10,8 @@ import pandas as pd
 
 from jaxcount import plots
 from jaxcount.io.read_options import Options
-from jaxcount.io.series import Series, SeriesColumns, read_series
+from jaxcount.io.series import Series, read_series
+from jaxcount.io.series_roles import SeriesColumns
 from jaxcount.io.writing import as_csv
 from jaxcount.models.hidden_markov import HiddenMarkovModel
 from jaxcount.plots.canvas import chain_traces
@@ -105,8 +106,11 @@ def regime_reports(
         )
     if forecast:
         table = model.forecast(forecast)
+        if "time" in table and table.time.dtype.kind not in "if":
+            table["time"] = table.time.astype(str)
         show, lines = str if model.symbols_ is None else repr, table.head(_FORECASTS_SHOWN)
-        rows = [(step, show(name), *map(number, x)) for (step, name), *x in lines.itertuples()]
+        cells = lines.apply(lambda x: x.astype(str) if x.name == "time" else x.map(number))
+        rows = [(step, show(name), *x) for (step, name), *x in cells.itertuples()]
         title = "Forecast" + ", with 90% intervals" * (model.symbols_ is None)
         title += f" (the first {len(rows)} of {len(table):,} lines)" * (len(table) > len(rows))
         yield Report(
@@ -142,7 +146,8 @@ def _text(model: HiddenMarkovModel, states: pd.DataFrame, means: pd.DataFrame) -
 def _pictures(model: HiddenMarkovModel, series: Series) -> dict[str, Picture]:
     values = series.values
     if isinstance(values, pd.Series | pd.DataFrame):
-        values = values.set_axis(series.steps.iloc[:, -1])
+        # The rows are in order already, so their names must not be read as times again.
+        values = values.set_axis(pd.CategoricalIndex(series.steps.iloc[:, -1]))
     traced = {"num_states": "states", "log_likelihood": "log likelihood"}
     return {
         "states.png": Picture([partial(plots.states, model, values)], (11, 4)),
@@ -158,6 +163,8 @@ def state_predictions(
     columns = SeriesColumns(**model.table_columns_ or {})
     if model.table_columns_ is None and model.column_names_ is not None:
         columns = SeriesColumns(list(map(str, model.column_names_)))
+    # Training has settled whether symbols that look alike are the same.
+    columns = columns._replace(ignore_case=bool(columns.ignore_case))
     series = _read(path, options, columns, model.emission, monitor)
     values = series.values
     if model.symbols_ is not None:  # A file holds every symbol as text.

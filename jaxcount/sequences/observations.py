@@ -11,7 +11,7 @@ from jaxcount.counts.prepared import as_counts
 from jaxcount.counts.table import Counts
 from jaxcount.counts.validation import as_numeric, unmasked
 from jaxcount.sequences.clocks import Clock, Timeline, timeline_of
-from jaxcount.sequences.dates import are_dates, date_readings, one_reading
+from jaxcount.sequences.dates import are_dates, read_dates
 
 MAX_STEPS = 2**25
 _CLOCK_NAMES = "time", "year"
@@ -84,11 +84,11 @@ def times_in(index: Any, starts: np.ndarray) -> pd.Index | None:
     if not are_dates(texts):
         return None
     remedy = "Convert the index with pd.to_datetime and a format."
-    readings = date_readings(texts)
-    if readings[0].hasnans:
-        odd = texts[readings[0].isna().argmax()]
+    dates, _ = read_dates(texts, owners, remedy)
+    if dates.hasnans:
+        odd = texts[dates.isna().argmax()]
         raise ValueError(f"The index holds dates, but {odd!r} is not one. {remedy}")
-    return one_reading(readings, owners, remedy)
+    return dates
 
 
 def _is_nested(X: Any) -> bool:
