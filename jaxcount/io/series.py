@@ -104,7 +104,9 @@ def _numbers(grid: Grid, place: int, emission: str, missing_label: str | None) -
     return np.where(is_given, numbers, np.nan)
 
 
-def _values(grid: Grid, places: list[int], emission: str, given: SeriesColumns) -> pd.Series | pd.DataFrame:
+def _values(
+    grid: Grid, places: list[int], emission: str, given: SeriesColumns
+) -> pd.Series | pd.DataFrame:
     names = [grid.headers[place] for place in places]
     if emission != "categorical":
         columns = [_numbers(grid, place, emission, given.missing_label) for place in places]
