@@ -49,8 +49,9 @@ def test_evidence_adds_up_to_the_centred_score(process, vocabulary, num_rows, mo
     np.testing.assert_allclose(summed(classes, classes.placed(rows)), expected, 1e-8, 1e-7)
 
 
-def training(process, vocabulary, rows, labels):
+def training(process, vocabulary, rows, labels, originals=None):
     draws = []
+    is_first = np.diff(np.arange(len(labels)) if originals is None else originals, prepend=-1) > 0
     for label in range(3):
         own = rows[labels == label]
         totals = (own.sum(0) + 3 * (own > 0).sum(0)) / 4 if process == "gnbp" else own.sum(0)
@@ -61,22 +62,33 @@ def training(process, vocabulary, rows, labels):
         )
     classes = classes_of(process, vocabulary, draws)
     placed = classes.placed(sparse.csr_array(rows))
-    return draws, classes, placed, LeftOut.of(classes, placed, labels, np.ones(len(labels)))
+    return (
+        draws,
+        classes,
+        placed,
+        LeftOut.of(classes, placed, labels, np.ones(len(labels)), is_first),
+    )
 
 
 @every_vocabulary
-def test_leaving_a_row_out_equals_taking_it_from_its_class(process, vocabulary):
-    rows, labels = np.random.default_rng(1).poisson(0.7, (9, WIDTH)), np.arange(9) % 3
+@pytest.mark.parametrize("originals", [np.arange(9), np.array([0, 1, 1, 2, 3, 3, 3, 4, 5])])
+def test_leaving_a_row_out_equals_taking_it_from_its_classes(
+    process, vocabulary, originals, monkeypatch
+):
+    monkeypatch.setattr(evidence_module, "_CHUNK_VALUES", 2**7)
+    rows = np.random.default_rng(1).poisson(0.7, (9, WIDTH))[originals]
+    labels = np.arange(9) % 3
     if vocabulary == "shared":  # whose base measure is only partly updated when a feature is lost
         rows, labels = np.vstack([rows, 2 * rows]), np.tile(labels, 2)
-    draws, classes, placed, left_out = training(process, vocabulary, rows, labels)
+        originals = np.append(originals, 9 + originals)
+    draws, classes, placed, left_out = training(process, vocabulary, rows, labels, originals)
     assert (left_out.totals == 0).any() == (vocabulary != "shared")
 
     def score(index, label):
         row, draw = rows[index], draws[label]
         totals, rate = dense_totals(draw)[0], draw.rate.item()
         own = plug_in(process, row, draw.total_weight.item())
-        if label == labels[index]:
+        if label in labels[originals == originals[index]]:
             others = (rows[labels == label] > 0).sum(0) - (row > 0)
             r = totals.clip(1e-9) / rate
             tables = r * (special.digamma(r + row) - special.digamma(r))

@@ -16,7 +16,7 @@ class Centroids:
     """The mean tf-idf vector of each class's training rows.
 
     Attributes:
-        frequencies: for each place, the rows that have it.
+        frequencies: for each place, the originals that have it.
         values: the tf-idf of each entry, as if its row were new.
         directions: for each slot. Those of a class have length 1.
         lengths: for each class, that of the sum of its rows.
@@ -34,8 +34,8 @@ class Centroids:
     @classmethod
     def of(cls, classes: ClassTable, rows: sparse.csr_array, left_out: LeftOut) -> "Centroids":
         num_rows, owners = rows.shape[0], owners_of(rows.indptr)
-        frequencies = np.bincount(rows.indices, minlength=rows.shape[1])
-        values = tf_idf(owners, rows.data, frequencies[rows.indices] - 1, num_rows)
+        frequencies = np.bincount(rows.indices[left_out.is_first[owners]], minlength=rows.shape[1])
+        values = tf_idf(owners, rows.data, frequencies[rows.indices] - 1, left_out.num_originals)
         weights, added = left_out.weights, values * left_out.weights[owners]
         sums = np.bincount(left_out.slots, added, classes.totals.size).astype(float)
         slot_classes = classes.slot_keys % classes.num_classes

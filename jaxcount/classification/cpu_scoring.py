@@ -67,11 +67,17 @@ class Evidence(NamedTuple):
 
 
 def _map_chunks(
-    function: Callable[[slice], Result], edges: np.ndarray, width: int, progress: Progress | None
+    function: Callable[[slice], Result],
+    edges: np.ndarray,
+    width: int,
+    progress: Progress | None,
+    left_out: LeftOut | None = None,
 ) -> list[Result]:
     num_rows = len(edges) - 1
     room = edges[:-1] + _ENTRIES_PER_ROW * np.arange(num_rows)
     cuts = np.flatnonzero(np.diff(room // max(_CHUNK_VALUES // width, 1))) + 1
+    if left_out is not None:  # The rows of one original stay in one chunk.
+        cuts = np.setdiff1d(np.flatnonzero(left_out.is_first)[left_out.originals[cuts]], 0)
     chunks = [slice(*ends) for ends in pairwise([0, *cuts.tolist(), num_rows])]
     # For one chunk, a thread would take longer to start than the work does.
     results, mapped = [], (parallel_map if len(cuts) else map)(function, chunks)
@@ -94,7 +100,10 @@ def _chunk_of(
     labels, weights, totals = np.full(len(edges) - 1, -1), np.empty(0), np.empty(0)
     if left_out is not None:
         labels, totals = left_out.labels[part].astype(int), left_out.totals[entries]
-        weights, shares = left_out.weights[part], sharing.shares(presence - (totals == 0))
+        weights, shares = (
+            left_out.weights[part],
+            sharing.shares(presence - left_out.losses[entries]),
+        )
     edges, counts = (edges - edges[0]).astype(np.uint32), matrix.data[entries].astype(float)
     return scoring.SparseRows(
         edges, features, counts, slots, shares, labels, weights, totals, shares_with
@@ -158,8 +167,10 @@ def map_evidence(
             np.empty(len(chunk.counts)),
         )
         _score(classes, model, chunk, values)
-        scoring.centre(values, model.labels, classes.num_classes, variances)
         entries = slice(rows.indptr[part.start], rows.indptr[part.stop])
+        if left_out is not None:
+            left_out.take(part, entries).share(values, chunk.edges)
+        scoring.centre(values, model.labels, classes.num_classes, variances)
         evidence = Evidence(
             num_classes=classes.num_classes,
             rows=part,
@@ -175,4 +186,4 @@ def map_evidence(
         )
         return function(evidence)
 
-    return _map_chunks(run, rows.indptr, len(model.mass), progress)
+    return _map_chunks(run, rows.indptr, len(model.mass), progress, left_out)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -10,13 +10,16 @@ from scipy import sparse
 from jaxcount.arguments import choose, flag
 from jaxcount.classification.centroids import Centroids
 from jaxcount.classification.class_table import ClassTable, at_mean
+from jaxcount.classification.copies import copy_numbers
 from jaxcount.classification.cpu_scoring import Evidence, log_likelihood, map_evidence
 from jaxcount.classification.leave_one_out import LeftOut
-from jaxcount.classification.novelty import Novelty
+from jaxcount.classification.novelty import Novelty, Thresholds
 from jaxcount.classification.refinement import Refinement
 from jaxcount.classification.row_weights import reweighted, within_classes
-from jaxcount.classification.shrinkage import MOST_ROWS, shrinkage
+from jaxcount.classification.shrinkage import shrinkage
 from jaxcount.classification.training import fit_refinement
+from jaxcount.classification.training_rows import MergedRows, TrainingRows
+from jaxcount.clustering.hierarchy import summed
 from jaxcount.counts.overlap import SeenFeatures, without
 from jaxcount.counts.validation import MAX_COUNT
 from jaxcount.inference.estimation import Estimation
@@ -48,6 +51,7 @@ class ClassifierSettings:
         )
 
 
+_Part = TypeVar("_Part")
 _Training = tuple[ClassTable, sparse.csr_array, LeftOut, Centroids]
 
 
@@ -56,13 +60,27 @@ class Refined(NamedTuple):
     novelty: Novelty | None
 
 
+class Summary(NamedTuple):
+    """What predictions need of the training rows. Its size does not grow with their number.
+
+    Attributes:
+        class_totals: classes × columns: the summed counts.
+        novelty, thresholds: None if no row can be left out.
+    """
+
+    seen: SeenFeatures
+    class_totals: sparse.csr_array
+    novelty: Novelty | None
+    thresholds: Thresholds | None
+
+
 @dataclass(frozen=True)
 class Learned(PicklesFields):
     """The state of a fitted classifier, in NumPy and SciPy arrays alone.
 
     Attributes:
         sampled_with: the settings on which the draws depend.
-        matrix, groups, weights: the training rows, the number of each one's class, and its weight.
+        training: the training rows, or their summary if the model was saved without them.
         classes: the draws as the scorers read them.
         refined: None without ``refine``.
         ignores_unmeasured: whether `SeenFeatures.unmeasured` entries are left out of the scores.
@@ -71,9 +89,7 @@ class Learned(PicklesFields):
     settings: ClassifierSettings
     hyperpriors: Hyperpriors
     sampled_with: tuple[str, Hyperpriors, str, str, Schedule]
-    matrix: sparse.csr_array
-    groups: np.ndarray
-    weights: np.ndarray
+    training: TrainingRows | Summary
     draws: list[GroupDraws]
     classes: ClassTable
     refined: Refined | None
@@ -82,7 +98,17 @@ class Learned(PicklesFields):
 
     @cached_property
     def seen(self) -> SeenFeatures:
-        return SeenFeatures.of(self.matrix)
+        return self.training.seen if isinstance(self.training, Summary) else self.training.seen()
+
+    @property
+    def class_totals(self) -> sparse.csr_array:
+        if isinstance(self.training, Summary):
+            return self.training.class_totals
+        return summed(self.training.matrix, self.training.groups)
+
+    def summary(self) -> Summary:
+        novelty = self._novelty
+        return Summary(self.seen, self.class_totals, novelty, novelty and self.thresholds)
 
     def ignored(self, rows: sparse.csr_array) -> np.ndarray:
         """A mask of the non-zeros that are no evidence, and must be dropped before scoring."""
@@ -104,7 +130,7 @@ class Learned(PicklesFields):
         self, rows: sparse.csr_array, first: np.ndarray, second: np.ndarray | None
     ) -> np.ndarray:
         """For each non-zero, what it adds to its row's first class, less that of the second."""
-        classes, refinement = self._at_mean(), self.refined and self.refined.refinement
+        classes, refinement = self._at_mean, self.refined and self.refined.refinement
 
         def pick(evidence: Evidence) -> np.ndarray:
             values = refinement.contributions(evidence) if refinement else evidence.values
@@ -117,36 +143,40 @@ class Learned(PicklesFields):
     def novelty(self, rows: sparse.csr_array) -> np.ndarray:
         if self.ignores_unmeasured:
             rows = without(rows, self.seen.unmeasured_beside_known(rows))
-        classes, novelty = self._novelty
-        return novelty.scores(classes, classes.placed(rows))
+        return _available(self._novelty).scores(self._at_mean, self._at_mean.placed(rows))
 
     @cached_property
-    def _novelty(self) -> tuple[ClassTable, Novelty]:
-        classes = self._at_mean()
-        if self.refined is None:
-            novelty = Novelty.of(*self._without_each_row(classes), self.seed)
-        else:
-            novelty = self.refined.novelty
-        if novelty is None:
-            raise ValueError(
-                "Novelty is measured against training rows left out of their class, so a class "
-                "needs two rows or more, and not only empty ones."
-            )
-        return classes, novelty
+    def _novelty(self) -> Novelty | None:
+        if self.refined is not None:
+            return self.refined.novelty
+        if isinstance(self.training, Summary):
+            return self.training.novelty
+        return Novelty.of(*_without_each_row(self._at_mean, self.training.merged()), self.seed)
 
     @cached_property
-    def usual_novelty(self) -> np.ndarray:
-        """The sorted scores of training rows that are left out of their class."""
-        classes, novelty = self._novelty
-        return np.sort(novelty.of_members(*self._without_each_row(classes), self.seed))
+    def thresholds(self) -> Thresholds:
+        """From the novelty scores of training rows that are left out of their class."""
+        if isinstance(self.training, Summary):
+            return _available(self.training.thresholds)
+        training = _without_each_row(self._at_mean, self.training.merged())
+        scores = _available(self._novelty).of_members(*training, self.seed)
+        # A model from a file of format 1 or 2 must answer as it did.
+        return Thresholds.of(scores, every_rank=self.training.copies is None)
 
-    def _without_each_row(self, classes: ClassTable) -> _Training:
-        return _without_each_row(classes, self.matrix, self.groups, self.weights)
-
+    @cached_property
     def _at_mean(self) -> ClassTable:
         if self.settings.refine:
             return self.classes
         return replace(self.settings, refine=True).table(self.hyperpriors, self.draws)
+
+
+def _available(part: _Part | None) -> _Part:
+    if part is None:
+        raise ValueError(
+            "Novelty is measured against training rows left out of their class, so a class "
+            "needs two rows or more that differ, and not only empty ones."
+        )
+    return part
 
 
 def learn(
@@ -170,13 +200,15 @@ def learn(
     sampled_with = settings.process, hyperpriors, *how
     draws: dict[int, GroupDraws] = {}
     if earlier is not None:
+        assert isinstance(earlier.training, TrainingRows)
+        before = earlier.training
         if earlier.sampled_with == sampled_with:
             draws = dict(zip(renumbered.tolist(), earlier.draws, strict=True))
             draws = {index: draws[index] for index in draws.keys() - set(groups.tolist())}
-        seed = int(np.random.default_rng([seed, len(earlier.groups)]).integers(2**63))
-        matrix = _stacked(earlier.matrix, matrix)
-        groups = np.concatenate([renumbered[earlier.groups], groups])
-        weights = np.concatenate([earlier.weights, weights])
+        seed = int(np.random.default_rng([seed, len(before.groups)]).integers(2**63))
+        matrix = _stacked(before.matrix, matrix)
+        groups = np.concatenate([renumbered[before.groups], groups])
+        weights = np.concatenate([before.weights, weights])
 
     def stage(number: int) -> Progress | None:
         if progress is None or not settings.refine:
@@ -197,15 +229,14 @@ def learn(
     ordered = [draws[index] for index in range(len(draws))]
 
     classes, refined = settings.table(hyperpriors, ordered), None
+    given = TrainingRows(matrix, groups, weights, copy_numbers(matrix, groups))
     if settings.refine:
-        training = _without_each_row(classes, matrix, groups, weights)
-        refinement = fit_refinement(*training, weights, seed, stage(1))
-        if len(groups) <= MOST_ROWS:
-            given = settings, hyperpriors, ordered, matrix, groups, weights, seed
-            logits = partial(_held_out_logits, *given)
-            refinement = refinement.scaled(
-                shrinkage(logits, classes.placed(matrix), groups, weights)
-            )
+        merged = given.merged()
+        training = _without_each_row(classes, merged)
+        refinement = fit_refinement(*training, merged.weights, seed, stage(1))
+        _, rows, left_out, _ = training
+        logits = partial(_held_out_logits, settings, hyperpriors, ordered, given, merged, seed)
+        refinement = refinement.scaled(shrinkage(logits, rows, left_out, merged.weights))
         refined = Refined(refinement, Novelty.of(*training, seed))
         if progress is not None:
             progress(1000, 1000)
@@ -213,9 +244,7 @@ def learn(
         settings=settings,
         hyperpriors=hyperpriors,
         sampled_with=sampled_with,
-        matrix=matrix,
-        groups=groups,
-        weights=weights,
+        training=given,
         draws=ordered,
         classes=classes,
         refined=refined,
@@ -228,35 +257,34 @@ def _held_out_logits(
     settings: ClassifierSettings,
     hyperpriors: Hyperpriors,
     draws: list[GroupDraws],
-    matrix: sparse.csr_array,
-    groups: np.ndarray,
-    weights: np.ndarray,
+    given: TrainingRows,
+    merged: MergedRows,
     seed: int,
     held: np.ndarray,
 ) -> np.ndarray:
-    """The logits of the rows in the mask ``held``, under a refinement fitted to the others.
+    """The logits of the merged rows in the mask ``held``, under a refinement fitted to the others.
 
     The held rows get weight 0 in the existing draws, so no class is sampled again.
     """
-    members = (np.flatnonzero(groups == index) for index in range(len(draws)))
+    is_kept = ~held[merged.is_first][given.originals]
+    process = published_process(settings.process)
+    members = (np.flatnonzero(given.groups == index) for index in range(len(draws)))
     draws = [
-        reweighted(
-            published_process(settings.process), at_mean(one), matrix[rows], 1.0 - held[rows]
-        )
+        reweighted(process, at_mean(one), given.matrix[rows], 1.0 * is_kept[rows])
         for one, rows in zip(draws, members, strict=True)
     ]
-    classes, kept = settings.table(hyperpriors, draws), matrix[~held]
-    training = _without_each_row(classes, kept, groups[~held], weights[~held])
-    refinement, rows = fit_refinement(*training, weights[~held], seed), matrix[held]
-    rows = classes.placed(without(rows, SeenFeatures.of(kept).unmeasured(rows)))
+    classes = settings.table(hyperpriors, draws)
+    kept = given.take(is_kept)
+    others = kept.merged()
+    refinement = fit_refinement(*_without_each_row(classes, others), others.weights, seed)
+    rows = merged.matrix[held]
+    rows = classes.placed(without(rows, kept.seen().unmeasured(rows)))
     return np.concatenate(map_evidence(refinement.logits, classes, rows))
 
 
-def _without_each_row(
-    classes: ClassTable, matrix: sparse.csr_array, groups: np.ndarray, weights: np.ndarray
-) -> _Training:
-    rows = classes.placed(matrix)
-    left_out = LeftOut.of(classes, rows, groups, weights)
+def _without_each_row(classes: ClassTable, merged: MergedRows) -> _Training:
+    rows = classes.placed(merged.matrix)
+    left_out = LeftOut.of(classes, rows, merged.labels, merged.class_weights, merged.is_first)
     return classes, rows, left_out, Centroids.of(classes, rows, left_out)
 
 

@@ -1,6 +1,7 @@
 """How badly a row fits even its best class, against training rows of its own length."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -10,7 +11,7 @@ from jaxcount.classification.class_table import ClassTable
 from jaxcount.classification.cpu_scoring import Evidence, map_evidence
 from jaxcount.classification.leave_one_out import LeftOut
 from jaxcount.classification.refinement import tf_idf
-from jaxcount.counts.entries import entries_of
+from jaxcount.counts.entries import entries_of, owners_of
 
 _REFERENCE_ROWS, _KNOTS = 1024, 24
 _MOST_MEMBERS = 20_000
@@ -30,16 +31,17 @@ class FitMeasures:
     directions: np.ndarray
 
     def __call__(
-        self, evidence: Evidence, own: tuple[np.ndarray, np.ndarray] | None = None
+        self, evidence: Evidence, own: tuple[LeftOut, np.ndarray] | None = None
     ) -> np.ndarray:
-        """For training rows, ``own`` is each row's class, and what leaving the row out adds to each
-        entry's direction there."""
+        """For training rows, ``own`` is their `LeftOut`, and what leaving a row out adds to each
+        entry's direction in its class."""
         frequencies = self.frequencies[evidence.places] - (own is not None)
         values = tf_idf(evidence.owners, evidence.counts, frequencies, self.num_rows)
         cosines = evidence.sum_slots(values, self.directions)
         if own is not None:
             changes = np.bincount(evidence.owners, values * own[1], len(cosines))
-            cosines[np.arange(len(cosines)), own[0]] += changes
+            cosines[np.arange(len(cosines)), own[0].labels] += changes
+            own[0].share(cosines)
         support = evidence.sum_values(1 / np.diff(evidence.edges)[evidence.owners]).max(1)
         closeness = cosines.max(1)
         return np.stack([support, np.log(closeness + _LEAST_CLOSENESS)])
@@ -68,16 +70,17 @@ class Novelty:
         None if no row can be left out.
         """
         rng = np.random.default_rng(seed)
-        if not len(usable := _shuffled_members(rows, left_out, rng)):
+        usable = rng.permutation(left_out.usable(rows))
+        if not len(usable):
             return None
-        chosen = np.resize(usable, _REFERENCE_ROWS)
-        thinned, entries = _thinned(rows, chosen, rng)
-        fit, sizes = (
-            FitMeasures(rows.shape[0], centroids.frequencies, centroids.directions),
-            np.diff(thinned.indptr),
-        )
+        chosen = left_out.rows_of(np.resize(usable, _REFERENCE_ROWS))
+        is_first = left_out.is_first[chosen]
+        thinned, entries = _thinned(rows, chosen, is_first, rng)
+        fit = FitMeasures(left_out.num_originals, centroids.frequencies, centroids.directions)
+        sizes = np.diff(thinned.indptr)
         measures = _left_out_measures(fit, classes, thinned, left_out, centroids, chosen, entries)
-        return cls(fit, *_standards(np.log(sizes[sizes > 0]), measures[:, sizes > 0]))
+        kept = is_first & (sizes > 0)
+        return cls(fit, *_standards(np.log(sizes[kept]), measures[:, kept]))
 
     def of_members(
         self,
@@ -87,11 +90,13 @@ class Novelty:
         centroids: Centroids,
         seed: int,
     ) -> np.ndarray:
-        """The scores of a sample of whole training rows, each left out of its class."""
-        chosen = _shuffled_members(rows, left_out, np.random.default_rng(seed))[:_MOST_MEMBERS]
+        """The scores of a sample of whole originals, each left out of its classes."""
+        usable = np.random.default_rng(seed).permutation(left_out.usable(rows))
+        chosen = left_out.rows_of(usable[:_MOST_MEMBERS])
         sample, entries = rows[chosen], entries_of(rows.indptr, chosen)
         training = left_out, centroids, chosen, entries
-        return self._standardised(sample, _left_out_measures(self.fit, classes, sample, *training))
+        measures = _left_out_measures(self.fit, classes, sample, *training)
+        return self._standardised(sample, measures)[left_out.is_first[chosen]]
 
     def scores(self, classes: ClassTable, rows: sparse.csr_array) -> np.ndarray:
         """An empty row gets 0."""
@@ -103,12 +108,36 @@ class Novelty:
         return np.where(sizes > 0, _shortfall(np.log(sizes.clip(1)), measures, *curves), 0)
 
 
-def _shuffled_members(
-    rows: sparse.csr_array, left_out: LeftOut, rng: np.random.Generator
-) -> np.ndarray:
-    """The rows that have a count, and whose class has another row."""
-    has_company = np.bincount(left_out.labels)[left_out.labels] > 1
-    return rng.permutation(np.flatnonzero(has_company & (np.diff(rows.indptr) > 0)))
+class Thresholds(NamedTuple):
+    """Order statistics of the members' novelty scores. Rank 1 is the highest score.
+
+    Only the ranks of rates with two significant digits are kept, so their number is fixed.
+    """
+
+    num_members: int
+    ranks: np.ndarray
+    scores: np.ndarray
+
+    @classmethod
+    def of(cls, scores: np.ndarray, *, every_rank: bool) -> "Thresholds":
+        size = len(scores)
+        rates = np.outer(10.0 ** np.arange(-6, -1), np.arange(10, 100)).ravel()
+        ranks = np.arange(1, size + 1) if every_rank else _rank(rates, size).clip(1)
+        return cls(size, ranks, np.sort(scores)[-ranks])
+
+    def at(self, rate: float) -> float:
+        """The conformal threshold, which a further member passes with at most this probability."""
+        rank = _rank(rate, self.num_members)
+        if not rank:
+            raise ValueError(
+                f"false_alarm_rate is {rate}, but {self.num_members:,} distinct training rows can "
+                f"calibrate only a rate of at least 1/{self.num_members + 1:,}."
+            )
+        return float(self.scores[np.searchsorted(self.ranks, rank, "right") - 1])
+
+
+def _rank(rate: float | np.ndarray, num_members: int) -> np.ndarray:
+    return np.asarray(rate * (num_members + 1) + 1e-9).astype(int)
 
 
 def _left_out_measures(
@@ -121,25 +150,31 @@ def _left_out_measures(
     entries: np.ndarray,
 ) -> np.ndarray:
     """``sample`` has those entries of the chosen training rows."""
-    owners, labels = np.repeat(chosen, np.diff(sample.indptr)), left_out.labels[chosen]
+    owners = np.repeat(chosen, np.diff(sample.indptr))
+    taken = left_out.take(chosen, entries)
     changes = centroids.own_directions(left_out, entries, owners)
     changes -= centroids.directions[left_out.slots[entries]]
 
     def measure(evidence: Evidence) -> np.ndarray:
-        return fit(evidence, (labels[evidence.rows], changes[evidence.entries]))
+        chunk = taken.take(evidence.rows, evidence.entries)
+        return fit(evidence, (chunk, changes[evidence.entries]))
 
-    return np.hstack(map_evidence(measure, classes, sample, left_out.take(chosen, entries)))
+    return np.hstack(map_evidence(measure, classes, sample, taken))
 
 
 def _thinned(
-    rows: sparse.csr_array, chosen: np.ndarray, rng: np.random.Generator
+    rows: sparse.csr_array, chosen: np.ndarray, is_first: np.ndarray, rng: np.random.Generator
 ) -> tuple[sparse.csr_array, np.ndarray]:
-    """The chosen rows with some of their counts, and the entries that are left."""
-    entries, sizes = entries_of(rows.indptr, chosen), np.diff(rows.indptr)[chosen]
-    owners = np.repeat(np.arange(len(chosen)), sizes)
-    totals = np.bincount(owners, rows.data[entries])
-    probabilities = totals ** -rng.uniform(-1, 1, len(chosen)).clip(0)
-    counts = rng.binomial(rows.data[entries], probabilities[owners])
+    """The chosen rows with some of their counts, and the entries that are left.
+
+    The rows of one original keep the same counts.
+    """
+    firsts = rows[chosen[is_first]]
+    probabilities = firsts.sum(1) ** -rng.uniform(-1, 1, firsts.shape[0]).clip(0)
+    counts = rng.binomial(firsts.data, probabilities[owners_of(firsts.indptr)])
+    counts = counts[entries_of(firsts.indptr, is_first.cumsum() - 1)]
+    entries = entries_of(rows.indptr, chosen)
+    owners = np.repeat(np.arange(len(chosen)), np.diff(rows.indptr)[chosen])
     kept = counts > 0
     edges = np.searchsorted(owners[kept], np.arange(len(chosen) + 1))
     arrays = counts[kept], rows.indices[entries[kept]], edges

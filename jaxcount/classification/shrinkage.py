@@ -12,26 +12,42 @@ from scipy import sparse
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
+from jaxcount.classification.leave_one_out import LeftOut
+
 MOST_ROWS = 500
 _FOLDS = 5
 # The signal is plain, and the other folds are spared, if this many rows have this share of the loss
 # that the class shares give them.
 _ENOUGH_ROWS, _SMALL_LOSS = 40, 0.4
 _PENALTY = 0.1  # on the square of the factor's logarithm, beside the summed cross-entropy
+# A few held-out rows can all be right by luck, so the factor has a limit that rises with them.
+_UNTESTED_LIMIT = 0.2
+_LIMIT_PER_ROW = 0.05
 
 
-def _dealing_order(rows: sparse.csr_array, labels: np.ndarray) -> np.ndarray:
-    """The order in which rows are dealt to folds: by class and then size, so no seed is needed."""
+def _folds(rows: sparse.csr_array, left_out: LeftOut) -> list[np.ndarray]:
+    """A mask of rows for each fold. Originals are dealt by class and size, so no seed is needed."""
+    labels = left_out.labels
+    sizes = np.bincount(labels)
+    usable = left_out.usable(rows)
     commonness = rows @ np.bincount(rows.indices, minlength=rows.shape[1])
-    order = np.lexsort((commonness, rows.sum(1), labels))
-    # A class must keep two rows, or the fit to the others could not be refined.
-    return order[((np.diff(rows.indptr) > 0) & (np.bincount(labels)[labels] > 2))[order]]
+    keys = commonness, rows.sum(1), labels
+    order = usable[np.lexsort([key[left_out.is_first][usable] for key in keys])]
+    # With more folds than a class has rows, it would always be the smallest when it is tested.
+    num_folds = min(_FOLDS, sizes.max())
+    folds = []
+    for fold in range(num_folds):
+        held = np.isin(left_out.originals, order[fold::num_folds])
+        # Originals with several labels could take all the rows of a class with them.
+        is_emptied = np.bincount(labels, held) == sizes
+        folds.append(held & ~np.isin(left_out.originals, left_out.originals[is_emptied[labels]]))
+    return [held for held in folds if held.any()]
 
 
 def shrinkage(
     held_out_logits: Callable[[np.ndarray], np.ndarray],
     rows: sparse.csr_array,
-    labels: np.ndarray,
+    left_out: LeftOut,
     weights: np.ndarray,
 ) -> float:
     """The factor for the logits that cross-validation favours.
@@ -40,13 +56,19 @@ def shrinkage(
 
     Args:
         held_out_logits: from a mask of rows to their logits, under a fit to the others.
-        rows: those of training, with places for columns.
+        rows: the merged training rows, with places for columns.
     """
-    order = _dealing_order(rows, labels)
-    if len(np.unique(labels[order])) < 2:
+    labels = left_out.labels
+    if not labels.any():
         return 1.0
-    log_prior, tested = np.log(np.bincount(labels, weights)), np.zeros(len(labels), bool)
-    logits, weights = np.zeros((len(labels), len(log_prior))), weights / weights.mean()
+    if not len(left_out.usable(rows)):
+        return _UNTESTED_LIMIT
+    if left_out.num_originals > MOST_ROWS:
+        return 1.0
+    log_prior = np.log(np.bincount(labels, weights))
+    tested = np.zeros(len(labels), bool)
+    logits = np.zeros((len(labels), len(log_prior)))
+    weights = weights / (weights.sum() / left_out.num_originals)
 
     def loss(factor: float) -> float:
         own = log_softmax(factor * logits + log_prior, 1)[np.arange(len(labels)), labels]
@@ -55,10 +77,13 @@ def shrinkage(
     def objective(factor: float) -> float:
         return loss(factor) + _PENALTY * np.log(factor) ** 2
 
-    for fold in range(min(_FOLDS, len(order))):
-        held = np.isin(np.arange(len(labels)), order[fold::_FOLDS])
-        logits[held], tested[held] = held_out_logits(held), True
-        if tested.sum() >= _ENOUGH_ROWS and loss(1) < _SMALL_LOSS * loss(0):
+    num_tested = 0
+    for held in _folds(rows, left_out):
+        logits[held] = held_out_logits(held)
+        tested[held] = True
+        num_tested += left_out.is_first[held].sum()
+        if num_tested >= _ENOUGH_ROWS and loss(1) < _SMALL_LOSS * loss(0):
             return 1.0
-    best = minimize_scalar(objective, bounds=(1e-3, 1), options={"xatol": 1e-6}).x
-    return float(min(1.0, best, key=objective))
+    limit = np.clip(_LIMIT_PER_ROW * num_tested, _UNTESTED_LIMIT, 1.0)
+    best = minimize_scalar(objective, bounds=(1e-3, limit), options={"xatol": 1e-6}).x
+    return float(min(limit, best, key=objective))

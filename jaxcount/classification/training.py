@@ -136,18 +136,27 @@ class LogitWeights(NamedTuple):
 
 
 def fit_weights(
-    softmax: SampledSoftmax, centroid_weight: float, start: LogitWeights, rng: np.random.Generator
+    softmax: SampledSoftmax,
+    is_first: np.ndarray,
+    centroid_weight: float,
+    start: LogitWeights,
+    rng: np.random.Generator,
 ) -> LogitWeights:
-    problem, num_rows = _Problem(softmax, centroid_weight, start), softmax.num_rows
-    folds, parts = rng.permutation(num_rows) % _FOLDS, []
+    """``is_first`` marks each original's first row. Its other rows go into the same fold."""
+    problem = _Problem(softmax, centroid_weight, start)
+    size = int(is_first.sum())
+    folds = (rng.permutation(size) % _FOLDS)[is_first.cumsum() - 1]
+    parts = []
     x = first = np.concatenate(start[1:], dtype=np.float32)
-    probes = range(min(_FOLDS, num_rows, -(-_ENOUGH_HELD_ROWS * _FOLDS // num_rows)))
+    probes = range(min(_FOLDS, size, -(-_ENOUGH_HELD_ROWS * _FOLDS // size)))
     held = [np.flatnonzero(folds == fold) for fold in probes]
     for fold, rows in enumerate(held):
         x = problem.solve(first, folds != fold)
         parts.append(problem.parts(x, rows))
     trust = _fit_trust(softmax, np.hstack(parts), np.concatenate(held))
-    features, slots, biases = problem.split(problem.solve(x, np.ones(num_rows, bool)).astype(float))
+    features, slots, biases = problem.split(
+        problem.solve(x, np.ones(len(folds), bool)).astype(float)
+    )
     return LogitWeights(trust[0], trust[1] * features, trust[2] * slots, biases)
 
 
@@ -272,7 +281,7 @@ class _Training:
         """Draw the candidate classes of the chosen rows, and return their loss.
 
         The second result has each chunk's traits, or None for each if there are more than
-        `_SAMPLED_ROWS` rows.
+        `_SAMPLED_ROWS` originals.
         """
         entries = entries_of(self.rows.indptr, chosen)
         rows, left_out = self.rows[chosen], self.left_out.take(chosen, entries)
@@ -282,7 +291,9 @@ class _Training:
         )
 
         def add_chunk(evidence: Evidence) -> np.ndarray | None:
-            labels, owners = left_out.labels[evidence.rows], evidence.owners
+            chunk = left_out.take(evidence.rows, evidence.entries)
+            labels = chunk.labels
+            owners = evidence.owners
             by_row, by_entry = traits(
                 evidence, self.centroids.frequencies.take(evidence.places) - 1
             )
@@ -294,6 +305,7 @@ class _Training:
             closeness = evidence.sum_slots(part.tf_idf, self.centroids.directions)
             own = self.centroids.own_closeness[chosen[evidence.rows]]
             closeness[np.arange(len(labels)), labels] = own
+            chunk.share(closeness)
             logits = evidence.sum_values(temperatures) + known.centroid_weight * closeness
             rng = np.random.default_rng([self.seed, evidence.rows.start])
             candidates, corrections = draw_candidates(
@@ -309,7 +321,7 @@ class _Training:
             fill_candidates(
                 evidence.features, evidence.slots, evidence.values, temperatures, candidates, part
             )
-            if len(chosen) > _SAMPLED_ROWS:
+            if left_out.num_originals > _SAMPLED_ROWS:
                 return None
             found = by_entry | {name: trait.take(owners) for name, trait in by_row.items()}
             return np.array([found[name] for name in TRAITS], np.float32)
@@ -328,13 +340,15 @@ def fit_refinement(
 ) -> Refinement:
     """Fit the refinement to the training rows, each left out of its class.
 
-    ``rows`` are the training rows, with places for columns.
+    ``rows`` are the merged training rows, with places for columns.
     """
-    labels, sizes = left_out.labels, np.diff(rows.indptr)
-    class_sizes, row_weights = np.bincount(labels), row_weights / row_weights.mean()
+    labels = left_out.labels
+    class_sizes = np.bincount(labels)
+    # Each original is one observation, however many copies it has.
+    row_weights = row_weights / (row_weights.sum() / left_out.num_originals)
     log_prior = np.where(class_sizes > 1, np.log(np.bincount(labels, row_weights)), -np.inf)
     training = _Training(classes, rows, left_out, centroids, row_weights, log_prior, seed)
-    usable = np.flatnonzero((class_sizes[labels] > 1) & (sizes > 0))
+    usable = left_out.usable(rows)
 
     unbounded = np.full(len(TRAITS), np.inf)
     temperature = from_numpy(Temperature)(_USUAL_POWERS, -unbounded, unbounded)
@@ -344,16 +358,16 @@ def fit_refinement(
     )
     if len(usable) and np.count_nonzero(class_sizes > 1) > 1:
         rng = np.random.default_rng(seed)
-        softmax, found = training.softmax_of(
-            np.sort(rng.permutation(usable)[:_SAMPLED_ROWS]), known
-        )
+        sample = np.sort(rng.permutation(usable)[:_SAMPLED_ROWS])
+        softmax, found = training.softmax_of(left_out.rows_of(sample), known)
         known = _fit_globals(softmax, np.hstack(found), classes.num_classes)
         del softmax, found
-        softmax, _ = training.softmax_of(usable, known, progress=progress)
+        chosen = left_out.rows_of(usable)
+        softmax, _ = training.softmax_of(chosen, known, progress=progress)
         start = weights._replace(biases=known.biases)
-        weights = fit_weights(softmax, known.centroid_weight, start, rng)
+        weights = fit_weights(softmax, left_out.is_first[chosen], known.centroid_weight, start, rng)
     return Refinement(
-        num_rows=rows.shape[0],
+        num_rows=left_out.num_originals,
         frequencies=centroids.frequencies,
         temperature=known.temperature,
         feature_weights=weights.base + weights.features,

@@ -16,8 +16,9 @@ from scipy import sparse
 from jaxcount.arguments import choose
 from jaxcount.classification import novelty
 from jaxcount.classification.class_table import ClassTable
-from jaxcount.classification.learning import ClassifierSettings, Learned, Refined
+from jaxcount.classification.learning import ClassifierSettings, Learned, Refined, Summary
 from jaxcount.classification.refinement import TRAITS, Refinement, Temperature
+from jaxcount.classification.training_rows import TrainingRows
 from jaxcount.clustering.fitted_clusters import Clusters
 from jaxcount.clustering.hierarchy import Hierarchy, Merge, PooledHierarchy, Tree, summed
 from jaxcount.counts.overlap import SeenFeatures
@@ -60,6 +61,8 @@ _SEEN = (
     *("unique_share", "correlation", "unique_counts", "largest_unique"),
 )
 _CLOCK = "unit", "step", "anchor"
+_CURVES = "lengths", "means", "spreads"
+_THRESHOLDS = "num_members", "ranks", "scores"
 _TALLIES = "counts", "sums", "weights", "spare", "stickiness", "hyper"
 
 
@@ -102,57 +105,97 @@ def posterior_from(**state: Any) -> Posterior:
     return posterior
 
 
-def _refinement_state(classes: ClassTable, refined: Refined) -> State:
-    """Weights are stored with their features and classes, so they depend on no layout.
-
-    An array over features ends with one more value, for those that no class has seen.
-    """
-    fitted, standards = refined
+def _layout_state(classes: ClassTable) -> State:
+    """Weights are stored with their features and classes, so they depend on no layout."""
+    features = classes.sharing.features
     places, labels = np.divmod(classes.slot_keys, classes.num_classes)
-    state = {
+    return {"features": features, "slot_features": features[places], "slot_classes": labels}
+
+
+def _by_place(classes: ClassTable, layout: State, values: np.ndarray) -> np.ndarray:
+    """An array over features ends with one more value, for those that no class has seen."""
+    sharing = classes.sharing
+    return values[np.argsort(np.append(sharing.places(layout["features"]), len(sharing.features)))]
+
+
+def _by_slot(classes: ClassTable, layout: State, values: np.ndarray) -> np.ndarray:
+    places = classes.sharing.places(layout["slot_features"])
+    return np.append(0.0, values[np.argsort(classes.slots_of(places, layout["slot_classes"]))])
+
+
+def _refinement_state(classes: ClassTable, refined: Refined) -> State:
+    fitted, standards = refined
+    state = _layout_state(classes) | {
         "num_rows": fitted.num_rows,
         "temperature": dict(zip(TRAITS, np.transpose(fitted.temperature), strict=True)),
         "biases": fitted.biases,
-        "features": classes.sharing.features,
         "frequencies": fitted.frequencies,
         "feature_weights": fitted.feature_weights,
-        "slot_features": classes.sharing.features[places],
-        "slot_classes": labels,
         "slot_weights": fitted.slot_weights[1:],
         "novelty": None,
     }
     if standards is not None:
-        curves = _fields(standards, ("lengths", "means", "spreads"))
+        curves = _fields(standards, _CURVES)
         state["novelty"] = curves | {"slot_directions": standards.fit.directions[1:]}
     return state
 
 
 def _refined_from(classes: ClassTable, state: State) -> Refined:
-    sharing = classes.sharing
-    places = np.append(sharing.places(state["features"]), len(sharing.features))
-    slots = classes.slots_of(sharing.places(state["slot_features"]), state["slot_classes"])
-
-    def by_place(values: np.ndarray) -> np.ndarray:
-        return values[np.argsort(places)]
-
-    def by_slot(values: np.ndarray) -> np.ndarray:
-        return np.append(0.0, values[np.argsort(slots)])
-
     fitted = Refinement(
         num_rows=state["num_rows"],
-        frequencies=by_place(state["frequencies"]),
+        frequencies=_by_place(classes, state, state["frequencies"]),
         temperature=Temperature(*np.transpose([state["temperature"][name] for name in TRAITS])),
-        feature_weights=by_place(state["feature_weights"]),
-        slot_weights=by_slot(state["slot_weights"]),
+        feature_weights=_by_place(classes, state, state["feature_weights"]),
+        slot_weights=_by_slot(classes, state, state["slot_weights"]),
         biases=state["biases"],
     )
-    if (curves := state["novelty"]) is None:
-        return Refined(fitted, None)
-    measures = novelty.FitMeasures(
-        fitted.num_rows, fitted.frequencies, by_slot(curves["slot_directions"])
-    )
-    return Refined(
-        fitted, novelty.Novelty(measures, **_entries(curves, ("lengths", "means", "spreads")))
+    return Refined(fitted, state["novelty"] and _novelty_from(classes, state | state["novelty"]))
+
+
+def _novelty_state(classes: ClassTable, standards: novelty.Novelty) -> State:
+    """The novelty of a classifier without a refinement, which would otherwise hold it."""
+    fit = standards.fit
+    layout = _layout_state(classes) | {"slot_directions": fit.directions[1:]}
+    return _fields(standards, _CURVES) | _fields(fit, ("num_rows", "frequencies")) | layout
+
+
+def _novelty_from(classes: ClassTable, state: State) -> novelty.Novelty:
+    frequencies = _by_place(classes, state, state["frequencies"])
+    directions = _by_slot(classes, state, state["slot_directions"])
+    measures = novelty.FitMeasures(state["num_rows"], frequencies, directions)
+    return novelty.Novelty(measures, **_entries(state, _CURVES))
+
+
+def _training_state(learned: Learned, *, keep: bool) -> State:
+    rows = learned.training
+    if keep and isinstance(rows, TrainingRows):
+        by_row = {
+            "row_classes": rows.groups,
+            "row_weights": rows.weights,
+            "row_copies": rows.copies,
+        }
+        return {"matrix": rows.matrix} | by_row
+    summary = learned.summary()
+    standards = None if learned.refined else summary.novelty
+    return {
+        "matrix": None,
+        "seen": _fields(summary.seen, _SEEN),
+        "class_totals": summary.class_totals,
+        "novelty": standards and _novelty_state(learned.classes, standards),
+        "thresholds": summary.thresholds and _fields(summary.thresholds, _THRESHOLDS),
+    }
+
+
+def _training_from(state: State, classes: ClassTable) -> TrainingRows | Summary:
+    if state["matrix"] is not None:
+        by_row = state["row_classes"], state["row_weights"], state.get("row_copies")
+        return TrainingRows(state["matrix"], *by_row)
+    thresholds = state["thresholds"]
+    return Summary(
+        seen=_seen_from(state, None),
+        class_totals=state["class_totals"],
+        novelty=state["novelty"] and _novelty_from(classes, state["novelty"]),
+        thresholds=thresholds and novelty.Thresholds(**_entries(thresholds, _THRESHOLDS)),
     )
 
 
@@ -167,9 +210,7 @@ def _classifier_state(model: NaiveBayes, *, keep: bool) -> State:
         "kernel": kernel,
         "ignores_unmeasured": learned.ignores_unmeasured,
         "seed": learned.seed,
-        "matrix": learned.matrix,
-        "row_classes": learned.groups,
-        "row_weights": learned.weights,
+        **_training_state(learned, keep=keep),
         "draws": [_fields(draws, _CLASS_DRAWS) for draws in learned.draws],
         "refinement": learned.refined and _refinement_state(learned.classes, learned.refined),
     }
@@ -182,6 +223,7 @@ def _classifier_from(state: State) -> State:
     )
     draws = [GroupDraws(own=None, **_entries(one, _CLASS_DRAWS)) for one in state["draws"]]
     classes = settings.table(hyperpriors, draws)
+    refined = refinement and _refined_from(classes, refinement)
     learned = Learned(
         settings=settings,
         hyperpriors=hyperpriors,
@@ -192,13 +234,11 @@ def _classifier_from(state: State) -> State:
             state["kernel"],
             Schedule(**_entries(state, _SCHEDULE)),
         ),
-        matrix=state["matrix"],
-        groups=state["row_classes"],
-        weights=state["row_weights"],
+        training=_training_from(state, classes),
         ignores_unmeasured=state["ignores_unmeasured"],
         draws=draws,
         classes=classes,
-        refined=refinement and _refined_from(classes, refinement),
+        refined=refined,
         seed=state["seed"],
     )
     return {"_learned": learned}

@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from jaxcount.clustering.hierarchy import Hierarchy, summed
+from jaxcount.clustering.hierarchy import Hierarchy
 from jaxcount.counts.containers import is_anndata
 from jaxcount.counts.matching import goes_by_position, positions_of
 from jaxcount.counts.table import Counts
@@ -50,7 +50,7 @@ def _of_classifier(model: NaiveBayes, counts: Counts, false_alarm_rate: float | 
         answers = pd.Categorical(found, list(dict.fromkeys([*model.classes_.astype(str), *found])))
     # A class may have been declared without any rows.
     slots = sparse.eye_array(len(model.classes_), format="csc")[:, model.class_count_ > 0]
-    profiles = slots @ _shares(summed(learned.matrix, learned.groups))
+    profiles = slots @ _shares(learned.class_totals)
     return _Results(answers, probabilities.max(1), probabilities, profiles)
 
 

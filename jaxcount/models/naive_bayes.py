@@ -21,6 +21,7 @@ from jaxcount.classification.device_scoring import (
 )
 from jaxcount.classification.learning import ClassifierSettings, Learned, learn
 from jaxcount.classification.scorer import EncodedRows, Scorer
+from jaxcount.classification.training_rows import TrainingRows
 from jaxcount.counts.features import descriptions_of
 from jaxcount.counts.matching import align, extended, goes_by_position
 from jaxcount.counts.overlap import SeenFeatures, without
@@ -46,6 +47,7 @@ from jaxcount.numerics.threads import Progress
 from jaxcount.processes.hyperpriors import Hyperpriors
 from jaxcount.processes.published import published_process
 from jaxcount.storage.checkpoints import CheckpointPath
+from jaxcount.storage.training_data import NoTrainingDataError
 
 # From this many non-zeros on, an accelerator repays the compilation of its scorer.
 _MANY_FOR_ACCELERATOR = 2**16
@@ -61,7 +63,7 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
 
     Input with named columns (`Counts`, a DataFrame) is matched by name, in any order and at any
     width. A plain matrix is matched by position, and must keep its width. The fitted model keeps
-    its training counts.
+    its training counts for `partial_fit`, but `save` leaves them out by default.
 
     Args:
         process: ``"nbp"``, ``"gnbp"`` or ``"bnbp"``.
@@ -172,7 +174,7 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
                 default, the labels of a `Counts`.
             sample_weight: how much each row counts beside the others: in the empirical class
                 prior, in its class's feature totals, and in the refinement's loss. Only ratios
-                matter, so a heavy row adds no certainty, as copies would. 0 leaves a row out.
+                matter, so a heavy row adds no certainty. 0 leaves a row out.
             progress: called from time to time with the work done and its total.
             checkpoint: a file in which the chains are kept. The same call resumes from it.
         """
@@ -193,7 +195,8 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         """Learn from more rows, which may bring new classes and, if named, new features.
 
         Only the classes of these rows are sampled again. The refinement is fitted anew to all the
-        rows so far. After an error, the model is as it was.
+        rows so far, so a saved model needs ``keep_training_data=True``. After an error, the model
+        is as it was.
 
         Args:
             classes: labels to list in ``classes_`` before they have rows. It is never needed.
@@ -237,9 +240,11 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         sizes = np.bincount(numbers, minlength=len(classes))
         shares = np.bincount(numbers, weights, len(classes))
         if earlier is not None:
+            if not isinstance(earlier.training, TrainingRows):
+                raise NoTrainingDataError.needed_by("partial_fit")
             older = np.searchsorted(classes, self.classes_[self.class_count_ > 0])
             sizes[older] += self.class_count_[self.class_count_ > 0]
-            shares[older] += np.bincount(earlier.groups, earlier.weights)
+            shares[older] += np.bincount(earlier.training.groups, earlier.training.weights)
         log_prior = class_log_prior(self.class_prior, classes, shares)
         num_features = matrix.shape[1]
         if self.vocabulary_size is not None:
@@ -367,7 +372,8 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
             X: the rows.
             false_alarm_rate: if given, a row whose `novelty_score` is too high gets
                 ``unknown_label``. That befalls this share of the rows that are like those of
-                training. The threshold comes from training rows, each left out of its class.
+                training. The threshold comes from training rows, each left out of its class, and
+                the rate is rounded down to two significant digits.
             unknown_label: the answer for such rows. It must not be a class.
             progress: called from time to time with the rows done and their total.
         """
@@ -382,18 +388,9 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         return with_label(self.classes_, unknown_label)[np.where(is_unknown, -1, best)]
 
     def _novelty_threshold(self, rate: Any, unknown_label: Any) -> float:
-        """The conformal threshold, above which a further member scores with at most that
-        probability.
-        """
         if unknown_label in self.classes_.tolist():
             raise ValueError(f"{unknown_label!r} is a class, so give another unknown_label.")
-        scores = self._learned.usual_novelty
-        if not (rank := int(probability("false_alarm_rate", rate) * (len(scores) + 1) + 1e-9)):
-            raise ValueError(
-                f"false_alarm_rate is {rate}, but {len(scores):,} training rows can calibrate only "
-                f"a rate of at least 1/{len(scores) + 1:,}."
-            )
-        return float(scores[-min(rank, len(scores))])
+        return self._learned.thresholds.at(probability("false_alarm_rate", rate))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The accuracy. By default ``y`` is the labels of a `Counts`."""

@@ -12,6 +12,7 @@ import pandas as pd
 from scipy.special import logsumexp
 
 from jaxcount import plots
+from jaxcount.classification.copies import copy_numbers
 from jaxcount.counts.matching import union_size
 from jaxcount.counts.table import Counts, column_of, describe
 from jaxcount.io.demo import demo_counts
@@ -184,9 +185,12 @@ def classification_reports(
 
 
 def _folds_of_rows(counts: Counts, folds: int | None, fold_by: str | None, seed: int) -> np.ndarray:
-    """Each row's fold. Rows with the same value of ``fold_by`` share one."""
-    units, noun = np.arange(len(counts)), "rows"
-    if fold_by is not None:
+    """Each row's fold. Rows with one value of ``fold_by`` share one. Without it, copies do."""
+    classes = pd.factorize(counts.labels)[0]
+    if fold_by is None:
+        units = copy_numbers(counts.matrix, classes)
+        noun = "rows" if units.max() + 1 == len(units) else "distinct rows"
+    else:
         column = without_label(column_of(counts.row_data, fold_by, "--fold-by"), None)
         if column.isna().any():
             raise ValueError(f"--fold-by needs a {fold_by} for every row, but some have none.")
@@ -200,7 +204,7 @@ def _folds_of_rows(counts: Counts, folds: int | None, fold_by: str | None, seed:
         )
     # Dealt out class by class. StratifiedKFold refuses if all are smaller than `folds`.
     shuffled = np.random.default_rng(seed).permutation(len(firsts))
-    order = np.lexsort((shuffled, pd.factorize(counts.labels)[0][firsts]))
+    order = np.lexsort((shuffled, classes[firsts]))
     return (np.argsort(order) % folds)[units]
 
 
