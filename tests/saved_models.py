@@ -1,6 +1,7 @@
-"""Small models of every kind. Run this file to write them for a new format version.
+"""Small models of every kind. Run this file to write them in the current format.
 
-The files of earlier versions stay in `saved`, and must go on opening.
+The files of earlier formats stay in `saved`, and must go on opening. So must those of the current
+one once it is released.
 """
 
 import json
@@ -8,6 +9,7 @@ import warnings
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from shutil import rmtree
 from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
@@ -176,6 +178,40 @@ def answers(name, model):
     return np.concatenate([np.ravel(part) for part in ask(model)])
 
 
+# What a model must answer from a file without its training data, where that differs from the above.
+PREDICTIONS = {
+    "classifier": lambda x: [
+        x.predict_joint_log_proba(QUERY),
+        x.novelty_score(QUERY),
+        x.predict(QUERY, false_alarm_rate=0.3, unknown_label=-1),
+        x.explain(QUERY).contribution,
+        x.overlap(QUERY),
+    ],
+    "topics": lambda x: [x.transform(QUERY)[:, :3], x.components_[:3], x.overlap(QUERY)],
+    "clusters": lambda x: [
+        x.membership_proba(QUERY, allow_new=True),
+        x.cut(1).cluster_sizes_,
+        x.overlap(QUERY),
+    ],
+}
+# The models of which `saved` also has such a file, from format 3 on.
+LEAN = (
+    *("posterior", "pipeline", "described", "regimes", "topics_gnbp_collapsed", "clusters_raw"),
+    *("classifier_gnbp_shared_refined", "classifier_bnbp_infinite_raw"),
+)
+
+
+def predictions(name, model):
+    if name == "topics":
+        return model.transform(NEW)
+    if name == "clusters":
+        return model.membership_proba(NEW)
+    kind = name.partition("_")[0]
+    if name not in VARIED or kind not in PREDICTIONS:
+        return answers(name, model)
+    return np.concatenate([np.ravel(part) for part in PREDICTIONS[kind](model)])
+
+
 def checkpoint_name(name, stop):
     return f"{name}.checkpoint" if name in BASIC else f"{name}-{stop}.checkpoint"
 
@@ -203,11 +239,18 @@ def _compress(path):
 if __name__ == "__main__":
     warnings.simplefilter("ignore", jc.ConvergenceWarning)
     checkpoints._LEAST_SECONDS = checkpoints._WORK_PER_WRITE = 0
-    (folder := FOLDER / f"format-{FORMAT_VERSION}").mkdir(parents=True)
+    folder = FOLDER / f"format-{FORMAT_VERSION}"
+    rmtree(folder, ignore_errors=True)
+    folder.mkdir()
     expected = {}
     for name, fit in FITS.items():
-        jc.save(model := fit(), folder / f"{name}.jaxcount")
-        expected[name] = [float(f"{x:.9g}") for x in answers(name, model)]
+        model = fit()
+        jc.save(model, folder / f"{name}.jaxcount", keep_training_data=True)
+        expected[name] = answers(name, model)
+        if name in LEAN:
+            jc.save(model, folder / f"{name}-lean.jaxcount")
+            expected[f"{name}-lean"] = predictions(name, model)
+    expected = {name: [float(f"{x:.9g}") for x in found] for name, found in expected.items()}
     (folder / "answers.json").write_text(json.dumps(expected) + "\n")
     for name, stops in STOPS.items():
         for stop in stops:

@@ -118,8 +118,9 @@ def test_a_finished_checkpoint_of_every_format_gives_its_answers(
     tmp_path, monkeypatch, version, name
 ):
     expected = json.loads((FOLDER / f"format-{version}" / "answers.json").read_text())[name]
-    if version == 1:  # whose answers came before these two corrections
-        monkeypatch.setattr(learning, "MOST_ROWS", 0)
+    if version < 3:  # whose answers for these few rows were not shrunk
+        monkeypatch.setattr(learning, "shrinkage", lambda *_: 1.0)
+    if version == 1:  # whose answers came before this correction
         monkeypatch.setattr(SeenFeatures, "unmeasured", lambda _, rows: np.zeros(rows.nnz, bool))
     model = FITS[name](checkpoint=stored(version, name, STOPS[name][-1], tmp_path))
     # A checkpoint holds no refinement, and a new descent may stop a little elsewhere.

@@ -125,7 +125,7 @@ def test_heavy_rows_outweigh_light_ones_with_other_labels(refine):
 
 
 def test_weights_set_the_empirical_prior_and_are_saved(tmp_path):
-    jc.save(weighted(X, Y, np.where(Y == "a", 2, 1)), tmp_path / "model")
+    jc.save(weighted(X, Y, np.where(Y == "a", 2, 1)), tmp_path / "model", keep_training_data=True)
     model = jc.load(tmp_path / "model").partial_fit(X[:1], ["b"], sample_weight=[6])
     assert_allclose(np.exp(model.class_log_prior_), [0.4, 0.4, 0.2])
 

@@ -82,7 +82,7 @@ def test_names_that_cannot_be_matched():
     named = fitted(pd.DataFrame(X, columns=WORDS))
     with pytest.raises(ValueError, match="X has no names"):
         named.predict(X_TEST)
-    with pytest.warns(UserWarning, match="No column name matches"):
+    with pytest.raises(ValueError, match="No column name matches"):
         named.predict(pd.DataFrame({"other": [1]}))
     with pytest.warns(UserWarning, match="go by position"):
         fitted().predict(pd.DataFrame(X_TEST, columns=WORDS))

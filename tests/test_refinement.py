@@ -7,7 +7,7 @@ from scipy import sparse, special
 from sklearn.metrics import log_loss
 from statistical import assert_mean
 
-from jaxcount.classification import learning, training
+from jaxcount.classification import shrinkage, training
 from jaxcount.classification.calibration import Calibration
 from jaxcount.classification.cpu_scoring import map_evidence
 from jaxcount.classification.lbfgs import minimise
@@ -61,7 +61,7 @@ def test_gradients_match_finite_differences(monkeypatch):
         return minimise(objective, scales, max_steps)
 
     monkeypatch.setattr(training, "minimise", checked)
-    monkeypatch.setattr(learning, "MOST_ROWS", 0)
+    monkeypatch.setattr(shrinkage, "MOST_ROWS", 0)
     fitted(*corpus(60, favoured=0.5, others=0.3))
     assert len(slopes) == 5 * 8  # the temperature, five folds, the trust, and all the rows
     np.testing.assert_allclose(*np.transpose(slopes), rtol=5e-3, atol=2e-5)

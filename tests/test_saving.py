@@ -10,7 +10,19 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from saved_models import COUNTS, FITS, FOLDER, LABELS, NEW, SINCE_FORMAT_2, answers
+from saved_models import (
+    COUNTS,
+    FITS,
+    FOLDER,
+    LABELS,
+    LEAN,
+    NEW,
+    QUERY,
+    SINCE_FORMAT_2,
+    TABLE,
+    answers,
+    predictions,
+)
 from sklearn.exceptions import NotFittedError
 
 import jaxcount as jc
@@ -26,8 +38,8 @@ def fitted(kind):
 
 @pytest.fixture
 def again(tmp_path):
-    def save_and_load(model):
-        jc.save(model, tmp_path / "model")
+    def save_and_load(model, keep=True):
+        jc.save(model, tmp_path / "model", keep_training_data=keep)
         return jc.load(tmp_path / "model")
 
     return save_and_load
@@ -37,8 +49,35 @@ def again(tmp_path):
 def test_a_loaded_model_answers_exactly_as_before(again, kind):
     model = fitted(kind)
     loaded = again(model)
-    assert (repr(loaded), set(vars(loaded))) == (repr(model), set(vars(model)))
+    assert (repr(loaded), set(vars(loaded))) == (repr(model), set(vars(model)) - {"_row_names"})
     np.testing.assert_array_equal(answers(kind, loaded), answers(kind, model))
+
+
+@pytest.mark.parametrize("kind", FITS)
+def test_without_its_training_data_a_model_predicts_exactly_as_before(again, kind):
+    expected = predictions(kind, fitted(kind))
+    loaded = again(fitted(kind), keep=False)
+    for model in loaded, again(loaded, keep=False), again(loaded, keep=True):
+        np.testing.assert_array_equal(predictions(kind, model), expected)
+
+
+@pytest.mark.parametrize(
+    ("kind", "ask"),
+    [
+        ("classifier", lambda x: x.partial_fit(NEW, ["sport", "other", "other"])),
+        ("topics", lambda x: x.document_topics_),
+        ("topics", lambda x: x.coherence()),
+        ("topics", lambda x: x.to_pyldavis()),
+        ("clusters", lambda x: x.labels_),
+        ("clusters", lambda x: x.cut(x.n_clusters_ + 1)),
+        ("regimes", lambda x: x.states_),
+    ],
+)
+def test_what_needs_the_training_data_says_so(again, kind, ask):
+    loaded = again(fitted(kind), keep=False)
+    with pytest.raises(ValueError, match=r"needs the training data.*keep_training_data=True"):
+        ask(loaded)
+    np.testing.assert_array_equal(predictions(kind, loaded), predictions(kind, fitted(kind)))
 
 
 @pytest.mark.parametrize(
@@ -62,6 +101,41 @@ def test_files_of_every_format_open(version, kind):
     expected = json.loads((folder / "answers.json").read_text())[kind]
     found = answers(kind, jc.load(folder / f"{kind}.jaxcount"))
     np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6)  # some parts are float32
+
+
+@pytest.mark.parametrize("version", range(3, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("kind", LEAN)
+def test_so_do_files_without_training_data(version, kind):
+    folder = FOLDER / f"format-{version}"
+    expected = json.loads((folder / "answers.json").read_text())[f"{kind}-lean"]
+    found = predictions(kind, jc.load(folder / f"{kind}-lean.jaxcount"))
+    np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_earlier_formats_open_with_their_training_data(version):
+    def load(kind):
+        return jc.load(FOLDER / f"format-{version}" / f"{kind}.jaxcount")
+
+    classifier = load("classifier_gnbp_shared_refined").partial_fit(TABLE[:2])
+    assert classifier.class_count_.tolist() == [6, 6, 5]
+    assert classifier.score(TABLE) == 1
+    topics = load("topics_gnbp_collapsed")
+    np.testing.assert_array_equal(topics.coherence(), topics.coherence(TABLE))
+    assert len(topics.document_topics_) == len(load("clusters_raw").labels_) == len(TABLE)
+    assert load("posterior_mode").counts.labels.tolist() == TABLE.labels.tolist()
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize(
+    "kind", ["classifier_gnbp_shared_refined", "classifier_nbp_finite_raw", "topics_bnbp_blocked"]
+)
+def test_saving_an_earlier_file_again_removes_its_training_data(again, version, kind):
+    old = jc.load(FOLDER / f"format-{version}" / f"{kind}.jaxcount")
+    new = again(old, keep=False)
+    np.testing.assert_array_equal(predictions(kind, new), predictions(kind, old))
+    with pytest.raises(ValueError, match="needs the training data"):
+        new.coherence() if kind.startswith("topics") else new.partial_fit(QUERY)
 
 
 NAMES = st.sampled_from(

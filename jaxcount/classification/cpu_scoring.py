@@ -100,10 +100,8 @@ def _chunk_of(
     labels, weights, totals = np.full(len(edges) - 1, -1), np.empty(0), np.empty(0)
     if left_out is not None:
         labels, totals = left_out.labels[part].astype(int), left_out.totals[entries]
-        weights, shares = (
-            left_out.weights[part],
-            sharing.shares(presence - left_out.losses[entries]),
-        )
+        weights = left_out.weights[part]
+        shares = sharing.shares(presence - left_out.losses[entries])
     edges, counts = (edges - edges[0]).astype(np.uint32), matrix.data[entries].astype(float)
     return scoring.SparseRows(
         edges, features, counts, slots, shares, labels, weights, totals, shares_with

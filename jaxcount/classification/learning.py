@@ -228,7 +228,8 @@ def learn(
     draws.update(zip(touched.tolist(), fresh, strict=True))
     ordered = [draws[index] for index in range(len(draws))]
 
-    classes, refined = settings.table(hyperpriors, ordered), None
+    classes = settings.table(hyperpriors, ordered)
+    refined = None
     given = TrainingRows(matrix, groups, weights, copy_numbers(matrix, groups))
     if settings.refine:
         merged = given.merged()
@@ -236,7 +237,8 @@ def learn(
         refinement = fit_refinement(*training, merged.weights, seed, stage(1))
         _, rows, left_out, _ = training
         logits = partial(_held_out_logits, settings, hyperpriors, ordered, given, merged, seed)
-        refinement = refinement.scaled(shrinkage(logits, rows, left_out, merged.weights))
+        margins = partial(_margins, refinement, classes, rows, merged.labels)
+        refinement = refinement.scaled(shrinkage(logits, margins, rows, left_out, merged.weights))
         refined = Refined(refinement, Novelty.of(*training, seed))
         if progress is not None:
             progress(1000, 1000)
@@ -280,6 +282,19 @@ def _held_out_logits(
     rows = merged.matrix[held]
     rows = classes.placed(without(rows, kept.seen().unmeasured(rows)))
     return np.concatenate(map_evidence(refinement.logits, classes, rows))
+
+
+def _margins(
+    refinement: Refinement, classes: ClassTable, rows: sparse.csr_array, labels: np.ndarray
+) -> np.ndarray:
+    """Each row's logit for its own class, less its highest other one."""
+
+    def margin(evidence: Evidence) -> np.ndarray:
+        logits = refinement.logits(evidence)
+        is_own = labels[evidence.rows, None] == np.arange(classes.num_classes)
+        return logits[is_own] - np.where(is_own, -np.inf, logits).max(1)
+
+    return np.concatenate(map_evidence(margin, classes, rows))
 
 
 def _without_each_row(classes: ClassTable, merged: MergedRows) -> _Training:

@@ -73,6 +73,7 @@ class Scorer:
     weights: RefinementWeights | None
     log_prior: Array  # (padded classes,)
 
+    @usual_promotion
     def __call__(self, rows: EncodedRows) -> Array:
         if rows.tiles.counts.dtype != self.log_prior.dtype:
             raise ValueError(

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import sparse
 from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax
+from scipy.special import expit, log_softmax
 
 from jaxcount.classification.leave_one_out import LeftOut
 
@@ -23,6 +23,11 @@ _PENALTY = 0.1  # on the square of the factor's logarithm, beside the summed cro
 # A few held-out rows can all be right by luck, so the factor has a limit that rises with them.
 _UNTESTED_LIMIT = 0.2
 _LIMIT_PER_ROW = 0.05
+# Untested logits give a usual training row at most these log odds against its closest rival, beyond
+# what the smallest class needs to win. A new row gets less, unless it is as close to the class.
+_UNTESTED_MARGIN = np.log(2)
+# The gain in held-out log probability at which a signal is as likely as none.
+_EVEN_GAIN = 2.0
 
 
 def _folds(rows: sparse.csr_array, left_out: LeftOut) -> list[np.ndarray]:
@@ -46,6 +51,7 @@ def _folds(rows: sparse.csr_array, left_out: LeftOut) -> list[np.ndarray]:
 
 def shrinkage(
     held_out_logits: Callable[[np.ndarray], np.ndarray],
+    margins: Callable[[], np.ndarray],
     rows: sparse.csr_array,
     left_out: LeftOut,
     weights: np.ndarray,
@@ -56,14 +62,11 @@ def shrinkage(
 
     Args:
         held_out_logits: from a mask of rows to their logits, under a fit to the others.
+        margins: gives each row's logit for its own class less its highest other one, as fitted.
         rows: the merged training rows, with places for columns.
     """
     labels = left_out.labels
-    if not labels.any():
-        return 1.0
-    if not len(left_out.usable(rows)):
-        return _UNTESTED_LIMIT
-    if left_out.num_originals > MOST_ROWS:
+    if not labels.any() or len(left_out.usable(rows)) > MOST_ROWS:
         return 1.0
     log_prior = np.log(np.bincount(labels, weights))
     tested = np.zeros(len(labels), bool)
@@ -84,6 +87,12 @@ def shrinkage(
         num_tested += left_out.is_first[held].sum()
         if num_tested >= _ENOUGH_ROWS and loss(1) < _SMALL_LOSS * loss(0):
             return 1.0
+    allowed = _UNTESTED_MARGIN + np.ptp(log_prior)
+    untested = allowed / max(np.median(margins()), allowed / _UNTESTED_LIMIT)
+    if not num_tested:
+        return float(untested)
     limit = np.clip(_LIMIT_PER_ROW * num_tested, _UNTESTED_LIMIT, 1.0)
     best = minimize_scalar(objective, bounds=(1e-3, limit), options={"xatol": 1e-6}).x
-    return float(min(limit, best, key=objective))
+    best = min(limit, best, key=objective)
+    belief = expit(loss(0) - loss(best) - _EVEN_GAIN)
+    return float(belief * best + (1 - belief) * min(best, untested))

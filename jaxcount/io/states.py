@@ -7,10 +7,10 @@ Unless ``keep`` is true, the keys that hold training rows have None, and further
 summaries that predictions need. Format 2 is this format with the training rows always kept.
 """
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from jaxcount.arguments import choose
@@ -21,7 +21,10 @@ from jaxcount.classification.refinement import TRAITS, Refinement, Temperature
 from jaxcount.classification.training_rows import TrainingRows
 from jaxcount.clustering.fitted_clusters import Clusters
 from jaxcount.clustering.hierarchy import Hierarchy, Merge, PooledHierarchy, Tree, summed
+from jaxcount.counts.features import descriptions_of
+from jaxcount.counts.gene_ids import ids_of
 from jaxcount.counts.overlap import SeenFeatures
+from jaxcount.counts.table import Counts
 from jaxcount.inference.posteriors.posterior import Posterior
 from jaxcount.inference.published_gibbs import GroupDraws
 from jaxcount.mcmc.schedules import Schedule
@@ -80,11 +83,21 @@ def _seen_from(state: State, matrix: sparse.csr_array | None) -> SeenFeatures:
     return SeenFeatures.of(matrix)
 
 
+def _anonymous(counts: Counts) -> Counts:
+    """The counts with nothing about their rows.
+
+    A column of ``column_data`` may be about one sample, so only what results use of it stays.
+    """
+    names = counts.column_names
+    used = {"id": ids_of(counts), "symbol": descriptions_of(names, counts.column_data)}
+    used = {header: column for header, column in used.items() if column is not None}
+    about = pd.DataFrame(used, names) if used else None
+    return Counts(counts.matrix, column_names=names, column_data=about)
+
+
 def posterior_state(posterior: Posterior, *, keep: bool) -> State:
     """A posterior is conditioned on its counts, so only what it says of their rows is optional."""
-    counts = posterior.counts
-    if not keep:
-        counts = replace(counts, row_names=None, labels=None, row_data=None)
+    counts = posterior.counts if keep else _anonymous(posterior.counts)
     draws = posterior._draws.scalars | {"row_parameters": posterior._draws.own}
     return (
         _fields(posterior, ("process", "method", "hyperpriors", *_INTAKE))

@@ -10,8 +10,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxcount.clustering.hierarchy import Hierarchy
 from jaxcount.counts.containers import is_anndata
+from jaxcount.counts.gene_ids import named_by_id
 from jaxcount.counts.matching import goes_by_position, positions_of
 from jaxcount.counts.table import Counts
+from jaxcount.extras import require
 from jaxcount.models.clustering import Clustering
 from jaxcount.models.naive_bayes import NaiveBayes
 from jaxcount.models.topic_model import TopicModel
@@ -72,6 +74,15 @@ def _of_topics(model: TopicModel, counts: Counts) -> _Results:
     )
 
 
+def _feature_names(adata: Any, model: Any) -> pd.Index:
+    """The names under which the model knows the AnnData's features."""
+    # A reader numbers repeated names in this way.
+    names = require("anndata.utils", extra="formats").make_index_unique(adata.var_names)
+    no_rows = sparse.csr_array((0, len(names)), dtype=int)
+    features = Counts(no_rows, column_names=names, column_data=adata.var.set_axis(names))
+    return named_by_id(features, model.column_names_, model.column_ids_).column_names
+
+
 def add_results(
     adata: Any,
     model: Any,
@@ -98,7 +109,9 @@ def add_results(
     known = model.column_names_
     if goes_by_position(counts.column_names, known):
         known = counts.column_names
-    places = np.arange(adata.n_vars) if known is None else positions_of(adata.var_names, known)
+    places = np.arange(adata.n_vars)
+    if known is not None:
+        places = positions_of(_feature_names(adata, model), known)
     profiles = (
         sparse.csc_array(results.profiles)[:, places.clip(0)].toarray().T * (places >= 0)[:, None]
     )

@@ -23,7 +23,8 @@ from jaxcount.classification.learning import ClassifierSettings, Learned, learn
 from jaxcount.classification.scorer import EncodedRows, Scorer
 from jaxcount.classification.training_rows import TrainingRows
 from jaxcount.counts.features import descriptions_of
-from jaxcount.counts.matching import align, extended, goes_by_position
+from jaxcount.counts.gene_ids import ids_of
+from jaxcount.counts.matching import align, extended, goes_by_position, refuse_other_naming
 from jaxcount.counts.overlap import SeenFeatures, without
 from jaxcount.counts.padding import bucket
 from jaxcount.counts.prepared import as_counts
@@ -43,6 +44,7 @@ from jaxcount.models.labels import (
     with_label,
 )
 from jaxcount.numerics.devices import current_mesh
+from jaxcount.numerics.forks import refuse_if_forked
 from jaxcount.numerics.threads import Progress
 from jaxcount.processes.hyperpriors import Hyperpriors
 from jaxcount.processes.published import published_process
@@ -51,6 +53,14 @@ from jaxcount.storage.training_data import NoTrainingDataError
 
 # From this many non-zeros on, an accelerator repays the compilation of its scorer.
 _MANY_FOR_ACCELERATOR = 2**16
+
+
+def _joined(earlier: pd.Series | None, later: pd.Series | None) -> pd.Series | None:
+    """What two batches say of their features, by name. The earlier one wins."""
+    if later is None:
+        return earlier
+    both = pd.concat([earlier, later])
+    return both[~both.index.duplicated()]
 
 
 class NaiveBayes(ClassifierMixin, CountEstimator):
@@ -62,8 +72,9 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
     ``NaiveBayes(vocabulary="infinite", refine=False, class_prior="uniform")``.
 
     Input with named columns (`Counts`, a DataFrame) is matched by name, in any order and at any
-    width. A plain matrix is matched by position, and must keep its width. The fitted model keeps
-    its training counts for `partial_fit`, but `save` leaves them out by default.
+    width. Genes are matched by ID where both sides have one. A plain matrix is matched by position,
+    and must keep its width. The fitted model keeps its training counts for `partial_fit`, but
+    `save` leaves them out by default.
 
     Args:
         process: ``"nbp"``, ``"gnbp"`` or ``"bnbp"``.
@@ -97,6 +108,7 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         n_features_in_: the width of the training matrix.
         column_names_: its column names, or None.
         feature_names_in_: the same as an array, if they are all strings.
+        column_ids_: their gene IDs as a Series, if ``column_data`` had any, or None.
         descriptions_: their taxa or gene symbols as a Series, if ``column_data`` had any, or None.
 
     Examples:
@@ -203,10 +215,18 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
             sample_weight: as in `fit`, on one scale for all batches. By default, 1.
         """
         earlier = getattr(self, "_learned", None)
-        self._learn(counts := self._counts(X), y, sample_weight, classes, earlier, progress)
-        if (new := descriptions_of(counts.column_names, counts.column_data)) is not None:
-            both = pd.concat([self.descriptions_, new])
-            self.descriptions_ = both[~both.index.duplicated()]
+        if earlier is None:
+            counts = as_counts(X, self.layer)
+            self._learn(counts, y, sample_weight, classes, None, progress)
+            self._note_features(counts)
+            return self
+        if not isinstance(earlier.training, TrainingRows):
+            raise NoTrainingDataError.needed_by("partial_fit")
+        counts = self._counts(X)
+        self._learn(counts, y, sample_weight, classes, earlier, progress)
+        descriptions = descriptions_of(counts.column_names, counts.column_data)
+        self.descriptions_ = _joined(self.descriptions_, descriptions)
+        self.column_ids_ = _joined(self.column_ids_, ids_of(counts))
         return self
 
     def _learn(
@@ -233,15 +253,15 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
             if goes_by_position(names, self.column_names_):
                 matrix, names = self._matched(counts), self.column_names_
             else:
-                known, names = names, extended(self.column_names_, names)
-                matrix = align(matrix, known, names).sorted_indices()
+                refuse_other_naming(names, self.column_names_)
+                names = extended(self.column_names_, names)
+                matrix = align(matrix, counts.column_names, names).sorted_indices()
         classes = joined_classes(labels, declared, None if earlier is None else self.classes_)
         numbers, older = np.searchsorted(classes, labels), np.zeros(0, int)
         sizes = np.bincount(numbers, minlength=len(classes))
         shares = np.bincount(numbers, weights, len(classes))
         if earlier is not None:
-            if not isinstance(earlier.training, TrainingRows):
-                raise NoTrainingDataError.needed_by("partial_fit")
+            assert isinstance(earlier.training, TrainingRows)
             older = np.searchsorted(classes, self.classes_[self.class_count_ > 0])
             sizes[older] += self.class_count_[self.class_count_ > 0]
             shares[older] += np.bincount(earlier.training.groups, earlier.training.weights)
@@ -323,6 +343,7 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
             dtype: float32 or float64. By default, JAX's.
         """
         check_is_fitted(self)
+        refuse_if_forked()
         classes = self.class_log_prior_, self.class_count_ > 0
         return jax.device_put(make_scorer(self._learned, *classes, precision(dtype)))
 

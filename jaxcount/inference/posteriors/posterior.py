@@ -10,6 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from jaxcount.arguments import flag, probability, warn, whole_number
+from jaxcount.counts.gene_ids import ids_of, named_by_id
 from jaxcount.counts.matching import aligned, positions_of
 from jaxcount.counts.overlap import SeenFeatures
 from jaxcount.counts.prepared import as_counts
@@ -44,7 +45,8 @@ class Posterior:
         process: ``"nbp"``, ``"gnbp"`` or ``"bnbp"``.
         method: ``"gibbs"`` or ``"map"``.
         hyperpriors: the priors that were used.
-        counts: the matrix that was fitted.
+        counts: the matrix that was fitted. By default `save` keeps it without its rows' names,
+            labels and metadata, and with only the IDs and descriptions of its columns.
         layer: the one that holds the counts, if new rows are an AnnData.
 
     Examples:
@@ -166,8 +168,9 @@ class Posterior:
         over its prior, and the weights and tables are summed out, so the three processes compare.
 
         Args:
-            rows: a matrix. If it and the fitted one have named columns, names decide. Otherwise it
-                starts with the fitted columns, and any further ones are new.
+            rows: a matrix. After a fit on named columns it must have names too, and is matched by
+                them, or by gene IDs where both have those. Otherwise it starts with the fitted
+                columns, and any further ones are new.
             num_draws: the most posterior draws to average.
         """
         fitted, prior = self._with_draws(num_draws), np.array(self.hyperpriors.row)
@@ -191,17 +194,19 @@ class Posterior:
         return fitted.spaced("num_draws", most) if fewer else fitted
 
     def _aligned(self, rows: Any) -> sparse.csr_array:
-        rows, known, width = (
-            as_counts(rows, self.layer),
-            self.counts.column_names,
-            self.counts.shape[1],
-        )
+        rows = as_counts(rows, self.layer)
         if self.feature_filter_ is not None:
             rows = self.feature_filter_.transform(rows)
-        about = known, width, "The posterior"
+        known = self.counts.column_names
+        rows = named_by_id(rows, known, self._column_ids)
+        about = known, self.counts.shape[1], "The posterior"
         matrix = aligned(rows.matrix, rows.column_names, *about, argument="rows", may_be_wider=True)
         self._seen.warn_of_small_overlap(rows, matrix, known)
         return matrix
+
+    @cached_property
+    def _column_ids(self) -> pd.Series | None:
+        return ids_of(self.counts)
 
     @cached_property
     def _seen(self) -> SeenFeatures:
