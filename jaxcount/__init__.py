@@ -49,7 +49,7 @@ if _TYPE_CHECKING:
     from jaxcount.processes.predictive import RowPredictive
     from jaxcount.processes.truncated import TruncatedProcess
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "BNBP",

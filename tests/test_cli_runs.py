@@ -50,6 +50,7 @@ def test_inspect(run):
         "  counted the words in column 'text'",
         "  columns: close, goal, late, law, match, ...",
         "  classes: [b]$\\sport$ (6), =news (6)",
+        "  depths: from 2 to 3, with a median of 2",
     ]
     assert json.loads(run("inspect new.csv --json").stdout)["first_rows"] == ["@a", "b", "c"]
 

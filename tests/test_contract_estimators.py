@@ -102,7 +102,7 @@ def test_columns_are_matched_by_name(kind):
     assert np.isfinite(answer(kind, other.assign(unseen=3))).all()
     with pytest.raises(ValueError, match="fitted on named columns"):
         answer(kind, NEW.to_numpy())
-    with pytest.warns(UserWarning, match="No column name matches"):
+    with pytest.raises(ValueError, match="No column name matches"):
         answer(kind, NEW.add_prefix("other "))
 
 

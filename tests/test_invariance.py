@@ -121,6 +121,13 @@ def test_masked_cells_are_refused(name):
 
 @every_model
 def test_a_small_overlap_is_warned_of(name):
-    renamed = frame(NEW).rename(columns=lambda word: word if word == "word0" else word.title())
+    renamed = frame(NEW).rename(columns=lambda word: word if word == "word0" else f"other {word}")
     with pytest.warns(UserWarning, match="overlap with training is small"):
+        usual(name)(renamed)
+
+
+@every_model
+def test_names_in_another_case_are_refused(name):
+    renamed = frame(NEW).rename(columns=lambda word: word if word == "word0" else word.title())
+    with pytest.raises(ValueError, match="spelt in another way"):
         usual(name)(renamed)

@@ -13,6 +13,7 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import cross_val_score
 
 import jaxcount as jc
+from jaxcount.counts.matching import TOKENS
 
 PROFILES = np.random.default_rng(0).lognormal(0, 0.7, (4, 120))
 
@@ -39,10 +40,25 @@ def test_genes_outside_the_panel_are_no_evidence(process, vocabulary):
     assert model.score(QUERY, QUERY_TYPES) > 0.95
 
 
-def test_the_published_rule_still_scores_them_and_warns():
+def test_the_published_rule_refuses_them():
     model = fitted(REFERENCE.iloc[:, :80], TYPES, refine=False)
+    for method in model.predict, model.explain:
+        with pytest.raises(ValueError, match=r"far more unseen features.*column_names_"):
+            method(QUERY)
+    assert model.score(QUERY[model.column_names_], QUERY_TYPES) > 0.95
+
+
+@pytest.mark.parametrize("kind", ["words", "empty columns"])
+def test_the_published_rule_scores_what_training_could_have_seen(kind):
+    training = REFERENCE.iloc[:, :80]
+    query = QUERY
+    if kind == "words":
+        query = QUERY.rename_axis(columns=TOKENS)
+    else:
+        training = training.reindex(columns=QUERY.columns, fill_value=0)
+    model = fitted(training, TYPES, refine=False)
     with pytest.warns(UserWarning, match="far more unseen features"):
-        scores = model.predict_joint_log_proba(QUERY)
+        scores = model.predict_joint_log_proba(query)
     assert (scores < model.predict_joint_log_proba(QUERY.iloc[:, :80]) - 20).all()
 
 

@@ -11,6 +11,7 @@ from scipy import sparse
 from sklearn.model_selection import cross_val_score
 
 import jaxcount as jc
+from jaxcount.counts.matching import TOKENS
 
 
 @pytest.mark.parametrize("process", PROCESSES)
@@ -128,7 +129,7 @@ def test_other_batch_sizes_and_classes_need_no_new_program(refine):
 @pytest.mark.parametrize("refine", [False, True])
 def test_using_a_model_never_changes_it(refine):
     model = fitted(pd.DataFrame(X, columns=WORDS), refine=refine)
-    rows = pd.DataFrame(X_TEST, columns=[*WORDS[1:], "new"])
+    rows = pd.DataFrame(X_TEST, columns=pd.Index([*WORDS[1:], "new"], name=TOKENS))
     methods = model.predict, model.predict_proba, model.explain, model.novelty_score
     before = joblib.hash(pickle.loads(pickle.dumps(model)))
     for method in methods:

@@ -19,7 +19,7 @@ from jaxcount.classification.row_weights import reweighted, within_classes
 from jaxcount.classification.shrinkage import shrinkage
 from jaxcount.classification.training import fit_refinement
 from jaxcount.classification.training_rows import MergedRows, TrainingRows
-from jaxcount.clustering.hierarchy import summed
+from jaxcount.counts.entries import summed
 from jaxcount.counts.overlap import SeenFeatures, without
 from jaxcount.counts.validation import MAX_COUNT
 from jaxcount.inference.estimation import Estimation
@@ -108,14 +108,15 @@ class Learned(PicklesFields):
 
     def summary(self) -> Summary:
         novelty = self._novelty
-        return Summary(self.seen, self.class_totals, novelty, novelty and self.thresholds)
+        thresholds = None if novelty is None else self.thresholds
+        return Summary(self.seen, self.class_totals, novelty, thresholds)
 
-    def ignored(self, rows: sparse.csr_array) -> np.ndarray:
+    def ignored(self, rows: sparse.csr_array, measured_width: int) -> np.ndarray:
         """A mask of the non-zeros that are no evidence, and must be dropped before scoring."""
         if self.ignores_unmeasured:
             return self.seen.unmeasured(rows)
         remedy = "fit the model again" if self.settings.refine else "use refine=True"
-        self.seen.warn_of_unmeasured(rows, remedy)
+        self.seen.check_measured(rows, measured_width, remedy)
         return np.zeros(rows.nnz, bool)
 
     def scores(self, rows: sparse.csr_array, progress: Progress | None = None) -> np.ndarray:

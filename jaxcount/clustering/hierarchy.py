@@ -16,7 +16,7 @@ from scipy.special import gammaln
 
 from jaxcount.clustering.cluster_starts import bisections
 from jaxcount.clustering.likelihoods import LIKELIHOODS, compacted, is_deep
-from jaxcount.counts.entries import owners_of
+from jaxcount.counts.entries import owners_of, summed
 from jaxcount.numerics.caches import PicklesFields
 
 _PRIOR_COUNTS = 3.0  # for each feature that several rows have
@@ -28,12 +28,6 @@ class Merge(NamedTuple):
     left: int
     right: int
     cost: float
-
-
-def summed(matrix: sparse.csr_array, labels: np.ndarray) -> sparse.csr_array:
-    """Each cluster's summed counts, as clusters × columns. Memory follows the non-zeros."""
-    entries = matrix.data, (labels[owners_of(matrix.indptr)], matrix.indices)
-    return sparse.csr_array(entries, (labels.max() + 1, matrix.shape[1]))
 
 
 def _log_rising(start: np.ndarray, count: np.ndarray) -> np.ndarray:

@@ -32,6 +32,12 @@ def entries_of(edges: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return np.repeat(edges[rows], sizes) + positions_within(sizes)
 
 
+def summed(matrix: sparse.csr_array, labels: np.ndarray) -> sparse.csr_array:
+    """Each group's summed counts, as groups × columns. Memory follows the non-zeros."""
+    entries = matrix.data, (labels[owners_of(matrix.indptr)], matrix.indices)
+    return sparse.csr_array(entries, (labels.max() + 1, matrix.shape[1]))
+
+
 def host_entries(matrix: sparse.csr_array) -> Entries:
     rows, columns = matrix.tocoo(copy=False).coords
     parts = (rows, columns, matrix.data.astype(float))

@@ -176,16 +176,33 @@ class SeenFeatures(PicklesFields):
                 f"which hold {1 - covered:.0%} of its non-zeros, and they count as zeros. {advice}"
             )
 
-    def warn_of_unmeasured(self, matrix: sparse.csr_array, remedy: str) -> None:
-        """Warn of unmeasured features, for a model that cannot leave them out of its scores."""
+    def check_measured(self, matrix: sparse.csr_array, width: int, remedy: str) -> None:
+        """Guard a model that cannot leave unmeasured features out of its scores.
+
+        Training is known not to have measured the columns from ``width`` on, so too many of those
+        are refused. Of the others, it can only be suspected.
+        """
         matrix = _sample(matrix)
-        rows = owners_of(matrix.indptr)[self.unmeasured(matrix)]
-        affected = len(pd.unique(rows))
-        if len(rows) >= _ENOUGH_ENTRIES and affected >= _MANY_ROWS * matrix.shape[0]:
+        owners = owners_of(matrix.indptr)
+        unmeasured = self.unmeasured(matrix)
+
+        def finding(entries: np.ndarray) -> str | None:
+            share = len(pd.unique(owners[entries])) / max(matrix.shape[0], 1)
+            if entries.sum() < _ENOUGH_ENTRIES or share < _MANY_ROWS:
+                return None
+            return f"{share:.0%} of the rows have far more unseen features than training suggests"
+
+        certain = finding(unmeasured & (matrix.indices >= width))
+        if certain:
+            raise ValueError(
+                f"{certain}, in columns that its table lacks. They would make the scores wrong. "
+                f"Keep only the columns in column_names_, or {remedy}."
+            )
+        suspected = finding(unmeasured)
+        if suspected:
             warn(
-                f"{affected / matrix.shape[0]:.0%} of the rows have far more unseen features than "
-                "the training rows suggest. If training never measured those features, they make "
-                f"these scores wrong. Leave them out, or {remedy}."
+                f"{suspected}. They are scored as evidence, which is right only if training could "
+                f"have seen them. Otherwise leave them out, or {remedy}."
             )
 
 

@@ -24,7 +24,7 @@ _SECONDS = {"week": 604_800, "day": 86_400, "hour": 3_600, "minute": 60, "second
 class Times(NamedTuple):
     """The rows' times, or None for the order of the lines, and how any dates were read."""
 
-    index: pd.Index | None
+    values: pd.Index | None
     day_first: bool | None = None
 
 
@@ -48,7 +48,7 @@ def _column(grid: Grid, place: int, owners: np.ndarray, day_first: bool | None) 
     if are_dates(cells):
         remedy = "Give --day-first or --month-first."
         times = Times(*read_dates(cells, owners, remedy, day_first))
-        _refuse(grid, place, pd.isna(times.index), f"is not a date. Correct it. {AS_THEY_COME}")
+        _refuse(grid, place, pd.isna(times.values), f"is not a date. Correct it. {AS_THEY_COME}")
         return times
     numbers = numbers_of(grid, place)
     if np.isnan(numbers).all() and _unit(grid, place) == "month":
@@ -109,9 +109,10 @@ def _combined(grid: Grid, roles: Roles, columns: list[pd.Index | None]) -> pd.In
         return dates[0]
     if not dates:
         whole = _assembled(list(known.values()), [_unit(grid, place) for place in known])
-        is_full = whole is not None and (whole.dtype.kind == "M" or len(known) == len(columns))
         candidates = [x for x in known.values() if _direction(x, roles.owners)]
-        for times in [whole, *candidates] if is_full else candidates:
+        if whole is not None and (whole.dtype.kind == "M" or len(known) == len(columns)):
+            candidates.insert(0, whole)
+        for times in candidates:
             if not times.hasnans and not _repeats([times], roles.owners).any():
                 return times
         if not known or _direction(next(iter(known.values())), roles.owners) > 0:
@@ -142,7 +143,7 @@ def times_of(grid: Grid, roles: Roles, given: SeriesColumns) -> Times:
     owners = roles.owners
     columns = [_column(grid, place, owners, given.day_first) for place in roles.times]
     day_first = next((x.day_first for x in columns if x.day_first is not None), given.day_first)
-    indices = [x.index for x in columns]
+    indices = [x.values for x in columns]
     if len(indices) == 1 and indices[0] is not None and indices[0].dtype.kind == "m":
         indices = [_past_midnight(indices[0], owners)]
     pairs = zip(roles.times, indices, strict=True)

@@ -20,7 +20,8 @@ from jaxcount.classification.learning import ClassifierSettings, Learned, Refine
 from jaxcount.classification.refinement import TRAITS, Refinement, Temperature
 from jaxcount.classification.training_rows import TrainingRows
 from jaxcount.clustering.fitted_clusters import Clusters
-from jaxcount.clustering.hierarchy import Hierarchy, Merge, PooledHierarchy, Tree, summed
+from jaxcount.clustering.hierarchy import Hierarchy, Merge, PooledHierarchy, Tree
+from jaxcount.counts.entries import summed
 from jaxcount.counts.features import descriptions_of
 from jaxcount.counts.gene_ids import ids_of
 from jaxcount.counts.overlap import SeenFeatures

@@ -123,7 +123,7 @@ def _filter(
     _combine(tables, tables.natural, count, line, 0)
     if len(steps.missing):
         gaps = gaps_of(steps.values, steps.missing, steps.edges[t], steps.edges[t + 1], tables.rows)
-        for k in range(tables.size if gaps.count else 0):
+        for k in range(tables.size if gaps.size else 0):
             line[k] += integrate_gaps(gaps, tables.natural, k, tables.width, tables.weights)
     tops, sums = load(line, 0), full(0.0)
     for k in range(WIDTH, tables.width, WIDTH):

@@ -18,13 +18,13 @@ _LEAST_PIVOT = 1e-200
 
 
 class Gaps(NamedTuple):
-    """A step that lacks ``count`` values, whose features are the first in ``features``."""
+    """A step that lacks ``size`` values, whose features are the first in ``features``."""
 
     values: np.ndarray
     first: int  # the index of the step's first value
     num_features: int
     features: np.ndarray
-    count: int
+    size: int
 
 
 @helper
@@ -56,7 +56,7 @@ def integrate_gaps(
     That state's natural parameter i is ``natural[start + i * stride]``. ``factor`` is left holding
     L, packed, with z as one more row.
     """
-    count = gaps.count
+    count = gaps.size
     pairs = start + (1 + gaps.num_features) * stride
     value = 0.0
     for j in range(count):
@@ -87,11 +87,11 @@ def integrate_gaps(
 @helper
 def draw_gaps(seed: np.uint64, gaps: Gaps, factor: np.ndarray, completed: np.ndarray) -> None:
     """Draw the missing values into ``completed``, from the factor that `integrate_gaps` left."""
-    for j in range(gaps.count - 1, -1, -1):
+    for j in range(gaps.size - 1, -1, -1):
         entry = gaps.first + gaps.features[j]
         radius = math.sqrt(-2 * log(uniform(branch(seed, 0), entry)))
         noise = radius * math.cos(math.pi * uniform(branch(seed, 1), entry))
-        value = factor[_packed(gaps.count, j)] + noise
-        for i in range(j + 1, gaps.count):
+        value = factor[_packed(gaps.size, j)] + noise
+        for i in range(j + 1, gaps.size):
             value -= factor[_packed(i, j)] * completed[gaps.first + gaps.features[i]]
         completed[entry] = value / factor[_packed(j, j)]

@@ -16,10 +16,11 @@ from jaxcount.arguments import choose, flag, is_inferred, number_between, whole_
 from jaxcount.clustering.cluster_chains import ClusterRun, ClusterSettings, sample_clusters
 from jaxcount.clustering.document_gibbs import Moves
 from jaxcount.clustering.fitted_clusters import Clusters, distinctive, summarise, votes_against
-from jaxcount.clustering.hierarchy import Hierarchy, PooledHierarchy, summed
+from jaxcount.clustering.hierarchy import Hierarchy, PooledHierarchy
 from jaxcount.clustering.left_to_right import Estimate, Method, left_to_right
 from jaxcount.clustering.likelihoods import LEVELS, LIKELIHOODS, STORED_LIKELIHOODS, is_deep
 from jaxcount.clustering.prior_families import FAMILIES, NAMES, Family
+from jaxcount.counts.entries import summed
 from jaxcount.counts.overlap import SeenFeatures, without
 from jaxcount.counts.prepared import as_counts
 from jaxcount.loops.cluster_parameters import BETA_RANGE

@@ -24,7 +24,13 @@ from jaxcount.classification.scorer import EncodedRows, Scorer
 from jaxcount.classification.training_rows import TrainingRows
 from jaxcount.counts.features import descriptions_of
 from jaxcount.counts.gene_ids import ids_of
-from jaxcount.counts.matching import align, extended, goes_by_position, refuse_other_naming
+from jaxcount.counts.matching import (
+    TOKENS,
+    align,
+    extended,
+    goes_by_position,
+    refuse_other_naming,
+)
 from jaxcount.counts.overlap import SeenFeatures, without
 from jaxcount.counts.padding import bucket
 from jaxcount.counts.prepared import as_counts
@@ -300,8 +306,14 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
     def _rows_to_score(self, X: Any) -> sparse.csr_array:
         """The rows in the columns of training, without the entries that are no evidence."""
         check_is_fitted(self)
-        rows = self._aligned(self._counts(X))
-        return without(rows, self._learned.ignored(rows))
+        counts = self._counts(X)
+        rows = self._aligned(counts)
+        return without(rows, self._ignored(counts, rows))
+
+    def _ignored(self, counts: Counts, rows: sparse.csr_array) -> np.ndarray:
+        # A text of training could have had any word, but a table only its own columns.
+        is_text = counts.column_names is not None and counts.column_names.name == TOKENS
+        return self._learned.ignored(rows, rows.shape[1] if is_text else self.n_features_in_)
 
     def predict_joint_log_proba(self, X: Any, *, progress: Progress | None = None) -> np.ndarray:
         """Rows × classes: the logits, whose softmax is `predict_proba`.
@@ -450,7 +462,8 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         check_is_fitted(self)
         counts = self._counts(X)
         rows = self._aligned(counts)
-        rows = without(rows, ignored := self._learned.ignored(rows))
+        ignored = self._ignored(counts, rows)
+        rows = without(rows, ignored)
         top = None if top is None else whole_number("top", top, minimum=0)
         logits, learned = self._logits(rows), self.class_count_ > 0
         logits = logits[:, learned]

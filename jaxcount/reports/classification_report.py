@@ -188,7 +188,10 @@ def _folds_of_rows(counts: Counts, folds: int | None, fold_by: str | None, seed:
     """Each row's fold. Rows with one value of ``fold_by`` share one. Without it, copies do."""
     classes = pd.factorize(counts.labels)[0]
     if fold_by is None:
-        units = copy_numbers(counts.matrix, classes)
+        copies = pd.Series(copy_numbers(counts.matrix, classes))
+        # A class that is one row over and over would be tested only where training lacks it.
+        is_varied = copies.groupby(classes).transform("nunique") > 1
+        units = pd.factorize(np.where(is_varied, copies, -1 - np.arange(len(copies))))[0]
         noun = "rows" if units.max() + 1 == len(units) else "distinct rows"
     else:
         column = without_label(column_of(counts.row_data, fold_by, "--fold-by"), None)

@@ -146,7 +146,7 @@ def _one_reading(readings: list[pd.Index], owners: np.ndarray, remedy: str) -> p
     """
     orders = [np.lexsort((x.asi8, owners)) for x in readings]
     timelines = [_timeline_if_any(x, owners) for x in readings]
-    if np.array_equal(*orders):
+    if np.array_equal(orders[0], orders[1]):
         # The wrong reading of a regular series has no grid, or one whose steps are mostly missing.
         sizes = [
             np.inf if x is None or x.clock.unit == "rows" else x.lengths.sum() for x in timelines
