@@ -15,6 +15,7 @@ from jaxcount.io.reading import read_table
 from jaxcount.io.series_roles import Roles, SeriesColumns, is_counter, roles_of
 from jaxcount.io.series_times import AS_THEY_COME, times_of
 from jaxcount.io.spellings import as_labels
+from jaxcount.io.tables.cells import TOTAL
 from jaxcount.io.tables.delimited import delimited_grids
 from jaxcount.io.tables.grid import Grid
 from jaxcount.io.tables.typed import TYPED_GRIDS
@@ -135,6 +136,15 @@ def _blank_lines(grid: Grid, owners: np.ndarray, skip: bool | None) -> np.ndarra
     return blanks
 
 
+def _refuse_a_last_total(grid: Grid, roles: Roles) -> None:
+    for place in set(range(len(grid.headers))) - set(roles.values):
+        cells = grid.cells(place)
+        if TOTAL.fullmatch(cells[-1]) and cells[-1] not in cells[:-1]:
+            raise ValueError(
+                f"The {cells[-1]!r} at {grid.where(len(grid) - 1)} is not a step. Remove that row."
+            )
+
+
 def _notes_on(grid: Grid, roles: Roles) -> list[str]:
     used = {*roles.values, *roles.times, *roles.sequences}
     listed = {
@@ -168,6 +178,7 @@ def _series_of(grid: Grid, given: SeriesColumns, emission: str) -> Series:
     if grid.overflow:
         raise ValueError(grid.overflow)
     roles = roles_of(grid, given, symbols=emission == "categorical")
+    _refuse_a_last_total(grid, roles)
     owners = roles.owners
     times, day_first = times_of(grid, roles, given)
     values = _values(grid, roles.values, emission, given)

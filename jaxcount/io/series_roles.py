@@ -207,7 +207,9 @@ def roles_of(grid: Grid, given: SeriesColumns, *, symbols: bool) -> Roles:
 
     # A lone column holds the values whatever its header, unless it only numbers the rows.
     is_lone = not chosen and len(free) == 1
-    suspects = [] if is_lone and (symbols or not _counts_rows(grid, free[0])) else free
+    if is_lone and (not symbols or _TIME_HEADER.fullmatch(grid.headers[free[0]])):
+        is_lone = not _counts_rows(grid, free[0])
+    suspects = [] if is_lone else free
     found = [i for i in suspects if _holds_times(grid, i, owners)]
     counters = [i for i in suspects if i not in found and is_counter(grid, i, owners)]
     indices = [i for i in suspects if _INDEX_HEADER.fullmatch(grid.headers[i])]
