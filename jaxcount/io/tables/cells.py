@@ -43,6 +43,8 @@ TOTAL = re.compile(r"(grand )?totals?|sum|all", re.I)
 
 def number_of(match: re.Match[str]) -> float:
     """The value of a cell that matched `NUMBER`. Its last mark is the decimal one."""
+    if match.lastgroup == "integer":
+        return float(match[0])
     whole, point, fraction = match[0].replace(",", ".").rpartition(".")
     return float(whole.replace(".", "") + point + fraction)
 

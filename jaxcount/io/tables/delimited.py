@@ -113,7 +113,7 @@ def _has_plain_quotes(head: list[str], delimiter: str) -> bool:
     """Whether quotes are plain characters, as they may be between tabs or in lines of prose."""
     if delimiter not in ("\t", _WHOLE_LINES) or re.match('"[^"]*"\t', head[0]):
         return False
-    if not any('"' in line for line in head):
+    if '"' not in "".join(head):
         return False
     reader = _reader(head, delimiter, '"')
     try:
