@@ -99,4 +99,4 @@ def test_chains_cross_the_ridge_on_large_nearly_poisson_counts(process):
     assert summary["r_hat"].max() < 1.05
     assert summary["ess"].min() > 500
     with pytest.warns(jc.ConvergenceWarning, match="chains disagree.*kernel='collapsed'"):
-        jc.fit(counts, process, hyperpriors=vague_rows, kernel="published")
+        jc.fit(counts, process, hyperpriors=vague_rows, kernel="published", num_samples=500)
