@@ -20,6 +20,7 @@ from jaxcount.cli.options import (
     Seed,
     model_option,
     number_or_infer,
+    sweeps_option,
 )
 from jaxcount.cli.outputs import Job, Outputs
 
@@ -56,14 +57,7 @@ def cluster(
         float, model_option("More gives fewer clusters. 1 gives the best held-out likelihood.")
     ] = 3.0,
     shuffle: Annotated[bool, model_option("Take the rows in a random order.")] = True,
-    num_sweeps: Annotated[
-        int | None,
-        model_option(
-            "Gibbs sweeps, warm-up included.",
-            min=1,
-            show_default="100, and up to 1,500 until the chains settle",
-        ),
-    ] = None,
+    num_sweeps: Annotated[int | None, sweeps_option(100)] = None,
     num_warmup: HalfWarmup = None,
     num_chains: NumChains = 4,
     seed: Seed = 0,

@@ -100,6 +100,11 @@ def model_option(text: str, **options: Any) -> typer.models.OptionInfo:
     return typer.Option(help=text, rich_help_panel="Model", **options)
 
 
+def sweeps_option(usual: int) -> typer.models.OptionInfo:
+    default = f"{usual:,}, and up to {15 * usual:,} until the chains settle"
+    return model_option("Gibbs sweeps, warm-up included.", min=1, show_default=default)
+
+
 def file_option(text: str, **options: Any) -> typer.models.OptionInfo:
     return typer.Option(help=text, rich_help_panel="Files", **options)
 
@@ -136,7 +141,6 @@ Pictures = Annotated[Path | None, result_option("A folder to write pictures in."
 Data = Annotated[
     Path, typer.Argument(help="Counts or texts in any format that inspect reads, or - for stdin.")
 ]
-NumSweeps = Annotated[int, model_option("Gibbs sweeps, warm-up included.", min=1)]
 HalfWarmup = Annotated[
     int | None, model_option("Warm-up sweeps to discard.", min=0, show_default="half")
 ]

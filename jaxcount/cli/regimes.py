@@ -14,6 +14,7 @@ from jaxcount.cli.options import (
     file_option,
     model_option,
     number_or_infer,
+    sweeps_option,
 )
 from jaxcount.cli.outputs import Job, Outputs
 
@@ -51,14 +52,7 @@ def regimes(
         int, model_option("The states that there is room for at first. It grows.", min=2)
     ] = 100,
     max_truncation: Annotated[int, model_option("The limit of that growth.", min=2)] = 1000,
-    num_sweeps: Annotated[
-        int | None,
-        model_option(
-            "Gibbs sweeps, warm-up included.",
-            min=1,
-            show_default="1,000, and up to 15,000 until the chains settle",
-        ),
-    ] = None,
+    num_sweeps: Annotated[int | None, sweeps_option(1_000)] = None,
     num_warmup: HalfWarmup = None,
     thinning: Annotated[int, model_option("Sweeps between kept draws.", min=1)] = 20,
     num_chains: NumChains = 4,

@@ -21,6 +21,7 @@ from jaxcount.cli.options import (
     TopicProcessName,
     model_option,
     number_or_infer,
+    sweeps_option,
 )
 from jaxcount.cli.outputs import Job, Outputs
 
@@ -45,14 +46,7 @@ def topics(
         ),
     ] = "0.05",
     sampler: Annotated[SamplerName, model_option("The Gibbs sampler.")] = SamplerName.auto,
-    num_sweeps: Annotated[
-        int | None,
-        model_option(
-            "Gibbs sweeps, warm-up included.",
-            min=1,
-            show_default="1,000, and up to 15,000 until the chains settle",
-        ),
-    ] = None,
+    num_sweeps: Annotated[int | None, sweeps_option(1_000)] = None,
     num_warmup: HalfWarmup = None,
     num_chains: NumChains = 1,
     initial_topics: Annotated[int | None, model_option("Topics to start with.", min=1)] = None,

@@ -97,9 +97,8 @@ def chosen_features(about: pd.DataFrame, options: Options) -> tuple[np.ndarray |
         return slice(None), []
     kept = np.flatnonzero(about[headers[0]] == the_one("feature_type", wanted, kinds))
     kinds.remove(wanted)
-    return kept, [
-        f"{len(about) - len(kept):,} features of the types {kinds} left out"
-    ] if kinds else []
+    note = f"{len(about) - len(kept):,} features of the types {kinds} left out"
+    return kept, [note] if kinds else []
 
 
 def own_labels(

@@ -125,9 +125,8 @@ def _guess_long(grid: Grid, places: list[int]) -> tuple[int, int] | None:
         if places[1] in keys or counts or grid.index == (0, 1):
             return places[2], places[1]
         pairs = np.unique(grid.sample.codes[:, places[:2]], axis=0)
-        is_doubtful = len(pairs) == len(grid.sample) >= 20 and 0 not in grid.sample.numbers(
-            places[2]
-        )
+        pairs_differ = len(pairs) == len(grid.sample) >= 20
+        is_doubtful = pairs_differ and 0 not in grid.sample.numbers(places[2])
     else:
         has_one_count = numeric == counts and len(counts) == 1
         is_doubtful = has_one_count and len(places) > 3 and places[1] in texts
