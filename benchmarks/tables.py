@@ -49,6 +49,7 @@ def load_table(data: Path, name: str) -> jc.Counts:
         "plants": ("plants.csv.gz", {"transpose": True}),
         "turnbaugh": ("otu_table.tsv.gz", {}),
         "tcga": ("gbm.mtx.gz", {}),
+        "kos": ("docword.kos.txt.gz", {}),
         "lastfm": ("user_artists.tsv", {}),
     }[name]
     return jc.read_counts(data / name / file, **options)

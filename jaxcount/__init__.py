@@ -9,19 +9,14 @@ if _TYPE_CHECKING:
     from jaxcount import distributions, plots, theory
     from jaxcount.counts.table import Counts
     from jaxcount.effects.tables import feature_effects
+    from jaxcount.inference.conditional_updates import gibbs_fn
     from jaxcount.inference.fitting import fit
-    from jaxcount.inference.numpyro_bridge import (
-        Gibbs,
-        bnbp_model,
-        gibbs_fn,
-        gibbs_kernel,
-        gnbp_model,
-        nbp_model,
-    )
+    from jaxcount.inference.kernels import Gibbs, gibbs_kernel
     from jaxcount.inference.partition_gibbs import PartitionGibbs
     from jaxcount.inference.posteriors.checks import Checks
     from jaxcount.inference.posteriors.comparisons import compare_features, compare_priors
     from jaxcount.inference.posteriors.posterior import Posterior
+    from jaxcount.inference.ready_models import bnbp_model, gnbp_model, nbp_model
     from jaxcount.inference.unseen.discovering import Discovery, discovery
     from jaxcount.io.demo import demo_counts
     from jaxcount.io.reading import read_batches, read_counts
@@ -114,7 +109,7 @@ _HOMES = {
     "FeatureFilter": "models.selection",
     "GNBP": "processes.gnbp",
     "GeneralizedNBPartition": "partitions.generalized",
-    "Gibbs": "inference.numpyro_bridge",
+    "Gibbs": "inference.kernels",
     "GroupedPartition": "partitions.grouped",
     "HiddenMarkovModel": "models.hidden_markov",
     "Hyperpriors": "processes.hyperpriors",
@@ -128,7 +123,7 @@ _HOMES = {
     "TruncatedProcess": "processes.truncated",
     "UniformProcess": "partitions.priors",
     "annotate": "models.annotation",
-    "bnbp_model": "inference.numpyro_bridge",
+    "bnbp_model": "inference.ready_models",
     "compare_cluster_priors": "models.cluster_priors",
     "compare_features": "inference.posteriors.comparisons",
     "compare_priors": "inference.posteriors.comparisons",
@@ -136,11 +131,11 @@ _HOMES = {
     "discovery": "inference.unseen.discovering",
     "feature_effects": "effects.tables",
     "fit": "inference.fitting",
-    "gibbs_fn": "inference.numpyro_bridge",
-    "gibbs_kernel": "inference.numpyro_bridge",
-    "gnbp_model": "inference.numpyro_bridge",
+    "gibbs_fn": "inference.conditional_updates",
+    "gibbs_kernel": "inference.kernels",
+    "gnbp_model": "inference.ready_models",
     "load": "io.saving",
-    "nbp_model": "inference.numpyro_bridge",
+    "nbp_model": "inference.ready_models",
     "prepare": "processes.density",
     "read_batches": "io.reading",
     "read_counts": "io.reading",

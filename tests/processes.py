@@ -26,4 +26,6 @@ def prior(process, mass=MATRIX["mass"], concentration=MATRIX["concentration"], o
 def predictive(law, earlier, own, **options):
     """``earlier`` holds table counts for the GNBP, and ``own`` is ignored for the NBP."""
     arguments = () if isinstance(law, jc.NBP) else (own,)
+    if isinstance(law, jc.GNBP):
+        return law.predictive(table_counts=earlier, probs=own, **options)
     return law.predictive(earlier, *arguments, **options)

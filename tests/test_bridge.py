@@ -7,9 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from corpus import X, Y
 from jax import lax
 from numpy.testing import assert_allclose
 
+import jaxcount as jc
 from jaxcount.loops import bridge
 from jaxcount.numerics import splitmix
 
@@ -74,9 +76,53 @@ def test_a_cpu_gets_the_loop_and_a_gpu_the_jax_form():
     assert "custom_call" not in cuda
 
 
-def test_a_changed_interface_of_xla_is_refused():
-    header = Path(jax.ffi.include_dir(), "xla/ffi/api/c_api.h").read_text("utf-8")
-    assert bridge.api_version(header)[0] == 0
-    for right, wrong in ("void* data;", "int flags; void* data;"), ("API_MAJOR 0", "API_MAJOR 1"):
-        with pytest.raises(RuntimeError, match="Upgrade jaxcount"):
-            bridge.api_version(header.replace(right, wrong))
+HEADER = Path(jax.ffi.include_dir(), "xla/ffi/api/c_api.h").read_text("utf-8")
+
+
+def test_the_installed_header_is_one_that_was_tested():
+    assert bridge.api_version(HEADER) is not None
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        ("void* data;", "int flags; void* data;"),
+        ("void* data;", "void* bytes;"),
+        ("int64_t rank;", "int32_t rank;"),
+        ("API_MAJOR 0", "API_MAJOR 1"),
+        ("API_MINOR ", "API_MINOR 9"),
+    ],
+)
+def test_a_changed_header_is_not_trusted(right, wrong):
+    assert right in HEADER
+    assert bridge.api_version(HEADER.replace(right, wrong)) is None
+
+
+def fits():
+    """A result of each sampler that calls a loop from JAX."""
+    settings = {"num_sweeps": 12, "random_state": 0}
+    yield jc.NaiveBayes(random_state=0).fit(X, Y).predict_proba(X)
+    yield jc.fit(X, "bnbp", kernel="published", num_warmup=5, num_samples=5).samples["mass"]
+    yield jc.TopicModel(sampler="blocked", **settings).fit(X).components_
+    yield jc.HiddenMarkovModel(**settings).fit(X.sum(1)).means_
+    with jax.enable_x64(True):
+        draw = jc.GroupedPartition(jc.BNBP(2.0, 1.5, [1.0, 3.0]), [5, 4]).sample(jax.random.key(0))
+    yield draw
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::jaxcount.ConvergenceWarning")
+def test_with_an_unknown_header_every_sampler_gives_the_same_draws(monkeypatch):
+    expected = list(fits())
+    monkeypatch.setattr(bridge, "_installed_version", lambda: None)
+    monkeypatch.setattr(bridge, "_registered", None)
+    jax.clear_caches()
+    # The estimators turn x64 on for themselves, which the threads that call back do not see.
+    jax.config.update("jax_enable_x64", False)
+    try:
+        found = list(fits())
+    finally:
+        jax.config.update("jax_enable_x64", True)
+        jax.clear_caches()
+    for ours, theirs in zip(found, expected, strict=True):
+        assert_allclose(ours, theirs, rtol=1e-9)

@@ -1,6 +1,7 @@
 """The priors with a discount: their densities, draws and next rows."""
 
 import itertools
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -102,7 +103,9 @@ def test_a_table_equals_the_exact_sum(process, span):
     own = OWN[process] / (1e3 if process != "nbp" else 1)
     parameters = prior(process, 1e-40, c, own, discount=a)._parameters()
     np.testing.assert_allclose(
-        *(density._of_concrete(x, parameters) for x in summaries), rtol=0, atol=1e-6
+        *(density._of_summaries((), density._Summaries(x, None), parameters) for x in summaries),
+        rtol=0,
+        atol=1e-6,
     )
 
 
@@ -112,7 +115,17 @@ def test_a_large_matrix_uses_its_table_only_where_that_holds():
     both = jax.jit(jax.value_and_grad(lambda a: prior("gnbp", discount=a).log_prob(counts)))
     for a in 0.4, -12.0, 0.9999:
         exact = jax.jit(jax.value_and_grad(lambda a, x: prior("gnbp", discount=a).log_prob(x)))
-        np.testing.assert_allclose(both(a), exact(a, BCOO.fromdense(counts)), rtol=1e-6)
+        expected = exact(a, BCOO.fromdense(counts))
+        np.testing.assert_allclose([both(a), exact(a, jc.prepare(counts))], [expected] * 2, 1e-6)
+
+
+@pytest.mark.slow
+@each_process
+def test_with_a_discount_a_prepared_matrix_is_not_read_entry_by_entry(process):
+    density = jax.jit(lambda a, counts: prior(process, discount=a).log_prob(counts))
+    prepared = jc.prepare(np.tile(WIDE, 130))
+    spoiled = replace(prepared, entries=jax.tree.map(np.zeros_like, prepared.entries))
+    assert density(0.4, spoiled) == density(0.4, prepared)
 
 
 @each_process

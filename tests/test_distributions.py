@@ -275,6 +275,11 @@ def test_overflow_is_never_silent():
     with pytest.raises(OverflowError, match="jax_enable_x64"):
         law.sample(KEY, (200,))
     compiled = jax.jit(jax.vmap(law.sample))
-    with pytest.warns(RuntimeWarning, match="too large"):
-        draws = np.array(compiled(jax.random.split(KEY, 200)))
-    assert set(draws[draws < 1]) == {-1}
+    with pytest.raises(RuntimeError, match="too large"):
+        np.array(compiled(jax.random.split(KEY, 200)))
+
+
+def test_a_probability_of_zero_gives_only_zeros():
+    law = laws.NegativeBinomial(2.0, probs=0)
+    assert law.log_prob(np.array([0, 1])).tolist() == [0, -np.inf]
+    assert not law.sample(KEY, (9,)).any()

@@ -12,10 +12,11 @@ import pandas as pd
 import pytest
 from corpus import X_TEST, Y_TEST, X, Y, fitted
 from numpy.testing import assert_allclose
-from numpyro.distributions import Categorical, Dirichlet, MixtureSameFamily
+from numpyro.distributions import Categorical, Dirichlet, MixtureGeneral, MixtureSameFamily, Normal
 from numpyro.infer import MCMC, NUTS, Predictive
 from numpyro.infer.util import log_density
 from scipy import sparse, stats
+from scipy.special import logsumexp
 
 import jaxcount as jc
 from jaxcount import distributions
@@ -46,18 +47,49 @@ def test_a_finite_predictive_sums_to_one_for_every_matrix():
     assert_allclose(np.exp(law.log_prob(rows[:, None])).sum(0), 1, 1e-9)
 
 
-def test_open_predictives_of_different_columns_warn_when_compared():
-    with pytest.warns(UserWarning, match="different events"):
-        jc.NBP(np.full(3, 10.0), 1.0, 6).predictive(STACK).log_prob(X_TEST[:, None])
+def mixed(kind, stack, **options):
+    weights = Categorical(np.full(3, 1 / 3))
+    if kind is MixtureSameFamily:
+        return kind(weights, jc.NBP(np.full(3, 10.0), 1.0, 6).predictive(stack, **options))
+    return kind(weights, [jc.NBP(10.0, 1.0, 6).predictive(x, **options) for x in stack])
 
 
-def test_subsampling_the_rows_of_a_matrix_warns():
+@pytest.mark.parametrize("kind", [MixtureSameFamily, MixtureGeneral])
+@pytest.mark.parametrize("vocabulary", [None, "open"])
+@pytest.mark.parametrize("transform", [lambda f: f, jax.jit], ids=["concrete", "traced"])
+def test_open_predictives_mix_only_if_they_have_seen_the_same_columns(kind, vocabulary, transform):
+    score = transform(lambda stack: mixed(kind, stack, vocabulary=vocabulary).log_prob(X_TEST[0]))
+    with pytest.raises((ValueError, RuntimeError), match="different events"):
+        np.asarray(score(STACK))
+    each = [jc.NBP(10.0, 1.0, 6).predictive(x + 1).log_prob(X_TEST[0]) for x in STACK]
+    assert_allclose(score(STACK + 1), logsumexp(each) - np.log(3))
+
+
+def test_open_predictives_of_different_columns_are_compared_only_on_request():
+    law = jc.NBP(np.full(3, 10.0), 1.0, 6)
+    with pytest.raises(ValueError, match="different events"):
+        law.predictive(STACK).log_prob(X_TEST[:, None])
+    found = law.predictive(STACK, vocabulary="open").log_prob(X_TEST[:, None])
+    assert_allclose(found[:, 1], jc.NBP(10.0, 1.0, 6).predictive(STACK[1]).log_prob(X_TEST))
+
+
+@pytest.mark.parametrize("site", ["matrix", "weights"])
+def test_a_prior_on_a_subsample_of_rows_is_refused(site):
     def model():
         with numpyro.plate("rows", 18, subsample_size=6) as rows:
-            numpyro.sample("x", jc.NBP(10.0, 1.0, 6), obs=X[np.asarray(rows)])
+            logits = numpyro.sample("logits", Normal())
+        prior = jc.GNBP(10.0, 1.0, logits=logits)
+        if site == "weights":
+            prior.weights(X.shape[1])
+        numpyro.sample("x", prior, obs=X[np.asarray(rows)])
 
-    with pytest.warns(UserWarning, match="subsampl"):
+    with pytest.raises(ValueError, match="'rows' subsamples 6"):
         log_density(numpyro.handlers.seed(model, 0), (), {}, {})
+
+
+def test_counts_are_not_taken_for_table_counts():
+    with pytest.raises(TypeError, match=r"table_counts=prior\.sample_table_counts"):
+        jc.GNBP(10.0, 1.0, np.full(6, 0.5)).predictive(STACK[0], 0.5)
 
 
 @pytest.mark.slow

@@ -150,11 +150,10 @@ def test_the_smallest_row_sums_have_one_matrix(process, sums):
     assert law(process, sums).log_prob(draw) == pytest.approx(0, abs=1e-9)
 
 
-def test_a_traced_draw_that_does_not_fit_is_marked():
+def test_a_traced_draw_that_does_not_fit_raises():
     draw = jax.jit(law("bnbp", mass=1e4, max_columns=2).sample)
-    with pytest.warns(RuntimeWarning, match="max_columns"):
-        marked = jax.block_until_ready(draw(jax.random.key(0)))
-    assert (marked == -1).all()
+    with pytest.raises(RuntimeError, match="max_columns"):
+        jax.block_until_ready(draw(jax.random.key(0)))
 
 
 @pytest.mark.slow

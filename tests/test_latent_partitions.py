@@ -203,9 +203,9 @@ def test_labelled_draws_follow_the_density():
 
 
 @pytest.mark.slow
-def test_a_nan_likelihood_warns():
+def test_a_nan_likelihood_raises():
     kernel = jc.PartitionGibbs(PRIORS["dirichlet"](5), X, log_marginal=lambda n, x: jnp.log(x))
-    with pytest.warns(RuntimeWarning, match="was NaN"):
+    with pytest.raises(RuntimeError, match="was NaN"):
         jax.block_until_ready(kernel.update_labels(KEY, np.zeros(5, int)))
 
 
@@ -213,6 +213,8 @@ def test_a_nan_likelihood_warns():
     ("data", "options", "message"),
     [
         (X[:4], CONJUGATE, "size=5"),
+        (jc.Counts(np.eye(5)), CONJUGATE, "must be dense, not Counts"),
+        (jc.Counts(np.eye(5)).matrix, CONJUGATE, "must be dense, not csr_array"),
         ([0, 1, np.nan, 2, 3], CONJUGATE, "Item 2"),
         (X, {}, "Give either"),
         (X, CONJUGATE | EXPLICIT, "Give either"),

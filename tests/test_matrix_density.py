@@ -155,8 +155,9 @@ def test_a_value_that_is_not_a_count(process, bad):
         (lambda: jc.GNBP(1, 1, [0.5, 1.0]), r"probs\[1\] is 1.0"),
         (lambda: jc.GNBP(1, 1), "either probs or logits"),
         (lambda: jc.BNBP(1, 1, [1, 1, 0]), r"dispersion\[2\] is 0"),
-        (lambda: jc.BNBP(1, 1, 2.0), "one value for each row"),
-        (lambda: jc.GNBP(1, 1, 0.5), "one value for each row"),
+        (lambda: jc.BNBP(1, 1, [2.0, 1.0], num_rows=3), "one value for each row"),
+        (lambda: jc.GNBP(1, 1, []), "one value for each row"),
+        (lambda: jc.GNBP(1, 1, 0.5).expected_num_columns, "give it num_rows"),
         (lambda: jc.NBP(1, 1, 2).log_prob(COUNTS), r"2 rows.*\(3, 6\)"),
         (lambda: prior("gnbp").log_prob(TABLES, table_counts=COUNTS), "row 0, column 0"),
         (lambda: prior("gnbp").log_prob(COUNTS, table_counts=0 * COUNTS), "cannot have 0 tables"),
@@ -167,3 +168,39 @@ def test_a_value_that_is_not_a_count(process, bad):
 def test_errors_name_the_cause(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+@pytest.mark.parametrize(("kind", "own"), [(jc.GNBP, 0.4), (jc.BNBP, 1.5)])
+def test_one_parameter_serves_every_row(kind, own):
+    each = kind(4.5, 1.3, np.full(3, own))
+    for shared in kind(4.5, 1.3, own), kind(4.5, 1.3, own, num_rows=3):
+        assert shared.log_prob(COUNTS) == each.log_prob(COUNTS)
+    assert shared.expected_num_columns == each.expected_num_columns
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("discount", [0, 0.3])
+def test_a_row_of_probability_zero_is_empty_and_changes_nothing(discount):
+    def density(probs, counts):
+        return jc.GNBP(4.5, 1.3, probs, discount=discount).log_prob(counts)
+
+    probs, longer = np.r_[0, OWN["gnbp"]], np.r_[0 * COUNTS[:1], COUNTS]
+    value, slopes = jax.value_and_grad(density)(probs, longer)
+    expected, expected_slopes = jax.value_and_grad(density)(probs[1:], COUNTS)
+    np.testing.assert_allclose([value, *slopes], [expected, 0, *expected_slopes], rtol=1e-10)
+    assert density(probs, longer[::-1]) == -np.inf
+    for construction in "columns", "rows":
+        law = jc.GNBP(4.5, 1.3, probs, discount=discount)
+        draws = law.sample(jax.random.key(0), (9,), construction=construction)
+        assert draws.any((0, 2)).tolist() == [False, True, True, True]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("process", PROCESSES)
+def test_a_stack_can_be_prepared(process):
+    stack = np.stack([COUNTS, 2 * COUNTS, COUNTS[::-1], 0 * COUNTS]).reshape(2, 2, *COUNTS.shape)
+    law, prepared = prior(process, np.array([2.0, 5.0])), jc.prepare(stack)
+    found = jax.jit(type(law).log_prob)(law, prepared)
+    np.testing.assert_allclose(found, law.log_prob(stack), rtol=1e-9)
+    with pytest.raises(ValueError, match="Expected one matrix"):
+        jc.fit(prepared)

@@ -82,11 +82,8 @@ def test_capacity(construction):
     assert grown.any(0).all()
     with pytest.raises(ValueError, match="Set max_columns"):
         compiled(None, key)
-    with pytest.warns(RuntimeWarning, match="raise max_columns"):
-        failed = np.asarray(compiled(5, key))
-    assert (failed == -1).all()
-    with pytest.raises(ValueError, match="raise max_columns"):
-        jc.NBP(30.0, 1.0, 3).log_prob(failed)
+    with pytest.raises(RuntimeError, match="raise max_columns"):
+        np.asarray(compiled(5, key))
 
 
 @each_construction

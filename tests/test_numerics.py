@@ -15,7 +15,6 @@ from jaxcount.numerics.curves import interpolate
 from jaxcount.numerics.quadrature import log_mean_rising
 from jaxcount.numerics.slice_sampling import slice_step
 from jaxcount.numerics.stirling import log_mean_rising_by_table, log_scaled_stirling, mean_rising
-from jaxcount.numerics.sums import pairwise_sum, split_segment_sum
 
 SEED = jnp.uint64(2016)
 DRAWS = 400_000
@@ -27,20 +26,6 @@ def test_logarithms_agree_with_numpy_to_a_few_ulp():
     assert_allclose(jax.jit(elementary.log)(x), np.log(x), rtol=1e-15)
     x = np.concatenate([x, -np.exp(rng.uniform(-700, 0, 20_000)), rng.uniform(-1, 1, 20_000)])
     assert_allclose(jax.jit(elementary.log1p)(x), np.log1p(x), rtol=1e-15)
-
-
-@pytest.mark.parametrize("length", [0, 1, 7, 20_001])
-def test_a_float32_sum_of_like_terms_keeps_its_digits(length):
-    terms = np.linspace(-7, -5, 50, dtype=np.float32)
-    total = jax.jit(jax.vmap(lambda term, ones: pairwise_sum(term * ones), (0, None)))
-    assert_allclose(total(terms, np.ones(length, np.float32)), terms.astype(float) * length, 5e-7)
-
-
-def test_a_float32_segment_sum_keeps_its_digits_infinities_and_gradient():
-    terms, segments = np.float32([-6.3] * 1_000 + [-np.inf, 1]), np.repeat([0, 1], [1_000, 2])
-    sums, pull_back = jax.vjp(lambda terms: split_segment_sum(terms, segments, 3), terms)
-    assert_allclose(sums, [1_000 * float(terms[0]), -np.inf, 0], 2e-7)
-    assert_array_equal(pull_back(np.float32([2, 3, 4]))[0], segments + 2)
 
 
 def test_logarithm_at_the_edges():

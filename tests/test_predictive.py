@@ -65,13 +65,12 @@ def test_every_kind_of_input_equals_a_visit_to_every_feature(process, vocabulary
     # Only the BNBP's zeros take another route for each shape.
     [("nbp", (2, 30)), ("gnbp", (2, 1)), ("bnbp", (2, 1)), ("bnbp", (2, 30)), ("bnbp", ())],
 )
-@pytest.mark.filterwarnings("ignore:These matrices have seen different columns")
 def test_rows_classes_and_draws_broadcast(process, masses):
     rng = np.random.default_rng(0)
     rows = rng.negative_binomial(0.5, 0.3, (30, 8))
     own = rng.uniform(0.01, 0.99, 30) * (1e4 ** rng.uniform(-1, 1, 30) if process == "bnbp" else 1)
     classes = np.stack([TABLES, COUNTS, 0 * COUNTS])[:, None, None]
-    law = predictive(prior(process, rng.uniform(1, 9, masses)), classes, own)
+    law = predictive(prior(process, rng.uniform(1, 9, masses)), classes, own, vocabulary="open")
     scores = law.log_score(sparse.csr_array(rows), vocabulary="finite")
     assert scores.shape == (3, masses[0] if masses else 1, 30)
     np.testing.assert_allclose(scores, law.log_score(rows[None], vocabulary="finite"), rtol=1e-10)
@@ -161,9 +160,8 @@ def test_capacity_of_a_compiled_draw():
     assert sample(next_row("nbp", max_new_columns=20)).shape == (26,)
     with pytest.raises(ValueError, match="Set max_new_columns"):
         sample(next_row("nbp"))
-    with pytest.warns(RuntimeWarning, match="raise max_new_columns"):
-        failed = np.asarray(sample(next_row("nbp", mass=500.0, max_new_columns=20)))
-    assert (failed == -1).all()
+    with pytest.raises(RuntimeError, match="raise max_new_columns"):
+        np.asarray(sample(next_row("nbp", mass=500.0, max_new_columns=20)))
 
 
 def test_bad_rows():

@@ -15,6 +15,7 @@ from jaxcount.classification.refinement import Temperature, raw_tf_idf, row_trai
 from jaxcount.counts.tiles import Tiles, sum_by_row
 from jaxcount.numerics.elementary import log
 from jaxcount.numerics.promotion import usual_promotion
+from jaxcount.numerics.sharded import batches_by_device
 from jaxcount.processes.published import published_process
 from jaxcount.processes.vocabularies import VOCABULARIES, Measure, feature_term
 
@@ -75,6 +76,8 @@ class Scorer:
 
     @usual_promotion
     def __call__(self, rows: EncodedRows) -> Array:
+        if not isinstance(rows, EncodedRows):
+            raise TypeError(f"A scorer takes model.encode(X), not {type(rows).__name__}.")
         if rows.tiles.counts.dtype != self.log_prior.dtype:
             raise ValueError(
                 f"The scorer holds {self.log_prior.dtype}, and the rows {rows.tiles.counts.dtype}. "
@@ -211,7 +214,7 @@ def _logits(scorer: Scorer, rows: EncodedRows, *, reversible: bool) -> Array:
 @jax.jit
 @jax.custom_jvp
 def _score(scorer: Scorer, rows: EncodedRows) -> Array:
-    return _logits(scorer, rows, reversible=False)
+    return batches_by_device(partial(_logits, reversible=False))(scorer, rows)
 
 
 @partial(_score.__wrapped__.defjvp, symbolic_zeros=True)  # type: ignore[attr-defined]

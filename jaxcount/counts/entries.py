@@ -12,6 +12,8 @@ from scipy import sparse
 from jaxcount.counts.padding import bucket, pad, positions_within
 from jaxcount.numerics.pytrees import from_numpy
 
+NOT_COUNTS = "The traced matrix has a value that is not a whole number of at least 0."
+
 
 class Entries(NamedTuple):
     """Coordinates and counts. A count of 0 is padding, and no cell has two positive entries."""
@@ -50,15 +52,34 @@ def dense_entries(matrix: Array) -> Entries:
 
 
 def jax_sparse_entries(matrix: BCOO | BCSR) -> Entries:
-    if matrix.ndim != 2 or matrix.n_batch or matrix.n_dense:
-        raise ValueError("A JAX sparse matrix must have two sparse axes and no others.")
+    if matrix.ndim != 2 or matrix.n_batch > 1 or matrix.n_dense:
+        raise ValueError("A JAX sparse matrix must have two axes, of which the last is sparse.")
     coordinates = matrix.to_bcoo() if isinstance(matrix, BCSR) else matrix
     if not coordinates.unique_indices:
         coordinates = coordinates.sum_duplicates(nse=coordinates.nse)
+    coordinates = coordinates.update_layout(n_batch=0)
     # JAX pads with coordinates that lie outside the matrix.
     inside = (coordinates.indices < np.array(matrix.shape)).all(1)
     rows, columns = jnp.where(inside, coordinates.indices.T, 0)
     return Entries(rows, columns, jnp.where(inside, coordinates.data, 0))
+
+
+def traced_rows(matrix: sparse.csr_array, rows: Array) -> BCOO:
+    """The rows at traced positions, each padded to the length of the matrix's longest row."""
+    if rows.ndim != 1 or not jnp.issubdtype(rows.dtype, jnp.integer):
+        raise IndexError("Traced rows must be a vector of positions, such as a plate's subsample.")
+    longest = max(int(np.diff(matrix.indptr).max(initial=0)), 1)
+    edges = jnp.asarray(matrix.indptr)
+    places = edges[:-1][rows, None] + jnp.arange(longest)
+    is_real = places < edges[1:][rows, None]
+    # Padding reads one further entry, which lies outside the matrix.
+    places = jnp.where(is_real, places, matrix.nnz)
+    columns = jnp.asarray(np.append(matrix.indices, matrix.shape[1]))[places]
+    # Without x64, JAX would wrap a large integer round.
+    dtype = np.int32 if matrix.data.max(initial=0) < 2**31 else float
+    counts = jnp.asarray(np.append(matrix.data, 0).astype(dtype))[places]
+    shape = (len(rows), matrix.shape[1])
+    return BCOO((counts, columns[..., None]), shape=shape, unique_indices=True)
 
 
 def to_scipy(entries: Entries, shape: tuple[int, ...]) -> sparse.coo_array:

@@ -29,12 +29,14 @@ from jaxcount.counts.validation import is_traced, unmasked
 class Prepared:
     """What `prepare` returns: a pytree of which only ``shape`` and ``ndim`` are public."""
 
-    entries: Entries
+    entries: Entries  # of all rows, if it is a stack
     summaries: tuple[Any, ...]
     processes: tuple[str, ...] = field(metadata={"static": True})
-    shape: tuple[int, int] = field(metadata={"static": True})
-    needs_float64: bool = field(metadata={"static": True})
-    ndim = 2
+    shape: tuple[int, ...] = field(metadata={"static": True})
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
 
     def __repr__(self) -> str:
         return f"Prepared(shape={self.shape})"
@@ -57,6 +59,9 @@ def as_counts(value: Any, layer: str | None = None) -> Counts:
 
 def stacked_rows(stack: Any) -> Counts:
     """A concrete stack of matrices, dense or sparse, as one matrix of all their rows."""
+    if isinstance(stack, Prepared):
+        rows = math.prod(stack.shape[:-1]), stack.shape[-1]
+        return Counts(to_scipy(stack.entries, rows))
     if isinstance(stack, BCOO | BCSR):
         with jax.ensure_compile_time_eval():
             stack = stack.to_bcoo() if isinstance(stack, BCSR) else stack
@@ -86,9 +91,15 @@ def is_dense(value: Any) -> bool:
     return isinstance(value, np.ndarray | jax.Array)
 
 
+def is_sparse(value: Any) -> bool:
+    return sparse.issparse(value) or isinstance(value, Counts | Prepared | BCOO | BCSR)
+
+
 def as_entries(value: Any) -> Entries:
     """The entries of one matrix, traced or not."""
     if isinstance(value, Prepared):
+        if value.ndim != 2:
+            raise ValueError(f"Expected one matrix of rows × columns, not shape {value.shape}.")
         return value.entries
     if isinstance(value, BCOO | BCSR):
         return jax_sparse_entries(value)

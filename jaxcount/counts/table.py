@@ -7,12 +7,14 @@ from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 import pandas as pd
+from jax import Array
 from scipy import sparse
 
 from jaxcount.counts.alignment import for_each_row
 from jaxcount.counts.containers import is_anndata, layers_of, taken_apart
+from jaxcount.counts.entries import traced_rows
 from jaxcount.counts.features import UNASSIGNED, feature_groups
-from jaxcount.counts.validation import checked_matrix
+from jaxcount.counts.validation import checked_matrix, is_traced
 
 WIDEST_LISTED = 2**24
 """Only hashed features pass this width, and nothing is stored for each of their columns."""
@@ -24,7 +26,8 @@ class Counts:
 
     Estimators match the columns of a ``Counts`` by name. Indexing selects rows, or rows and
     columns, by position, mask or name. It keeps everything else, so it works in scikit-learn's
-    cross-validation.
+    cross-validation. Traced positions, such as a NumPyro plate's subsample, give those rows as a
+    JAX sparse matrix.
 
     Args:
         matrix: a dense or sparse matrix; a pandas, polars or Arrow table, which names its columns;
@@ -112,6 +115,8 @@ class Counts:
         return self.shape[0]
 
     def __getitem__(self, key: Any) -> "Counts":
+        if isinstance(key, Array) and is_traced(key):
+            return traced_rows(self.matrix, key)  # type: ignore[return-value]
         # scikit-learn asks for rows as counts[rows, ...].
         row_key, *rest = key if isinstance(key, tuple) else (key,)
         if len(rest) > 1:

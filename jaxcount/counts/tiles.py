@@ -17,6 +17,7 @@ from scipy import sparse
 from jaxcount.counts.padding import pad, tiers_of, tile_places
 from jaxcount.numerics.devices import on_accelerator
 from jaxcount.numerics.pytrees import from_numpy
+from jaxcount.numerics.sharded import fori_loop, scan
 
 _WIDTHS = (16, 4)  # of the first tiers. The others have one entry to a tile.
 _SLABS = 16
@@ -114,11 +115,11 @@ def _add_tier(
 
     num_slabs = (stop - first + size - 1) // size
     if not reversible:
-        return lax.fori_loop(jnp.int32(0), num_slabs, add, sums)
+        return fori_loop(jnp.int32(0), num_slabs, add, sums)
 
     @jax.checkpoint
     def add_if_used(sums: Array, slab: Array) -> tuple[Array, None]:
         return lax.cond(slab < num_slabs, partial(add, slab), lambda sums: sums, sums), None
 
     slabs = jnp.arange(-(-len(tiles.places) // (size * width)), dtype=jnp.int32)
-    return lax.scan(add_if_used, sums, slabs)[0]
+    return scan(add_if_used, sums, slabs)[0]

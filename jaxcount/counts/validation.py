@@ -57,11 +57,6 @@ def not_counts(problem: str, place: str, values: np.ndarray | None = None) -> Va
     message = f"{problem} at {place}. Counts must be whole numbers of at least 0."
     if values is not None and (values < 0).any() and not problem.startswith("Negative"):
         message += " Negative values in data follow it."  # scikit-learn looks for these words
-    if values is not None and (values == FAILED_DRAW).sum() > 1 and values.min() == FAILED_DRAW:
-        message += (
-            " A matrix of -1 is how a compiled sampler reports a draw that did not fit:"
-            " raise max_columns, or turn on jax_enable_x64 if a count overflowed."
-        )
     return ValueError(message)
 
 

@@ -6,9 +6,9 @@ from jax import Array, random
 from numpyro.distributions import constraints
 
 from jaxcount.distributions.base import CountDistribution
-from jaxcount.distributions.parameters import HasLogits, Parameter, resolve_logits
+from jaxcount.distributions.parameters import LOGIT_FROM_ZERO, HasLogits, Parameter, resolve_logits
 from jaxcount.numerics import variates
-from jaxcount.numerics.elementary import log, log1p
+from jaxcount.numerics.elementary import log, log1p, log_sigmoid_power
 from jaxcount.numerics.quadrature import log_mean_rising
 from jaxcount.numerics.special import log_multichoose, log_rising_ratio
 
@@ -21,14 +21,14 @@ class NegativeBinomial(HasLogits, CountDistribution):
 
     Args:
         dispersion: r > 0.
-        probs: p, in (0, 1). Or give ``logits``.
+        probs: p, from 0 to below 1. Or give ``logits``.
 
     Examples:
         >>> round(float(jnp.exp(NegativeBinomial(2.0, 0.5).log_prob(3))), 4)
         0.125
     """
 
-    arg_constraints = {"dispersion": constraints.positive, "logits": constraints.real}
+    arg_constraints = {"dispersion": constraints.positive, "logits": LOGIT_FROM_ZERO}
     dispersion: Array
 
     def __init__(
@@ -39,12 +39,12 @@ class NegativeBinomial(HasLogits, CountDistribution):
         logits: Parameter | None = None,
         validate_args: bool | None = None,
     ) -> None:
-        logits = resolve_logits(probs, logits, validate_args)
+        logits = resolve_logits(probs, logits, validate_args, from_zero=True)
         super().__init__(dispersion=dispersion, logits=logits, validate_args=validate_args)
 
     def _log_density(self, value: Array) -> Array:
         r = self.dispersion
-        return log_multichoose(r, value) + value * self._log_probs - r * self._hazard
+        return log_multichoose(r, value) + log_sigmoid_power(self.logits, value) - r * self._hazard
 
     def _draw(self, key: Array) -> Array:
         return variates.negative_binomial(key, self.dispersion, self._hazard)

@@ -1,46 +1,36 @@
-"""Reporting draws that do not fit, both outside and inside ``jit``."""
+"""Raising errors from compiled code, such as for draws that do not fit."""
 
-import warnings
-from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxcount.counts.validation import FAILED_DRAW, MAX_COUNT, is_traced
 
 
-def _call_if(failed: Array, function: Callable[[], None]) -> None:
-    """Call a function from compiled code, which reaches the host only when something has failed."""
+@jax.custom_batching.custom_vmap
+def anywhere(flags: Array) -> Array:
+    """Whether any flag is set, here or elsewhere in a ``vmap``.
 
-    @jax.custom_batching.custom_vmap
-    def call(flag: Array) -> Array:
-        lax.cond(flag, lambda: jax.debug.callback(function), lambda: None)
-        return flag
-
-    @call.def_vmap
-    def call_once(size: int, batched: list[bool], flags: Array) -> tuple[Array, bool]:
-        # A plain vmap would run both branches, and the callback once for each element.
-        call(flags.any())
-        return flags, batched[0]
-
-    call(failed.any())
+    A ``cond`` on the result runs one branch, where ``vmap`` would otherwise run both.
+    """
+    return flags.any()
 
 
-def warn_if(failed: Array, message: str) -> None:
-    """Warn from compiled code."""
-    _call_if(failed, lambda: warnings.warn(message, RuntimeWarning, stacklevel=1))
+anywhere.def_vmap(lambda size, batched, flags: (anywhere(flags), False))
 
 
-def raise_if(failed: Array, message: str) -> None:
-    """Raise a ValueError. From compiled code, JAX passes it on as a ``JaxRuntimeError``."""
+def raise_if(failed: Any, message: str, kind: type[Exception] = ValueError) -> None:
+    """Raise an error. From compiled code, JAX passes it on as a ``JaxRuntimeError``."""
 
     def refuse() -> None:
-        raise ValueError(message)
+        raise kind(message)
 
     if is_traced(failed):
-        _call_if(failed, refuse)
-    elif failed.any():
+        lax.cond(anywhere(failed), lambda: jax.debug.callback(refuse), lambda: None)
+    elif np.any(failed):
         refuse()
 
 
@@ -51,17 +41,12 @@ def saturate(draws: Array) -> Array:
     return jnp.where(fits, draws, FAILED_DRAW).astype(dtype)
 
 
-def report_overflow(counts: Array, event_ndim: int = 0) -> Array:
-    """Raise for a failed draw or, when traced, warn and fill its whole event with the mark."""
-    failed = (counts < 0).any(tuple(range(-event_ndim, 0)), keepdims=True)
+def report_overflow(counts: Array) -> Array:
+    """The draws from `saturate`, or an error if any of them did not fit."""
     message = "A count was drawn that is too large to hold: " + (
         "2**31 or more. Turn on jax_enable_x64, or choose parameters with a lighter tail."
         if counts.dtype == jnp.int32
         else "2**53 or more. Choose parameters with a lighter tail."
     )
-    if is_traced(counts):
-        warn_if(failed, f"{message} Such draws are {FAILED_DRAW}.")
-        return jnp.where(failed, FAILED_DRAW, counts)
-    if failed.any():
-        raise OverflowError(message)
+    raise_if(counts < 0, message, OverflowError)
     return counts

@@ -17,6 +17,9 @@ Parameter = Array | HostArrayLike
 
 _probability = constraints.open_interval(0.0, 1.0)
 FRACTION, BELOW_ONE = constraints.interval(0.0, 1.0), constraints.less_than(1.0)
+LOGIT_FROM_ZERO = constraints.less_than(np.inf)
+"""The logit of a probability that may be 0."""
+
 _RULES: dict[int, tuple[str, Callable[[np.ndarray], np.ndarray]]] = {
     id(constraints.real): ("finite", np.isfinite),
     id(constraints.positive): ("positive and finite", lambda x: x > 0),
@@ -27,6 +30,7 @@ _RULES: dict[int, tuple[str, Callable[[np.ndarray], np.ndarray]]] = {
     ),
     id(_probability): ("strictly between 0 and 1", lambda x: (x > 0) & (x < 1)),
     id(FRACTION): ("at least 0 and below 1", lambda x: (x >= 0) & (x < 1)),
+    id(LOGIT_FROM_ZERO): ("finite, or -inf for a probability of 0", lambda x: x < np.inf),
     id(BELOW_ONE): ("below 1 and finite", lambda x: x < 1),
 }
 
@@ -40,7 +44,9 @@ def check(name: str, value: Any, constraint: constraints.Constraint) -> None:
         raise TypeError(f"{name} must be a number or an array of numbers, not {value!r}.")
     constraint = getattr(constraint, "base_constraint", constraint)
     wanted, rule = _RULES.get(id(constraint), (f"in {constraint}", constraint))
-    bad = ~(np.isfinite(array) & np.asarray(rule(array)))
+    bad = ~np.asarray(rule(array))
+    if constraint is not LOGIT_FROM_ZERO:
+        bad = bad | ~np.isfinite(array)
     if bad.any():
         place = np.argwhere(bad)[0].tolist()
         raise ValueError(f"{name}{place or ''} is {array[tuple(place)]}, but must be {wanted}.")
@@ -67,7 +73,11 @@ def _on_device(value: Any) -> Array:
 
 
 def resolve_logits(
-    probs: Parameter | None, logits: Parameter | None, validate_args: bool | None = None
+    probs: Parameter | None,
+    logits: Parameter | None,
+    validate_args: bool | None = None,
+    *,
+    from_zero: bool = False,
 ) -> Any:
     """The logits, from whichever of the two was given."""
     if (probs is None) == (logits is None):
@@ -75,13 +85,16 @@ def resolve_logits(
     if logits is not None:
         return logits
     if validate_args is not False:
-        check("probs", probs, _probability)
+        check("probs", probs, FRACTION if from_zero else _probability)
     if is_traced(probs):
-        return jax.scipy.special.logit(jnp.asarray(probs))
+        # The logit's slope at 0 is infinite, and would turn a gradient of 0 into NaN.
+        array = jnp.asarray(probs)
+        is_zero = array == 0
+        return jnp.where(is_zero, -jnp.inf, jax.scipy.special.logit(jnp.where(is_zero, 0.5, array)))
     # On the host, so that a probability near 1 is not first rounded to float32.
-    array = np.asarray(probs)
-    with np.errstate(divide="ignore", invalid="ignore"):  # if it was not validated
-        result = np.log(array) - np.log1p(-array)
+    values = np.asarray(probs)
+    with np.errstate(divide="ignore", invalid="ignore"):  # if it is 0, or was not validated
+        result = np.log(values) - np.log1p(-values)
     return result if hasattr(probs, "dtype") else result.tolist()
 
 

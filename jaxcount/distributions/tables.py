@@ -4,7 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax, random
+from jax import Array, random
 from numpyro.distributions import constraints
 
 from jaxcount.distributions.base import CountDistribution
@@ -13,6 +13,7 @@ from jaxcount.distributions.overflow import saturate
 from jaxcount.distributions.parameters import HasLogits, Parameter, resolve_logits
 from jaxcount.numerics import variates
 from jaxcount.numerics.elementary import log
+from jaxcount.numerics.sharded import fori_loop
 from jaxcount.numerics.special import digamma_difference, log_binomial, log_factorial
 from jaxcount.numerics.stirling import log_scaled_stirling
 
@@ -148,7 +149,7 @@ class SumLogarithmic(HasLogits, CountDistribution):
             return total + jnp.where(places < terms - step * block, draws, 0).sum(0)
 
         steps = -(-terms.max(initial=0) // block)
-        total = lax.fori_loop(0, steps, add_block, jnp.zeros_like(hazard))
+        total = fori_loop(0, steps, add_block, jnp.zeros_like(hazard))
         return jnp.where(terms < 0, jnp.inf, total)
 
     @property

@@ -45,6 +45,7 @@ from jaxcount.numerics import splitmix
 from jaxcount.numerics.curves import Curves
 from jaxcount.numerics.devices import namespace
 from jaxcount.numerics.elementary import log
+from jaxcount.numerics.sharded import fori_loop
 from jaxcount.numerics.slice_sampling import slice_step
 from jaxcount.numerics.special import log_gamma_of_log, two_derivatives
 from jaxcount.processes.blocked.blocked_gibbs import spread
@@ -63,7 +64,28 @@ class CollapsedState(NamedTuple):
     sweeps: Array  # (): the number made, until tuning ends
 
 
-def _update_rows(seed: Array, target: Marginal, log_c: Array, free: Array, exact: Array) -> Array:
+class SweepInfo(NamedTuple):
+    """What happened in a sweep.
+
+    Attributes:
+        acceptance_rate: the probability of accepting the joint move of all rows' parameters. It is
+            1 for a sweep that has no such test.
+        is_accepted: whether that move was made.
+        is_tuning: whether the kernel was still adapting, so that the draw must be discarded.
+    """
+
+    acceptance_rate: Array
+    is_accepted: Array
+    is_tuning: Array
+
+    @classmethod
+    def untested(cls) -> "SweepInfo":
+        return cls(jnp.ones(()), jnp.array(True), jnp.array(False))
+
+
+def _update_rows(
+    seed: Array, target: Marginal, log_c: Array, free: Array, exact: Array
+) -> tuple[Array, SweepInfo]:
     """Move every row, with one acceptance for all.
 
     Given the total weight W, the rows would be independent. W has no cheap exact draw, so it is
@@ -99,7 +121,10 @@ def _update_rows(seed: Array, target: Marginal, log_c: Array, free: Array, exact
 
     log_ratio = log_joint(*weight_moments(after)) - log_joint(*old) + weight * (after - before)
     threshold = jnp.where(exact, log(splitmix.uniform(splitmix.branch(seed, 2), ())), -jnp.inf)
-    return jnp.where((log_ratio > threshold) & target.real, proposal, free)
+    is_accepted = log_ratio > threshold
+    probability = jnp.nan_to_num(jnp.exp(jnp.minimum(log_ratio, 0)))
+    info = SweepInfo(probability, is_accepted, is_tuning=~exact)
+    return jnp.where(is_accepted & target.real, proposal, free), info
 
 
 def _update_ridge(
@@ -182,6 +207,16 @@ class CollapsedGibbs:
             draw, free, xp.full(2 + num_extras, STARTING_WIDTH, float), xp.int32(0)
         )
 
+    def moved_to(
+        self, state: CollapsedState, start: PriorParameters, layout: Padded
+    ) -> CollapsedState:
+        """The state at other parameters, which have no padding."""
+        free = state.free
+        if start.own is not None:
+            free = jnp.asarray(free).at[: len(start.own)].set(self.process.row.free(start.own))
+        draw = as_draw(start.process, start.mass, start.concentration, free)
+        return state._replace(draw=draw, free=free)
+
     def tuning_left(self, state: CollapsedState) -> int:
         """The number of sweeps that must still be made before every move is exact."""
         return TUNING_SWEEPS - int(np.min(state.sweeps))
@@ -189,13 +224,20 @@ class CollapsedGibbs:
     def step(
         self, seed: Array, state: CollapsedState, layout: Padded, priors: PriorArrays
     ) -> tuple[CollapsedState, PriorParameters]:
+        state, _ = self.step_with_info(seed, state, layout, priors)
+        return state, state.draw
+
+    def step_with_info(
+        self, seed: Array, state: CollapsedState, layout: Padded, priors: PriorArrays
+    ) -> tuple[CollapsedState, SweepInfo]:
         row_seed, ridge_seed, c_seed, mass_seed = splitmix.branches(seed, 4)
         draw, free, widths, sweeps = state
         target = Marginal(draw.process, layout, priors)
         log_c, shift = log(draw.concentration), jnp.zeros(())
+        info = SweepInfo.untested()
         if self.process.row.names:
             exact = sweeps >= UNCORRECTED_SWEEPS
-            free = _update_rows(row_seed, target, log_c, free, exact)
+            free, info = _update_rows(row_seed, target, log_c, free, exact)
             shift, log_c = _update_ridge(ridge_seed, target, log_c, free, widths[0])
             free += shift
         exposure = target.exposure(free)
@@ -211,7 +253,8 @@ class CollapsedGibbs:
 
         wanted = MOVES_PER_WIDTH * jnp.abs(moves)
         widths = jnp.where(sweeps < TUNING_SWEEPS, widths + TUNING_RATE * (wanted - widths), widths)
-        return CollapsedState(draw, free, widths, jnp.minimum(sweeps + 1, TUNING_SWEEPS)), draw
+        state = CollapsedState(draw, free, widths, jnp.minimum(sweeps + 1, TUNING_SWEEPS))
+        return state, info._replace(is_tuning=sweeps < TUNING_SWEEPS)
 
     def _update_extras(
         self, seed: Array, target: Marginal, log_c: Array, free: Array, widths: Array
@@ -234,7 +277,7 @@ class CollapsedGibbs:
             )
             return moved.process, log_c, steps
 
-        process, log_c, steps = jax.lax.fori_loop(
+        process, log_c, steps = fori_loop(
             0, EXTRA_CYCLES, cycle, (target.process, log_c, jnp.zeros_like(widths[2:]))
         )
         return target._replace(process=process), log_c, steps

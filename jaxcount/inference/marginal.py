@@ -10,14 +10,15 @@ import numpy as np
 from jax import Array
 from scipy import sparse
 
+from jaxcount.counts.entries import NOT_COUNTS
 from jaxcount.counts.padding import bucket, pad
 from jaxcount.counts.prepared import as_entries
 from jaxcount.counts.summaries import Statistics, map_tables, traced_statistics
-from jaxcount.distributions.overflow import warn_if
+from jaxcount.distributions.overflow import raise_if
 from jaxcount.loops.constants import FLOOR, MOST_LOG_MASS_UNIT
 from jaxcount.numerics.devices import namespace
 from jaxcount.numerics.elementary import log
-from jaxcount.processes.density import Summary, made_safe, remembered
+from jaxcount.processes.density import Summary, assemble, made_safe, remembered
 from jaxcount.processes.hyperpriors import PriorArrays
 from jaxcount.processes.process import PriorParameters, Process
 from jaxcount.processes.row_parameters import RowSummary
@@ -59,7 +60,7 @@ def arrange_traced(counts: Any) -> Padded:
     if len(counts.shape) != 2 or not counts.shape[0]:
         raise ValueError(f"Expected one matrix of rows × columns, not shape {counts.shape}.")
     entries, valid = made_safe(as_entries(counts), float)
-    warn_if(~valid, "The traced matrix has a value that is not a count, so the updates are wrong.")
+    raise_if(~valid, NOT_COUNTS)
     length = bucket(counts.shape[0], _FEWEST_ROWS)
     statistics = traced_statistics(entries, (length, counts.shape[1]))
     sizes = jnp.zeros(length).at[entries.rows].add(entries.counts.clip(max=1))
@@ -117,6 +118,25 @@ class Marginal(NamedTuple):
     def log_rows(self, free: Array) -> Array:
         terms = self.log_likelihoods(free) + self.process.row.log_prior(free, self.priors.row)
         return jnp.where(self.real, terms, 0).sum()
+
+    def padded_rows(self, own: Array) -> Array:
+        return jnp.pad(own, (0, len(self.real) - len(own)), mode="edge")
+
+    def log_matrix(self, parameters: PriorParameters) -> Array:
+        """ln f(N), at parameters that have no padding."""
+        rows = jnp.where(self.real, self.log_row_terms(self.padded_rows(parameters.own)), 0)
+        return rows.sum() + assemble(
+            parameters, self.data.summary.num_columns, self.log_column_terms
+        )
+
+    def log_hyperpriors(self, mass: Array, c: Array) -> Array:
+        """The gamma densities of the mass and the concentration, up to a constant."""
+        log_unit = self.log_mass_unit(c)
+        log_unit = jnp.zeros(()) if log_unit is None else log_unit
+        (mass_shape, mass_rate), (c_shape, c_rate) = self.priors.mass, self.priors.concentration
+        value = mass_shape * log_unit + (mass_shape - 1) * log(mass)
+        value -= mass_rate * mass * jnp.exp(log_unit)
+        return value + (c_shape - 1) * log(c) - c_rate * c
 
     def log_mass_unit(self, c: Array) -> Array | None:
         return self.process.log_mass_unit(c) if self.scales_mass else None

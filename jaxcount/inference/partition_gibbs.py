@@ -7,23 +7,26 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax, random
+from jax import Array, random
 from jax.flatten_util import ravel_pytree
 from jax.ops import segment_sum
 from numpyro.distributions import Distribution, biject_to
 
 from jaxcount.arguments import whole_number
+from jaxcount.counts.prepared import is_sparse
 from jaxcount.counts.validation import is_traced
-from jaxcount.distributions.overflow import raise_if, warn_if
+from jaxcount.distributions.overflow import raise_if
+from jaxcount.distributions.running_model import running_gibbs_half
 from jaxcount.numerics import splitmix
 from jaxcount.numerics.promotion import usual_promotion, usual_promotion_in_methods
+from jaxcount.numerics.sharded import fori_loop, varying_like
 from jaxcount.numerics.slice_sampling import slice_step
 from jaxcount.partitions import label_moves
 from jaxcount.partitions.label_moves import Conjugate
 from jaxcount.partitions.label_vectors import appearance_order, summary
 from jaxcount.partitions.labelled import LabelledPartition, checked_labels
 from jaxcount.partitions.prediction_rules import PredictionRule
-from jaxcount.partitions.priors import PartitionPrior
+from jaxcount.partitions.priors import PartitionPrior, each
 
 _USUAL_CAPACITY, _STARTING_CLUSTERS = 64, 10
 _SLICE_WIDTH, _DRAWS_FOR_WIDTH = 4.0, 4  # The width is in ranges of that many prior draws.
@@ -97,7 +100,7 @@ def _move_parameters(
         x = slice_step(splitmix.branch(seed, i), log_density, flat[:, i], width=widths[i])
         return flat.at[:, i].set(x)
 
-    moved = jax.vmap(constrained)(lax.fori_loop(0, len(widths), move, flatten(parameters)))
+    moved = jax.vmap(constrained)(fori_loop(0, len(widths), move, flatten(parameters)))
     return jax.tree.map(
         lambda own, new: jax.vmap(jnp.where)(used, own, new[: settings.capacity]), moved, fresh
     )
@@ -128,14 +131,14 @@ def _move_labels(
             labels = label_moves.split_merge(own_seed, rule, labels, capacity, conjugate, order)
             return labels, is_full
 
-        labels, is_full = lax.fori_loop(0, num_split_merges, propose, (labels, is_full))
+        labels, is_full = fori_loop(0, num_split_merges, propose, (labels, is_full))
     likelihood = conjugate if is_conjugate else under_each_label
     labels, failed, was_full = label_moves.sweep(
         splitmix.branch(seed, 0), rule, labels, capacity, likelihood
     )
-    warn_if(
+    raise_if(
         failed,
-        "The likelihood of an item was NaN, +inf, or -inf in every cluster, so its label was not "
+        "The likelihood of an item was NaN, +inf, or -inf in every cluster, so its label cannot be "
         "drawn. Check the data and the function.",
     )
     return labels, (is_full | was_full) & (capacity < len(labels))
@@ -188,6 +191,11 @@ def _as_items(data: Any, size: int, *, as_floats: bool) -> Any:
     """The data as a pytree of arrays with one entry for each item. A list is one array."""
 
     def checked(leaf: Any) -> Array:
+        if is_sparse(leaf):
+            raise TypeError(
+                "Your function gets one item at a time as an array, so data must be dense, not "
+                f"{type(leaf).__name__}. For the rows of a large count matrix, use Clustering."
+            )
         if isinstance(leaf, list) and len(set(map(np.shape, leaf))) > 1:
             raise ValueError("A list is read as one array. Give several arrays as a tuple.")
         if not is_traced(leaf) and not np.isfinite(values := np.asarray(leaf, float)).all():
@@ -201,7 +209,7 @@ def _as_items(data: Any, size: int, *, as_floats: bool) -> Any:
             )
         return array.astype(float) if as_floats else array
 
-    return jax.tree.map(checked, data, is_leaf=lambda x: isinstance(x, list))
+    return jax.tree.map(checked, data, is_leaf=lambda x: isinstance(x, list) or is_sparse(x))
 
 
 @usual_promotion_in_methods
@@ -209,8 +217,8 @@ class PartitionGibbs:
     """A Gibbs sampler for the partition of a mixture model with your own likelihood.
 
     Give either ``log_marginal``, or ``log_likelihood`` and ``parameters``. The methods are pure
-    functions, which work under ``jit``, ``vmap`` and ``lax.scan`` and need ``jax_enable_x64``.
-    The prior and the data may be traced.
+    functions, which work under ``jit``, ``vmap``, ``lax.scan`` and ``shard_map``, and need
+    ``jax_enable_x64``. The prior and the data may be traced.
 
     Args:
         prior: any of the priors on partitions, or its ``labelled`` form.
@@ -276,6 +284,7 @@ class PartitionGibbs:
             whole_number("max_clusters", capacity, minimum=1),
             whole_number("num_split_merges", num_split_merges, minimum=0),
         )
+        self._prior = prior
         self._rule = jax.tree.map(lambda x: x.astype(float), prior._weights)
         self._size, self._priors = prior.size, _map_priors(_checked_prior, parameters)
         self._data = _as_items(data, prior.size, as_floats=log_marginal is not None)
@@ -341,10 +350,11 @@ class PartitionGibbs:
         if not self._settings.is_conjugate and self._priors is None:
             raise TypeError("init and step need parameters=, the prior of a cluster's parameters.")
 
-    def init(self, key: Array, labels: Any = None) -> PartitionState:
+    def init(self, key: Array, labels: Any = None, parameters: Any = None) -> PartitionState:
         """A state with the fields ``labels`` and ``parameters``.
 
-        By default the items start in up to ten random clusters. Parameters come from their prior.
+        By default the items start in up to ten random clusters, and the parameters come from their
+        prior. Given parameters have a first axis with one entry for each label of the capacity.
         """
         self._check_priors()
         label_key, key = random.split(key)
@@ -352,8 +362,11 @@ class PartitionGibbs:
         if labels is None:
             most = min(_STARTING_CLUSTERS, (capacity + 1) // 2)
             labels = random.randint(label_key, (self._size,), 0, most)
-        capacity = self._settings_for(labels, None).capacity
-        return self._state(labels, _draw_parameters(key, self._priors, (capacity,)))
+        if parameters is None:
+            capacity = self._settings_for(labels, None).capacity
+            parameters = _draw_parameters(key, self._priors, (capacity,))
+        state = self._state(labels, parameters)
+        return varying_like(state, (key, state, self._data, self._rule))
 
     def step(self, key: Array, state: PartitionState) -> tuple[PartitionState, dict[str, Any]]:
         """One sweep, which returns the new state and a draw.
@@ -389,7 +402,27 @@ class PartitionGibbs:
                 labels = appearance_order(labels, settings.capacity)[1][labels]
             return labels, is_full
 
-        return self._with_room(move, state)
+        new = self._with_room(move, state)
+        self._check_against_model(labels, new, state.parameters)
+        return new
+
+    def _check_against_model(self, old: Any, new: Array, parameters: Any) -> None:
+        half = running_gibbs_half()
+        # With further Gibbs sites, the caller may already have moved some of them.
+        if half is None or [site is old for site in half.sites.values()] != [True]:
+            return
+        (name,), capacity = half.sites, self._settings.capacity
+
+        def log_conditional(sites: dict[str, Array]) -> Array:
+            state = PartitionState(sites[name].astype(jnp.int32), parameters)
+            if self._is_labelled:
+                value = self._prior.labelled(capacity).log_prob(state.labels)
+            else:
+                value = each(type(self._prior)._log_joint, "", state.labels, (), self._prior)
+            return value + _log_likelihood(self._settings_for(*state), self._data, state)
+
+        remedy = "Give PartitionGibbs the prior and the likelihood that the model has."
+        half.check({name: new}, log_conditional, remedy)
 
     def log_likelihood(self, labels: Any, parameters: Any = None) -> Array:
         """The log likelihood of all the data, for ``numpyro.factor``."""

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from scipy import sparse
 
 from jaxcount.counts.groups import Grouped, as_one_group, balanced_shards, group
+from jaxcount.inference.collapsed_gibbs import SweepInfo
 from jaxcount.mcmc.jax_chains import sample_layouts
 from jaxcount.mcmc.schedules import Schedule
 from jaxcount.numerics.threads import Progress, parallel_map
@@ -51,6 +53,25 @@ class PublishedGibbs:
         self, seed: Array, state: SweepState, layout: BlockedData, priors: PriorArrays
     ) -> tuple[SweepState, BlockedDraw]:
         return self.sweep.step(seed, state, layout, priors)
+
+    def step_with_info(
+        self, seed: Array, state: SweepState, layout: BlockedData, priors: PriorArrays
+    ) -> tuple[SweepState, SweepInfo]:
+        return self.step(seed, state, layout, priors)[0], SweepInfo.untested()
+
+    def moved_to(
+        self, state: SweepState, start: PriorParameters, layout: BlockedData
+    ) -> SweepState:
+        """The state at other parameters, which have no padding."""
+        own, exposure = state.draw.own, layout.groups.num_rows
+        if own is not None:
+            own = own.at[1 : len(start.own) + 1].set(start.own)
+            exposure = self.sweep.process.row.exposure(start.own).sum()
+        mass, c = (jnp.full_like(state.draw.mass, x) for x in (start.mass, start.concentration))
+        draw = state.draw._replace(mass=mass, concentration=c, rate=c + exposure, own=own)
+        # A column's weight is about its total over the rate.
+        weights = jax.tree.map(lambda x: x * (state.draw.rate[1] / draw.rate[1]), state.weights)
+        return SweepState(draw, weights)
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
 """A compiled loop as one operation of a JAX program, under ``jit``, ``scan`` and ``vmap``.
 
 On a CPU, XLA calls the loop through its foreign function interface, with no Python in between.
-The handler reads XLA's structures itself, so their layout is first checked against the header that
-came with JAX.
+The handler reads XLA's structures itself, so it is used only if the header that came with JAX is
+one that we have tested. With any other, the program calls back to Python, which runs the same loop.
 """
 
 import re
@@ -23,20 +23,22 @@ from jax.interpreters import batching, mlir
 from numba import types
 from numba.extending import intrinsic
 
-from jaxcount.loops.compiling import c_function
+from jaxcount.loops.compiling import c_function, loop
 
-# The leading fields of each structure that is read. A field takes one 8-byte word, unless it is a
-# structure itself or one of the two 4-byte versions.
+# The leading fields of each structure that is read, with "*" for any pointer. A field takes one
+# 8-byte word, unless it is a structure itself or one of the two 4-byte versions.
+_START = "size_t struct_size; * extension_start;"
 _FIELDS = {
-    "CallFrame": "struct_size extension_start api ctx stage args rets",
-    "Args": "struct_size extension_start size types args;",
-    "Rets": "struct_size extension_start size types rets;",
-    "Buffer": "struct_size extension_start dtype data rank dims",
-    "Extension_Base": "struct_size type next;",
-    "Metadata_Extension": "extension_base metadata",
-    "Metadata": "struct_size api_version",
-    "Api_Version": "struct_size extension_start major_version minor_version",
+    "CallFrame": f"{_START} * api; * ctx; ExecutionStage stage; Args args; Rets rets;",
+    "Args": f"{_START} int64_t size; * types; * args; }}",
+    "Rets": f"{_START} int64_t size; * types; * rets; }}",
+    "Buffer": f"{_START} DataType dtype; * data; int64_t rank; * dims;",
+    "Extension_Base": "size_t struct_size; Extension_Type type; * next; }",
+    "Metadata_Extension": "Extension_Base extension_base; * metadata;",
+    "Metadata": "size_t struct_size; Api_Version api_version;",
+    "Api_Version": f"{_START} int major_version; int minor_version;",
 }
+_OLDEST_TESTED, _NEWEST_TESTED = (0, 3), (0, 6)  # the versions in JAX 0.10 and 0.12
 _EXTENSION, _ARGUMENTS, _RESULTS = 1, 9, 14  # words of a call frame
 _DATA, _DIMENSIONS = 3, 5  # of a buffer
 _TYPE, _METADATA = 1, 3  # of an extension
@@ -46,20 +48,22 @@ _METADATA_QUERY = 1  # the type of an extension that asks for it
 _registering = Lock()
 
 
-def api_version(header: str) -> tuple[int, int]:
-    """The version in XLA's ``c_api.h``, or an error if its structures are not those read here."""
-    # Later versions have another name for one structure.
-    header = re.sub(r"//.*", "", header).replace("InternalExtension", "Extension_Base")
+def api_version(header: str) -> tuple[int, ...] | None:
+    """The version in XLA's ``c_api.h``, or None if the handler is not known to suit that header."""
+    header = re.sub(r"//.*", "", header)
     version = tuple(map(int, re.findall(r"#define XLA_FFI_API_M\w+ (\d+)", header)))
-    for name, expected in _FIELDS.items():
-        body = "".join(re.findall(rf"struct XLA_FFI_{name} \{{(.*?)\}}", header, re.DOTALL))
-        found = " ".join(re.findall(r"(\w+);", body)) + ";"
-        if not found.startswith(expected) or version[:1] != (0,):
-            raise RuntimeError(
-                f"JAX {jax.__version__} has changed XLA_FFI_{name}, through which jaxcount's "
-                "compiled loops are called. Upgrade jaxcount, or install an earlier JAX."
-            )
-    return version[0], version[1]
+    # Later versions have another name for one structure.
+    header = header.replace("XLA_FFI_InternalExtension_Type", "XLA_FFI_Extension_Type")
+    header = header.replace("InternalExtension", "Extension_Base").replace("XLA_FFI_", "")
+    header = re.sub(r"(const |struct )?\w+\*+", "*", " ".join(header.split()))
+    is_known = all(f"struct {name} {{ {fields}" in header for name, fields in _FIELDS.items())
+    return version if is_known and _OLDEST_TESTED <= version <= _NEWEST_TESTED else None
+
+
+@cache
+def _installed_version() -> tuple[int, ...] | None:
+    path = Path(jax.ffi.include_dir(), "xla/ffi/api/c_api.h")
+    return api_version(path.read_text("utf-8")) if path.exists() else None
 
 
 def _pointer(builder: Any, address: Any, index: Any) -> Any:
@@ -128,7 +132,7 @@ def _handle(frame: int) -> int:
 @cache
 def _registered(body: Any, arguments: tuple[Any, ...], results: tuple[Any, ...]) -> tuple[str, Any]:
     """The name under which XLA knows the loop for these dtypes, and the handler, to keep it."""
-    version = api_version(Path(jax.ffi.include_dir(), "xla/ffi/api/c_api.h").read_text("utf-8"))
+    version: Any = _installed_version()
     own = {
         "_body": body,
         "_read_arguments": _buffer_reader(arguments),
@@ -144,7 +148,31 @@ def _registered(body: Any, arguments: tuple[Any, ...], results: tuple[Any, ...])
     return name, handler
 
 
+_callable_from_python = cache(partial(loop, allocates=True))
+
+
+def by_callback(body: Any, results: Sequence[ShapeDtypeStruct], *arguments: Array) -> list[Array]:
+    """Run the loop on the host, from any device.
+
+    Arrays travel as bytes, because XLA's threads do not see a local ``jax.enable_x64``.
+    """
+    dtypes = [argument.dtype for argument in arguments]
+
+    def run(*sent: Any) -> list[np.ndarray]:
+        given = [np.array(array).view(dtype) for array, dtype in zip(sent, dtypes, strict=True)]
+        filled = [np.empty(result.size, result.dtype) for result in results]
+        _callable_from_python(body)(*given, *filled)
+        return [array.view(np.uint8) for array in filled]
+
+    sizes = [ShapeDtypeStruct((x.size * x.dtype.itemsize,), np.uint8) for x in results]
+    sent = (argument.ravel().view(np.uint8) for argument in arguments)
+    received = jax.pure_callback(run, sizes, *sent, vmap_method="sequential")
+    return [x.view(y.dtype).reshape(y.shape) for x, y in zip(received, results, strict=True)]
+
+
 def _call_loop(body: Any, results: Sequence[ShapeDtypeStruct], *arguments: Array) -> list[Array]:
+    if _installed_version() is None:
+        return by_callback(body, results, *arguments)
     with _registering:
         name, _ = _registered(body, *(tuple(x.dtype for x in xs) for xs in (arguments, results)))
     flat = [ShapeDtypeStruct((result.size,), result.dtype) for result in results]
@@ -172,16 +200,17 @@ def _lower(form: str, context: Any, *arguments: Any, **forms: Any) -> Any:
     return mlir.lower_fun(forms[form], multiple_results=True)(context, *arguments)
 
 
-def _batch(arguments: Any, axes: Any, *, results: Any, **forms: Any) -> Any:
-    size = next(x.shape[axis] for x, axis in zip(arguments, axes, strict=True) if axis is not None)
-    results = tuple(ShapeDtypeStruct((size, *x.shape), x.dtype) for x in results)
+def _batch(mapped: Any, arguments: Any, axes: Any, *, results: Any, **forms: Any) -> Any:
+    if all(axis is None for axis in axes):
+        return _either.bind(*arguments, results=results, **forms), [None] * len(results)
+    results = tuple(ShapeDtypeStruct((mapped.size, *x.shape), x.dtype) for x in results)
     forms = {name: jax.vmap(form, tuple(axes)) for name, form in forms.items()}
     return _either.bind(*arguments, results=results, **forms), [0] * len(results)
 
 
 mlir.register_lowering(_either, partial(_lower, "cpu"), platform="cpu")
 mlir.register_lowering(_either, partial(_lower, "elsewhere"))
-batching.primitive_batchers[_either] = _batch
+batching.fancy_primitive_batchers[_either] = _batch
 
 
 def _needs_a_cpu(*arguments: Array) -> Sequence[Array]:

@@ -22,6 +22,7 @@ from scipy.special import gammaln
 
 from jaxcount.numerics.elementary import log, log1p
 from jaxcount.numerics.pytrees import from_numpy
+from jaxcount.numerics.sharded import scan
 from jaxcount.numerics.special import stirling_series
 
 NUM_TERMS = 16
@@ -181,7 +182,7 @@ def interpolate(function: Callable[[Array], Array], x: Array) -> Array:
     def visit(result: Array, panel: Array) -> tuple[Array, None]:
         return lax.cond((panels == panel).any(), fill, lambda r, _: r, result, panel), None
 
-    return lax.scan(visit, jnp.full_like(x, jnp.nan), jnp.arange(_NUM_PANELS, dtype=x.dtype))[0]
+    return scan(visit, jnp.full_like(x, jnp.nan), jnp.arange(_NUM_PANELS, dtype=x.dtype))[0]
 
 
 def condensed(x: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

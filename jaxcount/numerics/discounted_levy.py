@@ -11,6 +11,7 @@ from jax import Array, lax, random
 
 from jaxcount.numerics import levy
 from jaxcount.numerics.elementary import log, log1p, polynomial
+from jaxcount.numerics.sharded import while_loop
 from jaxcount.numerics.special import digamma_difference, log_rising, log_rising_ratio
 from jaxcount.numerics.variates import log_gamma, open_uniform, rejection_sample
 
@@ -122,7 +123,7 @@ def _beta_hit_by_inversion(key: Array, c: Array, exposure: Array, s: Array) -> t
         return steps + 1, v - move, (move > tolerance * v).any()
 
     start = jnp.int32(0), jnp.minimum(hazard, log1p(exposure / c)), jnp.bool_(True)
-    v = lax.while_loop(lambda x: (x[0] < _MAX_NEWTON_STEPS) & x[2], refine, start)[1]
+    v = while_loop(lambda x: (x[0] < _MAX_NEWTON_STEPS) & x[2], refine, start)[1]
     time = jnp.clip(c * jnp.expm1(v), 0, exposure)
     # −ln(1 − p) is infinitely divisible, so its size-biased form is itself plus one more jump.
     successes, failures = log_gamma(beta_key, jnp.stack([s, c + time]))

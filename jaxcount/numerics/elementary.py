@@ -76,3 +76,8 @@ softplus.defjvps(lambda tangent, _, x: tangent * jax.nn.sigmoid(x))
 
 def log_sigmoid(x: Array) -> Array:
     return -softplus(-x)
+
+
+def log_sigmoid_power(x: Array, count: Array) -> Array:
+    """ln σ(x)ⁿ, which is 0 for a count of 0 even at x = −inf."""
+    return jnp.where(count > 0, count * log_sigmoid(x), 0)

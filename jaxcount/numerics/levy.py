@@ -10,9 +10,10 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax, random
+from jax import Array, random
 
 from jaxcount.numerics.elementary import log, log1p
+from jaxcount.numerics.sharded import while_loop
 from jaxcount.numerics.variates import open_uniform, rejection_sample
 
 JUMPS_PER_ROUND = 8
@@ -69,4 +70,4 @@ def log_beta_jumps(uniforms: Callable[[Array], Array], mass: Array, concentratio
 
     zeros = jnp.zeros_like(horizon)
     start = (jnp.uint32(0), zeros, zeros)
-    return lax.while_loop(lambda state: (state[1] < horizon).any(), add_round, start)[2]
+    return while_loop(lambda state: (state[1] < horizon).any(), add_round, start)[2]

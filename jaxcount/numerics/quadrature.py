@@ -11,6 +11,7 @@ from jax import Array, lax, random
 
 from jaxcount.numerics import variates
 from jaxcount.numerics.elementary import log, log1p
+from jaxcount.numerics.sharded import while_loop
 from jaxcount.numerics.special import digamma_difference, log_binomial, log_gamma_peak
 
 # A trapezoid rule in ln r, in standard deviations from the mode. The integrand falls like an
@@ -83,7 +84,7 @@ def _find_mode(shape: Array, mean: Array, polynomial: _Polynomial) -> tuple[Arra
     high = log1p(polynomial.degree(mean) / shape)
     zeros = jnp.zeros_like(high)
     start: tuple[Array, ...] = (jnp.int32(0), high, zeros, high, zeros, zeros > 0)
-    _, mode, _, _, width, _ = lax.while_loop(
+    _, mode, _, _, width, _ = while_loop(
         lambda state: (state[0] < MAX_NEWTON_STEPS) & ~state[-1].all(),
         refine,
         start,

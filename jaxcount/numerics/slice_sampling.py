@@ -4,12 +4,13 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxcount.loops.draws import MAX_SLICE_STEPS
 from jaxcount.numerics import splitmix
 from jaxcount.numerics.devices import on_accelerator
 from jaxcount.numerics.elementary import log
+from jaxcount.numerics.sharded import while_loop
 
 # Proposals do not depend on the density. A GPU tries several in the time that it takes to loop.
 _BATCH = 16
@@ -48,4 +49,4 @@ def slice_step(
     low = x - width * uniform(0)
     pending = jnp.ones(x.shape, bool)
     start: tuple[Array, ...] = (jnp.uint32(0), jnp.zeros_like(x), low, low + width, x, pending)
-    return lax.while_loop(lambda s: (s[0] < MAX_SLICE_STEPS) & s[-1].any(), shrink, start)[-2]
+    return while_loop(lambda s: (s[0] < MAX_SLICE_STEPS) & s[-1].any(), shrink, start)[-2]

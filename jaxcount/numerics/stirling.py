@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxcount.numerics.elementary import log
+from jaxcount.numerics.sharded import fori_loop, scan
 from jaxcount.numerics.special import (
     digamma_difference,
     log_binomial,
@@ -50,7 +51,7 @@ def _saddle(n: Array, tables: Array) -> tuple[Array, Array]:
         above = mean_tables(middle) > tables
         return jnp.where(above, low, middle), jnp.where(above, middle, high)
 
-    log_r, _ = lax.fori_loop(0, 32, bisect, (jnp.full_like(n, -5), 2 * log(n)))
+    log_r, _ = fori_loop(0, 32, bisect, (jnp.full_like(n, -5), 2 * log(n)))
     _, variance = jax.jvp(mean_tables, (log_r,), (jnp.ones_like(n),))
     return jnp.exp(log_r), jnp.maximum(variance, 0.25)
 
@@ -144,6 +145,4 @@ def log_mean_rising_by_table(shape: Array, rate: Array, n: Array, max_n: int) ->
     top = jnp.int32(max_n - 1)
     zeros = jnp.zeros(jnp.broadcast_shapes(shape.shape, rate.shape, n.shape), shape.dtype)
     steps = jnp.arange(max_n // _HORNER_STEPS, dtype=jnp.int32)
-    return lax.scan(lambda state, step: (descend(step, state), None), (zeros + 1, zeros), steps)[0][
-        1
-    ]
+    return scan(lambda state, step: (descend(step, state), None), (zeros + 1, zeros), steps)[0][1]

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax, random
 
 from jaxcount.numerics.elementary import log, log1p, polynomial
+from jaxcount.numerics.sharded import while_loop
 from jaxcount.numerics.special import log_gamma_peak
 
 _INVERSION_LIMIT = 10
@@ -35,7 +36,7 @@ def rejection_sample(propose: Callable[[Array], tuple[Array, Array]], like: Arra
         return index + 1, jnp.where(pending, value, kept), pending & rejected
 
     start = (jnp.uint32(0), jnp.zeros_like(like), jnp.ones(like.shape, bool))
-    return lax.while_loop(lambda state: state[2].any(), attempt, start)[1]
+    return while_loop(lambda state: state[2].any(), attempt, start)[1]
 
 
 def _poisson_by_inversion(key: Array, rate: Array) -> Array:
@@ -47,7 +48,7 @@ def _poisson_by_inversion(key: Array, rate: Array) -> Array:
 
     start: tuple[Array, ...] = (jnp.zeros((), rate.dtype), jnp.zeros_like(rate), jnp.exp(-rate))
     start += (open_uniform(key, rate),)
-    return lax.while_loop(
+    return while_loop(
         lambda state: (state[0] < _MAX_INVERSION_STEPS) & (state[3] > state[2]).any(),
         advance,
         start,
@@ -173,7 +174,7 @@ def count_tables(
         return step + 1, jnp.where(inside, landing + 1, stop), tables + opened
 
     state = (jnp.uint32(0), start, jnp.zeros_like(start))
-    return lax.while_loop(lambda state: (state[1] < stop).any(), skip, state)[2]
+    return while_loop(lambda state: (state[1] < stop).any(), skip, state)[2]
 
 
 @jax.jit

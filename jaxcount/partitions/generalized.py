@@ -72,7 +72,7 @@ class GeneralizedNBPartition(HasLogits, PartitionPrior):
 
     def log_joint(self, labels: Any) -> Array:
         """ln P(partition, size), which takes only linear time."""
-        return each(type(self)._log_joint, "", self, self._whole(labels))
+        return each(type(self)._log_joint, "", self._whole(labels), (), self)
 
     def log_prob_size(self) -> Array:
         """ln P(size) under the process."""

@@ -5,26 +5,27 @@ A draw comes from Gibbs sweeps over a vocabulary of one word.
 
 import copy
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, random
 from jax.ops import segment_sum
-from numpyro.distributions import Distribution, constraints
+from numpyro.distributions import constraints
 from scipy.special import gammaln
 
 from jaxcount.arguments import whole_number
 from jaxcount.counts.prepared import as_counts, as_entries, is_dense
 from jaxcount.counts.validation import is_traced
 from jaxcount.distributions.parameters import check
+from jaxcount.distributions.whole_events import WholeEvent
 from jaxcount.loops import bridge
-from jaxcount.loops.compiling import loop
 from jaxcount.loops.tokens import cell_edges_for, draw_partition_operation
 from jaxcount.numerics.devices import namespace, placed
 from jaxcount.numerics.promotion import usual_promotion_in_methods
 from jaxcount.numerics.special import log_factorial
+from jaxcount.numerics.widening import jit_in_float64
 from jaxcount.processes.constructions import fit_width
 from jaxcount.processes.density import over_batch
 from jaxcount.processes.gnbp import check_tables, check_widths
@@ -33,15 +34,6 @@ from jaxcount.processes.predictive import column_totals
 from jaxcount.processes.prior import MatrixPrior, flattened
 from jaxcount.processes.process import PriorParameters
 from jaxcount.processes.support import CountMatrices
-
-_draw_partition = loop(draw_partition_operation, allocates=True)
-
-
-def _on_host(*arguments: Any) -> list[np.ndarray]:
-    """`draw_partition_operation` as a callback, which gets that loop's arguments."""
-    topics = np.empty(len(arguments[2]), np.int32)
-    _draw_partition(*map(np.array, arguments), topics)
-    return [topics]
 
 
 def _draw_topics(
@@ -64,7 +56,7 @@ def _draw_topics(
     )
     # An accelerator has no quick way to go token by token, so it hands the sweeps to the host.
     results = [jax.ShapeDtypeStruct(rows.shape, np.int32)]
-    by_callback = partial(jax.pure_callback, _on_host, results, vmap_method="sequential")
+    by_callback = partial(bridge.by_callback, draw_partition_operation, results)
     (topics,) = bridge.call(draw_partition_operation, arguments, results, elsewhere=by_callback)
     unused = jnp.ones(len(rows), bool).at[topics].set(False)
     order = random.permutation(order_key, len(rows)) + len(rows) * unused
@@ -99,7 +91,7 @@ _SWEEPS_PER_TOKEN, _FEWEST_SWEEPS = 5, 100
 
 
 @usual_promotion_in_methods
-class GroupedPartition(Distribution):
+class GroupedPartition(WholeEvent):
     """A `BNBP` or `GNBP` matrix with fixed row sums (Zhou, 2014).
 
     Row j is a group of mⱼ tokens, and the columns partition the tokens of all groups. Every method
@@ -126,6 +118,7 @@ class GroupedPartition(Distribution):
     pytree_data_fields = ("prior", "_traced_sums")
     pytree_aux_fields = ("_sums", "num_sweeps")
     support = CountMatrices()
+    _remedy = "A matrix is one observation, so sample it outside the plate or mask over its rows."
 
     def __init__(
         self,
@@ -139,6 +132,10 @@ class GroupedPartition(Distribution):
             raise TypeError(f"prior must be a BNBP or a GNBP, not {type(prior).__name__}.")
         if prior._description.grouped_rule is None:
             raise ValueError("A matrix with fixed row sums cannot have a prior with a discount.")
+        for name in prior._process.row.names[-1:]:
+            check(name, getattr(prior, name), constraints.real)  # A probability of 0 has no tokens.
+        if np.ndim(row_sums) == 1:
+            prior = prior._with_rows(len(row_sums))
         self._traced_sums = None
         if is_traced(row_sums):
             row_sums = self._traced_sums = jnp.asarray(row_sums)
@@ -172,11 +169,9 @@ class GroupedPartition(Distribution):
     def _rule(self) -> GroupedRule:
         return grouped_rule(self.prior._process.name)
 
-    def expand(self, batch_shape: Any) -> Self:
-        expanded = copy.copy(self)
-        expanded.prior = self.prior.expand(batch_shape)
-        expanded._batch_shape = expanded.prior.batch_shape
-        return expanded
+    def _broadcast(self, batch_shape: tuple[int, ...]) -> None:
+        self.prior = copy.copy(self.prior)
+        self.prior._broadcast(batch_shape)
 
     def log_prob_row_sums(self) -> Array:
         """ln f(m) under the prior. For the BNBP, Π (mⱼ + 1) may be at most 10,000."""
@@ -206,7 +201,8 @@ class GroupedPartition(Distribution):
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:
         """ln f(N | m), for a matrix of any kind that the prior takes."""
-        return self._checked(value)[0] - self.log_prob_row_sums()
+        value = self.prior._matrix(value)
+        return self._counted_once(self._checked(value)[0] - self.log_prob_row_sums(), value)
 
     def log_joint(self, counts: Any) -> Array:
         """ln f(z, m), for one partition z with these counts. The GNBP's tables are summed out."""
@@ -320,7 +316,7 @@ class GroupedPartition(Distribution):
         return draws.reshape(mass.shape + draws.shape[1:])
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@jit_in_float64(num_static=2)
 def _log_row_sums(rule: GroupedRule, sums: tuple[int, ...], parameters: PriorParameters) -> Array:
     return over_batch(partial(rule.log_row_sums, sums), parameters)
 

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.ops import segment_sum
 
 from jaxcount.numerics import splitmix
+from jaxcount.numerics.sharded import fori_loop, scan
 from jaxcount.partitions.label_vectors import summary
 from jaxcount.partitions.prediction_rules import PredictionRule, Uniform
 
@@ -71,7 +72,7 @@ def _successors(labels: Array, capacity: int) -> tuple[Array, Array]:
     def visit(firsts: Array, item: Array) -> tuple[Array, Array]:
         return firsts.at[labels[item]].set(item), firsts[labels[item]]
 
-    return lax.scan(visit, jnp.full(capacity, len(labels), jnp.int32), items, reverse=True)
+    return scan(visit, jnp.full(capacity, len(labels), jnp.int32), items, reverse=True)
 
 
 def _later_costs(rule: Uniform, item: Array, firsts: Array, size: int) -> Array:
@@ -137,7 +138,7 @@ def sweep(
         else summary(labels, capacity)[0]
     )
     inputs = jnp.arange(size, dtype=jnp.int32), labels, successors, splitmix.uniform(seed, (size,))
-    (_, _, failed), (labels, used) = lax.scan(visit, (start, firsts, jnp.bool_(False)), inputs)
+    (_, _, failed), (labels, used) = scan(visit, (start, firsts, jnp.bool_(False)), inputs)
     return labels, failed, used.max() == capacity
 
 
@@ -178,7 +179,7 @@ def split_merge(
 
     pair = likelihood.of(jnp.ones(2, jnp.int32), likelihood.item(anchors))
     start = pair, labels.at[anchors].set(names), jnp.zeros(())
-    pair, parted, log_proposal = lax.fori_loop(0, free.sum(), allocate, start)
+    pair, parted, log_proposal = fori_loop(0, free.sum(), allocate, start)
     merged = jnp.where(inside, names[0], labels)
     whole = likelihood.of(*jax.tree.map(lambda x: x.sum(0, keepdims=True), pair[:2]))
     priors = jax.vmap(lambda z: log_prior(rule, z, capacity))(jnp.stack([parted, merged]))

@@ -1,21 +1,25 @@
 """A prior on partitions as a distribution over labels that index a fixed set of parameters."""
 
-from typing import TYPE_CHECKING, Any, Self
+import copy
+from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, random
-from numpyro.distributions import Distribution, constraints
+from numpyro.distributions import constraints
 
-from jaxcount.counts.validation import FAILED_DRAW, is_traced
-from jaxcount.distributions.overflow import warn_if
+from jaxcount.counts.validation import is_traced
+from jaxcount.distributions.overflow import raise_if
 from jaxcount.distributions.parameters import check
+from jaxcount.distributions.whole_events import WholeEvent
 from jaxcount.numerics.promotion import usual_promotion_in_methods
 from jaxcount.numerics.special import log_rising
 from jaxcount.partitions.label_vectors import appearance_order
 
 if TYPE_CHECKING:
     from jaxcount.partitions.priors import PartitionPrior
+
+ONE_PARTITION = "A partition is one observation, so sample its labels outside the plate or mask."
 
 
 def checked_labels(labels: Any, size: int, max_clusters: int) -> Array:
@@ -29,11 +33,12 @@ def checked_labels(labels: Any, size: int, max_clusters: int) -> Array:
 
 
 @usual_promotion_in_methods
-class LabelledPartition(Distribution):
+class LabelledPartition(WholeEvent):
     """What `PartitionPrior.labelled` returns."""
 
     pytree_data_fields = ("prior",)
     pytree_aux_fields = ("max_clusters",)
+    _remedy = ONE_PARTITION
 
     def __init__(self, prior: "PartitionPrior", max_clusters: int) -> None:
         self.prior, self.max_clusters = prior, max_clusters
@@ -43,8 +48,9 @@ class LabelledPartition(Distribution):
     def support(self) -> constraints.Constraint:
         return constraints.independent(constraints.integer_interval(0, self.max_clusters - 1), 1)
 
-    def expand(self, batch_shape: Any) -> Self:
-        return type(self)(self.prior.expand(batch_shape), self.max_clusters)
+    def _broadcast(self, batch_shape: tuple[int, ...]) -> None:
+        self.prior = copy.copy(self.prior)
+        self.prior._broadcast(batch_shape)
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:
         labels, most = checked_labels(value, self.prior.size, self.max_clusters), self.max_clusters
@@ -53,18 +59,14 @@ class LabelledPartition(Distribution):
         density = self.prior.log_prob(ordered)
         used = (ordered.max(-1) + 1).astype(density.dtype)
         density -= log_rising(most - used + 1, used)
-        return jnp.where(self.support(labels), density, -jnp.inf)
+        return self._counted_once(jnp.where(self.support(labels), density, -jnp.inf), labels)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
-        """Exact draws. One that does not fit raises an error or, under ``jit``, is all −1."""
+        """Exact draws. One that does not fit raises an error."""
         (key, order_key), most = random.split(key), self.max_clusters
         draws = self.prior.sample(key, sample_shape)
         in_order = np.broadcast_to(np.arange(most, dtype=np.int32), (*draws.shape[:-1], most))
         names = random.permutation(order_key, in_order, axis=-1, independent=True)
-        failed = draws.max(-1, keepdims=True) >= most
         message = f"A draw from the prior has more than max_clusters={most} clusters: raise it."
-        if is_traced(failed):
-            warn_if(failed, f"{message} Such draws are {FAILED_DRAW}.")
-        elif failed.any():
-            raise ValueError(f"{message} That draw has {int(draws.max()) + 1}.")
-        return jnp.where(failed, FAILED_DRAW, jnp.take_along_axis(names, draws, -1))
+        raise_if(draws >= most, message)
+        return jnp.take_along_axis(names, draws, -1)

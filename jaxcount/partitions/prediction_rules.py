@@ -11,10 +11,11 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.tree_util import register_pytree_node
 
 from jaxcount.numerics.elementary import log, log1p
+from jaxcount.numerics.sharded import scan
 from jaxcount.numerics.special import log_factorial, log_rising
 
 
@@ -111,7 +112,7 @@ class Generalized(PredictionRule):
             return log_new + jnp.diff(log_total, append=log_total[-1:]), (log_total[0], log_new)
 
         start, steps = jnp.full(more + 1, self.log_new()), items + jnp.arange(more)
-        totals, table = lax.scan(jax.checkpoint(step), start, steps, reverse=True)[1]
+        totals, table = scan(jax.checkpoint(step), start, steps, reverse=True)[1]
         return totals.sum(), table
 
     def new(self, size: int) -> Callable[[Any, Any], Array]:

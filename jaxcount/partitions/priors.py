@@ -6,20 +6,23 @@ A draw goes item by item, at a cost that does not depend on the number of cluste
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax, random
+from jax import Array, random
 from numpyro.distributions import constraints
 
 from jaxcount.arguments import whole_number
 from jaxcount.counts.validation import is_traced
 from jaxcount.distributions.parameters import FRACTION, Checked, Parameter, broadcast_shape
+from jaxcount.distributions.whole_events import WholeEvent
 from jaxcount.numerics.elementary import log
+from jaxcount.numerics.sharded import scan, while_loop
+from jaxcount.numerics.widening import jit_in_float64
 from jaxcount.partitions.label_vectors import FirstAppearance, as_labels, summary
-from jaxcount.partitions.labelled import LabelledPartition
+from jaxcount.partitions.labelled import ONE_PARTITION, LabelledPartition
 from jaxcount.partitions.prediction_rules import PitmanYor, PredictionRule, Uniform
 
 _ITEMS_AT_ONCE = 1024
@@ -51,9 +54,7 @@ def draw_labels(weights: PredictionRule, size: int, key: Array) -> Array:
     def chunk(clusters: Array, start: Array) -> tuple[Array, Any]:
         open_key, copy_key, pick_key = random.split(random.fold_in(key, start), 3)
         items = start + jnp.arange(length, dtype=jnp.int32)
-        clusters, (before, opens) = lax.scan(
-            arrive, clusters, (items, _coins(open_key, length, dtype))
-        )
+        clusters, (before, opens) = scan(arrive, clusters, (items, _coins(open_key, length, dtype)))
         copies = jnp.zeros(length, bool)
         if weights.exchangeable:
             copies = _coins(copy_key, length, dtype) * old_total(items, before) < items - before
@@ -61,7 +62,7 @@ def draw_labels(weights: PredictionRule, size: int, key: Array) -> Array:
         picks = random.randint(pick_key, (length,), 0, choices, jnp.int32)
         return clusters, (jnp.where(opens, before, picks), opens, copies & ~opens)
 
-    parts = lax.scan(chunk, jnp.int32(0), jnp.arange(0, size, length, dtype=jnp.int32))[1]
+    parts = scan(chunk, jnp.int32(0), jnp.arange(0, size, length, dtype=jnp.int32))[1]
     picks, opens, copies = (part.ravel()[:size] for part in parts)
     if not weights.exchangeable:
         return picks
@@ -69,10 +70,10 @@ def draw_labels(weights: PredictionRule, size: int, key: Array) -> Array:
     ranks = jnp.where(opens, size, items - opens.cumsum(dtype=jnp.int32))
     joiners = jnp.zeros_like(items).at[ranks].set(items, mode="drop")
     sources = jnp.where(copies, joiners[picks], items)
-    return picks[lax.while_loop(lambda s: copies[s].any(), lambda s: s[s], sources)]
+    return picks[while_loop(lambda s: copies[s].any(), lambda s: s[s], sources)]
 
 
-class PartitionPrior(Checked):
+class PartitionPrior(Checked, WholeEvent):
     """A distribution of ``size`` labels, which number the clusters from 0 in order of first
     appearance.
 
@@ -80,6 +81,7 @@ class PartitionPrior(Checked):
     """
 
     support = FirstAppearance()
+    _remedy = ONE_PARTITION
 
     def __init__(self, size: int, validate_args: bool | None, **parameters: Any) -> None:
         size = whole_number("size", size, minimum=1, maximum=2**30)
@@ -90,11 +92,9 @@ class PartitionPrior(Checked):
     def size(self) -> int:
         return self.event_shape[0]
 
-    def expand(self, batch_shape: Any) -> Self:
-        shape = broadcast_shape(prior=self.batch_shape, batch_shape=tuple(batch_shape))
-        expanded = jax.tree.map(lambda x: jnp.broadcast_to(x, shape), self)
-        expanded._batch_shape = shape
-        return expanded
+    def _broadcast(self, batch_shape: tuple[int, ...]) -> None:
+        for name in self.arg_constraints:
+            setattr(self, name, jnp.broadcast_to(getattr(self, name), batch_shape))
 
     @property
     def _weights(self) -> PredictionRule:
@@ -138,7 +138,8 @@ class PartitionPrior(Checked):
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:
         """ln P(partition). Traced labels that are not in order of first appearance give −inf."""
         self._check_normaliser()
-        return each(type(self)._log_density, "", self, self._whole(value))
+        labels = self._whole(value)
+        return self._counted_once(each(type(self)._log_density, "", labels, (), self), labels)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
         """Exact draws, in time linear in their number and ``size``."""
@@ -161,7 +162,7 @@ class PartitionPrior(Checked):
         """
         self._check_normaliser()
         checked = as_labels(labels, range(self.size), f"fewer than {self.size} labels")
-        return _trimmed(each(type(self)._predictive, "k", self, checked), labels)
+        return _trimmed(each(type(self)._predictive, "k", checked, (), self), labels)
 
     def conditional(self, labels: Any, item: Any) -> Array:
         """The probability of each label for one item, given all the others: its Gibbs conditional.
@@ -172,7 +173,7 @@ class PartitionPrior(Checked):
         if not is_traced(item):
             whole_number("item", item, minimum=0, maximum=self.size - 1)
         checked = self._whole(labels)
-        probabilities = each(type(self)._conditional, "k", self, checked, item)
+        probabilities = each(type(self)._conditional, "k", checked, (item,), self)
         return _trimmed(probabilities, labels)
 
 
@@ -184,11 +185,12 @@ def _trimmed(probabilities: Array, labels: Any) -> Array:
     )
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def each(method: Callable[..., Array], axes: str, prior: Any, labels: Array, *rest: Any) -> Any:
+@jit_in_float64(num_static=2)
+def each(method: Callable[..., Array], axes: str, labels: Array, rest: Any, prior: Any) -> Array:
     """Map a method of one prior and one partition over batches of both.
 
-    It gives a log density, or probabilities along the ``axes``. Bad labels get −inf or NaN.
+    It takes the labels and the ``rest`` of its arguments, and gives a log density, or probabilities
+    along the ``axes``. Bad labels get −inf or NaN.
     """
     leaves, structure = jax.tree.flatten(prior)
 

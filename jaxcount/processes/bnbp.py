@@ -99,6 +99,9 @@ class _BetaNegativeBinomial(PublishedProcess):
     def weight_from(self, log_weight: Array) -> Array:
         return softplus(log_weight)
 
+    def log_intensity(self, log_weight: Array, concentration: Array) -> Array:
+        return -concentration * softplus(log_weight)
+
     def log_atom(self, log_weight: Array, share: Array, concentration: Array) -> Array:
         constant = log_rising(concentration, share) - jax.lax.lgamma(share)
         return share * log_sigmoid(log_weight) - concentration * softplus(log_weight) + constant
@@ -215,6 +218,9 @@ class _DiscountedBetaNegativeBinomial(DiscountedProcess):
     def first_hit(self, key: Array, rate: Array, exposure: Array) -> tuple[Array, Array]:
         return discounted_levy.first_beta_hit(key, rate, exposure, self.discount)
 
+    def log_jump(self, log_weight: Array) -> Array:
+        return log_sigmoid(log_weight)
+
     def tabulate_columns(
         self, columns: Multisets, multiples: sparse.csr_array, span: Span
     ) -> Surfaces:
@@ -252,7 +258,8 @@ class BNBP(DiscountablePrior):
     Args:
         mass: γ > 0. The expected number of columns is γ[ψ(c + Σ rⱼ) − ψ(c)].
         concentration: c > 0. Row j's expected total is γ rⱼ/(c − 1).
-        dispersion: rⱼ > 0, one for each row.
+        dispersion: rⱼ > 0, one for each row or one for all.
+        num_rows: with one r for all rows, their number. Without it, `log_prob` takes any number.
         discount: a < 1. Above 0 the columns grow as a power of the rows, and below 0 they run out.
             With b = c + Σ rⱼ, their expected number becomes γ[Γ(b)/Γ(b − a) − Γ(c)/Γ(c − a)]/a.
         max_columns: the width of a draw. Only sampling under ``jit`` needs it.
@@ -276,6 +283,7 @@ class BNBP(DiscountablePrior):
         concentration: Parameter,
         dispersion: Parameter,
         *,
+        num_rows: int | None = None,
         discount: Parameter = 0.0,
         max_columns: int | None = None,
         validate_args: bool | None = None,
@@ -284,6 +292,7 @@ class BNBP(DiscountablePrior):
             mass,
             concentration,
             dispersion=dispersion,
+            num_rows=num_rows,
             discount=discount,
             max_columns=max_columns,
             validate_args=validate_args,
@@ -302,4 +311,4 @@ class BNBP(DiscountablePrior):
         ``vocabulary`` is ``"open"`` by default, or ``"finite"``; see `RowPredictive`.
         """
         check("dispersion", dispersion, constraints.positive)
-        return self._predictive(self._matrix(counts), dispersion, max_new_columns, vocabulary)
+        return self._predictive(counts, dispersion, max_new_columns, vocabulary)

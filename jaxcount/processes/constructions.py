@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax, random
+from jax import Array, random
 
-from jaxcount.counts.validation import FAILED_DRAW, is_traced
-from jaxcount.distributions.overflow import report_overflow, saturate, warn_if
+from jaxcount.counts.validation import is_traced
+from jaxcount.distributions.overflow import raise_if, report_overflow, saturate
+from jaxcount.numerics.sharded import scan
 from jaxcount.processes.process import Process
 
 MAX_DRAWN_CELLS = 2**27
@@ -88,7 +89,7 @@ def _fill_rows(
         return totals + additions.astype(totals.dtype), counts
 
     rows = (jnp.arange(len(exposures)), _rates_before(concentration, exposures), exposures)
-    counts = lax.scan(add_row, jnp.zeros(width, exposures.dtype), rows)[1]
+    counts = scan(add_row, jnp.zeros(width, exposures.dtype), rows)[1]
     # Inserting each new column at a random place leaves the columns in a random order.
     places = random.permutation(order_key, width) + width * (birth_rows == len(exposures))
     return counts[:, jnp.argsort(places)]
@@ -127,6 +128,8 @@ def fit_width(
                 f"Set {setting} to sample under jit, vmap or Predictive, where shapes are fixed."
             )
         width = padded = capacity
+        message = f"A draw needed more than {setting}={width} columns: raise {setting}."
+        raise_if(~(needed <= width), message)
     else:
         most = float(needed.max(initial=0))
         if not most * cells_per_column <= MAX_DRAWN_CELLS:
@@ -136,11 +139,5 @@ def fit_width(
             )
         width = max(int(most), capacity or 0)
         padded = width if width == capacity else 1 << max(width - 1, 15).bit_length()
-    draws = draw(padded)
-    draws = report_overflow(draws, draws.ndim - 1)
-    if is_traced(needed):
-        full = ~(needed <= width)
-        message = f"A draw needed more than {setting}={width} columns: raise {setting}."
-        warn_if(full, f"{message} Such draws are {FAILED_DRAW}.")
-        draws = jnp.where(jnp.expand_dims(full, range(1, draws.ndim)), FAILED_DRAW, draws)
+    draws = report_overflow(draw(padded))
     return draws[..., : draws.shape[-1] - (padded - width)]

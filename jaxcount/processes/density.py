@@ -17,20 +17,29 @@ import numpy as np
 from jax import Array
 from scipy import sparse
 
+from jaxcount.arguments import flag
 from jaxcount.counts.entries import Entries, are_counts, dense_entries, host_entries
 from jaxcount.counts.padding import bucket, pad
-from jaxcount.counts.prepared import Prepared, as_counts, as_entries, is_dense, stacked_rows
+from jaxcount.counts.prepared import (
+    Prepared,
+    as_array_if_nested,
+    as_counts,
+    as_entries,
+    is_dense,
+    stacked_rows,
+)
 from jaxcount.counts.summaries import Multisets, map_tables, of_columns, traced_statistics
 from jaxcount.counts.validation import check_counts, is_traced
+from jaxcount.distributions.overflow import anywhere
 from jaxcount.numerics.special import log_factorial
-from jaxcount.numerics.sums import pairwise_sum
 from jaxcount.numerics.surfaces import Span
-from jaxcount.processes.precision import check_precision, needs_float64
+from jaxcount.numerics.widening import jit_in_float64, unrounded
 from jaxcount.processes.process import PROCESSES, PriorParameters, Process
 from jaxcount.processes.row_parameters import RowSummary
 
 _NUM_REMEMBERED = 16
-_remembered: dict[tuple[Any, ...], "Summary"] = {}
+_CELLS_TO_TABULATE = 1_000
+_remembered: dict[tuple[Any, ...], Any] = {}
 _lock = threading.Lock()
 
 
@@ -40,6 +49,13 @@ class Summary(NamedTuple):
     num_columns: Array | np.float64  # ()
     rows: RowSummary
     columns: Any  # one sum over all columns, from `Process.summarise_columns`
+
+
+class _Summaries(NamedTuple):
+    """For a stack of matrices, every array has one more leading axis."""
+
+    general: Summary
+    table: Summary | None  # quicker, but only within the process's `table_span`
 
 
 def column_summary(
@@ -59,13 +75,18 @@ def summarise(process: Process, matrix: sparse.csr_array, span: Span | None = No
     return Summary(np.float64(len(features)), process.summarise_rows(matrix), curve)
 
 
-def remembered(process: Process, matrix: sparse.csr_array, span: Span | None = None) -> Summary:
-    """`summarise`, cached: NumPyro runs a model many times, and `fit` may follow `prepare`."""
+def remembered(
+    process: Process,
+    matrix: sparse.csr_array,
+    span: Span | None = None,
+    reduce: Callable[..., Any] = summarise,
+) -> Any:
+    """``reduce``, cached: NumPyro runs a model many times, and `fit` may follow `prepare`."""
     parts = (
         np.ascontiguousarray(x, np.int64) for x in (matrix.indptr, matrix.indices, matrix.data)
     )
-    key = (type(process), span, *(hashlib.sha256(part.data).digest() for part in parts))
-    summary = _remembered.get(key) or summarise(process, matrix, span)
+    key = (reduce, type(process), span, *(hashlib.sha256(part.data).digest() for part in parts))
+    summary = _remembered.get(key) or reduce(process, matrix, span)
     with _lock:
         _remembered[key] = summary
         if len(_remembered) > _NUM_REMEMBERED:
@@ -81,8 +102,13 @@ def recall(process: Process, matrix: sparse.csr_array, span: Span | None = None)
     )
 
 
-def recall_stack(process: Process, rows: sparse.csr_array, num_rows: int) -> Summary:
-    """The summaries of each ``num_rows`` rows, along a new first axis."""
+def _recall_stack(
+    process: Process, rows: sparse.csr_array, shape: tuple[int, ...], span: Span | None
+) -> Summary:
+    """The summary of a matrix or, along a new first axis, those of a stack with these rows."""
+    if len(shape) == 2:
+        return recall(process, rows, span)
+    num_rows = shape[-2]
     starts = range(0, rows.shape[0], num_rows)
 
     def stack(*leaves: np.ndarray) -> np.ndarray:
@@ -93,10 +119,24 @@ def recall_stack(process: Process, rows: sparse.csr_array, num_rows: int) -> Sum
             stacked[(slice(i, i + 1), *map(slice, leaf.shape))] = leaf
         return stacked
 
-    return jax.tree.map(stack, *(recall(process, rows[i : i + num_rows]) for i in starts))
+    return jax.tree.map(stack, *(recall(process, rows[i : i + num_rows], span) for i in starts))
 
 
-def prepare(counts: Any) -> Prepared:
+def _summaries(
+    process: Process, rows: sparse.csr_array, shape: tuple[int, ...], *, is_reused: bool
+) -> _Summaries:
+    """A table is worth making only for a large matrix that will be evaluated again and again."""
+    table = None
+    if is_reused and process.prefers_table and rows.nnz >= _CELLS_TO_TABULATE:
+        table = _recall_stack(process, rows, shape, type(process)().table_span)
+    return _Summaries(_recall_stack(process, rows, shape, None), table)
+
+
+def _all_rows(value: Any) -> sparse.csr_array:
+    return (stacked_rows(value) if len(value.shape) > 2 else as_counts(value)).matrix
+
+
+def prepare(counts: Any, *, discounts: bool = True) -> Prepared:
     """Check a matrix and do the host-side work on it, once.
 
     The result is an opaque pytree that every ``log_prob``, `fit` and `NaiveBayes` accept. Pass it
@@ -104,7 +144,10 @@ def prepare(counts: Any) -> Prepared:
     alone. It keeps no names.
 
     Args:
-        counts: rows × columns: dense, sparse, a DataFrame or `Counts`.
+        counts: rows × columns: dense, sparse, a DataFrame or `Counts`. With leading axes, it is a
+            stack of matrices, which only the priors' ``log_prob`` accepts.
+        discounts: whether to make the table for a GNBP with a discount, which takes about twice
+            as long as all the rest. Without it, that prior costs one integral for each column.
 
     Examples:
         >>> prepare([[3, 0, 1], [0, 2, 1]])
@@ -112,21 +155,23 @@ def prepare(counts: Any) -> Prepared:
     """
     if isinstance(counts, Prepared):
         return counts
-    matrix = as_counts(counts).matrix
-    names = tuple(sorted(PROCESSES))
-    summaries = tuple(recall(PROCESSES[name], matrix) for name in names)
-    return Prepared(host_entries(matrix), summaries, names, matrix.shape, needs_float64(matrix))
-
-
-_CELLS_TO_TABULATE = 1_000
+    counts = as_array_if_nested(counts)
+    rows = _all_rows(counts)
+    shape = tuple(counts.shape) if len(counts.shape) > 2 else rows.shape
+    processes = [PROCESSES[name] for name in sorted(PROCESSES)]
+    processes += [x.with_discount(None) for x in processes if x.discounted]
+    is_reused = flag("discounts", discounts)
+    summaries = tuple(_summaries(x, rows, shape, is_reused=is_reused) for x in processes)
+    titles = tuple(process.title for process in processes)
+    return Prepared(host_entries(rows), unrounded(summaries), titles, shape)
 
 
 def assemble(
-    parameters: PriorParameters, num_columns: Array, log_columns: Callable[[Array], Array]
+    parameters: PriorParameters, num_columns: Any, log_columns: Callable[[Array], Array]
 ) -> Array:
     """The log density of one matrix, given Σ ln w as a function of the rate."""
     process, mass, concentration, own = parameters
-    exposure = pairwise_sum(process.row.exposure(own))
+    exposure = process.row.exposure(own).sum()
     poisson = num_columns * jnp.log(mass) - mass * process.column_rate(concentration, exposure)
     return poisson - log_factorial(num_columns) + log_columns(concentration + exposure)
 
@@ -136,10 +181,12 @@ def over_batch(
     parameters: PriorParameters,
     arrays: tuple[Array, ...] = (),
     core_axes: str = "()",
+    result_axes: str = "()",
 ) -> Array:
-    """Map ``function(parameters, *arrays)``, a scalar, over the batch axes of all its arguments.
+    """Map ``function(parameters, *arrays)`` over the batch axes of all its arguments.
 
-    The last axes of each of the arrays are ``core_axes``, as in a signature of `jnp.vectorize`.
+    The last axes of each of the arrays are ``core_axes``, and those of the result are
+    ``result_axes``, as in a signature of `jnp.vectorize`.
     """
     leaves, structure = jax.tree.flatten(parameters)
 
@@ -149,14 +196,7 @@ def over_batch(
         return function(jax.tree.unflatten(structure, leaves[:size]), *leaves[size:])
 
     axes = [*["()"] * (size - 1), "(j)", *[core_axes] * len(arrays)]
-    return jnp.vectorize(flat, signature=f"{','.join(axes)}->()")(*leaves, *arrays)
-
-
-def in_dtype(tree: Any, dtype: Any) -> Any:
-    """The tree with its floating-point leaves in the dtype of the parameters."""
-    return jax.tree.map(
-        lambda x: x.astype(dtype) if jnp.issubdtype(x.dtype, jnp.floating) else x, tree
-    )
+    return jnp.vectorize(flat, signature=f"{','.join(axes)}->{result_axes}")(*leaves, *arrays)
 
 
 def made_safe(entries: Entries, dtype: Any) -> tuple[Entries, Array]:
@@ -168,8 +208,8 @@ def made_safe(entries: Entries, dtype: Any) -> tuple[Entries, Array]:
 
 def _of_summary(summary: Summary, parameters: PriorParameters) -> Array:
     process, own = parameters.process, parameters.own
-    num_columns, rows, columns = in_dtype(summary, own.dtype)
-    row_terms = pairwise_sum(process.log_rows(rows, jnp.arange(len(own)), own))
+    num_columns, rows, columns = summary
+    row_terms = process.log_rows(rows, jnp.arange(len(own)), own).sum()
     return assemble(
         parameters, num_columns, lambda rate: process.log_column_sums(columns, 0, rate) + row_terms
     )
@@ -184,30 +224,41 @@ def _of_entries(width: int, entries: Entries, parameters: PriorParameters) -> Ar
     return jnp.where(valid.all(), value, -jnp.inf)
 
 
-@jax.jit
-def _of_concrete(summary: Summary, parameters: PriorParameters) -> Array:
-    return over_batch(partial(_of_summary, summary), parameters)
+def by_table_within(
+    span: Span, by_table: Callable[..., Array], otherwise: Callable[..., Array], parameters: Any
+) -> Array:
+    """``by_table(parameters)`` if the process's extra parameter lies within the table's span."""
+    (values,) = jax.lax.stop_gradient(list(parameters.process.extras.values()))
+    is_outside = anywhere((values < span.low) | (values > span.high))
+    # The other gradient would hold memory, and take time, even when it is not used.
+    return jax.lax.cond(is_outside, jax.checkpoint(otherwise), by_table, parameters)
 
 
-@partial(jax.jit, static_argnums=0)
-def _of_either(span: Span, table: Summary, summary: Summary, parameters: PriorParameters) -> Array:
-    """Use the table if the process's extra parameter lies within its span."""
-    (values,) = parameters.process.extras.values()
-    return jax.lax.cond(
-        ((values >= span.low) & (values <= span.high)).all(),
-        partial(_of_concrete, table),
-        # Its gradient would otherwise hold memory, and take time, even when it is not used.
-        jax.checkpoint(partial(_of_concrete, summary)),
-        parameters,
-    )
+@jit_in_float64(num_static=1)
+def _of_summaries(shape: tuple[int, ...], found: _Summaries, parameters: PriorParameters) -> Array:
+    """``shape`` is that of the leading axes of a stack of matrices."""
+
+    def of_all(stack: Summary, parameters: PriorParameters) -> Array:
+        def of_one(parameters: PriorParameters, index: Array) -> Array:
+            return _of_summary(jax.tree.map(lambda x: x[index], stack), parameters)
+
+        if not shape:
+            return over_batch(partial(_of_summary, stack), parameters)
+        return over_batch(of_one, parameters, (jnp.arange(math.prod(shape)).reshape(shape),))
+
+    span = type(parameters.process)().table_span
+    if span is None or found.table is None:
+        return of_all(found.general, parameters)
+    routes = partial(of_all, found.table), partial(of_all, found.general)
+    return by_table_within(span, *routes, parameters)
 
 
-@partial(jax.jit, static_argnums=0)
+@jit_in_float64(num_static=1)
 def _of_sparse(width: int, entries: Entries, parameters: PriorParameters) -> Array:
     return over_batch(partial(_of_entries, width, entries), parameters)
 
 
-@jax.jit
+@jit_in_float64()
 def _of_dense(matrices: Array, parameters: PriorParameters) -> Array:
     def one(parameters: PriorParameters, matrix: Array) -> Array:
         return _of_entries(matrix.shape[1], dense_entries(matrix), parameters)
@@ -215,58 +266,32 @@ def _of_dense(matrices: Array, parameters: PriorParameters) -> Array:
     return over_batch(one, parameters, (matrices,), "(j,k)")
 
 
-@partial(jax.jit, static_argnums=0)
-def _of_stack(shape: tuple[int, ...], stack: Summary, parameters: PriorParameters) -> Array:
-    def one(parameters: PriorParameters, index: Array) -> Array:
-        return _of_summary(jax.tree.map(lambda x: x[index], stack), parameters)
-
-    return over_batch(one, parameters, (jnp.arange(math.prod(shape)).reshape(shape),))
-
-
-def _is_stack_to_tabulate(value: Any, parameters: PriorParameters) -> bool:
-    """A dense stack is worth it only if it is large and will be evaluated again and again."""
-    if len(value.shape) <= 2 or is_traced(value):
-        return False
-    large = math.prod(value.shape[-2:]) >= _CELLS_TO_TABULATE
-    return not is_dense(value) or (large and is_traced(parameters))
-
-
 def stays_dense(value: Any, max_ndim: int = 2) -> bool:
     """Whether the value is an array that cannot be made sparse on the host."""
     return is_dense(value) and (is_traced(value) or value.ndim > max_ndim)
 
 
-def device_counts(value: Any, dtype: Any) -> Array:
-    """A dense array as floats. Concrete values are checked, and not wrapped to 32 bits."""
-    if not is_traced(value):
-        check_counts(np.asarray(value))
-    return jnp.asarray(value, dtype)
+def dense_counts(value: Any) -> Any:
+    """A dense array for `jit_in_float64`. Concrete values are checked, and not wrapped round."""
+    if is_traced(value):
+        return value
+    check_counts(np.asarray(value))
+    return np.asarray(value, float)
 
 
 def log_density(value: Any, parameters: PriorParameters) -> Array:
     """ln f(value) for each set of parameters, by the quickest route for its kind of input."""
-    process, dtype = parameters.process, parameters.mass.dtype
-    if _is_stack_to_tabulate(value, parameters):
-        rows = stacked_rows(value)
-        check_precision(rows, dtype)
-        stack = recall_stack(process, rows.matrix, value.shape[-2])
-        return _of_stack(value.shape[:-2], stack, parameters)
-    if not (stays_dense(value) or is_traced(value) or isinstance(value, Prepared)):
-        value = as_counts(value)
-    check_precision(value, dtype)
+    process, shape = parameters.process, tuple(value.shape)
+    is_reused = is_traced(parameters)
+    if isinstance(value, Prepared) and process.title in value.processes:
+        found = value.summaries[value.processes.index(process.title)]
+        found = found if is_reused else found._replace(table=None)
+        return _of_summaries(shape[:-2], found, parameters)
     if stays_dense(value):
-        return _of_dense(device_counts(value, dtype), parameters)
-    is_prepared = isinstance(value, Prepared) and process.name in value.processes
-    if is_prepared and type(process) is type(PROCESSES[process.name]):
-        return _of_concrete(value.summaries[value.processes.index(process.name)], parameters)
-    if is_traced(value):
-        return _of_sparse(value.shape[1], as_entries(value), parameters)
-    matrix, span = as_counts(value).matrix, type(process)().table_span
-    if (
-        span
-        and process.prefers_table
-        and matrix.nnz >= _CELLS_TO_TABULATE
-        and is_traced(parameters)
-    ):
-        return _of_either(span, recall(process, matrix, span), recall(process, matrix), parameters)
-    return _of_concrete(recall(process, matrix), parameters)
+        is_large = math.prod(shape[-2:]) >= _CELLS_TO_TABULATE
+        if is_traced(value) or not (is_large and is_reused):
+            return _of_dense(dense_counts(value), parameters)
+    elif is_traced(value):
+        return _of_sparse(shape[1], as_entries(value), parameters)
+    found = _summaries(process, _all_rows(value), shape, is_reused=is_reused)
+    return _of_summaries(shape[:-2], found, parameters)

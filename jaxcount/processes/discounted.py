@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, random
+from jax import Array, lax, random
 from numpyro.distributions import (
     Beta,
     Distribution,
@@ -32,7 +32,7 @@ from jaxcount.numerics import discounted_levy, surfaces
 from jaxcount.numerics.elementary import log, log1p
 from jaxcount.numerics.special import log_rising
 from jaxcount.numerics.surfaces import Span, Surfaces
-from jaxcount.numerics.widening import in_float64
+from jaxcount.numerics.widening import jit_in_float64
 from jaxcount.processes.hyperpriors import GlobalParameter, Hyperpriors, PriorArrays
 from jaxcount.processes.prior import MatrixPrior
 from jaxcount.processes.process import Process
@@ -106,6 +106,14 @@ class DiscountedProcess(Process):
 
     def draw_additions(self, key: Array, counts: Array, weights: Array) -> Array:
         return self.base.draw_additions(key, counts, weights)
+
+    @abstractmethod
+    def log_jump(self, log_weight: Array) -> Array:
+        """ln x, where the discount multiplies the Lévy measure by x⁻ᵃ/Γ(1 − a)."""
+
+    def log_intensity(self, log_weight: Array, concentration: Array) -> Array:
+        factor = -self.discount * self.log_jump(log_weight) - lax.lgamma(1 - self.discount)
+        return self.base.log_intensity(log_weight, concentration) + factor
 
     def log_mean_count(self, weights: np.ndarray) -> np.ndarray:
         return self.base.log_mean_count(weights)
@@ -186,6 +194,9 @@ class DiscountedGamma(DiscountedProcess):
     def first_hit(self, key: Array, rate: Array, exposure: Array) -> tuple[Array, Array]:
         return discounted_levy.first_gamma_hit(key, rate, exposure, self.discount)
 
+    def log_jump(self, log_weight: Array) -> Array:
+        return log_weight
+
     def weight_moments(self, rate: Array) -> tuple[Array, Array]:
         """The integrals of the weight and of its square under the Lévy measure."""
         first = rate ** (self.discount - 1)
@@ -221,31 +232,22 @@ class NewCount(CountDistribution):
         time, weight = self._process.first_hit(hit_key, self.rate, exposure)
         return self._process.draw_counts(key, weight, exposure, exposure - time, jnp.bool_(True))
 
-    def _moment(self, is_variance: bool) -> Array:
-        """It is worked out in float64, since λ underflows float32 at a very negative discount."""
-
-        def exact(rate: Array, own: Array, discount: Array) -> Array:
-            process = self._kind(discount=discount)
-            column_rate = process.column_rate(rate, process.row.exposure(own))
-            mean, pairs = (x / column_rate for x in process.factorial_moments(rate, own))
-            return (
-                jnp.where(jnp.isinf(pairs), jnp.inf, pairs + mean * (1 - mean))
-                if is_variance
-                else mean
-            )
-
-        arguments = self.rate, self.own, self.discount
-        return (
-            exact(*arguments) if self.rate.dtype == jnp.float64 else in_float64(exact, *arguments)
-        )
-
     @property
     def mean(self) -> Array:
-        return self._moment(is_variance=False)
+        return _moments(self._process, (self.rate, self.own))[0]
 
     @property
     def variance(self) -> Array:
-        return self._moment(is_variance=True)
+        return _moments(self._process, (self.rate, self.own))[1]
+
+
+@jit_in_float64()  # since λ underflows float32 at a very negative discount
+def _moments(process: DiscountedProcess, parameters: tuple[Array, Array]) -> Array:
+    """The mean and the variance of a new column's count."""
+    rate, own = parameters
+    column_rate = process.column_rate(rate, process.row.exposure(own))
+    mean, pairs = (x / column_rate for x in process.factorial_moments(rate, own))
+    return jnp.stack([mean, jnp.where(jnp.isinf(pairs), jnp.inf, pairs + mean * (1 - mean))])
 
 
 def is_zero(discount: Any) -> bool:

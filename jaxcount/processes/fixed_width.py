@@ -1,14 +1,15 @@
 """A prior on matrices as a distribution over arrays of one width, for a matrix that is latent."""
 
 import copy
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, random
-from numpyro.distributions import Distribution, constraints
+from numpyro.distributions import constraints
 
 from jaxcount.counts.prepared import is_dense
+from jaxcount.distributions.whole_events import WholeEvent
 from jaxcount.numerics.promotion import usual_promotion_in_methods
 from jaxcount.numerics.special import log_binomial
 from jaxcount.processes.predictive import column_totals
@@ -18,19 +19,21 @@ if TYPE_CHECKING:
 
 
 @usual_promotion_in_methods
-class PaddedMatrix(Distribution):
+class PaddedMatrix(WholeEvent):
     """What `MatrixPrior.padded` returns."""
 
     pytree_data_fields = ("prior",)
     support = constraints.independent(constraints.nonnegative_integer, 2)
+    _remedy = "A matrix is one observation, so sample it outside the plate or mask over its rows."
 
     def __init__(self, prior: "MatrixPrior", width: int) -> None:
         self.prior = copy.copy(prior)
         self.prior.max_columns = width
         super().__init__(prior.batch_shape, (prior.num_rows, width))
 
-    def expand(self, batch_shape: Any) -> Self:
-        return type(self)(self.prior.expand(batch_shape), self.event_shape[1])
+    def _broadcast(self, batch_shape: tuple[int, ...]) -> None:
+        self.prior = copy.copy(self.prior)
+        self.prior._broadcast(batch_shape)
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:
         value, width = self.prior._matrix(value), self.event_shape[1]
@@ -39,10 +42,10 @@ class PaddedMatrix(Distribution):
         density = self.prior.log_prob(value)
         totals = value.sum(-2) if is_dense(value) else column_totals(value, density.dtype)
         used = jnp.asarray((totals > 0).sum(-1), density.dtype)
-        return density - log_binomial(used, width - used)
+        return self._counted_once(density - log_binomial(used, width - used), value)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
-        """Exact draws. One that does not fit raises an error or, under ``jit``, is all −1."""
+        """Exact draws. One that does not fit raises an error."""
         (key, order_key), width = random.split(key), self.event_shape[1]
         draws = self.prior.sample(key, sample_shape)
         if draws.shape[-1] > width:

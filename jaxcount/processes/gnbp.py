@@ -5,28 +5,25 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.ops import segment_sum
 from numpyro.distributions import constraints
-from scipy.special import exprel
 
-from jaxcount.arguments import warn
-from jaxcount.counts.entries import Entries, dense_entries, to_scipy
+from jaxcount.counts.entries import NOT_COUNTS, Entries, are_counts, dense_entries, to_scipy
 from jaxcount.counts.prepared import as_counts, as_entries, is_dense
-from jaxcount.counts.validation import FAILED_DRAW, is_traced
+from jaxcount.counts.validation import is_traced
+from jaxcount.distributions.overflow import raise_if
 from jaxcount.distributions.parameters import HasLogits, Parameter, check, resolve_logits
-from jaxcount.numerics.elementary import log, log_sigmoid
+from jaxcount.numerics.elementary import log, log_sigmoid_power
 from jaxcount.numerics.stirling import (
     log_scaled_stirling,
 )
-from jaxcount.numerics.sums import pairwise_sum
+from jaxcount.numerics.widening import jit_in_float64
 from jaxcount.processes import density
 from jaxcount.processes.discounted import (
     DiscountablePrior,
 )
 from jaxcount.processes.gnbp_terms import DiscountedGammaNegativeBinomial, draw_tables
-from jaxcount.processes.precision import check_precision
 from jaxcount.processes.predictive import RowPredictive
 from jaxcount.processes.process import PriorParameters
 
@@ -40,7 +37,8 @@ class GNBP(HasLogits, DiscountablePrior):
     Args:
         mass: γ > 0. The expected number of columns is γ ln(1 + Σ qⱼ/c), where qⱼ = −ln(1 − pⱼ).
         concentration: c > 0. Row j's expected total is (γ/c) pⱼ/(1 − pⱼ).
-        probs: pⱼ in (0, 1), one for each row. Or give ``logits``.
+        probs: pⱼ from 0 to below 1, one for each row or one for all. Or give ``logits``.
+        num_rows: with one p for all rows, their number. Without it, `log_prob` takes any number.
         discount: a < 1. Above 0 the columns grow as a power of the rows, and below 0 they run out.
             With b = c + Σ qⱼ, their expected number becomes γ(bᵃ − cᵃ)/a.
         max_columns: the width of a draw. Only sampling under ``jit`` needs it.
@@ -64,6 +62,7 @@ class GNBP(HasLogits, DiscountablePrior):
         probs: Parameter | None = None,
         *,
         logits: Parameter | None = None,
+        num_rows: int | None = None,
         discount: Parameter = 0.0,
         max_columns: int | None = None,
         validate_args: bool | None = None,
@@ -71,7 +70,8 @@ class GNBP(HasLogits, DiscountablePrior):
         super().__init__(
             mass,
             concentration,
-            logits=resolve_logits(probs, logits, validate_args),
+            logits=resolve_logits(probs, logits, validate_args, from_zero=True),
+            num_rows=num_rows,
             discount=discount,
             max_columns=max_columns,
             validate_args=validate_args,
@@ -89,17 +89,16 @@ class GNBP(HasLogits, DiscountablePrior):
         """
         if table_counts is None:
             return super().log_prob(value)
-        pair = self._matrix(value), self._matrix(table_counts, "table_counts")
+        prior, value = self._for_matrix(value)
+        pair = value, prior._matrix(table_counts, "table_counts")
         check_widths(*pair)
-        parameters = self._parameters()
+        parameters = prior._parameters()
         if any(map(density.stays_dense, pair)) and all(map(is_dense, pair)):
-            check_precision(pair[0], self.mass.dtype)
-            arrays = (density.device_counts(part, self.mass.dtype) for part in pair)
-            return _joint_of_dense(*arrays, parameters)
+            counts, tables = map(density.dense_counts, pair)
+            return _joint_of_dense(counts, tables, parameters)
         if not is_traced(pair):
             pair = as_counts(pair[0]), as_counts(pair[1])
             check_tables(pair[0].matrix, pair[1].matrix)
-        check_precision(pair[0], self.mass.dtype)
         entries = as_entries(pair[0]), as_entries(pair[1])
         if len(entries[0].rows) != len(entries[1].rows):
             raise ValueError(
@@ -115,54 +114,43 @@ class GNBP(HasLogits, DiscountablePrior):
             counts: one matrix. An array, traced or not, gives an array. Any other concrete matrix
                 gives a SciPy CSR array.
         """
-        counts, parameters = self._matrix(counts), self._parameters()
+        prior, counts = self._for_matrix(counts)
         if self.batch_shape or len(counts.shape) != 2:
             raise ValueError("Table counts are drawn for one prior and one matrix. Use jax.vmap.")
         if is_traced(counts) and not is_dense(counts):
             raise TypeError("Traced counts must be a dense array here.")
         entries = as_entries(counts)
-        tables = _draw_tables(counts.shape[1], key, entries, parameters)
+        raise_if(~are_counts(entries.counts), NOT_COUNTS)
+        tables = _draw_tables(counts.shape[1], key, entries, prior._parameters())
         if is_dense(counts) or is_traced(tables):
             return jnp.zeros(counts.shape, tables.dtype).at[entries[:2]].add(tables)
         return to_scipy(entries._replace(counts=tables), counts.shape).tocsr()
 
     def predictive(  # type: ignore[override]
         self,
-        table_counts: Any,
+        counts: None = None,
         probs: Parameter | None = None,
         *,
+        table_counts: Any = None,
         logits: Parameter | None = None,
         max_new_columns: int | None = None,
         vocabulary: str | None = None,
     ) -> RowPredictive:
         """The distribution of the next row, given its own p and the earlier rows' table counts.
 
-        `sample_table_counts` and `Posterior.predictive` draw the table counts given the counts.
+        The counts themselves are not enough, so they are refused. `sample_table_counts` and
+        `Posterior.predictive` draw the table counts given the counts.
         ``vocabulary`` is ``"open"`` by default, or ``"finite"``; see `RowPredictive`.
         """
+        if counts is not None or table_counts is None:
+            raise TypeError(
+                "The GNBP's next row depends on the earlier rows' table counts, which go by "
+                "keyword. Call predictive(table_counts=prior.sample_table_counts(key, counts), "
+                "probs=...), or use fit(counts).predictive."
+            )
         own = resolve_logits(probs, logits)
         check("logits", own, constraints.real)
-        tables = self._matrix(table_counts, "table_counts")
-        predictive = self._predictive(tables, own, max_new_columns, vocabulary)
-        if not is_traced((predictive, self)):
-            _warn_if_counts(predictive.totals, predictive.rate, self.concentration, self.discount)
-        return predictive
-
-
-def _warn_if_counts(totals: Any, rate: Any, concentration: Any, discount: Any) -> None:
-    """Compare the sum of all tables with its mean under the prior, given the number of columns."""
-    totals, a = np.asarray(totals, float), np.asarray(discount, float)
-    odds = (np.asarray(rate, float) / np.asarray(concentration) - 1).clip(1e-6)
-    mean = odds / (np.log1p(odds) * exprel(a * np.log1p(odds)))
-    found, num_columns = totals.sum(-1), (totals > 0).sum(-1)
-    deviation = np.sqrt(num_columns * mean * (1 + (1 - a) * odds - mean).clip(0))
-    # The distribution has a long tail, which the last term allows for.
-    if (found > num_columns * mean + 4 * deviation + 4 * (1 + odds)).any():
-        warn(
-            "These table_counts are far larger than this prior expects. If they are the counts "
-            "themselves, the result is wrong: draw the tables with sample_table_counts, or use "
-            "fit(counts).predictive."
-        )
+        return self._predictive(table_counts, own, max_new_columns, vocabulary)
 
 
 def check_widths(counts: Any, tables: Any) -> None:
@@ -187,25 +175,25 @@ def _joint(width: int, pair: tuple[Entries, Entries], parameters: PriorParameter
     (table_rows, table_columns, tables), valid_tables = density.made_safe(pair[1], own.dtype)
     valid &= valid_tables & (rows == table_rows) & (columns == table_columns)
     cells = log_scaled_stirling(counts, tables) - log(counts.clip(1))
-    cells += counts * log_sigmoid(own)[rows]
+    cells += log_sigmoid_power(own[rows], counts)
     totals = segment_sum(tables, columns, width)
 
     def log_columns(rate: Array) -> Array:
         columns = jnp.where(totals > 0, parameters.process.log_column(totals.clip(1), rate), 0)
-        return pairwise_sum(cells) + pairwise_sum(columns)
+        return cells.sum() + columns.sum()
 
     value = density.assemble(parameters, totals.clip(max=1).sum(), log_columns)
     return jnp.where(valid.all(), value, -jnp.inf)
 
 
-@partial(jax.jit, static_argnums=0)
+@jit_in_float64(num_static=1)
 def _joint_of_sparse(
     width: int, pair: tuple[Entries, Entries], parameters: PriorParameters
 ) -> Array:
     return density.over_batch(partial(_joint, width, pair), parameters)
 
 
-@jax.jit
+@jit_in_float64()
 def _joint_of_dense(counts: Array, tables: Array, parameters: PriorParameters) -> Array:
     def one(parameters: PriorParameters, counts: Array, tables: Array) -> Array:
         return _joint(counts.shape[1], (dense_entries(counts), dense_entries(tables)), parameters)
@@ -215,9 +203,8 @@ def _joint_of_dense(counts: Array, tables: Array, parameters: PriorParameters) -
 
 @partial(jax.jit, static_argnums=0)
 def _draw_tables(width: int, key: Array, entries: Entries, parameters: PriorParameters) -> Array:
-    """The tables of each entry, or `FAILED_DRAW` for a traced value that is not a count."""
+    """The tables of each entry."""
     process, _, concentration, own = parameters
-    entries, valid = density.made_safe(entries, own.dtype)
+    entries, _ = density.made_safe(entries, own.dtype)
     rate = concentration + process.row.exposure(own).sum()
-    tables = draw_tables(key, entries, width, rate, process.extras.get("discount", 0))
-    return jnp.where(valid, tables, FAILED_DRAW)
+    return draw_tables(key, entries, width, rate, process.extras.get("discount", 0))

@@ -20,7 +20,7 @@ from jaxcount.distributions.base import CountDistribution
 from jaxcount.numerics import variates
 from jaxcount.numerics.column_integrals import integral_curves
 from jaxcount.numerics.curves import Curves
-from jaxcount.numerics.elementary import log, log_sigmoid
+from jaxcount.numerics.elementary import log, log_sigmoid_power
 from jaxcount.numerics.pytrees import from_numpy
 from jaxcount.numerics.quadrature import (
     NODES,
@@ -39,7 +39,6 @@ from jaxcount.numerics.stirling import (
     mean_rising,
     stirling_ratios,
 )
-from jaxcount.numerics.sums import pairwise_sum
 from jaxcount.numerics.surfaces import Span, Surfaces
 from jaxcount.processes.discounted import (
     DiscountedGamma,
@@ -118,20 +117,20 @@ class _GammaNegativeBinomial(GammaWeights):
         )
         columns = log_factorial(sizes - 1) - sizes * log(rate)
         columns += log_mean_rising_product(sizes, rate, total)
-        rows = statistics.row_totals * log_sigmoid(own)
-        return pairwise_sum(num_columns * columns) + pairwise_sum(rows) - pairwise_sum(log(counts))
+        rows = log_sigmoid_power(own, statistics.row_totals)
+        return (num_columns * columns).sum() + rows.sum() - log(counts).sum()
 
     def log_traced_rows(self, statistics: Statistics, own: Array) -> Array:
-        return statistics.row_totals * log_sigmoid(own)
+        return log_sigmoid_power(own, statistics.row_totals)
 
     def log_rows(self, rows: RowSummary, index: Any, own: Array) -> Array:
-        return rows.totals[index] * log_sigmoid(own)
+        return log_sigmoid_power(own, rows.totals[index])
 
     def log_count_given(self, count: Array, log_weight: Array, own: Array) -> Array:
         # The weight itself can underflow, so a positive count takes its logarithm.
         weight, positive = jnp.exp(log_weight), count.clip(1)
         rising = log_weight + log_binomial(weight, positive - 1) - log(positive)
-        value = count * log_sigmoid(own) - weight * self.row.exposure(own)
+        value = log_sigmoid_power(own, count) - weight * self.row.exposure(own)
         return value + jnp.where(count > 0, rising, 0)
 
     def moments_given(self, log_weight: Array, own: Array) -> tuple[Array, Array]:
@@ -170,12 +169,12 @@ class _GammaNegativeBinomial(GammaWeights):
     def log_row_terms(
         self, row_total: Array, num_nonzeros: Array, rate: Array, own: Array
     ) -> Array:
-        return row_total * log_sigmoid(own) - num_nonzeros * log(rate + self.row.exposure(own))
+        return log_sigmoid_power(own, row_total) - num_nonzeros * log(rate + self.row.exposure(own))
 
     def draw_counts(
         self, key: Array, weights: Array, exposure: Array, remaining: Array, started: Array
     ) -> Array:
-        dispersion = weights * (remaining / exposure)
+        dispersion = weights * (remaining / jnp.where(exposure > 0, exposure, 1))
         return variates.started_negative_binomial(key, dispersion, exposure, started)
 
     def draw_additions(self, key: Array, counts: Array, weights: Array) -> Array:
@@ -208,15 +207,12 @@ class DiscountedGammaNegativeBinomial(DiscountedGamma):
         values = self.log_column(sizes, rate) + log_mean_for_any_shape(
             sizes - self.discount, rate, total
         )
-        return pairwise_sum(repeats * values) - pairwise_sum(
-            repeats[owners] * multiplicities * log(counts)
-        )
+        return (repeats * values).sum() - (repeats[owners] * multiplicities * log(counts)).sum()
 
     def log_columns(self, statistics: Statistics, rate: Array, own: Array) -> Array:
         columns = _DistinctColumns(statistics.column_sizes, statistics.column_counts)
-        return self._log_integrals(columns, rate) + pairwise_sum(
-            statistics.row_totals * log_sigmoid(own)
-        )
+        rows = log_sigmoid_power(own, statistics.row_totals)
+        return self._log_integrals(columns, rate) + rows.sum()
 
     def distinct_columns(self, columns: Multisets) -> tuple[Multisets, np.ndarray]:
         return columns.distinct()
@@ -253,7 +249,7 @@ class DiscountedGammaNegativeBinomial(DiscountedGamma):
     def log_row_terms(
         self, row_total: Array, num_nonzeros: Array, rate: Array, own: Array
     ) -> Array:
-        return row_total * log_sigmoid(own)
+        return log_sigmoid_power(own, row_total)
 
     def factorial_moments(self, rate: Array, own: Array) -> tuple[Array, Array]:
         (first, second), odds = self.weight_moments(rate), jnp.exp(own)

@@ -20,13 +20,14 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.nn import logsumexp, sigmoid, softmax
 
 from jaxcount.arguments import choose
 from jaxcount.numerics import splitmix
 from jaxcount.numerics.elementary import log, log1p, log_sigmoid, softplus
 from jaxcount.numerics.quadrature import Factor, log_mean_rising_product
+from jaxcount.numerics.sharded import scan
 from jaxcount.numerics.special import digamma_difference, log_multichoose, log_rising
 from jaxcount.processes.process import PROCESSES, PriorParameters, Process
 
@@ -79,7 +80,7 @@ def by_recursion(
         value = logsumexp(jumps + table[(i - places).clip(0)], where=below) - log(totals[i - 1])
         return table.at[i].set(value), None
 
-    return log_empty + lax.scan(fill, jnp.zeros(len(places) + 1, totals.dtype), places)[0][-1]
+    return log_empty + scan(fill, jnp.zeros(len(places) + 1, totals.dtype), places)[0][-1]
 
 
 class TopicTotals(NamedTuple):

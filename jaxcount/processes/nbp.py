@@ -164,4 +164,4 @@ class NBP(DiscountablePrior):
 
         ``vocabulary`` is ``"open"`` by default, or ``"finite"``; see `RowPredictive`.
         """
-        return self._predictive(self._matrix(counts), 1.0, max_new_columns, vocabulary)
+        return self._predictive(counts, 1.0, max_new_columns, vocabulary)

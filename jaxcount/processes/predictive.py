@@ -1,9 +1,8 @@
 """The distribution of the next row of a matrix."""
 
-import copy
 import math
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,19 +10,21 @@ import numpy as np
 import pandas as pd
 from jax import Array, random
 from jax.ops import segment_sum
-from numpyro.distributions import Distribution, Poisson
+from numpyro.distributions import Distribution, MixtureGeneral, MixtureSameFamily, Poisson
 
-from jaxcount.arguments import choose, warn, whole_number
+from jaxcount.arguments import choose, whole_number
 from jaxcount.counts.matching import aligned
 from jaxcount.counts.padding import bucket
 from jaxcount.counts.prepared import as_array_if_nested, as_counts, as_entries, is_dense, names_of
 from jaxcount.counts.validation import is_traced
+from jaxcount.distributions.overflow import raise_if
 from jaxcount.distributions.parameters import broadcast_shape
+from jaxcount.distributions.running_model import enclosing_call
+from jaxcount.distributions.whole_events import WholeEvent, stretched_axes
 from jaxcount.numerics import variates
 from jaxcount.numerics.promotion import usual_promotion_in_methods
 from jaxcount.processes.constructions import draw_row, fit_width, map_draws
-from jaxcount.processes.density import device_counts, stays_dense
-from jaxcount.processes.precision import check_precision
+from jaxcount.processes.density import dense_counts, stays_dense
 from jaxcount.processes.process import Process
 from jaxcount.processes.published import PublishedProcess
 from jaxcount.processes.row_scores import NextRow, score_dense, score_sparse
@@ -33,7 +34,8 @@ from jaxcount.processes.vocabularies import NORMALISED, PUBLISHED, Vocabulary
 _DIFFERENT_EVENTS = (
     "These matrices have seen different columns, so one row's log probabilities under them are of "
     "different events, and must not be compared or mixed. For that, call predictive with "
-    "vocabulary='finite'. To keep these values without this warning, give vocabulary='open'."
+    "vocabulary='finite'. To get these values all the same, outside a mixture, give "
+    "vocabulary='open'."
 )
 
 
@@ -50,7 +52,7 @@ def _check_vocabulary(process: Process, vocabulary: str | None) -> None:
 
 
 @usual_promotion_in_methods
-class RowPredictive(Distribution):
+class RowPredictive(WholeEvent):
     """The distribution of a new row, given the rows so far.
 
     Get one from the ``predictive`` method of a prior or a `Posterior`. A row starts with one count
@@ -86,6 +88,7 @@ class RowPredictive(Distribution):
     pytree_data_fields = ("totals", "mass", "rate", "_own", "_process")
     pytree_aux_fields = ("_names", "_vocabulary", "max_new_columns")
     support = CountRows()
+    _remedy = "A row is one observation, so sample it outside the plate or mask over its columns."
 
     def __init__(
         self,
@@ -99,7 +102,7 @@ class RowPredictive(Distribution):
         max_new_columns: int | None = None,
         vocabulary: str | None = "open",
     ) -> None:
-        """A ``vocabulary`` of None is open, for matrices that have seen different columns."""
+        """A ``vocabulary`` of None is open too, but refuses to compare different events."""
         if vocabulary is not None:
             choose("vocabulary", vocabulary, dict.fromkeys(["open", "finite"]))
         _check_vocabulary(process, vocabulary)
@@ -124,11 +127,8 @@ class RowPredictive(Distribution):
             row_parameter=self._own.shape,
         )
 
-    def expand(self, batch_shape: Any) -> Self:
-        expanded = copy.copy(self)
-        expanded._batch_shape = broadcast_shape(law=self.batch_shape, expanded=tuple(batch_shape))
-        expanded._own = jnp.broadcast_to(self._own, expanded.batch_shape)
-        return expanded
+    def _broadcast(self, batch_shape: tuple[int, ...]) -> None:
+        self._own = jnp.broadcast_to(self._own, batch_shape)
 
     @property
     def num_new_columns(self) -> Distribution:
@@ -175,17 +175,38 @@ class RowPredictive(Distribution):
         the counts in the V columns.
         """
         value = as_array_if_nested(value)
-        plain = is_dense(value) or is_traced(value)
-        check_precision(value if plain else as_counts(value), self.mass.dtype)
         if self._is_finite:
-            return self._evaluate(self._in_vocabulary(value), PUBLISHED["finite"])
-        matrices = self.totals.shape[:-1]
-        rows = (1,) * len(matrices) + tuple(value.shape[:-1])
-        if self._vocabulary is None and any(
-            size > other for size, other in zip(matrices[::-1], rows[::-1], strict=False)
-        ):
-            warn(_DIFFERENT_EVENTS)
-        return self._evaluate(value, NORMALISED)
+            scores = self._evaluate(self._in_vocabulary(value), PUBLISHED["finite"])
+        else:
+            scores = self._evaluate(value, NORMALISED)
+            self._check_one_sample_space(value.shape[:-1])
+        return self._counted_once(scores, value)
+
+    def _check_one_sample_space(self, rows: tuple[int, ...]) -> None:
+        """Raise if one row is scored against matrices that have seen different columns."""
+        mixture = (enclosing_call((MixtureSameFamily, MixtureGeneral)) or {}).get("self")
+        if isinstance(mixture, MixtureGeneral):
+            for other in mixture.component_distributions:
+                raise_if(self._differs_from(getattr(other, "base_dist", other)), _DIFFERENT_EVENTS)
+        is_checked = self._vocabulary is None or isinstance(mixture, MixtureSameFamily)
+        axes = tuple(axis - 1 for axis in stretched_axes(self.totals.shape[:-1], rows))
+        if is_checked and axes:
+            seen = self.totals > 0
+            raise_if(seen.any(axes) != seen.all(axes), _DIFFERENT_EVENTS)
+
+    def _differs_from(self, other: Distribution) -> Any:
+        """Whether, or in which columns, another distribution is over other events than this one."""
+        if not isinstance(other, RowPredictive) or other._is_finite:
+            return True
+        if self._names and other._names and not self._names.index.equals(other._names.index):
+            return True
+        width = max(self.totals.shape[-1], other.totals.shape[-1])
+
+        def seen(totals: Array) -> Array:
+            padding = [(0, 0)] * (totals.ndim - 1) + [(0, width - totals.shape[-1])]
+            return jnp.pad(totals > 0, padding)
+
+        return seen(self.totals) != seen(other.totals)
 
     def _aligned(self, value: Any) -> Any:
         if (names := names_of(value)) is None:
@@ -227,7 +248,7 @@ class RowPredictive(Distribution):
         totals, scalars = self.totals, NextRow(self._process, self.mass, self.rate, self._own)
         single = len(value.shape) == 1 or value.shape[0] == 1
         if stays_dense(value) or (is_dense(value) and single):
-            return score_dense(vocabulary, device_counts(value, self.mass.dtype), totals, scalars)
+            return score_dense(vocabulary, dense_counts(value), totals, scalars)
         if not is_traced(value):
             value = as_counts(value)
         entries, (num_rows, width) = as_entries(value), value.shape
@@ -243,7 +264,7 @@ class RowPredictive(Distribution):
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
         """Exact draws: the old columns, then the new ones, padded with zeros.
 
-        Under ``jit`` a row that passes ``max_new_columns`` is all −1, with a warning.
+        Under ``jit`` a row that passes ``max_new_columns`` raises an error.
         """
         if self._is_finite:
             return self._old_counts()[1].sample(key, sample_shape)
@@ -267,10 +288,12 @@ class RowPredictive(Distribution):
         return draws.reshape(shape + draws.shape[1:])
 
 
-def have_different_columns(matrices: Any) -> bool:
-    """Whether a concrete stack has a column that is all zero in only some of its matrices."""
-    if not is_dense(matrices) or is_traced(matrices) or matrices.ndim < 3:
+def may_have_different_columns(matrices: Any) -> bool:
+    """Whether a stack may have a column that is all zero in only some of its matrices."""
+    if not is_dense(matrices) or matrices.ndim < 3:
         return False
+    if is_traced(matrices):
+        return True
     seen: Any = np.asarray(matrices).any(-2)
     axes = tuple(range(seen.ndim - 1))
     return bool((seen.any(axes) != seen.all(axes)).any())
@@ -279,7 +302,7 @@ def have_different_columns(matrices: Any) -> bool:
 def column_totals(value: Any, dtype: Any) -> Array:
     """The column sums of any kind of matrix. A traced value that is not a count gives NaN."""
     if stays_dense(value):
-        counts = device_counts(value, dtype)
+        counts = jnp.asarray(dense_counts(value), dtype)
         return jnp.where(counts >= 0, counts, jnp.nan).sum(-2)
     if not is_traced(value):
         return jnp.asarray(as_counts(value).matrix.sum(0), dtype)

@@ -7,32 +7,28 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, random
-from numpyro import handlers, primitives
-from numpyro.distributions import constraints
+from numpyro.distributions import Distribution, constraints
 
-from jaxcount.arguments import choose, warn, whole_number
+from jaxcount.arguments import choose, whole_number
 from jaxcount.counts.prepared import as_array_if_nested, names_of
 from jaxcount.distributions.parameters import Checked, Parameter, as_floats, broadcast_shape
+from jaxcount.distributions.running_model import earlier_sites
+from jaxcount.distributions.whole_events import WholeEvent
 from jaxcount.numerics import variates
 from jaxcount.processes.constructions import CONSTRUCTIONS, fit_width, map_draws
 from jaxcount.processes.density import log_density
+from jaxcount.processes.explicit_weights import ColumnWeights, rows_of_prior
 from jaxcount.processes.fixed_width import PaddedMatrix
-from jaxcount.processes.predictive import RowPredictive, column_totals, have_different_columns
+from jaxcount.processes.left_out import log_rows_given_others
+from jaxcount.processes.predictive import RowPredictive, column_totals, may_have_different_columns
 from jaxcount.processes.process import PROCESSES, PriorParameters, Process
 from jaxcount.processes.support import CountMatrices
 
 
-def _warn_if_subsampled(num_rows: int) -> None:
-    """Warn if the running model has a subsampling plate of the same size as these rows."""
-    for handler in getattr(primitives, "_PYRO_STACK", ()):
-        for name, site in handler.trace.items() if isinstance(handler, handlers.trace) else ():
-            if site["type"] == "plate" and site["args"][0] > len(site["value"]) == num_rows:
-                warn(
-                    f"The plate {name!r} subsamples {num_rows} items, and this prior has as many "
-                    "rows. The rows of a matrix are not independent, so subsampling them gives a "
-                    "wrong posterior. Pass the whole matrix, which costs time only for each row."
-                )
-                return
+def _subsampling_plates() -> tuple[tuple[str, int], ...]:
+    """The name and the subsample's size of each plate that has subsampled in the running model."""
+    plates = (site for site in earlier_sites() if site["type"] == "plate")
+    return tuple((x["name"], len(x["value"])) for x in plates if len(x["value"]) < x["args"][0])
 
 
 def _check_names(prior: type, process: Process) -> None:
@@ -45,7 +41,7 @@ def _check_names(prior: type, process: Process) -> None:
             raise ValueError(f"A parameter named {parameter.name!r} would hide an attribute.")
 
 
-class MatrixPrior(Checked):
+class MatrixPrior(Checked, WholeEvent):
     """A prior on matrices with a fixed number of rows and any number of columns.
 
     The event shape is ``(num_rows, 1)``, so that NumPyro accepts an observed matrix of any width.
@@ -54,8 +50,12 @@ class MatrixPrior(Checked):
     """
 
     _process: ClassVar[Process]
-    pytree_aux_fields = ("max_columns",)
+    pytree_aux_fields = ("max_columns", "_has_any_rows", "_subsamples")
     support = CountMatrices()
+    _remedy = (
+        "A matrix's rows are not independent. Sample it outside the plate or mask over its rows, "
+        "or make them independent with prior.weights and prior.rows."
+    )
     mass: Array
     concentration: Array
 
@@ -84,21 +84,40 @@ class MatrixPrior(Checked):
             raise TypeError(f"{type(self).__name__} takes {list(rules)}, not {list(given)}.")
         self._store(validate_args, rules, given)
         shapes = {x.name: getattr(self, x.name).shape for x in self._description.parameters}
+        if num_rows is not None or not self._process.row.names:
+            num_rows = whole_number("num_rows", num_rows, minimum=1)
+        self._has_any_rows = False
         for name in self._process.row.names[-1:]:
-            shape = getattr(self, name).shape
-            if not shape or not shape[-1]:
-                raise ValueError(f"Give one value for each row, but {name} has shape {shape}.")
-            shapes[name], num_rows = shape[:-1], shape[-1]
+            own = getattr(self, name)
+            self._has_any_rows = num_rows is None and not own.ndim
+            length = own.shape[-1] if own.ndim else 1
+            if not length or (num_rows is not None and length not in (1, num_rows)):
+                raise ValueError(f"Give one value for each row, but {name} has shape {own.shape}.")
+            num_rows = num_rows or length
+            shapes[name] = own.shape[:-1]
+            setattr(self, name, jnp.broadcast_to(own, (*shapes[name], num_rows)))
         if max_columns is not None:
             max_columns = whole_number("max_columns", max_columns, minimum=1)
         self.max_columns = max_columns
-        event_shape = (whole_number("num_rows", num_rows, minimum=1), 1)
-        _warn_if_subsampled(event_shape[0])
-        super().__init__(broadcast_shape(**shapes), event_shape, validate_args=validate_args)
+        self._subsamples = _subsampling_plates()
+        super().__init__(broadcast_shape(**shapes), (num_rows, 1), validate_args=validate_args)
 
     @property
     def num_rows(self) -> int:
+        if self._has_any_rows:
+            raise ValueError("This prior has one parameter for all its rows, so give it num_rows.")
         return self.event_shape[0]
+
+    def _with_rows(self, num_rows: int) -> Self:
+        """This prior with a definite number of rows, which is ``num_rows`` if it had none."""
+        if not self._has_any_rows:
+            return self
+        prior = copy.copy(self)
+        prior._has_any_rows = False
+        prior._event_shape = (whole_number("num_rows", num_rows, minimum=1), 1)
+        name = self._process.row.names[-1]
+        setattr(prior, name, jnp.repeat(getattr(self, name), num_rows, -1))
+        return prior
 
     @property
     def _description(self) -> Process:
@@ -127,12 +146,23 @@ class MatrixPrior(Checked):
             )
         return value
 
-    def expand(self, batch_shape: Any) -> Self:
-        # NumPyro's own expansion reshapes draws to the event shape.
-        expanded = copy.copy(self)
-        expanded._batch_shape = broadcast_shape(prior=self.batch_shape, expanded=tuple(batch_shape))
-        expanded.mass = jnp.broadcast_to(self.mass, expanded.batch_shape)
-        return expanded
+    def _for_matrix(self, value: Any) -> tuple[Self, Any]:
+        """This prior with the rows of a matrix, and that matrix in a form that has a shape."""
+        value = as_array_if_nested(value)
+        prior = self._with_rows(value.shape[-2] if len(value.shape) > 1 else 1)
+        return prior, prior._matrix(value)
+
+    def _refuse_subsample(self) -> None:
+        for name, size in self._subsamples:
+            if size == self.num_rows:
+                raise ValueError(
+                    f"The plate {name!r} subsamples {size} items, and this prior has as many rows. "
+                    "A subsample of a matrix's rows gives a wrong posterior. Give the prior all "
+                    "the rows, and pass the subsample to prior.rows, beside prior.weights."
+                )
+
+    def _broadcast(self, batch_shape: tuple[int, ...]) -> None:
+        self.mass = jnp.broadcast_to(self.mass, batch_shape)
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:
         """The log probability of a matrix. Columns that are all zero are ignored.
@@ -142,7 +172,62 @@ class MatrixPrior(Checked):
                 or the result of `prepare`. A value that is not a count raises an error or, when
                 traced, gives −inf.
         """
-        return log_density(self._matrix(value), self._parameters())
+        prior, value = self._for_matrix(value)
+        if len(value.shape) == 2:
+            prior._refuse_subsample()
+        return self._counted_once(log_density(value, prior._parameters()), value)
+
+    def row_log_prob(self, counts: Any) -> Array:
+        """The log probability of each row given all the others, along a last axis.
+
+        These are the pointwise terms for ``arviz.loo``. Each is normalised as by `predictive`, and
+        is given the row's own parameter. They do not add up to `log_prob`.
+
+        Args:
+            counts: one matrix, in any form that `log_prob` takes. A concrete one is tabulated
+                once. A traced one costs as much as `log_prob` does, for each row.
+
+        Examples:
+            >>> from jaxcount import NBP
+            >>> values = NBP(4.5, 1.3, num_rows=2).row_log_prob([[3, 0, 1], [0, 2, 1]])
+            >>> [round(float(x), 3) for x in values]
+            [-7.078, -5.839]
+        """
+        prior, counts = self._for_matrix(counts)
+        return log_rows_given_others(counts, prior._parameters())
+
+    def weights(self, num_columns: int, *, mask: Any = None) -> Distribution:
+        """The prior's factor for the log weights of an observed matrix's columns.
+
+        Use it as a latent site, beside `rows`. Their product, integrated over the weights, is
+        exactly `log_prob`. It is not normalised by itself, so it cannot be drawn from.
+
+        Args:
+            num_columns: K. Each of these columns must have a count in some row that is not masked.
+            mask: False for each row that is held out. Give the site of `rows` the same mask.
+        """
+        if not self.batch_shape:
+            self._refuse_subsample()
+        size = whole_number("num_columns", num_columns, minimum=1)
+        return ColumnWeights(self._parameters(), size, mask)
+
+    def rows(self, log_weights: Any, batch: Any = None) -> Distribution:
+        """The distribution of each row's counts in the observed columns, given their log weights.
+
+        The rows are independent, so they can go in a plate, and be subsampled or masked. They may
+        be dense or sparse. Adding x to a log weight multiplies the mean count by eˣ.
+
+        Args:
+            log_weights: K values from `weights`, or rows × K if groups or covariates shift them.
+            batch: the positions of the rows, as a plate gives them. By default, all rows.
+
+        Examples:
+            >>> from jaxcount import GNBP
+            >>> prior = GNBP(4.5, 1.3, probs=[0.5, 0.75])
+            >>> prior.rows(jnp.log(jnp.array([2.0, 0.5, 1.0]))).mean.round(2).tolist()
+            [[2.0, 0.5, 1.0], [6.0, 1.5, 3.0]]
+        """
+        return rows_of_prior(self._process, self._parameters().own, log_weights, batch)
 
     @property
     def expected_num_columns(self) -> Array:
@@ -155,8 +240,7 @@ class MatrixPrior(Checked):
     ) -> Array:
         """Exact draws, padded with zero columns to ``max_columns`` or to the widest draw.
 
-        Under ``jit`` the width cannot grow. A draw that does not fit is then a matrix of −1,
-        with a warning.
+        Under ``jit`` the width cannot grow. A draw that does not fit then raises an error.
 
         Args:
             key: a JAX random key.
@@ -196,14 +280,15 @@ class MatrixPrior(Checked):
     ) -> RowPredictive:
         """The distribution of the row that follows ``counts``, given that row's own parameter."""
         parameter = self._process.row.from_named(**own)
-        return self._predictive(self._matrix(counts), parameter, max_new_columns, "open")
+        return self._predictive(counts, parameter, max_new_columns, None)
 
     def _predictive(
         self, summed: Any, own: Any, max_new_columns: int | None, vocabulary: str | None
     ) -> RowPredictive:
-        if vocabulary is None and not have_different_columns(summed):
+        prior, summed = self._for_matrix(summed)
+        if vocabulary is None and not may_have_different_columns(summed):
             vocabulary = "open"
-        process, mass, concentration, earlier = self._parameters()
+        process, mass, concentration, earlier = prior._parameters()
         rate = concentration + process.row.exposure(earlier).sum(-1)
         mass, rate, own = as_floats(mass, rate, own)
         totals = column_totals(summed, mass.dtype)

@@ -30,7 +30,6 @@ from jaxcount.counts.groups import Grouped
 from jaxcount.counts.summaries import Histograms, Multisets, Statistics, multisets, of_rows
 from jaxcount.distributions.base import CountDistribution
 from jaxcount.numerics.elementary import log
-from jaxcount.numerics.sums import pairwise_sum
 from jaxcount.numerics.surfaces import Span
 from jaxcount.processes.hyperpriors import CONCENTRATION, MASS, VAGUE, GlobalParameter, Hyperpriors
 from jaxcount.processes.row_parameters import RowParameter, RowSummary
@@ -162,7 +161,7 @@ class Process(ABC):
         _, totals, num_columns = statistics.column_totals
         rows, counts, num_cells = statistics.row_counts
         cells = num_cells * self.log_cell(counts, self.row.exposure(own)[rows])
-        return pairwise_sum(cells) + pairwise_sum(num_columns * self.log_column(totals, rate))
+        return cells.sum() + (num_columns * self.log_column(totals, rate)).sum()
 
     def log_traced_rows(self, statistics: Statistics, own: Array) -> Array:
         """For each row, the terms of `log_columns` that hold its own parameter."""
@@ -212,6 +211,24 @@ class Process(ABC):
 
     prefers_table: ClassVar[bool] = False
     """Whether a large matrix's `log_prob` should also use that table, wherever it holds."""
+
+    # Explicit weights. A column's mean count is proportional to exp(log_weight).
+
+    def log_intensity(self, log_weight: Array, concentration: Array) -> Array:
+        """The log density of the Lévy measure in the log weight, for a unit of mass."""
+        raise NotImplementedError(f"The process {self.title} has no explicit weights.")
+
+    def weight_from(self, log_weight: Array) -> Array:
+        """The weight as `draw_counts` takes it. A count is 0 with probability exp(−weight × e)."""
+        return jnp.exp(log_weight)
+
+    def log_count_given(self, count: Array, log_weight: Array, own: Array) -> Array:
+        """The log probability of a cell's count."""
+        raise NotImplementedError(f"The process {self.title} has no explicit weights.")
+
+    def moments_given(self, log_weight: Array, own: Array) -> tuple[Array, Array]:
+        """The mean and the variance of a cell's count."""
+        raise NotImplementedError(f"The process {self.title} has no explicit weights.")
 
     # The next row.
 

@@ -60,8 +60,7 @@ class PublishedProcess(Process):
         distinct, places = np.unique(totals, return_inverse=True)
         return distinct, np.bincount(places, multiplicities, len(distinct))
 
-    # The truncated form. A column's mean count is proportional to exp(log_weight), and ``share``
-    # is the mass over the number of atoms.
+    # The truncated form, in which ``share`` is the mass over the number of atoms.
 
     @abstractmethod
     def log_atom(self, log_weight: Array, share: Array, concentration: Array) -> Array:
@@ -70,18 +69,6 @@ class PublishedProcess(Process):
     @abstractmethod
     def draw_atoms(self, key: Array, share: Array, concentration: Array) -> Array:
         """Draw log weights. The arguments have the shape of the result."""
-
-    @abstractmethod
-    def weight_from(self, log_weight: Array) -> Array:
-        """The weight as `draw_counts` takes it."""
-
-    @abstractmethod
-    def log_count_given(self, count: Array, log_weight: Array, own: Array) -> Array:
-        """The log probability of a cell's count."""
-
-    @abstractmethod
-    def moments_given(self, log_weight: Array, own: Array) -> tuple[Array, Array]:
-        """The mean and the variance of a cell's count."""
 
 
 def published_process(name: str) -> PublishedProcess:
@@ -129,8 +116,8 @@ class GammaWeights(PublishedProcess):
     def draw_atoms(self, key: Array, share: Array, concentration: Array) -> Array:
         return variates.log_gamma(key, share) - log(concentration)
 
-    def weight_from(self, log_weight: Array) -> Array:
-        return jnp.exp(log_weight)
+    def log_intensity(self, log_weight: Array, concentration: Array) -> Array:
+        return -concentration * jnp.exp(log_weight)
 
 
 def short_product(factor: Array, count: Array, max_count: int) -> Array:

@@ -9,20 +9,21 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from numpyro.distributions import Beta, Distribution, Gamma, constraints
 from scipy import sparse
 from scipy.special import expit
 
 from jaxcount.counts.padding import bucket
 from jaxcount.counts.summaries import Histograms, Tally, padded, tally
-from jaxcount.distributions.parameters import check, resolve_logits
+from jaxcount.distributions.parameters import LOGIT_FROM_ZERO, check, resolve_logits
 from jaxcount.loops.constants import FLOOR, PLUG_IN_LEVELS, PLUG_IN_STEPS
 from jaxcount.numerics import splitmix
 from jaxcount.numerics.curves import Curves
 from jaxcount.numerics.devices import namespace
 from jaxcount.numerics.elementary import log, log_sigmoid, softplus
 from jaxcount.numerics.pytrees import from_numpy
+from jaxcount.numerics.sharded import fori_loop
 from jaxcount.numerics.special import (
     large_digamma_difference,
     log_gamma_of_log,
@@ -76,6 +77,10 @@ class RowParameter:
         """The stored form, from the free one."""
         return jnp.ones_like(free)
 
+    def free(self, own: Array) -> Array:
+        """The reverse of `own`."""
+        return jnp.log(own)
+
     def exposure(self, own: Array) -> Array:
         """How much of the random measure a row with this parameter samples."""
         return own
@@ -111,7 +116,7 @@ class Probability(RowParameter):
     """A negative binomial probability p, stored as its logit. A row's likelihood is p^total."""
 
     names = ("probs", "logits")
-    constraint = constraints.real
+    constraint = LOGIT_FROM_ZERO
     neutral = 0.5
 
     def named(self, own: Any) -> dict[str, Any]:
@@ -125,6 +130,9 @@ class Probability(RowParameter):
 
     def own(self, free: Array) -> Array:
         return free
+
+    def free(self, own: Array) -> Array:
+        return own
 
     def exposure(self, own: Array) -> Array:
         return softplus(own)
@@ -232,4 +240,4 @@ class Dispersion(RowParameter):
             probabilities = (above / below).at[owners].add(repeats[:, None] * late, mode="clip")
             return mode(levels[0, :, None] + r * probabilities)
 
-        return lax.fori_loop(1, PLUG_IN_STEPS, improve, mode(levels[0, :, None]))
+        return fori_loop(1, PLUG_IN_STEPS, improve, mode(levels[0, :, None]))

@@ -1,4 +1,4 @@
-"""The score of new rows under a batch of measures, in the caller's dtype and differentiable."""
+"""The score of new rows under a batch of measures, as a differentiable function."""
 
 import math
 from functools import partial
@@ -13,7 +13,7 @@ from jax.ops import segment_sum
 from jaxcount.counts.entries import Entries, dense_entries
 from jaxcount.counts.padding import bucket, round_up
 from jaxcount.numerics.elementary import log
-from jaxcount.numerics.sums import split_segment_sum
+from jaxcount.numerics.widening import jit_in_float64
 from jaxcount.processes.density import made_safe
 from jaxcount.processes.process import Process
 from jaxcount.processes.vocabularies import Measure, Vocabulary, feature_term
@@ -52,8 +52,7 @@ def _log_terms(nonzeros: _Nonzeros) -> Array:
 
     if len(counts) <= _CHUNK:
         return terms(None, nonzeros)
-    # The longer products would overflow in float32.
-    limits = (1, 16) if counts.dtype == jnp.float64 else (1,)
+    limits = (1, 16)
     formulas = [partial(terms, limit) for limit in (*limits, None)]
 
     @jax.checkpoint
@@ -104,12 +103,12 @@ def _score_rows(
         jnp.broadcast_to(exposure, max(num_measures, len(exposure))).reshape(num_measures, -1),
         num_new.reshape(num_measures, -1),
     )
-    scores = split_segment_sum(jnp.where(counts > 0, terms, 0), rows, num_rows) + rest.ravel()
+    scores = by_row(terms) + rest.ravel()
     scores += process.log_row_terms(by_row(counts), by_row(counts > 0), rate, own)
     return jnp.where(segment_sum(1 - valid, rows, num_rows) > 0, -jnp.inf, scores)
 
 
-@partial(jax.jit, static_argnums=0)
+@jit_in_float64(num_static=1)
 def score_dense(vocabulary: Vocabulary, rows: Array, totals: Array, scalars: NextRow) -> Array:
     """Score dense rows, whose leading axes broadcast against the batch axes."""
     leaves, structure = jax.tree.flatten(scalars)
@@ -123,7 +122,7 @@ def score_dense(vocabulary: Vocabulary, rows: Array, totals: Array, scalars: Nex
     return jnp.vectorize(one, signature=f"(w),(v){',()' * len(leaves)}->()")(rows, totals, *leaves)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@jit_in_float64(num_static=2)
 def score_sparse(
     vocabulary: Vocabulary,
     num_rows: int,

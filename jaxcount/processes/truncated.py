@@ -7,41 +7,13 @@ from jax import Array
 from numpyro.distributions import Distribution, constraints
 
 from jaxcount.arguments import whole_number
-from jaxcount.distributions.base import CountDistribution
 from jaxcount.distributions.parameters import Checked, Parameter, as_floats
-from jaxcount.processes.published import PublishedProcess, published_process
+from jaxcount.distributions.whole_events import WholeEvent
+from jaxcount.processes.explicit_weights import IndependentRows
+from jaxcount.processes.published import published_process
 
 
-class _CountGivenWeight(CountDistribution):
-    """One cell, given its column's log weight and its row's own parameter."""
-
-    arg_constraints = {"log_weights": constraints.real, "own": constraints.real}
-    pytree_aux_fields = ("_process",)
-    log_weights: Array
-    own: Array
-
-    def __init__(self, process: PublishedProcess, log_weights: Array, own: Array) -> None:
-        self._process = process
-        super().__init__(log_weights=log_weights, own=own, validate_args=None)
-
-    def _log_density(self, value: Array) -> Array:
-        return self._process.log_count_given(value, self.log_weights, self.own)
-
-    def _draw(self, key: Array) -> Array:
-        process, exposure = self._process, self._process.row.exposure(self.own)
-        weights = process.weight_from(self.log_weights)
-        return process.draw_counts(key, weights, exposure, exposure, jnp.bool_(False))
-
-    @property
-    def mean(self) -> Array:
-        return self._process.moments_given(self.log_weights, self.own)[0]
-
-    @property
-    def variance(self) -> Array:
-        return self._process.moments_given(self.log_weights, self.own)[1]
-
-
-class TruncatedProcess(Checked):
+class TruncatedProcess(Checked, WholeEvent):
     """The log weights of a process with T columns. Given them, `rows` are independent.
 
     The NBP and the GNBP have ln rₖ, with rₖ ~ Gamma(γ/T, c). The BNBP has logit pₖ, with
@@ -64,6 +36,7 @@ class TruncatedProcess(Checked):
     arg_constraints = {"mass": constraints.positive, "concentration": constraints.positive}
     pytree_aux_fields = ("_process",)
     support = constraints.real_vector
+    _remedy = "The weights are one event, so sample them outside the plate or mask."
     mass: Array
     concentration: Array
 
@@ -81,6 +54,9 @@ class TruncatedProcess(Checked):
         shape = self._store_alike(validate_args, mass=mass, concentration=concentration)
         super().__init__(shape, (size,), validate_args=validate_args)
 
+    def _broadcast(self, batch_shape: tuple[int, ...]) -> None:
+        self.mass = jnp.broadcast_to(self.mass, batch_shape)
+
     def _each_atom(self) -> tuple[Array, Array]:
         return self.mass[..., None] / self.event_shape[0], self.concentration[..., None]
 
@@ -95,7 +71,8 @@ class TruncatedProcess(Checked):
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:
         """The density of T log weights."""
-        return self._process.log_atom(*as_floats(self._checked(value), *self._each_atom())).sum(-1)
+        atoms = self._process.log_atom(*as_floats(self._checked(value), *self._each_atom()))
+        return self._counted_once(atoms.sum(-1), value)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
         """Exact draws. They stay finite where the weights themselves would underflow."""
@@ -105,7 +82,7 @@ class TruncatedProcess(Checked):
         )
 
     def rows(self, log_weights: Any, **own: Any) -> Distribution:
-        """The distribution of a dense row of T counts, given the log weights.
+        """The distribution of a row of T counts, dense or sparse, given the log weights.
 
         Args:
             log_weights: T values, or rows × T if they depend on covariates.
@@ -115,6 +92,5 @@ class TruncatedProcess(Checked):
         if not own.keys() <= set(names) or len(own) != bool(names):
             wanted = " or ".join(names) or "no parameter"
             raise TypeError(f"A row of this process takes {wanted}, but got {list(own)}.")
-        (parameter,) = as_floats(self._process.row.from_named(**own))
-        cells = _CountGivenWeight(self._process, self._checked(log_weights), parameter[..., None])
-        return cells.to_event(1)
+        parameter = self._process.row.from_named(**own)
+        return IndependentRows(self._process, self._checked(log_weights), parameter)

@@ -12,43 +12,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy import sparse
 from scipy.special import gammaln
 
 from jaxcount.counts.padding import round_up
-from jaxcount.counts.summaries import Multisets, incidence, of_columns
+from jaxcount.counts.summaries import of_columns
 from jaxcount.inference.marginal import check_total
 from jaxcount.inference.posteriors.held_out import in_few_shapes, log_integral
 from jaxcount.inference.posteriors.latent import Fitted
 from jaxcount.numerics.threads import parallel_map
-from jaxcount.processes.density import column_summary, recall
+from jaxcount.processes.density import recall
+from jaxcount.processes.left_out import row_contributions
 from jaxcount.processes.process import Process
 
 _ROWS_TO_TABULATE = 2048
 _DRAWS_AT_ONCE = 128
-
-
-def _contributions(
-    process: Process, features: np.ndarray, columns: Multisets, rows: sparse.csr_array
-) -> tuple[Any, np.ndarray]:
-    """What each of these fitted rows adds to the columns' curve, and its columns of its own."""
-    columns, places = process.distinct_columns(columns)
-    bases, stride = places[np.searchsorted(features, rows.indices)], max(len(columns.counts), 1)
-    shared = columns.sizes[bases] > 1
-    codes = bases * stride + np.searchsorted(columns.counts, rows.data)
-    pairs, without = np.unique(codes[shared], return_inverse=True)
-    touched, whole = np.unique(bases, return_inverse=True)
-    removed = incidence(np.arange(len(pairs)), pairs % stride, (len(pairs), len(columns.counts)))
-    rest = columns.tallies[pairs // stride] - removed
-    tallies = sparse.vstack([columns.tallies[touched], rest], format="csr")
-
-    owners, size = rows.tocoo(copy=False).coords[0], rows.shape[0]
-    gained = incidence(owners, whole, (size, len(touched)))
-    lost = incidence(owners[shared], without, (size, len(pairs)))
-    multiples = sparse.hstack([gained, -lost], format="csr")
-    sets = Multisets(columns.counts, tallies)
-    curves = column_summary(process, sets, multiples, process.table_span)
-    return curves, np.bincount(owners[~shared], minlength=size)
 
 
 @jax.jit
@@ -80,7 +57,8 @@ def log_likelihood(fitted: Fitted, prior: np.ndarray) -> np.ndarray:
     """Draws × rows, normalised as `held_out.log_predictive` is."""
     matrix, process, draws = fitted.matrix, fitted.process, fitted.draws
     check_total(matrix)
-    base, exposures = recall(process, matrix, process.table_span).columns, fitted.exposures
+    span = process.table_span
+    base, exposures = recall(process, matrix, span).columns, fitted.exposures
     order = np.arange(round_up(len(fitted), _DRAWS_AT_ONCE)) % len(fitted)
     batches = list(order.reshape(-1, _DRAWS_AT_ONCE))
     total, (features, columns) = exposures.sum(1), of_columns(matrix)
@@ -97,7 +75,7 @@ def log_likelihood(fitted: Fitted, prior: np.ndarray) -> np.ndarray:
     results = []
     for start in range(0, matrix.shape[0], _ROWS_TO_TABULATE):
         chunk = matrix[start : start + _ROWS_TO_TABULATE]
-        contributions, num_new = _contributions(process, features, columns, chunk)
+        contributions, num_new = row_contributions(process, features, columns, chunk, span)
         curves = in_few_shapes((base, contributions, process.summarise_rows(chunk)))
         values = list(parallel_map(partial(score, curves, start), range(len(num_new))))
         new_columns = np.log(draws.mass)[:, None] * num_new - gammaln(num_new + 1)

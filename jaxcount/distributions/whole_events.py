@@ -1,0 +1,81 @@
+"""Distributions of a whole matrix, row or partition, whose parts are not independent.
+
+NumPyro broadcasts one observation against a plate or a mask. Someone who writes a plate over the
+parts of such an event would then have all of it counted once for each part.
+"""
+
+import copy
+from typing import Any, ClassVar, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpyro.distributions import Distribution, MaskedDistribution
+
+from jaxcount.distributions.parameters import broadcast_shape
+from jaxcount.distributions.running_model import check_resolution, open_plates
+
+
+class _Masked(MaskedDistribution):
+    def expand(self, batch_shape: Any) -> Distribution:
+        # NumPyro's own would broadcast the result, and the distribution would never know.
+        return self.base_dist.expand(batch_shape).mask(self._mask)
+
+    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+        if self._mask is not False:
+            # NumPyro may broadcast the value against the mask before the distribution sees it.
+            self.base_dist._refuse_repeats(self.batch_shape, value)
+        return super().log_prob(value)
+
+
+class WholeEvent(Distribution):
+    """A subclass gives `_broadcast`, and passes each log density through `_counted_once`."""
+
+    pytree_aux_fields: ClassVar[tuple[str, ...]] = ("_observed_axes",)
+    _observed_axes: tuple[int, ...] | None = None
+    """The batch axes, counted from the right, along which each index needs its own observation."""
+
+    _remedy: ClassVar[str]
+
+    def _broadcast(self, batch_shape: tuple[int, ...]) -> None:
+        """Give the parameters this batch shape, in place."""
+        raise NotImplementedError
+
+    def expand(self, batch_shape: Any) -> Self:
+        # NumPyro's own expansion reshapes draws to the event shape, which some draws do not have.
+        shape = broadcast_shape(distribution=self.batch_shape, expanded=tuple(batch_shape))
+        axes = {*(self._observed_axes or ()), *stretched_axes(shape, self.batch_shape)}
+        axes |= {plate.dim for plate in open_plates()}
+        expanded = copy.copy(self)
+        expanded._batch_shape = shape
+        expanded._observed_axes = tuple(sorted(axes))
+        expanded._broadcast(shape)
+        return expanded
+
+    def mask(self, mask: Any) -> Distribution:
+        if mask is True:
+            return self
+        return _Masked(self, mask if mask is False else jnp.asarray(mask))
+
+    def _counted_once(self, log_density: Array, value: Any) -> Array:
+        """The log density of a value, after the checks that a NumPyro site needs."""
+        self._refuse_repeats(log_density.shape, value)
+        check_resolution(log_density)
+        return log_density
+
+    def _refuse_repeats(self, batch_shape: tuple[int, ...], value: Any) -> None:
+        shape = np.shape(value)
+        repeated = stretched_axes(batch_shape, shape[: len(shape) - self.event_dim])
+        for axis in set(repeated) & set(self._observed_axes or ()):
+            size = batch_shape[axis]
+            raise ValueError(
+                f"A plate, a mask or expand asks for {size:,} observations of this "
+                f"{type(self).__name__}, but the value of shape {shape} has no axis for them, so "
+                f"it would be counted {size:,} times. {self._remedy}"
+            )
+
+
+def stretched_axes(shape: tuple[int, ...], other: tuple[int, ...]) -> list[int]:
+    """The axes, counted from the right, along which broadcasting stretches ``other``."""
+    other = (1,) * len(shape) + tuple(other)
+    return [axis for axis in range(-len(shape), 0) if shape[axis] > other[axis]]

@@ -1,0 +1,147 @@
+"""Our updates of a prior's global parameters, as the Gibbs half of NumPyro's ``HMCGibbs``."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxcount.distributions.overflow import raise_if
+from jaxcount.distributions.running_model import running_gibbs_half
+from jaxcount.inference import collapsed_gibbs
+from jaxcount.inference.estimation import resolve
+from jaxcount.inference.kernels import Sites, collapsed_layout, on_device
+from jaxcount.inference.marginal import Marginal, Padded
+from jaxcount.loops.constants import INFERRED_DISCOUNTS
+from jaxcount.numerics import splitmix
+from jaxcount.numerics.promotion import usual_promotion
+from jaxcount.processes.hyperpriors import Hyperpriors, as_arrays
+from jaxcount.processes.process import PriorParameters, Process
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+@usual_promotion
+def _update(
+    updated: frozenset[str],
+    scales_mass: bool,
+    data: Padded,
+    priors: Any,
+    key: Array,
+    old: PriorParameters,
+) -> Sites:
+    """Draw the ``updated`` global parameters, given all the others."""
+    (process, mass, c, own), seed = old, splitmix.seed_of(key)
+    c_seed, mass_seed, width = *splitmix.branches(seed, 2), collapsed_gibbs.STARTING_WIDTH
+    target = Marginal(process, data, priors, None if "mass" in updated else mass, scales_mass)
+    exposure = process.row.exposure(own).sum()
+    if "concentration" in updated:
+        c = jnp.exp(
+            collapsed_gibbs.update_concentration(c_seed, target, jnp.log(c), exposure, width)
+        )
+    padded = target.padded_rows(own)
+    for i, parameter in enumerate(process.extra_parameters):
+        if parameter.name in updated:
+            target, _ = collapsed_gibbs.update_extra(
+                splitmix.branch(seed, 2 + i), target, parameter, jnp.log(c), padded, width
+            )
+    mass = collapsed_gibbs.draw_mass(mass_seed, target, c, exposure)
+    sites = PriorParameters(target.process, mass, c, own).scalars
+    return {name: sites[name] for name in updated}
+
+
+@partial(jax.jit, static_argnums=0)
+@usual_promotion
+def _log_conditional(
+    scales_mass: bool, data: Padded, priors: Any, old: PriorParameters, sites: Sites
+) -> Array:
+    """The density that `_update` draws from, at these values of the sites that it updates."""
+    values = old.scalars | sites
+    mass, c = (jnp.asarray(values[name], float) for name in ("mass", "concentration"))
+    target = Marginal(old.process.at(**sites), data, priors, scales_mass=scales_mass)
+    value = target.log_matrix(PriorParameters(target.process, mass, c, old.own))
+    for parameter in old.process.extra_parameters:
+        if parameter.name in sites:
+            value += parameter.hyperprior(priors).log_prob(sites[parameter.name])
+    return value + target.log_hyperpriors(mass, c)
+
+
+@usual_promotion
+def gibbs_fn(
+    counts: Any,
+    process: str = "gnbp",
+    *,
+    hyperpriors: Hyperpriors | str,
+    given: Callable[[Sites], Sites] | None = None,
+    discount: float | str = 0.0,
+    scaled_mass: bool | None = None,
+) -> Callable[[Array, Sites, Sites], Sites]:
+    """Our conditional updates, as the ``gibbs_fn`` of NumPyro's ``HMCGibbs``.
+
+    ``gibbs_sites`` may list ``mass``, ``concentration`` or both, and nothing but the observed
+    matrix may depend on a site that it lists. The prior's other parameters (``probs``, ``logits``
+    or ``dispersion``) come from ``given`` or else from the sample sites of those names.
+
+    Under ``HMCGibbs``, each update is checked against the model's own density, and raises an error
+    if the two differ.
+
+    Args:
+        counts: the matrix, which may be traced.
+        process: ``"nbp"``, ``"gnbp"`` or ``"bnbp"``.
+        hyperpriors: the gamma priors that the model gives the ``gibbs_sites``.
+        given: a function from the sites that NUTS samples to a dict of the prior's parameters.
+        discount: the prior's, if it is a number. Give ``"infer"`` if it is a site, which
+            ``gibbs_sites`` may then list. Its values must lie between −4 and 0.99.
+        scaled_mass: needed with a discount. True if the gamma prior is on the scaled mass, as in
+            our ready models, and False if it is on the mass itself.
+    """
+    model, hyperpriors = resolve(process, hyperpriors, discount)
+    if scaled_mass is None and type(model).log_mass_unit is not Process.log_mass_unit:
+        # The sites cannot tell, since HMCGibbs passes no deterministic ones from NumPyro 0.22 on.
+        raise ValueError(
+            "With a discount, say where the model puts its gamma prior. Pass scaled_mass=True for "
+            "a ready model such as gnbp_model, or scaled_mass=False if it is on the mass itself."
+        )
+    (data, num_rows), priors = collapsed_layout(model, counts), on_device(as_arrays(hyperpriors))
+    scalars = ("mass", "concentration", *(parameter.name for parameter in model.inferred))
+
+    @usual_promotion
+    def update(rng_key: Array, gibbs_sites: Sites, hmc_sites: Sites) -> Sites:
+        if others := sorted(set(gibbs_sites) - set(scalars)):
+            raise ValueError(f"gibbs_sites may hold only {scalars}, but has {others}.")
+        sites = hmc_sites | (given(hmc_sites) if given else {}) | gibbs_sites
+        if "discount" in sites and "discount" not in model.extras:
+            raise ValueError("The model has a site named 'discount', so pass discount='infer'.")
+        for names in filter(None, [*((name,) for name in scalars), model.row.names]):
+            if sites.keys().isdisjoint(names):
+                raise ValueError(
+                    f"The model has no sample site named {' or '.join(map(repr, names))}. "
+                    "Pass given=, a function that computes it from the sites that NUTS samples."
+                )
+        rows = {name: sites[name] for name in model.row.names if name in sites}
+        own = jnp.asarray(model.row.from_named(**rows), float) if rows else jnp.ones(num_rows)
+        shapes = (*(jnp.shape(sites[name]) for name in scalars), own.shape)
+        if shapes != (*[()] * len(scalars), (num_rows,)):
+            raise ValueError(
+                f"Expected one {', one '.join(scalars)} and {num_rows} row parameters, "
+                f"but their shapes are {shapes}."
+            )
+        values = {name: jnp.asarray(sites[name], float) for name in scalars}
+        if "discount" in values:
+            low, high = INFERRED_DISCOUNTS
+            message = f"The discount left the range {low:g} to {high:g}, which the updates cover."
+            raise_if((values["discount"] < low) | (values["discount"] > high), message)
+        old = PriorParameters(model.at(**values), values["mass"], values["concentration"], own)
+        new = _update(frozenset(gibbs_sites), bool(scaled_mass), data, priors, rng_key, old)
+        if (half := running_gibbs_half()) is not None:
+            half.check(
+                new,
+                partial(_log_conditional, bool(scaled_mass), data, priors, old),
+                "Its gibbs_sites need the gamma priors that hyperpriors= states, its matrix must "
+                "have the prior that process=, discount= and given= state, and no other site may "
+                "depend on them. Otherwise leave these sites to NUTS.",
+            )
+        return new
+
+    return update

@@ -1,0 +1,277 @@
+"""The samplers of `fit` for loops that others run: as pure functions, and for NumPyro's MCMC."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, random
+from numpyro.infer.mcmc import MCMCKernel
+from numpyro.util import is_prng_key
+
+from jaxcount.counts.prepared import as_array_if_nested
+from jaxcount.counts.validation import is_traced
+from jaxcount.distributions.parameters import check
+from jaxcount.inference.collapsed_gibbs import TUNING_SWEEPS, SweepInfo
+from jaxcount.inference.estimation import resolve, sampler_for
+from jaxcount.inference.fitting import with_rows
+from jaxcount.inference.marginal import Marginal, Padded, arrange_summaries, arrange_traced
+from jaxcount.inference.ready_models import process_model
+from jaxcount.numerics import splitmix
+from jaxcount.numerics.promotion import usual_promotion, usual_promotion_in_methods
+from jaxcount.numerics.sharded import batches_by_device, varying_like
+from jaxcount.processes.density import recall
+from jaxcount.processes.hyperpriors import Hyperpriors, PriorArrays, as_arrays
+from jaxcount.processes.process import PriorParameters, Process
+
+Sites = dict[str, Array]
+
+
+class GibbsState(NamedTuple):
+    """The state of `gibbs_kernel`.
+
+    Attributes:
+        position: the parameters, under the keys of `Posterior.samples`.
+        log_likelihood: the prior's ``log_prob`` of the counts at those parameters.
+        info: the last sweep's ``acceptance_rate``, ``is_accepted`` and ``is_tuning``.
+        inner: the sampler's own working state.
+    """
+
+    position: Sites
+    log_likelihood: Array
+    info: SweepInfo
+    inner: Any
+
+
+class GibbsKernel(NamedTuple):
+    """``init(key, position=None) -> state`` and ``step(key, state) -> (state, draw)``."""
+
+    init: Callable[..., GibbsState]
+    step: Callable[[Array, GibbsState], tuple[GibbsState, Sites]]
+
+
+class _Data(NamedTuple):
+    layout: Any  # the matrix, as the sampler takes it
+    summary: Padded  # the matrix, as its density takes it
+    priors: PriorArrays
+
+
+def on_device(tree: Any) -> Any:
+    with jax.enable_x64(True), jax.ensure_compile_time_eval():
+        return jax.device_put(tree)
+
+
+def collapsed_layout(process: Process, counts: Any) -> tuple[Padded, int]:
+    """The collapsed sampler's layout of a matrix, traced or not, and its number of rows."""
+    if is_traced(counts):
+        counts = as_array_if_nested(counts)
+        return arrange_traced(counts), counts.shape[0]
+    matrix = with_rows(counts).matrix
+    return on_device(arrange_summaries(process, [matrix])[0]), matrix.shape[0]
+
+
+def _readable(sampler: Any, num_rows: int, data: _Data, inner: Any, info: SweepInfo) -> GibbsState:
+    parameters = sampler.parameters(inner.draw, num_rows)
+    own = jnp.ones(num_rows) if parameters.own is None else parameters.own
+    target = Marginal(parameters.process, data.summary, data.priors)
+    log_likelihood = target.log_matrix(parameters._replace(own=own))
+    return GibbsState(parameters.named(), log_likelihood, info, inner)
+
+
+def _checked_position(process: Process, num_rows: int, position: Sites | None) -> Sites:
+    """A start that holds some of the parameters, with the rows' parameter under ``"own"``."""
+    position, row = dict(position or {}), process.row
+    scalars = {x.name: x.support or x.constraint for x in process.parameters}
+    if unknown := sorted(position.keys() - {*scalars, *row.names}):
+        raise ValueError(f"A start may hold {[*scalars, *row.names]}, but has {unknown}.")
+    start = {}
+    for name in {"mass", "concentration", *(x.name for x in process.inferred)} & position.keys():
+        check(name, position[name], scalars[name])
+        if np.ndim(position[name]):
+            raise ValueError(f"The start's {name} has shape {np.shape(position[name])}, not ().")
+        start[name] = jnp.asarray(position[name], float)
+    # A draw has both probs and logits. The last name is the stored form, which keeps more digits.
+    for name in [name for name in row.names if name in position][-1:]:
+        if np.shape(position[name]) not in ((), (num_rows,)):
+            raise ValueError(
+                f"The start's {name} has shape {np.shape(position[name])}, but there are "
+                f"{num_rows} rows."
+            )
+        own = jnp.asarray(row.from_named(**{name: position[name]}), float)
+        start["own"] = jnp.broadcast_to(own, num_rows)
+    return start
+
+
+@usual_promotion
+def _init(sampler: Any, num_rows: int, data: _Data, key: Array, start: Sites) -> GibbsState:
+    inner = sampler.init(splitmix.seed_of(key), data.layout)
+    if start:
+        drawn = sampler.parameters(inner.draw, num_rows)
+        given = drawn.scalars | {"own": drawn.own} | start
+        process = drawn.process.at(**given)
+        parameters = PriorParameters(process, given["mass"], given["concentration"], given["own"])
+        inner = sampler.moved_to(inner, parameters, data.layout)
+    info = SweepInfo.untested()._replace(is_tuning=jnp.array(True))
+    return varying_like(_readable(sampler, num_rows, data, inner, info), (key, start, data))
+
+
+@usual_promotion
+def _step(
+    sampler: Any, num_rows: int, data: _Data, key: Array, state: GibbsState
+) -> tuple[GibbsState, Sites]:
+    arguments = key, state, data
+    seed, inner = varying_like((splitmix.seed_of(key), state.inner), arguments)
+    inner, info = sampler.step_with_info(seed, inner, data.layout, data.priors)
+    state = varying_like(_readable(sampler, num_rows, data, inner, info), arguments)
+    return state, state.position
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def _compiled(function: Callable[..., Any], sampler: Any, num_rows: int, *arrays: Any) -> Any:
+    return batches_by_device(partial(function, sampler, num_rows))(*arrays)
+
+
+@usual_promotion
+def gibbs_kernel(
+    counts: Any,
+    process: str = "gnbp",
+    *,
+    discount: float | str = 0.0,
+    kernel: str = "collapsed",
+    hyperpriors: Hyperpriors | str = "default",
+) -> GibbsKernel:
+    """The sampler of `fit` as two pure functions, for a loop of your own.
+
+    They need ``jax_enable_x64``, and work under ``jit``, ``vmap``, ``lax.scan`` and ``shard_map``.
+
+    ``init(key, position=None)`` starts from any parameters that ``position`` holds, such as those
+    of an earlier draw, and picks the others at random. ``step(key, state)`` returns the next state
+    and its draw, which has the keys of `Posterior.samples`. A state has the fields ``position``,
+    ``log_likelihood`` and ``info``. Discard at least the first 100 draws, in which the collapsed
+    kernel tunes itself and ``info.is_tuning`` is true.
+
+    The collapsed kernel also takes traced counts. For a latent matrix, make the kernel anew in each
+    step of your loop, and pass it the last state.
+
+    Examples:
+        >>> kernel = gibbs_kernel([[3, 0, 1, 7], [0, 2, 1, 12]], "nbp")
+        >>> with jax.enable_x64(True):
+        ...     keys = jax.random.split(jax.random.key(0), 201)
+        ...     state = kernel.init(keys[0])
+        ...     state, draws = jax.lax.scan(lambda s, key: kernel.step(key, s), state, keys[1:])
+        >>> draws["mass"].shape
+        (200,)
+    """
+    model, hyperpriors = resolve(process, hyperpriors, discount)
+    sampler = sampler_for(model, kernel)
+    if kernel == "collapsed":
+        layout, num_rows = collapsed_layout(model, counts)
+        summary = layout
+    else:
+        matrix = with_rows(counts).matrix
+        num_rows = matrix.shape[0]
+        (layout,) = on_device(sampler.layouts([matrix]))
+        summary = on_device(Padded(recall(model, matrix), np.int32(num_rows)))
+    data = _Data(layout, summary, on_device(as_arrays(hyperpriors)))
+
+    @usual_promotion
+    def init(key: Array, position: Sites | None = None) -> GibbsState:
+        splitmix.require_x64()
+        start = _checked_position(model, num_rows, position)
+        return _compiled(_init, sampler, num_rows, data, key, start)
+
+    return GibbsKernel(init, partial(_compiled, _step, sampler, num_rows, data))
+
+
+class GibbsChainState(NamedTuple):
+    """The state of `Gibbs`, whose fields ``MCMC.run`` can collect as ``extra_fields``."""
+
+    z: Sites
+    accept_prob: Array
+    log_likelihood: Array
+    kernel_state: GibbsState
+    rng_key: Array
+
+    @classmethod
+    def of(cls, state: GibbsState, key: Array) -> "GibbsChainState":
+        return cls(state.position, state.info.acceptance_rate, state.log_likelihood, state, key)
+
+
+@usual_promotion_in_methods
+class Gibbs(MCMCKernel):
+    """The sampler of `fit` as a kernel for NumPyro's ``MCMC``, with any ``chain_method``.
+
+    It needs ``numpyro.enable_x64()``. The arguments are those of `fit`, so ``MCMC.run`` takes none
+    for a model. Its ``init_params`` may hold any of the parameters, on their own scale, and its
+    ``extra_fields`` may name ``accept_prob`` and ``log_likelihood``. The collapsed kernel tunes
+    itself for 100 sweeps, and makes up any that warm-up lacks.
+
+    Examples:
+        >>> from numpyro.infer import MCMC
+        >>> kernel = Gibbs([[3, 0, 1, 7], [0, 2, 1, 12]], "nbp")
+        >>> with jax.enable_x64(True):
+        ...     mcmc = MCMC(kernel, num_warmup=100, num_samples=50, progress_bar=False)
+        ...     mcmc.run(jax.random.key(0))
+        ...     mcmc.get_samples()["mass"].shape
+        (50,)
+    """
+
+    sample_field = "z"
+
+    def __init__(
+        self,
+        counts: Any,
+        process: str = "gnbp",
+        *,
+        discount: float | str = 0.0,
+        kernel: str = "collapsed",
+        hyperpriors: Hyperpriors | str = "default",
+    ) -> None:
+        counts = with_rows(counts)
+        self._settings = counts, process, discount, kernel, hyperpriors
+        self._tuning_sweeps = TUNING_SWEEPS if kernel == "collapsed" else 0
+        self._kernel = gibbs_kernel(
+            counts, process, discount=discount, kernel=kernel, hyperpriors=hyperpriors
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        counts, process, discount, kernel, hyperpriors = self._settings
+        return partial(type(self), discount=discount, kernel=kernel, hyperpriors=hyperpriors), (
+            counts,
+            process,
+        )
+
+    @property
+    def model(self) -> Callable[[], Any]:
+        """The NumPyro model whose posterior this samples, for ``arviz.from_numpyro``."""
+        counts, process, discount, _, hyperpriors = self._settings
+        return partial(process_model, process, counts, None, hyperpriors, None, discount)
+
+    def init(
+        self, rng_key: Array, num_warmup: int, init_params: Any, model_args: Any, model_kwargs: Any
+    ) -> GibbsChainState:
+        if model_args or model_kwargs:
+            raise ValueError("Gibbs holds its counts, so give run() only a key, and no arguments.")
+
+        def start(key: Array, position: Sites | None) -> GibbsChainState:
+            key, init_key = random.split(key)
+            state = GibbsChainState.of(self._kernel.init(init_key, position), key)
+            lacking = self._tuning_sweeps - num_warmup
+            if lacking <= 0:
+                return state
+            return jax.lax.fori_loop(0, lacking, lambda _, x: self.sample(x, (), {}), state)
+
+        return (start if is_prng_key(rng_key) else jax.vmap(start))(rng_key, init_params)
+
+    def sample(self, state: GibbsChainState, model_args: Any, model_kwargs: Any) -> GibbsChainState:
+        def advance(state: GibbsChainState) -> GibbsChainState:
+            key, step_key = random.split(state.rng_key)
+            return GibbsChainState.of(self._kernel.step(step_key, state.kernel_state)[0], key)
+
+        return advance(state) if is_prng_key(state.rng_key) else jax.vmap(advance)(state)
+
+    def get_diagnostics_str(self, state: GibbsChainState) -> str:
+        likelihood, acceptance = np.mean(state.log_likelihood), np.mean(state.accept_prob)
+        return f"log likelihood {likelihood:,.1f}, acc. prob={acceptance:.2f}"

@@ -1,0 +1,145 @@
+"""Each row's probability given the other rows: ln f(N) − ln f(N without that row).
+
+The row's columns of its own are counted as new columns are by the next row's distribution.
+"""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from scipy import sparse
+
+from jaxcount.counts.entries import Entries, host_entries
+from jaxcount.counts.prepared import as_counts, as_entries
+from jaxcount.counts.summaries import Multisets, incidence, of_columns, traced_statistics
+from jaxcount.counts.validation import is_traced
+from jaxcount.numerics.special import log_factorial
+from jaxcount.numerics.surfaces import Span
+from jaxcount.numerics.widening import jit_in_float64
+from jaxcount.processes.density import (
+    Summary,
+    by_table_within,
+    column_summary,
+    made_safe,
+    over_batch,
+    remembered,
+)
+from jaxcount.processes.process import PriorParameters, Process
+
+
+class _Tables(NamedTuple):
+    whole: Summary
+    contributions: Any  # one sum for each row, from `column_summary`
+    num_own_columns: Array | np.ndarray  # (rows,)
+
+
+def row_contributions(
+    process: Process,
+    features: np.ndarray,
+    columns: Multisets,
+    rows: sparse.csr_array,
+    span: Span | None,
+) -> tuple[Any, np.ndarray]:
+    """What each of these rows adds to its matrix's column terms, and its columns of its own."""
+    columns, places = process.distinct_columns(columns)
+    bases, stride = places[np.searchsorted(features, rows.indices)], max(len(columns.counts), 1)
+    shared = columns.sizes[bases] > 1
+    codes = bases * stride + np.searchsorted(columns.counts, rows.data)
+    pairs, without = np.unique(codes[shared], return_inverse=True)
+    touched, whole = np.unique(bases, return_inverse=True)
+    removed = incidence(np.arange(len(pairs)), pairs % stride, (len(pairs), len(columns.counts)))
+    rest = columns.tallies[pairs // stride] - removed
+    tallies = sparse.vstack([columns.tallies[touched], rest], format="csr")
+
+    owners, size = rows.tocoo(copy=False).coords[0], rows.shape[0]
+    gained = incidence(owners, whole, (size, len(touched)))
+    lost = incidence(owners[shared], without, (size, len(pairs)))
+    multiples = sparse.hstack([gained, -lost], format="csr")
+    curves = column_summary(process, Multisets(columns.counts, tallies), multiples, span)
+    return curves, np.bincount(owners[~shared], minlength=size)
+
+
+def _tabulate(process: Process, matrix: sparse.csr_array, span: Span | None) -> _Tables:
+    contributions, num_own = row_contributions(process, *of_columns(matrix), matrix, span)
+    return _Tables(remembered(process, matrix, span), contributions, num_own.astype(float))
+
+
+def _rates(parameters: PriorParameters) -> tuple[Array, Array]:
+    """The rate after all rows, and that without each row."""
+    exposures = parameters.process.row.exposure(parameters.own)
+    total = exposures.sum()
+    # A rounded sum is never less than one of its terms, so the difference is not negative.
+    return parameters.concentration + total, parameters.concentration + (total - exposures)
+
+
+def _log_arrivals(parameters: PriorParameters, num_own_columns: Array) -> Array:
+    """The terms that count each row's columns of its own."""
+    process, mass, _, own = parameters
+    expected = mass * process.column_rate(_rates(parameters)[1], process.row.exposure(own))
+    return num_own_columns * jnp.log(mass) - expected - log_factorial(num_own_columns)
+
+
+def _of_tables(tables: _Tables, parameters: PriorParameters) -> Array:
+    (_, rows, columns), process = tables.whole, parameters.process
+    rate, rates_without = _rates(parameters)
+    index = jnp.arange(len(rates_without))
+    others = process.log_column_sums(columns, 0, rates_without)
+    others -= process.log_column_sums(tables.contributions, index, rates_without)
+    value = process.log_column_sums(columns, 0, rate) - others
+    value += process.log_rows(rows, index, parameters.own)
+    return value + _log_arrivals(parameters, jnp.asarray(tables.num_own_columns))
+
+
+def _of_entries(width: int, entries: Entries, parameters: PriorParameters) -> Array:
+    process, own = parameters.process, parameters.own
+    entries, valid = made_safe(entries, own.dtype)
+
+    @jax.checkpoint
+    def without(row_and_rate: tuple[Array, Array]) -> tuple[Array, Array]:
+        row, rate = row_and_rate
+        kept = entries._replace(counts=jnp.where(entries.rows == row, 0, entries.counts))
+        statistics = traced_statistics(kept, (len(own), width))
+        num_columns = statistics.column_totals.multiplicities.sum()
+        return process.log_columns(statistics, rate, own), num_columns
+
+    # The last index is no row's, so it gives the whole matrix.
+    rate, rates_without = _rates(parameters)
+    values, sizes = lax.map(without, (jnp.arange(len(own) + 1), jnp.append(rates_without, rate)))
+    value = values[-1] - values[:-1] + _log_arrivals(parameters, sizes[-1] - sizes[:-1])
+    return jnp.where(valid.all(), value, -jnp.inf)
+
+
+@jit_in_float64(num_static=2)
+def _of_matrix(
+    width: int,
+    span: Span | None,
+    tables: _Tables | None,
+    entries: Entries | None,
+    parameters: PriorParameters,
+) -> Array:
+    """Given both the tables and the entries, the tables hold only within the span."""
+    by_table = partial(over_batch, partial(_of_tables, tables), result_axes="(j)")  # type: ignore[arg-type]
+    if entries is None:
+        return by_table(parameters)
+    by_entry = partial(over_batch, partial(_of_entries, width, entries), result_axes="(j)")
+    if span is None:
+        return by_entry(parameters)
+    return by_table_within(span, by_table, by_entry, parameters)
+
+
+def log_rows_given_others(counts: Any, parameters: PriorParameters) -> Array:
+    """One value for each row, for each set of parameters."""
+    if len(counts.shape) != 2:
+        raise ValueError(f"Expected one matrix of rows × columns, not shape {counts.shape}.")
+    process, width = parameters.process, counts.shape[1]
+    if is_traced(counts):
+        return _of_matrix(width, None, None, as_entries(counts), parameters)
+    matrix = as_counts(counts).matrix
+    span = (type(process)() if is_traced(process) else process).table_span
+    tables = remembered(process, matrix, span, _tabulate)
+    if span is None or not is_traced(process):
+        return _of_matrix(width, None, tables, None, parameters)
+    return _of_matrix(width, span, tables, host_entries(matrix), parameters)
