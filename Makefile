@@ -39,7 +39,7 @@ lint: install
 # With the machine's own Python, which needs our dependencies, pytest, pytest-xdist, mpmath and
 # Hypothesis. It installs and fetches nothing. The two time limits add up to under ten minutes.
 GPU_TESTS := scorer topic_samplers effects latent_partitions gibbs collapsed checkpoints float32 \
-	matrix_density
+	matrix_density explicit_weights
 RESULTS ?= gpu-results.txt
 gpu: SHELL := bash
 gpu: export PYTHONPATH := $(CURDIR)
@@ -68,6 +68,7 @@ benchmark: peers
 	$(BIN)/python benchmarks/fits.py "$(DATA)"
 	$(BIN)/python benchmarks/scaling.py "$(DATA)"
 	$(BIN)/python benchmarks/density.py "$(DATA)"
+	$(BIN)/python benchmarks/numpyro_models.py "$(DATA)"
 	$(BIN)/python benchmarks/mixing.py "$(DATA)"
 	$(BIN)/python benchmarks/answers.py "$(DATA)"
 	$(BIN)/python benchmarks/discovery.py "$(DATA)"

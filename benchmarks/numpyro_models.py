@@ -31,10 +31,12 @@ def _observed(data: Path, name: str) -> jc.Counts:
     return counts[:, counts.matrix.sum(0) > 0]
 
 
-def _nuts(model: Any, *arguments: Any, num_samples: int = 1000) -> dict[str, np.ndarray]:
-    mcmc = MCMC(NUTS(model), num_warmup=500, num_samples=num_samples, progress_bar=False)
+def _nuts(model: Any, *arguments: Any, num_chains: int = 1, num_samples: int = 1000) -> Any:
+    """Each site's draws, as chain × draw."""
+    options = {"num_chains": num_chains, "chain_method": "sequential", "progress_bar": False}
+    mcmc = MCMC(NUTS(model), num_warmup=500, num_samples=num_samples, **options)
     mcmc.run(KEY, *arguments)
-    return {name: np.asarray(x, float) for name, x in mcmc.get_samples().items()}
+    return {name: np.asarray(x, float) for name, x in mcmc.get_samples(True).items()}
 
 
 def _prior(process: str, mass: Any, c: Any, free: Any, **options: Any) -> Any:
@@ -51,16 +53,16 @@ def precision(data: Path) -> None:
         counts = _observed(data, name)
         for process, model in READY.items():
             with jax.enable_x64(True):
-                exact = _nuts(model, counts)
+                exact = _nuts(model, counts, num_chains=4)
             try:
-                found = _nuts(model, counts)
+                found = _nuts(model, counts, num_chains=4)
             except jax.errors.JaxRuntimeError as error:
                 print(f"{name} {process}: refused in float32. {str(error).splitlines()[-1]}")
                 continue
             for site in SCALARS:
                 ours, theirs = found[site], exact[site]
                 shift = (ours.mean() - theirs.mean()) / theirs.std()
-                sizes = [effective_sample_size(x[None]) for x in (ours, theirs)]
+                sizes = [effective_sample_size(x) for x in (ours, theirs)]
                 print(
                     f"{name} {process} {site}: {ours.mean():.4g} ± {ours.std():.2g} in float32, "
                     f"{theirs.mean():.4g} ± {theirs.std():.2g} in float64, {shift:+.2f} sd apart; "
@@ -140,7 +142,10 @@ def left_out(data: Path) -> None:
     refitted = []
     for row in range(len(whole)):
         draws = _nuts(model, np.delete(whole, row, 0), np.delete(x, row), num_samples=2000)
-        refitted.append(float(logsumexp(by_row(draws)[:, row])) - np.log(2000))
+        refitted.append(
+            float(logsumexp(by_row({name: x[0] for name, x in draws.items()})[:, row]))
+            - np.log(2000)
+        )
         jax.clear_caches()
     print(
         f"bci: LOO {loo.elpd_loo:.2f} ± {loo.se:.1f}, and {sum(refitted):.2f} by refitting. A row "

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import pytest
+from jax.extend.core import jaxpr_as_fun
 from numpy.testing import assert_allclose
 from numpyro import handlers, plate
 from numpyro.distributions import Categorical, Gamma, MixtureGeneral, MixtureSameFamily
@@ -92,9 +93,19 @@ def through_handlers(make, x, draws):
     return found | {"same family": MixtureSameFamily(shares, make(pair)).log_prob(draws[0])}
 
 
+def traced(function):
+    """As ``jit`` traces it, but its parts are compiled one by one, so that the cases share them."""
+
+    def run(*arguments):
+        jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+        return jax.tree.unflatten(jax.tree.structure(shapes), jaxpr_as_fun(jaxpr)(*arguments))
+
+    return run
+
+
 @each_prior
 @each_precision
-@pytest.mark.parametrize("transform", [lambda f: f, jax.jit], ids=["concrete", "traced"])
+@pytest.mark.parametrize("transform", [lambda f: f, traced], ids=["concrete", "traced"])
 def test_each_handler_gives_the_obvious_density(name, x64, transform):
     draws, scores, others = reference(name)
     mixture = logsumexp([scores[0], others[0]], b=[0.25, 0.75])
@@ -114,7 +125,7 @@ def test_each_handler_gives_the_obvious_density(name, x64, transform):
         "general": mixture,
     }
     with jax.enable_x64(x64):
-        found = transform(partial(through_handlers, EVERY[name]))(jnp.array(3.0), draws)
+        found = transform(partial(through_handlers, EVERY[name]))(jnp.array(3.0), draws.copy())
     for case, value in found.items():
         assert_allclose(value, expected[case], 1e-9 if x64 else 1e-5, err_msg=case)
 

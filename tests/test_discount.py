@@ -103,7 +103,7 @@ def test_a_table_equals_the_exact_sum(process, span):
     own = OWN[process] / (1e3 if process != "nbp" else 1)
     parameters = prior(process, 1e-40, c, own, discount=a)._parameters()
     np.testing.assert_allclose(
-        *(density._of_summaries((), density._Summaries(x, None), parameters) for x in summaries),
+        *(density._of_summaries((), x, parameters) for x in summaries),
         rtol=0,
         atol=1e-6,
     )

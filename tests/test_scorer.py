@@ -154,3 +154,10 @@ def test_a_stream_reads_only_a_little_ahead_and_owes_what_came_before_an_error()
     assert len(found) == 29
     with pytest.raises(ValueError, match="method must be one of"):
         jc.score_batches(fitted(), [], method="fit")
+
+
+def test_a_scorer_asks_for_encoded_rows():
+    counts = np.array([[3, 0, 1], [0, 2, 1], [1, 0, 0], [2, 2, 0]])
+    for model in jc.NaiveBayes().fit(counts, [0, 1, 0, 1]), jc.fit(counts, "nbp", method="map"):
+        with pytest.raises(TypeError, match=r"takes \w+\.encode.*not ndarray"):
+            model.scorer()(counts)

@@ -53,10 +53,25 @@ def unrounded(tree: Any) -> Any:
     return jax.tree.map(keep, tree, is_leaf=_is_unrounded)
 
 
-def _widened(leaf: Any) -> Any:
-    if _is_unrounded(leaf):
-        return leaf.restored()
-    return leaf.astype(jnp.float64) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Seldom:
+    """Arrays that only a rare branch reads, and which it passes through `widened` itself."""
+
+    arrays: Any
+
+
+def widened(tree: Any) -> Any:
+    """The tree with its floats in float64."""
+
+    def widen(leaf: Any) -> Any:
+        if isinstance(leaf, Seldom):
+            return leaf
+        if _is_unrounded(leaf):
+            return leaf.restored()
+        return leaf.astype(jnp.float64) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
+
+    return jax.tree.map(widen, tree, is_leaf=lambda node: isinstance(node, Seldom | _Unrounded))
 
 
 @dataclass(frozen=True)
@@ -71,8 +86,7 @@ class _Program:
 
 
 def _evaluate(function: Any, static: Any, structure: Any, dtype: Any, arrays: Any) -> list[Array]:
-    arguments = jax.tree.map(_widened, structure.unflatten(arrays), is_leaf=_is_unrounded)
-    return [function(*static, *arguments).astype(dtype)]
+    return [function(*static, *widened(structure.unflatten(arrays))).astype(dtype)]
 
 
 @partial(jax.jit, static_argnums=0)

@@ -31,9 +31,10 @@ from jaxcount.counts.prepared import (
 from jaxcount.counts.summaries import Multisets, map_tables, of_columns, traced_statistics
 from jaxcount.counts.validation import check_counts, is_traced
 from jaxcount.distributions.overflow import anywhere
+from jaxcount.numerics.promotion import usual_promotion
 from jaxcount.numerics.special import log_factorial
 from jaxcount.numerics.surfaces import Span
-from jaxcount.numerics.widening import jit_in_float64, unrounded
+from jaxcount.numerics.widening import Seldom, jit_in_float64, unrounded, widened
 from jaxcount.processes.process import PROCESSES, PriorParameters, Process
 from jaxcount.processes.row_parameters import RowSummary
 
@@ -51,11 +52,11 @@ class Summary(NamedTuple):
     columns: Any  # one sum over all columns, from `Process.summarise_columns`
 
 
-class _Summaries(NamedTuple):
-    """For a stack of matrices, every array has one more leading axis."""
+class _WithTable(NamedTuple):
+    """Two summaries of the same columns. The table is quicker, but holds only within its span."""
 
-    general: Summary
-    table: Summary | None  # quicker, but only within the process's `table_span`
+    table: Any
+    general: Seldom
 
 
 def column_summary(
@@ -122,14 +123,16 @@ def _recall_stack(
     return jax.tree.map(stack, *(recall(process, rows[i : i + num_rows], span) for i in starts))
 
 
-def _summaries(
-    process: Process, rows: sparse.csr_array, shape: tuple[int, ...], *, is_reused: bool
-) -> _Summaries:
-    """A table is worth making only for a large matrix that will be evaluated again and again."""
-    table = None
-    if is_reused and process.prefers_table and rows.nnz >= _CELLS_TO_TABULATE:
-        table = _recall_stack(process, rows, shape, type(process)().table_span)
-    return _Summaries(_recall_stack(process, rows, shape, None), table)
+def _summary_for(
+    process: Process, rows: sparse.csr_array, shape: tuple[int, ...], *, with_table: bool
+) -> Summary:
+    """The summary of a matrix or a stack. A small one gains nothing from a table."""
+    summary = _recall_stack(process, rows, shape, None)
+    span = type(process)().table_span
+    if not with_table or span is None or rows.nnz < _CELLS_TO_TABULATE:
+        return summary
+    table = _recall_stack(process, rows, shape, span)
+    return summary._replace(columns=_WithTable(table.columns, Seldom(summary.columns)))
 
 
 def _all_rows(value: Any) -> sparse.csr_array:
@@ -146,8 +149,8 @@ def prepare(counts: Any, *, discounts: bool = True) -> Prepared:
     Args:
         counts: rows × columns: dense, sparse, a DataFrame or `Counts`. With leading axes, it is a
             stack of matrices, which only the priors' ``log_prob`` accepts.
-        discounts: whether to make the table for a GNBP with a discount, which takes about twice
-            as long as all the rest. Without it, that prior costs one integral for each column.
+        discounts: whether to make the tables for priors with a discount, which take about three
+            times as long as all the rest. Without them, such a prior visits every distinct column.
 
     Examples:
         >>> prepare([[3, 0, 1], [0, 2, 1]])
@@ -160,8 +163,8 @@ def prepare(counts: Any, *, discounts: bool = True) -> Prepared:
     shape = tuple(counts.shape) if len(counts.shape) > 2 else rows.shape
     processes = [PROCESSES[name] for name in sorted(PROCESSES)]
     processes += [x.with_discount(None) for x in processes if x.discounted]
-    is_reused = flag("discounts", discounts)
-    summaries = tuple(_summaries(x, rows, shape, is_reused=is_reused) for x in processes)
+    with_table = flag("discounts", discounts)
+    summaries = tuple(_summary_for(x, rows, shape, with_table=with_table) for x in processes)
     titles = tuple(process.title for process in processes)
     return Prepared(host_entries(rows), unrounded(summaries), titles, shape)
 
@@ -206,13 +209,51 @@ def made_safe(entries: Entries, dtype: Any) -> tuple[Entries, Array]:
     return entries._replace(counts=jnp.where(valid, counts, 0)), valid
 
 
+def is_beyond_table(process: Process) -> Array:
+    """Whether the extra parameter leaves the span of the usual table, anywhere in a ``vmap``."""
+    (values,) = jax.lax.stop_gradient(list(process.extras.values()))
+    low, high = type(process)().table_span or Span(-math.inf, math.inf)
+    return anywhere((values < low) | (values > high))
+
+
+def _by_either(function: Callable[[Any], Any], columns: _WithTable, process: Process) -> Any:
+    return jax.lax.cond(
+        is_beyond_table(process),
+        lambda: function(widened(columns.general.arrays)),
+        lambda: function(columns.table),
+    )
+
+
+@jax.custom_jvp
+def _log_columns_by_either(columns: _WithTable, process: Process, rate: Array) -> Array:
+    return _by_either(lambda summary: process.log_column_sums(summary, 0, rate), columns, process)
+
+
+@_log_columns_by_either.defjvp
+@usual_promotion
+def _with_slopes(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """The slopes are found within the branch. Otherwise both branches' workings would be kept."""
+    columns, process, rate = primals
+
+    def with_slopes(summary: Any) -> Any:
+        def at(point: tuple[Process, Array]) -> Array:
+            return point[0].log_column_sums(summary, 0, point[1])
+
+        return jax.value_and_grad(at)((process, rate))
+
+    value, slopes = _by_either(with_slopes, columns, process)
+    changes = jax.tree.leaves(jax.tree.map(jnp.multiply, slopes, tuple(tangents[1:])))
+    return value, sum(changes, jnp.zeros_like(value))
+
+
 def _of_summary(summary: Summary, parameters: PriorParameters) -> Array:
     process, own = parameters.process, parameters.own
     num_columns, rows, columns = summary
+    log_columns = partial(process.log_column_sums, columns, 0)
+    if isinstance(columns, _WithTable):
+        log_columns = partial(_log_columns_by_either, columns, process)
     row_terms = process.log_rows(rows, jnp.arange(len(own)), own).sum()
-    return assemble(
-        parameters, num_columns, lambda rate: process.log_column_sums(columns, 0, rate) + row_terms
-    )
+    return row_terms + assemble(parameters, num_columns, log_columns)
 
 
 def _of_entries(width: int, entries: Entries, parameters: PriorParameters) -> Array:
@@ -224,33 +265,16 @@ def _of_entries(width: int, entries: Entries, parameters: PriorParameters) -> Ar
     return jnp.where(valid.all(), value, -jnp.inf)
 
 
-def by_table_within(
-    span: Span, by_table: Callable[..., Array], otherwise: Callable[..., Array], parameters: Any
-) -> Array:
-    """``by_table(parameters)`` if the process's extra parameter lies within the table's span."""
-    (values,) = jax.lax.stop_gradient(list(parameters.process.extras.values()))
-    is_outside = anywhere((values < span.low) | (values > span.high))
-    # The other gradient would hold memory, and take time, even when it is not used.
-    return jax.lax.cond(is_outside, jax.checkpoint(otherwise), by_table, parameters)
-
-
 @jit_in_float64(num_static=1)
-def _of_summaries(shape: tuple[int, ...], found: _Summaries, parameters: PriorParameters) -> Array:
-    """``shape`` is that of the leading axes of a stack of matrices."""
+def _of_summaries(shape: tuple[int, ...], stack: Summary, parameters: PriorParameters) -> Array:
+    """``shape`` is that of the leading axes of a stack of matrices, or empty for one matrix."""
 
-    def of_all(stack: Summary, parameters: PriorParameters) -> Array:
-        def of_one(parameters: PriorParameters, index: Array) -> Array:
-            return _of_summary(jax.tree.map(lambda x: x[index], stack), parameters)
+    def of_one(parameters: PriorParameters, index: Array) -> Array:
+        return _of_summary(jax.tree.map(lambda x: x[index], stack), parameters)
 
-        if not shape:
-            return over_batch(partial(_of_summary, stack), parameters)
-        return over_batch(of_one, parameters, (jnp.arange(math.prod(shape)).reshape(shape),))
-
-    span = type(parameters.process)().table_span
-    if span is None or found.table is None:
-        return of_all(found.general, parameters)
-    routes = partial(of_all, found.table), partial(of_all, found.general)
-    return by_table_within(span, *routes, parameters)
+    if not shape:
+        return over_batch(partial(_of_summary, stack), parameters)
+    return over_batch(of_one, parameters, (jnp.arange(math.prod(shape)).reshape(shape),))
 
 
 @jit_in_float64(num_static=1)
@@ -282,16 +306,18 @@ def dense_counts(value: Any) -> Any:
 def log_density(value: Any, parameters: PriorParameters) -> Array:
     """ln f(value) for each set of parameters, by the quickest route for its kind of input."""
     process, shape = parameters.process, tuple(value.shape)
-    is_reused = is_traced(parameters)
+    is_reused = is_traced(parameters)  # Tables repay their cost only over many evaluations.
     if isinstance(value, Prepared) and process.title in value.processes:
-        found = value.summaries[value.processes.index(process.title)]
-        found = found if is_reused else found._replace(table=None)
-        return _of_summaries(shape[:-2], found, parameters)
+        summary = value.summaries[value.processes.index(process.title)]
+        if not is_reused and isinstance(summary.columns, _WithTable):
+            summary = summary._replace(columns=summary.columns.general.arrays)
+        return _of_summaries(shape[:-2], summary, parameters)
     if stays_dense(value):
         is_large = math.prod(shape[-2:]) >= _CELLS_TO_TABULATE
         if is_traced(value) or not (is_large and is_reused):
             return _of_dense(dense_counts(value), parameters)
     elif is_traced(value):
         return _of_sparse(shape[1], as_entries(value), parameters)
-    found = _summaries(process, _all_rows(value), shape, is_reused=is_reused)
-    return _of_summaries(shape[:-2], found, parameters)
+    with_table = is_reused and process.prefers_table
+    summary = _summary_for(process, _all_rows(value), shape, with_table=with_table)
+    return _of_summaries(shape[:-2], summary, parameters)

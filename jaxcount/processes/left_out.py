@@ -21,8 +21,8 @@ from jaxcount.numerics.surfaces import Span
 from jaxcount.numerics.widening import jit_in_float64
 from jaxcount.processes.density import (
     Summary,
-    by_table_within,
     column_summary,
+    is_beyond_table,
     made_safe,
     over_batch,
     remembered,
@@ -112,22 +112,23 @@ def _of_entries(width: int, entries: Entries, parameters: PriorParameters) -> Ar
     return jnp.where(valid.all(), value, -jnp.inf)
 
 
-@jit_in_float64(num_static=2)
+@jit_in_float64(num_static=1)
 def _of_matrix(
     width: int,
-    span: Span | None,
     tables: _Tables | None,
     entries: Entries | None,
     parameters: PriorParameters,
 ) -> Array:
-    """Given both the tables and the entries, the tables hold only within the span."""
+    """Given both the tables and the entries, the tables hold only within their span."""
     by_table = partial(over_batch, partial(_of_tables, tables), result_axes="(j)")  # type: ignore[arg-type]
     if entries is None:
         return by_table(parameters)
     by_entry = partial(over_batch, partial(_of_entries, width, entries), result_axes="(j)")
-    if span is None:
+    if tables is None:
         return by_entry(parameters)
-    return by_table_within(span, by_table, by_entry, parameters)
+    # The entries' gradient would otherwise hold memory, and take time, even when it is not used.
+    is_beyond = is_beyond_table(parameters.process)
+    return lax.cond(is_beyond, jax.checkpoint(by_entry), by_table, parameters)
 
 
 def log_rows_given_others(counts: Any, parameters: PriorParameters) -> Array:
@@ -136,10 +137,10 @@ def log_rows_given_others(counts: Any, parameters: PriorParameters) -> Array:
         raise ValueError(f"Expected one matrix of rows × columns, not shape {counts.shape}.")
     process, width = parameters.process, counts.shape[1]
     if is_traced(counts):
-        return _of_matrix(width, None, None, as_entries(counts), parameters)
+        return _of_matrix(width, None, as_entries(counts), parameters)
     matrix = as_counts(counts).matrix
     span = (type(process)() if is_traced(process) else process).table_span
     tables = remembered(process, matrix, span, _tabulate)
     if span is None or not is_traced(process):
-        return _of_matrix(width, None, tables, None, parameters)
-    return _of_matrix(width, span, tables, host_entries(matrix), parameters)
+        return _of_matrix(width, tables, None, parameters)
+    return _of_matrix(width, tables, host_entries(matrix), parameters)

@@ -173,6 +173,9 @@ class HeldOutScorer:
 
     @usual_promotion
     def __call__(self, rows: HeldOutRows) -> Array:
+        if not isinstance(rows, HeldOutRows):
+            raise TypeError(f"A scorer takes posterior.encode(rows), not {type(rows).__name__}.")
+
         def score(index: Array) -> Array:
             curves = self.columns, rows.additions, rows.summary
             values = _log_rows(self.process, curves, index, self.mass, self.rate, self.prior)
