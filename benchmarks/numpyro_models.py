@@ -142,10 +142,8 @@ def left_out(data: Path) -> None:
     refitted = []
     for row in range(len(whole)):
         draws = _nuts(model, np.delete(whole, row, 0), np.delete(x, row), num_samples=2000)
-        refitted.append(
-            float(logsumexp(by_row({name: x[0] for name, x in draws.items()})[:, row]))
-            - np.log(2000)
-        )
+        scores = by_row({name: chains[0] for name, chains in draws.items()})[:, row]
+        refitted.append(float(logsumexp(scores)) - np.log(len(scores)))
         jax.clear_caches()
     print(
         f"bci: LOO {loo.elpd_loo:.2f} ± {loo.se:.1f}, and {sum(refitted):.2f} by refitting. A row "

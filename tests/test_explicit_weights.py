@@ -1,5 +1,6 @@
 """`prior.weights` and `prior.rows`, which together are the prior."""
 
+from contextlib import ExitStack
 from functools import partial
 
 import jax
@@ -156,14 +157,17 @@ def test_posterior_draws_score_and_replicate_rows():
 
 
 KEPT = jnp.array([True, True, False])
+OTHER_ROWS = "not those that prior.weights counts"
 
 
 @pytest.mark.parametrize(
     ("counts", "masks", "message"),
     [
-        (SEEN + 1, {"rows_mask": KEPT}, "different masks"),
-        (SEEN + 1, {"weights_mask": KEPT}, "different masks"),
-        (SEEN + 1, {"weights_mask": KEPT, "rows_mask": ~KEPT}, "different masks"),
+        (SEEN + 1, {"rows_mask": KEPT}, OTHER_ROWS),
+        (SEEN + 1, {"weights_mask": KEPT}, OTHER_ROWS),
+        (SEEN + 1, {"weights_mask": KEPT, "rows_mask": ~KEPT}, OTHER_ROWS),
+        (jnp.asarray(SEEN), {"rows_mask": ~KEPT, "size": 2}, OTHER_ROWS),
+        (jnp.asarray(SEEN), {"weights_mask": KEPT, "size": 2}, OTHER_ROWS),
         (SEEN, {"weights_mask": KEPT, "rows_mask": KEPT}, "A column has no count"),
         (COUNTS, {}, "A column has no count"),
         (sparse.csr_array(COUNTS), {}, "A column has no count"),
@@ -171,9 +175,89 @@ KEPT = jnp.array([True, True, False])
     ],
 )
 def test_a_model_that_is_not_the_prior_is_refused(counts, masks, message):
-    kernel = NUTS(partial(model, prior("nbp"), counts, **masks))
+    seeded = handlers.seed(partial(model, prior("nbp"), counts, **masks), 0)
     with pytest.raises((ValueError, RuntimeError), match=message):
-        jax.block_until_ready(kernel.init(KEY, 1, None, (), {}))
+        log_density(seeded, (), {}, {"w": np.zeros(counts.shape[1])})
+
+
+def observed(law, rows, obs, *contexts):
+    """A site of rows, whose contexts are made as the model runs."""
+
+    def add(name, log_weights):
+        with ExitStack() as stack:
+            for context in contexts:
+                stack.enter_context(context())
+            numpyro.sample(name, law.rows(log_weights, rows), obs=obs)
+
+    return add
+
+
+def joint_of(law, sites, mask=None):
+    def parts():
+        log_weights = numpyro.sample("w", law.weights(K, mask=mask))
+        for index, add in enumerate(sites):
+            add(f"part {index}", log_weights)
+
+    return log_density(handlers.seed(parts, 0), (), {}, {"w": LOG_WEIGHTS})[0]
+
+
+GNBP, ONE_ROW = prior("gnbp"), jc.NBP(4.5, 1.3, 1)
+FULL = SEEN + 1
+
+
+@pytest.mark.parametrize(
+    "sites",
+    [
+        [observed(GNBP, slice(2), FULL[:2]), observed(GNBP, [2], sparse.csr_array(FULL[2:]))],
+        [observed(GNBP, None, FULL, partial(handlers.mask, mask=x)) for x in (KEPT, ~KEPT)],
+        [observed(GNBP, row, FULL[row]) for row in range(J)],
+    ],
+    ids=["slices", "masks", "one by one"],
+)
+def test_the_rows_may_be_divided_among_sites(sites):
+    assert_allclose(joint_of(GNBP, sites), joint_of(GNBP, [observed(GNBP, None, FULL)]))
+
+
+def test_rows_may_be_left_out_tempered_or_scaled_by_hand():
+    scores, base = GNBP.rows(LOG_WEIGHTS).log_prob(FULL), joint_of(GNBP, [])
+    found = joint_of(GNBP, [observed(GNBP, [0, 1], FULL[:2])], KEPT)
+    assert_allclose(found, joint_of(GNBP, [], KEPT) + scores[:2].sum())
+    for rows, scale in (slice(None), 0.5), (slice(2), 1.5):
+        site = observed(GNBP, rows, FULL[rows], partial(handlers.scale, scale=scale))
+        assert_allclose(joint_of(GNBP, [site]), base + scale * scores[rows].sum())
+
+
+@pytest.mark.parametrize(
+    ("law", "sites", "message"),
+    [
+        (GNBP, [observed(GNBP, [0, 1], FULL[:2])], OTHER_ROWS),
+        (GNBP, [observed(GNBP, None, FULL)] * 2, OTHER_ROWS),
+        (GNBP, [observed(GNBP, None, np.stack([FULL, FULL]))], OTHER_ROWS),
+        (GNBP, [observed(GNBP, None, FULL, partial(numpyro.plate, "r", 6, 3))], OTHER_ROWS),
+        (ONE_ROW, [observed(ONE_ROW, None, FULL, partial(numpyro.plate, "r", J))], OTHER_ROWS),
+        (GNBP, [observed(GNBP, None, FULL, partial(numpyro.plate, "r", J, 2))], "as batch"),
+        (GNBP, [observed(GNBP, j, FULL[j] * (np.arange(K) > 0)) for j in range(J)], "no count"),
+    ],
+    ids=["too few", "twice", "two groups", "a batch's prior", "one row", "no batch", "empty"],
+)
+def test_rows_that_the_weights_do_not_count_are_refused(law, sites, message):
+    with pytest.raises(ValueError, match=message):
+        joint_of(law, sites)
+
+
+def test_rows_from_a_compiled_helper_are_checked_anew_each_time():
+    make_rows = jax.jit(type(GNBP).rows)
+
+    def joint(weights_mask, rows_mask):
+        def folds():
+            log_weights = numpyro.sample("w", GNBP.weights(K, mask=weights_mask))
+            numpyro.sample("N", make_rows(GNBP, log_weights).mask(rows_mask), obs=FULL)
+
+        return log_density(folds, (), {}, {"w": LOG_WEIGHTS})[0]
+
+    assert np.isfinite([jax.jit(joint)(mask, mask) for mask in (KEPT, ~KEPT)]).all()
+    with pytest.raises(ValueError, match=OTHER_ROWS):
+        joint(KEPT, ~KEPT)
 
 
 def in_a_plate():

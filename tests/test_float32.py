@@ -138,3 +138,18 @@ def test_nuts_finds_the_posterior_up_to_the_limit(float32):
 def test_past_it_the_sampler_asks_for_x64(options, float32):
     with pytest.raises(RuntimeError, match="enable_x64"):
         masses(COUNTS * 3_000_000, **options)
+
+
+def test_a_compiled_helper_keeps_nothing_of_the_sampler_that_first_called_it(float32):
+    helper = jax.jit(lambda mass, counts: jc.NBP(mass, 1.3, len(counts)).log_prob(counts))
+
+    def model(counts):
+        numpyro.factor("counts", helper(numpyro.sample("mass", dist.Gamma(2.0, 0.5)), counts))
+
+    first, second = (
+        MCMC(NUTS(model), num_warmup=5, num_samples=5, progress_bar=False) for _ in "ab"
+    )
+    first.warmup(jax.random.key(0), COUNTS[:2])
+    for mcmc in first, second:
+        mcmc.run(jax.random.key(0), COUNTS)
+        assert np.isfinite(mcmc.get_samples()["mass"]).all()

@@ -18,7 +18,7 @@ from statistical import Z_LIMIT, assert_frequencies, assert_mean, chain_z_scores
 import jaxcount as jc
 from jaxcount.cli import options
 from jaxcount.counts.summaries import of_columns
-from jaxcount.inference.numpyro_bridge import process_model
+from jaxcount.inference.ready_models import process_model
 from jaxcount.processes.hyperpriors import MASS as MASS_PARAMETER
 from jaxcount.processes.process import PROCESSES, Process
 

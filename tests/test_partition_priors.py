@@ -132,7 +132,7 @@ def test_batches_broadcast():
     draws = prior.sample(random.key(0), (5,))
     assert (draws == np.array([[0, 0, 0, 0], [0, 1, 2, 3]])).all()
     assert draws.shape == (5, 3, 2, 4)
-    assert prior.expand((5, 3, 2)).log_prob([0, 0, 1, 0]).shape == (5, 3, 2)
+    assert prior.expand((5, 3, 2)).log_prob(np.zeros((5, 1, 1, 4))).shape == (5, 3, 2)
     assert_allclose(prior.log_prob(draws), 0, atol=1e-7)
 
 

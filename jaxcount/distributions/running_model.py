@@ -29,10 +29,10 @@ def open_plates() -> list[plate]:
     return [handler for handler in _PYRO_STACK if isinstance(handler, plate)]
 
 
-def earlier_sites() -> list[dict[str, Any]]:
-    """The sites that the running model has passed, if it is being traced."""
+def running_trace() -> dict[str, dict[str, Any]]:
+    """The running model's sites so far, if it is being traced. Later sites are added to it."""
     traces = [handler.trace for handler in _PYRO_STACK if isinstance(handler, handlers.trace)]
-    return list(traces[-1].values()) if traces else []
+    return traces[-1] if traces else {}
 
 
 def _frames() -> Iterator[FrameType]:
@@ -42,9 +42,16 @@ def _frames() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def enclosing_call(kind: Any, method: str | None = None) -> dict[str, Any] | None:
-    """The local variables of the innermost running method of an instance of ``kind``, if any."""
+def enclosing_call(
+    kind: Any, method: str | None = None, *, across_jit: bool = False
+) -> dict[str, Any] | None:
+    """The local variables of the innermost running method of an instance of ``kind``, if any.
+
+    A ``jit`` in between keeps its program for other callers, so their arrays must stay out of it.
+    """
     for frame in _frames():
+        if not across_jit and frame.f_globals.get("__name__") == "jax._src.pjit":
+            return None
         code = frame.f_code
         is_method = code.co_varnames[:1] == ("self",) and method in (None, code.co_name)
         if is_method and isinstance(frame.f_locals.get("self"), kind):
@@ -63,7 +70,7 @@ def check_resolution(value: Array) -> None:
     step = enclosing_call(MCMCKernel, "sample")
     if step is None or not hasattr(step.get("state"), "potential_energy"):
         return
-    run = enclosing_call(MCMC)
+    run = enclosing_call(MCMC, across_jit=True)
     if run is None:
         return
     is_kept = step["state"].i >= run["self"].num_warmup

@@ -117,7 +117,8 @@ def gibbs_fn(
             if sites.keys().isdisjoint(names):
                 raise ValueError(
                     f"The model has no sample site named {' or '.join(map(repr, names))}. "
-                    "Pass given=, a function that computes it from the sites that NUTS samples."
+                    f"If its process is not {process!r}, pass process=. Otherwise pass given=, a "
+                    "function that computes it from the sites that NUTS samples."
                 )
         rows = {name: sites[name] for name in model.row.names if name in sites}
         own = jnp.asarray(model.row.from_named(**rows), float) if rows else jnp.ones(num_rows)

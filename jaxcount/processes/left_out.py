@@ -1,6 +1,7 @@
 """Each row's probability given the other rows: ln f(N) − ln f(N without that row).
 
-The row's columns of its own are counted as new columns are by the next row's distribution.
+As in the next row's distribution, it does not matter where the row's K⁺ columns of its own stand
+among all K, which adds ln C(K, K⁺).
 """
 
 from functools import partial

@@ -12,13 +12,14 @@ from numpyro.distributions import Distribution, constraints
 from jaxcount.arguments import choose, whole_number
 from jaxcount.counts.prepared import as_array_if_nested, names_of
 from jaxcount.distributions.parameters import Checked, Parameter, as_floats, broadcast_shape
-from jaxcount.distributions.running_model import earlier_sites
+from jaxcount.distributions.running_model import running_trace
 from jaxcount.distributions.whole_events import WholeEvent
 from jaxcount.numerics import variates
 from jaxcount.processes.constructions import CONSTRUCTIONS, fit_width, map_draws
 from jaxcount.processes.density import log_density
-from jaxcount.processes.explicit_weights import ColumnWeights, rows_of_prior
+from jaxcount.processes.explicit_weights import ColumnWeights
 from jaxcount.processes.fixed_width import PaddedMatrix
+from jaxcount.processes.independent_rows import rows_of_prior
 from jaxcount.processes.left_out import log_rows_given_others
 from jaxcount.processes.predictive import RowPredictive, column_totals, may_have_different_columns
 from jaxcount.processes.process import PROCESSES, PriorParameters, Process
@@ -27,7 +28,7 @@ from jaxcount.processes.support import CountMatrices
 
 def _subsampling_plates() -> tuple[tuple[str, int], ...]:
     """The name and the subsample's size of each plate that has subsampled in the running model."""
-    plates = (site for site in earlier_sites() if site["type"] == "plate")
+    plates = (site for site in running_trace().values() if site["type"] == "plate")
     return tuple((x["name"], len(x["value"])) for x in plates if len(x["value"]) < x["args"][0])
 
 
@@ -204,7 +205,8 @@ class MatrixPrior(Checked, WholeEvent):
 
         Args:
             num_columns: K. Each of these columns must have a count in some row that is not masked.
-            mask: False for each row that is held out. Give the site of `rows` the same mask.
+            mask: False for each row that is held out. Mask those rows, or leave them out of
+                the ``batch`` of `rows`.
         """
         if not self.batch_shape:
             self._refuse_subsample()

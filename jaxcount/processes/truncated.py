@@ -9,7 +9,7 @@ from numpyro.distributions import Distribution, constraints
 from jaxcount.arguments import whole_number
 from jaxcount.distributions.parameters import Checked, Parameter, as_floats
 from jaxcount.distributions.whole_events import WholeEvent
-from jaxcount.processes.explicit_weights import IndependentRows
+from jaxcount.processes.independent_rows import IndependentRows
 from jaxcount.processes.published import published_process
 
 
@@ -93,4 +93,6 @@ class TruncatedProcess(Checked, WholeEvent):
             wanted = " or ".join(names) or "no parameter"
             raise TypeError(f"A row of this process takes {wanted}, but got {list(own)}.")
         parameter = self._process.row.from_named(**own)
-        return IndependentRows(self._process, self._checked(log_weights), parameter)
+        return IndependentRows(
+            self._process, self._checked(log_weights), parameter, is_truncated=True
+        )
