@@ -1,5 +1,6 @@
 """The priors inside NumPyro models, on real tables: float32, mini-batches, and LOO by row."""
 
+import itertools
 from functools import partial
 from pathlib import Path
 from time import perf_counter
@@ -24,6 +25,7 @@ import jaxcount as jc
 READY = {"nbp": jc.nbp_model, "gnbp": jc.gnbp_model, "bnbp": jc.bnbp_model}
 SCALARS = ("mass", "concentration")
 KEY = jax.random.key(0)
+_NUM_GRADIENTS = 500
 
 
 def _observed(data: Path, name: str) -> jc.Counts:
@@ -152,34 +154,38 @@ def left_out(data: Path) -> None:
     )
 
 
+def _climb(process: str, point: Any, counts: Any) -> Any:
+    """Tiny gradient steps, in one program as under NUTS, so that dispatch is not what is timed."""
+
+    def step(point: Any, _: None) -> Any:
+        value, slope = jax.value_and_grad(lambda x: _prior(process, **x).log_prob(counts))(point)
+        return jax.tree.map(lambda x, dx: x + 1e-14 * dx, point, slope), value
+
+    return jax.lax.scan(step, point, length=_NUM_GRADIENTS)
+
+
+def _finished(is_wide: bool, program: Any, arguments: Any) -> None:
+    with jax.enable_x64(is_wide):
+        jax.block_until_ready(program(*arguments))
+
+
 def gradients(data: Path) -> None:
     """The value and gradient of a prepared matrix's density, in each precision."""
     for name in "otu", "kos", "lastfm":
         counts = jc.prepare(_observed(data, name))
-        for process in READY:
-            for discount in {}, {"discount": 0.3}:
-
-                def density(x: Any, counts: Any, process: str = process) -> Any:
-                    return _prior(process, *x[0], **x[1]).log_prob(counts)
-
-                entrants = {}
-                for dtype in "float64", "float32":
-                    with jax.enable_x64(dtype == "float64"):
-                        point = (5e3, 5.0, np.full(counts.shape[0], -1.0)), discount
-                        arguments = jax.device_put((point, counts))
-                        program = jax.jit(jax.value_and_grad(density)).lower(*arguments).compile()
-                    entrants[dtype] = partial(_finished, dtype, program, arguments)
-                times = race(200, **entrants)
-                print(
-                    f"{name} {process} {discount or ''}: {1e3 * times['float64']:.3f} ms in "
-                    f"float64, and {times['float32'] / times['float64']:.2f} × that by default",
-                    flush=True,
-                )
-
-
-def _finished(dtype: str, program: Any, arguments: Any) -> None:
-    with jax.enable_x64(dtype == "float64"):
-        jax.block_until_ready(program(*arguments))
+        point = {"mass": 5e3, "c": 5.0, "free": np.full(counts.shape[0], -1.0)}
+        for process, discount in itertools.product(READY, [{}, {"discount": 0.3}]):
+            entrants, program = {}, jax.jit(partial(_climb, process))
+            for label, is_wide in ("wide", True), ("default", False):
+                with jax.enable_x64(is_wide):
+                    arguments = jax.device_put((point | discount, counts))
+                entrants[label] = partial(_finished, is_wide, program, arguments)
+            times = race(15, **entrants)
+            print(
+                f"{name} {process} {discount or ''}: {1e6 * times['wide'] / _NUM_GRADIENTS:.0f} µs "
+                f"in float64, and {times['default'] / times['wide']:.2f} × that by default",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

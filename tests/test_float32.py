@@ -1,5 +1,7 @@
 """Without x64, a density is the float64 one rounded once, or the sampler refuses it."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,6 +11,7 @@ import pytest
 from jax.experimental.sparse import BCOO
 from numpy.testing import assert_allclose
 from numpyro.infer import MCMC, NUTS
+from numpyro.infer.util import potential_energy
 from processes import COUNTS, PROCESSES, predictive, prior
 from scipy import sparse, special
 from statistical import Z_LIMIT, chain_z_scores
@@ -153,3 +156,24 @@ def test_a_compiled_helper_keeps_nothing_of_the_sampler_that_first_called_it(flo
     for mcmc in first, second:
         mcmc.run(jax.random.key(0), COUNTS)
         assert np.isfinite(mcmc.get_samples()["mass"]).all()
+
+
+def test_a_ready_model_keeps_the_logits_of_probabilities_near_one(float32):
+    def slope():
+        point = {"mass": 1.0, "concentration": 0.0, "probs": jnp.array([12.0, 20.0, 30.0])}
+        return jax.grad(partial(potential_energy, jc.gnbp_model, (DEEP,), {}))(point)["probs"]
+
+    with jax.enable_x64(True):
+        expected = slope()
+    assert_allclose(slope(), expected, 1e-4)
+
+
+def test_a_chain_that_is_stuck_at_a_probability_of_one_is_refused(float32):
+    def model():
+        numpyro.sample("counts", jc.GNBP(4.0, 1.0, numpyro.sample("p", dist.Uniform())), obs=DEEP)
+
+    mcmc = MCMC(NUTS(model), num_warmup=0, num_samples=2, progress_bar=False)
+    with pytest.raises(RuntimeError, match="Sample the logits"):
+        jax.block_until_ready(
+            (mcmc.run(jax.random.key(0), init_params={"p": 30.0}), mcmc.last_state)
+        )

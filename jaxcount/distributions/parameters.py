@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike as HostArrayLike
 from numpyro.distributions import Distribution, constraints
 
 from jaxcount.counts.validation import is_traced, unmasked
+from jaxcount.distributions.running_model import check_saturation
 from jaxcount.numerics.promotion import usual_promotion_in_methods
 
 Parameter = Array | HostArrayLike
@@ -87,8 +88,9 @@ def resolve_logits(
     if validate_args is not False:
         check("probs", probs, FRACTION if from_zero else _probability)
     if is_traced(probs):
-        # The logit's slope at 0 is infinite, and would turn a gradient of 0 into NaN.
         array = jnp.asarray(probs)
+        check_saturation(array)
+        # The logit's slope at 0 is infinite, and would turn a gradient of 0 into NaN.
         is_zero = array == 0
         return jnp.where(is_zero, -jnp.inf, jax.scipy.special.logit(jnp.where(is_zero, 0.5, array)))
     # On the host, so that a probability near 1 is not first rounded to float32.

@@ -13,9 +13,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 from numpyro import handlers
-from numpyro.infer import MCMC, HMCGibbs
+from numpyro.infer import MCMC, HMCGibbs, util
 from numpyro.infer.mcmc import MCMCKernel
-from numpyro.infer.util import log_density
 from numpyro.primitives import _PYRO_STACK, plate
 
 from jaxcount.counts.validation import is_traced
@@ -59,11 +58,10 @@ def enclosing_call(
     return None
 
 
-def check_resolution(value: Array) -> None:
-    """Raise if a sampler is about to keep draws whose energies are too coarse in float32.
+def _refuse_draws(value: Array, is_wrong: Callable[[Any], Array], message: str) -> None:
+    """For a float32 value under ``MCMC``, raise if ``is_wrong(state)`` once warm-up has ended.
 
-    Only the sampler's state can show that. Chains start where the density is far lower than in the
-    posterior, and the energy adds up all sites. Optimisers need only gradients, which are exact.
+    Warm-up is exempt, because chains start far from the posterior. So are optimisers.
     """
     if value.dtype == jnp.float64 or not is_traced(value):
         return
@@ -71,14 +69,29 @@ def check_resolution(value: Array) -> None:
     if step is None or not hasattr(step.get("state"), "potential_energy"):
         return
     run = enclosing_call(MCMC, across_jit=True)
-    if run is None:
-        return
-    is_kept = step["state"].i >= run["self"].num_warmup
-    raise_if(
-        is_kept & (abs(step["state"].potential_energy) >= COARSEST_ENERGY),
+    if run is not None:
+        is_kept = jnp.all(step["state"].i >= run["self"].num_warmup)
+        raise_if(is_kept & is_wrong(step["state"]), message)
+
+
+def check_resolution(log_density: Array) -> None:
+    """Raise if a sampler's energy, which adds up all sites, is too coarse in float32."""
+    _refuse_draws(
+        log_density,
+        lambda state: abs(state.potential_energy) >= COARSEST_ENERGY,
         f"This model's log density is beyond ±{COARSEST_ENERGY:,}, where float32 cannot tell the "
         "sampler's proposals apart. Call numpyro.enable_x64() before building the model, and "
         "pass float64 parameters.",
+    )
+
+
+def check_saturation(probs: Array) -> None:
+    """Raise if a sampler is where NumPyro clips a probability, and its gradient is therefore 0."""
+    _refuse_draws(
+        probs,
+        lambda _: probs >= 1 - jnp.finfo(jnp.float32).eps,
+        "The sampler has reached probs that float32 cannot tell from 1, where it would stick. "
+        "Sample the logits and pass those, or call numpyro.enable_x64().",
     )
 
 
@@ -118,4 +131,4 @@ def running_gibbs_half() -> GibbsHalf | None:
         return None
     model = step["self"].model, step["model_args"], step["model_kwargs"] or {}
     latent = {name: value for name, value in others.items() if name in step["state"].z}
-    return GibbsHalf(sites, lambda values: log_density(*model, latent | values)[0])
+    return GibbsHalf(sites, lambda values: util.log_density(*model, latent | values)[0])

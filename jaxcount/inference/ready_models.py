@@ -54,9 +54,7 @@ def process_model(
     rows: dict[str, Any] = {"num_rows": whole_number("num_rows", num_rows, minimum=1)}
     scalars = _sample_scalars(description, hyperpriors)
     if names := description.row.names:
-        each_row = description.row.hyperprior(hyperpriors.row).expand([num_rows]).to_event(1)
-        own = description.row.from_named(**{names[0]: numpyro.sample(names[0], each_row)})
-        rows = {names[-1]: own}
+        rows = {names[-1]: description.row.sample_site(hyperpriors.row, rows["num_rows"])}
     prior = PROCESSES[process].prior(**scalars, **rows, max_columns=max_columns)
     if isinstance(counts, Counts) or sparse.issparse(counts):
         # Predictive and ArviZ copy a site's value, which they can do only with an array.

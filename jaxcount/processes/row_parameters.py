@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro
 from jax import Array
 from numpyro.distributions import Beta, Distribution, Gamma, constraints
 from scipy import sparse
@@ -31,6 +32,7 @@ from jaxcount.numerics.special import (
     log_rising,
     two_derivatives,
 )
+from jaxcount.processes.logit_sites import sample_logits
 
 
 class RowSummary(NamedTuple):
@@ -91,6 +93,11 @@ class RowParameter:
     def hyperprior(self, prior: Any) -> Distribution:
         raise NotImplementedError
 
+    def sample_site(self, prior: Any, num_rows: int) -> Array:
+        """The stored form of every row's parameter, from a NumPyro site under the first name."""
+        each_row = self.hyperprior(prior).expand([num_rows]).to_event(1)
+        return self.from_named(**{self.names[0]: numpyro.sample(self.names[0], each_row)})
+
     def log_prior(self, free: Array, prior: Array) -> Array:
         """The density of the free form."""
         return jnp.zeros_like(free)
@@ -142,6 +149,9 @@ class Probability(RowParameter):
 
     def hyperprior(self, prior: Any) -> Distribution:
         return Beta(*prior)
+
+    def sample_site(self, prior: Any, num_rows: int) -> Array:
+        return sample_logits("probs", prior, num_rows)
 
     def log_prior(self, free: Array, prior: Array) -> Array:
         a, b = prior
