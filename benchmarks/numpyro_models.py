@@ -182,7 +182,7 @@ def gradients(data: Path) -> None:
                 entrants[label] = partial(_finished, is_wide, program, arguments)
             times = race(15, **entrants)
             print(
-                f"{name} {process} {discount or ''}: {1e6 * times['wide'] / _NUM_GRADIENTS:.0f} µs "
+                f"{name} {process} {discount or ''}: {1e6 * times['wide'] / _NUM_GRADIENTS:.1f} µs "
                 f"in float64, and {times['default'] / times['wide']:.2f} × that by default",
                 flush=True,
             )

@@ -253,7 +253,7 @@ def _of_summary(summary: Summary, parameters: PriorParameters) -> Array:
     if isinstance(columns, _WithTable):
         log_columns = partial(_log_columns_by_either, columns, process)
     row_terms = process.log_rows(rows, jnp.arange(len(own)), own).sum()
-    return row_terms + assemble(parameters, num_columns, log_columns)
+    return assemble(parameters, num_columns, lambda rate: log_columns(rate) + row_terms)
 
 
 def _of_entries(width: int, entries: Entries, parameters: PriorParameters) -> Array:
