@@ -283,3 +283,9 @@ def test_a_probability_of_zero_gives_only_zeros():
     law = laws.NegativeBinomial(2.0, probs=0)
     assert law.log_prob(np.array([0, 1])).tolist() == [0, -np.inf]
     assert not law.sample(KEY, (9,)).any()
+
+
+def test_a_plain_number_or_a_traced_list_takes_the_parameters_dtype():
+    law = laws.NegativeBinomial(np.float32(2), logits=np.float32(0))
+    assert law.log_prob(3.0).dtype == np.float32
+    assert jax.jit(lambda n: law.log_prob([n, n]))(3).tolist() == [law.log_prob(3)] * 2

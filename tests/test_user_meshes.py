@@ -32,6 +32,12 @@ def scorer():
     return model.scorer(), jax.tree.map(lambda *x: np.stack(x), *batches)
 
 
+def posterior_scorer():
+    posterior = jc.fit(X[:4], "gnbp", method="map")
+    batches = [posterior.encode(np.roll(X, shift, 0)) for shift in range(4)]
+    return posterior.scorer(), jax.tree.map(lambda *x: np.stack(x), *batches)
+
+
 def density():
     def slope(counts):
         logit = counts.mean().astype(np.float32)
@@ -46,10 +52,11 @@ def density():
         (lambda: chains(jc.gibbs_kernel(X[:4])), True),
         (lambda: chains(jc.gibbs_kernel(X[:4], kernel="published")), True),
         (scorer, True),
+        (posterior_scorer, False),
         (partition, False),
         (density, False),
     ],
-    ids=["collapsed", "published", "scorer", "partition", "density"],
+    ids=["collapsed", "published", "scorer", "posterior", "partition", "density"],
 )
 def test_sharding_changes_no_result(make, follows_its_input):
     function, inputs = make()

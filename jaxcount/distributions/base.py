@@ -46,13 +46,15 @@ class CountDistribution(Checked):
 
         At large arguments its terms cancel, so it is worked out in float64 even for float32 input.
         """
-        value = value if is_traced(value) or isinstance(value, Array) else unmasked(value)
-        dtype = jnp.result_type(value, *jax.tree.leaves(self))
-        if isinstance(value, np.ndarray):
-            value = value.astype(float)  # Without x64, JAX would wrap a large integer round.
+        is_on_device = is_traced(value) or isinstance(value, Array)
+        array = jnp.asarray(value) if is_on_device else unmasked(value)
+        # A plain number leaves the dtype to the parameters.
+        dtype = jnp.result_type(value if np.isscalar(value) else array, *jax.tree.leaves(self))
+        if not is_on_device:
+            array = array.astype(float)  # Without x64, JAX would wrap a large integer round.
         if self._validate_args:
-            self._validate_sample(jnp.asarray(value))
-        log_density = _log_prob(value, jax.tree.map(lambda x: x.astype(dtype), self))
+            self._validate_sample(jnp.asarray(array))
+        log_density = _log_prob(array, jax.tree.map(lambda x: x.astype(dtype), self))
         check_resolution(log_density)
         return log_density
 

@@ -24,6 +24,7 @@ from jaxcount.inference.marginal import check_total
 from jaxcount.inference.posteriors.latent import Fitted
 from jaxcount.numerics.promotion import usual_promotion
 from jaxcount.numerics.pytrees import from_numpy
+from jaxcount.numerics.sharded import while_loop
 from jaxcount.numerics.special import log_factorial
 from jaxcount.numerics.threads import parallel_map
 from jaxcount.processes.density import column_summary, recall
@@ -98,7 +99,7 @@ def log_integral(log_density: Callable[[Array], Array], shape: tuple[int, ...]) 
 
     zeros = jnp.zeros((*shape, 1))
     start: Any = (jnp.int32(0), zeros, zeros - 1e8, zeros + 1e8, jnp.zeros((*shape, 4)), zeros > 0)
-    found = lax.while_loop(lambda s: (s[0] < _MAX_ZOOMS) & ~s[-1].all(), zoom, start)[-2]
+    found = while_loop(lambda s: (s[0] < _MAX_ZOOMS) & ~s[-1].all(), zoom, start)[-2]
     area, *span = jnp.split(lax.stop_gradient(found), 4, -1)
     # The search cannot be reversed, so the gradient is that of its last rule. XLA drops this
     # second evaluation unless a derivative uses it.
