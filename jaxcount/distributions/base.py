@@ -67,7 +67,7 @@ class CountDistribution(Checked):
 
 
 @jit_in_float64()
-def _log_prob(value: Array, law: CountDistribution) -> Array:
+def _log_prob(value: Any, law: CountDistribution) -> Array:
     value = value.astype(float)
     inside = law.support(value) & jnp.isfinite(value).all(tuple(range(-law.event_dim, 0)))
     # A feasible stand-in keeps NaN out of the gradient.
