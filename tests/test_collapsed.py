@@ -71,7 +71,7 @@ def test_the_row_move_alone_needs_its_correction_and_is_then_exact(process, corr
     target = Marginal(REGISTRY[process], data, as_arrays(HYPERPRIORS), mass=1.0)
 
     def step(free, seed):
-        free = collapsed_gibbs._update_rows(seed, target, jnp.zeros(()), free, True)
+        free, _ = collapsed_gibbs._update_rows(seed, target, jnp.zeros(()), free, True)
         return free, free[:2]
 
     seeds = (

@@ -154,7 +154,8 @@ def test_a_compiled_helper_keeps_nothing_of_the_sampler_that_first_called_it(flo
     )
     first.warmup(jax.random.key(0), COUNTS[:2])
     for mcmc in first, second:
-        mcmc.run(jax.random.key(0), COUNTS)
+        # JAX would remember the shared array as 32 bits, even for a later test under x64.
+        mcmc.run(jax.random.key(0), COUNTS.copy())
         assert np.isfinite(mcmc.get_samples()["mass"]).all()
 
 
