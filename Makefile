@@ -44,6 +44,9 @@ RESULTS ?= gpu-results.txt
 gpu: SHELL := bash
 gpu: export PYTHONPATH := $(CURDIR)
 gpu: export PYTHONUNBUFFERED := 1
+# Another plug-in's warning would be an error, and stop pytest before it starts.
+gpu: export PYTEST_DISABLE_PLUGIN_AUTOLOAD := 1
+gpu: export PYTEST_PLUGINS := xdist.plugin
 gpu: export XLA_PYTHON_CLIENT_PREALLOCATE := false
 gpu:
 	set -o pipefail; ( \
