@@ -73,7 +73,6 @@ benchmark: peers
 	$(BIN)/python benchmarks/density.py "$(DATA)"
 	$(BIN)/python benchmarks/numpyro_models.py "$(DATA)"
 	$(BIN)/python benchmarks/mixing.py "$(DATA)"
-	$(BIN)/python benchmarks/answers.py "$(DATA)"
 	$(BIN)/python benchmarks/discovery.py "$(DATA)"
 	$(BIN)/python benchmarks/differences.py "$(DATA)"
 	$(BIN)/python benchmarks/discounts.py "$(DATA)"

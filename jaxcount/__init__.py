@@ -14,7 +14,7 @@ if _TYPE_CHECKING:
     from jaxcount.inference.kernels import Gibbs, gibbs_kernel
     from jaxcount.inference.partition_gibbs import PartitionGibbs
     from jaxcount.inference.posteriors.checks import Checks
-    from jaxcount.inference.posteriors.comparisons import compare_features, compare_priors
+    from jaxcount.inference.posteriors.comparisons import compare_priors
     from jaxcount.inference.posteriors.posterior import Posterior
     from jaxcount.inference.ready_models import bnbp_model, gnbp_model, nbp_model
     from jaxcount.inference.unseen.discovering import Discovery, discovery
@@ -74,7 +74,6 @@ __all__ = [
     "annotate",
     "bnbp_model",
     "compare_cluster_priors",
-    "compare_features",
     "compare_priors",
     "demo_counts",
     "discovery",
@@ -125,7 +124,6 @@ _HOMES = {
     "annotate": "models.annotation",
     "bnbp_model": "inference.ready_models",
     "compare_cluster_priors": "models.cluster_priors",
-    "compare_features": "inference.posteriors.comparisons",
     "compare_priors": "inference.posteriors.comparisons",
     "demo_counts": "io.demo",
     "discovery": "inference.unseen.discovering",

@@ -18,3 +18,11 @@ def fixed(process, mass=(4.5,), concentration=(1.3,), *, counts=COUNTS, own=None
     )
     counts = counts if isinstance(counts, jc.Counts) else jc.Counts(counts)
     return jc.Posterior(process, "gibbs", jc.Hyperpriors(row=row), counts, draws)
+
+
+def expected_new_columns(posterior, num_rows):
+    """The mean number of new columns in further rows, each of which copies a fitted row."""
+    fitted = posterior._fitted
+    like = np.random.default_rng(0).integers(len(posterior.counts), size=(num_rows, 2_000))
+    exposure = fitted.exposures.T[like].sum(0)
+    return float(np.mean(fitted.draws.mass * fitted.process.column_rate(fitted.rates, exposure)))

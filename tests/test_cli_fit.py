@@ -35,6 +35,13 @@ def test_fit_recovers_what_was_simulated(run):
     assert pictures == {"matrix", "traces", "checks", "discovery"}
 
 
+def test_one_row_gets_no_forecast(run):
+    Path("a.csv").write_text("a,b,c\n1,2,5\n")
+    command = "fit a.csv --process nbp --method map --replicas 0"
+    assert "No forecast is possible" in run(command).stdout
+    assert json.loads(run(f"{command} --json").stdout)["forecast"] is None
+
+
 @pytest.mark.slow
 def test_the_printed_report_and_its_warning(run):
     run("simulate --output a.csv")

@@ -11,6 +11,7 @@ from integrated import HYPERPRIORS, SMALL
 from miswriting import miswrite
 from numpyro.infer import MCMC, NUTS, HMCGibbs
 from numpyro.infer.util import log_density
+from posteriors import expected_new_columns
 from processes import OWN, PROCESSES, prior
 from scipy import sparse, special, stats
 from statistical import FALSE_ALARM, Z_LIMIT, assert_mean, chain_z_scores
@@ -177,9 +178,7 @@ def test_a_posterior_saves_resumes_and_replicates(discount, tmp_path):
     new = [
         posterior.sample_rows(5, random_state=i).shape[1] - simulated().shape[1] for i in range(40)
     ]
-    assert_mean(new, posterior.forecast(5)["mean"][5])
-    shares = posterior.feature_rates([0, 1, 10**6], num_draws=5)
-    assert ((shares >= 0) & (shares < 1)).all(axis=None)
+    assert_mean(new, expected_new_columns(posterior, 5))
 
 
 @each_process

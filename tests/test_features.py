@@ -243,15 +243,6 @@ def test_a_vectorizer_gives_its_words():
         plain.explain(matrix, names=words[1:])
 
 
-def test_comparisons_name_their_groups():
-    gut, skin = (jc.fit(TAXA[TAXA.labels == x], "nbp", method="map") for x in ("gut", "skin"))
-    ax = jc.plots.feature_differences(jc.compare_features(gut, skin), ax=axes())
-    assert ax.get_xlabel().endswith("in gut over that in skin")
-    assert {text.get_text() for text in ax.get_yticklabels()} == set(DESCRIPTIONS)
-    table = jc.compare_features(gut, skin, groups=("second", "b"))
-    assert (table.loc["o0", "second_observed"], table.loc["o0", "b_observed"]) == (9 / 16, 0)
-
-
 def test_pictures_are_coloured_by_metadata():
     sites = pd.Series(["$a$", None, "_b", "_b", "_b"] * 2, name="site")
     clusters, topics = (MODELS[kind]().fit(TAXA) for kind in ("cluster", "topic"))

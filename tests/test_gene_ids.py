@@ -33,8 +33,7 @@ def test_a_saved_posterior_keeps_the_descriptions_of_its_features(tmp_path):
     counts = jc.Counts(VALUES, column_names=list("abc"), column_data=about)
     jc.save(jc.fit(counts, "nbp", method="map"), tmp_path / "model")
     loaded = jc.load(tmp_path / "model")
-    table = jc.compare_features(loaded, loaded).sort_index()
-    assert table.description.tolist() == ["CD4", "LYZ (b)", "LYZ (c)"]
+    assert loaded.counts.column_data["symbol"].tolist() == ["CD4", "LYZ", "LYZ"]
 
 
 def test_later_batches_are_matched_by_id_and_add_their_own(tmp_path):

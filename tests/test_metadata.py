@@ -150,3 +150,9 @@ def test_rows_of_one_patient_share_a_fold(run):
     plain, grouped = (json.loads(run(command + x).stdout) for x in ("", " --fold-by who"))
     assert plain["accuracy"] > 0.75 > grouped["accuracy"]
     assert "there are 30" in run(f"{command} --fold-by who --folds 31").stderr
+
+
+def test_a_table_given_as_labels_is_sent_to_metadata(read, tmp_path):
+    (tmp_path / "about.csv").write_text("plot,site\np1,dry\np2,wet\n")
+    with pytest.raises(ValueError, match="table about the samples as metadata"):
+        read("plot,oak\np1,3\np2,0\n", labels=tmp_path / "about.csv", label_column="site")

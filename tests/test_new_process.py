@@ -11,6 +11,7 @@ import pytest
 from integrated import HYPERPRIORS, SMALL, moments
 from jax.experimental.sparse import BCOO
 from numpyro.infer.util import log_density
+from posteriors import expected_new_columns
 from processes import COUNTS, OWN
 from scipy import integrate, sparse, special, stats
 from statistical import Z_LIMIT, assert_frequencies, assert_mean, chain_z_scores
@@ -179,7 +180,7 @@ def test_its_posterior_predicts_saves_and_resumes(toy, tmp_path):
     widths = posterior.check(200).statistics.num_columns.iloc[1:]
     assert_mean(widths, float(fitted.expected_num_columns.mean()))
     new = [posterior.sample_rows(3, random_state=i).shape[1] - SMALL.shape[1] for i in range(80)]
-    assert_mean(new, posterior.forecast(3)["mean"][3])
+    assert_mean(new, expected_new_columns(posterior, 3))
 
 
 @pytest.mark.slow

@@ -45,7 +45,7 @@ def test_public_names():
         *("NBP", "GNBP", "BNBP", "RowPredictive", "distributions", "prepare"),
         *("fit", "gibbs_kernel", "Hyperpriors", "Posterior", "NaiveBayes", "Counts", "read_counts"),
         *("nbp_model", "gnbp_model", "bnbp_model", "Gibbs", "gibbs_fn", "ConvergenceWarning"),
-        *("Checks", "compare_priors", "compare_features", "plots", "TextCounter"),
+        *("Checks", "compare_priors", "plots", "TextCounter"),
         *("GroupedPartition", "TopicModel", "Clustering", "save", "load", "read_batches"),
         *(
             "score_batches",
@@ -65,7 +65,7 @@ def test_public_names():
         *("states", "transitions", "effects", "volcano", "feature_counts"),
         *("matrix", "trace", "statistic", "frequencies", "row_sums"),
         *("row_richness", "prevalence", "mean_variance"),
-        *("discovery", "feature_differences", "confusion", "reliability"),
+        *("discovery", "confusion", "reliability"),
         *("topic_words", "topic_trace", "document_topics"),
         *("cluster_features", "cluster_trace", "cluster_tree", "evidence"),
     }

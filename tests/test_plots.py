@@ -28,11 +28,14 @@ def test_matrix_orders_columns_and_pools_a_vast_one():
 
 
 def test_the_discovery_curve_is_the_mean_over_orders_and_then_the_forecast():
-    posterior = fixed("nbp")
-    observed, forecast = drawn(jc.plots.discovery, posterior, 4).lines
+    result = jc.discovery(COUNTS)
+    observed, forecast = drawn(jc.plots.discovery, result, 4).lines
     orders = [np.cumsum(rows, 0).astype(bool).sum(1) for rows in itertools.permutations(COUNTS)]
     np.testing.assert_allclose(observed.get_ydata(), [0, *np.mean(orders, 0)], atol=1e-12)
-    np.testing.assert_allclose(forecast.get_ydata()[1:], 5 + posterior.forecast(4)["mean"])
+    np.testing.assert_allclose(forecast.get_ydata()[1:], 5 + result.forecast(4)["mean"])
+    assert drawn(jc.plots.discovery, result).lines[1].get_xdata()[-1] == 2 * len(COUNTS)
+    with pytest.raises(TypeError, match=r"jaxcount.discovery\(counts\).* not a Posterior"):
+        jc.plots.discovery(fixed("nbp"), 4)
 
 
 @pytest.mark.parametrize("counts", [COUNTS, 0 * COUNTS])
@@ -60,8 +63,9 @@ def test_traces():
 
 def test_feature_names_stay_text():
     names = [r"$\nonsense{$", "b"]
-    table = pd.DataFrame({"log2_ratio": [1, 2], "lower": [0, 1], "upper": [2, 3]}, names)
-    labels = drawn(jc.plots.feature_differences, table).get_yticklabels()
+    columns = {"log2_fold_change": [1, 2], "lower": [0, 1], "upper": [2, 3], "statistic": [1, 2]}
+    table = pd.DataFrame(columns, names).assign(contrast="b vs a", q_value=0.01)
+    labels = drawn(jc.plots.effects, table).get_yticklabels()
     assert [label.get_text() for label in labels] == names
 
 

@@ -1,4 +1,4 @@
-"""Replicas, further rows, checks, forecasts and feature shares."""
+"""Replicas, further rows and checks."""
 
 from collections import Counter
 
@@ -6,9 +6,9 @@ import numpy as np
 import oracles
 import pandas as pd
 import pytest
-from posteriors import fixed
+from posteriors import expected_new_columns, fixed
 from processes import COUNTS, OWN, PROCESSES, prior
-from scipy import sparse, stats
+from scipy import sparse
 from statistical import Z_LIMIT, assert_frequencies, assert_mean
 
 import jaxcount as jc
@@ -103,86 +103,25 @@ def test_checks_measure_the_matrix_and_flag_only_a_misfit():
     assert p_values["nbp"]["sd_of_row_sums"] == 0 < p_values["gnbp"]["sd_of_row_sums"]
 
 
-@each_process
-def test_a_forecast_from_known_parameters_is_poisson(process):
-    own = np.full(3, 0.7)
-    table = fixed(process, (50.0,), own=own).forecast(150, level=0.8)
-    exposure = oracles.exposures(process, own)[0]
-    means = [
-        float(50 * oracles.column_rate(process, 1.3 + 3 * exposure, n * exposure))
-        for n in table.index
-    ]
-    assert list(table.index) == list(range(1, 151))
-    np.testing.assert_allclose(table["mean"], means, rtol=1e-10)
-    slack = Z_LIMIT * np.sqrt(0.1 * 0.9 / 2_000)
-    for name, level in ("lower", 0.1), ("upper", 0.9):
-        assert (stats.poisson.cdf(table[name], means) > level - slack).all()
-        assert (stats.poisson.cdf(table[name] - 1, means) < level + slack).all()
-
-
 @pytest.mark.slow
 @pytest.mark.usefixtures("short_chunks")
-def test_a_forecast_agrees_with_further_rows():
+def test_further_rows_bring_the_expected_number_of_new_columns():
     posterior, rng = fixed("gnbp", (4.0, 9.0), (1.0, 3.0)), np.random.default_rng(0)
     new = [posterior.sample_rows(6, random_state=rng).shape[1] - 6 for _ in range(400)]
-    assert_mean(new, posterior.forecast(6)["mean"][6])
+    assert_mean(new, expected_new_columns(posterior, 6))
 
 
 @pytest.mark.usefixtures("short_chunks")
-def test_nbp_shares_are_dirichlet():
-    rates = fixed("nbp", counts=pd.DataFrame(COUNTS, columns=list("abcdef"))).feature_rates(
-        num_draws=2_000
-    )
-    shapes = np.maximum(COUNTS.sum(0), 0.5)
-    assert list(rates.columns) == list("abcdef")
-    np.testing.assert_allclose(rates.sum(axis=1), 1)
-    assert_mean(rates, shapes / shapes.sum())
-
-
-@pytest.mark.usefixtures("short_chunks")
-def test_bnbp_shares_are_in_proportion_to_the_odds():
-    rates = fixed("bnbp", counts=[[2, 9], [0, 3], [1, 0]]).feature_rates(num_draws=2_000)
-    odds = stats.betaprime.rvs([3, 12], 1.3 + OWN["bnbp"].sum(), size=(10**6, 2), random_state=0)
-    assert_mean(rates[0], (odds[:, 0] / odds.sum(1)).mean())
-
-
-@pytest.mark.slow
-def test_planted_differences_come_first():
-    rng, names = np.random.default_rng(0), [f"gene{k}" for k in range(60)]
-    weights = np.geomspace(5, 0.02, 60)
-    first = pd.DataFrame(rng.negative_binomial(weights, 0.4, (40, 60)), columns=names)
-    weights[10] *= 5
-    second = pd.DataFrame(rng.negative_binomial(weights, 0.2, (40, 60)), columns=names)
-    second = second.iloc[:, ::-1].assign(novel=rng.poisson(3, 40))
-    table = jc.compare_features(jc.fit(first), jc.fit(second), level=0.99)
-    assert set(table.index[:2]) == {"novel", "gene10"}
-    assert table.loc["gene10", "lower"] < -2.2 < table.loc["gene10", "upper"] < -1
-    assert (table["lower"] * table["upper"] > 0).sum() <= 8
-    for name, group in ("first", first), ("second", second):
-        shares = (group.sum() / group.sum().sum()).reindex(table.index, fill_value=0)
-        np.testing.assert_allclose(table[f"{name}_observed"], shares)
-
-
-@pytest.mark.usefixtures("short_chunks")
-def test_one_seed_does_not_couple_two_groups():
-    first, second = (fixed("nbp", (mass,)).feature_rates()[0] for mass in (4.5, 4.6))
+def test_one_seed_does_not_couple_two_posteriors():
+    first, second = (fixed("nbp", (mass,)).check(400).statistics.total[1:] for mass in (4.5, 4.6))
     assert abs(np.corrcoef(first, second)[0, 1]) < Z_LIMIT / np.sqrt(len(first))
 
 
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda p: p.forecast(0), "num_rows must be at least 1"),
-        (lambda p: p.forecast(10**6), "num_rows must be at most 100,000"),
-        (lambda p: p.forecast(5, level=90), "level must be a number strictly between"),
         (lambda p: p.check(0), "num_matrices must be at least 1"),
         (lambda p: p.sample_rows(2.5), "num_rows must be an integer"),
-        (lambda p: p.feature_rates([1, 1]), "feature 1 is repeated"),
-        (
-            lambda p: fixed("nbp", counts=sparse.eye_array(3, 10**9)).feature_rates(),
-            "fewer features",
-        ),
-        (lambda p: jc.compare_features(p, fixed("nbp", counts=COUNTS[:, :2])), "named columns"),
     ],
 )
 def test_errors_name_the_cause(call, message):

@@ -133,7 +133,10 @@ def read_table(path: Path, options: Options, earlier: Table | None = None) -> Ta
     ``earlier`` is another file that was read with the same options, and may have more labels.
     """
     if options.labels is not None and options.label_column and options.metadata is None:
-        options = replace(options, metadata=options.labels, labels=None)
+        raise ValueError(
+            "labels is a file with one label a line, so label_column does not apply to it. Give a "
+            "table about the samples as metadata."
+        )
     (table,) = read_tables(path, options, Plan(earlier=earlier))
     return table
 

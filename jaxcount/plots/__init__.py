@@ -3,7 +3,7 @@
 from jaxcount.plots.accumulation import discovery
 from jaxcount.plots.clusters import cluster_features, cluster_trace, cluster_tree, evidence
 from jaxcount.plots.counts import matrix
-from jaxcount.plots.differences import effects, feature_counts, feature_differences, volcano
+from jaxcount.plots.differences import effects, feature_counts, volcano
 from jaxcount.plots.fits import (
     frequencies,
     mean_variance,
@@ -27,7 +27,6 @@ __all__ = [
     "effects",
     "evidence",
     "feature_counts",
-    "feature_differences",
     "frequencies",
     "matrix",
     "mean_variance",

@@ -4,11 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from jaxcount.extras import require
-from jaxcount.inference.posteriors.posterior import Posterior
-from jaxcount.inference.unseen.classical import rarefied
 from jaxcount.inference.unseen.discovering import Discovery
 from jaxcount.plots.canvas import MODEL, OBSERVED, axes, shortened, whole_ticks
 
@@ -16,27 +13,19 @@ _CURVE_POINTS = 200
 
 
 def _curve(
-    ax: Any,
-    source: Posterior | Discovery,
-    num_rows: int | None,
-    level: float,
-    colours: tuple[Any, Any],
+    ax: Any, result: Discovery, num_rows: int | None, level: float, colours: tuple[Any, Any]
 ) -> list[Any]:
     """Draw one table's curve, and return its two lines and the forecast's band."""
-    if not isinstance(source, Posterior | Discovery):
+    if not isinstance(result, Discovery):
         raise TypeError(
-            "Give the result of discovery or fit, or a dict of them, not a "
-            f"{type(source).__name__}."
+            "Give the result of jaxcount.discovery(counts), or a dict of such results, not a "
+            f"{type(result).__name__}."
         )
-    size = len(source.counts)
-    forecast = source.forecast(size if num_rows is None else num_rows, level=level)
+    size = len(result.counts)
+    forecast = result.forecast(size if num_rows is None else num_rows, level=level)
     band = {"color": colours[1], "alpha": 0.2, "linewidth": 0}
-    if isinstance(source, Discovery):
-        before = source.rarefaction(level=level)
-        ax.fill_between(before.index, before.lower, before.upper, **band)
-    else:
-        rows = np.unique(np.linspace(0, size, _CURVE_POINTS).round())
-        before = pd.DataFrame({"mean": rarefied(source.counts.matrix, rows)}, rows)
+    before = result.rarefaction(level=level)
+    ax.fill_between(before.index, before.lower, before.upper, **band)
     seen = before["mean"].iloc[-1]
     ahead = np.unique(np.linspace(0, len(forecast), _CURVE_POINTS).round().astype(int))
     mean, lower, upper = seen + np.pad(forecast.to_numpy(), ((1, 0), (0, 0)))[ahead].T
@@ -50,8 +39,8 @@ def _curve(
 
 
 def discovery(
-    posterior: Posterior | Discovery | Mapping[Any, Discovery],
-    num_rows: int | None,
+    result: Discovery | Mapping[Any, Discovery],
+    num_rows: int | None = None,
     *,
     level: float = 0.9,
     ax: Any = None,
@@ -61,28 +50,28 @@ def discovery(
     The solid curve is the mean over all orders of the rows, and ends at the table as it is.
 
     Args:
-        posterior: the result of `jaxcount.discovery` or of `fit`, or a dict of them by group.
+        result: the result of `jaxcount.discovery`, or a dict of them by group.
         num_rows: the rows to look ahead, or None for as many as each table has.
         level: the probability of the intervals.
         ax: the axes to draw on.
     """
     ax, interval = axes(ax), f"{100 * level:g}% interval"
-    if isinstance(posterior, Mapping):
+    if isinstance(result, Mapping):
         palette = require("matplotlib", extra="plots").colormaps[
-            "tab10" if len(posterior) <= 10 else "tab20"
+            "tab10" if len(result) <= 10 else "tab20"
         ]
         curves = [
             _curve(ax, x, num_rows, level, (palette(i % palette.N),) * 2)
-            for i, x in enumerate(posterior.values())
+            for i, x in enumerate(result.values())
         ]
         handles, labels = (
             [curve[0] for curve in curves],
-            [shortened(str(name)) for name in posterior],
+            [shortened(str(name)) for name in result],
         )
         ax.set_title(f"Solid: rarefaction. Dashed: forecast. Shaded: {interval}.", fontsize="small")
     else:
         handles, labels = (
-            _curve(ax, posterior, num_rows, level, (OBSERVED, MODEL)),
+            _curve(ax, result, num_rows, level, (OBSERVED, MODEL)),
             ["observed", "forecast", interval],
         )
     for handle, label in zip(handles, labels, strict=True):

@@ -16,30 +16,6 @@ _UP, _DOWN, _NEITHER = "C3", MODEL, "0.7"
 _LABELLED = 5
 
 
-def _intervals(shown: pd.DataFrame, centre: str, colours: Any, ax: Any) -> Any:
-    places, ax = np.arange(len(shown)), axes(ax)
-    ax.axvline(0, color=OBSERVED, linewidth=0.6)
-    ax.hlines(places, shown["lower"], shown["upper"], color=colours)
-    ax.scatter(shown[centre], places, 16, colours)
-    ax.set_yticks(places, list(map(str, shown.get("description", shown.index))), parse_math=False)
-    return ax
-
-
-def feature_differences(table: pd.DataFrame, *, num_features: int = 20, ax: Any = None) -> Any:
-    """The top rows of a table from `compare_features`, as intervals.
-
-    Their ratios are of the prior's weights, and are not fold changes. For those, see `effects`.
-    """
-    shown = table.head(whole_number("num_features", num_features, minimum=1))
-    ax = _intervals(shown.sort_values("log2_ratio"), "log2_ratio", MODEL, ax)
-    first, second = table.attrs.get("groups", (None, None))
-    if first is None or second is None or first == second:
-        first, second = "the first group", "the second"
-    label = "log₂ ratio, not a fold change: the share of the prior's weight"
-    ax.set_xlabel(f"{label}\nin {first} over that in {second}", parse_math=False)
-    return ax
-
-
 def _tested(table: pd.DataFrame, contrast: str | None, rate: float) -> tuple[pd.DataFrame, str]:
     """The tested lines of one contrast, each with its colour, and the label of their axis."""
     names = {name: name for name in table["contrast"].unique()}
@@ -65,7 +41,14 @@ def effects(
     lines, label = _tested(table, contrast, false_discovery_rate)
     shown = lines.head(whole_number("num_features", num_features, minimum=1))
     shown = shown.sort_values("log2_fold_change")
-    ax = _intervals(shown, "log2_fold_change", shown["colour"].tolist(), ax)
+    heights = np.arange(len(shown))
+    colours = shown["colour"].tolist()
+    names = [str(name) for name in shown.get("description", shown.index)]
+    ax = axes(ax)
+    ax.axvline(0, color=OBSERVED, linewidth=0.6)
+    ax.hlines(heights, shown["lower"], shown["upper"], color=colours)
+    ax.scatter(shown["log2_fold_change"], heights, 16, colours)
+    ax.set_yticks(heights, names, parse_math=False)
     ax.set_xlabel(label, parse_math=False)
     return ax
 

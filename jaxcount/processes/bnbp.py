@@ -118,9 +118,6 @@ class _BetaNegativeBinomial(PublishedProcess):
         odds = jnp.exp(log_weight)
         return own * odds, own * odds * (1 + odds)
 
-    def log_mean_count(self, weights: np.ndarray) -> np.ndarray:
-        return weights + np.log(-np.expm1(-weights))
-
     def mean_total_weight(self, totals: np.ndarray, mass: float, rate: float) -> float:
         return (digamma(rate + totals) - digamma(rate)).sum() + mass * polygamma(1, rate)
 

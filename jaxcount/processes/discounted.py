@@ -115,12 +115,6 @@ class DiscountedProcess(Process):
         factor = -self.discount * self.log_jump(log_weight) - lax.lgamma(1 - self.discount)
         return self.base.log_intensity(log_weight, concentration) + factor
 
-    def log_mean_count(self, weights: np.ndarray) -> np.ndarray:
-        return self.base.log_mean_count(weights)
-
-    def unseen_total(self, mass: np.ndarray, rate: np.ndarray) -> np.ndarray:
-        return mass * rate**self.discount
-
     @property
     def table_span(self) -> Span:
         if self.discount is None:

@@ -273,14 +273,6 @@ class Process(ABC):
         """The distribution of a new row's count in a new column."""
         raise NotImplementedError(f"The process {self.title} gives only whole rows.")
 
-    def log_mean_count(self, weights: np.ndarray) -> np.ndarray:
-        """The log of a column's expected count, up to a constant that all columns share."""
-        return np.log(weights)
-
-    def unseen_total(self, mass: np.ndarray, rate: np.ndarray) -> np.ndarray:
-        """The total that a single column would need to weigh as much as all unseen ones."""
-        return mass
-
     # Totals. These defaults are for a process whose totals are the sums of its counts.
 
     def draw_additions(self, key: Array, counts: Array, weights: Array) -> Array:

@@ -43,7 +43,7 @@ def draw_flat(method: Any, rng: np.random.Generator, arguments: tuple[Any, ...])
 
 
 @jax.jit
-def column_rate(process: Process, rate: Array, exposure: Array) -> Array:
+def _column_rate(process: Process, rate: Array, exposure: Array) -> Array:
     return process.column_rate(rate, exposure)
 
 
@@ -65,7 +65,7 @@ def draw_rows(
 ) -> sparse.coo_array:
     """The old columns and then the new ones. Counts are floats, which may be too large to hold."""
     ends, num_rows = np.cumsum(exposures), len(exposures)
-    expected = float(mass * column_rate(process, np.float64(rate), ends[-1]))
+    expected = float(mass * _column_rate(process, np.float64(rate), ends[-1]))
     _check_size(expected)
     num_old, num_new = len(old_weights), rng.poisson(expected)
     first_times, weights = draw_flat(process.first_hit, rng, (np.full(num_new, rate), ends[-1]))

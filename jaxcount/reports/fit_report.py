@@ -13,8 +13,7 @@ from jaxcount.inference.fitting import fit
 from jaxcount.inference.posteriors.checks import Checks
 from jaxcount.inference.posteriors.comparisons import candidate_priors, compare_priors
 from jaxcount.inference.posteriors.posterior import Posterior
-from jaxcount.inference.posteriors.replicas import MAX_FORECAST_ROWS
-from jaxcount.inference.unseen.discovering import Discovery, discovery
+from jaxcount.inference.unseen.discovering import discovery
 from jaxcount.reports.inputs import Dataset
 from jaxcount.reports.report import Listing, Monitor, Picture, Report, number, records
 
@@ -30,6 +29,7 @@ _TITLES = {
     "best_checks": "Checks of the best prior, the {prior}",
 }
 _SERIOUS_MISS = 1.0
+_MAX_FORECAST_ROWS = 100_000
 
 
 TABLES = tuple(f"{name}.csv" for name in _TITLES)
@@ -50,8 +50,8 @@ def fit_reports(
     ``settings`` holds further arguments of `fit`.
     """
     counts, seed = dataset.training.counts, settings["random_state"]
-    num_ahead = forecast_rows or min(max(len(counts), 1), MAX_FORECAST_ROWS)
-    whole_number("--forecast", num_ahead, minimum=1, maximum=MAX_FORECAST_ROWS)
+    num_ahead = forecast_rows or min(max(len(counts), 1), _MAX_FORECAST_ROWS)
+    whole_number("--forecast", num_ahead, minimum=1, maximum=_MAX_FORECAST_ROWS)
     if compare and len(counts) < 2:
         raise ValueError(f"--compare holds rows out, so it needs at least 2, not {len(counts)}.")
     with monitor.progress("Fitting") as progress:
@@ -82,20 +82,15 @@ def fit_reports(
         return checks
 
     checks = yield from examined(posterior, "")
-    # One row cannot tell rare features from common ones, so the prior's own forecast must do.
-    forecaster: Posterior | Discovery = posterior
+    pictures = _pictures(posterior, dataset.colours(counts)) | _of_checks(checks, "")
+    # One row cannot tell rare features from common ones.
     if len(counts) > 1 and counts.matrix.nnz:
-        forecaster = discovery(counts, random_state=seed)
-        yield section(
-            "forecast",
-            forecaster.forecast(num_ahead),
-            "It is that of jaxcount discover, from the rare features.",
-        )
+        unseen = discovery(counts, random_state=seed)
+        remark = "It is that of jaxcount discover, from the rare features."
+        yield section("forecast", unseen.forecast(num_ahead), remark)
+        pictures["discovery.png"] = Picture([partial(plots.discovery, unseen, num_ahead)])
     else:
-        yield section("forecast", posterior.forecast(num_ahead, random_state=seed))
-    pictures = _pictures(posterior, forecaster, num_ahead, dataset.colours(counts)) | _of_checks(
-        checks, ""
-    )
+        yield Report(text=["", "No forecast is possible: it needs two rows, and some counts."])
     if compare:
         discounts: Any = list(dict.fromkeys([0, "infer", settings["discount"]]))
         with monitor.progress("Comparing priors") as progress:
@@ -156,16 +151,8 @@ def _listing(frame: pd.DataFrame, num_replicas: int) -> Listing:
     return Listing([frame.index.name, *frame.columns], rows, text_column=0)
 
 
-def _pictures(
-    posterior: Posterior,
-    forecaster: Posterior | Discovery,
-    num_ahead: int,
-    colours: pd.Series | None,
-) -> dict[str, Picture]:
-    pictures = {
-        "matrix.png": Picture([partial(plots.matrix, posterior.counts, color_by=colours)]),
-        "discovery.png": Picture([partial(plots.discovery, forecaster, num_ahead)]),
-    }
+def _pictures(posterior: Posterior, colours: pd.Series | None) -> dict[str, Picture]:
+    pictures = {"matrix.png": Picture([partial(plots.matrix, posterior.counts, color_by=colours)])}
     if posterior.method != "map":
         pictures["traces.png"] = Picture(
             [partial(plots.trace, posterior, name) for name in posterior.summary().index]

@@ -1,7 +1,7 @@
 """Statistics of a matrix, set beside those of its replicas."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -99,9 +99,9 @@ class Checks:
     statistics: pd.DataFrame
     frequencies: pd.DataFrame
     row_sums: pd.DataFrame
-    row_richness: pd.DataFrame = field(default_factory=pd.DataFrame)
-    prevalence: pd.DataFrame = field(default_factory=pd.DataFrame)
-    variance_ratios: pd.DataFrame = field(default_factory=pd.DataFrame)
+    row_richness: pd.DataFrame
+    prevalence: pd.DataFrame
+    variance_ratios: pd.DataFrame
 
     def __repr__(self) -> str:
         return repr(self.summary())

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from jaxcount.arguments import flag, probability, warn, whole_number
+from jaxcount.arguments import flag, warn, whole_number
 from jaxcount.counts.gene_ids import ids_of, named_by_id
-from jaxcount.counts.matching import aligned, positions_of
+from jaxcount.counts.matching import aligned
 from jaxcount.counts.overlap import SeenFeatures
 from jaxcount.counts.prepared import as_counts
 from jaxcount.counts.table import Counts, describe
@@ -282,40 +282,3 @@ class Posterior:
         measured = replicas.replicas(fitted, self._rng(random_state), checks.measure)
         observed = checks.measure(self.counts.matrix.tocoo().astype(float))
         return checks.collect(observed, measured, self.counts.row_names)
-
-    def forecast(self, num_rows: int, *, level: float = 0.9, random_state: Any = 0) -> pd.DataFrame:
-        """How many new features the next 1, 2, ... ``num_rows`` rows will bring in all.
-
-        The columns are ``mean``, and ``lower`` and ``upper``, the ends of a central credible
-        interval. Each new row takes its own parameter from a fitted row, chosen at random. Without
-        a discount the curve grows about as a logarithm, so it falls short on text. `discovery`
-        fits the rare features alone, and is usually much closer.
-        """
-        whole_number("num_rows", num_rows, minimum=1, maximum=replicas.MAX_FORECAST_ROWS)
-        level = probability("level", level)
-        return replicas.forecast(self._fitted, self._rng(random_state), num_rows, level)
-
-    def feature_rates(
-        self, features: Any = None, *, num_draws: int = 400, random_state: Any = 0
-    ) -> pd.DataFrame:
-        """Draws × features: each feature's share of a row's expected total.
-
-        The shares of all columns sum to 1. `compare_features` sets two groups side by side.
-
-        Args:
-            features: names or, without names, positions. By default, every column. Those with no
-                count here split the unseen mass, up to the weight of half a count each.
-            num_draws: how many lines to draw.
-            random_state: an integer, a NumPy generator, or None for a fresh seed.
-        """
-        names = self._column_names if features is None else pd.Index(features)
-        if not names.is_unique:
-            raise ValueError(f"The feature {names[names.duplicated()].tolist()[0]!r} is repeated.")
-        if whole_number("num_draws", num_draws, minimum=1) * len(names) > replicas.MAX_SHARES:
-            raise ValueError(
-                f"{num_draws:,} draws of {len(names):,} features pass the limit of "
-                f"{replicas.MAX_SHARES:,} values. Lower num_draws, or name fewer features."
-            )
-        fitted, rng = self._fitted.spaced("num_draws", num_draws), self._rng(random_state)
-        shares = replicas.shares(fitted, rng, positions_of(names, self._column_names))
-        return pd.DataFrame(shares, pd.RangeIndex(num_draws, name="draw"), names, copy=False)
