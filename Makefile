@@ -38,8 +38,10 @@ lint: install
 
 # With the machine's own Python, which needs our dependencies, pytest, pytest-xdist, mpmath and
 # Hypothesis. It installs and fetches nothing. The two time limits add up to under ten minutes.
-GPU_TESTS := scorer topic_samplers effects latent_partitions gibbs collapsed checkpoints float32 \
-	matrix_density explicit_weights
+GPU_TESTS := classification/test_scorer topics/test_topic_samplers effects/test_effects \
+	partitions/test_latent_partitions inference/test_collapsed storage/test_checkpoints \
+	contracts/test_float32 processes/test_gibbs processes/test_matrix_density \
+	processes/test_explicit_weights
 RESULTS ?= gpu-results.txt
 gpu: SHELL := bash
 gpu: export PYTHONPATH := $(CURDIR)
@@ -52,7 +54,7 @@ gpu:
 	set -o pipefail; ( \
 		timeout --verbose --kill-after 5 300 $(PYTHON) benchmarks/accelerator.py $(DATA); first=$$?; \
 		timeout --verbose --kill-after 10 --signal INT 270 $(PYTHON) -m pytest --verbose --dist worksteal \
-			--numprocesses auto --maxprocesses 14 $(GPU_TESTS:%=tests/test_%.py) && exit $$first \
+			--numprocesses auto --maxprocesses 14 $(GPU_TESTS:%=tests/%.py) && exit $$first \
 	) 2>&1 | tee "$(RESULTS)"
 
 peers: install

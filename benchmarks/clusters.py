@@ -16,8 +16,8 @@ from topic_peers import load_halves
 import jaxcount as jc
 from jaxcount.clustering.document_gibbs import ClusterSampler
 from jaxcount.clustering.likelihoods import LIKELIHOODS, compacted
+from jaxcount.clustering.loops.cluster_parameters import prior_of
 from jaxcount.clustering.prior_families import FAMILIES
-from jaxcount.loops.cluster_parameters import prior_of
 
 
 def _agreement(truth: np.ndarray, labels: np.ndarray) -> np.ndarray:

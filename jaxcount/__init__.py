@@ -3,38 +3,32 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from jaxcount.numerics import forks as _forks  # noqa: F401  # It must hear of every fork.
+from jaxcount.runtime import forks as _forks  # noqa: F401  # It must hear of every fork.
 
 if _TYPE_CHECKING:
     from jaxcount import distributions, plots, theory
+    from jaxcount.classification.naive_bayes import NaiveBayes
+    from jaxcount.clustering.cluster_model import Clustering
+    from jaxcount.clustering.cluster_priors import compare_cluster_priors
     from jaxcount.counts.table import Counts
     from jaxcount.effects.tables import feature_effects
+    from jaxcount.estimators.columns import ColumnCounter
+    from jaxcount.estimators.selection import FeatureFilter
+    from jaxcount.estimators.text import TextCounter
     from jaxcount.inference.conditional_updates import gibbs_fn
     from jaxcount.inference.fitting import fit
     from jaxcount.inference.kernels import Gibbs, gibbs_kernel
-    from jaxcount.inference.partition_gibbs import PartitionGibbs
     from jaxcount.inference.posteriors.checks import Checks
     from jaxcount.inference.posteriors.comparisons import compare_priors
     from jaxcount.inference.posteriors.posterior import Posterior
     from jaxcount.inference.ready_models import bnbp_model, gnbp_model, nbp_model
-    from jaxcount.inference.unseen.discovering import Discovery, discovery
+    from jaxcount.io.annotation import annotate
     from jaxcount.io.demo import demo_counts
     from jaxcount.io.reading import read_batches, read_counts
-    from jaxcount.io.saving import load, save
+    from jaxcount.io.streaming import score_batches
     from jaxcount.mcmc.diagnostics import ConvergenceWarning
-    from jaxcount.models.annotation import annotate
-    from jaxcount.models.cluster_priors import compare_cluster_priors
-    from jaxcount.models.clustering import Clustering
-    from jaxcount.models.columns import ColumnCounter
-    from jaxcount.models.hidden_markov import HiddenMarkovModel
-    from jaxcount.models.naive_bayes import NaiveBayes
-    from jaxcount.models.selection import FeatureFilter
-    from jaxcount.models.streaming import score_batches
-    from jaxcount.models.text import TextCounter
-    from jaxcount.models.topic_model import TopicModel
-    from jaxcount.numerics.devices import spread_over
     from jaxcount.partitions.generalized import GeneralizedNBPartition
-    from jaxcount.partitions.grouped import GroupedPartition
+    from jaxcount.partitions.partition_gibbs import PartitionGibbs
     from jaxcount.partitions.priors import ChineseRestaurantProcess, UniformProcess
     from jaxcount.processes.bnbp import BNBP
     from jaxcount.processes.density import prepare
@@ -43,6 +37,12 @@ if _TYPE_CHECKING:
     from jaxcount.processes.nbp import NBP
     from jaxcount.processes.predictive import RowPredictive
     from jaxcount.processes.truncated import TruncatedProcess
+    from jaxcount.runtime.devices import spread_over
+    from jaxcount.saving.model_files import load, save
+    from jaxcount.sequences.hidden_markov import HiddenMarkovModel
+    from jaxcount.topics.grouped_partition import GroupedPartition
+    from jaxcount.topics.topic_model import TopicModel
+    from jaxcount.unseen.discovering import Discovery, discovery
 
 __version__ = "0.2.0"
 
@@ -100,46 +100,46 @@ _HOMES = {
     "BNBP": "processes.bnbp",
     "Checks": "inference.posteriors.checks",
     "ChineseRestaurantProcess": "partitions.priors",
-    "Clustering": "models.clustering",
-    "ColumnCounter": "models.columns",
+    "Clustering": "clustering.cluster_model",
+    "ColumnCounter": "estimators.columns",
     "ConvergenceWarning": "mcmc.diagnostics",
     "Counts": "counts.table",
-    "Discovery": "inference.unseen.discovering",
-    "FeatureFilter": "models.selection",
+    "Discovery": "unseen.discovering",
+    "FeatureFilter": "estimators.selection",
     "GNBP": "processes.gnbp",
     "GeneralizedNBPartition": "partitions.generalized",
     "Gibbs": "inference.kernels",
-    "GroupedPartition": "partitions.grouped",
-    "HiddenMarkovModel": "models.hidden_markov",
+    "GroupedPartition": "topics.grouped_partition",
+    "HiddenMarkovModel": "sequences.hidden_markov",
     "Hyperpriors": "processes.hyperpriors",
     "NBP": "processes.nbp",
-    "NaiveBayes": "models.naive_bayes",
-    "PartitionGibbs": "inference.partition_gibbs",
+    "NaiveBayes": "classification.naive_bayes",
+    "PartitionGibbs": "partitions.partition_gibbs",
     "Posterior": "inference.posteriors.posterior",
     "RowPredictive": "processes.predictive",
-    "TextCounter": "models.text",
-    "TopicModel": "models.topic_model",
+    "TextCounter": "estimators.text",
+    "TopicModel": "topics.topic_model",
     "TruncatedProcess": "processes.truncated",
     "UniformProcess": "partitions.priors",
-    "annotate": "models.annotation",
+    "annotate": "io.annotation",
     "bnbp_model": "inference.ready_models",
-    "compare_cluster_priors": "models.cluster_priors",
+    "compare_cluster_priors": "clustering.cluster_priors",
     "compare_priors": "inference.posteriors.comparisons",
     "demo_counts": "io.demo",
-    "discovery": "inference.unseen.discovering",
+    "discovery": "unseen.discovering",
     "feature_effects": "effects.tables",
     "fit": "inference.fitting",
     "gibbs_fn": "inference.conditional_updates",
     "gibbs_kernel": "inference.kernels",
     "gnbp_model": "inference.ready_models",
-    "load": "io.saving",
+    "load": "saving.model_files",
     "nbp_model": "inference.ready_models",
     "prepare": "processes.density",
     "read_batches": "io.reading",
     "read_counts": "io.reading",
-    "save": "io.saving",
-    "score_batches": "models.streaming",
-    "spread_over": "numerics.devices",
+    "save": "saving.model_files",
+    "score_batches": "io.streaming",
+    "spread_over": "runtime.devices",
 }
 
 if not _TYPE_CHECKING:

@@ -93,4 +93,4 @@ def _drop_compiled_programs():
 
 
 # Collecting its doctests would import it, and so register its process for every test.
-collect_ignore = ["toy_process.py"]
+collect_ignore = ["support/toy_process.py"]

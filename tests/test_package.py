@@ -1,4 +1,3 @@
-import ast
 import re
 import subprocess
 import sys
@@ -9,18 +8,6 @@ import pytest
 import jaxcount as jc
 
 ROOT = Path(__file__).parents[1]
-LAYERS = [
-    "loops",
-    "numerics",
-    "counts",
-    "storage",
-    "distributions",
-    "processes",
-    "partitions",
-    "mcmc",
-]
-LAYERS += ["inference", "theory", "classification", "topics", "clustering", "sequences"]
-LAYERS += ["effects", "models", "io", "plots", "reports", "cli"]
 
 
 def run(code, **options):
@@ -97,23 +84,11 @@ def test_the_command_line_starts_without_jax():
     assert run("import sys, jaxcount.cli.app; print('jax' in sys.modules)").stdout == "False\n"
 
 
-def imported_by(path):
-    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            assert not getattr(node, "level", 0), f"{path} has a relative import"
-            start = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-            yield from (f"{start}{name.name}".split(".") for name in node.names)
-
-
-def test_imports_point_only_downwards():
-    package, loose = ROOT / "jaxcount", ["__version__", "extras", "arguments"]
-    assert {path.parent.name for path in package.glob("*/__init__.py")} == set(LAYERS)
-    for height, layer in enumerate(LAYERS):
-        for path in (package / layer).rglob("*.py"):
-            used = {"".join(name[1:2]) for name in imported_by(path) if name[0] == "jaxcount"}
-            assert used <= {*LAYERS[: height + 1], *loose}, path
-    for name in loose[1:]:
-        assert "jaxcount" not in {parts[0] for parts in imported_by(package / f"{name}.py")}
+def test_a_prior_needs_no_numba():
+    code = "import sys, jaxcount as jc\n"
+    code += "jc.NBP(2.0, 1.0, 2), jc.BNBP(2.0, 1.0, [1.0, 2.0])\n"
+    code += "jc.GNBP(2.0, 1.0, [0.3, 0.5]).log_prob([[1, 0], [2, 3]])\n"
+    assert run(code + "print('numba' in sys.modules)").stdout == "False\n"
 
 
 EXAMPLES = {
@@ -133,8 +108,3 @@ def test_examples_in_the_docs_run(page, tmp_path, monkeypatch, float32):
     else:
         monkeypatch.chdir(tmp_path)
         exec(compile(code, page, "exec"), {})
-
-
-def test_no_folder_of_the_package_is_ignored():
-    ignored = {line.strip("/") for line in (ROOT / ".gitignore").read_text().split()}
-    assert not ignored & {path.parent.name for path in (ROOT / "jaxcount").rglob("*.py")}

@@ -1,1 +1,1 @@
-"""From the posteriors of classes to calibrated logits, and the reasons for them."""
+"""The open-vocabulary classifier, `NaiveBayes`: its training, scores and explanations."""

@@ -11,16 +11,16 @@ import numpy as np
 from numpy.polynomial import chebyshev
 from scipy import sparse
 
+from jaxcount.classification.loops import scoring
 from jaxcount.counts.matching import Places
 from jaxcount.counts.padding import pad, round_up
 from jaxcount.inference.published_gibbs import GroupDraws
-from jaxcount.loops import scoring
-from jaxcount.loops.vectors import WIDTH
 from jaxcount.numerics.curves import NUM_NODES, from_chebyshev
-from jaxcount.numerics.pytrees import from_numpy
 from jaxcount.processes.hyperpriors import Hyperpriors
 from jaxcount.processes.published import PublishedProcess, published_process
 from jaxcount.processes.vocabularies import VOCABULARIES, Measure, Vocabulary
+from jaxcount.runtime.pytrees import from_numpy
+from jaxcount.runtime.vectors import WIDTH
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,9 @@ from scipy import sparse
 
 from jaxcount.classification.class_table import ClassTable
 from jaxcount.classification.leave_one_out import LeftOut
+from jaxcount.classification.loops import refinement_sums, scoring
 from jaxcount.counts.entries import owners_of
-from jaxcount.loops import refinement_sums, scoring
-from jaxcount.numerics.threads import Progress, parallel_map, raise_if_stopped
+from jaxcount.runtime.threads import Progress, parallel_map, raise_if_stopped
 
 Result = TypeVar("Result")
 

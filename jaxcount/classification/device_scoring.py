@@ -14,9 +14,9 @@ from jaxcount.classification.refinement import frequency_trait, inverse_frequenc
 from jaxcount.classification.scorer import EncodedRows, Lanes, RefinementWeights, Scorer
 from jaxcount.counts.padding import bucket, capacity, pad, round_up
 from jaxcount.counts.tiles import room_for, tiled
-from jaxcount.numerics.devices import current_mesh, on_accelerator
-from jaxcount.numerics.pytrees import from_numpy
-from jaxcount.numerics.threads import Progress, parallel_map
+from jaxcount.runtime.devices import current_mesh, on_accelerator
+from jaxcount.runtime.pytrees import from_numpy
+from jaxcount.runtime.threads import Progress, parallel_map
 
 MAX_CELLS = 2**28
 # Four such factors stay within float32.

@@ -25,11 +25,11 @@ from jaxcount.counts.validation import MAX_COUNT
 from jaxcount.inference.estimation import Estimation
 from jaxcount.inference.published_gibbs import GroupDraws
 from jaxcount.mcmc.schedules import Schedule
-from jaxcount.numerics.caches import PicklesFields
-from jaxcount.numerics.threads import Progress
 from jaxcount.processes.hyperpriors import Hyperpriors
 from jaxcount.processes.published import published_process
 from jaxcount.processes.vocabularies import VOCABULARIES
+from jaxcount.runtime.caches import PicklesFields
+from jaxcount.runtime.threads import Progress
 
 
 @dataclass(frozen=True)

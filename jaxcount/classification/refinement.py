@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxcount.classification.cpu_scoring import Evidence
-from jaxcount.numerics.devices import namespace
+from jaxcount.runtime.devices import namespace
 
 TRAITS = ("intercept", "row_size", "count", "frequency", "spread", "row_spread")
 """An entry's temperature is exp(Σ power × trait). The intercept is 1, and the next two are the

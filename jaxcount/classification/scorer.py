@@ -14,10 +14,10 @@ from jax.scipy.special import logsumexp
 from jaxcount.classification.refinement import Temperature, raw_tf_idf, row_traits, spread_trait
 from jaxcount.counts.tiles import Tiles, sum_by_row
 from jaxcount.numerics.elementary import log
-from jaxcount.numerics.promotion import usual_promotion
-from jaxcount.numerics.sharded import batches_by_device
 from jaxcount.processes.published import published_process
 from jaxcount.processes.vocabularies import VOCABULARIES, Measure, feature_term
+from jaxcount.runtime.promotion import usual_promotion
+from jaxcount.runtime.sharded import batches_by_device
 
 
 class EncodedRows(NamedTuple):

@@ -27,19 +27,19 @@ from jaxcount.classification.class_table import ClassTable
 from jaxcount.classification.cpu_scoring import Evidence, map_evidence
 from jaxcount.classification.lbfgs import minimise
 from jaxcount.classification.leave_one_out import LeftOut
-from jaxcount.classification.refinement import TRAITS, Refinement, Temperature, traits
-from jaxcount.counts.entries import entries_of
-from jaxcount.counts.padding import pad
-from jaxcount.loops.refinement_sums import (
+from jaxcount.classification.loops.refinement_sums import (
     NUM_CANDIDATES,
     TrainingEntries,
     fill_candidates,
     temperature_loss,
     weights_loss,
 )
-from jaxcount.loops.vectors import WIDTH
-from jaxcount.numerics.pytrees import from_numpy
-from jaxcount.numerics.threads import Progress, parallel_map
+from jaxcount.classification.refinement import TRAITS, Refinement, Temperature, traits
+from jaxcount.counts.entries import entries_of
+from jaxcount.counts.padding import pad
+from jaxcount.runtime.pytrees import from_numpy
+from jaxcount.runtime.threads import Progress, parallel_map
+from jaxcount.runtime.vectors import WIDTH
 
 BIAS_PENALTY = 0.5
 # Negative classes that look hopeless before fitting may not be so after it.

@@ -1,7 +1,7 @@
 """The ``jaxcount`` command, its global options and its list of commands.
 
 Each command has a module that declares its options. It imports the function that does its work from
-`jaxcount.reports` only when it runs, so that help does not wait for JAX.
+`cli.reports` only when it runs, so that help does not wait for JAX.
 """
 
 from typing import Annotated

@@ -74,8 +74,8 @@ def classify(
     By default, a discriminatively trained layer is added to naive Bayes. The command reports each
     class's accuracy or, if TEST has no labels, prints one prediction per line.
     """
-    from jaxcount.reports.anndata_copy import check_copyable
-    from jaxcount.reports.classification_report import classification_reports, read_task
+    from jaxcount.cli.reports.anndata_copy import check_copyable
+    from jaxcount.cli.reports.classification_report import classification_reports, read_task
 
     for option, value in ("--folds", folds), ("--fold-by", fold_by):
         if test is not None and value is not None:
@@ -120,8 +120,8 @@ def demo(
     outputs: Outputs,
 ) -> Job:
     """Tell which subpackage of SciPy a docstring comes from. Needs no download."""
-    from jaxcount.reports.classification_report import classification_reports, demo_task
-    from jaxcount.reports.inputs import Reader
+    from jaxcount.cli.reports.classification_report import classification_reports, demo_task
+    from jaxcount.cli.reports.inputs import Reader
 
     reports = classification_reports(
         demo_task(outputs.monitor),

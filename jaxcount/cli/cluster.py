@@ -70,8 +70,8 @@ def cluster(
     files: Files,
 ) -> Job:
     """Find the clusters of DATA's rows, and how many there are."""
-    from jaxcount.reports.anndata_copy import check_copyable
-    from jaxcount.reports.cluster_report import cluster_reports
+    from jaxcount.cli.reports.anndata_copy import check_copyable
+    from jaxcount.cli.reports.cluster_report import cluster_reports
 
     if launch.launch is not None:
         raise ValueError("cluster runs its chains on the cores of one process, so start only one.")

@@ -61,7 +61,7 @@ def compare(
     files: Files,
 ) -> Job:
     """Find the features of DATA that differ between groups, with their fold changes."""
-    from jaxcount.reports.effect_report import effect_reports
+    from jaxcount.cli.reports.effect_report import effect_reports
 
     outputs = Outputs(output=output, pictures=pictures, overwrite=overwrite, as_json=as_json)
     counts = files.reader(Features()).dataset(data, outputs.monitor, labels=labels).training.counts

@@ -45,7 +45,7 @@ def discover(
     files: Files,
 ) -> Job:
     """Estimate how many features DATA has not seen, and what more sampling would find."""
-    from jaxcount.reports.discovery_report import discovery_reports
+    from jaxcount.cli.reports.discovery_report import discovery_reports
 
     outputs = Outputs(output=output, pictures=pictures, overwrite=overwrite, as_json=as_json)
     dataset = files.reader(Features()).dataset(data, outputs.monitor, labels=labels)

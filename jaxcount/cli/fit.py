@@ -62,7 +62,7 @@ def fit(
     files: Files,
 ) -> Job:
     """Fit a prior to DATA, check the fit, and forecast new features."""
-    from jaxcount.reports.fit_report import fit_reports
+    from jaxcount.cli.reports.fit_report import fit_reports
 
     dataset = files.reader(features).dataset(
         data, outputs.monitor, labels=labels, color_by=color_by

@@ -25,7 +25,7 @@ def inspect(
     files: Files,
 ) -> Job:
     """Show how DATA is read: its shape, format, names, labels, metadata and depths."""
-    from jaxcount.reports.inputs import inspection_reports
+    from jaxcount.cli.reports.inputs import inspection_reports
 
     outputs = Outputs(as_json=as_json)
     return Job(inspection_reports(data, files.reader(features), labels, outputs.monitor), outputs)

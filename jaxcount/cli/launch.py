@@ -70,8 +70,8 @@ def on_all_devices(*, uses_jax: bool) -> Iterator[None]:
     """Use every accelerator and every process. Only the first process prints a result."""
     import jax
 
-    from jaxcount.numerics.devices import is_leader, spread_over
-    from jaxcount.numerics.forks import share_gpu_memory
+    from jaxcount.runtime.devices import is_leader, spread_over
+    from jaxcount.runtime.forks import share_gpu_memory
 
     share_gpu_memory()
     platforms = jax.config.values["jax_platforms"]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 if TYPE_CHECKING:
-    from jaxcount.reports.inputs import Reader
+    from jaxcount.cli.reports.inputs import Reader
 
 
 class ProcessName(StrEnum):
@@ -218,8 +218,8 @@ class Files:
     ] = None
 
     def reader(self, features: "Features") -> "Reader":
+        from jaxcount.cli.reports.inputs import Reader, read_stop_words
         from jaxcount.io.read_options import Options
-        from jaxcount.reports.inputs import Reader, read_stop_words
 
         given: dict[str, Any] = vars(self) | {"format": self.format and self.format.value}
         texts = {"min_df": features.min_df, "max_df": features.max_df}

@@ -16,7 +16,7 @@ from jaxcount.cli.terminal import print_line, progress_bar, say, with_flags
 from jaxcount.extras import require
 
 if TYPE_CHECKING:
-    from jaxcount.reports.report import Monitor, Picture, Report
+    from jaxcount.cli.reports.report import Monitor, Picture, Report
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Outputs:
 
     @property
     def monitor(self) -> "Monitor":
-        from jaxcount.reports.report import Monitor
+        from jaxcount.cli.reports.report import Monitor
 
         return Monitor(say, with_flags, progress_bar, self.checkpoint)
 
@@ -58,8 +58,8 @@ def _draw(picture: "Picture", suffix: str, path: Path) -> None:
 
 
 def _write_files(report: "Report", outputs: Outputs, destinations: Destinations) -> None:
-    from jaxcount.io.saving import save
     from jaxcount.io.writing import write_csv
+    from jaxcount.saving.model_files import save
 
     if report.model is not None and outputs.save is not None:
         write_model = partial(save, report.model, keep_training_data=outputs.keep_training_data)

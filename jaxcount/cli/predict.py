@@ -36,7 +36,7 @@ def predict(
     files: Files,
 ) -> Job:
     """Print CSV with each row's class, topics, cluster, state or log probability under MODEL."""
-    from jaxcount.reports.prediction_report import prediction_reports
+    from jaxcount.cli.reports.prediction_report import prediction_reports
 
     outputs = Outputs(overwrite=overwrite)
     reports = prediction_reports(

@@ -98,9 +98,9 @@ def regimes(
     outputs: Outputs,
 ) -> Job:
     """Find the hidden states of the sequences in DATA, and how many there are."""
+    from jaxcount.cli.reports.regime_report import regime_reports
     from jaxcount.io.read_options import Options
     from jaxcount.io.series_roles import SeriesColumns
-    from jaxcount.reports.regime_report import regime_reports
 
     if launch.launch is not None:
         raise ValueError("regimes runs its chains on the cores of one process, so start only one.")

@@ -12,7 +12,7 @@ from jaxcount.cli.paths import Target
 RESULT = "result.json"
 CHECKPOINT_NAME = re.compile("|".join(["fit", "best", r"fold-\d+", r"compare-.+-\d+", *PriorName]))
 
-# For each command whose --output is a folder, the module of `jaxcount.reports` with its TABLES.
+# For each command whose --output is a folder, the module of `cli.reports` with its TABLES.
 _REPORTS = {
     "classify": "classification_report",
     "cluster": "cluster_report",
@@ -57,7 +57,7 @@ def planned(command: str, arguments: Mapping[str, Any]) -> tuple[list[Target], l
         if name == "pictures":
             contents = _PICTURES[command]
         elif name == "output" and has_tables(command):
-            contents = (RESULT, *import_module(f"jaxcount.reports.{_REPORTS[command]}").TABLES)
+            contents = (RESULT, *import_module(f"jaxcount.cli.reports.{_REPORTS[command]}").TABLES)
         else:
             files.append(target)
             continue

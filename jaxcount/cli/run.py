@@ -26,7 +26,7 @@ from jaxcount.cli.run_folders import (
 from jaxcount.cli.terminal import say
 
 if TYPE_CHECKING:
-    from jaxcount.reports.report import Report
+    from jaxcount.cli.reports.report import Report
 
 
 def run(
@@ -52,7 +52,7 @@ def run(
 
 def _run_once(config: Config, changes: dict[str, Any], place: Path, checkpoints: Path) -> Path:
     """Returns the file of the run's printed text, which appears only once the run is complete."""
-    from jaxcount.numerics.devices import is_leader
+    from jaxcount.runtime.devices import is_leader
 
     printed = place / printed_name(config.command.name)
     if printed.exists():
@@ -81,9 +81,9 @@ def _figures(folder: Path) -> dict[str, Any]:
 def _run_reports(config: Config, folder: Path, *, overwrite: bool) -> Iterator["Report"]:
     import pandas as pd
 
+    from jaxcount.cli.reports.report import Report, Verbatim
     from jaxcount.io.writing import write_csv
-    from jaxcount.numerics.devices import is_leader
-    from jaxcount.reports.report import Report, Verbatim
+    from jaxcount.runtime.devices import is_leader
     from jaxcount.storage.archive import replacing_path
 
     if is_leader():

@@ -51,7 +51,7 @@ def _import_libraries() -> None:
     """Their objects last as long as the process, so the garbage collector need never walk them."""
     gc.disable()
     try:
-        import_module("jaxcount.reports.inputs")
+        import_module("jaxcount.cli.reports.inputs")
     finally:
         gc.freeze()
         gc.enable()
@@ -126,7 +126,7 @@ def execute(
     within_run: bool = False,
 ) -> None:
     """Check a command's paths and then run it, with a value for each of its options."""
-    from jaxcount.numerics.devices import is_leader
+    from jaxcount.runtime.devices import is_leader
 
     destinations = None
     if is_leader():

@@ -33,7 +33,7 @@ def simulate(
     overwrite: Overwrite = False,
 ) -> Job:
     """Draw a count matrix from a prior. Without --output, it is printed as CSV."""
-    from jaxcount.reports.simulation_report import simulation_reports
+    from jaxcount.cli.reports.simulation_report import simulation_reports
 
     outputs = Outputs(pictures=pictures, overwrite=overwrite)
     reports = simulation_reports(

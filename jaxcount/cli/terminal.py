@@ -10,7 +10,7 @@ from typing import IO, TYPE_CHECKING, Any
 import typer
 
 if TYPE_CHECKING:
-    from jaxcount.reports.report import Line, Listing
+    from jaxcount.cli.reports.report import Line, Listing
 
 _OPTION = re.compile(
     r"(?:(?<=[Ss]et )|(?<=: ))((?:label|name|text|feature|count|metadata|time|sequence)_column"
@@ -62,7 +62,7 @@ def _printable_cells(line: str) -> str:
 
 
 def print_line(line: "Line", file: IO[str]) -> None:
-    from jaxcount.reports.report import Listing, Verbatim
+    from jaxcount.cli.reports.report import Listing, Verbatim
 
     if isinstance(line, Listing):
         _print_listing(line, file)

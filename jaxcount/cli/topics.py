@@ -67,8 +67,8 @@ def topics(
     files: Files,
 ) -> Job:
     """Find the topics of DATA, and how many there are."""
-    from jaxcount.reports.anndata_copy import check_copyable
-    from jaxcount.reports.topic_report import topic_reports
+    from jaxcount.cli.reports.anndata_copy import check_copyable
+    from jaxcount.cli.reports.topic_report import topic_reports
 
     eta = number_or_infer("--smoothing", smoothing)
     dataset = files.reader(features).dataset(

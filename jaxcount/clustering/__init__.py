@@ -1,1 +1,1 @@
-"""Clustering count rows: the document models, their samplers, and held-out evidence."""
+"""The clustering of count rows, `Clustering`: its samplers, summaries and held-out evidence."""

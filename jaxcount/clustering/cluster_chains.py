@@ -9,14 +9,14 @@ from sklearn.metrics import adjusted_rand_score
 from jaxcount.clustering.cluster_starts import first_betas, first_labels, neighbours_of
 from jaxcount.clustering.document_gibbs import ClusterSampler, Moves, PartitionDraw
 from jaxcount.clustering.likelihoods import LEVELS, RowModel, compacted
+from jaxcount.clustering.loops.cluster_parameters import BETA_RANGE
 from jaxcount.clustering.prior_families import Family
 from jaxcount.counts.padding import round_up
-from jaxcount.loops.cluster_parameters import BETA_RANGE
 from jaxcount.mcmc.diagnostics import unsettled
 from jaxcount.mcmc.runner import Chain, joined, next_seeds, run_until_settled
 from jaxcount.mcmc.schedules import Schedule, Step
 from jaxcount.numerics import splitmix
-from jaxcount.numerics.threads import Progress, parallel_map
+from jaxcount.runtime.threads import Progress, parallel_map
 from jaxcount.storage.checkpoints import Checkpoint
 
 # Held any sooner, a β would still be near its start, and could merge clusters that are far apart.

@@ -12,7 +12,7 @@ from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.preprocessing import normalize
 
 from jaxcount.clustering.likelihoods import RowModel
-from jaxcount.loops.cluster_parameters import BETA_RANGE
+from jaxcount.clustering.loops.cluster_parameters import BETA_RANGE
 from jaxcount.partitions.label_vectors import renumbered
 
 _MOST_CLUSTERS, _ROUNDS = 128, 8

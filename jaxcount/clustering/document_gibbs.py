@@ -6,16 +6,21 @@ import numpy as np
 from scipy import sparse
 
 from jaxcount.clustering.likelihoods import RowModel, empty_record, empty_tallies
+from jaxcount.clustering.loops import split_merge
+from jaxcount.clustering.loops.cluster_parameters import (
+    Partition,
+    Prior,
+    prior_of,
+    update_parameters,
+)
+from jaxcount.clustering.loops.cluster_sweep import ClusterState, reseat
+from jaxcount.clustering.loops.documents import DocumentModel, WordCounts, record_rows
 from jaxcount.clustering.prior_families import Family
 from jaxcount.counts.padding import pad
-from jaxcount.loops import split_merge
-from jaxcount.loops.cluster_parameters import Partition, Prior, prior_of, update_parameters
-from jaxcount.loops.cluster_sweep import ClusterState, reseat
-from jaxcount.loops.documents import DocumentModel, WordCounts, record_rows
-from jaxcount.loops.vectors import WIDTH
 from jaxcount.numerics import splitmix
-from jaxcount.numerics.threads import raise_if_stopped, stop_flag
 from jaxcount.partitions.label_vectors import renumbered
+from jaxcount.runtime.threads import raise_if_stopped, stop_flag
+from jaxcount.runtime.vectors import WIDTH
 
 _CLEAR_GAIN = 0.1  # nats for each non-zero; splitting real classes into subtopics gains far less
 _FEW_SPLITS = 0.02

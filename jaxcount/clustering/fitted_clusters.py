@@ -1,40 +1,24 @@
 """The clusters that a fit found: their summary partition, top features and odds for new rows."""
 
 from dataclasses import dataclass
-from itertools import combinations_with_replacement, pairwise
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
-from scipy.special import xlogy
 
 from jaxcount.clustering.likelihoods import STORED_LIKELIHOODS, compacted, empty_tallies
+from jaxcount.clustering.loops.cluster_parameters import Prior, prior_of
+from jaxcount.clustering.loops.documents import DocumentModel, WordCounts, score_rows
 from jaxcount.clustering.prior_families import FAMILIES
 from jaxcount.counts.entries import owners_of
 from jaxcount.counts.matching import places_among
-from jaxcount.loops.cluster_parameters import Prior, prior_of
-from jaxcount.loops.documents import DocumentModel, WordCounts, score_rows
-from jaxcount.numerics.threads import parallel_map
-
-_MOST_CANDIDATES = 48
+from jaxcount.partitions.summaries import by_size, central
+from jaxcount.runtime.threads import parallel_map
 
 
 def _overlaps(first: np.ndarray, second: np.ndarray) -> sparse.csr_array:
     return sparse.csr_array((np.ones(len(first)), (first, second)))
-
-
-def _order(sizes: np.ndarray) -> float:
-    return xlogy(sizes, sizes).sum()
-
-
-def central(draws: np.ndarray) -> int:
-    """The index of the draw with the least variation of information from the others."""
-    lines = draws[:: (stride := -(-len(draws) // _MOST_CANDIDATES))]
-    shared, scale = np.empty((len(lines), len(lines))), lines.max() + np.int64(1)
-    for i, j in combinations_with_replacement(range(len(lines)), 2):
-        overlaps = np.unique(lines[i] * scale + lines[j], return_counts=True)[1]
-        shared[i, j] = shared[j, i] = _order(overlaps)
-    return stride * int(np.argmin(shared.diagonal() - 2 * shared.mean(1)))
 
 
 def _votes(labels: np.ndarray, draws: np.ndarray) -> np.ndarray:
@@ -48,11 +32,6 @@ def summarise(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     votes = _overlaps(rows, _votes(draws[central(draws)], draws).ravel())
     labels = votes.argmax(1)
     return by_size(labels)[labels], 1 - votes.max(1).toarray() / len(draws)
-
-
-def by_size(labels: np.ndarray) -> np.ndarray:
-    """A new number for each label, from the largest cluster down."""
-    return np.argsort(np.argsort(-np.bincount(labels), kind="stable"))
 
 
 def votes_against(labels: np.ndarray, draws: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from scipy.special import gammaln
 from jaxcount.clustering.cluster_starts import bisections
 from jaxcount.clustering.likelihoods import LIKELIHOODS, compacted, is_deep
 from jaxcount.counts.entries import owners_of, summed
-from jaxcount.numerics.caches import PicklesFields
+from jaxcount.runtime.caches import PicklesFields
 
 _PRIOR_COUNTS = 3.0  # for each feature that several rows have
 

@@ -13,14 +13,14 @@ from scipy.special import logsumexp, softmax
 
 from jaxcount.clustering.document_gibbs import seating_of, with_more_slots
 from jaxcount.clustering.fitted_clusters import Clusters
+from jaxcount.clustering.loops.cluster_sweep import weigh_particles
 from jaxcount.clustering.prior_families import FAMILIES
 from jaxcount.counts.matching import vocabulary_size
-from jaxcount.loops.cluster_sweep import weigh_particles
 from jaxcount.mcmc.runner import Chain, run_chains
 from jaxcount.mcmc.schedules import Step, warmup_steps
-from jaxcount.numerics.devices import placed
-from jaxcount.numerics.threads import Progress, raise_if_stopped, stop_flag
 from jaxcount.partitions.prediction_rules import Generalized
+from jaxcount.runtime.devices import placed
+from jaxcount.runtime.threads import Progress, raise_if_stopped, stop_flag
 
 _ROWS_PER_CALL = 16
 

@@ -1,6 +1,6 @@
 """The document models by name, and the arrays in which their loops take documents and counts.
 
-`loops.documents` defines the models.
+`clustering.loops.documents` defines the models.
 """
 
 from collections.abc import Callable
@@ -10,9 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from jaxcount.counts.entries import owners_of
-from jaxcount.counts.padding import pad, round_up
-from jaxcount.loops.documents import (
+from jaxcount.clustering.loops.documents import (
     Documents,
     InsertionRecord,
     Likelihood,
@@ -20,7 +18,9 @@ from jaxcount.loops.documents import (
     WordCounts,
     by_token,
 )
-from jaxcount.loops.vectors import WIDTH
+from jaxcount.counts.entries import owners_of
+from jaxcount.counts.padding import pad, round_up
+from jaxcount.runtime.vectors import WIDTH
 
 LEVELS = ("corpus", "cluster", "document")
 MAX_CELLS = 2**28

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, logit
 
-from jaxcount.loops.cluster_parameters import PriorKind
+from jaxcount.clustering.loops.cluster_parameters import PriorKind
 from jaxcount.partitions.generalized import GeneralizedNBPartition
 from jaxcount.partitions.priors import ChineseRestaurantProcess, PartitionPrior, UniformProcess
 

@@ -10,7 +10,7 @@ from jax.experimental.sparse import BCOO, BCSR
 from scipy import sparse
 
 from jaxcount.counts.padding import bucket, pad, positions_within
-from jaxcount.numerics.pytrees import from_numpy
+from jaxcount.runtime.pytrees import from_numpy
 
 NOT_COUNTS = "The traced matrix has a value that is not a whole number of at least 0."
 

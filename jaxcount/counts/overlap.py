@@ -18,7 +18,7 @@ from jaxcount.counts.entries import owners_of
 from jaxcount.counts.matching import Places, positions_of
 from jaxcount.counts.padding import positions_within
 from jaxcount.counts.table import Counts
-from jaxcount.numerics.caches import PicklesFields
+from jaxcount.runtime.caches import PicklesFields
 
 _DEVIATIONS = 3.0  # above the mean, at which a row's number of unseen features is too large
 _LARGER_COUNTS = 2  # an unseen feature's count is believed up to this multiple of training's

@@ -17,7 +17,7 @@ from scipy import sparse
 
 from jaxcount.counts.entries import Entries, owners_of
 from jaxcount.counts.padding import bucket, pad, positions_within
-from jaxcount.numerics.pytrees import from_numpy
+from jaxcount.runtime.pytrees import from_numpy
 
 
 class Tally(NamedTuple):

@@ -15,9 +15,9 @@ from jax import Array, lax
 from scipy import sparse
 
 from jaxcount.counts.padding import pad, tiers_of, tile_places
-from jaxcount.numerics.devices import on_accelerator
-from jaxcount.numerics.pytrees import from_numpy
-from jaxcount.numerics.sharded import fori_loop, scan
+from jaxcount.runtime.devices import on_accelerator
+from jaxcount.runtime.pytrees import from_numpy
+from jaxcount.runtime.sharded import fori_loop, scan
 
 _WIDTHS = (16, 4)  # of the first tiers. The others have one entry to a tile.
 _SLABS = 16

@@ -13,7 +13,7 @@ from jaxcount.counts.validation import is_traced, unmasked
 from jaxcount.distributions.overflow import report_overflow, saturate
 from jaxcount.distributions.parameters import Checked
 from jaxcount.distributions.running_model import check_resolution
-from jaxcount.numerics.widening import jit_in_float64
+from jaxcount.runtime.widening import jit_in_float64
 
 
 class CountDistribution(Checked):

@@ -12,7 +12,7 @@ from numpyro.distributions import Distribution, constraints
 
 from jaxcount.counts.validation import is_traced, unmasked
 from jaxcount.distributions.running_model import check_saturation
-from jaxcount.numerics.promotion import usual_promotion_in_methods
+from jaxcount.runtime.promotion import usual_promotion_in_methods
 
 Parameter = Array | HostArrayLike
 

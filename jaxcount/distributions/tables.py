@@ -13,9 +13,9 @@ from jaxcount.distributions.overflow import saturate
 from jaxcount.distributions.parameters import HasLogits, Parameter, resolve_logits
 from jaxcount.numerics import variates
 from jaxcount.numerics.elementary import log
-from jaxcount.numerics.sharded import fori_loop
 from jaxcount.numerics.special import digamma_difference, log_binomial, log_factorial
 from jaxcount.numerics.stirling import log_scaled_stirling
+from jaxcount.runtime.sharded import fori_loop
 
 _MIN_BLOCK = 1024
 

@@ -10,7 +10,7 @@ from jaxcount.effects import regressions
 from jaxcount.effects.designs import Design
 from jaxcount.effects.moderation import moderated, shrunken_dispersions
 from jaxcount.effects.regressions import Covariates, Fit, over_features
-from jaxcount.numerics.pytrees import from_numpy
+from jaxcount.runtime.pytrees import from_numpy
 
 _PRECISION, _HELD = 1 / 4.0**2, 1e12
 """A coefficient has an N(0, 4²) prior, which keeps it finite if a group lacks the feature."""

@@ -17,7 +17,7 @@ from scipy import sparse
 
 from jaxcount.counts.padding import bucket, pad
 from jaxcount.numerics.elementary import log, log1p
-from jaxcount.numerics.threads import parallel_map
+from jaxcount.runtime.threads import parallel_map
 
 LOG_DISPERSIONS = np.linspace(-5, 9, 21)
 """Where the likelihood of r is tabulated."""

@@ -16,7 +16,7 @@ from jaxcount.effects.comparison import Comparison
 from jaxcount.effects.depths import WEIGHTED_TOTALS, estimated_depths, totals_without
 from jaxcount.effects.designs import Design, about_rows, design_of
 from jaxcount.mcmc.schedules import seed_from
-from jaxcount.numerics.threads import Progress
+from jaxcount.runtime.threads import Progress
 
 _FEWEST_ROWS, _FEWEST_FEATURES = 3, 3
 _MOST_CELLS = 2**30

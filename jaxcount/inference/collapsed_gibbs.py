@@ -2,7 +2,7 @@
 
 It updates all rows at once, then moves along the ridge, then draws the concentration, any extra
 parameters and the mass. The JAX form here serves accelerators and users' loops. On a CPU, `fit`
-runs `loops.collapsed_sweep` if the process has formulas for it.
+runs `inference.loops.collapsed_sweep` if the process has formulas for it.
 """
 
 import math
@@ -16,16 +16,7 @@ import numpy as np
 from jax import Array
 from scipy import sparse
 
-from jaxcount.inference.marginal import (
-    Marginal,
-    Padded,
-    arrange_summaries,
-    as_draw,
-    starting_rows,
-    with_extras,
-)
-from jaxcount.loops import special_functions
-from jaxcount.loops.collapsed_sweep import (
+from jaxcount.inference.loops.collapsed_sweep import (
     EXTRA_CYCLES,
     LEAST_SHAPE,
     MOST_SHAPE,
@@ -38,21 +29,30 @@ from jaxcount.loops.collapsed_sweep import (
     NoDiscount,
     run_sweeps,
 )
-from jaxcount.loops.constants import FLOOR
-from jaxcount.loops.discount_formulas import DiscountTable
-from jaxcount.loops.process_formulas import RowData
+from jaxcount.inference.marginal import (
+    Marginal,
+    Padded,
+    arrange_summaries,
+    as_draw,
+    starting_rows,
+    with_extras,
+)
 from jaxcount.numerics import splitmix
 from jaxcount.numerics.curves import Curves
-from jaxcount.numerics.devices import namespace
 from jaxcount.numerics.elementary import log
-from jaxcount.numerics.sharded import fori_loop
+from jaxcount.numerics.loops import special_functions
+from jaxcount.numerics.loops.constants import FLOOR
 from jaxcount.numerics.slice_sampling import slice_step
 from jaxcount.numerics.special import log_gamma_of_log, two_derivatives
 from jaxcount.processes.blocked.blocked_gibbs import spread
 from jaxcount.processes.discounted import DiscountedProcess
 from jaxcount.processes.hyperpriors import GlobalParameter, PriorArrays
+from jaxcount.processes.loops.discount_formulas import DiscountTable
+from jaxcount.processes.loops.process_formulas import RowData
 from jaxcount.processes.process import PriorParameters, Process
 from jaxcount.processes.row_parameters import RowConditional
+from jaxcount.runtime.devices import namespace
+from jaxcount.runtime.sharded import fori_loop
 
 STARTING_WIDTH = 4.0
 

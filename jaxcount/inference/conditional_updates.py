@@ -14,11 +14,11 @@ from jaxcount.inference import collapsed_gibbs
 from jaxcount.inference.estimation import resolve
 from jaxcount.inference.kernels import Sites, collapsed_layout, on_device
 from jaxcount.inference.marginal import Marginal, Padded
-from jaxcount.loops.constants import INFERRED_DISCOUNTS
 from jaxcount.numerics import splitmix
-from jaxcount.numerics.promotion import usual_promotion
+from jaxcount.numerics.loops.constants import INFERRED_DISCOUNTS
 from jaxcount.processes.hyperpriors import Hyperpriors, as_arrays
 from jaxcount.processes.process import PriorParameters, Process
+from jaxcount.runtime.promotion import usual_promotion
 
 
 @partial(jax.jit, static_argnums=(0, 1))

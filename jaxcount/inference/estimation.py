@@ -18,14 +18,14 @@ from jaxcount.inference.published_gibbs import (
     check_finite,
     sample_groups,
 )
-from jaxcount.loops.constants import LEAST_FIXED_DISCOUNT
 from jaxcount.mcmc.jax_chains import sample_layouts
 from jaxcount.mcmc.schedules import Schedule, seed_from
-from jaxcount.numerics.forks import refuse_if_forked
-from jaxcount.numerics.threads import Progress
+from jaxcount.numerics.loops.constants import LEAST_FIXED_DISCOUNT
 from jaxcount.processes.hyperpriors import Hyperpriors, as_arrays, resolve_hyperpriors
 from jaxcount.processes.process import PROCESSES, PriorParameters, Process
 from jaxcount.processes.published import PublishedProcess, published_process
+from jaxcount.runtime.forks import refuse_if_forked
+from jaxcount.runtime.threads import Progress
 from jaxcount.storage.checkpoints import Checkpoint, CheckpointPath
 
 

@@ -10,13 +10,13 @@ from jaxcount.counts.prepared import as_counts
 from jaxcount.counts.table import Counts
 from jaxcount.inference.estimation import Estimation, resolve
 from jaxcount.inference.posteriors.posterior import Posterior
-from jaxcount.loops.constants import INFERRED_DISCOUNTS
 from jaxcount.mcmc.diagnostics import disagreement, least_agreed
 from jaxcount.mcmc.schedules import Schedule
-from jaxcount.numerics.promotion import usual_promotion
-from jaxcount.numerics.threads import Progress
+from jaxcount.numerics.loops.constants import INFERRED_DISCOUNTS
 from jaxcount.processes.hyperpriors import Hyperpriors
 from jaxcount.processes.process import PriorParameters, Process
+from jaxcount.runtime.promotion import usual_promotion
+from jaxcount.runtime.threads import Progress
 from jaxcount.storage.checkpoints import CheckpointPath, saved_settings
 
 _USUAL_WARMUP = 500

@@ -20,11 +20,11 @@ from jaxcount.inference.fitting import with_rows
 from jaxcount.inference.marginal import Marginal, Padded, arrange_summaries, arrange_traced
 from jaxcount.inference.ready_models import process_model
 from jaxcount.numerics import splitmix
-from jaxcount.numerics.promotion import usual_promotion, usual_promotion_in_methods
-from jaxcount.numerics.sharded import batches_by_device, varying_like
 from jaxcount.processes.density import recall
 from jaxcount.processes.hyperpriors import Hyperpriors, PriorArrays, as_arrays
 from jaxcount.processes.process import PriorParameters, Process
+from jaxcount.runtime.promotion import usual_promotion, usual_promotion_in_methods
+from jaxcount.runtime.sharded import batches_by_device, varying_like
 
 Sites = dict[str, Array]
 

@@ -15,13 +15,13 @@ from jaxcount.counts.padding import bucket, pad
 from jaxcount.counts.prepared import as_entries
 from jaxcount.counts.summaries import Statistics, map_tables, traced_statistics
 from jaxcount.distributions.overflow import raise_if
-from jaxcount.loops.constants import FLOOR, MOST_LOG_MASS_UNIT
-from jaxcount.numerics.devices import namespace
 from jaxcount.numerics.elementary import log
+from jaxcount.numerics.loops.constants import FLOOR, MOST_LOG_MASS_UNIT
 from jaxcount.processes.density import Summary, assemble, made_safe, remembered
 from jaxcount.processes.hyperpriors import PriorArrays
 from jaxcount.processes.process import PriorParameters, Process
 from jaxcount.processes.row_parameters import RowSummary
+from jaxcount.runtime.devices import namespace
 
 MAX_TOTAL = 10**12
 """Past this total count, float64 rounding in the density would reach 0.01."""

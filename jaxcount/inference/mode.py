@@ -18,9 +18,9 @@ from scipy import sparse
 from jaxcount.arguments import whole_number
 from jaxcount.inference.marginal import Marginal, Padded, arrange_summaries, as_draw, starting_rows
 from jaxcount.mcmc.diagnostics import ConvergenceWarning
-from jaxcount.numerics.threads import Progress, parallel_map
 from jaxcount.processes.hyperpriors import Hyperpriors, PriorArrays, as_arrays
 from jaxcount.processes.process import PriorParameters, Process
+from jaxcount.runtime.threads import Progress, parallel_map
 
 # Gradients, for a step of about one posterior standard deviation.
 _STOP_BELOW, _WARN_ABOVE = 1e-6, 1e-2

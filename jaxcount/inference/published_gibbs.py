@@ -13,7 +13,6 @@ from jaxcount.counts.groups import Grouped, as_one_group, balanced_shards, group
 from jaxcount.inference.collapsed_gibbs import SweepInfo
 from jaxcount.mcmc.jax_chains import sample_layouts
 from jaxcount.mcmc.schedules import Schedule
-from jaxcount.numerics.threads import Progress, parallel_map
 from jaxcount.processes.blocked.blocked_gibbs import (
     BlockedData,
     BlockedDraw,
@@ -24,6 +23,7 @@ from jaxcount.processes.blocked.blocked_gibbs import (
 )
 from jaxcount.processes.hyperpriors import Hyperpriors, PriorArrays, as_arrays
 from jaxcount.processes.process import PriorParameters
+from jaxcount.runtime.threads import Progress, parallel_map
 from jaxcount.storage.checkpoints import Checkpoint
 
 _ROW_WORK = 16

@@ -12,9 +12,9 @@ from jaxcount.arguments import whole_number
 from jaxcount.counts.prepared import as_array_if_nested, as_counts
 from jaxcount.counts.table import Counts
 from jaxcount.inference.estimation import resolve
-from jaxcount.numerics.promotion import usual_promotion
 from jaxcount.processes.hyperpriors import CONCENTRATION, Hyperpriors
 from jaxcount.processes.process import PROCESSES, Process
+from jaxcount.runtime.promotion import usual_promotion
 
 _MOST_DENSE_CELLS = 2**19
 

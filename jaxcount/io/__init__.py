@@ -1,1 +1,1 @@
-"""Reading files of counts and texts, and saving models."""
+"""Bringing counts in from files, and passing results out."""

@@ -11,8 +11,8 @@ from scipy import sparse
 
 from jaxcount.arguments import flag, listed
 from jaxcount.counts.table import Counts
+from jaxcount.estimators.text import TextCounter
 from jaxcount.io.tables.schema import Schema
-from jaxcount.models.text import TextCounter
 
 FilePath = str | PathLike[str]
 

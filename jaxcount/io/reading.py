@@ -12,6 +12,7 @@ import pandas as pd
 from jaxcount.arguments import whole_number
 from jaxcount.counts.missing import is_missing_word
 from jaxcount.counts.table import Counts
+from jaxcount.estimators.text import TextCounter
 from jaxcount.io.files import opened
 from jaxcount.io.formats import FORMATS, format_of
 from jaxcount.io.lists import VocabularyFile, with_labels
@@ -19,7 +20,6 @@ from jaxcount.io.matrices import own_labels
 from jaxcount.io.metadata import with_metadata, with_taxonomy
 from jaxcount.io.read_options import FilePath, Options, Plan, Table
 from jaxcount.io.summaries import Summaries
-from jaxcount.models.text import TextCounter
 
 BATCH_SIZE = 8192
 

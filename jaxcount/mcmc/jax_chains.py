@@ -15,11 +15,11 @@ from jax import Array, lax
 from jax.sharding import Mesh
 
 from jaxcount.counts.padding import pad, round_up
-from jaxcount.loops.constants import BRANCH_INCREMENT
 from jaxcount.mcmc.runner import Block, Chain, concatenated, joined, next_seeds, run_until_settled
 from jaxcount.mcmc.schedules import Schedule, Step
 from jaxcount.numerics import splitmix
-from jaxcount.numerics.devices import (
+from jaxcount.numerics.loops.constants import BRANCH_INCREMENT
+from jaxcount.runtime.devices import (
     SPLIT,
     WHOLE,
     current_mesh,
@@ -28,8 +28,8 @@ from jaxcount.numerics.devices import (
     on_accelerator,
     on_each,
 )
-from jaxcount.numerics.forks import refuse_if_forked
-from jaxcount.numerics.threads import Progress, raise_if_stopped
+from jaxcount.runtime.forks import refuse_if_forked
+from jaxcount.runtime.threads import Progress, raise_if_stopped
 from jaxcount.storage.checkpoints import Checkpoint, named_arrays, refilled
 
 

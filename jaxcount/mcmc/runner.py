@@ -14,11 +14,11 @@ import numpy as np
 
 from jaxcount.arguments import warn
 from jaxcount.counts.padding import pad
-from jaxcount.loops.constants import BRANCH_INCREMENT
 from jaxcount.mcmc.diagnostics import ConvergenceWarning
 from jaxcount.mcmc.schedules import Schedule, Step
 from jaxcount.numerics import splitmix
-from jaxcount.numerics.threads import Progress, parallel_map
+from jaxcount.numerics.loops.constants import BRANCH_INCREMENT
+from jaxcount.runtime.threads import Progress, parallel_map
 from jaxcount.storage.checkpoints import Checkpoint, named_arrays
 
 Block = Any

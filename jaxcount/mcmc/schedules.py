@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxcount.arguments import whole_number
 from jaxcount.counts.padding import pad, round_up
-from jaxcount.numerics.devices import current_mesh
+from jaxcount.runtime.devices import current_mesh
 
 MAX_ROUNDS = 4
 """Each round is twice as long as the last, so a run's budget is 15 times its usual length."""

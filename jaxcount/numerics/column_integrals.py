@@ -16,9 +16,9 @@ from scipy.special import gammaln
 
 from jaxcount.numerics import curves
 from jaxcount.numerics.curves import NUM_TERMS, Axis, Curves
-from jaxcount.numerics.pytrees import from_numpy
 from jaxcount.numerics.quadrature import MAX_NEWTON_STEPS, NODES, WEIGHTS
-from jaxcount.numerics.threads import parallel_map
+from jaxcount.runtime.pytrees import from_numpy
+from jaxcount.runtime.threads import parallel_map
 
 _COLUMNS_AT_ONCE = 512
 _INTEGRALS_AT_ONCE = 512

@@ -21,9 +21,9 @@ from scipy import sparse
 from scipy.special import gammaln
 
 from jaxcount.numerics.elementary import log, log1p
-from jaxcount.numerics.pytrees import from_numpy
-from jaxcount.numerics.sharded import scan
 from jaxcount.numerics.special import stirling_series
+from jaxcount.runtime.pytrees import from_numpy
+from jaxcount.runtime.sharded import scan
 
 NUM_TERMS = 16
 _VALUES_AT_ONCE = 1024

@@ -11,9 +11,9 @@ from jax import Array, lax, random
 
 from jaxcount.numerics import levy
 from jaxcount.numerics.elementary import log, log1p, polynomial
-from jaxcount.numerics.sharded import while_loop
 from jaxcount.numerics.special import digamma_difference, log_rising, log_rising_ratio
 from jaxcount.numerics.variates import log_gamma, open_uniform, rejection_sample
+from jaxcount.runtime.sharded import while_loop
 
 _SHIFT = 8
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(5)

@@ -13,8 +13,8 @@ import jax.numpy as jnp
 from jax import Array, random
 
 from jaxcount.numerics.elementary import log, log1p
-from jaxcount.numerics.sharded import while_loop
 from jaxcount.numerics.variates import open_uniform, rejection_sample
+from jaxcount.runtime.sharded import while_loop
 
 JUMPS_PER_ROUND = 8
 

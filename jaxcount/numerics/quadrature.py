@@ -11,8 +11,8 @@ from jax import Array, lax, random
 
 from jaxcount.numerics import variates
 from jaxcount.numerics.elementary import log, log1p
-from jaxcount.numerics.sharded import while_loop
 from jaxcount.numerics.special import digamma_difference, log_binomial, log_gamma_peak
+from jaxcount.runtime.sharded import while_loop
 
 # A trapezoid rule in ln r, in standard deviations from the mode. The integrand falls like an
 # exponential to the left and a double exponential to the right, so only the left is stretched.

@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcount.loops.draws import MAX_SLICE_STEPS
 from jaxcount.numerics import splitmix
-from jaxcount.numerics.devices import on_accelerator
 from jaxcount.numerics.elementary import log
-from jaxcount.numerics.sharded import while_loop
+from jaxcount.numerics.loops.draws import MAX_SLICE_STEPS
+from jaxcount.runtime.devices import on_accelerator
+from jaxcount.runtime.sharded import while_loop
 
 # Proposals do not depend on the density. A GPU tries several in the time that it takes to loop.
 _BATCH = 16

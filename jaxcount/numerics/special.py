@@ -14,7 +14,7 @@ from jax import Array
 from jax.scipy.special import digamma
 
 from jaxcount.numerics.elementary import log, log1p, log_with_excess, polynomial
-from jaxcount.numerics.promotion import usual_promotion
+from jaxcount.runtime.promotion import usual_promotion
 
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
 _LOG_GAMMA_SERIES = tuple(b / (2 * k * (2 * k - 1)) for k, b in enumerate(_BERNOULLI, 1))

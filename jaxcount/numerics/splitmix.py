@@ -2,7 +2,8 @@
 
 A sweep needs millions of uniforms, and on a CPU ``jax.random`` spends longer on them than the
 sweep does on everything else. Here a 64-bit seed starts a SplitMix64 sequence (Steele, Lea and
-Flood, 2014), which fuses into the loop that consumes it. `loops.draws` reads the same sequences.
+Flood, 2014), which fuses into the loop that consumes it. `numerics.loops.draws` reads the same
+sequences.
 """
 
 import math
@@ -14,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcount.loops.constants import (
+from jaxcount.numerics.loops.constants import (
     BITS_OF_ONE,
     BRANCH_INCREMENT,
     INCREMENT,
@@ -78,7 +79,8 @@ def log_gammas_in_jax(seed: Array, first_place: Array, shapes: Array) -> list[Ar
 
 def log_gammas(seed: Array, *shapes: Array) -> list[Array]:
     """Logarithms of Gamma(shape, 1) draws for each array of shapes; −inf where a shape is 0."""
-    from jaxcount.loops import bridge, draws  # A prior alone should not have to import Numba.
+    from jaxcount.numerics.loops import draws
+    from jaxcount.runtime import bridge
 
     return [
         bridge.call(

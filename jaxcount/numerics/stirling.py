@@ -8,13 +8,13 @@ import numpy as np
 from jax import Array, lax
 
 from jaxcount.numerics.elementary import log
-from jaxcount.numerics.sharded import fori_loop, scan
 from jaxcount.numerics.special import (
     digamma_difference,
     log_binomial,
     log_factorial,
     stirling_series,
 )
+from jaxcount.runtime.sharded import fori_loop, scan
 
 TABLE_LIMIT = 64
 _HORNER_STEPS = 4

@@ -16,7 +16,7 @@ from numpy.polynomial import chebyshev
 from jaxcount.numerics import curves
 from jaxcount.numerics.curves import Curves
 from jaxcount.numerics.elementary import log1p
-from jaxcount.numerics.pytrees import from_numpy
+from jaxcount.runtime.pytrees import from_numpy
 
 _LOG_ACCURACY = 18
 

@@ -13,8 +13,8 @@ import jax.numpy as jnp
 from jax import Array, lax, random
 
 from jaxcount.numerics.elementary import log, log1p, polynomial
-from jaxcount.numerics.sharded import while_loop
 from jaxcount.numerics.special import log_gamma_peak
+from jaxcount.runtime.sharded import while_loop
 
 _INVERSION_LIMIT = 10
 _MAX_INVERSION_STEPS = 64

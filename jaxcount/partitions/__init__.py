@@ -1,1 +1,1 @@
-"""Distributions on partitions, and the Gibbs sweeps that draw from them."""
+"""Priors on the partitions of one group, and the Gibbs kernel that samples them."""

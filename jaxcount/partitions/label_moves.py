@@ -14,9 +14,9 @@ from jax import Array
 from jax.ops import segment_sum
 
 from jaxcount.numerics import splitmix
-from jaxcount.numerics.sharded import fori_loop, scan
 from jaxcount.partitions.label_vectors import summary
 from jaxcount.partitions.prediction_rules import PredictionRule, Uniform
+from jaxcount.runtime.sharded import fori_loop, scan
 
 
 class Clusters(NamedTuple):

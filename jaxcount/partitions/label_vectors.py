@@ -11,7 +11,7 @@ from numpyro.distributions import constraints
 
 from jaxcount.counts.validation import is_traced, unmasked
 from jaxcount.distributions.parameters import check
-from jaxcount.numerics.promotion import usual_promotion
+from jaxcount.runtime.promotion import usual_promotion
 
 
 def summary(labels: Array, length: int) -> tuple[Array, Array]:

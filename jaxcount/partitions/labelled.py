@@ -12,9 +12,9 @@ from jaxcount.counts.validation import is_traced
 from jaxcount.distributions.overflow import raise_if
 from jaxcount.distributions.parameters import check
 from jaxcount.distributions.whole_events import WholeEvent
-from jaxcount.numerics.promotion import usual_promotion_in_methods
 from jaxcount.numerics.special import log_rising
 from jaxcount.partitions.label_vectors import appearance_order
+from jaxcount.runtime.promotion import usual_promotion_in_methods
 
 if TYPE_CHECKING:
     from jaxcount.partitions.priors import PartitionPrior

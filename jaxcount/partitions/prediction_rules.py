@@ -15,8 +15,8 @@ from jax import Array
 from jax.tree_util import register_pytree_node
 
 from jaxcount.numerics.elementary import log, log1p
-from jaxcount.numerics.sharded import scan
 from jaxcount.numerics.special import log_factorial, log_rising
+from jaxcount.runtime.sharded import scan
 
 
 @dataclass(frozen=True)

@@ -19,11 +19,11 @@ from jaxcount.counts.validation import is_traced
 from jaxcount.distributions.parameters import FRACTION, Checked, Parameter, broadcast_shape
 from jaxcount.distributions.whole_events import WholeEvent
 from jaxcount.numerics.elementary import log
-from jaxcount.numerics.sharded import scan, while_loop
-from jaxcount.numerics.widening import jit_in_float64
 from jaxcount.partitions.label_vectors import FirstAppearance, as_labels, summary
 from jaxcount.partitions.labelled import ONE_PARTITION, LabelledPartition
 from jaxcount.partitions.prediction_rules import PitmanYor, PredictionRule, Uniform
+from jaxcount.runtime.sharded import scan, while_loop
+from jaxcount.runtime.widening import jit_in_float64
 
 _ITEMS_AT_ONCE = 1024
 

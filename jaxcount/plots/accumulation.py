@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from jaxcount.extras import require
-from jaxcount.inference.unseen.discovering import Discovery
 from jaxcount.plots.canvas import MODEL, OBSERVED, axes, shortened, whole_ticks
+from jaxcount.unseen.discovering import Discovery
 
 _CURVE_POINTS = 200
 

@@ -60,7 +60,7 @@ class _BetaNegativeBinomial(PublishedProcess):
 
     @property
     def formulas(self) -> Any:
-        from jaxcount.loops.bnbp_formulas import BNBPFormulas
+        from jaxcount.processes.loops.bnbp_formulas import BNBPFormulas
 
         return BNBPFormulas()
 
@@ -197,7 +197,7 @@ class _DiscountedBetaNegativeBinomial(DiscountedProcess):
     base = _BetaNegativeBinomial()
 
     def measure_formulas(self, discount: np.ndarray) -> Any:
-        from jaxcount.loops.discount_formulas import StableBeta
+        from jaxcount.processes.loops.discount_formulas import StableBeta
 
         return StableBeta(discount)
 

@@ -14,8 +14,8 @@ from jax import Array, random
 
 from jaxcount.counts.validation import is_traced
 from jaxcount.distributions.overflow import raise_if, report_overflow, saturate
-from jaxcount.numerics.sharded import scan
 from jaxcount.processes.process import Process
+from jaxcount.runtime.sharded import scan
 
 MAX_DRAWN_CELLS = 2**27
 

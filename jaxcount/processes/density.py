@@ -31,12 +31,12 @@ from jaxcount.counts.prepared import (
 from jaxcount.counts.summaries import Multisets, map_tables, of_columns, traced_statistics
 from jaxcount.counts.validation import check_counts, is_traced
 from jaxcount.distributions.overflow import anywhere
-from jaxcount.numerics.promotion import usual_promotion
 from jaxcount.numerics.special import log_factorial
 from jaxcount.numerics.surfaces import Span
-from jaxcount.numerics.widening import Seldom, jit_in_float64, unrounded, widened
 from jaxcount.processes.process import PROCESSES, PriorParameters, Process
 from jaxcount.processes.row_parameters import RowSummary
+from jaxcount.runtime.promotion import usual_promotion
+from jaxcount.runtime.widening import Seldom, jit_in_float64, unrounded, widened
 
 _NUM_REMEMBERED = 16
 _CELLS_TO_TABULATE = 1_000

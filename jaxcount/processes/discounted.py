@@ -27,16 +27,16 @@ from jaxcount.counts.summaries import Multisets, Statistics
 from jaxcount.counts.validation import is_traced
 from jaxcount.distributions.base import CountDistribution
 from jaxcount.distributions.parameters import BELOW_ONE, Parameter
-from jaxcount.loops.constants import INFERRED_DISCOUNTS
 from jaxcount.numerics import discounted_levy, surfaces
 from jaxcount.numerics.elementary import log, log1p
+from jaxcount.numerics.loops.constants import INFERRED_DISCOUNTS
 from jaxcount.numerics.special import log_rising
 from jaxcount.numerics.surfaces import Span, Surfaces
-from jaxcount.numerics.widening import jit_in_float64
 from jaxcount.processes.hyperpriors import GlobalParameter, Hyperpriors, PriorArrays
 from jaxcount.processes.prior import MatrixPrior
 from jaxcount.processes.process import Process
 from jaxcount.processes.row_parameters import RowSummary
+from jaxcount.runtime.widening import jit_in_float64
 
 
 class _OverDiscounts(TransformedDistribution):
@@ -172,7 +172,7 @@ class DiscountedGamma(DiscountedProcess):
     """Weights come from a generalized gamma process."""
 
     def measure_formulas(self, discount: np.ndarray) -> Any:
-        from jaxcount.loops.discount_formulas import GeneralizedGamma
+        from jaxcount.processes.loops.discount_formulas import GeneralizedGamma
 
         return GeneralizedGamma(discount)
 

@@ -21,11 +21,11 @@ from jaxcount.distributions.overflow import raise_if
 from jaxcount.distributions.parameters import as_floats, broadcast_shape
 from jaxcount.distributions.running_model import open_plates, running_trace
 from jaxcount.distributions.whole_events import WholeEvent
-from jaxcount.numerics.promotion import usual_promotion_in_methods
 from jaxcount.numerics.special import log_factorial
-from jaxcount.numerics.widening import jit_in_float64
 from jaxcount.processes.independent_rows import IndependentRows
 from jaxcount.processes.process import PriorParameters
+from jaxcount.runtime.promotion import usual_promotion_in_methods
+from jaxcount.runtime.widening import jit_in_float64
 
 
 @usual_promotion_in_methods

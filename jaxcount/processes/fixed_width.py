@@ -10,9 +10,9 @@ from numpyro.distributions import constraints
 
 from jaxcount.counts.prepared import is_dense
 from jaxcount.distributions.whole_events import WholeEvent
-from jaxcount.numerics.promotion import usual_promotion_in_methods
 from jaxcount.numerics.special import log_binomial
 from jaxcount.processes.predictive import column_totals
+from jaxcount.runtime.promotion import usual_promotion_in_methods
 
 if TYPE_CHECKING:
     from jaxcount.processes.prior import MatrixPrior

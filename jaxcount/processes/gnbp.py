@@ -18,7 +18,6 @@ from jaxcount.numerics.elementary import log, log_sigmoid_power
 from jaxcount.numerics.stirling import (
     log_scaled_stirling,
 )
-from jaxcount.numerics.widening import jit_in_float64
 from jaxcount.processes import density
 from jaxcount.processes.discounted import (
     DiscountablePrior,
@@ -26,6 +25,7 @@ from jaxcount.processes.discounted import (
 from jaxcount.processes.gnbp_terms import DiscountedGammaNegativeBinomial, draw_tables
 from jaxcount.processes.predictive import RowPredictive
 from jaxcount.processes.process import PriorParameters
+from jaxcount.runtime.widening import jit_in_float64
 
 
 class GNBP(HasLogits, DiscountablePrior):

@@ -21,7 +21,6 @@ from jaxcount.numerics import variates
 from jaxcount.numerics.column_integrals import integral_curves
 from jaxcount.numerics.curves import Curves
 from jaxcount.numerics.elementary import log, log_sigmoid_power
-from jaxcount.numerics.pytrees import from_numpy
 from jaxcount.numerics.quadrature import (
     NODES,
     WEIGHTS,
@@ -46,6 +45,7 @@ from jaxcount.processes.discounted import (
 from jaxcount.processes.grouped_rules import GammaRule, GroupedRule
 from jaxcount.processes.published import GammaWeights
 from jaxcount.processes.row_parameters import Probability, RowSummary
+from jaxcount.runtime.pytrees import from_numpy
 
 if TYPE_CHECKING:
     from jaxcount.processes.blocked.blocked_gibbs import BlockedGibbs
@@ -94,7 +94,7 @@ class _GammaNegativeBinomial(GammaWeights):
 
     @property
     def formulas(self) -> Any:
-        from jaxcount.loops.gnbp_formulas import GNBPFormulas
+        from jaxcount.processes.loops.gnbp_formulas import GNBPFormulas
 
         return GNBPFormulas(*_tables_for_loops())
 

@@ -27,9 +27,9 @@ from jaxcount.arguments import choose
 from jaxcount.numerics import splitmix
 from jaxcount.numerics.elementary import log, log1p, log_sigmoid, softplus
 from jaxcount.numerics.quadrature import Factor, log_mean_rising_product
-from jaxcount.numerics.sharded import scan
 from jaxcount.numerics.special import digamma_difference, log_multichoose, log_rising
 from jaxcount.processes.process import PROCESSES, PriorParameters, Process
+from jaxcount.runtime.sharded import scan
 
 MAX_LATTICE = 10_000
 

@@ -16,11 +16,11 @@ from jaxcount.distributions.overflow import raise_if, report_overflow, saturate
 from jaxcount.distributions.parameters import as_floats, broadcast_shape, check
 from jaxcount.distributions.running_model import open_plates
 from jaxcount.distributions.whole_events import WholeEvent
-from jaxcount.numerics.promotion import usual_promotion_in_methods
-from jaxcount.numerics.widening import jit_in_float64
 from jaxcount.processes.density import dense_counts, made_safe, stays_dense
 from jaxcount.processes.process import Process
 from jaxcount.processes.support import CountRows
+from jaxcount.runtime.promotion import usual_promotion_in_methods
+from jaxcount.runtime.widening import jit_in_float64
 
 
 @usual_promotion_in_methods

@@ -19,7 +19,6 @@ from jaxcount.counts.summaries import Multisets, incidence, of_columns, traced_s
 from jaxcount.counts.validation import is_traced
 from jaxcount.numerics.special import log_factorial
 from jaxcount.numerics.surfaces import Span
-from jaxcount.numerics.widening import jit_in_float64
 from jaxcount.processes.density import (
     Summary,
     column_summary,
@@ -29,6 +28,7 @@ from jaxcount.processes.density import (
     remembered,
 )
 from jaxcount.processes.process import PriorParameters, Process
+from jaxcount.runtime.widening import jit_in_float64
 
 
 class _Tables(NamedTuple):

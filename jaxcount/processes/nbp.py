@@ -36,7 +36,7 @@ class _GammaPoisson(GammaWeights):
 
     @property
     def formulas(self) -> Any:
-        from jaxcount.loops.nbp_formulas import NBPFormulas
+        from jaxcount.processes.loops.nbp_formulas import NBPFormulas
 
         return NBPFormulas()
 

@@ -22,7 +22,6 @@ from jaxcount.distributions.parameters import broadcast_shape
 from jaxcount.distributions.running_model import enclosing_call
 from jaxcount.distributions.whole_events import WholeEvent, stretched_axes
 from jaxcount.numerics import variates
-from jaxcount.numerics.promotion import usual_promotion_in_methods
 from jaxcount.processes.constructions import draw_row, fit_width, map_draws
 from jaxcount.processes.density import dense_counts, stays_dense
 from jaxcount.processes.process import Process
@@ -30,6 +29,7 @@ from jaxcount.processes.published import PublishedProcess
 from jaxcount.processes.row_scores import NextRow, score_dense, score_sparse
 from jaxcount.processes.support import CountRows
 from jaxcount.processes.vocabularies import NORMALISED, PUBLISHED, Vocabulary
+from jaxcount.runtime.promotion import usual_promotion_in_methods
 
 _DIFFERENT_EVENTS = (
     "These matrices have seen different columns, so one row's log probabilities under them are of "

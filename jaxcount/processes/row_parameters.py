@@ -18,13 +18,10 @@ from scipy.special import expit
 from jaxcount.counts.padding import bucket
 from jaxcount.counts.summaries import Histograms, Tally, padded, tally
 from jaxcount.distributions.parameters import LOGIT_FROM_ZERO, check, resolve_logits
-from jaxcount.loops.constants import FLOOR, PLUG_IN_LEVELS, PLUG_IN_STEPS
 from jaxcount.numerics import splitmix
 from jaxcount.numerics.curves import Curves
-from jaxcount.numerics.devices import namespace
 from jaxcount.numerics.elementary import log, log_sigmoid, softplus
-from jaxcount.numerics.pytrees import from_numpy
-from jaxcount.numerics.sharded import fori_loop
+from jaxcount.numerics.loops.constants import FLOOR, PLUG_IN_LEVELS, PLUG_IN_STEPS
 from jaxcount.numerics.special import (
     large_digamma_difference,
     log_gamma_of_log,
@@ -33,6 +30,9 @@ from jaxcount.numerics.special import (
     two_derivatives,
 )
 from jaxcount.processes.logit_sites import sample_logits
+from jaxcount.runtime.devices import namespace
+from jaxcount.runtime.pytrees import from_numpy
+from jaxcount.runtime.sharded import fori_loop
 
 
 class RowSummary(NamedTuple):

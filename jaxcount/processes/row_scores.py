@@ -13,10 +13,10 @@ from jax.ops import segment_sum
 from jaxcount.counts.entries import Entries, dense_entries
 from jaxcount.counts.padding import bucket, round_up
 from jaxcount.numerics.elementary import log
-from jaxcount.numerics.widening import jit_in_float64
 from jaxcount.processes.density import made_safe
 from jaxcount.processes.process import Process
 from jaxcount.processes.vocabularies import Measure, Vocabulary, feature_term
+from jaxcount.runtime.widening import jit_in_float64
 
 _CHUNK = 2**11
 _ENTRIES_AT_ONCE = 2**14

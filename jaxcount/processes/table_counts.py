@@ -15,13 +15,13 @@ from jax import Array
 from jaxcount.counts.groups import Grouped
 from jaxcount.counts.padding import positions_within, tile_places
 from jaxcount.counts.summaries import of_columns
-from jaxcount.loops import bridge
-from jaxcount.loops.draws import TILE_WIDTH, fill_later_tables, later_tables_operation
 from jaxcount.numerics import splitmix
 from jaxcount.numerics.column_integrals import ColumnWeights
-from jaxcount.numerics.pytrees import from_numpy
-from jaxcount.numerics.threads import parallel_map
+from jaxcount.numerics.loops.draws import TILE_WIDTH, fill_later_tables, later_tables_operation
 from jaxcount.numerics.variates import count_tables
+from jaxcount.runtime import bridge
+from jaxcount.runtime.pytrees import from_numpy
+from jaxcount.runtime.threads import parallel_map
 
 _DRAWS_AT_ONCE = 32
 _DEPTHS = (256, 128, 64, 32, 16, 8, 4)

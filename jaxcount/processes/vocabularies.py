@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcount.numerics.devices import namespace
 from jaxcount.numerics.elementary import log
 from jaxcount.numerics.special import log_factorial, log_rising
 from jaxcount.processes.process import Process
+from jaxcount.runtime.devices import namespace
 
 
 class Measure(NamedTuple):

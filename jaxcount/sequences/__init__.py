@@ -1,1 +1,1 @@
-"""The hidden Markov model: its emissions, its sampler, and what follows from its draws."""
+"""The infinite hidden Markov model, `HiddenMarkovModel`: its emissions, sampler and summary."""

@@ -16,10 +16,10 @@ from jax import Array, lax
 from scipy import sparse, special
 
 from jaxcount.counts.validation import checked_matrix
-from jaxcount.loops.hidden_paths import Steps
 from jaxcount.numerics import splitmix
-from jaxcount.numerics.devices import namespace
 from jaxcount.numerics.variates import normal
+from jaxcount.runtime.devices import namespace
+from jaxcount.sequences.loops.hidden_paths import Steps
 from jaxcount.sequences.observations import Sequences
 from jaxcount.sequences.rounding import EXAGGERATION, rounding_variances
 

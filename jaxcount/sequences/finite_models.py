@@ -7,7 +7,9 @@ from scipy import sparse
 from scipy.special import gammaln
 
 from jaxcount.counts.padding import round_up
-from jaxcount.loops.hidden_paths import (
+from jaxcount.runtime.vectors import WIDTH
+from jaxcount.sequences.emissions import Emission, Moments
+from jaxcount.sequences.loops.hidden_paths import (
     IMPOSSIBLE,
     NEGLIGIBLE,
     ROWS_AT_ONCE,
@@ -17,8 +19,6 @@ from jaxcount.loops.hidden_paths import (
     filter_steps,
     walk,
 )
-from jaxcount.loops.vectors import WIDTH
-from jaxcount.sequences.emissions import Emission, Moments
 
 
 class Tallies(NamedTuple):

@@ -8,11 +8,11 @@ import jax
 import numpy as np
 from scipy.special import entr
 
-from jaxcount.clustering.fitted_clusters import by_size, central
-from jaxcount.loops.hidden_paths import NEGLIGIBLE, Steps
-from jaxcount.numerics.threads import ahead
+from jaxcount.partitions.summaries import by_size, central
+from jaxcount.runtime.threads import ahead
 from jaxcount.sequences.emissions import Emission, Moments
 from jaxcount.sequences.finite_models import FiniteModel, Tallies
+from jaxcount.sequences.loops.hidden_paths import NEGLIGIBLE, Steps
 
 _STEPS_TO_COMPARE = 4096
 _MOST_CELLS = 2**28

@@ -6,17 +6,17 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxcount.loops.hidden_paths import Steps
-from jaxcount.loops.sticky_parameters import MEDIAN_STICKINESS
 from jaxcount.mcmc.diagnostics import trace_table, unsettled
 from jaxcount.mcmc.jax_chains import ChainBatching, SeededState
 from jaxcount.mcmc.runner import Chain, joined, run_until_settled
 from jaxcount.mcmc.schedules import Schedule, Step
 from jaxcount.numerics import splitmix
-from jaxcount.numerics.devices import placed
-from jaxcount.numerics.threads import Progress, raise_if_stopped
+from jaxcount.runtime.devices import placed
+from jaxcount.runtime.threads import Progress, raise_if_stopped
 from jaxcount.sequences.emissions import Emission
 from jaxcount.sequences.finite_models import FiniteModel, Tallies
+from jaxcount.sequences.loops.hidden_paths import Steps
+from jaxcount.sequences.loops.sticky_parameters import MEDIAN_STICKINESS
 from jaxcount.sequences.sticky_gibbs import PaddedSteps, StickyGibbs
 from jaxcount.sequences.warm_up import first_state, grown, in_use, with_births, with_merges
 from jaxcount.storage.checkpoints import Checkpoint, named_arrays, refilled

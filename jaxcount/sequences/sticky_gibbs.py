@@ -15,18 +15,18 @@ import numpy as np
 from jax import Array, ShapeDtypeStruct
 
 from jaxcount.counts.padding import bucket, pad, round_up
-from jaxcount.loops import bridge
-from jaxcount.loops.hidden_paths import (
+from jaxcount.numerics import splitmix
+from jaxcount.runtime import bridge
+from jaxcount.runtime.pytrees import from_numpy
+from jaxcount.runtime.vectors import WIDTH
+from jaxcount.sequences.emissions import Emission
+from jaxcount.sequences.loops.hidden_paths import (
     ROWS_AT_ONCE,
     Steps,
     completed_tallies_operation,
     draw_path_operation,
 )
-from jaxcount.loops.sticky_parameters import sticky_parameters_operation
-from jaxcount.loops.vectors import WIDTH
-from jaxcount.numerics import splitmix
-from jaxcount.numerics.pytrees import from_numpy
-from jaxcount.sequences.emissions import Emission
+from jaxcount.sequences.loops.sticky_parameters import sticky_parameters_operation
 
 HYPER_SPREAD, HYPER_LIMIT = 2.0, 14.0
 """The emissions' log hyperparameters have normal priors, cut off so that ties stay finite."""

@@ -12,12 +12,12 @@ from scipy import sparse
 from scipy.special import entr
 
 from jaxcount.counts.padding import pad
-from jaxcount.loops.hidden_paths import Steps, fill_completed_tallies, fill_tallies
-from jaxcount.loops.sticky_parameters import LEAST_WEIGHT
-from jaxcount.numerics.pytrees import from_numpy
-from jaxcount.numerics.threads import raise_if_stopped
+from jaxcount.runtime.pytrees import from_numpy
+from jaxcount.runtime.threads import raise_if_stopped
 from jaxcount.sequences.emissions import Emission
 from jaxcount.sequences.finite_models import FiniteModel, Tallies
+from jaxcount.sequences.loops.hidden_paths import Steps, fill_completed_tallies, fill_tallies
+from jaxcount.sequences.loops.sticky_parameters import LEAST_WEIGHT
 from jaxcount.sequences.sticky_gibbs import Parameters, StickyState
 
 _LONGEST_WINDOW = 32

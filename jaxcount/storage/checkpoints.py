@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from jaxcount.counts.table import Counts
-from jaxcount.numerics.devices import current_mesh, is_leader, platform
+from jaxcount.runtime.devices import current_mesh, is_leader, platform
 from jaxcount.storage import format1_checkpoints
 from jaxcount.storage.archive import FORMAT_VERSION, read_archive, write_archive
 

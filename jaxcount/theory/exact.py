@@ -21,9 +21,9 @@ from scipy.special import gammaln
 from jaxcount.arguments import whole_number
 from jaxcount.counts.padding import bucket, pad
 from jaxcount.distributions.parameters import check
-from jaxcount.numerics.devices import placed
-from jaxcount.numerics.promotion import usual_promotion
 from jaxcount.partitions.priors import PartitionPrior, UniformProcess
+from jaxcount.runtime.devices import placed
+from jaxcount.runtime.promotion import usual_promotion
 
 Prior = TypeVar("Prior", bound=PartitionPrior)
 

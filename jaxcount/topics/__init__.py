@@ -1,1 +1,1 @@
-"""Topic models: their samplers, and what is made of the draws."""
+"""The topic model, `TopicModel`: its samplers, and what is made of the draws."""

@@ -12,12 +12,12 @@ from scipy import sparse
 from jaxcount.counts.entries import owners_of
 from jaxcount.counts.matching import num_others, places_among
 from jaxcount.counts.padding import pad, round_up
-from jaxcount.loops.tokens import TopicCounts
-from jaxcount.loops.topic_sums import Means, add_draw, find_lasting, predict_heldout
 from jaxcount.processes.grouped_rules import GroupedRule
 from jaxcount.storage.checkpoints import named_arrays
 from jaxcount.topics.corpus import Corpus, check_room
 from jaxcount.topics.fitted_topics import Topics
+from jaxcount.topics.loops.tokens import TopicCounts
+from jaxcount.topics.loops.topic_sums import Means, add_draw, find_lasting, predict_heldout
 from jaxcount.topics.topic_prior import TopicParameters
 
 SLOTS_AT_ONCE = 64

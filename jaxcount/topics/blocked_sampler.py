@@ -23,7 +23,11 @@ from scipy import sparse
 from jaxcount.counts.padding import pad, round_up
 from jaxcount.mcmc.jax_chains import ChainBatching, SeededState, advance_shared_chain
 from jaxcount.numerics import splitmix
-from jaxcount.numerics.devices import (
+from jaxcount.numerics.elementary import log
+from jaxcount.numerics.special import log_rising
+from jaxcount.processes.grouped_rules import GroupedRule, TopicTotals
+from jaxcount.processes.hyperpriors import PriorArrays
+from jaxcount.runtime.devices import (
     AXIS,
     SPLIT,
     WHOLE,
@@ -32,13 +36,9 @@ from jaxcount.numerics.devices import (
     on_accelerator,
     own_lines,
 )
-from jaxcount.numerics.elementary import log
-from jaxcount.numerics.forks import refuse_if_forked
-from jaxcount.numerics.pytrees import from_numpy
-from jaxcount.numerics.special import log_rising
-from jaxcount.numerics.threads import raise_if_stopped
-from jaxcount.processes.grouped_rules import GroupedRule, TopicTotals
-from jaxcount.processes.hyperpriors import PriorArrays
+from jaxcount.runtime.forks import refuse_if_forked
+from jaxcount.runtime.pytrees import from_numpy
+from jaxcount.runtime.threads import raise_if_stopped
 from jaxcount.storage.checkpoints import named_arrays, refilled
 from jaxcount.topics.assignments import (
     Assignment,

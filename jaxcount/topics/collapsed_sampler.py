@@ -7,19 +7,24 @@ import numpy as np
 from scipy import sparse
 from scipy.special import gammaln
 
-from jaxcount.loops import tokens as token_loops
-from jaxcount.loops.topic_parameters import SlotTotals, Words, update_parameters, update_smoothing
-from jaxcount.loops.topic_sums import count_cells
 from jaxcount.mcmc.runner import next_seeds
 from jaxcount.numerics import splitmix
-from jaxcount.numerics.threads import raise_if_stopped, stop_flag
 from jaxcount.processes.grouped_rules import GroupedRule
 from jaxcount.processes.hyperpriors import PriorArrays
+from jaxcount.runtime.threads import raise_if_stopped, stop_flag
 from jaxcount.storage.checkpoints import named_arrays
 from jaxcount.topics.assignments import Assignment, TopicChain, TraceLine, ample_topics
 from jaxcount.topics.averages import HostAverages
 from jaxcount.topics.corpus import Corpus, check_room
 from jaxcount.topics.fitted_topics import Topics
+from jaxcount.topics.loops import tokens as token_loops
+from jaxcount.topics.loops.topic_parameters import (
+    SlotTotals,
+    Words,
+    update_parameters,
+    update_smoothing,
+)
+from jaxcount.topics.loops.topic_sums import count_cells
 from jaxcount.topics.topic_prior import TopicParameters
 
 _ADVICE = "A larger smoothing gives fewer topics."

@@ -12,8 +12,8 @@ from scipy import sparse
 
 from jaxcount.counts.entries import entries_of
 from jaxcount.counts.padding import bucket, pad
-from jaxcount.loops.tokens import Tokens, cell_edges_for
-from jaxcount.numerics.pytrees import from_numpy
+from jaxcount.runtime.pytrees import from_numpy
+from jaxcount.topics.loops.tokens import Tokens, cell_edges_for
 
 MAX_CELLS = 2**28
 

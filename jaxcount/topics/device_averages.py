@@ -12,9 +12,9 @@ from scipy import sparse
 from jaxcount.counts.entries import owners_of
 from jaxcount.counts.matching import num_others, places_among
 from jaxcount.counts.padding import bucket, pad, round_up
-from jaxcount.numerics.devices import chunk_length
-from jaxcount.numerics.pytrees import from_numpy
 from jaxcount.processes.grouped_rules import GroupedRule
+from jaxcount.runtime.devices import chunk_length
+from jaxcount.runtime.pytrees import from_numpy
 from jaxcount.storage.checkpoints import named_arrays
 from jaxcount.topics.averages import SLOTS_AT_ONCE, Sums, check_width, mean_topics, with_slots
 from jaxcount.topics.corpus import Corpus, PaddedCorpus, Shapes, per_row

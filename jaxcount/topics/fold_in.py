@@ -12,12 +12,12 @@ from scipy import sparse
 from jaxcount.counts.entries import owners_of
 from jaxcount.counts.matching import places_among
 from jaxcount.counts.padding import round_up
-from jaxcount.loops.topic_sums import expected_counts
-from jaxcount.loops.vectors import WIDTH
-from jaxcount.numerics.threads import parallel_map
 from jaxcount.processes.grouped_rules import grouped_rule
+from jaxcount.runtime.threads import parallel_map
+from jaxcount.runtime.vectors import WIDTH
 from jaxcount.topics.averages import with_slots
 from jaxcount.topics.fitted_topics import Topics
+from jaxcount.topics.loops.topic_sums import expected_counts
 
 _CELLS_AT_ONCE = 2**20
 

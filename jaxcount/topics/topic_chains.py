@@ -11,9 +11,9 @@ from jaxcount.mcmc.diagnostics import trace_table, unsettled
 from jaxcount.mcmc.runner import Chain, joined, run_until_settled
 from jaxcount.mcmc.schedules import Schedule, Step
 from jaxcount.numerics import splitmix
-from jaxcount.numerics.pytrees import from_numpy
-from jaxcount.numerics.threads import Progress
 from jaxcount.processes.hyperpriors import PriorArrays
+from jaxcount.runtime.pytrees import from_numpy
+from jaxcount.runtime.threads import Progress
 from jaxcount.storage.checkpoints import Checkpoint
 from jaxcount.topics.assignments import Assignment, TopicChain, TraceLine
 from jaxcount.topics.blocked_sampler import BlockedSampler

@@ -1,7 +1,7 @@
 """Updates of a topic model's parameters, with the topics' weights integrated out.
 
 These serve the blocked sampler's finite model, whose T atoms each have a share γ/T of the mass.
-`loops.topic_parameters` makes the same moves in the infinite model.
+`topics.loops.topic_parameters` makes the same moves in the infinite model.
 """
 
 from typing import Any, NamedTuple
@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxcount.loops.constants import FLOOR
-from jaxcount.loops.topic_parameters import SLICE_WIDTH
 from jaxcount.numerics import splitmix
 from jaxcount.numerics.elementary import log
+from jaxcount.numerics.loops.constants import FLOOR
 from jaxcount.numerics.slice_sampling import slice_step
 from jaxcount.numerics.special import log_rising
 from jaxcount.processes.grouped_rules import GroupedRule, TopicTotals
 from jaxcount.processes.hyperpriors import PriorArrays
+from jaxcount.topics.loops.topic_parameters import SLICE_WIDTH
 
 
 class TopicParameters(NamedTuple):

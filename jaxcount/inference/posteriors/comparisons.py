@@ -13,8 +13,8 @@ from jaxcount.counts.prepared import as_counts
 from jaxcount.inference.estimation import resolve
 from jaxcount.inference.fitting import fit
 from jaxcount.mcmc.schedules import seed_from
-from jaxcount.numerics.threads import Progress
 from jaxcount.processes.process import PROCESSES
+from jaxcount.runtime.threads import Progress
 from jaxcount.storage.checkpoints import CheckpointPath
 
 

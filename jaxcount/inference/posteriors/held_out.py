@@ -22,14 +22,14 @@ from jaxcount.counts.padding import bucket, pad, round_up
 from jaxcount.counts.summaries import Multisets, incidence, map_tables, of_columns
 from jaxcount.inference.marginal import check_total
 from jaxcount.inference.posteriors.latent import Fitted
-from jaxcount.numerics.promotion import usual_promotion
-from jaxcount.numerics.pytrees import from_numpy
-from jaxcount.numerics.sharded import while_loop
 from jaxcount.numerics.special import log_factorial
-from jaxcount.numerics.threads import parallel_map
 from jaxcount.processes.density import column_summary, recall
 from jaxcount.processes.process import Process
 from jaxcount.processes.row_parameters import RowSummary
+from jaxcount.runtime.promotion import usual_promotion
+from jaxcount.runtime.pytrees import from_numpy
+from jaxcount.runtime.sharded import while_loop
+from jaxcount.runtime.threads import parallel_map
 
 _ROWS_TO_TABULATE = 2048
 _ROWS_AT_ONCE, _DRAWS_AT_ONCE = 8, 8

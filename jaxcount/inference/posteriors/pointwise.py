@@ -19,10 +19,10 @@ from jaxcount.counts.summaries import of_columns
 from jaxcount.inference.marginal import check_total
 from jaxcount.inference.posteriors.held_out import in_few_shapes, log_integral
 from jaxcount.inference.posteriors.latent import Fitted
-from jaxcount.numerics.threads import parallel_map
 from jaxcount.processes.density import recall
 from jaxcount.processes.left_out import row_contributions
 from jaxcount.processes.process import Process
+from jaxcount.runtime.threads import parallel_map
 
 _ROWS_TO_TABULATE = 2048
 _DRAWS_AT_ONCE = 128

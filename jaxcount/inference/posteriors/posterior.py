@@ -22,12 +22,12 @@ from jaxcount.inference.posteriors import checks, held_out, pointwise, replicas
 from jaxcount.inference.posteriors.latent import Fitted
 from jaxcount.mcmc.diagnostics import describe_draws
 from jaxcount.mcmc.schedules import seed_from
-from jaxcount.numerics.forks import refuse_if_forked
-from jaxcount.numerics.promotion import usual_promotion_in_methods
 from jaxcount.processes.hyperpriors import Hyperpriors
 from jaxcount.processes.predictive import RowPredictive
 from jaxcount.processes.process import PriorParameters
 from jaxcount.processes.sparse_draws import MAX_SPARSE_CELLS, as_integers
+from jaxcount.runtime.forks import refuse_if_forked
+from jaxcount.runtime.promotion import usual_promotion_in_methods
 
 _MOST_POINTWISE = 1_000_000
 

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from jaxcount.inference.posteriors.latent import Fitted
-from jaxcount.numerics.threads import parallel_map
 from jaxcount.processes.sparse_draws import draw_flat, draw_rows
+from jaxcount.runtime.threads import parallel_map
 
 Result = TypeVar("Result")
 

@@ -4,7 +4,7 @@ import re
 from difflib import get_close_matches
 
 from jaxcount.counts.missing import is_missing_word
-from jaxcount.models.text import tokens_of
+from jaxcount.estimators.text import tokens_of
 
 WORDS_IN_PHRASE = 2
 WORDS_IN_PROSE = 5

@@ -16,11 +16,11 @@ from jax.ops import segment_sum
 
 from jaxcount.counts.groups import Grouped
 from jaxcount.counts.padding import bucket, pad
-from jaxcount.loops.constants import FLOOR
 from jaxcount.numerics import splitmix
-from jaxcount.numerics.pytrees import from_numpy
+from jaxcount.numerics.loops.constants import FLOOR
 from jaxcount.processes.hyperpriors import PriorArrays
 from jaxcount.processes.process import Process
+from jaxcount.runtime.pytrees import from_numpy
 
 _SMALL_LAYOUT = 2**15
 

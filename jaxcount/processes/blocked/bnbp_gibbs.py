@@ -11,11 +11,9 @@ from jax.ops import segment_sum
 from jaxcount.counts.groups import Grouped
 from jaxcount.counts.padding import positions_within
 from jaxcount.counts.summaries import Tally, tally
-from jaxcount.loops.constants import FLOOR
 from jaxcount.numerics import levy, splitmix, variates
-from jaxcount.numerics.devices import namespace
 from jaxcount.numerics.elementary import log, softplus
-from jaxcount.numerics.pytrees import from_numpy
+from jaxcount.numerics.loops.constants import FLOOR
 from jaxcount.numerics.slice_sampling import slice_step
 from jaxcount.numerics.special import digamma_difference, log_rising
 from jaxcount.processes.blocked.blocked_gibbs import (
@@ -30,6 +28,8 @@ from jaxcount.processes.blocked.blocked_gibbs import (
 )
 from jaxcount.processes.hyperpriors import PriorArrays
 from jaxcount.processes.table_counts import LaterCustomers, arrange_seating, later_tables
+from jaxcount.runtime.devices import namespace
+from jaxcount.runtime.pytrees import from_numpy
 
 _NUM_LEVELS = 32
 _SLICE_WIDTH = 4.0

@@ -14,8 +14,6 @@ from jax.ops import segment_sum
 
 from jaxcount.counts.groups import Grouped
 from jaxcount.numerics import splitmix
-from jaxcount.numerics.devices import namespace
-from jaxcount.numerics.pytrees import from_numpy
 from jaxcount.processes.blocked.blocked_gibbs import (
     BlockedData,
     BlockedDraw,
@@ -33,6 +31,8 @@ from jaxcount.processes.table_counts import (
     later_tables,
     seating_by_column,
 )
+from jaxcount.runtime.devices import namespace
+from jaxcount.runtime.pytrees import from_numpy
 
 
 class GNBPColumns(NamedTuple):

@@ -6,7 +6,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcount.numerics import splitmix
-from jaxcount.numerics.devices import namespace
 from jaxcount.processes.blocked.blocked_gibbs import (
     BlockedData,
     BlockedDraw,
@@ -16,6 +15,7 @@ from jaxcount.processes.blocked.blocked_gibbs import (
     spread,
 )
 from jaxcount.processes.hyperpriors import PriorArrays
+from jaxcount.runtime.devices import namespace
 
 
 class NBPGibbs(BlockedGibbs):

@@ -1,0 +1,1 @@
+"""The compiled loops that score rows and sum the refinement's terms."""

@@ -1,0 +1,442 @@
+"""Clustering count rows, with or without a number of clusters."""
+
+from collections.abc import Mapping
+from copy import copy
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.special import softmax
+from sklearn.base import ClusterMixin
+from sklearn.utils.validation import check_is_fitted
+
+from jaxcount.arguments import choose, flag, is_inferred, number_between, whole_number
+from jaxcount.clustering.cluster_chains import ClusterRun, ClusterSettings, sample_clusters
+from jaxcount.clustering.document_gibbs import Moves
+from jaxcount.clustering.fitted_clusters import Clusters, distinctive, summarise, votes_against
+from jaxcount.clustering.hierarchy import Hierarchy, PooledHierarchy
+from jaxcount.clustering.left_to_right import Estimate, Method, left_to_right
+from jaxcount.clustering.likelihoods import LEVELS, LIKELIHOODS, STORED_LIKELIHOODS, is_deep
+from jaxcount.clustering.loops.cluster_parameters import BETA_RANGE
+from jaxcount.clustering.loops.documents import by_token
+from jaxcount.clustering.prior_families import FAMILIES, NAMES, Family
+from jaxcount.counts.entries import summed
+from jaxcount.counts.overlap import SeenFeatures, without
+from jaxcount.counts.prepared import as_counts
+from jaxcount.estimators.base import CountEstimator, check_size, check_tokens
+from jaxcount.mcmc.diagnostics import trace_table
+from jaxcount.mcmc.schedules import Schedule, seed_from
+from jaxcount.partitions.priors import PartitionPrior
+from jaxcount.runtime.threads import Progress
+from jaxcount.storage.checkpoints import Checkpoint, CheckpointPath, saved_settings
+from jaxcount.storage.training_data import NoTrainingDataError, training_data
+
+_MAX_TOKENS, _MAX_RAW_TOKENS = 2**30, 50_000_000
+_USUAL_SWEEPS = 100
+
+
+class Clustering(ClusterMixin, CountEstimator):
+    """A mixture of documents under a prior on partitions (Wallach et al., 2010).
+
+    The number of clusters is inferred, by collapsed Gibbs sweeps and split-merge moves. Columns are
+    matched as in `NaiveBayes`, and empty ones play no part. The fitted model keeps its training
+    counts, so that `cut` can give any other number of clusters. By default `save` leaves them out,
+    with ``labels_``, ``uncertainty_`` and ``draws_``. A loaded model can be cut to fewer clusters.
+
+    Args:
+        prior: ``"uniform"``, ``"dirichlet"``, ``"pitman-yor"`` or ``"generalized"``.
+        n_clusters: the number at which to `cut` the result. By default, the one that was found.
+        concentration: θ, or the generalized prior's mass. Like the next two, a number or
+            ``"infer"``.
+        discount: of the Pitman-Yor and generalized priors.
+        probs: p, of the generalized prior.
+        likelihood: the three-level Dirichlet model with ``"raw"``, ``"scaled"``, ``"presence"`` or
+            ``"minimal-path"`` counts, or ``"multinomial"``, the exact Dirichlet-multinomial.
+            ``"auto"`` is ``"scaled"`` if the non-zeros have a mean above 4, or else ``"raw"``.
+        betas: ``"infer"``, or a dict that fixes any of ``"corpus"``, ``"cluster"`` and
+            ``"document"``. The multinomial has only ``"cluster"``.
+        coarseness: halfway through warm-up, an inferred cluster β is multiplied by this and then
+            fixed. More gives fewer clusters. With 1 it stays inferred, which gives the best
+            held-out likelihood but splits a large class into subtopics. It also stays inferred if
+            warm-up has 25 sweeps or fewer.
+        shuffle: whether each chain takes the rows in a random order of its own. Turn it off if
+            their order means something to the uniform process, as that of time may.
+        num_sweeps: the sweeps of each chain, warm-up included. By default they make 100 and, unless
+            ``num_warmup`` is given, go on until they settle, up to 1,500.
+        num_warmup: the sweeps that each chain discards. By default, half.
+        thinning: the sweeps between kept draws.
+        num_chains: independent chains, which run in parallel.
+        num_split_merges: the proposals after each sweep.
+        layer: the AnnData layer that holds the counts.
+        random_state: an integer, a NumPy generator, or None for a fresh seed.
+
+    Attributes:
+        labels_: the summary partition, with the largest cluster first.
+        n_clusters_: the number of its clusters.
+        cluster_sizes_: the rows of each.
+        uncertainty_: for each row, the share of the draws that put it in another cluster.
+        draws_: the labels of every kept draw, of shape (chain, draw, row).
+        likelihood_: the likelihood that was used.
+        parameters_: a dict of the prior's parameters: their medians, if inferred.
+        betas_: the same for the βs.
+        trace_: a DataFrame with a row for each chain and draw.
+        n_features_in_: the width of the training matrix.
+        column_names_: its column names, or None.
+        column_ids_: their gene IDs, or None.
+        feature_names_in_: the same as an array, if they are all strings.
+        descriptions_: their taxa or gene symbols as a Series, if ``column_data`` had any, or None.
+
+    Examples:
+        >>> rows = [[9, 6, 0, 0]] * 6 + [[0, 0, 8, 4]] * 4
+        >>> Clustering(random_state=0).fit_predict(rows).tolist()
+        [0, 0, 0, 0, 0, 0, 1, 1, 1, 1]
+
+    References:
+        Wallach, Jensen, Dicker and Heller (2010). An alternative prior process for
+        nonparametric Bayesian clustering. AISTATS.
+    """
+
+    _clusters: Clusters
+    _groups: np.ndarray  # the label of each of those clusters, which a cut may have merged
+    _totals: sparse.csr_array
+    _hierarchy: Hierarchy | PooledHierarchy | None
+    labels_: np.ndarray = training_data()
+    uncertainty_: np.ndarray = training_data()
+    draws_: np.ndarray = training_data()
+
+    def __init__(
+        self,
+        prior: str = "uniform",
+        *,
+        n_clusters: int | None = None,
+        concentration: float | str = "infer",
+        discount: float | str = "infer",
+        probs: float | str = "infer",
+        likelihood: str = "auto",
+        betas: Mapping[str, float] | str = "infer",
+        coarseness: float = 3.0,
+        shuffle: bool = True,
+        num_sweeps: int | None = None,
+        num_warmup: int | None = None,
+        thinning: int = 5,
+        num_chains: int = 4,
+        num_split_merges: int = 10,
+        layer: str | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.prior = prior
+        self.n_clusters = n_clusters
+        self.concentration = concentration
+        self.discount = discount
+        self.probs = probs
+        self.likelihood = likelihood
+        self.betas = betas
+        self.coarseness = coarseness
+        self.shuffle = shuffle
+        self.num_sweeps = num_sweeps
+        self.num_warmup = num_warmup
+        self.thinning = thinning
+        self.num_chains = num_chains
+        self.num_split_merges = num_split_merges
+        self.layer = layer
+        self.random_state = random_state
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        progress: Progress | None = None,
+        checkpoint: CheckpointPath = None,
+    ) -> Self:
+        """Sample the partition.
+
+        Args:
+            X: rows × features: dense, sparse, a data frame, an AnnData or `Counts`.
+            y: ignored.
+            progress: called from time to time with the sweeps done and their total.
+            checkpoint: a file in which the chains are kept. The same call resumes from it.
+        """
+        counts = as_counts(X, self.layer)
+        matrix = counts.matrix
+        schedule = Schedule.of_sweeps(
+            self.num_chains,
+            self.num_sweeps,
+            self.num_warmup,
+            self.thinning,
+            usual_sweeps=_USUAL_SWEEPS,
+        )
+        names = {"auto": "scaled" if is_deep(matrix) else "raw"} | {x: x for x in LIKELIHOODS}
+        likelihood = choose("likelihood", self.likelihood, names)
+        check_size(counts)
+        check_tokens(matrix)
+        _check_number(self.n_clusters, len(counts))
+        # The chains do not depend on the cut.
+        run = {name: x for name, x in self.get_params().items() if name != "n_clusters"}
+        run |= schedule.lengths
+        if self.likelihood == "auto":  # a run that began under another default goes on as it began
+            likelihood = saved_settings(checkpoint).get("likelihood", likelihood)
+            run["likelihood"] = likelihood
+        settings = self._settings(likelihood)
+        _check_total(matrix, likelihood)
+        file, seed = Checkpoint.of(checkpoint, [counts], run, seed_from(self.random_state))
+        chains = sample_clusters(settings, matrix, schedule, seed, progress, file)
+
+        kept = chains.kept
+        self.draws_ = kept.labels
+        found, uncertainty = summarise(self.draws_.reshape(-1, len(counts)))
+        self._hierarchy, self._seen = Hierarchy(matrix, found, uncertainty), SeenFeatures.of(matrix)
+        free, log_betas = (np.median(x, (0, 1)) for x in (kept.prior, kept.log_betas))
+        self._cut_rows(
+            self._hierarchy,
+            prior=self.prior,
+            likelihood=likelihood,
+            free=free,
+            betas=np.exp(log_betas),
+        )
+        self.parameters_ = {k: float(x) for k, x in settings.family.values(free).items()}
+        self.betas_ = {k: float(x) for k, x in _by_level(settings, log_betas).items()}
+        self.trace_ = _trace(settings, chains)
+        self._note_features(counts)
+        return self
+
+    @property
+    def _tree(self) -> Hierarchy | PooledHierarchy:
+        if self._hierarchy is None:
+            raise ValueError(
+                "This model was saved in format 1, without the rows that its hierarchy needs. "
+                "Fit it again."
+            )
+        return self._hierarchy
+
+    def _cut_rows(self, tree: Hierarchy, **model: Any) -> None:
+        self.n_clusters_ = _check_number(self.n_clusters, len(tree.labels)) or tree.num_found
+        leaves, self._groups = tree.cut(self.n_clusters_)
+        self.labels_, self.uncertainty_ = self._groups[leaves], tree.uncertainty
+        if self.n_clusters_ < tree.num_found:
+            self.uncertainty_ = votes_against(self.labels_, self.draws_.reshape(-1, len(leaves)))
+        self.cluster_sizes_ = np.bincount(self.labels_)
+        self._clusters = Clusters.of(tree.matrix, leaves, **model)
+        self._totals = summed(tree.matrix, self.labels_)
+
+    def _cut_leaves(self, pooled: PooledHierarchy) -> None:
+        """The same cut from the leaves' totals, for a model that was saved without its rows."""
+        tree = pooled.tree
+        self.n_clusters_ = _check_number(self.n_clusters, tree.sizes.sum()) or tree.num_found
+        if self.n_clusters_ > len(tree.sizes):
+            raise NoTrainingDataError.needed_by(f"A cut into more than {len(tree.sizes)} clusters")
+        num_parts = max(self.n_clusters_, tree.num_found)
+        parts = tree.joined(num_parts)
+        clusters = tree.clusters(self.n_clusters_)
+        self._groups = clusters[:num_parts]
+        self.cluster_sizes_ = np.bincount(clusters, tree.sizes).astype(int)
+        self._clusters = replace(
+            self._clusters,
+            counts=summed(pooled.counts.T.tocsr(), parts).T.tocsr(),
+            members=np.bincount(parts, tree.sizes).astype(int),
+        )
+        self._totals = summed(pooled.totals, clusters)
+
+    def cut(self, n_clusters: int | None) -> Self:
+        """A copy of this model with ``n_clusters`` clusters or, given None, those that were found.
+
+        It samples nothing, and equals a fit with that ``n_clusters`` and the same seed. Each
+        cluster of a finer cut lies within one of a coarser cut.
+        """
+        check_is_fitted(self)
+        result = copy(self).set_params(n_clusters=n_clusters)
+        tree = self._tree
+        if isinstance(tree, PooledHierarchy):
+            result._cut_leaves(tree)
+        else:
+            names = "prior", "likelihood", "free", "betas"
+            result._cut_rows(tree, **{name: getattr(self._clusters, name) for name in names})
+        return result
+
+    @property
+    def hierarchy_(self) -> pd.DataFrame:
+        """The merges that lead from these clusters to one, in order.
+
+        Each line joins the clusters ``left`` and ``right`` into a new one of ``size`` rows, which
+        the index numbers. ``cost`` is the fall in the log likelihood that scores merges.
+        """
+        check_is_fitted(self)
+        return self._tree.table(self.n_clusters_)
+
+    @property
+    def likelihood_(self) -> str:
+        check_is_fitted(self)
+        return self._clusters.likelihood.removesuffix("-in-order")
+
+    def _settings(self, likelihood: str) -> ClusterSettings:
+        family, row_model = choose("prior", self.prior, FAMILIES), LIKELIHOODS[likelihood]
+        free, inferred = self._first_parameters(family)
+        given: Any = {} if is_inferred(self.betas) else self.betas
+        if not isinstance(given, Mapping):
+            raise ValueError(f"betas must be 'infer' or a dict by level, not {given!r}.")
+        for level, value in given.items():
+            choose("A key of betas", level, dict.fromkeys(row_model.levels))
+            number_between(f"betas[{level!r}]", value, *BETA_RANGE)
+        betas = np.array([given.get(level, 1) for level in LEVELS], float)
+        learnt = np.array([level in row_model.levels and level not in given for level in LEVELS])
+        proposals = whole_number("num_split_merges", self.num_split_merges, minimum=0)
+        moves = Moves(inferred, learnt, proposals)
+        number_between("coarseness", self.coarseness, 1e-3, 1e3)
+        return ClusterSettings(
+            row_model, family, free, betas, moves, flag("shuffle", self.shuffle), self.coarseness
+        )
+
+    def _first_parameters(self, family: Family) -> tuple[np.ndarray, np.ndarray]:
+        given = {name: getattr(self, name) for name in NAMES}
+        fixed = {k: x for k, x in given.items() if not is_inferred(x)}
+        for name, value in fixed.items():
+            if name not in family.ranges:
+                raise ValueError(f"The {self.prior} prior has no {name}, so leave it at 'infer'.")
+            number_between(name, value, *family.ranges[name])
+        inferred = np.array([name in family.ranges and name not in fixed for name in NAMES])
+        first = {
+            "concentration": 1.0,
+            "discount": 0.1 * ("discount" in family.ranges),
+            "probs": 0.9,
+        }
+        return family.free(**first | fixed), inferred
+
+    @property
+    def prior_(self) -> PartitionPrior:
+        """The prior on the training rows' partition, at ``parameters_``."""
+        check_is_fitted(self)
+        concentration, *others = self.parameters_.values()
+        num_rows = int(self.cluster_sizes_.sum())
+        return FAMILIES[self._clusters.prior].make(concentration, num_rows, *others)
+
+    def _new_rows(self, X: Any) -> sparse.csr_array:
+        check_is_fitted(self)
+        matrix = self._aligned(self._counts(X))
+        _check_total(matrix, self._clusters.likelihood)
+        return matrix
+
+    def membership_proba(self, X: Any, *, allow_new: bool = False) -> np.ndarray:
+        """Rows × clusters, with each row taken as the next one after training.
+
+        With ``allow_new``, a last column holds the probability of a new cluster. Features that
+        training seems not to have measured are left out, as in `NaiveBayes`.
+        """
+        matrix = self._new_rows(X)
+        seen, allow_new = self._seen, flag("allow_new", allow_new)
+        ignored = seen.unmeasured_beside_known(matrix) if allow_new else seen.unmeasured(matrix)
+        log_odds = self._clusters.log_odds(without(matrix, ignored))
+        groups = np.append(self._groups, np.full(int(allow_new), self.n_clusters_))
+        members = sparse.eye_array(groups.max() + 1, format="csr")[groups]
+        return softmax(log_odds[:, : len(groups)], 1) @ members
+
+    def predict(self, X: Any, *, allow_new: bool = False) -> np.ndarray:
+        """Each row's most probable cluster. With ``allow_new``, a new one is −1."""
+        best = self.membership_proba(X, allow_new=allow_new).argmax(1)
+        return np.where(best < self.n_clusters_, best, -1)
+
+    def log_evidence(
+        self,
+        X: Any,
+        *,
+        method: str = "weighted",
+        num_particles: int = 20,
+        num_runs: int = 4,
+        max_resweep: int | None = 20,
+        shuffle: bool | None = None,
+        random_state: Any = 0,
+        progress: Progress | None = None,
+    ) -> Estimate:
+        """ln P(tokens of X | training rows, ``labels_``), with the clusters of X summed out.
+
+        The result is a float that also has a ``standard_error``, and the ``runs`` behind it.
+
+        Args:
+            X: the held-out rows. A column with a new name widens the vocabulary.
+            method: ``"weighted"``, which resamples its particles, or ``"published"``, which does
+                not, and stays biased however many there are.
+            num_particles: of each run.
+            num_runs: independent runs, which go in parallel.
+            max_resweep: how many of the latest rows are sampled again before each new one. With
+                None it is all, as published, and the time grows with the square of the rows.
+            shuffle: whether each run takes the rows in a random order. By default, as in `fit`.
+            random_state: an integer, a NumPy generator, or None for a fresh seed.
+            progress: called from time to time with the rows done and their total.
+        """
+        matrix, rng = self._new_rows(X), np.random.default_rng(seed_from(random_state))
+        size = matrix.shape[0]
+        if max_resweep is not None:
+            max_resweep = min(whole_number("max_resweep", max_resweep, minimum=0), size)
+        how = Method(
+            choose("method", method, {"weighted": True, "published": False}),
+            size if max_resweep is None else max_resweep,
+            whole_number("num_particles", num_particles, minimum=1),
+        )
+        seeds = rng.integers(
+            2**64, size=whole_number("num_runs", num_runs, minimum=2), dtype=np.uint64
+        )
+        shuffled = flag("shuffle", self.shuffle if shuffle is None else shuffle)
+        orders = [rng.permutation(size) if shuffled else np.arange(size) for _ in seeds]
+        return left_to_right(self._clusters, matrix, how, orders, seeds, progress)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """`log_evidence` for each token, for ``GridSearchCV``."""
+        counts = self._counts(X)
+        return float(self.log_evidence(counts)) / max(int(counts.matrix.data.sum()), 1)
+
+    def top_features(self, top: int = 10, *, names: Any = None) -> pd.DataFrame:
+        """Clusters × ranks: the features that most set each apart, by name or column number.
+
+        They are ranked by p ln(p/q), where p is a feature's share of the cluster's counts and q of
+        all counts. A cluster with fewer features has None in the remaining places.
+
+        Args:
+            top: the number of features.
+            names: what to call the features: a name for each column, a fitted ``CountVectorizer``,
+                or a dict or Series from their own names, such as ``descriptions_``.
+        """
+        check_is_fitted(self)
+        columns = distinctive(self._totals, whole_number("top", top, minimum=1))
+        found = self._named(np.concatenate(columns), names)
+        lines = np.split(found, np.cumsum([len(line) for line in columns])[:-1])
+        width = max(map(len, lines))
+        table = pd.DataFrame([x.tolist() + [None] * (width - len(x)) for x in lines], dtype=object)
+        return table.rename_axis(index="cluster", columns="rank")
+
+
+def _check_number(n_clusters: Any, num_rows: int) -> int | None:
+    if n_clusters is None:
+        return None
+    if (number := whole_number("n_clusters", n_clusters, minimum=1)) > num_rows:
+        raise ValueError(f"n_clusters is {number:,}, but X has only n_samples={num_rows:,} rows.")
+    return number
+
+
+def _check_total(matrix: sparse.csr_array, likelihood: str) -> None:
+    row_model = STORED_LIKELIHOODS[likelihood]
+    if by_token(row_model.likelihood) and (total := matrix.data.sum()) > _MAX_RAW_TOKENS:
+        raise ValueError(
+            f"X has {total:,} tokens, and the limit is {_MAX_RAW_TOKENS:,}. "
+            "Use likelihood='scaled', or thin the counts."
+        )
+    if (most := max(row_model.amounts(matrix).sum(), matrix.data.max(initial=0))) > _MAX_TOKENS:
+        raise ValueError(
+            f"X has {most:,} tokens to be counted together, and the limit is {_MAX_TOKENS:,}. "
+            "Thin the counts."
+        )
+
+
+def _by_level(settings: ClusterSettings, log_betas: np.ndarray) -> dict[str, np.ndarray]:
+    return {k: np.exp(log_betas[..., LEVELS.index(k)]) for k in settings.row_model.levels}
+
+
+def _trace(settings: ClusterSettings, chains: ClusterRun) -> pd.DataFrame:
+    draws = chains.draws
+    columns = {
+        "num_clusters": draws.labels.max(-1) + 1,
+        "log_joint": draws.log_joint,
+        **settings.family.values(draws.prior),
+        **{f"{level}_beta": x for level, x in _by_level(settings, draws.log_betas).items()},
+    }
+    return trace_table(chains.steps, columns)

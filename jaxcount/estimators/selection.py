@@ -1,0 +1,165 @@
+"""Dropping features by how many rows have them."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+from sklearn.utils.validation import check_is_fitted
+
+from jaxcount.arguments import choose
+from jaxcount.counts.containers import has_names
+from jaxcount.counts.gene_ids import ids_of, named_by_id
+from jaxcount.counts.matching import aligned, goes_by_position, positions_of, refuse_other_naming
+from jaxcount.counts.overlap import without
+from jaxcount.counts.prepared import as_counts
+from jaxcount.counts.table import WIDEST_LISTED, Counts
+from jaxcount.estimators.base import check_size
+
+
+def _num_rows(name: str, value: Any, total: int) -> float:
+    is_count = isinstance(value, Integral)
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Real)
+        or not 0 <= float(value) <= (np.inf if is_count else 1)
+    ):
+        raise ValueError(
+            f"{name} must be a number of rows, or a share from 0.0 to 1.0, not {value!r}."
+        )
+    return float(value) if is_count else round(float(value) * total, 6)
+
+
+def stop_word_columns(names: pd.Index | None, words: str | Iterable[str] | None) -> np.ndarray:
+    """The positions of the stop words among the names."""
+    if words is None or (names is not None and names.empty):
+        return np.zeros(0, int)
+    if names is None or names.inferred_type == "integer":
+        raise ValueError("Stop words need columns that are words, and these are numbers.")
+    if isinstance(words, str):
+        words = choose("stop_words", words, {"english": ENGLISH_STOP_WORDS})
+    # `ColumnCounter` puts a header and a colon before each word.
+    return np.flatnonzero(
+        names.astype(str)
+        .str.replace(r"(?s).+:(?=\w)", "", regex=True)
+        .str.casefold()
+        .isin([x.casefold() for x in words])
+    )
+
+
+class FeatureFilter(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+    """Drops the features that too few or too many training rows have, and keeps the names.
+
+    Input with names gives `Counts`, and is matched by name. A plain matrix gives a sparse one.
+    No training row has a new feature, so one passes only if ``min_df`` is 0.
+
+    Args:
+        min_df: the fewest rows that must have a feature: a number, or a share as a float.
+        max_df: the most rows that may have it, likewise.
+        stop_words: ``"english"``, or a list of names to drop, in any case.
+        layer: the one to use, if the input is an AnnData.
+
+    Attributes:
+        kept_: the names or positions of the features that training had and that pass.
+        dropped_: those that it had and that do not.
+        n_features_in_: the width of the training matrix.
+        column_names_: its column names, or None.
+        column_ids_: their gene IDs, or None.
+
+    Examples:
+        >>> counts = pd.DataFrame({"the": [2, 1, 3], "oak": [1, 4, 0], "yew": [0, 0, 1]})
+        >>> FeatureFilter(min_df=2, max_df=0.9).fit_transform(counts).column_names.tolist()
+        ['oak']
+    """
+
+    column_ids_: pd.Series | None = None
+
+    def __init__(
+        self,
+        *,
+        min_df: float = 0,
+        max_df: float = 1.0,
+        stop_words: str | Iterable[str] | None = None,
+        layer: str | None = None,
+    ) -> None:
+        self.min_df = min_df
+        self.max_df = max_df
+        self.stop_words = stop_words
+        self.layer = layer
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.positive_only = tags.input_tags.categorical = True
+        tags.transformer_tags.preserves_dtype = []
+        return tags
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Change nothing, since `Counts` has names. A pipeline can then set its last step's."""
+        return self
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Count the rows that have each feature."""
+        check_size(counts := as_counts(X, self.layer))
+        least, most = (_num_rows(x, getattr(self, x), len(counts)) for x in ("min_df", "max_df"))
+        columns, num_rows = np.unique(counts.matrix.indices, return_counts=True)
+        passes = (least <= num_rows) & (num_rows <= most)
+        passes &= ~np.isin(columns, stop_word_columns(counts.column_names, self.stop_words))
+        if not passes.any():
+            raise ValueError(
+                f"No feature is left with min_df={self.min_df} and max_df={self.max_df}, among "
+                f"{len(counts):,} rows. An integer is a number of rows, and a float is a share."
+            )
+        self.n_features_in_, self.column_names_ = counts.shape[1], counts.column_names
+        self.column_ids_ = ids_of(counts)
+        names = self._training_names
+        self.kept_, self.dropped_ = names.take(columns[passes]), names.take(columns[~passes])
+        return self
+
+    @property
+    def _training_names(self) -> pd.Index:
+        return (
+            pd.RangeIndex(self.n_features_in_) if self.column_names_ is None else self.column_names_
+        )
+
+    def _passing(self, names: pd.Index) -> np.ndarray:
+        if self.min_df:
+            return np.sort((places := positions_of(self.kept_, names))[places >= 0])
+        unwanted = np.append(
+            positions_of(self.dropped_, names), stop_word_columns(names, self.stop_words)
+        )
+        return np.setdiff1d(np.arange(len(names)), unwanted)
+
+    def transform(self, X: Any) -> Any:
+        """The columns of X that pass, in its order."""
+        check_is_fitted(self)
+        counts = named_by_id(as_counts(X, self.layer), self.column_names_, self.column_ids_)
+        names = counts.column_names
+        if not goes_by_position(names, self.column_names_):
+            refuse_other_naming(names, self.column_names_)
+        else:
+            aligned(counts.matrix, names, self.column_names_, self.n_features_in_, "FeatureFilter")
+            names = self._training_names
+        assert names is not None
+        if not self.min_df and len(names) > WIDEST_LISTED and names.inferred_type == "integer":
+            # Hashed features are too many to list, so those that fail are only emptied.
+            unwanted = np.isin(counts.matrix.indices, positions_of(self.dropped_, names))
+            result = replace(counts, matrix=without(counts.matrix, unwanted))
+        else:
+            result = counts[:, self._passing(names)]
+        return result if isinstance(X, Counts) or has_names(X) else result.matrix
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The names of the training columns that pass. An earlier step may supply them."""
+        check_is_fitted(self)
+        names = self._training_names
+        if input_features is None:
+            input_features = names if self.column_names_ is not None else names.map("x{}".format)
+        if len(input_features) != len(names):
+            raise ValueError(
+                f"input_features should have length equal to the {len(names):,} columns."
+            )
+        return np.asarray(input_features, object)[self._passing(names)]

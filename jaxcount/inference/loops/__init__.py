@@ -1,0 +1,1 @@
+"""The compiled form of the collapsed sweep, which `fit` runs on a CPU."""

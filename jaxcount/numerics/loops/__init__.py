@@ -1,0 +1,1 @@
+"""Special functions and random variates for compiled loops."""

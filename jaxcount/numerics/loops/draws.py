@@ -1,0 +1,171 @@
+"""Random draws from explicit seeds. They equal those of `numerics.splitmix`, to rounding.
+
+A seed starts a SplitMix64 sequence (Steele, Lea and Flood, 2014), any place of which can be read
+directly. So no state passes from one element to the next, and a loop of draws vectorises.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from jaxcount.numerics.loops.constants import (
+    BITS_OF_ONE,
+    BRANCH_INCREMENT,
+    INCREMENT,
+    MULTIPLIERS,
+)
+from jaxcount.numerics.loops.special_functions import from_bits, log, log1p, polynomial
+from jaxcount.runtime.compiling import generic, helper, loop, separate
+from jaxcount.runtime.vectors import where
+
+TILE_WIDTH = 8
+MAX_SLICE_STEPS = 100
+"""By then the interval has shrunk to the starting point, which is kept."""
+
+_SINE_SERIES = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(11))
+
+
+@helper
+def _mix(z: Any) -> Any:
+    z = (z ^ (z >> np.uint64(30))) * MULTIPLIERS[0]
+    z = (z ^ (z >> np.uint64(27))) * MULTIPLIERS[1]
+    return z ^ (z >> np.uint64(31))
+
+
+@helper
+def branch(seed: np.uint64, index: int) -> np.uint64:
+    """The seed of an independent stream, one for each index."""
+    return _mix(seed + np.uint64(index + 1) * BRANCH_INCREMENT)
+
+
+@helper
+def uniform(seed: np.uint64, place: int) -> float:
+    """The stream's uniform at this place. It lies in (0, 1), and has 52 random bits."""
+    bits = _mix(seed + np.uint64(place) * INCREMENT)
+    return from_bits((bits >> np.uint64(12)) | BITS_OF_ONE) - (1 - 2.0**-53)
+
+
+@helper
+def _try_log_gamma(seed: np.uint64, place: int, shape: float, attempt: int) -> float:
+    """One proposal of Marsaglia and Tsang's method, or +inf if it is rejected."""
+    small, tries = shape < 1, branch(seed, 1)
+    centre = where(small, shape + 1, shape) - 1 / 3
+    angle = math.pi * (uniform(branch(tries, 3 * attempt), place) - 0.5)
+    radius = math.sqrt(-2 * log(uniform(branch(tries, 3 * attempt + 1), place)))
+    normal = radius * angle * polynomial(_SINE_SERIES, angle * angle)
+    w = normal / math.sqrt(9 * centre)
+    log_root = log1p(w)
+    log_ratio = normal * normal / 2 + centre * (3 * (log_root - w) - w * w * (3 + w))
+    rejected = (w <= -1) | (log(uniform(branch(tries, 3 * attempt + 2), place)) > log_ratio)
+    boost = log(uniform(branch(seed, 0), place)) / shape
+    value = log(centre) + 3 * log_root + where(small, boost, 0.0)
+    return where(rejected, np.inf, value)
+
+
+@separate
+def _retry_log_gamma(seed: np.uint64, place: int, shape: float, attempt: int) -> float:
+    while True:
+        value = _try_log_gamma(seed, place, shape, attempt)
+        if value != np.inf or shape == np.inf:
+            return value
+        attempt += 1
+
+
+@helper
+def log_gamma(seed: np.uint64, place: int, shape: float) -> float:
+    """The logarithm of a Gamma(shape, 1) draw, which is −inf if the shape is 0."""
+    return _retry_log_gamma(seed, place, shape, 0)
+
+
+@separate
+def fill_log_gammas(seed: np.uint64, first_place: int, shapes: np.ndarray, out: np.ndarray) -> None:
+    """`log_gamma` of each shape. The first attempts vectorise, and few are rejected."""
+    for i in range(len(shapes)):
+        out[i] = _try_log_gamma(seed, first_place + i, shapes[i], 0)
+    for i in range(len(shapes)):
+        if out[i] == np.inf:
+            out[i] = _retry_log_gamma(seed, first_place + i, shapes[i], 1)
+
+
+@helper
+def log_gammas_operation(
+    seed: np.ndarray, first_place: np.ndarray, shapes: np.ndarray, out: np.ndarray
+) -> None:
+    fill_log_gammas(seed[0], first_place[0], shapes, out)
+
+
+@helper
+def tables_in_run(seed: np.uint64, run: int, weight: float, position: float, stop: float) -> float:
+    """A geometric skip at the present probability, thinned on arrival, crosses many customers."""
+    tables, step = 0.0, 0
+    while position < stop:
+        step_seed = branch(seed, step)
+        gap = np.floor(-log(uniform(step_seed, 2 * run)) / log1p(weight / position))
+        kept = uniform(step_seed, 2 * run + 1) * (weight + position + gap) < weight + position
+        tables += kept & (position + gap < stop)
+        position, step = position + gap + 1, step + 1
+    return tables
+
+
+@helper
+def later_tables_operation(
+    seed: np.ndarray,
+    weights: np.ndarray,
+    tile_owners: np.ndarray,
+    tile_positions: np.ndarray,
+    run_owners: np.ndarray,
+    run_starts: np.ndarray,
+    run_stops: np.ndarray,
+    tables: np.ndarray,
+    opened: np.ndarray,
+) -> None:
+    """The loop form of `table_counts.later_tables`. ``opened`` is scratch space for each tile."""
+    coin_seed, run_seed = branch(seed[0], 0), branch(seed[0], 1)
+    for tile in range(len(tile_owners)):
+        opened[tile] = weights[np.uint32(tile_owners[tile])]
+    for tile in range(len(tile_owners)):
+        weight, count = opened[tile], 0.0
+        for i in range(TILE_WIDTH):
+            place = tile * TILE_WIDTH + i
+            position = tile_positions[place]
+            count += (position > 0) & (uniform(coin_seed, place) * (weight + position) < weight)
+        opened[tile] = count
+    for owner in range(len(tables)):
+        tables[owner] = 0
+    for tile in range(len(tile_owners)):
+        tables[np.uint32(tile_owners[tile])] += opened[tile]
+
+    for run in range(len(run_owners)):
+        weight, start, stop = weights[run_owners[run]], run_starts[run], run_stops[run]
+        tables[run_owners[run]] += tables_in_run(run_seed, run, weight, float(start), float(stop))
+
+
+fill_later_tables = loop(later_tables_operation)
+
+
+@generic
+def log_density(target: Any, x: float) -> float:
+    """What `slice_step` samples. Each kind of target registers its own."""
+    raise NotImplementedError
+
+
+@helper
+def slice_step(seed: np.uint64, target: Any, x: float, width: float) -> float:
+    """Neal's (2003) slice sampler, which shrinks a random interval of a fixed width."""
+    low = x - width * uniform(branch(seed, 0), 0)
+    high, level = low + width, 0.0
+    for step in range(MAX_SLICE_STEPS):
+        # Step 0 evaluates the starting point, so that the density is inlined only once.
+        u = uniform(branch(seed, step + 1), 0)
+        proposal = low + u * (high - low) if step else x
+        value = log_density(target, proposal)
+        if step == 0:
+            level = value + log(u)
+        elif value > level:
+            return proposal
+        elif proposal < x:
+            low = proposal
+        else:
+            high = proposal
+    return x

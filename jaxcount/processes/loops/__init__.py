@@ -1,0 +1,1 @@
+"""Each process's formulas for compiled loops. Importing them imports Numba."""

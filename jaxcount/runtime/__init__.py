@@ -1,0 +1,1 @@
+"""Compiling code, and deciding where it runs: Numba, the bridge from JAX, devices and threads."""

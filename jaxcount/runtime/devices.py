@@ -1,0 +1,132 @@
+"""Where work runs: on the host, on one device, or on several, which may span processes."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextvars import ContextVar
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jaxcount.runtime.forks import note_start
+
+AXIS = "devices"
+SPLIT, WHOLE = PartitionSpec(AXIS), PartitionSpec()
+
+_MESH: ContextVar[Mesh | None] = ContextVar("mesh", default=None)
+
+
+def default_device() -> Any:
+    """The device that ``jax.default_device`` has set, or None."""
+    return jax.config.jax_default_device  # type: ignore[attr-defined]
+
+
+def platform() -> str:
+    """The back end to which work now goes."""
+    note_start()
+    device = default_device()
+    return getattr(device, "platform", device) or jax.default_backend()
+
+
+def on_accelerator() -> bool:
+    return platform() != "cpu"
+
+
+def namespace(array: Any) -> Any:
+    """``jax.numpy`` for a JAX array and otherwise NumPy, so that host arrays compile nothing."""
+    return jnp if isinstance(array, Array) else np
+
+
+def chunk_length(length: int, width: int) -> int:
+    """A divisor of ``length``, such that this many rows stay in a CPU's cache or fill a GPU."""
+    most = (2**28 if on_accelerator() else 2**18) // width
+    return length if length <= most else math.gcd(length, 1 << max(most.bit_length() - 1, 0))
+
+
+def placed(*, sequential: bool) -> AbstractContextManager[Any]:
+    """Move a long series of small steps to the CPU. An accelerator would launch each separately."""
+    if sequential and on_accelerator():
+        # Under JAX_PLATFORMS=cuda there is no CPU back end, so the work stays where it is.
+        with suppress(RuntimeError):
+            return jax.default_device(jax.local_devices(backend="cpu")[0])
+    return nullcontext()
+
+
+@contextmanager
+def spread_over(devices: Mesh | Sequence[Any] | None = None) -> Iterator[None]:
+    """Within this context, fits and predictions use all these devices.
+
+    The chains of `fit`, the classes and the rows of `NaiveBayes`, and the documents of the blocked
+    topic sampler are divided among them. If they belong to several processes, each process must
+    make the same fits with the same data, and each gets the whole result.
+
+    Args:
+        devices: a mesh of any shape, or a list. By default, ``jax.devices()``.
+    """
+    given: Any = jax.devices() if devices is None else getattr(devices, "devices", devices)
+    flat = np.ravel(given)
+    if not len(flat) or not all(isinstance(device, jax.Device) for device in flat):
+        raise ValueError(f"devices must be a mesh or a list of JAX's devices, not {devices!r}.")
+    own = [device for device in flat if device.process_index == jax.process_index()]
+    if not own:
+        raise ValueError("None of the devices belongs to this process.")
+    # Naming the default device would make JAX compile its programs again.
+    usual = default_device() is None and own[0] == jax.local_devices()[0]
+    token = _MESH.set(Mesh(flat, (AXIS,)) if len(flat) > 1 else None)
+    try:
+        with jax.default_device(None if usual else own[0]):
+            yield
+    finally:
+        _MESH.reset(token)
+
+
+def current_mesh() -> Mesh | None:
+    """The mesh in use, or None. It has one axis, and more than one device."""
+    return _MESH.get()
+
+
+def is_leader() -> bool:
+    """Whether this process writes for all that share the mesh."""
+    mesh = current_mesh()
+    return mesh is None or mesh.devices[0].process_index == jax.process_index()
+
+
+def distributed(tree: Any, specs: Any, mesh: Mesh) -> Any:
+    """Arrays that every process holds whole, as arrays on the mesh. ``specs`` may be a prefix."""
+
+    def place(spec: PartitionSpec, leaf: Any) -> Array:
+        whole = np.asarray(leaf)
+        return jax.make_array_from_callback(
+            whole.shape, NamedSharding(mesh, spec), whole.__getitem__
+        )
+
+    return jax.tree.map(
+        lambda spec, part: jax.tree.map(lambda x: place(spec, x), part), specs, tree
+    )
+
+
+def on_each(function: Callable[..., Any], mesh: Mesh, in_specs: Any, out_specs: Any) -> Any:
+    """Map a function over the devices of a mesh.
+
+    For use under ``jit``. Every device ends with the whole result, for `gathered`.
+    """
+    sharded = jax.shard_map(
+        function, mesh=mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False
+    )
+    return lambda *x: lax.with_sharding_constraint(sharded(*x), NamedSharding(mesh, WHOLE))
+
+
+def gathered(tree: Any) -> Any:
+    """What `on_each` returned, on the host."""
+    return jax.tree.map(lambda leaf: np.asarray(leaf.addressable_data(0)), tree)
+
+
+def own_lines(array: Array) -> Array:
+    """Inside `on_each`: this device's share of the first axis, padded with zeros."""
+    size = -(-len(array) // lax.axis_size(AXIS))
+    padding = [(0, size * lax.axis_size(AXIS) - len(array))] + [(0, 0)] * (array.ndim - 1)
+    return lax.dynamic_slice_in_dim(jnp.pad(array, padding), lax.axis_index(AXIS) * size, size)

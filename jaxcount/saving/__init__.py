@@ -1,0 +1,1 @@
+"""Saving and loading models: what each kind of model stores, and the older formats."""

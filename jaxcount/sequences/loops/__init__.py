@@ -1,0 +1,1 @@
+"""The compiled loops of the hidden Markov model: its paths and its transitions."""

@@ -1,0 +1,339 @@
+"""The distribution of a count matrix given its row sums, and draws from it.
+
+A draw comes from Gibbs sweeps over a vocabulary of one word.
+"""
+
+import copy
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, random
+from jax.ops import segment_sum
+from numpyro.distributions import constraints
+from scipy.special import gammaln
+
+from jaxcount.arguments import whole_number
+from jaxcount.counts.prepared import as_counts, as_entries, is_dense
+from jaxcount.counts.validation import is_traced
+from jaxcount.distributions.parameters import check
+from jaxcount.distributions.whole_events import WholeEvent
+from jaxcount.numerics.special import log_factorial
+from jaxcount.processes.constructions import fit_width
+from jaxcount.processes.density import over_batch
+from jaxcount.processes.gnbp import check_tables, check_widths
+from jaxcount.processes.grouped_rules import GroupedRule, grouped_rule
+from jaxcount.processes.predictive import column_totals
+from jaxcount.processes.prior import MatrixPrior, flattened
+from jaxcount.processes.process import PriorParameters
+from jaxcount.processes.support import CountMatrices
+from jaxcount.runtime import bridge
+from jaxcount.runtime.devices import namespace, placed
+from jaxcount.runtime.promotion import usual_promotion_in_methods
+from jaxcount.runtime.widening import jit_in_float64
+from jaxcount.topics.loops.tokens import cell_edges_for, draw_partition_operation
+
+
+def _draw_topics(
+    rule: GroupedRule,
+    sums: np.ndarray,
+    num_sweeps: int,
+    key: Array,
+    parameters: PriorParameters,
+) -> Array:
+    _, mass, concentration, own = parameters
+    (sweep_key, order_key), exposure = random.split(key), rule.process.row.exposure(own)
+    rows = np.repeat(np.arange(len(sums), dtype=np.uint32), sums)
+    arguments = (
+        random.bits(sweep_key, (2,), jnp.uint32),
+        np.array([rule.needs_tables, num_sweeps], np.int32),
+        rows,
+        cell_edges_for(sums),
+        jnp.stack([mass, concentration + exposure.sum()]),
+        rule.row_scales(exposure),
+    )
+    # An accelerator has no quick way to go token by token, so it hands the sweeps to the host.
+    results = [jax.ShapeDtypeStruct(rows.shape, np.int32)]
+    by_callback = partial(bridge.by_callback, draw_partition_operation, results)
+    (topics,) = bridge.call(draw_partition_operation, arguments, results, elsewhere=by_callback)
+    unused = jnp.ones(len(rows), bool).at[topics].set(False)
+    order = random.permutation(order_key, len(rows)) + len(rows) * unused
+    return jnp.argsort(jnp.argsort(order))[topics]
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def draw_topics(
+    rule: GroupedRule,
+    sums: tuple[int, ...],
+    num_sweeps: int,
+    key: Array,
+    parameters: PriorParameters,
+) -> Array:
+    """Draw × token: topics numbered from 0 in a random order, for each set of parameters."""
+    keys = random.split(key, len(parameters.mass))
+    if not any(sums):
+        return jnp.zeros((len(keys), 0), int)
+    return jax.vmap(partial(_draw_topics, rule, np.array(sums), num_sweeps))(keys, parameters)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def tally(sums: tuple[int, ...], width: int, topics: Array) -> Array:
+    """Count each draw's tokens by row and topic, as an array of shape (draw, row, column)."""
+    rows = np.repeat(np.arange(len(sums)), sums)
+    zeros = jnp.zeros((len(sums), width), int)
+    return jax.vmap(lambda columns: zeros.at[rows, columns].add(1, mode="drop"))(topics)
+
+
+MAX_DRAWN_TOKENS, _MAX_TOKENS = 20_000, 10_000_000
+_SWEEPS_PER_TOKEN, _FEWEST_SWEEPS = 5, 100
+
+
+@usual_promotion_in_methods
+class GroupedPartition(WholeEvent):
+    """A `BNBP` or `GNBP` matrix with fixed row sums (Zhou, 2014).
+
+    Row j is a group of mⱼ tokens, and the columns partition the tokens of all groups. Every method
+    takes the matrix that counts the tokens of each group in each cluster.
+
+    Args:
+        prior: a `BNBP` or a `GNBP`. Its ``max_columns`` is the width of a draw.
+        row_sums: mⱼ, one for each row. If they are traced, there are only `log_joint` and the
+            prediction rules, since the other methods take their shapes from the sums.
+        num_sweeps: the Gibbs sweeps behind a draw. By default, five for each token and at least
+            100, for at most 20,000 tokens.
+
+    Examples:
+        >>> from jaxcount import BNBP
+        >>> law = GroupedPartition(BNBP(2.0, 1.5, dispersion=[1.0, 3.0]), row_sums=[2, 1])
+        >>> round(float(jnp.exp(law.log_eppf([[2], [1]]))), 3)
+        0.187
+
+    References:
+        Zhou (2014). Beta-negative binomial process and exchangeable random partitions for
+        mixed-membership modeling. NeurIPS.
+    """
+
+    pytree_data_fields = ("prior", "_traced_sums")
+    pytree_aux_fields = ("_sums", "num_sweeps")
+    support = CountMatrices()
+    _remedy = "A matrix is one observation, so sample it outside the plate or mask over its rows."
+
+    def __init__(
+        self,
+        prior: MatrixPrior,
+        row_sums: Any,
+        *,
+        num_sweeps: int | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        if not isinstance(prior, MatrixPrior) or prior._process.grouped_rule is None:
+            raise TypeError(f"prior must be a BNBP or a GNBP, not {type(prior).__name__}.")
+        if prior._description.grouped_rule is None:
+            raise ValueError("A matrix with fixed row sums cannot have a prior with a discount.")
+        for name in prior._process.row.names[-1:]:
+            check(name, getattr(prior, name), constraints.real)  # A probability of 0 has no tokens.
+        if np.ndim(row_sums) == 1:
+            prior = prior._with_rows(len(row_sums))
+        self._traced_sums = None
+        if is_traced(row_sums):
+            row_sums = self._traced_sums = jnp.asarray(row_sums)
+        check("row_sums", row_sums, constraints.nonnegative_integer)
+        if np.shape(row_sums) != (prior.num_rows,):
+            raise ValueError(
+                f"Give one sum for each of the {prior.num_rows} rows, "
+                f"but row_sums has shape {np.shape(row_sums)}."
+            )
+        if num_sweeps is not None:
+            num_sweeps = whole_number("num_sweeps", num_sweeps, minimum=1)
+        self.prior, self.num_sweeps = prior, num_sweeps
+        self._sums = None if is_traced(row_sums) else tuple(map(int, np.asarray(row_sums)))
+        super().__init__(prior.batch_shape, prior.event_shape, validate_args=validate_args)
+
+    @property
+    def row_sums(self) -> Any:
+        """A tuple of integers, or an array if they were traced."""
+        return self._traced_sums if self._sums is None else self._sums
+
+    @property
+    def _known_sums(self) -> tuple[int, ...]:
+        if is_traced(self.row_sums):
+            raise TypeError(
+                "This method takes its shapes from row_sums, so they cannot be traced. log_joint "
+                "and the prediction rules accept traced sums."
+            )
+        return tuple(map(int, self.row_sums))
+
+    @property
+    def _rule(self) -> GroupedRule:
+        return grouped_rule(self.prior._process.name)
+
+    def _broadcast(self, batch_shape: tuple[int, ...]) -> None:
+        self.prior = copy.copy(self.prior)
+        self.prior._broadcast(batch_shape)
+
+    def log_prob_row_sums(self) -> Array:
+        """ln f(m) under the prior. For the BNBP, Π (mⱼ + 1) may be at most 10,000."""
+        return _log_row_sums(self._rule, self._known_sums, self.prior._parameters())
+
+    def _checked(self, counts: Any) -> tuple[Array, Array]:
+        """ln f(N), or −inf if its row sums differ, and the log of its matrices per partition."""
+        counts, dtype = self.prior._matrix(counts), self.prior.mass.dtype
+        value = self.prior.log_prob(counts)
+        sums, log_orders = _margins(counts, dtype)
+        if not is_traced((counts, self.row_sums)):
+            self._check_sums(sums, self.row_sums)
+        matches = (sums == namespace(self.row_sums).array(self.row_sums, float)).all(-1)
+        return jnp.where(matches, value, -jnp.inf), log_orders - self._log_factorials
+
+    @property
+    def _log_factorials(self) -> Any:
+        if is_traced(self.row_sums):
+            return log_factorial(self.row_sums.astype(self.prior.mass.dtype)).sum()
+        return float(gammaln(np.add(self.row_sums, 1.0)).sum())
+
+    @staticmethod
+    def _check_sums(found: Any, wanted: Any) -> None:
+        if len(wrong := np.argwhere(found != np.asarray(wanted))):
+            total, row = found[tuple(wrong[0])], wrong[0, -1]
+            raise ValueError(f"Row {row} sums to {total:.0f}, but must sum to {wanted[row]}.")
+
+    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+        """ln f(N | m), for a matrix of any kind that the prior takes."""
+        value = self.prior._matrix(value)
+        return self._counted_once(self._checked(value)[0] - self.log_prob_row_sums(), value)
+
+    def log_joint(self, counts: Any) -> Array:
+        """ln f(z, m), for one partition z with these counts. The GNBP's tables are summed out."""
+        value, log_orders = self._checked(counts)
+        return jnp.where(value > -jnp.inf, value + log_orders, value)
+
+    def log_eppf(self, counts: Any) -> Array:
+        """ln f(z | m), which sums to 1 over the partitions of the tokens."""
+        return self.log_joint(counts) - self.log_prob_row_sums()
+
+    def log_joint_with_tables(self, tables: Any) -> Array:
+        """ln f(z, tables, m) of the GNBP, from a (row, column, size) for each table."""
+        if not self._rule.needs_tables:
+            raise ValueError("This prior has no tables: use log_joint.")
+        check("tables", tables, constraints.nonnegative_integer)
+        tables = np.asarray(tables, int)
+        if tables.shape[1:] != (3,) and tables.size:
+            raise ValueError(f"Give a (row, column, size) for each table, not {tables.shape}.")
+        rows, columns, sizes = tables.reshape(-1, 3).T
+        if (rows >= len(self.row_sums)).any() or not sizes.all():
+            raise ValueError(f"Each table needs a row below {len(self.row_sums)}, and a token.")
+        self._check_sums(np.bincount(rows, sizes, len(self.row_sums)), self._known_sums)
+        totals = np.unique(columns, return_counts=True)[1]
+        _, mass, concentration, own = self.prior._parameters()
+        exposure = self.prior._process.row.exposure(own).sum(-1)
+        value: Any = float(gammaln(totals).sum() + gammaln(sizes).sum()) - self._log_factorials
+        value += len(totals) * jnp.log(mass) - len(sizes) * jnp.log(concentration + exposure)
+        value += (jnp.asarray(self.row_sums, own.dtype) * jax.nn.log_sigmoid(own)).sum(-1)
+        return value - self.prior.expected_num_columns
+
+    def prediction_rule(self, counts: Any, row: Any, *, table_counts: Any = None) -> Array:
+        """The probability that one token of ``row`` is in each column and, last, in a new one.
+
+        This is a Gibbs conditional. Applied once to each token, it does not draw from the
+        distribution. Every argument may be traced. A column of zeros has probability 0.
+
+        Args:
+            counts: all the other tokens.
+            row: the row that is one short of its sum.
+            table_counts: for the GNBP, the tables of those tokens in each cell.
+        """
+        return self._seating(counts, row, table_counts).sum(-2)
+
+    def table_rule(self, counts: Any, row: Any, table_counts: Any) -> Array:
+        """The GNBP's `prediction_rule`, split by whether the token opens a table.
+
+        The result has two rows. The first holds the probability of joining one of this row's tables
+        in each column, which are then chosen in proportion to their sizes. The second holds that of
+        a new table.
+        """
+        if not self._rule.needs_tables:
+            raise ValueError("This prior has no tables: use prediction_rule.")
+        return self._seating(counts, row, table_counts)
+
+    def _seating(self, counts: Any, row: Any, table_counts: Any) -> Array:
+        if not is_traced(row):
+            row = whole_number("row", row, minimum=0, maximum=self.prior.num_rows - 1)
+        if self._rule.needs_tables != (table_counts is not None):
+            raise ValueError("The rule of a GNBP needs table_counts, and that of a BNBP has none.")
+        counts = self.prior._matrix(counts)
+        if table_counts is not None:
+            table_counts = self.prior._matrix(table_counts, "table_counts")
+            check_widths(counts, table_counts)
+        mass, concentration, own = (x[..., None] for x in self.prior._parameters()[1:])
+        if len(counts.shape) != 2:
+            raise ValueError(f"The rule takes one matrix, not shape {counts.shape}. Use jax.vmap.")
+        if not is_traced((counts, table_counts, row, self.row_sums)):
+            matrix, wanted = as_counts(counts).matrix, np.array(self.row_sums)
+            self._check_sums(matrix.sum(1), wanted - (np.arange(len(wanted)) == row))
+            if table_counts is not None:
+                check_tables(matrix, as_counts(table_counts).matrix)
+        if is_dense(counts):
+            own_counts = jnp.asarray(counts, mass.dtype)[row]
+        else:
+            rows, columns, values = as_entries(counts)
+            values = jnp.where(rows == row, values, 0).astype(mass.dtype)
+            own_counts = segment_sum(values, columns, counts.shape[1])
+        totals = column_totals(self._rule.totals(counts, table_counts), mass.dtype)
+        exposures = self.prior._process.row.exposure(own)
+        rate, exposure = concentration + exposures.sum(-2), exposures[..., row, :]
+        weights = jnp.concatenate([self._rule.mean_weight(totals, rate), mass / rate], -1)
+        joins = jnp.append(own_counts, 0) * self._rule.scale(weights)
+        odds = jnp.stack(jnp.broadcast_arrays(joins, self._rule.odds(0, exposure, weights)), -2)
+        is_row = (row >= 0) & (row < self.prior.num_rows)
+        return jnp.where(is_row, odds / odds.sum((-2, -1), keepdims=True), jnp.nan)
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+        """Draws by Gibbs sweeps, which are exact only in the limit of ``num_sweeps``.
+
+        They are padded with zero columns as the prior's are, and fail under ``jit`` likewise.
+        """
+        sums = self._known_sums
+        total = sum(sums)
+        if total > (MAX_DRAWN_TOKENS if self.num_sweeps is None else _MAX_TOKENS):
+            raise ValueError(
+                f"A draw takes time quadratic in its {total:,} tokens, so the limit is "
+                f"{MAX_DRAWN_TOKENS:,}. With num_sweeps set, it is {_MAX_TOKENS:,}."
+            )
+        num_sweeps = self.num_sweeps or max(_SWEEPS_PER_TOKEN * total, _FEWEST_SWEEPS)
+        parameters = self.prior._parameters(tuple(sample_shape))
+        flat, mass = flattened(parameters), parameters.mass
+        with placed(sequential=not is_traced((key, flat))):
+            topics = draw_topics(self._rule, sums, num_sweeps, key, flat)
+        draws = fit_width(
+            partial(tally, sums, topics=topics),
+            topics.max(-1, initial=-1) + 1,
+            cells_per_column=mass.size * len(self.row_sums),
+            capacity=self.prior.max_columns,
+            setting="max_columns",
+        )
+        return draws.reshape(mass.shape + draws.shape[1:])
+
+
+@jit_in_float64(num_static=2)
+def _log_row_sums(rule: GroupedRule, sums: tuple[int, ...], parameters: PriorParameters) -> Array:
+    return over_batch(partial(rule.log_row_sums, sums), parameters)
+
+
+def _margins(counts: Any, dtype: Any) -> tuple[Any, Array]:
+    """The row sums, and ln K! + Σ ln nⱼₖ!."""
+    if is_dense(counts):
+        cells = jnp.asarray(counts, dtype)
+        sums = (counts if is_traced(counts) else np.asarray(counts)).sum(-1)
+        totals, cells = cells.sum(-2), log_factorial(cells).sum((-2, -1))
+    else:
+        rows, columns, values = as_entries(counts)
+        cells = jnp.asarray(values, dtype)
+        sums = (
+            segment_sum(cells, rows, counts.shape[0])
+            if is_traced(counts)
+            else as_counts(counts).matrix.sum(1)
+        )
+        totals, cells = segment_sum(cells, columns, counts.shape[1]), log_factorial(cells).sum()
+    return sums, cells + log_factorial((totals > 0).sum(-1).astype(dtype))

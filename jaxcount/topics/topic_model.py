@@ -1,0 +1,431 @@
+"""The topic model that finds its own number of topics."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn import get_config
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from jaxcount.arguments import choose, is_inferred, number_between, whole_number
+from jaxcount.counts.alignment import for_each_row
+from jaxcount.counts.gene_ids import ids_of, named_by_id
+from jaxcount.counts.matching import aligned, positions_of, vocabulary_size
+from jaxcount.counts.overlap import SeenFeatures
+from jaxcount.counts.prepared import as_counts
+from jaxcount.counts.table import Counts
+from jaxcount.estimators.base import CountEstimator, check_size, check_tokens
+from jaxcount.mcmc.schedules import Schedule, seed_from
+from jaxcount.processes.grouped_rules import grouped_rule
+from jaxcount.processes.hyperpriors import Hyperpriors, as_arrays, resolve_hyperpriors
+from jaxcount.runtime.devices import current_mesh, on_accelerator
+from jaxcount.runtime.threads import Progress
+from jaxcount.storage.checkpoints import Checkpoint, CheckpointPath
+from jaxcount.storage.training_data import training_data
+from jaxcount.topics import topic_starts
+from jaxcount.topics.assignments import Assignment
+from jaxcount.topics.blocked_sampler import BlockedSampler
+from jaxcount.topics.collapsed_sampler import CollapsedSampler
+from jaxcount.topics.corpus import Corpus, Shapes
+from jaxcount.topics.fitted_topics import (
+    MEASURES,
+    Topics,
+    coherence,
+    entry_probabilities,
+    perplexity,
+    widened,
+)
+from jaxcount.topics.fold_in import fold_in, known_words
+from jaxcount.topics.topic_chains import TopicSampler, fit_topics
+
+_PUBLISHED = Hyperpriors(mass=(0.01, 0.01), concentration=(0.01, 0.01), row=(0.01, 0.01))
+# Rows have exposures far below 1, and a prior that each of them shares would outweigh the data.
+_DEFAULT = Hyperpriors(row=_PUBLISHED.row)
+_SMOOTHINGS, _FIRST_SMOOTHING = (1e-6, 1e6), 0.05
+_USUAL_SWEEPS = 1_000
+
+
+class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimator):
+    """A topic model with a BNBP or GNBP prior on the document-topic counts (Zhou, 2014).
+
+    The number of topics is inferred. Columns are matched as in `NaiveBayes`, and empty ones play no
+    part. The fitted model keeps its training counts, the topic of each token and
+    ``document_topics_``, but `save` leaves them out by default.
+
+    Args:
+        process: ``"bnbp"``, or ``"gnbp"``, which is a hierarchical Dirichlet process.
+        n_topics: the most topics that there may be. By default there is no bound.
+        smoothing: η, of the Dirichlet prior on a topic's words. Less gives more topics. Or
+            ``"infer"``.
+        sampler: ``"collapsed"``, which has no truncation; ``"blocked"``, which draws all tokens at
+            once; or ``"auto"``, which is the first on one CPU and the second elsewhere.
+        num_sweeps: the Gibbs sweeps of each chain, warm-up included. By default they make 1,000
+            and, unless ``num_warmup`` is given, go on until they settle, up to 15,000.
+        num_warmup: the sweeps that each chain discards. By default, half.
+        thinning: the sweeps between draws. Each draw is traced and, after warm-up, averaged.
+        num_chains: independent chains, which run in parallel.
+        initial_topics: how many a chain starts with. By default the square root of the number of
+            tokens, up to 1,024, or all the atoms of the blocked sampler. With ``n_topics`` of up to
+            50, the default start is a Poisson factorisation.
+        truncation: the atoms with which the blocked sampler starts. It adds more if it needs them.
+        hyperpriors: ``"published"``, which is 0.01 for all; ``"default"``, which is that for the
+            rows alone; or a `Hyperpriors`.
+        max_tokens: a matrix with a larger total is refused. Time and memory grow with the total.
+        warm_start: whether another `fit` starts from where the last one ended.
+        layer: the AnnData layer that holds the counts.
+        random_state: an integer, a NumPy generator, or None for a fresh seed.
+
+    Attributes:
+        n_topics_: the occupied topics in the last draw of the best chain.
+        components_: topics × features, the largest topic first. Each line sums to 1.
+        topic_sizes_: the training tokens of each topic, as a mean over draws.
+        document_topics_: training rows × topics. Each line sums to 1.
+        heldout_perplexity_: that of ``heldout``, over all draws and chains, or None.
+        trace_: a DataFrame with a row for each chain and draw.
+        best_chain_: the chain with the highest mean ``log_likelihood``.
+        n_features_in_: the width of the training matrix.
+        column_names_: its column names, or None.
+        column_ids_: their gene IDs, or None.
+        feature_names_in_: the same as an array, if they are all strings.
+        descriptions_: their taxa or gene symbols as a Series, if ``column_data`` had any, or None.
+
+    Examples:
+        >>> rows = [[9, 6, 0, 0], [0, 0, 8, 4]] * 10
+        >>> counts = pd.DataFrame(rows, columns=["goal", "match", "vote", "law"])
+        >>> TopicModel(num_sweeps=200, random_state=0).fit(counts).top_words(2).values[:2].tolist()
+        [['goal', 'match'], ['vote', 'law']]
+
+    References:
+        Zhou (2014). Beta-negative binomial process and exchangeable random partitions for
+        mixed-membership modeling. NeurIPS.
+    """
+
+    _topics: Topics
+    _assignments: list[Assignment] = training_data()
+    _matrix: sparse.csr_array = training_data()
+    document_topics_: np.ndarray = training_data()
+
+    def __init__(
+        self,
+        process: str = "bnbp",
+        *,
+        n_topics: int | None = None,
+        smoothing: float | str = 0.05,
+        sampler: str = "auto",
+        num_sweeps: int | None = None,
+        num_warmup: int | None = None,
+        thinning: int = 10,
+        num_chains: int = 1,
+        initial_topics: int | None = None,
+        truncation: int = 512,
+        hyperpriors: Hyperpriors | str = "default",
+        max_tokens: int = 50_000_000,
+        warm_start: bool = False,
+        layer: str | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.process = process
+        self.n_topics = n_topics
+        self.smoothing = smoothing
+        self.sampler = sampler
+        self.num_sweeps = num_sweeps
+        self.num_warmup = num_warmup
+        self.thinning = thinning
+        self.num_chains = num_chains
+        self.initial_topics = initial_topics
+        self.truncation = truncation
+        self.hyperpriors = hyperpriors
+        self.max_tokens = max_tokens
+        self.warm_start = warm_start
+        self.layer = layer
+        self.random_state = random_state
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        heldout: Any = None,
+        progress: Progress | None = None,
+        checkpoint: CheckpointPath = None,
+    ) -> Self:
+        """Sample the topics.
+
+        Args:
+            X: documents × words: dense, sparse, a data frame, an AnnData or `Counts`.
+            y: ignored.
+            heldout: other tokens of the same documents, to score but not to learn from.
+            progress: called from time to time with the sweeps done and their total.
+            checkpoint: a file in which the chains are kept. The same call resumes from it.
+        """
+        counts = as_counts(X, self.layer)
+        schedule = Schedule.of_sweeps(
+            self.num_chains,
+            self.num_sweeps,
+            self.num_warmup,
+            self.thinning,
+            usual_sweeps=_USUAL_SWEEPS,
+        )
+        priors = as_arrays(resolve_hyperpriors(self.hyperpriors, _DEFAULT, _PUBLISHED))
+        self._check_total(counts)
+        if heldout is not None:
+            heldout = _in_order_of(counts, as_counts(heldout, self.layer))
+            heldout = named_by_id(heldout, counts.column_names, ids_of(counts))
+            training = counts.column_names, counts.shape[1], "TopicModel"
+            heldout = aligned(heldout.matrix, heldout.column_names, *training, argument="heldout")
+        corpus = Corpus.of(counts.matrix)
+        sampler = self._sampler(corpus)
+        continued = self.warm_start and self._has_seen(counts)
+        # A chain that goes on must not use its random numbers again.
+        done = int(self.trace_.sweep.max()) if continued else 0
+        warm = self.warm_start and hasattr(self, "_topics")
+        data = [counts, heldout, self._topics.sizes if warm else None]
+        file, seed = Checkpoint.of(
+            checkpoint, data, self.get_params() | schedule.lengths, seed_from(self.random_state)
+        )
+        rng = np.random.default_rng([seed, done])
+        seed = seed_from(rng)
+        first = self._starts(counts, corpus, sampler, schedule, rng, continued=continued)
+        first = [topic_starts.within(start, self._bound, rng) for start in first]
+        result = fit_topics(
+            sampler, corpus, first, priors, schedule, done, seed, heldout, progress, file
+        )
+
+        trace = result.trace.assign(sweep=result.trace.sweep + done)
+        if continued:
+            trace = pd.concat([self.trace_.assign(warmup=True), trace])
+        self.trace_: pd.DataFrame = trace.sort_values(["chain", "sweep"], ignore_index=True)
+        self._topics, self._assignments = result.topics, result.assignments
+        self._matrix, self.best_chain_ = counts.matrix, result.chain
+        self._note_features(counts)
+        self.topic_sizes_, self.document_topics_ = result.topics.sizes, result.topics.by_row
+        self.n_topics_ = self._n_features_out = len(self.topic_sizes_)
+        self.heldout_perplexity_ = result.heldout_perplexity
+        self._seen = SeenFeatures.of(counts.matrix)
+        return self
+
+    @property
+    def _bound(self) -> float:
+        if self.n_topics is None:
+            return np.inf
+        return whole_number("n_topics", self.n_topics, minimum=1)
+
+    def _check_total(self, counts: Counts) -> None:
+        check_size(counts)
+        limit = whole_number("max_tokens", self.max_tokens, minimum=1, maximum=2**30)
+        check_tokens(counts.matrix)
+        if (total := counts.matrix.data.sum()) > limit:
+            raise ValueError(
+                f"X has {total:,} tokens, and every sweep samples each one. The limit is "
+                f"max_tokens={limit:,}: raise it, or thin the counts."
+            )
+
+    def _sampler(self, corpus: Corpus) -> TopicSampler:
+        native = (
+            BlockedSampler if on_accelerator() or current_mesh() is not None else CollapsedSampler
+        )
+        kinds: dict[str, Any] = {
+            "auto": native,
+            "collapsed": CollapsedSampler,
+            "blocked": BlockedSampler,
+        }
+        if not (inferred := is_inferred(self.smoothing)):
+            number_between("smoothing", self.smoothing, *_SMOOTHINGS, besides="infer")
+        rule = grouped_rule(self.process)
+        truncation = whole_number("truncation", self.truncation, minimum=1)
+        if choose("sampler", self.sampler, kinds) is CollapsedSampler:
+            return CollapsedSampler(rule, inferred, self._bound)
+        truncation = int(min(truncation, self._bound))
+        shapes = Shapes.of(corpus)
+        return BlockedSampler(rule, shapes, inferred, truncation, current_mesh(), self._bound)
+
+    def _has_seen(self, counts: Counts) -> bool:
+        """Whether the last fit had these counts and this process, so that its chains can go on."""
+        if not hasattr(self, "_matrix") or self._matrix.shape != counts.shape:
+            return False
+        known, names = self.column_names_, counts.column_names
+        same = names is None if known is None else known.equals(names)
+        same &= self._topics.process == self.process
+        parts = "indptr", "indices", "data"
+        ours, theirs = self._matrix.sorted_indices(), counts.matrix.sorted_indices()
+        return same and all(np.array_equal(getattr(ours, x), getattr(theirs, x)) for x in parts)
+
+    def _starts(
+        self,
+        counts: Counts,
+        corpus: Corpus,
+        sampler: TopicSampler,
+        schedule: Schedule,
+        rng: np.random.Generator,
+        *,
+        continued: bool,
+    ) -> list[Assignment]:
+        chains = range(self.num_chains)
+        smoothing = _FIRST_SMOOTHING if sampler.infers_smoothing else float(self.smoothing)
+        if continued:
+            last = [self._assignments[i % len(self._assignments)] for i in chains]
+            if sampler.infers_smoothing:
+                return last
+            return [a._replace(parameters=a.parameters._replace(smoothing=smoothing)) for a in last]
+        if self.warm_start and hasattr(self, "_topics"):
+            counts = named_by_id(counts, self.column_names_, self.column_ids_)
+            matrix = self._aligned(counts)
+            columns = corpus.columns
+            if self.column_names_ is not None and counts.column_names is not None:
+                columns = positions_of(counts.column_names.take(columns), self.column_names_)
+            earlier = corpus, self._topics, matrix, columns, smoothing
+            return [topic_starts.from_topics(*earlier, rng) for _ in chains]
+        number, most = self.initial_topics, min(topic_starts.MOST_FACTORS, *corpus.entries.shape)
+        if number is None and 1 < self._bound <= most:
+            steps = min(schedule.num_sweeps // 10 + 1, 100)
+            return [
+                topic_starts.from_factors(corpus, int(self._bound), steps, smoothing, rng)
+            ] * len(chains)
+        number = sampler.initial_topics(corpus) if number is None else number
+        number = whole_number("initial_topics", number, minimum=1, maximum=2**30)
+        number = int(min(number, self._bound))
+        return [topic_starts.at_random(corpus, number, smoothing, rng) for _ in chains]
+
+    @property
+    def components_(self) -> np.ndarray:
+        check_is_fitted(self)
+        return self._topics.components(self.n_features_in_)
+
+    def transform(self, X: Any) -> Any:
+        """Rows × topics: each row's proportions, with the topics fixed. Unseen words are ignored.
+
+        This is a quick approximation that draws nothing. For the training rows,
+        ``document_topics_`` is the mean over draws.
+        """
+        check_is_fitted(self)
+        proportions = fold_in(self._topics, self._aligned(counts := self._counts(X)))
+        # scikit-learn takes row names from a DataFrame alone.
+        output = getattr(self, "_sklearn_output_config", {})
+        wants_pandas = output.get("transform", get_config()["transform_output"]) == "pandas"
+        if wants_pandas and not isinstance(X, pd.DataFrame):
+            return pd.DataFrame(proportions, counts.row_names)
+        return proportions
+
+    def perplexity(self, X: Any, heldout: Any = None) -> float:
+        """The perplexity of new documents' ``heldout`` tokens, given their tokens in ``X``.
+
+        Without ``heldout``, a random half of the tokens of ``X`` is held out, under a fixed seed.
+        """
+        check_is_fitted(self)
+        counts, topics = self._counts(X), self._topics
+        seen = self._aligned(counts)
+        if heldout is None:
+            seen, unseen = _halves(seen)
+        else:
+            unseen = self._matched(_in_order_of(counts, self._counts(heldout)), "heldout")
+        num_words = vocabulary_size(topics.columns, topics.num_words, unseen)
+        by_word = widened(topics.by_word, num_words - topics.num_words)
+        probabilities = entry_probabilities(fold_in(topics, seen), by_word, topics.columns, unseen)
+        return perplexity(probabilities, unseen)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """−ln `perplexity`, so that higher is better."""
+        return -float(np.log(self.perplexity(X)))
+
+    def _names(self, places: np.ndarray, names: Any) -> np.ndarray:
+        return self._named(self._topics.columns[places], names)
+
+    def _top(self, top: int, rank_by: str) -> tuple[np.ndarray, np.ndarray]:
+        check_is_fitted(self)
+        distinctive = choose("rank_by", rank_by, {"probability": False, "distinctiveness": True})
+        return self._topics.top(whole_number("top", top, minimum=1), distinctive=distinctive)
+
+    def top_words(
+        self, top: int = 10, *, rank_by: str = "probability", names: Any = None
+    ) -> pd.DataFrame:
+        """Topics × ranks: the first words, by name or else by column number.
+
+        A topic that holds fewer words has None in the remaining places.
+
+        Args:
+            top: the number of words.
+            rank_by: ``"probability"``, or ``"distinctiveness"``, which is p ln(p/q), where p is a
+                word's probability in the topic and q in all topics together.
+            names: what to call the features: a name for each column, a fitted ``CountVectorizer``,
+                or a dict or Series from their own names, such as ``descriptions_``.
+        """
+        places, held = self._top(top, rank_by)
+        words = np.where(held, self._names(places, names), np.array(None))
+        return pd.DataFrame(words, dtype=object).rename_axis(index="topic", columns="rank")
+
+    def word_table(
+        self, top: int = 10, *, rank_by: str = "probability", names: Any = None
+    ) -> pd.DataFrame:
+        """The `top_words` as lines of ``topic``, ``rank``, ``word`` and ``probability``.
+
+        A last column has each word's ``description``, if the model has ``descriptions_``.
+        """
+        places, held = self._top(top, rank_by)
+        (topic, rank), words = held.nonzero(), places[held]
+        table = pd.DataFrame({"topic": topic, "rank": rank, "word": self._names(words, names)})
+        table["probability"] = self._topics.by_word[words, topic]
+        if self.descriptions_ is not None:
+            table["description"] = self._names(words, self.descriptions_)
+        return table
+
+    def coherence(self, X: Any = None, *, top: int = 10, measure: str = "npmi") -> np.ndarray:
+        """For each topic, how often its top words share a document. Higher is better.
+
+        Args:
+            X: the reference documents. By default, those of training, which a saved model lacks.
+            top: the number of words.
+            measure: ``"npmi"``, from −1 to 1, or ``"umass"``. Each is a mean over pairs. A topic
+                of one word has the lowest score.
+        """
+        check_is_fitted(self)
+        choose("measure", measure, MEASURES)
+        topics = self._topics
+        matrix = self._matrix if X is None else self._aligned(self._counts(X))
+        if len(topics.columns) < 2:
+            raise ValueError("Coherence compares words, but training had only one.")
+        lines = zip(*topics.top(whole_number("top", top, minimum=2)), strict=True)
+        words = [places[held] for places, held in lines]
+        return coherence(known_words(topics, matrix), words, measure)
+
+    def to_pyldavis(self, *, names: Any = None) -> dict[str, Any]:
+        """The arguments of ``pyLDAvis.prepare``, which then numbers the topics as we do.
+
+        ``names`` is as in `top_words`.
+        """
+        check_is_fitted(self)
+        topics = self._topics
+        by_word = topics.by_word[:-1].T
+        return {
+            "topic_term_dists": by_word / by_word.sum(1, keepdims=True),
+            "doc_topic_dists": self.document_topics_,
+            "doc_lengths": self._matrix.sum(1),
+            "vocab": list(map(str, self._names(np.arange(len(topics.columns)), names))),
+            "term_frequency": known_words(topics, self._matrix).sum(0),
+            "sort_topics": False,
+            "start_index": 0,
+        }
+
+
+def _in_order_of(counts: Counts, heldout: Counts) -> Counts:
+    """The held-out tokens, checked, with their rows matched to those of the counts."""
+    if len(heldout) != len(counts):
+        raise ValueError(
+            f"heldout has {len(heldout):,} rows and X has {len(counts):,}, "
+            "but they must hold tokens of the same documents."
+        )
+    check_tokens(heldout.matrix, "heldout")
+    if heldout.row_names is None:
+        return heldout
+    places = pd.Series(np.arange(len(heldout)), heldout.row_names)
+    return heldout[for_each_row("heldout", places, counts.row_names).to_numpy()]
+
+
+def _halves(matrix: sparse.csr_array) -> tuple[sparse.csr_array, sparse.csr_array]:
+    check_tokens(matrix)
+    heldout = matrix.copy()
+    heldout.data = np.random.default_rng(0).binomial(matrix.data, 0.5)
+    heldout.data[0] += not heldout.data.any()
+    heldout.eliminate_zeros()
+    return matrix - heldout, heldout

@@ -1,0 +1,1 @@
+"""Oracles, small data and assertions that several test modules share."""
