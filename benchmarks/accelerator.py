@@ -25,8 +25,10 @@ def _drawn(
     num_rows: int, length: int, width: int, seed: int
 ) -> tuple[sparse.csr_array, np.ndarray]:
     """Twenty classes of Zipf's words, of which each class shifts every third by its own amount."""
-    rng, odds = np.random.default_rng(seed), 1 / np.arange(3, width + 3)
-    labels, rows = np.arange(num_rows) % 20, np.arange(num_rows).repeat(length)
+    rng = np.random.default_rng(seed)
+    odds = 1 / np.arange(3, width + 3)
+    labels = np.arange(num_rows) % 20
+    rows = np.arange(num_rows).repeat(length)
     words = rng.choice(width, len(rows), p=odds / odds.sum())
     words = (words + (words % 3 == 0) * 97 * labels[rows]) % width
     return sparse.csr_array((np.ones(len(rows), int), (rows, words)), (num_rows, width)), labels
@@ -59,9 +61,12 @@ def scoring(split: Split, num_rows: int, name: str, **settings: Any) -> None:
 
 def beside_cpu(name: str, work: Callable[[], np.ndarray]) -> None:
     """The time here and on the CPU, and how closely one seed repeats its result."""
-    start, first = perf_counter(), work()
-    middle, second = perf_counter(), work()
-    cold, warm = middle - start, perf_counter() - middle
+    start = perf_counter()
+    first = work()
+    middle = perf_counter()
+    second = work()
+    cold = middle - start
+    warm = perf_counter() - middle
     with _on_cpu():
         host = race(1, host=work)["host"]
     print(
@@ -94,7 +99,8 @@ def topics(counts: sparse.csr_array, num_sweeps: int) -> None:
 
 def measure(split: Split, corpus: sparse.csr_array, *, small: bool) -> int:
     """Run every part, even after one fails, and return the number of failures."""
-    (train, labels, test, _), num_rows = split, 2**13 if small else 2**17
+    (train, labels, test, _) = split
+    num_rows = 2**13 if small else 2**17
     one_class = train[labels == labels[0]]
 
     def classifier() -> np.ndarray:

@@ -18,7 +18,8 @@ def main() -> int:
     config = tomllib.loads(arguments.config.read_text())
     misses = 0
     for name, expected in config["data"].items():
-        split, tolerance = load_split(arguments.data / name), expected.pop("tolerance")
+        split = load_split(arguments.data / name)
+        tolerance = expected.pop("tolerance")
         baseline = MultinomialNB().fit(*split[:2]).score(*split[2:])
         print(f"{name}: MultinomialNB {100 * baseline:.2f}")
         for process, (place, vocabulary) in itertools.product(

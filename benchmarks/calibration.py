@@ -20,7 +20,8 @@ from jaxcount.processes.process import PROCESSES as REGISTRY
 
 # Priors under which a matrix is small enough to draw, and neither empty nor vast.
 HYPERPRIORS = jc.Hyperpriors(mass=(4, 0.5), concentration=(6, 1.5), row=(2, 1.5), discount=(12, 3))
-NUM_DRAWS, THINNING = 9, 10
+NUM_DRAWS = 9
+THINNING = 10
 FALSE_ALARM = 1e-4
 
 
@@ -28,11 +29,13 @@ def p_values(
     process: str, num_matrices: int, num_rows: int, seed: int = 0, discount: float | str = 0
 ) -> pd.Series:
     """A chi-square test of the ranks, for each of a few functions of the parameters."""
-    rng, description = np.random.default_rng(seed), resolve(process, HYPERPRIORS, discount)[0]
+    rng = np.random.default_rng(seed)
+    description = resolve(process, HYPERPRIORS, discount)[0]
     mass, c = (
         rng.gamma(a, 1 / b, num_matrices) for a, b in (HYPERPRIORS.mass, HYPERPRIORS.concentration)
     )
-    (a, b), shape = HYPERPRIORS.row, (num_matrices, num_rows)
+    (a, b) = HYPERPRIORS.row
+    shape = (num_matrices, num_rows)
     rows = {
         "nbp": {"num_rows": num_rows},
         "gnbp": {"logits": np.log(rng.gamma(a, 1, shape) / rng.gamma(b, 1, shape))},
@@ -62,7 +65,7 @@ def p_values(
             result |= {"exposure": exposure, "exposure / concentration": exposure / c}
         return result
 
-    truth = quantities(mass, c, None if draws.own is None else next(iter(rows.values())))
+    truth = quantities(mass, c, None if draws.row_parameter is None else next(iter(rows.values())))
     ranks = {name: (values < truth[name]).sum(0) for name, values in quantities(*draws[1:]).items()}
     if inferred:
         ranks["discount"] = (draws.process.discount < a).sum(0)
@@ -75,10 +78,8 @@ def main() -> int:
     options.add_argument("--matrices", type=int, default=5_000)
     options.add_argument("--discount", nargs="+", default=["0"], help="numbers, or infer")
     arguments = options.parse_args()
-    num_matrices, discounts = (
-        arguments.matrices,
-        [x if x == "infer" else float(x) for x in arguments.discount],
-    )
+    num_matrices = arguments.matrices
+    discounts = [x if x == "infer" else float(x) for x in arguments.discount]
     table = pd.DataFrame(
         {
             (process, num_rows, discount): p_values(

@@ -18,7 +18,8 @@ SEEDS = range(5)
 
 def accuracy(data: Path) -> None:
     for name in CORPORA:
-        split, results = load_corpus(data, name), []
+        split = load_corpus(data, name)
+        results = []
         for seed in SEEDS:
             model = jc.NaiveBayes(random_state=seed).fit(*split[:2])
             loss = log_loss(split.test_labels, model.predict_proba(split.test))
@@ -55,19 +56,24 @@ def calibration(data: Path) -> None:
 
 def thinned(rows: sparse.csr_matrix, rng: np.random.Generator) -> sparse.csr_matrix:
     """Each row keeps from 3% to all of its tokens."""
-    result, chances = rows.copy(), 0.03 ** rng.random(rows.shape[0])
+    result = rows.copy()
+    chances = 0.03 ** rng.random(rows.shape[0])
     result.data[:] = rng.binomial(rows.data.astype(int), np.repeat(chances, np.diff(rows.indptr)))
     result.eliminate_zeros()
     return result
 
 
 def novelty(data: Path) -> None:
-    split, rng, areas = load_corpus(data, "tdt2"), np.random.default_rng(0), []
+    split = load_corpus(data, "tdt2")
+    rng = np.random.default_rng(0)
+    areas = []
     tests = {"whole rows": split.test, "mixed lengths": thinned(split.test, rng)}
     for absent in rng.permutation(np.unique(split.train_labels)).reshape(-1, 5):
-        kept, novel = ~np.isin(split.train_labels, absent), np.isin(split.test_labels, absent)
+        kept = ~np.isin(split.train_labels, absent)
+        novel = np.isin(split.test_labels, absent)
         train = split.train[kept], split.train_labels[kept]
-        model, peer = jc.NaiveBayes(random_state=0).fit(*train), svm().fit(*train)
+        model = jc.NaiveBayes(random_state=0).fit(*train)
+        peer = svm().fit(*train)
         scores = [
             (model.novelty_score(x), -peer.decision_function(x).max(1)) for x in tests.values()
         ]

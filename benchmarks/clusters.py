@@ -28,7 +28,8 @@ def _agreement(truth: np.ndarray, labels: np.ndarray) -> np.ndarray:
 def quality(data: Path) -> None:
     for name, part in ("cnae9", slice(2, 4)), ("tdt2", slice(0, 2)):
         counts, truth = load_split(data / name)[part]
-        rows, number = TfidfTransformer(sublinear_tf=True).fit_transform(counts), len(set(truth))
+        rows = TfidfTransformer(sublinear_tf=True).fit_transform(counts)
+        number = len(set(truth))
         peers = [KMeans(number, n_init=3, random_state=i).fit_predict(rows) for i in range(3)]
         print(name, "k-means", np.mean([_agreement(truth, z) for z in peers], 0).round(3))
         for settings in {}, {"num_split_merges": 0}, {"coarseness": 1}:
@@ -42,7 +43,8 @@ def quality(data: Path) -> None:
 def priors(data: Path) -> None:
     counts = sum(load_halves(data, "kos"))
     rows = np.random.default_rng(0).permutation(counts.shape[0])
-    train, test = counts[rows[:1000]], counts[rows[1000:1200]]
+    train = counts[rows[:1000]]
+    test = counts[rows[1000:1200]]
     for theta in (0.25, 1, 5, 20):
         for prior in ("uniform", "dirichlet"):
             model = jc.Clustering(
@@ -57,11 +59,13 @@ def _numpy_sweep(
     rows: sparse.csr_array, labels: np.ndarray, held: np.ndarray, betas: np.ndarray, theta: float
 ) -> None:
     """Minimal-path counts and the Dirichlet process, with entries × clusters at once."""
-    rng, (corpus_beta, cluster_beta, beta) = np.random.default_rng(0), betas
+    rng = np.random.default_rng(0)
+    (corpus_beta, cluster_beta, beta) = betas
     members = np.bincount(labels, minlength=held.shape[1])
     sizes = held.sum(0)
     corpus = (held > 0).sum(1)
-    total, base = corpus.sum(), corpus_beta / rows.shape[1]
+    total = corpus.sum()
+    base = corpus_beta / rows.shape[1]
 
     def move(words: np.ndarray, slot: int, sign: int) -> int:
         held[words, slot] += sign
@@ -78,10 +82,14 @@ def _numpy_sweep(
 
     for row in range(rows.shape[0]):
         part = slice(*rows.indptr[row : row + 2])
-        words, counts, again = rows.indices[part], rows.data[part, None], rows.data[part] > 1
+        words = rows.indices[part]
+        counts = rows.data[part, None]
+        again = rows.data[part] > 1
         total += move(words, labels[row], -1)
-        count, top = held[words], corpus[words, None]
-        new, size = count == 0, sizes + np.arange(len(words))[:, None]
+        count = held[words]
+        top = corpus[words, None]
+        new = count == 0
+        size = sizes + np.arange(len(words))[:, None]
         every = total + new.cumsum(0) - new
         scores = np.log(chance(count, size, top, every)).sum(0)
         x = chance(count[again] + 1, size[again] + 1, top[again] + new[again], (every + new)[again])
@@ -103,11 +111,14 @@ def _sweep(sampler: ClusterSampler, labels: np.ndarray, betas: np.ndarray) -> No
 def sweeps(data: Path) -> None:
     """From the 30 classes, with the largest cut up to make 40 clusters."""
     counts, truth, *_ = load_split(data / "tdt2")
-    counts, truth = sparse.csr_array(counts, dtype=int), np.unique(truth, return_inverse=True)[1]
+    counts = sparse.csr_array(counts, dtype=int)
+    truth = np.unique(truth, return_inverse=True)[1]
     truth = np.where((truth < 10) & (np.arange(len(truth)) % 2 == 0), truth + 30, truth)
-    betas, entrants = np.array([1e4, 3e3, 450]), {}
+    betas = np.array([1e4, 3e3, 450])
+    entrants = {}
     for prior, copies in ("dirichlet", 1), ("uniform", 1), ("uniform", 10):
-        rows, labels = sparse.vstack([counts] * copies, "csr"), np.tile(truth, copies)
+        rows = sparse.vstack([counts] * copies, "csr")
+        labels = np.tile(truth, copies)
         given = LIKELIHOODS["minimal-path"], FAMILIES[prior], compacted(rows)[0]
         sampler = ClusterSampler(*given, neighbours=np.empty((0, 0)))
         entrants[f"{prior} × {copies}"] = partial(_sweep, sampler, labels, betas)

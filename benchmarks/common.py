@@ -86,7 +86,8 @@ def in_new_process(*arguments: Any, cache: str | None = None, **variables: str) 
             [sys.executable, *map(str, arguments)], stdout=output, env=environment
         )
         _, status, usage = os.wait4(child.pid, 0)
-        wall, child.returncode = perf_counter() - start, os.waitstatus_to_exitcode(status)
+        wall = perf_counter() - start
+        child.returncode = os.waitstatus_to_exitcode(status)
         if child.returncode:
             raise subprocess.CalledProcessError(child.returncode, child.args)
         output.seek(0)

@@ -48,7 +48,8 @@ def load_corpus(data: Path, name: str) -> Split:
         from tables import load_survey
 
         counts = load_survey(data, name)
-        labels, trains = counts.labels, every(2, counts.labels)
+        labels = counts.labels
+        trains = every(2, counts.labels)
     elif name in ("posts", "sms"):
         texts, labels, trains = load_texts(data, name)
         counts = jc.TextCounter().transform(texts)

@@ -20,9 +20,11 @@ PRIORS = {
 
 def measure(data: Path, process: str) -> dict[str, float]:
     jax.config.update("jax_enable_x64", True)
-    train, start = load_split(data / "20news").train, perf_counter()
+    train = load_split(data / "20news").train
+    start = perf_counter()
     counts = jax.device_put(jc.prepare(train, discounts=False))
-    seconds, parameters = perf_counter() - start, (5e3, 5.0, np.full(train.shape[0], -1.0))
+    seconds = perf_counter() - start
+    parameters = (5e3, 5.0, np.full(train.shape[0], -1.0))
     both = jax.jit(jax.value_and_grad(lambda x, counts: PRIORS[process](*x).log_prob(counts)))
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(both(parameters, counts)))
     times = race(20, gradient=lambda: jax.block_until_ready(both(parameters, counts)))

@@ -17,7 +17,10 @@ from skbio.stats.composition import ancombc
 
 import jaxcount as jc
 
-RATE, RUNS, SLOW_RUNS, REPEATS = 0.05, 100, 5, 4
+RATE = 0.05
+RUNS = 100
+SLOW_RUNS = 5
+REPEATS = 4
 warnings.simplefilter("ignore")
 
 
@@ -37,7 +40,8 @@ def ours(counts: np.ndarray, design: pd.DataFrame) -> pd.DataFrame:
 def deseq(counts: np.ndarray, design: pd.DataFrame, cores: int | None = 1) -> pd.DataFrame:
     """It does not get the pairs: with a column for each, one fit takes many minutes."""
     counts, design = counts[counts.any(1)], design[counts.any(1)]  # It fails on an empty row.
-    about, is_sparse = design.astype(str).rename(str), not counts.all(0).any()
+    about = design.astype(str).rename(str)
+    is_sparse = not counts.all(0).any()
     data = DeseqDataSet(
         counts=pd.DataFrame(counts, about.index),
         metadata=about,
@@ -47,7 +51,8 @@ def deseq(counts: np.ndarray, design: pd.DataFrame, cores: int | None = 1) -> pd
         n_cpus=cores,
     )
     data.deseq2()
-    (test := DeseqStats(data, ["group", "1", "0"], quiet=True, n_cpus=cores)).summary()
+    test = DeseqStats(data, ["group", "1", "0"], quiet=True, n_cpus=cores)
+    test.summary()
     x = test.results_df
     return results(x.log2FoldChange, 1.96 * x.lfcSE, x.stat, x.padj)
 
@@ -57,7 +62,8 @@ def ancom(counts: np.ndarray, design: pd.DataFrame) -> pd.DataFrame:
     about = design[["group"]].astype(str).rename(str)
     found = ancombc(pd.DataFrame(counts + 1, about.index), about, "group", p_adjust="bh")
     x = getattr(found, "result", found).xs("group[T.1]", level=1)
-    change, error = x.iloc[:, 0], x["SE"]
+    change = x.iloc[:, 0]
+    error = x["SE"]
     unit = 1 if change.name.startswith("Log2") else np.log(2)
     return results(change / unit, 1.96 * error / unit, change, x["qvalue"])
 
@@ -67,7 +73,8 @@ def wilcoxon(counts: np.ndarray, design: pd.DataFrame) -> pd.DataFrame:
     shares = counts / counts.sum(1, keepdims=True).clip(1)
     first, second = (shares[design.group == group] for group in (0, 1))
     if "pair" in design:
-        p_values, sign = stats.wilcoxon(second, first).pvalue, np.sign(second - first).sum(0)
+        p_values = stats.wilcoxon(second, first).pvalue
+        sign = np.sign(second - first).sum(0)
     else:
         ranks, p_values = stats.mannwhitneyu(second, first)
         sign = ranks - len(first) * len(second) / 2
@@ -127,7 +134,8 @@ def halves(size: int) -> pd.DataFrame:
 
 
 def nulls(data: Path) -> None:
-    (counts, design, _), wild = patients(data), yeast(data)[0]
+    (counts, design, _) = patients(data)
+    wild = yeast(data)[0]
 
     def otu(share: float, rng: np.random.Generator) -> tuple[np.ndarray, pd.DataFrame]:
         own = swapped(rng, design)
@@ -161,13 +169,15 @@ def planted(data: Path) -> None:
         for name in METHODS:
             lines = []
             for rng in map(np.random.default_rng, range(REPEATS)):
-                own, truth = swapped(rng, design), np.zeros(counts.shape[1])
+                own = swapped(rng, design)
+                truth = np.zeros(counts.shape[1])
                 chosen = rng.choice(np.flatnonzero((counts > 0).mean(0) > 0.3), 40, replace=False)
                 truth[chosen] = np.log2(fold) * rng.choice([-1, 1], 40)
                 shares = 2 ** np.minimum(0, np.outer(2 * own.group - 1, truth))
                 lines.append(analyse(name, rng.binomial(counts, shares), own).assign(truth=truth))
             x = pd.concat(lines, ignore_index=True)
-            errors, right = (x.change - x.truth).abs()[x.truth != 0], x.call * x.truth > 0
+            errors = (x.change - x.truth).abs()[x.truth != 0]
+            right = x.call * x.truth > 0
             print(
                 f"{name}, {fold}-fold: median error {errors.median():.2f}, coverage "
                 f"{(errors < x.half_width[errors.index]).mean():.0%}, found "
@@ -191,7 +201,8 @@ def replicates(data: Path) -> None:
                     stats.false_discovery_control(np.nan_to_num(p, nan=1)) <= RATE
                 )
                 calls = analyse(name, np.vstack([first[:size], second[:size]]), halves(size)).call
-                right, called = right + (calls * truth > 0).sum(), called + calls.abs().sum()
+                right = right + (calls * truth > 0).sum()
+                called = called + calls.abs().sum()
             false = 1 - right / called if called else 0
             print(
                 f"{name}, {size} a group: {right / REPEATS:.0f} true, {false:.2%} false", flush=True

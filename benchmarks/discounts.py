@@ -63,7 +63,8 @@ def main() -> None:
             run = partial(fit_all, tables, process)
             times = race(2, plain=partial(run, 0), inferred=partial(run, "infer"))
             fits = [posterior.summary(rows=True) for posterior in run("infer")]
-            worst, least = max(x["r_hat"].max() for x in fits), min(x["ess"].min() for x in fits)
+            worst = max(x["r_hat"].max() for x in fits)
+            least = min(x["ess"].min() for x in fits)
             print(
                 f"{name:6} {process:4} worst R-hat {worst:.3f}, least ESS {least:.0f}, "
                 f"{times['inferred'] / times['plain']:.2f} × the time",

@@ -23,7 +23,8 @@ def chao(frequencies: np.ndarray, size: int, ahead: int) -> float:
 
 def good_toulmin(frequencies: np.ndarray, size: int, ahead: int) -> float:
     """With the binomial smoothing of Orlitsky, Suresh and Wu (2016), and kept at 0 or more."""
-    t, times = ahead / size, np.arange(1, len(frequencies) + 1)
+    t = ahead / size
+    times = np.arange(1, len(frequencies) + 1)
     kept = np.ones(len(times))
     if t > 1:
         trials = np.ceil(np.log(frequencies @ times * t**2 / (t - 1)) / (2 * np.log(3)))
@@ -45,7 +46,8 @@ PEERS = {"Chao": chao, "Good-Toulmin": good_toulmin, "jackknife": jackknife}
 def trial(matrix: sparse.csr_array, share: float, rng: np.random.Generator) -> dict[str, float]:
     """Each method's absolute error on one split, and whether our interval held."""
     size = round(share * matrix.shape[0])
-    part, ahead = matrix[rng.permutation(matrix.shape[0])[:size]], matrix.shape[0] - size
+    part = matrix[rng.permutation(matrix.shape[0])[:size]]
+    ahead = matrix.shape[0] - size
     truth = len(np.setdiff1d(matrix.indices, part.indices))
     frequencies = np.bincount(np.bincount(part.indices), minlength=3)[1:].astype(float)
     mean, lower, upper = jc.discovery(part).forecast(ahead).iloc[-1]
@@ -62,7 +64,8 @@ def depth_trial(
     part.eliminate_zeros()
     truth = len(np.setdiff1d(matrix.indices, part.indices))
     frequencies = np.bincount(part.sum(0).clip(max=3), minlength=4)[1:].astype(float)
-    size, total = part.sum(), matrix.sum()
+    size = part.sum()
+    total = matrix.sum()
     mean, lower, upper = jc.discovery(part).forecast_depth(total / size).iloc[0]
     error = abs(chao(frequencies, size, total - size) - truth)
     return {"new": truth, "ours": abs(mean - truth), "Chao": error, "held": lower <= truth <= upper}

@@ -34,7 +34,8 @@ def load(data: Path, name: str) -> jc.Counts:
 def once(data: Path, case: str, step: int, seed: int) -> dict[str, float]:
     """One fit of every so many rows."""
     warnings.simplefilter("ignore", jc.ConvergenceWarning)
-    counts, make = load(data, CASES[case])[::step], getattr(jc, case.split()[0])
+    counts = load(data, CASES[case])[::step]
+    make = getattr(jc, case.split()[0])
     model: Any = None if case == "fit" else make(random_state=seed)
     result = {"seconds": seconds(partial(make if model is None else model.fit, counts))}
     if hasattr(model, "labels_"):

@@ -41,7 +41,9 @@ def describe_machine() -> str:
 
 
 def main() -> None:
-    data, start, failed = parser(__doc__).parse_args().data, perf_counter(), []
+    data = parser(__doc__).parse_args().data
+    start = perf_counter()
+    failed = []
     print(describe_machine())
     for step in STEPS:
         print(f"\n# {step}, after {(perf_counter() - start) / 60:.1f} minutes", flush=True)

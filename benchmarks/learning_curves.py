@@ -40,7 +40,8 @@ def curves(folder: Path, repeats: int) -> pd.DataFrame:
     for (title, size), seed in product(SIZES.items(), range(repeats)):
         ranks = labels.sample(frac=1, random_state=seed).groupby(labels).cumcount().sort_index()
         wanted = size if size >= 1 else size * labels.map(labels.value_counts())
-        train, test = np.flatnonzero(ranks < wanted), np.flatnonzero(ranks >= wanted)
+        train = np.flatnonzero(ranks < wanted)
+        test = np.flatnonzero(ranks >= wanted)
         table.attrs["rows"][title] = len(train) / labels.nunique()
         for name, model in models().items():
             score = model.fit(rows[train], labels[train]).score(rows[test], labels[test])
@@ -68,7 +69,8 @@ def main() -> None:
     options = parser(__doc__)
     options.add_argument("--repeats", type=int, default=3)
     options.add_argument("--picture", type=Path, help="a file to draw the curves in")
-    arguments, tables = options.parse_args(), {}
+    arguments = options.parse_args()
+    tables = {}
     for name, title in (("20news", "20 Newsgroups"), ("tdt2", "TDT2")):
         tables[title] = curves(arguments.data / name, arguments.repeats)
         print(title, tables[title].round(1).to_string(), sep="\n", flush=True)

@@ -15,7 +15,7 @@ from tables import SURVEYS, load_classes, load_survey
 import jaxcount as jc
 from jaxcount.inference.estimation import Estimation, resolve
 from jaxcount.mcmc.diagnostics import describe_draws
-from jaxcount.mcmc.jax_chains import sample_layouts
+from jaxcount.mcmc.jax_chains import sample_datasets
 from jaxcount.mcmc.schedules import Schedule
 
 SCHEDULE = Schedule(num_chains=4, num_warmup=500, num_samples=2_560, thinning=1)
@@ -46,7 +46,7 @@ class Nuts:
         return NutsState(inner.z, inner), inner.z
 
     def run(self, seed: int) -> Any:
-        return sample_layouts(self, [np.zeros(1)], None, SCHEDULE, seed, keep=lambda draws: draws)
+        return sample_datasets(self, [np.zeros(1)], None, SCHEDULE, seed, keep=lambda draws: draws)
 
 
 def gibbs(process: str, kernel: str, counts: jc.Counts, seed: int) -> Any:
@@ -91,7 +91,8 @@ def main() -> None:
     for name in tables if arguments.only != "speed" else ():
         for process in ("gnbp", "bnbp", "nbp"):
             fits = [jc.fit(counts, process).summary(rows=True) for counts in tables[name]]
-            worst, least = max(x["r_hat"].max() for x in fits), min(x["ess"].min() for x in fits)
+            worst = max(x["r_hat"].max() for x in fits)
+            least = min(x["ess"].min() for x in fits)
             print(
                 f"{name:6} {process:4} worst R-hat {worst:.3f}, least ESS {least:.0f}", flush=True
             )

@@ -62,7 +62,8 @@ def precision(data: Path) -> None:
                 print(f"{name} {process}: refused in float32. {str(error).splitlines()[-1]}")
                 continue
             for site in SCALARS:
-                ours, theirs = found[site], exact[site]
+                ours = found[site]
+                theirs = exact[site]
                 shift = (ours.mean() - theirs.mean()) / theirs.std()
                 sizes = [effective_sample_size(x) for x in (ours, theirs)]
                 print(
@@ -97,7 +98,8 @@ def batches(data: Path) -> None:
         counts = _observed(data, name)
         for process in READY:
             exact = _nuts(partial(_hierarchy, process, counts, None))
-            model, start = partial(_hierarchy, process, counts, batch_size), perf_counter()
+            model = partial(_hierarchy, process, counts, batch_size)
+            start = perf_counter()
             guide = AutoNormal(model)
             optimizer = optax.adam(optax.cosine_decay_schedule(0.05, num_steps))
             fitted = SVI(model, guide, optimizer, Trace_ELBO()).run(
@@ -105,7 +107,8 @@ def batches(data: Path) -> None:
             )
             found = guide.sample_posterior(KEY, fitted.params, sample_shape=(2000,))
             for site in SCALARS:
-                ours, theirs = np.asarray(found[site], float), exact[site]
+                ours = np.asarray(found[site], float)
+                theirs = exact[site]
                 shift = (ours.mean() - theirs.mean()) / theirs.std()
                 print(
                     f"{name} {process} {site}: SVI {ours.mean():.4g} ± {ours.std():.2g}, NUTS "
@@ -175,7 +178,8 @@ def gradients(data: Path) -> None:
         counts = jc.prepare(_observed(data, name))
         point = {"mass": 5e3, "c": 5.0, "free": np.full(counts.shape[0], -1.0)}
         for process, discount in itertools.product(READY, [{}, {"discount": 0.3}]):
-            entrants, program = {}, jax.jit(partial(_climb, process))
+            entrants = {}
+            program = jax.jit(partial(_climb, process))
             for label, is_wide in ("wide", True), ("default", False):
                 with jax.enable_x64(is_wide):
                     arguments = jax.device_put((point | discount, counts))

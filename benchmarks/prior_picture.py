@@ -19,7 +19,8 @@ PRIORS = {
 if __name__ == "__main__":
     figure = Figure((11, 2.9), layout="constrained")
     draws = [prior.sample(jax.random.key(1)) for prior in PRIORS.values()]
-    axes, scale = figure.subplots(1, 3, sharey=True), LogNorm(0.3, max(x.max() for x in draws))
+    axes = figure.subplots(1, 3, sharey=True)
+    scale = LogNorm(0.3, max(x.max() for x in draws))
     for ax, title, counts in zip(axes, PRIORS, draws, strict=True):
         (image,) = jc.plots.matrix(counts, ax=ax).images
         image.colorbar.remove()

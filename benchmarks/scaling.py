@@ -24,14 +24,18 @@ def repeated_rows(data: Path, process: str, copies: int) -> dict[str, float]:
 
 def many_classes(num_classes: int = 1_000, num_rows: int = 100_000) -> dict[str, float]:
     """Rows of 120 words from a Zipf law on 100,000. A fifth follow their class's own ranking."""
-    rng, width, shape = np.random.default_rng(0), 100_000, (num_rows + 10_000, 120)
+    rng = np.random.default_rng(0)
+    width = 100_000
+    shape = (num_rows + 10_000, 120)
     labels = np.arange(shape[0]) % num_classes
     words = (width ** rng.random(shape)).astype(np.int32)
     words += (rng.random(shape) < 0.2) * rng.integers(width, size=num_classes)[labels, None]
     edges = np.arange(shape[0] + 1) * shape[1]
     rows = sparse.csr_array((np.ones(words.size, np.int32), words.ravel() % width, edges))
     rows.sum_duplicates()
-    train, test, model = rows[:num_rows], rows[num_rows:], jc.NaiveBayes(random_state=0)
+    train = rows[:num_rows]
+    test = rows[num_rows:]
+    model = jc.NaiveBayes(random_state=0)
     del words, rows
     result = {"non_zeros": train.nnz, "fit": seconds(partial(model.fit, train, labels[:num_rows]))}
     result["predict"] = seconds(lambda: result.update(right=model.score(test, labels[num_rows:])))
@@ -81,7 +85,8 @@ def main() -> None:
     print(line.format(**in_new_process(__file__, arguments.data, "--many-classes")), flush=True)
     for process in () if arguments.only else PROCESSES:
         measure = partial(in_new_process, __file__, arguments.data, "--once", process)
-        one, ten = measure("--copies", 1), measure("--copies", 10)
+        one = measure("--copies", 1)
+        ten = measure("--copies", 10)
         ratios = (f"{key} {ten[key] / one[key]:.1f} ×" for key in ("fit", "predict", "peak"))
         print(f"{process:4} ten times the rows: {', '.join(ratios)}", flush=True)
         line = "Last.fm, cold: jc.fit {fit:.1f} s (R-hat {r_hat:.2f}), NaiveBayes fit and score "

@@ -16,7 +16,9 @@ from sklearn.metrics import adjusted_rand_score
 
 import jaxcount as jc
 
-SIZES, SEEDS, EMISSIONS = (5, 10, 15, 25, 40, 60), range(3), ("poisson", "gaussian", "categorical")
+SIZES = (5, 10, 15, 25, 40, 60)
+SEEDS = range(3)
+EMISSIONS = ("poisson", "gaussian", "categorical")
 logging.getLogger("hmmlearn").setLevel(logging.ERROR)
 
 
@@ -57,7 +59,8 @@ def held_out(data: Path, *, only_text: bool = False) -> None:
         for seed in SEEDS:
             model = jc.HiddenMarkovModel(emission, random_state=seed)
             time = seconds(partial(model.fit, own(train), lengths))
-            score, used = model.score(own(test), lengths) / len(test), model.trace_.num_states
+            score = model.score(own(test), lengths) / len(test)
+            used = model.trace_.num_states
             number = used[~model.trace_.warmup].mean()
             print(f"{name}: {score:.3f} with {number:.0f} states in a draw, {time:.0f} s")
         for size in SIZES:
@@ -95,7 +98,9 @@ def speed(_: Path) -> None:
             other.fit(values).init_params = ""
             entrants[name] = partial(other.fit, values)
         times = race(3, **entrants)
-        ours, scaling, log = times["ours"] / 100, times["scaling"] / 2, times["log"] / 2
+        ours = times["ours"] / 100
+        scaling = times["scaling"] / 2
+        log = times["log"] / 2
         print(
             f"{emission}: a sweep with {model.trace_.num_states.mean():.0f} states takes "
             f"{1e3 * ours:.0f} ms. EM takes {scaling / ours:.1f} times that with scaling, and "

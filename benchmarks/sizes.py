@@ -36,7 +36,8 @@ def _corpora(data: Path) -> Iterator[tuple[str, sparse.csr_array, np.ndarray]]:
 def clusters(data: Path) -> None:
     results = {}
     for name, counts, truth in _corpora(data):
-        number, lines = len(set(truth)), []
+        number = len(set(truth))
+        lines = []
         for seed in SEEDS:
             start = perf_counter()
             model = jc.Clustering(n_clusters=number, random_state=seed).fit(counts)

@@ -23,7 +23,8 @@ def _score_file(model: str, path: str) -> dict[str, float]:
 
 def _rates(data: str, model: str, cores: str) -> dict[str, float]:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(cores)])
-    classifier, test = jc.load(model), jc.read_counts(Path(data, "20news", "test.svmlight.gz"))
+    classifier = jc.load(model)
+    test = jc.read_counts(Path(data, "20news", "test.svmlight.gz"))
     fit = partial(jc.fit, load_survey(Path(data), "otu"))
     return race(
         5,
@@ -45,7 +46,8 @@ def million(data: Path) -> None:
     with gzip.open(data / "20news" / "test.svmlight.gz") as file:
         lines = file.readlines()
     with tempfile.TemporaryDirectory() as scratch:
-        model, path = Path(scratch, "model"), Path(scratch, "rows.svmlight")
+        model = Path(scratch, "model")
+        path = Path(scratch, "rows.svmlight")
         in_new_process(__file__, "_fit", data, model)
         for size in 10**4, 10**5, 10**6:
             with open(path, "wb") as file:
@@ -56,7 +58,8 @@ def million(data: Path) -> None:
 
 def cores(data: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        in_new_process(__file__, "_fit", data, model := Path(scratch, "model"))
+        model = Path(scratch, "model")
+        in_new_process(__file__, "_fit", data, model)
         one, two = (
             in_new_process(__file__, "_rates", data, model, n, cache=scratch) for n in (1, 2)
         )
@@ -77,7 +80,8 @@ def precision(data: Path) -> None:
 
 
 if __name__ == "__main__":
-    if child := {x.__name__: x for x in (_score_file, _rates, _fit)}.get("".join(sys.argv[1:2])):
+    child = {x.__name__: x for x in (_score_file, _rates, _fit)}.get("".join(sys.argv[1:2]))
+    if child:
         print(json.dumps(child(*sys.argv[2:])))
     else:
         run_parts(__doc__, {part.__name__: part for part in (million, cores, precision)})

@@ -42,7 +42,8 @@ def blocked(data: Path) -> None:
 
 def _hdp(halves: Halves, **settings: float) -> str:
     """500 sweeps, of which every tenth in the second half is averaged."""
-    model, draws = hdp(halves[0], **settings), []
+    model = hdp(halves[0], **settings)
+    draws = []
     model.train(250, workers=1)
     for _ in range(25):
         model.train(10, workers=1)

@@ -18,7 +18,8 @@ from tables import load_survey
 
 import jaxcount as jc
 
-SEEDS, B_CELLS = range(5), 1
+SEEDS = range(5)
+B_CELLS = 1
 
 
 def panel(data: Path) -> None:
@@ -38,7 +39,8 @@ def panel(data: Path) -> None:
 def unknown(data: Path) -> None:
     train, labels, test, truth = load_corpus(data, "pbmc")
     for left_out in np.unique(labels):
-        kept, shares = labels != left_out, []
+        kept = labels != left_out
+        shares = []
         for seed in SEEDS if left_out == B_CELLS else SEEDS[:1]:
             model = jc.NaiveBayes(random_state=seed).fit(train[kept], labels[kept])
             flagged = model.predict(test, false_alarm_rate=0.05, unknown_label=-1) == -1
@@ -50,7 +52,9 @@ def weak(data: Path) -> None:
     counts = load_survey(data, "otu")
     samples = pd.read_csv(data / "otu" / "samples.tsv", sep="\t", index_col=0)
     labels = samples.DIAGNOSIS.reindex(counts.row_names)
-    rows, labels, losses = counts.matrix[labels.notna().to_numpy()], labels.dropna(), []
+    rows = counts.matrix[labels.notna().to_numpy()]
+    labels = labels.dropna()
+    losses = []
     for seed in SEEDS:
         folds = StratifiedKFold(5, shuffle=True, random_state=seed)
         model = jc.NaiveBayes(random_state=seed)
@@ -61,7 +65,8 @@ def weak(data: Path) -> None:
 
 def mixture(data: Path) -> None:
     train, labels, test, truth = load_split(data / "cnae9")
-    classes, test = np.unique(labels), test.toarray().astype(int)
+    classes = np.unique(labels)
+    test = test.toarray().astype(int)
     stack = np.stack([train[labels == label].toarray() for label in classes]).astype(int)
     rows = jc.NBP(np.full(9, 30.0), 3.0, stack.shape[1]).predictive(stack, vocabulary="finite")
 

@@ -13,7 +13,8 @@ ROOT = Path(__file__).parents[1]
 @pytest.mark.skipif(not all(map(shutil.which, ["make", "timeout"])), reason="needs GNU tools")
 @pytest.mark.parametrize("failing", ["", "benchmarks/accelerator.py", "-m"])
 def test_both_steps_are_recorded_and_either_can_fail_it(tmp_path, failing):
-    python, results = tmp_path / "python", tmp_path / "results"
+    python = tmp_path / "python"
+    results = tmp_path / "results"
     python.write_text(f'#!/bin/sh\necho "ran $*"\ntest "$1" != "{failing}"\n')
     python.chmod(0o755)
     line = ["make", "gpu", f"PYTHON={python}", f"RESULTS={results}"]

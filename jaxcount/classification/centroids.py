@@ -8,7 +8,7 @@ from scipy import sparse
 from jaxcount.classification.class_table import ClassTable
 from jaxcount.classification.leave_one_out import LeftOut
 from jaxcount.classification.refinement import tf_idf
-from jaxcount.counts.entries import owners_of
+from jaxcount.counts.entries import row_indices_of
 
 
 @dataclass(frozen=True)
@@ -33,14 +33,20 @@ class Centroids:
 
     @classmethod
     def of(cls, classes: ClassTable, rows: sparse.csr_array, left_out: LeftOut) -> "Centroids":
-        num_rows, owners = rows.shape[0], owners_of(rows.indptr)
-        frequencies = np.bincount(rows.indices[left_out.is_first[owners]], minlength=rows.shape[1])
-        values = tf_idf(owners, rows.data, frequencies[rows.indices] - 1, left_out.num_originals)
-        weights, added = left_out.weights, values * left_out.weights[owners]
+        num_rows = rows.shape[0]
+        row_indices = row_indices_of(rows.indptr)
+        frequencies = np.bincount(
+            rows.indices[left_out.is_first[row_indices]], minlength=rows.shape[1]
+        )
+        values = tf_idf(
+            row_indices, rows.data, frequencies[rows.indices] - 1, left_out.num_originals
+        )
+        weights = left_out.weights
+        added = values * left_out.weights[row_indices]
         sums = np.bincount(left_out.slots, added, classes.totals.size).astype(float)
         slot_classes = classes.slot_keys % classes.num_classes
         squares = np.bincount(slot_classes, sums[1:] ** 2, classes.num_classes)
-        overlap = np.bincount(owners, values * (sums[left_out.slots] - added), num_rows)
+        overlap = np.bincount(row_indices, values * (sums[left_out.slots] - added), num_rows)
         # What is left of a class that has another row is at least as long as that row.
         rest = squares[left_out.labels] - 2 * weights * overlap - weights**2
         rest = np.sqrt(np.maximum(rest, weights.min() ** 2))
@@ -50,8 +56,10 @@ class Centroids:
         )
 
     def own_directions(
-        self, left_out: LeftOut, entries: np.ndarray, owners: np.ndarray
+        self, left_out: LeftOut, entries: np.ndarray, row_indices: np.ndarray
     ) -> np.ndarray:
         """For these entries of these rows, the direction of their class without the row."""
-        sums = self.directions[left_out.slots[entries]] * self.lengths[left_out.labels[owners]]
-        return (sums - left_out.weights[owners] * self.values[entries]).clip(0) / self.rest[owners]
+        sums = self.directions[left_out.slots[entries]] * self.lengths[left_out.labels[row_indices]]
+        return (sums - left_out.weights[row_indices] * self.values[entries]).clip(0) / self.rest[
+            row_indices
+        ]

@@ -157,7 +157,8 @@ class ClassTable:
             np.concatenate([getattr(group, name).ravel() for group in draws], dtype=float)
             for name in ("mass", "rate", "total_weight")
         )
-        size, places = len(draws), [sharing.places(group.features) for group in draws]
+        size = len(draws)
+        places = [sharing.places(group.features) for group in draws]
         lines = [np.concatenate(group.totals) for group in draws]
         columns = [
             (where, line[draw % len(line)])
@@ -171,9 +172,9 @@ class ClassTable:
         totals[:, 1:] = np.hstack([np.broadcast_to(x, (len(totals), x.shape[1])) for x in lines])[
             :, order
         ]
-        edges = np.cumulative_sum(sharing.presence, include_initial=True)
+        indptr = np.cumulative_sum(sharing.presence, include_initial=True)
         slots = sparse.csr_array(
-            (np.arange(1, len(keys) + 1, dtype=np.uint32), keys[order] % size, edges),
+            (np.arange(1, len(keys) + 1, dtype=np.uint32), keys[order] % size, indptr),
             (len(sharing.presence), round_up(size, WIDTH)),
         )
         table = cls(
@@ -209,7 +210,8 @@ class ClassTable:
         """One draw of every class, for the loops. The padding repeats the last class."""
         labels = np.arange(round_up(self.num_classes, WIDTH))
         lanes = labels.clip(max=self.num_classes - 1) * self.num_draws + draw
-        measure, mass = Measure(*(part[lanes] for part in self.measure)), self.mass[lanes]
+        measure = Measure(*(part[lanes] for part in self.measure))
+        mass = self.mass[lanes]
         return scoring.ClassDraws(
             process=self.description.formulas,
             totals=self.totals[draw % len(self.totals)],
@@ -253,7 +255,8 @@ def _zeros(process: PublishedProcess, columns: Measure) -> scoring.Zeros:
     if len(totals) <= _SHORT_HISTOGRAM:
         return zeros
     x = chebyshev.chebpts1(NUM_NODES)[:, None]
-    steps, values = rate * np.expm1(x), np.empty((NUM_NODES, mass.size))
+    steps = rate * np.expm1(x)
+    values = np.empty((NUM_NODES, mass.size))
     scoring.exact_log_zeros(process.formulas, zeros, rate + steps.clip(max=0), abs(steps), values)
     # Dividing by x keeps the relative error small as the exposure goes to 0.
     series = from_chebyshev(chebyshev.chebfit(x[:, 0], values / abs(x), NUM_NODES - 1).T)

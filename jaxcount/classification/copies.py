@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import gammaln
 
-from jaxcount.counts.entries import owners_of
+from jaxcount.counts.entries import row_indices_of
 
 _ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 # Equal rows are copies if there are this many times as many as chance would give.
@@ -31,18 +31,18 @@ def _expected_numbers(matrix: sparse.csr_array, labels: np.ndarray, rows: np.nda
     totals = matrix.sum(1)
     alike = pd.Series(totals).groupby([labels, totals]).transform("size").to_numpy()
     chosen = matrix[rows]
-    owners = owners_of(chosen.indptr)
+    row_indices = row_indices_of(chosen.indptr)
     # Hashed features are too many to tabulate, so only those of the chosen rows are summed.
     features = pd.Index(pd.unique(chosen.indices))
     places = features.get_indexer(matrix.indices)
     used = places >= 0
-    cells = labels[owners_of(matrix.indptr)[used]], places[used]
+    cells = labels[row_indices_of(matrix.indptr)[used]], places[used]
     by_class = sparse.csr_array((matrix.data[used], cells), (labels.max() + 1, len(features)))
-    classes = labels[rows][owners]
+    classes = labels[rows][row_indices]
     shares = by_class[classes, features.get_indexer(chosen.indices)]
     shares = shares / np.bincount(labels, totals)[classes]
     terms = chosen.data * np.log(shares) - gammaln(chosen.data + 1)
-    log_probabilities = gammaln(totals[rows] + 1) + np.bincount(owners, terms, len(rows))
+    log_probabilities = gammaln(totals[rows] + 1) + np.bincount(row_indices, terms, len(rows))
     return alike[rows] * np.exp(log_probabilities.clip(max=0))
 
 

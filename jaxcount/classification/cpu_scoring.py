@@ -15,7 +15,7 @@ from scipy import sparse
 from jaxcount.classification.class_table import ClassTable
 from jaxcount.classification.leave_one_out import LeftOut
 from jaxcount.classification.loops import refinement_sums, scoring
-from jaxcount.counts.entries import owners_of
+from jaxcount.counts.entries import row_indices_of
 from jaxcount.runtime.threads import Progress, parallel_map, raise_if_stopped
 
 Result = TypeVar("Result")
@@ -39,8 +39,8 @@ class Evidence(NamedTuple):
     num_classes: int
     rows: slice
     entries: slice
-    edges: np.ndarray
-    owners: np.ndarray
+    indptr: np.ndarray
+    row_indices: np.ndarray
     places: np.ndarray
     counts: np.ndarray
     slots: np.ndarray
@@ -50,37 +50,36 @@ class Evidence(NamedTuple):
 
     def sum_values(self, weights: np.ndarray) -> np.ndarray:
         """Rows × classes: the weighted sum of each row's evidence."""
-        sums = np.empty((len(self.edges) - 1, self.values.shape[1]))
-        refinement_sums.sum_rows(self.edges, weights, self.values, sums)
+        sums = np.empty((len(self.indptr) - 1, self.values.shape[1]))
+        refinement_sums.sum_rows(self.indptr, weights, self.values, sums)
         return sums[:, : self.num_classes]
 
     def sum_slots(self, weights: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
         """Rows × classes: the weighted sum of the coefficients of each row's slots."""
-        sums, weights = (
-            np.empty((len(self.edges) - 1, self.values.shape[1])),
-            np.asarray(weights, float),
-        )
+        sums = np.empty((len(self.indptr) - 1, self.values.shape[1]))
+        weights = np.asarray(weights, float)
         refinement_sums.sum_slots(
-            self.edges, self.features, self.slots, weights, coefficients, sums
+            self.indptr, self.features, self.slots, weights, coefficients, sums
         )
         return sums[:, : self.num_classes]
 
 
 def _map_chunks(
     function: Callable[[slice], Result],
-    edges: np.ndarray,
+    indptr: np.ndarray,
     width: int,
     progress: Progress | None,
     left_out: LeftOut | None = None,
 ) -> list[Result]:
-    num_rows = len(edges) - 1
-    room = edges[:-1] + _ENTRIES_PER_ROW * np.arange(num_rows)
+    num_rows = len(indptr) - 1
+    room = indptr[:-1] + _ENTRIES_PER_ROW * np.arange(num_rows)
     cuts = np.flatnonzero(np.diff(room // max(_CHUNK_VALUES // width, 1))) + 1
     if left_out is not None:  # The rows of one original stay in one chunk.
         cuts = np.setdiff1d(np.flatnonzero(left_out.is_first)[left_out.originals[cuts]], 0)
     chunks = [slice(*ends) for ends in pairwise([0, *cuts.tolist(), num_rows])]
     # For one chunk, a thread would take longer to start than the work does.
-    results, mapped = [], (parallel_map if len(cuts) else map)(function, chunks)
+    results = []
+    mapped = (parallel_map if len(cuts) else map)(function, chunks)
     for chunk, result in zip(chunks, mapped, strict=True):
         results.append(result)
         if progress is not None and num_rows:
@@ -92,19 +91,24 @@ def _chunk_of(
     classes: ClassTable, matrix: sparse.csr_array, part: slice, left_out: LeftOut | None
 ) -> scoring.SparseRows:
     """The rows of one chunk, as the loops read them."""
-    edges, sharing = matrix.indptr[part.start : part.stop + 1], classes.sharing
-    entries = slice(edges[0], edges[-1])
+    indptr = matrix.indptr[part.start : part.stop + 1]
+    sharing = classes.sharing
+    entries = slice(indptr[0], indptr[-1])
     presence = sharing.presence.take(matrix.indices[entries])
     slots, features = classes.slots_for(matrix.indices[entries])
     shares = shares_with = sharing.shares(presence)
-    labels, weights, totals = np.full(len(edges) - 1, -1), np.empty(0), np.empty(0)
+    labels = np.full(len(indptr) - 1, -1)
+    weights = np.empty(0)
+    totals = np.empty(0)
     if left_out is not None:
-        labels, totals = left_out.labels[part].astype(int), left_out.totals[entries]
+        labels = left_out.labels[part].astype(int)
+        totals = left_out.totals[entries]
         weights = left_out.weights[part]
         shares = sharing.shares(presence - left_out.losses[entries])
-    edges, counts = (edges - edges[0]).astype(np.uint32), matrix.data[entries].astype(float)
+    indptr = (indptr - indptr[0]).astype(np.uint32)
+    counts = matrix.data[entries].astype(float)
     return scoring.SparseRows(
-        edges, features, counts, slots, shares, labels, weights, totals, shares_with
+        indptr, features, counts, slots, shares, labels, weights, totals, shares_with
     )
 
 
@@ -118,7 +122,7 @@ def _score(
     if not classes.rule.additive:
         scoring.weigh_new_features(model, rows, terms.new_weight)
     scoring.score_entries(model, rows, terms, scores, by_entry)
-    scores = np.where(np.diff(rows.edges)[:, None], scores, terms.empty)[:, : classes.num_classes]
+    scores = np.where(np.diff(rows.indptr)[:, None], scores, terms.empty)[:, : classes.num_classes]
     if not np.isfinite(scores).all():
         raise FloatingPointError("A score overflowed float64. Use more informative hyperpriors.")
     return scores
@@ -133,12 +137,15 @@ def log_likelihood(
     """
 
     def run(part: slice) -> np.ndarray:
-        chunk, nothing = _chunk_of(classes, rows, part, None), np.empty((0, 0))
-        peak, odds = _score(classes, classes.models[0], chunk, nothing), 1.0
+        chunk = _chunk_of(classes, rows, part, None)
+        nothing = np.empty((0, 0))
+        peak = _score(classes, classes.models[0], chunk, nothing)
+        odds = 1.0
         for model in classes.models[1:]:
             raise_if_stopped()
             scores = _score(classes, model, chunk, nothing)
-            before, peak = peak, np.maximum(peak, scores)
+            before = peak
+            peak = np.maximum(peak, scores)
             odds = odds * np.exp(before - peak) + np.exp(scores - peak)
         return peak + np.log(odds / len(classes.models))
 
@@ -160,21 +167,19 @@ def map_evidence(
 
     def run(part: slice) -> Result:
         chunk = _chunk_of(classes, rows, part, left_out)
-        values, variances = (
-            np.empty((len(chunk.counts), len(model.mass))),
-            np.empty(len(chunk.counts)),
-        )
+        values = np.empty((len(chunk.counts), len(model.mass)))
+        variances = np.empty(len(chunk.counts))
         _score(classes, model, chunk, values)
         entries = slice(rows.indptr[part.start], rows.indptr[part.stop])
         if left_out is not None:
-            left_out.take(part, entries).share(values, chunk.edges)
+            left_out.take(part, entries).share(values, chunk.indptr)
         scoring.centre(values, model.labels, classes.num_classes, variances)
         evidence = Evidence(
             num_classes=classes.num_classes,
             rows=part,
             entries=entries,
-            edges=chunk.edges,
-            owners=owners_of(chunk.edges),
+            indptr=chunk.indptr,
+            row_indices=row_indices_of(chunk.indptr),
             places=rows.indices[entries],
             counts=chunk.counts,
             slots=chunk.slots,

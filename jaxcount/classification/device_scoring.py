@@ -44,7 +44,9 @@ def _lanes(learned: Learned, groups: np.ndarray) -> tuple[Lanes, RefinementWeigh
 
     ``groups`` says which fitted class lies in each place of the result.
     """
-    classes, sharing, weights = learned.classes, learned.classes.sharing, None
+    classes = learned.classes
+    sharing = learned.classes.sharing
+    weights = None
     slots = classes.slots_for(np.arange(len(sharing.presence)))[0][:, groups]
     if learned.refined is not None:
         refinement = learned.refined.refinement
@@ -77,7 +79,8 @@ def _lanes(learned: Learned, groups: np.ndarray) -> tuple[Lanes, RefinementWeigh
 
 
 def fits_float32(lanes: Lanes) -> bool:
-    largest, rates = lanes.totals.max() + 64, lanes.measure.rate
+    largest = lanes.totals.max() + 64
+    rates = lanes.measure.rate
     return bool(max(largest + rates.max(), largest / rates.min()) < _LARGEST_IN_FLOAT32)
 
 
@@ -98,7 +101,8 @@ def make_scorer(
 
     ``log_prior`` and ``has_rows`` list every class, fitted or only declared.
     """
-    if (cells := num_cells(learned, len(log_prior))) > MAX_CELLS:
+    cells = num_cells(learned, len(log_prior))
+    if cells > MAX_CELLS:
         raise ValueError(
             f"A scorer holds features × classes × draws, here {cells:,}, and the limit is "
             f"{MAX_CELLS:,}. Keep fewer draws, or use predict, which has no such limit."
@@ -121,18 +125,22 @@ def encode(
 
     The capacities ``num_rows`` and ``num_nonzeros`` fix every shape.
     """
-    process, edges = learned.classes.description, pad(matrix.indptr, num_rows + 1, matrix.nnz)
+    process = learned.classes.description
+    indptr = pad(matrix.indptr, num_rows + 1, matrix.nnz)
     shape = num_rows, len(learned.classes.sharing.presence)
     rows = sparse.csr_array(
-        (matrix.data, learned.classes.sharing.places(matrix.indices), edges), shape
+        (matrix.data, learned.classes.sharing.places(matrix.indices), indptr), shape
     )
-    limits, room = process.limits_in(dtype), room_for(num_nonzeros, num_rows)
-    totals = np.diff(np.cumulative_sum(rows.data, include_initial=True)[edges])
-    about = totals.astype(float), np.diff(edges).astype(float), process.row.summarise_rows(rows)
+    limits = process.limits_in(dtype)
+    room = room_for(num_nonzeros, num_rows)
+    totals = np.diff(np.cumulative_sum(rows.data, include_initial=True)[indptr])
+    about = totals.astype(float), np.diff(indptr).astype(float), process.row.summarise_rows(rows)
     return EncodedRows(tiled(rows, limits, max(room, 1024), dtype), *_cast(about, dtype))
 
 
-_ROWS_ON_CPU, _ROWS_ON_ACCELERATOR, _USUAL_ROW = 2048, 8192, 128
+_ROWS_ON_CPU = 2048
+_ROWS_ON_ACCELERATOR = 8192
+_USUAL_ROW = 128
 
 
 def is_worthwhile(learned: Learned, dtype: Any) -> bool:
@@ -152,7 +160,8 @@ class Engine:
 
     def __init__(self, learned: Learned, dtype: Any) -> None:
         """Without a ``dtype``, an accelerator scores a refined model in float32 if it can."""
-        size, mesh = len(learned.draws), current_mesh()
+        size = len(learned.draws)
+        mesh = current_mesh()
         given = learned, np.zeros(size), np.ones(size, bool)
         scorer = make_scorer(*given, dtype or np.float64)
         if (
@@ -162,19 +171,23 @@ class Engine:
             and fits_float32(scorer.lanes)
         ):
             scorer = make_scorer(*given, np.float32)
-        self.learned, self.dtype = learned, scorer.log_prior.dtype
+        self.learned = learned
+        self.dtype = scorer.log_prior.dtype
         self.num_rows = _ROWS_ON_ACCELERATOR if on_accelerator() else _ROWS_ON_CPU
         with jax.enable_x64(True):
             devices = [None] if mesh is None else mesh.local_devices
             self._scorers = cycle([jax.device_put(scorer, device) for device in devices])
 
     def _pieces(self, matrix: sparse.csr_array) -> Iterator[slice]:
-        start, edges = 0, matrix.indptr
+        start = 0
+        indptr = matrix.indptr
         while start < matrix.shape[0]:
             last = (
-                np.searchsorted(edges, int(edges[start]) + self.num_rows * _USUAL_ROW, "right") - 1
+                np.searchsorted(indptr, int(indptr[start]) + self.num_rows * _USUAL_ROW, "right")
+                - 1
             )
-            yield slice(start, stop := int(np.clip(last, start + 1, start + self.num_rows)))
+            stop = int(np.clip(last, start + 1, start + self.num_rows))
+            yield slice(start, stop)
             start = stop
 
     def _score(self, piece: sparse.csr_array) -> np.ndarray:

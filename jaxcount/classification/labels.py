@@ -51,7 +51,8 @@ def joined_classes(*parts: Any) -> np.ndarray:
 
 
 def warn_of_other_labels(labels: np.ndarray, classes: np.ndarray) -> None:
-    if (others := ~pd.Index(labels).isin(classes)).any():
+    others = ~pd.Index(labels).isin(classes)
+    if others.any():
         warn(
             f"{others.sum():,} of {len(labels):,} rows have labels that training lacked, such as "
             f"{pd.unique(labels[others])[:3].tolist()}, and count as errors. In cross-validation, "

@@ -8,7 +8,10 @@ import numpy as np
 Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 _MANY_PARAMETERS = 2**22
-_SUFFICIENT_DECREASE, _FLATTER, _MAX_TRIALS, _TOLERANCE = 1e-4, 0.9, 12, 1e-6
+_SUFFICIENT_DECREASE = 1e-4
+_FLATTER = 0.9
+_MAX_TRIALS = 12
+_TOLERANCE = 1e-6
 
 
 def _dot(first: np.ndarray, second: np.ndarray) -> float:
@@ -20,7 +23,8 @@ def _direction(
     gradient: np.ndarray, history: deque[tuple[np.ndarray, np.ndarray, float]]
 ) -> np.ndarray:
     """The two-loop recursion, over earlier steps, their changes of gradient, and their products."""
-    result, weights = -gradient, []
+    result = -gradient
+    weights = []
     if not history:
         return result / max(_dot(gradient, gradient) ** 0.5, 1)
     for step, change, product in reversed(history):
@@ -53,10 +57,13 @@ def minimise(objective: Objective, scales: np.ndarray, max_steps: int) -> np.nda
         better = _line_search(evaluate, point, value, gradient, _direction(gradient, history))
         if better is None:
             break
-        step, change = better[0] - point, better[2] - gradient
-        if (product := _dot(step, change)) > 0:
+        step = better[0] - point
+        change = better[2] - gradient
+        product = _dot(step, change)
+        if product > 0:
             history.append((step, change, product))
-        before, (point, value, gradient) = value, better
+        before = value
+        (point, value, gradient) = better
         if before - value < _TOLERANCE * before:
             break
     return point * scales
@@ -70,13 +77,17 @@ def _line_search(
     The loss is concave in a temperature that is too low. A step that ended there, where the slope
     is still steepening, would turn the next one uphill.
     """
-    slope, better = min(_dot(step, gradient), 0), None
-    short, length, long = 0.0, 1.0, np.inf
+    slope = min(_dot(step, gradient), 0)
+    better = None
+    short = 0.0
+    length = 1.0
+    long = np.inf
     for _ in range(_MAX_TRIALS):
         trial = point + length * step
         found = evaluate(trial)
         if found[0] < value + _SUFFICIENT_DECREASE * length * slope:
-            short, better = length, (trial, *found)
+            short = length
+            better = (trial, *found)
             if _dot(step, found[1]) >= _FLATTER * slope:
                 break
         else:

@@ -121,7 +121,8 @@ class Learned(PicklesFields):
 
     def scores(self, rows: sparse.csr_array, progress: Progress | None = None) -> np.ndarray:
         """Rows × classes: the logits without the class prior."""
-        classes, rows = self.classes, self.classes.placed(rows)
+        classes = self.classes
+        rows = self.classes.placed(rows)
         if self.refined is None:
             return log_likelihood(classes, rows, progress)
         logits = self.refined.refinement.logits
@@ -131,13 +132,15 @@ class Learned(PicklesFields):
         self, rows: sparse.csr_array, first: np.ndarray, second: np.ndarray | None
     ) -> np.ndarray:
         """For each non-zero, what it adds to its row's first class, less that of the second."""
-        classes, refinement = self._at_mean, self.refined and self.refined.refinement
+        classes = self._at_mean
+        refinement = self.refined and self.refined.refinement
 
         def pick(evidence: Evidence) -> np.ndarray:
             values = refinement.contributions(evidence) if refinement else evidence.values
-            entries, owners = np.arange(len(values)), evidence.rows.start + evidence.owners
-            others = 0 if second is None else values[entries, second[owners]]
-            return values[entries, first[owners]] - others
+            entries = np.arange(len(values))
+            row_indices = evidence.rows.start + evidence.row_indices
+            others = 0 if second is None else values[entries, second[row_indices]]
+            return values[entries, first[row_indices]] - others
 
         return np.concatenate(map_evidence(pick, classes, classes.placed(rows)))
 

@@ -46,12 +46,12 @@ class LeftOut:
     ) -> "LeftOut":
         """``rows`` are all the training rows, with places for columns."""
         sizes = np.diff(rows.indptr)
-        owners = np.repeat(labels, sizes)
+        row_indices = np.repeat(labels, sizes)
         own = np.repeat(weights, sizes)
-        slots = classes.slots_of(rows.indices, owners)
+        slots = classes.slots_of(rows.indices, row_indices)
         others = np.bincount(slots, own)[slots] - own
         totals = classes.totals[0].take(slots)
-        rates = totals / classes.measure.rate[owners, 0]
+        rates = totals / classes.measure.rate[row_indices, 0]
         totals -= own * classes.description.mean_additions(rows.data, rates)
         totals = np.where(others > 0, np.maximum(totals, others), 0)
         losses = (totals == 0).astype(np.int32)
@@ -81,22 +81,22 @@ class LeftOut:
         is_usable = (np.bincount(self.labels)[self.labels] > 1) & (np.diff(rows.indptr) > 0)
         return np.flatnonzero(np.bincount(self.originals, ~is_usable) == 0)
 
-    def share(self, table: np.ndarray, edges: np.ndarray | None = None) -> None:
+    def share(self, table: np.ndarray, indptr: np.ndarray | None = None) -> None:
         """Give all the rows of an original each one's value in its own class, in place.
 
-        ``table`` is rows × classes or, given the rows' ``edges``, entries × classes.
+        ``table`` is rows × classes or, given the rows' ``indptr``, entries × classes.
         """
-        edges = np.arange(len(table) + 1) if edges is None else edges
-        owners, later, firsts = _later_entries(self.is_first, edges)
-        labels = self.labels[owners]
+        indptr = np.arange(len(table) + 1) if indptr is None else indptr
+        row_indices, later, firsts = _later_entries(self.is_first, indptr)
+        labels = self.labels[row_indices]
         table[firsts, labels] = table[later, labels]
         table[later] = table[firsts]
 
 
-def _later_entries(is_first: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, ...]:
+def _later_entries(is_first: np.ndarray, indptr: np.ndarray) -> tuple[np.ndarray, ...]:
     """For the entries of rows that are not first: their rows, them, and those of the first rows."""
     rows = np.flatnonzero(~is_first)
-    edges = edges.astype(np.int64)
+    indptr = indptr.astype(np.int64)
     firsts = np.flatnonzero(is_first)[is_first.cumsum()[rows] - 1]
-    owners = np.repeat(rows, np.diff(edges)[rows])
-    return owners, entries_of(edges, rows), entries_of(edges, firsts)
+    row_indices = np.repeat(rows, np.diff(indptr)[rows])
+    return row_indices, entries_of(indptr, rows), entries_of(indptr, firsts)

@@ -249,21 +249,25 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         published_process(self.process)
         model = *resolve(self.process, self.hyperpriors), self.method, self.kernel, schedule
         estimation = Estimation(*model, self.optimizer, self.max_steps)
-        names, matrix = counts.column_names, counts.matrix
+        names = counts.column_names
+        matrix = counts.matrix
         check_size(counts, needs_features=earlier is None)
-        labels, weights = labels_of(counts, y), weights_of(sample_weight, counts)
+        labels = labels_of(counts, y)
+        weights = weights_of(sample_weight, counts)
         if not weights.all():
             matrix, labels, weights = (part[weights > 0] for part in (matrix, labels, weights))
             counts = Counts(matrix, column_names=names)
         if earlier is not None:
             if goes_by_position(names, self.column_names_):
-                matrix, names = self._matched(counts), self.column_names_
+                matrix = self._matched(counts)
+                names = self.column_names_
             else:
                 refuse_other_naming(names, self.column_names_)
                 names = extended(self.column_names_, names)
                 matrix = align(matrix, counts.column_names, names).sorted_indices()
         classes = joined_classes(labels, declared, None if earlier is None else self.classes_)
-        numbers, older = np.searchsorted(classes, labels), np.zeros(0, int)
+        numbers = np.searchsorted(classes, labels)
+        older = np.zeros(0, int)
         sizes = np.bincount(numbers, minlength=len(classes))
         shares = np.bincount(numbers, weights, len(classes))
         if earlier is not None:
@@ -292,12 +296,15 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
             earlier,
             groups[older],
         )
-        self.classes_, self.class_count_, self.class_log_prior_ = classes, sizes, log_prior
+        self.classes_ = classes
+        self.class_count_ = sizes
+        self.class_log_prior_ = log_prior
         self.samples_ = {
             name: np.stack([getattr(group, name) for group in self._learned.draws], -1)
             for name in ("mass", "concentration", "total_weight")
         }
-        self.n_features_in_, self.column_names_ = matrix.shape[1], names
+        self.n_features_in_ = matrix.shape[1]
+        self.column_names_ = names
 
     @property
     def _seen(self) -> SeenFeatures:  # type: ignore[override]
@@ -338,7 +345,8 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         """A copy that keeps its scorer on the device."""
         check_is_fitted(self)
         with jax.enable_x64(True):
-            dtype, model = None if dtype is None else precision(dtype), copy(self)
+            dtype = None if dtype is None else precision(dtype)
+            model = copy(self)
         model._engine = (
             Engine(self._learned, dtype) if is_worthwhile(self._learned, dtype) else None
         )
@@ -411,7 +419,8 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
             progress: called from time to time with the rows done and their total.
         """
         check_is_fitted(self)
-        counts, threshold = as_counts(X, self.layer), None
+        counts = as_counts(X, self.layer)
+        threshold = None
         if false_alarm_rate is not None:
             threshold = self._novelty_threshold(false_alarm_rate, unknown_label)
         best = self.predict_joint_log_proba(counts, progress=progress).argmax(1)
@@ -428,7 +437,8 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The accuracy. By default ``y`` is the labels of a `Counts`."""
         check_is_fitted(self)
-        labels = labels_of(counts := as_counts(X, self.layer), y)
+        counts = as_counts(X, self.layer)
+        labels = labels_of(counts, y)
         accuracy = super().score(counts, labels, weights_of(sample_weight, counts))
         warn_of_other_labels(labels, self.classes_[self.class_count_ > 0])
         return accuracy
@@ -465,7 +475,8 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         ignored = self._ignored(counts, rows)
         rows = without(rows, ignored)
         top = None if top is None else whole_number("top", top, minimum=0)
-        logits, learned = self._logits(rows), self.class_count_ > 0
+        logits = self._logits(rows)
+        learned = self.class_count_ > 0
         logits = logits[:, learned]
         classes = self.classes_[learned]
         everyone = np.arange(len(counts))

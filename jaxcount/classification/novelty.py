@@ -11,9 +11,10 @@ from jaxcount.classification.class_table import ClassTable
 from jaxcount.classification.cpu_scoring import Evidence, map_evidence
 from jaxcount.classification.leave_one_out import LeftOut
 from jaxcount.classification.refinement import tf_idf
-from jaxcount.counts.entries import entries_of, owners_of
+from jaxcount.counts.entries import entries_of, row_indices_of
 
-_REFERENCE_ROWS, _KNOTS = 1024, 24
+_REFERENCE_ROWS = 1024
+_KNOTS = 24
 _MOST_MEMBERS = 20_000
 _BANDWIDTH = 0.3  # in the log of the number of non-zeros
 _LEAST_CLOSENESS = 0.01
@@ -36,13 +37,13 @@ class FitMeasures:
         """For training rows, ``own`` is their `LeftOut`, and what leaving a row out adds to each
         entry's direction in its class."""
         frequencies = self.frequencies[evidence.places] - (own is not None)
-        values = tf_idf(evidence.owners, evidence.counts, frequencies, self.num_rows)
+        values = tf_idf(evidence.row_indices, evidence.counts, frequencies, self.num_rows)
         cosines = evidence.sum_slots(values, self.directions)
         if own is not None:
-            changes = np.bincount(evidence.owners, values * own[1], len(cosines))
+            changes = np.bincount(evidence.row_indices, values * own[1], len(cosines))
             cosines[np.arange(len(cosines)), own[0].labels] += changes
             own[0].share(cosines)
-        support = evidence.sum_values(1 / np.diff(evidence.edges)[evidence.owners]).max(1)
+        support = evidence.sum_values(1 / np.diff(evidence.indptr)[evidence.row_indices]).max(1)
         closeness = cosines.max(1)
         return np.stack([support, np.log(closeness + _LEAST_CLOSENESS)])
 
@@ -93,7 +94,8 @@ class Novelty:
         """The scores of a sample of whole originals, each left out of its classes."""
         usable = np.random.default_rng(seed).permutation(left_out.usable(rows))
         chosen = left_out.rows_of(usable[:_MOST_MEMBERS])
-        sample, entries = rows[chosen], entries_of(rows.indptr, chosen)
+        sample = rows[chosen]
+        entries = entries_of(rows.indptr, chosen)
         training = left_out, centroids, chosen, entries
         measures = _left_out_measures(self.fit, classes, sample, *training)
         return self._standardised(sample, measures)[left_out.is_first[chosen]]
@@ -150,9 +152,9 @@ def _left_out_measures(
     entries: np.ndarray,
 ) -> np.ndarray:
     """``sample`` has those entries of the chosen training rows."""
-    owners = np.repeat(chosen, np.diff(sample.indptr))
+    row_indices = np.repeat(chosen, np.diff(sample.indptr))
     taken = left_out.take(chosen, entries)
-    changes = centroids.own_directions(left_out, entries, owners)
+    changes = centroids.own_directions(left_out, entries, row_indices)
     changes -= centroids.directions[left_out.slots[entries]]
 
     def measure(evidence: Evidence) -> np.ndarray:
@@ -171,13 +173,13 @@ def _thinned(
     """
     firsts = rows[chosen[is_first]]
     probabilities = firsts.sum(1) ** -rng.uniform(-1, 1, firsts.shape[0]).clip(0)
-    counts = rng.binomial(firsts.data, probabilities[owners_of(firsts.indptr)])
+    counts = rng.binomial(firsts.data, probabilities[row_indices_of(firsts.indptr)])
     counts = counts[entries_of(firsts.indptr, is_first.cumsum() - 1)]
     entries = entries_of(rows.indptr, chosen)
-    owners = np.repeat(np.arange(len(chosen)), np.diff(rows.indptr)[chosen])
+    row_indices = np.repeat(np.arange(len(chosen)), np.diff(rows.indptr)[chosen])
     kept = counts > 0
-    edges = np.searchsorted(owners[kept], np.arange(len(chosen) + 1))
-    arrays = counts[kept], rows.indices[entries[kept]], edges
+    indptr = np.searchsorted(row_indices[kept], np.arange(len(chosen) + 1))
+    arrays = counts[kept], rows.indices[entries[kept]], indptr
     return sparse.csr_array(arrays, (len(chosen), rows.shape[1])), entries[kept]
 
 
@@ -197,7 +199,8 @@ def _standards(lengths: np.ndarray, measures: np.ndarray) -> tuple[np.ndarray, .
     grid = np.linspace(lengths.min(), lengths.max(), _KNOTS)
     weights = np.exp(-0.5 * ((lengths[:, None] - grid) / _BANDWIDTH) ** 2) + 1e-300
     totals = weights.sum(0)
-    knots, means = np.maximum.accumulate(lengths @ weights / totals), measures @ weights / totals
+    knots = np.maximum.accumulate(lengths @ weights / totals)
+    means = measures @ weights / totals
     squares = (measures - _at(lengths, knots, means)) ** 2
     pooled = squares.mean(1, keepdims=True)
     spreads = np.sqrt((squares @ weights + _POOLED_ROWS * pooled) / (totals + _POOLED_ROWS))

@@ -41,20 +41,20 @@ def raw_tf_idf(log_counts: Any, inverse_frequencies: Any) -> Any:
 
 
 def tf_idf(
-    owners: np.ndarray, counts: np.ndarray, frequencies: np.ndarray, num_rows: int
+    row_indices: np.ndarray, counts: np.ndarray, frequencies: np.ndarray, num_rows: int
 ) -> np.ndarray:
     """The tf-idf of each entry.
 
     It is sublinear, with rows of length 1. Unseen features count towards that length.
     """
     values = raw_tf_idf(np.log(counts), inverse_frequency(frequencies, num_rows))
-    return values / np.sqrt(np.bincount(owners, values**2))[owners]
+    return values / np.sqrt(np.bincount(row_indices, values**2))[row_indices]
 
 
 def traits(evidence: Evidence, frequencies: np.ndarray) -> tuple[dict[str, Any], dict[str, Any]]:
     """The traits of each row, and the traits of each entry, by name."""
-    sizes = np.diff(evidence.edges).clip(1).astype(float)
-    mean_variances = np.bincount(evidence.owners, evidence.variances, len(sizes)) / sizes
+    sizes = np.diff(evidence.indptr).clip(1).astype(float)
+    mean_variances = np.bincount(evidence.row_indices, evidence.variances, len(sizes)) / sizes
     return row_traits(sizes, mean_variances), {
         "count": np.log(evidence.counts),
         "frequency": frequency_trait(frequencies),
@@ -128,7 +128,7 @@ class Refinement:
         weights, values = self._parts(evidence)
         sums = evidence.sum_values(weights) + evidence.sum_slots(values, self.slot_weights)
         sums -= sums.mean(1, keepdims=True)
-        return sums + np.outer(np.diff(evidence.edges) > 0, self.biases)
+        return sums + np.outer(np.diff(evidence.indptr) > 0, self.biases)
 
     def contributions(self, evidence: Evidence) -> np.ndarray:
         """Entries × classes, which add up to the logits less the biases."""
@@ -141,11 +141,13 @@ class Refinement:
 
     def _parts(self, evidence: Evidence) -> tuple[np.ndarray, np.ndarray]:
         """For each entry, the weight of its evidence, and its tf-idf."""
-        owners, frequencies = evidence.owners, self.frequencies.take(evidence.places)
+        row_indices = evidence.row_indices
+        frequencies = self.frequencies.take(evidence.places)
         by_row, by_entry = traits(evidence, frequencies)
         weights = self.temperature.factor(by_entry) * self.feature_weights.take(evidence.places)
-        weights *= self.temperature.factor(by_row).take(owners)
-        if (fade := self.temperature.fade(by_row["row_size"])).any():
-            means = np.bincount(owners, weights, len(fade)) * np.exp(-by_row["row_size"])
-            weights += fade[owners] * (means[owners] - weights)
-        return weights, tf_idf(owners, evidence.counts, frequencies, self.num_rows)
+        weights *= self.temperature.factor(by_row).take(row_indices)
+        fade = self.temperature.fade(by_row["row_size"])
+        if fade.any():
+            means = np.bincount(row_indices, weights, len(fade)) * np.exp(-by_row["row_size"])
+            weights += fade[row_indices] * (means[row_indices] - weights)
+        return weights, tf_idf(row_indices, evidence.counts, frequencies, self.num_rows)

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from jaxcount.counts.entries import owners_of
+from jaxcount.counts.entries import row_indices_of
 from jaxcount.inference.published_gibbs import GroupDraws
 from jaxcount.processes.published import PublishedProcess
 
@@ -29,15 +29,20 @@ def reweighted(
     """The draws of one class, with these weights on its rows. A feature may lose all its rows."""
     if not rows.nnz or np.ptp(weights) == 0:
         return draws
-    mass, rate = draws.mass.mean(), draws.rate.mean()
-    totals, owners = draws.totals.mean((0, 1)), owners_of(rows.indptr)
+    mass = draws.mass.mean()
+    rate = draws.rate.mean()
+    totals = draws.totals.mean((0, 1))
+    row_indices = row_indices_of(rows.indptr)
     places = np.searchsorted(draws.features, rows.indices)
     added = process.mean_additions(rows.data, totals[places] / rate)
-    factors = np.bincount(places, weights[owners] * added) / np.bincount(places, added)
+    factors = np.bincount(places, weights[row_indices] * added) / np.bincount(places, added)
     # A row's own parameter makes its exposure proportional to what it adds.
-    growth = np.average(weights[owners], weights=added) if process.row.names else weights.mean()
+    growth = (
+        np.average(weights[row_indices], weights=added) if process.row.names else weights.mean()
+    )
     rates = draws.concentration + growth * (draws.rate - draws.concentration)
-    change = process.mean_total_weight((totals * factors)[kept := factors > 0], mass, rates.mean())
+    kept = factors > 0
+    change = process.mean_total_weight((totals * factors)[kept], mass, rates.mean())
     change /= process.mean_total_weight(totals, mass, rate)
     columns = {"features": draws.features[kept], "totals": (draws.totals * factors)[..., kept]}
     return replace(draws, rate=rates, total_weight=draws.total_weight * change, **columns)

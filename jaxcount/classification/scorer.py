@@ -87,7 +87,7 @@ class Scorer:
 
 
 def _num_new(lanes: Lanes, rows: EncodedRows, reversible: bool) -> Array:
-    def count(_: int, places: Array, counts: Array, owners: Array) -> Array:
+    def count(_: int, places: Array, counts: Array, row_indices: Array) -> Array:
         unseen = (_lines(lanes.totals, places) == 0) & (counts[..., None] > 0)
         return unseen.sum(1, dtype=counts.dtype)
 
@@ -109,13 +109,17 @@ def _terms(
     tier: int,
     places: Array,
     counts: Array,
-    owners: Array,
+    row_indices: Array,
 ) -> Array:
     """Each non-zero's term of its row's log score, as tiles × width × lanes. Padding is finite."""
-    process, lanes = published_process(scorer.process), scorer.lanes
+    process = published_process(scorer.process)
+    lanes = scorer.lanes
     limit = (*process.limits_in(counts.dtype), None)[tier]
-    rate, exposure, per_count, per_entry, per_new = (_lines(x, owners)[:, None] for x in context)
-    counts, totals = counts.clip(1)[..., None], _lines(lanes.totals, places)
+    rate, exposure, per_count, per_entry, per_new = (
+        _lines(x, row_indices)[:, None] for x in context
+    )
+    counts = counts.clip(1)[..., None]
+    totals = _lines(lanes.totals, places)
     offset = VOCABULARIES[scorer.vocabulary].offset(lanes.mass, lanes.measure.num_features[:, 0])
 
     factor, exponent = feature_term(process, counts, totals, offset, rate, exposure, limit)
@@ -126,11 +130,14 @@ def _terms(
 def _published(
     scorer: Scorer, rows: EncodedRows, context: tuple[Array, ...], reversible: bool
 ) -> Array:
-    def add(tier: int, places: Array, counts: Array, owners: Array) -> Array:
-        return _weighted(jnp.sign(counts), _terms(scorer, context, tier, places, counts, owners))
+    def add(tier: int, places: Array, counts: Array, row_indices: Array) -> Array:
+        return _weighted(
+            jnp.sign(counts), _terms(scorer, context, tier, places, counts, row_indices)
+        )
 
     scores = sum_by_row(add, rows.tiles, jnp.zeros_like(context[0]), reversible)
-    rule, process = VOCABULARIES[scorer.vocabulary], published_process(scorer.process)
+    rule = VOCABULARIES[scorer.vocabulary]
+    process = published_process(scorer.process)
     empty = rule.log_zeros(process, scorer.lanes.measure, context[1].T).T
     scores = jnp.where(rows.sizes[:, None] > 0, scores, empty)
     by_class = scores.reshape(len(scores), len(scorer.log_prior), -1)
@@ -152,11 +159,13 @@ def _refined(
     """`Refinement.logits`, with the factors that a whole row shares left until after its sums."""
     temperature = weights.temperature
 
-    def add(tier: int, places: Array, counts: Array, owners: Array) -> Array:
-        terms = _terms(scorer, context, tier, places, counts, owners)
+    def add(tier: int, places: Array, counts: Array, row_indices: Array) -> Array:
+        terms = _terms(scorer, context, tier, places, counts, row_indices)
         mean = partial(jnp.dot, b=weights.shares, precision="highest")
         values = terms - mean(terms)[..., None]
-        present, log_counts, squares = jnp.sign(counts), log(counts.clip(1)), mean(values**2)
+        present = jnp.sign(counts)
+        log_counts = log(counts.clip(1))
+        squares = mean(values**2)
         weight, trait, rarity = jnp.moveaxis(_lines(weights.features, places), -1, 0)
         traits = {"count": log_counts, "frequency": trait, "spread": spread_trait(squares)}
         weight, tf_idf = lax.optimization_barrier(
@@ -169,7 +178,8 @@ def _refined(
         scalars = jnp.stack([x.sum(1) for x in (weight, present * squares, tf_idf**2)], 1)
         return jnp.concatenate([*(_weighted(*part) for part in parts), scalars], 1)
 
-    width, sizes = len(weights.shares), rows.sizes.clip(1)[:, None]
+    width = len(weights.shares)
+    sizes = rows.sizes.clip(1)[:, None]
     sums = sum_by_row(
         add, rows.tiles, jnp.zeros((len(sizes), 3 * width + 3), sizes.dtype), reversible
     )
@@ -187,10 +197,13 @@ def _refined(
 def _row_terms(scorer: Scorer, rows: EncodedRows, reversible: bool) -> tuple[Array, ...]:
     """Rows × lanes: the rate, the exposure, and what is added for each unit of a count, for each
     non-zero, and for each unseen feature."""
-    process, rule = published_process(scorer.process), VOCABULARIES[scorer.vocabulary]
-    lanes, measure = scorer.lanes, scorer.lanes.measure
+    process = published_process(scorer.process)
+    rule = VOCABULARIES[scorer.vocabulary]
+    lanes = scorer.lanes
+    measure = scorer.lanes.measure
     own = process.row.plug_in(rows.totals, rows.summary, lanes.total_weight, lanes.row_prior).T
-    exposure, one = process.row.exposure(own), jnp.ones_like(own)
+    exposure = process.row.exposure(own)
+    one = jnp.ones_like(own)
     num_new = one if rule.additive else _num_new(lanes, rows, reversible).T.clip(1)
     zeros = rule.log_zeros(process, measure, exposure) / rows.sizes.clip(1)
     parts = (
@@ -221,7 +234,8 @@ def _score(scorer: Scorer, rows: EncodedRows) -> Array:
 @usual_promotion
 def _differentiate(primals: Any, tangents: Any) -> tuple[Array, Array]:
     """Only the leaves that vary are differentiated, so that the others cost nothing."""
-    (leaves, structure), tangents = jax.tree.flatten(primals), jax.tree.leaves(tangents)
+    (leaves, structure) = jax.tree.flatten(primals)
+    tangents = jax.tree.leaves(tangents)
     varied = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, SymbolicZero)]
 
     def logits(*values: Array) -> Array:

@@ -18,7 +18,8 @@ MOST_ROWS = 500
 _FOLDS = 5
 # The signal is plain, and the other folds are spared, if this many rows have this share of the loss
 # that the class shares give them.
-_ENOUGH_ROWS, _SMALL_LOSS = 40, 0.4
+_ENOUGH_ROWS = 40
+_SMALL_LOSS = 0.4
 _PENALTY = 0.1  # on the square of the factor's logarithm, beside the summed cross-entropy
 # A few held-out rows can all be right by luck, so the factor has a limit that rises with them.
 _UNTESTED_LIMIT = 0.2

@@ -45,7 +45,8 @@ BIAS_PENALTY = 0.5
 # Negative classes that look hopeless before fitting may not be so after it.
 _FLATTENING = 0.5
 # The parts depend on the data alone, so that results do not depend on the number of cores.
-_ENTRIES_PER_PART, _MOST_PARTS = 2**16, 4
+_ENTRIES_PER_PART = 2**16
+_MOST_PARTS = 4
 
 
 def draw_candidates(
@@ -84,12 +85,13 @@ class SampledSoftmax:
 
     @classmethod
     def empty(
-        cls, edges: np.ndarray, weights: np.ndarray, features: np.ndarray, tf_idf: np.ndarray
+        cls, indptr: np.ndarray, weights: np.ndarray, features: np.ndarray, tf_idf: np.ndarray
     ) -> "SampledSoftmax":
-        rows, cells = (len(edges) - 1, NUM_CANDIDATES), (edges[-1], NUM_CANDIDATES)
+        rows = (len(indptr) - 1, NUM_CANDIDATES)
+        cells = (indptr[-1], NUM_CANDIDATES)
         by_candidate = np.zeros(cells, np.float32), np.zeros(cells, np.uint32)
         entries = TrainingEntries(
-            edges.astype(np.uint32), weights, features.astype(np.uint32), tf_idf, *by_candidate
+            indptr.astype(np.uint32), weights, features.astype(np.uint32), tf_idf, *by_candidate
         )
         return cls(entries, np.zeros(rows, int), np.full(rows, -np.inf), np.zeros(rows))
 
@@ -99,9 +101,9 @@ class SampledSoftmax:
 
     def over_parts(self, function: Callable[[slice], Any]) -> list[Any]:
         """The function of each of a few runs of rows, which hold about as many entries."""
-        edges = self.entries.edges
-        size = min(1 << max(int(edges[-1]) // _ENTRIES_PER_PART, 1).bit_length() - 1, _MOST_PARTS)
-        cuts = np.searchsorted(edges, np.linspace(0, edges[-1], size + 1)).tolist()
+        indptr = self.entries.indptr
+        size = min(1 << max(int(indptr[-1]) // _ENTRIES_PER_PART, 1).bit_length() - 1, _MOST_PARTS)
+        cuts = np.searchsorted(indptr, np.linspace(0, indptr[-1], size + 1)).tolist()
         parts = [slice(*ends) for ends in pairwise(cuts)]
         return list((parallel_map if size > 1 else map)(function, parts))
 
@@ -118,9 +120,13 @@ class SampledSoftmax:
 
 
 # L2 penalties, which are added to the summed cross-entropy.
-_FEATURE_PENALTY, _SLOT_PENALTY, _TRUST_PENALTY = 0.3, 0.03, 30.0
-_FOLDS, _ENOUGH_HELD_ROWS = 5, 1000
-_WEIGHT_STEPS, _TRUST_STEPS = 12, 15
+_FEATURE_PENALTY = 0.3
+_SLOT_PENALTY = 0.03
+_TRUST_PENALTY = 30.0
+_FOLDS = 5
+_ENOUGH_HELD_ROWS = 1000
+_WEIGHT_STEPS = 12
+_TRUST_STEPS = 15
 
 
 class LogitWeights(NamedTuple):
@@ -169,12 +175,14 @@ class _Problem:
     def __init__(
         self, softmax: SampledSoftmax, centroid_weight: float, start: LogitWeights
     ) -> None:
-        self.softmax, self.sizes = softmax, [len(part) for part in start[1:]]
+        self.softmax = softmax
+        self.sizes = [len(part) for part in start[1:]]
         num_places, num_slots, num_classes = self.sizes
         self.centroid_terms = centroid_weight * softmax.closeness
         penalties = np.array([_FEATURE_PENALTY, _SLOT_PENALTY, BIAS_PENALTY], np.float32)
         self.penalties = np.repeat(penalties, self.sizes)
-        entries, last_candidate = softmax.entries, np.isfinite(softmax.offsets[0]).sum() - 1
+        entries = softmax.entries
+        last_candidate = np.isfinite(softmax.offsets[0]).sum() - 1
         gaps = entries.values[:, 0] - entries.values[:, last_candidate]
         curvatures = (
             np.bincount(entries.features, gaps**2, num_places) / 40,
@@ -189,7 +197,8 @@ class _Problem:
     def parts(self, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """4 × rows × candidates: the logits' fixed terms, and what each kind of parameter adds."""
         features, slots, biases = self.split(x)
-        terms, nothing = np.zeros((3, *self.centroid_terms.shape), np.float32), x[:0]
+        terms = np.zeros((3, *self.centroid_terms.shape), np.float32)
+        nothing = x[:0]
         pairs = (np.ones_like(features), 0 * slots), (features, 0 * slots), (0 * features, slots)
         for pair, logits in zip(pairs, terms, strict=True):
             weights_loss(self.softmax.entries, rows, *pair, logits, nothing, nothing)
@@ -197,23 +206,27 @@ class _Problem:
         return np.array([*terms[:, rows], biases[self.softmax.classes[rows]]])
 
     def solve(self, start: np.ndarray, counted: np.ndarray) -> np.ndarray:
-        softmax, entries = self.softmax, self.softmax.entries
+        softmax = self.softmax
+        entries = self.softmax.entries
         fixed = (self.centroid_terms + softmax.offsets).astype(np.float32)
 
         def objective(shift: np.ndarray) -> tuple[float, np.ndarray]:
             x = start + shift
             features, slots, biases = self.split(x)
             # The loop takes the rest of each logit in `pull`, and leaves the gradient there.
-            pull, weights = fixed + biases[softmax.classes], (1 + features, slots)
+            pull = fixed + biases[softmax.classes]
+            weights = (1 + features, slots)
 
             def part(rows: slice) -> tuple[float, np.ndarray]:
-                chosen, gradient = rows.start + np.flatnonzero(counted[rows]), np.zeros_like(x)
+                chosen = rows.start + np.flatnonzero(counted[rows])
+                gradient = np.zeros_like(x)
                 return weights_loss(
                     entries, chosen, *weights, pull, *self.split(gradient)[:2]
                 ), gradient
 
             shrinkage = self.penalties * x
-            loss, gradient = (shrinkage * x).sum(dtype=float), 2 * shrinkage
+            loss = (shrinkage * x).sum(dtype=float)
+            gradient = 2 * shrinkage
             for part_loss, part_gradient in softmax.over_parts(part):
                 loss += part_loss
                 gradient += part_gradient
@@ -223,7 +236,7 @@ class _Problem:
 
         # A slot that only held rows have would not exist if they were new.
         exists = np.zeros(self.sizes[1], bool)
-        exists[entries.slots[np.repeat(counted, np.diff(entries.edges)), 0]] = True
+        exists[entries.slots[np.repeat(counted, np.diff(entries.indptr)), 0]] = True
         scales = self.scales.copy()
         self.split(scales)[1][~exists] = 0
         return start + minimise(objective, scales, _WEIGHT_STEPS)
@@ -251,7 +264,8 @@ _STEPS = 30
 _USUAL_POWERS = np.array([0, 0, -0.2, -0.3, 0.5, -0.5])
 _USUAL_CENTROID_WEIGHT = 5.0
 # L2 penalties, which are added to the summed cross-entropy.
-_POWER_PENALTY, _CENTROID_PENALTY = 3.0, 0.5
+_POWER_PENALTY = 3.0
+_CENTROID_PENALTY = 0.5
 
 
 class _Globals(NamedTuple):
@@ -284,7 +298,8 @@ class _Training:
         `_SAMPLED_ROWS` originals.
         """
         entries = entries_of(self.rows.indptr, chosen)
-        rows, left_out = self.rows[chosen], self.left_out.take(chosen, entries)
+        rows = self.rows[chosen]
+        left_out = self.left_out.take(chosen, entries)
         num_candidates = min(NUM_CANDIDATES, np.isfinite(self.log_prior).sum())
         result = SampledSoftmax.empty(
             rows.indptr, self.row_weights[chosen], rows.indices, self.centroids.values[entries]
@@ -293,14 +308,14 @@ class _Training:
         def add_chunk(evidence: Evidence) -> np.ndarray | None:
             chunk = left_out.take(evidence.rows, evidence.entries)
             labels = chunk.labels
-            owners = evidence.owners
+            row_indices = evidence.row_indices
             by_row, by_entry = traits(
                 evidence, self.centroids.frequencies.take(evidence.places) - 1
             )
             temperatures = known.temperature.factor(by_entry)
-            temperatures *= known.temperature.factor(by_row).take(owners)
+            temperatures *= known.temperature.factor(by_row).take(row_indices)
             part = TrainingEntries(
-                evidence.edges, np.empty(0), *(x[evidence.entries] for x in result.entries[2:])
+                evidence.indptr, np.empty(0), *(x[evidence.entries] for x in result.entries[2:])
             )
             closeness = evidence.sum_slots(part.tf_idf, self.centroids.directions)
             own = self.centroids.own_closeness[chosen[evidence.rows]]
@@ -323,7 +338,7 @@ class _Training:
             )
             if left_out.num_originals > _SAMPLED_ROWS:
                 return None
-            found = by_entry | {name: trait.take(owners) for name, trait in by_row.items()}
+            found = by_entry | {name: trait.take(row_indices) for name, trait in by_row.items()}
             return np.array([found[name] for name in TRAITS], np.float32)
 
         return result, map_evidence(add_chunk, self.classes, rows, left_out, progress)
@@ -377,7 +392,8 @@ def fit_refinement(
 
 
 def _fit_globals(softmax: SampledSoftmax, found: np.ndarray, num_classes: int) -> _Globals:
-    num_rows, sizes = softmax.num_rows, np.diff(softmax.entries.edges).astype(float)
+    num_rows = softmax.num_rows
+    sizes = np.diff(softmax.entries.indptr).astype(float)
     # The temperature's prior is for a row of the usual length.
     centres = (np.array(TRAITS) == "row_size") * np.log(sizes).mean()
     centred = found - centres[:, None].astype(np.float32)
@@ -393,10 +409,8 @@ def _fit_globals(softmax: SampledSoftmax, found: np.ndarray, num_classes: int) -
         pull = linear + biases[softmax.classes] + softmax.offsets
 
         def part(rows: slice) -> np.ndarray:
-            entries, gradient = (
-                slice(*softmax.entries.edges[[rows.start, rows.stop]]),
-                np.empty(WIDTH),
-            )
+            entries = slice(*softmax.entries.indptr[[rows.start, rows.stop]])
+            gradient = np.empty(WIDTH)
             np.exp(np.einsum("t,te->e", powers, centred[:, entries]), out=weights[entries])
             chosen = np.arange(rows.start, rows.stop)
             loss = temperature_loss(softmax.entries, by_entry, weights, chosen, pull, gradient)

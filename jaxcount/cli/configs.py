@@ -24,7 +24,8 @@ PLACED_BY_RUN = ("output", "pictures", "save", "checkpoint", "overwrite")
 
 
 def _known(kind: str, name: Any, choices: Iterable[str]) -> str:
-    if name not in (choices := list(choices)):
+    choices = list(choices)
+    if name not in choices:
         close = get_close_matches(str(name).lower(), choices, 1)
         advice = (
             f"Did you mean {close[0]!r}?" if close else f"The choices are {', '.join(choices)}."
@@ -48,7 +49,8 @@ def _types(command: Any, parameter: Any) -> tuple[Any, ...]:
 
 def _checked(command: Any, parameter: Any, value: Any, root: Path) -> Any:
     """A config's value, checked against its option, with any path made absolute."""
-    key, types = _key(parameter), _types(command, parameter)
+    key = _key(parameter)
+    types = _types(command, parameter)
     if isinstance(value, list) and (list[str] in types or list[float] in types):
         return [_checked(command, parameter, item, root) for item in value]
     if (bool in types) != isinstance(value, bool) or not isinstance(value, str | int | float):
@@ -63,7 +65,8 @@ def _checked(command: Any, parameter: Any, value: Any, root: Path) -> Any:
 def _converted(command: Any, parameter: Any, value: Any) -> Any:
     """The value as the command's function takes it, after the checks that its option declares."""
     option = get_args(signature(command.callback).parameters[parameter.name].annotation)[1]
-    types, flag = _types(command, parameter), parameter.opts[0]
+    types = _types(command, parameter)
+    flag = parameter.opts[0]
     kind = types[1] if NoneType in types else types[0]
 
     def one(kind: Any, item: Any) -> Any:
@@ -107,9 +110,11 @@ class Config:
 
     def arguments(self, changes: dict[str, Any]) -> dict[str, Any]:
         """A value for each of the command's options, with these further settings."""
-        settings, arguments = self.settings | changes, {}
+        settings = self.settings | changes
+        arguments = {}
         for parameter in self.command.params:
-            if (value := settings.get(_key(parameter))) is not None:
+            value = settings.get(_key(parameter))
+            if value is not None:
                 arguments[parameter.name] = _converted(self.command, parameter, value)
             elif parameter.required:
                 raise ValueError(f"Missing argument {_key(parameter)!r}.")
@@ -152,7 +157,8 @@ def read_config(commands: dict[str, Any], path: Path, root: Path) -> Config:
         command = commands[_known("command", given.pop("command"), commands)]
         parameters = {_key(x): x for x in command.params if _key(x) not in PLACED_BY_RUN}
         output = given.pop("output", None) or Path("results", path.stem)
-        pictures, grid = given.pop("pictures", None), given.pop("grid", {})
+        pictures = given.pop("pictures", None)
+        grid = given.pop("grid", {})
         if not (
             isinstance(pictures, bool | None)
             and isinstance(output, str | Path)
@@ -171,12 +177,14 @@ def read_config(commands: dict[str, Any], path: Path, root: Path) -> Config:
                 raise ValueError("A key is there twice, with a hyphen and with an underscore.")
             return dict(zip(keys, table.values(), strict=True))
 
-        given, grid = keyed(given, ["output", "pictures", "grid"]), keyed(grid, [])
+        given = keyed(given, ["output", "pictures", "grid"])
+        grid = keyed(grid, [])
         for key, values in grid.items():
             if key in given or not (isinstance(values, list) and values):
                 raise ValueError(f"{key} is under [grid], so it must be a list, and be only there.")
             grid[key] = [_checked(command, parameters[key], value, root) for value in values]
-        if (size := prod(map(len, grid.values()))) > MAX_RUNS:
+        size = prod(map(len, grid.values()))
+        if size > MAX_RUNS:
             raise ValueError(f"The grid has {size:,} runs, and the limit is {MAX_RUNS:,}.")
         settings = {
             key: _checked(command, x, given[key], root)

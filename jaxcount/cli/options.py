@@ -228,7 +228,8 @@ class Files:
             for name, text in texts.items()
             if text is not None
         }
-        if sources := given.pop("stop_words"):
+        sources = given.pop("stop_words")
+        if sources:
             limits["stop_words"] = read_stop_words(sources, self.encoding)
         return Reader(Options(**given), limits).with_ngrams(features.ngrams)
 

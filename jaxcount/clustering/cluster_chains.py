@@ -14,7 +14,7 @@ from jaxcount.clustering.prior_families import Family
 from jaxcount.counts.padding import round_up
 from jaxcount.mcmc.diagnostics import unsettled
 from jaxcount.mcmc.runner import Chain, joined, next_seeds, run_until_settled
-from jaxcount.mcmc.schedules import Schedule, Step
+from jaxcount.mcmc.schedules import Schedule, Segment
 from jaxcount.numerics import splitmix
 from jaxcount.runtime.threads import Progress, parallel_map
 from jaxcount.storage.checkpoints import Checkpoint
@@ -42,7 +42,7 @@ class ClusterRun(NamedTuple):
     """Arrays of shape (chain, step, ...), those of the warm-up too, and the steps."""
 
     draws: PartitionDraw
-    steps: list[Step]
+    steps: list[Segment]
 
     @property
     def kept(self) -> PartitionDraw:
@@ -70,7 +70,8 @@ class _ClusterChain(Chain):
         size = compact.shape[0]
         # A checkpoint holds labels in this order, so it must stay the generator's first draw.
         self.order = rng.permutation(size) if settings.shuffle else np.arange(size)
-        rows, row_model = compact[self.order], settings.row_model
+        rows = compact[self.order]
+        row_model = settings.row_model
         self.sampler = ClusterSampler(row_model, settings.family, rows, neighbours_of(rows, rng))
         betas = np.where(self.moves.betas, first_betas(row_model, rows), settings.betas)
         self.draw = PartitionDraw(first_labels(rows, rng), settings.prior, np.log(betas), 0.0)
@@ -83,8 +84,9 @@ class _ClusterChain(Chain):
         early = round_up(_SWEEPS_TO_SPLIT, schedule.thinning)
         self.split = early if self.moves.num_split_merges and early < schedule.num_warmup else 0
 
-    def advance(self, step: Step) -> PartitionDraw:
-        moves, draw = self.moves, self.draw
+    def advance(self, step: Segment) -> PartitionDraw:
+        moves = self.moves
+        draw = self.draw
         if 0 < self.turn <= step.start:
             moves = moves._replace(betas=moves.betas & ~_IS_CLUSTER)
         if 0 < self.turn == step.start:
@@ -104,7 +106,8 @@ class _ClusterChain(Chain):
         return {"seed": self.seed}
 
     def restore(self, dumped: dict[str, Any]) -> PartitionDraw:
-        self.seed, draws = np.uint64(dumped["seed"]), PartitionDraw(**dumped["draws"])
+        self.seed = np.uint64(dumped["seed"])
+        draws = PartitionDraw(**dumped["draws"])
         last = PartitionDraw._make(np.asarray(x)[-1] for x in draws)
         self.draw = last._replace(labels=last.labels[self.order])
         return draws
@@ -135,7 +138,8 @@ def _stuck_apart(labels: np.ndarray) -> str | None:
     """Whether each chain keeps to a partition that the others do not share."""
     if min(labels.shape[:2]) < 2 or labels[:, -1].max(1).min() == 0:
         return None
-    firsts, lasts = labels[:, 0], labels[:, -1]
+    firsts = labels[:, 0]
+    lasts = labels[:, -1]
     between = np.mean(list(map(adjusted_rand_score, lasts, np.roll(lasts, 1, 0))))
     if between > _FAR_APART or np.mean(list(map(adjusted_rand_score, firsts, lasts))) < _FIRM:
         return None

@@ -33,7 +33,8 @@ from jaxcount.runtime.threads import Progress
 from jaxcount.storage.checkpoints import Checkpoint, CheckpointPath, saved_settings
 from jaxcount.storage.training_data import NoTrainingDataError, training_data
 
-_MAX_TOKENS, _MAX_RAW_TOKENS = 2**30, 50_000_000
+_MAX_TOKENS = 2**30
+_MAX_RAW_TOKENS = 50_000_000
 _USUAL_SWEEPS = 100
 
 
@@ -187,7 +188,8 @@ class Clustering(ClusterMixin, CountEstimator):
         kept = chains.kept
         self.draws_ = kept.labels
         found, uncertainty = summarise(self.draws_.reshape(-1, len(counts)))
-        self._hierarchy, self._seen = Hierarchy(matrix, found, uncertainty), SeenFeatures.of(matrix)
+        self._hierarchy = Hierarchy(matrix, found, uncertainty)
+        self._seen = SeenFeatures.of(matrix)
         free, log_betas = (np.median(x, (0, 1)) for x in (kept.prior, kept.log_betas))
         self._cut_rows(
             self._hierarchy,
@@ -214,7 +216,8 @@ class Clustering(ClusterMixin, CountEstimator):
     def _cut_rows(self, tree: Hierarchy, **model: Any) -> None:
         self.n_clusters_ = _check_number(self.n_clusters, len(tree.labels)) or tree.num_found
         leaves, self._groups = tree.cut(self.n_clusters_)
-        self.labels_, self.uncertainty_ = self._groups[leaves], tree.uncertainty
+        self.labels_ = self._groups[leaves]
+        self.uncertainty_ = tree.uncertainty
         if self.n_clusters_ < tree.num_found:
             self.uncertainty_ = votes_against(self.labels_, self.draws_.reshape(-1, len(leaves)))
         self.cluster_sizes_ = np.bincount(self.labels_)
@@ -271,7 +274,8 @@ class Clustering(ClusterMixin, CountEstimator):
         return self._clusters.likelihood.removesuffix("-in-order")
 
     def _settings(self, likelihood: str) -> ClusterSettings:
-        family, row_model = choose("prior", self.prior, FAMILIES), LIKELIHOODS[likelihood]
+        family = choose("prior", self.prior, FAMILIES)
+        row_model = LIKELIHOODS[likelihood]
         free, inferred = self._first_parameters(family)
         given: Any = {} if is_inferred(self.betas) else self.betas
         if not isinstance(given, Mapping):
@@ -324,7 +328,8 @@ class Clustering(ClusterMixin, CountEstimator):
         training seems not to have measured are left out, as in `NaiveBayes`.
         """
         matrix = self._new_rows(X)
-        seen, allow_new = self._seen, flag("allow_new", allow_new)
+        seen = self._seen
+        allow_new = flag("allow_new", allow_new)
         ignored = seen.unmeasured_beside_known(matrix) if allow_new else seen.unmeasured(matrix)
         log_odds = self._clusters.log_odds(without(matrix, ignored))
         groups = np.append(self._groups, np.full(int(allow_new), self.n_clusters_))
@@ -364,7 +369,8 @@ class Clustering(ClusterMixin, CountEstimator):
             random_state: an integer, a NumPy generator, or None for a fresh seed.
             progress: called from time to time with the rows done and their total.
         """
-        matrix, rng = self._new_rows(X), np.random.default_rng(seed_from(random_state))
+        matrix = self._new_rows(X)
+        rng = np.random.default_rng(seed_from(random_state))
         size = matrix.shape[0]
         if max_resweep is not None:
             max_resweep = min(whole_number("max_resweep", max_resweep, minimum=0), size)
@@ -408,7 +414,8 @@ class Clustering(ClusterMixin, CountEstimator):
 def _check_number(n_clusters: Any, num_rows: int) -> int | None:
     if n_clusters is None:
         return None
-    if (number := whole_number("n_clusters", n_clusters, minimum=1)) > num_rows:
+    number = whole_number("n_clusters", n_clusters, minimum=1)
+    if number > num_rows:
         raise ValueError(f"n_clusters is {number:,}, but X has only n_samples={num_rows:,} rows.")
     return number
 
@@ -420,7 +427,8 @@ def _check_total(matrix: sparse.csr_array, likelihood: str) -> None:
             f"X has {total:,} tokens, and the limit is {_MAX_RAW_TOKENS:,}. "
             "Use likelihood='scaled', or thin the counts."
         )
-    if (most := max(row_model.amounts(matrix).sum(), matrix.data.max(initial=0))) > _MAX_TOKENS:
+    most = max(row_model.amounts(matrix).sum(), matrix.data.max(initial=0))
+    if most > _MAX_TOKENS:
         raise ValueError(
             f"X has {most:,} tokens to be counted together, and the limit is {_MAX_TOKENS:,}. "
             "Thin the counts."

@@ -18,7 +18,8 @@ from jaxcount.mcmc.schedules import seed_from
 from jaxcount.runtime.threads import Progress
 from jaxcount.storage.checkpoints import CheckpointPath
 
-FEWEST_ROWS, _MOST_SET_ASIDE = 5, 500
+FEWEST_ROWS = 5
+_MOST_SET_ASIDE = 500
 
 
 class PriorScore(NamedTuple):

@@ -15,8 +15,10 @@ from jaxcount.clustering.likelihoods import RowModel
 from jaxcount.clustering.loops.cluster_parameters import BETA_RANGE
 from jaxcount.partitions.label_vectors import renumbered
 
-_MOST_CLUSTERS, _ROUNDS = 128, 8
-_NEIGHBOURS, _COMPONENTS = 16, 3
+_MOST_CLUSTERS = 128
+_ROUNDS = 8
+_NEIGHBOURS = 16
+_COMPONENTS = 3
 
 
 def first_betas(row_model: RowModel, matrix: sparse.csr_array) -> np.ndarray:
@@ -44,13 +46,15 @@ def first_labels(matrix: sparse.csr_array, rng: np.random.Generator) -> np.ndarr
 
     Seating rows one by one instead would end in one cluster or in hundreds, by the first βs.
     """
-    rows, number = _tf_idf(matrix), min(isqrt(matrix.shape[0] - 1) + 1, _MOST_CLUSTERS)
+    rows = _tf_idf(matrix)
+    number = min(isqrt(matrix.shape[0] - 1) + 1, _MOST_CLUSTERS)
     return _k_means(rows, rows[rng.permutation(rows.shape[0])[:number]].toarray().T, rng)
 
 
 def bisections(matrix: sparse.csr_array, rng: np.random.Generator) -> list[np.ndarray]:
     """Ways to split the rows in two: by a leading principal component, and then by k-means."""
-    rows, results = _tf_idf(matrix), []
+    rows = _tf_idf(matrix)
+    results = []
     scores = rng.normal(size=(rows.shape[0], _COMPONENTS))
     for _ in range(2 * _ROUNDS):
         scores = rows @ (rows.T @ scores)
@@ -65,16 +69,15 @@ def neighbours_of(matrix: sparse.csr_array, rng: np.random.Generator) -> np.ndar
     """For each row, some that share a feature with it, often a rare one, and a few others."""
     num_rows = matrix.shape[0]
     result = rng.integers(num_rows, size=(num_rows, _NEIGHBOURS), dtype=np.int32)
-    words, frequencies, holders = (
-        matrix.indices,
-        np.bincount(matrix.indices),
-        matrix.tocsc().indices,
-    )
+    words = matrix.indices
+    frequencies = np.bincount(matrix.indices)
+    holders = matrix.tocsc().indices
     weights = (
         np.log1p(matrix.data) * np.log(num_rows / frequencies[words]) * (frequencies[words] > 1)
     )
     ends = np.cumulative_sum(weights, include_initial=True)
-    low, high = ends[matrix.indptr[:-1]], ends[matrix.indptr[1:]]
+    low = ends[matrix.indptr[:-1]]
+    high = ends[matrix.indptr[1:]]
     rows = np.flatnonzero(high > low)
     points = rng.uniform(low[rows], high[rows], (_NEIGHBOURS * 3 // 4, len(rows))).T
     chosen = words[np.searchsorted(ends[1:-1], points, "right")]

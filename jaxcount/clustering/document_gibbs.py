@@ -53,7 +53,8 @@ def seating_of(labels: np.ndarray, tallies: WordCounts, members: np.ndarray) -> 
 
 
 def with_more_slots(seating: ClusterState, num_slots: int) -> ClusterState:
-    old, new = seating.tallies, empty_tallies(len(seating.tallies.counts), num_slots)
+    old = seating.tallies
+    new = empty_tallies(len(seating.tallies.counts), num_slots)
     new.counts[:, : len(old.sizes)], new.sizes[: len(old.sizes)] = old.counts, old.sizes
     return seating_of(
         seating.labels, old._replace(counts=new.counts, sizes=new.sizes), seating.members
@@ -75,15 +76,18 @@ class ClusterSampler:
         compact: sparse.csr_array,
         neighbours: np.ndarray,
     ) -> None:
-        self.family, self.neighbours = family, neighbours
-        likelihood, documents = row_model.likelihood, row_model.documents(compact)
+        self.family = family
+        self.neighbours = neighbours
+        likelihood = row_model.likelihood
+        documents = row_model.documents(compact)
         self.model = DocumentModel(likelihood, documents, np.ones(3), float(compact.shape[1]))
         self.record = empty_record(likelihood, self.model.documents)
         self.tallies, self.spare = (empty_tallies(compact.shape[1], WIDTH) for _ in range(2))
 
     def step(self, seed: np.uint64, draw: PartitionDraw, moves: Moves) -> PartitionDraw:
         parameter_seed, sweep_seed, move_seed = splitmix.branch(seed, np.arange(3))
-        model, free = self.model._replace(betas=np.exp(draw.log_betas)), draw.prior.copy()
+        model = self.model._replace(betas=np.exp(draw.log_betas))
+        free = draw.prior.copy()
         seating = self.seat(draw.labels.astype(np.int32))
         partition = Partition(self.family.kind, free, 0, seating.labels, 0 * seating.members)
         log_joint = update_parameters(
@@ -117,7 +121,8 @@ class ClusterSampler:
     def sweep(
         self, seed: np.uint64, model: DocumentModel, prior: Prior, seating: ClusterState
     ) -> ClusterState:
-        row, size = 0, len(seating.labels)
+        row = 0
+        size = len(seating.labels)
         while (row := reseat(seed, model, prior, seating, row, size, stop_flag())) < size:
             raise_if_stopped()
             seating = with_more_slots(seating, len(seating.members) * 3 // 2)
@@ -158,17 +163,21 @@ class ClusterSampler:
         Neighbours seldom pair such rows, so a start with too few clusters would last. The pairs
         here depend on the labels, so this is a move for warm-up alone.
         """
-        rng, model = np.random.default_rng(seed), self.model._replace(betas=np.exp(draw.log_betas))
-        prior, needed = prior_of(self.family.kind, draw.prior), _CLEAR_GAIN
+        rng = np.random.default_rng(seed)
+        model = self.model._replace(betas=np.exp(draw.log_betas))
+        prior = prior_of(self.family.kind, draw.prior)
+        needed = _CLEAR_GAIN
         while True:
             labels = draw.labels.astype(np.int32)
-            order, members = rng.permutation(len(labels)), np.bincount(labels)
+            order = rng.permutation(len(labels))
+            members = np.bincount(labels)
             grouped = order[np.argsort(labels[order], kind="stable")]
             pairs = grouped[(members.cumsum() - members)[members > 1, None] + np.arange(2)]
             seed = rng.integers(2**64, dtype=np.uint64)
             gain = self._propose(seed, model, prior, self.seat(labels), pairs, order)
             if gain < needed * len(model.documents.words):
                 return draw
-            draw, needed = draw._replace(labels=renumbered(labels).astype(np.int32)), 0.0
+            draw = draw._replace(labels=renumbered(labels).astype(np.int32))
+            needed = 0.0
             if draw.labels.max() + 1 <= (1 + _FEW_SPLITS) * len(members):
                 return draw

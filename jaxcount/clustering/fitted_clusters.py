@@ -11,8 +11,8 @@ from jaxcount.clustering.likelihoods import STORED_LIKELIHOODS, compacted, empty
 from jaxcount.clustering.loops.cluster_parameters import Prior, prior_of
 from jaxcount.clustering.loops.documents import DocumentModel, WordCounts, score_rows
 from jaxcount.clustering.prior_families import FAMILIES
-from jaxcount.counts.entries import owners_of
-from jaxcount.counts.matching import places_among
+from jaxcount.counts.entries import row_indices_of
+from jaxcount.counts.matching import indices_among
 from jaxcount.partitions.summaries import by_size, central
 from jaxcount.runtime.threads import parallel_map
 
@@ -79,11 +79,9 @@ class Clusters:
     @classmethod
     def of(cls, matrix: sparse.csr_array, labels: np.ndarray, **model: Any) -> Self:
         columns, words = np.unique(matrix.indices, return_inverse=True)
-        added, members = (
-            STORED_LIKELIHOODS[model["likelihood"]].amounts(matrix),
-            np.bincount(labels),
-        )
-        entries = added, (words, labels[owners_of(matrix.indptr)])
+        added = STORED_LIKELIHOODS[model["likelihood"]].amounts(matrix)
+        members = np.bincount(labels)
+        entries = added, (words, labels[row_indices_of(matrix.indptr)])
         counts = sparse.csr_array(entries, (len(columns) + 1, len(members)))
         return cls(**model, columns=columns, num_words=len(columns), counts=counts, members=members)
 
@@ -95,10 +93,13 @@ class Clusters:
         self, matrix: sparse.csr_array, num_words: int
     ) -> tuple[DocumentModel, WordCounts]:
         """New rows, and the counts of the columns that they use, with a slot to spare."""
-        row_model, (compact, columns) = STORED_LIKELIHOODS[self.likelihood], compacted(matrix)
-        likelihood, documents = row_model.likelihood, row_model.documents(compact)
-        tallies, size = empty_tallies(len(columns), len(self.members) + 1), len(self.members)
-        held = self.counts[places_among(self.columns, columns)].toarray()
+        row_model = STORED_LIKELIHOODS[self.likelihood]
+        (compact, columns) = compacted(matrix)
+        likelihood = row_model.likelihood
+        documents = row_model.documents(compact)
+        tallies = empty_tallies(len(columns), len(self.members) + 1)
+        size = len(self.members)
+        held = self.counts[indices_among(self.columns, columns)].toarray()
         tallies.counts[:, :size], tallies.sizes[:size] = held, self.counts.sum(0)
         most = 1 if likelihood.is_minimal else None
         tallies.corpus_counts[:] = held.clip(0, most).sum(1)
@@ -107,7 +108,8 @@ class Clusters:
 
     def log_odds(self, matrix: sparse.csr_array) -> np.ndarray:
         """Rows × (clusters, and then a new one), with each row as the only next one."""
-        size, prior = len(self.members), self.weights
+        size = len(self.members)
+        prior = self.weights
 
         def score(start: int) -> np.ndarray:
             rows = matrix[start : start + _ROWS_AT_ONCE]

@@ -16,7 +16,7 @@ from scipy.special import gammaln
 
 from jaxcount.clustering.cluster_starts import bisections
 from jaxcount.clustering.likelihoods import LIKELIHOODS, compacted, is_deep
-from jaxcount.counts.entries import owners_of, summed
+from jaxcount.counts.entries import row_indices_of, summed
 from jaxcount.runtime.caches import PicklesFields
 
 _PRIOR_COUNTS = 3.0  # for each feature that several rows have
@@ -123,7 +123,9 @@ class Hierarchy(PicklesFields):
 
         ``own`` are its amounts of its ``words``, and ``others`` is theirs, as words × clusters.
         """
-        prior, places, total = self._prior[words], owners_of(others.indptr), self._prior.sum()
+        prior = self._prior[words]
+        places = row_indices_of(others.indptr)
+        total = self._prior.sum()
         shared = _log_rising(prior[places] + others.data, own[places])
         shared -= _log_rising(prior, own)[places]
         dilution = _log_rising(total + sizes, own.sum()) - _log_rising(total, own.sum())
@@ -131,19 +133,25 @@ class Hierarchy(PicklesFields):
 
     @cached_property
     def _merges(self) -> list[Merge]:
-        by_cluster, size = summed(self._amounts, self.labels), self.num_found
-        by_word, sizes, groups = by_cluster.T.tocsr(), by_cluster.sum(1), np.arange(size)
+        by_cluster = summed(self._amounts, self.labels)
+        size = self.num_found
+        by_word = by_cluster.T.tocsr()
+        sizes = by_cluster.sum(1)
+        groups = np.arange(size)
 
         def costs_of(cluster: int) -> np.ndarray:
             own = by_cluster[groups == cluster].sum(0)
-            held = by_word[words := np.flatnonzero(own)]
+            words = np.flatnonzero(own)
+            held = by_word[words]
             others = sparse.csr_array((held.data, groups[held.indices], held.indptr), held.shape)
             others.sum_duplicates()
-            costs, clusters = self._costs(words, own[words], others, sizes), np.arange(size)
+            costs = self._costs(words, own[words], others, sizes)
+            clusters = np.arange(size)
             return np.where((groups == clusters) & (clusters != cluster), costs, np.inf)
 
         costs = np.array([costs_of(cluster) for cluster in range(size)])
-        nearest, merges = costs.argmin(1), []
+        nearest = costs.argmin(1)
+        merges = []
         for _ in range(size - 1):
             first = int(costs[np.arange(size), nearest].argmin())
             left, right = sorted((first, int(nearest[first])))
@@ -160,7 +168,8 @@ class Hierarchy(PicklesFields):
         """The gain of a cluster's best split, and the rows that leave it. Other splits do not
         matter.
         """
-        rng, (compact, words) = np.random.default_rng(rows[0]), compacted(self._amounts[rows])
+        rng = np.random.default_rng(rows[0])
+        (compact, words) = compacted(self._amounts[rows])
         candidates = bisections(compact, rng) if compact.nnz else []
 
         def gain(sides: np.ndarray) -> float:
@@ -173,16 +182,19 @@ class Hierarchy(PicklesFields):
 
     def tree(self, number: int) -> tuple[np.ndarray, Tree]:
         """Each row's leaf, in a tree with at least the wanted number of leaves, and that tree."""
-        labels, merges = self.labels.copy(), []
+        labels = self.labels.copy()
+        merges = []
         waiting: list[tuple[float, int, np.ndarray]] = []
         changed = list(range(self.num_found))
         for new in range(self.num_found, number):
             for cluster in changed:
-                if len(rows := np.flatnonzero(labels == cluster)) > 1:
+                rows = np.flatnonzero(labels == cluster)
+                if len(rows) > 1:
                     gain, leaving = self._best_split(rows)
                     heappush(waiting, (-gain, cluster, leaving))
             loss, cluster, leaving = heappop(waiting)
-            labels[leaving], changed = new, [cluster, new]
+            labels[leaving] = new
+            changed = [cluster, new]
             merges.append(Merge(cluster, new, -loss))
         return labels, Tree(self.num_found, np.bincount(labels), merges[::-1] + self._merges)
 

@@ -17,7 +17,7 @@ from jaxcount.clustering.loops.cluster_sweep import weigh_particles
 from jaxcount.clustering.prior_families import FAMILIES
 from jaxcount.counts.matching import vocabulary_size
 from jaxcount.mcmc.runner import Chain, run_chains
-from jaxcount.mcmc.schedules import Step, warmup_steps
+from jaxcount.mcmc.schedules import Segment, warmup_segments
 from jaxcount.partitions.prediction_rules import Generalized
 from jaxcount.runtime.devices import placed
 from jaxcount.runtime.threads import Progress, raise_if_stopped, stop_flag
@@ -54,16 +54,19 @@ class _Run(Chain):
     def __init__(
         self, clusters: Clusters, matrix: sparse.csr_array, method: Method, seed: Any
     ) -> None:
-        self.method, self.prior, self.rng = method, clusters.weights, np.random.default_rng(seed)
+        self.method = method
+        self.prior = clusters.weights
+        self.rng = np.random.default_rng(seed)
         num_words = vocabulary_size(clusters.columns, clusters.num_words, matrix)
         self.model, tallies = clusters.laid_out(matrix, num_words)
         self.particles = np.full((method.num_particles, matrix.shape[0]), -1, np.int32)
         self.seating = seating_of(self.particles[0].copy(), tallies, clusters.members)
         self.is_normalised = not FAMILIES[clusters.prior].kind.is_generalized
-        self.num_known, self.num_training = len(clusters.members), int(clusters.members.sum())
+        self.num_known = len(clusters.members)
+        self.num_training = int(clusters.members.sum())
         self.log_evidence = 0.0
 
-    def advance(self, step: Step) -> None:
+    def advance(self, step: Segment) -> None:
         """A sweep here adds one held-out row."""
         for row in range(step.start, step.stop):
             self._add(row)
@@ -76,11 +79,14 @@ class _Run(Chain):
         return np.log(earlier + np.exp(self.prior.log_new))
 
     def _add(self, row: int) -> None:
-        rng, size, start = self.rng, len(self.particles), max(row - self.method.max_resweep, 0)
+        rng = self.rng
+        size = len(self.particles)
+        start = max(row - self.method.max_resweep, 0)
         needed = max(self.particles[:, :row].max(initial=0) + 1, self.num_known) + row - start + 2
         if needed > len(self.seating.members):
             self.seating = with_more_slots(self.seating, needed * 5 // 4)
-        log_odds, num_clusters = np.full((size, needed), -np.inf), np.empty(size)
+        log_odds = np.full((size, needed), -np.inf)
+        num_clusters = np.empty(size)
         given = self.model, self.prior, self.seating, self.particles, start, row
         weigh_particles(
             rng.integers(2**64, dtype=np.uint64), *given, log_odds, num_clusters, stop_flag()
@@ -94,7 +100,8 @@ class _Run(Chain):
             parents = np.searchsorted(
                 softmax(gains).cumsum()[:-1], (np.arange(size) + rng.random()) / size
             )
-            self.particles, log_odds = self.particles[parents], log_odds[parents]
+            self.particles = self.particles[parents]
+            log_odds = log_odds[parents]
         self.particles[:, row] = (log_odds + rng.gumbel(size=log_odds.shape)).argmax(1)
 
 
@@ -122,7 +129,7 @@ def left_to_right(
     size = matrix.shape[0]
     pairs = zip(orders, seeds, strict=True)
     runs = [_Run(clusters, matrix[order], method, seed) for order, seed in pairs]
-    run_chains(runs, warmup_steps(size, _ROWS_PER_CALL), progress)
+    run_chains(runs, warmup_segments(size, _ROWS_PER_CALL), progress)
     return Estimate.of(
         np.array([run.log_evidence for run in runs]) - _log_remainder(clusters, size)
     )

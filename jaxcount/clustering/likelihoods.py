@@ -18,7 +18,7 @@ from jaxcount.clustering.loops.documents import (
     WordCounts,
     by_token,
 )
-from jaxcount.counts.entries import owners_of
+from jaxcount.counts.entries import row_indices_of
 from jaxcount.counts.padding import pad, round_up
 from jaxcount.runtime.vectors import WIDTH
 
@@ -45,7 +45,7 @@ def _scaled(matrix: sparse.csr_array) -> np.ndarray:
     """More reads of one row say little more about its cluster, so a deep row is scaled down."""
     sizes = np.maximum(_SCALED_MEAN * np.diff(matrix.indptr), _SCALED_SIZE)
     scales = sizes / np.maximum(matrix.sum(1), sizes)
-    return np.rint(matrix.data * scales[owners_of(matrix.indptr)]).astype(int).clip(1)
+    return np.rint(matrix.data * scales[row_indices_of(matrix.indptr)]).astype(int).clip(1)
 
 
 class RowModel(NamedTuple):
@@ -61,7 +61,8 @@ class RowModel(NamedTuple):
 
     def documents(self, compact: sparse.csr_array) -> Documents:
         lengths = pad(compact.sum(1).astype(float), round_up(compact.shape[0], WIDTH))
-        edges, words = compact.indptr.astype(np.uint32), compact.indices.astype(np.uint32)
+        edges = compact.indptr.astype(np.uint32)
+        words = compact.indices.astype(np.uint32)
         counts, amounts = (x.astype(np.int32) for x in (compact.data, self.amounts(compact)))
         return Documents(edges, words, counts, amounts, lengths)
 
@@ -95,7 +96,8 @@ def empty_tallies(num_words: int, num_slots: int) -> WordCounts:
             f"A capacity of {num_slots:,} clusters × {num_words:,} features exceeds the limit of "
             f"{MAX_CELLS:,} cells. Drop the rarest features, or fix a lower concentration."
         )
-    counts, corpus = np.zeros((num_words, num_slots), np.int32), np.zeros(num_words, np.int32)
+    counts = np.zeros((num_words, num_slots), np.int32)
+    corpus = np.zeros(num_words, np.int32)
     return WordCounts(counts, np.zeros(num_slots), corpus, np.zeros(1))
 
 

@@ -43,7 +43,8 @@ class Family:
         return dict(zip(self.ranges, values, strict=False))
 
 
-_ANY, _MOST = (1e-9, 1e9), 0.999999
+_ANY = (1e-9, 1e9)
+_MOST = 0.999999
 FAMILIES = {
     "uniform": Family(PriorKind(False, False), UniformProcess, (_ANY,)),
     "dirichlet": Family(PriorKind(True, False), ChineseRestaurantProcess, (_ANY,)),

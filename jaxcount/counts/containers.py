@@ -116,7 +116,8 @@ def _of_biom(table: Any) -> Parts:
 
         A lineage becomes one text, as in a classic table.
         """
-        if (records := table.metadata(axis=axis)) is None:
+        records = table.metadata(axis=axis)
+        if records is None:
             return None
         lines = [
             {
@@ -140,8 +141,10 @@ def _of_frame(value: Any, headers: list[str]) -> Parts:
         if frame.shape[1] > 1 and (first := frame.columns[0]) not in headers:
             names = pd.Index(frame[first])
             if names.inferred_type == "string" and names.is_unique:
-                frame, rows = frame.set_index(first), names
-    if not (headers := [header for header in headers if header in frame]):
+                frame = frame.set_index(first)
+                rows = names
+    headers = [header for header in headers if header in frame]
+    if not headers:
         return Parts(frame, rows, frame.columns)
     matrix = frame.drop(columns=headers)
     return Parts(matrix, rows, matrix.columns, frame[headers])

@@ -23,20 +23,20 @@ class Entries(NamedTuple):
     counts: Array
 
 
-def owners_of(edges: np.ndarray) -> np.ndarray:
+def row_indices_of(indptr: np.ndarray) -> np.ndarray:
     """The row of each entry, from a CSR matrix's ``indptr``."""
-    return np.repeat(np.arange(len(edges) - 1, dtype=np.int32), np.diff(edges))
+    return np.repeat(np.arange(len(indptr) - 1, dtype=np.int32), np.diff(indptr))
 
 
-def entries_of(edges: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def entries_of(indptr: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """The entries of these rows, from a CSR matrix's ``indptr``."""
-    sizes = edges[rows + 1] - edges[rows]
-    return np.repeat(edges[rows], sizes) + positions_within(sizes)
+    sizes = indptr[rows + 1] - indptr[rows]
+    return np.repeat(indptr[rows], sizes) + positions_within(sizes)
 
 
 def summed(matrix: sparse.csr_array, labels: np.ndarray) -> sparse.csr_array:
     """Each group's summed counts, as groups × columns. Memory follows the non-zeros."""
-    entries = matrix.data, (labels[owners_of(matrix.indptr)], matrix.indices)
+    entries = matrix.data, (labels[row_indices_of(matrix.indptr)], matrix.indices)
     return sparse.csr_array(entries, (labels.max() + 1, matrix.shape[1]))
 
 
@@ -69,9 +69,9 @@ def traced_rows(matrix: sparse.csr_array, rows: Array) -> BCOO:
     if rows.ndim != 1 or not jnp.issubdtype(rows.dtype, jnp.integer):
         raise IndexError("Traced rows must be a vector of positions, such as a plate's subsample.")
     longest = max(int(np.diff(matrix.indptr).max(initial=0)), 1)
-    edges = jnp.asarray(matrix.indptr)
-    places = edges[:-1][rows, None] + jnp.arange(longest)
-    is_real = places < edges[1:][rows, None]
+    indptr = jnp.asarray(matrix.indptr)
+    places = indptr[:-1][rows, None] + jnp.arange(longest)
+    is_real = places < indptr[1:][rows, None]
     # Padding reads one further entry, which lies outside the matrix.
     places = jnp.where(is_real, places, matrix.nnz)
     columns = jnp.asarray(np.append(matrix.indices, matrix.shape[1]))[places]

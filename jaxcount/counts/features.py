@@ -56,7 +56,8 @@ def _lineages(about: pd.DataFrame) -> pd.Series | None:
     if lineages is not None:
         return _texts(lineages)
     headers = {str(header).lower(): header for header in about}
-    if len(ranks := [rank for rank in RANKS if rank in headers]) < 2 and "genus" not in ranks:
+    ranks = [rank for rank in RANKS if rank in headers]
+    if len(ranks) < 2 and "genus" not in ranks:
         return None
     cells = zip(*(about[headers[rank]] for rank in ranks), strict=True)
     lines = (
@@ -87,7 +88,8 @@ def descriptions_of(names: pd.Index | None, about: pd.DataFrame | None) -> pd.Se
     """Each feature's symbol or lowest named taxon, with its own name if that is needed."""
     if about is None:
         return None
-    if (found := _column(about, _SYMBOL_HEADER)) is not None:
+    found = _column(about, _SYMBOL_HEADER)
+    if found is not None:
         texts = _texts(found).tolist()
     elif (lineages := _lineages(about)) is not None:
         lowest = {x: ["", *_taxa(x).values()][-1] for x in lineages.unique()}
@@ -95,7 +97,8 @@ def descriptions_of(names: pd.Index | None, about: pd.DataFrame | None) -> pd.Se
     else:
         return None
     names = pd.RangeIndex(len(about)) if names is None else names
-    own, shared = list(map(str, names)), pd.Index(texts).duplicated(keep=False)
+    own = list(map(str, names))
+    shared = pd.Index(texts).duplicated(keep=False)
     texts = [
         f"{text} ({name})" if text and repeats and text != name else text or name
         for text, name, repeats in zip(texts, own, shared, strict=True)

@@ -57,7 +57,8 @@ def balanced_shards(work: np.ndarray) -> np.ndarray:
     for num_shards in (16, 8, 4, 2):
         if work.sum() < num_shards * _MIN_SHARD_WORK:
             continue
-        loads, shards = np.zeros(num_shards), np.zeros(len(work), int)
+        loads = np.zeros(num_shards)
+        shards = np.zeros(len(work), int)
         for index in np.argsort(-work, kind="stable"):
             shards[index] = loads.argmin()
             loads[shards[index]] += work[index]

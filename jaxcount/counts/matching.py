@@ -75,7 +75,7 @@ def positions_of(names: pd.Index, known: pd.Index) -> np.ndarray:
     return known.get_indexer(names)
 
 
-def places_among(known: np.ndarray, columns: np.ndarray) -> np.ndarray:
+def indices_among(known: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """Where each column stands among sorted ones, or one past the last if it is not there."""
     if not len(known):
         return np.zeros(len(columns), int)
@@ -85,7 +85,7 @@ def places_among(known: np.ndarray, columns: np.ndarray) -> np.ndarray:
 
 def num_others(known: np.ndarray, matrix: sparse.csr_array) -> int:
     """How many columns hold a count, and are not among the sorted ``known``."""
-    return int((places_among(known, pd.unique(matrix.indices)) == len(known)).sum())
+    return int((indices_among(known, pd.unique(matrix.indices)) == len(known)).sum())
 
 
 def vocabulary_size(known: np.ndarray, size: int, matrix: sparse.csr_array) -> int:
@@ -99,18 +99,20 @@ def vocabulary_size(known: np.ndarray, size: int, matrix: sparse.csr_array) -> i
 class Places:
     """A lookup from column numbers to their indices among the training columns.
 
-    `places_among` for many calls. Unless the columns are hashed, it lists them all.
+    `indices_among` for many calls. Unless the columns are hashed, it lists them all.
     """
 
     def __init__(self, known: np.ndarray) -> None:
-        self.known, self.by_column = known, None
-        if (width := int(known.max(initial=0)) + 2) <= _MOST_LISTED:
+        self.known = known
+        self.by_column = None
+        width = int(known.max(initial=0)) + 2
+        if width <= _MOST_LISTED:
             self.by_column = np.full(width, len(known), np.int32)
             self.by_column[known] = np.arange(len(known))
 
     def __call__(self, columns: np.ndarray) -> np.ndarray:
         if self.by_column is None:
-            return places_among(self.known, columns)
+            return indices_among(self.known, columns)
         return self.by_column.take(columns, mode="clip")
 
 

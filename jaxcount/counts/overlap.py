@@ -14,7 +14,7 @@ import pandas as pd
 from scipy import sparse
 
 from jaxcount.arguments import warn
-from jaxcount.counts.entries import owners_of
+from jaxcount.counts.entries import row_indices_of
 from jaxcount.counts.matching import Places, positions_of
 from jaxcount.counts.padding import positions_within
 from jaxcount.counts.table import Counts
@@ -23,7 +23,9 @@ from jaxcount.runtime.caches import PicklesFields
 _DEVIATIONS = 3.0  # above the mean, at which a row's number of unseen features is too large
 _LARGER_COUNTS = 2  # an unseen feature's count is believed up to this multiple of training's
 _SMALL_OVERLAP = 0.5  # of what rows like those of training would have
-_ENOUGH_ENTRIES, _ENOUGH_MISSING, _MANY_ROWS = 20, 50, 0.2
+_ENOUGH_ENTRIES = 20
+_ENOUGH_MISSING = 50
+_MANY_ROWS = 0.2
 _ENTRIES_TO_JUDGE = 2**16
 
 
@@ -53,9 +55,11 @@ class SeenFeatures(PicklesFields):
     @classmethod
     def of(cls, matrix: sparse.csr_array) -> Self:
         codes, columns = pd.factorize(matrix.indices, sort=True)
-        frequencies, sizes = np.bincount(codes), np.diff(matrix.indptr).astype(float)
+        frequencies = np.bincount(codes)
+        sizes = np.diff(matrix.indptr).astype(float)
         entries = np.flatnonzero(frequencies[codes] == 1)
-        unique, counts = np.diff(np.searchsorted(entries, matrix.indptr)), matrix.data[entries]
+        unique = np.diff(np.searchsorted(entries, matrix.indptr))
+        counts = matrix.data[entries]
         share = (len(entries) + 1) / (matrix.nnz + 2)
         excess = ((unique - share * sizes) ** 2).sum() / (share * (1 - share)) - matrix.nnz
         return cls(
@@ -82,19 +86,20 @@ class SeenFeatures(PicklesFields):
         The further a row passes the limit, the fewer of its unseen features are believed. Those
         with the smallest counts stay.
         """
-        entries, result = np.flatnonzero(self.is_unseen(matrix)), np.zeros(matrix.nnz, bool)
+        entries = np.flatnonzero(self.is_unseen(matrix))
+        result = np.zeros(matrix.nnz, bool)
         if not len(entries):
             return result
-        sizes, unseen = (
-            np.diff(matrix.indptr),
-            np.diff(edges := entries.searchsorted(matrix.indptr)),
-        )
-        mean, owners = sizes * self.unique_share, owners_of(edges)
+        sizes = np.diff(matrix.indptr)
+        indptr = entries.searchsorted(matrix.indptr)
+        unseen = np.diff(indptr)
+        mean = sizes * self.unique_share
+        row_indices = row_indices_of(indptr)
         variance = mean * (1 - self.unique_share) * (1 + (sizes - 1) * self.correlation)
         believed = (mean + _DEVIATIONS * np.sqrt(variance)) ** 2 // unseen.clip(1)
-        entries = entries[np.lexsort((matrix.data[entries], owners))]
+        entries = entries[np.lexsort((matrix.data[entries], row_indices))]
         too_large = matrix.data[entries] > _LARGER_COUNTS * self.largest_unique
-        result[entries] = (positions_within(unseen) >= believed[owners]) | too_large
+        result[entries] = (positions_within(unseen) >= believed[row_indices]) | too_large
         return result
 
     def unmeasured_beside_known(self, matrix: sparse.csr_array) -> np.ndarray:
@@ -102,9 +107,10 @@ class SeenFeatures(PicklesFields):
 
         The same, but a row of little else keeps them, since it is novel whatever the reason.
         """
-        sizes, owners = np.diff(matrix.indptr), owners_of(matrix.indptr)
-        known = sizes - np.bincount(owners[self.is_unseen(matrix)], minlength=len(sizes))
-        return self.unmeasured(matrix) & (known >= self.median_size / 2)[owners]
+        sizes = np.diff(matrix.indptr)
+        row_indices = row_indices_of(matrix.indptr)
+        known = sizes - np.bincount(row_indices[self.is_unseen(matrix)], minlength=len(sizes))
+        return self.unmeasured(matrix) & (known >= self.median_size / 2)[row_indices]
 
     def _training_share(self, counts: Counts, known: pd.Index | None) -> tuple[float, int]:
         """The share of training's non-zeros in the features that the rows name, and the others."""
@@ -112,7 +118,8 @@ class SeenFeatures(PicklesFields):
             return 1.0, 0
         names = counts.column_names
         if len(names) < len(self.columns):
-            named = self._places(found := positions_of(names, known))[found >= 0]
+            found = positions_of(names, known)
+            named = self._places(found)[found >= 0]
             named = named[named < len(self.columns)]
         else:
             named = np.flatnonzero(positions_of(known.take(self.columns), names) >= 0)
@@ -135,7 +142,8 @@ class SeenFeatures(PicklesFields):
         ``matrix`` is ``counts`` in the columns of training, whose names are ``known``.
         """
         seen = ~self.is_unseen(matrix)
-        features, total = len(pd.unique(matrix.indices)), matrix.data.sum()
+        features = len(pd.unique(matrix.indices))
+        total = matrix.data.sum()
         shares = {
             "known_features": len(pd.unique(matrix.indices[seen])) / features if total else 1.0,
             "known_counts": matrix.data[seen].sum() / total if total else 1.0,
@@ -157,7 +165,8 @@ class SeenFeatures(PicklesFields):
             return
         seen = ~self.is_unseen(_sample(matrix))
         advice = "Check that the names agree, and fit on the features that both tables measured."
-        if (share := seen.mean()) < _SMALL_OVERLAP * (1 - self.unique_share):
+        share = seen.mean()
+        if share < _SMALL_OVERLAP * (1 - self.unique_share):
             warn(
                 f"The overlap with training is small: it saw the features of only {share:.1%} of "
                 f"these non-zeros, where {1 - self.unique_share:.0%} would be usual. {advice}"
@@ -183,11 +192,11 @@ class SeenFeatures(PicklesFields):
         are refused. Of the others, it can only be suspected.
         """
         matrix = _sample(matrix)
-        owners = owners_of(matrix.indptr)
+        row_indices = row_indices_of(matrix.indptr)
         unmeasured = self.unmeasured(matrix)
 
         def finding(entries: np.ndarray) -> str | None:
-            share = len(pd.unique(owners[entries])) / max(matrix.shape[0], 1)
+            share = len(pd.unique(row_indices[entries])) / max(matrix.shape[0], 1)
             if entries.sum() < _ENOUGH_ENTRIES or share < _MANY_ROWS:
                 return None
             return f"{share:.0%} of the rows have far more unseen features than training suggests"

@@ -15,7 +15,7 @@ from jax import Array
 from jax.ops import segment_sum
 from scipy import sparse
 
-from jaxcount.counts.entries import Entries, owners_of
+from jaxcount.counts.entries import Entries, row_indices_of
 from jaxcount.counts.padding import bucket, pad, positions_within
 from jaxcount.runtime.pytrees import from_numpy
 
@@ -26,7 +26,7 @@ class Tally(NamedTuple):
     Padding has a multiplicity of 0.
     """
 
-    owners: Array  # (pairs,), as is each of the others
+    row_indices: Array  # (pairs,), as is each of the others
     values: Array
     multiplicities: Array
 
@@ -49,11 +49,13 @@ class Statistics(NamedTuple):
     column_counts: Tally
 
 
-def tally(owners: np.ndarray, values: np.ndarray) -> Tally:
+def tally(row_indices: np.ndarray, values: np.ndarray) -> Tally:
     """The distinct (owner, value) pairs, in order."""
     distinct, codes = np.unique(values, return_inverse=True)
     base = max(len(distinct), 1)
-    pairs, multiplicities = np.unique(owners.astype(np.int64) * base + codes, return_counts=True)
+    pairs, multiplicities = np.unique(
+        row_indices.astype(np.int64) * base + codes, return_counts=True
+    )
     return from_numpy(Tally)(
         (pairs // base).astype(np.int32),
         distinct[pairs % base].astype(float),
@@ -72,8 +74,8 @@ def traced_statistics(entries: Entries, shape: tuple[int, ...]) -> Statistics:
     rows, columns, counts = entries
     width = max(shape[1], 1)
 
-    def unmerged(owners: Any, values: Any) -> Tally:
-        return Tally(owners, jnp.maximum(values, 1), (values > 0).astype(counts.dtype))
+    def unmerged(row_indices: Any, values: Any) -> Tally:
+        return Tally(row_indices, jnp.maximum(values, 1), (values > 0).astype(counts.dtype))
 
     nobody = jnp.zeros(width, jnp.int32)
     return Statistics(
@@ -117,9 +119,11 @@ def incidence(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> 
     return sparse.csr_array((np.ones(len(rows)), (rows, columns)), shape)
 
 
-def multisets(owners: np.ndarray, counts: np.ndarray, num_owners: int) -> Multisets:
+def multisets(row_indices: np.ndarray, counts: np.ndarray, num_owners: int) -> Multisets:
     codes, distinct = pd.factorize(counts, sort=True)
-    return Multisets(distinct.astype(float), incidence(owners, codes, (num_owners, len(distinct))))
+    return Multisets(
+        distinct.astype(float), incidence(row_indices, codes, (num_owners, len(distinct)))
+    )
 
 
 def of_rows(matrix: sparse.csr_array) -> Multisets:
@@ -140,8 +144,9 @@ class Histograms(NamedTuple):
 
     @classmethod
     def of(cls, sets: Multisets) -> "Histograms":
-        tallies, lengths = sets.tallies, np.diff(sets.tallies.indptr)
-        cells = owners_of(tallies.indptr), positions_within(lengths)
+        tallies = sets.tallies
+        lengths = np.diff(sets.tallies.indptr)
+        cells = row_indices_of(tallies.indptr), positions_within(lengths)
         values, multiplicities = np.zeros((2, len(lengths), bucket(lengths.max(initial=0))))
         values[cells], multiplicities[cells] = sets.counts[tallies.indices], tallies.data
         return from_numpy(cls)(values, multiplicities)

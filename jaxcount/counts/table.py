@@ -121,8 +121,10 @@ class Counts:
         row_key, *rest = key if isinstance(key, tuple) else (key,)
         if len(rest) > 1:
             raise IndexError(f"Counts has rows and columns, but got {len(rest) + 1} indices.")
-        matrix, parts = self.matrix, {x.name: getattr(self, x.name) for x in fields(self)[1:]}
-        if (rows := _positions("row", row_key, self.row_names, len(self))) is not None:
+        matrix = self.matrix
+        parts = {x.name: getattr(self, x.name) for x in fields(self)[1:]}
+        rows = _positions("row", row_key, self.row_names, len(self))
+        if rows is not None:
             matrix = matrix[rows]
             parts |= {x: _taken(parts[x], rows) for x in ("row_names", "labels", "row_data")}
         columns = _positions("column", rest[0], self.column_names, self.shape[1]) if rest else None
@@ -147,7 +149,8 @@ class Counts:
             >>> trees.sum_columns(["Quercus", "Ulmus", "Quercus"]).matrix.toarray().tolist()
             [[6, 1]]
         """
-        name, width = by if isinstance(by, str) else None, self.shape[1]
+        name = by if isinstance(by, str) else None
+        width = self.shape[1]
         if name is not None:
             by = feature_groups(self.column_names, self.column_data, name)
         elif isinstance(by, Mapping | pd.Series):
@@ -155,12 +158,14 @@ class Counts:
             if not names.isin(list(by.keys())).any():
                 raise ValueError("No key of by names a column. To go by position, pass an array.")
             by = [by.get(column) for column in names]
-        if (groups := np.array(by, object)).shape != (width,):
+        groups = np.array(by, object)
+        if groups.shape != (width,):
             raise ValueError(f"by must give a group for each of the {width:,} columns.")
         groups[pd.isna(groups)] = ""
         groups[groups == ""] = UNASSIGNED
         codes, found = pd.factorize(groups)
-        names, about = pd.Index(found.tolist(), name=name), None
+        names = pd.Index(found.tolist(), name=name)
+        about = None
         if self.column_data is not None:
             firsts = np.unique(codes, return_index=True)[1]
             cells = self.column_data.astype(str).to_numpy()
@@ -196,7 +201,8 @@ def _positions(axis: str, key: Any, names: pd.Index | None, size: int) -> np.nda
         return None if key == slice(None) else np.arange(*key.indices(size))
     if key is Ellipsis:
         return None
-    if (keys := np.atleast_1d(key)).ndim > 1:
+    keys = np.atleast_1d(key)
+    if keys.ndim > 1:
         raise IndexError(f"The {axis}s must be selected by a list, not by shape {keys.shape}.")
     if keys.dtype == object:
         keys = np.array(keys.tolist())
@@ -242,7 +248,8 @@ def _joined(
     if not about.index.is_unique:
         repeated = about.index[about.index.duplicated()].tolist()[0]
         raise ValueError(f"{axis}_data has more than one entry for the {axis} {repeated!r}.")
-    if missing := names[~names.isin(about.index)].tolist():
+    missing = names[~names.isin(about.index)].tolist()
+    if missing:
         raise ValueError(f"{axis}_data has no entry for the {axis} {missing[0]!r}.")
     return about.loc[names]
 
@@ -259,6 +266,7 @@ def describe(counts: Counts) -> str:
     if counts.labels is not None:
         codes, classes = pd.factorize(counts.labels.ravel())
         text += f", {quantity(len(classes), 'class', 'classes')}"
-        if missing := int((codes < 0).sum()):
+        missing = int((codes < 0).sum())
+        if missing:
             text += f", {quantity(missing, 'row', 'rows')} without a label"
     return text

@@ -36,7 +36,7 @@ class Tiles(NamedTuple):
 
     places: Array  # (entries,)
     counts: Array  # (entries,)
-    owners: Array  # (tiles,)
+    row_indices: Array  # (tiles,)
     edges: Array
 
 
@@ -52,17 +52,19 @@ def room_for(num_entries: Any, num_rows: Any) -> Any:
 
 def tiled(rows: sparse.csr_array, limits: tuple[int, ...], capacity: int, dtype: Any) -> Tiles:
     tiers = tiers_of(rows.data, limits)
-    places, counts = np.zeros(capacity, np.int32), np.zeros(capacity, dtype)
-    owners, edges = [], [(0, 0)]
+    places = np.zeros(capacity, np.int32)
+    counts = np.zeros(capacity, dtype)
+    row_indices = []
+    edges = [(0, 0)]
     for tier in range(len(limits) + 1):
         chosen = np.flatnonzero(tiers == tier)
         tiles, cells = tile_places(np.diff(np.searchsorted(chosen, rows.indptr)), _width(tier))
         start, first = edges[-1]
         places[start:][cells], counts[start:][cells] = rows.indices[chosen], rows.data[chosen]
-        owners.append(tiles)
+        row_indices.append(tiles)
         edges.append((start + len(tiles) * _width(tier), first + len(tiles)))
     return from_numpy(Tiles)(
-        places, counts, pad(np.concatenate(owners), capacity), np.array(edges, np.int32).T
+        places, counts, pad(np.concatenate(row_indices), capacity), np.array(edges, np.int32).T
     )
 
 
@@ -100,7 +102,9 @@ def _add_tier(
     sums: Array,
     reversible: bool,
 ) -> Array:
-    width, (entry, first), stop = _width(tier), tiles.edges[:, tier], tiles.edges[1, tier + 1]
+    width = _width(tier)
+    (entry, first) = tiles.edges[:, tier]
+    stop = tiles.edges[1, tier + 1]
 
     def add(slab: Array, sums: Array) -> Array:
         done = slab * size
@@ -108,10 +112,10 @@ def _add_tier(
             lax.dynamic_slice_in_dim(x, entry + done * width, size * width).reshape(size, width)
             for x in tiles[:2]
         )
-        owners = lax.dynamic_slice_in_dim(tiles.owners, first + done, size)
+        row_indices = lax.dynamic_slice_in_dim(tiles.row_indices, first + done, size)
         real = first + done + jnp.arange(size, dtype=jnp.int32) < stop
-        values = function(places, jnp.where(real[:, None], counts, 0), owners)
-        return sums.at[owners].add(values, mode="promise_in_bounds")
+        values = function(places, jnp.where(real[:, None], counts, 0), row_indices)
+        return sums.at[row_indices].add(values, mode="promise_in_bounds")
 
     num_slabs = (stop - first + size - 1) // size
     if not reversible:

@@ -48,7 +48,8 @@ def first_bad_count(values: np.ndarray) -> tuple[int, str] | None:
 def check_counts(values: np.ndarray) -> None:
     """Raise unless every element of a dense array of any rank is a count."""
     values = unmasked(values)
-    if bad := first_bad_count(values):
+    bad = first_bad_count(values)
+    if bad:
         place = tuple(int(i) for i in np.unravel_index(bad[0], values.shape))
         raise not_counts(bad[1], f"index {place}", values)
 
@@ -90,12 +91,12 @@ def compressed(dense: np.ndarray) -> sparse.csr_array:
     by_column = dense.flags.f_contiguous and not dense.flags.c_contiguous
     lines = dense.T if by_column else dense
     places = np.flatnonzero(lines != 0)
-    edges = np.searchsorted(places, np.arange(len(lines) + 1) * lines.shape[1])
+    indptr = np.searchsorted(places, np.arange(len(lines) + 1) * lines.shape[1])
     index_type = sparse.get_index_dtype(maxval=max(len(places), *lines.shape))
     arrays = (
         lines.ravel()[places],
         (places % max(lines.shape[1], 1)).astype(index_type),
-        edges.astype(index_type),
+        indptr.astype(index_type),
     )
     matrix = sparse.csr_array(arrays, lines.shape)
     return matrix.T.tocsr() if by_column else matrix
@@ -132,7 +133,8 @@ def checked_matrix(
             raise ValueError(f"{axis}_names has {len(names)} entries for {size} {axis}s.")
 
     def check(values: np.ndarray, stored: Any) -> None:
-        if bad := first_bad_count(values):
+        bad = first_bad_count(values)
+        if bad:
             rows, columns = stored.tocoo(copy=False).coords
             row = _name("row", rows[bad[0]], row_names)
             column = _name("column", columns[bad[0]], column_names)

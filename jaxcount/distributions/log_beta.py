@@ -77,7 +77,8 @@ class LogBeta(CountDistribution):
         z = radius * angle * (cotangent + 1j)
         direction = 1 + 1j * (angle + (angle * cotangent - 1) * cotangent)
 
-        growth, exponent = (z - radius) * x, -mass * _digamma_from(radius, z)
+        growth = (z - radius) * x
+        exponent = -mass * _digamma_from(radius, z)
         # A constant integrates to 0, and taking it away saves the digits when γ is small.
         light = mass < 1
         transform = jnp.where(
@@ -91,7 +92,8 @@ class LogBeta(CountDistribution):
 
     def _draw(self, key: Array) -> Array:
         gamma_key, key = random.split(key)
-        mass, b = self.mass, self.concentration
+        mass = self.mass
+        b = self.concentration
         like = jnp.zeros((3, levy.JUMPS_PER_ROUND, *mass.shape), mass.dtype)
         jumps = levy.log_beta_jumps(
             lambda step: variates.open_uniform(random.fold_in(key, step), like),

@@ -150,7 +150,8 @@ class Digamma(CountDistribution):
         )
 
     def _log_density(self, value: Array) -> Array:
-        r, c = self.dispersion, self.concentration
+        r = self.dispersion
+        c = self.concentration
         return -log_rising_ratio(r, c, value) - log(value * digamma_difference(c, r))
 
     def _draw(self, key: Array) -> Array:
@@ -160,10 +161,13 @@ class Digamma(CountDistribution):
 
     @property
     def mean(self) -> Array:
-        r, c = self.dispersion, self.concentration
+        r = self.dispersion
+        c = self.concentration
         return jnp.where(c > 1, r / ((c - 1) * digamma_difference(c, r)), jnp.inf)
 
     @property
     def variance(self) -> Array:
-        r, c, mean = self.dispersion, self.concentration, self.mean
+        r = self.dispersion
+        c = self.concentration
+        mean = self.mean
         return jnp.where(c > 2, mean * ((c + r - 1) / (c - 2) - mean), jnp.inf)

@@ -127,7 +127,9 @@ class BetaNegativeBinomial(CountDistribution):
 
     @property
     def variance(self) -> Array:
-        a, b, mean = self.concentration1, self.concentration0, self.mean
+        a = self.concentration1
+        b = self.concentration0
+        mean = self.mean
         return jnp.where(b > 2, (a + b - 1) / (b - 2) * mean * (1 + mean / a), jnp.inf)
 
 
@@ -175,7 +177,9 @@ class GammaNegativeBinomial(HasLogits, CountDistribution):
         )
 
     def _log_density(self, value: Array) -> Array:
-        a, d, n = self.concentration, self.rate + self._hazard, jnp.maximum(value, 1)
+        a = self.concentration
+        d = self.rate + self._hazard
+        n = jnp.maximum(value, 1)
         positive = n * self._log_probs + log(a / d) - log(n) + log_mean_rising(a + 1, d, n - 1)
         return jnp.where(value > 0, positive, 0) - a * log1p(self._hazard / self.rate)
 

@@ -17,7 +17,8 @@ from jaxcount.runtime.promotion import usual_promotion_in_methods
 Parameter = Array | HostArrayLike
 
 _probability = constraints.open_interval(0.0, 1.0)
-FRACTION, BELOW_ONE = constraints.interval(0.0, 1.0), constraints.less_than(1.0)
+FRACTION = constraints.interval(0.0, 1.0)
+BELOW_ONE = constraints.less_than(1.0)
 LOGIT_FROM_ZERO = constraints.less_than(np.inf)
 """The logit of a probability that may be 0."""
 

@@ -105,7 +105,8 @@ class GibbsHalf(NamedTuple):
         self, new: dict[str, Array], log_conditional: Callable[[Any], Array], remedy: str
     ) -> None:
         """Raise unless the move to ``new`` changes the update's density as it does the model's."""
-        before, after = log_conditional(self.sites), log_conditional(new)
+        before = log_conditional(self.sites)
+        after = log_conditional(new)
         gap = self.log_joint(new) - self.log_joint(self.sites) - (after - before)
         # A gap this small moves the posterior by about a twentieth of a standard deviation.
         tolerance = 0.05 + 1e-6 * abs(after - before) + 1e-12 * abs(after)
@@ -126,7 +127,8 @@ def running_gibbs_half() -> GibbsHalf | None:
     call = next((call for call in calls if "gibbs_sites" in call), None)
     if call is None:
         return None
-    sites, others = call["gibbs_sites"], call["hmc_sites"]
+    sites = call["gibbs_sites"]
+    others = call["hmc_sites"]
     if not step["state"].z.keys() <= {*sites, *others}:
         return None
     model = step["self"].model, step["model_args"], step["model_kwargs"] or {}

@@ -61,7 +61,8 @@ class ChineseRestaurantTable(CountDistribution):
         return constraints.integer_interval(jnp.minimum(self.num_customers, 1), self.num_customers)
 
     def _log_density(self, value: Array) -> Array:
-        n, r = self.num_customers, self.concentration
+        n = self.num_customers
+        r = self.concentration
         return (
             log_scaled_stirling(n, value)
             + jnp.maximum(value - 1, 0) * log(r)
@@ -83,7 +84,8 @@ class ChineseRestaurantTable(CountDistribution):
     @property
     def variance(self) -> Array:
         # The distribution is an exponential family in ln r.
-        n, r = self.num_customers, self.concentration
+        n = self.num_customers
+        r = self.concentration
         exact = jax.jvp(self._later_tables, (r,), (r,))[1]
         # For r ≫ n that cancels, and Σ i r / (r + i)² is expanded in i/r instead.
         pairs = n * (n - 1) / 2
@@ -138,7 +140,8 @@ class SumLogarithmic(HasLogits, CountDistribution):
         )
 
     def _draw(self, key: Array) -> Array:
-        terms, hazard = saturate(self.num_terms), self._hazard
+        terms = saturate(self.num_terms)
+        hazard = self._hazard
         # Small batches take many terms a step, so that a long sum is not a long loop.
         block = max(_MIN_BLOCK // max(terms.size, 1), 1)
         places = jnp.arange(block).reshape((block,) + (1,) * terms.ndim)
@@ -202,7 +205,9 @@ class PoissonLogarithmic(HasLogits, CountDistribution):
     def _log_density(self, value: Array) -> Array:
         if value.shape[-1:] != (2,):
             raise ValueError(f"Expected (count, tables) in the last axis, not shape {value.shape}.")
-        n, tables, r = value[..., 0], value[..., 1], self.dispersion
+        n = value[..., 0]
+        tables = value[..., 1]
+        r = self.dispersion
         return (
             log_scaled_stirling(n, tables)
             + tables * log(r)

@@ -33,7 +33,8 @@ class Comparison:
     """``counts`` is features × rows, and each feature has some. The first column is tested."""
 
     def __init__(self, counts: sparse.csr_array, depths: np.ndarray, design: Design) -> None:
-        self.counts, self.design = counts, design
+        self.counts = counts
+        self.design = design
         self.log_depths = np.log(depths) - np.log(depths).mean()
         self.columns = design.columns - design.columns.mean(0)
         self.means = counts.sum(1) / np.exp(self.log_depths).sum()
@@ -56,7 +57,8 @@ class Comparison:
         num_strata = self.design.num_strata if within_strata else 1
 
         def fit(counts: np.ndarray, r: np.ndarray, limits: np.ndarray) -> Fit:
-            values, noise = (counts, 0 * counts)
+            values = counts
+            noise = 0 * counts
             if held:
                 values, noise = map(np.asarray, regressions.thinned_tables(counts, r, shares))
                 noise = noise * (1 - shares) ** 4  # It matters only where most counts go.
@@ -107,7 +109,8 @@ class Comparison:
         that: one without moderation, and one that divides by the bulk's inflation, as genomic
         control does. They share the level in proportion to their degrees of freedom.
         """
-        own, total = self.design.freedom, self.design.freedom + added
+        own = self.design.freedom
+        total = self.design.freedom + added
         bulk = np.median(ratios[self._weights >= np.median(self._weights)])
         inflation = max(bulk / stats.f.median(1, total), 1)
         alone = self._q_values(stats.f.sf(unmoderated, 1, own)).min()
@@ -117,8 +120,10 @@ class Comparison:
     @cached_property
     def test(self) -> Test:
         """A moderated t test of the weight score, under the fit without the tested column."""
-        fit, freedom = self._fit(self.dispersions, held=True), self.design.freedom
-        size, num_columns = len(self.columns), self.columns.shape[1]
+        fit = self._fit(self.dispersions, held=True)
+        freedom = self.design.freedom
+        size = len(self.columns)
+        num_columns = self.columns.shape[1]
         inverse = np.linalg.inv(fit.products[:, :-1, :-1] + 1e-9 * np.eye(num_columns))
         steps = (inverse @ fit.products[:, :-1, -1:])[..., 0]
         left = fit.products[:, -1, -1] - (steps * fit.products[:, :-1, -1]).sum(1)
@@ -134,7 +139,8 @@ class Comparison:
 
     def clearly_changed(self) -> np.ndarray:
         """Whether each feature is called, with an interval that lies beyond a twofold change."""
-        if not (called := self.test.q_value <= 0.05).any():
+        called = self.test.q_value <= 0.05
+        if not called.any():
             return called
         centres, widths = self.estimates(0.95)
         return called & (np.abs(centres) - widths > np.log(2))
@@ -148,7 +154,8 @@ class Comparison:
 
         The variance is the larger of the moderated one and a sandwich, which allows for bursts.
         """
-        fit, freedom = self._scale_fit, self.design.freedom
+        fit = self._scale_fit
+        freedom = self.design.freedom
         variances, added = moderated(fit.products[:, -1, -1] / freedom, self.means, freedom)
         prior = _PRECISION * np.eye(self.columns.shape[1])
         inverse = np.linalg.inv(fit.products[:, :-1, :-1] + prior)

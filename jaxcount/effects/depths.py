@@ -4,8 +4,10 @@ import numpy as np
 from scipy import sparse
 
 WEIGHTED_TOTALS = "weighted totals"
-_FEWEST_COMPLETE, _WELL_COUNTED = 5, 10
-_LARGE_SHARE, _ROUNDS = 0.02, 5
+_FEWEST_COMPLETE = 5
+_WELL_COUNTED = 10
+_LARGE_SHARE = 0.02
+_ROUNDS = 5
 
 
 def _median_ratios(counts: np.ndarray) -> np.ndarray:

@@ -84,17 +84,21 @@ class Design(NamedTuple):
 
     def shuffles(self, rng: np.random.Generator, number: int) -> Iterator[Self]:
         """Designs with the variable shuffled within cells, and not merely mirrored."""
-        in_order, size = np.argsort(self.cells, kind="stable"), len(self.contrasts)
+        in_order = np.argsort(self.cells, kind="stable")
+        size = len(self.contrasts)
         within = self.within
         for _ in range(number * _TRIES_PER_SHUFFLE):
-            order, columns = np.empty_like(in_order), self.columns.copy()
+            order = np.empty_like(in_order)
+            columns = self.columns.copy()
             order[in_order] = np.lexsort((rng.random(len(order)), self.cells))
             columns[:, :size] = columns[order, :size]
             shuffled = self._replace(values=self.values.iloc[order], columns=columns)
-            rank = np.linalg.matrix_rank(np.hstack([within, (moved := shuffled.within)[:, :size]]))
+            moved = shuffled.within
+            rank = np.linalg.matrix_rank(np.hstack([within, moved[:, :size]]))
             if rank > within.shape[1] == np.linalg.matrix_rank(moved):
                 yield shuffled
-                if not (number := number - 1):
+                number = number - 1
+                if not number:
                     return
 
 
@@ -182,7 +186,8 @@ def _encoded(column: pd.Series, levels: list[Any] | None) -> tuple[np.ndarray, l
         ).T, contrasts
     if column.dtype.kind in "mM":
         column = (column - column.min()) / pd.Timedelta(days=1)
-    if not np.isfinite(values := column.to_numpy(float)).all():
+    values = column.to_numpy(float)
+    if not np.isfinite(values).all():
         raise ValueError(f"{name!r} has an infinite value.")
     unit = 2 * float(values.std())
     return (values - values.mean())[:, None] / unit, [Contrast(name, None, None, unit)]
@@ -216,7 +221,8 @@ def _chosen_groups(variable: pd.Series, groups: Any) -> list[Any]:
 def _usable(counts: Counts, columns: list[pd.Series], wanted: np.ndarray) -> np.ndarray:
     gaps = {f"no {x.name}": x.isna().to_numpy() for x in columns}
     for reason, gap in (gaps | {"no counts": np.diff(counts.matrix.indptr) == 0}).items():
-        if len(rows := np.flatnonzero(gap & wanted)) == wanted.sum():
+        rows = np.flatnonzero(gap & wanted)
+        if len(rows) == wanted.sum():
             raise ValueError(f"Every row has {reason}.")
         if len(rows):
             first = int(rows[0]) if counts.row_names is None else counts.row_names.tolist()[rows[0]]
@@ -229,7 +235,8 @@ def _check_groups(variable: pd.Series, levels: list[Any]) -> None:
     if len(levels) < 2:
         raise ValueError(f"Every row has {levels[0]!r} as its {variable.name}: nothing to compare.")
     for level in levels:
-        if (size := (variable == level).sum()) < 2:
+        size = (variable == level).sum()
+        if size < 2:
             raise ValueError(
                 f"The group {level!r} has {'only one row' if size else 'no usable row'}, so its "
                 "variation is unknown. Each group needs at least two rows. To compare "
@@ -239,7 +246,8 @@ def _check_groups(variable: pd.Series, levels: list[Any]) -> None:
 
 def _check_rank(design: Design, owners: list[str], strata: str | None) -> None:
     """Raise if a contrast cannot be told from the strata or from some covariates."""
-    within, rank = design.within, np.linalg.matrix_rank
+    within = design.within
+    rank = np.linalg.matrix_rank
     for place, contrast in enumerate(design.contrasts):
         subject = repr(contrast.name if contrast.group is None else contrast.group)
         if np.allclose(within[:, place], 0) or rank(within[:, : place + 1]) <= place:
@@ -260,7 +268,9 @@ def _check_rank(design: Design, owners: list[str], strata: str | None) -> None:
 
 def _without_redundant(design: Design) -> np.ndarray:
     """The columns to keep. A covariate that the strata or earlier ones imply adjusts nothing."""
-    within, size, kept = design.within, len(design.contrasts), list[int]()
+    within = design.within
+    size = len(design.contrasts)
+    kept = list[int]()
     for place in range(size, within.shape[1]):
         if np.linalg.matrix_rank(within[:, [*kept, place]], 1e-8) > len(kept):
             kept.append(place)
@@ -278,8 +288,10 @@ def design_of(counts: Counts, variable: Any, adjust_for: Any, strata: Any, group
     levels = None if groups is None else _chosen_groups(tested, groups)
     wanted = np.ones(len(counts), bool) if levels is None else tested.isin(levels) | tested.isna()
     rows = _usable(counts, [tested, *others, *blocks], np.asarray(wanted))
-    tested, others = tested.iloc[rows], [x.iloc[rows] for x in others]
-    if levels := levels or _levels(tested):
+    tested = tested.iloc[rows]
+    others = [x.iloc[rows] for x in others]
+    levels = levels or _levels(tested)
+    if levels:
         _check_groups(tested, levels)
         twins = look_alikes(map(str, levels)) if groups is None else None
         if twins:

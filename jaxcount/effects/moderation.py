@@ -13,12 +13,15 @@ _PRIOR_FREEDOM = 20.0
 _MOST_FREEDOM = 10.0
 """Of the variances' prior. Features share much of their noise, so thousands say little more."""
 _PULL_FROM_BELOW = 100.0
-_NUM_KNOTS, _BANDWIDTH, _FEWEST_NEIGHBOURS = 25, 0.05, 20
+_NUM_KNOTS = 25
+_BANDWIDTH = 0.05
+_FEWEST_NEIGHBOURS = 20
 
 
 def _trend(means: np.ndarray, values: np.ndarray) -> np.ndarray:
     """For each feature, the average of the values of those with a similar mean."""
-    places, knots = stats.rankdata(means) / len(means), np.linspace(0, 1, _NUM_KNOTS)
+    places = stats.rankdata(means) / len(means)
+    knots = np.linspace(0, 1, _NUM_KNOTS)
     width = max(_BANDWIDTH, _FEWEST_NEIGHBOURS / len(means))
     weights = special.softmax(-(((places - knots[:, None]) / width) ** 2) / 2, 1)
     return np.column_stack([np.interp(places, knots, x) for x in (weights @ values).T])

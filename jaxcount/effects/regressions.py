@@ -23,8 +23,11 @@ LOG_DISPERSIONS = np.linspace(-5, 9, 21)
 """Where the likelihood of r is tabulated."""
 
 _NUM_NODES = 40
-_MOST_STEPS, _TOLERANCE, _LONGEST_STEP = 40, 1e-4, 2.0
-_CELLS_AT_ONCE, _FEATURES_AT_ONCE = 2**17, (8, 2048)
+_MOST_STEPS = 40
+_TOLERANCE = 1e-4
+_LONGEST_STEP = 2.0
+_CELLS_AT_ONCE = 2**17
+_FEATURES_AT_ONCE = (8, 2048)
 
 
 class Covariates(NamedTuple):
@@ -63,7 +66,8 @@ class Fit(NamedTuple):
 
 
 def _fit(shared: Covariates, num_strata: int, feature: tuple[Array, ...]) -> Fit:
-    (values, variances, r, limit), (log_depths, columns, strata, precisions, _) = feature, shared
+    (values, variances, r, limit) = feature
+    (log_depths, columns, strata, precisions, _) = shared
 
     def by_stratum(x: Array) -> Array:
         return jax.ops.segment_sum(x, strata, num_strata) if num_strata > 1 else x.sum(0)[None]
@@ -73,7 +77,8 @@ def _fit(shared: Covariates, num_strata: int, feature: tuple[Array, ...]) -> Fit
         mean = jnp.exp(
             (log_depths + intercept + (columns * coefficients[None]).sum(1)).clip(-60, 60)
         )
-        slopes, tables = r * mean / (r + mean), r * log1p(mean / r)
+        slopes = r * mean / (r + mean)
+        tables = r * log1p(mean / r)
         residuals = jnp.where(shared.uses_tables, (values - tables) / slopes, values / mean - 1)
         # This variance of the tables is right for small means and for large ones.
         variance = -limit * jnp.expm1(-tables / limit)
@@ -132,7 +137,8 @@ def thinned_tables(counts: Array, r: Array, shares: Array) -> tuple[Array, Array
     closed form, and the trapezoid rule in ln s does the rest.
     """
     r = r[:, None]
-    low, high = jnp.log(1e-4 / (r + counts.max(1, keepdims=True))), jnp.log(20 / r)
+    low = jnp.log(1e-4 / (r + counts.max(1, keepdims=True)))
+    high = jnp.log(20 / r)
     width = (high - low) / (_NUM_NODES - 1)
 
     def add(i: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -18,7 +18,8 @@ from jaxcount.effects.designs import Design, about_rows, design_of
 from jaxcount.mcmc.schedules import seed_from
 from jaxcount.runtime.threads import Progress
 
-_FEWEST_ROWS, _FEWEST_FEATURES = 3, 3
+_FEWEST_ROWS = 3
+_FEWEST_FEATURES = 3
 _MOST_CELLS = 2**30
 _RARE = "too rare to test"
 
@@ -31,7 +32,8 @@ def _depths(counts: Counts, design: Design, given: Any) -> tuple[np.ndarray, str
         return estimated_depths(matrix)
     column = about_rows(counts, given, "depth")
     values = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)[design.rows]
-    if not (good := np.isfinite(values) & (values > 0)).all():
+    good = np.isfinite(values) & (values > 0)
+    if not good.all():
         row = design.rows[good.argmin()]
         raise ValueError(
             f"depth must be a positive number, but row {row} has {column.tolist()[row]!r}."
@@ -41,13 +43,15 @@ def _depths(counts: Counts, design: Design, given: Any) -> tuple[np.ndarray, str
 
 def _least_rows(design: Design, share: float) -> int:
     """A feature that all of the smaller group has is always tested."""
-    least, (contrast,) = max(int(np.ceil(share * len(design.rows))), _FEWEST_ROWS), design.contrasts
+    least = max(int(np.ceil(share * len(design.rows))), _FEWEST_ROWS)
+    (contrast,) = design.contrasts
     groups = () if contrast.group is None else (contrast.group, contrast.reference)
     return min([least, *(max(int((design.values == group).sum()), 2) for group in groups)])
 
 
 def _notes(matrix: sparse.csr_array, design: Design) -> np.ndarray:
-    notes, (contrast,) = np.full(matrix.shape[1], "", object), design.contrasts
+    notes = np.full(matrix.shape[1], "", object)
+    (contrast,) = design.contrasts
     for group in () if contrast.group is None else (contrast.group, contrast.reference):
         absent = (design.values == group).to_numpy(float) @ matrix == 0
         notes[absent] = np.where(notes[absent] == "", f"absent from {group}", "absent from both")
@@ -58,7 +62,9 @@ def _comparison(
     matrix: sparse.csr_array, design: Design, depths: np.ndarray, method: str, share: float
 ) -> tuple[Comparison, np.ndarray]:
     """The comparison of the features that are common enough to test, and their indices."""
-    by_feature, size, least = matrix.T.tocsr(), len(design.rows), _least_rows(design, share)
+    by_feature = matrix.T.tocsr()
+    size = len(design.rows)
+    least = _least_rows(design, share)
     tested = np.flatnonzero(np.diff(by_feature.indptr) >= least)
     if not len(tested):
         raise ValueError(
@@ -112,9 +118,11 @@ def _shuffled_calls(
     progress: Progress | None,
 ) -> list[int]:
     """For each shuffle, the calls of all contrasts."""
-    results, done = [], count(1)
+    results = []
+    done = count(1)
     for comparison in comparisons:
-        calls, name = [], comparison.design.contrasts[0].name
+        calls = []
+        name = comparison.design.contrasts[0].name
         for design in comparison.design.shuffles(rng, number):
             other = Comparison(comparison.counts, np.exp(comparison.log_depths), design)
             calls.append(int((other.test.q_value <= rate).sum()))
@@ -185,20 +193,21 @@ def feature_effects(
         >>> table.log2_fold_change[table.q_value < 0.05].round(1).to_dict()
         {0: 3.1}
     """
-    counts, rng = as_counts(counts, layer), np.random.default_rng(seed_from(random_state))
-    level, rate = (
-        probability("level", level),
-        probability("false_discovery_rate", false_discovery_rate),
-    )
+    counts = as_counts(counts, layer)
+    rng = np.random.default_rng(seed_from(random_state))
+    level = probability("level", level)
+    rate = probability("false_discovery_rate", false_discovery_rate)
     num_shuffles = whole_number("num_shuffles", num_shuffles, minimum=0, maximum=10_000)
     if not counts.matrix.nnz:
         raise ValueError("Every count is 0, so there is nothing to compare.")
     design = design_of(counts, variable, adjust_for, strata, groups)
     depths, method = _depths(counts, design, depth)
     share = number_between("min_prevalence", min_prevalence, 0, 1)
-    comparisons, tables = [], []
+    comparisons = []
+    tables = []
     for part in map(design.focused, range(len(design.contrasts))):
-        matrix, own_depths = counts.matrix[part.rows], depths[np.isin(design.rows, part.rows)]
+        matrix = counts.matrix[part.rows]
+        own_depths = depths[np.isin(design.rows, part.rows)]
         comparison, tested = _comparison(matrix, part, own_depths, method, share)
         comparisons.append(comparison)
         tables.append(_contrast_table(matrix, comparison, tested, level))

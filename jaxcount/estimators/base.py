@@ -55,7 +55,8 @@ class CountEstimator(BaseEstimator):
 
     def _note_features(self, counts: Counts) -> None:
         """Record the features of a fresh fit, and forget how earlier rows were prepared."""
-        self.n_features_in_, self.column_names_ = counts.shape[1], counts.column_names
+        self.n_features_in_ = counts.shape[1]
+        self.column_names_ = counts.column_names
         self.descriptions_ = descriptions_of(counts.column_names, counts.column_data)
         self.column_ids_ = ids_of(counts)
         self._row_names = counts.row_names

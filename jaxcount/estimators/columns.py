@@ -22,7 +22,8 @@ def _indicators(column: pd.Series) -> Counts:
     # A gap turns integers into floats, and must not rename their features.
     texts = [str(int(x) if isinstance(x, float) and x.is_integer() else x) for x in values.tolist()]
     numbers, names = pd.factorize(np.array([text or None for text in texts], object), sort=True)
-    rows = np.flatnonzero((codes := np.append(numbers, -1)[codes]) >= 0)
+    codes = np.append(numbers, -1)[codes]
+    rows = np.flatnonzero(codes >= 0)
     matrix = sparse.csr_array(
         (np.ones(len(rows), int), (rows, codes[rows])), (len(column), len(names))
     )
@@ -80,11 +81,14 @@ class ColumnCounter(TransformerMixin, BaseEstimator):
         """Rows × features, from a pandas, polars or Arrow table."""
         if not is_frame(X):
             raise ValueError(f"Expected a data frame, but got a {type(X).__name__}.")
-        frame, counter = as_pandas(X), self.counter or TextCounter()
+        frame = as_pandas(X)
+        counter = self.counter or TextCounter()
         texts, categories, counts = map(listed, (self.texts, self.categories, self.counts))
-        if not (headers := [*texts, *categories, *counts]):
+        headers = [*texts, *categories, *counts]
+        if not headers:
             raise ValueError("Give the headers of some texts, categories or counts.")
-        if missing := [header for header in headers if header not in frame]:
+        missing = [header for header in headers if header not in frame]
+        if missing:
             raise ValueError(f"There is no column {missing[0]!r}. They begin {list(frame)[:8]}.")
         parts = [
             (f"{x}:", counter.transform(frame[x].astype(object).where(frame[x].notna(), "")))

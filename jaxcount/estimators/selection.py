@@ -103,7 +103,8 @@ class FeatureFilter(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None)
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Count the rows that have each feature."""
-        check_size(counts := as_counts(X, self.layer))
+        counts = as_counts(X, self.layer)
+        check_size(counts)
         least, most = (_num_rows(x, getattr(self, x), len(counts)) for x in ("min_df", "max_df"))
         columns, num_rows = np.unique(counts.matrix.indices, return_counts=True)
         passes = (least <= num_rows) & (num_rows <= most)
@@ -113,10 +114,12 @@ class FeatureFilter(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None)
                 f"No feature is left with min_df={self.min_df} and max_df={self.max_df}, among "
                 f"{len(counts):,} rows. An integer is a number of rows, and a float is a share."
             )
-        self.n_features_in_, self.column_names_ = counts.shape[1], counts.column_names
+        self.n_features_in_ = counts.shape[1]
+        self.column_names_ = counts.column_names
         self.column_ids_ = ids_of(counts)
         names = self._training_names
-        self.kept_, self.dropped_ = names.take(columns[passes]), names.take(columns[~passes])
+        self.kept_ = names.take(columns[passes])
+        self.dropped_ = names.take(columns[~passes])
         return self
 
     @property
@@ -127,7 +130,8 @@ class FeatureFilter(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None)
 
     def _passing(self, names: pd.Index) -> np.ndarray:
         if self.min_df:
-            return np.sort((places := positions_of(self.kept_, names))[places >= 0])
+            places = positions_of(self.kept_, names)
+            return np.sort(places[places >= 0])
         unwanted = np.append(
             positions_of(self.dropped_, names), stop_word_columns(names, self.stop_words)
         )

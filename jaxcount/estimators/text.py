@@ -36,7 +36,8 @@ def _patterns() -> tuple[re.Pattern[str], re.Pattern[str]]:
     # Python's \w leaves out combining marks, and so cuts the words of most Indian scripts apart.
     marks = "".join(c for c in map(chr, range(0x300, 0x20000)) if unicodedata.category(c)[0] == "M")
     mark = "[" + re.sub("[\u20d0-\u20ff\ufe00-\ufe0f]", "", marks) + "]"  # less those of emoji
-    letter, unspaced = rf"[^\W{_UNSPACED}]", rf"(?=\w)[{_UNSPACED}]{mark}*"
+    letter = rf"[^\W{_UNSPACED}]"
+    unspaced = rf"(?=\w)[{_UNSPACED}]{mark}*"
     word = rf"{letter}(?:{letter}|{mark})+"
     return re.compile(f"((?:{unspaced})+)|({word})"), re.compile(unspaced)
 
@@ -120,8 +121,11 @@ class TextCounter(TransformerMixin, BaseEstimator):
 
         ``X`` is any iterable of strings, or a table of one column. A pandas index names the rows.
         """
-        analyze, columns = self._analyzer(), defaultdict[Any, int](count().__next__)
-        indices, values, edges = array("q"), array("q"), [0]
+        analyze = self._analyzer()
+        columns = defaultdict[Any, int](count().__next__)
+        indices = array("q")
+        values = array("q")
+        edges = [0]
         for row, text in enumerate(_texts(X)):
             if not isinstance(text, str):
                 hint = " Decode it first." if isinstance(text, bytes) else ""
@@ -130,7 +134,8 @@ class TextCounter(TransformerMixin, BaseEstimator):
             indices.extend(map(columns.__getitem__, tally))
             values.extend(tally.values())
             edges.append(len(indices))
-        if others := [token for token in columns if not isinstance(token, str | int)]:
+        others = [token for token in columns if not isinstance(token, str | int)]
+        if others:
             raise ValueError(f"A token must be a string or an integer, not {others[0]!r:.40}.")
         names = sorted(columns, key=str)
         ranks = np.argsort(np.fromiter(map(columns.__getitem__, names), int, len(names)))

@@ -47,7 +47,7 @@ from jaxcount.numerics.special import log_gamma_of_log, two_derivatives
 from jaxcount.processes.blocked.blocked_gibbs import spread
 from jaxcount.processes.discounted import DiscountedProcess
 from jaxcount.processes.hyperpriors import GlobalParameter, PriorArrays
-from jaxcount.processes.loops.discount_formulas import DiscountTable
+from jaxcount.processes.loops.discount_formulas import DiscountInterpolant
 from jaxcount.processes.loops.process_formulas import RowData
 from jaxcount.processes.process import PriorParameters, Process
 from jaxcount.processes.row_parameters import RowConditional
@@ -153,11 +153,11 @@ def update_extra(
     target: Marginal,
     parameter: GlobalParameter,
     log_c: Array,
-    own: Array,
+    row_parameter: Array,
     width: Array | float,
 ) -> tuple[Marginal, Array]:
     """A slice step in one extra parameter. It returns the moved target, and the step's length."""
-    exposure = jnp.where(target.real, target.process.row.exposure(own), 0).sum()
+    exposure = jnp.where(target.real, target.process.row.exposure(row_parameter), 0).sum()
 
     def moved(free: Array) -> Marginal:
         return target._replace(
@@ -166,7 +166,7 @@ def update_extra(
 
     def log_density(free: Array) -> Array:
         there = moved(free)
-        rows = there.log_row_terms(own)
+        rows = there.log_row_terms(row_parameter)
         value = there.log_shared(log_c, exposure) + jnp.where(target.real, rows, 0).sum()
         return value + parameter.log_prior(free, target.priors)
 
@@ -177,7 +177,8 @@ def update_extra(
 
 def draw_mass(seed: Array, target: Marginal, c: Array, exposure: Array) -> Array:
     shape, rate = target.mass_conditional(c, exposure)
-    (log_gamma,), log_unit = splitmix.log_gammas(seed, shape), target.log_mass_unit(c)
+    (log_gamma,) = splitmix.log_gammas(seed, shape)
+    log_unit = target.log_mass_unit(c)
     floor = FLOOR if log_unit is None else FLOOR * jnp.exp(-log_unit)
     return jnp.maximum(jnp.exp(log_gamma) / rate, floor)
 
@@ -190,17 +191,22 @@ class CollapsedGibbs:
     def has_loop(self) -> bool:
         return self.process.formulas is not None
 
-    def layouts(self, matrices: list[sparse.csr_array]) -> list[Padded]:
+    def datasets(self, matrices: list[sparse.csr_array]) -> list[Padded]:
         return arrange_summaries(self.process, matrices)
 
     def parameters(self, draw: PriorParameters, num_rows: int) -> PriorParameters:
         """The draw without its padding."""
-        return draw._replace(own=jax.tree.map(lambda own: own[..., :num_rows], draw.own))
+        return draw._replace(
+            row_parameter=jax.tree.map(
+                lambda row_parameter: row_parameter[..., :num_rows], draw.row_parameter
+            )
+        )
 
-    def init(self, seed: Any, layout: Padded) -> CollapsedState:
-        xp, num_extras = namespace(seed), len(self.process.inferred)
+    def init(self, seed: Any, data: Padded) -> CollapsedState:
+        xp = namespace(seed)
+        num_extras = len(self.process.inferred)
         c, factor, *extras = spread(seed, np.ones(2 + num_extras)) ** 2
-        free = starting_rows(self.process, layout, factor)
+        free = starting_rows(self.process, data, factor)
         process = with_extras(self.process, [xp.log(x) for x in extras])
         draw = as_draw(process, xp.ones_like(c), c, free)
         return CollapsedState(
@@ -208,12 +214,16 @@ class CollapsedGibbs:
         )
 
     def moved_to(
-        self, state: CollapsedState, start: PriorParameters, layout: Padded
+        self, state: CollapsedState, start: PriorParameters, data: Padded
     ) -> CollapsedState:
         """The state at other parameters, which have no padding."""
         free = state.free
-        if start.own is not None:
-            free = jnp.asarray(free).at[: len(start.own)].set(self.process.row.free(start.own))
+        if start.row_parameter is not None:
+            free = (
+                jnp.asarray(free)
+                .at[: len(start.row_parameter)]
+                .set(self.process.row.free(start.row_parameter))
+            )
         draw = as_draw(start.process, start.mass, start.concentration, free)
         return state._replace(draw=draw, free=free)
 
@@ -222,18 +232,19 @@ class CollapsedGibbs:
         return TUNING_SWEEPS - int(np.min(state.sweeps))
 
     def step(
-        self, seed: Array, state: CollapsedState, layout: Padded, priors: PriorArrays
+        self, seed: Array, state: CollapsedState, data: Padded, priors: PriorArrays
     ) -> tuple[CollapsedState, PriorParameters]:
-        state, _ = self.step_with_info(seed, state, layout, priors)
+        state, _ = self.step_with_info(seed, state, data, priors)
         return state, state.draw
 
     def step_with_info(
-        self, seed: Array, state: CollapsedState, layout: Padded, priors: PriorArrays
+        self, seed: Array, state: CollapsedState, data: Padded, priors: PriorArrays
     ) -> tuple[CollapsedState, SweepInfo]:
         row_seed, ridge_seed, c_seed, mass_seed = splitmix.branches(seed, 4)
         draw, free, widths, sweeps = state
-        target = Marginal(draw.process, layout, priors)
-        log_c, shift = log(draw.concentration), jnp.zeros(())
+        target = Marginal(draw.process, data, priors)
+        log_c = log(draw.concentration)
+        shift = jnp.zeros(())
         info = SweepInfo.untested()
         if self.process.row.names:
             exact = sweeps >= UNCORRECTED_SWEEPS
@@ -260,16 +271,23 @@ class CollapsedGibbs:
         self, seed: Array, target: Marginal, log_c: Array, free: Array, widths: Array
     ) -> tuple[Marginal, Array, Array]:
         """Move the extra parameters and ln c in turn. The last result is each extra's last step."""
-        own, exposure = self.process.row.own(free), target.exposure(free)
+        row_parameter = self.process.row.row_parameter(free)
+        exposure = target.exposure(free)
 
         def cycle(
             index: Array, state: tuple[Process, Array, Array]
         ) -> tuple[Process, Array, Array]:
             process, log_c, steps = state
-            moved, cycle_seed = target._replace(process=process), splitmix.branch(seed, index)
+            moved = target._replace(process=process)
+            cycle_seed = splitmix.branch(seed, index)
             for i, parameter in enumerate(self.process.inferred):
                 moved, step = update_extra(
-                    splitmix.branch(cycle_seed, 1 + i), moved, parameter, log_c, own, widths[2 + i]
+                    splitmix.branch(cycle_seed, 1 + i),
+                    moved,
+                    parameter,
+                    log_c,
+                    row_parameter,
+                    widths[2 + i],
                 )
                 steps = steps.at[i].set(step)
             log_c = update_concentration(
@@ -286,35 +304,45 @@ class CollapsedGibbs:
         self,
         seeds: np.ndarray,
         state: CollapsedState,
-        layout: Padded,
+        data: Padded,
         priors: PriorArrays,
         sweeps: Any,
     ) -> tuple[CollapsedState, PriorParameters]:
         """One sweep for each seed, in runs of the lengths ``sweeps``, with a draw after each."""
-        process, size, moves_rows = self.process, int(layout.num_rows), bool(self.process.row.names)
-        matrix, table = self._for_loop(layout.summary, priors, state.draw.process)
+        process = self.process
+        size = int(data.num_rows)
+        moves_rows = bool(self.process.row.names)
+        matrix, table = self._for_loop(data.summary, priors, state.draw.process)
         is_draw = np.zeros(len(seeds), bool)
         is_draw[np.cumsum(sweeps) - 1] = True
-        done, c = int(state.sweeps), float(state.draw.concentration)
-        free, widths = np.array(state.free), np.array(state.widths)
-        out, work = np.ones((len(sweeps), 3 + moves_rows * len(free))), np.empty((4, size))
+        done = int(state.sweeps)
+        c = float(state.draw.concentration)
+        free = np.array(state.free)
+        widths = np.array(state.widths)
+        out = np.ones((len(sweeps), 3 + moves_rows * len(free)))
+        work = np.empty((4, size))
         run_sweeps(
             matrix, table, moves_rows, seeds, done, is_draw, c, free[:size], widths, work, out
         )
-        own = out[:, 3:] if moves_rows else None
-        draws = PriorParameters(process.at(discount=out[:, 2]), out[:, 0], out[:, 1], own)
-        last, done = jax.tree.map(lambda x: x[-1], draws), min(done + len(seeds), TUNING_SWEEPS)
+        row_parameter = out[:, 3:] if moves_rows else None
+        draws = PriorParameters(process.at(discount=out[:, 2]), out[:, 0], out[:, 1], row_parameter)
+        last = jax.tree.map(lambda x: x[-1], draws)
+        done = min(done + len(seeds), TUNING_SWEEPS)
         return CollapsedState._make((last, free, widths, np.int32(done))), draws
 
     def _for_loop(self, summary: Any, priors: Any, now: Process) -> tuple[Matrix, Any]:
         """The first two arguments of `run_sweeps`, from a summary and priors of NumPy arrays."""
-        (num_columns, rows, columns), formulas = summary, self.process.formulas
+        (num_columns, rows, columns) = summary
+        formulas = self.process.formulas
         table: Any = NoDiscount()
         if isinstance(now, DiscountedProcess):
-            curves, scale = _curve_tables(columns.curves), float(columns.scale)
+            curves = _curve_tables(columns.curves)
+            scale = float(columns.scale)
             span = float(columns.centre), float(columns.radius)
             work = np.empty(columns.num_terms)
-            table = DiscountTable(curves, *span, bool(self.process.inferred), priors.discount, work)
+            table = DiscountInterpolant(
+                curves, *span, bool(self.process.inferred), priors.discount, work
+            )
             # The loop fills this with the table's curve at each discount.
             empty = np.empty((curves.num_panels, curves.coefficients.shape[1]))
             curves = curves._replace(
@@ -322,7 +350,9 @@ class CollapsedGibbs:
             )
             measure = now.measure_formulas(np.array([now.discount], float))
         else:
-            curves, scale, measure = _curve_tables(columns), 1.0, formulas
+            curves = _curve_tables(columns)
+            scale = 1.0
+            measure = formulas
         row_data = RowData(
             rows.totals, rows.sizes, _curve_tables(rows.terms) if rows.terms else curves, priors.row
         )

@@ -32,22 +32,23 @@ def _update(
     old: PriorParameters,
 ) -> Sites:
     """Draw the ``updated`` global parameters, given all the others."""
-    (process, mass, c, own), seed = old, splitmix.seed_of(key)
+    (process, mass, c, row_parameter) = old
+    seed = splitmix.seed_of(key)
     c_seed, mass_seed, width = *splitmix.branches(seed, 2), collapsed_gibbs.STARTING_WIDTH
     target = Marginal(process, data, priors, None if "mass" in updated else mass, scales_mass)
-    exposure = process.row.exposure(own).sum()
+    exposure = process.row.exposure(row_parameter).sum()
     if "concentration" in updated:
         c = jnp.exp(
             collapsed_gibbs.update_concentration(c_seed, target, jnp.log(c), exposure, width)
         )
-    padded = target.padded_rows(own)
+    padded = target.padded_rows(row_parameter)
     for i, parameter in enumerate(process.extra_parameters):
         if parameter.name in updated:
             target, _ = collapsed_gibbs.update_extra(
                 splitmix.branch(seed, 2 + i), target, parameter, jnp.log(c), padded, width
             )
     mass = collapsed_gibbs.draw_mass(mass_seed, target, c, exposure)
-    sites = PriorParameters(target.process, mass, c, own).scalars
+    sites = PriorParameters(target.process, mass, c, row_parameter).scalars
     return {name: sites[name] for name in updated}
 
 
@@ -60,7 +61,7 @@ def _log_conditional(
     values = old.scalars | sites
     mass, c = (jnp.asarray(values[name], float) for name in ("mass", "concentration"))
     target = Marginal(old.process.at(**sites), data, priors, scales_mass=scales_mass)
-    value = target.log_matrix(PriorParameters(target.process, mass, c, old.own))
+    value = target.log_matrix(PriorParameters(target.process, mass, c, old.row_parameter))
     for parameter in old.process.extra_parameters:
         if parameter.name in sites:
             value += parameter.hyperprior(priors).log_prob(sites[parameter.name])
@@ -103,12 +104,14 @@ def gibbs_fn(
             "With a discount, say where the model puts its gamma prior. Pass scaled_mass=True for "
             "a ready model such as gnbp_model, or scaled_mass=False if it is on the mass itself."
         )
-    (data, num_rows), priors = collapsed_layout(model, counts), on_device(as_arrays(hyperpriors))
+    (data, num_rows) = collapsed_layout(model, counts)
+    priors = on_device(as_arrays(hyperpriors))
     scalars = ("mass", "concentration", *(parameter.name for parameter in model.inferred))
 
     @usual_promotion
     def update(rng_key: Array, gibbs_sites: Sites, hmc_sites: Sites) -> Sites:
-        if others := sorted(set(gibbs_sites) - set(scalars)):
+        others = sorted(set(gibbs_sites) - set(scalars))
+        if others:
             raise ValueError(f"gibbs_sites may hold only {scalars}, but has {others}.")
         sites = hmc_sites | (given(hmc_sites) if given else {}) | gibbs_sites
         if "discount" in sites and "discount" not in model.extras:
@@ -121,8 +124,10 @@ def gibbs_fn(
                     "function that computes it from the sites that NUTS samples."
                 )
         rows = {name: sites[name] for name in model.row.names if name in sites}
-        own = jnp.asarray(model.row.from_named(**rows), float) if rows else jnp.ones(num_rows)
-        shapes = (*(jnp.shape(sites[name]) for name in scalars), own.shape)
+        row_parameter = (
+            jnp.asarray(model.row.from_named(**rows), float) if rows else jnp.ones(num_rows)
+        )
+        shapes = (*(jnp.shape(sites[name]) for name in scalars), row_parameter.shape)
         if shapes != (*[()] * len(scalars), (num_rows,)):
             raise ValueError(
                 f"Expected one {', one '.join(scalars)} and {num_rows} row parameters, "
@@ -133,9 +138,12 @@ def gibbs_fn(
             low, high = INFERRED_DISCOUNTS
             message = f"The discount left the range {low:g} to {high:g}, which the updates cover."
             raise_if((values["discount"] < low) | (values["discount"] > high), message)
-        old = PriorParameters(model.at(**values), values["mass"], values["concentration"], own)
+        old = PriorParameters(
+            model.at(**values), values["mass"], values["concentration"], row_parameter
+        )
         new = _update(frozenset(gibbs_sites), bool(scaled_mass), data, priors, rng_key, old)
-        if (half := running_gibbs_half()) is not None:
+        half = running_gibbs_half()
+        if half is not None:
             half.check(
                 new,
                 partial(_log_conditional, bool(scaled_mass), data, priors, old),

@@ -18,7 +18,7 @@ from jaxcount.inference.published_gibbs import (
     check_finite,
     sample_groups,
 )
-from jaxcount.mcmc.jax_chains import sample_layouts
+from jaxcount.mcmc.jax_chains import sample_datasets
 from jaxcount.mcmc.schedules import Schedule, seed_from
 from jaxcount.numerics.loops.constants import LEAST_FIXED_DISCOUNT
 from jaxcount.processes.hyperpriors import Hyperpriors, as_arrays, resolve_hyperpriors
@@ -107,12 +107,13 @@ class Estimation:
             refuse_if_forked()
             settings = (self.hyperpriors, self.optimizer, self.max_steps)
             return find_modes(self.process, matrices, *settings, progress)
-        sampler, sizes = sampler_for(self.process, self.sampler), [x.shape[0] for x in matrices]
+        sampler = sampler_for(self.process, self.sampler)
+        sizes = [x.shape[0] for x in matrices]
         advice = "Give a larger num_warmup and num_samples"
         advice += ", or use kernel='collapsed'." if self.sampler == "published" else "."
-        results = sample_layouts(
+        results = sample_datasets(
             sampler,
-            sampler.layouts(matrices),
+            sampler.datasets(matrices),
             as_arrays(self.hyperpriors),
             self.schedule,
             seed,
@@ -125,7 +126,9 @@ class Estimation:
             advice=advice,
         )
         return [
-            draws if draws.own is None else draws._replace(own=draws.own[..., :size])
+            draws
+            if draws.row_parameter is None
+            else draws._replace(row_parameter=draws.row_parameter[..., :size])
             for draws, size in zip(results, sizes, strict=True)
         ]
 
@@ -145,7 +148,8 @@ class Estimation:
                 checkpoint=self.checkpoint,
             )
         members = np.split(np.argsort(groups, kind="stable"), np.bincount(groups).cumsum()[:-1])
-        matrices, rng = [matrix[rows] for rows in members], np.random.default_rng(seed)
+        matrices = [matrix[rows] for rows in members]
+        rng = np.random.default_rng(seed)
         return [
             Fitted.from_chains(part, draws, is_mode=self.method == "map").for_scoring(
                 rng, len(draws.mass)

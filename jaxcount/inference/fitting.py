@@ -44,10 +44,10 @@ def _watched(
 ) -> dict[str, np.ndarray]:
     """The draws on which the chains must agree: those of the inferred scalars, and of one row."""
     watched = {name: x for name, x in draws.scalars.items() if model.extras.get(name) is None}
-    if draws.own is not None:
+    if draws.row_parameter is not None:
         # Among very many rows with few draws, the worst would look bad by chance.
-        row = counts.matrix.sum(1).argmax() if is_thinned else least_agreed(draws.own)
-        watched[f"{model.row.names[0]} of row {row}"] = draws.own[..., row]
+        row = counts.matrix.sum(1).argmax() if is_thinned else least_agreed(draws.row_parameter)
+        watched[f"{model.row.names[0]} of row {row}"] = draws.row_parameter[..., row]
     return watched
 
 

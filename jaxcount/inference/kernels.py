@@ -74,17 +74,21 @@ def collapsed_layout(process: Process, counts: Any) -> tuple[Padded, int]:
 
 def _readable(sampler: Any, num_rows: int, data: _Data, inner: Any, info: SweepInfo) -> GibbsState:
     parameters = sampler.parameters(inner.draw, num_rows)
-    own = jnp.ones(num_rows) if parameters.own is None else parameters.own
+    row_parameter = (
+        jnp.ones(num_rows) if parameters.row_parameter is None else parameters.row_parameter
+    )
     target = Marginal(parameters.process, data.summary, data.priors)
-    log_likelihood = target.log_matrix(parameters._replace(own=own))
+    log_likelihood = target.log_matrix(parameters._replace(row_parameter=row_parameter))
     return GibbsState(parameters.named(), log_likelihood, info, inner)
 
 
 def _checked_position(process: Process, num_rows: int, position: Sites | None) -> Sites:
-    """A start that holds some of the parameters, with the rows' parameter under ``"own"``."""
-    position, row = dict(position or {}), process.row
+    """Some of the parameters by name, with that of the rows under ``"row_parameter"``."""
+    position = dict(position or {})
+    row = process.row
     scalars = {x.name: x.support or x.constraint for x in process.parameters}
-    if unknown := sorted(position.keys() - {*scalars, *row.names}):
+    unknown = sorted(position.keys() - {*scalars, *row.names})
+    if unknown:
         raise ValueError(f"A start may hold {[*scalars, *row.names]}, but has {unknown}.")
     start = {}
     for name in {"mass", "concentration", *(x.name for x in process.inferred)} & position.keys():
@@ -99,8 +103,8 @@ def _checked_position(process: Process, num_rows: int, position: Sites | None) -
                 f"The start's {name} has shape {np.shape(position[name])}, but there are "
                 f"{num_rows} rows."
             )
-        own = jnp.asarray(row.from_named(**{name: position[name]}), float)
-        start["own"] = jnp.broadcast_to(own, num_rows)
+        row_parameter = jnp.asarray(row.from_named(**{name: position[name]}), float)
+        start["row_parameter"] = jnp.broadcast_to(row_parameter, num_rows)
     return start
 
 
@@ -109,9 +113,11 @@ def _init(sampler: Any, num_rows: int, data: _Data, key: Array, start: Sites) ->
     inner = sampler.init(splitmix.seed_of(key), data.layout)
     if start:
         drawn = sampler.parameters(inner.draw, num_rows)
-        given = drawn.scalars | {"own": drawn.own} | start
+        given = drawn.scalars | {"row_parameter": drawn.row_parameter} | start
         process = drawn.process.at(**given)
-        parameters = PriorParameters(process, given["mass"], given["concentration"], given["own"])
+        parameters = PriorParameters(
+            process, given["mass"], given["concentration"], given["row_parameter"]
+        )
         inner = sampler.moved_to(inner, parameters, data.layout)
     info = SweepInfo.untested()._replace(is_tuning=jnp.array(True))
     return varying_like(_readable(sampler, num_rows, data, inner, info), (key, start, data))
@@ -172,7 +178,7 @@ def gibbs_kernel(
     else:
         matrix = with_rows(counts).matrix
         num_rows = matrix.shape[0]
-        (layout,) = on_device(sampler.layouts([matrix]))
+        (layout,) = on_device(sampler.datasets([matrix]))
         summary = on_device(Padded(recall(model, matrix), np.int32(num_rows)))
     data = _Data(layout, summary, on_device(as_arrays(hyperpriors)))
 
@@ -273,5 +279,6 @@ class Gibbs(MCMCKernel):
         return advance(state) if is_prng_key(state.rng_key) else jax.vmap(advance)(state)
 
     def get_diagnostics_str(self, state: GibbsChainState) -> str:
-        likelihood, acceptance = np.mean(state.log_likelihood), np.mean(state.accept_prob)
+        likelihood = np.mean(state.log_likelihood)
+        acceptance = np.mean(state.accept_prob)
         return f"log likelihood {likelihood:,.1f}, acc. prob={acceptance:.2f}"

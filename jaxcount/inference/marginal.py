@@ -70,7 +70,8 @@ def arrange_traced(counts: Any) -> Padded:
 
 
 def check_total(matrix: sparse.csr_array) -> None:
-    if (total := matrix.data.sum()) > MAX_TOTAL:
+    total = matrix.data.sum()
+    if total > MAX_TOTAL:
         raise ValueError(
             f"The counts add up to {total:,}, and float64 resolves the marginal posterior only up "
             f"to {MAX_TOTAL:,}. Sample with kernel='published'."
@@ -96,21 +97,22 @@ class Marginal(NamedTuple):
         return jnp.arange(len(self.data.summary.rows.totals)) < self.data.num_rows
 
     def exposure(self, free: Array) -> Array:
-        exposures = self.process.row.exposure(self.process.row.own(free))
+        exposures = self.process.row.exposure(self.process.row.row_parameter(free))
         return jnp.where(self.real, exposures, 0).sum()
 
     def log_likelihoods(self, free: Array) -> Array:
         """The terms of the matrix's density that hold one row's parameter alone."""
-        return self.log_row_terms(self.process.row.own(free))
+        return self.log_row_terms(self.process.row.row_parameter(free))
 
-    def log_row_terms(self, own: Array) -> Array:
+    def log_row_terms(self, row_parameter: Array) -> Array:
         _, rows, columns = self.data.summary
         if isinstance(columns, Statistics):
-            return self.process.log_traced_rows(columns, own)
-        return self.process.log_rows(rows, jnp.arange(len(own)), own)
+            return self.process.log_traced_rows(columns, row_parameter)
+        return self.process.log_rows(rows, jnp.arange(len(row_parameter)), row_parameter)
 
     def log_column_terms(self, rate: Array) -> Array:
-        if isinstance(columns := self.data.summary.columns, Statistics):
+        columns = self.data.summary.columns
+        if isinstance(columns, Statistics):
             ones = jnp.ones(len(self.real))
             return self.process.log_columns(columns, rate, ones) - self.log_row_terms(ones).sum()
         return self.process.log_column_sums(columns, 0, rate)
@@ -119,12 +121,14 @@ class Marginal(NamedTuple):
         terms = self.log_likelihoods(free) + self.process.row.log_prior(free, self.priors.row)
         return jnp.where(self.real, terms, 0).sum()
 
-    def padded_rows(self, own: Array) -> Array:
-        return jnp.pad(own, (0, len(self.real) - len(own)), mode="edge")
+    def padded_rows(self, row_parameter: Array) -> Array:
+        return jnp.pad(row_parameter, (0, len(self.real) - len(row_parameter)), mode="edge")
 
     def log_matrix(self, parameters: PriorParameters) -> Array:
         """ln f(N), at parameters that have no padding."""
-        rows = jnp.where(self.real, self.log_row_terms(self.padded_rows(parameters.own)), 0)
+        rows = jnp.where(
+            self.real, self.log_row_terms(self.padded_rows(parameters.row_parameter)), 0
+        )
         return rows.sum() + assemble(
             parameters, self.data.summary.num_columns, self.log_column_terms
         )
@@ -133,7 +137,8 @@ class Marginal(NamedTuple):
         """The gamma densities of the mass and the concentration, up to a constant."""
         log_unit = self.log_mass_unit(c)
         log_unit = jnp.zeros(()) if log_unit is None else log_unit
-        (mass_shape, mass_rate), (c_shape, c_rate) = self.priors.mass, self.priors.concentration
+        (mass_shape, mass_rate) = self.priors.mass
+        (c_shape, c_rate) = self.priors.concentration
         value = mass_shape * log_unit + (mass_shape - 1) * log(mass)
         value -= mass_rate * mass * jnp.exp(log_unit)
         return value + (c_shape - 1) * log(c) - c_rate * c
@@ -144,7 +149,8 @@ class Marginal(NamedTuple):
     def mass_conditional(self, c: Array, exposure: Array) -> tuple[Array, Array]:
         """The shape and rate of the mass's gamma conditional."""
         shape, rate = self.priors.mass
-        if (log_unit := self.log_mass_unit(c)) is not None:
+        log_unit = self.log_mass_unit(c)
+        if log_unit is not None:
             rate = rate * jnp.exp(log_unit)
         column_rate = self.process.column_rate(c, exposure)
         return shape + self.data.summary.num_columns, rate + column_rate
@@ -156,7 +162,8 @@ class Marginal(NamedTuple):
         value = -shape * log(rate) if self.mass is None else -self.mass * rate
         value += self.log_column_terms(c + exposure)
         value += self.priors.concentration[0] * log_c - self.priors.concentration[1] * c
-        if (log_unit := self.log_mass_unit(c)) is not None:
+        log_unit = self.log_mass_unit(c)
+        if log_unit is not None:
             value = jnp.where(
                 abs(log_unit) < MOST_LOG_MASS_UNIT, value + self.priors.mass[0] * log_unit, -jnp.inf
             )
@@ -191,5 +198,5 @@ def starting_rows(process: Process, data: Padded, factor: Array | float = 1.0) -
 
 def as_draw(process: Process, mass: Array, c: Array, free_rows: Array) -> PriorParameters:
     return PriorParameters(
-        process, mass, c, process.row.own(free_rows) if process.row.names else None
+        process, mass, c, process.row.row_parameter(free_rows) if process.row.names else None
     )

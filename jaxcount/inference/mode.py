@@ -23,7 +23,8 @@ from jaxcount.processes.process import PriorParameters, Process
 from jaxcount.runtime.threads import Progress, parallel_map
 
 # Gradients, for a step of about one posterior standard deviation.
-_STOP_BELOW, _WARN_ABOVE = 1e-6, 1e-2
+_STOP_BELOW = 1e-6
+_WARN_ABOVE = 1e-2
 
 
 @cache
@@ -40,9 +41,11 @@ def _maximise(
     priors: PriorArrays,
     max_steps: Array,
 ) -> tuple[PriorParameters, Any]:
-    target, rows = Marginal(process, data, priors), data.summary.rows
+    target = Marginal(process, data, priors)
+    rows = data.summary.rows
     # The vector holds the rows' parameters, then ln c, and then the extra parameters.
-    num_rows, ones = len(rows.sizes), np.ones(1 + len(process.inferred))
+    num_rows = len(rows.sizes)
+    ones = np.ones(1 + len(process.inferred))
     start = jnp.append(starting_rows(process, data), 0 * ones)
     deviations = lax.rsqrt(1 + jnp.append(rows.sizes, jnp.sqrt(data.summary.num_columns) * ones))
     scale = deviations if whiten else jnp.ones_like(start)
@@ -58,7 +61,8 @@ def _maximise(
         value, gradient = jax.value_and_grad(loss)(x)
         size = jnp.abs(gradient / scale * deviations).max()
         better = jnp.isfinite(value) & (size < least)
-        best, least = jnp.where(better, x, best), jnp.where(better, size, least)
+        best = jnp.where(better, x, best)
+        least = jnp.where(better, size, least)
         update, state = optimizer.update(
             gradient, state, x, value=value, grad=gradient, value_fn=loss
         )
@@ -71,11 +75,9 @@ def _maximise(
         (0, x, optimizer.init(x), x, jnp.inf),
     )
     best *= scale
-    c, free, target = (
-        jnp.exp(best[num_rows]),
-        best[:num_rows],
-        target.with_extras(best[num_rows + 1 :]),
-    )
+    c = jnp.exp(best[num_rows])
+    free = best[:num_rows]
+    target = target.with_extras(best[num_rows + 1 :])
     shape, rate = target.mass_conditional(c, target.exposure(free))
     return as_draw(target.process, shape / rate, c, free), least
 
@@ -99,10 +101,17 @@ def find_modes(
         lambda data: jax.device_get(maximise(data, as_arrays(hyperpriors), max_steps)),
         arrange_summaries(process, matrices),
     )
-    modes, gradients = [], []
+    modes = []
+    gradients = []
     for matrix, (mode, gradient) in zip(matrices, results, strict=True):
-        own = None if mode.own is None else mode.own[: matrix.shape[0]]
-        modes.append(jax.tree.map(lambda x: np.array(x)[None, None], mode._replace(own=own)))
+        row_parameter = (
+            None if mode.row_parameter is None else mode.row_parameter[: matrix.shape[0]]
+        )
+        modes.append(
+            jax.tree.map(
+                lambda x: np.array(x)[None, None], mode._replace(row_parameter=row_parameter)
+            )
+        )
         gradients.append(gradient)
         if progress is not None:
             progress(len(modes), len(matrices))

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from jaxcount.counts.groups import Grouped, as_one_group, balanced_shards, group
 from jaxcount.inference.collapsed_gibbs import SweepInfo
-from jaxcount.mcmc.jax_chains import sample_layouts
+from jaxcount.mcmc.jax_chains import sample_datasets
 from jaxcount.mcmc.schedules import Schedule
 from jaxcount.processes.blocked.blocked_gibbs import (
     BlockedData,
@@ -36,39 +36,44 @@ class PublishedGibbs:
 
     sweep: BlockedGibbs
 
-    def layouts(self, matrices: list[sparse.csr_array]) -> list[BlockedData]:
+    def datasets(self, matrices: list[sparse.csr_array]) -> list[BlockedData]:
         return pad_alike([arrange(self.sweep, as_one_group(matrix)) for matrix in matrices])
 
     def parameters(self, draw: BlockedDraw, num_rows: int) -> PriorParameters:
         """The parameters of the one group, without their padding."""
-        own = jax.tree.map(lambda own: own[..., 1 : num_rows + 1], draw.own)
+        row_parameter = jax.tree.map(
+            lambda row_parameter: row_parameter[..., 1 : num_rows + 1], draw.row_parameter
+        )
         return PriorParameters(
-            self.sweep.process, draw.mass[..., 1], draw.concentration[..., 1], own
+            self.sweep.process, draw.mass[..., 1], draw.concentration[..., 1], row_parameter
         )
 
-    def init(self, seed: Any, layout: BlockedData) -> SweepState:
-        return self.sweep.init(seed, layout)
+    def init(self, seed: Any, data: BlockedData) -> SweepState:
+        return self.sweep.init(seed, data)
 
     def step(
-        self, seed: Array, state: SweepState, layout: BlockedData, priors: PriorArrays
+        self, seed: Array, state: SweepState, data: BlockedData, priors: PriorArrays
     ) -> tuple[SweepState, BlockedDraw]:
-        return self.sweep.step(seed, state, layout, priors)
+        return self.sweep.step(seed, state, data, priors)
 
     def step_with_info(
-        self, seed: Array, state: SweepState, layout: BlockedData, priors: PriorArrays
+        self, seed: Array, state: SweepState, data: BlockedData, priors: PriorArrays
     ) -> tuple[SweepState, SweepInfo]:
-        return self.step(seed, state, layout, priors)[0], SweepInfo.untested()
+        return self.step(seed, state, data, priors)[0], SweepInfo.untested()
 
-    def moved_to(
-        self, state: SweepState, start: PriorParameters, layout: BlockedData
-    ) -> SweepState:
+    def moved_to(self, state: SweepState, start: PriorParameters, data: BlockedData) -> SweepState:
         """The state at other parameters, which have no padding."""
-        own, exposure = state.draw.own, layout.groups.num_rows
-        if own is not None:
-            own = own.at[1 : len(start.own) + 1].set(start.own)
-            exposure = self.sweep.process.row.exposure(start.own).sum()
+        row_parameter = state.draw.row_parameter
+        exposure = data.groups.num_rows
+        if row_parameter is not None:
+            row_parameter = row_parameter.at[1 : len(start.row_parameter) + 1].set(
+                start.row_parameter
+            )
+            exposure = self.sweep.process.row.exposure(start.row_parameter).sum()
         mass, c = (jnp.full_like(state.draw.mass, x) for x in (start.mass, start.concentration))
-        draw = state.draw._replace(mass=mass, concentration=c, rate=c + exposure, own=own)
+        draw = state.draw._replace(
+            mass=mass, concentration=c, rate=c + exposure, row_parameter=row_parameter
+        )
         # A column's weight is about its total over the rate.
         weights = jax.tree.map(lambda x: x * (state.draw.rate[1] / draw.rate[1]), state.weights)
         return SweepState(draw, weights)
@@ -87,7 +92,7 @@ class GroupDraws:
     concentration: np.ndarray
     rate: np.ndarray
     total_weight: np.ndarray
-    own: np.ndarray | None
+    row_parameter: np.ndarray | None
     features: np.ndarray
     totals: np.ndarray
 
@@ -127,13 +132,15 @@ def sample_groups(
         tables = check_finite(draws).tables
         if tables is not None:
             tables = tables.astype(np.min_scalar_type(int(tables.max())))
-        return draws._replace(own=draws.own if keep_rows else None, tables=tables)
+        return draws._replace(
+            row_parameter=draws.row_parameter if keep_rows else None, tables=tables
+        )
 
-    groupings, layouts = zip(*parallel_map(prepare, members), strict=True)
+    groupings, datasets = zip(*parallel_map(prepare, members), strict=True)
     priors = as_arrays(hyperpriors)
-    draws = sample_layouts(
+    draws = sample_datasets(
         sweep,
-        pad_alike(list(layouts)),
+        pad_alike(list(datasets)),
         priors,
         schedule,
         seed,
@@ -159,7 +166,9 @@ def _separate(sweep: BlockedGibbs, grouped: Grouped, draws: Any) -> list[GroupDr
             concentration=draws.concentration[..., g + 1],
             rate=draws.rate[..., g + 1],
             total_weight=draws.total_weight[..., g + 1],
-            own=None if draws.own is None else draws.own[..., rows[g] : rows[g + 1]],
+            row_parameter=None
+            if draws.row_parameter is None
+            else draws.row_parameter[..., rows[g] : rows[g + 1]],
             features=grouped.features[columns[g] : columns[g + 1]],
             totals=totals[..., columns[g] : columns[g + 1]],
         )

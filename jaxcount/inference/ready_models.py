@@ -27,7 +27,8 @@ def _sample_scalars(process: Process, hyperpriors: Hyperpriors) -> dict[str, Any
         return sites
     process = process.at(**sites).map(partial(jnp.asarray, dtype=float))
     log_unit = process.log_mass_unit(jnp.asarray(sites["concentration"], float))
-    (shape, rate), unit = hyperpriors.mass, 1.0 if log_unit is None else jnp.exp(log_unit)
+    (shape, rate) = hyperpriors.mass
+    unit = 1.0 if log_unit is None else jnp.exp(log_unit)
     mass = numpyro.sample("mass", Gamma(shape, rate * unit))
     if log_unit is not None:
         numpyro.deterministic("scaled_mass", mass * unit)
@@ -53,7 +54,8 @@ def process_model(
         raise ValueError("Give counts or, to draw a matrix, num_rows and max_columns.")
     rows: dict[str, Any] = {"num_rows": whole_number("num_rows", num_rows, minimum=1)}
     scalars = _sample_scalars(description, hyperpriors)
-    if names := description.row.names:
+    names = description.row.names
+    if names:
         rows = {names[-1]: description.row.sample_site(hyperpriors.row, rows["num_rows"])}
     prior = PROCESSES[process].prior(**scalars, **rows, max_columns=max_columns)
     if isinstance(counts, Counts) or sparse.issparse(counts):

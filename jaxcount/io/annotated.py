@@ -18,7 +18,7 @@ from jaxcount.extras import require
 from jaxcount.io.files import Source, parsed_as
 from jaxcount.io.hdf5 import hdf5_file
 from jaxcount.io.matrices import checked_structure, chosen_features, made_unique, own_labels
-from jaxcount.io.read_options import Options, Part, Plan, Table, rounded
+from jaxcount.io.read_options import Options, Part, Plan, ReadResult, rounded
 
 _DENSE_CELLS = 2**24  # A dense layer is read in slabs of this size, so that it is never held whole.
 
@@ -113,7 +113,8 @@ def _rows(stored: Any, rows: slice) -> Any:
 def _parts(contents: _Contents, options: Options, plan: Plan) -> Iterator[Part]:
     obs, layers = contents
     layer = chosen_layer(options.layer, list(layers))
-    (stored, var), others = layers[layer], [name for name in layers if name != layer]
+    (stored, var) = layers[layer]
+    others = [name for name in layers if name != layer]
     if stored.shape != (len(obs), len(var)):
         raise ValueError(f"It names {len(obs):,} × {len(var):,}, but claims {stored.shape}.")
     kept, left_out = chosen_features(var, options)
@@ -125,7 +126,7 @@ def _parts(contents: _Contents, options: Options, plan: Plan) -> Iterator[Part]:
         with parsed_as("an annotated matrix"):
             stored = checked_structure(stored[:, :]).tocsr()
 
-    def read(part: slice) -> Table:
+    def read(part: slice) -> ReadResult:
         with parsed_as("an annotated matrix"):
             matrix = rounded(_rows(stored, part), options.round_counts)
         rows = obs.iloc[part]
@@ -141,7 +142,7 @@ def _parts(contents: _Contents, options: Options, plan: Plan) -> Iterator[Part]:
         except ValueError as error:
             hint = f" This is layer {layer!r}. Set layer to try one of {others}." * bool(others)
             raise ValueError(f"{error}{hint}") from None
-        return Table(counts, [f"layer {layer!r}", *left_out, *notes, *labelled])
+        return ReadResult(counts, [f"layer {layer!r}", *left_out, *notes, *labelled])
 
     size = plan.size or len(obs) or 1
     return (partial(read, slice(i, min(i + size, len(obs)))) for i in range(0, len(obs) or 1, size))

@@ -45,7 +45,8 @@ def _numbered(codes: np.ndarray, size: int) -> pd.Categorical:
 
 
 def _of_classifier(model: NaiveBayes, counts: Counts, false_alarm_rate: float | None) -> _Results:
-    probabilities, learned = model.predict_proba(counts), model._learned
+    probabilities = model.predict_proba(counts)
+    learned = model._learned
     answers = pd.Categorical.from_codes(probabilities.argmax(1), model.classes_)
     if false_alarm_rate is not None:
         found = model.predict(counts, false_alarm_rate=false_alarm_rate).astype(str)
@@ -57,10 +58,13 @@ def _of_classifier(model: NaiveBayes, counts: Counts, false_alarm_rate: float | 
 
 
 def _of_clustering(model: Clustering, counts: Counts) -> _Results:
-    probabilities, tree = model.membership_proba(counts), model._hierarchy
-    labels, confidence = probabilities.argmax(1), probabilities.max(1)
+    probabilities = model.membership_proba(counts)
+    tree = model._hierarchy
+    labels = probabilities.argmax(1)
+    confidence = probabilities.max(1)
     if isinstance(tree, Hierarchy) and _is_training(model, counts, tree.matrix):
-        labels, confidence = model.labels_, 1 - model.uncertainty_
+        labels = model.labels_
+        confidence = 1 - model.uncertainty_
     return _Results(
         _numbered(labels, model.n_clusters_), confidence, probabilities, _shares(model._totals)
     )
@@ -117,7 +121,8 @@ def add_results(
     )
     key = key or next(name for kind, name in KEYS.items() if isinstance(model, kind))
     adata.obs[key], adata.obs[f"{key}_confidence"] = results.answers, results.confidence
-    adata.obsm[key], adata.varm[key] = results.probabilities, profiles
+    adata.obsm[key] = results.probabilities
+    adata.varm[key] = profiles
 
 
 def annotate(
@@ -152,5 +157,6 @@ def annotate(
             raise ValueError(
                 "The first step of the pipeline reads the AnnData, so give layer to it."
             )
-        rows, model = model[:-1].transform(adata) if len(model) > 1 else adata, model[-1]
+        rows = model[:-1].transform(adata) if len(model) > 1 else adata
+        model = model[-1]
     add_results(adata, model, rows, key=key, false_alarm_rate=false_alarm_rate)

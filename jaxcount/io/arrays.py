@@ -12,12 +12,12 @@ from scipy.io.matlab import MatlabOpaque, matfile_version
 from jaxcount.io.files import Source, parsed_as
 from jaxcount.io.hdf5 import hdf5_file
 from jaxcount.io.matrices import numbered, the_one
-from jaxcount.io.read_options import Options, Table
+from jaxcount.io.read_options import Options, ReadResult
 
 _NUMERIC_CLASSES = re.compile(r"double|single|logical|u?int\d+")
 
 
-def read_numpy(source: Source, options: Options) -> Table:
+def read_numpy(source: Source, options: Options) -> ReadResult:
     with parsed_as("a NumPy file"):
         matrix = np.load(source.binary(), allow_pickle=False)
     if not isinstance(matrix, np.ndarray):
@@ -62,7 +62,8 @@ def _read_version_7_3(source: Source, wanted: str | None) -> tuple[str, Any]:
                     others[name] = kind
         name = _variable(shapes, others, wanted)
         with parsed_as("a MATLAB file"):
-            if "MATLAB_sparse" not in (item := file[name]).attrs:
+            item = file[name]
+            if "MATLAB_sparse" not in item.attrs:
                 return name, item[()].T
             arrays: Any = tuple(
                 item[part][()] if part in item else [] for part in ("data", "ir", "jc")
@@ -76,7 +77,8 @@ def _read_version_5(source: Source, wanted: str | None) -> tuple[str, Any]:
         found = loadmat(source.binary(), variable_names=wanted, spmatrix=False)
         if wanted is not None and wanted not in found:
             found = loadmat(source.binary(), spmatrix=False)
-    shapes, others = {}, {}
+    shapes = {}
+    others = {}
     for name, value in found.items():
         if isinstance(value, MatlabOpaque) and "s0" in value.dtype.names:
             others[value["s0"][0].decode()] = value["s2"][0].decode()
@@ -86,10 +88,11 @@ def _read_version_5(source: Source, wanted: str | None) -> tuple[str, Any]:
             shapes[name] = value.shape
         elif not name.startswith("__"):
             others[name] = {"U": "char array", "O": "cell array"}.get(value.dtype.kind, "struct")
-    return (name := _variable(shapes, others, wanted)), found[name]
+    name = _variable(shapes, others, wanted)
+    return name, found[name]
 
 
-def read_mat(source: Source, options: Options) -> Table:
+def read_mat(source: Source, options: Options) -> ReadResult:
     with parsed_as("a MATLAB file"):
         read = _read_version_7_3 if matfile_version(source.binary())[0] == 2 else _read_version_5
     name, matrix = read(source, options.variable)

@@ -36,6 +36,7 @@ def demo_counts() -> Counts:
                 documents.setdefault(member.__doc__, (f"{label}.{name}", label))
     # The examples import their subpackage by name, which would give the answer away.
     words = CountVectorizer(token_pattern=r"\b[a-z]{2,}\b", stop_words=list(SUBPACKAGES))
-    matrix, (names, labels) = words.fit_transform(documents), zip(*documents.values(), strict=True)
+    matrix = words.fit_transform(documents)
+    (names, labels) = zip(*documents.values(), strict=True)
     columns = words.get_feature_names_out()
     return Counts(matrix, row_names=list(names), column_names=columns, labels=labels)

@@ -38,7 +38,8 @@ class _Replay(RawIOBase):
     """Bytes that were already read, and then the rest of their stream."""
 
     def __init__(self, start: bytes, rest: Any) -> None:
-        self.start, self.rest = BytesIO(start), rest
+        self.start = BytesIO(start)
+        self.rest = rest
 
     def readable(self) -> bool:
         return True
@@ -60,9 +61,11 @@ class Source:
     """
 
     def __init__(self, path: Path, stack: ExitStack) -> None:
-        self.path, self._stack = path, stack
+        self.path = path
+        self._stack = stack
         self.is_folder = path != STANDARD_INPUT and path.is_dir()
-        self.suffix, self.rewinds = path.suffix.lower(), True
+        self.suffix = path.suffix.lower()
+        self.rewinds = True
         if not self.is_folder:
             file = (
                 sys.stdin.buffer if path == STANDARD_INPUT else stack.enter_context(path.open("rb"))
@@ -102,7 +105,9 @@ class Source:
         For a format that is not read in order. A pipe or a packed file is copied to memory.
         """
         if not self._is_direct:
-            self._file, self._is_direct, self.rewinds = BytesIO(self._stream().read()), True, True
+            self._file = BytesIO(self._stream().read())
+            self._is_direct = True
+            self.rewinds = True
         self._file.seek(0)
         return self._file
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from jaxcount.counts.table import Counts
 from jaxcount.io.files import Source, is_litter, suffix_of, text_of
-from jaxcount.io.read_options import Options, Part, Plan, Table
+from jaxcount.io.read_options import Options, Part, Plan, ReadResult
 from jaxcount.io.spellings import as_labels
 
 _NOT_PLAIN_TEXT = {
@@ -49,7 +49,8 @@ def _document(path: Path, encoding: str) -> str:
 
 def folder_parts(source: Source, options: Options, plan: Plan) -> Iterator[Part]:
     """A folder without folders holds unlabelled texts."""
-    classes, loose = _contents(folder := source.path)
+    folder = source.path
+    classes, loose = _contents(folder)
     members = {inner.name: _documents(inner) for inner in classes}
     paths = [path for files in members.values() for path in files] if classes else loose
     if not paths:
@@ -57,7 +58,8 @@ def folder_parts(source: Source, options: Options, plan: Plan) -> Iterator[Part]
     notes = ["a class for each folder" if classes else "a text for each file"]
     if classes and loose:
         notes.append(f"left out {len(loose):,} outside those folders, such as {loose[0].name!r}")
-    if empty := [name for name, files in members.items() if not files]:
+    empty = [name for name, files in members.items() if not files]
+    if empty:
         notes.append(f"no files in {', '.join(map(repr, empty))}")
     # A folder was named on purpose, so even NA is a class.
     deliberate = Options(
@@ -65,7 +67,7 @@ def folder_parts(source: Source, options: Options, plan: Plan) -> Iterator[Part]
     )
     labels = as_labels([path.parent.name for path in paths], deliberate)
 
-    def read(rows: slice) -> Table:
+    def read(rows: slice) -> ReadResult:
         tokens = options.count(_document(path, options.encoding) for path in paths[rows])
         counts = Counts(
             tokens.matrix,
@@ -73,7 +75,7 @@ def folder_parts(source: Source, options: Options, plan: Plan) -> Iterator[Part]
             column_names=tokens.column_names,
             labels=labels[rows] if classes else None,
         )
-        return Table(counts, notes)
+        return ReadResult(counts, notes)
 
     size = plan.size or len(paths)
     return (partial(read, slice(start, start + size)) for start in range(0, len(paths), size))

@@ -10,7 +10,7 @@ from jaxcount.arguments import choose
 from jaxcount.io import annotated, arrays, biom, hdf5, pairs, tenx, triplets
 from jaxcount.io.files import Source
 from jaxcount.io.folders import folder_parts
-from jaxcount.io.read_options import Options, Part, Plan, Table
+from jaxcount.io.read_options import Options, Part, Plan, ReadResult
 from jaxcount.io.tables import typed
 from jaxcount.io.tables.convert import table_parts
 from jaxcount.io.tables.delimited import delimited_grids
@@ -57,11 +57,11 @@ class Format(NamedTuple):
         return option in self.options or option in _ALWAYS
 
 
-def _whole(read: Callable[[Source, Options], Table]) -> Parts:
+def _whole(read: Callable[[Source, Options], ReadResult]) -> Parts:
     return lambda source, options, plan: read(source, options).parts(plan.size)
 
 
-def _whole_text(read: Callable[[str, Options], Table]) -> Parts:
+def _whole_text(read: Callable[[str, Options], ReadResult]) -> Parts:
     return _whole(lambda source, options: read(source.read_text(options.encoding), options))
 
 
@@ -115,7 +115,8 @@ def _of_text(head: str) -> str:
         return "json"
     if triplets.UCI_HEADER.match(head) and re.search(r"\d[ \t]+\d", head):
         return "uci"
-    if lines := list(_PAIRS.finditer(head)):
+    lines = list(_PAIRS.finditer(head))
+    if lines:
         # A label can equal its line's number of pairs by chance, but hardly on many lines.
         counted = all(x[1] == str(x[0].count(":")) for x in lines)
         return "lda-c" if counted and any(x[1] != "1" for x in lines) else "svmlight"
@@ -171,7 +172,8 @@ def format_of(source: Source, options: Options) -> str:
     by_suffix = next((name for name, x in FORMATS.items() if source.suffix in x.suffixes), None)
     if by_suffix not in (None, "json", "json-lines"):  # Those two suffixes are often confused.
         return str(by_suffix)
-    if (start := source.start).startswith(_ZIP):
+    start = source.start
+    if start.startswith(_ZIP):
         return _unpack(source) or format_of(source, options)
     if start.startswith(hdf5.SIGNATURE):
         groups = {"obs": "h5ad", "observation": "biom", "row_attrs": "loom"}

@@ -10,7 +10,8 @@ from jaxcount.io.files import Source, parsed_as
 
 SIGNATURE = b"\x89HDF"
 # Deflate packs at most 1,032 bytes into one.
-_MOST_EXPANSION, _ALWAYS_ALLOWED = 2**12, 2**28
+_MOST_EXPANSION = 2**12
+_ALWAYS_ALLOWED = 2**28
 
 
 def top_names(source: Source) -> list[str]:
@@ -24,7 +25,8 @@ def hdf5_file(source: Source) -> Iterator[Any]:
 
     HDF5 would fill in any number of cells that are not there.
     """
-    h5py, sizes = require("h5py", extra="formats"), {}
+    h5py = require("h5py", extra="formats")
+    sizes = {}
     length = source.binary().seek(0, SEEK_END)
     with parsed_as("HDF5"):
         file = h5py.File(source.location(), "r")

@@ -10,7 +10,7 @@ from scipy import sparse
 from jaxcount.counts.table import Counts
 from jaxcount.io.files import naming, text_of
 from jaxcount.io.matrices import made_unique
-from jaxcount.io.read_options import Options, Table
+from jaxcount.io.read_options import Options, ReadResult
 from jaxcount.io.spellings import as_labels
 
 
@@ -25,7 +25,8 @@ def with_labels(counts: Counts, path: Path, options: Options) -> Counts:
     """
     with text_of(path, options.encoding) as text:
         lines = _lines(text)
-        if len(filled := list(filter(str.strip, lines))) == len(counts):
+        filled = list(filter(str.strip, lines))
+        if len(filled) == len(counts):
             lines = filled
         elif not any(map(str.strip, lines[len(counts) :])):
             lines = lines[: len(counts)]
@@ -38,7 +39,8 @@ class VocabularyFile:
     """The names of a matrix's columns. Its indices may be needed to tell which line is which."""
 
     def __init__(self, path: Path, format: str, options: Options) -> None:
-        self.path, self.base = path, options.index_base if format == "svmlight" else 0
+        self.path = path
+        self.base = options.index_base if format == "svmlight" else 0
         self.states_width = format not in ("svmlight", "lda-c")
         with text_of(path, options.encoding) as text:
             self.lines = _lines(text)
@@ -84,12 +86,13 @@ class VocabularyFile:
             )
         return self.spaced
 
-    def name_columns(self, table: Table) -> Table:
+    def name_columns(self, table: ReadResult) -> ReadResult:
         matrix = table.counts.matrix
         if self._names is None:
             self.settle([matrix])
         assert self._names is not None
-        (words, notes), base = self._names, self.base or 0
+        (words, notes) = self._names
+        base = self.base or 0
         with naming(self.path):
             if (matrix.indices < base).any():
                 raise ValueError("index_base is 1, but the index 0 occurs.")

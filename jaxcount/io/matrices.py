@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from jaxcount.counts.table import Counts
-from jaxcount.io.read_options import Options, Plan, Table, rounded
+from jaxcount.io.read_options import Options, Plan, ReadResult, rounded
 from jaxcount.io.spellings import as_labels
 from jaxcount.io.tables.cells import find_column
 
@@ -33,7 +33,7 @@ def checked_structure(matrix: Any) -> Any:
     return matrix
 
 
-def numbered(matrix: Any, first: int, options: Options) -> Table:
+def numbered(matrix: Any, first: int, options: Options) -> ReadResult:
     """A table whose rows and columns are named by their indices as written."""
     if matrix.ndim != 2:
         raise ValueError(f"It holds an array of shape {matrix.shape}, and not a matrix.")
@@ -41,7 +41,7 @@ def numbered(matrix: Any, first: int, options: Options) -> Table:
     matrix = rounded(matrix, options.round_counts)
     rows, columns = (pd.RangeIndex(first, first + size) for size in matrix.shape)
     counts = Counts(matrix, row_names=rows, column_names=columns)
-    return Table(counts, ["transposed" if options.transpose else "rows as stored"])
+    return ReadResult(counts, ["transposed" if options.transpose else "rows as stored"])
 
 
 def made_unique(names: Any) -> tuple[pd.Index, list[str]]:
@@ -52,8 +52,11 @@ def made_unique(names: Any) -> tuple[pd.Index, list[str]]:
     names = pd.Index(np.asarray(names, object), object)
     if names.is_unique:
         return names, []
-    taken, repeats, result = set(names), Counter[Any](), names.tolist()
-    for place in (places := np.flatnonzero(names.duplicated())):
+    taken = set(names)
+    repeats = Counter[Any]()
+    result = names.tolist()
+    places = np.flatnonzero(names.duplicated())
+    for place in places:
         name = result[place]
         while result[place] in taken:
             repeats[name] += 1
@@ -63,13 +66,13 @@ def made_unique(names: Any) -> tuple[pd.Index, list[str]]:
     return pd.Index(result, object), [note]
 
 
-def by_feature(matrix: Any, samples: Any, features: Any, about: pd.DataFrame | None) -> Table:
+def by_feature(matrix: Any, samples: Any, features: Any, about: pd.DataFrame | None) -> ReadResult:
     """A table from a matrix that is stored as features × samples."""
     columns, notes = made_unique(features)
     about = None if about is None or not about.shape[1] else about.set_axis(columns)
     matrix = checked_structure(matrix.T)
     counts = Counts(matrix, row_names=samples, column_names=columns, column_data=about)
-    return Table(counts, ["stored as features × samples", *notes])
+    return ReadResult(counts, ["stored as features × samples", *notes])
 
 
 def the_one(option: str, wanted: str | None, names: list[str]) -> str:
@@ -105,7 +108,8 @@ def own_labels(
     about: pd.DataFrame | None, options: Options, plan: Plan
 ) -> tuple[np.ndarray | None, list[str]]:
     """The labels among a file's own metadata, and a note. A second file may lack them."""
-    label, headers = options.label_column, [] if about is None else about.columns.tolist()
+    label = options.label_column
+    headers = [] if about is None else about.columns.tolist()
     if not label or (plan.earlier is not None and label not in headers):
         return None, []
     if about is None or not headers:

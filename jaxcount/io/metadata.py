@@ -14,7 +14,7 @@ from jaxcount.io import joins
 from jaxcount.io.files import Source, opened
 from jaxcount.io.formats import format_of
 from jaxcount.io.matrices import the_one
-from jaxcount.io.read_options import Options, Table
+from jaxcount.io.read_options import Options, ReadResult
 from jaxcount.io.spellings import as_labels
 from jaxcount.io.tables.cells import LABEL_HEADER, QIIME_HEADER, find_column
 from jaxcount.io.tables.delimited import delimited_grids
@@ -106,7 +106,7 @@ def _joined(
     return pd.concat([others, about.set_axis(others.index)], axis=1)
 
 
-def with_metadata(table: Table, path: Path, options: Options) -> Table:
+def with_metadata(table: ReadResult, path: Path, options: Options) -> ReadResult:
     """Join a file of sample metadata to a table.
 
     ``options`` holds the encoding, the labels' column, and the sheet if that is meant for it.
@@ -135,7 +135,7 @@ def with_metadata(table: Table, path: Path, options: Options) -> Table:
     return table._replace(counts=replace(counts, row_data=about, labels=labels), notes=notes)
 
 
-def with_taxonomy(table: Table, path: Path, options: Options) -> Table:
+def with_taxonomy(table: ReadResult, path: Path, options: Options) -> ReadResult:
     """Join a file about the features, such as their lineages, to a table."""
     counts = table.counts
     names = pd.Index(counts.column_names)

@@ -17,7 +17,7 @@ from sklearn.datasets import load_svmlight_file
 from jaxcount.counts.table import Counts
 from jaxcount.counts.validation import MAX_COUNT, first_bad_count, not_counts
 from jaxcount.io.files import Source, checked_text
-from jaxcount.io.read_options import Options, Part, Plan, Table
+from jaxcount.io.read_options import Options, Part, Plan, ReadResult
 from jaxcount.io.spellings import as_labels
 
 _LDAC_LINES = re.compile(
@@ -64,7 +64,7 @@ def _parse_plain(text: str) -> tuple[sparse.csr_array, np.ndarray] | None:
     return (matrix, labels) if matrix.has_canonical_format else None
 
 
-def read_svmlight(text: str) -> Table:
+def read_svmlight(text: str) -> ReadResult:
     try:
         matrix, labels = _parse_plain(text) or _parse_svmlight(text)
     except _SVMLIGHT_ERRORS as error:
@@ -79,16 +79,19 @@ def read_svmlight(text: str) -> Table:
             f"Line {number} is not svmlight ({error}). Expected a numeric label, then "
             "index:count pairs with rising indices below 2**31."
         ) from None
-    if bad := first_bad_count(matrix.data):
+    bad = first_bad_count(matrix.data)
+    if bad:
         numbers = [n for n, line in enumerate(text.split("\n"), 1) if line.split("#")[0].strip()]
         number = numbers[np.searchsorted(matrix.indptr, bad[0], "right") - 1]
         raise not_counts(bad[1], f"line {number}, index {matrix.indices[bad[0]]}")
     if ((np.abs(labels) < MAX_COUNT) & (labels == np.floor(labels))).all():
         labels = labels.astype(np.int64)
-    return Table(Counts(matrix, column_names=pd.RangeIndex(matrix.shape[1]), labels=labels), [])
+    return ReadResult(
+        Counts(matrix, column_names=pd.RangeIndex(matrix.shape[1]), labels=labels), []
+    )
 
 
-def read_ldac(text: str) -> Table:
+def read_ldac(text: str) -> ReadResult:
     """Read the LDA-C format.
 
     Each line has its number of pairs, and then the pairs in any order.
@@ -110,20 +113,21 @@ def read_ldac(text: str) -> Table:
             f"Line {lines[row][0]} claims {claimed[row]} pairs, but has {sizes[row]}. If that "
             "number is a label, set format to svmlight."
         )
-    return Table(Counts(matrix, column_names=pd.RangeIndex(matrix.shape[1])), [])
+    return ReadResult(Counts(matrix, column_names=pd.RangeIndex(matrix.shape[1])), [])
 
 
 def line_parts(
-    read: Callable[[str], Table], source: Source, options: Options, plan: Plan
+    read: Callable[[str], ReadResult], source: Source, options: Options, plan: Plan
 ) -> Iterator[Part]:
-    def part(text: str, skipped: int) -> Table | None:
+    def part(text: str, skipped: int) -> ReadResult | None:
         try:
             table = None if text.isspace() else read(text)
         except ValueError:
             table = read("\n" * skipped + text)  # for the error's true line
         if table is None or not len(table.counts):
             return None
-        labels, missing = table.counts.labels, options.missing_label
+        labels = table.counts.labels
+        missing = options.missing_label
         if labels is not None and missing is not None and missing in labels.astype(str):
             return table._replace(counts=replace(table.counts, labels=as_labels(labels, options)))
         return table
@@ -131,7 +135,8 @@ def line_parts(
     if plan.size is None:
         yield partial(part, source.read_text(options.encoding), 0)
         return
-    file, skipped = source.text(options.encoding), 0
+    file = source.text(options.encoding)
+    skipped = 0
     while text := checked_text("".join(islice(file, plan.size)), may_be_empty=True):
         yield partial(part, text, skipped)
         skipped += plan.size

@@ -52,7 +52,8 @@ class Options:
         if self.delimiter == r"\t":  # as a shell passes it
             object.__setattr__(self, "delimiter", "\t")
         for name in "delimiter", "quote":
-            if len(mark := getattr(self, name) or "") > 1 or mark in ("\n", "\r"):
+            mark = getattr(self, name) or ""
+            if len(mark) > 1 or mark in ("\n", "\r"):
                 raise ValueError(f"{name} must be one character, not {mark!r}.")
         flag("blanks_as_zero", self.blanks_as_zero)
         flag("round_counts", self.round_counts)
@@ -89,7 +90,7 @@ def rounded(matrix: Any, round_counts: bool) -> Any:
     return matrix
 
 
-class Table(NamedTuple):
+class ReadResult(NamedTuple):
     """Counts as they were read.
 
     ``notes`` say what was taken for something other than counts, and what was changed.
@@ -100,12 +101,12 @@ class Table(NamedTuple):
     schema: Schema | None = None
     format: str | None = None
 
-    def parts(self, size: int | None) -> Iterator[Callable[[], "Table"]]:
+    def parts(self, size: int | None) -> Iterator[Callable[[], "ReadResult"]]:
         """The table in batches, each of which is made on demand."""
         if size is None or len(self.counts) <= size:
             return iter([lambda: self])
 
-        def rows(start: int) -> Table:
+        def rows(start: int) -> ReadResult:
             return self._replace(counts=self.counts[start : start + size])
 
         return (partial(rows, start) for start in range(0, len(self.counts), size))
@@ -121,9 +122,9 @@ class Plan(NamedTuple):
     """
 
     size: int | None = None
-    earlier: Table | None = None
+    earlier: ReadResult | None = None
     needs_labels: bool = True
 
 
-Part = Callable[[], Table | None]
+Part = Callable[[], ReadResult | None]
 """Some rows of an open file, which are parsed only if they are wanted. Blank lines give None."""

@@ -18,7 +18,7 @@ from jaxcount.io.formats import FORMATS, format_of
 from jaxcount.io.lists import VocabularyFile, with_labels
 from jaxcount.io.matrices import own_labels
 from jaxcount.io.metadata import with_metadata, with_taxonomy
-from jaxcount.io.read_options import FilePath, Options, Plan, Table
+from jaxcount.io.read_options import FilePath, Options, Plan, ReadResult
 from jaxcount.io.summaries import Summaries
 
 BATCH_SIZE = 8192
@@ -122,12 +122,12 @@ def read_batches(
     return (_noted(table) for table in read_tables(Path(path), Options(**options), Plan(size)))
 
 
-def _noted(table: Table) -> Counts:
+def _noted(table: ReadResult) -> Counts:
     vars(table.counts)["notes"] = tuple(table.notes)
     return table.counts
 
 
-def read_table(path: Path, options: Options, earlier: Table | None = None) -> Table:
+def read_table(path: Path, options: Options, earlier: ReadResult | None = None) -> ReadResult:
     """Read a whole file, with the notes on how it was read.
 
     ``earlier`` is another file that was read with the same options, and may have more labels.
@@ -143,7 +143,7 @@ def read_table(path: Path, options: Options, earlier: Table | None = None) -> Ta
 
 def read_tables(
     path: Path, options: Options, plan: Plan, share: slice | None = None
-) -> Iterator[Table]:
+) -> Iterator[ReadResult]:
     """Read a file in batches.
 
     With a ``share``, only those parts are parsed, and each is one table of any size.
@@ -152,7 +152,9 @@ def read_tables(
         raise ValueError("A file in batches takes no second file of labels, metadata or taxonomy.")
     with opened(path) as source:
         name = format_of(source, options)
-        format, own, vocabulary = FORMATS[name], options, None
+        format = FORMATS[name]
+        own = options
+        vocabulary = None
         # A command gives the same options for both its inputs, of which only one may be a table.
         if plan.earlier is None and name != "folder":
             _refuse_unused(options, name)
@@ -170,7 +172,7 @@ def read_tables(
 
         summaries: Summaries | None = None
 
-        def completed(table: Table) -> Table:
+        def completed(table: ReadResult) -> ReadResult:
             nonlocal summaries
             table = vocabulary.name_columns(table) if vocabulary else table
             if name != "folder" and not (table.schema and table.schema.texts):
@@ -179,15 +181,17 @@ def read_tables(
                 table = table._replace(counts=counts, notes=table.notes + summaries.notes)
             return _with_notes(_with_second_files(table, name, options), name, options)
 
-        parts, is_empty = format.parts(source, own, parts_plan), True
+        parts = format.parts(source, own, parts_plan)
+        is_empty = True
         for part in parts if share is None else islice(parts, share.start, None, share.step):
-            if (table := part()) is not None:
+            table = part()
+            if table is not None:
                 is_empty = False
                 yield from (
                     x() for x in completed(table).parts(plan.size if share is None else None)
                 )
             elif share is not None:
-                yield Table(Counts(np.zeros((0, 0))), [])
+                yield ReadResult(Counts(np.zeros((0, 0))), [])
         if is_empty and share is None:
             raise ValueError("The file is empty.")
 
@@ -203,7 +207,7 @@ def _refuse_unused(options: Options, format: str) -> None:
         own_labels(None, options, Plan())  # which explains that the file has none
 
 
-def _with_second_files(table: Table, format: str, options: Options) -> Table:
+def _with_second_files(table: ReadResult, format: str, options: Options) -> ReadResult:
     if options.metadata is not None:
         sheet = None if format == "excel" else options.sheet
         table = with_metadata(table, Path(options.metadata), replace(options, sheet=sheet))
@@ -214,7 +218,7 @@ def _with_second_files(table: Table, format: str, options: Options) -> Table:
     return table
 
 
-def _with_notes(table: Table, format: str, options: Options) -> Table:
+def _with_notes(table: ReadResult, format: str, options: Options) -> ReadResult:
     notes = [f"read as {format}", *table.notes]
     names = table.counts.row_names
     labels = table.counts.labels

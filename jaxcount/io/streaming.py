@@ -30,12 +30,14 @@ _METHODS = {
 def batch_function(model: Any, method: str | None, dtype: Any) -> Callable[[Any], np.ndarray]:
     """The method, made ready for many calls."""
     if isinstance(model, Pipeline):
-        last, earlier = batch_function(model[-1], method, dtype), model[:-1]
+        last = batch_function(model[-1], method, dtype)
+        earlier = model[:-1]
         return lambda batch: last(earlier.transform(batch) if len(earlier) else batch)
     names = next((names for cls, names in _METHODS.items() if isinstance(model, cls)), None)
     if names is None:
         raise ValueError(f"Expected a fitted model or a posterior, not a {type(model).__name__}.")
-    choose("method", method := method or names[0], dict.fromkeys(names))
+    method = method or names[0]
+    choose("method", method, dict.fromkeys(names))
     if isinstance(model, NaiveBayes):
         model = model._for_many_batches(dtype)
     elif dtype is not None:

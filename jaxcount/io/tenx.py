@@ -12,7 +12,7 @@ from scipy import sparse
 from jaxcount.io.files import Source, is_litter, parsed_as, text_of
 from jaxcount.io.hdf5 import hdf5_file
 from jaxcount.io.matrices import by_feature, checked_structure, chosen_features, the_one
-from jaxcount.io.read_options import Options, Table, rounded
+from jaxcount.io.read_options import Options, ReadResult, rounded
 from jaxcount.io.triplets import parse_matrix_market
 
 _MATRIX, _BARCODES, _FEATURES = (
@@ -79,7 +79,7 @@ def _table(
     about: pd.DataFrame,
     options: Options,
     genome: str | None,
-) -> Table:
+) -> ReadResult:
     if matrix.shape != (len(names), len(barcodes)):
         raise ValueError(
             f"There are {len(names):,} features and {len(barcodes):,} barcodes, but the matrix has "
@@ -103,18 +103,17 @@ def _table(
     if "genome" in about and len(set(about["genome"]) - {""}) < 2:
         about = about.drop(columns="genome")
     if len(kept) < len(names):
-        matrix, names, about = (
-            checked_structure(matrix).tocsr()[kept],
-            names[kept],
-            about.iloc[kept],
-        )
+        matrix = checked_structure(matrix).tocsr()[kept]
+        names = names[kept]
+        about = about.iloc[kept]
     matrix = rounded(matrix, options.round_counts)
     table = by_feature(matrix, pd.Index(barcodes, name="barcode"), names, about)
     return table._replace(notes=table.notes + notes)
 
 
-def _read_folder(source: Source, options: Options) -> Table:
-    if not (files := files_of(source.path)):
+def _read_folder(source: Source, options: Options) -> ReadResult:
+    files = files_of(source.path)
+    if not files:
         raise ValueError("Expected matrix.mtx, barcodes.tsv, and features.tsv or genes.tsv.")
     if source.is_folder:
         with text_of(files[0], options.encoding) as text:
@@ -123,7 +122,8 @@ def _read_folder(source: Source, options: Options) -> Table:
         matrix = parse_matrix_market(source.read_text(options.encoding))
     barcodes, features = (_lines(file, options.encoding) for file in files[1:])
     if ".bed" in files[2].name.lower() and len(features) >= 3:
-        names, about = features[0] + ":" + features[1] + "-" + features[2], {}
+        names = features[0] + ":" + features[1] + "-" + features[2]
+        about = {}
     else:
         names = features[min(1, len(features) - 1)]
         about = dict(zip(("id", "feature_type"), features[::2], strict=False))
@@ -134,7 +134,7 @@ def _read_folder(source: Source, options: Options) -> Table:
     )
 
 
-def read_10x(source: Source, options: Options) -> Table:
+def read_10x(source: Source, options: Options) -> ReadResult:
     if source.is_folder or source.suffix == ".mtx":
         return _read_folder(source, options)
     with hdf5_file(source) as file:
@@ -150,6 +150,7 @@ def read_10x(source: Source, options: Options) -> Table:
             about = pd.DataFrame(
                 {x: group[at].asstr("utf-8")[()] for x, at in places.items() if at in group}
             )
-            barcodes, names = group["barcodes"].asstr("utf-8")[()], about.pop("name").to_numpy()
+            barcodes = group["barcodes"].asstr("utf-8")[()]
+            names = about.pop("name").to_numpy()
     genome = None if options.variable == name else options.variable
     return _table(matrix, barcodes, names, about, options, genome)

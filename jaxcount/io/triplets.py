@@ -8,7 +8,7 @@ from typing import Any
 from scipy.io import mminfo, mmread
 
 from jaxcount.io.matrices import numbered
-from jaxcount.io.read_options import Options, Table
+from jaxcount.io.read_options import Options, ReadResult
 
 UCI_HEADER = re.compile(
     r"\s*(\d+)[ \t]*\n\s*(\d+)[ \t]*\n\s*(\d+)[ \t]*(?=\n\s*\d+\s+\d+\s+\d|\s*\Z)"
@@ -33,7 +33,9 @@ def _read(header: str, body: str, first_line: int) -> Any:
     # an integer file as 2, and a count in a pattern file as 1.
     place = r"\d++[ \t]++\d++"
     entry = _NUMBER if layout == "array" else place + (rf"[ \t]++{_NUMBER}" * (field != "pattern"))
-    if not (marks := _common_marks(content := body.encode(), entry, num_entries)):
+    content = body.encode()
+    marks = _common_marks(content, entry, num_entries)
+    if not marks:
         valid = re.match(rf"(?:\s*+{entry}[ \t]*+$)*+\s*+", body, re.MULTILINE)
         assert valid is not None
         if valid.end() < len(body):
@@ -52,7 +54,7 @@ def parse_matrix_market(text: str) -> Any:
     return _read(header[0].strip() + "\n", text[header.end() :], header[0].count("\n") + 1)
 
 
-def read_matrix_market(text: str, options: Options) -> Table:
+def read_matrix_market(text: str, options: Options) -> ReadResult:
     # Cell Ranger signs its matrices, which are features × barcodes.
     is_10x = re.match(r".*\n%metadata_json: .*(cell|space)ranger", text[:1000], re.I) is not None
     transpose = is_10x if options.transpose is None else options.transpose
@@ -60,8 +62,9 @@ def read_matrix_market(text: str, options: Options) -> Table:
     return table._replace(notes=["written by Cell Ranger"] * is_10x + table.notes)
 
 
-def read_uci(text: str, options: Options) -> Table:
-    if not (sizes := UCI_HEADER.match(text)):
+def read_uci(text: str, options: Options) -> ReadResult:
+    sizes = UCI_HEADER.match(text)
+    if not sizes:
         raise ValueError("Expected three lines, with the numbers of documents, words and entries.")
     header = f"%%MatrixMarket matrix coordinate integer general\n{' '.join(sizes.groups())}\n"
     matrix = _read(header, text[sizes.end() + 1 :], sizes[0].count("\n") + 2)

@@ -5,10 +5,11 @@ import pandas as pd
 from numpyro.diagnostics import effective_sample_size
 from scipy.special import ndtri
 
-from jaxcount.mcmc.schedules import Step
+from jaxcount.mcmc.schedules import Segment
 
 R_HAT_LIMIT = 1.05
-_MIN_DRAWS, _DRAWS_TO_SCREEN = 4, 500
+_MIN_DRAWS = 4
+_DRAWS_TO_SCREEN = 500
 _PARAMETERS_AT_ONCE = 256
 _BEYOND_NOISE = 3.0  # times the mean step from one draw to the next
 
@@ -91,13 +92,13 @@ def unsettled(draws: np.ndarray, name: str, drift: float, spread: float) -> str 
     return None
 
 
-def trace_table(steps: list[Step], values: dict[str, np.ndarray]) -> pd.DataFrame:
+def trace_table(segments: list[Segment], values: dict[str, np.ndarray]) -> pd.DataFrame:
     """A row for each step of each chain. The values have the shape (chain, step)."""
     num_chains = len(next(iter(values.values())))
     columns = {
         "chain": np.arange(num_chains)[:, None],
-        "sweep": np.array([step.stop for step in steps]),
-        "warmup": np.array([not step.kept for step in steps]),
+        "sweep": np.array([segment.stop for segment in segments]),
+        "warmup": np.array([not segment.kept for segment in segments]),
     } | values
     flat = map(np.ravel, np.broadcast_arrays(*columns.values()))
     return pd.DataFrame(dict(zip(columns, flat, strict=True)))

@@ -16,7 +16,7 @@ from jax.sharding import Mesh
 
 from jaxcount.counts.padding import pad, round_up
 from jaxcount.mcmc.runner import Block, Chain, concatenated, joined, next_seeds, run_until_settled
-from jaxcount.mcmc.schedules import Schedule, Step
+from jaxcount.mcmc.schedules import Schedule, Segment
 from jaxcount.numerics import splitmix
 from jaxcount.numerics.loops.constants import BRANCH_INCREMENT
 from jaxcount.runtime.devices import (
@@ -36,11 +36,11 @@ from jaxcount.storage.checkpoints import Checkpoint, named_arrays, refilled
 class Stepper(Protocol):
     """A sampler as a pure ``step`` function of a hashable object. Its draw is ``state.draw``."""
 
-    def step(self, seed: Array, state: Any, layout: Any, priors: Any) -> tuple[Any, Any]: ...
+    def step(self, seed: Array, state: Any, data: Any, priors: Any) -> tuple[Any, Any]: ...
 
 
 class Sampler(Stepper, Protocol):
-    def init(self, seed: Any, layout: Any) -> Any: ...
+    def init(self, seed: Any, data: Any) -> Any: ...
 
 
 class SeededState(NamedTuple):
@@ -50,13 +50,11 @@ class SeededState(NamedTuple):
     state: Any
 
 
-def make_draws(
-    sampler: Stepper, chain: SeededState, layout: Any, priors: Any, sweeps: Array
-) -> Any:
+def make_draws(sampler: Stepper, chain: SeededState, data: Any, priors: Any, sweeps: Array) -> Any:
     """Make ``sweeps[i]`` sweeps before draw i. Any schedule then runs on the one program."""
 
     def sweep(_: Array, chain: SeededState) -> SeededState:
-        state, _ = sampler.step(splitmix.branch(chain.seed, 0), chain.state, layout, priors)
+        state, _ = sampler.step(splitmix.branch(chain.seed, 0), chain.state, data, priors)
         return SeededState(chain.seed + BRANCH_INCREMENT, state)
 
     def draw(chain: SeededState, num_sweeps: Array) -> tuple[SeededState, Any]:
@@ -68,13 +66,13 @@ def make_draws(
 
 @partial(jax.jit, static_argnums=(0, 1))
 def _advance(
-    sampler: Stepper, rank: int, chains: SeededState, layouts: Any, priors: Any, sweeps: Array
+    sampler: Stepper, rank: int, chains: SeededState, datasets: Any, priors: Any, sweeps: Array
 ) -> Any:
     """`make_draws` for one chain or, at rank 2, for a grid of shards × chains."""
     function: Any = partial(make_draws, sampler)
-    for layout_axis in (None, 0)[:rank]:
-        function = jax.vmap(function, (0, layout_axis, None, None))
-    return function(chains, layouts, priors, sweeps)
+    for data_axis in (None, 0)[:rank]:
+        function = jax.vmap(function, (0, data_axis, None, None))
+    return function(chains, datasets, priors, sweeps)
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
@@ -83,14 +81,14 @@ def _advance_shared(
     mesh: Mesh,
     specs: Any,
     chain: SeededState,
-    layout: Any,
+    data: Any,
     priors: Any,
     sweeps: Array,
 ) -> SeededState:
-    def advance(chain: SeededState, layout: Any, priors: Any, sweeps: Array) -> SeededState:
-        return make_draws(sampler, chain, layout, priors, sweeps)[0]
+    def advance(chain: SeededState, data: Any, priors: Any, sweeps: Array) -> SeededState:
+        return make_draws(sampler, chain, data, priors, sweeps)[0]
 
-    return on_each(advance, mesh, (*specs, WHOLE, WHOLE), specs[0])(chain, layout, priors, sweeps)
+    return on_each(advance, mesh, (*specs, WHOLE, WHOLE), specs[0])(chain, data, priors, sweeps)
 
 
 def advance_shared_chain(
@@ -98,7 +96,7 @@ def advance_shared_chain(
     mesh: Mesh,
     specs: Any,
     chain: SeededState,
-    layout: Any,
+    data: Any,
     priors: Any,
     sweeps: np.ndarray,
 ) -> SeededState:
@@ -107,7 +105,7 @@ def advance_shared_chain(
     The layout is already on the mesh.
     """
     chain, (priors, placed) = distributed((chain, (priors, sweeps)), (specs[0], WHOLE), mesh)
-    return gathered(_advance_shared(sampler, mesh, specs, chain, layout, priors, placed))
+    return gathered(_advance_shared(sampler, mesh, specs, chain, data, priors, placed))
 
 
 @partial(jax.jit, static_argnums=(0, 1))
@@ -119,8 +117,9 @@ def _advance_on_each(sampler: Stepper, mesh: Mesh, split: Any, shared: Any) -> A
 
     def run(split: Any, shared: Any) -> Any:
         def one(part: Any) -> Any:
-            (chain, layout), (priors, sweeps) = part, shared
-            return make_draws(sampler, chain, layout, priors, sweeps)
+            (chain, data) = part
+            (priors, sweeps) = shared
+            return make_draws(sampler, chain, data, priors, sweeps)
 
         return jax.vmap(one)(split) if on_accelerator() else lax.map(one, split)
 
@@ -133,23 +132,22 @@ class ChainBatching(NamedTuple):
     rank: int
     mesh: Mesh | None = None
 
-    def put(self, layout: Any) -> Any:
+    def put(self, data: Any) -> Any:
         refuse_if_forked()
-        return (
-            jax.device_put(layout) if self.mesh is None else distributed(layout, SPLIT, self.mesh)
-        )
+        return jax.device_put(data) if self.mesh is None else distributed(data, SPLIT, self.mesh)
 
     def advance(
-        self, sampler: Stepper, chains: SeededState, layouts: Any, priors: Any, sweeps: Any
+        self, sampler: Stepper, chains: SeededState, datasets: Any, priors: Any, sweeps: Any
     ) -> Any:
         """`make_draws` for all these chains."""
         if self.mesh is not None:
             chains, shared = distributed((chains, (priors, sweeps)), (SPLIT, WHOLE), self.mesh)
-            return gathered(_advance_on_each(sampler, self.mesh, (chains, layouts), shared))
-        return jax.block_until_ready(_advance(sampler, self.rank, chains, layouts, priors, sweeps))
+            return gathered(_advance_on_each(sampler, self.mesh, (chains, datasets), shared))
+        return jax.block_until_ready(_advance(sampler, self.rank, chains, datasets, priors, sweeps))
 
 
-_FEWEST_DRAWS_PER_CALL, _MOST_DRAWS_PER_CALL = 16, 512
+_FEWEST_DRAWS_PER_CALL = 16
+_MOST_DRAWS_PER_CALL = 512
 _VALUES_PER_CALL = 2**18
 # A call cannot be interrupted, so its sweeps read at most this many values of the layout.
 _WORK_PER_CALL = 2**28
@@ -160,7 +158,7 @@ class _JaxChain(Chain):
     """The chains of one thread. Without ``batching``, one chain runs as a compiled loop instead."""
 
     sampler: Any
-    layout: Any
+    data: Any
     priors: Any
     keep: Callable[[Block], Block]
     batching: ChainBatching | None
@@ -171,13 +169,14 @@ class _JaxChain(Chain):
     def __post_init__(self) -> None:
         self.draw_axis = 0 if self.batching is None else self.batching.rank
 
-    def advance(self, step: Step) -> Block | None:
+    def advance(self, step: Segment) -> Block | None:
         # A sampler is not exact while it tunes itself, so it finishes that before any draw.
         if step.kept and hasattr(self.sampler, "tuning_left"):
             left = self.sampler.tuning_left(self.chain.state)
             if left:
-                self.advance(Step(step.start, pad(np.array([left]), len(step.sweeps)), False))
-        calls, width = [(step.sweeps, step.kept)], len(step.sweeps)
+                self.advance(Segment(step.start, pad(np.array([left]), len(step.sweeps)), False))
+        calls = [(step.sweeps, step.kept)]
+        width = len(step.sweeps)
         if step.sweeps.sum() > self.most_sweeps:
             calls = [
                 (
@@ -192,16 +191,18 @@ class _JaxChain(Chain):
 
     def _call(self, sweeps: np.ndarray, kept: bool) -> Block | None:
         raise_if_stopped()
-        layout, priors, size = self.layout, self.priors, np.count_nonzero(sweeps)
+        data = self.data
+        priors = self.priors
+        size = np.count_nonzero(sweeps)
         if self.batching is None:
             seeds, later = next_seeds(self.chain.seed, int(sweeps.sum()))
             state, draws = self.sampler.make_draws_on_host(
-                seeds, self.chain.state, layout, priors, sweeps[:size]
+                seeds, self.chain.state, data, priors, sweeps[:size]
             )
             self.chain = SeededState(later, state)
         else:
             self.chain, draws = self.batching.advance(
-                self.sampler, self.chain, layout, priors, sweeps
+                self.sampler, self.chain, data, priors, sweeps
             )
         if not kept:
             return None
@@ -213,7 +214,8 @@ class _JaxChain(Chain):
 
     def restore(self, dumped: dict[str, Any]) -> Block | None:
         self.chain = refilled(self.chain, dumped["state"])
-        if (draws := dumped["draws"]) is None:
+        draws = dumped["draws"]
+        if draws is None:
             return None
         axis = self.draw_axis
         size = next(iter(draws.values())).shape[axis]
@@ -231,9 +233,9 @@ def _size(tree: Any) -> int:
     return sum(np.size(leaf) for leaf in jax.tree.leaves(tree))
 
 
-def sample_layouts(
+def sample_datasets(
     sampler: Sampler,
-    layouts: list[Any],
+    datasets: list[Any],
     priors: Any,
     schedule: Schedule,
     seed: int,
@@ -255,7 +257,7 @@ def sample_layouts(
     """
     if vectorize is None:
         vectorize = on_accelerator()
-    indices = np.arange(len(layouts) * schedule.num_chains).reshape(len(layouts), -1)
+    indices = np.arange(len(datasets) * schedule.num_chains).reshape(len(datasets), -1)
     mesh = current_mesh()
     batching = ChainBatching(2 * vectorize) if mesh is None else ChainBatching(1, mesh)
     on_host = not batching.rank and getattr(sampler, "has_loop", False)
@@ -263,40 +265,40 @@ def sample_layouts(
     def start(index: Any) -> SeededState:
         init_seed, chain_seed = splitmix.branches(splitmix.branch(np.uint64(seed), index), 2)
         return SeededState(
-            chain_seed, sampler.init(init_seed, layouts[index // schedule.num_chains])
+            chain_seed, sampler.init(init_seed, datasets[index // schedule.num_chains])
         )
 
     with jax.enable_x64(True):
         if mesh is not None:
             order = np.resize(indices, round_up(indices.size, mesh.size))
-            shards = _stacked(layouts[i] for i in order // schedule.num_chains)
+            shards = _stacked(datasets[i] for i in order // schedule.num_chains)
             tasks = [(_stacked(map(start, order)), batching.put(shards))]
         elif vectorize:
             grid = _stacked(_stacked(map(start, row)) for row in indices)
-            tasks = [(grid, batching.put(_stacked(layouts)))]
+            tasks = [(grid, batching.put(_stacked(datasets)))]
         else:
-            placed = layouts if on_host else batching.put(layouts)
+            placed = datasets if on_host else batching.put(datasets)
             tasks = [(start(i), placed[i // schedule.num_chains]) for i in indices.flat]
 
-    layout_size = _size(tasks[0][1])
-    most_sweeps = max(_WORK_PER_CALL // layout_size, 1)
+    data_size = _size(tasks[0][1])
+    most_sweeps = max(_WORK_PER_CALL // data_size, 1)
     chains = [
-        _JaxChain(sampler, layout, priors, keep, None if on_host else batching, chain, most_sweeps)
-        for chain, layout in tasks
+        _JaxChain(sampler, data, priors, keep, None if on_host else batching, chain, most_sweeps)
+        for chain, data in tasks
     ]
     # Sweeps on a small problem would otherwise take less time than the calls.
-    size = _size(chains[0].chain.state.draw) + layout_size // 32
+    size = _size(chains[0].chain.state.draw) + data_size // 32
     per_call = int(np.clip(_VALUES_PER_CALL // size, _FEWEST_DRAWS_PER_CALL, _MOST_DRAWS_PER_CALL))
     if checkpoint is not None:
-        checkpoint.layout_size = layout_size
+        checkpoint.data_size = data_size
     # A program that returns only its last draw compiles sooner, which repays a few more calls.
     width = per_call if schedule.num_samples > _FEWEST_DRAWS_PER_CALL else 1
 
-    def by_layout(blocks: list[list[Block]], _: list[Step]) -> list[Any]:
+    def by_layout(blocks: list[list[Block]], _: list[Segment]) -> list[Any]:
         if not batching.rank:
             return [joined([blocks[i] for i in row]) for row in indices]
         draws = concatenated(blocks[0], batching.rank)
-        places = range(len(layouts)) if mesh is None else indices
+        places = range(len(datasets)) if mesh is None else indices
         return [jax.tree.map(lambda leaf, i=i: leaf[i], draws) for i in places]
 
     return run_until_settled(
@@ -307,5 +309,5 @@ def sample_layouts(
         gather=by_layout,
         unsettled=unsettled,
         advice=advice,
-        steps_of=lambda current: current.steps(per_call, width),
+        segments_of=lambda current: current.segments(per_call, width),
     )

@@ -15,7 +15,7 @@ import numpy as np
 from jaxcount.arguments import warn
 from jaxcount.counts.padding import pad
 from jaxcount.mcmc.diagnostics import ConvergenceWarning
-from jaxcount.mcmc.schedules import Schedule, Step
+from jaxcount.mcmc.schedules import Schedule, Segment
 from jaxcount.numerics import splitmix
 from jaxcount.numerics.loops.constants import BRANCH_INCREMENT
 from jaxcount.runtime.threads import Progress, parallel_map
@@ -43,7 +43,7 @@ class Chain(ABC):
         """
 
     @abstractmethod
-    def advance(self, step: Step) -> Block | None:
+    def advance(self, segment: Segment) -> Block | None:
         """Make the step's sweeps, and return any draws that the driver should collect."""
 
     def dump(self) -> dict[str, Any]:
@@ -82,18 +82,18 @@ class _Run:
             if not chain.traces_warmup:
                 blocks.clear()
 
-    def advance(self, steps: list[Step], start: int) -> None:
+    def advance(self, segments: list[Segment], start: int) -> None:
         """Make the steps that are still lacking, of a round that follows ``start`` sweeps."""
         if self.saved is not None:
             with jax.enable_x64(True):
                 tasks = zip(self.chains, self.saved["tasks"], strict=True)
                 self._collect(chain.restore(task) for chain, task in tasks)
             self.saved = None
-        for step in _remaining(steps, self.done - start):
-            advance = methodcaller("advance", step)
+        for segment in _remaining(segments, self.done - start):
+            advance = methodcaller("advance", segment)
             self._collect(parallel_map(advance, self.chains, int(self.in_turn)))
-            self.done = start + step.stop
-            total = start + steps[-1].stop
+            self.done = start + segment.stop
+            total = start + segments[-1].stop
             if self.checkpoint is not None:
                 self.checkpoint.write(self._dump, force=self.done == total)
             if self.progress is not None:
@@ -114,11 +114,11 @@ class _Run:
 
 
 def run_chains(
-    chains: Sequence[Chain], steps: list[Step], progress: Progress | None
+    chains: Sequence[Chain], segments: list[Segment], progress: Progress | None
 ) -> list[list[Block]]:
     """Take all chains through these steps and no others, and return each one's blocks."""
     run = _Run(chains, progress, None, in_turn=False)
-    run.advance(steps, 0)
+    run.advance(segments, 0)
     return run.blocks
 
 
@@ -128,10 +128,10 @@ def run_until_settled(
     progress: Progress | None,
     checkpoint: Checkpoint | None,
     *,
-    gather: Callable[[list[list[Block]], list[Step]], Result],
+    gather: Callable[[list[list[Block]], list[Segment]], Result],
     unsettled: Callable[[Result], str | None],
     advice: str = "Give a larger num_sweeps, and see trace_.",
-    steps_of: Callable[[Schedule], list[Step]] = Schedule.steps,
+    segments_of: Callable[[Schedule], list[Segment]] = Schedule.segments,
     in_turn: bool = False,
 ) -> Result:
     """Run the schedule's rounds until the chains settle, and warn if they never do.
@@ -145,20 +145,20 @@ def run_until_settled(
             sweeps from the start of the run, and only those of the latest round are kept.
         unsettled: says what drifts or disagrees in a result, or gives None.
         advice: the end of the warning.
-        steps_of: divides a round into steps.
+        segments_of: divides a round into segments.
         in_turn: whether the chains take turns on one thread.
     """
     run = _Run(chains, progress, checkpoint, in_turn)
-    history: list[Step] = []
+    history: list[Segment] = []
     for current in schedule, *schedule.later_rounds:
         start = history[-1].stop if history else 0
-        steps = steps_of(current)
-        history = [step._replace(kept=False) for step in history]
-        history += [step._replace(start=start + step.start) for step in steps]
+        segments = segments_of(current)
+        history = [segment._replace(kept=False) for segment in history]
+        history += [segment._replace(start=start + segment.start) for segment in segments]
         if run.done > history[-1].stop:  # The run that wrote the checkpoint went past this round.
             continue
         run.begin_round(current, start)
-        run.advance(steps, start)
+        run.advance(segments, start)
         result = gather(run.blocks, history)
         finding = unsettled(result)
         if finding is None:
@@ -169,12 +169,12 @@ def run_until_settled(
     return result
 
 
-def _remaining(steps: list[Step], done: int) -> Iterator[Step]:
+def _remaining(segments: list[Segment], done: int) -> Iterator[Segment]:
     """The steps after ``done`` sweeps. Each keeps its length, and so its compiled program."""
-    for start, sweeps, kept in steps:
+    for start, sweeps, kept in segments:
         left = sweeps[(start + np.cumsum(sweeps) > done) & (sweeps > 0)]
         if len(left):
-            yield Step(start + int(sweeps.sum() - left.sum()), pad(left, len(sweeps)), kept)
+            yield Segment(start + int(sweeps.sum() - left.sum()), pad(left, len(sweeps)), kept)
 
 
 def concatenated(blocks: list[Block], axis: int = 0) -> Block:

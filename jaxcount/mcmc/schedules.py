@@ -13,7 +13,7 @@ MAX_ROUNDS = 4
 """Each round is twice as long as the last, so a run's budget is 15 times its usual length."""
 
 
-class Step(NamedTuple):
+class Segment(NamedTuple):
     """What a chain does between two looks from the driver.
 
     Attributes:
@@ -31,10 +31,10 @@ class Step(NamedTuple):
         return self.start + int(self.sweeps.sum())
 
 
-def warmup_steps(num_sweeps: int, per_step: int, width: int = 1) -> list[Step]:
+def warmup_segments(num_sweeps: int, per_segment: int, width: int = 1) -> list[Segment]:
     return [
-        Step(start, pad(np.array([min(num_sweeps - start, per_step)]), width), False)
-        for start in range(0, num_sweeps, per_step)
+        Segment(start, pad(np.array([min(num_sweeps - start, per_segment)]), width), False)
+        for start in range(0, num_sweeps, per_segment)
     ]
 
 
@@ -117,15 +117,22 @@ class Schedule:
         """What a checkpoint records. Older ones have no budget, and so agree with any."""
         return {"num_sweeps": self.num_sweeps, "budget": self.budget}
 
-    def steps(self, warmup_per_step: int | None = None, draws_per_step: int = 1) -> list[Step]:
+    def segments(
+        self, warmup_per_segment: int | None = None, draws_per_segment: int = 1
+    ) -> list[Segment]:
         """The first round's steps. By default one ends with each draw, and as often before."""
-        steps = warmup_steps(self.num_warmup, warmup_per_step or self.thinning, draws_per_step)
-        sweeps, start = np.full(self.num_samples, self.thinning), self.num_warmup
+        segments = warmup_segments(
+            self.num_warmup, warmup_per_segment or self.thinning, draws_per_segment
+        )
+        sweeps = np.full(self.num_samples, self.thinning)
+        start = self.num_warmup
         sweeps[-1] -= self.shortfall
-        for part in pad(sweeps, round_up(len(sweeps), draws_per_step)).reshape(-1, draws_per_step):
-            steps.append(Step(start, part, True))
-            start = steps[-1].stop
-        return steps
+        for part in pad(sweeps, round_up(len(sweeps), draws_per_segment)).reshape(
+            -1, draws_per_segment
+        ):
+            segments.append(Segment(start, part, True))
+            start = segments[-1].stop
+        return segments
 
 
 def seed_from(random_state: Any) -> int:

@@ -24,9 +24,11 @@ _COLUMNS_AT_ONCE = 512
 _INTEGRALS_AT_ONCE = 512
 _DRAWS_AT_ONCE = 2**15
 _WIDTHS_PER_UNIT = 6
-_PANEL_WIDTH, _DISCOUNTED_PANEL_WIDTH = 1.0, 3.0
+_PANEL_WIDTH = 1.0
+_DISCOUNTED_PANEL_WIDTH = 3.0
 _MAX_HALVINGS = 6
-_TOLERANCE, _DISCOUNTED_TOLERANCE = 1e-10, 1e-8
+_TOLERANCE = 1e-10
+_DISCOUNTED_TOLERANCE = 1e-8
 _DIFFERENCE_STEP = 1e-3
 
 # A panel's series comes from the value and the slope at half as many points as it has terms.
@@ -67,18 +69,24 @@ class ColumnWeights:
         self, columns: np.ndarray, rates: np.ndarray, discount: float = 0.0
     ) -> tuple[np.ndarray, np.ndarray]:
         """The mode in ln r and the width there, by bracketed Newton steps."""
-        sizes, log_rates = self.sizes[columns] - discount, np.log(rates)
-        low, high = np.log(sizes) - log_rates, np.log(self.totals[columns] - discount) - log_rates
-        u, offsets = (low + high) / 2, _DIFFERENCE_STEP * np.array([[-1], [0], [1]])
+        sizes = self.sizes[columns] - discount
+        log_rates = np.log(rates)
+        low = np.log(sizes) - log_rates
+        high = np.log(self.totals[columns] - discount) - log_rates
+        u = (low + high) / 2
+        offsets = _DIFFERENCE_STEP * np.array([[-1], [0], [1]])
         for _ in range(MAX_NEWTON_STEPS):
             left, centre, right = self._log_product(columns, np.exp(u + offsets))
             slope = np.maximum((right - left) / (2 * _DIFFERENCE_STEP) - discount, sizes)
             curvature = np.maximum(slope - (left - 2 * centre + right) / _DIFFERENCE_STEP**2, sizes)
             gap = np.log(slope) - log_rates - u
-            low, high = np.where(gap > 0, u, low), np.where(gap > 0, high, u)
+            low = np.where(gap > 0, u, low)
+            high = np.where(gap > 0, high, u)
             newton = u + gap * slope / curvature
             moved = np.where((newton >= low) & (newton <= high), newton, (low + high) / 2)
-            width, step, u = curvature**-0.5, np.abs(moved - u), moved
+            width = curvature**-0.5
+            step = np.abs(moved - u)
+            u = moved
             if (step < 0.02 * width).all():
                 break
         return u, width
@@ -106,8 +114,10 @@ class ColumnWeights:
         With one non-zero n, a discount near 1 puts mass closer to r = 0 than any node. That mass is
         in the product's first term, r/n, which is left out of the share and integrated exactly.
         """
-        r, columns = np.exp(log_r), columns[:, None]
-        log_product, lone = self._log_product(columns, r), self.sizes[columns[:, 0]] == 1
+        r = np.exp(log_r)
+        columns = columns[:, None]
+        log_product = self._log_product(columns, r)
+        lone = self.sizes[columns[:, 0]] == 1
         shares = np.ones_like(r)
         first = log_r[lone] - np.log(self.totals[columns[lone]])
         shares[lone] = -np.expm1((first - log_product[lone]).clip(max=0))
@@ -131,9 +141,11 @@ class ColumnWeights:
         centre = min((discounts.min() + discounts.max()) / 2, 0)
         mode, width = self._mode(columns, rates, centre)
         grades = np.round(_WIDTHS_PER_UNIT * np.log(width))
-        peaks, sums = np.empty(len(columns)), np.empty((len(columns), 2 * len(discounts)))
+        peaks = np.empty(len(columns))
+        sums = np.empty((len(columns), 2 * len(discounts)))
         for grade in np.unique(grades):
-            step, members = np.exp(grade / _WIDTHS_PER_UNIT), np.flatnonzero(grades == grade)
+            step = np.exp(grade / _WIDTHS_PER_UNIT)
+            members = np.flatnonzero(grades == grade)
             powers = np.append(centre - discounts, centre + 1 - discounts)
             factors = step * WEIGHTS[:, None] * np.exp(step * NODES[:, None] * powers)
             for start in range(0, len(members), _INTEGRALS_AT_ONCE):
@@ -164,7 +176,8 @@ class ColumnWeights:
         log_r = mode[:, None] + width[:, None] * NODES
         terms, shares = self._terms(every, rates, log_r)
         terms += np.log(width[:, None] * WEIGHTS) - discount * log_r
-        first, peak = self._log_first_term(every, rates, discount), terms.max(1, keepdims=True)
+        first = self._log_first_term(every, rates, discount)
+        peak = terms.max(1, keepdims=True)
         terms = np.exp(terms - peak)
         totals = (terms * shares).sum(1, keepdims=True) + np.exp(first - peak)
         chosen = (rng.random((len(columns), 1)) > (terms.cumsum(1) / totals)[columns]).sum(1)
@@ -187,7 +200,8 @@ class ColumnWeights:
 
         mode, width = self._mode(columns, rates)
         ends = np.exp(mode + width * np.array([[-1.0, 1.0], [-0.99, 1.01]])[..., None])
-        values, split = log_density(slice(None), ends), np.exp(mode)
+        values = log_density(slice(None), ends)
+        split = np.exp(mode)
         slopes = (values[1] - values[0]) / (ends[1] - ends[0])
         slopes = np.where(slopes == 0, 1e-12 / split, slopes)
         # A chord lies below the curve only between its ends, and by far less than this margin.
@@ -195,7 +209,8 @@ class ColumnWeights:
         left_share = -np.expm1(-slopes[0] * split)
         odds = np.exp(heights[0] - heights[1]) * left_share / slopes[0] * -slopes[1]
 
-        result, pending = np.empty(len(columns)), np.arange(len(columns))
+        result = np.empty(len(columns))
+        pending = np.arange(len(columns))
         while len(pending):
             which, position, coin = rng.random((3, len(pending)))
             right = which * (1 + odds[pending]) < 1
@@ -223,7 +238,8 @@ def _fit_panels(
     discounts: np.ndarray,
 ) -> np.ndarray:
     """(Column and panel) × discounts × terms."""
-    x, scale = axis.points(panels[:, None], _POINTS), axis.knee
+    x = axis.points(panels[:, None], _POINTS)
+    scale = axis.knee
     b = x / scale
     pairs = np.repeat(columns, len(_POINTS)), b.ravel()
     integrals = (
@@ -235,7 +251,8 @@ def _fit_panels(
     sizes, totals = (
         n[columns, None, None] - discounts[:, None] for n in (weights.sizes, weights.totals)
     )
-    x, b = x[:, None], b[:, None]
+    x = x[:, None]
+    b = b[:, None]
     values = values + (sizes * np.log1p(b) - totals * (np.log1p(1 / b) - np.log(scale)))
     slopes = (sizes + totals / b) / (1 + b) - means
     slopes *= (1 + x) * (axis.reach + x) / (axis.reach - 1) / scale
@@ -266,8 +283,10 @@ def _summed_series(
         total += (multiples[:, finished] @ fitted.reshape(-1, total[0].size)).reshape(total.shape)
         if done.all():
             break
-        axis, total = axis._replace(num_panels=2 * axis.num_panels), _halved(total)
-        columns, panels = np.repeat(columns[~done], 2), (2 * panels[~done, None] + [0, 1]).ravel()
+        axis = axis._replace(num_panels=2 * axis.num_panels)
+        total = _halved(total)
+        columns = np.repeat(columns[~done], 2)
+        panels = (2 * panels[~done, None] + [0, 1]).ravel()
     return total
 
 

@@ -77,7 +77,8 @@ def _horner(coefficients: Any, x: Any) -> Any:
 @jax.jit
 def evaluate(curves: Curves, index: Any, x: Array) -> Array:
     """Function ``index`` at x, elementwise."""
-    axis, x = curves.axis, jnp.maximum(x, jnp.finfo(x.dtype).tiny)
+    axis = curves.axis
+    x = jnp.maximum(x, jnp.finfo(x.dtype).tiny)
     place = log((1 + x) / (1 + x / axis.reach)) * (axis.num_panels / log(axis.reach))
     panel = jnp.clip(place.astype(jnp.int32), 0, axis.num_panels - 1)
     coefficients = curves.coefficients.at[index * axis.num_panels + panel].get(mode="clip")
@@ -117,7 +118,8 @@ def straight_lines(slopes: np.ndarray, constants: np.ndarray) -> Curves:
 
 def _log_binomial(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """`special.log_binomial` on the host, where SciPy's ``betaln`` loses up to seven digits."""
-    n, x = np.minimum(a, b), np.maximum(a, b) + 1
+    n = np.minimum(a, b)
+    x = np.maximum(a, b) + 1
     large = (x - 0.5) * np.log1p(n / x) + n * (np.log(x + n) - 1)
     large += stirling_series(1 / (x + n)) - stirling_series(1 / x)
     return np.where(x < 12, gammaln(x + n) - gammaln(x), large) - gammaln(n + 1)

@@ -63,7 +63,8 @@ def first_gamma_hit(key: Array, c: Array, exposure: Array, a: Array) -> tuple[Ar
     """(time, weight) with density ∝ w⁻ᵃ exp(−(c + t) w) on t < ``exposure``."""
     c, exposure, a = jnp.broadcast_arrays(c, exposure, a)
     time_key, weight_key = random.split(key)
-    u, growth = open_uniform(time_key, c), log1p(exposure / c)
+    u = open_uniform(time_key, c)
+    growth = log1p(exposure / c)
     # (c + t)ᵃ is uniform between its two ends.
     power = a * growth
     passed = jnp.where(jnp.abs(power) < 1e-12, u * growth, log1p(u * jnp.expm1(power)) / a)

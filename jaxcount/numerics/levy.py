@@ -36,7 +36,8 @@ def first_beta_hit(key: Array, concentration: Array, exposure: Array) -> tuple[A
     """
     c, r = jnp.broadcast_arrays(concentration, exposure)
     level_key, key = random.split(key)
-    head, tail = r / (c + r) * (1 / c), log1p(r / c)
+    head = r / (c + r) * (1 / c)
+    tail = log1p(r / c)
 
     def propose(attempt: Array) -> tuple[Array, Array]:
         # Past the first, the weights lie under the same curve taken as a density on x > c.

@@ -16,7 +16,9 @@ from jaxcount.runtime.sharded import while_loop
 
 # A trapezoid rule in ln r, in standard deviations from the mode. The integrand falls like an
 # exponential to the left and a double exponential to the right, so only the left is stretched.
-_STEP, _STRETCH, _STRETCH_SCALE = 0.337, 0.105, 1.466
+_STEP = 0.337
+_STRETCH = 0.105
+_STRETCH_SCALE = 1.466
 _GRID = 7.0 - _STEP * np.arange(48)
 NODES = _GRID - _STRETCH * np.expm1(-_GRID / _STRETCH_SCALE)
 WEIGHTS = _STEP * (1 + _STRETCH / _STRETCH_SCALE * np.exp(-_GRID / _STRETCH_SCALE))
@@ -73,7 +75,8 @@ def _find_mode(shape: Array, mean: Array, polynomial: _Polynomial) -> tuple[Arra
         value, derivative = jax.jvp(slope, (x,), (jnp.ones_like(x),))
         curvature = jnp.maximum(shape + value - derivative, shape)
         gap = log1p(value / shape) - x
-        low, high = jnp.where(gap > 0, x, low), jnp.where(gap > 0, high, x)
+        low = jnp.where(gap > 0, x, low)
+        high = jnp.where(gap > 0, high, x)
         newton = x + gap * (shape + value) / curvature
         moved = jnp.where((newton >= low) & (newton <= high), newton, (low + high) / 2)
         # Finished elements stay put, so that no result depends on its neighbours.

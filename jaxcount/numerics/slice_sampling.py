@@ -41,7 +41,8 @@ def slice_step(
         level = jnp.where(step == 0, values[0] + log(uniform(1)), level)
         for i, proposal in enumerate(proposals):
             accepted = pending & (step + i > 0) & (values[i] > level)
-            kept, pending = jnp.where(accepted, proposal, kept), pending & ~accepted
+            kept = jnp.where(accepted, proposal, kept)
+            pending = pending & ~accepted
         return step + batch, level, low, high, kept, pending
 
     batch = _BATCH if on_accelerator() else 1

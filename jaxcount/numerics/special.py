@@ -28,7 +28,8 @@ def _series_threshold(x: Array) -> int:
 
 def _divided_difference(coefficients: tuple[float, ...], x: Array, y: Array) -> Array:
     """(P(x) − P(y)) / (x − y), with no subtraction."""
-    value, slope = jnp.full_like(x, coefficients[-1]), jnp.zeros_like(x)
+    value = jnp.full_like(x, coefficients[-1])
+    slope = jnp.zeros_like(x)
     for coefficient in coefficients[-2::-1]:
         slope = slope * y + value
         value = value * x + coefficient
@@ -48,7 +49,8 @@ def log_rising(x: Array, n: Array) -> Array:
     shift = _series_threshold(x)
     small = x < shift
     y = jnp.where(small, x + shift, x)
-    low, high = 1 / y, 1 / (y + n)
+    low = 1 / y
+    high = 1 / (y + n)
     log_high = log(y + n)
     slope = polynomial(_LOG_GAMMA_SERIES, high * high) + low * (low + high) * _divided_difference(
         _LOG_GAMMA_SERIES, high * high, low * low
@@ -57,7 +59,9 @@ def log_rising(x: Array, n: Array) -> Array:
 
     # Undo the shift: divide by Π (x+n+i)/(x+i). Near 1 that ratio needs its excess; far from 1
     # its numerator needs scaling.
-    below, excess, scaled = x, n, (x + n) * high
+    below = x
+    excess = n
+    scaled = (x + n) * high
     for i in range(1, shift):
         excess = excess * (x + n + i) + n * below
         below = below * (x + i)
@@ -72,7 +76,8 @@ def log_rising(x: Array, n: Array) -> Array:
 def _log_rising_jvp(
     primals: tuple[Array, Array], tangents: tuple[Array, Array]
 ) -> tuple[Array, Array]:
-    (x, n), (dx, dn) = primals, tangents
+    (x, n) = primals
+    (dx, dn) = tangents
     value = log_rising(x, n)
     tangent = jnp.zeros_like(value)
     if not isinstance(dx, jax.custom_derivatives.SymbolicZero):

@@ -18,9 +18,9 @@ from jax import Array, lax
 from jaxcount.numerics.loops.constants import (
     BITS_OF_ONE,
     BRANCH_INCREMENT,
+    COUNTERS_PER_ARRAY,
     INCREMENT,
     MULTIPLIERS,
-    PLACES_PER_ARRAY,
 )
 from jaxcount.numerics.variates import marsaglia_tsang
 
@@ -68,7 +68,8 @@ def uniform(seed: Any, shape: tuple[int, ...]) -> Any:
 
 def log_gammas_in_jax(seed: Array, first_place: Array, shapes: Array) -> list[Array]:
     places = first_place + lax.iota(np.int64, shapes.size).reshape(shapes.shape)
-    small, tries = shapes < 1, branch(seed, 1)
+    small = shapes < 1
+    tries = branch(seed, 1)
     boosted = marsaglia_tsang(
         lambda attempt: [uniform_at(branch(tries, 3 * attempt + i), places) for i in range(3)],
         shapes + small,
@@ -85,7 +86,7 @@ def log_gammas(seed: Array, *shapes: Array) -> list[Array]:
     return [
         bridge.call(
             draws.log_gammas_operation,
-            (seed, np.int64(index * PLACES_PER_ARRAY), jnp.asarray(part, float)),
+            (seed, np.int64(index * COUNTERS_PER_ARRAY), jnp.asarray(part, float)),
             [jax.ShapeDtypeStruct(np.shape(part), np.float64)],
             elsewhere=log_gammas_in_jax,
         )[0]

@@ -116,7 +116,8 @@ def mean_rising(shape: Array, rate: Array, n: Array, max_n: int) -> Array:
 
     It grows like (shape/rate)ⁿ⁻¹, so this is for small n in float64.
     """
-    n, inverse = n.astype(jnp.int32), 1 / rate
+    n = n.astype(jnp.int32)
+    inverse = 1 / rate
     columns = _table()[: max_n + 1].T.astype(shape.dtype)
     value = jnp.asarray(columns[max_n]).at[n].get(mode="clip")
     for tables in range(max_n - 1, 0, -1):
@@ -131,11 +132,13 @@ def log_mean_rising_by_table(shape: Array, rate: Array, n: Array, max_n: int) ->
     Horner's rule takes the ratios of the coefficients, which are moderate, and is rescaled as it
     goes. The first coefficient is 1.
     """
-    n, inverse = n.astype(jnp.int32), 1 / rate
+    n = n.astype(jnp.int32)
+    inverse = 1 / rate
     ratios = jnp.asarray(stirling_ratios(TABLE_LIMIT, TABLE_LIMIT).T, shape.dtype)
 
     def descend(step: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        (one, logs), value = state, jnp.ones_like(zeros)
+        (one, logs) = state
+        value = jnp.ones_like(zeros)
         for tables in (top - step * _HORNER_STEPS - i for i in range(_HORNER_STEPS)):
             ratio = jnp.where((tables > 0) & (tables < n), ratios.at[tables, n].get(mode="clip"), 0)
             later = one + ratio * (shape + (tables - 1).astype(shape.dtype)) * inverse * value

@@ -30,7 +30,8 @@ class Span(NamedTuple):
     @property
     def centre_and_radius(self) -> tuple[float, float]:
         """The span on the scale of ln(1 − a)."""
-        top, bottom = math.log1p(-self.low), math.log1p(-self.high)
+        top = math.log1p(-self.low)
+        bottom = math.log1p(-self.high)
         return (top + bottom) / 2, (top - bottom) / 2
 
     @property
@@ -69,7 +70,8 @@ class Surfaces:
     @classmethod
     def of(cls, at_nodes: Curves, span: Span) -> "Surfaces":
         """From each function's curves at the span's nodes, in order of function and then node."""
-        size, (centre, radius) = len(span.nodes()), span.centre_and_radius
+        size = len(span.nodes())
+        (centre, radius) = span.centre_and_radius
         to_series = np.linalg.inv(chebyshev.chebvander(chebyshev.chebpts1(size), size - 1))
         num_functions = len(at_nodes.at_zero) // size
         series = [
@@ -82,7 +84,8 @@ class Surfaces:
 @jax.jit
 def evaluate(surfaces: Surfaces, index: Array | int, rate: Array, discount: Array) -> Array:
     """Function ``index`` at a rate and a discount, elementwise."""
-    size, x = surfaces.num_terms, (log1p(-discount) - surfaces.centre) / surfaces.radius
+    size = surfaces.num_terms
+    x = (log1p(-discount) - surfaces.centre) / surfaces.radius
     basis = [jnp.ones_like(x), x]
     while len(basis) < size:
         basis.append(2 * x * basis[-1] - basis[-2])

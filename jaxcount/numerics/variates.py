@@ -66,7 +66,8 @@ def _poisson_by_rejection(key: Array, rate: Array) -> Array:
         u, v = open_uniform(random.fold_in(key, attempt), jnp.stack([rate, rate]))
         edge = 0.5 - jnp.abs(u - 0.5)
         offset = jnp.floor((2 * a / edge + b) * (u - 0.5) + (rate - whole) + 0.43)
-        count, gap = jnp.maximum(whole + offset, 1), offset - (rate - whole)
+        count = jnp.maximum(whole + offset, 1)
+        gap = offset - (rate - whole)
         log_pmf = gap - count * log1p(gap / rate) + log_gamma_peak(count) - log(count)
         log_pmf = jnp.where(offset == -whole, -rate, log_pmf)
         rejected = log(v * hat_scale / (a / edge**2 + b)) > log_pmf
@@ -115,7 +116,8 @@ def marsaglia_tsang(uniforms: Callable[[Array], Any], shape: Array) -> Array:
 def log_gamma(key: Array, shape: Array) -> Array:
     """Logarithms of Gamma(shape, 1) draws; −inf where the shape is 0."""
     shape = lax.stop_gradient(shape)
-    small, three = shape < 1, jnp.stack([shape] * 3)
+    small = shape < 1
+    three = jnp.stack([shape] * 3)
     draws = marsaglia_tsang(
         lambda i: open_uniform(random.fold_in(key, i + 1), three), shape + small
     )

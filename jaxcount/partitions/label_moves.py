@@ -80,7 +80,8 @@ def _later_costs(rule: Uniform, item: Array, firsts: Array, size: int) -> Array:
 
     A cluster that it opens early is one more choice for each item up to that cluster's first.
     """
-    begun, ends = (firsts < item).sum(), firsts.clip(item, size - 1)
+    begun = (firsts < item).sum()
+    ends = firsts.clip(item, size - 1)
     waiting = (firsts > item) & (firsts < size)
     earlier = waiting & (firsts < firsts[:, None])
     before = begun + earlier.sum(1)
@@ -105,17 +106,21 @@ def sweep(
     A likelihood that is not conjugate maps an item's index to its log likelihood under each label.
     The unused labels then share the weight of a new cluster, as in Neal's (2000) algorithm 8.
     """
-    size, is_conjugate = len(labels), isinstance(likelihood, Conjugate)
+    size = len(labels)
+    is_conjugate = isinstance(likelihood, Conjugate)
     firsts, successors = _successors(labels, capacity)
 
     def visit(state: tuple[Any, ...], inputs: tuple[Array, ...]) -> tuple[Any, Any]:
-        (clusters, firsts, failed), (item, old, successor, coin) = state, inputs
+        (clusters, firsts, failed) = state
+        (item, old, successor, coin) = inputs
         if isinstance(likelihood, Conjugate):
             clusters = likelihood.without(clusters, old, item)
             joined = likelihood.each_with(clusters, item)
-            sizes, odds = clusters.sizes, joined.log_marginals - clusters.log_marginals
+            sizes = clusters.sizes
+            odds = joined.log_marginals - clusters.log_marginals
         else:
-            sizes, odds = clusters.at[old].add(-1), likelihood(item)
+            sizes = clusters.at[old].add(-1)
+            odds = likelihood(item)
         used = (sizes > 0).sum()
         new = jnp.exp(rule.log_new(used.clip(1)))
         if is_conjugate:
@@ -156,10 +161,12 @@ def split_merge(
     order: Array,
 ) -> Array:
     """One sequentially allocated split or merge (Dahl, 2003), with the items in this order."""
-    size, coins = len(labels), splitmix.uniform(seed, (len(labels) + 3,))
+    size = len(labels)
+    coins = splitmix.uniform(seed, (len(labels) + 3,))
     first = (coins[-1] * size).astype(jnp.int32)
     second = (first + 1 + (coins[-2] * (size - 1)).astype(jnp.int32)) % size
-    anchors, sizes = jnp.stack([first, second]), summary(labels, capacity)[0]
+    anchors = jnp.stack([first, second])
+    sizes = summary(labels, capacity)[0]
     splits = labels[first] == labels[second]
     names = jnp.stack([labels[first], jnp.where(splits, sizes.argmin(), labels[second])])
     names = names.astype(jnp.int32)
@@ -168,7 +175,8 @@ def split_merge(
     members = order[jnp.flatnonzero(free[order], size=size)]
 
     def allocate(i: Array, state: tuple[Any, ...]) -> tuple[Any, ...]:
-        (pair, parted, log_proposal), item = state, members[i]
+        (pair, parted, log_proposal) = state
+        item = members[i]
         joined = likelihood.each_with(pair, item)
         odds = jnp.log(rule.old(pair.sizes)) + joined.log_marginals - pair.log_marginals
         probabilities = jax.nn.log_softmax(odds)

@@ -60,7 +60,8 @@ def as_labels(value: Any, lengths: range, wanted: str) -> Array:
         return value
     check("labels", value, constraints.nonnegative_integer)
     highest = np.maximum.accumulate(value.astype(float), -1)
-    if len(early := np.argwhere(np.diff(highest, prepend=-1) > 1)):
+    early = np.argwhere(np.diff(highest, prepend=-1) > 1)
+    if len(early):
         raise ValueError(
             f"labels{early[0].tolist()} is {value[tuple(early[0])]}, but clusters must be numbered "
             "from 0 in order of first appearance. pandas.factorize(labels)[0] does that."

@@ -27,7 +27,8 @@ def checked_labels(labels: Any, size: int, max_clusters: int) -> Array:
     check("labels", labels, constraints.nonnegative_integer)
     if not is_traced(labels) and (largest := np.max(labels, initial=0)) >= max_clusters:
         raise ValueError(f"Labels must be below max_clusters={max_clusters}, but one is {largest}.")
-    if (labels := jnp.asarray(labels)).shape[-1:] != (size,):
+    labels = jnp.asarray(labels)
+    if labels.shape[-1:] != (size,):
         raise ValueError(f"Give {size} labels, but labels has shape {labels.shape}.")
     return labels
 
@@ -41,7 +42,8 @@ class LabelledPartition(WholeEvent):
     _remedy = ONE_PARTITION
 
     def __init__(self, prior: "PartitionPrior", max_clusters: int) -> None:
-        self.prior, self.max_clusters = prior, max_clusters
+        self.prior = prior
+        self.max_clusters = max_clusters
         super().__init__(prior.batch_shape, prior.event_shape)
 
     @constraints.dependent_property(is_discrete=True, event_dim=1)
@@ -53,7 +55,8 @@ class LabelledPartition(WholeEvent):
         self.prior._broadcast(batch_shape)
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:
-        labels, most = checked_labels(value, self.prior.size, self.max_clusters), self.max_clusters
+        labels = checked_labels(value, self.prior.size, self.max_clusters)
+        most = self.max_clusters
         in_order = jnp.vectorize(lambda z: appearance_order(z, most)[1][z], signature="(n)->(n)")
         ordered = in_order(labels.astype(jnp.int32).clip(0, most - 1))
         density = self.prior.log_prob(ordered)
@@ -63,7 +66,8 @@ class LabelledPartition(WholeEvent):
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
         """Exact draws. One that does not fit raises an error."""
-        (key, order_key), most = random.split(key), self.max_clusters
+        (key, order_key) = random.split(key)
+        most = self.max_clusters
         draws = self.prior.sample(key, sample_shape)
         in_order = np.broadcast_to(np.arange(most, dtype=np.int32), (*draws.shape[:-1], most))
         names = random.permutation(order_key, in_order, axis=-1, independent=True)

@@ -28,7 +28,8 @@ from jaxcount.partitions.priors import PartitionPrior, each
 from jaxcount.runtime.promotion import usual_promotion, usual_promotion_in_methods
 from jaxcount.runtime.sharded import fori_loop, varying_like
 
-_USUAL_CAPACITY, _STARTING_CLUSTERS = 64, 10
+_USUAL_CAPACITY = 64
+_STARTING_CLUSTERS = 10
 _SLICE_WIDTH, _DRAWS_FOR_WIDTH = 4.0, 4  # The width is in ranges of that many prior draws.
 
 
@@ -82,12 +83,14 @@ def _move_parameters(
 
         return jax.tree.reduce(jnp.add, _map_priors(term, priors, transforms, unravel(flat)))
 
-    (fresh_key, slice_key), (labels, parameters) = random.split(key), state
+    (fresh_key, slice_key) = random.split(key)
+    (labels, parameters) = state
     unravel = ravel_pytree(unconstrained(jax.tree.map(lambda x: x[0], parameters)))[1]
     flatten = jax.vmap(lambda values: ravel_pytree(unconstrained(values))[0])
     fresh = _draw_parameters(fresh_key, priors, (settings.capacity + _DRAWS_FOR_WIDTH,))
     ranges = jnp.ptp(flatten(fresh)[settings.capacity :], 0)
-    widths, seed = _SLICE_WIDTH * jnp.nan_to_num(ranges, posinf=1e3), splitmix.seed_of(slice_key)
+    widths = _SLICE_WIDTH * jnp.nan_to_num(ranges, posinf=1e3)
+    seed = splitmix.seed_of(slice_key)
     used = segment_sum(jnp.ones_like(labels), labels, settings.capacity) > 0
 
     def move(i: Array, flat: Array) -> Array:
@@ -112,10 +115,12 @@ def _move_labels(
     settings: _Settings, rule: PredictionRule, data: Any, key: Array, state: PartitionState
 ) -> tuple[Array, Array]:
     """The new labels, and whether the capacity stood in the way of any move."""
-    (function, is_conjugate, capacity, num_split_merges), labels = settings, state.labels
+    (function, is_conjugate, capacity, num_split_merges) = settings
+    labels = state.labels
     is_full = labels.max() >= capacity
     seed_key, order_key = random.split(key)
-    seed, conjugate = splitmix.seed_of(seed_key), Conjugate(function, data)
+    seed = splitmix.seed_of(seed_key)
+    conjugate = Conjugate(function, data)
 
     def under_each_label(index: Array) -> Array:
         item = jax.tree.map(lambda x: x[index], data)
@@ -286,7 +291,8 @@ class PartitionGibbs:
         )
         self._prior = prior
         self._rule = jax.tree.map(lambda x: x.astype(float), prior._weights)
-        self._size, self._priors = prior.size, _map_priors(_checked_prior, parameters)
+        self._size = prior.size
+        self._priors = _map_priors(_checked_prior, parameters)
         self._data = _as_items(data, prior.size, as_floats=log_marginal is not None)
 
     def _settings_for(self, labels: Any, parameters: Any) -> _Settings:
@@ -411,7 +417,8 @@ class PartitionGibbs:
         # With further Gibbs sites, the caller may already have moved some of them.
         if half is None or [site is old for site in half.sites.values()] != [True]:
             return
-        (name,), capacity = half.sites, self._settings.capacity
+        (name,) = half.sites
+        capacity = self._settings.capacity
 
         def log_conditional(sites: dict[str, Array]) -> Array:
             state = PartitionState(sites[name].astype(jnp.int32), parameters)

@@ -111,7 +111,8 @@ class Generalized(PredictionRule):
             log_total = jnp.logaddexp(log(self.old_total(i, counts.clip(max=i))), log_new)
             return log_new + jnp.diff(log_total, append=log_total[-1:]), (log_total[0], log_new)
 
-        start, steps = jnp.full(more + 1, self.log_new()), items + jnp.arange(more)
+        start = jnp.full(more + 1, self.log_new())
+        steps = items + jnp.arange(more)
         totals, table = scan(jax.checkpoint(step), start, steps, reverse=True)[1]
         return totals.sum(), table
 

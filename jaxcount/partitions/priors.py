@@ -41,7 +41,9 @@ def draw_labels(weights: PredictionRule, size: int, key: Array) -> Array:
 
     So an item picks either a cluster, or an earlier item that joined one, and picks uniformly.
     """
-    new_weight, old_total, dtype = weights.new(size), weights.old_total, weights.concentration.dtype
+    new_weight = weights.new(size)
+    old_total = weights.old_total
+    dtype = weights.concentration.dtype
     length = min(size, _ITEMS_AT_ONCE)
 
     def arrive(clusters: Array, item_and_coin: tuple[Array, Array]) -> tuple[Array, Any]:
@@ -117,7 +119,8 @@ class PartitionPrior(Checked, WholeEvent):
         return jnp.zeros(self.size + 1, self._weights.concentration.dtype)
 
     def _predictive(self, labels: Array) -> Array:
-        sizes, weights = summary(labels, len(labels) + 1)[0], self._weights
+        sizes = summary(labels, len(labels) + 1)[0]
+        weights = self._weights
         clusters = (sizes > 0).sum()
         new = weights.new(self.size)(len(labels), clusters)
         return jax.nn.softmax(
@@ -126,7 +129,8 @@ class PartitionPrior(Checked, WholeEvent):
 
     def _conditional(self, labels: Array, item: Array) -> Array:
         sizes, firsts = summary(labels.at[item].set(-1), self.size + 1)
-        weights, later = self._weights, self._log_later(firsts, item)
+        weights = self._weights
+        later = self._log_later(firsts, item)
         log_new = weights.log_new((sizes > 0).sum()) + later[-1]
         return jax.nn.softmax(
             (log(weights.old(sizes).astype(later.dtype)) + later).at[labels.max() + 1].set(log_new)

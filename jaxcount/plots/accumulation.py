@@ -55,7 +55,8 @@ def discovery(
         level: the probability of the intervals.
         ax: the axes to draw on.
     """
-    ax, interval = axes(ax), f"{100 * level:g}% interval"
+    ax = axes(ax)
+    interval = f"{100 * level:g}% interval"
     if isinstance(result, Mapping):
         palette = require("matplotlib", extra="plots").colormaps[
             "tab10" if len(result) <= 10 else "tab20"
@@ -64,16 +65,12 @@ def discovery(
             _curve(ax, x, num_rows, level, (palette(i % palette.N),) * 2)
             for i, x in enumerate(result.values())
         ]
-        handles, labels = (
-            [curve[0] for curve in curves],
-            [shortened(str(name)) for name in result],
-        )
+        handles = [curve[0] for curve in curves]
+        labels = [shortened(str(name)) for name in result]
         ax.set_title(f"Solid: rarefaction. Dashed: forecast. Shaded: {interval}.", fontsize="small")
     else:
-        handles, labels = (
-            _curve(ax, result, num_rows, level, (OBSERVED, MODEL)),
-            ["observed", "forecast", interval],
-        )
+        handles = _curve(ax, result, num_rows, level, (OBSERVED, MODEL))
+        labels = ["observed", "forecast", interval]
     for handle, label in zip(handles, labels, strict=True):
         handle.set_label(label)
     ax.set(xlabel="rows", ylabel="features seen", xlim=(0, None), ylim=(0, None))

@@ -8,8 +8,10 @@ import pandas as pd
 from jaxcount.counts.alignment import for_each_row
 from jaxcount.extras import require
 
-OBSERVED, MODEL = "black", "C0"
-_LONGEST_NAME, _MOST_COLOURS = 26, 20
+OBSERVED = "black"
+MODEL = "C0"
+_LONGEST_NAME = 26
+_MOST_COLOURS = 20
 
 
 def axes(ax: Any) -> Any:
@@ -79,7 +81,8 @@ class ColourGroups(NamedTuple):
             )
             names = [*(names[code] for code in kept), "(others)"]
         if (codes < 0).any():
-            codes, names = codes % (len(names) + 1), [*names, "(none)"]
+            codes = codes % (len(names) + 1)
+            names = [*names, "(none)"]
         return cls(codes, names, None if column.name is None else str(column.name))
 
     @property
@@ -109,7 +112,8 @@ def named_bars(
     words: Any, values: Any, label: str, out_of: str, ax: Any, groups: ColourGroups | None = None
 ) -> Any:
     """A bar for each line of a table of words. With ``groups``, ``values`` is groups × lines."""
-    ax, parts = axes(ax), np.atleast_2d(values)
+    ax = axes(ax)
+    parts = np.atleast_2d(values)
     size = min(9, 200 / len(words))
     room = label_length(ax, size, 0.6 if groups is None else 0.45)
     names = [f"{listing(line, room)}  ({number})" for number, *line in words.itertuples()]

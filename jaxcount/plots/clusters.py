@@ -35,7 +35,8 @@ def cluster_features(
     """
     features = model.top_features(top, names=names_for(model, names))
     features = features.head(whole_number("num_clusters", num_clusters, minimum=1))
-    sizes, groups = model.cluster_sizes_, None
+    sizes = model.cluster_sizes_
+    groups = None
     if color_by is not None:
         groups = ColourGroups.of(color_by, len(model.labels_), model._row_names)
         sizes = np.zeros((len(groups.names), model.n_clusters_), int)
@@ -57,7 +58,8 @@ def cluster_tree(
     """
     if model.n_clusters_ > whole_number("num_clusters", num_clusters, minimum=1):
         model = model.cut(num_clusters)
-    merges, ax = model.hierarchy_, axes(ax)
+    merges = model.hierarchy_
+    ax = axes(ax)
     leaves = {cluster: [cluster] for cluster in range(model.n_clusters_)}
     for cluster, left, right in merges[["left", "right"]].itertuples():
         leaves[cluster] = leaves.pop(left) + leaves.pop(right)
@@ -65,11 +67,14 @@ def cluster_tree(
     points = {cluster: (0.0, float(place)) for place, cluster in enumerate(order)}
     heights = merges.cost.clip(0).cumsum()
     for cluster, left, right in merges[["left", "right"]].itertuples():
-        (x0, y0), (x1, y1), x = points[left], points[right], heights[cluster]
+        (x0, y0) = points[left]
+        (x1, y1) = points[right]
+        x = heights[cluster]
         ax.plot([x0, x, x, x1], [y0, y0, y1, y1], color=MODEL, linewidth=1)
         points[cluster] = x, (y0 + y1) / 2
     features = model.top_features(top, names=names_for(model, names)).to_numpy()
-    room = label_length(ax, size := min(9, 320 / len(order)), 0.5)
+    size = min(9, 320 / len(order))
+    room = label_length(ax, size, 0.5)
     ticks = [f"{listing(features[x], room)}  ({model.cluster_sizes_[x]:,} rows)" for x in order]
     ax.set_yticks(range(len(order)), ticks, parse_math=False, fontsize=size)
     ax.set(xlabel="log likelihood lost by merging", xlim=(0, None), ylim=(len(order) - 0.4, -0.6))
@@ -84,7 +89,8 @@ def cluster_trace(model: Any, name: str = "num_clusters", *, ax: Any = None) -> 
 
 def evidence(estimates: Mapping[str, Any], *, ax: Any = None) -> Any:
     """Named results of `Clustering.log_evidence`, less the best, with two standard errors."""
-    best, ax = max(estimates.values()), axes(ax)
+    best = max(estimates.values())
+    ax = axes(ax)
     gaps = [value - best for value in estimates.values()]
     errors = [2 * value.standard_error for value in estimates.values()]
     ax.errorbar(gaps, range(len(gaps)), xerr=errors, fmt="o", color=MODEL)

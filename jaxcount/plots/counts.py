@@ -18,7 +18,8 @@ def matrix(counts: Any, *, color_by: Any = None, ax: Any = None) -> Any:
     Past 200 rows or 400 columns, a pixel shows the largest count of a block. ``color_by`` adds a
     band of colours: it is a header of ``row_data``, or has a value for each row.
     """
-    entries = (counts := as_counts(counts)).matrix.tocoo()
+    counts = as_counts(counts)
+    entries = counts.matrix.tocoo()
     if isinstance(color_by, str):
         color_by = column_of(counts.row_data, color_by, "color_by")
     groups = None if color_by is None else ColourGroups.of(color_by, len(counts), counts.row_names)
@@ -29,7 +30,8 @@ def matrix(counts: Any, *, color_by: Any = None, ax: Any = None) -> Any:
     pixels = tuple(p * new // old for p, new, old in zip(places, image.shape, shape, strict=True))
     np.maximum.at(image, pixels, entries.data)
 
-    ax, largest = axes(ax), max(image.max(), 10)
+    ax = axes(ax)
+    largest = max(image.max(), 10)
     shown = ax.imshow(
         np.ma.masked_equal(image, 0),
         cmap="Blues",

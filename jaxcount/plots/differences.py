@@ -12,7 +12,9 @@ from jaxcount.effects.depths import estimated_depths
 from jaxcount.effects.designs import design_of
 from jaxcount.plots.canvas import MODEL, OBSERVED, axes, shortened
 
-_UP, _DOWN, _NEITHER = "C3", MODEL, "0.7"
+_UP = "C3"
+_DOWN = MODEL
+_NEITHER = "0.7"
 _LABELLED = 5
 
 
@@ -61,12 +63,15 @@ def volcano(
     ax: Any = None,
 ) -> Any:
     """Each feature's fold change against its p-value, from a table of `feature_effects`."""
-    (lines, label), ax = _tested(table, contrast, false_discovery_rate), axes(ax)
-    x, y = lines["log2_fold_change"].to_numpy(), -np.log10(lines["p_value"].clip(1e-300).to_numpy())
+    (lines, label) = _tested(table, contrast, false_discovery_rate)
+    ax = axes(ax)
+    x = lines["log2_fold_change"].to_numpy()
+    y = -np.log10(lines["p_value"].clip(1e-300).to_numpy())
     for colour, word in (_NEITHER, "no call"), (_DOWN, "mostly down"), (_UP, "mostly up"):
         own = (lines["colour"] == colour).to_numpy()
         ax.scatter(x[own], y[own], 9, colour, linewidths=0, label=f"{word}: {own.sum():,}")
-    names, written = list(lines.get("description", lines.index)), list[int]()
+    names = list(lines.get("description", lines.index))
+    written = list[int]()
     for i in np.flatnonzero(lines["colour"] != _NEITHER)[: 4 * _LABELLED]:
         is_clear = all(abs(y[i] - y[j]) > y.max() / 25 or x[i] * x[j] < 0 for j in written)
         if is_clear and len(written) < _LABELLED:
@@ -99,16 +104,20 @@ def feature_counts(
     ``feature`` is a column's name or position, and the rest are as in `feature_effects`. A bar
     marks each group's mean, and lines join the rows of a pair.
     """
-    counts, ax = as_counts(counts), axes(ax)
-    design, column = design_of(counts, variable, None, strata, groups), counts[:, [feature]]
+    counts = as_counts(counts)
+    ax = axes(ax)
+    design = design_of(counts, variable, None, strata, groups)
+    column = counts[:, [feature]]
     depths = estimated_depths(counts.matrix[design.rows])[0]
     y = column.matrix[design.rows].toarray()[:, 0] / depths * np.exp(np.log(depths).mean())
-    x, contrasts = design.values.to_numpy(), design.contrasts
+    x = design.values.to_numpy()
+    contrasts = design.contrasts
     if contrasts[0].group is not None:
         levels = [contrasts[0].reference, *(contrast.group for contrast in contrasts)]
         codes = pd.Index(levels).get_indexer(design.values)
         x = codes + np.random.default_rng(0).uniform(-0.15, 0.15, len(codes))
-        places, means = np.arange(len(levels)), np.bincount(codes, y) / np.bincount(codes)
+        places = np.arange(len(levels))
+        means = np.bincount(codes, y) / np.bincount(codes)
         ax.hlines(means, places - 0.3, places + 0.3, color=OBSERVED, label="mean")
         ax.legend(fontsize=7, frameon=False, loc="upper center")
         ax.set_xticks(places, list(map(str, levels)), parse_math=False)

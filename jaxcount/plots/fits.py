@@ -13,9 +13,11 @@ from jaxcount.plots.canvas import MODEL, OBSERVED, axes, whole_ticks
 
 def trace(posterior: Posterior, name: str = "mass", *, ax: Any = None) -> Any:
     """The draws of each chain in order. For the rows' own parameter, its mean over rows."""
-    draws, ax = choose("name", name, posterior.samples), axes(ax)
+    draws = choose("name", name, posterior.samples)
+    ax = axes(ax)
     if draws.ndim == 3:
-        draws, name = draws.mean(-1), f"{name}, mean over rows"
+        draws = draws.mean(-1)
+        name = f"{name}, mean over rows"
     ax.plot(draws.T, linewidth=0.6, alpha=0.8, marker="o" if draws.shape[1] == 1 else None)
     ax.set(xlabel="draw, in each chain", ylabel=name)
     return ax
@@ -23,7 +25,8 @@ def trace(posterior: Posterior, name: str = "mass", *, ax: Any = None) -> Any:
 
 def statistic(checks: Checks, name: str = "num_columns", *, ax: Any = None) -> Any:
     """One of ``checks.statistics``: a histogram of the replicas, and the observed value."""
-    values, ax = choose("name", name, dict(checks.statistics.items())).to_numpy(float), axes(ax)
+    values = choose("name", name, dict(checks.statistics.items())).to_numpy(float)
+    ax = axes(ax)
     edges = np.linspace(values.min() - 0.5, values.max() + 0.5, 21)
     if 0 < 30 * values.min() < values.max():
         edges = np.geomspace(values.min() / 1.01, values.max() * 1.01, 21)
@@ -38,8 +41,10 @@ def statistic(checks: Checks, name: str = "num_columns", *, ax: Any = None) -> A
 
 def frequencies(checks: Checks, *, level: float = 0.9, ax: Any = None) -> Any:
     """How many columns have each total, against a central interval of the replicas."""
-    table, ax = checks.frequencies.to_numpy(), axes(ax)
-    (lower, _, upper), places = central_interval(table[1:], level), np.arange(table.shape[1])
+    table = checks.frequencies.to_numpy()
+    ax = axes(ax)
+    (lower, _, upper) = central_interval(table[1:], level)
+    places = np.arange(table.shape[1])
     style = {"color": MODEL, "alpha": 0.5, "edgecolor": MODEL}
     ax.bar(places, upper - lower, 0.6, lower, label=f"{100 * level:g}% of replicas", **style)
     ax.plot(places, table[0], "o", color=OBSERVED, markersize=4, label="observed")
@@ -50,7 +55,8 @@ def frequencies(checks: Checks, *, level: float = 0.9, ax: Any = None) -> Any:
 
 
 def _by_row(frame: pd.DataFrame, name: str, level: float, ax: Any) -> Any:
-    table, ax = frame.to_numpy(), axes(ax)
+    table = frame.to_numpy()
+    ax = axes(ax)
     table, places = table[:, np.argsort(table[0], kind="stable")], np.arange(table.shape[1])
     lower, _, upper = central_interval(table[1:], level)
     label = f"{100 * level:g}% of replicas"
@@ -76,7 +82,9 @@ def row_richness(checks: Checks, *, level: float = 0.9, ax: Any = None) -> Any:
 
 def _by_mean(checks: Checks, table: pd.DataFrame, level: float, ax: Any) -> Any:
     """Values for the bins of column totals, against the mean count at each bin's middle."""
-    tail, means, ax = (1 - probability("level", level)) / 2, _bin_means(checks), axes(ax)
+    tail = (1 - probability("level", level)) / 2
+    means = _bin_means(checks)
+    ax = axes(ax)
     lower, upper = table.iloc[1:].quantile([tail, 1 - tail]).to_numpy()
     ax.fill_between(
         means, lower, upper, color=MODEL, alpha=0.4, label=f"{100 * level:g}% of replicas"

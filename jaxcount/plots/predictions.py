@@ -9,7 +9,9 @@ from jaxcount.arguments import whole_number
 from jaxcount.classification.calibration import Calibration
 from jaxcount.plots.canvas import MODEL, OBSERVED, axes, shortened
 
-_MAX_NUMBERED, _MAX_NAMED, _MAX_PIXELS = 12, 40, 400
+_MAX_NUMBERED = 12
+_MAX_NAMED = 40
+_MAX_PIXELS = 400
 
 
 def _columns(**columns: Any) -> list[np.ndarray]:
@@ -32,7 +34,8 @@ def confusion(labels: Any, predictions: Any, *, ax: Any = None) -> Any:
     """
     both = np.concatenate(_columns(labels=labels, predictions=predictions))
     numbers, classes = pd.factorize(both, sort=True)
-    size, side = len(classes), min(len(classes), _MAX_PIXELS)
+    size = len(classes)
+    side = min(len(classes), _MAX_PIXELS)
     tally = np.zeros((side, side), int)
     np.add.at(tally, tuple((numbers * side // size).reshape(2, -1)), 1)
     shares = tally / tally.sum(1, keepdims=True).clip(1)

@@ -10,7 +10,8 @@ from jaxcount.extras import require
 from jaxcount.plots.canvas import OBSERVED, axes, whole_ticks
 from jaxcount.sequences.observations import numeric_sequences, times_in
 
-_MOST_SHOWN, _MOST_LINES = 4_000, 4
+_MOST_SHOWN = 4_000
+_MOST_LINES = 4
 _MOST_NUMBERED = 10
 
 
@@ -75,7 +76,8 @@ def _draw_values(model: Any, X: Any, rows: np.ndarray, ax: Any) -> None:
 
 def transitions(model: Any, *, ax: Any = None) -> Any:
     """The probability of each next state, from each state."""
-    ax, table = axes(ax), model.transmat_
+    ax = axes(ax)
+    table = model.transmat_
     norm = require("matplotlib.colors", extra="plots").PowerNorm(0.5, 0, 1)
     ax.figure.colorbar(ax.imshow(table, cmap="Blues", norm=norm), ax=ax, label="probability")
     for (row, column), value in np.ndenumerate(table) if len(table) <= _MOST_NUMBERED else ():

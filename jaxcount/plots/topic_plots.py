@@ -38,7 +38,8 @@ def topic_words(
     """
     words = model.top_words(top, names=names_for(model, names))
     words = words.head(whole_number("num_topics", num_topics, minimum=1))
-    shares, groups = 100 * model.topic_sizes_[: len(words)] / model.topic_sizes_.sum(), None
+    shares = 100 * model.topic_sizes_[: len(words)] / model.topic_sizes_.sum()
+    groups = None
     if color_by is not None:
         groups = ColourGroups.of(color_by, len(model.document_topics_), model._row_names)
         tokens = model.document_topics_[:, : len(words)] * model._matrix.sum(1)[:, None]
@@ -66,7 +67,8 @@ def document_topics(
     groups = None if color_by is None else ColourGroups.of(color_by, len(shares), model._row_names)
     order = np.lexsort((-shares.max(1), shares.argmax(1), *([groups.codes] if groups else [])))
     kept = shares.argmax(1)[order] < whole_number("num_topics", num_topics, minimum=1)
-    shares = shares[(rows := order[kept] if kept.any() else order), :num_topics]
+    rows = order[kept] if kept.any() else order
+    shares = shares[rows, :num_topics]
     image = [part.mean(0) for part in np.array_split(shares, min(len(shares), _MAX_ROWS))]
     ax = axes(ax)
     extent = -0.5, shares.shape[1] - 0.5, len(shares) - 0.5, -0.5

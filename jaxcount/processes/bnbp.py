@@ -86,8 +86,8 @@ class _BetaNegativeBinomial(PublishedProcess):
     def summarise_rows(self, matrix: sparse.csr_array) -> RowSummary:
         return super().summarise_rows(matrix)._replace(terms=rising_curves(*of_rows(matrix)))
 
-    def log_rows(self, rows: RowSummary, index: Any, own: Array) -> Array:
-        return evaluate(rows.terms, index, own)
+    def log_rows(self, rows: RowSummary, index: Any, row_parameter: Array) -> Array:
+        return evaluate(rows.terms, index, row_parameter)
 
     def summarise_columns(self, columns: Multisets, multiples: sparse.csr_array) -> Curves:
         # B(n, b) = n!/(n (b)ₙ).
@@ -110,13 +110,13 @@ class _BetaNegativeBinomial(PublishedProcess):
         successes, failures = variates.log_gamma(key, jnp.stack([share, concentration]))
         return successes - failures
 
-    def log_count_given(self, count: Array, log_weight: Array, own: Array) -> Array:
-        value = count * log_sigmoid(log_weight) - own * softplus(log_weight)
-        return value + log_multichoose(own, count)
+    def log_count_given(self, count: Array, log_weight: Array, row_parameter: Array) -> Array:
+        value = count * log_sigmoid(log_weight) - row_parameter * softplus(log_weight)
+        return value + log_multichoose(row_parameter, count)
 
-    def moments_given(self, log_weight: Array, own: Array) -> tuple[Array, Array]:
+    def moments_given(self, log_weight: Array, row_parameter: Array) -> tuple[Array, Array]:
         odds = jnp.exp(log_weight)
-        return own * odds, own * odds * (1 + odds)
+        return row_parameter * odds, row_parameter * odds * (1 + odds)
 
     def mean_total_weight(self, totals: np.ndarray, mass: float, rate: float) -> float:
         return (digamma(rate + totals) - digamma(rate)).sum() + mass * polygamma(1, rate)
@@ -131,11 +131,11 @@ class _BetaNegativeBinomial(PublishedProcess):
         logs, weights = condensed(np.log(totals, dtype=float), multiplicities)
         return np.exp(logs), weights
 
-    def old_count(self, totals: Array, rate: Array, own: Array) -> CountDistribution:
-        return BetaNegativeBinomial(own, totals, rate)
+    def old_count(self, totals: Array, rate: Array, row_parameter: Array) -> CountDistribution:
+        return BetaNegativeBinomial(row_parameter, totals, rate)
 
-    def new_count(self, rate: Array, own: Array) -> CountDistribution:
-        return Digamma(own, rate)
+    def new_count(self, rate: Array, row_parameter: Array) -> CountDistribution:
+        return Digamma(row_parameter, rate)
 
     def log_zeros(
         self, totals: Array, multiplicities: Array, rate: Array, exposure: Array
@@ -167,16 +167,16 @@ class _BetaNegativeBinomial(PublishedProcess):
             later = log_binomial(exposure, count - 1)
             later -= log_rising_ratio(total + 1, rate + exposure, count - 1)
             return 1 / (count * first), later
-        above, below, own, factorial = (
+        above, below, row_parameter, factorial = (
             short_product(x, count, max_count)
             for x in (total, first, exposure, jnp.ones_like(count))
         )
-        return above / (below * first * factorial) * own, 0.0
+        return above / (below * first * factorial) * row_parameter, 0.0
 
     def log_row_terms(
-        self, row_total: Array, num_nonzeros: Array, rate: Array, own: Array
+        self, row_total: Array, num_nonzeros: Array, rate: Array, row_parameter: Array
     ) -> Array:
-        return num_nonzeros * log(own)
+        return num_nonzeros * log(row_parameter)
 
     def first_hit(self, key: Array, rate: Array, exposure: Array) -> tuple[Array, Array]:
         return levy.first_beta_hit(key, rate, exposure)
@@ -222,7 +222,8 @@ class _DiscountedBetaNegativeBinomial(DiscountedProcess):
         self, columns: Multisets, multiples: sparse.csr_array, span: Span
     ) -> Surfaces:
         # With m = n − a, B(m, b) = m!/(m (b)ₘ).
-        size, discounts = columns.tallies.shape[0], span.nodes()
+        size = columns.tallies.shape[0]
+        discounts = span.nodes()
         totals, tallies = multisets(np.arange(size), columns.totals, size)
         reduced = totals[:, None] - discounts
         weights = sparse.kron(-(multiples @ tallies), sparse.eye_array(len(discounts)), "csr")
@@ -236,14 +237,16 @@ class _DiscountedBetaNegativeBinomial(DiscountedProcess):
     def log_later(self, count: Array, shape: Array, rate: Array, exposure: Array) -> Array:
         return self.log_cell(count, exposure) - log_rising_ratio(shape, rate, count - 1)
 
-    def factorial_moments(self, rate: Array, own: Array) -> tuple[Array, Array]:
+    def factorial_moments(self, rate: Array, row_parameter: Array) -> tuple[Array, Array]:
         def odds_moment(power: int) -> Array:
             value = jnp.exp(
                 -log_rising(jnp.where(rate > power, rate - power, 1), power - self.discount)
             )
             return jnp.where(rate > power, value, jnp.inf)
 
-        return own * odds_moment(1), own * (own + 1) * (1 - self.discount) * odds_moment(2)
+        return row_parameter * odds_moment(1), row_parameter * (row_parameter + 1) * (
+            1 - self.discount
+        ) * odds_moment(2)
 
 
 class BNBP(DiscountablePrior):

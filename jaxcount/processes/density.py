@@ -173,8 +173,8 @@ def assemble(
     parameters: PriorParameters, num_columns: Any, log_columns: Callable[[Array], Array]
 ) -> Array:
     """The log density of one matrix, given Σ ln w as a function of the rate."""
-    process, mass, concentration, own = parameters
-    exposure = process.row.exposure(own).sum()
+    process, mass, concentration, row_parameter = parameters
+    exposure = process.row.exposure(row_parameter).sum()
     poisson = num_columns * jnp.log(mass) - mass * process.column_rate(concentration, exposure)
     return poisson - log_factorial(num_columns) + log_columns(concentration + exposure)
 
@@ -247,21 +247,25 @@ def _with_slopes(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 
 def _of_summary(summary: Summary, parameters: PriorParameters) -> Array:
-    process, own = parameters.process, parameters.own
+    process = parameters.process
+    row_parameter = parameters.row_parameter
     num_columns, rows, columns = summary
     log_columns = partial(process.log_column_sums, columns, 0)
     if isinstance(columns, _WithTable):
         log_columns = partial(_log_columns_by_either, columns, process)
-    row_terms = process.log_rows(rows, jnp.arange(len(own)), own).sum()
+    row_terms = process.log_rows(rows, jnp.arange(len(row_parameter)), row_parameter).sum()
     return assemble(parameters, num_columns, lambda rate: log_columns(rate) + row_terms)
 
 
 def _of_entries(width: int, entries: Entries, parameters: PriorParameters) -> Array:
-    process, own = parameters.process, parameters.own
-    entries, valid = made_safe(entries, own.dtype)
-    statistics = traced_statistics(entries, (len(own), width))
+    process = parameters.process
+    row_parameter = parameters.row_parameter
+    entries, valid = made_safe(entries, row_parameter.dtype)
+    statistics = traced_statistics(entries, (len(row_parameter), width))
     num_columns = statistics.column_totals.multiplicities.sum()
-    value = assemble(parameters, num_columns, lambda b: process.log_columns(statistics, b, own))
+    value = assemble(
+        parameters, num_columns, lambda b: process.log_columns(statistics, b, row_parameter)
+    )
     return jnp.where(valid.all(), value, -jnp.inf)
 
 
@@ -305,7 +309,8 @@ def dense_counts(value: Any) -> Any:
 
 def log_density(value: Any, parameters: PriorParameters) -> Array:
     """ln f(value) for each set of parameters, by the quickest route for its kind of input."""
-    process, shape = parameters.process, tuple(value.shape)
+    process = parameters.process
+    shape = tuple(value.shape)
     is_reused = is_traced(parameters)  # Tables repay their cost only over many evaluations.
     if isinstance(value, Prepared) and process.title in value.processes:
         summary = value.summaries[value.processes.index(process.title)]

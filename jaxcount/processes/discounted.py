@@ -64,8 +64,11 @@ class DiscountedProcess(Process):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        if base := vars(cls).get("base"):
-            cls.name, cls.row, cls.published = base.name, base.row, base.published
+        base = vars(cls).get("base")
+        if base:
+            cls.name = base.name
+            cls.row = base.row
+            cls.published = base.published
             type(base).discounted = cls
 
     @property
@@ -87,14 +90,14 @@ class DiscountedProcess(Process):
     def log_cell(self, count: Array, exposure: Array) -> Array:
         return self.base.log_cell(count, exposure)
 
-    def log_traced_rows(self, statistics: Statistics, own: Array) -> Array:
-        return self.base.log_traced_rows(statistics, own)
+    def log_traced_rows(self, statistics: Statistics, row_parameter: Array) -> Array:
+        return self.base.log_traced_rows(statistics, row_parameter)
 
     def summarise_rows(self, matrix: sparse.csr_array) -> RowSummary:
         return self.base.summarise_rows(matrix)
 
-    def log_rows(self, rows: RowSummary, index: Any, own: Array) -> Array:
-        return self.base.log_rows(rows, index, own)
+    def log_rows(self, rows: RowSummary, index: Any, row_parameter: Array) -> Array:
+        return self.base.log_rows(rows, index, row_parameter)
 
     def draw_weights(self, key: Array, totals: Array, rate: Array) -> Array:
         return self.base.draw_weights(key, self.reduced(totals), rate)
@@ -151,20 +154,21 @@ class DiscountedProcess(Process):
     def term(
         self, count: Array, total: Array, rate: Array, exposure: Array, max_count: int | None
     ) -> tuple[Array, Array | float]:
-        known, rate = jnp.maximum(total, 1), rate + exposure
+        known = jnp.maximum(total, 1)
+        rate = rate + exposure
         later = self.log_later(count, total + 1 - self.discount, rate, exposure)
         old = -log(self.first_divisor(known - self.discount, rate))
         first = jnp.where(total > 0, old, self.log_column(jnp.ones_like(rate), rate))
         return jnp.where(total > 0, 1 - self.discount / known, 1), first + later
 
-    def old_count(self, totals: Array, rate: Array, own: Array) -> CountDistribution:
-        return self.base.old_count(self.reduced(totals), rate, own)
+    def old_count(self, totals: Array, rate: Array, row_parameter: Array) -> CountDistribution:
+        return self.base.old_count(self.reduced(totals), rate, row_parameter)
 
-    def new_count(self, rate: Array, own: Array) -> CountDistribution:
-        return NewCount(self, rate, own)
+    def new_count(self, rate: Array, row_parameter: Array) -> CountDistribution:
+        return NewCount(self, rate, row_parameter)
 
     @abstractmethod
-    def factorial_moments(self, rate: Array, own: Array) -> tuple[Array, Array]:
+    def factorial_moments(self, rate: Array, row_parameter: Array) -> tuple[Array, Array]:
         """The means of n and of n(n − 1) in a new column, each times λ."""
 
 
@@ -200,47 +204,55 @@ class DiscountedGamma(DiscountedProcess):
 class NewCount(CountDistribution):
     """The count of a row in a new column, under a prior with a discount."""
 
-    arg_constraints = {"rate": constraints.positive, "own": constraints.real, "discount": BELOW_ONE}
+    arg_constraints = {
+        "rate": constraints.positive,
+        "row_parameter": constraints.real,
+        "discount": BELOW_ONE,
+    }
     pytree_aux_fields = ("_kind",)
     support = constraints.positive_integer
     rate: Array
-    own: Array
+    row_parameter: Array
     discount: Array
 
-    def __init__(self, process: DiscountedProcess, rate: Array, own: Array) -> None:
+    def __init__(self, process: DiscountedProcess, rate: Array, row_parameter: Array) -> None:
         self._kind = type(process)
-        super().__init__(rate=rate, own=own, discount=process.discount, validate_args=None)
+        super().__init__(
+            rate=rate, row_parameter=row_parameter, discount=process.discount, validate_args=None
+        )
 
     @property
     def _process(self) -> DiscountedProcess:
         return self._kind(discount=self.discount)
 
     def _log_density(self, value: Array) -> Array:
-        process, exposure = self._process, self._kind.row.exposure(self.own)
+        process = self._process
+        exposure = self._kind.row.exposure(self.row_parameter)
         _, exponent = process.term(value, jnp.zeros_like(value), self.rate, exposure, None)
-        rest = process.log_row_terms(value, jnp.ones_like(value), self.rate, self.own)
+        rest = process.log_row_terms(value, jnp.ones_like(value), self.rate, self.row_parameter)
         return exponent + rest - log(process.column_rate(self.rate, exposure))
 
     def _draw(self, key: Array) -> Array:
-        (hit_key, key), exposure = random.split(key), self._kind.row.exposure(self.own)
+        (hit_key, key) = random.split(key)
+        exposure = self._kind.row.exposure(self.row_parameter)
         time, weight = self._process.first_hit(hit_key, self.rate, exposure)
         return self._process.draw_counts(key, weight, exposure, exposure - time, jnp.bool_(True))
 
     @property
     def mean(self) -> Array:
-        return _moments(self._process, (self.rate, self.own))[0]
+        return _moments(self._process, (self.rate, self.row_parameter))[0]
 
     @property
     def variance(self) -> Array:
-        return _moments(self._process, (self.rate, self.own))[1]
+        return _moments(self._process, (self.rate, self.row_parameter))[1]
 
 
 @jit_in_float64()  # since λ underflows float32 at a very negative discount
 def _moments(process: DiscountedProcess, parameters: tuple[Array, Array]) -> Array:
     """The mean and the variance of a new column's count."""
-    rate, own = parameters
-    column_rate = process.column_rate(rate, process.row.exposure(own))
-    mean, pairs = (x / column_rate for x in process.factorial_moments(rate, own))
+    rate, row_parameter = parameters
+    column_rate = process.column_rate(rate, process.row.exposure(row_parameter))
+    mean, pairs = (x / column_rate for x in process.factorial_moments(rate, row_parameter))
     return jnp.stack([mean, jnp.where(jnp.isinf(pairs), jnp.inf, pairs + mean * (1 - mean))])
 
 

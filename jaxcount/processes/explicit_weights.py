@@ -39,7 +39,7 @@ class ColumnWeights(WholeEvent):
     """The sites of the model that made it. It is no part of the pytree, so no ``jit`` keeps it."""
 
     def __init__(self, parameters: PriorParameters, num_columns: int, mask: Any) -> None:
-        num_rows = parameters.own.shape[-1]
+        num_rows = parameters.row_parameter.shape[-1]
         self.parameters = parameters
         self._trace = running_trace()
         self.kept = jnp.ones(num_rows, bool) if mask is None else jnp.asarray(mask)
@@ -81,8 +81,8 @@ class ColumnWeights(WholeEvent):
 
 @jit_in_float64()
 def _log_weights(kept: Array, floats: tuple[Array, PriorParameters]) -> Array:
-    log_weights, (process, mass, concentration, own) = floats
-    exposure = jnp.where(kept, process.row.exposure(own), 0).sum(-1)
+    log_weights, (process, mass, concentration, row_parameter) = floats
+    exposure = jnp.where(kept, process.row.exposure(row_parameter), 0).sum(-1)
     num_columns = jnp.asarray(log_weights.shape[-1], mass.dtype)
     value = num_columns * jnp.log(mass) - log_factorial(num_columns)
     value -= mass * process.column_rate(concentration, exposure)
@@ -104,20 +104,24 @@ class _Site(NamedTuple):
 
 def _read_site(site: dict[str, Any], trace: dict[str, Any]) -> _Site | None:
     """The site, if it holds weights or rows."""
-    inner, masks, value = site.get("fn"), [], site.get("value")
+    inner = site.get("fn")
+    masks = []
+    value = site.get("value")
     while hasattr(inner, "base_dist"):
         if isinstance(inner, MaskedDistribution):
             # A mask lies over the batch axes, which `to_event` may have made fewer.
             masks.append((inner._mask, inner.event_dim - 1))
         inner = inner.base_dist  # type: ignore[union-attr]
     if isinstance(inner, ColumnWeights):
-        exposures = inner.parameters.process.row.exposure(inner.parameters.own)
-        counted, num_row_axes = inner.kept, 1
+        exposures = inner.parameters.process.row.exposure(inner.parameters.row_parameter)
+        counted = inner.kept
+        num_row_axes = 1
     elif isinstance(inner, IndependentRows) and not inner.is_truncated:
         value = as_array_if_nested(value)
-        exposures = inner.process.row.exposure(inner.own)
+        exposures = inner.process.row.exposure(inner.row_parameter)
         shape = jnp.broadcast_shapes(inner.log_weights.shape[:-1], value.shape[:-1])
-        counted, num_row_axes = jnp.ones(shape, bool), 0
+        counted = jnp.ones(shape, bool)
+        num_row_axes = 0
     else:
         return None
     for mask, num_axes in masks:

@@ -36,7 +36,8 @@ class PaddedMatrix(WholeEvent):
         self.prior._broadcast(batch_shape)
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:
-        value, width = self.prior._matrix(value), self.event_shape[1]
+        value = self.prior._matrix(value)
+        width = self.event_shape[1]
         if value.shape[-1] != width:
             raise ValueError(f"Expected {width} columns, but got shape {value.shape}.")
         density = self.prior.log_prob(value)
@@ -46,7 +47,8 @@ class PaddedMatrix(WholeEvent):
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
         """Exact draws. One that does not fit raises an error."""
-        (key, order_key), width = random.split(key), self.event_shape[1]
+        (key, order_key) = random.split(key)
+        width = self.event_shape[1]
         draws = self.prior.sample(key, sample_shape)
         if draws.shape[-1] > width:
             raise ValueError(

@@ -148,9 +148,9 @@ class GNBP(HasLogits, DiscountablePrior):
                 "keyword. Call predictive(table_counts=prior.sample_table_counts(key, counts), "
                 "probs=...), or use fit(counts).predictive."
             )
-        own = resolve_logits(probs, logits)
-        check("logits", own, constraints.real)
-        return self._predictive(table_counts, own, max_new_columns, vocabulary)
+        row_parameter = resolve_logits(probs, logits)
+        check("logits", row_parameter, constraints.real)
+        return self._predictive(table_counts, row_parameter, max_new_columns, vocabulary)
 
 
 def check_widths(counts: Any, tables: Any) -> None:
@@ -170,12 +170,14 @@ def check_tables(counts: Any, tables: Any) -> None:
 
 def _joint(width: int, pair: tuple[Entries, Entries], parameters: PriorParameters) -> Array:
     """The density of counts and table counts together, under one set of parameters."""
-    own = parameters.own
-    (rows, columns, counts), valid = density.made_safe(pair[0], own.dtype)
-    (table_rows, table_columns, tables), valid_tables = density.made_safe(pair[1], own.dtype)
+    row_parameter = parameters.row_parameter
+    (rows, columns, counts), valid = density.made_safe(pair[0], row_parameter.dtype)
+    (table_rows, table_columns, tables), valid_tables = density.made_safe(
+        pair[1], row_parameter.dtype
+    )
     valid &= valid_tables & (rows == table_rows) & (columns == table_columns)
     cells = log_scaled_stirling(counts, tables) - log(counts.clip(1))
-    cells += log_sigmoid_power(own[rows], counts)
+    cells += log_sigmoid_power(row_parameter[rows], counts)
     totals = segment_sum(tables, columns, width)
 
     def log_columns(rate: Array) -> Array:
@@ -204,7 +206,7 @@ def _joint_of_dense(counts: Array, tables: Array, parameters: PriorParameters) -
 @partial(jax.jit, static_argnums=0)
 def _draw_tables(width: int, key: Array, entries: Entries, parameters: PriorParameters) -> Array:
     """The tables of each entry."""
-    process, _, concentration, own = parameters
-    entries, _ = density.made_safe(entries, own.dtype)
-    rate = concentration + process.row.exposure(own).sum()
+    process, _, concentration, row_parameter = parameters
+    entries, _ = density.made_safe(entries, row_parameter.dtype)
+    rate = concentration + process.row.exposure(row_parameter).sum()
     return draw_tables(key, entries, width, rate, process.extras.get("discount", 0))

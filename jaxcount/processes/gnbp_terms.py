@@ -11,7 +11,7 @@ from jax.ops import segment_sum
 from scipy import sparse
 from scipy.special import digamma
 
-from jaxcount.counts.entries import Entries, owners_of
+from jaxcount.counts.entries import Entries, row_indices_of
 from jaxcount.counts.groups import Grouped
 from jaxcount.counts.padding import bucket
 from jaxcount.counts.summaries import Multisets, Statistics, Tally, padded, traced_statistics
@@ -51,7 +51,8 @@ if TYPE_CHECKING:
     from jaxcount.processes.blocked.blocked_gibbs import BlockedGibbs
 
 # The CPU's scorer sums over tables within these limits, and integrates beyond them.
-_TABULATED_COUNTS, _TABULATED_TABLES = 512, 128
+_TABULATED_COUNTS = 512
+_TABULATED_TABLES = 128
 
 
 @cache
@@ -64,8 +65,10 @@ def _over_counts(cells: Tally, num_columns: int) -> SumOverFactors:
     """The sum, for each column, of a factor of its weight and of each of its counts less one."""
 
     def total(factor: Factor, r: Array) -> Array:
-        terms = cells.multiplicities[:, None] * factor(r[cells.owners], cells.values[:, None] - 1)
-        return segment_sum(terms, cells.owners, num_columns)
+        terms = cells.multiplicities[:, None] * factor(
+            r[cells.row_indices], cells.values[:, None] - 1
+        )
+        return segment_sum(terms, cells.row_indices, num_columns)
 
     return total
 
@@ -108,34 +111,33 @@ class _GammaNegativeBinomial(GammaWeights):
     def grouped_rule(self) -> GroupedRule:
         return GammaRule(self)
 
-    def log_columns(self, statistics: Statistics, rate: Array, own: Array) -> Array:
+    def log_columns(self, statistics: Statistics, rate: Array, row_parameter: Array) -> Array:
         # Each of a column's t non-zeros gives its integral a factor r, which makes a Gamma(t, b).
         _, sizes, num_columns = statistics.column_sizes
-        counts, total = (
-            statistics.column_counts.values,
-            _over_counts(statistics.column_counts, len(sizes)),
-        )
+        counts = statistics.column_counts.values
+        total = _over_counts(statistics.column_counts, len(sizes))
         columns = log_factorial(sizes - 1) - sizes * log(rate)
         columns += log_mean_rising_product(sizes, rate, total)
-        rows = log_sigmoid_power(own, statistics.row_totals)
+        rows = log_sigmoid_power(row_parameter, statistics.row_totals)
         return (num_columns * columns).sum() + rows.sum() - log(counts).sum()
 
-    def log_traced_rows(self, statistics: Statistics, own: Array) -> Array:
-        return log_sigmoid_power(own, statistics.row_totals)
+    def log_traced_rows(self, statistics: Statistics, row_parameter: Array) -> Array:
+        return log_sigmoid_power(row_parameter, statistics.row_totals)
 
-    def log_rows(self, rows: RowSummary, index: Any, own: Array) -> Array:
-        return log_sigmoid_power(own, rows.totals[index])
+    def log_rows(self, rows: RowSummary, index: Any, row_parameter: Array) -> Array:
+        return log_sigmoid_power(row_parameter, rows.totals[index])
 
-    def log_count_given(self, count: Array, log_weight: Array, own: Array) -> Array:
+    def log_count_given(self, count: Array, log_weight: Array, row_parameter: Array) -> Array:
         # The weight itself can underflow, so a positive count takes its logarithm.
-        weight, positive = jnp.exp(log_weight), count.clip(1)
+        weight = jnp.exp(log_weight)
+        positive = count.clip(1)
         rising = log_weight + log_binomial(weight, positive - 1) - log(positive)
-        value = log_sigmoid_power(own, count) - weight * self.row.exposure(own)
+        value = log_sigmoid_power(row_parameter, count) - weight * self.row.exposure(row_parameter)
         return value + jnp.where(count > 0, rising, 0)
 
-    def moments_given(self, log_weight: Array, own: Array) -> tuple[Array, Array]:
-        mean = jnp.exp(log_weight + own)
-        return mean, mean * (1 + jnp.exp(own))
+    def moments_given(self, log_weight: Array, row_parameter: Array) -> tuple[Array, Array]:
+        mean = jnp.exp(log_weight + row_parameter)
+        return mean, mean * (1 + jnp.exp(row_parameter))
 
     def distinct_columns(self, columns: Multisets) -> tuple[Multisets, np.ndarray]:
         return columns.distinct()
@@ -144,16 +146,18 @@ class _GammaNegativeBinomial(GammaWeights):
         return integral_curves(*columns, multiples)
 
     def mean_additions(self, counts: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        tables, later = np.ones(len(counts)), counts > 1
-        n, r = counts[later], weights[later]
+        tables = np.ones(len(counts))
+        later = counts > 1
+        n = counts[later]
+        r = weights[later]
         tables[later] += np.clip(r * (digamma(r + n) - digamma(r + 1)), 0, n - 1)
         return tables
 
-    def old_count(self, totals: Array, rate: Array, own: Array) -> CountDistribution:
-        return GammaNegativeBinomial(totals, rate, logits=own)
+    def old_count(self, totals: Array, rate: Array, row_parameter: Array) -> CountDistribution:
+        return GammaNegativeBinomial(totals, rate, logits=row_parameter)
 
-    def new_count(self, rate: Array, own: Array) -> CountDistribution:
-        return LogLogarithmic(rate, logits=own)
+    def new_count(self, rate: Array, row_parameter: Array) -> CountDistribution:
+        return LogLogarithmic(rate, logits=row_parameter)
 
     def term(
         self, count: Array, total: Array, rate: Array, exposure: Array, max_count: int | None
@@ -167,9 +171,11 @@ class _GammaNegativeBinomial(GammaWeights):
         return mean_rising(total + 1, rate + exposure, count, max_count) * (1 / count), 0.0
 
     def log_row_terms(
-        self, row_total: Array, num_nonzeros: Array, rate: Array, own: Array
+        self, row_total: Array, num_nonzeros: Array, rate: Array, row_parameter: Array
     ) -> Array:
-        return log_sigmoid_power(own, row_total) - num_nonzeros * log(rate + self.row.exposure(own))
+        return log_sigmoid_power(row_parameter, row_total) - num_nonzeros * log(
+            rate + self.row.exposure(row_parameter)
+        )
 
     def draw_counts(
         self, key: Array, weights: Array, exposure: Array, remaining: Array, started: Array
@@ -201,17 +207,20 @@ class DiscountedGammaNegativeBinomial(DiscountedGamma):
 
     def _log_integrals(self, columns: _DistinctColumns, rate: Array) -> Array:
         """Σ ln Z over the columns."""
-        (_, sizes, repeats), (owners, counts, multiplicities) = columns
-        sizes, counts = sizes.clip(1), counts.clip(1)
-        total = _over_counts(Tally(owners, counts, multiplicities), len(sizes))
+        (_, sizes, repeats), (row_indices, counts, multiplicities) = columns
+        sizes = sizes.clip(1)
+        counts = counts.clip(1)
+        total = _over_counts(Tally(row_indices, counts, multiplicities), len(sizes))
         values = self.log_column(sizes, rate) + log_mean_for_any_shape(
             sizes - self.discount, rate, total
         )
-        return (repeats * values).sum() - (repeats[owners] * multiplicities * log(counts)).sum()
+        return (repeats * values).sum() - (
+            repeats[row_indices] * multiplicities * log(counts)
+        ).sum()
 
-    def log_columns(self, statistics: Statistics, rate: Array, own: Array) -> Array:
+    def log_columns(self, statistics: Statistics, rate: Array, row_parameter: Array) -> Array:
         columns = _DistinctColumns(statistics.column_sizes, statistics.column_counts)
-        rows = log_sigmoid_power(own, statistics.row_totals)
+        rows = log_sigmoid_power(row_parameter, statistics.row_totals)
         return self._log_integrals(columns, rate) + rows.sum()
 
     def distinct_columns(self, columns: Multisets) -> tuple[Multisets, np.ndarray]:
@@ -221,10 +230,11 @@ class DiscountedGammaNegativeBinomial(DiscountedGamma):
         self, columns: Multisets, multiples: sparse.csr_array
     ) -> _DistinctColumns:
         """Only a density uses this, with a single sum. It holds for any discount."""
-        tallies, (repeats,) = columns.tallies, multiples.toarray()
+        tallies = columns.tallies
+        (repeats,) = multiples.toarray()
         sizes = from_numpy(Tally)(np.zeros(len(repeats), np.int32), columns.sizes, repeats)
-        owners = owners_of(tallies.indptr).astype(np.int32)
-        counts = from_numpy(Tally)(owners, columns.counts[tallies.indices], tallies.data)
+        row_indices = row_indices_of(tallies.indptr).astype(np.int32)
+        counts = from_numpy(Tally)(row_indices, columns.counts[tallies.indices], tallies.data)
         return _DistinctColumns(
             padded(sizes, bucket(len(repeats))), padded(counts, bucket(tallies.nnz))
         )
@@ -247,12 +257,13 @@ class DiscountedGammaNegativeBinomial(DiscountedGamma):
         return mean - log(count)
 
     def log_row_terms(
-        self, row_total: Array, num_nonzeros: Array, rate: Array, own: Array
+        self, row_total: Array, num_nonzeros: Array, rate: Array, row_parameter: Array
     ) -> Array:
-        return log_sigmoid_power(own, row_total)
+        return log_sigmoid_power(row_parameter, row_total)
 
-    def factorial_moments(self, rate: Array, own: Array) -> tuple[Array, Array]:
-        (first, second), odds = self.weight_moments(rate), jnp.exp(own)
+    def factorial_moments(self, rate: Array, row_parameter: Array) -> tuple[Array, Array]:
+        (first, second) = self.weight_moments(rate)
+        odds = jnp.exp(row_parameter)
         return odds * first, odds**2 * (first + second)
 
     def column_totals(

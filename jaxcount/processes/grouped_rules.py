@@ -37,7 +37,8 @@ MAX_LATTICE = 10_000
 def by_quadrature(sums: tuple[int, ...], mass: Array, concentration: Array, logits: Array) -> Array:
     """For the GNBP, the sums are negative binomial given the total weight, which is gamma."""
     exposure = softplus(logits).sum()
-    rate, counts = concentration + exposure, np.array(sums, logits.dtype)
+    rate = concentration + exposure
+    counts = np.array(sums, logits.dtype)
     result = (counts * log_sigmoid(logits)).sum() - mass * log1p(exposure / concentration)
     if not counts.any():
         return result
@@ -70,7 +71,8 @@ def by_recursion(
     if not shape:
         return log_empty
     points = jnp.indices(shape, dispersion.dtype).reshape(len(shape), -1)[:, 1:]
-    totals, places = points.sum(0), jnp.arange(1, math.prod(shape))
+    totals = points.sum(0)
+    places = jnp.arange(1, math.prod(shape))
     jumps = log(mass) + log_multichoose(dispersion[rows, None], points).sum(0)
     jumps -= log_multichoose(concentration + exposure, totals)
 
@@ -147,11 +149,14 @@ class GroupedRule(ABC):
 
 
 class BetaRule(GroupedRule):
-    needs_tables, needs_exposure = False, True
+    needs_tables = False
+    needs_exposure = True
     directions = ((1, 0, 0), (1, 1, 0), (0, 1, 0), (0, 1, 1), (0, 0, 1))
 
     def log_row_sums(self, sums: tuple[int, ...], parameters: PriorParameters) -> Array:
-        return by_recursion(sums, parameters.mass, parameters.concentration, parameters.own)
+        return by_recursion(
+            sums, parameters.mass, parameters.concentration, parameters.row_parameter
+        )
 
     def log_power(self, rate: Array, total: Array) -> Array:
         return log_rising(rate, total)
@@ -178,11 +183,14 @@ class BetaRule(GroupedRule):
 
 
 class GammaRule(GroupedRule):
-    needs_tables, needs_exposure = True, False
+    needs_tables = True
+    needs_exposure = False
     directions = ((0, 1, 0), (0, 1, 1), (0, 0, 1))
 
     def log_row_sums(self, sums: tuple[int, ...], parameters: PriorParameters) -> Array:
-        return by_quadrature(sums, parameters.mass, parameters.concentration, parameters.own)
+        return by_quadrature(
+            sums, parameters.mass, parameters.concentration, parameters.row_parameter
+        )
 
     def log_power(self, rate: Array, total: Array) -> Array:
         return total * log(rate)

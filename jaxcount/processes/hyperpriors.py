@@ -10,7 +10,8 @@ from numpyro.distributions import Distribution, Gamma, biject_to, constraints
 
 from jaxcount.arguments import choose
 
-_SMALLEST, _LARGEST = 1e-6, 1e6
+_SMALLEST = 1e-6
+_LARGEST = 1e6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,7 +104,8 @@ class GlobalParameter(NamedTuple):
 
     def log_prior(self, free: Array, priors: PriorArrays) -> Array:
         """The prior density of the unconstrained value."""
-        transform, value = biject_to(self.support or self.constraint), self.constrained(free)
+        transform = biject_to(self.support or self.constraint)
+        value = self.constrained(free)
         return self.hyperprior(priors).log_prob(value) + transform.log_abs_det_jacobian(free, value)
 
 

@@ -27,23 +27,27 @@ from jaxcount.runtime.widening import jit_in_float64
 class IndependentRows(WholeEvent):
     """Rows of counts, given their columns' log weights and their own parameters."""
 
-    pytree_data_fields = ("log_weights", "own")
+    pytree_data_fields = ("log_weights", "row_parameter")
     pytree_aux_fields = ("process", "is_truncated")
     support = CountRows()
     _remedy = "Put the rows in one plate with dim=-1, and in no plate over their columns."
 
-    def __init__(self, process: Process, log_weights: Any, own: Any, *, is_truncated: bool) -> None:
+    def __init__(
+        self, process: Process, log_weights: Any, row_parameter: Any, *, is_truncated: bool
+    ) -> None:
         check("log_weights", log_weights, constraints.real)
-        self.log_weights, self.own = as_floats(log_weights, own)
+        self.log_weights, self.row_parameter = as_floats(log_weights, row_parameter)
         if not self.log_weights.ndim:
             raise ValueError("Give log_weights one value for each column, along their last axis.")
         self.process = process
         self.is_truncated = is_truncated
-        shape = broadcast_shape(log_weights=self.log_weights.shape[:-1], rows=self.own.shape)
+        shape = broadcast_shape(
+            log_weights=self.log_weights.shape[:-1], rows=self.row_parameter.shape
+        )
         super().__init__(shape, self.log_weights.shape[-1:])
 
     def _broadcast(self, batch_shape: tuple[int, ...]) -> None:
-        self.own = jnp.broadcast_to(self.own, batch_shape)
+        self.row_parameter = jnp.broadcast_to(self.row_parameter, batch_shape)
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:
         """The log probability of each row. A traced value that is not a count gives −inf."""
@@ -53,8 +57,8 @@ class IndependentRows(WholeEvent):
                 f"Expected rows with {self.event_shape[0]} columns, one for each log weight, but "
                 f"got shape {value.shape}."
             )
-        parameters = self.log_weights, self.own
-        broadcast_shape(parameters=self.own.shape, rows=value.shape[:-1])
+        parameters = self.log_weights, self.row_parameter
+        broadcast_shape(parameters=self.row_parameter.shape, rows=value.shape[:-1])
         if not is_dense(value) and value.shape[:-1] in ((), (1,)):
             # One row meets every element of the batch.
             is_jax = isinstance(value, BCOO | BCSR)
@@ -67,13 +71,15 @@ class IndependentRows(WholeEvent):
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
         """Exact draws of the counts in these columns."""
-        shape = jnp.broadcast_shapes(self.log_weights.shape, (*self.own.shape, 1))
+        shape = jnp.broadcast_shapes(self.log_weights.shape, (*self.row_parameter.shape, 1))
         log_weights = jnp.broadcast_to(self.log_weights, (*sample_shape, *shape))
-        return report_overflow(_draw(self.process, key, log_weights, self.own))
+        return report_overflow(_draw(self.process, key, log_weights, self.row_parameter))
 
     def _moment(self, order: int) -> Array:
-        moment = self.process.moments_given(self.log_weights, self.own[..., None])[order]
-        return jnp.broadcast_to(moment, jnp.broadcast_shapes(moment.shape, (*self.own.shape, 1)))
+        moment = self.process.moments_given(self.log_weights, self.row_parameter[..., None])[order]
+        return jnp.broadcast_to(
+            moment, jnp.broadcast_shapes(moment.shape, (*self.row_parameter.shape, 1))
+        )
 
     @property
     def mean(self) -> Array:
@@ -85,19 +91,21 @@ class IndependentRows(WholeEvent):
 
 
 @jax.jit
-def _draw(process: Process, key: Array, log_weights: Array, own: Array) -> Array:
-    exposure = jnp.broadcast_to(process.row.exposure(own)[..., None], log_weights.shape)
+def _draw(process: Process, key: Array, log_weights: Array, row_parameter: Array) -> Array:
+    exposure = jnp.broadcast_to(process.row.exposure(row_parameter)[..., None], log_weights.shape)
     weights = process.weight_from(log_weights)
     return saturate(process.draw_counts(key, weights, exposure, exposure, jnp.bool_(False)))
 
 
 @jit_in_float64(num_static=1)
 def _of_dense(process: Process, rows: Array, parameters: tuple[Array, Array]) -> Array:
-    log_weights, own = parameters
-    counts = rows.astype(own.dtype)
+    log_weights, row_parameter = parameters
+    counts = rows.astype(row_parameter.dtype)
     valid = are_counts(counts)
-    cells = process.log_count_given(jnp.where(valid, counts, 0), log_weights, own[..., None])
-    shape = jnp.broadcast_shapes(cells.shape[:-1], own.shape)
+    cells = process.log_count_given(
+        jnp.where(valid, counts, 0), log_weights, row_parameter[..., None]
+    )
+    shape = jnp.broadcast_shapes(cells.shape[:-1], row_parameter.shape)
     return jnp.broadcast_to(jnp.where(valid.all(-1), cells.sum(-1), -jnp.inf), shape)
 
 
@@ -108,13 +116,13 @@ def _of_sparse(
     """Score each row as if it were all zero, and then correct its non-zeros."""
     log_weights = jnp.atleast_2d(parameters[0])
     shape = jnp.broadcast_shapes(log_weights.shape[:-1], parameters[1].shape, (num_rows,))
-    own = jnp.broadcast_to(parameters[1], shape)
-    exposures = process.row.exposure(own)
+    row_parameter = jnp.broadcast_to(parameters[1], shape)
+    exposures = process.row.exposure(row_parameter)
     weights = process.weight_from(log_weights)
-    (rows, columns, counts), valid = made_safe(entries, own.dtype)
+    (rows, columns, counts), valid = made_safe(entries, row_parameter.dtype)
     # Rows that share their weights have one row of them, to which the index is clipped.
     cell = ..., rows.clip(max=log_weights.shape[-2] - 1), columns
-    terms = process.log_count_given(counts, log_weights[cell], own[..., rows])
+    terms = process.log_count_given(counts, log_weights[cell], row_parameter[..., rows])
     terms += weights[cell] * exposures[..., rows]
     terms = jnp.where(valid, jnp.where(counts > 0, terms, 0), -jnp.inf)
     return (-weights.sum(-1) * exposures).at[..., rows].add(terms)
@@ -135,16 +143,19 @@ def _positions(batch: Any, num_rows: int) -> Any:
     return batch
 
 
-def rows_of_prior(process: Process, own: Array, log_weights: Any, batch: Any) -> IndependentRows:
-    """Some rows of a prior whose rows have the parameters ``own``, along their last axis."""
-    num_rows = own.shape[-1]
-    if own.shape[-2:-1] not in ((), (1,)):
+def rows_of_prior(
+    process: Process, row_parameter: Array, log_weights: Any, batch: Any
+) -> IndependentRows:
+    """Some rows of a prior whose rows have the parameters ``row_parameter``, along their last axis."""
+    num_rows = row_parameter.shape[-1]
+    if row_parameter.shape[-2:-1] not in ((), (1,)):
         raise ValueError(
             "The last batch axis lines up with the rows, so a batch of priors needs length 1 "
-            f"there, as plate(dim=-2) gives it. This one has shape {own.shape[:-1]}."
+            "there, as plate(dim=-2) gives it. This one has shape "
+            f"{row_parameter.shape[:-1]}."
         )
     if batch is None and any(x.subsample_size < x.size == num_rows for x in open_plates()):
         raise ValueError("The plate subsamples the rows, so pass its positions to rows as batch.")
-    own = own[..., 0, :] if own.ndim > 1 else own
-    of_batch = own[..., _positions(batch, num_rows)]
+    row_parameter = row_parameter[..., 0, :] if row_parameter.ndim > 1 else row_parameter
+    of_batch = row_parameter[..., _positions(batch, num_rows)]
     return IndependentRows(process, log_weights, of_batch, is_truncated=False)

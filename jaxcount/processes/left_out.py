@@ -46,7 +46,8 @@ def row_contributions(
 ) -> tuple[Any, np.ndarray]:
     """What each of these rows adds to its matrix's column terms, and its columns of its own."""
     columns, places = process.distinct_columns(columns)
-    bases, stride = places[np.searchsorted(features, rows.indices)], max(len(columns.counts), 1)
+    bases = places[np.searchsorted(features, rows.indices)]
+    stride = max(len(columns.counts), 1)
     shared = columns.sizes[bases] > 1
     codes = bases * stride + np.searchsorted(columns.counts, rows.data)
     pairs, without = np.unique(codes[shared], return_inverse=True)
@@ -55,12 +56,13 @@ def row_contributions(
     rest = columns.tallies[pairs // stride] - removed
     tallies = sparse.vstack([columns.tallies[touched], rest], format="csr")
 
-    owners, size = rows.tocoo(copy=False).coords[0], rows.shape[0]
-    gained = incidence(owners, whole, (size, len(touched)))
-    lost = incidence(owners[shared], without, (size, len(pairs)))
+    row_indices = rows.tocoo(copy=False).coords[0]
+    size = rows.shape[0]
+    gained = incidence(row_indices, whole, (size, len(touched)))
+    lost = incidence(row_indices[shared], without, (size, len(pairs)))
     multiples = sparse.hstack([gained, -lost], format="csr")
     curves = column_summary(process, Multisets(columns.counts, tallies), multiples, span)
-    return curves, np.bincount(owners[~shared], minlength=size)
+    return curves, np.bincount(row_indices[~shared], minlength=size)
 
 
 def _tabulate(process: Process, matrix: sparse.csr_array, span: Span | None) -> _Tables:
@@ -70,7 +72,7 @@ def _tabulate(process: Process, matrix: sparse.csr_array, span: Span | None) -> 
 
 def _rates(parameters: PriorParameters) -> tuple[Array, Array]:
     """The rate after all rows, and that without each row."""
-    exposures = parameters.process.row.exposure(parameters.own)
+    exposures = parameters.process.row.exposure(parameters.row_parameter)
     total = exposures.sum()
     # A rounded sum is never less than one of its terms, so the difference is not negative.
     return parameters.concentration + total, parameters.concentration + (total - exposures)
@@ -78,37 +80,43 @@ def _rates(parameters: PriorParameters) -> tuple[Array, Array]:
 
 def _log_arrivals(parameters: PriorParameters, num_own_columns: Array) -> Array:
     """The terms that count each row's columns of its own."""
-    process, mass, _, own = parameters
-    expected = mass * process.column_rate(_rates(parameters)[1], process.row.exposure(own))
+    process, mass, _, row_parameter = parameters
+    expected = mass * process.column_rate(
+        _rates(parameters)[1], process.row.exposure(row_parameter)
+    )
     return num_own_columns * jnp.log(mass) - expected - log_factorial(num_own_columns)
 
 
 def _of_tables(tables: _Tables, parameters: PriorParameters) -> Array:
-    (_, rows, columns), process = tables.whole, parameters.process
+    (_, rows, columns) = tables.whole
+    process = parameters.process
     rate, rates_without = _rates(parameters)
     index = jnp.arange(len(rates_without))
     others = process.log_column_sums(columns, 0, rates_without)
     others -= process.log_column_sums(tables.contributions, index, rates_without)
     value = process.log_column_sums(columns, 0, rate) - others
-    value += process.log_rows(rows, index, parameters.own)
+    value += process.log_rows(rows, index, parameters.row_parameter)
     return value + _log_arrivals(parameters, jnp.asarray(tables.num_own_columns))
 
 
 def _of_entries(width: int, entries: Entries, parameters: PriorParameters) -> Array:
-    process, own = parameters.process, parameters.own
-    entries, valid = made_safe(entries, own.dtype)
+    process = parameters.process
+    row_parameter = parameters.row_parameter
+    entries, valid = made_safe(entries, row_parameter.dtype)
 
     @jax.checkpoint
     def without(row_and_rate: tuple[Array, Array]) -> tuple[Array, Array]:
         row, rate = row_and_rate
         kept = entries._replace(counts=jnp.where(entries.rows == row, 0, entries.counts))
-        statistics = traced_statistics(kept, (len(own), width))
+        statistics = traced_statistics(kept, (len(row_parameter), width))
         num_columns = statistics.column_totals.multiplicities.sum()
-        return process.log_columns(statistics, rate, own), num_columns
+        return process.log_columns(statistics, rate, row_parameter), num_columns
 
     # The last index is no row's, so it gives the whole matrix.
     rate, rates_without = _rates(parameters)
-    values, sizes = lax.map(without, (jnp.arange(len(own) + 1), jnp.append(rates_without, rate)))
+    values, sizes = lax.map(
+        without, (jnp.arange(len(row_parameter) + 1), jnp.append(rates_without, rate))
+    )
     value = values[-1] - values[:-1] + _log_arrivals(parameters, sizes[-1] - sizes[:-1])
     return jnp.where(valid.all(), value, -jnp.inf)
 
@@ -136,7 +144,8 @@ def log_rows_given_others(counts: Any, parameters: PriorParameters) -> Array:
     """One value for each row, for each set of parameters."""
     if len(counts.shape) != 2:
         raise ValueError(f"Expected one matrix of rows × columns, not shape {counts.shape}.")
-    process, width = parameters.process, counts.shape[1]
+    process = parameters.process
+    width = counts.shape[1]
     if is_traced(counts):
         return _of_matrix(width, None, as_entries(counts), parameters)
     matrix = as_counts(counts).matrix

@@ -8,7 +8,7 @@ from jax import Array
 from scipy import sparse
 from scipy.special import gammaln
 
-from jaxcount.counts.entries import owners_of
+from jaxcount.counts.entries import row_indices_of
 from jaxcount.counts.summaries import Multisets
 from jaxcount.distributions import Logarithmic, NegativeBinomial
 from jaxcount.distributions.base import CountDistribution
@@ -46,23 +46,23 @@ class _GammaPoisson(GammaWeights):
 
         return NBPGibbs(self)
 
-    def log_rows(self, rows: RowSummary, index: Any, own: Array) -> Array:
-        return jnp.zeros_like(own)
+    def log_rows(self, rows: RowSummary, index: Any, row_parameter: Array) -> Array:
+        return jnp.zeros_like(row_parameter)
 
     def summarise_columns(self, columns: Multisets, multiples: sparse.csr_array) -> Curves:
         constants = gammaln(columns.totals) - columns.tallies @ gammaln(columns.counts + 1)
         return straight_lines(-(multiples @ columns.totals), multiples @ constants)
 
-    def log_count_given(self, count: Array, log_weight: Array, own: Array) -> Array:
+    def log_count_given(self, count: Array, log_weight: Array, row_parameter: Array) -> Array:
         return count * log_weight - jnp.exp(log_weight) - log_factorial(count)
 
-    def moments_given(self, log_weight: Array, own: Array) -> tuple[Array, Array]:
+    def moments_given(self, log_weight: Array, row_parameter: Array) -> tuple[Array, Array]:
         return jnp.exp(log_weight), jnp.exp(log_weight)
 
-    def old_count(self, totals: Array, rate: Array, own: Array) -> CountDistribution:
+    def old_count(self, totals: Array, rate: Array, row_parameter: Array) -> CountDistribution:
         return NegativeBinomial(totals, logits=-jnp.log(rate))
 
-    def new_count(self, rate: Array, own: Array) -> CountDistribution:
+    def new_count(self, rate: Array, row_parameter: Array) -> CountDistribution:
         return Logarithmic(logits=-jnp.log(rate))
 
     def term(
@@ -74,7 +74,7 @@ class _GammaPoisson(GammaWeights):
         return short_product(total, count, max_count) * (1 / factorial), 0.0
 
     def log_row_terms(
-        self, row_total: Array, num_nonzeros: Array, rate: Array, own: Array
+        self, row_total: Array, num_nonzeros: Array, rate: Array, row_parameter: Array
     ) -> Array:
         return -row_total * log1p(rate)
 
@@ -89,17 +89,21 @@ class _DiscountedGammaPoisson(DiscountedGamma):
 
     def summarise_rows(self, matrix: sparse.csr_array) -> RowSummary:
         # Rows have no parameter, so their terms are constants.
-        logs = np.bincount(owners_of(matrix.indptr), gammaln(matrix.data + 1.0), matrix.shape[0])
+        logs = np.bincount(
+            row_indices_of(matrix.indptr), gammaln(matrix.data + 1.0), matrix.shape[0]
+        )
         return self.base.summarise_rows(matrix)._replace(terms=straight_lines(0 * logs, -logs))
 
-    def log_rows(self, rows: RowSummary, index: Any, own: Array) -> Array:
-        return evaluate(rows.terms, index, own)
+    def log_rows(self, rows: RowSummary, index: Any, row_parameter: Array) -> Array:
+        return evaluate(rows.terms, index, row_parameter)
 
     def tabulate_columns(
         self, columns: Multisets, multiples: sparse.csr_array, span: Span
     ) -> Surfaces:
-        discounts, totals = span.nodes(), columns.totals
-        slopes, constants = discounts - totals[:, None], log_rising_on_host(discounts, totals)
+        discounts = span.nodes()
+        totals = columns.totals
+        slopes = discounts - totals[:, None]
+        constants = log_rising_on_host(discounts, totals)
         constants -= slopes * np.log(span.scale)
         return Surfaces.of(
             straight_lines((multiples @ slopes).ravel(), (multiples @ constants).ravel()), span
@@ -108,7 +112,7 @@ class _DiscountedGammaPoisson(DiscountedGamma):
     def log_later(self, count: Array, shape: Array, rate: Array, exposure: Array) -> Array:
         return log_rising(shape, count - 1) - log_factorial(count) - (count - 1) * log(rate)
 
-    def factorial_moments(self, rate: Array, own: Array) -> tuple[Array, Array]:
+    def factorial_moments(self, rate: Array, row_parameter: Array) -> tuple[Array, Array]:
         return self.weight_moments(rate)
 
 

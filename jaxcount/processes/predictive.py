@@ -85,7 +85,7 @@ class RowPredictive(WholeEvent):
         of negative binomial processes. JASA 111, 1144-1156.
     """
 
-    pytree_data_fields = ("totals", "mass", "rate", "_own", "_process")
+    pytree_data_fields = ("totals", "mass", "rate", "_row_parameter", "_process")
     pytree_aux_fields = ("_names", "_vocabulary", "max_new_columns")
     support = CountRows()
     _remedy = "A row is one observation, so sample it outside the plate or mask over its columns."
@@ -96,7 +96,7 @@ class RowPredictive(WholeEvent):
         totals: Array,
         mass: Array,
         rate: Array,
-        own: Array,
+        row_parameter: Array,
         *,
         column_names: pd.Index | None = None,
         max_new_columns: int | None = None,
@@ -109,9 +109,13 @@ class RowPredictive(WholeEvent):
         self._vocabulary = vocabulary
         if max_new_columns is not None:
             max_new_columns = whole_number("max_new_columns", max_new_columns, minimum=1)
-        self._process, self.max_new_columns = process, max_new_columns
+        self._process = process
+        self.max_new_columns = max_new_columns
         self._names = None if column_names is None else _Names(column_names)
-        self.totals, self.mass, self.rate, self._own = totals, mass, rate, own
+        self.totals = totals
+        self.mass = mass
+        self.rate = rate
+        self._row_parameter = row_parameter
         super().__init__(self._leaf_shape, totals.shape[-1:] if self._is_finite else (1,))
 
     @property
@@ -124,17 +128,17 @@ class RowPredictive(WholeEvent):
         return broadcast_shape(
             counts=self.totals.shape[:-1],
             prior=np.broadcast_shapes(self.mass.shape, self.rate.shape),
-            row_parameter=self._own.shape,
+            row_parameter=self._row_parameter.shape,
         )
 
     def _broadcast(self, batch_shape: tuple[int, ...]) -> None:
-        self._own = jnp.broadcast_to(self._own, batch_shape)
+        self._row_parameter = jnp.broadcast_to(self._row_parameter, batch_shape)
 
     @property
     def num_new_columns(self) -> Distribution:
         """The distribution of the number of new columns."""
         rate = self.mass * self._process.column_rate(
-            self.rate, self._process.row.exposure(self._own)
+            self.rate, self._process.row.exposure(self._row_parameter)
         )
         if self._is_finite:
             raise ValueError("A finite vocabulary has no new columns.")
@@ -143,14 +147,21 @@ class RowPredictive(WholeEvent):
     @property
     def new_count(self) -> Distribution:
         """The distribution of the count in each new column."""
-        return self._process.new_count(jnp.broadcast_to(self.rate, self._leaf_shape), self._own)
+        return self._process.new_count(
+            jnp.broadcast_to(self.rate, self._leaf_shape), self._row_parameter
+        )
 
     def _old_counts(self) -> tuple[Array, Distribution]:
         """Which columns can have a count, and the distribution of each."""
-        totals, rate = self.totals, jnp.broadcast_to(self.rate, self._leaf_shape)
+        totals = self.totals
+        rate = jnp.broadcast_to(self.rate, self._leaf_shape)
         if self._is_finite:
             totals = totals + self.mass[..., None] / totals.shape[-1]
-        parameters = jnp.where(totals > 0, totals, 1), rate[..., None], self._own[..., None]
+        parameters = (
+            jnp.where(totals > 0, totals, 1),
+            rate[..., None],
+            self._row_parameter[..., None],
+        )
         return totals > 0, self._process.map(lambda x: x[..., None]).old_count(*parameters)
 
     def _old_moment(self, name: str) -> Array:
@@ -209,13 +220,15 @@ class RowPredictive(WholeEvent):
         return seen(self.totals) != seen(other.totals)
 
     def _aligned(self, value: Any) -> Any:
-        if (names := names_of(value)) is None:
+        names = names_of(value)
+        if names is None:
             return value
         about = self._names and self._names.index, self.totals.shape[-1], "The predictive"
         return aligned(value.matrix, names, *about, argument="value", may_be_wider=True)
 
     def _in_vocabulary(self, value: Any) -> Any:
-        rows, width = self._aligned(value), self.totals.shape[-1]
+        rows = self._aligned(value)
+        width = self.totals.shape[-1]
         if names_of(value) is not None and rows.indices.max(initial=0) < width:
             return rows[:, :width]
         if rows.shape[-1:] != (width,):
@@ -245,13 +258,15 @@ class RowPredictive(WholeEvent):
                 f"rows, but got shape {value.shape}."
             )
         broadcast_shape(predictive=self._leaf_shape, rows=value.shape[:-1])
-        totals, scalars = self.totals, NextRow(self._process, self.mass, self.rate, self._own)
+        totals = self.totals
+        scalars = NextRow(self._process, self.mass, self.rate, self._row_parameter)
         single = len(value.shape) == 1 or value.shape[0] == 1
         if stays_dense(value) or (is_dense(value) and single):
             return score_dense(vocabulary, dense_counts(value), totals, scalars)
         if not is_traced(value):
             value = as_counts(value)
-        entries, (num_rows, width) = as_entries(value), value.shape
+        entries = as_entries(value)
+        (num_rows, width) = value.shape
         if num_rows == 1:
             # One row meets every element of the batch.
             scalars = jax.tree.map(lambda x: x[..., None], scalars)
@@ -269,13 +284,14 @@ class RowPredictive(WholeEvent):
         if self._is_finite:
             return self._old_counts()[1].sample(key, sample_shape)
         shape = tuple(sample_shape) + self._leaf_shape
-        size, num_old = math.prod(shape), self.totals.shape[-1]
+        size = math.prod(shape)
+        num_old = self.totals.shape[-1]
         totals = jnp.broadcast_to(self.totals, (*shape, num_old)).reshape(size, num_old)
-        process, mass, rate, own = jax.tree.map(
+        process, mass, rate, row_parameter = jax.tree.map(
             lambda x: jnp.broadcast_to(x, shape).ravel(),
-            NextRow(self._process, self.mass, self.rate, self._own),
+            NextRow(self._process, self.mass, self.rate, self._row_parameter),
         )
-        exposure = process.row.exposure(own)
+        exposure = process.row.exposure(row_parameter)
         arrival_key, key = random.split(key)
         arrivals = variates.poisson(arrival_key, mass * process.column_rate(rate, exposure))
         draws = fit_width(

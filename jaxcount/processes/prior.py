@@ -61,12 +61,14 @@ class MatrixPrior(Checked, WholeEvent):
     concentration: Array
 
     def __init_subclass__(cls, **options: Any) -> None:
-        if (process := vars(cls).get("_process")) is not None:
+        process = vars(cls).get("_process")
+        if process is not None:
             _check_names(cls, process)
             each_row = constraints.independent(process.row.constraint, 1)
             cls.arg_constraints = {x.name: x.constraint for x in process.parameters}
             cls.arg_constraints |= dict.fromkeys(process.row.names[-1:], each_row)
-            PROCESSES[process.name], type(process).prior = process, cls
+            PROCESSES[process.name] = process
+            type(process).prior = cls
         super().__init_subclass__(**options)
 
     def __init__(
@@ -89,14 +91,16 @@ class MatrixPrior(Checked, WholeEvent):
             num_rows = whole_number("num_rows", num_rows, minimum=1)
         self._has_any_rows = False
         for name in self._process.row.names[-1:]:
-            own = getattr(self, name)
-            self._has_any_rows = num_rows is None and not own.ndim
-            length = own.shape[-1] if own.ndim else 1
+            row_parameter = getattr(self, name)
+            self._has_any_rows = num_rows is None and not row_parameter.ndim
+            length = row_parameter.shape[-1] if row_parameter.ndim else 1
             if not length or (num_rows is not None and length not in (1, num_rows)):
-                raise ValueError(f"Give one value for each row, but {name} has shape {own.shape}.")
+                raise ValueError(
+                    f"Give one value for each row, but {name} has shape {row_parameter.shape}."
+                )
             num_rows = num_rows or length
-            shapes[name] = own.shape[:-1]
-            setattr(self, name, jnp.broadcast_to(own, (*shapes[name], num_rows)))
+            shapes[name] = row_parameter.shape[:-1]
+            setattr(self, name, jnp.broadcast_to(row_parameter, (*shapes[name], num_rows)))
         if max_columns is not None:
             max_columns = whole_number("max_columns", max_columns, minimum=1)
         self.max_columns = max_columns
@@ -130,12 +134,17 @@ class MatrixPrior(Checked, WholeEvent):
         # The shapes come from the leaves, which vmap may have stacked or sliced.
         scalars = {x.name: getattr(self, x.name) for x in self._description.parameters}
         names = self._process.row.names
-        own = getattr(self, names[-1]) if names else jnp.ones(self.num_rows, self.mass.dtype)
-        batch = np.broadcast_shapes(*(x.shape for x in scalars.values()), own.shape[:-1])
+        row_parameter = (
+            getattr(self, names[-1]) if names else jnp.ones(self.num_rows, self.mass.dtype)
+        )
+        batch = np.broadcast_shapes(*(x.shape for x in scalars.values()), row_parameter.shape[:-1])
         scalars = {name: jnp.broadcast_to(x, sample_shape + batch) for name, x in scalars.items()}
-        own = jnp.broadcast_to(own, (*sample_shape, *batch, self.num_rows))
+        row_parameter = jnp.broadcast_to(row_parameter, (*sample_shape, *batch, self.num_rows))
         return PriorParameters(
-            self._description.at(**scalars), scalars["mass"], scalars["concentration"], own
+            self._description.at(**scalars),
+            scalars["mass"],
+            scalars["concentration"],
+            row_parameter,
         )
 
     def _matrix(self, value: Any, name: str = "counts") -> Any:
@@ -229,13 +238,15 @@ class MatrixPrior(Checked, WholeEvent):
             >>> prior.rows(jnp.log(jnp.array([2.0, 0.5, 1.0]))).mean.round(2).tolist()
             [[2.0, 0.5, 1.0], [6.0, 1.5, 3.0]]
         """
-        return rows_of_prior(self._process, self._parameters().own, log_weights, batch)
+        return rows_of_prior(self._process, self._parameters().row_parameter, log_weights, batch)
 
     @property
     def expected_num_columns(self) -> Array:
         """γλ, the mean and the variance of the number of columns."""
-        process, mass, concentration, own = self._parameters()
-        return mass * process.column_rate(concentration, process.row.exposure(own).sum(-1))
+        process, mass, concentration, row_parameter = self._parameters()
+        return mass * process.column_rate(
+            concentration, process.row.exposure(row_parameter).sum(-1)
+        )
 
     def sample(
         self, key: Any, sample_shape: tuple[int, ...] = (), *, construction: str = "columns"
@@ -252,9 +263,10 @@ class MatrixPrior(Checked, WholeEvent):
         """
         arrival_rates, fill = choose("construction", construction, CONSTRUCTIONS)
         parameters = self._parameters(tuple(sample_shape))
-        shape, size = parameters.mass.shape, parameters.mass.size
-        process, mass, concentration, own = flattened(parameters)
-        exposures = process.row.exposure(own)
+        shape = parameters.mass.shape
+        size = parameters.mass.size
+        process, mass, concentration, row_parameter = flattened(parameters)
+        exposures = process.row.exposure(row_parameter)
         arrival_key, key = random.split(key)
         rates = mass[:, None] * arrival_rates(process, concentration, exposures)
         arrivals = variates.poisson(arrival_key, rates)
@@ -278,28 +290,28 @@ class MatrixPrior(Checked, WholeEvent):
         return PaddedMatrix(self, whole_number("width", width, minimum=1))
 
     def predictive(
-        self, counts: Any, *, max_new_columns: int | None = None, **own: Any
+        self, counts: Any, *, max_new_columns: int | None = None, **row_parameter: Any
     ) -> RowPredictive:
         """The distribution of the row that follows ``counts``, given that row's own parameter."""
-        parameter = self._process.row.from_named(**own)
+        parameter = self._process.row.from_named(**row_parameter)
         return self._predictive(counts, parameter, max_new_columns, None)
 
     def _predictive(
-        self, summed: Any, own: Any, max_new_columns: int | None, vocabulary: str | None
+        self, summed: Any, row_parameter: Any, max_new_columns: int | None, vocabulary: str | None
     ) -> RowPredictive:
         prior, summed = self._for_matrix(summed)
         if vocabulary is None and not may_have_different_columns(summed):
             vocabulary = "open"
         process, mass, concentration, earlier = prior._parameters()
         rate = concentration + process.row.exposure(earlier).sum(-1)
-        mass, rate, own = as_floats(mass, rate, own)
+        mass, rate, row_parameter = as_floats(mass, rate, row_parameter)
         totals = column_totals(summed, mass.dtype)
         return RowPredictive(
             process.map(lambda x: x.astype(mass.dtype)),
             totals,
             mass,
             rate,
-            own,
+            row_parameter,
             column_names=names_of(summed),
             max_new_columns=max_new_columns,
             vocabulary=vocabulary,
@@ -308,5 +320,6 @@ class MatrixPrior(Checked, WholeEvent):
 
 def flattened(parameters: PriorParameters) -> PriorParameters:
     """The parameters with all their batch axes joined into one."""
-    size, rank = parameters.mass.size, parameters.mass.ndim
+    size = parameters.mass.size
+    rank = parameters.mass.ndim
     return jax.tree.map(lambda x: x.reshape(size, *x.shape[rank:]), parameters)

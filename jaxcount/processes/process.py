@@ -156,27 +156,28 @@ class Process(ABC):
 
     # The density. These defaults take time in proportion to the distinct counts and totals.
 
-    def log_columns(self, statistics: Statistics, rate: Array, own: Array) -> Array:
+    def log_columns(self, statistics: Statistics, rate: Array, row_parameter: Array) -> Array:
         """Σ ln w(column) for one traced matrix."""
         _, totals, num_columns = statistics.column_totals
         rows, counts, num_cells = statistics.row_counts
-        cells = num_cells * self.log_cell(counts, self.row.exposure(own)[rows])
+        cells = num_cells * self.log_cell(counts, self.row.exposure(row_parameter)[rows])
         return cells.sum() + (num_columns * self.log_column(totals, rate)).sum()
 
-    def log_traced_rows(self, statistics: Statistics, own: Array) -> Array:
+    def log_traced_rows(self, statistics: Statistics, row_parameter: Array) -> Array:
         """For each row, the terms of `log_columns` that hold its own parameter."""
         rows, counts, num_cells = statistics.row_counts
-        cells = num_cells * self.log_cell(counts, self.row.exposure(own)[rows])
-        return jax.ops.segment_sum(cells, rows, len(own))
+        cells = num_cells * self.log_cell(counts, self.row.exposure(row_parameter)[rows])
+        return jax.ops.segment_sum(cells, rows, len(row_parameter))
 
     def summarise_rows(self, matrix: sparse.csr_array) -> RowSummary:
         """Reduce a matrix, on the host, to what `log_rows` needs."""
         return row_summary(matrix)._replace(terms=Histograms.of(of_rows(matrix)))
 
-    def log_rows(self, rows: RowSummary, index: Array, own: Array) -> Array:
+    def log_rows(self, rows: RowSummary, index: Array, row_parameter: Array) -> Array:
         """The part of Σ ln w(column) that holds the own parameter of row ``index``."""
         assert isinstance(rows.terms, Histograms)
-        process, exposure = self.map(_with_last_axis), self.row.exposure(own)[..., None]
+        process = self.map(_with_last_axis)
+        exposure = self.row.exposure(row_parameter)[..., None]
         return rows.terms.total(lambda counts: process.log_cell(counts, exposure), index)
 
     def distinct_columns(self, columns: Multisets) -> tuple[Multisets, np.ndarray]:
@@ -222,11 +223,11 @@ class Process(ABC):
         """The weight as `draw_counts` takes it. A count is 0 with probability exp(−weight × e)."""
         return jnp.exp(log_weight)
 
-    def log_count_given(self, count: Array, log_weight: Array, own: Array) -> Array:
+    def log_count_given(self, count: Array, log_weight: Array, row_parameter: Array) -> Array:
         """The log probability of a cell's count."""
         raise NotImplementedError(f"The process {self.title} has no explicit weights.")
 
-    def moments_given(self, log_weight: Array, own: Array) -> tuple[Array, Array]:
+    def moments_given(self, log_weight: Array, row_parameter: Array) -> tuple[Array, Array]:
         """The mean and the variance of a cell's count."""
         raise NotImplementedError(f"The process {self.title} has no explicit weights.")
 
@@ -240,7 +241,8 @@ class Process(ABC):
         The columns are the last axis of ``totals``, and the rows that of ``exposure``. ``rate``
         has a last axis of length 1.
         """
-        process, rate = self.map(_with_last_axis), rate[..., None]
+        process = self.map(_with_last_axis)
+        rate = rate[..., None]
         totals = jnp.where(multiplicities > 0, totals, 1)[..., None, :]
         each = process.log_column(totals, rate + exposure[..., None])
         return (multiplicities[..., None, :] * (each - process.log_column(totals, rate))).sum(-1)
@@ -254,22 +256,23 @@ class Process(ABC):
         probability of n in a new column. Both leave out any factors that `log_row_terms` holds.
         ``max_count``, if given, bounds the counts, which may allow a cheaper formula.
         """
-        known, rate = jnp.where(total > 0, total, 1), rate + exposure
+        known = jnp.where(total > 0, total, 1)
+        rate = rate + exposure
         before = jnp.where(total > 0, self.log_column(known, rate) + log(known), 0)
         exponent = self.log_cell(count, exposure) + self.log_column(total + count, rate) - before
         return jnp.ones_like(exponent), exponent
 
     def log_row_terms(
-        self, row_total: Array, num_nonzeros: Array, rate: Array, own: Array
+        self, row_total: Array, num_nonzeros: Array, rate: Array, row_parameter: Array
     ) -> Array:
         """The factors of a row's terms that do not depend on the column."""
         return jnp.zeros_like(row_total)
 
-    def old_count(self, totals: Array, rate: Array, own: Array) -> CountDistribution:
+    def old_count(self, totals: Array, rate: Array, row_parameter: Array) -> CountDistribution:
         """The distribution of a new row's count in a column seen before."""
         raise NotImplementedError(f"The process {self.title} gives only whole rows.")
 
-    def new_count(self, rate: Array, own: Array) -> CountDistribution:
+    def new_count(self, rate: Array, row_parameter: Array) -> CountDistribution:
         """The distribution of a new row's count in a new column."""
         raise NotImplementedError(f"The process {self.title} gives only whole rows.")
 
@@ -312,7 +315,7 @@ class PriorParameters(NamedTuple):
     process: Process
     mass: Any
     concentration: Any
-    own: Any
+    row_parameter: Any
 
     @property
     def scalars(self) -> dict[str, Any]:
@@ -321,7 +324,7 @@ class PriorParameters(NamedTuple):
 
     def named(self) -> dict[str, Any]:
         """All parameters, under the names that the prior gives them."""
-        return self.scalars | self.process.row.named(self.own)
+        return self.scalars | self.process.row.named(self.row_parameter)
 
 
 PROCESSES: dict[str, Process] = {}

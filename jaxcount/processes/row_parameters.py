@@ -67,7 +67,7 @@ class RowParameter:
     neutral: ClassVar[float] = 1.0
     """The value, under that first name, whose free form is 0."""
 
-    def named(self, own: Any) -> dict[str, Any]:
+    def named(self, row_parameter: Any) -> dict[str, Any]:
         """The stored values under each of `names`."""
         return {}
 
@@ -75,20 +75,20 @@ class RowParameter:
         """The reverse of `named`, from a user's keywords."""
         return 1.0
 
-    def own(self, free: Array) -> Array:
+    def row_parameter(self, free: Array) -> Array:
         """The stored form, from the free one."""
         return jnp.ones_like(free)
 
-    def free(self, own: Array) -> Array:
-        """The reverse of `own`."""
-        return jnp.log(own)
+    def free(self, row_parameter: Array) -> Array:
+        """The reverse of `row_parameter`."""
+        return jnp.log(row_parameter)
 
-    def exposure(self, own: Array) -> Array:
+    def exposure(self, row_parameter: Array) -> Array:
         """How much of the random measure a row with this parameter samples."""
-        return own
+        return row_parameter
 
-    def exposure_on_host(self, own: np.ndarray) -> np.ndarray:
-        return own
+    def exposure_on_host(self, row_parameter: np.ndarray) -> np.ndarray:
+        return row_parameter
 
     def hyperprior(self, prior: Any) -> Distribution:
         raise NotImplementedError
@@ -126,26 +126,30 @@ class Probability(RowParameter):
     constraint = LOGIT_FROM_ZERO
     neutral = 0.5
 
-    def named(self, own: Any) -> dict[str, Any]:
-        probs = expit(own) if isinstance(own, np.ndarray) else jax.nn.sigmoid(own)
-        return {"probs": probs, "logits": own}
+    def named(self, row_parameter: Any) -> dict[str, Any]:
+        probs = (
+            expit(row_parameter)
+            if isinstance(row_parameter, np.ndarray)
+            else jax.nn.sigmoid(row_parameter)
+        )
+        return {"probs": probs, "logits": row_parameter}
 
     def from_named(self, probs: Any = None, logits: Any = None) -> Any:  # type: ignore[override]
         logits = resolve_logits(probs, logits)
         check("logits", logits, constraints.real)
         return logits
 
-    def own(self, free: Array) -> Array:
+    def row_parameter(self, free: Array) -> Array:
         return free
 
-    def free(self, own: Array) -> Array:
-        return own
+    def free(self, row_parameter: Array) -> Array:
+        return row_parameter
 
-    def exposure(self, own: Array) -> Array:
-        return softplus(own)
+    def exposure(self, row_parameter: Array) -> Array:
+        return softplus(row_parameter)
 
-    def exposure_on_host(self, own: np.ndarray) -> np.ndarray:
-        return np.logaddexp(0, own)
+    def exposure_on_host(self, row_parameter: np.ndarray) -> np.ndarray:
+        return np.logaddexp(0, row_parameter)
 
     def hyperprior(self, prior: Any) -> Distribution:
         return Beta(*prior)
@@ -184,14 +188,14 @@ class Dispersion(RowParameter):
 
     names = ("dispersion",)
 
-    def named(self, own: Any) -> dict[str, Any]:
-        return {"dispersion": own}
+    def named(self, row_parameter: Any) -> dict[str, Any]:
+        return {"dispersion": row_parameter}
 
     def from_named(self, dispersion: Any) -> Any:  # type: ignore[override]
         check("dispersion", dispersion, constraints.positive)
         return dispersion
 
-    def own(self, free: Array) -> Array:
+    def row_parameter(self, free: Array) -> Array:
         xp = namespace(free)
         return xp.maximum(xp.exp(free), FLOOR)
 
@@ -204,7 +208,8 @@ class Dispersion(RowParameter):
 
     def update(self, seed: Array, free: Array, given: RowConditional, exact: Array) -> Array:
         """Metropolis-Hastings, from the gamma distribution with the same slope and curvature."""
-        shape, rate = given.prior[0], given.prior[1] + given.weight
+        shape = given.prior[0]
+        rate = given.prior[1] + given.weight
 
         def matched(u: Array) -> tuple[Array, Array, Array]:
             value, slope, bend = two_derivatives(given.log_likelihood, u)
@@ -223,31 +228,37 @@ class Dispersion(RowParameter):
         return jnp.where(accepted, proposal, free)
 
     def summarise_rows(self, rows: sparse.csr_array) -> RowTails:
-        owners, deep = rows.tocoo(copy=False).coords[0], rows.data > PLUG_IN_LEVELS
-        cells = owners * PLUG_IN_LEVELS + np.minimum(rows.data, PLUG_IN_LEVELS) - 1
+        row_indices = rows.tocoo(copy=False).coords[0]
+        deep = rows.data > PLUG_IN_LEVELS
+        cells = row_indices * PLUG_IN_LEVELS + np.minimum(rows.data, PLUG_IN_LEVELS) - 1
         histogram = np.bincount(cells, minlength=rows.shape[0] * PLUG_IN_LEVELS)
         levels = histogram.reshape(-1, PLUG_IN_LEVELS).T[::-1].cumsum(0)[::-1]
-        excess = tally(owners[deep], rows.data[deep] - PLUG_IN_LEVELS)
-        length = bucket(len(excess.owners), rows.shape[0])
+        excess = tally(row_indices[deep], rows.data[deep] - PLUG_IN_LEVELS)
+        length = bucket(len(excess.row_indices), rows.shape[0])
         return from_numpy(RowTails)(levels.astype(float), padded(excess, length))
 
     def plug_in(
         self, row_totals: Array, summary: RowTails, total_weight: Array, prior: Array
     ) -> Array:
-        levels, (owners, excess, repeats) = summary
+        levels, (row_indices, excess, repeats) = summary
 
         def mode(tables: Array) -> Array:
             return (prior[0] + (tables.clip(1) - 1)) / (prior[1] + total_weight)
 
         def improve(_: int, r: Array) -> Array:
-            late = large_digamma_difference(r[owners] + PLUG_IN_LEVELS, excess[:, None])
+            late = large_digamma_difference(r[row_indices] + PLUG_IN_LEVELS, excess[:, None])
             # Σ levels[i] / (r + i) over a common denominator, which saves the divisions.
-            above, below = levels[1, :, None], r + 1
+            above = levels[1, :, None]
+            below = r + 1
             for i in range(2, PLUG_IN_LEVELS):
-                above, below = above * (r + i) + levels[i, :, None] * below, below * (r + i)
+                above = above * (r + i) + levels[i, :, None] * below
+                below = below * (r + i)
                 if r.dtype != jnp.float64:  # whose range the denominator would leave
-                    above, below = above / below, jnp.ones_like(below)
-            probabilities = (above / below).at[owners].add(repeats[:, None] * late, mode="clip")
+                    above = above / below
+                    below = jnp.ones_like(below)
+            probabilities = (
+                (above / below).at[row_indices].add(repeats[:, None] * late, mode="clip")
+            )
             return mode(levels[0, :, None] + r * probabilities)
 
         return fori_loop(1, PLUG_IN_STEPS, improve, mode(levels[0, :, None]))

@@ -28,7 +28,7 @@ class NextRow(NamedTuple):
     process: Process
     mass: Array
     rate: Array
-    own: Array
+    row_parameter: Array
 
 
 class _Nonzeros(NamedTuple):
@@ -73,10 +73,11 @@ def _score_rows(
     scalars: NextRow,
 ) -> Array:
     """Score each row. A parameter's first axis has length ``num_rows``, or 1 if rows share it."""
-    process, mass, rate, own = scalars
+    process, mass, rate, row_parameter = scalars
     (rows, columns, counts), valid = made_safe(entries, mass.dtype)
     num_features = jnp.asarray(width, mass.dtype)
-    exposure, offset = process.row.exposure(own), vocabulary.offset(mass, num_features)
+    exposure = process.row.exposure(row_parameter)
+    offset = vocabulary.offset(mass, num_features)
 
     def by_entry(parameter: Array) -> Array:
         return parameter.at[rows].get(mode="clip")
@@ -104,7 +105,7 @@ def _score_rows(
         num_new.reshape(num_measures, -1),
     )
     scores = by_row(terms) + rest.ravel()
-    scores += process.log_row_terms(by_row(counts), by_row(counts > 0), rate, own)
+    scores += process.log_row_terms(by_row(counts), by_row(counts > 0), rate, row_parameter)
     return jnp.where(segment_sum(1 - valid, rows, num_rows) > 0, -jnp.inf, scores)
 
 
@@ -135,7 +136,8 @@ def score_sparse(
     if len(entries.counts) > _CHUNK:
         order = jnp.argsort(entries.counts)
         entries = Entries(*(part[order] for part in entries))
-    totals, scalars = jnp.atleast_2d(totals), jax.tree.map(jnp.atleast_1d, scalars)
+    totals = jnp.atleast_2d(totals)
+    scalars = jax.tree.map(jnp.atleast_1d, scalars)
     shape = np.broadcast_shapes(
         totals.shape[:-2], *(x.shape[:-1] for x in jax.tree.leaves(scalars))
     )

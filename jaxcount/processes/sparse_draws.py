@@ -34,7 +34,8 @@ def draw_flat(method: Any, rng: np.random.Generator, arguments: tuple[Any, ...])
     ``method`` is bound, as in ``process.draw_weights``, and ``arguments`` are those after its key.
     """
     arrays = np.broadcast_arrays(*arguments)
-    size, draw = len(arrays[0]), partial(_draw_chunk, method.__func__, method.__self__)
+    size = len(arrays[0])
+    draw = partial(_draw_chunk, method.__func__, method.__self__)
     chunks = [
         draw(rng.integers(2**63), [pad(x[i : i + _CHUNK], _CHUNK, 1) for x in arrays])
         for i in range(0, max(size, 1), _CHUNK)
@@ -64,12 +65,15 @@ def draw_rows(
     old_weights: np.ndarray,
 ) -> sparse.coo_array:
     """The old columns and then the new ones. Counts are floats, which may be too large to hold."""
-    ends, num_rows = np.cumsum(exposures), len(exposures)
+    ends = np.cumsum(exposures)
+    num_rows = len(exposures)
     expected = float(mass * _column_rate(process, np.float64(rate), ends[-1]))
     _check_size(expected)
-    num_old, num_new = len(old_weights), rng.poisson(expected)
+    num_old = len(old_weights)
+    num_new = rng.poisson(expected)
     first_times, weights = draw_flat(process.first_hit, rng, (np.full(num_new, rate), ends[-1]))
-    starts, weights = np.append(np.zeros(num_old), first_times), np.append(old_weights, weights)
+    starts = np.append(np.zeros(num_old), first_times)
+    weights = np.append(old_weights, weights)
 
     def row_at(times: np.ndarray) -> np.ndarray:
         return np.searchsorted(ends, times).clip(max=num_rows - 1)

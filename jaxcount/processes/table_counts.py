@@ -30,49 +30,51 @@ _DEPTHS = (256, 128, 64, 32, 16, 8, 4)
 class LaterCustomers(NamedTuple):
     """The customers after each first one. Zeros are padding in every field."""
 
-    tile_owners: Array  # (tiles,)
+    tile_rows: Array  # (tiles,)
     tile_positions: Array  # (tiles, TILE_WIDTH): how many customers came before each
     run_owners: Array  # (runs,), as are the next two
     run_starts: Array
     run_stops: Array
 
 
-def arrange_seating(owners: np.ndarray, counts: np.ndarray) -> LaterCustomers:
-    """For counts above 1. ``owners`` says which r each has."""
+def arrange_seating(row_indices: np.ndarray, counts: np.ndarray) -> LaterCustomers:
+    """For counts above 1. ``row_indices`` says which r each has."""
     budget = 4 * len(counts) + 4096
     depth = next((d for d in _DEPTHS if np.minimum(counts - 1, d - 1).sum() <= budget), _DEPTHS[-1])
-    order = np.argsort(owners, kind="stable")
+    order = np.argsort(row_indices, kind="stable")
     early = np.minimum(counts[order], depth) - 1
-    tile_owners, places = tile_places(np.bincount(owners[order], early).astype(int), TILE_WIDTH)
-    positions = np.zeros((len(tile_owners), TILE_WIDTH), np.uint8)
+    tile_rows, places = tile_places(np.bincount(row_indices[order], early).astype(int), TILE_WIDTH)
+    positions = np.zeros((len(tile_rows), TILE_WIDTH), np.uint8)
     positions.reshape(-1)[places] = positions_within(early) + 1
     # Runs of like length finish together.
     late = np.flatnonzero(counts > depth)
     late = late[np.argsort(-counts[late], kind="stable")]
-    runs = owners[late].astype(np.int32), np.full(len(late), depth), counts[late]
-    return from_numpy(LaterCustomers)(tile_owners, positions, *runs)
+    runs = row_indices[late].astype(np.int32), np.full(len(late), depth), counts[late]
+    return from_numpy(LaterCustomers)(tile_rows, positions, *runs)
 
 
 def later_tables_in_jax(seed: Array, weights: Array, *fields: Array) -> list[Array]:
     """The tables of each owner, and those of each tile."""
     seating = LaterCustomers(*fields)
-    r, positions = weights[seating.tile_owners, None], seating.tile_positions
+    r = weights[seating.tile_rows, None]
+    positions = seating.tile_positions
     coins = splitmix.uniform(splitmix.branch(seed, 0), positions.shape)
     opened = ((positions > 0) & (coins * (r + positions.astype(r.dtype)) < r)).sum(1, r.dtype)
-    run_seed, places = splitmix.branch(seed, 1), jnp.arange(2 * len(seating.run_owners))
+    run_seed = splitmix.branch(seed, 1)
+    places = jnp.arange(2 * len(seating.run_owners))
     crossed = count_tables(
         lambda step: splitmix.uniform_at(splitmix.branch(run_seed, step), places.reshape(-1, 2).T),
         weights[seating.run_owners],
         seating.run_starts,
         seating.run_stops,
     )
-    tables = jnp.zeros_like(weights).at[seating.tile_owners].add(opened)
+    tables = jnp.zeros_like(weights).at[seating.tile_rows].add(opened)
     return [tables.at[seating.run_owners].add(crossed.astype(r.dtype)), opened]
 
 
 def later_tables(seed: Array, seating: LaterCustomers, weights: Array) -> Array:
     """For each owner, the tables that its counts have beyond one each."""
-    results = [jax.ShapeDtypeStruct(x.shape, np.float64) for x in (weights, seating.tile_owners)]
+    results = [jax.ShapeDtypeStruct(x.shape, np.float64) for x in (weights, seating.tile_rows)]
     arguments = seed, weights, *seating
     return bridge.call(later_tables_operation, arguments, results, elsewhere=later_tables_in_jax)[0]
 
@@ -80,14 +82,16 @@ def later_tables(seed: Array, seating: LaterCustomers, weights: Array) -> Array:
 def later_tables_on_host(
     seed: np.uint64, seating: LaterCustomers, weights: np.ndarray
 ) -> np.ndarray:
-    tables, opened = np.empty(len(weights)), np.empty(len(seating.tile_owners))
+    tables = np.empty(len(weights))
+    opened = np.empty(len(seating.tile_rows))
     fill_later_tables(np.array([seed]), weights, *map(np.ravel, seating), tables, opened)
     return tables
 
 
 def seating_by_column(grouped: Grouped) -> LaterCustomers:
     """The owners are the columns with a count above 1, numbered from 1."""
-    bursty, matrix = grouped.column_totals > grouped.column_sizes, grouped.matrix
+    bursty = grouped.column_totals > grouped.column_sizes
+    matrix = grouped.matrix
     large = matrix.data > 1
     return arrange_seating(np.cumsum(bursty)[matrix.indices[large]], matrix.data[large])
 
@@ -105,7 +109,8 @@ def column_tables(
     sizes = grouped.column_sizes
     bursty = np.flatnonzero(grouped.column_totals > sizes)
     patterns, places = of_columns(grouped.matrix[:, bursty])[1].distinct()
-    weights, seating = ColumnWeights(*patterns), seating_by_column(grouped)
+    weights = ColumnWeights(*patterns)
+    seating = seating_by_column(grouped)
 
     def means(draws: np.ndarray) -> np.ndarray:
         if discounts is None:

@@ -81,7 +81,7 @@ class TruncatedProcess(Checked, WholeEvent):
             key, *(jnp.broadcast_to(x, shape) for x in self._each_atom())
         )
 
-    def rows(self, log_weights: Any, **own: Any) -> Distribution:
+    def rows(self, log_weights: Any, **row_parameter: Any) -> Distribution:
         """The distribution of a row of T counts, dense or sparse, given the log weights.
 
         Args:
@@ -89,10 +89,10 @@ class TruncatedProcess(Checked, WholeEvent):
             **own: ``probs`` or ``logits`` (GNBP), or ``dispersion`` (BNBP), for all rows or each.
         """
         names = self._process.row.names
-        if not own.keys() <= set(names) or len(own) != bool(names):
+        if not row_parameter.keys() <= set(names) or len(row_parameter) != bool(names):
             wanted = " or ".join(names) or "no parameter"
-            raise TypeError(f"A row of this process takes {wanted}, but got {list(own)}.")
-        parameter = self._process.row.from_named(**own)
+            raise TypeError(f"A row of this process takes {wanted}, but got {list(row_parameter)}.")
+        parameter = self._process.row.from_named(**row_parameter)
         return IndependentRows(
             self._process, self._checked(log_weights), parameter, is_truncated=True
         )

@@ -104,7 +104,9 @@ class _Finite(Vocabulary):
         return mass / num_features
 
     def zero_columns(self, measure: Measure) -> Measure:
-        xp, offset, seen = namespace(measure.totals), self.new_weight(measure), measure.seen
+        xp = namespace(measure.totals)
+        offset = self.new_weight(measure)
+        seen = measure.seen
         unseen = measure.num_features - seen.sum(-1, keepdims=True)
         return measure._replace(
             totals=xp.concatenate([measure.totals + offset, offset], -1),

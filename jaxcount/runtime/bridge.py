@@ -99,9 +99,11 @@ def _buffer_reader(dtypes: Sequence[np.dtype]) -> Any:
 
         arrays = []
         for index, kind in enumerate(kinds):
-            buffer, array = word(arguments[0], index), context.make_array(kind)(context, builder)
+            buffer = word(arguments[0], index)
+            array = context.make_array(kind)(context, builder)
             data = builder.inttoptr(word(buffer, _DATA), array.data.type)
-            shape, step = [word(word(buffer, _DIMENSIONS), 0)], integer(dtypes[index].itemsize)
+            shape = [word(word(buffer, _DIMENSIONS), 0)]
+            step = integer(dtypes[index].itemsize)
             context.populate_array(
                 array, data=data, shape=shape, strides=[step], itemsize=step, meminfo=None
             )

@@ -44,7 +44,8 @@ class _OptimisedOnce(JITCodeLibrary):
 
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
-        passes, builder = create_new_module_pass_manager(), self._codegen._pass_builder()
+        passes = create_new_module_pass_manager()
+        builder = self._codegen._pass_builder()
         passes.add_sroa_pass()
         passes.add_simplify_cfg_pass()
         passes.run(module, builder)
@@ -110,7 +111,8 @@ def c_function(function: Function) -> Any:
 def _translated(function: Function, kinds: tuple[Any, ...], **settings: Any) -> Any:
     flags = compiler.Flags()
     flags.no_rewrites = flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
-    flags.error_model, flags.nrt = _OPTIONS["error_model"], settings.get("allocates", False)
+    flags.error_model = _OPTIONS["error_model"]
+    flags.nrt = settings.get("allocates", False)
     flags.forceinline = settings.get("inlined", False)
     reordering = {"reassoc"} if settings.get("reordered") else set()
     flags.fastmath = cpu.FastMathOptions(_OPTIONS["fastmath"] | reordering)

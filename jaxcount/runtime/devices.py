@@ -15,7 +15,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxcount.runtime.forks import note_start
 
 AXIS = "devices"
-SPLIT, WHOLE = PartitionSpec(AXIS), PartitionSpec()
+SPLIT = PartitionSpec(AXIS)
+WHOLE = PartitionSpec()
 
 _MESH: ContextVar[Mesh | None] = ContextVar("mesh", default=None)
 

@@ -74,7 +74,8 @@ def parallel_map(
     function: Callable[[Task], Result], tasks: Iterable[Task], max_threads: int | None = None
 ) -> Iterator[Result]:
     """``map`` over threads, each in float64. XLA and the loops release the GIL while they work."""
-    pool, stop = ThreadPoolExecutor(min(num_cores(), max_threads or num_cores())), stop_flag()
+    pool = ThreadPoolExecutor(min(num_cores(), max_threads or num_cores()))
+    stop = stop_flag()
     try:
         yield from pool.map(_for_threads(function, stop), tasks)
     except BaseException:

@@ -42,7 +42,8 @@ class _Model(models.PrimitiveModel):
         super().__init__(manager, kind, ir.VectorType(element, WIDTH))
 
 
-_FLOATS, _MASK = _Vector(types.float64), _Vector(types.boolean)
+_FLOATS = _Vector(types.float64)
+_MASK = _Vector(types.boolean)
 _INDEX = ir.IntType(32)
 
 
@@ -130,10 +131,12 @@ def lane(context: Any, vector: Any, index: Any) -> Any:
 @intrinsic
 def lane_sum(context: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        sums, step = values[0], WIDTH // 2
+        sums = values[0]
+        step = WIDTH // 2
         while step:
             partners = ir.VectorType(_INDEX, WIDTH)([lane ^ step for lane in range(WIDTH)])
-            sums, step = builder.fadd(sums, builder.shuffle_vector(sums, sums, partners)), step // 2
+            sums = builder.fadd(sums, builder.shuffle_vector(sums, sums, partners))
+            step = step // 2
         return builder.extract_element(sums, _INDEX(0))
 
     return types.float64(_FLOATS), generate
@@ -194,7 +197,8 @@ def store(context: Any, array: Any, start: Any, vector: Any) -> Any:
     """``array.flat[start : start + WIDTH] = vector``, for an array of floats."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pointer, stored = _address(context, builder, array, values[0], values[1], WIDTH), values[2]
+        pointer = _address(context, builder, array, values[0], values[1], WIDTH)
+        stored = values[2]
         if array.dtype == types.float32:
             stored = builder.fptrunc(stored, ir.VectorType(ir.FloatType(), WIDTH))
         builder.store(stored, pointer, align=4)

@@ -43,7 +43,8 @@ def _refinement(draws: list[State], fitted: State, novelty: State | None) -> Sta
 
 def _classifier(settings: State, attributes: State) -> State:
     learned = attributes.pop("_learned")
-    (_, _, method, schedule), refined = learned["sampled_with"], learned["refined"]
+    (_, _, method, schedule) = learned["sampled_with"]
+    refined = learned["refined"]
     refinement = refined and _refinement(learned["draws"], *refined)
     others = {"method": method, "row_classes": learned["groups"], "refinement": refinement}
     others |= {"kernel": settings["kernel"], "row_weights": np.ones(len(learned["groups"]))}
@@ -66,7 +67,8 @@ def _topic_chain(lengths: np.ndarray, topics: np.ndarray, tables: Any, parameter
 
 
 def _topic_model(settings: State, attributes: State) -> State:
-    fit, matrix = attributes.pop("_fit"), attributes.pop("_matrix")
+    fit = attributes.pop("_fit")
+    matrix = attributes.pop("_matrix")
     chains = [_topic_chain(matrix.sum(1), **chain) for chain in fit["assignments"]]
     return fit["topics"] | {"matrix": matrix, "chains": chains}
 

@@ -49,7 +49,8 @@ def _estimator_parts(cls: type, model: Any, *, keep: bool) -> dict[str, Any]:
         message = "An optimizer is code, so it was not saved. Set it again before any more fitting."
         warnings.warn(message, UserWarning, stacklevel=2)
         settings["optimizer"] = None
-    if functions := [name for name, value in settings.items() if callable(value)]:
+    functions = [name for name, value in settings.items() if callable(value)]
+    if functions:
         raise ValueError(
             f"The {functions[0]} of the {type(model).__name__} is a function, and a file holds no "
             "code. Save the model that follows it by itself."

@@ -99,7 +99,7 @@ def _anonymous(counts: Counts) -> Counts:
 def posterior_state(posterior: Posterior, *, keep: bool) -> State:
     """A posterior is conditioned on its counts, so only what it says of their rows is optional."""
     counts = posterior.counts if keep else _anonymous(posterior.counts)
-    draws = posterior._draws.scalars | {"row_parameters": posterior._draws.own}
+    draws = posterior._draws.scalars | {"row_parameters": posterior._draws.row_parameter}
     return (
         _fields(posterior, ("process", "method", "hyperpriors", *_INTAKE))
         | draws
@@ -231,11 +231,15 @@ def _classifier_state(model: NaiveBayes, *, keep: bool) -> State:
 
 
 def _classifier_from(state: State) -> State:
-    process, hyperpriors, refinement = state["process"], state["hyperpriors"], state["refinement"]
+    process = state["process"]
+    hyperpriors = state["hyperpriors"]
+    refinement = state["refinement"]
     settings = ClassifierSettings(
         process, state["vocabulary"], refinement is not None, state["num_features"]
     )
-    draws = [GroupDraws(own=None, **_entries(one, _CLASS_DRAWS)) for one in state["draws"]]
+    draws = [
+        GroupDraws(row_parameter=None, **_entries(one, _CLASS_DRAWS)) for one in state["draws"]
+    ]
     classes = settings.table(hyperpriors, draws)
     refined = refinement and _refined_from(classes, refinement)
     learned = Learned(

@@ -10,7 +10,8 @@ _WEEKDAYS = "1111100"
 _TOLERANCE = 0.25  # of a step, which allows for jitter and for months of unequal length
 _SHARE_ON_GRID = 0.9
 _MOST_USUAL_STEPS = 4  # between one row and the next
-_MOST_STEPS_PER_ROW, _FEW_STEPS = 20, 100_000
+_MOST_STEPS_PER_ROW = 20
+_FEW_STEPS = 100_000
 
 
 class Clock(NamedTuple):
@@ -167,7 +168,8 @@ def timeline_of(times: pd.Index, owners: np.ndarray, clock: Clock | None = None)
     order = np.lexsort((times.factorize(sort=True)[0], owners))
     times = times[order]
     follows = np.diff(owners[order]) == 0
-    if (repeats := follows & (times[1:] == times[:-1])).any():
+    repeats = follows & (times[1:] == times[:-1])
+    if repeats.any():
         raise ValueError(
             f"The time {spelt(times)[repeats.argmax()]} is repeated. If X holds several sequences, "
             "give their lengths. To take the rows as they come, pass X.reset_index(drop=True)."

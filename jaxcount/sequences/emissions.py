@@ -23,7 +23,8 @@ from jaxcount.sequences.loops.hidden_paths import Steps
 from jaxcount.sequences.observations import Sequences
 from jaxcount.sequences.rounding import EXAGGERATION, rounding_variances
 
-_MOST_MEASUREMENTS, _FARTHEST = 64, 1e6
+_MOST_MEASUREMENTS = 64
+_FARTHEST = 1e6
 _LARGEST_COUNT = 10**12
 
 
@@ -132,7 +133,8 @@ class Poisson(Emission):
         except ValueError as error:
             advice = "For a missing value, write NaN. For measurements, use emission='gaussian'."
             raise ValueError(f"{str(error).partition(' Counts must')[0]} {advice}") from None
-        if (total := matrix.data.sum()) > _LARGEST_COUNT:
+        total = matrix.data.sum()
+        if total > _LARGEST_COUNT:
             raise ValueError(
                 f"X has a total of {total:,}, and the limit is {_LARGEST_COUNT:,}. Use "
                 "emission='gaussian'."
@@ -217,7 +219,8 @@ class Categorical(Emission):
         """The codes of symbols that training had."""
         codes = np.empty(len(states), int)
         for state in np.unique(states):
-            odds, places = moments.means[state, :-1], np.flatnonzero(states == state)
+            odds = moments.means[state, :-1]
+            places = np.flatnonzero(states == state)
             codes[places] = rng.choice(len(odds), len(places), p=odds / odds.sum())
         return codes
 
@@ -262,7 +265,8 @@ class Gaussian(Emission):
                 f"{_MOST_MEASUREMENTS}. Take their principal components first."
             )
         values = np.asarray(values.toarray() if sparse.issparse(values) else values, float)
-        if not (finite := np.isfinite(values).all(1)).all():
+        finite = np.isfinite(values).all(1)
+        if not finite.all():
             raise ValueError(f"Step {finite.argmin()} has an infinite value.")
         if sequences.gaps is not None:
             values = np.where(sequences.gaps, np.nan, values)
@@ -288,7 +292,8 @@ class Gaussian(Emission):
     def _standardised(self, sequences: Sequences) -> np.ndarray:
         with np.errstate(over="ignore"):
             values = (self._observed(sequences) - self.base[0]) / self.base[1]
-        if (far := (np.abs(values) > _FARTHEST).any(1)).any():
+        far = (np.abs(values) > _FARTHEST).any(1)
+        if far.any():
             raise ValueError(
                 f"Step {np.flatnonzero(sequences.observed)[far.argmax()]} lies more than "
                 f"{_FARTHEST:,.0f} typical step sizes from the median. If it stands for a missing "
@@ -297,7 +302,8 @@ class Gaussian(Emission):
         return values
 
     def steps(self, sequences: Sequences) -> Steps:
-        values, size = self._standardised(sequences), self._size
+        values = self._standardised(sequences)
+        size = self._size
         edges = size * np.cumulative_sum(sequences.observed, include_initial=True)
         arrays = np.nan_to_num(values).ravel(), np.tile(np.arange(size), len(values)), edges
         matrix = sparse.csr_array(arrays, (len(edges) - 1, size))
@@ -332,16 +338,20 @@ class Gaussian(Emission):
 
     def _posterior(self, sums: Any, hyper: Any) -> tuple[Any, Any, Any, Any]:
         """The strength, the degrees of freedom, the mean and the scale matrix."""
-        xp, size, (rows, columns) = namespace(hyper), self._size, np.tril_indices(self._size)
+        xp = namespace(hyper)
+        size = self._size
+        (rows, columns) = np.tril_indices(self._size)
         places = np.zeros((size, size), int)
         places[rows, columns] = places[columns, rows] = 1 + size + np.arange(len(rows))
-        (scale, strength), totals = xp.exp(hyper[0]), sums[:, 1 : 1 + size]
+        (scale, strength) = xp.exp(hyper[0])
+        totals = sums[:, 1 : 1 + size]
         means = totals / (strength + sums[:, :1])
         scatter = sums[:, places] - totals[:, None] * means[..., None] + scale * np.eye(size)[None]
         return strength + sums[:, 0], size + 2 + sums[:, 0], means, scatter
 
     def log_marginals(self, sums: Any, hyper: Any) -> Any:
-        xp, size = namespace(hyper), self._size
+        xp = namespace(hyper)
+        size = self._size
         strength, freedom, _, scatter = self._posterior(xp.pad(sums, [(1, 0), (0, 0)]), hyper)
         value = _log_gamma((freedom[:, None] - np.arange(size)[None]) / 2).sum(1)
         value -= (freedom * xp.linalg.slogdet(scatter / 2)[1] + size * xp.log(strength)) / 2
@@ -349,18 +359,21 @@ class Gaussian(Emission):
 
     def _natural(self, roots: Any, shifts: Any, log_determinants: Any) -> Any:
         """For the log density ln|M| − |Mᵀx − u|²/2, from M, u and ln|M|."""
-        xp, (rows, columns) = namespace(roots), np.tril_indices(self._size)
+        xp = namespace(roots)
+        (rows, columns) = np.tril_indices(self._size)
         pairs = (roots @ roots.mT)[:, rows, columns] * np.where(rows == columns, -0.5, -1)[None]
         constant = log_determinants - (shifts**2).sum(1) / 2
         return xp.column_stack([constant, (roots * shifts[:, None]).sum(2), pairs])
 
     def draw_natural(self, seed: Array, sums: Array, hyper: Array) -> Array:
         """The precision comes from Bartlett's decomposition."""
-        (strength, freedom, means, scatter), size = self._posterior(sums, hyper), self._size
+        (strength, freedom, means, scatter) = self._posterior(sums, hyper)
+        size = self._size
         gamma_seed, normal_seed = splitmix.branches(seed, 2)
         normals = normal(*splitmix.uniform(normal_seed, (2, len(sums), size + 1, size)))
         (halves,) = splitmix.log_gammas(gamma_seed, (freedom[:, None] - np.arange(size)[None]) / 2)
-        log_diagonal, factor = (halves + np.log(2)) / 2, jnp.linalg.cholesky(scatter)
+        log_diagonal = (halves + np.log(2)) / 2
+        factor = jnp.linalg.cholesky(scatter)
         lower = jnp.tril(normals[:, 1:], -1) + jnp.exp(log_diagonal)[:, None] * np.eye(size)[None]
         roots = lax.linalg.triangular_solve(
             factor, lower, left_side=True, lower=True, transpose_a=True
@@ -371,10 +384,8 @@ class Gaussian(Emission):
 
     def moments(self, sums: np.ndarray, hyper: np.ndarray) -> Moments:
         """The covariances are those of a new step, so they include the doubt about the mean."""
-        (strength, freedom, means, scatter), (centre, unit) = (
-            self._posterior(sums, hyper),
-            self.base,
-        )
+        (strength, freedom, means, scatter) = self._posterior(sums, hyper)
+        (centre, unit) = self.base
         factors = (1 + 1 / strength) / (freedom - self._size - 1)
         return Moments(
             centre + unit * means, factors[:, None, None] * scatter * np.outer(unit, unit)

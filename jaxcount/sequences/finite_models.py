@@ -41,7 +41,8 @@ class Tallies(NamedTuple):
     def relabelled(self, labels: np.ndarray, size: int) -> Self:
         """Add up the states that have the same label."""
         members = sparse.eye_array(size, format="csr")[labels].T
-        between, first = self.counts[:-1] @ members.T, self.counts[-1:] @ members.T
+        between = self.counts[:-1] @ members.T
+        first = self.counts[-1:] @ members.T
         return self._replace(
             counts=np.vstack([members @ between, first]),
             sums=members @ self.sums,
@@ -75,7 +76,8 @@ class Tallies(NamedTuple):
 
 def _in_lines(table: np.ndarray, width: int) -> np.ndarray:
     """The rows, padded and flat. No vector crosses a cache line, which would halve the speed."""
-    room = np.zeros((size := len(table) * width) + WIDTH)
+    size = len(table) * width
+    room = np.zeros(size + WIDTH)
     flat = room[-room.ctypes.data // room.itemsize % WIDTH :][:size]
     flat.reshape(-1, width)[:, : table.shape[1]] = table
     return flat
@@ -95,7 +97,8 @@ class FiniteModel(NamedTuple):
 
     def _tables(self) -> Tables:
         size, num_statistics = self.natural.shape
-        width, listed = round_up(size, WIDTH), max(size, num_statistics) + ROWS_AT_ONCE
+        width = round_up(size, WIDTH)
+        listed = max(size, num_statistics) + ROWS_AT_ONCE
         parts: Any = self.transitions, self.transitions[:-1].T, self.natural.T
         transitions, transposed, natural = (_in_lines(x, width) for x in parts)
         natural[size:width] = IMPOSSIBLE
@@ -104,8 +107,10 @@ class FiniteModel(NamedTuple):
 
     def filtered(self, steps: Steps) -> tuple[np.ndarray, np.ndarray]:
         """Each step's log probability given those before it, and the filter of the last."""
-        tables, values = self._tables(), np.empty(len(steps.observed))
-        filter_steps(steps, tables, last := np.empty(tables.width), 0, values)
+        tables = self._tables()
+        values = np.empty(len(steps.observed))
+        last = np.empty(tables.width)
+        filter_steps(steps, tables, last, 0, values)
         return values, last[: tables.size]
 
     def add_posterior(self, steps: Steps, labels: np.ndarray, out: np.ndarray) -> None:

@@ -96,8 +96,10 @@ class States:
 
     def probabilities(self, steps: Steps, *, allow_new: bool) -> np.ndarray:
         """Steps × states, given the whole of each sequence."""
-        size, num_steps = self.size, len(steps.observed)
-        if num_steps * (most := max(map(len, self.labels))) > _MOST_CELLS:
+        size = self.size
+        num_steps = len(steps.observed)
+        most = max(map(len, self.labels))
+        if num_steps * most > _MOST_CELLS:
             raise ValueError(
                 f"X has {num_steps:,} steps, and the limit with {most} states is "
                 f"{_MOST_CELLS // most:,}. Pass it in parts."

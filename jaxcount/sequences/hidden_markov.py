@@ -27,9 +27,11 @@ from jaxcount.sequences.sequence_chains import SequenceSettings, sample_states
 from jaxcount.storage.checkpoints import Checkpoint, CheckpointPath
 from jaxcount.storage.training_data import training_data
 
-_MOST_PARAMETERS, _MOST_KEPT = 2**22, 2**31
+_MOST_PARAMETERS = 2**22
+_MOST_KEPT = 2**31
 _USUAL_START = 20
-_FUTURES, _MOST_AHEAD = 10_000, 10_000
+_FUTURES = 10_000
+_MOST_AHEAD = 10_000
 
 
 class HiddenMarkovModel(BaseEstimator):
@@ -130,7 +132,8 @@ class HiddenMarkovModel(BaseEstimator):
         first = (
             min(_USUAL_START, atoms // 2) if self.initial_states is None else self.initial_states
         )
-        first, stickiness = whole_number("initial_states", first, minimum=1, maximum=atoms), None
+        first = whole_number("initial_states", first, minimum=1, maximum=atoms)
+        stickiness = None
         if not is_inferred(self.stickiness):
             stickiness = number_between("stickiness", self.stickiness, 0, 1e9, besides="infer")
         return SequenceSettings(emission, atoms, limit, first, stickiness, remedy)
@@ -153,7 +156,8 @@ class HiddenMarkovModel(BaseEstimator):
             progress: called from time to time with the sweeps done and their total.
             checkpoint: a file in which the chains are kept. The same call resumes from it.
         """
-        kind, symbols = choose("emission", self.emission, EMISSIONS), None
+        kind = choose("emission", self.emission, EMISSIONS)
+        symbols = None
         schedule = Schedule.of_sweeps(
             self.num_chains, self.num_sweeps, self.num_warmup, self.thinning
         )
@@ -168,11 +172,13 @@ class HiddenMarkovModel(BaseEstimator):
             sequences = observations.numeric_sequences(X, lengths)
         if not sequences.observed.any():
             raise ValueError("Every step of X is missing.")
-        if (num_values := sequences.num_values()).min() == 0:
+        num_values = sequences.num_values()
+        if num_values.min() == 0:
             name = sequences.name(num_values.argmin())
             raise ValueError(f"Every value of column {name!r} is missing. Leave it out.")
         sequences, timeline = observations.in_time_order(sequences, None)
-        num_steps, num_draws = len(sequences.observed), schedule.num_chains * schedule.num_samples
+        num_steps = len(sequences.observed)
+        num_draws = schedule.num_chains * schedule.num_samples
         if num_steps * num_draws > _MOST_KEPT:
             raise ValueError(
                 f"{num_draws:,} draws of {num_steps:,} steps pass the limit of {_MOST_KEPT:,} "
@@ -192,9 +198,12 @@ class HiddenMarkovModel(BaseEstimator):
         self.states_, self.uncertainty_, labels = summarise_paths(paths, _rows(timeline))
         self._states = States(emission, draws, labels, np.array([path[-1] for path in paths]))
         transitions, (means, self.covars_), _ = self._states.summary()
-        self.startprob_, self.transmat_ = transitions[-1], transitions[:-1]
+        self.startprob_ = transitions[-1]
+        self.transmat_ = transitions[:-1]
         self.means_ = means if symbols is None else _of_known_symbols(means)
-        self.n_states_, self.symbols_, self.column_names_ = len(means), symbols, sequences.names
+        self.n_states_ = len(means)
+        self.symbols_ = symbols
+        self.column_names_ = sequences.names
         self.n_features_in_ = sequences.values.shape[1] if symbols is None else 1
         self._clock = timeline and timeline.clock
         self._last_time = timeline and timeline.last

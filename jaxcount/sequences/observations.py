@@ -55,7 +55,8 @@ def _starts(lengths: Any, num_steps: int) -> np.ndarray:
     lengths = np.asarray([num_steps] if lengths is None else lengths)
     if lengths.ndim != 1 or lengths.dtype.kind not in "iu" or (lengths < 1).any():
         raise ValueError("lengths must be a list of whole numbers of at least 1.")
-    if (total := lengths.sum(dtype=float)) != num_steps:
+    total = lengths.sum(dtype=float)
+    if total != num_steps:
         raise ValueError(f"lengths add up to {total:,.0f}, but X has {num_steps:,} steps.")
     starts = np.zeros(num_steps, bool)
     starts[np.cumsum(lengths) - lengths] = True
@@ -224,7 +225,8 @@ def symbols_of(series: pd.Series) -> pd.Index:
 
 def one_hot(sequences: Sequences, symbols: pd.Index) -> Sequences:
     """Steps × symbols, with a last column for any symbol that is not among them."""
-    series, observed = sequences.values, sequences.observed
+    series = sequences.values
+    observed = sequences.observed
     codes = symbols.get_indexer(series[observed]) % (len(symbols) + 1)
     arrays = np.ones(len(codes)), codes, np.cumulative_sum(observed, include_initial=True)
     return sequences._replace(values=sparse.csr_array(arrays, (len(series), len(symbols) + 1)))
@@ -244,7 +246,8 @@ def in_training_order(sequences: Sequences, names: pd.Index | None, width: int) 
             "The model was fitted to named columns, but X has no names. If its columns are in the "
             "order of training, pass pd.DataFrame(X, columns=model.column_names_)."
         )
-    if len(odd := own.symmetric_difference(names, sort=False)):
+    odd = own.symmetric_difference(names, sort=False)
+    if len(odd):
         side = "has the new" if odd[0] in own else "lacks the"
         raise ValueError(f"X {side} column {odd[0]!r}. It needs the columns of training.")
     if not (own.is_unique and own.size == width):

@@ -14,7 +14,8 @@ counts, still split. With much more, weak states are lost. It was chosen on simu
 """
 _SAME_VALUE = 1e-5  # in typical step sizes, which covers the error of arithmetic on rounded values
 _MOST_WIDENING = 2.5  # from one value to the next, as for the square roots of counts
-_HEAP, _FEWEST_HEAPS = 2, 4
+_HEAP = 2
+_FEWEST_HEAPS = 4
 
 
 def _reach(levels: np.ndarray, visits: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import pandas as pd
 from jaxcount.mcmc.diagnostics import trace_table, unsettled
 from jaxcount.mcmc.jax_chains import ChainBatching, SeededState
 from jaxcount.mcmc.runner import Chain, joined, run_until_settled
-from jaxcount.mcmc.schedules import Schedule, Step
+from jaxcount.mcmc.schedules import Schedule, Segment
 from jaxcount.numerics import splitmix
 from jaxcount.runtime.devices import placed
 from jaxcount.runtime.threads import Progress, raise_if_stopped
@@ -25,7 +25,8 @@ _SWEEPS_PER_MOVE = 10
 _SHARE_WITH_MOVES = 0.6  # of the warm-up
 _WORK_PER_CALL = 2**32  # A call cannot be interrupted.
 # Shares of the atoms in use. The truncation doubles at the first, long before it would bind.
-_CROWDED, _BINDING = 0.75, 0.9
+_CROWDED = 0.75
+_BINDING = 0.9
 
 
 class SequenceSettings(NamedTuple):
@@ -37,7 +38,7 @@ class SequenceSettings(NamedTuple):
     remedy: str  # for when the states need more than ``max_truncation`` atoms
 
 
-class TraceLine(NamedTuple):
+class TraceRow(NamedTuple):
     num_states: Any
     log_likelihood: Any
     mass: Any
@@ -66,7 +67,9 @@ class _SequenceChain(Chain):
         layout: PaddedSteps,
         rng: np.random.Generator,
     ) -> None:
-        self.emission, self.steps, self.layout = settings.emission, steps, layout
+        self.emission = settings.emission
+        self.steps = steps
+        self.layout = layout
         self.sampler = StickyGibbs(settings.stickiness is None)
         state = first_state(
             rng,
@@ -115,7 +118,7 @@ class _SequenceChain(Chain):
             state = with_merges(rng, state, self.steps, self.emission)
         self.chain = SeededState(seed, state)
 
-    def advance(self, step: Step) -> TraceLine:
+    def advance(self, step: Segment) -> TraceRow:
         done = step.start
         while done < step.stop:
             raise_if_stopped()
@@ -128,25 +131,26 @@ class _SequenceChain(Chain):
             self.chain = jax.device_get(ChainBatching(0).advance(self.sampler, *arguments)[0])
             done += size
             self._make_room(is_kept=step.kept)
-        (atoms, tallies), (draw, path, *_) = in_use(self.chain.state), self.chain.state
+        (atoms, tallies) = in_use(self.chain.state)
+        (draw, path, *_) = self.chain.state
         if step.kept:
             places = np.searchsorted(atoms, np.arange(len(draw.weights)))
             path = places.astype(np.min_scalar_type(len(atoms)))[path[: len(self.steps.observed)]]
             sums = self.emission.kept_sums(tallies.sums, self.steps, path)
             self.kept.append(tallies._asdict() | {"sums": sums, "path": path})
         fit = FiniteModel.of(tallies, self.emission).filtered(self.steps)[0].sum() + self.constant
-        return TraceLine._make(np.array([x]) for x in (len(atoms), fit, *draw.scalars))
+        return TraceRow._make(np.array([x]) for x in (len(atoms), fit, *draw.scalars))
 
     def dump(self) -> dict[str, Any]:
         return {"state": named_arrays(self.chain), "kept": self.kept}
 
-    def restore(self, dumped: dict[str, Any]) -> TraceLine:
+    def restore(self, dumped: dict[str, Any]) -> TraceRow:
         num_atoms = len(dumped["state"]["sums"])
         like = self.chain._replace(state=grown(self.chain.state, num_atoms))
         self.chain = refilled(like, dumped["state"])
         self.kept = dumped["kept"]
         self.chain = self.chain._replace(seed=np.uint64(self.chain.seed))
-        return TraceLine(**dumped["draws"])
+        return TraceRow(**dumped["draws"])
 
 
 def sample_states(
@@ -157,7 +161,7 @@ def sample_states(
     progress: Progress | None,
     checkpoint: Checkpoint | None,
 ) -> SequenceFit:
-    def gather(blocks: list[list[TraceLine]], made: list[Step]) -> SequenceFit:
+    def gather(blocks: list[list[TraceRow]], made: list[Segment]) -> SequenceFit:
         kept = [dict(draw) for chain in chains for draw in chain.kept]
         paths = [draw.pop("path") for draw in kept]
         trace = trace_table(made, joined(blocks)._asdict())

@@ -31,7 +31,8 @@ from jaxcount.sequences.loops.sticky_parameters import sticky_parameters_operati
 HYPER_SPREAD, HYPER_LIMIT = 2.0, 14.0
 """The emissions' log hyperparameters have normal priors, cut off so that ties stay finite."""
 
-_LEAST_STEP, _MOST_STEP = 0.05, 3.0
+_LEAST_STEP = 0.05
+_MOST_STEP = 3.0
 _FEWEST_STEPS = 2**12
 
 Buffers = dict[str, tuple[tuple[int, ...], type]]
@@ -109,7 +110,8 @@ class StickyGibbs:
     ) -> list[Array]:
         """A new path, its transition counts and its sums."""
         size, num_statistics = natural.shape
-        width, listed = round_up(size, WIDTH), max(size, num_statistics) + ROWS_AT_ONCE
+        width = round_up(size, WIDTH)
+        listed = max(size, num_statistics) + ROWS_AT_ONCE
         buffers: Buffers = {
             "path": (old.shape, np.int32),
             "counts": (shapes.shape, float),
@@ -132,8 +134,10 @@ class StickyGibbs:
     def step(
         self, seed: Array, state: StickyState, layout: PaddedSteps, emission: Emission
     ) -> tuple[StickyState, Parameters]:
-        seeds, (draw, path, counts, sums) = splitmix.branch(seed, np.arange(4)), state
-        size, infers = len(sums), np.uint8(self.infers_stickiness)
+        seeds = splitmix.branch(seed, np.arange(4))
+        (draw, path, counts, sums) = state
+        size = len(sums)
+        infers = np.uint8(self.infers_stickiness)
         results = [ShapeDtypeStruct((length,), float) for length in (3, size, size + 1, size)]
         arguments = seeds[0], infers, draw.scalars, draw.weights, counts
         scalars, weights, *_ = bridge.call(sticky_parameters_operation, arguments, results)

@@ -30,7 +30,8 @@ _SHARE_OF_PENALTY = 0.5
 
 def in_use(state: Any) -> tuple[np.ndarray, Tallies]:
     """The atoms that a state's path visits, and their tallies."""
-    draw, used = state.draw, state.counts.any(0)
+    draw = state.draw
+    used = state.counts.any(0)
     counts = state.counts[np.ix_(np.append(used, True), used)]
     spare = max(draw.weights[~used].sum(), LEAST_WEIGHT)
     parts = counts, state.sums[used], draw.weights[used], float(spare), float(draw.scalars[2])
@@ -196,7 +197,8 @@ def with_births(rng: np.random.Generator, state: Any, steps: Steps, emission: Em
         path = _with_clear_splits(rng, path, steps, emission, state.draw.hyper, spare[size:-size])
     for atom in spare[:size]:
         path[_split(rng, path, steps, emission, rng.choice([-1, 0, 0, 1]))] = atom
-    born, (counts, sums) = spare[-size:], _tallied(steps, path, len(state.sums), emission)
+    born = spare[-size:]
+    (counts, sums) = _tallied(steps, path, len(state.sums), emission)
     sums[born] = _window_sums(rng, steps, len(born), emission)
     counts[np.ix_(atoms, born)] = counts[np.ix_(born, atoms)] = 1
     counts[born, born] = len(atoms)
@@ -236,7 +238,8 @@ def _merge_gains(tallies: Tallies, emission: Emission, state: int) -> np.ndarray
         emission.log_marginals(sums, tallies.hyper).sum(1)
         for sums in (tallies.sums, tallies.sums + tallies.sums[state])
     )
-    counts, states = tallies.counts[:-1], np.arange(len(own))
+    counts = tallies.counts[:-1]
+    states = np.arange(len(own))
     outside = (states != state) & (states != states[:, None])
     gains = joined - own - own[state] - _pooling_gain(counts[state].sum(), counts.sum(1))
     gains += sum(_pooling_gain(x[state], x).sum(1, where=outside) for x in (counts, counts.T))
@@ -251,25 +254,29 @@ def with_merges(rng: np.random.Generator, state: Any, steps: Steps, emission: Em
         path = state.path[: len(steps.observed)].copy()
         state = state._replace(sums=_tallied(completed, path, len(state.sums), emission)[1])
     atoms, tallies = in_use(state)
-    size, best, failures = len(atoms), _merit(tallies, steps, emission), 0
+    size = len(atoms)
+    best = _merit(tallies, steps, emission)
+    failures = 0
     gains = np.array([_merge_gains(tallies, emission, k) for k in range(size)])
     labels = np.arange(size)
     while failures < _FAILED_MERGES and gains.max() > -np.inf:
         kept, lost = sorted(divmod(int(gains.argmax()), len(gains)))
         mapping = np.insert(np.arange(len(gains) - 1), lost, kept)
         merged = tallies.relabelled(mapping, len(gains) - 1)
-        if not (merit := _merit(merged, steps, emission)) > best:
+        merit = _merit(merged, steps, emission)
+        if not merit > best:
             gains[kept, lost] = gains[lost, kept] = -np.inf
             failures += 1
             continue
-        tallies, best, labels, failures = merged, merit, mapping[labels], 0
+        tallies = merged
+        best = merit
+        labels = mapping[labels]
+        failures = 0
         gains = np.delete(np.delete(gains, lost, 0), lost, 1)
         gains[kept] = gains[:, kept] = _merge_gains(tallies, emission, kept)
     num_atoms = len(state.sums)
-    whole, places = (
-        tallies.relabelled(np.arange(len(gains)), num_atoms),
-        np.zeros(num_atoms, np.int32),
-    )
+    whole = tallies.relabelled(np.arange(len(gains)), num_atoms)
+    places = np.zeros(num_atoms, np.int32)
     places[atoms] = labels
     draw = state.draw._replace(weights=whole.weights.clip(LEAST_WEIGHT))
     return from_numpy(StickyState)(draw, places[state.path], whole.counts, whole.sums)

@@ -18,10 +18,15 @@ from jaxcount.storage import format1_checkpoints
 from jaxcount.storage.archive import FORMAT_VERSION, read_archive, write_archive
 
 # So that writing takes at most a thirtieth of a run.
-_LEAST_SECONDS, _WORK_PER_WRITE = 1.0, 30
+_LEAST_SECONDS = 1.0
+_WORK_PER_WRITE = 30
 
 # The names in a file never change. A field that has another name in the code is listed here.
-_STORED_NAMES = {"own": "row_parameters", "free": "unconstrained_rows", "sweeps": "tuning_sweeps"}
+_STORED_NAMES = {
+    "row_parameter": "row_parameters",
+    "free": "unconstrained_rows",
+    "sweeps": "tuning_sweeps",
+}
 
 CheckpointPath = str | PathLike[str] | None
 
@@ -59,12 +64,16 @@ class Checkpoint:
 
     Attributes:
         seed: the one given or, if that was drawn afresh, the one with which the run began.
-        layout_size: set by `sample_layouts`. A file of format 1 needs it to tell its sweeps.
+        layout_size: set by `sample_datasets`. A file of format 1 needs it to tell its sweeps.
     """
 
     def __init__(self, path: Path, data: list[Any], settings: dict[str, Any], seed: int) -> None:
-        self._path, self.seed, self._state, self._due = path, seed, None, 0.0
-        self.layout_size, self._format = 0, FORMAT_VERSION
+        self._path = path
+        self.seed = seed
+        self._state = None
+        self._due = 0.0
+        self.data_size = 0
+        self._format = FORMAT_VERSION
         plain = json.dumps(settings, default=_plain)
         self._run = {"data": _fingerprint(data), "settings": json.loads(plain)}
         if path.exists():
@@ -73,7 +82,8 @@ class Checkpoint:
             if self._format == 1:
                 saved["settings"] = format1_checkpoints.settings_of(saved["settings"])
             self._check(saved)
-            self.seed, self._state = saved["seed"], saved["state"]
+            self.seed = saved["seed"]
+            self._state = saved["state"]
         else:
             self.write(lambda: None, force=True)  # a path that will not do fails before the work
             self._due = 0.0
@@ -95,7 +105,8 @@ class Checkpoint:
         return checkpoint, checkpoint.seed
 
     def _check(self, saved: dict[str, Any]) -> None:
-        ours, theirs = self._run["settings"], saved["settings"]
+        ours = self._run["settings"]
+        theirs = saved["settings"]
         if "kernel" in theirs:  # Runs from before there were discounts had none.
             theirs = theirs | {"discount": theirs.get("discount", 0.0)}
         changed = [
@@ -117,14 +128,16 @@ class Checkpoint:
 
     def read(self) -> Any:
         """The state that the file held when it was opened, or None. A second call gives None."""
-        state, self._state = self._state, None
+        state = self._state
+        self._state = None
         if state is not None and self._format == 1:
-            return format1_checkpoints.state_of(state, self._run["settings"], self.layout_size)
+            return format1_checkpoints.state_of(state, self._run["settings"], self.data_size)
         return state
 
     def write(self, state: Callable[[], Any], *, force: bool) -> None:
         """Write the checkpoint if enough time has passed since the last one."""
-        if ((start := monotonic()) >= self._due or force) and is_leader():
+        start = monotonic()
+        if (start >= self._due or force) and is_leader():
             value = self._run | {"format": FORMAT_VERSION, "seed": self.seed, "state": state()}
             write_archive(self._path, "checkpoint", value, {}, compress=False)
             self._due = monotonic() + max(_LEAST_SECONDS, _WORK_PER_WRITE * (monotonic() - start))

@@ -30,15 +30,16 @@ def settings_of(saved: dict[str, Any]) -> dict[str, Any]:
     return saved | {"hyperpriors": parsed} if parsed else saved
 
 
-def state_of(saved: dict[str, Any], settings: dict[str, Any], layout_size: int) -> dict[str, Any]:
+def state_of(saved: dict[str, Any], settings: dict[str, Any], data_size: int) -> dict[str, Any]:
     """The state of a run's chains, in today's form.
 
-    ``layout_size`` is the number of values in the first layout of `sample_layouts`.
+    ``data_size`` is the number of values in the first layout of `sample_datasets`.
     """
-    steps, tasks = saved["steps"], saved["tasks"]
+    steps = saved["steps"]
+    tasks = saved["tasks"]
     if "kernel" in settings:
         tasks = [_matrix_chains(settings, *task) for task in tasks]
-        return {"sweeps": _matrix_sweeps(settings, steps, tasks[0], layout_size), "tasks": tasks}
+        return {"sweeps": _matrix_sweeps(settings, steps, tasks[0], data_size), "tasks": tasks}
     total, warmup, thinning = (settings[x] for x in ("num_sweeps", "num_warmup", "thinning"))
     warmup = total // 2 if warmup is None else warmup
     kept_steps = max(steps - -(-warmup // thinning), 0)
@@ -72,17 +73,18 @@ def _matrix_chains(settings: dict[str, Any], state: list[Any], draws: Any) -> di
     return {"state": _named(names, state), "draws": draws}
 
 
-def _matrix_sweeps(settings: dict[str, Any], steps: int, task: Any, layout_size: int) -> int:
+def _matrix_sweeps(settings: dict[str, Any], steps: int, task: Any, data_size: int) -> int:
     if task["draws"] is not None:
         num_draws = task["draws"]["mass"].shape[task["state"]["seed"].ndim]
         return settings["num_warmup"] + num_draws * settings["thinning"]
     in_draw = *_GROUP_ARRAYS, "row_parameters", "tables"
-    size = sum(x.size for name, x in task["state"].items() if name in in_draw) + layout_size // 32
+    size = sum(x.size for name, x in task["state"].items() if name in in_draw) + data_size // 32
     return min(steps * min(max(2**18 // size, 16), 512), settings["num_warmup"])
 
 
 def _topic_chain(state: list[Any], averages: list[Any], trace: list[Any]) -> dict[str, Any]:
-    (leaves, num_draws), is_blocked = averages, len(state) == len(_TOPIC_STATE) + 1
+    (leaves, num_draws) = averages
+    is_blocked = len(state) == len(_TOPIC_STATE) + 1
     sums = _named(_AVERAGES, [*leaves, np.zeros(0)][: len(_AVERAGES)]) | {"num_draws": num_draws}
     if not is_blocked:  # only the last row now holds the smoothing's part
         sums["by_word"] = sums["by_word"] * (sums["ages"] > 0)

@@ -48,12 +48,16 @@ def _advance(length: int, prior: PartitionPrior, state: Array, start: Any, lowes
 
     Rows of ``state`` are K from ``lowest``. Its columns are P(K), and then sizes from 1.
     """
-    rule, clusters = prior._weights, lowest + jnp.arange(len(state))
-    new_weights, weights = rule.new(prior.size), rule.old(jnp.arange(state.shape[1]))
+    rule = prior._weights
+    clusters = lowest + jnp.arange(len(state))
+    new_weights = rule.new(prior.size)
+    weights = rule.old(jnp.arange(state.shape[1]))
 
     def step(item: Array, state: Array) -> Array:
-        old, new = rule.old_total(item, clusters.clip(max=item)), new_weights(item, clusters)
-        stay, opens = 1 / (1 + new / old), 1 / (1 + old / new)
+        old = rule.old_total(item, clusters.clip(max=item))
+        new = new_weights(item, clusters)
+        stay = 1 / (1 + new / old)
+        opens = 1 / (1 + old / new)
         grown = state * weights * (stay / old)[:, None]
         opened = (state * opens[:, None]).at[:, 1:2].add((state[:, 0] * opens)[:, None])
         state = state * stay[:, None] - grown + jnp.pad(grown[:, :-1], [(0, 0), (1, 0)])
@@ -65,7 +69,8 @@ def _advance(length: int, prior: PartitionPrior, state: Array, start: Any, lowes
 @usual_promotion
 def carried(prior: PartitionPrior, largest: int) -> tuple[np.ndarray, np.ndarray]:
     """The values of K that are not negligible, and for each its probability and expected sizes."""
-    prior, lowest = single(prior), 1
+    prior = single(prior)
+    lowest = 1
     prior._check_normaliser()
     state = (np.arange(largest + 1) < 2).astype(float)[None]
     # A prior whose weights are a table would make it again for each call.
@@ -81,7 +86,8 @@ def carried(prior: PartitionPrior, largest: int) -> tuple[np.ndarray, np.ndarray
                 )
             state = np.asarray(_advance(length, prior, state, start, lowest))
             first, last = np.flatnonzero(state[:, 0] > _NEGLIGIBLE)[[0, -1]]
-            state, lowest = state[first : last + 1], lowest + int(first)
+            state = state[first : last + 1]
+            lowest = lowest + int(first)
     return lowest + np.arange(len(state)), state
 
 
@@ -154,7 +160,8 @@ def concentration_for(prior: PartitionPrior, num_clusters: float) -> float:
     x = float(np.log(getattr(prior, name)))
     step = 1.0 if excess(x) < 0 else -1.0
     while (gap := excess(x + step)) * step < 0:
-        x, step = x + step, step * (2 if step < 0 else 1.2)
+        x = x + step
+        step = step * (2 if step < 0 else 1.2)
         if abs(x + step) > _WIDEST_LOG:
             bound = num_clusters * np.exp(gap)
             raise ValueError(f"No {name} gives {num_clusters} clusters: the limit is {bound:.4g}.")

@@ -37,12 +37,14 @@ def order_sensitivity(
         Wallach, Jensen, Dicker and Heller (2010). An alternative prior process for
         nonparametric Bayesian clustering. AISTATS.
     """
-    prior, partitions = single(prior), np.asarray(partitions)
+    prior = single(prior)
+    partitions = np.asarray(partitions)
     if partitions.shape[-1:] != (prior.size,) or partitions.size < 2 * prior.size:
         raise ValueError(
             f"Give two or more partitions of {prior.size} items, not shape {partitions.shape}."
         )
-    lines, rng = partitions.reshape(-1, prior.size), np.random.default_rng(seed_from(random_state))
+    lines = partitions.reshape(-1, prior.size)
+    rng = np.random.default_rng(seed_from(random_state))
     with jax.enable_x64(True):
         table = [
             np.asarray(prior.log_prob([renumbered(line) for line in lines[:, order]]))

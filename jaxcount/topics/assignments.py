@@ -42,7 +42,7 @@ def split_topics(start: Assignment, num_topics: int, rng: np.random.Generator) -
     return Assignment(topics.astype(np.int32), start.parameters)
 
 
-class TraceLine(NamedTuple):
+class TraceRow(NamedTuple):
     """The scalars of one draw. The likelihood is p(words | topics of the tokens)."""
 
     num_topics: Any
@@ -56,7 +56,7 @@ class TopicChain(ABC):
     """One chain of either sampler, with the means over its kept draws."""
 
     @abstractmethod
-    def sweep(self, priors: PriorArrays, num_sweeps: int, *, kept: bool) -> TraceLine:
+    def sweep(self, priors: PriorArrays, num_sweeps: int, *, kept: bool) -> TraceRow:
         """Each sweep updates the parameters, and then every token. The last gives a draw."""
 
     def make_room(self, *, may_split: bool) -> None:  # noqa: B027

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from jaxcount.counts.entries import owners_of
-from jaxcount.counts.matching import num_others, places_among
+from jaxcount.counts.entries import row_indices_of
+from jaxcount.counts.matching import indices_among, num_others
 from jaxcount.counts.padding import pad, round_up
 from jaxcount.processes.grouped_rules import GroupedRule
 from jaxcount.storage.checkpoints import named_arrays
@@ -65,15 +65,18 @@ def mean_topics(rule: GroupedRule, corpus: Corpus, sums: Sums, exposures: np.nda
     order = order[np.argsort(-sums.sizes[order] / sums.ages[order], kind="stable")]
     sizes, weights, by_word, by_row = (part.take(order, -1) / sums.ages[order] for part in sums[1:])
     num_rows = len(corpus.lengths)
-    by_word, by_row = by_word[: len(corpus.columns) + 1], by_row[:num_rows]
+    by_word = by_word[: len(corpus.columns) + 1]
+    by_row = by_row[:num_rows]
     by_word /= by_word[:-1].sum(0)
     by_row /= by_row.sum(1, keepdims=True)
-    line, name = _line(corpus.lengths, exposures[:num_rows]), rule.process.name
+    line = _line(corpus.lengths, exposures[:num_rows])
+    name = rule.process.name
     return Topics(name, corpus.columns, corpus.num_words, by_word, by_row, sizes, weights, line)
 
 
 def _line(lengths: np.ndarray, exposures: np.ndarray) -> tuple[float, float]:
-    x, y = np.log(lengths[lengths > 0]), np.log(exposures[lengths > 0])
+    x = np.log(lengths[lengths > 0])
+    y = np.log(exposures[lengths > 0])
     # Rows of nearly one length say little about the slope, which then stays near 0.
     slope = np.clip((x - x.mean()) @ y / (len(x) * x.var() + 1), 0, 1)
     return float(slope), float(y.mean() - slope * x.mean())
@@ -86,19 +89,24 @@ class HostAverages:
     """
 
     def __init__(self, rule: GroupedRule, corpus: Corpus, heldout: sparse.csr_array | None) -> None:
-        self.rule, self.corpus, self.heldout, self.num_draws = rule, corpus, heldout, 0
+        self.rule = rule
+        self.corpus = corpus
+        self.heldout = heldout
+        self.num_draws = 0
         self.sums = Sums.empty(len(corpus.columns), len(corpus.lengths))
-        self.exposure, self.before = np.zeros(len(corpus.lengths)), np.zeros(0, np.uint32)
+        self.exposure = np.zeros(len(corpus.lengths))
+        self.before = np.zeros(0, np.uint32)
         self.probabilities = np.zeros(0 if heldout is None else heldout.nnz)
         if heldout is not None:
-            words = places_among(corpus.columns, heldout.indices)
+            words = indices_among(corpus.columns, heldout.indices)
             self.num_words = corpus.num_words + num_others(corpus.columns, heldout)
             self.order = np.argsort(words, kind="stable")
             self.edges = np.searchsorted(words[self.order], np.arange(len(corpus.columns) + 2))
-            self.rows = owners_of(heldout.indptr)[self.order].astype(np.uint32)
+            self.rows = row_indices_of(heldout.indptr)[self.order].astype(np.uint32)
 
     def _forget_the_dead(self, topics: np.ndarray) -> None:
-        corpus, width = self.corpus, len(self.sums.ages)
+        corpus = self.corpus
+        width = len(self.sums.ages)
         lasting = np.zeros((2, width), bool)
         if self.num_draws:
             by_word = corpus.tokens.word_edges, self.before, topics
@@ -111,13 +119,18 @@ class HostAverages:
         self.before = topics.copy()
 
     def add(self, counts: TopicCounts, totals: np.ndarray, parameters: TopicParameters) -> None:
-        rule, corpus, smoothing = self.rule, self.corpus, parameters.smoothing
+        rule = self.rule
+        corpus = self.corpus
+        smoothing = parameters.smoothing
         if len(totals) > len(self.sums.ages):
-            check_width(width := round_up(len(totals), SLOTS_AT_ONCE), corpus)
+            width = round_up(len(totals), SLOTS_AT_ONCE)
+            check_width(width, corpus)
             self.sums = Sums(*(with_slots(part, width) for part in self.sums))
         self._forget_the_dead(counts.topics)
-        sums, width = self.sums, len(self.sums.ages)
-        sizes, weights = pad(counts.sizes[: len(totals)], width), pad(totals, width)
+        sums = self.sums
+        width = len(self.sums.ages)
+        sizes = pad(counts.sizes[: len(totals)], width)
+        weights = pad(totals, width)
         weights = rule.mean_weight(weights, parameters.rate)
         means = Means(
             scales=rule.scale(weights) * np.ones(width),
@@ -135,7 +148,8 @@ class HostAverages:
         self.exposure += parameters.exposure
         self.num_draws += 1
         if self.heldout is not None:
-            num_words, found = self.num_words, np.empty(self.heldout.nnz)
+            num_words = self.num_words
+            found = np.empty(self.heldout.nnz)
             per_token = 1 / (num_words * smoothing + sizes)
             means = means._replace(per_token=per_token, spare=means.spare / num_words)
             predict_heldout(
@@ -161,8 +175,10 @@ class HostAverages:
 
         ``topics`` are those of the last draw, in order of word.
         """
-        num_words, num_rows = len(self.corpus.columns), len(self.corpus.lengths)
+        num_words = len(self.corpus.columns)
+        num_rows = len(self.corpus.lengths)
         self.sums = Sums.from_named(dumped, num_words, num_rows)
-        self.exposure, self.num_draws = dumped["exposure"][:num_rows], dumped["num_draws"]
+        self.exposure = dumped["exposure"][:num_rows]
+        self.num_draws = dumped["num_draws"]
         self.probabilities = dumped["probabilities"][: len(self.probabilities)]
         self.before = topics.copy()

@@ -43,7 +43,7 @@ from jaxcount.storage.checkpoints import named_arrays, refilled
 from jaxcount.topics.assignments import (
     Assignment,
     TopicChain,
-    TraceLine,
+    TraceRow,
     ample_topics,
     split_topics,
 )
@@ -101,7 +101,8 @@ def draw_tokens(seed: Array, by_row: Array, by_word: Array, layout: PaddedCorpus
         line = _pick(row_columns[rows, column] * word_columns[words, column], v)
         return jnp.minimum(line * width + column, num_topics - 1)
 
-    rows, words = layout.rows.reshape(-1, size), layout.words.reshape(-1, size)
+    rows = layout.rows.reshape(-1, size)
+    words = layout.words.reshape(-1, size)
     return lax.map(chunk, (jnp.arange(len(rows)), rows, words)).ravel()
 
 
@@ -139,7 +140,8 @@ class BlockedSampler:
         used = np.bincount(assignment.topics) > 0
         topics = (used.cumsum(dtype=np.int32) - 1)[assignment.topics]
         mass, c, exposure, smoothing = (np.asarray(x, float) for x in assignment.parameters)
-        rule, draw = self.rule, TopicParameters(mass, c, per_row(exposure), smoothing)
+        rule = self.rule
+        draw = TopicParameters(mass, c, per_row(exposure), smoothing)
         cells = np.bincount(
             corpus.rows * self.truncation + topics, minlength=len(corpus.lengths) * self.truncation
         ).reshape(-1, self.truncation)
@@ -150,7 +152,8 @@ class BlockedSampler:
 
     def advancer(self, layout: PaddedCorpus) -> Advancer:
         """A function from a chain, priors and sweeps to the chain after them."""
-        if (mesh := self.mesh) is None:
+        mesh = self.mesh
+        if mesh is None:
             return lambda chain, priors, sweeps: ChainBatching(0).advance(
                 self, chain, layout, priors, sweeps
             )[0]
@@ -197,7 +200,8 @@ class BlockedSampler:
 
         Seat the tokens of each cell in turn, with one coin for each.
         """
-        size, flat = len(layout.rows), counts.ravel()
+        size = len(layout.rows)
+        flat = counts.ravel()
         ends = jnp.cumsum(flat) - self._first_token(layout)
         held = ends.clip(0, size) - (ends - flat).clip(0, size)
         cells = jnp.repeat(jnp.arange(len(flat), dtype=jnp.int32), held, total_repeat_length=size)
@@ -227,7 +231,8 @@ class BlockedSampler:
     def step(
         self, seed: Array, state: BlockedState, layout: PaddedCorpus, priors: PriorArrays
     ) -> tuple[BlockedState, TopicParameters]:
-        seeds, rule = splitmix.branches(seed, 6), self.rule
+        seeds = splitmix.branches(seed, 6)
+        rule = self.rule
         shape = len(state.draw.exposure), self.truncation
         layout = layout._replace(num_tokens=layout.num_tokens - self._first_token(layout))
         row_counts, word_counts = self._summed(
@@ -253,16 +258,18 @@ class BlockedSampler:
 @partial(jax.jit, static_argnums=0)
 def _observe(
     sampler: BlockedSampler, state: BlockedState, layout: PaddedCorpus
-) -> tuple[Snapshot, TraceLine]:
+) -> tuple[Snapshot, TraceRow]:
     word_counts = sampler._word_counts(state, layout)
-    sizes, (mass, c, _, smoothing) = word_counts.sum(0), state.draw
-    weights, spare = jnp.where(sizes > 0, state.weights, 0), state.weights.sum(where=sizes == 0)
+    sizes = word_counts.sum(0)
+    (mass, c, _, smoothing) = state.draw
+    weights = jnp.where(sizes > 0, state.weights, 0)
+    spare = state.weights.sum(where=sizes == 0)
     # Each token takes a share of its cell's term, since most cells are empty.
     counts = jnp.arange(sampler.shapes.most_common + 1.0)
     shares = lax.optimization_barrier(log_rising(smoothing, counts) / jnp.maximum(counts, 1))
     words = shares[layout.cell_counts(word_counts, state.topics)].sum()
     topics = log_rising(layout.num_words * smoothing, sizes.astype(float)).sum()
-    line = TraceLine((sizes > 0).sum(), mass, c, smoothing, words - topics)
+    line = TraceRow((sizes > 0).sum(), mass, c, smoothing, words - topics)
     return Snapshot(state.draw, state.topics, word_counts, sizes, weights, spare), line
 
 
@@ -295,7 +302,8 @@ class _BlockedChain(TopicChain):
         self.run = sampler.advancer(self.layout)
 
     def make_room(self, *, may_split: bool) -> None:
-        sampler, corpus = self.sampler, self.corpus
+        sampler = self.sampler
+        corpus = self.corpus
         is_nearly_full = self.num_topics >= _NEARLY_FULL * sampler.truncation
         if not is_nearly_full or sampler.truncation >= sampler.most_topics:
             return
@@ -314,7 +322,7 @@ class _BlockedChain(TopicChain):
     def forget_draws(self) -> None:
         self.averages = DeviceAverages(self.sampler.rule, self.corpus, self.heldout)
 
-    def sweep(self, priors: PriorArrays, num_sweeps: int, *, kept: bool) -> TraceLine:
+    def sweep(self, priors: PriorArrays, num_sweeps: int, *, kept: bool) -> TraceRow:
         work = len(self.layout.rows) * self.sampler.truncation
         most = num_sweeps if on_accelerator() else max(_WORK_PER_CALL // work, 1)
         for left in range(num_sweeps, 0, -most):

@@ -13,7 +13,7 @@ from jaxcount.processes.grouped_rules import GroupedRule
 from jaxcount.processes.hyperpriors import PriorArrays
 from jaxcount.runtime.threads import raise_if_stopped, stop_flag
 from jaxcount.storage.checkpoints import named_arrays
-from jaxcount.topics.assignments import Assignment, TopicChain, TraceLine, ample_topics
+from jaxcount.topics.assignments import Assignment, TopicChain, TraceRow, ample_topics
 from jaxcount.topics.averages import HostAverages
 from jaxcount.topics.corpus import Corpus, check_room
 from jaxcount.topics.fitted_topics import Topics
@@ -56,7 +56,10 @@ class CollapsedChain(TopicChain):
         seed: np.uint64,
         heldout: sparse.csr_array | None,
     ) -> None:
-        self.sampler, self.rule, self.corpus, self.seed = sampler, sampler.rule, corpus, seed
+        self.sampler = sampler
+        self.rule = sampler.rule
+        self.corpus = corpus
+        self.seed = seed
         advice = f"{_ADVICE} So may fewer initial_topics."
         check_room(int(start.topics.max()) + 1, corpus.size, advice)
         self.counts, self.work = token_loops.allocate(corpus.tokens)
@@ -68,16 +71,19 @@ class CollapsedChain(TopicChain):
 
         If the tables are not known, each of a row's topics gets one.
         """
-        counts, corpus = self.counts, self.corpus
+        counts = self.counts
+        corpus = self.corpus
         counts.topic_tables[: counts.num_slots[0]] = 0
         counts.topics[:] = start.topics[corpus.word_order]
         token_loops.recount(corpus.tokens, counts)
-        topic_tables, row_tables = start.topic_tables, start.row_tables
+        topic_tables = start.topic_tables
+        row_tables = start.row_tables
         if topic_tables is None:
             topic_tables = np.bincount(counts.cell_topics[counts.cell_counts > 0])
             row_tables = counts.num_cells
         size = counts.num_slots[0]
-        counts.topic_tables[:size], counts.row_tables[:] = topic_tables[:size], row_tables
+        counts.topic_tables[:size] = topic_tables[:size]
+        counts.row_tables[:] = row_tables
         mass, c, exposure, smoothing = start.parameters
         self.parameters = TopicParameters(
             float(mass), float(c), np.array(exposure, float), float(smoothing)
@@ -89,27 +95,33 @@ class CollapsedChain(TopicChain):
         return self.rule.totals(counts.sizes, counts.topic_tables)[: counts.num_slots[0]]
 
     def _words(self) -> Words:
-        corpus, counts, beyond = self.corpus, self.counts, np.zeros(self.corpus.most_common)
+        corpus = self.corpus
+        counts = self.counts
+        beyond = np.zeros(self.corpus.most_common)
         count_cells(corpus.tokens.word_edges, counts.topics, self.work.word_counts, beyond)
         sizes = counts.sizes[: counts.num_slots[0]]
         return Words(beyond[: np.count_nonzero(beyond)], sizes, float(corpus.num_words))
 
     def _renumber(self) -> None:
         """Number the topics from the largest down, which shortens the sweep's searches."""
-        counts, size = self.counts, self.counts.num_slots[0]
+        counts = self.counts
+        size = self.counts.num_slots[0]
         order = np.argsort(-counts.sizes[:size], kind="stable")
         counts.topics[:] = np.argsort(order).astype(np.uint32).take(counts.topics)
         counts.topic_tables[:size] = counts.topic_tables[order]
 
-    def sweep(self, priors: PriorArrays, num_sweeps: int, *, kept: bool) -> TraceLine:
-        corpus, counts, stop = self.corpus, self.counts, stop_flag()
+    def sweep(self, priors: PriorArrays, num_sweeps: int, *, kept: bool) -> TraceRow:
+        corpus = self.corpus
+        counts = self.counts
+        stop = stop_flag()
         if not kept:
             self._renumber()
         # The order of a row's cells affects the draws, and a checkpoint does not keep it.
         token_loops.recount(corpus.tokens, counts)
         seeds, self.seed = next_seeds(self.seed, num_sweeps)
         formulas = self.rule.process.formulas
-        directions, num_words = np.array(self.rule.directions), float(corpus.num_words)
+        directions = np.array(self.rule.directions)
+        num_words = float(corpus.num_words)
         work = np.empty((2, len(corpus.lengths)))
         mass, c, exposure, smoothing = self.parameters
         for prior_seed, smoothing_seed, token_seed in splitmix.branch(seeds[:, None], np.arange(3)):
@@ -134,7 +146,7 @@ class CollapsedChain(TopicChain):
         check_room(len(sizes), len(corpus.columns), _ADVICE)
         value = beyond @ np.log(smoothing + np.arange(len(beyond)))
         value -= (gammaln(num_words * smoothing + sizes) - gammaln(num_words * smoothing)).sum()
-        return TraceLine(np.count_nonzero(sizes), mass, c, smoothing, value)
+        return TraceRow(np.count_nonzero(sizes), mass, c, smoothing, value)
 
     def forget_draws(self) -> None:
         self.averages = HostAverages(self.rule, self.corpus, self.averages.heldout)
@@ -157,8 +169,10 @@ class CollapsedChain(TopicChain):
         return {"state": state, "averages": self.averages.dump()}
 
     def restore(self, dumped: dict[str, Any]) -> None:
-        state, corpus = dumped["state"], self.corpus
-        rows, topics = slice(len(corpus.lengths)), state["topics"][: len(corpus.words)]
+        state = dumped["state"]
+        corpus = self.corpus
+        rows = slice(len(corpus.lengths))
+        topics = state["topics"][: len(corpus.words)]
         parameters = TopicParameters(
             state["mass"], state["concentration"], state["exposure"][rows], state["smoothing"]
         )

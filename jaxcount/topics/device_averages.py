@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array, lax
 from scipy import sparse
 
-from jaxcount.counts.entries import owners_of
-from jaxcount.counts.matching import num_others, places_among
+from jaxcount.counts.entries import row_indices_of
+from jaxcount.counts.matching import indices_among, num_others
 from jaxcount.counts.padding import bucket, pad, round_up
 from jaxcount.processes.grouped_rules import GroupedRule
 from jaxcount.runtime.devices import chunk_length
@@ -83,15 +83,20 @@ def _add(
 
 class DeviceAverages:
     def __init__(self, rule: GroupedRule, corpus: Corpus, heldout: sparse.csr_array | None) -> None:
-        self.rule, self.corpus, self.num_draws, self.heldout = rule, corpus, 0, None
+        self.rule = rule
+        self.corpus = corpus
+        self.num_draws = 0
+        self.heldout = None
         self.exposure: Any = per_row(np.zeros(len(corpus.lengths)))
-        words, rows = Shapes.of(corpus).words, len(self.exposure)
+        words = Shapes.of(corpus).words
+        rows = len(self.exposure)
         self.present: Any = np.zeros((words, 0), bool), np.zeros((rows, 0), bool)
-        self.sums, self.num_heldout = Sums.empty(words, rows), 0 if heldout is None else heldout.nnz
+        self.sums = Sums.empty(words, rows)
+        self.num_heldout = 0 if heldout is None else heldout.nnz
         self.probabilities: Any = None
         if heldout is not None:
             self.probabilities = np.zeros(bucket(heldout.nnz, 1024))
-            entries = owners_of(heldout.indptr), places_among(corpus.columns, heldout.indices)
+            entries = row_indices_of(heldout.indptr), indices_among(corpus.columns, heldout.indices)
             row, word = (pad(x.astype(np.int32), len(self.probabilities)) for x in entries)
             num_words = corpus.num_words + num_others(corpus.columns, heldout)
             self.heldout = jax.device_put(from_numpy(_Heldout)(row, word, np.float64(num_words)))
@@ -116,7 +121,8 @@ class DeviceAverages:
 
         self.sums = Sums.from_named(dumped, *map(len, self.present))
         self.present = tuple(map(fitted, ("words_present", "rows_present"), self.present))
-        self.exposure, self.num_draws = fitted("exposure", self.exposure), dumped["num_draws"]
+        self.exposure = fitted("exposure", self.exposure)
+        self.num_draws = dumped["num_draws"]
         if self.probabilities is not None:
             self.probabilities = fitted("probabilities", self.probabilities)
 

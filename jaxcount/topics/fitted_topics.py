@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from jaxcount.counts.entries import owners_of
-from jaxcount.counts.matching import places_among
+from jaxcount.counts.entries import row_indices_of
+from jaxcount.counts.matching import indices_among
 
 _CELLS_AT_ONCE = 2**18
 
@@ -16,8 +16,10 @@ def entry_probabilities(
     by_row: np.ndarray, by_word: np.ndarray, columns: np.ndarray, matrix: sparse.csr_array
 ) -> np.ndarray:
     """Σₖ θⱼₖ φᵥₖ for each non-zero. The last line of ``by_word`` serves all other columns."""
-    rows, words = owners_of(matrix.indptr), places_among(columns, matrix.indices)
-    result, step = np.empty(matrix.nnz), max(_CELLS_AT_ONCE // by_row.shape[1], 1)
+    rows = row_indices_of(matrix.indptr)
+    words = indices_among(columns, matrix.indices)
+    result = np.empty(matrix.nnz)
+    step = max(_CELLS_AT_ONCE // by_row.shape[1], 1)
     for start in range(0, matrix.nnz, step):
         part = slice(start, start + step)
         result[part] = np.einsum("ek,ek->e", by_row[rows[part]], by_word[words[part]])
@@ -62,7 +64,8 @@ class Topics:
 
         The empty columns share the smoothing of one word, however many they are.
         """
-        by_word, others = self.by_word, self.by_word[-1]
+        by_word = self.by_word
+        others = self.by_word[-1]
         if width > self.num_words:
             by_word = widened(by_word, 1)
             others = by_word[-1] / (width - self.num_words)

@@ -9,8 +9,8 @@ from itertools import pairwise
 import numpy as np
 from scipy import sparse
 
-from jaxcount.counts.entries import owners_of
-from jaxcount.counts.matching import places_among
+from jaxcount.counts.entries import row_indices_of
+from jaxcount.counts.matching import indices_among
 from jaxcount.counts.padding import round_up
 from jaxcount.processes.grouped_rules import grouped_rule
 from jaxcount.runtime.threads import parallel_map
@@ -24,24 +24,29 @@ _CELLS_AT_ONCE = 2**20
 
 def known_words(topics: Topics, matrix: sparse.csr_array) -> sparse.csr_array:
     """The counts of the training words, numbered by their places among them."""
-    words = places_among(topics.columns, matrix.indices)
+    words = indices_among(topics.columns, matrix.indices)
     seen = words < len(topics.columns)
-    entries = matrix.data[seen], (owners_of(matrix.indptr)[seen], words[seen])
+    entries = matrix.data[seen], (row_indices_of(matrix.indptr)[seen], words[seen])
     return sparse.csr_array(entries, (matrix.shape[0], len(topics.columns)))
 
 
 def fold_in(topics: Topics, matrix: sparse.csr_array) -> np.ndarray:
     """Rows × topics. A word that training never saw is left out."""
-    rule, known, size = grouped_rule(topics.process), known_words(topics, matrix), len(topics.sizes)
-    exposures, width = topics.exposures(known.sum(1))[:, None], round_up(size, WIDTH)
+    rule = grouped_rule(topics.process)
+    known = known_words(topics, matrix)
+    size = len(topics.sizes)
+    exposures = topics.exposures(known.sum(1))[:, None]
+    width = round_up(size, WIDTH)
     used, words = np.unique(known.indices, return_inverse=True)
     odds = topics.by_word[used] * rule.scale(topics.weights)
     by_word = with_slots((odds / odds.max(1, keepdims=True)).astype(np.float32), width)
-    words, counts = words.astype(np.uint32), known.data.astype(float)
+    words = words.astype(np.uint32)
+    counts = known.data.astype(float)
     result = np.empty((matrix.shape[0], size))
 
     def fill(ends: tuple[int, int]) -> None:
-        rows, edges = slice(*ends), known.indptr[ends[0] : ends[1] + 1].astype(np.int64)
+        rows = slice(*ends)
+        edges = known.indptr[ends[0] : ends[1] + 1].astype(np.int64)
         priors, expected = np.zeros((2, len(edges) - 1, width))
         priors[:, :size] = rule.pseudocount(exposures[rows], topics.weights)
         shares = np.empty((np.diff(edges).max(initial=0), width), np.float32)

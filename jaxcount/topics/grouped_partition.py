@@ -43,8 +43,9 @@ def _draw_topics(
     key: Array,
     parameters: PriorParameters,
 ) -> Array:
-    _, mass, concentration, own = parameters
-    (sweep_key, order_key), exposure = random.split(key), rule.process.row.exposure(own)
+    _, mass, concentration, row_parameter = parameters
+    (sweep_key, order_key) = random.split(key)
+    exposure = rule.process.row.exposure(row_parameter)
     rows = np.repeat(np.arange(len(sums), dtype=np.uint32), sums)
     arguments = (
         random.bits(sweep_key, (2,), jnp.uint32),
@@ -86,8 +87,10 @@ def tally(sums: tuple[int, ...], width: int, topics: Array) -> Array:
     return jax.vmap(lambda columns: zeros.at[rows, columns].add(1, mode="drop"))(topics)
 
 
-MAX_DRAWN_TOKENS, _MAX_TOKENS = 20_000, 10_000_000
-_SWEEPS_PER_TOKEN, _FEWEST_SWEEPS = 5, 100
+MAX_DRAWN_TOKENS = 20_000
+_MAX_TOKENS = 10_000_000
+_SWEEPS_PER_TOKEN = 5
+_FEWEST_SWEEPS = 100
 
 
 @usual_promotion_in_methods
@@ -147,7 +150,8 @@ class GroupedPartition(WholeEvent):
             )
         if num_sweeps is not None:
             num_sweeps = whole_number("num_sweeps", num_sweeps, minimum=1)
-        self.prior, self.num_sweeps = prior, num_sweeps
+        self.prior = prior
+        self.num_sweeps = num_sweeps
         self._sums = None if is_traced(row_sums) else tuple(map(int, np.asarray(row_sums)))
         super().__init__(prior.batch_shape, prior.event_shape, validate_args=validate_args)
 
@@ -179,7 +183,8 @@ class GroupedPartition(WholeEvent):
 
     def _checked(self, counts: Any) -> tuple[Array, Array]:
         """ln f(N), or −inf if its row sums differ, and the log of its matrices per partition."""
-        counts, dtype = self.prior._matrix(counts), self.prior.mass.dtype
+        counts = self.prior._matrix(counts)
+        dtype = self.prior.mass.dtype
         value = self.prior.log_prob(counts)
         sums, log_orders = _margins(counts, dtype)
         if not is_traced((counts, self.row_sums)):
@@ -195,8 +200,10 @@ class GroupedPartition(WholeEvent):
 
     @staticmethod
     def _check_sums(found: Any, wanted: Any) -> None:
-        if len(wrong := np.argwhere(found != np.asarray(wanted))):
-            total, row = found[tuple(wrong[0])], wrong[0, -1]
+        wrong = np.argwhere(found != np.asarray(wanted))
+        if len(wrong):
+            total = found[tuple(wrong[0])]
+            row = wrong[0, -1]
             raise ValueError(f"Row {row} sums to {total:.0f}, but must sum to {wanted[row]}.")
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:
@@ -226,11 +233,13 @@ class GroupedPartition(WholeEvent):
             raise ValueError(f"Each table needs a row below {len(self.row_sums)}, and a token.")
         self._check_sums(np.bincount(rows, sizes, len(self.row_sums)), self._known_sums)
         totals = np.unique(columns, return_counts=True)[1]
-        _, mass, concentration, own = self.prior._parameters()
-        exposure = self.prior._process.row.exposure(own).sum(-1)
+        _, mass, concentration, row_parameter = self.prior._parameters()
+        exposure = self.prior._process.row.exposure(row_parameter).sum(-1)
         value: Any = float(gammaln(totals).sum() + gammaln(sizes).sum()) - self._log_factorials
         value += len(totals) * jnp.log(mass) - len(sizes) * jnp.log(concentration + exposure)
-        value += (jnp.asarray(self.row_sums, own.dtype) * jax.nn.log_sigmoid(own)).sum(-1)
+        value += (
+            jnp.asarray(self.row_sums, row_parameter.dtype) * jax.nn.log_sigmoid(row_parameter)
+        ).sum(-1)
         return value - self.prior.expected_num_columns
 
     def prediction_rule(self, counts: Any, row: Any, *, table_counts: Any = None) -> Array:
@@ -266,11 +275,12 @@ class GroupedPartition(WholeEvent):
         if table_counts is not None:
             table_counts = self.prior._matrix(table_counts, "table_counts")
             check_widths(counts, table_counts)
-        mass, concentration, own = (x[..., None] for x in self.prior._parameters()[1:])
+        mass, concentration, row_parameter = (x[..., None] for x in self.prior._parameters()[1:])
         if len(counts.shape) != 2:
             raise ValueError(f"The rule takes one matrix, not shape {counts.shape}. Use jax.vmap.")
         if not is_traced((counts, table_counts, row, self.row_sums)):
-            matrix, wanted = as_counts(counts).matrix, np.array(self.row_sums)
+            matrix = as_counts(counts).matrix
+            wanted = np.array(self.row_sums)
             self._check_sums(matrix.sum(1), wanted - (np.arange(len(wanted)) == row))
             if table_counts is not None:
                 check_tables(matrix, as_counts(table_counts).matrix)
@@ -281,8 +291,9 @@ class GroupedPartition(WholeEvent):
             values = jnp.where(rows == row, values, 0).astype(mass.dtype)
             own_counts = segment_sum(values, columns, counts.shape[1])
         totals = column_totals(self._rule.totals(counts, table_counts), mass.dtype)
-        exposures = self.prior._process.row.exposure(own)
-        rate, exposure = concentration + exposures.sum(-2), exposures[..., row, :]
+        exposures = self.prior._process.row.exposure(row_parameter)
+        rate = concentration + exposures.sum(-2)
+        exposure = exposures[..., row, :]
         weights = jnp.concatenate([self._rule.mean_weight(totals, rate), mass / rate], -1)
         joins = jnp.append(own_counts, 0) * self._rule.scale(weights)
         odds = jnp.stack(jnp.broadcast_arrays(joins, self._rule.odds(0, exposure, weights)), -2)
@@ -303,7 +314,8 @@ class GroupedPartition(WholeEvent):
             )
         num_sweeps = self.num_sweeps or max(_SWEEPS_PER_TOKEN * total, _FEWEST_SWEEPS)
         parameters = self.prior._parameters(tuple(sample_shape))
-        flat, mass = flattened(parameters), parameters.mass
+        flat = flattened(parameters)
+        mass = parameters.mass
         with placed(sequential=not is_traced((key, flat))):
             topics = draw_topics(self._rule, sums, num_sweeps, key, flat)
         draws = fit_width(
@@ -326,7 +338,8 @@ def _margins(counts: Any, dtype: Any) -> tuple[Any, Array]:
     if is_dense(counts):
         cells = jnp.asarray(counts, dtype)
         sums = (counts if is_traced(counts) else np.asarray(counts)).sum(-1)
-        totals, cells = cells.sum(-2), log_factorial(cells).sum((-2, -1))
+        totals = cells.sum(-2)
+        cells = log_factorial(cells).sum((-2, -1))
     else:
         rows, columns, values = as_entries(counts)
         cells = jnp.asarray(values, dtype)
@@ -335,5 +348,6 @@ def _margins(counts: Any, dtype: Any) -> tuple[Any, Array]:
             if is_traced(counts)
             else as_counts(counts).matrix.sum(1)
         )
-        totals, cells = segment_sum(cells, columns, counts.shape[1]), log_factorial(cells).sum()
+        totals = segment_sum(cells, columns, counts.shape[1])
+        cells = log_factorial(cells).sum()
     return sums, cells + log_factorial((totals > 0).sum(-1).astype(dtype))

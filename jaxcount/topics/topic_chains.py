@@ -9,13 +9,13 @@ from scipy import sparse
 
 from jaxcount.mcmc.diagnostics import trace_table, unsettled
 from jaxcount.mcmc.runner import Chain, joined, run_until_settled
-from jaxcount.mcmc.schedules import Schedule, Step
+from jaxcount.mcmc.schedules import Schedule, Segment
 from jaxcount.numerics import splitmix
 from jaxcount.processes.hyperpriors import PriorArrays
 from jaxcount.runtime.pytrees import from_numpy
 from jaxcount.runtime.threads import Progress
 from jaxcount.storage.checkpoints import Checkpoint
-from jaxcount.topics.assignments import Assignment, TopicChain, TraceLine
+from jaxcount.topics.assignments import Assignment, TopicChain, TraceRow
 from jaxcount.topics.blocked_sampler import BlockedSampler
 from jaxcount.topics.collapsed_sampler import CollapsedSampler
 from jaxcount.topics.corpus import Corpus
@@ -57,19 +57,19 @@ class _SettlingChain(Chain):
         # A chain starts with surplus topics, and needs time to shed them before they are counted.
         self.halfway = schedule.num_warmup // 2 // schedule.thinning * schedule.thinning
 
-    def advance(self, step: Step) -> TraceLine:
+    def advance(self, step: Segment) -> TraceRow:
         if step.start >= self.halfway:
             self.chain.make_room(may_split=step.start == self.halfway and not step.kept)
         priors = self.priors if step.kept or step.start >= self.settling else self.firm_priors
         line = self.chain.sweep(priors, step.stop - step.start, kept=step.kept)
-        return TraceLine._make(np.array([np.asarray(x).item()]) for x in line)
+        return TraceRow._make(np.array([np.asarray(x).item()]) for x in line)
 
     def dump(self) -> dict[str, Any]:
         return self.chain.dump()
 
-    def restore(self, dumped: dict[str, Any]) -> TraceLine:
+    def restore(self, dumped: dict[str, Any]) -> TraceRow:
         self.chain.restore(dumped)
-        return TraceLine(**dumped["draws"])
+        return TraceRow(**dumped["draws"])
 
 
 def fit_topics(

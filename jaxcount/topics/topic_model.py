@@ -43,7 +43,8 @@ from jaxcount.topics.topic_chains import TopicSampler, fit_topics
 _PUBLISHED = Hyperpriors(mass=(0.01, 0.01), concentration=(0.01, 0.01), row=(0.01, 0.01))
 # Rows have exposures far below 1, and a prior that each of them shares would outweigh the data.
 _DEFAULT = Hyperpriors(row=_PUBLISHED.row)
-_SMOOTHINGS, _FIRST_SMOOTHING = (1e-6, 1e6), 0.05
+_SMOOTHINGS = (1e-6, 1e6)
+_FIRST_SMOOTHING = 0.05
 _USUAL_SWEEPS = 1_000
 
 
@@ -197,10 +198,13 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         if continued:
             trace = pd.concat([self.trace_.assign(warmup=True), trace])
         self.trace_: pd.DataFrame = trace.sort_values(["chain", "sweep"], ignore_index=True)
-        self._topics, self._assignments = result.topics, result.assignments
-        self._matrix, self.best_chain_ = counts.matrix, result.chain
+        self._topics = result.topics
+        self._assignments = result.assignments
+        self._matrix = counts.matrix
+        self.best_chain_ = result.chain
         self._note_features(counts)
-        self.topic_sizes_, self.document_topics_ = result.topics.sizes, result.topics.by_row
+        self.topic_sizes_ = result.topics.sizes
+        self.document_topics_ = result.topics.by_row
         self.n_topics_ = self._n_features_out = len(self.topic_sizes_)
         self.heldout_perplexity_ = result.heldout_perplexity
         self._seen = SeenFeatures.of(counts.matrix)
@@ -216,7 +220,8 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         check_size(counts)
         limit = whole_number("max_tokens", self.max_tokens, minimum=1, maximum=2**30)
         check_tokens(counts.matrix)
-        if (total := counts.matrix.data.sum()) > limit:
+        total = counts.matrix.data.sum()
+        if total > limit:
             raise ValueError(
                 f"X has {total:,} tokens, and every sweep samples each one. The limit is "
                 f"max_tokens={limit:,}: raise it, or thin the counts."
@@ -231,7 +236,8 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
             "collapsed": CollapsedSampler,
             "blocked": BlockedSampler,
         }
-        if not (inferred := is_inferred(self.smoothing)):
+        inferred = is_inferred(self.smoothing)
+        if not inferred:
             number_between("smoothing", self.smoothing, *_SMOOTHINGS, besides="infer")
         rule = grouped_rule(self.process)
         truncation = whole_number("truncation", self.truncation, minimum=1)
@@ -245,11 +251,13 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         """Whether the last fit had these counts and this process, so that its chains can go on."""
         if not hasattr(self, "_matrix") or self._matrix.shape != counts.shape:
             return False
-        known, names = self.column_names_, counts.column_names
+        known = self.column_names_
+        names = counts.column_names
         same = names is None if known is None else known.equals(names)
         same &= self._topics.process == self.process
         parts = "indptr", "indices", "data"
-        ours, theirs = self._matrix.sorted_indices(), counts.matrix.sorted_indices()
+        ours = self._matrix.sorted_indices()
+        theirs = counts.matrix.sorted_indices()
         return same and all(np.array_equal(getattr(ours, x), getattr(theirs, x)) for x in parts)
 
     def _starts(
@@ -277,7 +285,8 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
                 columns = positions_of(counts.column_names.take(columns), self.column_names_)
             earlier = corpus, self._topics, matrix, columns, smoothing
             return [topic_starts.from_topics(*earlier, rng) for _ in chains]
-        number, most = self.initial_topics, min(topic_starts.MOST_FACTORS, *corpus.entries.shape)
+        number = self.initial_topics
+        most = min(topic_starts.MOST_FACTORS, *corpus.entries.shape)
         if number is None and 1 < self._bound <= most:
             steps = min(schedule.num_sweeps // 10 + 1, 100)
             return [
@@ -300,7 +309,8 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         ``document_topics_`` is the mean over draws.
         """
         check_is_fitted(self)
-        proportions = fold_in(self._topics, self._aligned(counts := self._counts(X)))
+        counts = self._counts(X)
+        proportions = fold_in(self._topics, self._aligned(counts))
         # scikit-learn takes row names from a DataFrame alone.
         output = getattr(self, "_sklearn_output_config", {})
         wants_pandas = output.get("transform", get_config()["transform_output"]) == "pandas"
@@ -314,7 +324,8 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         Without ``heldout``, a random half of the tokens of ``X`` is held out, under a fixed seed.
         """
         check_is_fitted(self)
-        counts, topics = self._counts(X), self._topics
+        counts = self._counts(X)
+        topics = self._topics
         seen = self._aligned(counts)
         if heldout is None:
             seen, unseen = _halves(seen)
@@ -363,7 +374,8 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         A last column has each word's ``description``, if the model has ``descriptions_``.
         """
         places, held = self._top(top, rank_by)
-        (topic, rank), words = held.nonzero(), places[held]
+        (topic, rank) = held.nonzero()
+        words = places[held]
         table = pd.DataFrame({"topic": topic, "rank": rank, "word": self._names(words, names)})
         table["probability"] = self._topics.by_word[words, topic]
         if self.descriptions_ is not None:

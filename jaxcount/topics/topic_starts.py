@@ -5,8 +5,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.decomposition import NMF
 
-from jaxcount.counts.entries import owners_of
-from jaxcount.counts.matching import places_among
+from jaxcount.counts.entries import row_indices_of
+from jaxcount.counts.matching import indices_among
 from jaxcount.topics.assignments import Assignment
 from jaxcount.topics.blocked_sampler import draw_tokens
 from jaxcount.topics.corpus import Corpus, PaddedCorpus
@@ -42,11 +42,14 @@ def from_factors(
 
     Under a tight bound no topic can be born to mend a poor start, so a random one would last.
     """
-    matrix, seed = corpus.entries, int(rng.integers(2**32))
+    matrix = corpus.entries
+    seed = int(rng.integers(2**32))
     poisson = {"beta_loss": "kullback-leibler", "solver": "mu", "init": "nndsvda"}
     factors = NMF(num_topics, max_iter=num_steps, tol=0, random_state=seed, **poisson)
     by_row = factors.fit_transform(matrix.astype(float))
-    by_word, rows, parts = factors.components_.T, owners_of(matrix.indptr), []
+    by_word = factors.components_.T
+    rows = row_indices_of(matrix.indptr)
+    parts = []
     for start in range(0, matrix.nnz, _ENTRIES_AT_ONCE):
         part = slice(start, start + _ENTRIES_AT_ONCE)
         odds = by_row[rows[part]] * by_word[matrix.indices[part]] + np.finfo(float).tiny
@@ -69,7 +72,7 @@ def from_topics(
     """
     by_word = topics.by_word.copy()
     by_word[-1] = 1  # a new word goes by its row alone
-    by_word = by_word[places_among(topics.columns, columns)]
+    by_word = by_word[indices_among(topics.columns, columns)]
     with jax.enable_x64(True):
         seed = rng.integers(2**64, dtype=np.uint64)
         drawn = draw_tokens(seed, fold_in(topics, aligned), by_word, PaddedCorpus.of(corpus))

@@ -7,7 +7,9 @@ import numpy as np
 from scipy import sparse
 from scipy.special import gammaln
 
-_MOST_ORDERS, _FEWEST_ORDERS, _ENTRIES_TO_SHUFFLE = 400, 40, 2**24
+_MOST_ORDERS = 400
+_FEWEST_ORDERS = 40
+_ENTRIES_TO_SHUFFLE = 2**24
 
 
 def rows_of_each(matrix: sparse.csr_array) -> np.ndarray:
@@ -24,7 +26,8 @@ def chao_unseen(matrix: sparse.csr_array) -> float:
 
 def chao_forecast(matrix: sparse.csr_array, num_rows: int) -> float:
     """The new features that further rows will bring, on the way to that bound."""
-    unseen, once = chao_unseen(matrix), (rows_of_each(matrix) == 1).sum()
+    unseen = chao_unseen(matrix)
+    once = (rows_of_each(matrix) == 1).sum()
     if not unseen:
         return 0.0
     return float(-unseen * np.expm1(-num_rows * np.log1p(once / (matrix.shape[0] * unseen))))
@@ -32,7 +35,8 @@ def chao_forecast(matrix: sparse.csr_array, num_rows: int) -> float:
 
 def rarefied(matrix: sparse.csr_array, num_rows: np.ndarray) -> np.ndarray:
     """The mean number of features in each of these numbers of rows, over all choices of rows."""
-    size, taken = matrix.shape[0], num_rows[:, None]
+    size = matrix.shape[0]
+    taken = num_rows[:, None]
     spreads, repeats = np.unique(rows_of_each(matrix), return_counts=True)
     log_missed = gammaln(size - spreads + 1) + gammaln(size - taken + 1) - gammaln(size + 1)
     log_missed -= gammaln((size - spreads - taken + 1).clip(0))
@@ -44,10 +48,8 @@ def accumulated(
 ) -> np.ndarray:
     """Orders × ``num_rows``: the features in the first rows, for some random orders of the rows."""
     order = np.argsort(matrix.indices, kind="stable")
-    rows, starts = (
-        matrix.tocoo().coords[0][order],
-        np.unique(matrix.indices[order], return_index=True)[1],
-    )
+    rows = matrix.tocoo().coords[0][order]
+    starts = np.unique(matrix.indices[order], return_index=True)[1]
     num_orders = np.clip(_ENTRIES_TO_SHUFFLE // matrix.nnz, _FEWEST_ORDERS, _MOST_ORDERS)
     firsts = (
         np.minimum.reduceat(rng.permutation(matrix.shape[0])[rows], starts)

@@ -26,7 +26,8 @@ from jaxcount.unseen.rare_features import (
 
 MAX_ROWS_AHEAD = 10_000_000
 _MAX_DEPTH = 1e6
-_KNOTS, _CURVE_POINTS = 64, 200
+_KNOTS = 64
+_CURVE_POINTS = 200
 _INTERVAL = "mean", "lower", "upper"
 _BACKTEST = (
     "rows_fitted",
@@ -98,7 +99,8 @@ class Discovery:
     """
 
     def __init__(self, counts: Counts, seed: int) -> None:
-        self.counts, self._seed = counts, seed
+        self.counts = counts
+        self._seed = seed
         self.num_features = len(classical.rows_of_each(counts.matrix))
         self._by_rows = Presences.of(counts.matrix)
         self._draws = self._by_rows.sample(self._rng(0))
@@ -142,10 +144,8 @@ class Discovery:
         between about a hundred of its lines, which include the last.
         """
         knots, expected, drawn = self._ahead(num_rows)
-        rows, values = (
-            np.arange(1, num_rows + 1),
-            np.vstack([expected.mean(1), _ends(drawn, level)]).T,
-        )
+        rows = np.arange(1, num_rows + 1)
+        values = np.vstack([expected.mean(1), _ends(drawn, level)]).T
         if len(knots) < num_rows:
             values = PchipInterpolator(knots, values)(rows)
         table = pd.DataFrame(values, pd.RangeIndex(1, num_rows + 1, name="rows"), _INTERVAL)
@@ -212,7 +212,8 @@ class Discovery:
         unseen = self._by_rows.unseen(self._draws)
         finite = np.isfinite(unseen)
         unseen[finite] = self._by_rows.counted(unseen[finite], self._rng(4))
-        seen, totals = self.num_features, self.num_features + unseen
+        seen = self.num_features
+        totals = self.num_features + unseen
         median = float(np.quantile(totals, 0.5, method="inverted_cdf"))
         lower, upper = _ends(totals, level).tolist()
         return Richness(
@@ -237,7 +238,9 @@ class Discovery:
             num_splits: the random splits for each.
             level: the probability of the interval.
         """
-        matrix, size, level = self.counts.matrix, len(self.counts), probability("level", level)
+        matrix = self.counts.matrix
+        size = len(self.counts)
+        level = probability("level", level)
         whole_number("num_splits", num_splits, minimum=1)
         fitted = {
             x: min(round(probability("shares", x) * size), size - 1)
@@ -252,14 +255,14 @@ class Discovery:
 
         def trial(task: tuple[int, np.random.Generator]) -> list[float]:
             number, rng = task
-            part, ahead = matrix[rng.permutation(size)[:number]], size - number
-            truth, chao = (
-                self.num_features - len(classical.rows_of_each(part)),
-                classical.chao_forecast(part, ahead),
-            )
+            part = matrix[rng.permutation(size)[:number]]
+            ahead = size - number
+            truth = self.num_features - len(classical.rows_of_each(part))
+            chao = classical.chao_forecast(part, ahead)
             model = Presences.of(part)
             (expected,) = model.expected(model.sample(rng), np.array([ahead / number]))
-            mean, (lower, upper) = expected.mean(), _ends(model.counted(expected, rng), level)
+            mean = expected.mean()
+            (lower, upper) = _ends(model.counted(expected, rng), level)
             return [
                 number,
                 ahead,

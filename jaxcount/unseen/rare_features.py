@@ -72,7 +72,8 @@ class RareModel(ABC):
         features.
         """
         weights = _WEIGHTS[: len(self.frequencies)] / self.overdispersion
-        times, observed = np.arange(1.0, len(weights) + 1), weights * self.frequencies
+        times = np.arange(1.0, len(weights) + 1)
+        observed = weights * self.frequencies
 
         def parts(log_shape: np.ndarray, log_c: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             """The log posterior of ln(1 − a) and ln c, and the log of the mass's rate."""
@@ -84,7 +85,8 @@ class RareModel(ABC):
             ), total
 
         # A power law has rare features, so a table without any must have a negative discount.
-        least, most_c = _LEAST_SHAPE if observed.any() else 1.0, 2 * _MOST_SHAPE * self.effort
+        least = _LEAST_SHAPE if observed.any() else 1.0
+        most_c = 2 * _MOST_SHAPE * self.effort
         most = min(_MOST_SHAPE, _MOST_LOG_MASS / np.log(most_c))
         ends = np.log([[least, most], [_LEAST_CONCENTRATION, most_c]])
         for zoom in range(3):
@@ -113,7 +115,8 @@ class RareModel(ABC):
 
     def counted(self, expected: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Draw numbers of features with these means, and φ times the Poisson variance."""
-        if (excess := self.overdispersion - 1) > 0:
+        excess = self.overdispersion - 1
+        if excess > 0:
             expected = rng.gamma(expected / excess, excess)
         return rng.poisson(expected.clip(max=1e18))
 
@@ -142,7 +145,8 @@ class Presences(RareModel):
 
     def new_rate(self, c: np.ndarray, a: np.ndarray, more: np.ndarray) -> np.ndarray:
         # The difference would cancel at a discount of nearly 0, where λ hardly depends on it.
-        a, rate = np.where(abs(a) < 1e-4, 1e-4, a), self.effort + c
+        a = np.where(abs(a) < 1e-4, 1e-4, a)
+        rate = self.effort + c
         return ((poch(rate + more * self.effort - a, a) - poch(rate - a, a)) / a).clip(0)
 
     def unseen(self, draws: RareDraws) -> np.ndarray:

@@ -40,7 +40,8 @@ def centred(scores):
 def test_evidence_adds_up_to_the_centred_score(process, vocabulary, num_rows, monkeypatch):
     rows = np.random.default_rng(0).negative_binomial(0.25, 0.03, (num_rows, WIDTH))
     rows[:, 0] += 1
-    draws, rows = made_up_draws(5, 1), sparse.csr_array(rows)
+    draws = made_up_draws(5, 1)
+    rows = sparse.csr_array(rows)
     expected = centred(log_scores(process, vocabulary, draws, rows))
     if num_rows > 5:
         monkeypatch.setattr(evidence_module, "_CHUNK_VALUES", 2**14)
@@ -79,14 +80,17 @@ def test_leaving_a_row_out_equals_taking_it_from_its_classes(
     rows = np.random.default_rng(1).poisson(0.7, (9, WIDTH))[originals]
     labels = np.arange(9) % 3
     if vocabulary == "shared":  # whose base measure is only partly updated when a feature is lost
-        rows, labels = np.vstack([rows, 2 * rows]), np.tile(labels, 2)
+        rows = np.vstack([rows, 2 * rows])
+        labels = np.tile(labels, 2)
         originals = np.append(originals, 9 + originals)
     draws, classes, placed, left_out = training(process, vocabulary, rows, labels, originals)
     assert (left_out.totals == 0).any() == (vocabulary != "shared")
 
     def score(index, label):
-        row, draw = rows[index], draws[label]
-        totals, rate = dense_totals(draw)[0], draw.rate.item()
+        row = rows[index]
+        draw = draws[label]
+        totals = dense_totals(draw)[0]
+        rate = draw.rate.item()
         own = plug_in(process, row, draw.total_weight.item())
         if label in labels[originals == originals[index]]:
             others = (rows[labels == label] > 0).sum(0) - (row > 0)
@@ -102,7 +106,8 @@ def test_leaving_a_row_out_equals_taking_it_from_its_classes(
 
 
 def test_closeness_is_the_cosine_to_the_rest_of_the_class(process):
-    rows, labels = np.random.default_rng(2).poisson(0.9, (12, WIDTH)), np.arange(12) % 3
+    rows = np.random.default_rng(2).poisson(0.9, (12, WIDTH))
+    labels = np.arange(12) % 3
     centroids = Centroids.of(*training(process, "shared", rows, labels)[1:])
     vectors = (rows > 0) * (1 + np.log(rows.clip(1))) * (1 + np.log(13 / (rows > 0).sum(0)))
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)

@@ -12,7 +12,8 @@ both_rules = pytest.mark.parametrize("refine", [False, True])
 @both_rules
 @pytest.mark.parametrize("top", [None, 0, 3])
 def test_contributions_add_up_to_the_logit(refine, top):
-    model, rows = fitted(refine=refine), np.vstack([X_TEST, 0 * X[0]])
+    model = fitted(refine=refine)
+    rows = np.vstack([X_TEST, 0 * X[0]])
     logits = model.predict_joint_log_proba(rows)
     for options, expected in (
         ({}, logits.max(1)),

@@ -23,8 +23,10 @@ def cells(types, seed):
     return pd.DataFrame(np.random.default_rng(seed).poisson(PROFILES[types])).add_prefix("g")
 
 
-TYPES, QUERY_TYPES = np.repeat([0, 1, 2], [120, 70, 10]), np.arange(900) % 3
-REFERENCE, QUERY = cells(TYPES, 1), cells(QUERY_TYPES, 2)
+TYPES = np.repeat([0, 1, 2], [120, 70, 10])
+QUERY_TYPES = np.arange(900) % 3
+REFERENCE = cells(TYPES, 1)
+QUERY = cells(QUERY_TYPES, 2)
 
 
 @pytest.fixture(scope="module")
@@ -91,11 +93,13 @@ def test_a_rate_or_label_that_will_not_do_is_named(model, options, message):
 
 def test_the_commands_answer_unknown_as_the_model_does(run, model):
     types = np.arange(80) % 4
-    (query := cells(types, 4)).assign(label=types).to_csv("test.csv", index=False)
+    query = cells(types, 4)
+    query.assign(label=types).to_csv("test.csv", index=False)
     REFERENCE.assign(label=TYPES).to_csv("train.csv", index=False)
     options = "--label-column label --false-alarm-rate 0.1"
     result = run(f"classify train.csv test.csv {options} --json --output out --save model")
-    report, saved = json.loads(result.stdout), jc.load("model")
+    report = json.loads(result.stdout)
+    saved = jc.load("model")
     assert report["predictions"] == saved.predict(query, false_alarm_rate=0.1).tolist()
     assert report["novelty"] == pytest.approx(saved.novelty_score(query))
     assert report["unknown"]["other_labels"] == report["overlap"]["known_counts"] == 1
@@ -108,7 +112,9 @@ def test_the_commands_answer_unknown_as_the_model_does(run, model):
 
 
 def test_without_a_signal_the_probabilities_are_near_the_class_shares():
-    rng, labels, excesses = np.random.default_rng(0), np.arange(360) % 3 == 0, []
+    rng = np.random.default_rng(0)
+    labels = np.arange(360) % 3 == 0
+    excesses = []
     for _ in range(8):
         rows = rng.negative_binomial(0.1, 0.3, (360, 400))
         chances = fitted(rows[:60], labels[:60]).predict_proba(rows[60:])
@@ -131,8 +137,10 @@ def test_only_the_ratios_of_weights_matter_and_zero_leaves_a_row_out():
 @pytest.mark.parametrize("refine", [False, True])
 def test_heavy_rows_outweigh_light_ones_with_other_labels(refine):
     rows, labels = corpus(120)
-    given = np.where(light := np.arange(120) >= 30, np.roll(labels, 1), labels)
-    weights, (test, truth) = np.where(light, 0.01, 1), corpus(60, 1)
+    light = np.arange(120) >= 30
+    given = np.where(light, np.roll(labels, 1), labels)
+    weights = np.where(light, 0.01, 1)
+    (test, truth) = corpus(60, 1)
     assert fitted(rows, given, refine=refine).score(test, truth) < 0.3
     assert weighted(rows, given, weights, refine=refine).score(test, truth) > 0.95
     model = jc.NaiveBayes(refine=refine, random_state=0).partial_fit(rows[:30], given[:30])

@@ -97,7 +97,8 @@ def test_counts_carry_their_labels_through_cross_validation():
 
 def test_class_priors_shift_the_scores():
     uniform = fitted(X[:4], Y[:4], class_prior="uniform").predict_joint_log_proba(X_TEST)
-    given, by_label = [0.2, 0.7, 0.1], pd.Series({"b": 0.7, "a": 0.2, "c": 0.1})
+    given = [0.2, 0.7, 0.1]
+    by_label = pd.Series({"b": 0.7, "a": 0.2, "c": 0.1})
     for setting, prior in (("empirical", [0.5, 0.25, 0.25]), (given, given), (by_label, given)):
         scores = fitted(X[:4], Y[:4], class_prior=setting).predict_joint_log_proba(X_TEST)
         np.testing.assert_allclose(scores, uniform + np.log(prior) + np.log(3))
@@ -115,7 +116,8 @@ def test_vocabulary_size_stands_for_columns_of_zeros(refine):
 
 @pytest.mark.parametrize("refine", [False, True])
 def test_other_batch_sizes_and_classes_need_no_new_program(refine):
-    model, rows = fitted(refine=refine), corpus(3_000)[0]
+    model = fitted(refine=refine)
+    rows = corpus(3_000)[0]
     with compilations() as compiled:
         copy = pickle.loads(pickle.dumps(model))
         predictions = [copy.predict(rows[:size]) for size in (0, 1, 7, 65, 500, 3_000)]

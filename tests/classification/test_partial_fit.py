@@ -18,10 +18,12 @@ def test_a_first_batch_is_a_fit():
 
 @pytest.mark.parametrize("refine", [False, True])
 def test_batches_with_new_classes_and_features_end_near_one_fit(refine):
-    (rows, labels), test = corpus(90, 2, 0.5, 0.15), named(corpus(300, 3, 0.5, 0.15)[0])
+    (rows, labels) = corpus(90, 2, 0.5, 0.15)
+    test = named(corpus(300, 3, 0.5, 0.15)[0])
     # With the default 8 draws, any two fits differ by about the bound below.
     settings = {"refine": refine, "num_samples": 128}
-    order, model = np.argsort(labels)[::-1], jc.NaiveBayes(random_state=0, **settings)
+    order = np.argsort(labels)[::-1]
+    model = jc.NaiveBayes(random_state=0, **settings)
     for batch in np.split(order, [1, 3, 20, 40, 41, 70]):
         model.partial_fit(named(rows[batch]), labels[batch])
     assert (model.classes_.tolist(), model.class_count_.tolist()) == (list("abc"), [30] * 3)

@@ -34,7 +34,8 @@ def test_with_a_candidate_for_every_class_nothing_is_sampled():
 
 
 def test_descent_finds_the_minimum_and_leaves_fixed_values():
-    target, curvatures = np.array([3.0, -2, 5, 1]), np.array([1.0, 10, 100, 1])
+    target = np.array([3.0, -2, 5, 1])
+    curvatures = np.array([1.0, 10, 100, 1])
 
     def objective(x):
         return (curvatures * (x - target) ** 2).sum(), 2 * curvatures * (x - target)
@@ -51,7 +52,8 @@ def test_descent_crosses_a_concave_slope():
 
 
 def test_gradients_match_finite_differences(monkeypatch):
-    slopes, rng = [], np.random.default_rng(0)
+    slopes = []
+    rng = np.random.default_rng(0)
 
     def checked(objective, scales, max_steps):
         for _ in range(5):
@@ -79,7 +81,8 @@ def echoing(num_rows, seed, num_classes):
 @pytest.mark.slow
 @pytest.mark.parametrize("num_classes", [2, 20])
 def test_refinement_calibrates_scores_that_are_too_sure(num_classes):
-    train, (rows, labels, best) = echoing(2_000, 1, num_classes), echoing(8_000, 2, num_classes)
+    train = echoing(2_000, 1, num_classes)
+    (rows, labels, best) = echoing(8_000, 2, num_classes)
     raw, refined = (fitted(*train[:2], refine=x).predict_proba(rows) for x in (False, True))
     errors = [Calibration.of(p.max(1), p.argmax(1) == labels).error for p in (raw, refined)]
     assert errors[1] < errors[0] / 3
@@ -88,15 +91,18 @@ def test_refinement_calibrates_scores_that_are_too_sure(num_classes):
 
 def test_labels_that_mean_nothing_leave_the_prior():
     rng = np.random.default_rng(0)
-    rows, labels = rng.poisson(0.03, (3_000, 2_000)), rng.integers(4, size=3_000)
+    rows = rng.poisson(0.03, (3_000, 2_000))
+    labels = rng.integers(4, size=3_000)
     probabilities = fitted(rows[:1_500], labels[:1_500]).predict_proba(rows[1_500:])
     assert log_loss(labels[1_500:], probabilities) < 1.02 * np.log(4)
 
 
 def test_feature_weights_fade_on_rows_longer_than_any_in_training():
-    rng, width = np.random.default_rng(0), 2_000
+    rng = np.random.default_rng(0)
+    width = 2_000
     model = fitted(rng.poisson(0.005, (400, width)), np.arange(400) % 2)
-    classes, refinement = model._learned.classes, model._learned.refined.refinement
+    classes = model._learned.classes
+    refinement = model._learned.refined.refinement
     rows = classes.placed(sparse.csr_array(np.tril(np.ones((width, width), int))[[11, -1]]))
     (weights,) = map_evidence(lambda part: refinement._parts(part)[0], classes, rows)
     short, long = (part.std() / part.mean() for part in np.split(weights, [12]))
@@ -106,7 +112,8 @@ def test_feature_weights_fade_on_rows_longer_than_any_in_training():
 @pytest.mark.slow
 def test_memory_does_not_grow_as_non_zeros_times_classes(monkeypatch):
     monkeypatch.setattr(threads, "num_cores", lambda: 2)
-    rng, num_rows = np.random.default_rng(0), 12_000
+    rng = np.random.default_rng(0)
+    num_rows = 12_000
     coordinates = np.repeat(np.arange(num_rows), 40), rng.integers(0, 500, num_rows * 40)
     rows = sparse.csr_array((np.ones(num_rows * 40, int), coordinates))
     fitted(rows[:600], np.arange(600) % 300, num_warmup=2)  # compiling allocates too

@@ -66,7 +66,8 @@ def test_in_float32_it_is_close(settings):
 
 @pytest.mark.slow
 def test_under_a_users_jit_and_vmap():
-    model, parts = fitted(), (TEST[:4], TEST[4:8])
+    model = fitted()
+    parts = (TEST[:4], TEST[4:8])
     rows = [model.encode(part, num_rows=4, num_nonzeros=400, dtype="float32") for part in parts]
     stacked = jax.device_put(jax.tree.map(lambda *x: np.stack(x), *rows))
     best = jax.jit(jax.vmap(lambda scorer, rows: scorer(rows).argmax(1), (None, 0)))
@@ -128,7 +129,8 @@ def test_a_posteriors_scorer_equals_its_log_predictive(process):
 )
 def test_batches_of_any_size_share_one_program(dtype, programs, tolerance, monkeypatch):
     monkeypatch.setattr(device_scoring, "_ROWS_ON_CPU", 8)
-    model, batches = fitted(), [TEST, TRAIN, TEST[:1], TEST[:0], TRAIN.iloc[:7, :30]]
+    model = fitted()
+    batches = [TEST, TRAIN, TEST[:1], TEST[:0], TRAIN.iloc[:7, :30]]
     scorer._score.clear_cache()
     with compilations() as made:
         found = list(jc.score_batches(model, batches, method="predict_proba", dtype=dtype))
@@ -138,7 +140,8 @@ def test_batches_of_any_size_share_one_program(dtype, programs, tolerance, monke
 
 
 def test_a_stream_reads_only_a_little_ahead_and_owes_what_came_before_an_error():
-    taken, found = [], []
+    taken = []
+    found = []
 
     def batches():
         for number in range(30):

@@ -35,7 +35,8 @@ def run(tmp_path, monkeypatch):
 
 
 def test_report(run):
-    result, report = run(), json.loads(run("--json").stdout)
+    result = run()
+    report = json.loads(run("--json").stdout)
     assert [line.split() for line in result.stdout.splitlines()] == [
         ["Class", "Precision", "Recall", "F1", "Rows"],
         ["[bold]sport", "50.0%", "100.0%", "66.7%", "1"],
@@ -52,7 +53,8 @@ def test_report(run):
 
 
 def test_json_with_a_wider_test_file_and_a_new_class(run):
-    train, test = "1 1:4\n1 1:3 2:1\n2 2:5\n2 2:3\n", "1 1:3 9:1\n2 2:4\n3 2:2\n"
+    train = "1 1:4\n1 1:3 2:1\n2 2:5\n2 2:3\n"
+    test = "1 1:3 9:1\n2 2:4\n3 2:2\n"
     result = run("--json", "--vocabulary", "finite", train=train, test=test)
     report = json.loads(result.stdout)
     assert (report["accuracy"], report["predictions"]) == (2 / 3, [1, 2, 2])

@@ -61,7 +61,8 @@ def test_options_choose_the_features(run):
 )
 def test_a_saved_model_remembers_its_features(run, command, method):
     assert run(f"{command} --ngrams 2 --stop-words english --max-df 5 --save m").exit_code == 0
-    model, plain = jc.load("m"), jc.load("m")
+    model = jc.load("m")
+    plain = jc.load("m")
     plain.feature_filter_ = None
     # "goal" and "vote" are in six rows, and the stop words went before the pairs were made.
     names = ["goal referee", "late", "late goal", "referee", "close", "close vote"]
@@ -82,7 +83,8 @@ def test_standard_input(run):
 
 def test_results_go_into_a_copy_of_the_anndata(run):
     adata = cells()
-    adata.obs.loc["s0", "kind"], adata.uns["mine"] = None, "kept"
+    adata.obs.loc["s0", "kind"] = None
+    adata.uns["mine"] = "kept"
     adata.write_h5ad("a.h5ad")
     common = "--layer counts --label-column kind --annotate b.h5ad"
     assert run(f"classify a.h5ad --folds 2 --save m {common}").exit_code == 0

@@ -73,7 +73,8 @@ def inputs(table):
 def refusal(run, command):
     """The message of a command that is refused, with or without the flag, and changes nothing."""
     before = contents()
-    plain, forced = run(command), run(f"{command} --overwrite")
+    plain = run(command)
+    forced = run(f"{command} --overwrite")
     assert (plain.exit_code, forced.exit_code, contents()) == (1, 1, before)
     assert plain.stderr == forced.stderr
     assert "--overwrite" not in plain.stderr

@@ -59,7 +59,8 @@ def test_inspect(run):
 def test_a_saved_classifier_predicts_in_batches(run):
     assert run("classify train.csv --folds 2 --save model").exit_code == 0
     result = run("predict model new.csv --probabilities --batch-size 2")
-    table, model = pd.read_csv(StringIO(result.stdout)), jc.load("model")
+    table = pd.read_csv(StringIO(result.stdout))
+    model = jc.load("model")
     assert model.class_count_.tolist() == [6, 6]
     assert table.iloc[:2, :2].to_numpy().tolist() == [["'@a", "[b]$\\sport$"], ["b", "'=news"]]
     np.testing.assert_allclose(table.iloc[:, 3:], model.predict_proba(NEW), rtol=1e-5)
@@ -77,14 +78,16 @@ def test_a_saved_classifier_predicts_in_batches(run):
     ],
 )
 def test_every_kind_of_model_predicts(run, kind, expected):
-    jc.save(model := jc.load(FOLDER / f"format-{FORMAT_VERSION}" / f"{kind}.jaxcount"), "model")
+    model = jc.load(FOLDER / f"format-{FORMAT_VERSION}" / f"{kind}.jaxcount")
+    jc.save(model, "model")
     table = pd.read_csv(StringIO(run("predict model new.csv").stdout))
     np.testing.assert_allclose(table.iloc[:, -1], expected(model), rtol=1e-5)
 
 
 def test_a_run_fills_a_folder_that_can_repeat_it(run):
     Path("study/first.toml").write_text(CLASSIFY + "num-warmup = 20\nrefine = false\n")
-    result, folder = run("run study/first.toml"), Path("study/results/first")
+    result = run("run study/first.toml")
+    folder = Path("study/results/first")
     assert sorted(os.listdir(folder)) == [
         MANIFEST,
         *("classes.csv", "model.jaxcount", "pictures", "predictions.csv", "report.txt"),

@@ -50,7 +50,8 @@ def test_a_cut_joins_the_subjects_of_a_section(model):
 @pytest.mark.parametrize("number", [1, 3, 9])
 def test_a_cut_is_a_fit_with_that_number_and_is_saved_whole(model, number, tmp_path):
     jc.save(fitted(n_clusters=number), tmp_path / "model", keep_training_data=True)
-    direct, cut = jc.load(tmp_path / "model"), model.cut(number)
+    direct = jc.load(tmp_path / "model")
+    cut = model.cut(number)
     for name in "labels_", "uncertainty_", "cluster_sizes_", "hierarchy_":
         assert_array_equal(getattr(direct, name), getattr(cut, name))
     assert_allclose(direct.membership_proba(X), cut.membership_proba(X))
@@ -60,9 +61,11 @@ def test_a_cut_is_a_fit_with_that_number_and_is_saved_whole(model, number, tmp_p
 @pytest.mark.parametrize("number", [3, 9])
 def test_a_model_that_is_saved_without_its_rows_can_be_cut_coarser(model, number, tmp_path):
     jc.save(model.cut(number), tmp_path / "model")
-    loaded, finest = jc.load(tmp_path / "model"), max(number, 6)
+    loaded = jc.load(tmp_path / "model")
+    finest = max(number, 6)
     for size in None, 1, 4, finest - 1, finest:
-        found, expected = loaded.cut(size), model.cut(size)
+        found = loaded.cut(size)
+        expected = model.cut(size)
         assert_array_equal(found.cluster_sizes_, expected.cluster_sizes_)
         assert_array_equal(found.hierarchy_, expected.hierarchy_)
         assert_array_equal(found.top_features(), expected.top_features())
@@ -91,7 +94,8 @@ def test_splits_find_what_was_merged():
 @pytest.mark.parametrize("seed", range(4))
 def test_each_merge_is_the_cheapest_by_the_marginal_likelihood(seed):
     rows = stats.bernoulli(0.3).rvs((36, 15), seed)
-    prior, labels = 3 * rows.sum(0) / rows.sum(0).mean(), np.arange(36) % 12
+    prior = 3 * rows.sum(0) / rows.sum(0).mean()
+    labels = np.arange(36) % 12
 
     def log_marginal(n):
         words = (gammaln(prior + n) - gammaln(prior)).sum()
@@ -145,7 +149,8 @@ def test_many_small_groups_that_share_no_word_are_found():
 @pytest.mark.parametrize("likelihood", ["auto", "presence"])
 @pytest.mark.parametrize("depth", [10**3, 10**6, 10**9])
 def test_deep_rows_of_two_groups_are_two_clusters(likelihood, depth):
-    rng, groups = np.random.default_rng(0), np.arange(24) % 2
+    rng = np.random.default_rng(0)
+    groups = np.arange(24) % 2
     shares = np.kron(np.eye(2), np.ones(12))[groups] * rng.gamma(2, size=(24, 24))
     counts = rng.multinomial(depth, shares / shares.sum(1, keepdims=True))
     model = fitted(counts, likelihood=likelihood)
@@ -154,7 +159,8 @@ def test_deep_rows_of_two_groups_are_two_clusters(likelihood, depth):
 
 
 def test_the_default_parts_deep_rows_that_have_the_same_features(model):
-    rng, groups = np.random.default_rng(0), np.arange(45) % 3
+    rng = np.random.default_rng(0)
+    groups = np.arange(45) % 3
     laws = rng.dirichlet(np.full(40, 4), 3)
     deep = fitted(
         [rng.multinomial(10 ** rng.integers(4, 8), rng.dirichlet(400 * laws[k])) for k in groups]

@@ -31,12 +31,15 @@ pytestmark = pytest.mark.slow
 every = pytest.mark.parametrize("prior", ["uniform", "pitman-yor", "generalized"])
 
 ROWS = np.array([[2, 1, 0, 0], [0, 0, 0, 0], [0, 1, 1, 0], [3, 0, 0, 0], [0, 1, 7, 0]])
-FOUND, BETAS, VALUES = partitions(5), np.array([3.0, 5.0, 2.0]), (0.9, 0.3, 0.6)
+FOUND = partitions(5)
+BETAS = np.array([3.0, 5.0, 2.0])
+VALUES = (0.9, 0.3, 0.6)
 SIZE = 6000
 
 
 def sampler_of(prior, likelihood="multinomial"):
-    compact, neighbours = sparse.csr_array(ROWS), np.tile(np.arange(5), (5, 1))
+    compact = sparse.csr_array(ROWS)
+    neighbours = np.tile(np.arange(5), (5, 1))
     return ClusterSampler(STORED_LIKELIHOODS[likelihood], FAMILIES[prior], compact, neighbours)
 
 
@@ -56,7 +59,8 @@ def visits(step, thinning, size=SIZE):
 
 
 def sampler_visits(prior, *, infer=False, size=SIZE):
-    sampler, family = sampler_of(prior), FAMILIES[prior]
+    sampler = sampler_of(prior)
+    family = FAMILIES[prior]
     inferred = infer & (np.arange(3) < len(family.limits))
     moves = Moves(inferred, np.array([False, infer, False]), int(infer))
     draw = PartitionDraw(np.zeros(5, np.int32), family.free(*VALUES), np.log(BETAS), 0.0)
@@ -70,7 +74,9 @@ def sampler_visits(prior, *, infer=False, size=SIZE):
 
 
 def split_merge_visits(prior):
-    sampler, family, labels = sampler_of(prior), FAMILIES[prior], np.zeros(5, np.int32)
+    sampler = sampler_of(prior)
+    family = FAMILIES[prior]
+    labels = np.zeros(5, np.int32)
     model = sampler.model._replace(betas=BETAS)
     weights = cluster_parameters.prior_of(family.kind, family.free(*VALUES))
 
@@ -93,12 +99,14 @@ def test_so_do_split_merge_moves_alone(prior):
 
 
 def posterior_over_parameters(prior):
-    family, free = FAMILIES[prior], 3 * stats.norm.ppf((np.arange(24) + 0.5) / 24)
+    family = FAMILIES[prior]
+    free = 3 * stats.norm.ppf((np.arange(24) + 0.5) / 24)
     grids = [x.reshape(-1, 1) for x in np.meshgrid(*[free] * len(family.limits))]
     if prior == "generalized":
         # Its joint law is too peaked for so coarse a grid.
         grids = 3 * stats.norm.ppf(stats.qmc.Sobol(3, seed=0).random(2**16).T[..., None])
-        mass, discount = np.exp(grids[0]), -np.expm1(grids[1])
+        mass = np.exp(grids[0])
+        discount = -np.expm1(grids[1])
         log_prior = family.make(mass, 5, discount, logits=grids[2]).log_joint(FOUND)
     else:
         log_prior = family.make(np.exp(grids[0]), 5, *map(expit, grids[1:])).log_prob(FOUND)
@@ -135,7 +143,8 @@ def test_a_split_that_misstates_its_chance_fails(monkeypatch):
 
 
 def test_a_slot_is_drawn_by_its_odds_across_vectors():
-    rng, draw_slot = np.random.default_rng(0), numba.njit(cluster_sweep._draw_slot)
+    rng = np.random.default_rng(0)
+    draw_slot = numba.njit(cluster_sweep._draw_slot)
     odds = rng.random(200) * (np.arange(200) < 189)
     slots = [draw_slot(np.log(odds + (odds == 0)), 189, u) for u in rng.random(50_000)]
     assert_frequencies(np.bincount(slots, minlength=200), odds / odds.sum(), 50_000)
@@ -143,25 +152,29 @@ def test_a_slot_is_drawn_by_its_odds_across_vectors():
 
 @pytest.mark.parametrize("name", STORED_LIKELIHOODS)
 def test_the_joint_likelihood_is_that_of_the_tokens_in_turn(name):
-    sampler, labels = sampler_of("uniform", name), [0, 1, 3, 0, 3]
+    sampler = sampler_of("uniform", name)
+    labels = [0, 1, 3, 0, 3]
     sampler.seat(np.int32(labels))
     model = sampler.model._replace(betas=BETAS)
     value = numba.njit(documents.log_likelihood)(model, sampler.record)
     assert value == pytest.approx(log_likelihoods(name, ROWS, labels, BETAS).sum(), 1e-12)
 
 
-TRAIN, LABELS = np.array([[6, 1, 0, 0], [4, 0, 1, 0], [0, 1, 0, 5]]), (0, 0, 1)
+TRAIN = np.array([[6, 1, 0, 0], [4, 0, 1, 0], [0, 1, 0, 5]])
+LABELS = (0, 0, 1)
 # The last rows change which cluster suits the first three, which can hardly move one by one.
 TEST = np.array([[2, 0, 2, 2], [3, 0, 3, 3], [3, 0, 3, 3], [0, 1, 3, 9], [0, 1, 3, 9]])
 
 
 def conditioned(prior):
     """A model with exactly these labels and parameters, and its exact log evidence."""
-    model, free = jc.Clustering(prior, shuffle=False), FAMILIES[prior].free(*VALUES)
+    model = jc.Clustering(prior, shuffle=False)
+    free = FAMILIES[prior].free(*VALUES)
     settings = {"prior": prior, "likelihood": "multinomial", "free": free, "betas": BETAS}
     model._clusters = Clusters.of(sparse.csr_array(TRAIN), np.array(LABELS), **settings)
     model._seen = SeenFeatures.of(sparse.csr_array(TRAIN))
-    model.column_names_, model.n_features_in_ = None, 4
+    model.column_names_ = None
+    model.n_features_in_ = 4
     found = [z for z in partitions(8) if z[:3] == LABELS]
     words = [log_likelihoods("multinomial", [*TRAIN, *TEST], z, BETAS)[3:].sum() for z in found]
     log_prior = np.asarray(law(prior, 8).log_prob(found))

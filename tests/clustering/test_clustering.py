@@ -111,7 +111,8 @@ def test_the_order_is_kept_only_on_request():
 def test_slots_grow_without_changing_the_draws(monkeypatch):
     counts = np.kron(np.eye(100, dtype=int), np.full((2, 2), 5))
     options = {"likelihood": "multinomial", "betas": {"cluster": 1}, "num_chains": 1}
-    tight, empty_tallies = fitted(counts, num_sweeps=12, **options), document_gibbs.empty_tallies
+    tight = fitted(counts, num_sweeps=12, **options)
+    empty_tallies = document_gibbs.empty_tallies
     monkeypatch.setattr(document_gibbs, "empty_tallies", lambda words, _: empty_tallies(words, 256))
     roomy = fitted(counts, num_sweeps=12, **options)
     assert (tight.draws_ == roomy.draws_).all()
@@ -127,7 +128,8 @@ def test_held_out_rows_can_open_hundreds_of_clusters():
 
 
 def test_seeds_and_pickles_give_the_same_results(model):
-    test, copy = documents([0, 1, 2, 2], 1), pickle.loads(pickle.dumps(model))
+    test = documents([0, 1, 2, 2], 1)
+    copy = pickle.loads(pickle.dumps(model))
     assert fitted().trace_.equals(model.trace_)
     assert not fitted(random_state=1).trace_.equals(model.trace_)
     evidence = pickle.loads(pickle.dumps(model.log_evidence(test)))
@@ -179,7 +181,8 @@ def test_coarseness_holds_the_clusters_beta_once_it_has_been_inferred():
         rows = [[9, 6, 0, 0]] * 6 + [[0, 0, 8, 4]] * 4
         return jc.Clustering(num_chains=1, random_state=0, **options).fit(rows).trace_.cluster_beta
 
-    held, free = values(), values(coarseness=1)
+    held = values()
+    free = values(coarseness=1)
     assert held[:5].tolist() == free[:5].tolist()
     np.testing.assert_allclose(held[5:], 3 * free[4])
     assert values(num_sweeps=40).tolist() == free[:8].tolist()

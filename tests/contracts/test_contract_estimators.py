@@ -120,7 +120,8 @@ def test_progress_rises_to_its_total(kind):
 
 @pytest.mark.parametrize("bad", [-1, 0.5, np.nan])
 def test_a_refused_fit_names_the_cell_and_changes_nothing(kind, bad):
-    model, table = new(kind), TRAIN.astype(float)
+    model = new(kind)
+    table = TRAIN.astype(float)
     table.iloc[3, 2] = bad
     with pytest.raises(NotFittedError):
         answer(kind, model=model)

@@ -31,7 +31,8 @@ EVERY = PRIORS | {
 }
 del EVERY["gnbp with row sums"]  # The same class as the BNBP's, and slow to compile.
 KEY = jax.random.key(1)
-MASK, BATCH = np.array([True, False, True, True]), [3, 1]
+MASK = np.array([True, False, True, True])
+BATCH = [3, 1]
 each_precision = pytest.mark.parametrize("x64", [True, False], ids=["float64", "float32"])
 each_prior = pytest.mark.parametrize("name", EVERY)
 
@@ -69,7 +70,8 @@ def through_handlers(make, x, draws):
     def with_parameter():
         numpyro.sample("value", make(numpyro.sample("x", Gamma(2.0))), obs=draws[0])
 
-    prior, pair = make(x), jnp.stack([x, x + 2])
+    prior = make(x)
+    pair = jnp.stack([x, x + 2])
     subsampled = site(prior, draws[np.array(BATCH)], partial(four, subsample_size=2))
     shares = Categorical(jnp.array([0.25, 0.75]))
     found = {

@@ -187,8 +187,10 @@ def test_by_default_many_rows_keep_fewer_draws(monkeypatch):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_forked_child_predicts_and_refuses_what_would_hang():
-    model, context = fitted(), multiprocessing.get_context("fork")
-    expected, answers = model.predict(X_TEST), context.Queue()
+    model = fitted()
+    context = multiprocessing.get_context("fork")
+    expected = model.predict(X_TEST)
+    answers = context.Queue()
 
     def work():
         answers.put(model.predict(X_TEST))
@@ -197,7 +199,8 @@ def test_a_forked_child_predicts_and_refuses_what_would_hang():
         except RuntimeError as error:
             answers.put(str(error))
 
-    (child := context.Process(target=work, daemon=True)).start()
+    child = context.Process(target=work, daemon=True)
+    child.start()
     assert (answers.get(timeout=120) == expected).all()
     assert "spawn" in answers.get(timeout=120)
     child.join()

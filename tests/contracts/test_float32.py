@@ -128,7 +128,8 @@ def masses(counts, **options):
 def test_nuts_finds_the_posterior_up_to_the_limit(float32):
     counts = COUNTS * 250_000
     assert 2**22 < -jc.NBP(1.0, 0.001, 3).log_prob(counts) < 2**23
-    shape, rate = 2 + COUNTS.any(0).sum(), 0.5 + np.log(3001)
+    shape = 2 + COUNTS.any(0).sum()
+    rate = 0.5 + np.log(3001)
     draws = masses(counts)
     moments = np.stack([draws, draws**2], -1)
     assert (

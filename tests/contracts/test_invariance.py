@@ -16,7 +16,8 @@ import jaxcount as jc
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxcount.ConvergenceWarning")
 
-(X, Y), NEW = corpus(45, favoured=3, others=0.3), corpus(12, 1, favoured=3, others=0.3)[0]
+(X, Y) = corpus(45, favoured=3, others=0.3)
+NEW = corpus(12, 1, favoured=3, others=0.3)[0]
 FITS = {
     "classifier": lambda x: jc.NaiveBayes(random_state=0).fit(x, Y).predict_proba,
     "topics": lambda x, **o: jc.TopicModel(num_sweeps=60, random_state=0, **o).fit(x).transform,
@@ -43,7 +44,8 @@ def agree(found, name):
 @every_model
 @seeded
 def test_empty_columns(name, seed):
-    rng, width = np.random.default_rng(seed), [31, 33_000, 2**31 - 1][seed]
+    rng = np.random.default_rng(seed)
+    width = [31, 33_000, 2**31 - 1][seed]
     places = np.sort(rng.choice(width, 30, replace=False))
 
     def spread(rows):

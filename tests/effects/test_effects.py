@@ -15,8 +15,11 @@ from jaxcount.effects.depths import estimated_depths
 from jaxcount.effects.designs import design_of
 
 slow = pytest.mark.slow
-SIZE, WIDTH, PLANTED = 40, 300, 30
-GROUP, PAIR = np.tile(["a", "b"], SIZE // 2), np.arange(SIZE) // 2
+SIZE = 40
+WIDTH = 300
+PLANTED = 30
+GROUP = np.tile(["a", "b"], SIZE // 2)
+PAIR = np.arange(SIZE) // 2
 TRUTH = np.pad(np.tile([2.0, -2.0], PLANTED // 2), (0, WIDTH - PLANTED))
 
 
@@ -32,7 +35,8 @@ COUNTS = simulated(np.outer(GROUP == "b", TRUTH))
 
 def assert_recovers(table, truth=TRUTH, *, least=0.9):
     table = table.sort_index()
-    calls, covered = table.q_value < 0.05, (table.lower < truth) & (truth < table.upper)
+    calls = table.q_value < 0.05
+    covered = (table.lower < truth) & (truth < table.upper)
     assert calls[truth != 0].mean() >= least
     assert calls[truth == 0].sum() <= stats.poisson.isf(FALSE_ALARM, 0.05 * calls.sum())
     assert covered.sum() >= stats.binom.ppf(FALSE_ALARM, len(truth), 0.95)
@@ -178,9 +182,11 @@ def test_many_moderate_blooms_do_not_shift_the_other_features():
 
 @slow
 def test_the_fit_is_the_mode_of_the_negative_binomial_posterior():
-    design, depths = design_of(jc.Counts(COUNTS), GROUP, None, None, None), COUNTS.sum(1)
+    design = design_of(jc.Counts(COUNTS), GROUP, None, None, None)
+    depths = COUNTS.sum(1)
     comparison = Comparison(sparse.csr_array(COUNTS.T), depths, design)
-    r, found = comparison.dispersions, comparison.estimates(0.95)[0]
+    r = comparison.dispersions
+    found = comparison.estimates(0.95)[0]
 
     def loss(x):
         means = depths * np.exp(x[0] + x[1] * (GROUP == "b"))
@@ -192,11 +198,9 @@ def test_the_fit_is_the_mode_of_the_negative_binomial_posterior():
 
 @slow
 def test_thinned_tables_equal_a_binomial_sum():
-    counts, shares, r = (
-        np.array([0, 1, 7, 300, 20_000]),
-        np.array([0.5, 0.1, 1, 0.3, 0.9]),
-        np.array([[0.02], [3.0], [900.0]]),
-    )
+    counts = np.array([0, 1, 7, 300, 20_000])
+    shares = np.array([0.5, 0.1, 1, 0.3, 0.9])
+    r = np.array([[0.02], [3.0], [900.0]])
     kept = np.arange(20_001)
     tables = r * (special.digamma(r + kept) - special.digamma(r))
     expected = tables @ stats.binom.pmf(kept[:, None], counts, shares)
@@ -209,7 +213,8 @@ def test_thinned_tables_equal_a_binomial_sum():
 @slow
 def test_absent_and_rare_features_are_marked():
     counts = COUNTS.copy()
-    counts[GROUP == "a", 50], counts[1:, 51] = 0, 0
+    counts[GROUP == "a", 50] = 0
+    counts[1:, 51] = 0
     table = jc.feature_effects(counts, GROUP)
     assert table.note[[50, 51]].tolist() == ["absent from a", "too rare to test"]
     assert 1 < table.lower[50] < table.upper[50] < 20

@@ -120,7 +120,8 @@ def test_columns_add_up_by_group():
     "limits", [{"min_df": 4}, {"min_df": 0.3}, {"max_df": 3}, {"max_df": 0.25}]
 )
 def test_the_filter_keeps_what_a_vectorizer_keeps(limits):
-    expected = (vectorizer := CountVectorizer(**limits)).fit_transform(TEXTS).toarray().tolist()
+    vectorizer = CountVectorizer(**limits)
+    expected = vectorizer.fit_transform(TEXTS).toarray().tolist()
     named = make_pipeline(jc.TextCounter(), jc.FeatureFilter(**limits)).fit_transform(TEXTS)
     plain = make_pipeline(CountVectorizer(), jc.FeatureFilter(**limits))
     assert (
@@ -178,10 +179,12 @@ def test_texts_beside_other_columns(kind, tmp_path):
 
 @pytest.mark.parametrize("kind", MODELS)
 def test_results_go_into_an_anndata(kind, tmp_path):
-    model, adata = MODELS[kind](layer="counts").fit(cells(), "kind"), cells()[:, ::-1].copy()
+    model = MODELS[kind](layer="counts").fit(cells(), "kind")
+    adata = cells()[:, ::-1].copy()
     jc.annotate(adata, model)
     adata.write_h5ad(tmp_path / "a.h5ad")
-    adata, key = anndata.read_h5ad(tmp_path / "a.h5ad"), f"jaxcount_{kind}"
+    adata = anndata.read_h5ad(tmp_path / "a.h5ad")
+    key = f"jaxcount_{kind}"
     codes = adata.obs[key].cat.codes.to_numpy()
     assert codes.tolist() == adata.obsm[key].argmax(1).tolist() == [0] * 6 + [1] * 4
     assert adata.var_names[adata.varm[key][:, :2].argmax(0)].tolist() == ["o0", "o2"]
@@ -191,14 +194,16 @@ def test_results_go_into_an_anndata(kind, tmp_path):
 
 def test_a_pipeline_annotates_and_dropped_features_get_zeros():
     model = make_pipeline(jc.FeatureFilter(max_df=0.9, layer="counts"), MODELS["cluster"]())
-    jc.annotate(adata := cells(), model.fit(adata), key="found")
+    adata = cells()
+    jc.annotate(adata, model.fit(adata), key="found")
     assert adata.obs.found.tolist() == list(map(str, model[-1].labels_))
     assert adata.varm["found"][:, 0].tolist() == pytest.approx([0.6, 0.4, 0, 0, 0])
 
 
 def test_results_show_taxa_and_symbols(tmp_path):
     jc.save(MODELS["topic"]().fit(TAXA), tmp_path / "saved")
-    topics, clusters = jc.load(tmp_path / "saved"), MODELS["cluster"]().fit(TAXA)
+    topics = jc.load(tmp_path / "saved")
+    clusters = MODELS["cluster"]().fit(TAXA)
     assert topics.descriptions_.tolist() == DESCRIPTIONS
     assert topics.word_table(1).iloc[0][["word", "description"]].tolist() == ["o0", DESCRIPTIONS[0]]
     assert clusters.top_features(1, names=clusters.descriptions_)[0].tolist() == DESCRIPTIONS[:3:2]
@@ -217,10 +222,9 @@ def test_results_show_taxa_and_symbols(tmp_path):
 
 
 def test_a_vectorizer_gives_its_words():
-    matrix, named = (
-        (vectorizer := CountVectorizer()).fit_transform(TEXTS),
-        jc.TextCounter().transform(TEXTS),
-    )
+    vectorizer = CountVectorizer()
+    matrix = vectorizer.fit_transform(TEXTS)
+    named = jc.TextCounter().transform(TEXTS)
     plain, model = (MODELS["topic"]().fit(x) for x in (matrix, named))
     pd.testing.assert_frame_equal(plain.top_words(names=vectorizer), model.top_words())
     plain, model = (MODELS["label"]().fit(x, LABELS) for x in (matrix, named))

@@ -36,7 +36,8 @@ def pipeline(**options):
 )
 def test_counts_equal_scikit_learns(options):
     texts = [*TEXTS, "", "Café naïve: l'été, x_1 42 a", "Привет, МИР! γειά σου", "مرحبا بالعالم"]
-    theirs, ours = CountVectorizer(**options), jc.TextCounter(**options).fit_transform(texts)
+    theirs = CountVectorizer(**options)
+    ours = jc.TextCounter(**options).fit_transform(texts)
     assert (theirs.fit_transform(texts) != ours.matrix).nnz == 0
     assert theirs.get_feature_names_out().tolist() == ours.column_names.tolist()
 
@@ -79,7 +80,8 @@ def test_model_selection_cloning_and_pickling():
 
 
 def test_a_text_is_scored_alike_alone_and_in_a_batch():
-    model, texts = pipeline().fit(TEXTS, LABELS), ["a brand new goal goal goal", *TEXTS]
+    model = pipeline().fit(TEXTS, LABELS)
+    texts = ["a brand new goal goal goal", *TEXTS]
     np.testing.assert_allclose(model.predict_proba(texts[:1])[0], model.predict_proba(texts)[0])
 
 

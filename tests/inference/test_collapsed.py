@@ -20,7 +20,7 @@ import jaxcount as jc
 from jaxcount.inference import collapsed_gibbs
 from jaxcount.inference.loops import collapsed_sweep as loops
 from jaxcount.inference.marginal import Marginal, arrange_summaries
-from jaxcount.mcmc.jax_chains import sample_layouts
+from jaxcount.mcmc.jax_chains import sample_datasets
 from jaxcount.mcmc.schedules import Schedule
 from jaxcount.processes.hyperpriors import as_arrays
 from jaxcount.processes.loops.bnbp_formulas import BNBPFormulas
@@ -60,10 +60,12 @@ def test_a_wrong_term_fails_that_test(process, function, right, wrong, monkeypat
 @each_process
 def test_the_jax_form_makes_the_same_draws_as_the_loop(process):
     sampler = collapsed_gibbs.CollapsedGibbs(REGISTRY[process])
-    layouts = sampler.layouts([sparse.csr_array(SMALL)])
+    layouts = sampler.datasets([sparse.csr_array(SMALL)])
     arguments = (sampler, layouts, as_arrays(HYPERPRIORS), Schedule(2, 40, 100, 1), 5)
     loop, in_jax = (
-        sample_layouts(*arguments, keep=lambda x: sampler.parameters(x, len(SMALL)), vectorize=flag)
+        sample_datasets(
+            *arguments, keep=lambda x: sampler.parameters(x, len(SMALL)), vectorize=flag
+        )
         for flag in (False, True)
     )
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-6), loop, in_jax)

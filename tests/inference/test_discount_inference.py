@@ -20,7 +20,7 @@ import jaxcount as jc
 from jaxcount.inference.collapsed_gibbs import CollapsedGibbs
 from jaxcount.inference.estimation import resolve
 from jaxcount.inference.loops import collapsed_sweep
-from jaxcount.mcmc.jax_chains import sample_layouts
+from jaxcount.mcmc.jax_chains import sample_datasets
 from jaxcount.mcmc.schedules import Schedule
 from jaxcount.processes.hyperpriors import as_arrays
 
@@ -35,7 +35,9 @@ def integrated(fixed=None, scales_mass=True):
     nodes, weights = np.polynomial.legendre.leggauss(40)
     discounts = -4 + 4.99 * (nodes + 1) / 2 if fixed is None else np.full(40, fixed)
     grid = np.meshgrid(np.arange(-7, 9, 0.2), np.arange(-6, 3, 0.2), discounts)
-    mass, c, a = np.exp(grid[0]), np.exp(grid[1]), grid[2]
+    mass = np.exp(grid[0])
+    c = np.exp(grid[1])
+    a = grid[2]
     value = (
         stats.gamma.logpdf(mass, 2, scale=2 / (c**a / (1 - a)) ** scales_mass)
         + stats.gamma.logpdf(c, 3, scale=1 / 1.5)
@@ -123,10 +125,10 @@ def test_simulation_based_calibration(process):
 @each_process
 def test_the_jax_form_makes_the_same_draws_as_the_loop(process):
     sampler = CollapsedGibbs(resolve(process, "default", "infer")[0])
-    layouts = sampler.layouts([sparse.csr_array(SMALL)])
+    layouts = sampler.datasets([sparse.csr_array(SMALL)])
     arguments = sampler, layouts, as_arrays(HYPERPRIORS), Schedule(1, 20, 60, 1), 5
     loop, in_jax = (
-        sample_layouts(*arguments, keep=lambda x: sampler.parameters(x, 2), vectorize=flag)
+        sample_datasets(*arguments, keep=lambda x: sampler.parameters(x, 2), vectorize=flag)
         for flag in (False, True)
     )
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4), loop, in_jax)
@@ -137,7 +139,8 @@ def test_the_numpyro_model_has_the_stated_density(process):
     own = {"nbp": {}, "gnbp": {"probs": OWN["gnbp"][:2]}, "bnbp": {"dispersion": OWN["bnbp"][:2]}}[
         process
     ]
-    sites, model = {"mass": 4.5, "concentration": 1.3} | own, getattr(jc, f"{process}_model")
+    sites = {"mass": 4.5, "concentration": 1.3} | own
+    model = getattr(jc, f"{process}_model")
     plain, fixed, inferred = (
         log_density(model, (SMALL,), {"discount": x}, sites | {"discount": 0.4})[0]
         for x in (0, 0.4, "infer")
@@ -189,8 +192,10 @@ def test_a_held_out_row_has_the_mean_ratio_of_densities(process):
     mass, c, a = (
         posterior.samples[name][0, :, None] for name in ("mass", "concentration", "discount")
     )
-    row, free = np.array([2, 0, 0, 7, 1, 4, 0]), np.arange(-14, 8, 0.2)
-    own, weights = np.ones((3, 1, 3)), np.ones(1)
+    row = np.array([2, 0, 0, 7, 1, 4, 0])
+    free = np.arange(-14, 8, 0.2)
+    own = np.ones((3, 1, 3))
+    weights = np.ones(1)
     if process != "nbp":
         new = special.expit(free) if process == "gnbp" else np.exp(free)
         weights = (

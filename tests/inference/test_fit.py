@@ -82,7 +82,8 @@ def test_awkward_matrices_give_sound_draws(process, kernel, hyperpriors, counts)
         # It draws the mass last, so each draw times its rate is an independent gamma variate.
         own = samples.get("dispersion", np.ones((1, 1, len(counts))))
         exposure = (np.logaddexp(0, samples["logits"]) if process == "gnbp" else own).sum(-1)
-        c, (shape, rate) = samples["concentration"], resolve(process, hyperpriors)[1].mass
+        c = samples["concentration"]
+        (shape, rate) = resolve(process, hyperpriors)[1].mass
         rate += (
             special.digamma(c + exposure) - special.digamma(c)
             if process == "bnbp"
@@ -97,7 +98,8 @@ def test_awkward_matrices_give_sound_draws(process, kernel, hyperpriors, counts)
 )
 def test_predictive_under_each_draw(process, own):
     posterior = pickle.loads(pickle.dumps(jc.fit(COUNTS, process, **SHORT)))
-    law, rows = posterior.predictive(**own), np.array([[2, 0, 1, 4, 9, 0, 1], [0] * 7])
+    law = posterior.predictive(**own)
+    rows = np.array([[2, 0, 1, 4, 9, 0, 1], [0] * 7])
     totals = np.asarray(law.totals)
     assert ((totals >= (COUNTS > 0).sum(0)) & (totals <= COUNTS.sum(0))).all()
 

@@ -16,10 +16,13 @@ each_process = pytest.mark.parametrize("process", PROCESSES)
 def by_ratio(process, row, mass, c, pair):
     """The ratio of two matrix densities, summed over a fine grid of the row's own parameter."""
     t = np.linspace(-11.5, 11.5, 9_001)
-    free, log_steps = np.sinh(t), np.log(np.cosh(t) * (t[1] - t[0]))
-    (a, b), both = pair, np.vstack([np.pad(COUNTS, ((0, 0), (0, len(row) - 6))), row])
+    free = np.sinh(t)
+    log_steps = np.log(np.cosh(t) * (t[1] - t[0]))
+    (a, b) = pair
+    both = np.vstack([np.pad(COUNTS, ((0, 0), (0, len(row) - 6))), row])
     if process == "nbp":
-        law, log_weights = jc.NBP(mass, c, 4), 0
+        law = jc.NBP(mass, c, 4)
+        log_weights = 0
     elif process == "gnbp":
         earlier = np.tile(special.logit(OWN[process]), (len(t), 1))
         law = jc.GNBP(mass, c, logits=np.column_stack([earlier, free]))
@@ -42,7 +45,8 @@ def test_it_is_a_ratio_of_densities_with_the_rows_parameter_integrated(process, 
     rows = np.array(
         [[2, 0, 1, 4, 9, 0, 1, 3], [0] * 8, [0] * 7 + [1], [900, 1, 0, 0, 5_000, 2, 0, 70]]
     )
-    masses, concentrations = (4.5, 2.0, 9.0), (1.3, 0.4, 6.0)
+    masses = (4.5, 2.0, 9.0)
+    concentrations = (1.3, 0.4, 6.0)
     each = [
         [by_ratio(process, row, *draw, pair) for draw in zip(masses, concentrations, strict=True)]
         for row in rows
@@ -53,7 +57,8 @@ def test_it_is_a_ratio_of_densities_with_the_rows_parameter_integrated(process, 
 
 @each_process
 def test_it_sums_to_one(process):
-    counts, own = np.array([[2], [1]]), OWN[process][:2]
+    counts = np.array([[2], [1]])
+    own = OWN[process][:2]
     posterior = fixed(process, (0.5, 1.0), (60.0, 80.0), counts=counts, own=own, row=(6, 12))
     rows = np.indices((14, 12, 7, 4)).reshape(4, -1).T
     # New counts form a sequence, so they have no gaps.

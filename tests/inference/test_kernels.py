@@ -103,7 +103,8 @@ def test_the_acceptance_rate_is_that_of_the_moves_made():
     keys = random.split(random.key(0), 4_101)
     info = jax.lax.scan(advance, init(keys[0]), keys[1:])[1]
     assert info.is_tuning.tolist() == [True] * 100 + [False] * 4_000
-    rates, accepted = info.acceptance_rate[100:], info.is_accepted[100:]
+    rates = info.acceptance_rate[100:]
+    accepted = info.is_accepted[100:]
     assert 0 < accepted.sum() < len(accepted)
     assert abs((accepted - rates).sum()) < Z_LIMIT * np.sqrt((rates * (1 - rates)).sum())
 
@@ -124,7 +125,8 @@ def test_a_bad_start_is_named(start, message):
 
 def test_gibbs_takes_a_start_for_each_chain_and_gives_its_diagnostics():
     gibbs = jc.Gibbs(SMALL, "bnbp", kernel="published")
-    keys, starts = random.split(random.key(0)), {"concentration": np.array([0.5, 9.0])}
+    keys = random.split(random.key(0))
+    starts = {"concentration": np.array([0.5, 9.0])}
     assert gibbs.init(keys, 5, starts, (), {}).z["concentration"].tolist() == [0.5, 9.0]
     options = {"num_chains": 2, "chain_method": "vectorized", "progress_bar": False}
     mcmc = MCMC(gibbs, num_warmup=5, num_samples=3, **options)

@@ -44,7 +44,8 @@ def test_awkward_matrices_have_a_mode_that_scores_rows(process, hyperpriors, cou
 
 def test_the_classifier_scores_under_each_class_mode():
     counts = np.vstack([SMALL, SMALL[:, ::-1], 2 * SMALL[:1, ::-1]])
-    labels, rows = np.array([0, 0, 1, 1, 1]), np.array([[1, 0, 2, 6, 0, 1], [0, 1, 9, 0, 0, 0]])
+    labels = np.array([0, 0, 1, 1, 1])
+    rows = np.array([[1, 0, 2, 6, 0, 1], [0, 1, 9, 0, 0, 0]])
     model = jc.NaiveBayes(
         vocabulary="infinite", refine=False, method="map", hyperpriors=HYPERPRIORS
     )
@@ -61,7 +62,8 @@ def test_the_classifier_scores_under_each_class_mode():
 
 @each_process
 def test_every_method_gives_the_classifier_like_scores(process):
-    rng, labels = np.random.default_rng(0), np.arange(90) % 3
+    rng = np.random.default_rng(0)
+    labels = np.arange(90) % 3
     counts = rng.negative_binomial(np.where(np.arange(45) % 3 == labels[:, None], 1.5, 0.1), 0.5)
     published, collapsed, at_mode = (
         jc.NaiveBayes(process, refine=False, num_samples=1024, random_state=0, **options)

@@ -73,7 +73,8 @@ def test_svi_recovers_the_effect_of_a_covariate(process):
         mass = numpyro.sample("mass", dist.LogNormal(3.0, 2.0))
         numpyro.sample("counts", law(mass, numpyro.sample("slope", dist.Normal())), obs=counts)
 
-    guide, counts = AutoNormal(regression), sparse.csr_array(law(150.0, 0.8).sample(random.key(0)))
+    guide = AutoNormal(regression)
+    counts = sparse.csr_array(law(150.0, 0.8).sample(random.key(0)))
     svi = SVI(regression, guide, optax.adam(optax.cosine_decay_schedule(0.1, 3_000)), Trace_ELBO())
     found = svi.run(random.key(1), 3_000, counts, progress_bar=False).params
     assert abs(found["slope_auto_loc"] - 0.8) < Z_LIMIT * found["slope_auto_scale"] < 0.4
@@ -84,7 +85,8 @@ def test_svi_recovers_the_effect_of_a_covariate(process):
     "convert", [np.asarray, sparse.coo_array, partial(BCOO.fromdense, n_batch=1)]
 )
 def test_matrices_in_a_plate_share_a_hyperprior(process, convert):
-    matrices, masses = np.tile([50 * COUNTS, TABLES], 60), jnp.array([2.0, 5.0])
+    matrices = np.tile([50 * COUNTS, TABLES], 60)
+    masses = jnp.array([2.0, 5.0])
     stack = convert(matrices)
 
     def shared():

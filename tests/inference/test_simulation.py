@@ -30,7 +30,9 @@ def exposures(process):
 @pytest.mark.slow
 @each_process
 def test_the_columns_of_a_sparse_draw_have_their_law(process):
-    mass, c, rng = 60_000.0, 2.5, np.random.default_rng(0)
+    mass = 60_000.0
+    c = 2.5
+    rng = np.random.default_rng(0)
     law = prior(process, mass, c)
     matrix = draw_rows(law._process, rng, mass, c, exposures(process), np.empty(0)).toarray()
     expected = float(law.expected_num_columns)
@@ -47,7 +49,9 @@ def test_the_columns_of_a_sparse_draw_have_their_law(process):
 @each_process
 def test_further_rows_follow_the_predictive_law(process):
     # Many like columns make one row a large sample. Counts of 1 fix the tables too.
-    size, own, mass = 30_000, np.full(3, 0.7), 40_000.0
+    size = 30_000
+    own = np.full(3, 0.7)
+    mass = 40_000.0
     posterior = fixed(process, (mass,), counts=np.ones((3, size)), own=own)
     row = posterior.sample_rows(1, random_state=0).matrix.toarray()[0]
     b = 1.3 + float(sum(oracles.exposures(process, own)))
@@ -106,7 +110,8 @@ def test_checks_measure_the_matrix_and_flag_only_a_misfit():
 @pytest.mark.slow
 @pytest.mark.usefixtures("short_chunks")
 def test_further_rows_bring_the_expected_number_of_new_columns():
-    posterior, rng = fixed("gnbp", (4.0, 9.0), (1.0, 3.0)), np.random.default_rng(0)
+    posterior = fixed("gnbp", (4.0, 9.0), (1.0, 3.0))
+    rng = np.random.default_rng(0)
     new = [posterior.sample_rows(6, random_state=rng).shape[1] - 6 for _ in range(400)]
     assert_mean(new, expected_new_columns(posterior, 6))
 
@@ -131,12 +136,11 @@ def test_errors_name_the_cause(call, message):
 
 def test_the_statistics_of_prevalence_variance_and_richness():
     counts = np.array([[3, 0, 1, 0, 40, 0], [0, 2, 0, 0, 12, 4], [1, 0, 0, 0, 0, 0]])
-    checks, seen = fixed("nbp", counts=counts).check(20), counts[:, counts.any(0)]
-    observed, totals, variances = (
-        checks.statistics.loc["observed"],
-        seen.sum(0),
-        seen.var(0, ddof=1),
-    )
+    checks = fixed("nbp", counts=counts).check(20)
+    seen = counts[:, counts.any(0)]
+    observed = checks.statistics.loc["observed"]
+    totals = seen.sum(0)
+    variances = seen.var(0, ddof=1)
     assert observed.prevalence_slope == pytest.approx(
         np.polyfit(np.log(totals), np.log((seen > 0).sum(0)), 1)[0]
     )

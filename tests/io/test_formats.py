@@ -19,7 +19,9 @@ from scipy import io, sparse
 import jaxcount as jc
 
 VALUES = np.array([[3, 0, 1, 0], [0, 40, 2, 5], [0, 0, 7, 0]])
-ROWS, COLUMNS, KINDS = ["007", "p2", "NA"], ["oak", "null", "élm", "ash"], ["dry", "wet", "dry"]
+ROWS = ["007", "p2", "NA"]
+COLUMNS = ["oak", "null", "élm", "ash"]
+KINDS = ["dry", "wet", "dry"]
 FRAME = pd.DataFrame(VALUES, pd.Index(ROWS, name="sample"), COLUMNS)
 LONG = FRAME.rename_axis(columns="species").stack().rename("count").reset_index()
 
@@ -45,7 +47,8 @@ def write_10x_folder(path, version=3, names=COLUMNS, prefix=""):
 
 
 def write_10x_hdf5(path, version=3):
-    matrix, encoded = sparse.csc_array(VALUES.T), partial(np.char.encode, encoding="utf-8")
+    matrix = sparse.csc_array(VALUES.T)
+    encoded = partial(np.char.encode, encoding="utf-8")
     names = (
         ["features/name", "features/id", "features/feature_type"]
         if version == 3
@@ -125,7 +128,8 @@ def test_formats_with_names(name, tmp_path):
     "name", [x for x in NAMED if x.endswith(("xlsx", "parquet", "h5", "h5ad", "biom"))]
 )
 def test_a_file_that_is_cut_short(name, tmp_path):
-    NAMED[name](path := tmp_path / name)
+    path = tmp_path / name
+    NAMED[name](path)
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     with pytest.raises(ValueError, match=f"^{name}: It is damaged"):
         jc.read_counts(name)
@@ -371,7 +375,8 @@ def assert_values(counts):
 )
 def test_a_parquet_index_names_the_rows(index, names):
     FRAME.set_axis(index).to_parquet("a.parquet")
-    assert_values(counts := jc.read_counts("a.parquet"))
+    counts = jc.read_counts("a.parquet")
+    assert_values(counts)
     assert (counts.row_names.tolist(), counts.labels) == (names, None)
 
 
@@ -384,7 +389,8 @@ def test_typed_columns_are_metadata():
         "control": [True, False, False],
     }
     FRAME.assign(**about).to_parquet("a.parquet")
-    assert_values(counts := jc.read_counts("a.parquet"))
+    counts = jc.read_counts("a.parquet")
+    assert_values(counts)
     about["tags"] = ["a; b", "", "c"]
     assert counts.row_data.to_dict("list") == {name: list(x) for name, x in about.items()}
     jc.save(counts, "saved")
@@ -400,7 +406,8 @@ def test_a_table_of_flags_holds_presences(name):
 def test_a_parquet_dataset_with_partitions():
     FRAME.assign(run=[1, 2, 2]).to_parquet("parts", partition_cols=["run"])
     Path("parts/_SUCCESS").touch()
-    assert_values(counts := jc.read_counts("parts"))
+    counts = jc.read_counts("parts")
+    assert_values(counts)
     assert counts.row_data.run.tolist() == [1, 2, 2]
 
 
@@ -540,7 +547,8 @@ def test_peaks_and_a_matrix_that_cell_ranger_signed(tmp_path):
 
 @pytest.mark.parametrize("name", ["a", "a.h5"])
 def test_a_genome_and_a_type_of_feature_can_be_chosen(tmp_path, name):
-    genes, types = ["hg38_A", "mm10_A", "mm10_B", "CD3"], ["Gene Expression"] * 3 + ["Antibody"]
+    genes = ["hg38_A", "mm10_A", "mm10_B", "CD3"]
+    types = ["Gene Expression"] * 3 + ["Antibody"]
     write_10x_folder(tmp_path / "a", version=2)
     Path("a/genes.tsv").write_text(
         "".join(f"i\t{x}\t{y}\n" for x, y in zip(genes, types, strict=True))
@@ -573,7 +581,8 @@ def test_numbers_among_annotations(read):
         frame.insert(place, header, value)
     with pytest.raises(ValueError, match=r"\['gc'\] look like metadata\. Set metadata_column"):
         read(frame.to_csv(), transpose=True)
-    assert_values(counts := read(frame.to_csv(), transpose=True, metadata_column="gc"))
+    counts = read(frame.to_csv(), transpose=True, metadata_column="gc")
+    assert_values(counts)
     assert counts.column_data.gc.tolist() == [41] * 4
     assert len(read(frame.to_csv(), transpose=True, metadata_column="")) == 4
     with pytest.raises(ValueError, match=r"\['age'\] look like metadata"):

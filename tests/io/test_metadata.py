@@ -143,7 +143,8 @@ def test_names_that_nearly_match_are_pointed_out(read, tmp_path):
 
 def test_rows_of_one_patient_share_a_fold(run):
     """Labels are arbitrary, so only a patient's other rows could give one away."""
-    rng, patient = np.random.default_rng(0), np.arange(90) // 3
+    rng = np.random.default_rng(0)
+    patient = np.arange(90) // 3
     table = pd.DataFrame(rng.poisson(rng.gamma(0.1, 20, (30, 200))[patient])).add_prefix("w")
     table.assign(label=patient % 2, who=[f"p{x}" for x in patient]).to_csv("a.csv", index=False)
     command = "classify a.csv --label-column label --no-refine --process nbp --json"

@@ -30,7 +30,8 @@ def _small_samples(tmp_path, monkeypatch):
 
 def made_up(seed):
     rng = np.random.default_rng(seed)
-    num_rows, width = rng.integers(12, 40), rng.integers(3, 9)
+    num_rows = rng.integers(12, 40)
+    width = rng.integers(3, 9)
     values = rng.poisson(1, (num_rows, width)) * rng.choice([1, 1, 10**9], (num_rows, width))
     values[0] += 1
     values[:, 0] += 1
@@ -71,7 +72,8 @@ def write_biom(frame, labels, path):
 def write_loom(frame, labels, path):
     with h5py.File(path, "w") as file:
         file["matrix"], file["row_attrs/Gene"] = frame.to_numpy().T, list(map(str, frame))
-        file["col_attrs/CellID"], file["col_attrs/label"] = list(map(str, frame.index)), labels
+        file["col_attrs/CellID"] = list(map(str, frame.index))
+        file["col_attrs/label"] = labels
 
 
 def write_zip(frame, labels, path):
@@ -142,7 +144,8 @@ def piped(name):
         with suppress(BrokenPipeError):
             pipe.write_bytes(Path(name).read_bytes())
 
-    (writer := Thread(target=write, daemon=True)).start()
+    writer = Thread(target=write, daemon=True)
+    writer.start()
     try:
         yield pipe
     finally:
@@ -201,7 +204,8 @@ def test_texts(name):
     pieces = ["oak", "elm", ", ", '"', "\n", " ash ", "東京", "; "]
     texts = ["old oak " + "".join(rng.choice(pieces, 6)) + " yew" for _ in range(30)]
     frame = pd.DataFrame({"text": texts}, pd.Index([f"t{row}" for row in range(30)], name="id"))
-    NAMED[name](frame, labels := rng.choice(["a", "b"], 30).tolist(), name)
+    labels = rng.choice(["a", "b"], 30).tolist()
+    NAMED[name](frame, labels, name)
 
     def words(parts):
         return [

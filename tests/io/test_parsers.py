@@ -25,7 +25,8 @@ WORDS = st.sampled_from(["NA", "null", "nan", "True", "=1+1"]) | st.text(
 
 
 def as_csv(rows, **options):
-    csv.writer(buffer := StringIO(), **options).writerows(rows)
+    buffer = StringIO()
+    csv.writer(buffer, **options).writerows(rows)
     return buffer.getvalue()
 
 

@@ -145,7 +145,8 @@ def test_summary_lines_are_left_out(read, names):
     table = pd.concat([GENES, pd.DataFrame(5000, names, LIBRARIES)])
     long = table.T.stack().rename_axis(["sample", "gene"]).rename("count")
     for text in table.to_csv(), table.T.to_csv(), long.to_csv():
-        assert_holds(counts := read(text), GENES.T)
+        counts = read(text)
+        assert_holds(counts, GENES.T)
         assert f"{len(names)} summary lines left out, such as {names[0]!r}" in counts.notes
     assert_holds(read(table.lib0.to_csv(sep="\t", header=False)), GENES.T[:1])
 
@@ -173,7 +174,8 @@ def test_nested_ranks(read, mark):
         species.groupby(lambda name, n=n: mark.join(name.split(mark)[:n])).sum() for n in (1, 2, 3)
     ]
     table = pd.concat([*ranks, species])
-    assert_holds(counts := read(table.to_csv(sep="\t"), transpose=True), species.T)
+    counts = read(table.to_csv(sep="\t"), transpose=True)
+    assert_holds(counts, species.T)
     assert_holds(read(table.T.to_csv(sep="\t")), species.T)
     assert counts.sum_columns("phylum").matrix.toarray().tolist() == ranks[1].T.values.tolist()
     # Reads that were resolved only to a higher rank are features of their own.

@@ -18,7 +18,8 @@ def test_the_summary_agrees_with_arviz():
         import arviz
 
     posterior = jc.fit(pd.DataFrame(COUNTS, index=["x", "y", "z"]), num_samples=2_000)
-    data, summary = posterior.to_arviz(), posterior.summary(rows=True)
+    data = posterior.to_arviz()
+    summary = posterior.summary(rows=True)
     np.testing.assert_array_equal(
         data.posterior["probs"].sel(row="y"), posterior.samples["probs"][..., 1]
     )

@@ -107,7 +107,8 @@ def _first_draws_disagree(monkeypatch):
 
 @pytest.mark.usefixtures("_first_draws_disagree")
 def test_a_fit_resumes_exactly_through_a_later_round(tmp_path):
-    steps, path = [], tmp_path / "run"
+    steps = []
+    path = tmp_path / "run"
     unbroken = jc.fit(COUNTS, progress=lambda done, total: steps.append(done))
     longer = jc.fit(COUNTS, num_warmup=2_000, thinning=2)
     np.testing.assert_array_equal(unbroken.samples["probs"], longer.samples["probs"])

@@ -64,7 +64,9 @@ def test_columns_fitted_on_different_panels_add_up():
 
 @pytest.mark.parametrize("rate", [0.01, 2.0, 500.0])
 def test_weights_follow_their_integrand(rate):
-    rng, weights, size = np.random.default_rng(0), ColumnWeights(*SETS), 20_000
+    rng = np.random.default_rng(0)
+    weights = ColumnWeights(*SETS)
+    size = 20_000
     for index, column in enumerate(COLUMNS):
         draws = np.log(weights.draw(rng, np.full(size, index), np.full(size, rate)))
         u = np.linspace(draws.min() - 3 * draws.std(), draws.max() + draws.std(), 4_000)
@@ -77,12 +79,14 @@ def test_weights_follow_their_integrand(rate):
 
 
 def test_table_counts_have_their_conditional_mean():
-    counts, rate = np.array([[3, 1, 0, 400], [5, 1, 2, 1]]), 1.7
+    counts = np.array([[3, 1, 0, 400], [5, 1, 2, 1]])
+    rate = 1.7
     expected = [
         float(rate * oracles.rising_integral(1, rate, c) / oracles.rising_integral(0, rate, c))
         for c in counts.T.tolist()
     ]
-    process, grouped = REGISTRY["gnbp"], as_one_group(sparse.csr_array(counts))
+    process = REGISTRY["gnbp"]
+    grouped = as_one_group(sparse.csr_array(counts))
     np.testing.assert_allclose(process.column_totals(grouped, np.array([rate]), None)[0], expected)
     draws = process.column_totals(grouped, np.full(5_000, rate), np.random.default_rng(0))
     assert (draws[:, 1] == 2).all()

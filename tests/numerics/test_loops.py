@@ -97,7 +97,8 @@ def test_other_special_functions(function, exact):
 
 def test_loops_read_the_same_streams_as_jax():
     read = numba.njit(lambda seed, index, place: draws.uniform(draws.branch(seed, index), place))
-    seed, places = np.uint64(2**63 + 5), np.array([0, 1, 2**40 + 3])
+    seed = np.uint64(2**63 + 5)
+    places = np.array([0, 1, 2**40 + 3])
     expected = splitmix.uniform_at(splitmix.branch(seed, 7), places)
     assert_array_equal([read(seed, 7, place) for place in places], expected)
 
@@ -117,14 +118,16 @@ def test_slice_step_moves_and_leaves_its_target_invariant():
         seeds = [draws.branch(np.uint64(0), i) for i in range(len(start))]
         return [draws.slice_step(seeds[i], LogGamma(0.7), x, 4.0) for i, x in enumerate(start)]
 
-    moved = step(start := stats.loggamma(0.7).rvs(400_000, random_state=0))
+    start = stats.loggamma(0.7).rvs(400_000, random_state=0)
+    moved = step(start)
     assert (moved != start).all()
     assert_follows_cdf(moved, stats.loggamma(0.7).cdf)
 
 
 @pytest.mark.skipif(not numba.config.BOUNDSCHECK, reason="`make test` sets NUMBA_BOUNDSCHECK")
 def test_bounds_are_checked_in_loops_vectors_and_helpers():
-    edges, out = np.uint32([0, 2]), np.empty((1, WIDTH))
+    edges = np.uint32([0, 2])
+    out = np.empty((1, WIDTH))
     for num_weights, num_values in (1, 2), (2, 1):
         with pytest.raises(IndexError):
             refinement_sums.sum_rows(edges, np.ones(num_weights), np.ones((num_values, WIDTH)), out)

@@ -61,8 +61,10 @@ def test_every_stirling_number_in_a_row(n):
 
 
 def test_stirling_numbers_obey_their_recurrence_at_huge_n():
-    n, tables = 352_698.0, np.array([2.0, 3, 12, 300, 50_000, 352_000, 352_697])
-    same, fewer = log_scaled_stirling(n, tables), log_scaled_stirling(n, tables - 1)
+    n = 352_698.0
+    tables = np.array([2.0, 3, 12, 300, 50_000, 352_000, 352_697])
+    same = log_scaled_stirling(n, tables)
+    fewer = log_scaled_stirling(n, tables - 1)
     expected = np.logaddexp(same, fewer - np.log(n))
     assert_allclose(log_scaled_stirling(n + 1, tables), expected, rtol=1e-13, atol=1e-11)
 

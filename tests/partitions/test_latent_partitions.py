@@ -24,7 +24,9 @@ from jaxcount.numerics import splitmix
 from jaxcount.partitions import label_moves
 
 X = np.array([-1.2, 1.6, -0.7, 0.3, 2.4])
-ALL, CHAINS, KEY = partitions(5), 12_000, jax.random.key(0)
+ALL = partitions(5)
+CHAINS = 12_000
+KEY = jax.random.key(0)
 
 
 def log_marginal(size, total):
@@ -64,7 +66,8 @@ def last_labels(kernel, num_steps=25):
 def after_splits_and_merges(prior):
     def chain(seed):
         def move(i, labels):
-            likelihood, order = label_moves.Conjugate(log_marginal, jnp.asarray(X)), jnp.arange(5)
+            likelihood = label_moves.Conjugate(log_marginal, jnp.asarray(X))
+            order = jnp.arange(5)
             own = splitmix.branch(seed, i)
             return label_moves.split_merge(own, prior._weights, labels, 5, likelihood, order)
 
@@ -189,7 +192,8 @@ def test_it_is_the_gibbs_half_of_hmc_gibbs():
 
 
 def test_the_labelled_density_sums_to_the_partitions_that_fit():
-    prior, labels = PRIORS["uniform"](4), np.array(list(product(range(3), repeat=4)))
+    prior = PRIORS["uniform"](4)
+    labels = np.array(list(product(range(3), repeat=4)))
     fitting = np.array([z for z in partitions(4) if max(z) < 3])
     total = logsumexp(prior.labelled(3).log_prob(labels))
     assert total == pytest.approx(logsumexp(prior.log_prob(fitting)))
@@ -197,7 +201,8 @@ def test_the_labelled_density_sums_to_the_partitions_that_fit():
 
 @pytest.mark.slow
 def test_labelled_draws_follow_the_density():
-    law, labels = PRIORS["dirichlet"](3).labelled(4), list(product(range(4), repeat=3))
+    law = PRIORS["dirichlet"](3).labelled(4)
+    labels = list(product(range(4), repeat=3))
     found = Counter(map(tuple, law.sample(KEY, (CHAINS,)).tolist()))
     assert_frequencies([found[z] for z in labels], np.exp(law.log_prob(np.array(labels))), CHAINS)
 

@@ -65,7 +65,8 @@ def test_the_predictive_rule_is_a_ratio_of_marginals(make):
 @every
 def test_the_conditional_is_a_ratio_of_joints(make):
     prior = make(5)
-    exact, found = law(prior), partitions(5)
+    exact = law(prior)
+    found = partitions(5)
     for item in range(5):
         for z, chances in zip(found, np.asarray(prior.conditional(found, item)), strict=True):
             allowed = {*z[:item], *z[item + 1 :], max(z) + 1}
@@ -77,7 +78,8 @@ def test_the_conditional_is_a_ratio_of_joints(make):
 @pytest.mark.slow
 @every
 def test_draws_follow_the_law(make):
-    prior, size = make(6), 100_000
+    prior = make(6)
+    size = 100_000
     seen = Counter(map(tuple, prior.sample(random.key(0), (size,)).tolist()))
     exact = law(prior)
     assert seen.keys() <= exact.keys()
@@ -153,11 +155,14 @@ def test_the_concentration_is_inferred_in_a_model():
 
 @pytest.mark.parametrize("a", [-2.0, 0.0, 1e-6, 0.5])
 def test_the_generalized_process_follows_from_its_count_vectors(a):
-    mass, p = 1.5, 0.6
-    prior, found = jc.GeneralizedNBPartition(mass, 5, a, p), partitions(5)
+    mass = 1.5
+    p = 0.6
+    prior = jc.GeneralizedNBPartition(mass, 5, a, p)
+    found = partitions(5)
     u = np.arange(1, 400)
     jumps = np.exp(log_rising(1 - a, u - 1) + (u - a) * np.log(p) - gammaln(u + 1))
-    joints, by_frequencies = [], {}
+    joints = []
+    by_frequencies = {}
     for z in found:
         sizes = np.bincount(z)
         vector = stats.poisson.pmf(len(sizes), mass * jumps.sum())

@@ -26,7 +26,8 @@ WIDE = np.array([[300, 0, 1, 0, 7, 0, 1], [0, 2, 1, 0, 45, 0, 0], [1, 0, 0, 60, 
 
 
 def exact_rate(process, c, exposure, a):
-    c, a = mp.mpf(c), mp.mpf(a)
+    c = mp.mpf(c)
+    a = mp.mpf(a)
 
     def f(x):
         return mp.gamma(x) * mp.rgamma(x - a) if process == "bnbp" else x**a
@@ -35,7 +36,8 @@ def exact_rate(process, c, exposure, a):
 
 
 def exact_weight(process, column, b, own, a):
-    a, total = mp.mpf(a), sum(column)
+    a = mp.mpf(a)
+    total = sum(column)
     front = mp.rgamma(1 - a) / mp.fprod(map(mp.factorial, column))
     if process == "nbp":
         return front * mp.gamma(total - a) * b ** (a - total)
@@ -45,7 +47,8 @@ def exact_weight(process, column, b, own, a):
 
 
 def exact_density(process, counts, a, mass=4.5, c=1.3):
-    own, columns = OWN[process].tolist(), counts.T[counts.any(0)].tolist()
+    own = OWN[process].tolist()
+    columns = counts.T[counts.any(0)].tolist()
     exposure = mp.fsum(oracles.exposures(process, own))
     weights = (mass * exact_weight(process, x, c + exposure, own, a) for x in columns)
     return mp.log(mp.fprod(weights) / mp.factorial(len(columns))) - mass * exact_rate(
@@ -97,7 +100,8 @@ def test_the_rate_of_columns_at_extreme_arguments(process):
 @each_process
 @pytest.mark.parametrize("span", [Span(-4, 0.99), Span(0.3, 0.5), Span(-9, -9)], ids=str)
 def test_a_table_equals_the_exact_sum(process, span):
-    description, matrix = prior(process, discount=0.1)._description, sparse.csr_array(WIDE)
+    description = prior(process, discount=0.1)._description
+    matrix = sparse.csr_array(WIDE)
     summaries = [density.recall(description, matrix, x) for x in (span, None)]
     c, a = np.meshgrid(np.geomspace(1e-4, 1e5, 9), np.linspace(*span, 7))
     own = OWN[process] / (1e3 if process != "nbp" else 1)
@@ -130,7 +134,8 @@ def test_with_a_discount_a_prepared_matrix_is_not_read_entry_by_entry(process):
 
 @each_process
 def test_a_discount_of_zero_changes_nothing(process):
-    plain, zero = prior(process), prior(process, discount=0)
+    plain = prior(process)
+    zero = prior(process, discount=0)
     assert jax.tree.structure(plain) == jax.tree.structure(zero)
     assert (len(jax.tree.leaves(plain)), plain.discount) == (2 + (process != "nbp"), 0)
 
@@ -172,7 +177,8 @@ def test_what_has_no_form_with_a_discount_is_refused():
 
 
 def test_the_joint_density_sums_to_the_marginal_over_tables():
-    counts, law = np.array([[3, 0], [2, 2], [1, 0]]), prior("gnbp", discount=DISCOUNTS)
+    counts = np.array([[3, 0], [2, 2], [1, 0]])
+    law = prior("gnbp", discount=DISCOUNTS)
     tables = [[[x, 0], [y, z], [1, 0]] for x in (1, 2, 3) for y in (1, 2) for z in (1, 2)]
     joint = law.log_prob(counts, table_counts=np.array(tables)[:, None])
     np.testing.assert_allclose(special.logsumexp(joint, 0), law.log_prob(counts), rtol=1e-11)
@@ -199,11 +205,11 @@ def test_draws_follow_the_density(process, construction):
 
 @each_process
 def test_the_next_row_has_its_stated_distribution(process):
-    a, earlier, own = DISCOUNTS[:, None], TABLES if process == "gnbp" else COUNTS, OWN[process][0]
-    law, row = (
-        predictive(prior(process, discount=a), earlier, own),
-        np.array([4, 0, 1, 0, 0, 30, 9, 1]),
-    )
+    a = DISCOUNTS[:, None]
+    earlier = TABLES if process == "gnbp" else COUNTS
+    own = OWN[process][0]
+    law = predictive(prior(process, discount=a), earlier, own)
+    row = np.array([4, 0, 1, 0, 0, 30, 9, 1])
     b = 1.3 + mp.fsum(oracles.exposures(process, OWN[process].tolist()))
     (e,) = oracles.exposures(process, [own])
 
@@ -255,7 +261,8 @@ def test_the_first_hit_of_a_stable_beta_process(c, exposure, a):
     times, weights = discounted_levy.first_beta_hit(
         jax.random.key(0), jnp.full(40_000, float(c)), float(exposure), float(a)
     )
-    edges, whole = exposure * np.geomspace(1e-4, 1, 12), exact_rate("bnbp", c, exposure, a)
+    edges = exposure * np.geomspace(1e-4, 1, 12)
+    whole = exact_rate("bnbp", c, exposure, a)
     chances = np.diff([0, *(float(exact_rate("bnbp", c, t, a) / whole) for t in edges)])
     assert_frequencies(np.histogram(times, [0, *edges])[0], chances, len(times))
     assert_mean(np.exp(-weights), float(exact_rate("bnbp", c + 1, exposure, a) / whole))
@@ -263,11 +270,11 @@ def test_the_first_hit_of_a_stable_beta_process(c, exposure, a):
 
 @pytest.mark.parametrize("a", [-3.0, 0.5, 0.98])
 def test_drawn_tables_have_their_conditional_distribution(a):
-    counts, rate, size = np.array([[40, 3, 1], [0, 5, 1]]), 2.5, 3_000
-    grouped, process = (
-        as_one_group(sparse.csr_array(counts)),
-        prior("gnbp", discount=a)._description,
-    )
+    counts = np.array([[40, 3, 1], [0, 5, 1]])
+    rate = 2.5
+    size = 3_000
+    grouped = as_one_group(sparse.csr_array(counts))
+    process = prior("gnbp", discount=a)._description
     draws = process.at(discount=np.full(size, a)).column_totals(
         grouped, np.full(size, rate), np.random.default_rng(0)
     )

@@ -40,7 +40,8 @@ def model(law, counts, *, weights_mask=None, rows_mask=True, size=None):
 
 def integrated(law, counts, **masks):
     """ln ∫ f(N, w) dw. The density is a product over columns, so each has its own integral."""
-    grid, width = np.linspace(-90, 60, 3_001), counts.shape[1]
+    grid = np.linspace(-90, 60, 3_001)
+    width = counts.shape[1]
 
     @jax.jit
     def joint(log_weights):
@@ -107,7 +108,8 @@ def test_subsamples_average_to_the_whole_density(convert):
 
 
 def test_matrices_in_a_plate_have_their_own_weights():
-    masses, stack = np.array([2.0, 5.0]), np.stack([SEEN, 2 * SEEN])
+    masses = np.array([2.0, 5.0])
+    stack = np.stack([SEEN, 2 * SEEN])
     log_weights = np.stack([LOG_WEIGHTS, -LOG_WEIGHTS])
 
     def several():
@@ -143,7 +145,8 @@ def test_svi_on_sparse_batches_agrees_with_nuts_on_the_exact_density(float32, op
 
 
 def test_posterior_draws_score_and_replicate_rows():
-    law, draws = prior("nbp"), {"w": np.stack([LOG_WEIGHTS, LOG_WEIGHTS + 1])}
+    law = prior("nbp")
+    draws = {"w": np.stack([LOG_WEIGHTS, LOG_WEIGHTS + 1])}
     lacking = SEEN * (np.arange(K) > 0)
     found = log_likelihood(partial(model, law, lacking), draws)["N"]
     assert_allclose(found, [law.rows(w).log_prob(lacking) for w in draws["w"]])
@@ -201,7 +204,8 @@ def joint_of(law, sites, mask=None):
     return log_density(handlers.seed(parts, 0), (), {}, {"w": LOG_WEIGHTS})[0]
 
 
-GNBP, ONE_ROW = prior("gnbp"), jc.NBP(4.5, 1.3, 1)
+GNBP = prior("gnbp")
+ONE_ROW = jc.NBP(4.5, 1.3, 1)
 FULL = SEEN + 1
 
 
@@ -219,7 +223,8 @@ def test_the_rows_may_be_divided_among_sites(sites):
 
 
 def test_rows_may_be_left_out_tempered_or_scaled_by_hand():
-    scores, base = GNBP.rows(LOG_WEIGHTS).log_prob(FULL), joint_of(GNBP, [])
+    scores = GNBP.rows(LOG_WEIGHTS).log_prob(FULL)
+    base = joint_of(GNBP, [])
     found = joint_of(GNBP, [observed(GNBP, [0, 1], FULL[:2])], KEPT)
     assert_allclose(found, joint_of(GNBP, [], KEPT) + scores[:2].sum())
     for rows, scale in (slice(None), 0.5), (slice(2), 1.5):

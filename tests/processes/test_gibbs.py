@@ -20,7 +20,7 @@ import jaxcount as jc
 from jaxcount.counts.groups import balanced_shards, group
 from jaxcount.counts.padding import bucket, pad
 from jaxcount.inference.published_gibbs import sample_groups
-from jaxcount.mcmc.jax_chains import sample_layouts
+from jaxcount.mcmc.jax_chains import sample_datasets
 from jaxcount.mcmc.schedules import Schedule
 from jaxcount.processes import table_counts
 from jaxcount.processes.blocked import bnbp_gibbs, gnbp_gibbs
@@ -30,14 +30,16 @@ from jaxcount.processes.process import PROCESSES as REGISTRY
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("optimised")]
 
-NUM_MATRICES, NUM_ROWS = 8_000, 3
+NUM_MATRICES = 8_000
+NUM_ROWS = 3
 HYPERPRIORS = jc.Hyperpriors(mass=(4, 1), concentration=(10, 4), row=(3, 2))
 
 
 @cache
 def simulated(process):
     rng = np.random.default_rng(0)
-    mass, c = rng.gamma(4, 1, NUM_MATRICES), rng.gamma(10, 1 / 4, NUM_MATRICES)
+    mass = rng.gamma(4, 1, NUM_MATRICES)
+    c = rng.gamma(10, 1 / 4, NUM_MATRICES)
     shape = (NUM_MATRICES, NUM_ROWS)
     own = rng.beta(3, 2, shape) if process == "gnbp" else rng.gamma(3, 1 / 2, shape)
     law = prior(process, mass, c, own)
@@ -50,7 +52,8 @@ def z_scores(process):
     groups = np.repeat(np.arange(NUM_MATRICES), NUM_ROWS)
     # A sampler of a new class is compiled afresh, with whatever the test has patched.
     afresh = type("Afresh", (type(REGISTRY[process].blocked_gibbs),), {})
-    kernel, schedule = afresh(REGISTRY[process]), Schedule(1, 100, 1, 1)
+    kernel = afresh(REGISTRY[process])
+    schedule = Schedule(1, 100, 1, 1)
     draws = sample_groups(kernel, rows, groups, HYPERPRIORS, schedule, 0, keep_rows=True)
 
     def last(name):
@@ -63,14 +66,18 @@ def z_scores(process):
         data = [1, np.log1p(matrices.any(1).sum(1)), np.log1p(matrices[:, 0].sum(1))]
         return np.transpose([x * y for x in logs for y in data + logs])
 
-    mass, c, weight = last("mass"), last("concentration"), last("total_weight")
-    own = np.ones((NUM_MATRICES, NUM_ROWS)) if process == "nbp" else last("own")
+    mass = last("mass")
+    c = last("concentration")
+    weight = last("total_weight")
+    own = np.ones((NUM_MATRICES, NUM_ROWS)) if process == "nbp" else last("row_parameter")
     exposure = (np.logaddexp(0, own) if process == "gnbp" else own).sum(1)
     np.testing.assert_allclose(last("rate"), c + exposure, rtol=1e-12)
     residuals = [weight - mass * (special.polygamma(1, c) if process == "bnbp" else 1 / c)]
     if process != "bnbp":
         residuals += [np.array([draw.totals.sum() for draw in draws]) - weight * exposure]
-    gaps = features(mass, c, own) - features(law.mass, law.concentration, law._parameters().own)
+    gaps = features(mass, c, own) - features(
+        law.mass, law.concentration, law._parameters().row_parameter
+    )
     gaps = np.column_stack([gaps, *residuals])
     return np.abs(gaps.mean(0)) / gaps.std(0) * np.sqrt(NUM_MATRICES)
 
@@ -116,7 +123,9 @@ def test_a_wrong_term_fails_that_test(process, owner, name, wrong, shallow, monk
     ids=["bridged", "loop", "jax"],
 )
 def test_seating_gives_sums_of_restaurant_tables(draw):
-    counts, r, copies = [2, 9, 300, 40_000], 0.9, 20_000
+    counts = [2, 9, 300, 40_000]
+    r = 0.9
+    copies = 20_000
     owners = np.repeat(np.arange(1, copies + 1), len(counts))
     layout = table_counts.arrange_seating(owners, np.tile(counts, copies))
     layout = jax.tree.map(lambda x: pad(x, bucket(len(x))), layout)
@@ -130,12 +139,13 @@ def test_seating_gives_sums_of_restaurant_tables(draw):
 
 
 def test_threads_and_one_vectorised_program_give_the_same_draws():
-    kernel, groups = REGISTRY["gnbp"].blocked_gibbs, np.array([0, 0, 1])
+    kernel = REGISTRY["gnbp"].blocked_gibbs
+    groups = np.array([0, 0, 1])
     parts = (group(sparse.csr_array(scale * COUNTS), groups, 2) for scale in (1, 200))
     layouts = pad_alike([arrange(kernel, part) for part in parts])
     arguments = (kernel, layouts, as_arrays(HYPERPRIORS), Schedule(3, 2, 18, 1), 5)
     threads, vectorised = (
-        sample_layouts(*arguments, keep=lambda draws: draws, vectorize=flag)
+        sample_datasets(*arguments, keep=lambda draws: draws, vectorize=flag)
         for flag in (False, True)
     )
     assert threads[1].mass.shape[:2] == (3, 18)
@@ -172,14 +182,16 @@ def test_the_public_kernel_finds_the_integrated_posterior():
         return jax.lax.scan(lambda s, key: kernel.step(key, s), kernel.init(keys[0]), keys[1:])[1]
 
     draws = jax.jit(jax.vmap(chain))(random.split(random.key(0), 3_000))
-    mass, c = np.linspace(0.02, 25, 300)[:, None], np.linspace(0.02, 8, 200)
+    mass = np.linspace(0.02, 25, 300)[:, None]
+    c = np.linspace(0.02, 8, 200)
     weights = mass**3 * c**9 * np.exp(prior("nbp", mass, c).log_prob(COUNTS) - mass - 4 * c)
     assert_mean(draws["mass"][:, -1], (weights * mass).sum() / weights.sum())
     assert_mean(draws["concentration"][:, -1], (weights * c).sum() / weights.sum())
 
 
 def test_the_public_kernel_names_rows_and_insists_on_float64():
-    kernel, key = jc.gibbs_kernel(COUNTS), random.key(0)
+    kernel = jc.gibbs_kernel(COUNTS)
+    key = random.key(0)
     _, draw = jax.eval_shape(lambda: kernel.step(key, kernel.init(key)))
     assert (draw["mass"].shape, draw["probs"].shape) == ((), (3,))
     with jax.enable_x64(False), pytest.raises(RuntimeError, match="enable_x64"):

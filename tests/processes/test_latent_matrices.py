@@ -22,7 +22,7 @@ KEY = jax.random.key(0)
 each_process = pytest.mark.parametrize("process", PROCESSES)
 
 
-def own_of(process, values=None):
+def row_parameter_of(process, values=None):
     name = {"gnbp": "probs", "bnbp": "dispersion"}.get(process)
     return {name: OWN[process] if values is None else values} if name else {}
 
@@ -50,7 +50,7 @@ def test_gibbs_fn_gives_traced_counts_the_same_update(process, discount):
         function = jc.gibbs_fn(
             counts, process, hyperpriors=HYPERPRIORS, discount=discount, scaled_mass=False
         )
-        return jnp.array(list(function(KEY, sites, own_of(process)).values()))
+        return jnp.array(list(function(KEY, sites, row_parameter_of(process)).values()))
 
     np.testing.assert_allclose(jax.jit(update)(COUNTS), update(COUNTS), rtol=1e-6)
 
@@ -64,7 +64,8 @@ def test_the_prediction_rules_take_traced_counts_rows_and_sums():
         other = jc.GroupedPartition(prior("bnbp"), sums)
         return law.table_rule(counts, row, tables), other.prediction_rule(counts, row)
 
-    traced, plain = jax.jit(rules)(sums, COUNTS, 1, TABLES), rules(sums, COUNTS, 1, TABLES)
+    traced = jax.jit(rules)(sums, COUNTS, 1, TABLES)
+    plain = rules(sums, COUNTS, 1, TABLES)
     for found, expected in zip(traced, plain, strict=True):
         np.testing.assert_allclose(found, expected)
     rate = prior("gnbp").concentration - np.log1p(-OWN["gnbp"]).sum()
@@ -75,14 +76,16 @@ def test_the_prediction_rules_take_traced_counts_rows_and_sums():
 def test_a_padded_density_sums_to_the_probability_of_fitting():
     law = jc.NBP(4.0, 9.0, 1)
     matrices = np.array(list(product(range(14), repeat=3)))[:, None]
-    mean, sizes = float(law.expected_num_columns), np.arange(4)
+    mean = float(law.expected_num_columns)
+    sizes = np.arange(4)
     fits = logsumexp(sizes * np.log(mean) - mean - gammaln(sizes + 1))
     assert logsumexp(law.padded(3).log_prob(matrices)) == pytest.approx(fits, abs=1e-9)
 
 
 @pytest.mark.slow
 def test_padded_draws_follow_the_density():
-    law, size = jc.BNBP(0.3, 4.0, [0.5, 1.0]).padded(6), 20_000
+    law = jc.BNBP(0.3, 4.0, [0.5, 1.0]).padded(6)
+    size = 20_000
     draws = np.asarray(law.sample(KEY, (size,)))
     kinds, numbers = np.unique(draws, axis=0, return_counts=True)
     assert_frequencies(numbers, np.exp(law.log_prob(kinds)), size)
@@ -90,7 +93,8 @@ def test_padded_draws_follow_the_density():
 
 @pytest.mark.slow
 def test_table_counts_follow_their_conditional():
-    law, counts = jc.GNBP(2.0, 0.4, [0.3, 0.6]), np.array([[4, 0, 1], [3, 0, 2]])
+    law = jc.GNBP(2.0, 0.4, [0.3, 0.6])
+    counts = np.array([[4, 0, 1], [3, 0, 2]])
     keys = jax.random.split(KEY, 20_000)
     draws = jax.vmap(law.sample_table_counts, (0, None))(keys, counts)
     cells = list(product(*(range(min(n, 1), n + 1) for n in counts.flat)))
@@ -104,11 +108,12 @@ def test_table_counts_follow_their_conditional():
 @pytest.mark.slow
 @each_process
 def test_the_truncated_density_approaches_the_infinite_one(process):
-    law, grid = prior(process), np.linspace(-40, 25, 4_001)
+    law = prior(process)
+    grid = np.linspace(-40, 25, 4_001)
 
     def gap(size):
         atom = jc.TruncatedProcess(process, law.mass / size, law.concentration, 1)
-        rows = atom.rows(grid[:, None, None], **own_of(process))
+        rows = atom.rows(grid[:, None, None], **row_parameter_of(process))
 
         def log_mean(values):
             return logsumexp(atom.log_prob(grid[:, None]) + values) + np.log(grid[1] - grid[0])
@@ -120,7 +125,8 @@ def test_the_truncated_density_approaches_the_infinite_one(process):
         padded = np.pad(used, [(0, 0), (0, size - len(columns))])
         return abs(value - float(law.padded(size).log_prob(padded)))
 
-    coarse, fine = gap(500), gap(50_000)
+    coarse = gap(500)
+    fine = gap(50_000)
     assert fine < 2e-3
     assert fine == pytest.approx(coarse / 100, rel=0.1)
 
@@ -128,10 +134,11 @@ def test_the_truncated_density_approaches_the_infinite_one(process):
 @pytest.mark.slow
 @each_process
 def test_truncated_draws_have_the_means_that_the_density_gives(process):
-    law, grid = jc.TruncatedProcess(process, 3.0, 6.0, 2), np.linspace(-40, 10, 2_001)
+    law = jc.TruncatedProcess(process, 3.0, 6.0, 2)
+    grid = np.linspace(-40, 10, 2_001)
     weights = softmax(law.log_prob(np.stack([grid, np.zeros_like(grid)], 1)))
     assert_mean(law.sample(KEY, (20_000,)), weights @ grid)
-    rows = law.rows(np.array([-1.0, 0.5]), **own_of(process, 0.6))
+    rows = law.rows(np.array([-1.0, 0.5]), **row_parameter_of(process, 0.6))
     draws = rows.sample(KEY, (20_000,))
     assert_mean(draws, rows.mean)
     assert_mean((draws - rows.mean) ** 2, rows.variance)
@@ -139,12 +146,14 @@ def test_truncated_draws_have_the_means_that_the_density_gives(process):
 
 @pytest.mark.slow
 def test_mini_batch_svi_agrees_with_the_full_batch(optimised):
-    x, truth = np.linspace(-1, 1, 240), np.log([4.0, 1.0, 0.3, 2.0])
+    x = np.linspace(-1, 1, 240)
+    truth = np.log([4.0, 1.0, 0.3, 2.0])
     process = jc.TruncatedProcess("gnbp", 6.0, 1.0, 4)
     counts = process.rows(truth + 0.7 * x[:, None], probs=0.5).sample(KEY)
 
     def model(batch):
-        weights, slope = numpyro.sample("w", process), numpyro.sample("slope", dist.Normal())
+        weights = numpyro.sample("w", process)
+        slope = numpyro.sample("slope", dist.Normal())
         with numpyro.plate("rows", len(x), subsample_size=batch) as rows:
             law = process.rows(weights + slope * jnp.asarray(x)[rows, None], probs=0.5)
             numpyro.sample("counts", law, obs=counts[rows])
@@ -155,7 +164,8 @@ def test_mini_batch_svi_agrees_with_the_full_batch(optimised):
         found = svi.run(KEY, 6_000, batch, progress_bar=False).params
         return [np.append(found[f"w_auto_{k}"], found[f"slope_auto_{k}"]) for k in ("loc", "scale")]
 
-    (means, scales), (batch_means, batch_scales) = fitted(None), fitted(24)
+    (means, scales) = fitted(None)
+    (batch_means, batch_scales) = fitted(24)
     assert (np.abs(batch_means - means) < 0.5 * scales).all()
     np.testing.assert_allclose(batch_scales, scales, rtol=0.25)
     assert (np.abs(means - np.append(truth, 0.7)) < Z_LIMIT * scales).all()

@@ -15,7 +15,8 @@ pytestmark = pytest.mark.slow
 
 def by_deleting(process, mass, concentration, own, discount):
     """The ratio of two densities, without the ways to place the row's own columns."""
-    values, width = [], COUNTS.any(0).sum()
+    values = []
+    width = COUNTS.any(0).sum()
     for row in range(len(COUNTS)):
         rest = np.arange(len(COUNTS)) != row
         shared = COUNTS[rest].any(0).sum()
@@ -41,7 +42,11 @@ def test_it_is_a_ratio_of_densities_and_so_is_its_gradient(process, discount):
         moved = jax.tree.map(lambda x: x * (1 + t), point)
         return function(*moved) @ np.array([1.0, -2.0, 0.5])
 
-    step, obvious = 1e-5, lambda *x: by_deleting(process, *x)
+    step = 1e-5
+
+    def obvious(*x):
+        return by_deleting(process, *x)
+
     slope = (along(obvious, step) - along(obvious, -step)) / (2 * step)
     assert_allclose(jax.jit(jax.grad(lambda t: along(by_row, t)))(0.0), slope, rtol=1e-5)
 

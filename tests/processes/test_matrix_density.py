@@ -48,7 +48,8 @@ def test_every_kind_of_input_gives_the_reference_value(process):
     ],
 )
 def test_density_at_extremes(process, counts, mass, concentration):
-    counts, law = np.array(counts, int), prior(process, mass, concentration)
+    counts = np.array(counts, int)
+    law = prior(process, mass, concentration)
     expected = oracles.log_matrix(process, counts, mass, concentration, OWN[process])
     np.testing.assert_allclose(law.log_prob(counts), expected, rtol=1e-9)
     np.testing.assert_allclose(law.log_prob(counts[None]), [expected], rtol=1e-9)
@@ -85,7 +86,8 @@ def test_gradients_match_finite_differences(process, convert):
 @pytest.mark.slow
 @each_process
 def test_parameters_and_matrices_broadcast(process):
-    masses, matrices = np.array([[1.0], [4.5]]), np.stack([COUNTS, TABLES, 0 * COUNTS])
+    masses = np.array([[1.0], [4.5]])
+    matrices = np.stack([COUNTS, TABLES, 0 * COUNTS])
     expected = [[prior(process, m).log_prob(x) for x in matrices] for m in masses[:, 0]]
     law = prior(process, masses)
     assert (law.batch_shape, law.event_shape) == ((2, 1), (3, 1))
@@ -184,7 +186,8 @@ def test_a_row_of_probability_zero_is_empty_and_changes_nothing(discount):
     def density(probs, counts):
         return jc.GNBP(4.5, 1.3, probs, discount=discount).log_prob(counts)
 
-    probs, longer = np.r_[0, OWN["gnbp"]], np.r_[0 * COUNTS[:1], COUNTS]
+    probs = np.r_[0, OWN["gnbp"]]
+    longer = np.r_[0 * COUNTS[:1], COUNTS]
     value, slopes = jax.value_and_grad(density)(probs, longer)
     expected, expected_slopes = jax.value_and_grad(density)(probs[1:], COUNTS)
     np.testing.assert_allclose([value, *slopes], [expected, 0, *expected_slopes], rtol=1e-10)
@@ -199,7 +202,8 @@ def test_a_row_of_probability_zero_is_empty_and_changes_nothing(discount):
 @pytest.mark.parametrize("process", PROCESSES)
 def test_a_stack_can_be_prepared(process):
     stack = np.stack([COUNTS, 2 * COUNTS, COUNTS[::-1], 0 * COUNTS]).reshape(2, 2, *COUNTS.shape)
-    law, prepared = prior(process, np.array([2.0, 5.0])), jc.prepare(stack)
+    law = prior(process, np.array([2.0, 5.0]))
+    prepared = jc.prepare(stack)
     found = jax.jit(type(law).log_prob)(law, prepared)
     np.testing.assert_allclose(found, law.log_prob(stack), rtol=1e-9)
     with pytest.raises(ValueError, match="Expected one matrix"):

@@ -42,10 +42,12 @@ def test_whole_matrices_follow_log_prob(process, construction):
 @each_construction
 @pytest.mark.usefixtures("optimised")
 def test_columns_are_poisson_in_number_and_alike_in_law(process, construction):
-    law, matrices = small_prior(process), draws(process, construction)
+    law = small_prior(process)
+    matrices = draws(process, construction)
     occupied = matrices.any(1)
     assert (np.diff(occupied.astype(int)) <= 0).all(), "padding comes last"
-    frequencies, rate = np.bincount(occupied.sum(1)), float(law.expected_num_columns)
+    frequencies = np.bincount(occupied.sum(1))
+    rate = float(law.expected_num_columns)
     assert_frequencies(frequencies, stats.poisson.pmf(range(len(frequencies)), rate), NUM_DRAWS)
 
     cells = np.indices((8, 8, 8)).reshape(3, -1).T[1:]
@@ -74,7 +76,8 @@ def test_capacity(construction):
         law = jc.NBP(30.0, 1.0, 3, max_columns=max_columns)
         return law.sample(key, construction=construction)
 
-    key, compiled = random.key(0), jax.jit(sample, static_argnums=0)
+    key = random.key(0)
+    compiled = jax.jit(sample, static_argnums=0)
     assert sample(100, key).shape == (3, 100)
     np.testing.assert_array_equal(compiled(100, key), sample(100, key))
     grown = sample(5, key)

@@ -23,7 +23,10 @@ from jaxcount.inference.ready_models import process_model
 from jaxcount.processes.hyperpriors import MASS as MASS_PARAMETER
 from jaxcount.processes.process import PROCESSES, Process
 
-MASS, C, SHAPE, DEPTHS = 4.5, 1.3, 0.7, np.array([0.4, 2.5, 1.1])
+MASS = 4.5
+C = 1.3
+SHAPE = 0.7
+DEPTHS = np.array([0.4, 2.5, 1.1])
 
 
 @pytest.fixture
@@ -49,16 +52,15 @@ def by_integration(counts, shape=SHAPE, depths=DEPTHS):
 
         return integrate.quad(joint, 0, np.inf, epsabs=0)[0]
 
-    mean, seen = MASS / C**shape, counts.T[counts.any(0)]
+    mean = MASS / C**shape
+    seen = counts.T[counts.any(0)]
     value = sum(np.log(mean * chance(column)) for column in seen)
     return value - mean * (1 - chance(0 * depths)) - special.gammaln(len(seen) + 1)
 
 
 def test_it_has_a_density_for_every_kind_of_input(toy):
-    law, expected = (
-        toy(shape=np.array([SHAPE, 2.0])),
-        [by_integration(COUNTS, s) for s in (SHAPE, 2)],
-    )
+    law = toy(shape=np.array([SHAPE, 2.0]))
+    expected = [by_integration(COUNTS, s) for s in (SHAPE, 2)]
     for value in COUNTS, sparse.csr_array(COUNTS), jc.prepare(COUNTS), COUNTS[None]:
         np.testing.assert_allclose(law.log_prob(value), expected, rtol=1e-7)
     for value in COUNTS, BCOO.fromdense(COUNTS), jc.prepare(COUNTS):
@@ -73,7 +75,8 @@ def test_it_has_a_density_for_every_kind_of_input(toy):
 
 def test_a_matrix_that_was_prepared_before_it_was_defined_still_serves(toy):
     del PROCESSES["toy"]
-    prepared, PROCESSES["toy"] = jc.prepare(COUNTS), toy()._process
+    prepared = jc.prepare(COUNTS)
+    PROCESSES["toy"] = toy()._process
     for log_prob in toy().log_prob, jax.jit(toy().log_prob):
         assert log_prob(prepared) == pytest.approx(by_integration(COUNTS))
 
@@ -103,7 +106,8 @@ def test_its_row_predictive_is_a_ratio_of_densities(toy):
     shapes = np.array([[SHAPE], [2.0]])
     law = toy(shape=shapes).predictive(COUNTS, dispersion=0.8)
     rows = np.array([[0] * 8, [4, 0, 1, 0, 0, 30, 0, 0], [1, 0, 0, 2, 0, 0, 5, 1]])
-    before, expected = COUNTS.any(0).sum(), []
+    before = COUNTS.any(0).sum()
+    expected = []
     for row in rows:
         whole = np.vstack([np.pad(COUNTS, [(0, 0), (0, 2)]), row])
         orders = np.log(special.comb(whole.any(0).sum(), before))
@@ -115,7 +119,8 @@ def test_its_row_predictive_is_a_ratio_of_densities(toy):
 
 @pytest.mark.slow
 def test_it_draws_the_next_row(toy):
-    law, totals = toy().predictive(COUNTS, dispersion=0.8), COUNTS.sum(0)
+    law = toy().predictive(COUNTS, dispersion=0.8)
+    totals = COUNTS.sum(0)
     rows = np.asarray(law.sample(jax.random.key(0), (4_000,)))
     means = 0.8 * (totals + SHAPE) / (C + DEPTHS.sum())
     assert_mean(rows[:, :6][:, totals > 0], means[totals > 0])
@@ -169,7 +174,8 @@ def test_its_posterior_predicts_saves_and_resumes(toy, tmp_path):
     ):
         jax.tree.map(np.testing.assert_array_equal, again.samples, posterior.samples)
 
-    row, depths = np.array([[2, 0, 0, 7, 1, 0, 3]]), np.exp(np.arange(-9, 4, 0.1))
+    row = np.array([[2, 0, 0, 7, 1, 0, 3]])
+    depths = np.exp(np.arange(-9, 4, 0.1))
     given = posterior.predictive(dispersion=depths).log_prob(row)
     weights = 0.1 * depths * stats.gamma.pdf(depths, 2, scale=1 / 1.5)
     expected = np.log((np.exp(given) @ weights).mean())
@@ -231,8 +237,11 @@ def test_what_it_lacks_is_refused_by_name(toy):
 
 @pytest.mark.parametrize("name", ["nbp", "bnbp"])
 def test_the_fast_paths_equal_the_defaults(name):
-    process, matrix, rate = PROCESSES[name], sparse.csr_array(COUNTS), jnp.array([5.3])
-    own, columns = jnp.asarray(OWN[name]), of_columns(matrix)[1]
+    process = PROCESSES[name]
+    matrix = sparse.csr_array(COUNTS)
+    rate = jnp.array([5.3])
+    own = jnp.asarray(OWN[name])
+    columns = of_columns(matrix)[1]
     everything = sparse.csr_array(np.ones((1, columns.tallies.shape[0])))
 
     def values(kind):
@@ -240,7 +249,8 @@ def test_the_fast_paths_equal_the_defaults(name):
             process, kind.summarise_columns(process, columns, everything), 0, rate
         )
         rows = kind.log_rows(process, kind.summarise_rows(process, matrix), jnp.arange(3), own)
-        counts, totals = jnp.array([1.0, 7, 40]), jnp.array([3.0, 0, 12])
+        counts = jnp.array([1.0, 7, 40])
+        totals = jnp.array([3.0, 0, 12])
         factor, exponent = kind.term(process, counts, totals, rate, own, None)
         terms = jnp.log(factor) + exponent + kind.log_row_terms(process, counts, 1.0, rate, own)
         return np.hstack(

@@ -82,7 +82,9 @@ def test_rows_classes_and_draws_broadcast(process, masses):
 @pytest.mark.parametrize("process", ["nbp", "bnbp", "gnbp"])
 def test_predictive_is_the_ratio_of_matrix_densities(process):
     before = prior(process)
-    own = np.append(before.probs if process == "gnbp" else before._parameters().own, OWN[process])
+    own = np.append(
+        before.probs if process == "gnbp" else before._parameters().row_parameter, OWN[process]
+    )
     after = prior(process, own=own)
 
     def extended(matrix, row):
@@ -189,7 +191,8 @@ def test_the_zeros_of_many_bnbp_columns_add_up():
 @pytest.mark.parametrize(("rate", "dispersion"), [(0.01, 1e-3), (2.0, 0.7), (5e4, 300.0)])
 def test_a_condensed_histogram_has_the_same_zeros(rate, dispersion):
     totals = 10 ** np.random.default_rng(0).uniform(-4, 7, 3000)
-    process, repeats = jc.BNBP._process, np.arange(3000.0) % 7 + 1
+    process = jc.BNBP._process
+    repeats = np.arange(3000.0) % 7 + 1
     few = process.histogram(totals, repeats)
     assert len(few[0]) < 300
     assert few[1].sum() == pytest.approx(repeats.sum(), rel=1e-12)

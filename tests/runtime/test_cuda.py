@@ -54,7 +54,8 @@ def lowered(monkeypatch):
 
     def newly(work):
         """The result of work that must call some program which no earlier work has."""
-        before, result = len(seen), work()
+        before = len(seen)
+        result = work()
         assert len(seen) > before
         return result
 

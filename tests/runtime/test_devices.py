@@ -130,7 +130,8 @@ def test_when_one_process_dies_the_other_stops_and_the_run_resumes(run, launch):
     Path("a.toml").write_text(
         "\n".join(['command = "topics"', 'data = "a.csv"', "pictures = false", *lines])
     )
-    checkpoint, (first, second) = Path("out/unfinished/1/fit"), launch("run a.toml --output out")
+    checkpoint = Path("out/unfinished/1/fit")
+    (first, second) = launch("run a.toml --output out")
     while first.poll() is None and not (
         checkpoint.exists() and read_archive(checkpoint, "checkpoint", {})["state"]
     ):

@@ -70,7 +70,8 @@ def test_fits_in_several_threads_equal_those_made_in_turn():
     ],
 )
 def test_a_loop_gives_up_as_soon_as_its_fit_is_interrupted(model, module, name, monkeypatch):
-    loop, unchanged = getattr(module, name), []
+    loop = getattr(module, name)
+    unchanged = []
 
     def interrupted(*arguments):
         labels = arguments[3][0]

@@ -51,7 +51,8 @@ def test_a_joblib_worker_takes_its_share_of_cores_and_reserves_no_gpu_memory(mon
 
         import jaxcount as jc
 
-        start, settings = xla_bridge._init_backend, []
+        start = xla_bridge._init_backend
+        settings = []
         xla_bridge._init_backend = lambda x: settings.append(os.getenv(PREALLOCATE)) or start(x)
         jc.NaiveBayes("nbp", refine=False).fit([[3, 0], [0, 2]], ["a", "b"])
         return set(settings), threads.num_cores()

@@ -23,7 +23,8 @@ SHORT = {"num_sweeps": 200, "thinning": 10, "num_chains": 2, "random_state": 0}
 
 
 def planted(emission, size=1_500, seed=0):
-    rng, states = np.random.default_rng(seed), [0]
+    rng = np.random.default_rng(seed)
+    states = [0]
     for _ in range(size - 1):
         states.append(rng.choice(3, p=TRANSITIONS[states[-1]]))
     values = {
@@ -47,7 +48,8 @@ def fitted(emission="poisson", initial_states=None):
 @pytest.mark.parametrize("initial_states", [1, 50])
 @pytest.mark.parametrize("emission", ["poisson", "gaussian", "categorical"])
 def test_planted_states_are_found_from_one_or_fifty(emission, initial_states):
-    model, (new, states) = fitted(emission, initial_states), planted(emission, seed=1)
+    model = fitted(emission, initial_states)
+    (new, states) = planted(emission, seed=1)
     assert model.n_states_ == 3
     assert adjusted_rand_score(model.states_, STATES) > 0.97
     assert (model.predict(new) == states).mean() > 0.98
@@ -63,7 +65,9 @@ def test_planted_states_are_found_from_one_or_fifty(emission, initial_states):
 
 @slow
 def test_the_score_is_near_that_of_the_truth_and_adds_over_sequences():
-    new, total, belief = planted("poisson", 300, 1)[0], 0.0, np.array([1.0, 0, 0])
+    new = planted("poisson", 300, 1)[0]
+    total = 0.0
+    belief = np.array([1.0, 0, 0])
     for step in stats.poisson.pmf(new[:, None], MEANS).prod(-1):
         total += np.log(belief @ step)
         belief = (belief * step / (belief @ step)) @ TRANSITIONS
@@ -99,7 +103,8 @@ def test_missing_steps_are_filled_from_their_neighbours():
 
 @slow
 def test_forecasts_follow_the_chain():
-    model, last = fitted(), X[STATES == 2][:3]
+    model = fitted()
+    last = X[STATES == 2][:3]
     table = model.forecast(60, last)
     np.testing.assert_allclose(table["mean"][1], model.transmat_[2] @ model.means_, rtol=0.03)
     np.testing.assert_allclose(table["mean"][60], X.mean(0), rtol=0.08)

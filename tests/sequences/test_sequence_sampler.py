@@ -39,7 +39,8 @@ TRANSITIONS = np.array([[0.7, 0.2, 0.1], [0.05, 0.5, 0.45], [0.3, 0.3, 0.4], [0.
 MEANS = np.array([[0.5, 3.0], [2.0, 1.0], [4.0, 2.5]])
 COVARIANCES = np.array([[[1.0, 0.6], [0.6, 2.0]], [[3.0, -1.0], [-1.0, 1.0]], np.eye(2) * 2])
 X = np.array([[0, 2], [3, 1], [np.nan, np.nan], [5, 0], [1, 4], [2, 2]])
-LENGTHS, PATHS = [4, 2], np.array(list(product(range(3), repeat=6)))
+LENGTHS = [4, 2]
+PATHS = np.array(list(product(range(3), repeat=6)))
 SEQUENCES = observations.numeric_sequences(X, LENGTHS)
 SYMBOLS = observations.symbol_sequences(["a", "b", None, "b", "c", "a"], LENGTHS)
 SYMBOLS = observations.one_hot(SYMBOLS, observations.symbols_of(SYMBOLS.values))
@@ -76,7 +77,8 @@ def log_joints(kind):
 
 @each_emission
 def test_filtering_and_smoothing_equal_a_sum_over_all_paths(kind):
-    (emission, steps, model), joints = prepared(kind), log_joints(kind)
+    (emission, steps, model) = prepared(kind)
+    joints = log_joints(kind)
     total = model.filtered(steps)[0].sum() + emission.log_constant(steps)
     assert total == pytest.approx(logsumexp(joints), rel=1e-12)
     model.add_posterior(steps, np.arange(3), found := np.zeros((6, 3)))
@@ -86,7 +88,8 @@ def test_filtering_and_smoothing_equal_a_sum_over_all_paths(kind):
 PARTIAL = np.array(
     [[1, 4, 2], [3, np.nan, 0], [np.nan, 1, np.nan], [0, 2, 5], [2, 7, 1], [6, 0, 3]]
 )
-CENTRE, SPREAD = np.array([1.0, 3, 2]), np.array([[2, 0.8, -0.5], [0.8, 1.5, 0.3], [-0.5, 0.3, 1]])
+CENTRE = np.array([1.0, 3, 2])
+SPREAD = np.array([[2, 0.8, -0.5], [0.8, 1.5, 0.3], [-0.5, 0.3, 1]])
 
 
 @pytest.mark.parametrize("kind", [Poisson, Gaussian])
@@ -133,7 +136,8 @@ def unpadded(steps):
 
 @pytest.mark.parametrize("block", [2, 8])
 def test_paths_follow_the_enumerated_posterior(block):
-    (_, steps, model), size = prepared(Poisson), 40_000
+    (_, steps, model) = prepared(Poisson)
+    size = 40_000
 
     def chain(seed):
         def sweep(i, path):
@@ -152,7 +156,8 @@ def test_paths_follow_the_enumerated_posterior(block):
 @each_emission
 def test_parameter_draws_agree_with_the_marginal_likelihood(kind):
     """A step's mean density under the draws is the ratio of the marginals with and without it."""
-    (emission, steps, _), size = prepared(kind), 40_000
+    (emission, steps, _) = prepared(kind)
+    size = 40_000
     _, (earlier, last) = _tallied(steps, np.array([0, 0, 0, 0, 0, 1], np.int32), 2, emission)
     hyper = emission.first_hyper + 0.4
     natural = jax.jit(emission.draw_natural)(np.uint64(1), np.tile(earlier, (size, 1)), hyper)
@@ -165,14 +170,16 @@ def prior_draw(rng, emission, starts, num_atoms=3):
     mass, c, stickiness = *rng.gamma(1.0, size=2), 10 * np.exp(rng.logistic())
     hyper = emission.first_hyper + 2 * rng.standard_normal(emission.first_hyper.shape)
     weights = (rng.gamma(mass / num_atoms, size=num_atoms) / c).clip(1e-200)
-    urns, path = weights + stickiness * np.eye(num_atoms + 1, num_atoms), []
+    urns = weights + stickiness * np.eye(num_atoms + 1, num_atoms)
+    path = []
     for start in starts:
         row = urns[-1 if start else path[-1]]
         path.append(rng.choice(num_atoms, p=row / row.sum()))
         row[path[-1]] += 1
     shape = np.exp(hyper[:, 0])
     values = rng.poisson(rng.gamma(shape, emission.base / shape, (num_atoms, len(shape)))[path])
-    edges, columns = np.arange(len(path) + 1), np.zeros(len(path), np.int32)
+    edges = np.arange(len(path) + 1)
+    columns = np.zeros(len(path), np.int32)
     flags = np.ones_like(starts), starts, np.zeros(1, np.uint8), np.zeros(0), np.zeros(0, np.uint8)
     steps = hidden_paths.Steps(edges, columns, values[:, 0].astype(float), *flags)
     path = np.array(path, np.int32)
@@ -182,7 +189,8 @@ def prior_draw(rng, emission, starts, num_atoms=3):
 
 def joint_z_scores(size=12_000):
     """Sweeps that start at the truth must leave every function of the state and data as it was."""
-    rng, emission = np.random.default_rng(0), Poisson(np.array([3.0]))
+    rng = np.random.default_rng(0)
+    emission = Poisson(np.array([3.0]))
     starts = np.array([1, 0, 0, 0, 0, 0, 0, 1, 0, 0], np.uint8)
     pairs = [prior_draw(rng, emission, starts) for _ in range(size)]
     states, layouts = jax.tree.map(lambda *x: np.array(x), *pairs)
@@ -197,7 +205,8 @@ def joint_z_scores(size=12_000):
     def features(state):
         (scalars, weights, hyper), path, counts, sums = jax.device_get(state)
         own = weights[range(size), path[:, 0]]
-        stays, used = np.trace(counts, axis1=1, axis2=2), counts.any(1).sum(1)
+        stays = np.trace(counts, axis1=1, axis2=2)
+        used = counts.any(1).sum(1)
         shares = weights.sum(1) / (1 + weights.sum(1)), own / weights.sum(1)
         logs = np.log(scalars.T)
         spread = np.log1p(sums[..., 1] ** 2 / sums[..., 0].clip(1)).sum(1)

@@ -58,7 +58,9 @@ RUNS = {
 
 @pytest.mark.parametrize("name", RUNS)
 def test_a_run_that_is_interrupted_at_every_step_ends_as_an_unbroken_one(tmp_path, name):
-    (kind, fit), steps, path = RUNS[name], [], tmp_path / "run"
+    (kind, fit) = RUNS[name]
+    steps = []
+    path = tmp_path / "run"
     unbroken = fit(progress=lambda done, total: steps.append(done))
     for _ in range(4 if kind != "topics" else 5):
         with pytest.raises(KeyboardInterrupt):
@@ -90,7 +92,8 @@ def test_a_fresh_seed_is_remembered(tmp_path):
     ],
 )
 def test_a_checkpoint_of_another_run_is_refused(tmp_path, counts, labels, settings, message):
-    FITS["classifier"](checkpoint=(path := tmp_path / "run"))
+    path = tmp_path / "run"
+    FITS["classifier"](checkpoint=path)
     before = path.read_bytes()
     with pytest.raises(ValueError, match=message):
         jc.NaiveBayes(**{"random_state": 0} | settings).fit(counts, labels, checkpoint=path)
@@ -137,7 +140,9 @@ def test_a_finished_checkpoint_of_every_format_gives_its_answers(
 def test_an_unfinished_one_goes_on_from_its_own_sweep(tmp_path, version, name, stop):
     if version == 1 and name in SINCE_FORMAT_2:
         pytest.skip("This kind of model came after that format.")
-    path, steps, rest = stored(version, name, stop, tmp_path), [], []
+    path = stored(version, name, stop, tmp_path)
+    steps = []
+    rest = []
     FITS[name](progress=lambda done, total: steps.append(done))
     model = FITS[name](checkpoint=path, progress=lambda done, total: rest.append(done))
     assert rest == steps[stop:]
@@ -145,7 +150,8 @@ def test_an_unfinished_one_goes_on_from_its_own_sweep(tmp_path, version, name, s
 
 
 def spy_on_restore(monkeypatch, owner, look):
-    seen, restore = [], owner.restore
+    seen = []
+    restore = owner.restore
 
     def spy(chain, dumped):
         draws = restore(chain, dumped)

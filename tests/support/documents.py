@@ -10,9 +10,13 @@ from support.partitions import partitions
 def log_likelihoods(likelihood, rows, labels, betas):
     """Of each row, given the earlier ones."""
     corpus_beta, cluster_beta, document_beta = betas
-    corpus, clusters, values = Counter(), {label: Counter() for label in labels}, []
+    corpus = Counter()
+    clusters = {label: Counter() for label in labels}
+    values = []
     for row, label in zip(rows, labels, strict=True):
-        cluster, document, value = clusters[label], Counter(), 0.0
+        cluster = clusters[label]
+        document = Counter()
+        value = 0.0
         is_frozen = likelihood in ("presence", "scaled")
         for word in np.repeat(np.arange(len(row)), row):
             chance = (corpus[word] + corpus_beta / len(row)) / (corpus.total() + corpus_beta)

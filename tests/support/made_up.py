@@ -10,7 +10,8 @@ from jaxcount.inference.published_gibbs import GroupDraws
 from support import oracles
 
 WIDTH = 12
-A0, B0 = 0.5, 2.0
+A0 = 0.5
+B0 = 2.0
 
 
 def made_up_draws(num_classes, num_draws):

@@ -12,7 +12,8 @@ from jaxcount.runtime import compiling
 def miswrite(monkeypatch, loop, function, right, wrong):
     """Until the test ends, the loop runs with this change to a function that it is or calls."""
     function = getattr(function, "py_func", function)
-    own, whole = inspect.getsource(function), inspect.getsource(inspect.getmodule(function))
+    own = inspect.getsource(function)
+    whole = inspect.getsource(inspect.getmodule(function))
     assert own.count(right) == 1
     changed = compile(whole.replace(own, own.replace(right, wrong)), "miswritten", "exec")
     line = function.__code__.co_firstlineno

@@ -8,11 +8,9 @@ from scipy import sparse
 import jaxcount as jc
 
 VALUES = np.array([[9, 6, 0, 0, 1]] * 6 + [[0, 0, 8, 4, 1]] * 4)
-ROWS, IDS, KINDS = (
-    [f"s{i}" for i in range(10)],
-    [f"o{i}" for i in range(5)],
-    ["gut"] * 6 + ["skin"] * 4,
-)
+ROWS = [f"s{i}" for i in range(10)]
+IDS = [f"o{i}" for i in range(5)]
+KINDS = ["gut"] * 6 + ["skin"] * 4
 LINEAGES = [
     "k__B; p__F; c__C; o__O; f__Fam; g__Blautia; s__producta",
     "k__B; p__F; c__C; o__O; f__Fam; g__Blautia; s__",
@@ -28,8 +26,6 @@ LABELS = ["sport", "sport", "news", "news"] * 3
 
 
 def cells():
-    obs, var = (
-        pd.DataFrame({"kind": KINDS}, pd.Index(ROWS, object)),
-        pd.DataFrame(index=pd.Index(IDS, object)),
-    )
+    obs = pd.DataFrame({"kind": KINDS}, pd.Index(ROWS, object))
+    var = pd.DataFrame(index=pd.Index(IDS, object))
     return anndata.AnnData(np.log1p(VALUES), obs, var, layers={"counts": sparse.csr_matrix(VALUES)})

@@ -47,7 +47,8 @@ def poisson_logarithmic(pair, r, p):
 
 
 def digamma(n, r, c):
-    r, c = mp.mpf(r), mp.mpf(c)
+    r = mp.mpf(r)
+    c = mp.mpf(c)
     return mp.rf(r, n) / (n * mp.rf(c + r, n) * (mp.digamma(c + r) - mp.digamma(c)))
 
 
@@ -58,11 +59,13 @@ def beta_negative_binomial(n, r, a, b):
 
 def rising_integral(a, d, counts):
     """∫ r^(a−1) exp(−d r) Π (r)ₙ dr: a Stirling sum, or quadrature when that is too long."""
-    a, d = mp.mpf(a), mp.mpf(d)
+    a = mp.mpf(a)
+    d = mp.mpf(d)
     if sum(counts) <= 800:
         product = [1]
         for n in counts:
-            row, previous = stirling_row(n), product
+            row = stirling_row(n)
+            previous = product
             product = [0] * (len(previous) + n)
             for i, x in enumerate(previous):
                 for j, y in enumerate(row):
@@ -73,11 +76,14 @@ def rising_integral(a, d, counts):
         r = mp.exp(u)
         return a * u - d * r + mp.fsum(mp.loggamma(r + n) - mp.loggamma(r) for n in counts)
 
-    low, high = mp.mpf(-40), mp.mpf(40)
+    low = mp.mpf(-40)
+    high = mp.mpf(40)
     for _ in range(80):
-        left, right = (2 * low + high) / 3, (low + 2 * high) / 3
+        left = (2 * low + high) / 3
+        right = (low + 2 * high) / 3
         low, high = (left, high) if log_integrand(left) < log_integrand(right) else (low, right)
-    width, peak = 1 / mp.sqrt(-mp.diff(log_integrand, low, 2)), log_integrand(low)
+    width = 1 / mp.sqrt(-mp.diff(log_integrand, low, 2))
+    peak = log_integrand(low)
     grid = (low + width * step / 6 for step in range(-300, 72))
     return mp.exp(peak) * width / 6 * mp.fsum(mp.exp(log_integrand(u) - peak) for u in grid)
 
@@ -154,7 +160,8 @@ def new_count(process, n, b, own):
 
 def log_row(process, vocabulary, row, totals, mass, b, own):
     """The score of a row by a visit to every feature. A ``vocabulary`` of None normalises it."""
-    row, totals = [int(n) for n in row], [float(a) for a in totals]
+    row = [int(n) for n in row]
+    totals = [float(a) for a in totals]
     pairs = list(zip(row, totals + [0] * (len(row) - len(totals)), strict=True))
     if vocabulary == "finite":
         offset = mp.mpf(mass) / len(row)

@@ -62,7 +62,8 @@ def log_weight(process, rows, labels, mass, c, own, atoms=None):
             counts.sum(0) + share, rate
         ).sum()
         return value - (0 if atoms is None else size * betaln(share, rate))
-    rate, terms = c - np.log1p(-own).sum(), []
+    rate = c - np.log1p(-own).sum()
+    terms = []
     for tables in seatings(rows, labels):
         _, columns, sizes = np.transpose(tables)
         totals = np.bincount(columns)

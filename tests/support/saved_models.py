@@ -34,11 +34,13 @@ def _table(num_rows, names):
     row, column = np.indices((num_rows, len(names)))
     counts = (row * row + 3 * column + row * column) % 5 * (column % 3 == row % 3)
     counts += (7 * row + column * column) % 11 == 0
-    counts[1, 1], counts[2, 5] = 20, 90
+    counts[1, 1] = 20
+    counts[2, 5] = 90
     return jc.Counts(counts, column_names=names, labels=np.arange(num_rows) % 3)
 
 
-TABLE, QUERY = _table(15, list("abcdefghijklmn")), _table(4, list("xbcaefgyijk"))
+TABLE = _table(15, list("abcdefghijklmn"))
+QUERY = _table(4, list("xbcaefgyijk"))
 
 
 def _classifier(*arguments, **settings):

@@ -15,7 +15,8 @@ MIN_EXPECTED = 20
 
 def chi_square_p_value(observed, probabilities, total):
     """Cells with a small expectation join the mass that the cells leave out."""
-    observed, expected = np.asarray(observed), total * np.asarray(probabilities)
+    observed = np.asarray(observed)
+    expected = total * np.asarray(probabilities)
     large = expected >= MIN_EXPECTED
     assert large.sum() >= 2, "too few draws to test anything"
     observed = np.append(observed[large], total - observed[large].sum())
@@ -24,7 +25,8 @@ def chi_square_p_value(observed, probabilities, total):
     if expected[-1] < MIN_EXPECTED:
         observed[-2] += observed[-1]
         expected[-2] += expected[-1]
-        observed, expected = observed[:-1], expected[:-1]
+        observed = observed[:-1]
+        expected = expected[:-1]
     return stats.chi2.sf(((observed - expected) ** 2 / expected).sum(), len(expected) - 1)
 
 

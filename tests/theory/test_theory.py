@@ -15,8 +15,10 @@ every = pytest.mark.parametrize("make", PRIORS.values(), ids=PRIORS)
 @every
 @pytest.mark.parametrize("size", [1, 7])
 def test_the_recursion_agrees_with_enumeration(make, size):
-    prior, found = make(size), np.array(partitions(size))
-    chances, numbers = np.exp(prior.log_prob(found)), found.max(1) + 1
+    prior = make(size)
+    found = np.array(partitions(size))
+    chances = np.exp(prior.log_prob(found))
+    numbers = found.max(1) + 1
     assert_allclose(theory.num_clusters_pmf(prior), np.bincount(numbers, chances), 1e-12)
     mean = chances @ numbers
     moments = mean, chances @ (numbers - mean) ** 2
@@ -38,7 +40,8 @@ def test_the_mean_of_the_dirichlet_process():
 
 
 def test_simulation_agrees_with_the_waiting_times():
-    prior, clusters = jc.UniformProcess(1.5, 600), np.array([2, 5, 20])
+    prior = jc.UniformProcess(1.5, 600)
+    clusters = np.array([2, 5, 20])
     draws = np.asarray(prior.sample(random.key(0), (20_000,)))
     assert (draws.max(1) >= 19).all()
     times = np.transpose([(draws == k - 1).argmax(1) + 1 for k in clusters])
@@ -61,7 +64,8 @@ def test_the_asymptotic_forms_come_closer(name):
         sizes = theory.asymptotic_cluster_sizes(prior, 3) / theory.expected_cluster_sizes(prior, 3)
         return np.abs(np.r_[number, sizes] - 1)
 
-    small, large = errors(PRIORS[name](50)), errors(PRIORS[name](20_000))
+    small = errors(PRIORS[name](50))
+    large = errors(PRIORS[name](20_000))
     assert (large < small).all()
     assert large.max() < 0.04
 

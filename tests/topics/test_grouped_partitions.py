@@ -19,7 +19,8 @@ import jaxcount as jc
 SUMS = (3, 0, 2)
 ROWS = np.repeat(np.arange(3), SUMS)
 OWN = {"bnbp": np.array([0.4, 1.1, 2.5]), "gnbp": np.array([0.3, 0.5, 0.8])}
-MASS, C = 2.5, 1.3
+MASS = 2.5
+C = 1.3
 both = pytest.mark.parametrize("process", OWN)
 
 
@@ -61,7 +62,8 @@ def test_matrices_with_the_row_sums_have_total_probability_one(process):
 @pytest.mark.slow
 @both
 def test_every_kind_of_matrix_has_one_value(process):
-    model, counts = law(process), ALL[30]
+    model = law(process)
+    counts = ALL[30]
     kinds = sparse.csr_array(counts), jc.Counts(counts), jc.prepare(counts), counts.tolist()
     values = [model.log_eppf(kind) for kind in kinds]
     values += [jax.jit(model.log_eppf)(kind) for kind in (counts, jc.prepare(counts))]
@@ -85,7 +87,8 @@ def test_the_bnbp_rule_is_a_ratio_of_joints(token):
 
 
 def test_the_gnbp_rule_is_a_ratio_of_joints():
-    model, others = law("gnbp"), ROWS[1:]
+    model = law("gnbp")
+    others = ROWS[1:]
     for z in partitions(4):
         for tables in seatings(others, z):
             odds = np.zeros(max(z) + 2)
@@ -117,7 +120,8 @@ def test_gradients_match_differences(process):
     def value(x):
         return jc.GroupedPartition(prior(process, x[0], x[1], x[2:]), SUMS).log_prob(ALL[20])
 
-    x, steps = np.r_[MASS, C, OWN[process]], 1e-5 * np.eye(5)
+    x = np.r_[MASS, C, OWN[process]]
+    steps = 1e-5 * np.eye(5)
     differences = [(value(x + step) - value(x - step)) / 2e-5 for step in steps]
     np.testing.assert_allclose(jax.grad(value)(x), differences, atol=1e-6)
 

@@ -82,7 +82,8 @@ def test_results_describe_the_occupied_topics(model):
     assert model.trace_.sweep.tolist() == list(range(10, 401, 10))
     assert model.trace_.warmup.sum() == 20
     order = np.argsort(-model.components_, 1, kind="stable")[:, :3]
-    words, table = model.top_words(3), model.word_table(3)
+    words = model.top_words(3)
+    table = model.word_table(3)
     held = words.notna().to_numpy()
     assert held[:5].all()
     assert table.word.tolist() == words.to_numpy()[held].tolist() == [WORDS[v] for v in order[held]]
@@ -111,7 +112,8 @@ def test_heldout_perplexity_is_that_of_the_rule_and_includes_new_words():
     topics, (mass, c, r, eta), *_ = model._assignments[0]
     rows, words = np.divmod(np.repeat(np.arange(6000), TRAIN.values.ravel()), 60)
     by_row, by_word = (pd.crosstab(owners, topics).to_numpy() for owners in (rows, words))
-    sizes, rate = by_row.sum(0), c + r.sum()
+    sizes = by_row.sum(0)
+    rate = c + r.sum()
     odds = np.c_[(by_row + r[:, None]) * sizes / (sizes + rate), mass * r / rate]
     by_word = np.pad(by_word, (0, 1)) + eta
     chances = odds / odds.sum(1, keepdims=True) @ (by_word / by_word.sum(0)).T
@@ -159,7 +161,8 @@ def test_a_row_longer_than_a_batch_is_transformed():
 
 def test_coherence_follows_its_definitions(model):
     present = HELDOUT > 0
-    npmi, umass = [], []
+    npmi = []
+    umass = []
     for first, second in combinations(model.top_words(4).loc[0], 2):
         both = present[first] & present[second]
         ratio = both.mean() / (present[first].mean() * present[second].mean())
@@ -180,7 +183,9 @@ def test_pyldavis_gets_consistent_inputs(model):
 
 
 def test_a_seed_fixes_the_result_and_chains_differ():
-    one, again, two = fitted(), fitted(), fitted(num_chains=2)
+    one = fitted()
+    again = fitted()
+    two = fitted(num_chains=2)
     assert (one.components_ == again.components_).all()
     first, second = (lines.log_likelihood.tolist() for _, lines in two.trace_.groupby("chain"))
     assert first == one.trace_.log_likelihood.tolist() != second

@@ -40,11 +40,14 @@ RULES = {name: grouped_rule(name) for name in ("bnbp", "gnbp")}
 both = pytest.mark.parametrize("process", RULES)
 
 MATRIX = sparse.csr_array(np.array([[2, 1, 0, 0], [0, 0, 0, 0], [0, 1, 1, 0]]))
-MASS, C, SMOOTHING = 2.0, 1.25, 0.3
+MASS = 2.0
+C = 1.25
+SMOOTHING = 0.3
 OWN = {"bnbp": np.full(3, 0.5), "gnbp": np.full(3, 1 / 3)}
 # So narrow that the parameters are as good as fixed.
 PINNED = as_arrays(jc.Hyperpriors(mass=(1e6, 5e5), concentration=(1e6, 8e5), row=(5e5, 1e6)))
-CORPUS, NEVER = Corpus.of(MATRIX), np.zeros(1, bool)
+CORPUS = Corpus.of(MATRIX)
+NEVER = np.zeros(1, bool)
 
 
 def seeds(count, stream=0):
@@ -87,7 +90,8 @@ def collapsed_visits(process, size, *, infer=False, bound=np.inf):
 
 
 def blocked_visits(process, size, atoms):
-    sampler, thinning = BlockedSampler(RULES[process], Shapes.of(CORPUS), False, atoms), 12
+    sampler = BlockedSampler(RULES[process], Shapes.of(CORPUS), False, atoms)
+    thinning = 12
 
     @jax.jit
     def run(state, *given):
@@ -109,7 +113,8 @@ def test_the_collapsed_sampler_visits_partitions_with_their_posterior_probabilit
 @both
 def test_under_a_bound_it_has_the_posterior_given_that_bound(process):
     allowed = np.array([max(z) < 2 for z in partitions(5)])
-    seen, exact = collapsed_visits(process, 4000, bound=2), posterior(process)[allowed]
+    seen = collapsed_visits(process, 4000, bound=2)
+    exact = posterior(process)[allowed]
     assert not seen[~allowed].any()
     assert_frequencies(seen[allowed], exact / exact.sum(), 4000)
 
@@ -123,7 +128,8 @@ def test_a_bound_that_denies_a_lone_token_its_own_topic_fails_that(monkeypatch):
         "births_left > 0",
     )
     allowed = np.array([max(z) < 2 for z in partitions(5)])
-    seen, exact = collapsed_visits("bnbp", 4000, bound=2), posterior("bnbp")[allowed]
+    seen = collapsed_visits("bnbp", 4000, bound=2)
+    exact = posterior("bnbp")[allowed]
     assert chi_square_p_value(seen[allowed], exact / exact.sum(), 4000) < FALSE_ALARM
 
 
@@ -156,9 +162,11 @@ def test_the_blocked_sampler_has_the_posterior_of_its_truncation(process, atoms)
 def test_so_has_one_whose_tokens_are_split_among_devices(process, infer, monkeypatch):
     """Two to a device, so that a row lies across two, and the last holds only padding."""
     monkeypatch.setattr(blocked_sampler, "_LEAST_SHARE", 1)
-    mesh, size = Mesh(jax.devices("cpu"), (AXIS,)), 1500
+    mesh = Mesh(jax.devices("cpu"), (AXIS,))
+    size = 1500
     sampler = BlockedSampler(RULES[process], Shapes.of(CORPUS), infer, 3, mesh)
-    advance, draws = sampler.advancer(PaddedCorpus.of(CORPUS)), []
+    advance = sampler.advancer(PaddedCorpus.of(CORPUS))
+    draws = []
     chain = SeededState(np.uint64(1), sampler.start(first_topics(), CORPUS))
     for _ in range(10 + size):
         chain = advance(chain, PINNED, np.array([10]))
@@ -197,20 +205,31 @@ def surprises(process):
 
     The GNBP has too little mass for a new topic, so that its weights stay as they were drawn.
     """
-    rng, eta, rate, width = np.random.default_rng(0), 0.2, 4.0, 256
+    rng = np.random.default_rng(0)
+    eta = 0.2
+    rate = 4.0
+    width = 256
     corpus = Corpus.of(sparse.csr_array(rng.poisson(4 / np.arange(1, 81), (30, 80))))
-    words, rows, scales = corpus.words[corpus.word_order], corpus.tokens.rows, rng.gamma(1, 1, 30)
-    is_gnbp, slots, residuals, variances = process == "gnbp", np.arange(width), 0, 0
+    words = corpus.words[corpus.word_order]
+    rows = corpus.tokens.rows
+    scales = rng.gamma(1, 1, 30)
+    is_gnbp = process == "gnbp"
+    slots = np.arange(width)
+    residuals = 0
+    variances = 0
     rule = tokens.TokenRule(is_gnbp, 1e-12 if is_gnbp else 20.0, rate, scales, eta, 90.0, np.inf)
     for seed in seeds(40):
-        counts, work = seated(corpus, before := rng.integers(70, size=len(words)))
+        before = rng.integers(70, size=len(words))
+        counts, work = seated(corpus, before)
         tokens.sweep(seed, corpus.tokens, rule, counts, work, NEVER)
         by_word, by_row = np.zeros((2, 80, width))
         np.add.at(by_word, (words, before), 1)
         np.add.at(by_row, (rows, before), 1)
         for word, row, old, new in zip(words, rows, before, counts.topics, strict=True):
             by_word[word, old], by_row[row, old] = by_word[word, old] - 1, by_row[row, old] - 1
-            sizes, in_row, in_word = by_row[:30].sum(0), by_row[row], by_word[word]
+            sizes = by_row[:30].sum(0)
+            in_row = by_row[row]
+            in_word = by_word[word]
             odds = (in_row + scales[row]) * sizes / (sizes + rate)
             if is_gnbp:
                 odds = in_row + scales[row] * work.weights[:width]
@@ -243,7 +262,8 @@ def tables_in_one_topic(process, size=20_000):
 
     The mass is too small for a second topic.
     """
-    corpus, tables = Corpus.of(sparse.csr_array([[5]])), []
+    corpus = Corpus.of(sparse.csr_array([[5]]))
+    tables = []
     counts, work = seated(corpus, 0)
     scale = 1.7 if process == "bnbp" else 1.0
     rule = tokens.TokenRule(process == "gnbp", 1e-12, 1.5, np.array([scale]), 0.2, 1.0, np.inf)
@@ -269,7 +289,8 @@ def test_a_miscounted_customer_fails_that(monkeypatch):
 
 
 def test_blocked_tokens_follow_their_odds_across_chunks():
-    rng, size = np.random.default_rng(0), 2**17
+    rng = np.random.default_rng(0)
+    size = 2**17
     by_row, by_word = rng.random((2, 2, 70)) * (rng.random((2, 2, 70)) < 0.8)
     given = PaddedCorpus(np.ones(size, int), np.zeros(size, int), *[None] * 4)
     seen = np.bincount(draw_tokens(np.uint64(5), by_row, by_word, given), minlength=70)
@@ -285,7 +306,8 @@ GEWEKE = jc.Hyperpriors(mass=(12, 2), concentration=(12, 4), row=(3, 2.5))
 def from_the_prior(process, atoms, size, rng):
     """Parameters and tallies from their joint law. 2,000 atoms stand for the infinite model."""
     mass, c = (rng.gamma(a, 1 / b, size) for a, b in (GEWEKE.mass, GEWEKE.concentration))
-    share, (a, b) = mass[:, None] / (atoms or 2000), GEWEKE.row
+    share = mass[:, None] / (atoms or 2000)
+    (a, b) = GEWEKE.row
     weights = rng.gamma(share, size=(size, atoms or 2000))
     weights = -np.sort(-weights, 1)[:, None, :80]
     if process == "bnbp":
@@ -318,12 +340,15 @@ def steps_of_the_finite_model(process, tallies, draws):
 
 
 def steps_of_the_infinite_model(process, tallies, draws):
-    exposures, work = draws.exposure[:, :3].copy(), np.empty((2, 3))
+    exposures = draws.exposure[:, :3].copy()
+    work = np.empty((2, 3))
     values = np.column_stack([exposures.sum(1), draws.concentration, draws.mass])
-    formulas, directions = REGISTRY[process].formulas, np.array(RULES[process].directions)
+    formulas = REGISTRY[process].formulas
+    directions = np.array(RULES[process].directions)
     priors = np.array([GEWEKE.row, GEWEKE.concentration, GEWEKE.mass], float)
     for i, own_seeds in enumerate(seeds(6 * len(values)).reshape(-1, 6)):
-        row_tables, row_sums = tallies.row_tables[i, :3], tallies.row_sums[i, :3].astype(int)
+        row_tables = tallies.row_tables[i, :3]
+        row_sums = tallies.row_sums[i, :3].astype(int)
         own = topic_parameters.SlotTotals(tallies.totals[i], row_tables, row_sums)
         for seed in own_seeds:
             given = priors.copy(), directions, values[i], exposures[i], work
@@ -368,7 +393,9 @@ def test_a_wrong_term_changes_that_law(process, atoms, monkeypatch):
 
 def smoothing_steps(form):
     """Draws from the prior, the same after some steps, and the largest count of their data."""
-    rng, size, lengths = np.random.default_rng(0), 4000, np.array([12, 0, 5])
+    rng = np.random.default_rng(0)
+    size = 4000
+    lengths = np.array([12, 0, 5])
     before = rng.exponential(size=size)
     counts = np.array(
         [[rng.multinomial(n, rng.dirichlet([x] * 6)) for n in lengths] for x in before]

@@ -34,7 +34,10 @@ def seen(counts):
 
 @pytest.mark.parametrize("a", [-2.0, -1e-7, 0.6])
 def test_the_formulas_are_integrals_over_the_levy_measure(a):
-    c, size, times, one = np.array(1.7), 9, np.array([1.0, 3.0]), np.array(2.0)
+    c = np.array(1.7)
+    size = 9
+    times = np.array([1.0, 3.0])
+    one = np.array(2.0)
 
     def over(function, is_beta):
         def measure(x):
@@ -44,7 +47,9 @@ def test_the_formulas_are_integrals_over_the_levy_measure(a):
             0
         ] / special.gamma(1 - a)
 
-    rows, counts, discount = Presences(None, size, 1), Totals(None, size, 1), np.array(a)
+    rows = Presences(None, size, 1)
+    counts = Totals(None, size, 1)
+    discount = np.array(a)
     expected = [over(lambda p, n=n: stats.binom.pmf(n, size, p), True) for n in times]
     np.testing.assert_allclose(np.exp(rows.log_means(times, c, discount)), expected, 1e-6)
     expected = [over(lambda r, n=n: stats.poisson.pmf(n, size * r), False) for n in times]
@@ -89,11 +94,13 @@ def test_intervals_hold_the_truth_about_as_often_as_they_say(make, fitted):
 
 
 def test_deeper_counting_and_coverage_agree_with_the_truth():
-    rng, errors = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    errors = []
     for _ in range(30):
         rates = rng.gamma(0.4, 0.3, 1500)
         counts = rng.poisson(rates, (10, 1500))
-        found, unseen = jc.discovery(counts), rates[~counts.any(0)]
+        found = jc.discovery(counts)
+        unseen = rates[~counts.any(0)]
         new = -np.expm1(-20 * unseen).sum()
         truth = 1 - np.expm1(-unseen).sum() / np.expm1(-rates).sum(), 1 - unseen.sum() / rates.sum()
         errors.append(
@@ -127,7 +134,9 @@ def test_equally_common_features_and_a_complete_census_get_their_richness():
 
 def test_the_table_its_draws_and_its_interpolation_agree():
     found = jc.discovery(zipf())
-    long, short, draws = found.forecast(100_000), found.forecast(777), found.forecast_draws(777)
+    long = found.forecast(100_000)
+    short = found.forecast(777)
+    draws = found.forecast_draws(777)
     assert list(short.index) == list(range(1, 778))
     assert (long.diff().dropna() >= 0).all(axis=None)
     assert long["mean"][777] == pytest.approx(short["mean"][777], 1e-3)
@@ -160,7 +169,8 @@ def test_the_backtest_repeats_what_a_user_would_do():
     counts = np.array([np.roll(row, 3 * j) for j in range(10)], int)  # every split looks the same
     table = jc.discovery(counts).backtest([0.5, 0.1], num_splits=3)
     assert list(table.index) == [0.5]
-    line, forecast = table.iloc[0], jc.discovery(counts[:5]).forecast(5)["mean"][5]
+    line = table.iloc[0]
+    forecast = jc.discovery(counts[:5]).forecast(5)["mean"][5]
     assert (line.rows_fitted, line.new_features, line.interval_held) == (5, 15, 1)
     assert line.chao == pytest.approx(chao(np.array([15, 0]), 5, 5))
     assert line.chao_error == pytest.approx(15 - line.chao)

@@ -28,7 +28,7 @@ class TrainingEntries(NamedTuple):
         values, slots: entries × candidates: the weighted evidence, and the slot or 0.
     """
 
-    edges: np.ndarray
+    indptr: np.ndarray
     row_weights: np.ndarray
     features: np.ndarray
     tf_idf: np.ndarray
@@ -37,20 +37,20 @@ class TrainingEntries(NamedTuple):
 
 
 @loop
-def sum_rows(edges: np.ndarray, weights: np.ndarray, values: np.ndarray, out: np.ndarray) -> None:
+def sum_rows(indptr: np.ndarray, weights: np.ndarray, values: np.ndarray, out: np.ndarray) -> None:
     """Rows × classes: the weighted sum of the rows of ``values`` that belong to each."""
     width = out.shape[1]
     for row in range(len(out)):
         for first in range(0, width, WIDTH):
             sums = full(0.0)
-            for entry in range(edges[row], edges[row + 1]):
+            for entry in range(indptr[row], indptr[row + 1]):
                 sums += weights[entry] * load(values, signed(entry) * width + first)
             store(out, row * width + first, sums)
 
 
 @loop
 def sum_slots(
-    edges: np.ndarray,
+    indptr: np.ndarray,
     features: np.ndarray,
     slots: np.ndarray,
     weights: np.ndarray,
@@ -62,7 +62,7 @@ def sum_slots(
     for row in range(len(out)):
         for first in range(0, width, WIDTH):
             sums = full(0.0)
-            for entry in range(edges[row], edges[row + 1]):
+            for entry in range(indptr[row], indptr[row + 1]):
                 values = gather(coefficients, slots, features[entry] * width + first)
                 sums += weights[entry] * values
             store(out, row * width + first, sums)
@@ -79,7 +79,7 @@ def fill_candidates(
 ) -> None:
     """Fill ``out.values`` and ``out.slots``, for rows × candidates of classes."""
     for row in range(len(candidates)):
-        for entry in range(out.edges[row], out.edges[row + 1]):
+        for entry in range(out.indptr[row], out.indptr[row + 1]):
             values = weights[entry] * gather(evidence[entry], candidates, row * NUM_CANDIDATES)
             store(out.values, signed(entry) * NUM_CANDIDATES, values)
             own = slots[features[entry]]
@@ -114,15 +114,16 @@ def temperature_loss(
     ``logits`` is all rows × candidates. It comes with the other terms, and is replaced by the
     gradient in them. ``traits`` is entries × `WIDTH`, and ``gradient`` gets that in the powers.
     """
-    loss, sums = 0.0, full(0.0)
+    loss = 0.0
+    sums = full(0.0)
     for row in rows:
         own = load(logits, row * NUM_CANDIDATES)
-        for entry in range(entries.edges[row], entries.edges[row + 1]):
+        for entry in range(entries.indptr[row], entries.indptr[row + 1]):
             own += weights[entry] * load(entries.values, signed(entry) * NUM_CANDIDATES)
         row_loss, pull = _cross_entropy(own, entries.row_weights[row])
         store(logits, row * NUM_CANDIDATES, pull)
         loss += row_loss
-        for entry in range(entries.edges[row], entries.edges[row + 1]):
+        for entry in range(entries.indptr[row], entries.indptr[row + 1]):
             slope = lane_sum(pull * load(entries.values, signed(entry) * NUM_CANDIDATES))
             sums += slope * weights[entry] * load(traits, signed(entry) * WIDTH)
     store(gradient, 0, sums)
@@ -146,11 +147,9 @@ def weights_loss(
     """
     loss = 0.0
     for row in rows:
-        first, last, own = (
-            entries.edges[row],
-            entries.edges[row + 1],
-            load(logits, row * NUM_CANDIDATES),
-        )
+        first = entries.indptr[row]
+        last = entries.indptr[row + 1]
+        own = load(logits, row * NUM_CANDIDATES)
         for entry in range(first, last):
             cell = signed(entry) * NUM_CANDIDATES
             evidence = feature_weights[entries.features[entry]] * load(entries.values, cell)

@@ -97,7 +97,7 @@ class SparseRows(NamedTuple):
             the row, and the feature's share before the row left.
     """
 
-    edges: np.ndarray
+    indptr: np.ndarray
     features: np.ndarray
     counts: np.ndarray
     slots: np.ndarray
@@ -145,7 +145,8 @@ def exact_log_zeros(
 @helper
 def _log_zeros(model: ClassDraws, first: int, rate: Real, exposure: Real) -> Real:
     """The score of an empty row is a difference of one function at two rates."""
-    series, tabulated = model.zeros.series, load(model.rate, first)
+    series = model.zeros.series
+    tabulated = load(model.rate, first)
     if len(series):
         low = log1p((rate - tabulated) / tabulated)
         high = log1p((rate - tabulated + exposure) / tabulated)
@@ -163,9 +164,11 @@ def _gain_in_zeros(
     model: ClassDraws, rows: SparseRows, row: int, rate: float, exposure: float
 ) -> float:
     """How much likelier the zeros of the row's own features are in its class without it."""
-    label, gain = rows.own_class[row], 0.0
-    mass, offset = model.mass[label], model.offset[label]
-    for entry in range(rows.edges[row], rows.edges[row + 1]):
+    label = rows.own_class[row]
+    gain = 0.0
+    mass = model.mass[label]
+    offset = model.offset[label]
+    for entry in range(rows.indptr[row], rows.indptr[row + 1]):
         held = model.totals[rows.slots[rows.features[entry], label]]
         after = rows.totals_without[entry] + mass * rows.shares[entry]
         before = held + mass * rows.shares_with[entry]
@@ -176,14 +179,19 @@ def _gain_in_zeros(
 
 @loop
 def start_rows(model: ClassDraws, rows: SparseRows, terms: RowTerms) -> None:
-    process, width = model.process, len(model.mass)
-    for row in range(len(rows.edges) - 1):
-        counts, label = rows.counts[rows.edges[row] : rows.edges[row + 1]], rows.own_class[row]
+    process = model.process
+    width = len(model.mass)
+    for row in range(len(rows.indptr) - 1):
+        counts = rows.counts[rows.indptr[row] : rows.indptr[row + 1]]
+        label = rows.own_class[row]
         for first in range(0, width, WIDTH):
             own = plug_in(process, counts, model.row_prior, load(model.total_weight, first))
-            exposure, rate, zeros = exposure_of(process, own), load(model.rate, first), full(0.0)
+            exposure = exposure_of(process, own)
+            rate = load(model.rate, first)
+            zeros = full(0.0)
             if first <= label < first + WIDTH:
-                is_own, i = load(model.labels, first) == label, label - first
+                is_own = load(model.labels, first) == label
+                i = label - first
                 left = rate - rows.own_weight[row] * exposure
                 rate = where(is_own, maximum(left, _LEAST_RATE_LEFT * rate), rate)
                 gain = _gain_in_zeros(model, rows, row, lane(rate, i), lane(exposure, i))
@@ -203,16 +211,18 @@ def start_rows(model: ClassDraws, rows: SparseRows, terms: RowTerms) -> None:
 def weigh_new_features(model: ClassDraws, rows: SparseRows, new_weight: np.ndarray) -> None:
     """Spread the factor K!/(K⁺! (K + K⁺)!) evenly over each row's K⁺ new features."""
     width = len(model.mass)
-    for row in range(len(rows.edges) - 1):
+    for row in range(len(rows.indptr) - 1):
         label = rows.own_class[row]
         for first in range(0, width, WIDTH):
-            num_new, lost = full(0.0), 0.0
-            for entry in range(rows.edges[row], rows.edges[row + 1]):
+            num_new = full(0.0)
+            lost = 0.0
+            for entry in range(rows.indptr[row], rows.indptr[row + 1]):
                 slots = load(rows.slots, rows.features[entry] * width + first)
                 num_new += where(slots == 0, 1.0, 0.0)
                 lost += label >= 0 and rows.totals_without[entry] == 0
             gone = where(load(model.labels, first) == label, lost, 0.0)
-            num_new, factorials = maximum(num_new + gone, full(1.0)), full(0.0)
+            num_new = maximum(num_new + gone, full(1.0))
+            factorials = full(0.0)
             for old in range(2):
                 factorials += log_rising(1 + old * (load(model.num_columns, first) - gone), num_new)
             cell = row * width + first
@@ -224,13 +234,18 @@ def score_entries(
     model: ClassDraws, rows: SparseRows, terms: RowTerms, scores: np.ndarray, by_entry: np.ndarray
 ) -> None:
     """Rows × classes: the sum of the non-zeros' terms. ``by_entry`` gets each, if it has rows."""
-    width, last = len(model.mass), len(rows.features) - 1
-    for row in range(len(rows.edges) - 1):
+    width = len(model.mass)
+    last = len(rows.features) - 1
+    for row in range(len(rows.indptr) - 1):
         label = rows.own_class[row]
         for first in range(0, width, WIDTH):
-            cell, score, mass = row * width + first, full(0.0), load(model.mass, first)
-            rate, exposure, product = load(terms.rate, cell), load(terms.exposure, cell), full(1.0)
-            for entry in range(rows.edges[row], rows.edges[row + 1]):
+            cell = row * width + first
+            score = full(0.0)
+            mass = load(model.mass, first)
+            rate = load(terms.rate, cell)
+            exposure = load(terms.exposure, cell)
+            product = full(1.0)
+            for entry in range(rows.indptr[row], rows.indptr[row + 1]):
                 later = rows.features[np.uint32(min(signed(entry) + _AHEAD, last))]
                 prefetch(rows.slots, later * width + first)
                 held = gather(model.totals, rows.slots, rows.features[entry] * width + first)
@@ -238,7 +253,8 @@ def score_entries(
                     is_own = load(model.labels, first) == label
                     held = where(is_own, rows.totals_without[entry], held)
                 held += rows.shares[entry] * mass
-                count, shape = rows.counts[entry], held + load(model.offset, first)
+                count = rows.counts[entry]
+                shape = held + load(model.offset, first)
                 factor, exponent = count_term(model.process, count, shape, rate, exposure)
                 factor *= where(held > 0, shape, load(terms.new_weight, cell))
                 term = exponent + count * load(terms.per_count, cell) + load(terms.per_entry, cell)

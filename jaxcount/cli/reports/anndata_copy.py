@@ -13,7 +13,7 @@ from jaxcount.counts.table import WIDEST_LISTED, Counts
 from jaxcount.extras import require
 from jaxcount.io.files import STANDARD_INPUT, opened
 from jaxcount.io.formats import format_of
-from jaxcount.io.read_options import Options, Table
+from jaxcount.io.read_options import Options, ReadResult
 
 _RESERVED = ("", ".", "_index")
 
@@ -105,7 +105,7 @@ def _add_to_file(anndata: Any, path: Path, add: Callable[[Any], None]) -> None:
                 anndata.io.write_elem(file[slot], name, matrix, dataset_kwargs=storage)
 
 
-def check_copyable(target: Path | None, data: Path, table: Table) -> None:
+def check_copyable(target: Path | None, data: Path, table: ReadResult) -> None:
     """Refuse, before the fit, an input of which `annotated_copy` could not keep everything."""
     if target is None:
         return
@@ -116,7 +116,7 @@ def check_copyable(target: Path | None, data: Path, table: Table) -> None:
 
 
 def annotated_copy(
-    target: Path | None, data: Path, table: Table, add: Callable[[Any], None]
+    target: Path | None, data: Path, table: ReadResult, add: Callable[[Any], None]
 ) -> dict[Path, Callable[[Path], object]]:
     """The ``files`` of a report. If the input is an AnnData, all that it holds is kept.
 

@@ -30,7 +30,7 @@ from jaxcount.counts.table import Counts, column_of, describe
 from jaxcount.io.annotation import KEYS, add_results
 from jaxcount.io.demo import demo_counts
 from jaxcount.io.files import STANDARD_INPUT
-from jaxcount.io.read_options import Table
+from jaxcount.io.read_options import ReadResult
 from jaxcount.io.spellings import as_labels
 
 TABLES = ("predictions.csv", "classes.csv")
@@ -45,7 +45,7 @@ class ClassificationTask(NamedTuple):
     train: Counts
     test: Counts | None
     path: Path
-    table: Table
+    table: ReadResult
 
 
 def read_task(
@@ -61,7 +61,8 @@ def read_task(
     """
     if train == test == STANDARD_INPUT:
         raise ValueError("Only one of TRAIN and TEST can come from standard input.")
-    counts = (first := reader.read(train, labels[0], monitor)).counts
+    first = reader.read(train, labels[0], monitor)
+    counts = first.counts
     if counts.labels is not None and not (known := pd.notna(counts.labels)).all():
         monitor.say(
             f"Left out of training: {(~known).sum():,} of {len(counts):,} rows, with no label."
@@ -72,7 +73,8 @@ def read_task(
         counts = replace(counts[known], labels=kept)
     if test is None:
         return ClassificationTask(counts, None, train, first)
-    second = (table := reader.read(test, labels[1], monitor, first)).counts
+    table = reader.read(test, labels[1], monitor, first)
+    second = table.counts
     if second.labels is not None and pd.isna(second.labels).all():
         second = replace(second, labels=None)
     if counts.labels is not None and second.labels is not None:
@@ -84,11 +86,12 @@ def read_task(
 def demo_task(monitor: Monitor) -> ClassificationTask:
     """Alternate rows of `demo_counts`, for training and for testing."""
     counts = demo_counts()
-    train, test = counts[::2], counts[1::2]
+    train = counts[::2]
+    test = counts[1::2]
     monitor.say(
         f"SciPy's docstrings, by subpackage\ntrain: {describe(train)}\ntest: {describe(test)}"
     )
-    return ClassificationTask(train, test, Path(), Table(test, []))
+    return ClassificationTask(train, test, Path(), ReadResult(test, []))
 
 
 def classification_reports(
@@ -110,7 +113,8 @@ def classification_reports(
 
     ``settings`` holds the arguments of `NaiveBayes`.
     """
-    train, test = task.train, task.test
+    train = task.train
+    test = task.test
     if train.labels is None:
         about = [] if train.row_data is None else train.row_data.columns[:20].tolist()
         hint = f" Its samples have the columns {about}." if about else ""
@@ -118,7 +122,9 @@ def classification_reports(
             "The training file has no labels. Give --label-column, --train-labels, or a folder "
             f"that has a folder for each class.{hint}"
         )
-    judged, known, truth = train if test is None else test, np.zeros(0, int), None
+    judged = train if test is None else test
+    known = np.zeros(0, int)
+    truth = None
     if judged.labels is None or predict:
         lack = "cannot go with --predict" if predict else "needs labels in TEST"
         if baselines:
@@ -130,17 +136,21 @@ def classification_reports(
         truth = judged.labels if len(known) == len(judged) else as_labels(judged.labels[known])
         _check_overlap(train.labels, truth)
 
-    model, unknowns = NaiveBayes(**settings), Unknowns.at(false_alarm_rate)
+    model = NaiveBayes(**settings)
+    unknowns = Unknowns.at(false_alarm_rate)
     trial = _Trial(model, reader, baselines, unknowns, monitor)
-    scope, overlap = f"{len(known):,} rows", None
+    scope = f"{len(known):,} rows"
+    overlap = None
     if test is not None:
         fitted_to = trial.fit(train, test, None)
         yield Report(model=model)
-        outcomes, overlap = trial.outcomes(fitted_to, test), model.overlap(test).to_dict()
+        outcomes = trial.outcomes(fitted_to, test)
+        overlap = model.overlap(test).to_dict()
         monitor.say(overlap_line(model, test))
     else:
         assigned = _folds_of_rows(train, folds, fold_by, settings["random_state"])
-        folds, outcomes = int(assigned.max()) + 1, trial.cross_validate(train, assigned)
+        folds = int(assigned.max()) + 1
+        outcomes = trial.cross_validate(train, assigned)
         scope += f", in {folds}-fold cross-validation" + f" by {fold_by}" * bool(fold_by)
     monitor.say("Fitted in {fit:.1f} s and scored in {predict:.1f} s.".format(**trial.seconds))
     if test is None and wants_model:
@@ -197,7 +207,8 @@ def _folds_of_rows(counts: Counts, folds: int | None, fold_by: str | None, seed:
         column = without_label(column_of(counts.row_data, fold_by, "--fold-by"), None)
         if column.isna().any():
             raise ValueError(f"--fold-by needs a {fold_by} for every row, but some have none.")
-        units, noun = pd.factorize(column)[0], f"values of {fold_by}"
+        units = pd.factorize(column)[0]
+        noun = f"values of {fold_by}"
     firsts = np.unique(units, return_index=True)[1]
     folds = folds or min(5, len(firsts))
     if not 2 <= folds <= len(firsts):
@@ -215,7 +226,8 @@ def _add_held_out(adata: Any, counts: Counts, answers: pd.DataFrame) -> None:
     """Add the predictions of cross-validation. Rows without a label have none."""
     answers = answers.set_axis(np.flatnonzero(pd.notna(counts.labels)))
     answers = answers.assign(prediction=pd.Categorical(as_text(answers.prediction.to_numpy())))
-    answers, key = answers.reindex(range(len(counts))), KEYS[NaiveBayes]
+    answers = answers.reindex(range(len(counts)))
+    key = KEYS[NaiveBayes]
     adata.obs[key], adata.obs[f"{key}_confidence"] = (
         answers.prediction.array,
         answers.confidence.array,
@@ -244,7 +256,8 @@ class _Trial:
     def fit(self, train: Counts, test: Counts | None, fold: int | None) -> Counts:
         """Returns the counts that were fitted. Each fold chooses its own features."""
         training = self.reader.training_set(train, Monitor() if fold else self.monitor)
-        train, start = training.counts, perf_counter()
+        train = training.counts
+        start = perf_counter()
         others = train if test is None else training.filtered(test)
         self.model.set_params(vocabulary_size=union_size(train.column_names, others.column_names))
         checkpoint = self.monitor.checkpoint(f"fold-{fold}" if fold else "fit")
@@ -256,7 +269,8 @@ class _Trial:
 
     def outcomes(self, train: Counts, test: Counts) -> pd.DataFrame:
         """Each test row's prediction, its confidence, and its loss if training has its label."""
-        start, model = perf_counter(), self.model
+        start = perf_counter()
+        model = self.model
         with self.monitor.progress("Scoring") as progress:
             logits = model.predict_joint_log_proba(test, progress=progress)
         self.seconds["predict"] += perf_counter() - start
@@ -288,7 +302,8 @@ class _Trial:
 def _pictures(labels: np.ndarray, outcomes: pd.DataFrame) -> dict[str, Picture]:
     predictions = outcomes["prediction"].to_numpy()
     if isinstance(labels[0], str) != isinstance(predictions[0], str):
-        labels, predictions = as_text(labels), as_text(predictions)
+        labels = as_text(labels)
+        predictions = as_text(predictions)
     return {
         "confusion.png": Picture([partial(plots.confusion, labels, predictions)], (7.5, 6)),
         "reliability.png": Picture(

@@ -49,7 +49,9 @@ def cluster_reports(
 
     ``settings`` holds the arguments of `Clustering`.
     """
-    counts, heldout, model = dataset.training.counts, dataset.heldout, Clustering(**settings)
+    counts = dataset.training.counts
+    heldout = dataset.heldout
+    model = Clustering(**settings)
     if counts.row_names is None:
         counts = replace(counts, row_names=pd.RangeIndex(len(counts)))
     if sample is not None:
@@ -70,7 +72,8 @@ def cluster_reports(
         files=annotated_copy(annotate, dataset.path, dataset.table, add),
     )
 
-    clusters, agreement = _clusters(model, counts, top), _agreement(model, counts)
+    clusters = _clusters(model, counts, top)
+    agreement = _agreement(model, counts)
     yield Report(
         text=_text(model, clusters.head(show), agreement),
         result={
@@ -135,7 +138,8 @@ def _held_out_report(
 def _agreement(model: Clustering, counts: Counts) -> dict[str, float]:
     if counts.labels is None:
         return {}
-    if not (known := pd.notna(counts.labels)).any():
+    known = pd.notna(counts.labels)
+    if not known.any():
         return {}
     pair = renumbered(counts.labels[known]), model.labels_[known]
     return {
@@ -186,7 +190,8 @@ def _text(model: Clustering, clusters: pd.DataFrame, agreement: dict[str, float]
     text: list[Line] = [
         Listing(list(columns), list(zip(*columns.values(), strict=True)), text_column=3)
     ]
-    if rest := model.cluster_sizes_[len(clusters) :].tolist():
+    rest = model.cluster_sizes_[len(clusters) :].tolist()
+    if rest:
         text.append(f"{len(rest)} more hold {sum(rest):,} rows: see --show.")
     if "main_label" in clusters:
         known = clusters[clusters.main_label_share > 0].itertuples()

@@ -19,7 +19,8 @@ from jaxcount.unseen.discovering import MAX_ROWS_AHEAD, Discovery, discovery
 
 TABLES = "discovery.csv", "curves.csv", "backtest.csv"
 _WHOLE = "all"
-_MOST_GROUPS, _CURVE_POINTS = 20, 200
+_MOST_GROUPS = 20
+_CURVE_POINTS = 200
 
 
 def _groups(
@@ -34,7 +35,8 @@ def _groups(
     codes, names = pd.factorize(without_label(pd.Series(values), missing), sort=True)
     if len(names) > _MOST_GROUPS:
         raise ValueError(f"--by {by} makes {len(names):,} groups, and the limit is {_MOST_GROUPS}.")
-    if num_missing := (codes < 0).sum():
+    num_missing = (codes < 0).sum()
+    if num_missing:
         monitor.say(f"Rows with no {by} are left out: {num_missing:,}.")
     groups = {}
     for name in map(str, names):
@@ -65,7 +67,8 @@ def _found(name: str, counts: Counts, seed: int, is_group: bool) -> Discovery:
 
 def _summary(found: Discovery, ahead: int, depth: float, level: float) -> dict[str, Any]:
     """One group's line of ``discovery.csv``."""
-    coverage, richness = found.coverage(level=level), asdict(found.richness(level=level))
+    coverage = found.coverage(level=level)
+    richness = asdict(found.richness(level=level))
     estimates = {"new": found.forecast(ahead, level=level).iloc[-1]}
     if "counts" in coverage.index:
         estimates["new_at_depth"] = found.forecast_depth(depth, level=level).iloc[0]
@@ -147,7 +150,8 @@ def discovery_reports(
     groups = _groups(counts, by, missing, monitor)
     found = {name: _found(name, rows, seed, by is not None) for name, rows in groups.items()}
     ahead = {name: forecast_rows or min(len(rows), MAX_ROWS_AHEAD) for name, rows in groups.items()}
-    lines, backtests = {}, {}
+    lines = {}
+    backtests = {}
     for name, one in found.items():
         lines[name] = _summary(one, ahead[name], depth, level)
         title = "The whole table" if by is None else f"{by} {name}"

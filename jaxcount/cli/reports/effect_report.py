@@ -39,17 +39,20 @@ def effect_reports(
         known = [] if counts.row_data is None else counts.row_data.columns[:8].tolist()
         hint = f"They include {known}." if known else "Give those columns with --metadata."
         raise ValueError(f"Give --by, the metadata column that holds the groups. {hint}")
-    counts, variable = _with_gaps(counts, missing), by or "label"
+    counts = _with_gaps(counts, missing)
+    variable = by or "label"
     with monitor.progress("Shuffling") as progress:
         table = feature_effects(counts, variable, progress=progress, **settings)
-    rate, facts = settings["false_discovery_rate"], table.attrs
+    rate = settings["false_discovery_rate"]
+    facts = table.attrs
     sizes = ", ".join(f"{size:,} for {name}" for name, size in facts["num_rows"].items())
     monitor.say(f"Rows used: {sizes}. Their depths: {facts['depth']}.")
     if settings["groups"] is None and " vs " in (first := next(iter(facts["num_rows"]))):
         monitor.say(f"The reference is {first.rpartition(' vs ')[2]}. To change it, use --group.")
     contrasts = {str(name): x for name, x in table.groupby("contrast", sort=False)}
     text = [line for name, x in contrasts.items() for line in _text(name, x, rate, show)]
-    if calls := facts["shuffled_calls"]:
+    calls = facts["shuffled_calls"]
+    if calls:
         most = f", with at most {max(calls):,}" * any(calls)
         expected = len(calls) * (1 - (1 - rate) ** len(contrasts))
         text.append(
@@ -80,7 +83,8 @@ def _annotated(table: pd.DataFrame, counts: Counts) -> pd.DataFrame:
 
 def _text(name: str, lines: pd.DataFrame, rate: float, show: int) -> list[Line]:
     calls = lines[lines.q_value <= rate]
-    up, shown = int((calls.statistic > 0).sum()), calls.head(show)
+    up = int((calls.statistic > 0).sum())
+    shown = calls.head(show)
     text: list[Line] = [
         f"{name}: {len(calls):,} of {lines.q_value.count():,} tested features differ at a false "
         f"discovery rate of {100 * rate:g}%. {up:,} are up, and {len(calls) - up:,} down."
@@ -99,7 +103,8 @@ def _text(name: str, lines: pd.DataFrame, rate: float, show: int) -> list[Line]:
         text.append(Listing(["feature", "log2 change", "interval", "t", "q"], rows, text_column=0))
     if len(calls) > len(shown):
         text.append(f"{len(calls) - len(shown):,} more: see --show or --output.")
-    if unclear := int((calls.lower * calls.upper <= 0).sum()):
+    unclear = int((calls.lower * calls.upper <= 0).sum())
+    if unclear:
         text.append(
             f"For {unclear:,} of the calls the interval includes 0. The test asks whether most "
             "rows change, while the fold change is that of the mean, which a few bursts can sway."

@@ -49,7 +49,8 @@ def fit_reports(
 
     ``settings`` holds further arguments of `fit`.
     """
-    counts, seed = dataset.training.counts, settings["random_state"]
+    counts = dataset.training.counts
+    seed = settings["random_state"]
     num_ahead = forecast_rows or min(max(len(counts), 1), _MAX_FORECAST_ROWS)
     whole_number("--forecast", num_ahead, minimum=1, maximum=_MAX_FORECAST_ROWS)
     if compare and len(counts) < 2:
@@ -70,7 +71,8 @@ def fit_reports(
         )
 
     def examined(posterior: Posterior, start: str) -> Generator[Report, None, Checks | None]:
-        prior, checks = _name_of(posterior), None
+        prior = _name_of(posterior)
+        checks = None
         yield section(f"{start}summary", posterior.summary().rename_axis("parameter"), prior=prior)
         try:
             checks = posterior.check(num_replicas, random_state=seed) if num_replicas else None

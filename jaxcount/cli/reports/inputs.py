@@ -15,7 +15,7 @@ from jaxcount.counts.table import Counts, column_of, describe
 from jaxcount.estimators.selection import FeatureFilter
 from jaxcount.estimators.text import TextCounter, tokens_of
 from jaxcount.io.files import text_of
-from jaxcount.io.read_options import Options, Table
+from jaxcount.io.read_options import Options, ReadResult
 from jaxcount.io.reading import read_table
 
 _EXAMPLES = 5
@@ -88,8 +88,8 @@ class Reader:
         return replace(self, options=replace(self.options, counter=counter))
 
     def read(
-        self, path: Path, labels: Path | None, monitor: Monitor, earlier: Table | None = None
-    ) -> Table:
+        self, path: Path, labels: Path | None, monitor: Monitor, earlier: ReadResult | None = None
+    ) -> ReadResult:
         """Read one file.
 
         ``earlier`` is the command's first file, whose columns' roles this one takes over.
@@ -122,7 +122,8 @@ class Reader:
         color_by: str | None = None,
     ) -> "Dataset":
         table = self.read(path, labels, monitor)
-        training, others = self.training_set(table.counts, monitor), None
+        training = self.training_set(table.counts, monitor)
+        others = None
         if heldout is not None:
             plain = replace(self, options=replace(self.options, metadata=None))
             others = training.filtered(plain.read(heldout, None, monitor, table).counts)
@@ -136,7 +137,7 @@ class Dataset:
     """The input of `fit`, `topics` or `cluster`: the file as it was read, and the rows to fit."""
 
     path: Path
-    table: Table
+    table: ReadResult
     training: TrainingSet
     heldout: Counts | None
     color_by: str | None
@@ -182,10 +183,8 @@ def inspection_reports(
     path: Path, reader: Reader, labels: Path | None, monitor: Monitor
 ) -> Iterator[Report]:
     table = reader.read(path, labels, Monitor())
-    counts, notes = (
-        reader.training_set(table.counts, Monitor()).counts,
-        list(map(monitor.spelt, table.notes)),
-    )
+    counts = reader.training_set(table.counts, Monitor()).counts
+    notes = list(map(monitor.spelt, table.notes))
     classes = {} if counts.labels is None else pd.Series(counts.labels).value_counts().to_dict()
     names = {
         "rows": counts.row_names,

@@ -29,7 +29,7 @@ from jaxcount.inference.posteriors.posterior import Posterior
 from jaxcount.io.annotation import add_results
 from jaxcount.io.files import opened
 from jaxcount.io.formats import format_of
-from jaxcount.io.read_options import Options, Plan, Table
+from jaxcount.io.read_options import Options, Plan, ReadResult
 from jaxcount.io.reading import read_table, read_tables
 from jaxcount.io.streaming import batch_function
 from jaxcount.io.writing import as_csv
@@ -75,13 +75,15 @@ def _loaded(
     counter = getattr(model, "text_counter_", None)
     if steps and isinstance(steps[0], TextCounter):
         counter = steps.pop(0)
-    if others := [step for step in steps if not isinstance(step, FeatureFilter)]:
+    others = [step for step in steps if not isinstance(step, FeatureFilter)]
+    if others:
         raise ValueError(
             f"MODEL has a {type(others[0]).__name__} as a step, so apply it from Python."
         )
 
     def prepare(counts: Counts) -> Counts:
-        if len(unwanted := stop_word_columns(counts.column_names, stop_words)):
+        unwanted = stop_word_columns(counts.column_names, stop_words)
+        if len(unwanted):
             counts = counts[:, np.delete(np.arange(counts.shape[1]), unwanted)]
         return reduce(lambda rows, step: step.transform(rows), steps, counts)
 
@@ -143,10 +145,11 @@ def prediction_reports(
     rank = jax.process_index()
     num_processes = jax.process_count()
 
-    def answer(batch: Table) -> tuple[Table, pd.DataFrame]:
+    def answer(batch: ReadResult) -> tuple[ReadResult, pd.DataFrame]:
         if not len(batch.counts):
             return batch, pd.DataFrame()
-        table = tabulate(score(rows := prepare(batch.counts)))
+        rows = prepare(batch.counts)
+        table = tabulate(score(rows))
         if unknowns is not None:
             table = unknowns.answers(table.assign(**unknowns.columns(model, rows)))
         return batch, table
@@ -160,9 +163,11 @@ def prediction_reports(
     while True:
         batch, table = next(answers, (None, pd.DataFrame()))
         own = None if batch is None else [len(table), int(batch.counts.matrix.data.sum())]
-        if not (sizes := [x for x in map(json.loads, _from_all(json.dumps(own).encode())) if x]):
+        sizes = [x for x in map(json.loads, _from_all(json.dumps(own).encode())) if x]
+        if not sizes:
             break
-        start, text = num_rows + sum(rows for rows, _ in sizes[:rank]), ""
+        start = num_rows + sum(rows for rows, _ in sizes[:rank])
+        text = ""
         if batch is not None and len(table):
             if not start:
                 monitor.say(f"{data}: {'; '.join(map(monitor.spelt, batch.notes))}")

@@ -28,7 +28,9 @@ from jaxcount.plots.canvas import chain_traces
 from jaxcount.sequences.hidden_markov import HiddenMarkovModel
 
 TABLES = ("states.csv", "steps.csv", "means.csv", "transitions.csv", "trace.csv", "forecast.csv")
-_FEATURES_SHOWN, _STATES_SHOWN, _FORECASTS_SHOWN = 4, 30, 12
+_FEATURES_SHOWN = 4
+_STATES_SHOWN = 30
+_FORECASTS_SHOWN = 12
 
 
 def _read(
@@ -66,7 +68,8 @@ def regime_reports(
     yield Report(model=model)
 
     names = model.column_names_ if model.symbols_ is None else model.symbols_
-    means, sizes = pd.DataFrame(model.means_, columns=names), np.bincount(model.states_)
+    means = pd.DataFrame(model.means_, columns=names)
+    sizes = np.bincount(model.states_)
     states = pd.DataFrame(
         {
             "steps": sizes,
@@ -108,7 +111,8 @@ def regime_reports(
         table = model.forecast(forecast)
         if "time" in table and table.time.dtype.kind not in "if":
             table["time"] = table.time.astype(str)
-        show, lines = str if model.symbols_ is None else repr, table.head(_FORECASTS_SHOWN)
+        show = str if model.symbols_ is None else repr
+        lines = table.head(_FORECASTS_SHOWN)
         cells = lines.apply(lambda x: x.astype(str) if x.name == "time" else x.map(number))
         rows = [(step, show(name), *x) for (step, name), *x in cells.itertuples()]
         title = "Forecast" + ", with 90% intervals" * (model.symbols_ is None)
@@ -122,11 +126,13 @@ def regime_reports(
 
 def _text(model: HiddenMarkovModel, states: pd.DataFrame, means: pd.DataFrame) -> list[Line]:
     """With many features, each state shows those that lie farthest above their overall mean."""
-    overall, show = np.average(means, 0, states.steps), str if model.symbols_ is None else repr
+    overall = np.average(means, 0, states.steps)
+    show = str if model.symbols_ is None else repr
     spread = np.sqrt(overall) if model.covars_ is None else means.std(ddof=0).to_numpy() + 1e-300
 
     def features(state: int) -> str:
-        line, order = means.iloc[state], np.arange(means.shape[1])
+        line = means.iloc[state]
+        order = np.arange(means.shape[1])
         if len(order) > _FEATURES_SHOWN:
             order = np.argsort((overall - line.to_numpy()) / spread)[:_FEATURES_SHOWN]
         return joined(f"{show(name)} {number(x)}" for name, x in line.iloc[order].items())
@@ -137,7 +143,8 @@ def _text(model: HiddenMarkovModel, states: pd.DataFrame, means: pd.DataFrame) -
     ]
     headers = ["state", "steps", "unsure", "stay", "means" if show is str else "probabilities"]
     text: list[Line] = [Listing(headers, rows, text_column=4)]
-    if rest := states.steps[_STATES_SHOWN:].tolist():
+    rest = states.steps[_STATES_SHOWN:].tolist()
+    if rest:
         text.append(f"{len(rest)} more hold {sum(rest):,} steps: see --output.")
     low, high = model.trace_.num_states[~model.trace_.warmup].agg(["min", "max"])
     return [*text, "", f"States: {model.n_states_}, and from {low} to {high} in single draws."]

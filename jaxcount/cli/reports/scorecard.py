@@ -17,7 +17,7 @@ from jaxcount.classification.calibration import Calibration
 from jaxcount.classification.labels import UNKNOWN
 from jaxcount.classification.naive_bayes import NaiveBayes
 from jaxcount.cli.reports.report import Line, Listing, Monitor, as_text
-from jaxcount.counts.matching import align, places_among
+from jaxcount.counts.matching import align, indices_among
 from jaxcount.counts.table import Counts
 from jaxcount.estimators.base import CountEstimator
 
@@ -48,7 +48,7 @@ def baseline_predictions(train: Counts, test: Counts) -> dict[str, np.ndarray]:
 
 
 def _within(matrix: sparse.csr_array, columns: np.ndarray) -> sparse.csr_array:
-    arrays = matrix.data.astype(float), places_among(columns, matrix.indices), matrix.indptr
+    arrays = matrix.data.astype(float), indices_among(columns, matrix.indices), matrix.indptr
     kept = sparse.csr_array(arrays, (matrix.shape[0], len(columns) + 1))[:, :-1]
     # LinearSVC refuses 64-bit indices.
     kept.indices, kept.indptr = sparse.safely_cast_index_arrays(kept, np.int32)
@@ -61,7 +61,8 @@ def scorecard(
     """The accuracy, log loss and per-class figures of the ``outcomes``, one for each label."""
     listed = np.concatenate([classes, pd.unique(labels)], dtype=object)
     texts = pd.Index(as_text(listed))
-    names, listed = texts.unique(), listed[~texts.duplicated()]
+    names = texts.unique()
+    listed = listed[~texts.duplicated()]
     truth, guess = (names.get_indexer(as_text(part)) for part in (labels, outcomes["prediction"]))
     unknown = outcomes["loss"].isna().to_numpy()
     if unknown.any():
@@ -124,7 +125,8 @@ def scorecard_text(card: dict[str, Any], scope: str) -> list[Line]:
 
 
 def overlap_line(model: CountEstimator, rows: Counts, scope: str = "") -> str:
-    if (selection := model.feature_filter_) is not None and selection.min_df:
+    selection = model.feature_filter_
+    if selection is not None and selection.min_df:
         # Training saw whatever passes, so the share that passes says more.
         share = selection.transform(rows).matrix.sum() / max(rows.matrix.sum(), 1)
         return f"The model's features hold {share:.1%} of the counts{scope}."
@@ -169,7 +171,8 @@ class Unknowns:
             outcomes = outcomes[pd.notna(labels)]
             flagged = outcomes["unknown"]
         if "loss" in outcomes and 0 < (others := outcomes["loss"].isna()).sum() < len(others):
-            known, other = float(flagged[~others].mean()), float(flagged[others].mean())
+            known = float(flagged[~others].mean())
+            other = float(flagged[others].mean())
             shares |= {"known_labels": known, "other_labels": other}
             monitor.say(
                 f"That is {known:.1%} of the rows of known classes, and {other:.1%} of the others."

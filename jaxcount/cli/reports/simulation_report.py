@@ -35,7 +35,8 @@ def _as_table(matrix: sparse.csr_array) -> bytes:
 
 
 def _as_matrix_market(matrix: sparse.csr_array) -> bytes:
-    mmwrite(buffer := io.BytesIO(), matrix, symmetry="general")
+    buffer = io.BytesIO()
+    mmwrite(buffer, matrix, symmetry="general")
     return buffer.getvalue()
 
 
@@ -87,10 +88,8 @@ def simulation_reports(
             as_integers(draw_rows(description, rng, mass, concentration, exposures, np.empty(0)))
         )
     monitor.say(describe(counts))
-    content, pictures = (
-        write(counts.matrix),
-        {"matrix.png": Picture([partial(plots.matrix, counts)])},
-    )
+    content = write(counts.matrix)
+    pictures = {"matrix.png": Picture([partial(plots.matrix, counts)])}
     if output is None:
         yield Report(text=[Verbatim(content.decode())], pictures=pictures)
     else:

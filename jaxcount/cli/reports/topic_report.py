@@ -19,7 +19,9 @@ from jaxcount.topics.topic_model import TopicModel
 TABLES = ("topics.csv", "words.csv", "documents.csv", "trace.csv", "main_topics.csv", "labels.csv")
 
 
-_WORDS_WRITTEN, _TYPICAL_ROWS, _MAIN_TOPICS = 100, 3, 3
+_WORDS_WRITTEN = 100
+_TYPICAL_ROWS = 3
+_MAIN_TOPICS = 3
 
 
 _TINY = 0.005  # of the tokens; the report folds smaller topics into one
@@ -60,12 +62,14 @@ def topic_reports(
             "typical_rows": _typical_rows(model, counts),
         }
     ).rename_axis("topic")
-    if (names := model.descriptions_) is not None:
+    names = model.descriptions_
+    if names is not None:
         topics["descriptions"] = _words(model, top, "probability", names)
         distinctive = _words(model, top, "distinctiveness", names)
         shown = topics.assign(words=topics.descriptions, distinctive_words=distinctive)
     num_large = max(int((shares >= _TINY).sum()), 1)
-    main, by_label = _main_topics(model, counts, num_large), _by_label(model, counts, num_large)
+    main = _main_topics(model, counts, num_large)
+    by_label = _by_label(model, counts, num_large)
     text = _topic_text(model, shown.head(min(show, num_large)), num_large)
     yield Report(
         text=text if by_label is None else text + _label_text(by_label, show),
@@ -93,7 +97,8 @@ def _row_names(counts: Counts) -> pd.Index:
 
 def _typical_rows(model: TopicModel, counts: Counts) -> list[list[Any]]:
     """The rows with the largest share of each topic. A short row's share counts for less."""
-    lengths, names = counts.matrix.sum(1), _row_names(counts)
+    lengths = counts.matrix.sum(1)
+    names = _row_names(counts)
     weights = lengths / (lengths + np.median(lengths[lengths > 0]) / 4)
     size = min(_TYPICAL_ROWS, np.count_nonzero(lengths))
     return [
@@ -131,7 +136,8 @@ def _topic_text(model: TopicModel, topics: pd.DataFrame, num_large: int) -> list
         for x in topics.itertuples()
     ]
     text: list[Line] = [Listing(["topic", "share", "coherence", "top words"], rows, text_column=3)]
-    if rest := model.n_topics_ - len(topics):
+    rest = model.n_topics_ - len(topics)
+    if rest:
         where = "see --show" if len(topics) < num_large else f"each has under {_TINY:.1%}"
         text.append(f"{rest} more hold {1 - topics.share.sum():.1%} of the tokens: {where}.")
     for name in "distinctive_words", "typical_rows":

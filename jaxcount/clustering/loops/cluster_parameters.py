@@ -16,7 +16,9 @@ from jaxcount.runtime.compiling import helper, loop, separate
 
 BETA_RANGE = (1e-3, 1e9)
 _LOG_USUAL_BETA = math.log(100)
-_SPREAD, _WIDTH, _WIDEST = 3.0, 3.0, 30.0
+_SPREAD = 3.0
+_WIDTH = 3.0
+_WIDEST = 30.0
 
 
 class PriorKind(NamedTuple):
@@ -62,7 +64,10 @@ def log_new(prior: Prior, num_clusters: int) -> float:
 @separate
 def log_partition(prior: Prior, labels: np.ndarray, sizes: np.ndarray) -> float:
     """The terms of ln P(labels) that depend on them. ``sizes`` has a zero for each slot."""
-    value, num_clusters, opened, theta = 0.0, 0, 0, exp(prior.log_new)
+    value = 0.0
+    num_clusters = 0
+    opened = 0
+    theta = exp(prior.log_new)
     for row in range(len(labels) + 1):
         opens = row < len(labels) and sizes[np.uint32(labels[row])] == 0
         if row and (opens or row == len(labels)):
@@ -94,7 +99,9 @@ class Partition(NamedTuple):
 @separate
 def _log_prior(partition: Partition) -> float:
     """The loop form of `PredictionRule.log_joint`."""
-    kind, free, size = partition.kind, partition.free, len(partition.labels)
+    kind = partition.kind
+    free = partition.free
+    size = len(partition.labels)
     prior = _prior_of(kind, free)
     value = log_partition(prior, partition.labels, partition.work)
     if kind.is_generalized:

@@ -49,13 +49,18 @@ def _weigh(
     A new cluster takes the first free slot, which must exist. Returns the number of slots that were
     weighed, and of clusters.
     """
-    members, log_odds = seating.members, seating.log_odds[0]
-    new, num_slots, num_clusters = -1, 0, 0
+    members = seating.members
+    log_odds = seating.log_odds[0]
+    new = -1
+    num_slots = 0
+    num_clusters = 0
     for slot in range(len(members)):
         if members[slot] > 0:
-            num_slots, num_clusters = slot + 1, num_clusters + 1
+            num_slots = slot + 1
+            num_clusters = num_clusters + 1
         elif new < 0:
-            new, num_slots = slot, slot + 1
+            new = slot
+            num_slots = slot + 1
     score(model, seating.tallies, row, num_slots, seating.log_odds)
     of_new = log_odds[new] + log_new(prior, num_clusters)
     for first in range(0, num_slots, WIDTH):
@@ -65,17 +70,22 @@ def _weigh(
     log_odds[new] = of_new
     if not prior.is_exchangeable:
         # A cluster that the row opens early is one more choice for each row until its first.
-        choices, cost, previous = exp(prior.log_new) + (num_clusters - num_pending), 0.0, row
+        choices = exp(prior.log_new) + (num_clusters - num_pending)
+        cost = 0.0
+        previous = row
         for i in range(num_pending + 1):
             first = signed(seating.pending[num_pending - 1 - i]) if i < num_pending else stop - 1
-            cost, previous = cost + (first - previous) * log1p(1 / (choices + i)), first
+            cost = cost + (first - previous) * log1p(1 / (choices + i))
+            previous = first
             log_odds[seating.labels[first] if i < num_pending else new] -= cost
     return num_slots, num_clusters
 
 
 @helper
 def _draw_slot(log_odds: np.ndarray, num_slots: int, u: float) -> int:
-    peak, total, found = -np.inf, 0.0, 0
+    peak = -np.inf
+    total = 0.0
+    found = 0
     for slot in range(num_slots):
         peak = max(peak, log_odds[slot])
     for first in range(0, num_slots, WIDTH):
@@ -84,7 +94,8 @@ def _draw_slot(log_odds: np.ndarray, num_slots: int, u: float) -> int:
         total += log_odds[slot]
     point = u * total
     for slot in range(num_slots):
-        found, point = slot if log_odds[slot] > 0 else found, point - log_odds[slot]
+        found = slot if log_odds[slot] > 0 else found
+        point = point - log_odds[slot]
         if point < 0:
             break
     return found
@@ -93,7 +104,8 @@ def _draw_slot(log_odds: np.ndarray, num_slots: int, u: float) -> int:
 @helper
 def _find_pending(seating: ClusterState, start: int, stop: int) -> int:
     """Stack the clusters that lie wholly in these rows, and return their number."""
-    inside, size = seating.log_odds[1], 0
+    inside = seating.log_odds[1]
+    size = 0
     for row in range(start, stop):
         inside[seating.labels[row]] = 0
     for row in range(stop - 1, start - 1, -1):
@@ -111,7 +123,8 @@ def _pass_on_first(seating: ClusterState, row: int, slot: int, size: int) -> int
         return size
     if not seating.members[slot]:
         return size - 1
-    first, place = row + 1, size - 1
+    first = row + 1
+    place = size - 1
     while seating.labels[first] != slot:
         first += 1
     while place and pending[place - 1] < first:

@@ -112,7 +112,8 @@ def _factor(
     earlier: Real,
 ) -> Real:
     """The numerator of a token's probability. ``earlier`` is N_w|d."""
-    corpus_beta, cluster_beta = model.betas[0], model.betas[1]
+    corpus_beta = model.betas[0]
+    cluster_beta = model.betas[1]
     if not model.likelihood.has_levels:
         return count + cluster_beta / model.num_words
     total = corpus_size + corpus_beta
@@ -137,20 +138,27 @@ def _score(
     out: np.ndarray,
 ) -> None:
     """The later tokens of an entry share one rising factorial."""
-    documents, width, step = model.documents, len(tallies.sizes), 1.0 - likelihood.is_frozen
+    documents = model.documents
+    width = len(tallies.sizes)
+    step = 1.0 - likelihood.is_frozen
     for first in range(0, num_slots, WIDTH):
-        size, corpus_size = load(tallies.sizes, first), full(tallies.corpus_size[0])
+        size = load(tallies.sizes, first)
+        corpus_size = full(tallies.corpus_size[0])
         value = -_log_divisor(model, size, full(documents.lengths[row]))
-        product, exponents = full(1.0), full(0.0)
+        product = full(1.0)
+        exponents = full(0.0)
         for entry in range(documents.edges[row], documents.edges[row + 1]):
-            word, count = documents.words[entry], documents.counts[entry]
+            word = documents.words[entry]
+            count = documents.counts[entry]
             held = load(tallies.counts, word * width + first)
             in_corpus = full(tallies.corpus_counts[word])
             product *= _factor(model, held, size, in_corpus, corpus_size, full(0.0))
             passed = where(held > 0, step - likelihood.is_minimal, step)
-            size, corpus_size = size + step, corpus_size + passed
+            size = size + step
+            corpus_size = corpus_size + passed
             if count > 1:
-                held, in_corpus = held + step, in_corpus + passed
+                held = held + step
+                in_corpus = in_corpus + passed
                 second = _factor(model, held, size, in_corpus, corpus_size, full(1.0))
                 for i in range(min(count, _LONGEST_PRODUCT) - 1):
                     product *= second + i
@@ -172,9 +180,16 @@ def _(
     out: np.ndarray,
 ) -> None:
     """Times N_k + β1, a token's factor is linear in N_w|k and N_k, so no slot needs a division."""
-    documents, width, exponents, products = model.documents, len(tallies.sizes), out[0], out[1]
-    corpus_beta, cluster_beta, document_beta = model.betas[0], model.betas[1], model.betas[2]
-    base, corpus_size, done = corpus_beta / model.num_words, tallies.corpus_size[0] + corpus_beta, 0
+    documents = model.documents
+    width = len(tallies.sizes)
+    exponents = out[0]
+    products = out[1]
+    corpus_beta = model.betas[0]
+    cluster_beta = model.betas[1]
+    document_beta = model.betas[2]
+    base = corpus_beta / model.num_words
+    corpus_size = tallies.corpus_size[0] + corpus_beta
+    done = 0
     for first in range(0, num_slots, WIDTH):
         store(exponents, first, full(0.0))
         store(products, first, full(1.0))
@@ -217,8 +232,12 @@ def move(
     model: DocumentModel, tallies: WordCounts, row: int, slot: int, sign: int, passes: bool
 ) -> None:
     """Add a row to a slot or, if ``sign`` is −1, take it out. If it ``passes``, the corpus too."""
-    documents, likelihood, added, passed = model.documents, model.likelihood, 0, 0
-    counts, width = tallies.counts, len(tallies.sizes)
+    documents = model.documents
+    likelihood = model.likelihood
+    added = 0
+    passed = 0
+    counts = tallies.counts
+    width = len(tallies.sizes)
     for entry in range(documents.edges[row], documents.edges[row + 1]):
         prefetch(counts, _later_word(documents, entry) * width + slot)
         word = documents.words[entry]
@@ -245,14 +264,20 @@ def record_rows(
     model: DocumentModel, labels: np.ndarray, tallies: WordCounts, record: InsertionRecord
 ) -> None:
     """Add every row to its slot, and fill the record."""
-    documents, likelihood, singles, repeats = model.documents, model.likelihood, 0, 0
+    documents = model.documents
+    likelihood = model.likelihood
+    singles = 0
+    repeats = 0
     for row in range(len(labels)):
-        slot, step = np.uint32(labels[row]), 0 if likelihood.is_frozen else 1
+        slot = np.uint32(labels[row])
+        step = 0 if likelihood.is_frozen else 1
         added = added_to_corpus = 0
         record.sizes[row] = tallies.sizes[slot]
-        size, corpus_size = signed(tallies.sizes[slot]), signed(tallies.corpus_size[0])
+        size = signed(tallies.sizes[slot])
+        corpus_size = signed(tallies.corpus_size[0])
         for entry in range(documents.edges[row], documents.edges[row + 1]):
-            word, count = documents.words[entry], documents.counts[entry]
+            word = documents.words[entry]
+            count = documents.counts[entry]
             prefetch(tallies.counts, _later_word(documents, entry) * len(tallies.sizes) + slot)
             held = signed(tallies.counts[word, slot])
             in_corpus = signed(tallies.corpus_counts[word])
@@ -266,17 +291,21 @@ def record_rows(
                 lines[2, place] = in_corpus + step * earlier * passed
                 lines[3, place] = corpus_size + step * (added_to_corpus + earlier * passed)
                 lines[4, place] = earlier if is_single else count - 1
-                singles, repeats = singles + is_single, repeats + (not is_single)
+                singles = singles + is_single
+                repeats = repeats + (not is_single)
             amount = signed(documents.amounts[entry])
             tallies.counts[word, slot] += amount
             tallies.corpus_counts[word] += amount * passed
-            added, added_to_corpus = added + amount, added_to_corpus + amount * passed
-        tallies.sizes[slot], tallies.corpus_size[0] = size + added, corpus_size + added_to_corpus
+            added = added + amount
+            added_to_corpus = added_to_corpus + amount * passed
+        tallies.sizes[slot] = size + added
+        tallies.corpus_size[0] = corpus_size + added_to_corpus
 
 
 @helper
 def _recorded_factor(model: DocumentModel, lines: np.ndarray, i: int, earlier: Real) -> Real:
-    count, size = load(lines[0], i), load(lines[1], i)
+    count = load(lines[0], i)
+    size = load(lines[1], i)
     return _factor(model, count, size, load(lines[2], i), load(lines[3], i), earlier)
 
 
@@ -286,7 +315,8 @@ def log_likelihood(model: DocumentModel, record: InsertionRecord) -> float:
 
     The record's arrays are padded with zeros to whole vectors.
     """
-    product, value = full(1.0), full(0.0)
+    product = full(1.0)
+    value = full(0.0)
     for i in range(0, record.num_single, WIDTH):
         factor = _recorded_factor(model, record.single, i, load(record.single[4], i))
         factor = where(load(_LANES, 0) < record.num_single - i, factor, 1.0)

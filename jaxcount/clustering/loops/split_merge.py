@@ -52,7 +52,8 @@ def _move_all(
 
 @separate
 def _empty(model: DocumentModel, work: SplitMergeScratch, size: int) -> None:
-    documents, tallies = model.documents, work.tallies
+    documents = model.documents
+    tallies = work.tallies
     for row in work.rows[:size]:
         for word in documents.words[documents.edges[row] : documents.edges[row + 1]]:
             tallies.counts[word, 0] = tallies.counts[word, 1] = tallies.counts[word, _TOGETHER] = 0
@@ -72,8 +73,11 @@ def _allocate(
 
     One pass serves both states, unless the corpus's counts differ between them.
     """
-    scores, sides, is_minimal = work.scores[0], work.slots[0], model.likelihood.is_minimal
-    value, on_right = 0.0, 0
+    scores = work.scores[0]
+    sides = work.slots[0]
+    is_minimal = model.likelihood.is_minimal
+    value = 0.0
+    on_right = 0
     for turn in range(1 + is_minimal):
         for i in range(size):
             score(model, work.tallies, work.rows[i], _TOGETHER + 1, work.scores)
@@ -87,7 +91,8 @@ def _allocate(
                     if draws_sides:
                         sides[i] = log(uniform(seed, i)) >= log_left
                     value -= log_left + sides[i] * log_odds
-                value, on_right = value + scores[sides[i]], on_right + sides[i]
+                value = value + scores[sides[i]]
+                on_right = on_right + sides[i]
                 move(model, work.tallies, work.rows[i], sides[i], 1, True)
             if turn == is_minimal:
                 value -= scores[_TOGETHER]
@@ -113,15 +118,23 @@ def split_merge(
     It updates the labels and the corpus's counts, and returns the summed log ratios of the
     proposals that were accepted.
     """
-    vacant, log_prior = len(work.sizes) - len(pairs), log_partition(prior, labels, work.sizes)
-    rows, sides, is_minimal = work.rows, work.slots[0], model.likelihood.is_minimal
+    vacant = len(work.sizes) - len(pairs)
+    log_prior = log_partition(prior, labels, work.sizes)
+    rows = work.rows
+    sides = work.slots[0]
+    is_minimal = model.likelihood.is_minimal
     gain = 0.0
     for proposal in range(len(pairs)):
-        left, right, size = pairs[proposal, 0], pairs[proposal, 1], 2
+        left = pairs[proposal, 0]
+        right = pairs[proposal, 1]
+        size = 2
         if left == right or halt[0]:
             continue
         splits = labels[left] == labels[right]
-        rows[0], rows[1], sides[0], sides[1] = left, right, 0, 1
+        rows[0] = left
+        rows[1] = right
+        sides[0] = 0
+        sides[1] = 1
         for row in order:
             work.proposed[row], on_left = labels[row], labels[row] == labels[left]
             if (on_left | (labels[row] == labels[right])) & (row != left) & (row != right):
@@ -140,7 +153,8 @@ def split_merge(
         log_ratio = (log_ratio if splits else -log_ratio) + new_log_prior - log_prior
         accepted = log(uniform(branch(seed, 2 * proposal + 1), 0)) < log_ratio
         if accepted:
-            log_prior, gain = new_log_prior, gain + log_ratio
+            log_prior = new_log_prior
+            gain = gain + log_ratio
             for row in rows[:size]:
                 labels[row] = work.proposed[row]
         if is_minimal:
@@ -150,6 +164,8 @@ def split_merge(
 
 
 def work_for(tallies: WordCounts, num_rows: int, num_labels: int) -> SplitMergeScratch:
-    slots, scores = np.full((2, num_rows), _TOGETHER), np.empty((2, len(tallies.sizes)))
-    rows, proposed = np.empty(num_rows, int), np.empty(num_rows, np.int32)
+    slots = np.full((2, num_rows), _TOGETHER)
+    scores = np.empty((2, len(tallies.sizes)))
+    rows = np.empty(num_rows, int)
+    proposed = np.empty(num_rows, np.int32)
     return SplitMergeScratch(tallies, scores, rows, slots, proposed, np.zeros(num_labels, np.int32))

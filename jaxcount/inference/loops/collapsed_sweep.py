@@ -18,7 +18,7 @@ from jaxcount.numerics.loops.special_functions import (
     softplus,
     total,
 )
-from jaxcount.processes.loops.discount_formulas import DiscountTable, fill_curve, position_of
+from jaxcount.processes.loops.discount_formulas import DiscountInterpolant, fill_curve, position_of
 from jaxcount.processes.loops.process_formulas import (
     RowData,
     column_rate,
@@ -26,8 +26,8 @@ from jaxcount.processes.loops.process_formulas import (
     exposure_of,
     fill_log_rows,
     log_mass_unit,
-    own_of,
     propose_rows,
+    row_parameter_of,
 )
 from jaxcount.runtime.compiling import generic, helper, loop
 
@@ -40,8 +40,11 @@ UNCORRECTED_SWEEPS = 50
 EXTRA_CYCLES = 2
 """An extra parameter is correlated with c, so a sweep moves the two in turn this many times."""
 
-MOVES_PER_WIDTH, TUNING_RATE = 16, 0.1
-TINY, LEAST_SHAPE, MOST_SHAPE = 1e-300, 1e-3, 1e15
+MOVES_PER_WIDTH = 16
+TUNING_RATE = 0.1
+TINY = 1e-300
+LEAST_SHAPE = 1e-3
+MOST_SHAPE = 1e15
 
 
 class Matrix(NamedTuple):
@@ -77,17 +80,16 @@ class _RidgeSlice(NamedTuple):
 @helper
 def _exposure(process: Any, free: np.ndarray, shift: float, work: np.ndarray) -> float:
     for j in range(len(free)):
-        work[j] = exposure_of(process, own_of(process, free[j] + shift))
+        work[j] = exposure_of(process, row_parameter_of(process, free[j] + shift))
     return total(work)
 
 
 @helper
 def _mass_terms(matrix: Matrix, c: float, exposure: float) -> tuple[float, float, float]:
     """The rate of the mass's conditional, the log posterior's terms from the mass, and its unit."""
-    log_unit, (shape, rate) = (
-        log_mass_unit(matrix.measure, c),
-        (matrix.mass_prior[0], matrix.mass_prior[1]),
-    )
+    log_unit = log_mass_unit(matrix.measure, c)
+    shape = matrix.mass_prior[0]
+    rate = matrix.mass_prior[1]
     unit = exp(log_unit)
     rate = rate * unit + column_rate(matrix.measure, c, exposure)
     value = shape * log_unit - (shape + matrix.num_columns) * log(rate)
@@ -99,12 +101,14 @@ def _log_shared(
     matrix: Matrix, log_c: float, exposure: float, differentiate: bool
 ) -> tuple[float, float, float]:
     """`Marginal.log_shared` and, if asked for, its two derivatives in the exposure."""
-    c, shape = exp(log_c), matrix.mass_prior[0] + matrix.num_columns
+    c = exp(log_c)
+    shape = matrix.mass_prior[0] + matrix.num_columns
     mass_rate, of_mass, _ = _mass_terms(matrix, c, exposure)
     first, second = (
         column_rate_derivatives(matrix.measure, c, exposure) if differentiate else (0.0, 0.0)
     )
-    first, rate = first / mass_rate, c + exposure
+    first = first / mass_rate
+    rate = c + exposure
     value, slope, bend = curve_derivatives(matrix.columns, 0, rate * matrix.scale)
     value += matrix.concentration_prior[0] * log_c - matrix.concentration_prior[1] * c
     return (
@@ -116,7 +120,10 @@ def _log_shared(
 
 @log_density.register
 def _(line: _RidgeSlice, x: float) -> float:
-    matrix, log_c, exposure, rows = line.matrix, x, line.anchor, 0.0
+    matrix = line.matrix
+    log_c = x
+    exposure = line.anchor
+    rows = 0.0
     if line.is_ridge:
         exposure = _exposure(matrix.process, line.free, x, line.work[0])
         log_c = line.anchor + log(exposure + TINY)
@@ -130,7 +137,9 @@ def _update_rows(
     seed: np.uint64, matrix: Matrix, log_c: float, exact: bool, free: np.ndarray, work: np.ndarray
 ) -> None:
     """Move every row, with one acceptance for all, given an auxiliary total weight."""
-    proposal, log_weight, log_ratio = work[3], 0.0, 0.0
+    proposal = work[3]
+    log_weight = 0.0
+    log_ratio = 0.0
     for proposed in range(2):
         exposure = _exposure(matrix.process, proposal if proposed else free, 0.0, work[0])
         value, slope, variance = _log_shared(matrix, log_c, exposure, True)
@@ -138,7 +147,8 @@ def _update_rows(
         shape = min(max(mean / max(variance, TINY) * mean, LEAST_SHAPE), MOST_SHAPE)
         if not proposed:
             log_weight = log_gamma(branch(seed, 0), 0, shape) + log(mean / shape)
-            row_seed, weight = branch(seed, 1), exp(log_weight)
+            row_seed = branch(seed, 1)
+            weight = exp(log_weight)
             propose_rows(matrix.process, row_seed, matrix.rows, weight, exact, free, proposal, work)
         value += log_gamma_of_log(log_weight - log(mean), shape) + exp(log_weight) * exposure
         log_ratio += value if proposed else -value
@@ -151,7 +161,7 @@ class _DiscountSlice(NamedTuple):
     """The posterior along the discount's unconstrained form. ``table.work`` is filled."""
 
     matrix: Matrix
-    table: DiscountTable
+    table: DiscountInterpolant
     c: float
     exposure: float
 
@@ -164,10 +174,13 @@ def _discount_of(free: float) -> float:
 
 @log_density.register
 def _(line: _DiscountSlice, x: float) -> float:
-    matrix, table = line.matrix, line.table
+    matrix = line.matrix
+    table = line.table
     matrix.measure.discount[0] = discount = _discount_of(x)
     position = position_of(table, discount)
-    value, previous, basis = 0.0, position, 1.0
+    value = 0.0
+    previous = position
+    basis = 1.0
     for term in table.work:
         value += basis * term
         previous, basis = basis, 2 * position * basis - previous
@@ -185,7 +198,7 @@ def _start_discount(table: Any, matrix: Matrix) -> None:
 
 
 @_start_discount.register
-def _(table: DiscountTable, matrix: Matrix) -> None:
+def _(table: DiscountInterpolant, matrix: Matrix) -> None:
     fill_curve(table, matrix.measure.discount[0], matrix.columns)
 
 
@@ -203,16 +216,20 @@ def _update_discount(
 
 @_update_discount.register
 def _(
-    table: DiscountTable,
+    table: DiscountInterpolant,
     seed: np.uint64,
     line: _RidgeSlice,
     log_c: float,
     widths: tuple[float, float],
 ) -> tuple[float, float, float]:
-    (low, high), matrix, exposure = INFERRED_DISCOUNTS, line.matrix, line.anchor
-    discount, move = matrix.measure.discount[0], 0.0
+    (low, high) = INFERRED_DISCOUNTS
+    matrix = line.matrix
+    exposure = line.anchor
+    discount = matrix.measure.discount[0]
+    move = 0.0
     for cycle in range(EXTRA_CYCLES if table.is_inferred else 0):
-        c, cycle_seed = exp(log_c), branch(seed, cycle)
+        c = exp(log_c)
+        cycle_seed = branch(seed, cycle)
         for term in range(len(table.work)):
             table.work[term] = curve_derivatives(table.curves, term, (c + exposure) * matrix.scale)[
                 0
@@ -223,14 +240,15 @@ def _(
         )
         matrix.measure.discount[0] = discount = _discount_of(end)
         fill_curve(table, discount, matrix.columns)
-        log_c, move = slice_step(branch(cycle_seed, 0), line, log_c, widths[0]), end - start
+        log_c = slice_step(branch(cycle_seed, 0), line, log_c, widths[0])
+        move = end - start
     return log_c, discount, move
 
 
 @loop
 def run_sweeps(
     matrix: Matrix,
-    table: DiscountTable | NoDiscount,
+    table: DiscountInterpolant | NoDiscount,
     moves_rows: bool,
     seeds: np.ndarray,
     done: int,
@@ -246,22 +264,29 @@ def run_sweeps(
     Each sweep that ``is_draw`` fills the next row of ``draws`` with the mass, c, the discount and
     the rows' own parameters. ``work`` has four rows as long as ``free``.
     """
-    process, kept = matrix.process, 0
+    process = matrix.process
+    kept = 0
     _start_discount(table, matrix)
     for sweep in range(len(seeds)):
-        seed, log_c, exposure = seeds[sweep], log(c), float(len(free))
+        seed = seeds[sweep]
+        log_c = log(c)
+        exposure = float(len(free))
         if moves_rows:
             exact = done + sweep >= UNCORRECTED_SWEEPS
             _update_rows(branch(seed, 0), matrix, log_c, exact, free, work)
         # Slice 0 goes along the ridge, and slice 1 along ln c.
-        shift, untuned = 0.0, (widths[1], widths[-1])
+        shift = 0.0
+        untuned = (widths[1], widths[-1])
         for index in range(0 if moves_rows else 1, 2):
-            before, exposure = exposure, _exposure(process, free, shift, work[0])
+            before = exposure
+            exposure = _exposure(process, free, shift, work[0])
             if index == 0:
-                anchor, start = log_c - log(exposure + TINY), 0.0
+                anchor = log_c - log(exposure + TINY)
+                start = 0.0
             else:
                 log_c += log((exposure + TINY) / (before + TINY))
-                anchor, start = exposure, log_c
+                anchor = exposure
+                start = log_c
             line = _RidgeSlice(matrix, index == 0, anchor, free, work)
             end = slice_step(branch(seed, index + 1), line, start, widths[index])
             shift, log_c = (end, log_c) if index == 0 else (shift, end)
@@ -275,9 +300,12 @@ def run_sweeps(
         for j in range(len(free)):
             free[j] += shift
         if is_draw[sweep]:
-            draw, kept = draws[kept], kept + 1
+            draw = draws[kept]
+            kept = kept + 1
             log_mass = log_gamma(branch(seed, 3), 0, matrix.mass_prior[0] + matrix.num_columns)
             mass_rate, _, unit = _mass_terms(matrix, c, exposure)
-            draw[0], draw[1], draw[2] = max(exp(log_mass) / mass_rate, FLOOR / unit), c, discount
+            draw[0] = max(exp(log_mass) / mass_rate, FLOOR / unit)
+            draw[1] = c
+            draw[2] = discount
             for j in range(len(free) if moves_rows else 0):
-                draw[j + 3] = own_of(process, free[j])
+                draw[j + 3] = row_parameter_of(process, free[j])

@@ -15,7 +15,8 @@ _EDGES = 2.0 ** np.arange(54)
 
 _SLOPES = "prevalence_slope", "variance_slope"
 # A miss is a share of the value plus this, so that a few columns more or less are no large miss.
-_FLOOR_OF_COUNTS, _FLOOR_OF_SLOPES = 10, 1
+_FLOOR_OF_COUNTS = 10
+_FLOOR_OF_SLOPES = 1
 
 
 class Measured(NamedTuple):
@@ -31,18 +32,23 @@ class Measured(NamedTuple):
 
 def _log_slope(x: np.ndarray, y: np.ndarray) -> float:
     """The slope of ln y against ln x, where y is positive. It is 0 if x does not vary there."""
-    x, y = np.log(x[y > 0]), np.log(y[y > 0])
+    x = np.log(x[y > 0])
+    y = np.log(y[y > 0])
     return float(np.cov(x, y)[0, 1] / x.var(ddof=1)) if len(x) and np.ptp(x) else 0.0
 
 
 def measure(matrix: sparse.coo_array) -> Measured:
-    (rows, columns), counts, size = matrix.coords, matrix.data.clip(max=1e100), matrix.shape[0]
+    (rows, columns) = matrix.coords
+    counts = matrix.data.clip(max=1e100)
+    size = matrix.shape[0]
     columns = pd.factorize(columns)[0]
-    totals, num_rows = np.bincount(columns, counts), np.bincount(columns)
+    totals = np.bincount(columns, counts)
+    num_rows = np.bincount(columns)
     means = totals / size
     squares = np.bincount(columns, (counts - means[columns]) ** 2) + (size - num_rows) * means**2
     variances = squares / max(size - 1, 1)
-    row_sums, row_richness = np.bincount(rows, counts, size), np.bincount(rows, minlength=size)
+    row_sums = np.bincount(rows, counts, size)
+    row_richness = np.bincount(rows, minlength=size)
     scalars = {
         "num_columns": len(totals),
         "num_nonzeros": len(counts),
@@ -115,7 +121,8 @@ class Checks:
         the nearer end. Ten is first added to a count, and one to a slope.
         """
         table = self.statistics.join(self.frequencies.add_prefix("columns_of_"))
-        observed, replicas = table.iloc[0], table.iloc[1:]
+        observed = table.iloc[0]
+        replicas = table.iloc[1:]
         smaller = np.minimum((replicas >= observed).mean(), (replicas <= observed).mean())
         lower, median, upper = central_interval(replicas.to_numpy(), level)
         columns = {"observed": observed, "median": median, "lower": lower, "upper": upper}

@@ -32,7 +32,8 @@ from jaxcount.runtime.sharded import while_loop
 from jaxcount.runtime.threads import parallel_map
 
 _ROWS_TO_TABULATE = 2048
-_ROWS_AT_ONCE, _DRAWS_AT_ONCE = 8, 8
+_ROWS_AT_ONCE = 8
+_DRAWS_AT_ONCE = 8
 _NUM_NODES = 64
 _NEGLIGIBLE = 30.0
 _MAX_ZOOMS = 12
@@ -43,7 +44,8 @@ def _additions(
 ) -> tuple[Any, np.ndarray]:
     """What each row adds to the columns' curve, and its number of new columns."""
     columns, places = process.distinct_columns(columns)
-    empty, found = columns.tallies.shape[0], np.searchsorted(features, rows.indices)
+    empty = columns.tallies.shape[0]
+    found = np.searchsorted(features, rows.indices)
     seen = np.append(features, -1)[found] == rows.indices
     bases = np.where(seen, np.append(places, empty)[found], empty)
 
@@ -62,12 +64,13 @@ def _additions(
     added = incidence(np.arange(len(pairs)), pairs % stride, (len(pairs), len(counts)))
     tallies = sparse.vstack([old[pairs // stride] + added, old[touched]], format="csr")
 
-    owners, size = rows.tocoo(copy=False).coords[0], rows.shape[0]
-    gained = incidence(owners, after, (size, len(pairs)))
-    lost = incidence(owners[seen], before, (size, len(touched)))
+    row_indices = rows.tocoo(copy=False).coords[0]
+    size = rows.shape[0]
+    gained = incidence(row_indices, after, (size, len(pairs)))
+    lost = incidence(row_indices[seen], before, (size, len(touched)))
     multiples = sparse.hstack([gained, -lost], format="csr")
     curves = column_summary(process, Multisets(counts, tallies), multiples, process.table_span)
-    return curves, np.bincount(owners[~seen], minlength=size).astype(float)
+    return curves, np.bincount(row_indices[~seen], minlength=size).astype(float)
 
 
 def log_integral(log_density: Callable[[Array], Array], shape: tuple[int, ...]) -> Array:
@@ -79,7 +82,8 @@ def log_integral(log_density: Callable[[Array], Array], shape: tuple[int, ...]) 
     def evaluated(peak: Array, low: Array, high: Array) -> tuple[Array, Array, Array]:
         """The nodes, the log density at each, and the log of the area."""
         unit = jnp.minimum((high - low) / 8, 1)
-        first, last = jnp.arcsinh((low - peak) / unit), jnp.arcsinh((high - peak) / unit)
+        first = jnp.arcsinh((low - peak) / unit)
+        last = jnp.arcsinh((high - peak) / unit)
         grown = jnp.exp(first + (last - first) * np.linspace(0, 1, _NUM_NODES))
         x = peak + unit * (grown - 1 / grown) / 2
         values = jnp.nan_to_num(log_density(x), nan=-jnp.inf, posinf=-jnp.inf, neginf=-jnp.inf)
@@ -91,7 +95,8 @@ def log_integral(log_density: Callable[[Array], Array], shape: tuple[int, ...]) 
         x, values, area = evaluated(*span)
         result = jnp.where(done, result, jnp.concatenate([area, *span], -1))
         live = values > values.max(-1, keepdims=True) - _NEGLIGIBLE
-        left, right = live.argmax(-1) - 1, _NUM_NODES - live[..., ::-1].argmax(-1)
+        left = live.argmax(-1) - 1
+        right = _NUM_NODES - live[..., ::-1].argmax(-1)
         chosen = jnp.stack([values.argmax(-1), left, right], -1).clip(0, _NUM_NODES - 1)
         peak, low, high = jnp.split(jnp.take_along_axis(x, chosen, -1), 3, -1)
         resolved = (step > 0) & (live.sum(-1, keepdims=True) > 0.6 * _NUM_NODES)
@@ -124,16 +129,19 @@ def _log_rows(
     prior: Array,
 ) -> Array:
     """Rows × draws, without the factors that count the new columns."""
-    process, (columns, additions, rows) = process.map(lambda x: x[:, None]), curves
-    index, mass, rate = index[:, None, None], mass[:, None], rate[:, None]
+    process = process.map(lambda x: x[:, None])
+    (columns, additions, rows) = curves
+    index = index[:, None, None]
+    mass = mass[:, None]
+    rate = rate[:, None]
     before = process.log_column_sums(columns, 0, rate)
 
     def log_density(free: Array) -> Array:
-        own = process.row.own(free)
-        exposure = process.row.exposure(own)
+        row_parameter = process.row.row_parameter(free)
+        exposure = process.row.exposure(row_parameter)
         value = process.log_column_sums(columns, 0, rate + exposure) - before
         value += process.log_column_sums(additions, index, rate + exposure) + process.log_rows(
-            rows, index, own
+            rows, index, row_parameter
         )
         return (
             value - mass * process.column_rate(rate, exposure) + process.row.log_prior(free, prior)
@@ -218,7 +226,8 @@ def log_predictive(fitted: Fitted, rows: sparse.csr_array, prior: np.ndarray) ->
     """The log of each row's mean probability over the draws. A column of any index may occur."""
     check_total(fitted.matrix)
     check_total(rows)
-    process, (features, columns) = fitted.process, of_columns(fitted.matrix)
+    process = fitted.process
+    (features, columns) = of_columns(fitted.matrix)
     length = round_up(len(fitted), _DRAWS_AT_ONCE)
     draws = process, fitted.draws.mass, fitted.rates
     batches = [

@@ -42,9 +42,9 @@ class Fitted:
     @property
     def exposures(self) -> np.ndarray:
         """Draws × rows."""
-        if self.draws.own is None:
+        if self.draws.row_parameter is None:
             return np.broadcast_to(1.0, (len(self), self.matrix.shape[0]))
-        return self.process.row.exposure_on_host(self.draws.own)
+        return self.process.row.exposure_on_host(self.draws.row_parameter)
 
     @property
     def rates(self) -> np.ndarray:
@@ -69,7 +69,8 @@ class Fitted:
     def for_scoring(self, rng: np.random.Generator, num_chains: int) -> GroupDraws:
         """The draws as the classifier takes them. ``total_weight`` is its mean given each draw."""
         features, totals = self.totals(None if self.is_mode else rng)
-        mass, rates = self.draws.mass, self.rates
+        mass = self.draws.mass
+        rates = self.rates
         weights = [
             published_process(self.process.name).mean_total_weight(total, gamma, rate)
             for total, gamma, rate in zip(

@@ -36,16 +36,18 @@ def _log_row(
 
     ``rate`` is that of the other rows.
     """
-    process, (columns, contributions, rows) = process.map(lambda x: x[:, None]), curves
-    mass, rate = mass[:, None], rate[:, None]
+    process = process.map(lambda x: x[:, None])
+    (columns, contributions, rows) = curves
+    mass = mass[:, None]
+    rate = rate[:, None]
     others = process.log_column_sums(columns, 0, rate)
     others -= process.log_column_sums(contributions, index, rate)
 
     def log_density(free: Array) -> Array:
-        own = process.row.own(free)
-        exposure = process.row.exposure(own)
+        row_parameter = process.row.row_parameter(free)
+        exposure = process.row.exposure(row_parameter)
         value = process.log_column_sums(columns, 0, rate + exposure) - others
-        value += process.log_rows(rows, index, own) + process.row.log_prior(free, prior)
+        value += process.log_rows(rows, index, row_parameter) + process.row.log_prior(free, prior)
         return value - mass * process.column_rate(rate, exposure)
 
     if process.row.names:
@@ -55,13 +57,17 @@ def _log_row(
 
 def log_likelihood(fitted: Fitted, prior: np.ndarray) -> np.ndarray:
     """Draws × rows, normalised as `held_out.log_predictive` is."""
-    matrix, process, draws = fitted.matrix, fitted.process, fitted.draws
+    matrix = fitted.matrix
+    process = fitted.process
+    draws = fitted.draws
     check_total(matrix)
     span = process.table_span
-    base, exposures = recall(process, matrix, span).columns, fitted.exposures
+    base = recall(process, matrix, span).columns
+    exposures = fitted.exposures
     order = np.arange(round_up(len(fitted), _DRAWS_AT_ONCE)) % len(fitted)
     batches = list(order.reshape(-1, _DRAWS_AT_ONCE))
-    total, (features, columns) = exposures.sum(1), of_columns(matrix)
+    total = exposures.sum(1)
+    (features, columns) = of_columns(matrix)
 
     def score(curves: Any, start: int, index: int) -> np.ndarray:
         rate = draws.concentration + (total - exposures[:, start + index]).clip(0)

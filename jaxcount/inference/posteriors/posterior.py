@@ -69,8 +69,11 @@ class Posterior:
         counts: Counts,
         draws: PriorParameters,
     ) -> None:
-        self.process, self.method = process, method
-        self.hyperpriors, self.counts, self._draws = hyperpriors, counts, draws
+        self.process = process
+        self.method = method
+        self.hyperpriors = hyperpriors
+        self.counts = counts
+        self._draws = draws
         self.samples: dict[str, np.ndarray] = draws.named()
 
     def __repr__(self) -> str:
@@ -89,8 +92,8 @@ class Posterior:
         # is rounded, since the draws' last bits vary with the number of cores.
         matrix = self.counts.matrix
         parts = matrix.indptr, matrix.data, [round(1e4 * np.log1p(self.samples["mass"].mean()))]
-        own = [crc32(np.ascontiguousarray(part, np.int64).data) for part in parts]
-        return np.random.default_rng([seed_from(random_state), *own])
+        row_parameter = [crc32(np.ascontiguousarray(part, np.int64).data) for part in parts]
+        return np.random.default_rng([seed_from(random_state), *row_parameter])
 
     def summary(self, *, rows: bool = False) -> pd.DataFrame:
         """The mean, standard deviation and quantiles of each parameter, with two diagnostics.
@@ -103,7 +106,8 @@ class Posterior:
             rows: whether to list each row's own parameter too.
         """
         scalars = self._draws.scalars
-        names, parts = list(scalars), [x[..., None] for x in scalars.values()]
+        names = list(scalars)
+        parts = [x[..., None] for x in scalars.values()]
         for name in self._draws.process.row.names[: int(rows)]:
             names += [f"{name}[{row}]" for row in self._row_names]
             parts.append(self.samples[name])
@@ -130,10 +134,12 @@ class Posterior:
                 log probability given the other rows, normalised as by `log_predictive`. By default
                 it is added if there are at most a million pairs of a row and a draw.
         """
-        arviz, xarray = require("arviz", extra="arviz"), require("xarray", extra="arviz")
-        axes, (chains, draws) = ("chain", "draw", "row"), self.samples["mass"].shape
+        arviz = require("arviz", extra="arviz")
+        xarray = require("xarray", extra="arviz")
+        axes = ("chain", "draw", "row")
+        (chains, draws) = self.samples["mass"].shape
         coordinates = {"chain": np.arange(chains), "draw": np.arange(draws)}
-        if self._draws.own is not None:
+        if self._draws.row_parameter is not None:
             coordinates["row"] = self._row_names.to_numpy()
         variables = {name: (axes[: x.ndim], x) for name, x in self.samples.items()}
         posterior = xarray.Dataset(variables, coordinates, {"inference_library": "jaxcount"})
@@ -153,7 +159,8 @@ class Posterior:
             return flag("log_likelihood", choice)
         if self.method == "map" or self.counts.matrix.data.sum() > MAX_TOTAL:
             return False
-        if (size := self.samples["mass"].size * len(self.counts)) > _MOST_POINTWISE:
+        size = self.samples["mass"].size * len(self.counts)
+        if size > _MOST_POINTWISE:
             warn(
                 f"The log likelihood by row has {size:,} values, so it was left out. Pass "
                 "log_likelihood=True to wait for it, or False to silence this warning."
@@ -173,7 +180,8 @@ class Posterior:
                 columns, and any further ones are new.
             num_draws: the most posterior draws to average.
         """
-        fitted, prior = self._with_draws(num_draws), np.array(self.hyperpriors.row)
+        fitted = self._with_draws(num_draws)
+        prior = np.array(self.hyperpriors.row)
         return held_out.log_predictive(fitted, self._aligned(rows), prior)
 
     def scorer(self, *, num_draws: int = 200) -> held_out.HeldOutScorer:
@@ -218,7 +226,7 @@ class Posterior:
         max_new_columns: int | None = None,
         vocabulary: str = "open",
         random_state: Any = 0,
-        **own: Any,
+        **row_parameter: Any,
     ) -> RowPredictive:
         """The distribution of a further row under each draw, in JAX's default precision.
 
@@ -230,8 +238,10 @@ class Posterior:
             random_state: seeds the GNBP's table counts. For a mode they are their means.
             **own: the new row's ``probs`` or ``logits`` (GNBP), or its ``dispersion`` (BNBP).
         """
-        fitted, (process, mass, _, _) = self._fitted, self._draws
-        parameter, rng = process.row.from_named(**own), self._rng(random_state)
+        fitted = self._fitted
+        (process, mass, _, _) = self._draws
+        parameter = process.row.from_named(**row_parameter)
+        rng = self._rng(random_state)
         features, seen = fitted.totals(None if fitted.is_mode else rng)
         leading = mass.shape if len(seen) > 1 else (1, 1)
         mass, rate, parameter = as_floats(mass, fitted.rates.reshape(mass.shape), parameter)
@@ -267,7 +277,8 @@ class Posterior:
 
     def replicate(self, num_matrices: int = 1, *, random_state: Any = None) -> list[Counts]:
         """Fresh matrices with columns of their own, each from the parameters of one draw."""
-        rng, fitted = self._rng(random_state), self._fitted
+        rng = self._rng(random_state)
+        fitted = self._fitted
         size = whole_number("num_matrices", num_matrices, minimum=1)
         fitted = fitted.take(rng.integers(len(fitted), size=size))
 

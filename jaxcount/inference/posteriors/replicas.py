@@ -19,7 +19,8 @@ def replicas(
 ) -> Iterator[Result]:
     """A fresh matrix for each draw, reduced as soon as it is made."""
 
-    (_, mass, concentration, _), exposures = fitted.draws, fitted.exposures
+    (_, mass, concentration, _) = fitted.draws
+    exposures = fitted.exposures
     generators = rng.spawn(len(fitted))
 
     def one(i: int) -> Result:
@@ -40,8 +41,10 @@ def replicas(
 def further_rows(fitted: Fitted, rng: np.random.Generator, num_rows: int) -> sparse.coo_array:
     """One future, under one draw. New columns follow those of the matrix."""
     fitted = fitted.take(rng.integers(len(fitted), size=1))
-    (features, totals), (rate,) = fitted.totals(rng), fitted.rates
-    exposures, width = rng.choice(fitted.exposures[0], num_rows), fitted.matrix.shape[1]
+    (features, totals) = fitted.totals(rng)
+    (rate,) = fitted.rates
+    exposures = rng.choice(fitted.exposures[0], num_rows)
+    width = fitted.matrix.shape[1]
     with jax.enable_x64(True):
         process = fitted.process_at(0)
         weights = draw_flat(process.draw_weights, rng, (totals[0].astype(float), rate))

@@ -14,7 +14,7 @@ from scipy import sparse
 from jaxcount.counts.table import Counts
 from jaxcount.io.files import Source
 from jaxcount.io.matrices import by_feature
-from jaxcount.io.read_options import Options, Part, Plan, Table
+from jaxcount.io.read_options import Options, Part, Plan, ReadResult
 from jaxcount.io.spellings import are_whole_numbers, as_labels, merged
 from jaxcount.io.tables.cells import LABEL_HEADER, TOTAL, find_column
 from jaxcount.io.tables.grid import Grid, concatenated
@@ -59,7 +59,8 @@ class _Converter:
         return frame if index is None else frame.set_axis(index)
 
     def _names(self, grid: Grid) -> pd.Index | None:
-        if not (places := self.schema.names):
+        places = self.schema.names
+        if not places:
             return None
         if len(places) > 1:
             return pd.Index(list(map("_".join, zip(*map(grid.names, places), strict=True))))
@@ -105,7 +106,7 @@ class _Converter:
             columns = columns.str.removesuffix("_num")
         return matrix, columns
 
-    def _by_rows(self, grid: Grid, *, strict: bool) -> Table:
+    def _by_rows(self, grid: Grid, *, strict: bool) -> ReadResult:
         schema = self.schema
         about = schema.about
         names = self._names(grid)
@@ -127,15 +128,15 @@ class _Converter:
         if schema.shape == "transposed":
             features = pd.RangeIndex(1, len(grid) + 1) if names is None else names
             table = by_feature(matrix, columns, features, self._frame(grid, about, None))
-            return Table(table.counts, table.notes + notes, schema)
+            return ReadResult(table.counts, table.notes + notes, schema)
         labels = self._labels(grid, strict=strict)
         row_data = self._frame(grid, about, names)
         counts = Counts(
             matrix, row_names=names, column_names=columns, labels=labels, row_data=row_data
         )
-        return Table(counts, notes, schema)
+        return ReadResult(counts, notes, schema)
 
-    def convert(self, grid: Grid, *, strict: bool) -> Table:
+    def convert(self, grid: Grid, *, strict: bool) -> ReadResult:
         """Turn a grid into counts. If ``strict``, labels that change their type are an error."""
         if grid.overflow and len(grid.headers) - 1 not in self.schema.texts:
             raise ValueError(grid.overflow)
@@ -168,11 +169,12 @@ def _axis(grid: Grid, place: int, kind: str, options: Options) -> tuple[np.ndarr
 
 def _firsts_if_constant(cells: np.ndarray, owners: np.ndarray) -> np.ndarray | None:
     """The first line of each sample or feature, if all its lines have the same cell."""
-    codes, firsts = pd.factorize(cells)[0], np.unique(owners, return_index=True)[1]
+    codes = pd.factorize(cells)[0]
+    firsts = np.unique(owners, return_index=True)[1]
     return firsts if (codes[firsts][owners] == codes).all() else None
 
 
-def _long(grid: Grid, schema: Schema, options: Options) -> Table:
+def _long(grid: Grid, schema: Schema, options: Options) -> ReadResult:
     sample, feature, count = schema.names
     headers = grid.headers
     rows, samples = _axis(grid, sample, "samples", options)
@@ -186,13 +188,19 @@ def _long(grid: Grid, schema: Schema, options: Options) -> Table:
     ]
     if matrix.nnz < len(grid):
         notes.append(f"{len(grid) - matrix.nnz:,} repeated pairs added up")
-    of_rows, of_columns, labels, label = {}, {}, None, options.label_column
+    of_rows = {}
+    of_columns = {}
+    labels = None
+    label = options.label_column
     for place in (i for i in schema.others(headers) if headers[i]):
-        header, numeric = headers[place], grid.is_numeric(place)
+        header = headers[place]
+        numeric = grid.is_numeric(place)
         is_label = header == label or (label is None and LABEL_HEADER.fullmatch(header))
         cells = grid.numbers(place) if numeric and not is_label else grid.names(place)
-        if (firsts := _firsts_if_constant(cells, rows)) is not None and is_label:
-            labels, label = as_labels(cells[firsts], options), header
+        firsts = _firsts_if_constant(cells, rows)
+        if firsts is not None and is_label:
+            labels = as_labels(cells[firsts], options)
+            label = header
             notes.append(f"labels in column {label!r}")
         elif firsts is not None:
             of_rows[header] = grid.values(place, numeric=numeric)[firsts]
@@ -212,7 +220,7 @@ def _long(grid: Grid, schema: Schema, options: Options) -> Table:
         row_data=pd.DataFrame(of_rows, samples) if of_rows else None,
         column_data=pd.DataFrame(of_columns, features) if of_columns else None,
     )
-    return Table(counts, notes, schema)
+    return ReadResult(counts, notes, schema)
 
 
 def _look_ahead(converter: _Converter, later: Iterable[Grid]) -> None:

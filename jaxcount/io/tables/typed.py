@@ -81,7 +81,8 @@ def parquet_grids(source: Source, *_: Any) -> Iterator[Grid]:
             else parquet.ParquetFile(source.location()).read()
         )
         frame = from_arrow(table)
-    index, levels = frame.index, []
+    index = frame.index
+    levels = []
     if not isinstance(index, pd.RangeIndex) or index.name:
         levels = [
             pd.Series(index.get_level_values(i), name=name or "")
@@ -129,7 +130,8 @@ def json_lines_grids(source: Source, options: Options, size: int | None) -> Iter
         return _grid_of_objects(objects, list(keys), [number for number, _ in block], "line")
 
     lines = (x for x in enumerate(source.text(options.encoding), 1) if not x[1].isspace())
-    if not (block := list(islice(lines, 1))):
+    block = list(islice(lines, 1))
+    if not block:
         raise ValueError("The file is empty.")
     first = grid(block)
     block += islice(lines, size and max(size, sample_size(len(first.headers))) - 1)

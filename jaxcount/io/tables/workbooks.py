@@ -49,9 +49,11 @@ def _refuse_stray_cells(xml: bytes, name: str) -> None:
     last = _FILLED_CELL.match(xml, max(xml.rfind(b' r="'), 0))
     if last and int(last[2]) * 27 * 26 <= _ALWAYS_ALLOWED and not re.search(rb' r="[A-Z]{3}', xml):
         return  # Rows are in order, and two letters name at most 702 columns.
-    if cells := _FILLED_CELL.findall(xml):
+    cells = _FILLED_CELL.findall(xml)
+    if cells:
         letters, numbers = zip(*cells, strict=True)
-        right, bottom = max(set(letters), key=_column_number), max(map(int, set(numbers)))
+        right = max(set(letters), key=_column_number)
+        bottom = max(map(int, set(numbers)))
         if _column_number(right) * bottom > max(_ALWAYS_ALLOWED, _AREA_PER_CELL * len(cells)):
             raise ValueError(
                 f"The sheet {name!r} has only {len(cells):,} filled cells, but they reach column "
@@ -104,10 +106,12 @@ def _grid(name: str, rows: dict[int, list[Any]], options: Options) -> Grid:
 
 def sheets_of(source: Source, options: Options) -> dict[str, Callable[[], Grid]]:
     """The sheet that was asked for, or else the visible ones that may hold a table."""
-    calamine, file = require("python_calamine", extra="formats"), source.binary()
+    calamine = require("python_calamine", extra="formats")
+    file = source.binary()
     with parsed_as("a workbook"):
         book = calamine.CalamineWorkbook.from_filelike(file)
-    visible, worksheet = calamine.SheetVisibleEnum.Visible, calamine.SheetTypeEnum.WorkSheet
+    visible = calamine.SheetVisibleEnum.Visible
+    worksheet = calamine.SheetTypeEnum.WorkSheet
     names = [x.name for x in book.sheets_metadata if x.visible == visible and x.typ == worksheet]
     if options.sheet is not None:
         names = [the_one("sheet", options.sheet, book.sheet_names)]

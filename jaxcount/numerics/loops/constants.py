@@ -6,7 +6,7 @@ INCREMENT = np.uint64(0x9E3779B97F4A7C15)
 BRANCH_INCREMENT = np.uint64(0xD1B54A32D192ED03)
 MULTIPLIERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
 BITS_OF_ONE = np.uint64(0x3FF << 52)
-PLACES_PER_ARRAY = 2**40
+COUNTERS_PER_ARRAY = 2**40
 """Arrays that are drawn from one seed start this far apart in its SplitMix64 sequence."""
 
 FLOOR = 1e-30

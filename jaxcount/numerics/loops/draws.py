@@ -49,7 +49,8 @@ def uniform(seed: np.uint64, place: int) -> float:
 @helper
 def _try_log_gamma(seed: np.uint64, place: int, shape: float, attempt: int) -> float:
     """One proposal of Marsaglia and Tsang's method, or +inf if it is rejected."""
-    small, tries = shape < 1, branch(seed, 1)
+    small = shape < 1
+    tries = branch(seed, 1)
     centre = where(small, shape + 1, shape) - 1 / 3
     angle = math.pi * (uniform(branch(tries, 3 * attempt), place) - 0.5)
     radius = math.sqrt(-2 * log(uniform(branch(tries, 3 * attempt + 1), place)))
@@ -98,13 +99,15 @@ def log_gammas_operation(
 @helper
 def tables_in_run(seed: np.uint64, run: int, weight: float, position: float, stop: float) -> float:
     """A geometric skip at the present probability, thinned on arrival, crosses many customers."""
-    tables, step = 0.0, 0
+    tables = 0.0
+    step = 0
     while position < stop:
         step_seed = branch(seed, step)
         gap = np.floor(-log(uniform(step_seed, 2 * run)) / log1p(weight / position))
         kept = uniform(step_seed, 2 * run + 1) * (weight + position + gap) < weight + position
         tables += kept & (position + gap < stop)
-        position, step = position + gap + 1, step + 1
+        position = position + gap + 1
+        step = step + 1
     return tables
 
 
@@ -121,11 +124,13 @@ def later_tables_operation(
     opened: np.ndarray,
 ) -> None:
     """The loop form of `table_counts.later_tables`. ``opened`` is scratch space for each tile."""
-    coin_seed, run_seed = branch(seed[0], 0), branch(seed[0], 1)
+    coin_seed = branch(seed[0], 0)
+    run_seed = branch(seed[0], 1)
     for tile in range(len(tile_owners)):
         opened[tile] = weights[np.uint32(tile_owners[tile])]
     for tile in range(len(tile_owners)):
-        weight, count = opened[tile], 0.0
+        weight = opened[tile]
+        count = 0.0
         for i in range(TILE_WIDTH):
             place = tile * TILE_WIDTH + i
             position = tile_positions[place]
@@ -137,7 +142,9 @@ def later_tables_operation(
         tables[np.uint32(tile_owners[tile])] += opened[tile]
 
     for run in range(len(run_owners)):
-        weight, start, stop = weights[run_owners[run]], run_starts[run], run_stops[run]
+        weight = weights[run_owners[run]]
+        start = run_starts[run]
+        stop = run_stops[run]
         tables[run_owners[run]] += tables_in_run(run_seed, run, weight, float(start), float(stop))
 
 
@@ -154,7 +161,8 @@ def log_density(target: Any, x: float) -> float:
 def slice_step(seed: np.uint64, target: Any, x: float, width: float) -> float:
     """Neal's (2003) slice sampler, which shrinks a random interval of a fixed width."""
     low = x - width * uniform(branch(seed, 0), 0)
-    high, level = low + width, 0.0
+    high = low + width
+    level = 0.0
     for step in range(MAX_SLICE_STEPS):
         # Step 0 evaluates the starting point, so that the density is inlined only once.
         u = uniform(branch(seed, step + 1), 0)

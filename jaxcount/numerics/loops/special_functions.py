@@ -26,7 +26,8 @@ _REMAINDER_SERIES = _EXP_SERIES[2:]
 _SHIFT = 8  # from this argument on, the asymptotic series are exact to rounding
 _SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
 LN2 = math.log(2)
-_LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
+_LN2_HIGH = 0.6931471803691238
+_LN2_LOW = 1.9082149292705877e-10
 _ROUNDER = 1.5 * 2**52  # adding it rounds to an integer, which the low bits of the sum then hold
 
 
@@ -96,11 +97,13 @@ def polynomial(context: Any, coefficients: Any, x: Any) -> Any:
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        terms, power = _terms(context, builder, signature, arguments[0]), arguments[1]
+        terms = _terms(context, builder, signature, arguments[0])
+        power = arguments[1]
         while len(terms) > 1:
             pairs = zip(terms[::2], terms[1::2], strict=False)
             joined = [builder.fadd(low, builder.fmul(high, power)) for low, high in pairs]
-            terms, power = joined + terms[2 * len(joined) :], builder.fmul(power, power)
+            terms = joined + terms[2 * len(joined) :]
+            power = builder.fmul(power, power)
         return terms[0]
 
     return x(coefficients, x), generate
@@ -178,7 +181,8 @@ def exp_remainder(x: Real) -> Real:
 @helper
 def large_log_rising(x: Real, n: Real) -> Real:
     """ln Γ(x + n) − ln Γ(x), for x ≥ 8."""
-    low, high = 1 / x, 1 / (x + n)
+    low = 1 / x
+    high = 1 / (x + n)
     slope = low * (low + high) * _divided_difference(_LOG_GAMMA_SERIES, high * high, low * low)
     slope += polynomial(_LOG_GAMMA_SERIES, high * high)
     return (x - 0.5) * log1p(n * low) + n * (log(x + n) - 1 - low * high * slope)
@@ -189,11 +193,15 @@ def log_rising(x: Real, n: Real) -> Real:
     """ln Γ(x + n) − ln Γ(x), for x > 0 and n ≥ 0."""
     small = x < _SHIFT
     y = where(small, x + _SHIFT, x)
-    high, log_high, shifted = 1 / (y + n), log(y + n), large_log_rising(y, n)
+    high = 1 / (y + n)
+    log_high = log(y + n)
+    shifted = large_log_rising(y, n)
 
     # Undo the shift: divide by Π (x+n+i)/(x+i). Near 1 that ratio needs its excess; far from 1
     # its numerator needs scaling.
-    below, excess, scaled = x, n, (x + n) * high
+    below = x
+    excess = n
+    scaled = (x + n) * high
     for i in range(1, _SHIFT):
         excess = excess * (x + n + i) + n * below
         below *= x + i
@@ -207,14 +215,16 @@ def log_rising(x: Real, n: Real) -> Real:
 @helper
 def log_rising_ratio(x: Real, step: Real, n: Real) -> Real:
     """ln[(x + step)ₙ / (x)ₙ]. It is symmetric in ``step`` and n, so the shorter product serves."""
-    low, high = where(step < n, step, n), where(step < n, n, step)
+    low = where(step < n, step, n)
+    high = where(step < n, n, step)
     return log_rising(x + high, low) - log_rising(x, low)
 
 
 @helper
 def large_digamma_difference(x: Real, n: Real) -> Real:
     """ψ(x + n) − ψ(x), for x ≥ 8."""
-    low, high = 1 / x, 1 / (x + n)
+    low = 1 / x
+    high = 1 / (x + n)
     slope = _divided_difference(_DIGAMMA_SERIES, high * high, low * low)
     return log1p(n * low) + n * high * low * (0.5 + (low + high) * slope)
 
@@ -236,7 +246,8 @@ def digamma_derivatives(x: Real) -> tuple[Real, Real]:
     second = -u * u * (1 + u + u * u * polynomial(_TRIGAMMA_SLOPES, u * u))
     for i in range(_SHIFT):
         u = 1 / (x + i)
-        first, second = first + u * u, second - 2 * u * u * u
+        first = first + u * u
+        second = second - 2 * u * u * u
     return first, second
 
 
@@ -279,7 +290,8 @@ def curve_position(curves: CurveTables, x: float) -> float:
 @helper
 def curve_ends(curves: CurveTables, index: int, x: float) -> float:
     """The part of a curve that is straight in ln x at both ends."""
-    low, high = log(x / (1 + x / curves.knee)), log1p(x / curves.knee)
+    low = log(x / (1 + x / curves.knee))
+    high = log1p(x / curves.knee)
     return curves.at_zero[index] * low + curves.at_infinity[index] * high
 
 
@@ -302,7 +314,9 @@ def curve_middle(curves: CurveTables, index: int, position: float) -> tuple[floa
 def curve_derivatives(curves: CurveTables, index: int, x: float) -> tuple[float, float, float]:
     """A curve's value at x, and its first and second derivatives in ln x."""
     value, slope, bend = curve_middle(curves, index, curve_position(curves, x))
-    near, far, past = x / (1 + x), x / (curves.reach + x), x / (curves.knee + x)
+    near = x / (1 + x)
+    far = x / (curves.reach + x)
+    past = x / (curves.knee + x)
     speed = curves.panels_per_unit * (near - far)
     acceleration = curves.panels_per_unit * (near * (1 - near) - far * (1 - far))
     turn = curves.at_infinity[index] - curves.at_zero[index]

@@ -51,7 +51,7 @@ class BlockedDraw(NamedTuple):
     concentration: Array
     rate: Array
     total_weight: Array
-    own: Any = None  # (rows,), if they have a parameter
+    row_parameter: Any = None  # (rows,), if they have a parameter
     tables: Any = None  # (columns,), for the GNBP
 
 
@@ -71,12 +71,12 @@ class BlockedGibbs(ABC):
         return None
 
     @abstractmethod
-    def init(self, seed: Any, layout: BlockedData) -> SweepState:
+    def init(self, seed: Any, data: BlockedData) -> SweepState:
         """A random starting point on the scale of the data, in NumPy or JAX as ``seed`` is."""
 
     @abstractmethod
     def step(
-        self, seed: Array, state: SweepState, layout: BlockedData, priors: PriorArrays
+        self, seed: Array, state: SweepState, data: BlockedData, priors: PriorArrays
     ) -> tuple[SweepState, BlockedDraw]:
         """One sweep."""
 
@@ -91,7 +91,8 @@ def shifted(values: np.ndarray, dtype: type = float) -> np.ndarray:
 
 
 def arrange(sampler: BlockedGibbs, grouped: Grouped) -> BlockedData:
-    size, row_totals = grouped.num_groups, grouped.matrix.sum(1)
+    size = grouped.num_groups
+    row_totals = grouped.matrix.sum(1)
     groups = from_numpy(GroupArrays)(
         num_rows=shifted(np.bincount(grouped.row_groups, minlength=size)),
         num_columns=shifted(np.bincount(grouped.column_groups, minlength=size)),
@@ -101,31 +102,31 @@ def arrange(sampler: BlockedGibbs, grouped: Grouped) -> BlockedData:
     return BlockedData(groups, rows, sampler.arrange(grouped))
 
 
-def pad_alike(layouts: list[BlockedData]) -> list[BlockedData]:
+def pad_alike(datasets: list[BlockedData]) -> list[BlockedData]:
     """The layouts in one set of shapes, so that they share a program."""
-    longest = bucket(max(map(len, jax.tree.leaves(layouts))))
+    longest = bucket(max(map(len, jax.tree.leaves(datasets))))
     # A small problem costs less to pad than to compile again.
-    shortest = max(longest // 8, 128) if len(layouts) == 1 and longest <= _SMALL_LAYOUT else 128
+    shortest = max(longest // 8, 128) if len(datasets) == 1 and longest <= _SMALL_LAYOUT else 128
 
     def padded(trees: list[Any], minimum: int) -> list[Any]:
         lengths = jax.tree.map(lambda *leaves: bucket(max(map(len, leaves)), minimum), *trees)
         return [jax.tree.map(pad, tree, lengths) for tree in trees]
 
-    groups = padded([layout.groups for layout in layouts], 2)
-    others = padded([layout[1:] for layout in layouts], 1 << shortest.bit_length() - 1)
+    groups = padded([data.groups for data in datasets], 2)
+    others = padded([data[1:] for data in datasets], 1 << shortest.bit_length() - 1)
     return [BlockedData(first, *rest) for first, rest in zip(groups, others, strict=True)]
 
 
-def sum_by(values: Any, owners: Any, size: int) -> Any:
+def sum_by(values: Any, row_indices: Any, size: int) -> Any:
     if isinstance(values, Array):
-        return segment_sum(values, owners, size)
-    return np.bincount(owners, values, size)
+        return segment_sum(values, row_indices, size)
+    return np.bincount(row_indices, values, size)
 
 
-def sum_rows(values: Any, layout: BlockedData) -> Any:
+def sum_rows(values: Any, data: BlockedData) -> Any:
     """The sum within each group."""
-    groups = layout.rows.groups
-    return sum_by(values * (groups > 0), groups, len(layout.groups.totals))
+    groups = data.rows.groups
+    return sum_by(values * (groups > 0), groups, len(data.groups.totals))
 
 
 def scaled(log_gamma: Array, rate: Array) -> Array:

@@ -59,10 +59,12 @@ class BNBPColumns(NamedTuple):
 
 class BNBPGibbs(BlockedGibbs):
     def arrange(self, grouped: Grouped) -> BNBPColumns:
-        totals, matrix = grouped.column_totals, grouped.matrix
+        totals = grouped.column_totals
+        matrix = grouped.matrix
         groups = (grouped.column_groups + 1).astype(np.int32)
         depths = np.minimum(totals, _NUM_LEVELS).astype(int)
-        deep, large = totals > _NUM_LEVELS, matrix.data > 1
+        deep = totals > _NUM_LEVELS
+        large = matrix.data > 1
         rows = matrix.tocoo(copy=False).coords[0]
         return from_numpy(BNBPColumns)(
             totals=tally(groups, totals),
@@ -73,27 +75,29 @@ class BNBPGibbs(BlockedGibbs):
             seating=arrange_seating(rows[large] + 1, matrix.data[large]),
         )
 
-    def init(self, seed: Any, layout: BlockedData) -> SweepState:
-        groups, rows, columns = layout
+    def init(self, seed: Any, data: BlockedData) -> SweepState:
+        groups, rows, columns = data
         c_seed, weight_seed = splitmix.branches(seed, 2)
         c = 2 * spread(c_seed, groups.totals)
         # An average row starts with a dispersion near 1.
-        nonzeros = sum_rows(columns.row_sizes, layout)
+        nonzeros = sum_rows(columns.row_sizes, data)
         total_weight = spread(weight_seed, c) * (1 + nonzeros) / (1 + groups.num_rows)
         dispersion = (1 + columns.row_sizes) / total_weight[rows.groups]
-        rate = c + sum_rows(dispersion, layout)
+        rate = c + sum_rows(dispersion, data)
         return SweepState(BlockedDraw(namespace(c).ones_like(c), c, rate, total_weight, dispersion))
 
     def step(
-        self, seed: Array, state: SweepState, layout: BlockedData, priors: PriorArrays
+        self, seed: Array, state: SweepState, data: BlockedData, priors: PriorArrays
     ) -> tuple[SweepState, BlockedDraw]:
         c_seed, table_seed, mass_seed, weight_seed = splitmix.branches(seed, 4)
-        groups, rows, columns = layout
-        exposure = sum_rows(state.draw.own, layout)
+        groups, rows, columns = data
+        exposure = sum_rows(state.draw.row_parameter, data)
 
-        c = _draw_concentration(c_seed, state.draw.concentration, exposure, layout, priors)
+        c = _draw_concentration(c_seed, state.draw.concentration, exposure, data, priors)
 
-        tables = columns.row_sizes + later_tables(table_seed, columns.seating, state.draw.own)
+        tables = columns.row_sizes + later_tables(
+            table_seed, columns.seating, state.draw.row_parameter
+        )
         log_mass, log_dispersion = splitmix.log_gammas(
             mass_seed, priors.mass[0] + groups.num_columns, priors.row[0] + tables
         )
@@ -103,23 +107,23 @@ class BNBPGibbs(BlockedGibbs):
         total_weight = _draw_total_weight(weight_seed, real_mass, c + exposure, columns)
         dispersion = scaled(log_dispersion, priors.row[1] + total_weight[rows.groups])
 
-        draw = BlockedDraw(mass, c, c + sum_rows(dispersion, layout), total_weight, dispersion)
+        draw = BlockedDraw(mass, c, c + sum_rows(dispersion, data), total_weight, dispersion)
         return SweepState(draw), draw
 
 
 def _draw_concentration(
-    seed: Array, c: Array, exposure: Array, layout: BlockedData, priors: PriorArrays
+    seed: Array, c: Array, exposure: Array, data: BlockedData, priors: PriorArrays
 ) -> Array:
     """A slice step in ln c, with the mass and the random measure summed out."""
-    owners, totals, num_columns = layout.details.totals
+    row_indices, totals, num_columns = data.details.totals
 
     def log_density(log_c: Array) -> Array:
         c = jnp.exp(log_c)
-        columns = num_columns * log_rising((c + exposure)[owners], totals)
+        columns = num_columns * log_rising((c + exposure)[row_indices], totals)
         mass_rate = priors.mass[1] + digamma_difference(c, exposure)
         value = priors.concentration[0] * log_c - priors.concentration[1] * c
-        value -= (priors.mass[0] + layout.groups.num_columns) * log(mass_rate)
-        return jnp.where(c >= FLOOR, value - segment_sum(columns, owners, len(c)), -jnp.inf)
+        value -= (priors.mass[0] + data.groups.num_columns) * log(mass_rate)
+        return jnp.where(c >= FLOOR, value - segment_sum(columns, row_indices, len(c)), -jnp.inf)
 
     return jnp.exp(slice_step(seed, log_density, log(c), width=_SLICE_WIDTH))
 
@@ -128,7 +132,7 @@ def _draw_total_weight(seed: Array, mass: Array, rate: Array, columns: BNBPColum
     """S = −Σ ln(1 − p) over all columns, seen or not."""
     # logBeta(γ, b) is logBeta(γ, b + 1) plus Poisson(γ/b) exponentials, which bounds the work.
     first_jumps = variates.poisson(jax.random.key(seed), mass / rate)
-    owners, levels, num_columns = columns.levels
+    row_indices, levels, num_columns = columns.levels
     deep_rate = rate[columns.excess_groups] + _NUM_LEVELS
     first, rest, pooled, successes, failures = splitmix.log_gammas(
         splitmix.branch(seed, 0), first_jumps, mass, num_columns, columns.excess, deep_rate
@@ -138,6 +142,6 @@ def _draw_total_weight(seed: Array, mass: Array, rate: Array, columns: BNBPColum
         lambda step: splitmix.uniform(splitmix.branch(seed, step + 1), shape), mass, rate + 1
     )
     unseen = jnp.exp(first) / rate + jnp.exp(rest) / (rate + 1) + jumps
-    shallow = segment_sum(jnp.exp(pooled) / (rate[owners] + levels), owners, len(mass))
+    shallow = segment_sum(jnp.exp(pooled) / (rate[row_indices] + levels), row_indices, len(mass))
     deep = segment_sum(softplus(successes - failures), columns.excess_groups, len(mass))
     return unseen + shallow + deep

@@ -45,7 +45,8 @@ class GNBPColumns(NamedTuple):
 
 class GNBPGibbs(BlockedGibbs):
     def arrange(self, grouped: Grouped) -> GNBPColumns:
-        sizes, groups = grouped.column_sizes, grouped.column_groups
+        sizes = grouped.column_sizes
+        groups = grouped.column_groups
         bursty = grouped.column_totals > sizes
         pools = np.bincount(groups[~bursty], sizes[~bursty])
         return from_numpy(GNBPColumns)(
@@ -63,26 +64,28 @@ class GNBPGibbs(BlockedGibbs):
         totals[..., bursty] = tables[..., 1 : 1 + bursty.sum()]
         return totals
 
-    def init(self, seed: Any, layout: BlockedData) -> SweepState:
-        groups, rows, columns = layout
+    def init(self, seed: Any, data: BlockedData) -> SweepState:
+        groups, rows, columns = data
         c_seed, weight_seed = splitmix.branches(seed, 2)
         c = spread(c_seed, groups.totals)
         # About one unit of weight for each non-zero of an average row.
         nonzeros = sum_by(columns.sizes, columns.groups, len(c))
         total_weight = spread(weight_seed, c) * (1 + nonzeros) / (1 + groups.num_rows)
-        xp, odds = namespace(c), (1 + rows.totals) / total_weight[rows.groups]
-        rate = c + sum_rows(xp.log1p(odds), layout)
+        xp = namespace(c)
+        odds = (1 + rows.totals) / total_weight[rows.groups]
+        rate = c + sum_rows(xp.log1p(odds), data)
         draw = BlockedDraw(
             xp.ones_like(c), c, rate, total_weight, xp.log(odds), xp.asarray(columns.sizes)
         )
         return SweepState(draw, columns.sizes / rate[columns.groups])
 
     def step(
-        self, seed: Array, state: SweepState, layout: BlockedData, priors: PriorArrays
+        self, seed: Array, state: SweepState, data: BlockedData, priors: PriorArrays
     ) -> tuple[SweepState, BlockedDraw]:
         table_seed, first_seed, second_seed, row_seed = splitmix.branches(seed, 4)
-        groups, rows, columns = layout
-        c, rate = state.draw.concentration, state.draw.rate
+        groups, rows, columns = data
+        c = state.draw.concentration
+        rate = state.draw.rate
 
         tables = columns.sizes + later_tables(table_seed, columns.seating, state.weights)
 
@@ -98,7 +101,7 @@ class GNBPGibbs(BlockedGibbs):
 
         (log_failures,) = splitmix.log_gammas(row_seed, priors.row[1] + total_weight[rows.groups])
         logits = log_successes - log_failures
-        rate = c + sum_rows(jax.nn.softplus(logits), layout)
+        rate = c + sum_rows(jax.nn.softplus(logits), data)
 
         draw = BlockedDraw(mass, c, rate, total_weight, logits, tables)
         return SweepState(draw, weights), draw

@@ -19,16 +19,17 @@ from jaxcount.runtime.devices import namespace
 
 
 class NBPGibbs(BlockedGibbs):
-    def init(self, seed: Any, layout: BlockedData) -> SweepState:
-        c = spread(seed, layout.groups.totals)
+    def init(self, seed: Any, data: BlockedData) -> SweepState:
+        c = spread(seed, data.groups.totals)
         ones = namespace(c).ones_like(c)
-        return SweepState(BlockedDraw(ones, c, c + layout.groups.num_rows, ones))
+        return SweepState(BlockedDraw(ones, c, c + data.groups.num_rows, ones))
 
     def step(
-        self, seed: Array, state: SweepState, layout: BlockedData, priors: PriorArrays
+        self, seed: Array, state: SweepState, data: BlockedData, priors: PriorArrays
     ) -> tuple[SweepState, BlockedDraw]:
         mass_seed, weight_seed = splitmix.branches(seed, 2)
-        groups, c = layout.groups, state.draw.concentration
+        groups = data.groups
+        c = state.draw.concentration
 
         (log_mass,) = splitmix.log_gammas(mass_seed, priors.mass[0] + groups.num_columns)
         mass = scaled(log_mass, priors.mass[1] + self.process.column_rate(c, groups.num_rows))

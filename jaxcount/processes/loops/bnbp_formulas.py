@@ -53,7 +53,7 @@ def _dispersion(free: float) -> float:
     return where(r > FLOOR, r, FLOOR)
 
 
-@interface.own_of.register
+@interface.row_parameter_of.register
 def _(process: BNBPFormulas, free: float) -> float:
     return _dispersion(free)
 
@@ -67,7 +67,8 @@ def _(
     out: np.ndarray,
     work: np.ndarray,
 ) -> None:
-    shape, rate = rows.prior[0], rows.prior[1]
+    shape = rows.prior[0]
+    rate = rows.prior[1]
     # The first loop vectorises, and the second, which looks up coefficients, does not.
     for j in range(len(free)):
         r = _dispersion(free[j] + shift)
@@ -80,7 +81,8 @@ def _(
 @helper
 def _matched_gamma(rows: RowData, j: int, rate: float, u: float) -> tuple[float, float, float]:
     """Row j's log conditional at u, and the mode and shape of a gamma that has its derivatives."""
-    shape, r = rows.prior[0], _dispersion(u)
+    shape = rows.prior[0]
+    r = _dispersion(u)
     value, slope, bend = curve_derivatives(rows.curves, j, r)
     if r == FLOOR:
         slope = bend = 0.0
@@ -100,7 +102,10 @@ def _(
     out: np.ndarray,
     work: np.ndarray,
 ) -> None:
-    rate, values, modes, curvatures = rows.prior[1] + weight, work[0], work[1], work[2]
+    rate = rows.prior[1] + weight
+    values = work[0]
+    modes = work[1]
+    curvatures = work[2]
     for j in range(len(free)):
         values[j], modes[j], curvatures[j] = _matched_gamma(rows, j, rate, free[j])
     fill_log_gammas(branch(seed, 0), 0, curvatures, out)
@@ -116,7 +121,8 @@ def _(
 @interface.plug_in.register
 def _(process: BNBPFormulas, counts: np.ndarray, prior: np.ndarray, total_weight: Real) -> Real:
     """Iterate r = (a₀ − 1 + l)/(b₀ + S), where l is the row's expected tables given r."""
-    scale, size = 1 / (prior[1] + total_weight), len(counts)
+    scale = 1 / (prior[1] + total_weight)
+    size = len(counts)
     r = (prior[0] + (max(size, 1) - 1)) * scale
     # Customer i opens a table with probability r/(r + i). Lane i counts the entries that have one.
     early = late = full(0.0)
@@ -133,15 +139,16 @@ def _(process: BNBPFormulas, counts: np.ndarray, prior: np.ndarray, total_weight
             if counts[entry] > PLUG_IN_LEVELS:
                 excess = full(counts[entry] - PLUG_IN_LEVELS)
                 probabilities += large_digamma_difference(r + PLUG_IN_LEVELS, excess)
-        before, r = r, (prior[0] + (size - 1) + r * probabilities) * scale
+        before = r
+        r = (prior[0] + (size - 1) + r * probabilities) * scale
         if not any_of(r - before > _SETTLED * r):  # the steps only rise
             break
     return r
 
 
 @interface.row_terms.register
-def _(process: BNBPFormulas, rate: Real, own: Real, exposure: Real) -> tuple[Real, Real]:
-    return full(0.0), log(own)
+def _(process: BNBPFormulas, rate: Real, row_parameter: Real, exposure: Real) -> tuple[Real, Real]:
+    return full(0.0), log(row_parameter)
 
 
 @interface.count_term.register

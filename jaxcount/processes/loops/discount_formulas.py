@@ -26,7 +26,8 @@ from jaxcount.runtime.compiling import helper, separate
 from jaxcount.runtime.vectors import WIDTH, full, lane, load
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(WIDTH)
-_FRACTIONS, _SHARES = (_NODES + 1) / 2, _WEIGHTS / 2
+_FRACTIONS = (_NODES + 1) / 2
+_SHARES = _WEIGHTS / 2
 _SHIFT = 9
 _DIFFERENCE_STEP = 1e-3
 
@@ -53,13 +54,15 @@ def _scaled_exprel(log_scale: float, x: float) -> float:
 
 @column_rate.register
 def _(process: GeneralizedGamma, rate: float, exposure: float) -> float:
-    a, growth = process.discount[0], log1p(exposure / rate)
+    a = process.discount[0]
+    growth = log1p(exposure / rate)
     return growth * _scaled_exprel(a * log(rate), a * growth)
 
 
 @column_rate_derivatives.register
 def _(process: GeneralizedGamma, rate: float, exposure: float) -> tuple[float, float]:
-    power, b = process.discount[0] - 1, rate + exposure
+    power = process.discount[0] - 1
+    b = rate + exposure
     slope = exp(power * log(b))
     return slope, slope * power / b
 
@@ -89,7 +92,8 @@ def _beta_rate(c: float, exposure: float, a: float) -> float:
     value = (x - a) * slope * _scaled_exprel(log_g, a * slope)
     # Going down a level at a time, ``fall`` is 1 − g(x + exposure)/g(x).
     log_ratio = a * slope - log1p(exposure / (x - a))
-    g, fall = exp(log_g), -log_ratio * _scaled_exprel(0.0, log_ratio)
+    g = exp(log_g)
+    fall = -log_ratio * _scaled_exprel(0.0, log_ratio)
     for level in range(_SHIFT - 1, -1, -1):
         x = c + level
         g *= (x + 1 - a) / x
@@ -108,14 +112,12 @@ def _(process: StableBeta, rate: float, exposure: float) -> tuple[float, float]:
     """They only shape a proposal, so differences will do."""
     b = rate + exposure
     step = _DIFFERENCE_STEP * b
-    below, above = (
-        _beta_rate(b - step, step, process.discount[0]),
-        _beta_rate(b, step, process.discount[0]),
-    )
+    below = _beta_rate(b - step, step, process.discount[0])
+    above = _beta_rate(b, step, process.discount[0])
     return (above + below) / (2 * step), (above - below) / step / step
 
 
-class DiscountTable(NamedTuple):
+class DiscountInterpolant(NamedTuple):
     """The columns' terms for any discount.
 
     Attributes:
@@ -133,17 +135,19 @@ class DiscountTable(NamedTuple):
 
 
 @helper
-def position_of(table: DiscountTable, discount: float) -> float:
+def position_of(table: DiscountInterpolant, discount: float) -> float:
     return (log1p(-discount) - table.centre) / table.radius
 
 
 @separate
-def fill_curve(table: DiscountTable, discount: float, out: CurveTables) -> None:
+def fill_curve(table: DiscountInterpolant, discount: float, out: CurveTables) -> None:
     """Make ``out`` the one curve in the rate that the table gives at this discount."""
-    curves, x = table.curves, position_of(table, discount)
+    curves = table.curves
+    x = position_of(table, discount)
     out.coefficients[:] = 0.0
     out.at_zero[0] = out.at_infinity[0] = 0.0
-    previous, basis = x, 1.0
+    previous = x
+    basis = 1.0
     for term in range(len(table.work)):
         for panel in range(curves.num_panels):
             for power in range(out.coefficients.shape[1]):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxcount.numerics.loops.constants import PLACES_PER_ARRAY
+from jaxcount.numerics.loops.constants import COUNTERS_PER_ARRAY
 from jaxcount.numerics.loops.draws import fill_log_gammas
 from jaxcount.numerics.loops.special_functions import (
     digamma_derivatives,
@@ -25,9 +25,9 @@ from jaxcount.processes.loops.process_formulas import (
     count_term,
     exposure_of,
     fill_log_rows,
-    own_of,
     plug_in,
     propose_rows,
+    row_parameter_of,
     row_terms,
 )
 from jaxcount.runtime.compiling import separate
@@ -35,7 +35,8 @@ from jaxcount.runtime.vectors import Real, any_of, full, where
 
 _MAX_NEWTON_STEPS = 60
 _MODE_TOLERANCE = 0.02  # in standard deviations; the rule does not need its centre exactly
-_NEGLIGIBLE, _LARGEST_SUM = 1e-17, 1e250
+_NEGLIGIBLE = 1e-17
+_LARGEST_SUM = 1e250
 
 
 class GNBPFormulas(NamedTuple):
@@ -49,11 +50,11 @@ class GNBPFormulas(NamedTuple):
 
 
 @exposure_of.register
-def _(process: GNBPFormulas, own: Real) -> Real:
-    return softplus(own)
+def _(process: GNBPFormulas, row_parameter: Real) -> Real:
+    return softplus(row_parameter)
 
 
-@own_of.register
+@row_parameter_of.register
 def _(process: GNBPFormulas, free: float) -> float:
     return free
 
@@ -67,7 +68,8 @@ def _(
     out: np.ndarray,
     work: np.ndarray,
 ) -> None:
-    a, b = rows.prior[0], rows.prior[1]
+    a = rows.prior[0]
+    b = rows.prior[1]
     for j in range(len(free)):
         logit = free[j] + shift
         out[j] = -(rows.totals[j] + a + b) * softplus(-logit) - b * logit
@@ -88,7 +90,7 @@ def _(
     for side in range(2):
         for j in range(len(free)):
             out[j] = rows.prior[side] + (weight if side else rows.totals[j])
-        fill_log_gammas(seed, side * PLACES_PER_ARRAY, out, work[side])
+        fill_log_gammas(seed, side * COUNTERS_PER_ARRAY, out, work[side])
     for j in range(len(free)):
         out[j] = work[0, j] - work[1, j]
 
@@ -99,8 +101,8 @@ def _(process: GNBPFormulas, counts: np.ndarray, prior: np.ndarray, total_weight
 
 
 @row_terms.register
-def _(process: GNBPFormulas, rate: Real, own: Real, exposure: Real) -> tuple[Real, Real]:
-    return -softplus(-own), -log(rate + exposure)
+def _(process: GNBPFormulas, rate: Real, row_parameter: Real, exposure: Real) -> tuple[Real, Real]:
+    return -softplus(-row_parameter), -log(rate + exposure)
 
 
 @separate
@@ -113,11 +115,14 @@ def _log_mean_rising(process: GNBPFormulas, shape: Real, rate: Real, m: Real) ->
         r = mean * exp(x)
         slope = r * digamma_difference(r + 1, m)
         bend = r * r * (digamma_derivatives(r + 1)[0] - digamma_derivatives(r + 1 + m)[0])
-        curvature, gap = maximum(shape + bend, shape), log1p(slope / shape) - x
-        low, high = where(gap > 0, x, low), where(gap > 0, high, x)
+        curvature = maximum(shape + bend, shape)
+        gap = log1p(slope / shape) - x
+        low = where(gap > 0, x, low)
+        high = where(gap > 0, high, x)
         newton = x + gap * (shape + slope) / curvature
         step = where((low <= newton) & (newton <= high), newton, (low + high) / 2) - x
-        x, width = x + step, 1 / sqrt(curvature)
+        x = x + step
+        width = 1 / sqrt(curvature)
         if not any_of(step * step * curvature > _MODE_TOLERANCE**2):
             break
     # The first node is the mode, whose value scales the others.
@@ -138,7 +143,8 @@ def _(
         return full(1.0), full(0.0)
     if count < len(process.ratios):
         # The terms are log-concave in the number of tables, so the sum stops once they are small.
-        ratios, inverse = process.ratios[int(count)], 1 / (rate + exposure)
+        ratios = process.ratios[int(count)]
+        inverse = 1 / (rate + exposure)
         term = value = full(1 / count)
         for tables in range(1, len(ratios)):
             term *= ratios[tables] * (shape + tables) * inverse

@@ -12,7 +12,7 @@ class NBPFormulas(NamedTuple):
 
 
 @row_terms.register
-def _(process: NBPFormulas, rate: Real, own: Real, exposure: Real) -> tuple[Real, Real]:
+def _(process: NBPFormulas, rate: Real, row_parameter: Real, exposure: Real) -> tuple[Real, Real]:
     return -log1p(rate), full(0.0)
 
 

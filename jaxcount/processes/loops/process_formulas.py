@@ -27,8 +27,8 @@ class RowData(NamedTuple):
 
 
 @generic
-def exposure_of(process: Any, own: Real) -> Real:
-    return own
+def exposure_of(process: Any, row_parameter: Real) -> Real:
+    return row_parameter
 
 
 @generic
@@ -57,7 +57,7 @@ def log_zero(process: Any, total: Real, rate: Real, exposure: Real) -> Real:
 
 
 @generic
-def own_of(process: Any, free: float) -> float:
+def row_parameter_of(process: Any, free: float) -> float:
     """A row's parameter, from its form on the whole real line."""
     return 1.0
 
@@ -90,7 +90,7 @@ def plug_in(process: Any, counts: np.ndarray, prior: np.ndarray, total_weight: R
 
 
 @generic
-def row_terms(process: Any, rate: Real, own: Real, exposure: Real) -> tuple[Real, Real]:
+def row_terms(process: Any, rate: Real, row_parameter: Real, exposure: Real) -> tuple[Real, Real]:
     """What a row's log score gains for each unit of a count, and for each non-zero."""
     raise NotImplementedError
 

@@ -22,7 +22,8 @@ So the filter never loses every state, and never meets a subnormal number, which
 IMPOSSIBLE = -1e300
 """The log likelihood in the padding after the last state."""
 
-_LOG_HOPELESS, _LOG_UNLIKELY = -300.0, 2 * float(np.log(NEGLIGIBLE))
+_LOG_HOPELESS = -300.0
+_LOG_UNLIKELY = 2 * float(np.log(NEGLIGIBLE))
 ROWS_AT_ONCE = 4
 
 
@@ -62,10 +63,14 @@ class Tables(NamedTuple):
 @helper
 def _statistics(steps: Steps, t: int, rows: np.ndarray, weights: np.ndarray) -> int:
     """List the step's non-zero statistics, and return their number."""
-    first, size = steps.edges[t], steps.edges[t + 1] - steps.edges[t]
-    rows[0], weights[0], count = 0, 1.0, size + 1
+    first = steps.edges[t]
+    size = steps.edges[t + 1] - steps.edges[t]
+    rows[0] = 0
+    weights[0] = 1.0
+    count = size + 1
     for i in range(size):
-        place, entry = np.uint64(i + 1), np.uint64(first + i)
+        place = np.uint64(i + 1)
+        entry = np.uint64(first + i)
         rows[place], weights[place] = steps.columns[entry] + 1, steps.values[entry]
     for i in range(size if steps.has_pairs[0] else 0):
         for j in range(i + 1):
@@ -81,7 +86,8 @@ def _list_positive(tables: Tables, values: np.ndarray, start: int) -> int:
     count = 0
     for state in range(tables.size):
         value = values[np.uint64(start + state)]
-        tables.rows[np.uint64(count)], tables.weights[np.uint64(count)] = state, value
+        tables.rows[np.uint64(count)] = state
+        tables.weights[np.uint64(count)] = value
         count += value > 0
     return count
 
@@ -94,12 +100,17 @@ def _listed(tables: Tables, index: int) -> tuple[int, float]:
 @helper
 def _combine(tables: Tables, table: np.ndarray, count: int, out: np.ndarray, start: int) -> None:
     """The sum of the listed rows of a table, each times its weight."""
-    rows, weights, width = tables.rows, tables.weights, tables.width
+    rows = tables.rows
+    weights = tables.weights
+    width = tables.width
     for i in range(ROWS_AT_ONCE - 1):
-        rows[np.uint64(count + i)], weights[np.uint64(count + i)] = 0, 0.0
+        rows[np.uint64(count + i)] = 0
+        weights[np.uint64(count + i)] = 0.0
     for i in range(0, count, ROWS_AT_ONCE):
-        (a, u), (b, v) = _listed(tables, i), _listed(tables, i + 1)
-        (c, w), (d, x) = _listed(tables, i + 2), _listed(tables, i + 3)
+        (a, u) = _listed(tables, i)
+        (b, v) = _listed(tables, i + 1)
+        (c, w) = _listed(tables, i + 2)
+        (d, x) = _listed(tables, i + 3)
         for k in range(0, width, WIDTH):
             value = load(out, start + k) if i else full(0.0)
             value += u * load(table, a + k) + v * load(table, b + k)
@@ -114,18 +125,21 @@ def _filter(
 
     The state before it is ``known`` or, if that is −1, has the filter at ``before``.
     """
-    tables.rows[0], tables.weights[0] = known, 1.0
+    tables.rows[0] = known
+    tables.weights[0] = 1.0
     count = 1 if known >= 0 else _list_positive(tables, filtered, before)
     _combine(tables, tables.transitions, count, filtered, start)
     if not steps.observed[t]:
         return 0.0
-    line, count = tables.line, _statistics(steps, t, tables.rows, tables.weights)
+    line = tables.line
+    count = _statistics(steps, t, tables.rows, tables.weights)
     _combine(tables, tables.natural, count, line, 0)
     if len(steps.missing):
         gaps = gaps_of(steps.values, steps.missing, steps.edges[t], steps.edges[t + 1], tables.rows)
         for k in range(tables.size if gaps.size else 0):
             line[k] += integrate_gaps(gaps, tables.natural, k, tables.width, tables.weights)
-    tops, sums = load(line, 0), full(0.0)
+    tops = load(line, 0)
+    sums = full(0.0)
     for k in range(WIDTH, tables.width, WIDTH):
         tops = maximum(tops, load(line, k))
     top = lane(tops, 0)
@@ -159,7 +173,8 @@ def add_smoothed(
     starts: np.ndarray, tables: Tables, filtered: np.ndarray, labels: np.ndarray, out: np.ndarray
 ) -> None:
     """Turn the filters into each step's posterior, and add that to the columns of its labels."""
-    width, line = tables.width, tables.line
+    width = tables.width
+    line = tables.line
     for t in range(len(out) - 1, -1, -1):
         start = t * width
         if t + 1 < len(out) and not starts[t + 1]:
@@ -179,14 +194,16 @@ def _draw_state(
     tables: Tables, filtered: np.ndarray, start: int, following: int, coin: float
 ) -> int:
     """Draw from a filter, given the following state unless that is −1."""
-    line, sums = tables.line, full(0.0)
+    line = tables.line
+    sums = full(0.0)
     for k in range(0, tables.width, WIDTH):
         value = load(filtered, start + k)
         if following >= 0:
             value *= load(tables.transposed, following * tables.width + k)
         store(line, k, value)
         sums += value
-    left, state = coin * lane_sum(sums), 0
+    left = coin * lane_sum(sums)
+    state = 0
     for k in range(tables.size):
         # Rounding can leave a sliver, which then goes to the last possible state.
         state = k if line[k] > 0 else state
@@ -213,7 +230,8 @@ def tally(
     for i in range(len(sums)):
         sums[i] = 0
     for t in range(len(path)):
-        state, before = signed(path[t]), num_atoms if steps.starts[t] else signed(path[t - 1])
+        state = signed(path[t])
+        before = num_atoms if steps.starts[t] else signed(path[t - 1])
         if state >= 0 and before >= 0:
             counts[before * num_atoms + state] += 1
         if state >= 0 and steps.observed[t]:
@@ -267,7 +285,8 @@ def _draw_dirichlet(seed: np.uint64, shapes: np.ndarray, out: np.ndarray) -> Non
     """A small shape's gamma draw has a factor u^(1/shape). Where that is negligible, it is all."""
     for k in range(len(out)):
         out[k] = where(shapes[k] < 1, log(uniform(branch(seed, 0), k)) / shapes[k], 0.0)
-    level, top = -np.inf, -np.inf
+    level = -np.inf
+    top = -np.inf
     for k in range(len(out)):
         level = max(level, out[k] + _LOG_HOPELESS)
     for k in range(len(out)):
@@ -293,7 +312,9 @@ def _draw_reachable(
 
     They are listed in ``atoms``. ``places`` holds each atom's place in that list, or −1.
     """
-    num_atoms, size, visited = len(atoms), 0, -1
+    num_atoms = len(atoms)
+    size = 0
+    visited = -1
     for atom in range(num_atoms):
         places[atom] = -1
     while visited < size:
@@ -311,7 +332,9 @@ def _draw_reachable(
 def _pack(
     tables: Tables, probabilities: np.ndarray, natural: np.ndarray, atoms: np.ndarray
 ) -> None:
-    size, width, num_atoms = tables.size, tables.width, len(atoms)
+    size = tables.size
+    width = tables.width
+    num_atoms = len(atoms)
     for j in range(size + 1):
         row = num_atoms if j == size else signed(atoms[j])
         for k in range(width):
@@ -364,12 +387,14 @@ def draw_path_operation(
     The blocks shift at random. The results after ``sums`` are scratch space.
     """
     steps = Steps(edges, columns, values, observed, starts, has_pairs, rounding, missing)
-    num_steps, block = sizes[0], sizes[1]
+    num_steps = sizes[0]
+    block = sizes[1]
     size = _draw_reachable(seed[0], shapes, probabilities, atoms, places)
     width = (size + WIDTH - 1) // WIDTH * WIDTH
     tables = Tables(transitions, transposed, packed, size, width, rows, weights, line)
     _pack(tables, probabilities, natural, atoms)
-    first, stop = 0, num_steps
+    first = 0
+    stop = num_steps
     if num_steps > block:
         stop = 1 + int(uniform(seed[0], num_steps) * block)
     while first < num_steps:
@@ -383,7 +408,8 @@ def draw_path_operation(
             coin = uniform(seed[0], t)
             state = _draw_state(tables, filtered, (t - first) * width, following, coin)
             path[t] = atoms[state]
-        first, stop = stop, min(stop + block, num_steps)
+        first = stop
+        stop = min(stop + block, num_steps)
     for t in range(num_steps, len(path)):
         path[t] = -1
     tally(steps, path, len(atoms), rows, weights, counts, sums)
@@ -394,7 +420,8 @@ def walk(bounds: np.ndarray, coins: np.ndarray, path: np.ndarray) -> None:
     """Run a Markov chain whose rows, that of the first state last, are cumulative probabilities."""
     state = len(bounds) - 1
     for t in range(len(path)):
-        row, state = bounds[state], 0
+        row = bounds[state]
+        state = 0
         while state < len(row) - 1 and row[state] < coins[t]:
             state += 1
         path[t] = state

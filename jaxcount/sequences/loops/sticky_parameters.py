@@ -32,8 +32,10 @@ class _StickinessSlice(NamedTuple):
 
 @log_density.register
 def _(target: _StickinessSlice, x: float) -> float:
-    (weights, counts, row_sums), stickiness = target, exp(x)
-    value, whole = x - 2 * log(MEDIAN_STICKINESS + stickiness), total(weights)
+    (weights, counts, row_sums) = target
+    stickiness = exp(x)
+    value = x - 2 * log(MEDIAN_STICKINESS + stickiness)
+    whole = total(weights)
     for j in range(len(weights)):
         if row_sums[j]:
             value += log_rising(weights[j] + stickiness, counts[j * len(weights) + j])
@@ -64,15 +66,22 @@ def sticky_parameters_operation(
     tables: np.ndarray,
 ) -> None:
     """Update γ, c and κ, which ``old`` and ``new`` hold, and the weights. The rest is scratch."""
-    size, mass, c, stickiness = len(weights), old[0], old[1], old[2]
+    size = len(weights)
+    mass = old[0]
+    c = old[1]
+    stickiness = old[2]
     for j in range(size + 1):
         row_sums[j] = total(counts[j * size : (j + 1) * size])
     if infers_stickiness[0]:
         target = _StickinessSlice(old_weights, counts, row_sums)
         stickiness = exp(slice_step(branch(seed[0], 0), target, log(stickiness), _SLICE_WIDTH))
 
-    table_seed, row_seed, own_seed = branch(seed[0], 1), branch(seed[0], 2), branch(seed[0], 3)
-    exposure, top_tables, whole = 0.0, 0.0, total(old_weights)
+    table_seed = branch(seed[0], 1)
+    row_seed = branch(seed[0], 2)
+    own_seed = branch(seed[0], 3)
+    exposure = 0.0
+    top_tables = 0.0
+    whole = total(old_weights)
     for j in range(size + 1):
         if row_sums[j]:
             shape = whole + (stickiness if j < size else 0.0)
@@ -83,7 +92,8 @@ def sticky_parameters_operation(
         for j in range(size + 1):
             customers = counts[j * size + k]
             if customers:
-                cell_seed, extra = branch(table_seed, j * size + k), stickiness * (j == k)
+                cell_seed = branch(table_seed, j * size + k)
+                extra = stickiness * (j == k)
                 tables[k] += _tables(cell_seed, customers, old_weights[k], extra)
         if tables[k]:
             top_tables += _tables(branch(branch(seed[0], 4), k), tables[k], mass / size, 0.0)
@@ -93,4 +103,6 @@ def sticky_parameters_operation(
         weight = exp(log_gamma(own_seed, k, mass / size + tables[k])) / (c + exposure)
         weights[k] = max(weight, LEAST_WEIGHT)
     c = exp(log_gamma(own_seed, size + 1, 1 + mass)) / (1 + total(weights))
-    new[0], new[1], new[2] = mass, c, stickiness
+    new[0] = mass
+    new[1] = c
+    new[2] = stickiness

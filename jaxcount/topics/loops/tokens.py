@@ -116,8 +116,11 @@ class TokenRule(NamedTuple):
 @allocating
 def allocate(tokens: Tokens) -> tuple[TopicCounts, TokenScratch]:
     """Empty counts, with every token in topic 0. Slots that are never used take no memory."""
-    size, num_rows, room = len(tokens.rows), len(tokens.cell_edges) - 1, tokens.cell_edges[-1]
-    slots, cells = np.zeros((8, size + 2 * _BLOCK)), np.zeros((2, signed(room)), np.int32)
+    size = len(tokens.rows)
+    num_rows = len(tokens.cell_edges) - 1
+    room = tokens.cell_edges[-1]
+    slots = np.zeros((8, size + 2 * _BLOCK))
+    cells = np.zeros((2, signed(room)), np.int32)
     counts = TopicCounts(
         np.zeros(size, np.uint32),
         np.zeros(1, np.uint32),
@@ -189,7 +192,8 @@ def _set_odds(work: TokenScratch, topic: int, smoothing: float) -> float:
     """Bring qₖ up to date, and return the change in Σ aₖ qₖ."""
     k = np.uint32(topic)
     odds = (work.word_counts[k] + smoothing) * work.factors[k]
-    change, work.odds[k] = work.weights[k] * (odds - work.odds[k]), odds
+    change = work.weights[k] * (odds - work.odds[k])
+    work.odds[k] = odds
     work.blocks[k // np.uint32(_BLOCK)] += change
     return change
 
@@ -214,10 +218,12 @@ def _find_in_row(
     tokens: Tokens, counts: TopicCounts, work: TokenScratch, row: int, point: float
 ) -> int:
     """The topic at this point of the nⱼₖ qₖ, laid end to end. Rounding cannot choose a zero."""
-    found, first = -1, tokens.cell_edges[row]
+    found = -1
+    first = tokens.cell_edges[row]
     for cell in range(first, first + counts.num_cells[row]):
         weight = counts.cell_counts[cell] * work.odds[np.uint32(counts.cell_topics[cell])]
-        found, point = signed(counts.cell_topics[cell]) if weight > 0 else found, point - weight
+        found = signed(counts.cell_topics[cell]) if weight > 0 else found
+        point = point - weight
         if point < 0:
             break
     return found
@@ -226,12 +232,14 @@ def _find_in_row(
 @helper
 def _find_in_all(work: TokenScratch, num_slots: int, point: float) -> int:
     """The topic at this point of the aₖ qₖ, laid end to end, or −1 if rounding left none there."""
-    block, found = 0, -1
+    block = 0
+    found = -1
     while (block + 1) * _BLOCK < num_slots and point >= work.blocks[np.uint32(block)]:
         block, point = block + 1, point - work.blocks[np.uint32(block)]
     for topic in range(block * _BLOCK, (block + 1) * _BLOCK):
         weight = work.weights[np.uint32(topic)] * work.odds[np.uint32(topic)]
-        found, point = topic if weight > 0 else found, point - weight
+        found = topic if weight > 0 else found
+        point = point - weight
         if point < 0:
             break
     return found
@@ -267,9 +275,11 @@ def _draw_tables(
         counts.topic_tables[k] = 0
     place = 0
     for row in range(len(counts.num_cells)):
-        first, counts.row_tables[row] = tokens.cell_edges[row], 0
+        first = tokens.cell_edges[row]
+        counts.row_tables[row] = 0
         for cell in range(first, first + counts.num_cells[row]):
-            topic, tables = np.uint32(counts.cell_topics[cell]), 1
+            topic = np.uint32(counts.cell_topics[cell])
+            tables = 1
             concentration = rule.row_scales[row] * work.weights[topic]
             for earlier in range(1, counts.cell_counts[cell]):
                 tables += uniform(seed, place) * (concentration + earlier) < concentration
@@ -287,23 +297,34 @@ def _sweep(
     work: TokenScratch,
     stop: np.ndarray,
 ) -> None:
-    token_seed, stick_seed, eta = branch(seed, 0), branch(seed, 1), rule.smoothing
+    token_seed = branch(seed, 0)
+    stick_seed = branch(seed, 1)
+    eta = rule.smoothing
     unused = _start_sweep(branch(seed, 2), rule, counts, work)
-    topics, sizes, num_slots = counts.topics, counts.sizes, signed(counts.num_slots[0])
-    prior_sum, since_refresh, vacant, per_word = 0.0, np.inf, 0, 1 / rule.num_words
-    last_token, births_left = len(topics) - 1, rule.most_topics
+    topics = counts.topics
+    sizes = counts.sizes
+    num_slots = signed(counts.num_slots[0])
+    prior_sum = 0.0
+    since_refresh = np.inf
+    vacant = 0
+    per_word = 1 / rule.num_words
+    last_token = len(topics) - 1
+    births_left = rule.most_topics
     for slot in range(num_slots):
         births_left -= sizes[slot] > 0
     for word in range(len(tokens.word_edges) - 1):
-        first, last = signed(tokens.word_edges[word]), signed(tokens.word_edges[word + 1])
-        own_topics, since_refresh = topics[first:last], since_refresh + (last - first)
+        first = signed(tokens.word_edges[word])
+        last = signed(tokens.word_edges[word + 1])
+        own_topics = topics[first:last]
+        since_refresh = since_refresh + (last - first)
         for topic in own_topics:
             work.word_counts[topic] += 1
         if (
             since_refresh > max(_TOKENS_PER_REFRESH, num_slots)
             or WIDTH * len(own_topics) > num_slots
         ):
-            prior_sum, since_refresh = _refresh(work, num_slots, eta), 0.0
+            prior_sum = _refresh(work, num_slots, eta)
+            since_refresh = 0.0
         else:
             for topic in own_topics:
                 prior_sum += _set_odds(work, signed(topic), eta)
@@ -316,8 +337,10 @@ def _sweep(
             for line in range(0, 3 * _CELLS_PER_LINE, _CELLS_PER_LINE):
                 prefetch(counts.cell_topics, later + line)
                 prefetch(counts.cell_counts, later + line)
-            row, old = tokens.rows[token], own_topics[i]
-            scale, before = rule.row_scales[row], work.odds[old]
+            row = tokens.rows[token]
+            old = own_topics[i]
+            scale = rule.row_scales[row]
+            before = work.odds[old]
 
             # The token's own topic is weighed apart, so that a token which stays changes nothing.
             work.odds[old] = 0
@@ -357,15 +380,15 @@ def _sweep(
             work.lesser_factors[old] = _factor(rule, sizes[old] - 1)
             prior_sum += _set_odds(work, signed(old), eta)
             if sizes[old] == 0:
-                unused, vacant, births_left = (
-                    unused + freed,
-                    min(vacant, signed(old)),
-                    births_left + 1,
-                )
+                unused = unused + freed
+                vacant = min(vacant, signed(old))
+                births_left = births_left + 1
             if new < 0:
                 while sizes[vacant] > 0:
                     vacant += 1
-                new, work.weights[vacant], births_left = vacant, 1, births_left - 1
+                new = vacant
+                work.weights[vacant] = 1
+                births_left = births_left - 1
                 if vacant == num_slots:
                     num_slots = counts.num_slots[0] = vacant + 1
                     work.factors[vacant + _BLOCK] = 0  # an earlier sweep may have used this slot
@@ -409,7 +432,8 @@ def draw_partition_operation(
 
     ``settings`` holds whether the rule draws its weights, and the number of sweeps.
     """
-    edges, scales = np.zeros(2, np.uint32), np.zeros(len(row_scales))
+    edges = np.zeros(2, np.uint32)
+    scales = np.zeros(len(row_scales))
     edges[1] = len(rows)
     tokens = Tokens(edges, rows, cell_edges)
     counts, work = allocate(tokens)
@@ -417,11 +441,10 @@ def draw_partition_operation(
     for row in range(len(scales)):
         scales[row] = row_scales[row]
         counts.topic_tables[0] += counts.num_cells[row]
-    mass, rate = np.float64(mass_and_rate[0]), np.float64(mass_and_rate[1])
-    rule, never = (
-        TokenRule(settings[0] > 0, mass, rate, scales, 1.0, 1.0, np.inf),
-        np.zeros(1, np.bool_),
-    )
+    mass = np.float64(mass_and_rate[0])
+    rate = np.float64(mass_and_rate[1])
+    rule = TokenRule(settings[0] > 0, mass, rate, scales, 1.0, 1.0, np.inf)
+    never = np.zeros(1, np.bool_)
     seed = np.uint64(seed_halves[0]) << np.uint64(32) | np.uint64(seed_halves[1])
     for i in range(settings[1]):
         _sweep(branch(seed, i), tokens, rule, counts, work, never)

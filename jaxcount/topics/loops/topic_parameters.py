@@ -117,7 +117,8 @@ def _(
 
 @log_density.register
 def _(line: _LogSlice, shift: float) -> float:
-    factor, value = exp(shift), 0.0
+    factor = exp(shift)
+    value = 0.0
     exposure = line.values[0] * (factor if line.direction[0] else 1.0)
     c = line.values[1] * (factor if line.direction[1] else 1.0)
     mass = line.values[2] * (factor if line.direction[2] else 1.0)

@@ -77,7 +77,8 @@ def add_draw(
         for topic in counts.topics[tokens.word_edges[word] : tokens.word_edges[word + 1]]:
             by_word[word, topic] += means.per_token[topic]
     for row in range(len(by_row)):
-        first, odds = tokens.cell_edges[row], means.row_scales[row] * normalisers[row]
+        first = tokens.cell_edges[row]
+        odds = means.row_scales[row] * normalisers[row]
         for cell in range(first, first + counts.num_cells[row]):
             odds += counts.cell_counts[cell] * means.scales[counts.cell_topics[cell]]
         for cell in range(first, first + counts.num_cells[row]):
@@ -114,7 +115,8 @@ def predict_heldout(
             by_prior += means.weights[topic] * means.per_token[topic]
         for entry in range(edges[word], edges[word + 1]):
             row = rows[entry]
-            first, value = tokens.cell_edges[row], means.row_scales[row] * by_prior
+            first = tokens.cell_edges[row]
+            value = means.row_scales[row] * by_prior
             for cell in range(first, first + counts.num_cells[row]):
                 topic = np.uint32(counts.cell_topics[cell])
                 chance = (work[topic] + means.smoothing) * means.per_token[topic]
@@ -139,15 +141,20 @@ def expected_counts(
 
     ``shares`` is entries of the longest row × topics, and ``work`` is 2 × topics.
     """
-    width, before, odds = out.shape[1], work[0], work[1]
+    width = out.shape[1]
+    before = work[0]
+    odds = work[1]
     for row in range(len(out)):
-        sums, prior = out[row], priors[row]
+        sums = out[row]
+        prior = priors[row]
         for step in range(_STEPS + 1):
             for k in range(0, width, WIDTH):
                 store(before, k, load(sums, k))
                 store(sums, k, full(0.0))
             for i in range(signed(edges[row + 1]) - edges[row]):
-                entry, total, share = edges[row] + i, full(0.0), shares[i]
+                entry = edges[row] + i
+                total = full(0.0)
+                share = shares[i]
                 for k in range(0, width, WIDTH):
                     others = load(before, k) - load(share, k)
                     others = where(step > 0, where(others > 0, others, 0.0), 0.0)
