@@ -5,14 +5,23 @@ import operator
 import warnings
 from collections.abc import Mapping, Sequence
 from numbers import Real
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 Choice = TypeVar("Choice")
 
+RandomState: TypeAlias = int | np.integer | np.random.Generator | np.random.RandomState | None
+"""What seeds a run. None gives a fresh seed."""
 
-def choose(name: str, value: Any, choices: Mapping[str, Choice]) -> Choice:
+CountsLike: TypeAlias = Any
+"""Rows × columns of counts, in any container that `counts.containers` knows.
+
+Several of those come from optional libraries, so no narrower type covers them all.
+"""
+
+
+def choose(name: str, value: object, choices: Mapping[str, Choice]) -> Choice:
     if not isinstance(value, str) or value not in choices:
         listed = ", ".join(map(repr, choices))
         raise ValueError(f"{name} must be one of {listed}, not {value!r}.")
@@ -31,13 +40,15 @@ def whole_number(name: str, value: Any, *, minimum: int, maximum: int | None = N
     return number
 
 
-def probability(name: str, value: Any) -> float:
+def probability(name: str, value: object) -> float:
     if not (isinstance(value, Real) and 0 < float(value) < 1):
         raise ValueError(f"{name} must be a number strictly between 0 and 1, not {value!r}.")
     return float(value)
 
 
-def number_between(name: str, value: Any, low: float, high: float, *, besides: str = "") -> float:
+def number_between(
+    name: str, value: object, low: float, high: float, *, besides: str = ""
+) -> float:
     """Check that a setting is a number in a range.
 
     ``besides`` names any other value that the caller has already allowed.
@@ -48,7 +59,7 @@ def number_between(name: str, value: Any, low: float, high: float, *, besides: s
     return float(value)
 
 
-def flag(name: str, value: Any) -> bool:
+def flag(name: str, value: object) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise ValueError(f"{name} must be True or False, not {value!r}.")
     return bool(value)
@@ -56,10 +67,12 @@ def flag(name: str, value: Any) -> bool:
 
 def listed(headers: str | Sequence[str] | None) -> list[str]:
     """An argument that takes one header or several, as a list."""
-    return [headers] if isinstance(headers, str) else list(() if headers is None else headers)
+    if headers is None:
+        return []
+    return [headers] if isinstance(headers, str) else list(headers)
 
 
-def is_inferred(value: Any) -> bool:
+def is_inferred(value: object) -> bool:
     return isinstance(value, str) and value == "infer"
 
 
