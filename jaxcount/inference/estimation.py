@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import jax
 import numpy as np
 from scipy import sparse
 
-from jaxcount.arguments import choose, is_inferred
-from jaxcount.inference.collapsed_gibbs import CollapsedGibbs
+from jaxcount.arguments import RandomState, choose, is_inferred
+from jaxcount.inference.collapsed_gibbs import CollapsedGibbs, SweepInfo
 from jaxcount.inference.posteriors.latent import Fitted
 from jaxcount.inference.published_gibbs import (
     GroupDraws,
@@ -18,15 +18,32 @@ from jaxcount.inference.published_gibbs import (
     check_finite,
     sample_groups,
 )
-from jaxcount.mcmc.jax_chains import sample_datasets
+from jaxcount.mcmc.jax_chains import Sampler, sample_datasets
 from jaxcount.mcmc.schedules import Schedule, seed_from
 from jaxcount.numerics.loops.constants import LEAST_FIXED_DISCOUNT
-from jaxcount.processes.hyperpriors import Hyperpriors, as_arrays, resolve_hyperpriors
+from jaxcount.processes.hyperpriors import Hyperpriors, PriorArrays, as_arrays, resolve_hyperpriors
 from jaxcount.processes.process import PROCESSES, PriorParameters, Process
 from jaxcount.processes.published import PublishedProcess, published_process
 from jaxcount.runtime.forks import refuse_if_forked
 from jaxcount.runtime.threads import Progress
 from jaxcount.storage.checkpoints import Checkpoint, CheckpointPath
+
+if TYPE_CHECKING:
+    import optax
+
+
+class KernelSampler(Sampler, Protocol):
+    """What both kernels offer. Each has its own types of state, data and draw."""
+
+    def datasets(self, matrices: list[sparse.csr_array]) -> list: ...
+
+    def parameters(self, draw: Any, num_rows: int) -> PriorParameters: ...
+
+    def moved_to(self, state: Any, start: PriorParameters, data: Any) -> Any: ...
+
+    def step_with_info(
+        self, seed: jax.Array, state: Any, data: Any, priors: PriorArrays
+    ) -> tuple[Any, SweepInfo]: ...
 
 
 def resolve(
@@ -45,8 +62,9 @@ def resolve(
     return process, resolve_hyperpriors(hyperpriors, Hyperpriors(), process.published)
 
 
-def sampler_for(process: Process, kernel: str) -> CollapsedGibbs | PublishedGibbs:
-    if choose("kernel", kernel, {"collapsed": True, "published": False}):
+def sampler_for(process: Process, kernel: str) -> KernelSampler:
+    choose("kernel", kernel, dict.fromkeys(["collapsed", "published"]))
+    if kernel == "collapsed":
         return CollapsedGibbs(process)
     if not isinstance(process, PublishedProcess):
         raise ValueError(
@@ -64,7 +82,7 @@ class Estimation:
     method: str
     sampler: str
     schedule: Schedule
-    optimizer: Any = None
+    optimizer: "optax.GradientTransformation | None" = None
     max_steps: int = 2_000
     checkpoint: Checkpoint | None = None
 
@@ -75,20 +93,24 @@ class Estimation:
             raise ValueError("An optimizer is used only by method='map'.")
 
     def resuming(
-        self, path: CheckpointPath, data: list[Any], random_state: Any
+        self, path: CheckpointPath, data: list[Any], random_state: RandomState
     ) -> tuple["Estimation", int]:
         """These settings with a checkpoint at ``path``, and the seed. A mode needs none."""
-        settings: dict[str, Any] = {
+        discount = self.process.extras.get("discount", 0.0)
+        settings = {
             "process": self.process.name,
             "kernel": self.sampler,
-            "discount": self.process.extras.get("discount", 0.0),
+            "discount": "infer" if discount is None else discount,
+            "num_chains": self.schedule.num_chains,
+            "num_warmup": self.schedule.num_warmup,
+            "num_samples": self.schedule.num_samples,
+            "thinning": self.schedule.thinning,
+            "budget": self.schedule.budget,
+            "hyperpriors": self.hyperpriors,
+            "random_state": random_state,
         }
-        if settings["discount"] is None:
-            settings["discount"] = "infer"
-        for name in "num_chains", "num_warmup", "num_samples", "thinning", "budget":
-            settings[name] = getattr(self.schedule, name)
-        settings |= {"hyperpriors": self.hyperpriors, "random_state": random_state}
-        path = None if self.method == "map" else path
+        if self.method == "map":
+            path = None
         checkpoint, seed = Checkpoint.of(path, data, settings, seed_from(random_state))
         return replace(self, checkpoint=checkpoint), seed
 
@@ -105,30 +127,35 @@ class Estimation:
             from jaxcount.inference.mode import find_modes
 
             refuse_if_forked()
-            settings = (self.hyperpriors, self.optimizer, self.max_steps)
-            return find_modes(self.process, matrices, *settings, progress)
+            return find_modes(
+                self.process, matrices, self.hyperpriors, self.optimizer, self.max_steps, progress
+            )
         sampler = sampler_for(self.process, self.sampler)
-        sizes = [x.shape[0] for x in matrices]
+        sizes = [matrix.shape[0] for matrix in matrices]
         advice = "Give a larger num_warmup and num_samples"
         advice += ", or use kernel='collapsed'." if self.sampler == "published" else "."
+
+        def keep(draws: Any) -> PriorParameters:
+            # A copy lets go of the padded array that a slice would keep alive.
+            return check_finite(jax.tree.map(np.array, sampler.parameters(draws, max(sizes))))
+
         results = sample_datasets(
             sampler,
             sampler.datasets(matrices),
             as_arrays(self.hyperpriors),
             self.schedule,
             seed,
-            keep=lambda draws: check_finite(
-                jax.tree.map(np.array, sampler.parameters(draws, max(sizes)))
-            ),
+            keep=keep,
             progress=progress,
             checkpoint=self.checkpoint,
             unsettled=unsettled,
             advice=advice,
         )
+        if not self.process.row.names:
+            return results
+        # Each matrix was given as many rows as the largest.
         return [
-            draws
-            if draws.row_parameter is None
-            else draws._replace(row_parameter=draws.row_parameter[..., :size])
+            draws._replace(row_parameter=draws.row_parameter[..., :size])
             for draws, size in zip(results, sizes, strict=True)
         ]
 
@@ -137,12 +164,13 @@ class Estimation:
     ) -> list[GroupDraws]:
         """All that scoring needs, for each group of rows. Groups are numbered from 0."""
         if (self.method, self.sampler) == ("gibbs", "published"):
-            settings = (self.hyperpriors, self.schedule, seed)
             return sample_groups(
                 published_process(self.process.name).blocked_gibbs,
                 matrix,
                 groups,
-                *settings,
+                self.hyperpriors,
+                self.schedule,
+                seed,
                 keep_rows=False,
                 progress=progress,
                 checkpoint=self.checkpoint,
@@ -150,9 +178,8 @@ class Estimation:
         members = np.split(np.argsort(groups, kind="stable"), np.bincount(groups).cumsum()[:-1])
         matrices = [matrix[rows] for rows in members]
         rng = np.random.default_rng(seed)
-        return [
-            Fitted.from_chains(part, draws, is_mode=self.method == "map").for_scoring(
-                rng, len(draws.mass)
-            )
-            for part, draws in zip(matrices, self.run(matrices, seed, progress), strict=True)
-        ]
+        results = []
+        for part, draws in zip(matrices, self.run(matrices, seed, progress), strict=True):
+            fitted = Fitted.from_chains(part, draws, is_mode=self.method == "map")
+            results.append(fitted.for_scoring(rng, num_chains=len(draws.mass)))
+        return results

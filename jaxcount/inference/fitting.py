@@ -1,11 +1,12 @@
 """Inference on one matrix."""
 
 from dataclasses import replace
-from typing import Any
+from math import ceil
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxcount.arguments import is_inferred, warn
+from jaxcount.arguments import CountsLike, RandomState, is_inferred, warn
 from jaxcount.counts.prepared import as_counts
 from jaxcount.counts.table import Counts
 from jaxcount.inference.estimation import Estimation, resolve
@@ -19,12 +20,16 @@ from jaxcount.runtime.promotion import usual_promotion
 from jaxcount.runtime.threads import Progress
 from jaxcount.storage.checkpoints import CheckpointPath, saved_settings
 
+if TYPE_CHECKING:
+    import optax
+
 _USUAL_WARMUP = 500
 _USUAL_SAMPLES = 500
 _MOST_ROW_DRAWS = 40_000_000  # by default; each takes 16 bytes
 
 
-def with_rows(counts: Any) -> Counts:
+def with_rows(counts: CountsLike) -> Counts:
+    """The counts as `Counts`, which must have a row."""
     counts = as_counts(counts)
     if not len(counts):
         raise ValueError(f"counts has no rows: its shape is {counts.shape}.")
@@ -35,8 +40,8 @@ def _within_memory(schedule: Schedule, num_rows: int) -> Schedule:
     """The usual schedule keeps fewer of its sweeps, if the rows' draws would be too many."""
     if (schedule.num_samples, schedule.thinning) != (_USUAL_SAMPLES, 1):
         return schedule
-    thinning = -(-schedule.num_chains * _USUAL_SAMPLES * num_rows // _MOST_ROW_DRAWS)
-    return replace(schedule, num_samples=-(-_USUAL_SAMPLES // thinning), thinning=thinning)
+    thinning = ceil(schedule.num_chains * _USUAL_SAMPLES * num_rows / _MOST_ROW_DRAWS)
+    return replace(schedule, num_samples=ceil(_USUAL_SAMPLES / thinning), thinning=thinning)
 
 
 def _watched(
@@ -57,14 +62,13 @@ def _warn_if_at_bound(discounts: np.ndarray) -> None:
     if lower < low + 0.2 or upper > high - 0.005:
         warn(
             f"The discount is about {median:.3g}, near the end of the range from {low:g} "
-            f"to {high:g} "
-            "in which it is inferred. To go beyond that, give it as a number."
+            f"to {high:g} in which it is inferred. To go beyond that, give it as a number."
         )
 
 
 @usual_promotion
 def fit(
-    counts: Any,
+    counts: CountsLike,
     process: str = "gnbp",
     *,
     discount: float | str = 0.0,
@@ -75,10 +79,10 @@ def fit(
     num_warmup: int | None = None,
     num_samples: int | None = None,
     thinning: int | None = None,
-    optimizer: Any = None,
+    optimizer: "optax.GradientTransformation | None" = None,
     max_steps: int = 2_000,
     layer: str | None = None,
-    random_state: Any = 0,
+    random_state: RandomState = 0,
     progress: Progress | None = None,
     checkpoint: CheckpointPath = None,
 ) -> Posterior:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,11 +11,12 @@ from jax import Array, random
 from numpyro.infer.mcmc import MCMCKernel
 from numpyro.util import is_prng_key
 
+from jaxcount.arguments import CountsLike
 from jaxcount.counts.prepared import as_array_if_nested
 from jaxcount.counts.validation import is_traced
 from jaxcount.distributions.parameters import check
 from jaxcount.inference.collapsed_gibbs import TUNING_SWEEPS, SweepInfo
-from jaxcount.inference.estimation import resolve, sampler_for
+from jaxcount.inference.estimation import KernelSampler, resolve, sampler_for
 from jaxcount.inference.fitting import with_rows
 from jaxcount.inference.marginal import Marginal, Padded, arrange_summaries, arrange_traced
 from jaxcount.inference.ready_models import process_model
@@ -27,6 +28,7 @@ from jaxcount.runtime.promotion import usual_promotion, usual_promotion_in_metho
 from jaxcount.runtime.sharded import batches_by_device, varying_like
 
 Sites = dict[str, Array]
+Tree = TypeVar("Tree")
 
 
 class GibbsState(NamedTuple):
@@ -53,18 +55,21 @@ class GibbsKernel(NamedTuple):
 
 
 class _Data(NamedTuple):
-    layout: Any  # the matrix, as the sampler takes it
-    summary: Padded  # the matrix, as its density takes it
+    """What a kernel holds: the matrix in two forms, and the hyperpriors."""
+
+    for_sampler: Any  # Each sampler has its own form.
+    for_density: Padded
     priors: PriorArrays
 
 
-def on_device(tree: Any) -> Any:
+def on_device(tree: Tree) -> Tree:
+    """Put arrays on the device in 64 bits, at once, even while a function is being traced."""
     with jax.enable_x64(True), jax.ensure_compile_time_eval():
         return jax.device_put(tree)
 
 
-def collapsed_layout(process: Process, counts: Any) -> tuple[Padded, int]:
-    """The collapsed sampler's layout of a matrix, traced or not, and its number of rows."""
+def collapsed_data(process: Process, counts: CountsLike) -> tuple[Padded, int]:
+    """The collapsed sampler's form of a matrix, traced or not, and its number of rows."""
     if is_traced(counts):
         counts = as_array_if_nested(counts)
         return arrange_traced(counts), counts.shape[0]
@@ -72,12 +77,15 @@ def collapsed_layout(process: Process, counts: Any) -> tuple[Padded, int]:
     return on_device(arrange_summaries(process, [matrix])[0]), matrix.shape[0]
 
 
-def _readable(sampler: Any, num_rows: int, data: _Data, inner: Any, info: SweepInfo) -> GibbsState:
+def _readable(
+    sampler: KernelSampler, num_rows: int, data: _Data, inner: Any, info: SweepInfo
+) -> GibbsState:
+    """The state that users see, around the sampler's own."""
     parameters = sampler.parameters(inner.draw, num_rows)
-    row_parameter = (
-        jnp.ones(num_rows) if parameters.row_parameter is None else parameters.row_parameter
-    )
-    target = Marginal(parameters.process, data.summary, data.priors)
+    row_parameter = parameters.row_parameter
+    if row_parameter is None:
+        row_parameter = jnp.ones(num_rows)
+    target = Marginal(parameters.process, data.for_density, data.priors)
     log_likelihood = target.log_matrix(parameters._replace(row_parameter=row_parameter))
     return GibbsState(parameters.named(), log_likelihood, info, inner)
 
@@ -97,7 +105,9 @@ def _checked_position(process: Process, num_rows: int, position: Sites | None) -
             raise ValueError(f"The start's {name} has shape {np.shape(position[name])}, not ().")
         start[name] = jnp.asarray(position[name], float)
     # A draw has both probs and logits. The last name is the stored form, which keeps more digits.
-    for name in [name for name in row.names if name in position][-1:]:
+    row_names = [name for name in row.names if name in position]
+    if row_names:
+        name = row_names[-1]
         if np.shape(position[name]) not in ((), (num_rows,)):
             raise ValueError(
                 f"The start's {name} has shape {np.shape(position[name])}, but there are "
@@ -109,39 +119,45 @@ def _checked_position(process: Process, num_rows: int, position: Sites | None) -
 
 
 @usual_promotion
-def _init(sampler: Any, num_rows: int, data: _Data, key: Array, start: Sites) -> GibbsState:
-    inner = sampler.init(splitmix.seed_of(key), data.layout)
+def _init(
+    sampler: KernelSampler, num_rows: int, data: _Data, key: Array, start: Sites
+) -> GibbsState:
+    inner = sampler.init(splitmix.seed_of(key), data.for_sampler)
     if start:
+        # The parameters that were not given keep their random values.
         drawn = sampler.parameters(inner.draw, num_rows)
         given = drawn.scalars | {"row_parameter": drawn.row_parameter} | start
         process = drawn.process.at(**given)
         parameters = PriorParameters(
             process, given["mass"], given["concentration"], given["row_parameter"]
         )
-        inner = sampler.moved_to(inner, parameters, data.layout)
+        inner = sampler.moved_to(inner, parameters, data.for_sampler)
     info = SweepInfo.untested()._replace(is_tuning=jnp.array(True))
     return varying_like(_readable(sampler, num_rows, data, inner, info), (key, start, data))
 
 
 @usual_promotion
 def _step(
-    sampler: Any, num_rows: int, data: _Data, key: Array, state: GibbsState
+    sampler: KernelSampler, num_rows: int, data: _Data, key: Array, state: GibbsState
 ) -> tuple[GibbsState, Sites]:
+    # Under shard_map, the state must differ between devices if any argument does.
     arguments = key, state, data
     seed, inner = varying_like((splitmix.seed_of(key), state.inner), arguments)
-    inner, info = sampler.step_with_info(seed, inner, data.layout, data.priors)
+    inner, info = sampler.step_with_info(seed, inner, data.for_sampler, data.priors)
     state = varying_like(_readable(sampler, num_rows, data, inner, info), arguments)
     return state, state.position
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
-def _compiled(function: Callable[..., Any], sampler: Any, num_rows: int, *arrays: Any) -> Any:
+def _compiled(
+    function: Callable[..., Any], sampler: KernelSampler, num_rows: int, *arrays: Any
+) -> Any:
     return batches_by_device(partial(function, sampler, num_rows))(*arrays)
 
 
 @usual_promotion
 def gibbs_kernel(
-    counts: Any,
+    counts: CountsLike,
     process: str = "gnbp",
     *,
     discount: float | str = 0.0,
@@ -173,14 +189,14 @@ def gibbs_kernel(
     model, hyperpriors = resolve(process, hyperpriors, discount)
     sampler = sampler_for(model, kernel)
     if kernel == "collapsed":
-        layout, num_rows = collapsed_layout(model, counts)
-        summary = layout
+        for_sampler, num_rows = collapsed_data(model, counts)
+        for_density = for_sampler
     else:
         matrix = with_rows(counts).matrix
         num_rows = matrix.shape[0]
-        (layout,) = on_device(sampler.datasets([matrix]))
-        summary = on_device(Padded(recall(model, matrix), np.int32(num_rows)))
-    data = _Data(layout, summary, on_device(as_arrays(hyperpriors)))
+        (for_sampler,) = on_device(sampler.datasets([matrix]))
+        for_density = on_device(Padded(recall(model, matrix), np.int32(num_rows)))
+    data = _Data(for_sampler, for_density, on_device(as_arrays(hyperpriors)))
 
     @usual_promotion
     def init(key: Array, position: Sites | None = None) -> GibbsState:
@@ -228,7 +244,7 @@ class Gibbs(MCMCKernel):
 
     def __init__(
         self,
-        counts: Any,
+        counts: CountsLike,
         process: str = "gnbp",
         *,
         discount: float | str = 0.0,
@@ -236,27 +252,40 @@ class Gibbs(MCMCKernel):
         hyperpriors: Hyperpriors | str = "default",
     ) -> None:
         counts = with_rows(counts)
-        self._settings = counts, process, discount, kernel, hyperpriors
+        self._counts = counts
+        self._process = process
+        self._options: dict[str, Any] = {
+            "discount": discount,
+            "kernel": kernel,
+            "hyperpriors": hyperpriors,
+        }
         self._tuning_sweeps = TUNING_SWEEPS if kernel == "collapsed" else 0
-        self._kernel = gibbs_kernel(
-            counts, process, discount=discount, kernel=kernel, hyperpriors=hyperpriors
-        )
+        self._kernel = gibbs_kernel(counts, process, **self._options)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        counts, process, discount, kernel, hyperpriors = self._settings
-        return partial(type(self), discount=discount, kernel=kernel, hyperpriors=hyperpriors), (
-            counts,
-            process,
-        )
+    def __reduce__(self) -> tuple[Callable[..., "Gibbs"], tuple[object, ...]]:
+        # The kernel is made of closures, which cannot be pickled, so a copy builds its own.
+        return partial(type(self), **self._options), (self._counts, self._process)
 
     @property
-    def model(self) -> Callable[[], Any]:
+    def model(self) -> Callable[[], CountsLike]:
         """The NumPyro model whose posterior this samples, for ``arviz.from_numpyro``."""
-        counts, process, discount, _, hyperpriors = self._settings
-        return partial(process_model, process, counts, None, hyperpriors, None, discount)
+        return partial(
+            process_model,
+            self._process,
+            self._counts,
+            num_rows=None,
+            hyperpriors=self._options["hyperpriors"],
+            max_columns=None,
+            discount=self._options["discount"],
+        )
 
     def init(
-        self, rng_key: Array, num_warmup: int, init_params: Any, model_args: Any, model_kwargs: Any
+        self,
+        rng_key: Array,
+        num_warmup: int,
+        init_params: Sites | None,
+        model_args: tuple,
+        model_kwargs: dict,
     ) -> GibbsChainState:
         if model_args or model_kwargs:
             raise ValueError("Gibbs holds its counts, so give run() only a key, and no arguments.")
@@ -269,12 +298,17 @@ class Gibbs(MCMCKernel):
                 return state
             return jax.lax.fori_loop(0, lacking, lambda _, x: self.sample(x, (), {}), state)
 
-        return (start if is_prng_key(rng_key) else jax.vmap(start))(rng_key, init_params)
+        if is_prng_key(rng_key):
+            return start(rng_key, init_params)
+        return jax.vmap(start)(rng_key, init_params)  # Vectorised chains have a key each.
 
-    def sample(self, state: GibbsChainState, model_args: Any, model_kwargs: Any) -> GibbsChainState:
+    def sample(
+        self, state: GibbsChainState, model_args: tuple, model_kwargs: dict
+    ) -> GibbsChainState:
         def advance(state: GibbsChainState) -> GibbsChainState:
             key, step_key = random.split(state.rng_key)
-            return GibbsChainState.of(self._kernel.step(step_key, state.kernel_state)[0], key)
+            kernel_state, _ = self._kernel.step(step_key, state.kernel_state)
+            return GibbsChainState.of(kernel_state, key)
 
         return advance(state) if is_prng_key(state.rng_key) else jax.vmap(advance)(state)
 

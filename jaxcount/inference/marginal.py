@@ -3,13 +3,15 @@
 Densities here are of ln c and of the other parameters' unconstrained forms, up to a constant.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from scipy import sparse
 
+from jaxcount.arguments import CountsLike
 from jaxcount.counts.entries import NOT_COUNTS
 from jaxcount.counts.padding import bucket, pad
 from jaxcount.counts.prepared import as_entries
@@ -43,19 +45,23 @@ def arrange_summaries(process: Process, matrices: list[sparse.csr_array]) -> lis
     summaries = [remembered(process, matrix, process.table_span) for matrix in matrices]
     num_rows = bucket(max(matrix.shape[0] for matrix in matrices), _FEWEST_ROWS)
 
-    def length(*leaves: np.ndarray) -> int:
+    def common_length(*leaves: np.ndarray) -> int:
+        # A vector has an element for each row, and a matrix holds the coefficients of curves.
         if np.ndim(leaves[0]) < 2:
             return num_rows
         return bucket(max(map(len, leaves)), max(256, 4 * num_rows))
 
-    lengths = map_tables(length, *summaries)
+    def padded(leaf: np.ndarray, length: int) -> np.ndarray:
+        return pad(leaf, length) if leaf.ndim else leaf
+
+    lengths = map_tables(common_length, *summaries)
     return [
-        Padded(map_tables(lambda x, n: pad(x, n) if x.ndim else x, summary, lengths), np.int32(j))
-        for summary, j in zip(summaries, (matrix.shape[0] for matrix in matrices), strict=True)
+        Padded(map_tables(padded, summary, lengths), np.int32(matrix.shape[0]))
+        for summary, matrix in zip(summaries, matrices, strict=True)
     ]
 
 
-def arrange_traced(counts: Any) -> Padded:
+def arrange_traced(counts: CountsLike) -> Padded:
     """A traced matrix, with its rows padded as by `arrange_summaries`. Nothing is tabulated."""
     if len(counts.shape) != 2 or not counts.shape[0]:
         raise ValueError(f"Expected one matrix of rows × columns, not shape {counts.shape}.")
@@ -70,6 +76,7 @@ def arrange_traced(counts: Any) -> Padded:
 
 
 def check_total(matrix: sparse.csr_array) -> None:
+    """Refuse a matrix whose density float64 cannot resolve."""
     total = matrix.data.sum()
     if total > MAX_TOTAL:
         raise ValueError(
@@ -92,58 +99,66 @@ class Marginal(NamedTuple):
     scales_mass: bool = True
 
     @property
-    def real(self) -> Array:
+    def is_real(self) -> Array:
         """Which rows are not padding."""
         return jnp.arange(len(self.data.summary.rows.totals)) < self.data.num_rows
 
-    def exposure(self, free: Array) -> Array:
-        exposures = self.process.row.exposure(self.process.row.row_parameter(free))
-        return jnp.where(self.real, exposures, 0).sum()
+    def sum_rows(self, values: Array) -> Array:
+        """The sum of a value for each row, without the padding."""
+        return jnp.where(self.is_real, values, 0).sum()
 
-    def log_likelihoods(self, free: Array) -> Array:
-        """The terms of the matrix's density that hold one row's parameter alone."""
-        return self.log_row_terms(self.process.row.row_parameter(free))
+    def exposure(self, unconstrained: Array) -> Array:
+        """The sum of the rows' exposures."""
+        row = self.process.row
+        return self.sum_rows(row.exposure(row.row_parameter(unconstrained)))
 
     def log_row_terms(self, row_parameter: Array) -> Array:
-        _, rows, columns = self.data.summary
-        if isinstance(columns, Statistics):
-            return self.process.log_traced_rows(columns, row_parameter)
-        return self.process.log_rows(rows, jnp.arange(len(row_parameter)), row_parameter)
+        """For each row, the terms of the matrix's density that hold its parameter alone."""
+        summary = self.data.summary
+        if isinstance(summary.columns, Statistics):  # The matrix is traced.
+            return self.process.log_traced_rows(summary.columns, row_parameter)
+        return self.process.log_rows(summary.rows, jnp.arange(len(row_parameter)), row_parameter)
+
+    def log_likelihoods(self, unconstrained: Array) -> Array:
+        """`log_row_terms`, at the unconstrained form of the rows' parameters."""
+        return self.log_row_terms(self.process.row.row_parameter(unconstrained))
 
     def log_column_terms(self, rate: Array) -> Array:
+        """The terms of the matrix's density that hold the rate after all rows."""
         columns = self.data.summary.columns
         if isinstance(columns, Statistics):
-            ones = jnp.ones(len(self.real))
+            # A traced matrix gives its columns' and rows' terms together, so the rows' come off.
+            ones = jnp.ones(len(self.is_real))
             return self.process.log_columns(columns, rate, ones) - self.log_row_terms(ones).sum()
         return self.process.log_column_sums(columns, 0, rate)
 
-    def log_rows(self, free: Array) -> Array:
-        terms = self.log_likelihoods(free) + self.process.row.log_prior(free, self.priors.row)
-        return jnp.where(self.real, terms, 0).sum()
+    def log_rows(self, unconstrained: Array) -> Array:
+        """The sum of the posterior's terms that hold one row's parameter alone."""
+        log_likelihoods = self.log_likelihoods(unconstrained)
+        log_priors = self.process.row.log_prior(unconstrained, self.priors.row)
+        return self.sum_rows(log_likelihoods + log_priors)
 
     def padded_rows(self, row_parameter: Array) -> Array:
-        return jnp.pad(row_parameter, (0, len(self.real) - len(row_parameter)), mode="edge")
+        return jnp.pad(row_parameter, (0, len(self.is_real) - len(row_parameter)), mode="edge")
 
     def log_matrix(self, parameters: PriorParameters) -> Array:
-        """ln f(N), at parameters that have no padding."""
-        rows = jnp.where(
-            self.real, self.log_row_terms(self.padded_rows(parameters.row_parameter)), 0
-        )
-        return rows.sum() + assemble(
-            parameters, self.data.summary.num_columns, self.log_column_terms
-        )
+        """The prior's ``log_prob`` of the matrix, at parameters that have no padding."""
+        rows = self.sum_rows(self.log_row_terms(self.padded_rows(parameters.row_parameter)))
+        return rows + assemble(parameters, self.data.summary.num_columns, self.log_column_terms)
 
     def log_hyperpriors(self, mass: Array, c: Array) -> Array:
         """The gamma densities of the mass and the concentration, up to a constant."""
         log_unit = self.log_mass_unit(c)
-        log_unit = jnp.zeros(()) if log_unit is None else log_unit
-        (mass_shape, mass_rate) = self.priors.mass
-        (c_shape, c_rate) = self.priors.concentration
+        if log_unit is None:
+            log_unit = jnp.zeros(())
+        mass_shape, mass_rate = self.priors.mass
+        c_shape, c_rate = self.priors.concentration
         value = mass_shape * log_unit + (mass_shape - 1) * log(mass)
         value -= mass_rate * mass * jnp.exp(log_unit)
         return value + (c_shape - 1) * log(c) - c_rate * c
 
     def log_mass_unit(self, c: Array) -> Array | None:
+        """The log of the factor on the mass that its hyperprior applies to, or None for 1."""
         return self.process.log_mass_unit(c) if self.scales_mass else None
 
     def mass_conditional(self, c: Array, exposure: Array) -> tuple[Array, Array]:
@@ -159,44 +174,49 @@ class Marginal(NamedTuple):
         """All the other terms, which see the rows only through their summed exposure."""
         c = jnp.exp(log_c)
         shape, rate = self.mass_conditional(c, exposure)
+        # Summing the mass out leaves the normaliser of its gamma conditional.
         value = -shape * log(rate) if self.mass is None else -self.mass * rate
         value += self.log_column_terms(c + exposure)
         value += self.priors.concentration[0] * log_c - self.priors.concentration[1] * c
         log_unit = self.log_mass_unit(c)
         if log_unit is not None:
-            value = jnp.where(
-                abs(log_unit) < MOST_LOG_MASS_UNIT, value + self.priors.mass[0] * log_unit, -jnp.inf
-            )
+            mass_fits_float64 = abs(log_unit) < MOST_LOG_MASS_UNIT
+            value = jnp.where(mass_fits_float64, value + self.priors.mass[0] * log_unit, -jnp.inf)
         return jnp.where(c >= FLOOR, value, -jnp.inf)
 
-    def with_extras(self, free: Array) -> "Marginal":
+    def with_extras(self, offsets: Array) -> "Marginal":
         """This posterior at the extra parameters that `with_extras` gives."""
-        return self._replace(process=with_extras(self.process, free))
+        return self._replace(process=with_extras(self.process, offsets))
 
-    def log_density(self, log_c: Array, free_rows: Array, free_extras: Array) -> Array:
+    def log_density(self, log_c: Array, unconstrained: Array, extra_offsets: Array) -> Array:
         """The whole density, at the unconstrained values of all parameters."""
-        target = self.with_extras(free_extras)
-        value = target.log_shared(log_c, target.exposure(free_rows)) + target.log_rows(free_rows)
+        target = self.with_extras(extra_offsets)
+        value = target.log_shared(log_c, target.exposure(unconstrained))
+        value += target.log_rows(unconstrained)
         for i, parameter in enumerate(self.process.inferred):
-            value += parameter.log_prior(parameter.start + free_extras[i], self.priors)
+            value += parameter.log_prior(parameter.start + extra_offsets[i], self.priors)
         return value
 
 
-def with_extras(process: Process, free: Any) -> Process:
+def with_extras(process: Process, offsets: Array | Sequence[Array]) -> Process:
     """The process with its inferred parameters this far from their starts, on the real line."""
-    return process.at(
-        **{x.name: x.constrained(x.start + free[i]) for i, x in enumerate(process.inferred)}
-    )
+    values = {
+        parameter.name: parameter.constrained(parameter.start + offsets[i])
+        for i, parameter in enumerate(process.inferred)
+    }
+    return process.at(**values)
 
 
 def starting_rows(process: Process, data: Padded, factor: Array | float = 1.0) -> Array:
-    """Free parameters on the scale of the data: a unit of weight for each non-zero of a row."""
+    """Unconstrained row parameters on the scale of the data.
+
+    They suit a total weight of ``factor`` times the mean number of non-zeros in a row.
+    """
     rows = data.summary.rows
     weight = factor * (1 + rows.sizes.sum()) / (1 + data.num_rows)
     return namespace(weight).log((1 + process.row.information(rows)) / weight)
 
 
-def as_draw(process: Process, mass: Array, c: Array, free_rows: Array) -> PriorParameters:
-    return PriorParameters(
-        process, mass, c, process.row.row_parameter(free_rows) if process.row.names else None
-    )
+def as_draw(process: Process, mass: Array, c: Array, unconstrained: Array) -> PriorParameters:
+    row_parameter = process.row.row_parameter(unconstrained) if process.row.names else None
+    return PriorParameters(process, mass, c, row_parameter)

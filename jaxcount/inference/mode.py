@@ -6,7 +6,7 @@ other values is known, and with it the objective is the density that the collaps
 
 import warnings
 from functools import cache, partial
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -29,7 +29,18 @@ _WARN_ABOVE = 1e-2
 
 @cache
 def _lbfgs() -> optax.GradientTransformation:
+    """It is a static argument, so a new one for each call would compile again."""
     return optax.lbfgs()
+
+
+class _Search(NamedTuple):
+    """The optimiser's progress. ``best`` is the point with the smallest gradient so far."""
+
+    num_steps: Array | int
+    point: Array
+    optimizer_state: optax.OptState
+    best: Array
+    least_gradient: Array | float
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
@@ -40,53 +51,64 @@ def _maximise(
     data: Padded,
     priors: PriorArrays,
     max_steps: Array,
-) -> tuple[PriorParameters, Any]:
+) -> tuple[PriorParameters, Array]:
+    """The mode, and the size of the gradient there."""
     target = Marginal(process, data, priors)
     rows = data.summary.rows
-    # The vector holds the rows' parameters, then ln c, and then the extra parameters.
+    # One vector holds the rows' parameters, then ln c, and then the extra parameters.
     num_rows = len(rows.sizes)
     ones = np.ones(1 + len(process.inferred))
     start = jnp.append(starting_rows(process, data), 0 * ones)
+    # These are rough posterior standard deviations. In those units, L-BFGS needs few steps.
     deviations = lax.rsqrt(1 + jnp.append(rows.sizes, jnp.sqrt(data.summary.num_columns) * ones))
     scale = deviations if whiten else jnp.ones_like(start)
     optimizer = optax.with_extra_args_support(optimizer)
 
     @jax.jit
-    def loss(scaled: Array) -> Array:
-        x = scaled * scale
+    def loss(point: Array) -> Array:
+        x = point * scale
         return -target.log_density(x[num_rows], x[:num_rows], x[num_rows + 1 :])
 
-    def improve(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        steps, x, state, best, least = carry
-        value, gradient = jax.value_and_grad(loss)(x)
-        size = jnp.abs(gradient / scale * deviations).max()
-        better = jnp.isfinite(value) & (size < least)
-        best = jnp.where(better, x, best)
-        least = jnp.where(better, size, least)
-        update, state = optimizer.update(
-            gradient, state, x, value=value, grad=gradient, value_fn=loss
-        )
-        return steps + 1, optax.apply_updates(x, update), state, best, least
+    def goes_on(search: _Search) -> Array:
+        return jnp.logical_and(search.num_steps < max_steps, search.least_gradient > _STOP_BELOW)
 
-    x = start / scale
-    *_, best, least = lax.while_loop(
-        lambda carry: (carry[0] < max_steps) & (carry[-1] > _STOP_BELOW),
-        improve,
-        (0, x, optimizer.init(x), x, jnp.inf),
+    def improve(search: _Search) -> _Search:
+        point = search.point
+        value, gradient = jax.value_and_grad(loss)(point)
+        size = jnp.abs(gradient / scale * deviations).max()
+        is_best = jnp.isfinite(value) & (size < search.least_gradient)
+        update, optimizer_state = optimizer.update(
+            gradient, search.optimizer_state, point, value=value, grad=gradient, value_fn=loss
+        )
+        return _Search(
+            num_steps=search.num_steps + 1,
+            point=optax.apply_updates(point, update),
+            optimizer_state=optimizer_state,
+            best=jnp.where(is_best, point, search.best),
+            least_gradient=jnp.where(is_best, size, search.least_gradient),
+        )
+
+    point = start / scale
+    search = lax.while_loop(
+        goes_on, improve, _Search(0, point, optimizer.init(point), point, jnp.inf)
     )
-    best *= scale
+
+    # The mode of ln γ, given the other parameters, is at the mean of γ's gamma conditional.
+    best = search.best * scale
     c = jnp.exp(best[num_rows])
-    free = best[:num_rows]
+    unconstrained = best[:num_rows]
     target = target.with_extras(best[num_rows + 1 :])
-    shape, rate = target.mass_conditional(c, target.exposure(free))
-    return as_draw(target.process, shape / rate, c, free), least
+    shape, rate = target.mass_conditional(c, target.exposure(unconstrained))
+    return as_draw(target.process, shape / rate, c, unconstrained), jnp.asarray(
+        search.least_gradient
+    )
 
 
 def find_modes(
     process: Process,
     matrices: list[sparse.csr_array],
     hyperpriors: Hyperpriors,
-    optimizer: Any,
+    optimizer: optax.GradientTransformation | None,
     max_steps: int,
     progress: Progress | None,
 ) -> list[PriorParameters]:
@@ -104,14 +126,9 @@ def find_modes(
     modes = []
     gradients = []
     for matrix, (mode, gradient) in zip(matrices, results, strict=True):
-        row_parameter = (
-            None if mode.row_parameter is None else mode.row_parameter[: matrix.shape[0]]
-        )
-        modes.append(
-            jax.tree.map(
-                lambda x: np.array(x)[None, None], mode._replace(row_parameter=row_parameter)
-            )
-        )
+        if mode.row_parameter is not None:
+            mode = mode._replace(row_parameter=mode.row_parameter[: matrix.shape[0]])
+        modes.append(jax.tree.map(lambda x: np.array(x)[None, None], mode))
         gradients.append(gradient)
         if progress is not None:
             progress(len(modes), len(matrices))

@@ -1,7 +1,7 @@
 """Running the published sweeps: on separate matrices, or on every group of one matrix's rows."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from jaxcount.counts.groups import Grouped, as_one_group, balanced_shards, group
 from jaxcount.inference.collapsed_gibbs import SweepInfo
 from jaxcount.mcmc.jax_chains import sample_datasets
 from jaxcount.mcmc.schedules import Schedule
+from jaxcount.numerics.splitmix import Seed
 from jaxcount.processes.blocked.blocked_gibbs import (
     BlockedData,
     BlockedDraw,
@@ -23,16 +24,23 @@ from jaxcount.processes.blocked.blocked_gibbs import (
 )
 from jaxcount.processes.hyperpriors import Hyperpriors, PriorArrays, as_arrays
 from jaxcount.processes.process import PriorParameters
+from jaxcount.runtime.pytrees import from_numpy
 from jaxcount.runtime.threads import Progress, parallel_map
 from jaxcount.storage.checkpoints import Checkpoint
 
+Draws = TypeVar("Draws")
+
+# To balance the shards, a row counts as this much work, and a non-zero as its count up to a limit.
 _ROW_WORK = 16
 _MAX_CUSTOMER_WORK = 32
 
 
 @dataclass(frozen=True)
 class PublishedGibbs:
-    """The published sweep with the interface of `CollapsedGibbs`, for one matrix at a time."""
+    """The published sweep with the interface of `CollapsedGibbs`, for one matrix at a time.
+
+    In a sweep's arrays, group 0 and row 0 are padding. So the matrix is group 1, from row 1 on.
+    """
 
     sweep: BlockedGibbs
 
@@ -41,14 +49,14 @@ class PublishedGibbs:
 
     def parameters(self, draw: BlockedDraw, num_rows: int) -> PriorParameters:
         """The parameters of the one group, without their padding."""
-        row_parameter = jax.tree.map(
-            lambda row_parameter: row_parameter[..., 1 : num_rows + 1], draw.row_parameter
-        )
+        row_parameter = draw.row_parameter
+        if row_parameter is not None:
+            row_parameter = row_parameter[..., 1 : num_rows + 1]
         return PriorParameters(
             self.sweep.process, draw.mass[..., 1], draw.concentration[..., 1], row_parameter
         )
 
-    def init(self, seed: Any, data: BlockedData) -> SweepState:
+    def init(self, seed: Seed, data: BlockedData) -> SweepState:
         return self.sweep.init(seed, data)
 
     def step(
@@ -66,11 +74,11 @@ class PublishedGibbs:
         row_parameter = state.draw.row_parameter
         exposure = data.groups.num_rows
         if row_parameter is not None:
-            row_parameter = row_parameter.at[1 : len(start.row_parameter) + 1].set(
-                start.row_parameter
-            )
+            num_rows = len(start.row_parameter)
+            row_parameter = row_parameter.at[1 : num_rows + 1].set(start.row_parameter)
             exposure = self.sweep.process.row.exposure(start.row_parameter).sum()
-        mass, c = (jnp.full_like(state.draw.mass, x) for x in (start.mass, start.concentration))
+        mass = jnp.full_like(state.draw.mass, start.mass)
+        c = jnp.full_like(state.draw.mass, start.concentration)
         draw = state.draw._replace(
             mass=mass, concentration=c, rate=c + exposure, row_parameter=row_parameter
         )
@@ -97,7 +105,7 @@ class GroupDraws:
     totals: np.ndarray
 
 
-def check_finite(draws: Any) -> Any:
+def check_finite(draws: Draws) -> Draws:
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(draws)):
         raise FloatingPointError(
             "The sampler overflowed float64. Use more informative hyperpriors."
@@ -117,9 +125,13 @@ def sample_groups(
     progress: Progress | None = None,
     checkpoint: Checkpoint | None = None,
 ) -> list[GroupDraws]:
-    """Groups are numbered from 0, without gaps."""
-    customers = np.cumulative_sum(np.minimum(matrix.data, _MAX_CUSTOMER_WORK), include_initial=True)
-    shards = balanced_shards(np.bincount(row_groups, np.diff(customers[matrix.indptr]) + _ROW_WORK))
+    """Sample the parameters of each group of rows. Groups are numbered from 0, without gaps."""
+    # The groups are dealt into shards of about equal work, and each shard is swept as one program.
+    work_so_far = np.cumulative_sum(
+        np.minimum(matrix.data, _MAX_CUSTOMER_WORK), include_initial=True
+    )
+    row_work = np.diff(work_so_far[matrix.indptr]) + _ROW_WORK
+    shards = balanced_shards(np.bincount(row_groups, row_work))
     members = [np.flatnonzero(shards == shard) for shard in range(shards.max() + 1)]
 
     def prepare(groups: np.ndarray) -> tuple[Grouped, BlockedData]:
@@ -132,9 +144,8 @@ def sample_groups(
         tables = check_finite(draws).tables
         if tables is not None:
             tables = tables.astype(np.min_scalar_type(int(tables.max())))
-        return draws._replace(
-            row_parameter=draws.row_parameter if keep_rows else None, tables=tables
-        )
+        row_parameter = draws.row_parameter if keep_rows else None
+        return draws._replace(row_parameter=row_parameter, tables=tables)
 
     groupings, datasets = zip(*parallel_map(prepare, members), strict=True)
     priors = as_arrays(hyperpriors)
@@ -154,23 +165,27 @@ def sample_groups(
     return [results[index] for index in range(len(results))]
 
 
-def _separate(sweep: BlockedGibbs, grouped: Grouped, draws: Any) -> list[GroupDraws]:
-    """Each group's part of a `BlockedDraw` of NumPy arrays, with leading (chain, draw) axes."""
+def _separate(sweep: BlockedGibbs, grouped: Grouped, draws: BlockedDraw) -> list[GroupDraws]:
+    """Each group's part of a shard's draws, which are NumPy arrays with (chain, draw) axes."""
     totals = sweep.column_totals(grouped, draws.tables)
-    edges = np.arange(grouped.num_groups + 1)
-    rows = np.searchsorted(grouped.row_groups, edges) + 1
-    columns = np.searchsorted(grouped.column_groups, edges)
-    return [
-        GroupDraws(
-            mass=draws.mass[..., g + 1],
-            concentration=draws.concentration[..., g + 1],
-            rate=draws.rate[..., g + 1],
-            total_weight=draws.total_weight[..., g + 1],
-            row_parameter=None
-            if draws.row_parameter is None
-            else draws.row_parameter[..., rows[g] : rows[g + 1]],
-            features=grouped.features[columns[g] : columns[g + 1]],
-            totals=totals[..., columns[g] : columns[g + 1]],
+    groups = np.arange(grouped.num_groups + 1)
+    # The sweep's own arrays start with one group and one row of padding.
+    first_rows = np.searchsorted(grouped.row_groups, groups) + 1
+    first_columns = np.searchsorted(grouped.column_groups, groups)
+
+    def of_group(index: int) -> GroupDraws:
+        columns = slice(first_columns[index], first_columns[index + 1])
+        row_parameter = draws.row_parameter
+        if row_parameter is not None:
+            row_parameter = row_parameter[..., first_rows[index] : first_rows[index + 1]]
+        return from_numpy(GroupDraws)(
+            mass=draws.mass[..., index + 1],
+            concentration=draws.concentration[..., index + 1],
+            rate=draws.rate[..., index + 1],
+            total_weight=draws.total_weight[..., index + 1],
+            row_parameter=row_parameter,
+            features=grouped.features[columns],
+            totals=totals[..., columns],
         )
-        for g in range(grouped.num_groups)
-    ]
+
+    return [of_group(index) for index in range(grouped.num_groups)]

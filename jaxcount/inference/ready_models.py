@@ -27,7 +27,7 @@ def _sample_scalars(process: Process, hyperpriors: Hyperpriors) -> dict[str, Any
         return sites
     process = process.at(**sites).map(partial(jnp.asarray, dtype=float))
     log_unit = process.log_mass_unit(jnp.asarray(sites["concentration"], float))
-    (shape, rate) = hyperpriors.mass
+    shape, rate = hyperpriors.mass
     unit = 1.0 if log_unit is None else jnp.exp(log_unit)
     mass = numpyro.sample("mass", Gamma(shape, rate * unit))
     if log_unit is not None:

@@ -1,5 +1,7 @@
 """Whether chains agree, by the rank-normalised measures of Vehtari and others (2021)."""
 
+from math import ceil
+
 import numpy as np
 import pandas as pd
 from numpyro.diagnostics import effective_sample_size
@@ -19,16 +21,19 @@ class ConvergenceWarning(UserWarning):
 
 
 def _halves(draws: np.ndarray) -> np.ndarray:
+    """Each chain as two, so that a drift shows as a disagreement."""
     half = draws.shape[1] // 2
     return np.concatenate([draws[:, :half], draws[:, -half:]])
 
 
 def _normal_scores(draws: np.ndarray) -> np.ndarray:
+    """Replace each draw by the normal quantile of its rank among all of its parameter's draws."""
     ranks = pd.DataFrame(draws.reshape(-1, draws.shape[-1])).rank().to_numpy()
     return ndtri((ranks - 3 / 8) / (len(ranks) + 1 / 4)).reshape(draws.shape)
 
 
 def _r_hat(chains: np.ndarray) -> np.ndarray:
+    """The plain R-hat of each parameter, from (chain, draw, parameter) values."""
     length = chains.shape[1]
     with np.errstate(divide="ignore", invalid="ignore"):
         ratio = chains.mean(1).var(0, ddof=1) / chains.var(1, ddof=1).mean(0)
@@ -41,6 +46,7 @@ def _describe(draws: np.ndarray) -> pd.DataFrame:
     if draws.shape[1] >= _MIN_DRAWS:
         halves = _halves(draws)
         bulk = _normal_scores(halves)
+        # Distances from the median show chains that agree in location and differ in spread.
         folded = _normal_scores(np.abs(halves - np.median(halves, (0, 1))))
         with np.errstate(divide="ignore", invalid="ignore"):
             columns["ess"] = effective_sample_size(bulk)
@@ -71,8 +77,9 @@ def least_agreed(draws: np.ndarray) -> int:
     if draws.shape[1] < _MIN_DRAWS:
         return 0
     spaced = draws[:, :: max(draws.shape[1] // _DRAWS_TO_SCREEN, 1)]
-    parts = np.array_split(spaced, -(-spaced.shape[-1] // _PARAMETERS_AT_ONCE), -1)
-    return int(np.argmax(np.nan_to_num(np.concatenate([_r_hat(_halves(x)) for x in parts]))))
+    parts = np.array_split(spaced, ceil(spaced.shape[-1] / _PARAMETERS_AT_ONCE), -1)
+    r_hats = np.concatenate([_r_hat(_halves(part)) for part in parts])
+    return int(np.argmax(np.nan_to_num(r_hats)))
 
 
 def unsettled(draws: np.ndarray, name: str, drift: float, spread: float) -> str | None:
@@ -86,14 +93,15 @@ def unsettled(draws: np.ndarray, name: str, drift: float, spread: float) -> str 
     noise = _BEYOND_NOISE * np.abs(np.diff(draws)).mean()
     early, late = np.split(_halves(draws), 2)
     if abs(late.mean() - early.mean()) > max(drift, noise):
-        return f"The {name} is still {'rising' if late.mean() > early.mean() else 'falling'}"
+        direction = "rising" if late.mean() > early.mean() else "falling"
+        return f"The {name} is still {direction}"
     if np.ptp(draws.mean(1)) > max(spread, noise):
         return f"The chains disagree about the {name}"
     return None
 
 
 def trace_table(segments: list[Segment], values: dict[str, np.ndarray]) -> pd.DataFrame:
-    """A row for each step of each chain. The values have the shape (chain, step)."""
+    """A row for each segment of each chain. The values have the shape (chain, segment)."""
     num_chains = len(next(iter(values.values())))
     columns = {
         "chain": np.arange(num_chains)[:, None],

@@ -1,4 +1,4 @@
-"""The one driver under every sampler: it runs chains in parallel and collects their draws.
+"""The one runner under every sampler: it runs chains in parallel and collects their draws.
 
 It goes on until they settle, reports progress, and writes and resumes checkpoints. A sampler
 supplies only a `Chain`.
@@ -22,7 +22,10 @@ from jaxcount.runtime.threads import Progress, parallel_map
 from jaxcount.storage.checkpoints import Checkpoint, named_arrays
 
 Block = Any
-"""Consecutive draws of a chain: a named tuple of NumPy arrays, each with an axis of draws."""
+"""Consecutive draws of a chain: a named tuple of NumPy arrays, each with an axis of draws.
+
+Each sampler has its own class of block.
+"""
 
 Result = TypeVar("Result")
 
@@ -34,7 +37,7 @@ class Chain(ABC):
     """The axis of draws in a block. It is later if the object stands for a batch of chains."""
 
     traces_warmup = True
-    """Whether every step gives a block. If not, a new round drops the blocks of the last one."""
+    """Whether every segment gives a block. If not, a new round drops the blocks of the last one."""
 
     def begin_round(self, schedule: Schedule, done: int) -> None:  # noqa: B027
         """Plan the warm-up of a round that follows ``done`` sweeps, and forget any kept draws.
@@ -44,10 +47,10 @@ class Chain(ABC):
 
     @abstractmethod
     def advance(self, segment: Segment) -> Block | None:
-        """Make the step's sweeps, and return any draws that the driver should collect."""
+        """Make the segment's sweeps, and return any draws that the runner should collect."""
 
     def dump(self) -> dict[str, Any]:
-        """The state, as named arrays for a checkpoint. The driver adds the draws."""
+        """The state, as named arrays for a checkpoint. The runner adds the draws."""
         raise NotImplementedError
 
     def restore(self, dumped: dict[str, Any]) -> Block | None:
@@ -83,7 +86,7 @@ class _Run:
                 blocks.clear()
 
     def advance(self, segments: list[Segment], start: int) -> None:
-        """Make the steps that are still lacking, of a round that follows ``start`` sweeps."""
+        """Make the segments that are still lacking, of a round that follows ``start`` sweeps."""
         if self.saved is not None:
             with jax.enable_x64(True):
                 tasks = zip(self.chains, self.saved["tasks"], strict=True)
@@ -91,7 +94,8 @@ class _Run:
             self.saved = None
         for segment in _remaining(segments, self.done - start):
             advance = methodcaller("advance", segment)
-            self._collect(parallel_map(advance, self.chains, int(self.in_turn)))
+            max_threads = 1 if self.in_turn else None
+            self._collect(parallel_map(advance, self.chains, max_threads))
             self.done = start + segment.stop
             total = start + segments[-1].stop
             if self.checkpoint is not None:
@@ -105,18 +109,17 @@ class _Run:
                 earlier.append(block)
 
     def _dump(self) -> dict[str, Any]:
-        tasks = [
-            chain.dump()
-            | {"draws": named_arrays(concatenated(blocks, chain.draw_axis)) if blocks else None}
-            for chain, blocks in zip(self.chains, self.blocks, strict=True)
-        ]
+        tasks = []
+        for chain, blocks in zip(self.chains, self.blocks, strict=True):
+            draws = named_arrays(concatenated(blocks, chain.draw_axis)) if blocks else None
+            tasks.append(chain.dump() | {"draws": draws})
         return {"sweeps": self.done, "tasks": tasks}
 
 
 def run_chains(
     chains: Sequence[Chain], segments: list[Segment], progress: Progress | None
 ) -> list[list[Block]]:
-    """Take all chains through these steps and no others, and return each one's blocks."""
+    """Take all chains through these segments and no others, and return each one's blocks."""
     run = _Run(chains, progress, None, in_turn=False)
     run.advance(segments, 0)
     return run.blocks
@@ -141,7 +144,7 @@ def run_until_settled(
         schedule: the first round, and any that may follow.
         progress: called with the sweeps done, and their total at the end of this round.
         checkpoint: the file to resume from and to write.
-        gather: makes the result from each chain's blocks and all the steps so far. These count
+        gather: makes the result from each chain's blocks and all the segments so far. These count
             sweeps from the start of the run, and only those of the latest round are kept.
         unsettled: says what drifts or disagrees in a result, or gives None.
         advice: the end of the warning.
@@ -153,6 +156,7 @@ def run_until_settled(
     for current in schedule, *schedule.later_rounds:
         start = history[-1].stop if history else 0
         segments = segments_of(current)
+        # All earlier rounds now count as warm-up.
         history = [segment._replace(kept=False) for segment in history]
         history += [segment._replace(start=start + segment.start) for segment in segments]
         if run.done > history[-1].stop:  # The run that wrote the checkpoint went past this round.
@@ -170,7 +174,7 @@ def run_until_settled(
 
 
 def _remaining(segments: list[Segment], done: int) -> Iterator[Segment]:
-    """The steps after ``done`` sweeps. Each keeps its length, and so its compiled program."""
+    """The segments after ``done`` sweeps. Each keeps its length, and so its compiled program."""
     for start, sweeps, kept in segments:
         left = sweeps[(start + np.cumsum(sweeps) > done) & (sweeps > 0)]
         if len(left):
@@ -178,6 +182,7 @@ def _remaining(segments: list[Segment], done: int) -> Iterator[Segment]:
 
 
 def concatenated(blocks: list[Block], axis: int = 0) -> Block:
+    """Consecutive blocks as one."""
     return jax.tree.map(lambda *leaves: np.concatenate(leaves, axis), *blocks)
 
 

@@ -1,11 +1,11 @@
 """How long chains run, and from which seed."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxcount.arguments import whole_number
+from jaxcount.arguments import RandomState, whole_number
 from jaxcount.counts.padding import pad, round_up
 from jaxcount.runtime.devices import current_mesh
 
@@ -14,7 +14,7 @@ MAX_ROUNDS = 4
 
 
 class Segment(NamedTuple):
-    """What a chain does between two looks from the driver.
+    """What a chain does before the runner next collects its draws and reports progress.
 
     Attributes:
         start: the number of sweeps made before it, in its round.
@@ -32,10 +32,12 @@ class Segment(NamedTuple):
 
 
 def warmup_segments(num_sweeps: int, per_segment: int, width: int = 1) -> list[Segment]:
-    return [
-        Segment(start, pad(np.array([min(num_sweeps - start, per_segment)]), width), False)
-        for start in range(0, num_sweeps, per_segment)
-    ]
+    """Segments of warm-up. Each is padded to ``width`` draws, to share the later ones' program."""
+    segments = []
+    for start in range(0, num_sweeps, per_segment):
+        length = min(num_sweeps - start, per_segment)
+        segments.append(Segment(start, pad(np.array([length]), width), kept=False))
+    return segments
 
 
 @dataclass(frozen=True)
@@ -91,8 +93,9 @@ class Schedule:
         if warmup >= total:
             raise ValueError(f"num_sweeps={total} includes num_warmup={warmup}, so must exceed it.")
         thinning = whole_number("thinning", thinning, minimum=1)
-        rounded = round_up(total - warmup, thinning)
-        return cls(num_chains, warmup, rounded // thinning, thinning, warmup + rounded - total)
+        num_samples = round_up(total - warmup, thinning) // thinning
+        shortfall = warmup + num_samples * thinning - total
+        return cls(num_chains, warmup, num_samples, thinning, shortfall)
 
     def with_thinned_rounds(self) -> "Schedule":
         """This schedule, with later rounds that keep the same number of draws, further apart."""
@@ -120,22 +123,21 @@ class Schedule:
     def segments(
         self, warmup_per_segment: int | None = None, draws_per_segment: int = 1
     ) -> list[Segment]:
-        """The first round's steps. By default one ends with each draw, and as often before."""
+        """The first round's segments. By default one ends with each draw, and as often before."""
         segments = warmup_segments(
             self.num_warmup, warmup_per_segment or self.thinning, draws_per_segment
         )
         sweeps = np.full(self.num_samples, self.thinning)
         start = self.num_warmup
         sweeps[-1] -= self.shortfall
-        for part in pad(sweeps, round_up(len(sweeps), draws_per_segment)).reshape(
-            -1, draws_per_segment
-        ):
-            segments.append(Segment(start, part, True))
+        padded = pad(sweeps, round_up(len(sweeps), draws_per_segment))
+        for part in padded.reshape(-1, draws_per_segment):
+            segments.append(Segment(start, part, kept=True))
             start = segments[-1].stop
         return segments
 
 
-def seed_from(random_state: Any) -> int:
+def seed_from(random_state: RandomState) -> int:
     """An integer from anything that seeds NumPy, and a fresh one from None."""
     if random_state is None and getattr(current_mesh(), "is_multi_process", False):
         raise ValueError("Several processes must draw the same numbers, so give a random_state.")

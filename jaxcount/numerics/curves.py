@@ -20,7 +20,7 @@ from numpy.polynomial import chebyshev
 from scipy import sparse
 from scipy.special import gammaln
 
-from jaxcount.numerics.elementary import log, log1p
+from jaxcount.numerics.elementary import Values, log, log1p
 from jaxcount.numerics.special import stirling_series
 from jaxcount.runtime.pytrees import from_numpy
 from jaxcount.runtime.sharded import scan
@@ -62,12 +62,13 @@ class Curves(NamedTuple):
     axis: Axis
 
     def plus(self, constants: np.ndarray) -> "Curves":
+        """These functions, each plus a constant."""
         coefficients = self.coefficients.copy()
         coefficients[:, 0] += np.repeat(constants, self.axis.num_panels)
         return self._replace(coefficients=coefficients)
 
 
-def _horner(coefficients: Any, x: Any) -> Any:
+def _horner(coefficients: Array, x: Values) -> Array:
     value = coefficients[..., -1]
     for power in range(coefficients.shape[-1] - 2, -1, -1):
         value = value * x + coefficients[..., power]
@@ -75,31 +76,33 @@ def _horner(coefficients: Any, x: Any) -> Any:
 
 
 @jax.jit
-def evaluate(curves: Curves, index: Any, x: Array) -> Array:
+def evaluate(curves: Curves, index: Array | int, x: Array) -> Array:
     """Function ``index`` at x, elementwise."""
     axis = curves.axis
     x = jnp.maximum(x, jnp.finfo(x.dtype).tiny)
-    place = log((1 + x) / (1 + x / axis.reach)) * (axis.num_panels / log(axis.reach))
-    panel = jnp.clip(place.astype(jnp.int32), 0, axis.num_panels - 1)
+    position = log((1 + x) / (1 + x / axis.reach)) * (axis.num_panels / log(axis.reach))
+    panel = jnp.clip(position.astype(jnp.int32), 0, axis.num_panels - 1)
     coefficients = curves.coefficients.at[index * axis.num_panels + panel].get(mode="clip")
     low, high = axis.end_lines(x, log, log1p)
-    lines = curves.at_zero.at[index].get(mode="clip") * low
-    lines += curves.at_infinity.at[index].get(mode="clip") * high
-    return lines + _horner(coefficients, 2 * (place - panel) - 1)
+    ends = curves.at_zero.at[index].get(mode="clip") * low
+    ends += curves.at_infinity.at[index].get(mode="clip") * high
+    return ends + _horner(coefficients, 2 * (position - panel) - 1)
 
 
-def evaluate_on_host(curves: Curves, index: Any, x: np.ndarray) -> np.ndarray:
+def evaluate_on_host(curves: Curves, index: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """`evaluate`, in NumPy."""
     axis = curves.axis
-    place = np.log((1 + x) / (1 + x / axis.reach)) * (axis.num_panels / math.log(axis.reach))
-    panel = np.minimum(place.astype(np.intp), axis.num_panels - 1)
+    position = np.log((1 + x) / (1 + x / axis.reach)) * (axis.num_panels / math.log(axis.reach))
+    panel = np.minimum(position.astype(np.intp), axis.num_panels - 1)
     coefficients = curves.coefficients.take(index * axis.num_panels + panel, axis=0)
     low, high = axis.end_lines(x, np.log, np.log1p)
-    lines = curves.at_zero[index] * low + curves.at_infinity[index] * high
-    return lines + _horner(coefficients, 2 * (place - panel) - 1)
+    ends = curves.at_zero[index] * low + curves.at_infinity[index] * high
+    return ends + _horner(coefficients, 2 * (position - panel) - 1)
 
 
 @cache
 def _powers(num_terms: int) -> np.ndarray:
+    """The matrix that turns Chebyshev coefficients into those of powers."""
     rows = (chebyshev.cheb2poly(unit) for unit in np.eye(num_terms))
     return np.array([np.pad(row, (0, num_terms - len(row))) for row in rows])
 
@@ -111,15 +114,15 @@ def from_chebyshev(series: np.ndarray) -> np.ndarray:
 
 def straight_lines(slopes: np.ndarray, constants: np.ndarray) -> Curves:
     """slope × ln x + constant."""
-    return from_numpy(Curves)(
-        constants[:, None], slopes, slopes, Axis(np.int32(1), *np.array([2.0, 1.0]))
-    )
+    axis = Axis(num_panels=np.int32(1), reach=np.float64(2), knee=np.float64(1))
+    return from_numpy(Curves)(constants[:, None], slopes, slopes, axis)
 
 
 def _log_binomial(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """`special.log_binomial` on the host, where SciPy's ``betaln`` loses up to seven digits."""
     n = np.minimum(a, b)
     x = np.maximum(a, b) + 1
+    # For a large x, ln Γ(x + n) − ln Γ(x) comes from Stirling's series, term by term.
     large = (x - 0.5) * np.log1p(n / x) + n * (np.log(x + n) - 1)
     large += stirling_series(1 / (x + n)) - stirling_series(1 / x)
     return np.where(x < 12, gammaln(x + n) - gammaln(x), large) - gammaln(n + 1)
@@ -142,15 +145,17 @@ def rising_curves(
     nodes = chebyshev.chebpts1(num_terms)
     x = axis.points(np.arange(axis.num_panels)[:, None], nodes)
     to_series = np.linalg.inv(chebyshev.chebvander(nodes, num_terms - 1)).T
+    # Each count gets a series on each panel, for what is left once its end lines are taken out.
     series = np.empty((len(counts), *x.shape))
     for start in range(0, len(counts), _VALUES_AT_ONCE):
         n = counts[start : start + _VALUES_AT_ONCE, None, None]
         values = _log_binomial(x / scale, n - 1) - np.log(n * scale) - (n - 1) * np.log1p(x / reach)
         series[start : start + _VALUES_AT_ONCE] = values @ to_series
     coefficients = weights @ from_chebyshev(series).reshape(len(counts), x.size)
-    return Curves(
-        coefficients.reshape(-1, num_terms), weights @ np.ones(len(counts)), weights @ counts, axis
-    )
+    # (x)ₙ grows as x near 0, and as xⁿ towards infinity.
+    at_zero = weights @ np.ones(len(counts))
+    at_infinity = weights @ counts
+    return Curves(coefficients.reshape(-1, num_terms), at_zero, at_infinity, axis)
 
 
 NUM_NODES = 20
@@ -174,6 +179,7 @@ def interpolate(function: Callable[[Array], Array], x: Array) -> Array:
     def fill(result: Array, panel: Array) -> Array:
         values = function(width * (panel + (_NODES.astype(x.dtype) + 1) / 2))
         coefficients = jnp.matmul(values, _TO_COEFFICIENTS.astype(x.dtype), precision="highest")
+        # Clenshaw's recurrence sums the series at every point.
         current = previous = jnp.zeros_like(x)
         for degree in range(NUM_NODES - 1, 0, -1):
             term = coefficients[..., degree, None]
@@ -184,7 +190,8 @@ def interpolate(function: Callable[[Array], Array], x: Array) -> Array:
     def visit(result: Array, panel: Array) -> tuple[Array, None]:
         return lax.cond((panels == panel).any(), fill, lambda r, _: r, result, panel), None
 
-    return scan(visit, jnp.full_like(x, jnp.nan), jnp.arange(_NUM_PANELS, dtype=x.dtype))[0]
+    result, _ = scan(visit, jnp.full_like(x, jnp.nan), jnp.arange(_NUM_PANELS, dtype=x.dtype))
+    return result
 
 
 def condensed(x: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -193,6 +200,7 @@ def condensed(x: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarra
     They are the nodes of the panels in use, so f must be as for `interpolate`.
     """
     panels, starts = np.unique(np.floor(x / _PANEL_WIDTH), return_index=True)
+    # On each panel, the nodes get the weights that give the same sums of Chebyshev polynomials.
     terms = np.polynomial.chebyshev.chebvander(2 * (x / _PANEL_WIDTH % 1) - 1, NUM_NODES - 1)
     moments = np.add.reduceat(terms * weights[:, None], starts)
     points = _PANEL_WIDTH * (panels[:, None] + (_NODES + 1) / 2)

@@ -4,6 +4,9 @@ Each is that of `levy`, times x⁻ᵃ/Γ(1 − a) for a discount a < 1, where x 
 probability. Every function is smooth through a = 0, and so are its gradients.
 """
 
+import math
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -44,16 +47,20 @@ def beta_rate(c: Array, exposure: Array, a: Array) -> Array:
     positive and ln f(b) − ln f(c) is a short integral over the discount.
     """
     c, exposure, a = (x[..., None] for x in jnp.broadcast_arrays(c, exposure, a))
+
+    # Each unit of the shift adds g(x) − g(x + exposure), which is g(x) times a relative fall.
     levels = c + np.arange(_SHIFT, dtype=c.dtype)
     falls = -jnp.expm1(-log_rising_ratio(levels, exposure, 1 - a))
     head = (jnp.exp(-log_rising(levels, 1 - a)) * falls).sum(-1, keepdims=True)
 
+    # ``slope`` is [ln f(x + exposure) − ln f(x)]/a. Unless a is far below 0 that difference would
+    # cancel, so it is taken as a mean of digamma differences over the discounts from 0 to a.
     x = jnp.where(c < _SHIFT, c + _SHIFT, c)
-    near = a > -x / _SHIFT
-    points = x - jnp.where(near, a, 0) * ((_NODES + 1) / 2).astype(c.dtype)
+    is_near = a > -x / _SHIFT
+    points = x - jnp.where(is_near, a, 0) * ((_NODES + 1) / 2).astype(c.dtype)
     mean = (digamma_difference(points, exposure) * (_WEIGHTS / 2).astype(c.dtype)).sum(-1)
-    size = jnp.where(near, 1, -a)
-    slope = jnp.where(near, mean[..., None], log_rising_ratio(x, size, exposure) / size)
+    minus_a = jnp.where(is_near, 1, -a)
+    slope = jnp.where(is_near, mean[..., None], log_rising_ratio(x, minus_a, exposure) / minus_a)
     tail = (x - a) * slope * jnp.exp(log_exprel(a * slope) - log_rising(x, 1 - a))
     return (jnp.where(c < _SHIFT, head, 0) + tail)[..., 0]
 
@@ -76,58 +83,66 @@ def first_gamma_hit(key: Array, c: Array, exposure: Array, a: Array) -> tuple[Ar
 def first_beta_hit(key: Array, c: Array, exposure: Array, a: Array) -> tuple[Array, Array]:
     """(time, w = −ln(1 − p)) with density ∝ w p⁻¹⁻ᵃ exp(−(c + t) w) on t < ``exposure``."""
     c, exposure, a = jnp.broadcast_arrays(c, exposure, a)
-    hits = _beta_hit_by_rejection(key, c, exposure, jnp.maximum(a, -1))
-    return lax.cond(
-        (a < -1).any(),
-        lambda: jax.tree.map(
-            lambda far, near: jnp.where(a < -1, far, near),
-            _beta_hit_by_inversion(key, c, exposure, jnp.maximum(-a, 1)),
-            hits,
-        ),
-        lambda: hits,
-    )
+    time, weight = _beta_hit_by_rejection(key, c, exposure, jnp.maximum(a, -1))
+
+    def with_far_discounts() -> tuple[Array, Array]:
+        far_time, far_weight = _beta_hit_by_inversion(key, c, exposure, jnp.maximum(-a, 1))
+        return jnp.where(a < -1, far_time, time), jnp.where(a < -1, far_weight, weight)
+
+    return lax.cond((a < -1).any(), with_far_discounts, lambda: (time, weight))
 
 
 def _beta_hit_by_rejection(key: Array, c: Array, exposure: Array, a: Array) -> tuple[Array, Array]:
     """For a ≥ −1, w/p ≤ 1 + w puts the density under a mixture of two of `first_gamma_hit`'s."""
+    # These are the masses of the mixture's two parts, whose discounts are a and −1.
     light = jnp.exp(lax.lgamma(1 - a)) * gamma_rate(c, exposure, a)
     heavy = exposure / (c + exposure) * (1 / c)
 
     def propose(attempt: Array) -> tuple[Array, Array]:
         coin_key, hit_key = random.split(random.fold_in(key, attempt))
         which, coin = open_uniform(coin_key, jnp.stack([c, c]))
-        time, w = first_gamma_hit(
-            hit_key, c, exposure, jnp.where(which * (light + heavy) < light, a, -1)
-        )
+        part_discount = jnp.where(which * (light + heavy) < light, a, -1)
+        time, w = first_gamma_hit(hit_key, c, exposure, part_discount)
+        # Over the first part, the density is (w/p)¹⁺ᵃ and the envelope is 1 + w¹⁺ᵃ. For a > 0 the
+        # envelope needs a further factor 2ᵃ.
         log_w = log(jnp.maximum(w, jnp.finfo(w.dtype).tiny))
-        bound = jnp.maximum(a, 0) * np.log(2).item() + jax.nn.softplus((1 + a) * log_w)
-        rejected = log(coin) > -(1 + a) * log_exprel(-w) - bound
-        return jnp.stack([time, w]), jnp.stack([rejected, rejected])
+        log_envelope = jnp.maximum(a, 0) * math.log(2) + jax.nn.softplus((1 + a) * log_w)
+        is_rejected = log(coin) > -(1 + a) * log_exprel(-w) - log_envelope
+        return jnp.stack([time, w]), jnp.stack([is_rejected, is_rejected])
 
     time, weight = rejection_sample(propose, jnp.stack([c, c]))
     return time, weight
 
 
+class _Newton(NamedTuple):
+    num_steps: Array
+    log_growth: Array  # ln(1 + t/c)
+    is_moving: Array
+
+
 def _beta_hit_by_inversion(key: Array, c: Array, exposure: Array, s: Array) -> tuple[Array, Array]:
     """For s = −a ≥ 1, p ~ Beta(s, c), so a column outlasts t with probability (c)ₛ/(c + t)ₛ."""
     time_key, beta_key, jump_key = random.split(key, 3)
+    # The time is that at which the cumulative hazard reaches this draw.
     hazard = -log1p(open_uniform(time_key, c) * jnp.expm1(-log_rising_ratio(c, exposure, s)))
     tolerance = jnp.finfo(c.dtype).eps ** 0.5
 
-    def refine(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        # In v = ln(1 + t/c) the hazard is convex, so Newton's steps approach it from above.
-        steps, v, _ = state
-        time = c * jnp.expm1(v)
-        move = (log_rising_ratio(c, time, s) - hazard) / (
-            (c + time) * digamma_difference(c + time, s)
-        )
-        return steps + 1, v - move, (move > tolerance * v).any()
+    def goes_on(state: _Newton) -> Array:
+        return (state.num_steps < _MAX_NEWTON_STEPS) & state.is_moving
 
-    start = jnp.int32(0), jnp.minimum(hazard, log1p(exposure / c)), jnp.bool_(True)
-    v = while_loop(lambda x: (x[0] < _MAX_NEWTON_STEPS) & x[2], refine, start)[1]
-    time = jnp.clip(c * jnp.expm1(v), 0, exposure)
+    def refine(state: _Newton) -> _Newton:
+        # In ln(1 + t/c) the hazard is convex, so Newton's steps approach it from above.
+        time = c * jnp.expm1(state.log_growth)
+        excess = log_rising_ratio(c, time, s) - hazard
+        move = excess / ((c + time) * digamma_difference(c + time, s))
+        is_moving = (move > tolerance * state.log_growth).any()
+        return _Newton(state.num_steps + 1, state.log_growth - move, is_moving)
+
+    start = _Newton(jnp.int32(0), jnp.minimum(hazard, log1p(exposure / c)), jnp.bool_(True))
+    log_growth = while_loop(goes_on, refine, start).log_growth
+    time = jnp.clip(c * jnp.expm1(log_growth), 0, exposure)
+
     # −ln(1 − p) is infinitely divisible, so its size-biased form is itself plus one more jump.
-    successes, failures = log_gamma(beta_key, jnp.stack([s, c + time]))
-    return time, jax.nn.softplus(successes - failures) + levy.first_beta_hit(jump_key, c + time, s)[
-        1
-    ]
+    log_successes, log_failures = log_gamma(beta_key, jnp.stack([s, c + time]))
+    _, jump = levy.first_beta_hit(jump_key, c + time, s)
+    return time, jax.nn.softplus(log_successes - log_failures) + jump

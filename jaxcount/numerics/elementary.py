@@ -6,19 +6,24 @@ dtypes and back ends use XLA's own.
 """
 
 import math
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxcount.runtime.promotion import usual_promotion
+
+Values = TypeVar("Values", Array, np.ndarray)
+"""An array of JAX's or of NumPy's, for a formula that serves both."""
 
 _SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
 _MANTISSA_BITS = 52
 _ATANH_SERIES = tuple(2 / (2 * k + 1) for k in range(10))
 
 
-def polynomial(coefficients: tuple[float, ...], x: Array) -> Array:
+def polynomial(coefficients: tuple[float, ...], x: Values) -> Values:
     """Horner's rule, with the constant term first."""
     total = coefficients[-1] * x + coefficients[-2]
     for coefficient in coefficients[-3::-1]:
@@ -27,16 +32,18 @@ def polynomial(coefficients: tuple[float, ...], x: Array) -> Array:
 
 
 def _arithmetic_log(x: Array, excess: Array) -> Array:
+    # Write x as mantissa × 2^exponent, with the mantissa in [√½, √2).
     bits = lax.bitcast_convert_type(x, jnp.int64)
     exponent = (bits - _SQRT_HALF_BITS) >> _MANTISSA_BITS
     mantissa = lax.bitcast_convert_type(bits - (exponent << _MANTISSA_BITS), jnp.float64)
+    # ln(1 + f) = 2 atanh(s) for s = f/(2 + f), and that series converges quickly.
     fraction = jnp.where(exponent == 0, excess, mantissa - 1)
     s = fraction / (2 + fraction)
     # AVX2 converts 32-bit integers to floats, but not 64-bit ones.
     power = exponent.astype(jnp.int32).astype(x.dtype)
     value = power * math.log(2) + s * polynomial(_ATANH_SERIES, s * s)
-    edge = jnp.where(x == 0, -jnp.inf, jnp.where(x < 0, jnp.nan, x))
-    return jnp.where((x > 0) & (x < jnp.inf), value, edge)
+    special_value = jnp.where(x == 0, -jnp.inf, jnp.where(x < 0, jnp.nan, x))
+    return jnp.where((x > 0) & (x < jnp.inf), value, special_value)
 
 
 def _native_log(x: Array, excess: Array) -> Array:

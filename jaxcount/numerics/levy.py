@@ -7,6 +7,7 @@ heavy tails.
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +25,7 @@ def first_gamma_hit(key: Array, concentration: Array, exposure: Array) -> tuple[
     """(time, weight) with density ∝ exp(−(c + t) w) on t < ``exposure``."""
     c, exposure = jnp.broadcast_arrays(concentration, exposure)
     u, v = open_uniform(key, jnp.stack([c, c]))
+    # ln(c + t) is uniform between its two ends, and given t the weight is exponential.
     time = jnp.minimum(c * jnp.expm1(u * log1p(exposure / c)), exposure)
     return time, -log(v) / (c + time)
 
@@ -41,16 +43,24 @@ def first_beta_hit(key: Array, concentration: Array, exposure: Array) -> tuple[A
 
     def propose(attempt: Array) -> tuple[Array, Array]:
         # Past the first, the weights lie under the same curve taken as a density on x > c.
-        u, v, w = open_uniform(random.fold_in(level_key, attempt), jnp.stack([c, c, c]))
+        which, v, coin = open_uniform(random.fold_in(level_key, attempt), jnp.stack([c, c, c]))
         x = r / jnp.expm1(v * tail)
         level = c + jnp.maximum(jnp.ceil(x - c), 1)
-        first = u * (head + tail) < head
-        return jnp.where(first, c, level), ~first & (w > x / level * ((x + r) / (level + r)))
+        is_first = which * (head + tail) < head
+        acceptance = x / level * ((x + r) / (level + r))
+        return jnp.where(is_first, c, level), ~is_first & (coin > acceptance)
 
     x = rejection_sample(propose, c)
+    # Given x, the time has a density in proportion to (x + t)⁻², and the weight is Gamma(2, x + t).
     u, v, w = open_uniform(key, jnp.stack([c, c, c]))
     time = jnp.minimum(r * u * (x / (x + r * (1 - u))), r)
     return time, -log(v * w) / (x + time)
+
+
+class _Jumps(NamedTuple):
+    step: Array
+    clock: Array  # the time of the last arrival of a Poisson process of rate 1
+    total: Array
 
 
 def log_beta_jumps(uniforms: Callable[[Array], Array], mass: Array, concentration: Array) -> Array:
@@ -60,15 +70,15 @@ def log_beta_jumps(uniforms: Callable[[Array], Array], mass: Array, concentratio
     """
     horizon = mass / concentration
 
-    def add_round(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        step, clock, total = state
-        wait, size, coin = uniforms(step)
-        arrivals = clock - jnp.cumsum(log(wait), 0)
+    def add_round(jumps: _Jumps) -> _Jumps:
+        wait, size, coin = uniforms(jumps.step)
+        arrivals = jumps.clock - jnp.cumsum(log(wait), 0)
         x = -log(size) / concentration
-        chance = jnp.where(x < 0.05, 0.5 + x / 12 - x**3 / 720, -1 / jnp.expm1(-x) - 1 / x)
-        kept = (arrivals < horizon) & (coin < chance)
-        return step + 1, arrivals[-1], total + jnp.where(kept, x, 0).sum(0)
+        # A jump is kept with probability 1/(1 − exp(−x)) − 1/x, which near 0 needs its series.
+        probability = jnp.where(x < 0.05, 0.5 + x / 12 - x**3 / 720, -1 / jnp.expm1(-x) - 1 / x)
+        is_kept = (arrivals < horizon) & (coin < probability)
+        return _Jumps(jumps.step + 1, arrivals[-1], jumps.total + jnp.where(is_kept, x, 0).sum(0))
 
     zeros = jnp.zeros_like(horizon)
-    start = (jnp.uint32(0), zeros, zeros)
-    return while_loop(lambda state: (state[1] < horizon).any(), add_round, start)[2]
+    start = _Jumps(jnp.uint32(0), zeros, zeros)
+    return while_loop(lambda jumps: (jumps.clock < horizon).any(), add_round, start).total

@@ -25,13 +25,17 @@ WEIGHTS = _STEP * (1 + _STRETCH / _STRETCH_SCALE * np.exp(-_GRID / _STRETCH_SCAL
 
 _NEGLIGIBLE = 1e-15  # A derivative squares its inverse, which float32 must hold.
 MAX_NEWTON_STEPS = 60
-_MODE_TOLERANCE = 0.02  # in standard deviations; the rule does not need its centre exactly
+MODE_TOLERANCE = 0.02  # in standard deviations; the rule does not need its centre exactly
 
 Factor = Callable[[Array, Array], Array]
+"""A function of r and of m, the length of one rising factorial."""
+
 SumOverFactors = Callable[[Factor, Array], Array]
+"""``total(f, r)`` sums ``f(r, m)`` over the rising factorials of each product."""
 
 
 def _log_slope(r: Array, m: Array) -> Array:
+    """The slope of ln (r + 1)ₘ in ln r."""
     return r * digamma_difference(r + 1, m)
 
 
@@ -44,10 +48,11 @@ class _Polynomial(NamedTuple):
 
 
 def _product(total: SumOverFactors) -> _Polynomial:
+    """Π (r + 1)ₘ / m!, over the factors that ``total`` sums."""
     return _Polynomial(
-        partial(total, log_binomial),
-        partial(total, _log_slope),
-        partial(total, lambda r, m: m + jnp.zeros_like(r)),
+        log_value=partial(total, log_binomial),
+        log_slope=partial(total, _log_slope),
+        degree=partial(total, lambda r, m: m + jnp.zeros_like(r)),
     )
 
 
@@ -55,13 +60,25 @@ def _without_constant(whole: _Polynomial) -> _Polynomial:
     """(F − 1)/r, for a polynomial F with a constant term of 1."""
 
     def share(r: Array) -> Array:
+        """(F − 1)/F."""
         return jnp.maximum(-jnp.expm1(-whole.log_value(r)), _NEGLIGIBLE)
 
     return _Polynomial(
-        lambda r: whole.log_value(r) + log(share(r) / r),
-        lambda r: jnp.maximum(whole.log_slope(r) / share(r) - 1, 0),
-        lambda r: jnp.maximum(whole.degree(r) - 1, 0),
+        log_value=lambda r: whole.log_value(r) + log(share(r) / r),
+        log_slope=lambda r: jnp.maximum(whole.log_slope(r) / share(r) - 1, 0),
+        degree=lambda r: jnp.maximum(whole.degree(r) - 1, 0),
     )
+
+
+class _ModeSearch(NamedTuple):
+    """The present estimate x of each mode, which lies between ``low`` and ``high``."""
+
+    num_steps: Array
+    x: Array
+    low: Array
+    high: Array
+    width: Array
+    is_done: Array
 
 
 def _find_mode(shape: Array, mean: Array, polynomial: _Polynomial) -> tuple[Array, Array]:
@@ -70,29 +87,34 @@ def _find_mode(shape: Array, mean: Array, polynomial: _Polynomial) -> tuple[Arra
     def slope(x: Array) -> Array:
         return polynomial.log_slope(mean * jnp.exp(x))
 
-    def refine(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        steps, x, low, high, width, done = state
+    def goes_on(search: _ModeSearch) -> Array:
+        return (search.num_steps < MAX_NEWTON_STEPS) & ~search.is_done.all()
+
+    def refine(search: _ModeSearch) -> _ModeSearch:
+        # At the mode, shape × eˣ = shape + slope(x). ``gap`` is the log of the ratio of the sides.
+        x = search.x
         value, derivative = jax.jvp(slope, (x,), (jnp.ones_like(x),))
         curvature = jnp.maximum(shape + value - derivative, shape)
         gap = log1p(value / shape) - x
-        low = jnp.where(gap > 0, x, low)
-        high = jnp.where(gap > 0, high, x)
+        low = jnp.where(gap > 0, x, search.low)
+        high = jnp.where(gap > 0, search.high, x)
+
+        # A Newton step that leaves the bracket gives way to bisection.
         newton = x + gap * (shape + value) / curvature
         moved = jnp.where((newton >= low) & (newton <= high), newton, (low + high) / 2)
-        # Finished elements stay put, so that no result depends on its neighbours.
-        width = jnp.where(done, width, lax.rsqrt(curvature))
-        moved = jnp.where(done, x, moved)
-        return steps + 1, moved, low, high, width, ~(jnp.abs(moved - x) > _MODE_TOLERANCE * width)
 
+        # Finished elements stay put, so that no result depends on its neighbours.
+        width = jnp.where(search.is_done, search.width, lax.rsqrt(curvature))
+        moved = jnp.where(search.is_done, x, moved)
+        is_done = ~(jnp.abs(moved - x) > MODE_TOLERANCE * width)  # A NaN is done too.
+        return _ModeSearch(search.num_steps + 1, moved, low, high, width, is_done)
+
+    # The slope lies between 0 and the degree, which brackets the mode.
     high = log1p(polynomial.degree(mean) / shape)
     zeros = jnp.zeros_like(high)
-    start: tuple[Array, ...] = (jnp.int32(0), high, zeros, high, zeros, zeros > 0)
-    _, mode, _, _, width, _ = while_loop(
-        lambda state: (state[0] < MAX_NEWTON_STEPS) & ~state[-1].all(),
-        refine,
-        start,
-    )
-    return mode, width
+    start = _ModeSearch(jnp.int32(0), x=high, low=zeros, high=high, width=zeros, is_done=zeros > 0)
+    search = while_loop(goes_on, refine, start)
+    return search.x, search.width
 
 
 def log_mean_rising_product(shape: Array, rate: Array, total: SumOverFactors) -> Array:
@@ -125,8 +147,9 @@ def draw_from_integrand(key: Array, shape: Array, rate: Array, total: SumOverFac
     nodes, terms, _ = _rule(shape + 1, rate, rest)
     chosen = random.categorical(node_key, terms + np.log(WEIGHTS).astype(terms.dtype))
     node = jnp.take_along_axis(nodes, chosen[..., None], -1)[..., 0]
-    odds = log(shape / rate) + _log_mean(shape + 1, rate, rest)
-    is_constant = random.logistic(choice_key, odds.shape, odds.dtype) > odds
+    # The constant term has an integral of 1, and under it r has the gamma distribution itself.
+    log_odds = log(shape / rate) + _log_mean(shape + 1, rate, rest)
+    is_constant = random.logistic(choice_key, log_odds.shape, log_odds.dtype) > log_odds
     return jnp.where(is_constant, jnp.exp(variates.log_gamma(gamma_key, shape)) / rate, node)
 
 
@@ -138,7 +161,7 @@ def _rule(shape: Array, rate: Array, polynomial: _Polynomial) -> tuple[Array, Ar
     mode, width = _find_mode(lax.stop_gradient(shape), fixed_mean, polynomial)
     x = mode + width * NODES.astype(mean.dtype)
     nodes = fixed_mean * jnp.exp(x)
-    # The nodes keep their place in r, so gradients reach only the gamma density.
+    # The nodes stay fixed in r, so gradients reach only the gamma density.
     x = x + (log(fixed_mean) - log(mean))
     return nodes, polynomial.log_value(nodes) - shape * (jnp.expm1(x) - x), width
 

@@ -1,6 +1,7 @@
 """Slice sampling of many independent scalars at once."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +17,17 @@ from jaxcount.runtime.sharded import while_loop
 _BATCH = 16
 
 
+class _Search(NamedTuple):
+    """The state of the shrinking intervals. Each array but ``step`` has the shape of x."""
+
+    step: Array
+    level: Array  # The slice is wherever the log density is above this.
+    low: Array
+    high: Array
+    result: Array
+    is_pending: Array
+
+
 def slice_step(
     seed: Array, log_density: Callable[[Array], Array], x: Array, *, width: Array | float
 ) -> Array:
@@ -28,10 +40,21 @@ def slice_step(
     def uniform(index: Array | int) -> Array:
         return splitmix.uniform(splitmix.branch(seed, index), x.shape)
 
-    def shrink(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        step, level, low, high, kept, pending = state
+    batch_size = _BATCH if on_accelerator() else 1
+
+    def evaluate(proposals: Array) -> Array:
+        if batch_size == 1:
+            return log_density(proposals[0])[None]
+        return jax.vmap(log_density)(proposals)
+
+    def goes_on(search: _Search) -> Array:
+        return (search.step < MAX_SLICE_STEPS) & search.is_pending.any()
+
+    def shrink(search: _Search) -> _Search:
+        step, level, low, high, result, is_pending = search
+        # Each proposal of a batch is made as if those before it had been refused.
         proposals = []
-        for i in range(batch):
+        for i in range(batch_size):
             # Step 0 evaluates the starting point, so that the density is compiled only once.
             proposal = jnp.where(step + i == 0, x, low + uniform(step + i + 1) * (high - low))
             low = jnp.where(proposal < x, proposal, low)
@@ -39,15 +62,14 @@ def slice_step(
             proposals.append(proposal)
         values = evaluate(jnp.stack(proposals))
         level = jnp.where(step == 0, values[0] + log(uniform(1)), level)
-        for i, proposal in enumerate(proposals):
-            accepted = pending & (step + i > 0) & (values[i] > level)
-            kept = jnp.where(accepted, proposal, kept)
-            pending = pending & ~accepted
-        return step + batch, level, low, high, kept, pending
 
-    batch = _BATCH if on_accelerator() else 1
-    evaluate = jax.vmap(log_density) if batch > 1 else lambda xs: log_density(xs[0])[None]
+        # The first proposal that lies in the slice is taken.
+        for i, proposal in enumerate(proposals):
+            is_accepted = is_pending & (step + i > 0) & (values[i] > level)
+            result = jnp.where(is_accepted, proposal, result)
+            is_pending = is_pending & ~is_accepted
+        return _Search(step + batch_size, level, low, high, result, is_pending)
+
     low = x - width * uniform(0)
-    pending = jnp.ones(x.shape, bool)
-    start: tuple[Array, ...] = (jnp.uint32(0), jnp.zeros_like(x), low, low + width, x, pending)
-    return while_loop(lambda s: (s[0] < MAX_SLICE_STEPS) & s[-1].any(), shrink, start)[-2]
+    start = _Search(jnp.uint32(0), jnp.zeros_like(x), low, low + width, x, jnp.ones(x.shape, bool))
+    return while_loop(goes_on, shrink, start).result

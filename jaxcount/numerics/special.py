@@ -6,14 +6,13 @@ term by term. Arguments are floating-point arrays of one dtype, and they broadca
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import digamma
 
-from jaxcount.numerics.elementary import log, log1p, log_with_excess, polynomial
+from jaxcount.numerics.elementary import Values, log, log1p, log_with_excess, polynomial
 from jaxcount.runtime.promotion import usual_promotion
 
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
@@ -36,7 +35,7 @@ def _divided_difference(coefficients: tuple[float, ...], x: Array, y: Array) -> 
     return slope
 
 
-def stirling_series(inverse: Any) -> Any:
+def stirling_series(inverse: Values) -> Values:
     """ln Γ(x) − (x − ½) ln x + x − ½ ln 2π for large \\|x\\|, from ``inverse`` = 1/x."""
     return inverse * polynomial(_LOG_GAMMA_SERIES, inverse * inverse)
 
@@ -47,37 +46,42 @@ def log_rising(x: Array, n: Array) -> Array:
     """ln Γ(x + n) − ln Γ(x), for x > 0 and real n ≥ 0."""
     x, n = jnp.broadcast_arrays(x, n)
     shift = _series_threshold(x)
-    small = x < shift
-    y = jnp.where(small, x + shift, x)
+    is_small = x < shift
+    y = jnp.where(is_small, x + shift, x)
+
+    # Stirling's series at y + n less that at y. The difference of their tails is −n × low × high
+    # times ``slope``, which is found with no subtraction.
     low = 1 / y
     high = 1 / (y + n)
     log_high = log(y + n)
-    slope = polynomial(_LOG_GAMMA_SERIES, high * high) + low * (low + high) * _divided_difference(
-        _LOG_GAMMA_SERIES, high * high, low * low
-    )
+    slope = polynomial(_LOG_GAMMA_SERIES, high * high)
+    slope += low * (low + high) * _divided_difference(_LOG_GAMMA_SERIES, high * high, low * low)
     shifted = (y - 0.5) * log1p(n * low) + n * (log_high - 1 - low * high * slope)
 
-    # Undo the shift: divide by Π (x+n+i)/(x+i). Near 1 that ratio needs its excess; far from 1
-    # its numerator needs scaling.
-    below = x
+    # Undo the shift: divide by Π (x + n + i)/(x + i). ``excess`` is that ratio's numerator less its
+    # denominator, which keeps the digits of a ratio near 1. A large ratio could overflow, so
+    # ``scaled`` is the numerator with each factor divided by y + n.
+    denominator = x
     excess = n
     scaled = (x + n) * high
     for i in range(1, shift):
-        excess = excess * (x + n + i) + n * below
-        below = below * (x + i)
+        excess = excess * (x + n + i) + n * denominator
+        denominator = denominator * (x + i)
         scaled = scaled * ((x + n + i) * high)
-    close = excess < below
-    ratio = jnp.where(close, excess, scaled) / below
-    undo = log_with_excess(jnp.where(close, 1 + ratio, ratio), jnp.where(close, ratio, ratio - 1))
-    return shifted - jnp.where(small, undo + jnp.where(close, 0, shift * log_high), 0)
+    is_near_one = excess < denominator
+    quotient = jnp.where(is_near_one, excess, scaled) / denominator
+    ratio = jnp.where(is_near_one, 1 + quotient, quotient)
+    log_ratio = log_with_excess(ratio, jnp.where(is_near_one, quotient, quotient - 1))
+    log_scale = jnp.where(is_near_one, 0, shift * log_high)
+    return shifted - jnp.where(is_small, log_ratio + log_scale, 0)
 
 
 @usual_promotion
 def _log_rising_jvp(
     primals: tuple[Array, Array], tangents: tuple[Array, Array]
 ) -> tuple[Array, Array]:
-    (x, n) = primals
-    (dx, dn) = tangents
+    x, n = primals
+    dx, dn = tangents
     value = log_rising(x, n)
     tangent = jnp.zeros_like(value)
     if not isinstance(dx, jax.custom_derivatives.SymbolicZero):
@@ -101,12 +105,14 @@ def large_digamma_difference(x: Array, n: Array) -> Array:
 def digamma_difference(x: Array, n: Array) -> Array:
     """ψ(x + n) − ψ(x), for x > 0 and real n ≥ 0."""
     shift = _series_threshold(x)
-    small = x < shift
+    is_small = x < shift
+    # The recurrence ψ(x + 1) = ψ(x) + 1/x gives a term for each unit of the shift. In the first,
     # XLA would merge two divisions, and their product can underflow.
-    undo = n / (x + n) * (1 / x)
+    head = n / (x + n) * (1 / x)
     for i in range(1, shift):
-        undo += n / ((x + i) * (x + n + i))
-    return large_digamma_difference(jnp.where(small, x + shift, x), n) + jnp.where(small, undo, 0)
+        head += n / ((x + i) * (x + n + i))
+    tail = large_digamma_difference(jnp.where(is_small, x + shift, x), n)
+    return tail + jnp.where(is_small, head, 0)
 
 
 def log_factorial(n: Array) -> Array:
@@ -138,6 +144,7 @@ def log_multichoose(r: Array, n: Array) -> Array:
 def log_gamma_peak(shape: Array) -> Array:
     """a ln a − a − ln Γ(a): the log density of ln X at its mode, for X ~ Gamma(a)."""
     threshold = _series_threshold(shape)
+    # Each formula is given an argument in its own range, so that neither spoils a gradient.
     small, large = _ordered(shape, jnp.full_like(shape, threshold))
     return jnp.where(
         shape < threshold,
@@ -154,5 +161,9 @@ def log_gamma_of_log(x: Array, shape: Array) -> Array:
 def two_derivatives(function: Callable[[Array], Array], x: Array) -> tuple[Array, Array, Array]:
     """An elementwise function at x, and its first and second derivatives."""
     ones = (jnp.ones_like(x),)
-    (value, slope), (_, bend) = jax.jvp(lambda x: jax.jvp(function, (x,), ones), (x,), ones)
-    return value, slope, bend
+
+    def value_and_slope(x: Array) -> tuple[Array, Array]:
+        return jax.jvp(function, (x,), ones)
+
+    (value, slope), (_, curvature) = jax.jvp(value_and_slope, (x,), ones)
+    return value, slope, curvature

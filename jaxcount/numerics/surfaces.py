@@ -19,6 +19,7 @@ from jaxcount.numerics.elementary import log1p
 from jaxcount.runtime.pytrees import from_numpy
 
 _LOG_ACCURACY = 18
+"""A series has enough terms for an error of about e⁻¹⁸."""
 
 
 class Span(NamedTuple):
@@ -71,14 +72,22 @@ class Surfaces:
     def of(cls, at_nodes: Curves, span: Span) -> "Surfaces":
         """From each function's curves at the span's nodes, in order of function and then node."""
         size = len(span.nodes())
-        (centre, radius) = span.centre_and_radius
+        centre, radius = span.centre_and_radius
         to_series = np.linalg.inv(chebyshev.chebvander(chebyshev.chebpts1(size), size - 1))
         num_functions = len(at_nodes.at_zero) // size
-        series = [
-            (to_series @ x.reshape(num_functions, size, -1)).reshape(x.shape) for x in at_nodes[:3]
-        ]
+
+        def as_series(values: Array) -> np.ndarray:
+            return (to_series @ values.reshape(num_functions, size, -1)).reshape(values.shape)
+
+        series = from_numpy(Curves)(
+            as_series(at_nodes.coefficients),
+            as_series(at_nodes.at_zero),
+            as_series(at_nodes.at_infinity),
+            at_nodes.axis,
+        )
+        # A span of one discount has a series of one term, which any radius serves.
         scalars = np.array([span.scale, centre, radius or 1.0])
-        return from_numpy(cls)(from_numpy(Curves)(*series, at_nodes.axis), *scalars, size)
+        return from_numpy(cls)(series, *scalars, size)
 
 
 @jax.jit
@@ -86,6 +95,7 @@ def evaluate(surfaces: Surfaces, index: Array | int, rate: Array, discount: Arra
     """Function ``index`` at a rate and a discount, elementwise."""
     size = surfaces.num_terms
     x = (log1p(-discount) - surfaces.centre) / surfaces.radius
+    # The Chebyshev polynomials at x come from their recurrence.
     basis = [jnp.ones_like(x), x]
     while len(basis) < size:
         basis.append(2 * x * basis[-1] - basis[-2])

@@ -5,8 +5,8 @@ Counts are returned as floats, so that one too large for an integer is still vis
 """
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -27,37 +27,54 @@ def open_uniform(key: Array, like: Array) -> Array:
     return jnp.maximum(random.uniform(key, like.shape, like.dtype), half_step)
 
 
+class _Attempts(NamedTuple):
+    number: Array
+    values: Array
+    is_pending: Array
+
+
 def rejection_sample(propose: Callable[[Array], tuple[Array, Array]], like: Array) -> Array:
     """The first value that ``propose(attempt) -> (value, rejected)`` accepts, for each element."""
 
-    def attempt(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        index, kept, pending = state
-        value, rejected = propose(index)
-        return index + 1, jnp.where(pending, value, kept), pending & rejected
+    def attempt(state: _Attempts) -> _Attempts:
+        proposal, is_rejected = propose(state.number)
+        values = jnp.where(state.is_pending, proposal, state.values)
+        return _Attempts(state.number + 1, values, state.is_pending & is_rejected)
 
-    start = (jnp.uint32(0), jnp.zeros_like(like), jnp.ones(like.shape, bool))
-    return while_loop(lambda state: state[2].any(), attempt, start)[1]
+    start = _Attempts(jnp.uint32(0), jnp.zeros_like(like), jnp.ones(like.shape, bool))
+    return while_loop(lambda state: state.is_pending.any(), attempt, start).values
+
+
+class _Inversion(NamedTuple):
+    """A walk up the Poisson probabilities, which ends where they have used up a uniform."""
+
+    step: Array
+    value: Array
+    probability: Array  # of a count equal to ``step``
+    left: Array  # what remains of the uniform, or −1 once the walk has ended
 
 
 def _poisson_by_inversion(key: Array, rate: Array) -> Array:
-    def advance(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        step, count, mass, left = state
-        # Rounding can leave a sliver of probability beyond the last term that matters.
-        more = (left > mass) & (mass > jnp.finfo(rate.dtype).eps ** 1.2)
-        return step + 1, count + more, mass * rate / (step + 1), jnp.where(more, left - mass, -1)
+    def goes_on(walk: _Inversion) -> Array:
+        return (walk.step < _MAX_INVERSION_STEPS) & (walk.left > walk.probability).any()
 
-    start: tuple[Array, ...] = (jnp.zeros((), rate.dtype), jnp.zeros_like(rate), jnp.exp(-rate))
-    start += (open_uniform(key, rate),)
-    return while_loop(
-        lambda state: (state[0] < _MAX_INVERSION_STEPS) & (state[3] > state[2]).any(),
-        advance,
-        start,
-    )[1]
+    def advance(walk: _Inversion) -> _Inversion:
+        step, count, probability, left = walk
+        # Rounding can leave a sliver of probability beyond the last term that matters.
+        more = (left > probability) & (probability > jnp.finfo(rate.dtype).eps ** 1.2)
+        left = jnp.where(more, left - probability, -1)
+        return _Inversion(step + 1, count + more, probability * rate / (step + 1), left)
+
+    start = _Inversion(
+        jnp.zeros((), rate.dtype), jnp.zeros_like(rate), jnp.exp(-rate), open_uniform(key, rate)
+    )
+    return while_loop(goes_on, advance, start).value
 
 
 def _poisson_by_rejection(key: Array, rate: Array) -> Array:
     """Hörmann's transformed rejection, worked in offsets from the rate to keep its digits."""
     whole = jnp.floor(rate)
+    # These constants of the hat function are those of his algorithm PTRS.
     b = 0.931 + 2.53 * jnp.sqrt(rate)
     a = -0.059 + 0.02483 * b
     hat_scale = 1.1239 + 1.1328 / (b - 3.4)
@@ -66,6 +83,7 @@ def _poisson_by_rejection(key: Array, rate: Array) -> Array:
         u, v = open_uniform(random.fold_in(key, attempt), jnp.stack([rate, rate]))
         edge = 0.5 - jnp.abs(u - 0.5)
         offset = jnp.floor((2 * a / edge + b) * (u - 0.5) + (rate - whole) + 0.43)
+        # The log probability is written in count − rate, so that no large terms cancel.
         count = jnp.maximum(whole + offset, 1)
         gap = offset - (rate - whole)
         log_pmf = gap - count * log1p(gap / rate) + log_gamma_peak(count) - log(count)
@@ -94,7 +112,7 @@ def normal(u: Array, v: Array) -> Array:
     return jnp.sqrt(-2 * log(v)) * angle * polynomial(_SINE_SERIES, angle * angle)
 
 
-def marsaglia_tsang(uniforms: Callable[[Array], Any], shape: Array) -> Array:
+def marsaglia_tsang(uniforms: Callable[[Array], Array | Sequence[Array]], shape: Array) -> Array:
     """Gamma(shape, 1) draws for shape ≥ 1. ``uniforms(attempt)`` gives three for each element.
 
     The whole array is redrawn at once. ``jax.random.gamma`` loops over elements on a CPU.
@@ -103,8 +121,8 @@ def marsaglia_tsang(uniforms: Callable[[Array], Any], shape: Array) -> Array:
     spread = lax.rsqrt(9 * centre)
 
     def propose(attempt: Array) -> tuple[Array, Array]:
-        *pair, coin = uniforms(attempt)
-        x = normal(*pair)
+        u, v, coin = uniforms(attempt)
+        x = normal(u, v)
         w = spread * x
         log_ratio = x * x / 2 + centre * (3 * (log1p(w) - w) - w * w * (3 + w))
         return centre * (1 + w) ** 3, (w <= -1) | (log(coin) > log_ratio)
@@ -116,14 +134,16 @@ def marsaglia_tsang(uniforms: Callable[[Array], Any], shape: Array) -> Array:
 def log_gamma(key: Array, shape: Array) -> Array:
     """Logarithms of Gamma(shape, 1) draws; −inf where the shape is 0."""
     shape = lax.stop_gradient(shape)
-    small = shape < 1
-    three = jnp.stack([shape] * 3)
-    draws = marsaglia_tsang(
-        lambda i: open_uniform(random.fold_in(key, i + 1), three), shape + small
-    )
-    return log(draws) + jnp.where(
-        small, log(open_uniform(random.fold_in(key, 0), shape)) / shape, 0
-    )
+    three_each = jnp.stack([shape] * 3)
+
+    def uniforms(attempt: Array) -> Array:
+        return open_uniform(random.fold_in(key, attempt + 1), three_each)
+
+    # For a shape a below 1, Gamma(a) is Gamma(a + 1) times a uniform to the power 1/a.
+    is_small = shape < 1
+    log_gammas = log(marsaglia_tsang(uniforms, shape + is_small))
+    log_power = log(open_uniform(random.fold_in(key, 0), shape)) / shape
+    return log_gammas + jnp.where(is_small, log_power, 0)
 
 
 @jax.jit
@@ -131,6 +151,7 @@ def logarithmic(key: Array, hazard: Array) -> Array:
     """Log(p) draws, as a mixture of geometric distributions."""
     u, v = open_uniform(key, jnp.stack([hazard, hazard]))
     x = hazard * u
+    # The geometric distribution has the ratio 1 − exp(−x), whose logarithm is taken in two ways.
     log_ratio = jnp.where(x < 1, log(-jnp.expm1(-x)), log1p(-jnp.exp(-x)))
     return 1 + jnp.floor(jnp.abs(log(v) / log_ratio))
 
@@ -154,6 +175,12 @@ def started_negative_binomial(
     return jump + negative_binomial(rest_key, dispersion, hazard)
 
 
+class _Seating(NamedTuple):
+    step: Array
+    position: Array  # the next customer to consider
+    tables: Array
+
+
 def count_tables(
     uniforms: Callable[[Array], Array], concentration: Array, start: Array, stop: Array
 ) -> Array:
@@ -165,18 +192,19 @@ def count_tables(
     """
     r = concentration
 
-    def skip(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        step, position, tables = state
+    def skip(seating: _Seating) -> _Seating:
+        step, position, tables = seating
         u, v = uniforms(step)
         here = position.astype(r.dtype)
         gap = jnp.floor(-log(u) / log1p(r / here))
-        inside = gap < (stop - position).astype(r.dtype)
-        opened = inside & (v * (r + here + gap) < r + here)
-        landing = position + jnp.where(inside, gap, 0).astype(position.dtype)
-        return step + 1, jnp.where(inside, landing + 1, stop), tables + opened
+        is_inside = gap < (stop - position).astype(r.dtype)
+        # The candidate is kept with the ratio of its own probability to that of the skip.
+        opens = is_inside & (v * (r + here + gap) < r + here)
+        candidate = position + jnp.where(is_inside, gap, 0).astype(position.dtype)
+        return _Seating(step + 1, jnp.where(is_inside, candidate + 1, stop), tables + opens)
 
-    state = (jnp.uint32(0), start, jnp.zeros_like(start))
-    return while_loop(lambda state: (state[1] < stop).any(), skip, state)[2]
+    empty = _Seating(jnp.uint32(0), start, jnp.zeros_like(start))
+    return while_loop(lambda seating: (seating.position < stop).any(), skip, empty).tables
 
 
 @jax.jit
@@ -190,4 +218,4 @@ def restaurant_tables(key: Array, customers: Array, concentration: Array) -> Arr
         jnp.ones_like(customers),
         customers,
     )
-    return later + (customers > 0)
+    return later + (customers > 0)  # The first customer always opens a table.

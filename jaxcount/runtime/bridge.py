@@ -20,10 +20,15 @@ import numpy as np
 from jax import Array, ShapeDtypeStruct, lax
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
+from jax.typing import ArrayLike
+from llvmlite import ir
 from numba import types
+from numba.core.cpu import CPUContext
+from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
 
-from jaxcount.runtime.compiling import c_function, loop
+from jaxcount.runtime.compiling import Function, c_function, loop
+from jaxcount.runtime.vectors import Intrinsic
 
 # The leading fields of each structure that is read, with "*" for any pointer. A field takes one
 # 8-byte word, unless it is a structure itself or one of the two 4-byte versions.
@@ -38,11 +43,19 @@ _FIELDS = {
     "Metadata": "size_t struct_size; Api_Version api_version;",
     "Api_Version": f"{_START} int major_version; int minor_version;",
 }
-_OLDEST_TESTED, _NEWEST_TESTED = (0, 3), (0, 6)  # the versions in JAX 0.10 and 0.12
-_EXTENSION, _ARGUMENTS, _RESULTS = 1, 9, 14  # words of a call frame
-_DATA, _DIMENSIONS = 3, 5  # of a buffer
-_TYPE, _METADATA = 1, 3  # of an extension
+_OLDEST_TESTED = (0, 3)  # the version in JAX 0.10
+_NEWEST_TESTED = (0, 6)  # and in JAX 0.12
+
+# The index of each field that is read, in words from the start of its structure.
+_EXTENSION = 1  # of a call frame, as are the next two
+_ARGUMENTS = 9
+_RESULTS = 14
+_DATA = 3  # of a buffer, as is the next
+_DIMENSIONS = 5
+_TYPE = 1  # of an extension, as is the next
+_METADATA = 3
 _VERSIONS = 3  # of the metadata
+
 _METADATA_QUERY = 1  # the type of an extension that asks for it
 
 _registering = Lock()
@@ -66,21 +79,29 @@ def _installed_version() -> tuple[int, ...] | None:
     return api_version(path.read_text("utf-8")) if path.exists() else None
 
 
-def _pointer(builder: Any, address: Any, index: Any) -> Any:
+def _pointer(builder: ir.IRBuilder, address: ir.Value, index: ir.Value) -> ir.Value:
     return builder.gep(builder.inttoptr(address, address.type.as_pointer()), [index])
 
 
 @intrinsic
-def _word(context: Any, address: Any, index: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+def _word(context: Context, address: types.Type, index: types.Type) -> Intrinsic:
+    """The 8-byte word at this index from an address."""
+
+    def generate(
+        context: CPUContext, builder: ir.IRBuilder, signature: Signature, arguments: list[ir.Value]
+    ) -> ir.Value:
         return builder.load(_pointer(builder, *arguments))
 
     return types.int64(types.int64, types.int64), generate
 
 
 @intrinsic
-def _set_word(context: Any, address: Any, index: Any, value: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+def _set_word(
+    context: Context, address: types.Type, index: types.Type, value: types.Type
+) -> Intrinsic:
+    def generate(
+        context: CPUContext, builder: ir.IRBuilder, signature: Signature, arguments: list[ir.Value]
+    ) -> ir.Value:
         builder.store(arguments[2], _pointer(builder, *arguments[:2]))
         return context.get_dummy_value()
 
@@ -91,10 +112,12 @@ def _buffer_reader(dtypes: Sequence[np.dtype]) -> Any:
     """A function from the address of a list of XLA's flat buffers to a tuple of arrays."""
     kinds = [types.Array(numba.from_dtype(dtype), 1, "C") for dtype in dtypes]
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(
+        context: CPUContext, builder: ir.IRBuilder, signature: Signature, arguments: list[ir.Value]
+    ) -> ir.Value:
         integer = context.get_value_type(types.int64)
 
-        def word(address: Any, index: int) -> Any:
+        def word(address: ir.Value, index: int) -> ir.Value:
             return builder.load(_pointer(builder, address, integer(index)))
 
         arrays = []
@@ -121,6 +144,7 @@ _version = (0, 0)
 
 
 def _handle(frame: int) -> int:
+    """What XLA calls, with the address of its call frame. It returns no error, which is 0."""
     extension = _word(frame, _EXTENSION)
     # XLA's first call only asks which version of its interface the handler speaks.
     if extension and _word(extension, _TYPE) & 0xFFFFFFFF == _METADATA_QUERY:
@@ -132,16 +156,18 @@ def _handle(frame: int) -> int:
 
 
 @cache
-def _registered(body: Any, arguments: tuple[Any, ...], results: tuple[Any, ...]) -> tuple[str, Any]:
+def _registered(
+    body: Function, arguments: tuple[np.dtype, ...], results: tuple[np.dtype, ...]
+) -> tuple[str, object]:
     """The name under which XLA knows the loop for these dtypes, and the handler, to keep it."""
     version: Any = _installed_version()
-    own = {
+    own_globals = {
         "_body": body,
         "_read_arguments": _buffer_reader(arguments),
         "_read_results": _buffer_reader(results),
         "_version": version,
     }
-    function = FunctionType(_handle.__code__, globals() | own)
+    function = FunctionType(_handle.__code__, globals() | own_globals)
     dtypes = "".join(dtype.char for dtype in arguments + results)
     function.__qualname__ = f"{body.__name__}_{dtypes}_v{version[1]}"
     handler = c_function(function)
@@ -153,14 +179,16 @@ def _registered(body: Any, arguments: tuple[Any, ...], results: tuple[Any, ...])
 _callable_from_python = cache(partial(loop, allocates=True))
 
 
-def by_callback(body: Any, results: Sequence[ShapeDtypeStruct], *arguments: Array) -> list[Array]:
+def by_callback(
+    body: Function, results: Sequence[ShapeDtypeStruct], *arguments: Array
+) -> list[Array]:
     """Run the loop on the host, from any device.
 
     Arrays travel as bytes, because XLA's threads do not see a local ``jax.enable_x64``.
     """
     dtypes = [argument.dtype for argument in arguments]
 
-    def run(*sent: Any) -> list[np.ndarray]:
+    def run(*sent: ArrayLike) -> list[np.ndarray]:
         given = [np.array(array).view(dtype) for array, dtype in zip(sent, dtypes, strict=True)]
         filled = [np.empty(result.size, result.dtype) for result in results]
         _callable_from_python(body)(*given, *filled)
@@ -172,16 +200,21 @@ def by_callback(body: Any, results: Sequence[ShapeDtypeStruct], *arguments: Arra
     return [x.view(y.dtype).reshape(y.shape) for x, y in zip(received, results, strict=True)]
 
 
-def _call_loop(body: Any, results: Sequence[ShapeDtypeStruct], *arguments: Array) -> list[Array]:
+def _call_loop(
+    body: Function, results: Sequence[ShapeDtypeStruct], *arguments: Array
+) -> list[Array]:
     if _installed_version() is None:
         return by_callback(body, results, *arguments)
+    argument_dtypes = tuple(argument.dtype for argument in arguments)
+    result_dtypes = tuple(result.dtype for result in results)
     with _registering:
-        name, _ = _registered(body, *(tuple(x.dtype for x in xs) for xs in (arguments, results)))
+        name, _ = _registered(body, argument_dtypes, result_dtypes)
     flat = [ShapeDtypeStruct((result.size,), result.dtype) for result in results]
     filled = jax.ffi.ffi_call(name, flat, vmap_method="sequential")(*map(jnp.ravel, arguments))
     return [array.reshape(result.shape) for array, result in zip(filled, results, strict=True)]
 
 
+# This primitive holds both forms of an operation, and traces only the one for the back end in use.
 # `lax.platform_dependent` would trace both forms, and the JAX form of a draw is slow to trace.
 _either = Primitive("compiled_loop")
 _either.multiple_results = True
@@ -222,8 +255,8 @@ def _needs_a_cpu(*arguments: Array) -> Sequence[Array]:
 
 
 def call(
-    body: Any,
-    arguments: Sequence[Any],
+    body: Function,
+    arguments: Sequence[ArrayLike],
     results: Sequence[ShapeDtypeStruct],
     *,
     elsewhere: Callable[..., Sequence[Array]] = _needs_a_cpu,

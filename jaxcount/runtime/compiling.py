@@ -11,18 +11,21 @@ core, so `pyproject.toml` bounds its version.
 
 import gc
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, singledispatch
 from typing import Any
 
 import numba
 import numpy as np
-from llvmlite.binding import create_new_module_pass_manager
+from llvmlite import ir
+from llvmlite.binding import ModuleRef, create_new_module_pass_manager
 from numba import types
 from numba.core import compiler, cpu
 from numba.core.ccallback import CFunc
 from numba.core.codegen import JITCodeLibrary
+from numba.core.cpu import CPUContext
 from numba.core.registry import cpu_target
+from numba.core.typing import Signature
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin
 
@@ -42,7 +45,7 @@ def _announce() -> None:
 class _OptimisedOnce(JITCodeLibrary):
     """Numba would optimise each function alone and then the whole twice, to prune references."""
 
-    def _optimize_functions(self, module: Any) -> None:
+    def _optimize_functions(self, module: ModuleRef) -> None:
         module.data_layout = self._codegen._data_layout
         passes = create_new_module_pass_manager()
         builder = self._codegen._pass_builder()
@@ -68,7 +71,7 @@ class _Unoptimised(_OptimisedOnce):
 class _Compiler(compiler.Compiler):
     """It runs only if the loop is not in the cache."""
 
-    def compile_extra(self, function: Function) -> Any:
+    def compile_extra(self, function: Function) -> compiler.CompileResult:
         _announce()
         self.state.library = _OptimisedOnce(self.state.targetctx.codegen(), function.__name__)
         self.state.library.enable_object_caching()
@@ -83,54 +86,68 @@ class _Compiler(compiler.Compiler):
 
 
 # Without its runtime, Numba counts no references, which is quicker both to compile and to run.
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
-_OPTIONS["no_rewrites"] = True  # they serve expressions on whole arrays, which no loop has
-
-
-def _keep_on_disk(compiled: Any, function: Function) -> None:
-    compiled._cache = DiskCache(function)
+_OPTIONS: dict[str, Any] = {
+    "error_model": "numpy",
+    "fastmath": {"contract"},
+    # Without its runtime, Numba counts no references, which is quicker both to compile and to run.
+    "_nrt": False,
+    # Rewrites serve expressions on whole arrays, which no loop has.
+    "no_rewrites": True,
+}
 
 
 def loop(function: Function, *, allocates: bool = False) -> Any:
     """Compile a function that Python calls."""
     options = _OPTIONS | {"nogil": True, "no_cfunc_wrapper": True, "_nrt": allocates}
     compiled = numba.njit(function, pipeline_class=_Compiler, **options)
-    _keep_on_disk(compiled, function)
+    compiled._cache = DiskCache(function)
     return compiled
 
 
 def c_function(function: Function) -> Any:
     """Compile a function from one 64-bit integer to another, for C code to call."""
-    compiled = CFunc(function, ((types.int64,), types.int64), {}, dict(_OPTIONS), _Compiler)
-    _keep_on_disk(compiled, function)
+    compiled: Any = CFunc(function, ((types.int64,), types.int64), {}, dict(_OPTIONS), _Compiler)
+    compiled._cache = DiskCache(function)
     compiled.compile()
     return compiled
 
 
 @cache
-def _translated(function: Function, kinds: tuple[Any, ...], **settings: Any) -> Any:
+def _translated(
+    function: Function,
+    kinds: tuple[types.Type, ...],
+    *,
+    inlined: bool = False,
+    allocates: bool = False,
+    reordered: bool = False,
+) -> compiler.CompileResult:
+    """A helper as LLVM code for these types of arguments, neither optimised nor assembled."""
     flags = compiler.Flags()
     flags.no_rewrites = flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
     flags.error_model = _OPTIONS["error_model"]
-    flags.nrt = settings.get("allocates", False)
-    flags.forceinline = settings.get("inlined", False)
-    reordering = {"reassoc"} if settings.get("reordered") else set()
+    flags.nrt = allocates
+    flags.forceinline = inlined
+    reordering = {"reassoc"} if reordered else set()
     flags.fastmath = cpu.FastMathOptions(_OPTIONS["fastmath"] | reordering)
-    contexts = cpu_target.typing_context, cpu_target.target_context
-    library = _Unoptimised(contexts[1].codegen(), function.__name__)
-    return compiler.compile_extra(*contexts, function, kinds, None, flags, {}, library)
+    target_context = cpu_target.target_context
+    library = _Unoptimised(target_context.codegen(), function.__name__)
+    return compiler.compile_extra(
+        cpu_target.typing_context, target_context, function, kinds, None, flags, {}, library
+    )
 
 
 def _for_loops(function: Any, **settings: bool) -> Any:
-    """Let loops call a function, with arguments by position. Python still gets the plain one."""
+    """Let loops call a function, with arguments by position. Python still gets the plain one.
 
-    def translated(kinds: Any) -> Any:
+    Numba needs two things to call it: a template that gives its result's type, and a lowering that
+    emits the call. Both come from its translation.
+    """
+
+    def translated(kinds: Sequence[types.Type]) -> compiler.CompileResult:
         kinds = tuple(map(types.unliteral, kinds))
-        version = (
-            function.dispatch(kinds[0].instance_class)
-            if hasattr(function, "dispatch")
-            else function
-        )
+        version = function
+        if hasattr(function, "dispatch"):  # It is `generic`.
+            version = function.dispatch(kinds[0].instance_class)
         return _translated(version, kinds, **settings)
 
     class Typing(AbstractTemplate):
@@ -142,7 +159,9 @@ def _for_loops(function: Any, **settings: bool) -> Any:
     infer_global(function, types.Function(Typing))
 
     @lower_builtin(function, types.VarArg(types.Any))
-    def call(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def call(
+        context: CPUContext, builder: ir.IRBuilder, signature: Signature, arguments: list[ir.Value]
+    ) -> ir.Value:
         result = translated(signature.args)
         context.add_linking_libs([result.library])
         return context.call_internal(builder, result.fndesc, result.signature, arguments)

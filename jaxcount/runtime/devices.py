@@ -4,15 +4,20 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
-from typing import Any
+from functools import partial
+from types import ModuleType
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.typing import ArrayLike
 
 from jaxcount.runtime.forks import note_start
+
+Tree = TypeVar("Tree")
 
 AXIS = "devices"
 SPLIT = PartitionSpec(AXIS)
@@ -37,7 +42,7 @@ def on_accelerator() -> bool:
     return platform() != "cpu"
 
 
-def namespace(array: Any) -> Any:
+def namespace(array: object) -> ModuleType:
     """``jax.numpy`` for a JAX array and otherwise NumPy, so that host arrays compile nothing."""
     return jnp if isinstance(array, Array) else np
 
@@ -45,10 +50,13 @@ def namespace(array: Any) -> Any:
 def chunk_length(length: int, width: int) -> int:
     """A divisor of ``length``, such that this many rows stay in a CPU's cache or fill a GPU."""
     most = (2**28 if on_accelerator() else 2**18) // width
-    return length if length <= most else math.gcd(length, 1 << max(most.bit_length() - 1, 0))
+    if length <= most:
+        return length
+    power_of_two = 1 << max(most.bit_length() - 1, 0)
+    return math.gcd(length, power_of_two)
 
 
-def placed(*, sequential: bool) -> AbstractContextManager[Any]:
+def placed(*, sequential: bool) -> AbstractContextManager[object]:
     """Move a long series of small steps to the CPU. An accelerator would launch each separately."""
     if sequential and on_accelerator():
         # Under JAX_PLATFORMS=cuda there is no CPU back end, so the work stays where it is.
@@ -72,14 +80,14 @@ def spread_over(devices: Mesh | Sequence[Any] | None = None) -> Iterator[None]:
     flat = np.ravel(given)
     if not len(flat) or not all(isinstance(device, jax.Device) for device in flat):
         raise ValueError(f"devices must be a mesh or a list of JAX's devices, not {devices!r}.")
-    own = [device for device in flat if device.process_index == jax.process_index()]
-    if not own:
+    local = [device for device in flat if device.process_index == jax.process_index()]
+    if not local:
         raise ValueError("None of the devices belongs to this process.")
     # Naming the default device would make JAX compile its programs again.
-    usual = default_device() is None and own[0] == jax.local_devices()[0]
+    is_usual = default_device() is None and local[0] == jax.local_devices()[0]
     token = _MESH.set(Mesh(flat, (AXIS,)) if len(flat) > 1 else None)
     try:
-        with jax.default_device(None if usual else own[0]):
+        with jax.default_device(None if is_usual else local[0]):
             yield
     finally:
         _MESH.reset(token)
@@ -96,21 +104,20 @@ def is_leader() -> bool:
     return mesh is None or mesh.devices[0].process_index == jax.process_index()
 
 
-def distributed(tree: Any, specs: Any, mesh: Mesh) -> Any:
+def distributed(tree: Tree, specs: object, mesh: Mesh) -> Tree:
     """Arrays that every process holds whole, as arrays on the mesh. ``specs`` may be a prefix."""
 
-    def place(spec: PartitionSpec, leaf: Any) -> Array:
+    def to_mesh(spec: PartitionSpec, leaf: ArrayLike) -> Array:
         whole = np.asarray(leaf)
-        return jax.make_array_from_callback(
-            whole.shape, NamedSharding(mesh, spec), whole.__getitem__
-        )
+        sharding = NamedSharding(mesh, spec)
+        return jax.make_array_from_callback(whole.shape, sharding, whole.__getitem__)
 
-    return jax.tree.map(
-        lambda spec, part: jax.tree.map(lambda x: place(spec, x), part), specs, tree
-    )
+    return jax.tree.map(lambda spec, part: jax.tree.map(partial(to_mesh, spec), part), specs, tree)
 
 
-def on_each(function: Callable[..., Any], mesh: Mesh, in_specs: Any, out_specs: Any) -> Any:
+def on_each(
+    function: Callable[..., Tree], mesh: Mesh, in_specs: object, out_specs: object
+) -> Callable[..., Tree]:
     """Map a function over the devices of a mesh.
 
     For use under ``jit``. Every device ends with the whole result, for `gathered`.
@@ -121,13 +128,14 @@ def on_each(function: Callable[..., Any], mesh: Mesh, in_specs: Any, out_specs: 
     return lambda *x: lax.with_sharding_constraint(sharded(*x), NamedSharding(mesh, WHOLE))
 
 
-def gathered(tree: Any) -> Any:
+def gathered(tree: Tree) -> Tree:
     """What `on_each` returned, on the host."""
     return jax.tree.map(lambda leaf: np.asarray(leaf.addressable_data(0)), tree)
 
 
 def own_lines(array: Array) -> Array:
     """Inside `on_each`: this device's share of the first axis, padded with zeros."""
-    size = -(-len(array) // lax.axis_size(AXIS))
-    padding = [(0, size * lax.axis_size(AXIS) - len(array))] + [(0, 0)] * (array.ndim - 1)
+    num_devices = lax.axis_size(AXIS)
+    size = math.ceil(len(array) / num_devices)
+    padding = [(0, size * num_devices - len(array))] + [(0, 0)] * (array.ndim - 1)
     return lax.dynamic_slice_in_dim(jnp.pad(array, padding), lax.axis_index(AXIS) * size, size)

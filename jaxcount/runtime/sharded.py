@@ -6,25 +6,29 @@ that it ends with. Outside ``shard_map`` they are JAX's own.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 from jax.sharding import PartitionSpec
+
+Tree = TypeVar("Tree")
+Carry = TypeVar("Carry")
 
 
 def _is_manual() -> bool:
+    """Whether this is being traced inside a ``shard_map``."""
     return bool(jax.sharding.get_abstract_mesh().manual_axes)
 
 
-def _varying_axes(types: Any) -> frozenset[str]:
+def _varying_axes(types: object) -> frozenset[str]:
     """The axes of the mesh along which any of these arrays, or types of arrays, varies."""
     leaves = jax.tree.leaves(types)
     return frozenset().union(*(jax.typeof(leaf).manual_axis_type.varying for leaf in leaves))
 
 
-def varying_like(tree: Any, others: Any) -> Any:
+def varying_like(tree: Tree, others: object) -> Tree:
     """The same arrays, typed as varying wherever any of the others does."""
     if not _is_manual():
         return tree
@@ -32,7 +36,7 @@ def varying_like(tree: Any, others: Any) -> Any:
     return jax.tree.map(lambda x: lax.pcast(x, tuple(axes - _varying_axes(x)), to="varying"), tree)
 
 
-def _with_final_type(step: Callable[[Any], Any], carry: Any) -> Any:
+def _with_final_type(step: Callable[[Carry], object], carry: Carry) -> Carry:
     """The carry, varying along every axis along which some number of steps makes any part vary."""
     while _is_manual():
         carry = varying_like(carry, carry)
@@ -43,22 +47,28 @@ def _with_final_type(step: Callable[[Any], Any], carry: Any) -> Any:
     return carry
 
 
-def while_loop(condition: Callable[[Any], Any], step: Callable[[Any], Any], carry: Any) -> Any:
+def while_loop(
+    condition: Callable[[Carry], Array], step: Callable[[Carry], Carry], carry: Carry
+) -> Carry:
     carry = _with_final_type(lambda x: (step(x), condition(x)), carry)
     return lax.while_loop(condition, lambda x: varying_like(step(x), x), carry)
 
 
-def fori_loop(start: Any, stop: Any, step: Callable[[Any, Any], Any], carry: Any) -> Any:
+def fori_loop(
+    start: Array | int, stop: Array | int, step: Callable[[Any, Carry], Carry], carry: Carry
+) -> Carry:
     carry = _with_final_type(lambda x: (step(jnp.asarray(start), x), stop), carry)
     return lax.fori_loop(start, stop, lambda i, x: varying_like(step(i, x), x), carry)
 
 
-def scan(step: Callable[[Any, Any], Any], carry: Any, inputs: Any, **options: Any) -> Any:
-    def typed_step(old: Any, item: Any) -> Any:
+def scan(
+    step: Callable[[Carry, Any], tuple[Carry, Tree]], carry: Carry, inputs: Any, **options: Any
+) -> tuple[Carry, Tree]:
+    def typed_step(old: Carry, item: object) -> tuple[Carry, Tree]:
         new, output = step(old, item)
         return varying_like(new, old), output
 
-    def first_step(old: Any) -> Any:
+    def first_step(old: Carry) -> Carry:
         zeros = jax.tree.map(lambda x: x.sum(0, dtype=x.dtype), inputs)  # There may be no item.
         return step(old, zeros)[0]
 
@@ -74,19 +84,22 @@ def batches_by_device(function: Callable[..., Any]) -> Callable[..., Any]:
     batchable = jax.custom_batching.custom_vmap(function)
 
     @batchable.def_vmap
-    def _(size: int, batched: Any, *arguments: Any) -> Any:
+    def batching_rule(size: int, batched: Any, *arguments: object) -> tuple[object, object]:
         batched = tuple(batched)
-        mapped = batches_by_device(
-            jax.vmap(function, jax.tree.map(lambda x: 0 if x else None, batched))
-        )
+        in_axes = jax.tree.map(lambda is_batched: 0 if is_batched else None, batched)
+        mapped = batches_by_device(jax.vmap(function, in_axes))
+
+        # Is any argument's axis of the batch split over the mesh?
         pairs = zip(jax.tree.leaves(arguments), jax.tree.leaves(batched), strict=True)
         shardings = (jax.typeof(array).sharding for array, is_batched in pairs if is_batched)
-        split = next((x for x in shardings if x.spec[0] is not None), None)
+        split = next((sharding for sharding in shardings if sharding.spec[0] is not None), None)
         if split is None:
             results = mapped(*arguments)
         else:
             part = PartitionSpec(split.spec[0])
-            specs = jax.tree.map(lambda x: part if x else PartitionSpec(), batched)
+            specs = jax.tree.map(
+                lambda is_batched: part if is_batched else PartitionSpec(), batched
+            )
             with jax.sharding.use_abstract_mesh(split.mesh):
                 arguments = jax.sharding.reshard(arguments, specs)
                 results = jax.shard_map(mapped, in_specs=specs, out_specs=part)(*arguments)

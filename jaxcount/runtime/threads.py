@@ -53,10 +53,13 @@ def num_cores() -> int:
     cores = _cores_within_quota()
     if hasattr(os, "sched_getaffinity"):  # which can change while the process runs
         cores = min(cores, len(os.sched_getaffinity(0)))
-    return min(cores, int(limit) or cores) if limit.isdecimal() else cores
+    if limit.isdecimal() and int(limit) > 0:
+        cores = min(cores, int(limit))
+    return cores
 
 
 def _for_threads(function: Callable[[Task], Result], stop: np.ndarray) -> Callable[[Task], Result]:
+    """The function as a worker runs it: in float64, on the caller's device, until ``stop``."""
     device = default_device()
 
     @usual_promotion
@@ -80,7 +83,8 @@ def parallel_map(
         yield from pool.map(_for_threads(function, stop), tasks)
     except BaseException:
         # An inner map shares its caller's flag, and leaves the outermost map to set it.
-        stop[0] |= _STOP.get() is None
+        if _STOP.get() is None:
+            stop[0] = True
         raise
     finally:
         pool.shutdown(wait=False, cancel_futures=True)

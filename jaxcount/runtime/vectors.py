@@ -2,15 +2,21 @@
 
 LLVM vectorises a long loop by itself, but not a loop over a few classes or clusters. A vector
 supports arithmetic and comparisons, also with numbers, so most formulas serve both kinds of value.
+
+Most of this file is Numba's intrinsics. An intrinsic is called with the *types* of its arguments,
+at compile time. It returns its signature, and a function that writes its LLVM instructions.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.cpu import CPUContext
+from numba.core.typing import Context, Signature
 from numba.extending import (
     intrinsic,
     lower_builtin,
@@ -22,16 +28,18 @@ from numba.extending import (
 
 WIDTH = 8
 
+Intrinsic = tuple[Signature, Callable[..., ir.Value]]
+
 Real = Any
 """In annotations: a float, or a vector of them."""
 
 
 class _Vector(types.Type):
-    def __init__(self, element: Any) -> None:
+    def __init__(self, element: types.Type) -> None:
         self.element = element
         super().__init__(f"jaxcount.vector({element})")
 
-    def unify(self, context: Any, other: Any) -> Any:
+    def unify(self, context: Context, other: types.Type) -> types.Type | None:
         return self if isinstance(other, types.Number) else None
 
 
@@ -47,7 +55,7 @@ _MASK = _Vector(types.boolean)
 _INDEX = ir.IntType(32)
 
 
-def _packed(builder: Any, elements: list[Any]) -> Any:
+def _packed(builder: ir.IRBuilder, elements: list[ir.Value]) -> ir.Value:
     vector = ir.VectorType(elements[0].type, WIDTH)(ir.Undefined)
     for lane, element in enumerate(elements):
         vector = builder.insert_element(vector, element, _INDEX(lane))
@@ -55,58 +63,103 @@ def _packed(builder: Any, elements: list[Any]) -> Any:
 
 
 @lower_cast(types.Number, _Vector)
-def _broadcast(context: Any, builder: Any, source: Any, target: Any, value: Any) -> Any:
+def _broadcast(
+    context: CPUContext, builder: ir.IRBuilder, source: types.Type, target: _Vector, value: ir.Value
+) -> ir.Value:
     return _packed(builder, [context.cast(builder, value, source, target.element)] * WIDTH)
 
 
-def kind_of(*kinds: Any) -> Any:
+def kind_of(*kinds: types.Type) -> types.Type:
     """The type of a result: a vector if any argument is one, and otherwise a float."""
     return _FLOATS if _FLOATS in kinds else types.float64
 
 
-def cast_all(context: Any, builder: Any, kinds: Any, values: Any, target: Any) -> list[Any]:
+def cast_all(
+    context: CPUContext,
+    builder: ir.IRBuilder,
+    kinds: Sequence[types.Type],
+    values: Sequence[ir.Value],
+    target: types.Type,
+) -> list[ir.Value]:
     return [context.cast(builder, x, kind, target) for x, kind in zip(values, kinds, strict=True)]
 
 
-def _define(function: Any, operand: _Vector, result: _Vector, emit: Callable[..., Any]) -> None:
-    type_callable(function)(lambda _: lambda x, y: result if operand in (x, y) else None)
+def _define(
+    function: Callable[..., object],
+    operand: _Vector,
+    result: _Vector,
+    emit: Callable[..., ir.Value],
+) -> None:
+    """Define a binary operator on two vectors, or on a vector and a number, in either order."""
 
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def result_type(x: types.Type, y: types.Type) -> _Vector | None:
+        return result if operand in (x, y) else None
+
+    def lower(
+        context: CPUContext, builder: ir.IRBuilder, signature: Signature, values: list[ir.Value]
+    ) -> ir.Value:
         return emit(builder, *cast_all(context, builder, signature.args, values, operand))
 
+    type_callable(function)(lambda _: result_type)
     for pair in (_Vector, _Vector), (_Vector, types.Number), (types.Number, _Vector):
         lower_builtin(function, *pair)(lower)
 
 
-for _name, _emit in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
-    for _prefix in "", "i":
-        _define(getattr(operator, _prefix + _name), _FLOATS, _FLOATS, getattr(ir.IRBuilder, _emit))
-for _name, _sign in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}.items():
-    _define(
-        getattr(operator, _name),
-        _FLOATS,
-        _MASK,
-        lambda builder, x, y, sign=_sign: builder.fcmp_ordered(sign, x, y),
-    )
-_define(operator.and_, _MASK, _MASK, ir.IRBuilder.and_)
-type_callable(operator.neg)(lambda _: lambda x: x if x == _FLOATS else None)
-lower_builtin(operator.neg, _Vector)(lambda _, builder, __, values: builder.fneg(values[0]))
+def _define_operators() -> None:
+    for name, instruction in {
+        "add": "fadd",
+        "sub": "fsub",
+        "mul": "fmul",
+        "truediv": "fdiv",
+    }.items():
+        emit = getattr(ir.IRBuilder, instruction)
+        _define(getattr(operator, name), _FLOATS, _FLOATS, emit)
+        _define(getattr(operator, f"i{name}"), _FLOATS, _FLOATS, emit)  # as in +=
+
+    def compare(sign: str, builder: ir.IRBuilder, x: ir.Value, y: ir.Value) -> ir.Value:
+        return builder.fcmp_ordered(sign, x, y)
+
+    for name, sign in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}.items():
+        _define(getattr(operator, name), _FLOATS, _MASK, partial(compare, sign))
+    _define(operator.and_, _MASK, _MASK, ir.IRBuilder.and_)
+
+    def negated_type(x: types.Type) -> _Vector | None:
+        return x if x == _FLOATS else None
+
+    def negate(
+        context: CPUContext, builder: ir.IRBuilder, signature: Signature, values: list[ir.Value]
+    ) -> ir.Value:
+        return builder.fneg(values[0])
+
+    type_callable(operator.neg)(lambda _: negated_type)
+    lower_builtin(operator.neg, _Vector)(negate)
+
+
+_define_operators()
 
 
 @intrinsic
-def full(context: Any, value: Any) -> Any:
+def full(context: Context, value: types.Type) -> Intrinsic:
     """A vector with this value in every lane."""
-    return _FLOATS(value), lambda context, builder, _, x: context.cast(
-        builder, x[0], value, _FLOATS
-    )
+
+    def generate(
+        context: CPUContext, builder: ir.IRBuilder, signature: Signature, values: list[ir.Value]
+    ) -> ir.Value:
+        return context.cast(builder, values[0], value, _FLOATS)
+
+    return _FLOATS(value), generate
 
 
 @intrinsic
-def where(context: Any, condition: Any, first: Any, second: Any) -> Any:
+def where(
+    context: Context, condition: types.Type, first: types.Type, second: types.Type
+) -> Intrinsic:
     """``first if condition else second`` in each lane, or for floats, with no branch."""
     result = _FLOATS if condition == _MASK else kind_of(first, second)
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def generate(
+        context: CPUContext, builder: ir.IRBuilder, signature: Signature, values: list[ir.Value]
+    ) -> ir.Value:
         choices = cast_all(context, builder, (first, second), values[1:], result)
         return builder.select(values[0], *choices)
 
@@ -114,8 +167,12 @@ def where(context: Any, condition: Any, first: Any, second: Any) -> Any:
 
 
 @intrinsic
-def any_of(context: Any, mask: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def any_of(context: Context, mask: types.Type) -> Intrinsic:
+    """Whether a comparison holds in any lane."""
+
+    def generate(
+        context: CPUContext, builder: ir.IRBuilder, signature: Signature, values: list[ir.Value]
+    ) -> ir.Value:
         bits = builder.bitcast(values[0], ir.IntType(WIDTH))
         return builder.icmp_unsigned("!=", bits, bits.type(0))
 
@@ -123,14 +180,24 @@ def any_of(context: Any, mask: Any) -> Any:
 
 
 @intrinsic
-def lane(context: Any, vector: Any, index: Any) -> Any:
-    signature = types.float64(_FLOATS, types.int64)
-    return signature, lambda _, builder, __, values: builder.extract_element(*values)
+def lane(context: Context, vector: types.Type, index: types.Type) -> Intrinsic:
+    """One element of a vector."""
+
+    def generate(
+        context: CPUContext, builder: ir.IRBuilder, signature: Signature, values: list[ir.Value]
+    ) -> ir.Value:
+        return builder.extract_element(*values)
+
+    return types.float64(_FLOATS, types.int64), generate
 
 
 @intrinsic
-def lane_sum(context: Any, vector: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def lane_sum(context: Context, vector: types.Type) -> Intrinsic:
+    """The sum of a vector's elements. Each of three steps adds lanes in pairs."""
+
+    def generate(
+        context: CPUContext, builder: ir.IRBuilder, signature: Signature, values: list[ir.Value]
+    ) -> ir.Value:
         sums = values[0]
         step = WIDTH // 2
         while step:
@@ -142,33 +209,43 @@ def lane_sum(context: Any, vector: Any) -> Any:
     return types.float64(_FLOATS), generate
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, length: int) -> Any:
+def _address(
+    context: CPUContext,
+    builder: ir.IRBuilder,
+    kind: types.Type,
+    array: ir.Value,
+    index: ir.Value,
+    length: int,
+) -> ir.Value:
     """A pointer to ``length`` elements of a contiguous array, from a flat index on."""
     assert kind.layout == "C"
     array = context.make_array(kind)(context, builder, array)
     if context.enable_boundscheck:
         for end in 0, length - 1:
-            place = builder.add(index, index.type(end))
+            position = builder.add(index, index.type(end))
             # The check allows Python's negative indices, so it is given the unsigned value.
-            place = builder.and_(place, index.type(2**63 - 1))
-            cgutils.do_boundscheck(context, builder, place, array.nitems)
+            position = builder.and_(position, index.type(2**63 - 1))
+            cgutils.do_boundscheck(context, builder, position, array.nitems)
     pointer = builder.gep(array.data, [index])
     element = context.get_data_type(kind.dtype)
     return builder.bitcast(pointer, ir.VectorType(element, length).as_pointer())
 
 
-def _widened(builder: Any, dtype: Any, vector: Any) -> Any:
+def _widened(builder: ir.IRBuilder, dtype: types.Type, vector: ir.Value) -> ir.Value:
+    """The vector in float64."""
+    if dtype == types.float64:
+        return vector
     convert = builder.sitofp if isinstance(dtype, types.Integer) else builder.fpext
-    return (
-        vector if dtype == types.float64 else convert(vector, ir.VectorType(ir.DoubleType(), WIDTH))
-    )
+    return convert(vector, ir.VectorType(ir.DoubleType(), WIDTH))
 
 
 @intrinsic
-def load(context: Any, array: Any, start: Any) -> Any:
+def load(context: Context, array: types.Type, start: types.Type) -> Intrinsic:
     """``array.flat[start : start + WIDTH]``, from floats or signed integers."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def generate(
+        context: CPUContext, builder: ir.IRBuilder, signature: Signature, values: list[ir.Value]
+    ) -> ir.Value:
         pointer = _address(context, builder, array, values[0], values[1], WIDTH)
         return _widened(builder, array.dtype, builder.load(pointer, align=4))
 
@@ -176,27 +253,35 @@ def load(context: Any, array: Any, start: Any) -> Any:
 
 
 @intrinsic
-def gather(context: Any, array: Any, indices: Any, start: Any) -> Any:
+def gather(
+    context: Context, array: types.Type, indices: types.Type, start: types.Type
+) -> Intrinsic:
     """``array[indices.flat[start : start + WIDTH]]``, for 32-bit unsigned indices."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        def element(kind: Any, source: Any, index: Any) -> Any:
+    def generate(
+        context: CPUContext, builder: ir.IRBuilder, signature: Signature, values: list[ir.Value]
+    ) -> ir.Value:
+        def element(kind: types.Type, source: ir.Value, index: ir.Value) -> ir.Value:
             single = builder.load(_address(context, builder, kind, source, index, 1), align=4)
             return builder.extract_element(single, _INDEX(0))
 
-        places = (builder.add(values[2], values[2].type(lane)) for lane in range(WIDTH))
-        chosen = (builder.zext(element(indices, values[1], i), i.type) for i in places)
-        elements = [element(array, values[0], index) for index in chosen]
+        elements = []
+        for offset in range(WIDTH):
+            position = builder.add(values[2], values[2].type(offset))
+            index = builder.zext(element(indices, values[1], position), position.type)
+            elements.append(element(array, values[0], index))
         return _widened(builder, array.dtype, _packed(builder, elements))
 
     return _FLOATS(array, indices, types.int64), generate
 
 
 @intrinsic
-def store(context: Any, array: Any, start: Any, vector: Any) -> Any:
+def store(context: Context, array: types.Type, start: types.Type, vector: types.Type) -> Intrinsic:
     """``array.flat[start : start + WIDTH] = vector``, for an array of floats."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def generate(
+        context: CPUContext, builder: ir.IRBuilder, signature: Signature, values: list[ir.Value]
+    ) -> ir.Value:
         pointer = _address(context, builder, array, values[0], values[1], WIDTH)
         stored = values[2]
         if array.dtype == types.float32:
@@ -208,14 +293,17 @@ def store(context: Any, array: Any, start: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def prefetch(context: Any, array: Any, index: Any) -> Any:
+def prefetch(context: Context, array: types.Type, index: types.Type) -> Intrinsic:
     """Start to bring ``array.flat[index]`` into the cache. Any index is harmless."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def generate(
+        context: CPUContext, builder: ir.IRBuilder, signature: Signature, values: list[ir.Value]
+    ) -> ir.Value:
         data = context.make_array(array)(context, builder, values[0]).data
         pointer = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t)
         kind = ir.FunctionType(ir.VoidType(), [pointer.type, _INDEX, _INDEX, _INDEX])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        # The three constants ask for a read, of data, into every level of the cache.
         builder.call(function, [pointer, _INDEX(0), _INDEX(3), _INDEX(1)])
         return context.get_dummy_value()
 

@@ -5,7 +5,7 @@ transform the result later, without it. So the function becomes one opaque opera
 transformation of that operation is another of the same kind, which is traced with the setting on.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, wraps
 from typing import Any, TypeVar
@@ -18,7 +18,9 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from jaxcount.runtime.promotion import usual_promotion
+from jaxcount.runtime.pytrees import from_numpy
 
+Tree = TypeVar("Tree")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -27,8 +29,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 class _Unrounded:
     """A float64 array, and what it loses if JAX rounds it to float32 on its way to the device."""
 
-    value: Any
-    remainder: Any
+    value: Array
+    remainder: Array
 
     def restored(self) -> Array:
         if self.value.dtype == jnp.float64:
@@ -36,19 +38,19 @@ class _Unrounded:
         return self.value.astype(jnp.float64) + self.remainder
 
 
-def _is_unrounded(node: Any) -> bool:
+def _is_unrounded(node: object) -> bool:
     return isinstance(node, _Unrounded)
 
 
-def unrounded(tree: Any) -> Any:
+def unrounded(tree: Tree) -> Tree:
     """A tree whose NumPy floats reach a `jit_in_float64` function with 48 bits, without x64."""
 
-    def keep(leaf: Any) -> Any:
+    def keep(leaf: object) -> object:
         if not isinstance(leaf, np.ndarray | np.generic) or leaf.dtype != np.float64:
             return leaf
         with np.errstate(invalid="ignore", over="ignore"):
             remainder = np.nan_to_num(np.subtract(leaf, leaf.astype("f4")), posinf=0, neginf=0)
-        return _Unrounded(leaf, remainder.astype(np.float32))
+        return from_numpy(_Unrounded)(leaf, remainder.astype(np.float32))
 
     return jax.tree.map(keep, tree, is_leaf=_is_unrounded)
 
@@ -61,7 +63,7 @@ class Seldom:
     arrays: Any
 
 
-def widened(tree: Any) -> Any:
+def widened(tree: Tree) -> Tree:
     """The tree with its floats in float64."""
 
     def widen(leaf: Any) -> Any:
@@ -69,7 +71,9 @@ def widened(tree: Any) -> Any:
             return leaf
         if _is_unrounded(leaf):
             return leaf.restored()
-        return leaf.astype(jnp.float64) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
+        if jnp.issubdtype(leaf.dtype, jnp.floating):
+            return leaf.astype(jnp.float64)
+        return leaf
 
     return jax.tree.map(widen, tree, is_leaf=lambda node: isinstance(node, Seldom | _Unrounded))
 
@@ -81,17 +85,23 @@ class _Program:
     function: Callable[..., list[Array]]
     settings: tuple[Any, ...]
 
-    def __call__(self, *arrays: Any) -> list[Array]:
+    def __call__(self, *arrays: Array) -> list[Array]:
         return self.function(*self.settings, arrays)
 
 
-def _evaluate(function: Any, static: Any, structure: Any, dtype: Any, arrays: Any) -> list[Array]:
+def _evaluate(
+    function: Callable[..., Array],
+    static: tuple,
+    structure: jax.tree_util.PyTreeDef,
+    dtype: np.dtype,
+    arrays: Sequence[Array],
+) -> list[Array]:
     return [function(*static, *widened(structure.unflatten(arrays))).astype(dtype)]
 
 
 @partial(jax.jit, static_argnums=0)
 @usual_promotion
-def _compiled(program: _Program, *arrays: Any) -> list[Array]:
+def _compiled(program: _Program, *arrays: Array) -> list[Array]:
     return program(*arrays)
 
 
@@ -121,12 +131,13 @@ def jit_in_float64(*, num_static: int = 0) -> Callable[[Function], Function]:
     return decorate
 
 
+# The operation, with its rules for evaluation, lowering, derivatives, transposition and batching.
 _in_float64 = Primitive("in_float64")
 _in_float64.multiple_results = True
 
 
 @_in_float64.def_impl
-def _run(*arrays: Any, program: _Program) -> list[Array]:
+def _run(*arrays: Array, program: _Program) -> list[Array]:
     with jax.enable_x64(True):
         return _compiled(program, *arrays)
 
@@ -136,12 +147,14 @@ def _types(*types: Any, program: _Program) -> Any:
     return jax.make_jaxpr(partial(_run, program=program))(*types).out_avals
 
 
-def _lower(context: Any, *arrays: Any, program: _Program) -> Any:
+def _lower(context: mlir.LoweringRuleContext, *arrays: object, program: _Program) -> Any:
     with jax.enable_x64(True):
         return mlir.lower_fun(partial(_compiled, program))(context, *arrays)
 
 
-def _of_some(program: _Program, chosen: tuple[bool, ...], others: Any) -> Callable[..., Any]:
+def _of_some(
+    program: _Program, chosen: tuple[bool, ...], others: Sequence[Array]
+) -> Callable[..., list[Array]]:
     """The program as a function of the chosen arguments, given the others in their order."""
 
     def function(*some: Array) -> list[Array]:
@@ -151,15 +164,16 @@ def _of_some(program: _Program, chosen: tuple[bool, ...], others: Any) -> Callab
     return function
 
 
-def _selected(arrays: Any, chosen: tuple[bool, ...], wanted: bool) -> list[Any]:
+def _selected(arrays: Sequence[Tree], chosen: tuple[bool, ...], wanted: bool) -> list[Tree]:
     return [array for array, is_chosen in zip(arrays, chosen, strict=True) if is_chosen == wanted]
 
 
-def _tangents(program: _Program, moving: tuple[bool, ...], arrays: Any) -> list[Array]:
+def _tangents(program: _Program, moving: tuple[bool, ...], arrays: Sequence[Array]) -> list[Array]:
     """``arrays`` holds the program's arguments, and then the tangents of the moving ones."""
     primals = arrays[: len(moving)]
     function = _of_some(program, moving, _selected(primals, moving, False))
-    return jax.jvp(function, _selected(primals, moving, True), list(arrays[len(moving) :]))[1]
+    _, tangents = jax.jvp(function, _selected(primals, moving, True), list(arrays[len(moving) :]))
+    return tangents
 
 
 def _differentiate(primals: Any, tangents: Any, *, program: _Program) -> Any:
@@ -169,12 +183,15 @@ def _differentiate(primals: Any, tangents: Any, *, program: _Program) -> Any:
     return values, _in_float64.bind(*primals, *_selected(tangents, moving, True), program=linear)
 
 
-def _cotangents(program: _Program, linear: tuple[bool, ...], types: Any, arrays: Any) -> Any:
+def _cotangents(
+    program: _Program, linear: tuple[bool, ...], types: tuple, arrays: Sequence[Array]
+) -> list[Array]:
     """``arrays`` holds the program's other arguments, and then the cotangents of its results."""
     num_others = linear.count(False)
     function = _of_some(program, linear, arrays[:num_others])
-    zeros = map(ad.zeros_like_aval, types)
-    return list(jax.vjp(function, *zeros)[1](list(arrays[num_others:])))
+    # The function is linear, so its derivative is the same at any point.
+    _, pull_back = jax.vjp(function, *map(ad.zeros_like_aval, types))
+    return list(pull_back(list(arrays[num_others:])))
 
 
 def _transpose(cotangents: Any, *arrays: Any, program: _Program) -> list[Any]:
@@ -185,7 +202,9 @@ def _transpose(cotangents: Any, *arrays: Any, program: _Program) -> list[Any]:
     return [next(found) if is_linear else None for is_linear in linear]
 
 
-def _mapped(program: _Program, axes: tuple[int | None, ...], arrays: Any) -> list[Array]:
+def _mapped(
+    program: _Program, axes: tuple[int | None, ...], arrays: Sequence[Array]
+) -> list[Array]:
     return jax.vmap(program, axes)(*arrays)
 
 

@@ -47,7 +47,7 @@ def test_kernel_finds_the_integrated_posterior(process, kernel):
 @pytest.mark.parametrize(
     ("process", "function", "right", "wrong"),
     [
-        ("nbp", loops._mass_terms, "(shape + matrix", "(matrix"),
+        ("nbp", loops._mass_terms, "prior_shape + target", "target"),
         ("gnbp", fill_log_rows.dispatch(GNBPFormulas), "-(rows", "-1.1 * (rows"),
         ("bnbp", propose_rows.dispatch(BNBPFormulas), "log_ratio -= ", "log_ratio -= 0 * "),
     ],
@@ -88,7 +88,7 @@ def test_the_row_move_alone_needs_its_correction_and_is_then_exact(process, corr
         .integers(2**63, size=200_000 if corrected else 40_000)
         .astype(np.uint64)
     )
-    chain = np.asarray(jax.lax.scan(step, jnp.zeros(len(target.real)), seeds)[1][100:])
+    chain = np.asarray(jax.lax.scan(step, jnp.zeros(len(target.is_real)), seeds)[1][100:])
     grid = np.meshgrid(*[np.arange(-5, 10, 0.1)] * 2)
     weights = special.softmax(log_posterior(process, 0.0, 0.0, np.stack(grid, -1)))
     expected = np.tensordot(weights, moments(list(grid)), 2)

@@ -72,13 +72,13 @@ def test_it_does_so_with_the_discount_fixed(discount):
 
 
 def test_a_wrong_term_fails_that(monkeypatch):
-    function = collapsed_sweep.log_density.dispatch(collapsed_sweep._DiscountSlice)
+    function = collapsed_sweep.log_density.dispatch(collapsed_sweep._AlongDiscount)
     miswrite(
         monkeypatch,
         collapsed_sweep.run_sweeps,
         function,
-        "- table.prior[1] * softplus(x)",
-        "- 2 * softplus(x)",
+        "- prior[1] * softplus(logit)",
+        "- 2 * softplus(logit)",
     )
     assert z_scores(fitted("infer"), integrated()).max() > Z_LIMIT
 

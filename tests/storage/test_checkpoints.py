@@ -174,7 +174,7 @@ def test_a_restored_chain_stands_at_its_last_draw(tmp_path, monkeypatch, version
     for chain, state in enumerate(restored):
         draws = [state.draw]
         if kernel == "collapsed":
-            draws.append(as_draw(*state.draw[:3], state.free))
+            draws.append(as_draw(*state.draw[:3], state.unconstrained_rows))
         for draw in draws:
             for key, value in sampler.parameters(draw, 15).named().items():
                 np.testing.assert_allclose(value, samples[key][chain, -1], rtol=1e-12)

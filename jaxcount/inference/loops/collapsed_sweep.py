@@ -1,6 +1,18 @@
-"""The collapsed sampler of one matrix's parameters, as a loop.
+"""The collapsed sampler of one matrix's parameters, as a compiled loop.
 
-It makes the moves of `inference.collapsed_gibbs`, from the same random numbers.
+The columns' weights and the table counts are summed out, and so is the mass until a draw is kept.
+What remains is the concentration c, a parameter for each row, and any discount. Each row parameter
+gives the row an exposure, and the log posterior is a term for each row plus one *shared* term,
+which sees the rows only through the sum of their exposures. One sweep makes these moves:
+
+1. `_update_rows` proposes new parameters for all rows, and accepts or rejects them together.
+2. `_update_ridge` shifts all rows at once and scales c with them, which the first move does slowly.
+3. `_update_concentration` moves c alone.
+4. `_update_discount` moves the discount and c in turn, if the discount is inferred.
+5. `_draw_mass` draws the mass from its gamma conditional.
+
+`inference.collapsed_gibbs` makes the same moves in JAX, in the same order and from the same random
+numbers. Row parameters are moved in their unconstrained form: a logit, or a log dispersion.
 """
 
 from typing import Any, NamedTuple
@@ -18,7 +30,12 @@ from jaxcount.numerics.loops.special_functions import (
     softplus,
     total,
 )
-from jaxcount.processes.loops.discount_formulas import DiscountInterpolant, fill_curve, position_of
+from jaxcount.processes.loops.discount_formulas import (
+    DiscountInterpolant,
+    fill_curve,
+    fill_series,
+    sum_series,
+)
 from jaxcount.processes.loops.process_formulas import (
     RowData,
     column_rate,
@@ -29,283 +46,472 @@ from jaxcount.processes.loops.process_formulas import (
     propose_rows,
     row_parameter_of,
 )
-from jaxcount.runtime.compiling import generic, helper, loop
+from jaxcount.runtime.compiling import generic, helper, loop, separate
 
 TUNING_SWEEPS = 100
 """After this number of sweeps the slice widths are fixed, and every move is exact."""
 
 UNCORRECTED_SWEEPS = 50
-"""Far from the posterior, the correction of the rows' move could refuse every proposal."""
+"""The first sweeps accept every move of the rows. Far from the posterior, all might be refused."""
 
 EXTRA_CYCLES = 2
 """An extra parameter is correlated with c, so a sweep moves the two in turn this many times."""
 
+RIDGE, CONCENTRATION, FIRST_EXTRA = range(3)
+"""The index of each slice's width."""
+
+# While tuning, a slice's width goes a tenth of the way to 16 times the length of its last move.
 MOVES_PER_WIDTH = 16
 TUNING_RATE = 0.1
-TINY = 1e-300
+
+# The limits on the gamma shape of the auxiliary weight.
 LEAST_SHAPE = 1e-3
 MOST_SHAPE = 1e15
 
+TINY = 1e-300
+"""It keeps a logarithm or a quotient finite where a positive value has underflowed."""
 
-class Matrix(NamedTuple):
-    """A matrix's summary, with the shapes and rates of the priors on the mass and on c.
+NUM_WORK_ROWS = 4
+"""The scratch array ``work`` has this many rows, each with an element for each row of counts."""
 
-    ``process`` has the formulas of the rows, and ``measure`` those of λ. They differ only under a
-    discount. ``columns`` is a curve in the rate times ``scale``.
+
+class Marginal(NamedTuple):
+    """All that the posterior density needs. It is the loop's form of `inference.marginal.Marginal`.
+
+    Attributes:
+        process: the formulas of the rows.
+        measure: those of λ, the expected number of columns for each unit of mass. Under a discount
+            this holds its present value, and otherwise it is ``process``.
+        has_row_parameters: False for the NBP, whose rows all have an exposure of 1.
+        num_columns: K, the number of columns that are not all zero.
+        columns: the sum of the columns' log terms, as a curve in ``rate_scale`` times the rate. The
+            rate is c plus the exposure of all rows.
+        mass_prior: the shape and rate of a gamma distribution, as is ``concentration_prior``.
     """
 
-    process: Any
+    process: tuple
     measure: Any
-    scale: float
+    has_row_parameters: bool
     num_columns: float
     columns: CurveTables
+    rate_scale: float
     rows: RowData
     mass_prior: np.ndarray
     concentration_prior: np.ndarray
 
 
-class _RidgeSlice(NamedTuple):
-    """The posterior along ln c or, if ``is_ridge``, along a shift of every row's parameter.
+# The parts of the log posterior.
 
-    On the ridge, ``anchor`` is ln(c/exposure). Otherwise it is the exposure.
+
+@helper
+def _total_exposure(
+    target: Marginal, unconstrained: np.ndarray, shift: float, work: np.ndarray
+) -> float:
+    """The sum of the rows' exposures, if every row's parameter were shifted."""
+    exposures = work[0]
+    for row in range(len(unconstrained)):
+        row_parameter = row_parameter_of(target.process, unconstrained[row] + shift)
+        exposures[row] = exposure_of(target.process, row_parameter)
+    return total(exposures)
+
+
+class _MassTerms(NamedTuple):
+    """The mass's gamma conditional, and the log posterior's terms once the mass is integrated out.
+
+    The hyperprior is on the mass times ``unit``, which is 1 unless there is a discount.
     """
 
-    matrix: Matrix
-    is_ridge: bool
-    anchor: float
-    free: np.ndarray
-    work: np.ndarray
+    shape: float
+    rate: float
+    unit: float
+    log_marginal: float
 
 
 @helper
-def _exposure(process: Any, free: np.ndarray, shift: float, work: np.ndarray) -> float:
-    for j in range(len(free)):
-        work[j] = exposure_of(process, row_parameter_of(process, free[j] + shift))
-    return total(work)
-
-
-@helper
-def _mass_terms(matrix: Matrix, c: float, exposure: float) -> tuple[float, float, float]:
-    """The rate of the mass's conditional, the log posterior's terms from the mass, and its unit."""
-    log_unit = log_mass_unit(matrix.measure, c)
-    shape = matrix.mass_prior[0]
-    rate = matrix.mass_prior[1]
+def _mass_terms(target: Marginal, c: float, exposure: float) -> _MassTerms:
+    prior_shape = target.mass_prior[0]
+    prior_rate = target.mass_prior[1]
+    log_unit = log_mass_unit(target.measure, c)
     unit = exp(log_unit)
-    rate = rate * unit + column_rate(matrix.measure, c, exposure)
-    value = shape * log_unit - (shape + matrix.num_columns) * log(rate)
-    return rate, value if abs(log_unit) < MOST_LOG_MASS_UNIT else -np.inf, unit
+    # The mass is conjugate, so integrating it out leaves the normaliser of a gamma distribution.
+    shape = prior_shape + target.num_columns
+    rate = prior_rate * unit + column_rate(target.measure, c, exposure)
+    log_marginal = prior_shape * log_unit - shape * log(rate)
+    if not abs(log_unit) < MOST_LOG_MASS_UNIT:
+        log_marginal = -np.inf  # The mass would leave the range of float64.
+    return _MassTerms(shape, rate, unit, log_marginal)
+
+
+class _SharedTerm(NamedTuple):
+    """The shared term of the log posterior, with the parts of it that its derivatives need."""
+
+    value: float
+    mass: _MassTerms
+    columns_slope: float  # the first derivative of the columns' terms in ln rate
+    columns_curvature: float  # and the second
 
 
 @helper
-def _log_shared(
-    matrix: Matrix, log_c: float, exposure: float, differentiate: bool
-) -> tuple[float, float, float]:
-    """`Marginal.log_shared` and, if asked for, its two derivatives in the exposure."""
+def _shared_term(target: Marginal, log_c: float, exposure: float) -> _SharedTerm:
+    """The terms of the columns, of the mass, and of the hyperprior on ln c."""
     c = exp(log_c)
-    shape = matrix.mass_prior[0] + matrix.num_columns
-    mass_rate, of_mass, _ = _mass_terms(matrix, c, exposure)
-    first, second = (
-        column_rate_derivatives(matrix.measure, c, exposure) if differentiate else (0.0, 0.0)
-    )
-    first = first / mass_rate
+    mass = _mass_terms(target, c, exposure)
     rate = c + exposure
-    value, slope, bend = curve_derivatives(matrix.columns, 0, rate * matrix.scale)
-    value += matrix.concentration_prior[0] * log_c - matrix.concentration_prior[1] * c
-    return (
-        value + of_mass if c >= FLOOR else -np.inf,
-        slope / rate - shape * first,
-        (bend - slope) / rate / rate - shape * (second / mass_rate - first * first),
-    )
+    value, slope, curvature = curve_derivatives(target.columns, 0, rate * target.rate_scale)
+    value += target.concentration_prior[0] * log_c - target.concentration_prior[1] * c
+    value += mass.log_marginal
+    if not c >= FLOOR:
+        value = -np.inf
+    return _SharedTerm(value, mass, slope, curvature)
 
 
-@log_density.register
-def _(line: _RidgeSlice, x: float) -> float:
-    matrix = line.matrix
-    log_c = x
-    exposure = line.anchor
-    rows = 0.0
-    if line.is_ridge:
-        exposure = _exposure(matrix.process, line.free, x, line.work[0])
-        log_c = line.anchor + log(exposure + TINY)
-        fill_log_rows(matrix.process, matrix.rows, line.free, x, line.work[0], line.work[1])
-        rows = total(line.work[0])
-    return rows + _log_shared(matrix, log_c, exposure, False)[0]
+# Move 1: all the rows.
+
+
+class _WeightFit(NamedTuple):
+    """The gamma distribution that has the total weight's mean and variance, at some exposure."""
+
+    exposure: float
+    log_shared: float
+    mean: float
+    shape: float
+
+
+@separate
+def _fit_weight(target: Marginal, log_c: float, exposure: float) -> _WeightFit:
+    """Match the weight's mean and variance, which are derivatives of the shared term.
+
+    As a function of the exposure, that term is the logarithm of the weight's Laplace transform, up
+    to a constant. So minus its slope is the mean, and its curvature is the variance.
+    """
+    c = exp(log_c)
+    rate = c + exposure
+    shared = _shared_term(target, log_c, exposure)
+    mass = shared.mass
+
+    # The mass's term is −shape ln(mass.rate), and mass.rate grows with the exposure as λ does.
+    lambda_slope, lambda_curvature = column_rate_derivatives(target.measure, c, exposure)
+    log_rate_slope = lambda_slope / mass.rate
+    log_rate_curvature = lambda_curvature / mass.rate - log_rate_slope * log_rate_slope
+
+    # The chain rule takes the derivatives of the columns' terms from ln rate to the rate.
+    slope = shared.columns_slope / rate - mass.shape * log_rate_slope
+    columns_curvature = (shared.columns_curvature - shared.columns_slope) / rate / rate
+    variance = columns_curvature - mass.shape * log_rate_curvature
+
+    mean = max(-slope, TINY)
+    shape = min(max(mean / max(variance, TINY) * mean, LEAST_SHAPE), MOST_SHAPE)
+    return _WeightFit(exposure, shared.value, mean, shape)
+
+
+@helper
+def _log_importance(fit: _WeightFit, log_weight: float) -> float:
+    """The joint density of the rows and the weight W, over the density that proposes the rows.
+
+    The rows' own terms cancel, which leaves shared term × gamma density of W / exp(−W × exposure).
+    """
+    log_weight_density = log_gamma_of_log(log_weight - log(fit.mean), fit.shape)
+    return fit.log_shared + (log_weight_density + exp(log_weight) * fit.exposure)
 
 
 @helper
 def _update_rows(
-    seed: np.uint64, matrix: Matrix, log_c: float, exact: bool, free: np.ndarray, work: np.ndarray
+    seed: np.uint64,
+    target: Marginal,
+    log_c: float,
+    unconstrained: np.ndarray,
+    is_exact: bool,
+    work: np.ndarray,
 ) -> None:
-    """Move every row, with one acceptance for all, given an auxiliary total weight."""
+    """Move every row in place, with one acceptance for all.
+
+    Given W, the total weight of all columns, the rows would be independent. W has no cheap exact
+    draw, so it is drawn from a gamma distribution with its true mean and variance, and
+    Metropolis-Hastings corrects that.
+    """
+    before = _fit_weight(target, log_c, _total_exposure(target, unconstrained, 0.0, work))
+    log_weight = log_gamma(branch(seed, 0), 0, before.shape) + log(before.mean / before.shape)
+
+    # Each row is updated by itself, as if W were the true total weight.
     proposal = work[3]
-    log_weight = 0.0
-    log_ratio = 0.0
-    for proposed in range(2):
-        exposure = _exposure(matrix.process, proposal if proposed else free, 0.0, work[0])
-        value, slope, variance = _log_shared(matrix, log_c, exposure, True)
-        mean = max(-slope, TINY)
-        shape = min(max(mean / max(variance, TINY) * mean, LEAST_SHAPE), MOST_SHAPE)
-        if not proposed:
-            log_weight = log_gamma(branch(seed, 0), 0, shape) + log(mean / shape)
-            row_seed = branch(seed, 1)
-            weight = exp(log_weight)
-            propose_rows(matrix.process, row_seed, matrix.rows, weight, exact, free, proposal, work)
-        value += log_gamma_of_log(log_weight - log(mean), shape) + exp(log_weight) * exposure
-        log_ratio += value if proposed else -value
-    if log_ratio > (log(uniform(branch(seed, 2), 0)) if exact else -np.inf):
-        for j in range(len(free)):
-            free[j] = proposal[j]
+    weight = exp(log_weight)
+    propose_rows(
+        target.process,
+        branch(seed, 1),
+        target.rows,
+        weight,
+        is_exact,
+        unconstrained,
+        proposal,
+        work,
+    )
+    after = _fit_weight(target, log_c, _total_exposure(target, proposal, 0.0, work))
+
+    # If the gamma distribution were W's true conditional, this ratio would be 1.
+    log_ratio = _log_importance(after, log_weight) - _log_importance(before, log_weight)
+    threshold = log(uniform(branch(seed, 2), 0)) if is_exact else -np.inf
+    if log_ratio > threshold:
+        for row in range(len(unconstrained)):
+            unconstrained[row] = proposal[row]
 
 
-class _DiscountSlice(NamedTuple):
-    """The posterior along the discount's unconstrained form. ``table.work`` is filled."""
+# Move 2: the ridge.
 
-    matrix: Matrix
-    table: DiscountInterpolant
+
+class _AlongRidge(NamedTuple):
+    """The posterior as a function of a shift of every row, with ln(c/exposure) at ``log_ratio``."""
+
+    target: Marginal
+    log_ratio: float
+    unconstrained: np.ndarray
+    work: np.ndarray
+
+
+@log_density.register
+def _log_density_along_ridge(ridge: _AlongRidge, shift: float) -> float:
+    target = ridge.target
+    exposure = _total_exposure(target, ridge.unconstrained, shift, ridge.work)
+    log_c = ridge.log_ratio + log(exposure + TINY)
+    row_terms = ridge.work[0]
+    fill_log_rows(target.process, target.rows, ridge.unconstrained, shift, row_terms, ridge.work[1])
+    return total(row_terms) + _shared_term(target, log_c, exposure).value
+
+
+@helper
+def _update_ridge(
+    seed: np.uint64,
+    target: Marginal,
+    log_c: float,
+    unconstrained: np.ndarray,
+    width: float,
+    work: np.ndarray,
+) -> tuple[float, float, float]:
+    """Shift every row in place, and scale c in proportion to the exposure.
+
+    The counts fix the ratio of c to the exposure much better than either one, so the posterior has
+    a long, narrow ridge in this direction. It returns the shift, the new ln c and the new exposure.
+    """
+    old_exposure = _total_exposure(target, unconstrained, 0.0, work)
+    log_ratio = log_c - log(old_exposure + TINY)
+    shift = slice_step(seed, _AlongRidge(target, log_ratio, unconstrained, work), 0.0, width)
+    exposure = _total_exposure(target, unconstrained, shift, work)
+    for row in range(len(unconstrained)):
+        unconstrained[row] += shift
+    return shift, log_c + log((exposure + TINY) / (old_exposure + TINY)), exposure
+
+
+# Move 3: the concentration.
+
+
+class _AlongConcentration(NamedTuple):
+    """The posterior as a function of ln c. Only the shared term depends on it."""
+
+    target: Marginal
+    exposure: float
+
+
+@log_density.register
+def _log_density_along_concentration(along: _AlongConcentration, log_c: float) -> float:
+    return _shared_term(along.target, log_c, along.exposure).value
+
+
+@separate
+def _update_concentration(
+    seed: np.uint64, target: Marginal, log_c: float, exposure: float, width: float
+) -> float:
+    return slice_step(seed, _AlongConcentration(target, exposure), log_c, width)
+
+
+# Move 4: the discount, which is the only extra parameter that the loop can sample.
+
+
+class NoDiscount(NamedTuple):
+    """It stands in for a `DiscountInterpolant`, so that none of the discount's code is compiled."""
+
+
+class _AlongDiscount(NamedTuple):
+    """The posterior as a function of the discount's logit, once `fill_series` has been called."""
+
+    target: Marginal
+    interpolant: DiscountInterpolant
     c: float
     exposure: float
 
 
 @helper
-def _discount_of(free: float) -> float:
+def _discount_of(logit: float) -> float:
     low, high = INFERRED_DISCOUNTS
-    return low + (high - low) / (1 + exp(-free))
+    return low + (high - low) / (1 + exp(-logit))
+
+
+@helper
+def _logit_of(discount: float) -> float:
+    low, high = INFERRED_DISCOUNTS
+    return log((discount - low) / max(high - discount, TINY))
 
 
 @log_density.register
-def _(line: _DiscountSlice, x: float) -> float:
-    matrix = line.matrix
-    table = line.table
-    matrix.measure.discount[0] = discount = _discount_of(x)
-    position = position_of(table, discount)
-    value = 0.0
-    previous = position
-    basis = 1.0
-    for term in table.work:
-        value += basis * term
-        previous, basis = basis, 2 * position * basis - previous
-    value += _mass_terms(matrix, line.c, line.exposure)[1]
-    return value - table.prior[0] * softplus(-x) - table.prior[1] * softplus(x)
-
-
-class NoDiscount(NamedTuple):
-    pass
+def _log_density_along_discount(along: _AlongDiscount, logit: float) -> float:
+    discount = _discount_of(logit)
+    along.target.measure.discount[0] = discount
+    value = sum_series(along.interpolant, discount)
+    value += _mass_terms(along.target, along.c, along.exposure).log_marginal
+    # This is the beta hyperprior, times the Jacobian of the logit.
+    prior = along.interpolant.prior
+    return value - prior[0] * softplus(-logit) - prior[1] * softplus(logit)
 
 
 @generic
-def _start_discount(table: Any, matrix: Matrix) -> None:
-    """Make ``matrix.columns`` the curve at the present discount, if there is one."""
+def _start_discount(interpolant: tuple, target: Marginal) -> None:
+    """Make ``target.columns`` the curve at the present discount, if there is one."""
 
 
 @_start_discount.register
-def _(table: DiscountInterpolant, matrix: Matrix) -> None:
-    fill_curve(table, matrix.measure.discount[0], matrix.columns)
+def _start_interpolated_discount(interpolant: DiscountInterpolant, target: Marginal) -> None:
+    fill_curve(interpolant, target.measure.discount[0], target.columns)
 
 
 @generic
 def _update_discount(
-    table: Any, seed: np.uint64, line: _RidgeSlice, log_c: float, widths: tuple[float, float]
+    interpolant: tuple,
+    seed: np.uint64,
+    target: Marginal,
+    log_c: float,
+    exposure: float,
+    widths: np.ndarray,
 ) -> tuple[float, float, float]:
-    """Slice steps in the discount and in ln c, in turn, if the discount is inferred.
+    """Move the discount and ln c in turn, if the discount is inferred.
 
-    It returns ln c, the discount, and the last step in the discount. ``line`` is that along ln c,
-    and ``widths`` are those of the slices in ln c and in the discount.
+    It returns ln c, the discount, and the last move of the discount's logit.
     """
     return log_c, 0.0, 0.0
 
 
 @_update_discount.register
-def _(
-    table: DiscountInterpolant,
+def _update_interpolated_discount(
+    interpolant: DiscountInterpolant,
     seed: np.uint64,
-    line: _RidgeSlice,
+    target: Marginal,
     log_c: float,
-    widths: tuple[float, float],
+    exposure: float,
+    widths: np.ndarray,
 ) -> tuple[float, float, float]:
-    (low, high) = INFERRED_DISCOUNTS
-    matrix = line.matrix
-    exposure = line.anchor
-    discount = matrix.measure.discount[0]
+    discount = target.measure.discount
     move = 0.0
-    for cycle in range(EXTRA_CYCLES if table.is_inferred else 0):
-        c = exp(log_c)
+    if not interpolant.is_inferred:
+        return log_c, discount[0], move
+    for cycle in range(EXTRA_CYCLES):
         cycle_seed = branch(seed, cycle)
-        for term in range(len(table.work)):
-            table.work[term] = curve_derivatives(table.curves, term, (c + exposure) * matrix.scale)[
-                0
-            ]
-        start = log((discount - low) / max(high - discount, TINY))
-        end = slice_step(
-            branch(cycle_seed, 1), _DiscountSlice(matrix, table, c, exposure), start, widths[1]
-        )
-        matrix.measure.discount[0] = discount = _discount_of(end)
-        fill_curve(table, discount, matrix.columns)
-        log_c = slice_step(branch(cycle_seed, 0), line, log_c, widths[0])
+
+        # While the rate is fixed, the columns' terms are one short series in the discount.
+        c = exp(log_c)
+        fill_series(interpolant, (c + exposure) * target.rate_scale)
+        along = _AlongDiscount(target, interpolant, c, exposure)
+        start = _logit_of(discount[0])
+        end = slice_step(branch(cycle_seed, 1), along, start, widths[FIRST_EXTRA])
         move = end - start
-    return log_c, discount, move
+        discount[0] = _discount_of(end)
+
+        # While the discount is fixed, they are one curve in the rate.
+        fill_curve(interpolant, discount[0], target.columns)
+        c_seed = branch(cycle_seed, 0)
+        log_c = _update_concentration(c_seed, target, log_c, exposure, widths[CONCENTRATION])
+    return log_c, discount[0], move
+
+
+# Move 5: the mass.
+
+
+@helper
+def _draw_mass(seed: np.uint64, target: Marginal, c: float, exposure: float) -> float:
+    conditional = _mass_terms(target, c, exposure)
+    mass = exp(log_gamma(seed, 0, conditional.shape)) / conditional.rate
+    return max(mass, FLOOR / conditional.unit)
+
+
+# The sweep.
+
+
+class State(NamedTuple):
+    """Where a chain stands. `run_sweeps` changes the two arrays in place.
+
+    Attributes:
+        widths: those of the slices, by `RIDGE`, `CONCENTRATION` and `FIRST_EXTRA`.
+        tuning_sweeps: the number of sweeps made so far, up to `TUNING_SWEEPS`.
+    """
+
+    concentration: float
+    unconstrained_rows: np.ndarray
+    widths: np.ndarray
+    tuning_sweeps: int
+
+
+class Draws(NamedTuple):
+    """The arrays that `run_sweeps` fills. The first axis of each is that of the kept draws."""
+
+    mass: np.ndarray
+    concentration: np.ndarray
+    discount: np.ndarray
+    row_parameter: np.ndarray  # (draws, at least the number of rows), unless the rows have none
+
+
+@helper
+def _tune(widths: np.ndarray, index: int, move: float) -> None:
+    widths[index] += TUNING_RATE * (MOVES_PER_WIDTH * abs(move) - widths[index])
 
 
 @loop
 def run_sweeps(
-    matrix: Matrix,
-    table: DiscountInterpolant | NoDiscount,
-    moves_rows: bool,
     seeds: np.ndarray,
-    done: int,
-    is_draw: np.ndarray,
-    c: float,
-    free: np.ndarray,
-    widths: np.ndarray,
+    is_kept: np.ndarray,
+    target: Marginal,
+    interpolant: DiscountInterpolant | NoDiscount,
+    state: State,
     work: np.ndarray,
-    draws: np.ndarray,
+    draws: Draws,
 ) -> None:
-    """One sweep for each seed, after ``done`` sweeps. It changes ``free`` and ``widths``.
+    """Make one sweep for each seed, and record a draw after each sweep that ``is_kept``."""
+    c = state.concentration
+    unconstrained = state.unconstrained_rows
+    widths = state.widths
+    num_kept = 0
+    _start_discount(interpolant, target)
 
-    Each sweep that ``is_draw`` fills the next row of ``draws`` with the mass, c, the discount and
-    the rows' own parameters. ``work`` has four rows as long as ``free``.
-    """
-    process = matrix.process
-    kept = 0
-    _start_discount(table, matrix)
     for sweep in range(len(seeds)):
         seed = seeds[sweep]
+        num_earlier = state.tuning_sweeps + sweep
         log_c = log(c)
-        exposure = float(len(free))
-        if moves_rows:
-            exact = done + sweep >= UNCORRECTED_SWEEPS
-            _update_rows(branch(seed, 0), matrix, log_c, exact, free, work)
-        # Slice 0 goes along the ridge, and slice 1 along ln c.
         shift = 0.0
-        untuned = (widths[1], widths[-1])
-        for index in range(0 if moves_rows else 1, 2):
-            before = exposure
-            exposure = _exposure(process, free, shift, work[0])
-            if index == 0:
-                anchor = log_c - log(exposure + TINY)
-                start = 0.0
-            else:
-                log_c += log((exposure + TINY) / (before + TINY))
-                anchor = exposure
-                start = log_c
-            line = _RidgeSlice(matrix, index == 0, anchor, free, work)
-            end = slice_step(branch(seed, index + 1), line, start, widths[index])
-            shift, log_c = (end, log_c) if index == 0 else (shift, end)
-            if done + sweep < TUNING_SWEEPS:
-                widths[index] += TUNING_RATE * (MOVES_PER_WIDTH * abs(end - start) - widths[index])
-        line = _RidgeSlice(matrix, False, exposure, free, work)
-        log_c, discount, move = _update_discount(table, branch(seed, 4), line, log_c, untuned)
-        if len(widths) > 2 and done + sweep < TUNING_SWEEPS:
-            widths[2] += TUNING_RATE * (MOVES_PER_WIDTH * abs(move) - widths[2])
+        exposure = float(len(unconstrained))  # This holds if the rows have no parameter.
+        if target.has_row_parameters:
+            is_exact = num_earlier >= UNCORRECTED_SWEEPS
+            _update_rows(branch(seed, 0), target, log_c, unconstrained, is_exact, work)
+            shift, log_c, exposure = _update_ridge(
+                branch(seed, 1), target, log_c, unconstrained, widths[RIDGE], work
+            )
+        moved_log_c = _update_concentration(
+            branch(seed, 2), target, log_c, exposure, widths[CONCENTRATION]
+        )
+        concentration_move = moved_log_c - log_c
+        log_c, discount, discount_move = _update_discount(
+            interpolant, branch(seed, 4), target, moved_log_c, exposure, widths
+        )
         c = exp(log_c)
-        for j in range(len(free)):
-            free[j] += shift
-        if is_draw[sweep]:
-            draw = draws[kept]
-            kept = kept + 1
-            log_mass = log_gamma(branch(seed, 3), 0, matrix.mass_prior[0] + matrix.num_columns)
-            mass_rate, _, unit = _mass_terms(matrix, c, exposure)
-            draw[0] = max(exp(log_mass) / mass_rate, FLOOR / unit)
-            draw[1] = c
-            draw[2] = discount
-            for j in range(len(free) if moves_rows else 0):
-                draw[j + 3] = row_parameter_of(process, free[j])
+
+        if num_earlier < TUNING_SWEEPS:
+            if target.has_row_parameters:
+                _tune(widths, RIDGE, shift)
+            _tune(widths, CONCENTRATION, concentration_move)
+            if len(widths) > FIRST_EXTRA:
+                _tune(widths, FIRST_EXTRA, discount_move)
+
+        # No move depends on the mass, so it is drawn only when it is wanted.
+        if is_kept[sweep]:
+            draws.mass[num_kept] = _draw_mass(branch(seed, 3), target, c, exposure)
+            draws.concentration[num_kept] = c
+            draws.discount[num_kept] = discount
+            if target.has_row_parameters:
+                for row in range(len(unconstrained)):
+                    row_parameter = row_parameter_of(target.process, unconstrained[row])
+                    draws.row_parameter[num_kept, row] = row_parameter
+            num_kept += 1

@@ -10,8 +10,8 @@ from scipy import sparse
 
 from jaxcount.arguments import probability
 
-_EDGES = 2.0 ** np.arange(54)
-
+_BIN_ENDS = 2.0 ** np.arange(54)
+"""Columns are binned by their totals: 1, 2, 3-4, 5-8 and so on."""
 
 _SLOPES = "prevalence_slope", "variance_slope"
 # A miss is a share of the value plus this, so that a few columns more or less are no large miss.
@@ -32,23 +32,27 @@ class Measured(NamedTuple):
 
 def _log_slope(x: np.ndarray, y: np.ndarray) -> float:
     """The slope of ln y against ln x, where y is positive. It is 0 if x does not vary there."""
-    x = np.log(x[y > 0])
-    y = np.log(y[y > 0])
-    return float(np.cov(x, y)[0, 1] / x.var(ddof=1)) if len(x) and np.ptp(x) else 0.0
+    log_x = np.log(x[y > 0])
+    log_y = np.log(y[y > 0])
+    if not (len(log_x) and np.ptp(log_x)):
+        return 0.0
+    return float(np.cov(log_x, log_y)[0, 1] / log_x.var(ddof=1))
 
 
 def measure(matrix: sparse.coo_array) -> Measured:
-    (rows, columns) = matrix.coords
-    counts = matrix.data.clip(max=1e100)
-    size = matrix.shape[0]
+    rows, columns = matrix.coords
+    counts = matrix.data.clip(max=1e100)  # Their squares must stay finite.
+    num_rows = matrix.shape[0]
     columns = pd.factorize(columns)[0]
     totals = np.bincount(columns, counts)
-    num_rows = np.bincount(columns)
-    means = totals / size
-    squares = np.bincount(columns, (counts - means[columns]) ** 2) + (size - num_rows) * means**2
-    variances = squares / max(size - 1, 1)
-    row_sums = np.bincount(rows, counts, size)
-    row_richness = np.bincount(rows, minlength=size)
+    num_present = np.bincount(columns)
+    means = totals / num_rows
+    # A column's squared deviations are those of its non-zeros, and then those of its zeros.
+    squares = np.bincount(columns, (counts - means[columns]) ** 2)
+    squares = squares + (num_rows - num_present) * means**2
+    variances = squares / max(num_rows - 1, 1)
+    row_sums = np.bincount(rows, counts, num_rows)
+    row_richness = np.bincount(rows, minlength=num_rows)
     scalars = {
         "num_columns": len(totals),
         "num_nonzeros": len(counts),
@@ -58,20 +62,19 @@ def measure(matrix: sparse.coo_array) -> Measured:
         "largest_row_sum": row_sums.max(),
         "sd_of_row_sums": row_sums.std(),
         "sd_of_row_richness": row_richness.std(),
-        "prevalence_slope": _log_slope(totals, num_rows),
+        "prevalence_slope": _log_slope(totals, num_present),
         "variance_slope": _log_slope(means, variances),
     }
-    bins = np.searchsorted(_EDGES, totals)
-    frequencies = np.bincount(bins, minlength=len(_EDGES) + 1)
-    prevalence, ratios = (
-        np.bincount(bins, x, len(frequencies)) / np.where(frequencies, frequencies, np.nan)
-        for x in (num_rows / size, variances / means)
-    )
+    bins = np.searchsorted(_BIN_ENDS, totals)
+    frequencies = np.bincount(bins, minlength=len(_BIN_ENDS) + 1)
+    bin_sizes = np.where(frequencies, frequencies, np.nan)
+    prevalence = np.bincount(bins, num_present / num_rows, len(frequencies)) / bin_sizes
+    ratios = np.bincount(bins, variances / means, len(frequencies)) / bin_sizes
     return Measured(scalars, frequencies, prevalence, ratios, row_sums, row_richness)
 
 
 def _bin_names(number: int) -> list[str]:
-    """The last bin is open."""
+    """The headers of the first bins of column totals. The last has no upper end."""
     names = ["1", "2", *(f"{2 ** (i - 1) + 1}-{2**i}" for i in range(2, number))][: number - 1]
     return [*names, f"{2**number // 4 + 1}+"]
 
@@ -80,7 +83,7 @@ def _bin_names(number: int) -> list[str]:
 class Checks:
     """Statistics of a matrix and of its replicas. `Posterior.check` makes one.
 
-    In each table the first line, ``"observed"``, is the matrix, and each other line is a replica.
+    In each table the first row, ``"observed"``, is the matrix, and each other row is a replica.
 
     Attributes:
         statistics: ``num_columns``, ``num_nonzeros``, ``total``, ``largest_count``,
@@ -139,18 +142,22 @@ def central_interval(draws: np.ndarray, level: float) -> np.ndarray:
 
 
 def collect(observed: Measured, replicas: Iterable[Measured], row_names: pd.Index | None) -> Checks:
-    scalars, frequencies, prevalence, ratios, row_sums, richness = zip(
-        observed, *replicas, strict=True
-    )
-    index = pd.Index(["observed", *range(len(scalars) - 1)])
-    last = np.flatnonzero(observed.frequencies).max(initial=0)
-    binned = np.add.reduceat(np.array(frequencies), np.arange(last + 1), axis=1)
-    totals = pd.Index(2 ** np.arange(last + 1), name="total")
+    """Stack the statistics of the matrix and of its replicas into tables."""
+    matrices = [observed, *replicas]
+    index = pd.Index(["observed", *range(len(matrices) - 1)])
+    # The bins stop at the matrix's largest total, and a replica's larger ones join the last bin.
+    num_bins = np.flatnonzero(observed.frequencies).max(initial=0) + 1
+    frequencies = np.add.reduceat([x.frequencies for x in matrices], np.arange(num_bins), axis=1)
+    totals = pd.Index(2 ** np.arange(num_bins), name="total")
+
+    def table(rows: list[np.ndarray], columns: pd.Index | None) -> pd.DataFrame:
+        return pd.DataFrame(np.array(rows), index, columns)
+
     return Checks(
-        pd.DataFrame(list(scalars), index),
-        pd.DataFrame(binned, index, _bin_names(last + 1)),
-        pd.DataFrame(np.array(row_sums), index, row_names),
-        pd.DataFrame(np.array(richness), index, row_names),
-        pd.DataFrame(np.array(prevalence)[:, : last + 1], index, totals),
-        pd.DataFrame(np.array(ratios)[:, : last + 1], index, totals),
+        statistics=pd.DataFrame([x.scalars for x in matrices], index),
+        frequencies=pd.DataFrame(frequencies, index, _bin_names(num_bins)),
+        row_sums=table([x.row_sums for x in matrices], row_names),
+        row_richness=table([x.row_richness for x in matrices], row_names),
+        prevalence=table([x.prevalence[:num_bins] for x in matrices], totals),
+        variance_ratios=table([x.variance_ratios[:num_bins] for x in matrices], totals),
     )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxcount.arguments import whole_number
+from jaxcount.arguments import CountsLike, RandomState, whole_number
 from jaxcount.counts.prepared import as_counts
 from jaxcount.inference.estimation import resolve
 from jaxcount.inference.fitting import fit
@@ -26,19 +26,21 @@ def candidate_priors(discount: float | str | Sequence[float | str]) -> dict[str,
     priors = {}
     for value, name in product(discounts, PROCESSES):
         process, _ = resolve(name, "default", value)
-        suffix = "+discount" if value == "infer" else f"+discount={value:g}" * (value != 0)
-        priors[process.name + suffix] = {"process": name, "discount": value} | (
-            {"kernel": "collapsed"} if value else {}
-        )
+        arguments = {"process": name, "discount": value}
+        title = process.name
+        if value:
+            arguments["kernel"] = "collapsed"  # No other kernel has a discount.
+            title += "+discount" if value == "infer" else f"+discount={value:g}"
+        priors[title] = arguments
     return priors
 
 
 def compare_priors(
-    counts: Any,
+    counts: CountsLike,
     *,
     discount: float | str | Sequence[float | str] = 0.0,
     num_folds: int = 5,
-    random_state: Any = 0,
+    random_state: RandomState = 0,
     progress: Progress | None = None,
     checkpoint: CheckpointPath = None,
     **options: Any,
@@ -73,17 +75,22 @@ def compare_priors(
     folds = rng.permutation(len(counts)) % num_folds
     priors = candidate_priors(discount)
     scores = np.empty((len(priors), len(counts)))
-    for done, ((place, name), fold) in enumerate(product(enumerate(priors), range(num_folds)), 1):
-        options["checkpoint"] = checkpoint and f"{fspath(checkpoint)}-{name}-{fold + 1}"
-        posterior = fit(counts[folds != fold], random_state=rng, **options | priors[name])
-        scores[place, folds == fold] = posterior.log_predictive(counts[folds == fold])
-        if progress is not None:
-            progress(done, len(priors) * num_folds)
+    for index, (name, prior) in enumerate(priors.items()):
+        for fold in range(num_folds):
+            if checkpoint:
+                options["checkpoint"] = f"{fspath(checkpoint)}-{name}-{fold + 1}"
+            is_held_out = folds == fold
+            posterior = fit(counts[~is_held_out], random_state=rng, **options | prior)
+            scores[index, is_held_out] = posterior.log_predictive(counts[is_held_out])
+            if progress is not None:
+                progress(index * num_folds + fold + 1, len(priors) * num_folds)
+
+    # Differences are paired by row, which takes out how hard each row is.
     gaps = scores - scores[scores.mean(1).argmax()]
     table = {
         "log_predictive": scores.mean(1),
         "difference": gaps.mean(1),
         "standard_error": gaps.std(1, ddof=1) / np.sqrt(len(counts)),
     }
-    index = pd.Index(list(priors), name="process")
-    return pd.DataFrame(table, index).sort_values("log_predictive", ascending=False)
+    names = pd.Index(list(priors), name="process")
+    return pd.DataFrame(table, names).sort_values("log_predictive", ascending=False)

@@ -4,10 +4,12 @@ from dataclasses import dataclass, replace
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from jaxcount.arguments import whole_number
 from jaxcount.counts.groups import as_one_group
+from jaxcount.counts.padding import round_up
 from jaxcount.inference.published_gibbs import GroupDraws
 from jaxcount.processes.process import PriorParameters, Process
 from jaxcount.processes.published import published_process
@@ -48,6 +50,7 @@ class Fitted:
 
     @property
     def rates(self) -> np.ndarray:
+        """For each draw, the concentration plus the exposures of all rows."""
         return self.draws.concentration + self.exposures.sum(1)
 
     def take(self, indices: np.ndarray) -> "Fitted":
@@ -57,6 +60,10 @@ class Fitted:
         """``number`` draws at even steps through the chains. They repeat if there are too few."""
         number = whole_number(name, number, minimum=1)
         return self.take((2 * np.arange(number) + 1) * len(self) // (2 * number))
+
+    def batches(self, size: int) -> np.ndarray:
+        """The indices of the draws, as batches × ``size``. The first ones again fill the last."""
+        return (np.arange(round_up(len(self), size)) % len(self)).reshape(-1, size)
 
     def totals(self, rng: np.random.Generator | None) -> tuple[np.ndarray, np.ndarray]:
         """The columns that are not all zero, and their totals: draws × columns.
@@ -69,15 +76,23 @@ class Fitted:
     def for_scoring(self, rng: np.random.Generator, num_chains: int) -> GroupDraws:
         """The draws as the classifier takes them. ``total_weight`` is its mean given each draw."""
         features, totals = self.totals(None if self.is_mode else rng)
-        mass = self.draws.mass
         rates = self.rates
-        weights = [
-            published_process(self.process.name).mean_total_weight(total, gamma, rate)
-            for total, gamma, rate in zip(
-                np.broadcast_to(totals, (len(self), len(features))), mass, rates, strict=True
-            )
-        ]
-        scalars = np.array([mass, self.draws.concentration, rates, weights])
-        mass, c, rate, weight = scalars.reshape(4, num_chains, -1)
-        totals = totals.reshape(*(mass.shape if len(totals) > 1 else (1, 1)), len(features))
-        return GroupDraws(mass, c, rate, weight, None, features, totals)
+        process = published_process(self.process.name)
+        each_totals = np.broadcast_to(totals, (len(self), len(features)))
+        draws = zip(each_totals, self.draws.mass, rates, strict=True)
+        total_weights = [process.mean_total_weight(*draw) for draw in draws]
+
+        def by_chain(values: ArrayLike) -> np.ndarray:
+            return np.array(values).reshape(num_chains, -1)
+
+        # Totals that the counts fix are the same in every draw, and are stored once.
+        leading = by_chain(rates).shape if len(totals) > 1 else (1, 1)
+        return GroupDraws(
+            mass=by_chain(self.draws.mass),
+            concentration=by_chain(self.draws.concentration),
+            rate=by_chain(rates),
+            total_weight=by_chain(total_weights),
+            row_parameter=None,
+            features=features,
+            totals=totals.reshape(*leading, len(features)),
+        )

@@ -7,9 +7,10 @@ from zlib import crc32
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from jax.typing import ArrayLike
 from scipy import sparse
 
-from jaxcount.arguments import flag, warn, whole_number
+from jaxcount.arguments import CountsLike, RandomState, flag, warn, whole_number
 from jaxcount.counts.gene_ids import ids_of, named_by_id
 from jaxcount.counts.matching import aligned
 from jaxcount.counts.overlap import SeenFeatures
@@ -79,7 +80,9 @@ class Posterior:
     def __repr__(self) -> str:
         chains, draws = self.samples["mass"].shape
         held = "mode" if self.method == "map" else f"chains × draws {chains} × {draws}"
-        prior = self.process + " with a discount" * ("discount" in self.samples)
+        prior = self.process
+        if "discount" in self.samples:
+            prior += " with a discount"
         return f"Posterior({prior}, {held}, {describe(self.counts)})"
 
     @property
@@ -87,13 +90,14 @@ class Posterior:
         refuse_if_forked()
         return Fitted.from_chains(self.counts.matrix, self._draws, is_mode=self.method == "map")
 
-    def _rng(self, random_state: Any) -> np.random.Generator:
+    def _rng(self, random_state: RandomState) -> np.random.Generator:
         # Posteriors of two tables that are given one seed must still draw independently. The mass
         # is rounded, since the draws' last bits vary with the number of cores.
         matrix = self.counts.matrix
-        parts = matrix.indptr, matrix.data, [round(1e4 * np.log1p(self.samples["mass"].mean()))]
-        row_parameter = [crc32(np.ascontiguousarray(part, np.int64).data) for part in parts]
-        return np.random.default_rng([seed_from(random_state), *row_parameter])
+        rounded_mass = round(1e4 * np.log1p(self.samples["mass"].mean()))
+        parts = matrix.indptr, matrix.data, [rounded_mass]
+        checksums = [crc32(np.ascontiguousarray(part, np.int64).data) for part in parts]
+        return np.random.default_rng([seed_from(random_state), *checksums])
 
     def summary(self, *, rows: bool = False) -> pd.DataFrame:
         """The mean, standard deviation and quantiles of each parameter, with two diagnostics.
@@ -103,12 +107,14 @@ class Posterior:
         column ``mode``.
 
         Args:
-            rows: whether to list each row's own parameter too.
+            rows: whether to list each row's parameter too.
         """
         scalars = self._draws.scalars
         names = list(scalars)
         parts = [x[..., None] for x in scalars.values()]
-        for name in self._draws.process.row.names[: int(rows)]:
+        row_names = self._draws.process.row.names
+        if rows and row_names:
+            name = row_names[0]
             names += [f"{name}[{row}]" for row in self._row_names]
             parts.append(self.samples[name])
         draws = np.concatenate(parts, -1)
@@ -121,11 +127,6 @@ class Posterior:
         names = self.counts.row_names
         return pd.RangeIndex(len(self.counts)) if names is None else names
 
-    @property
-    def _column_names(self) -> pd.Index:
-        names = self.counts.column_names
-        return pd.RangeIndex(self.counts.shape[1]) if names is None else names
-
     def to_arviz(self, *, log_likelihood: bool | None = None) -> Any:
         """The draws as an ``InferenceData`` for ArviZ 0.x, or as a ``DataTree`` for ArviZ 1.x.
 
@@ -137,7 +138,7 @@ class Posterior:
         arviz = require("arviz", extra="arviz")
         xarray = require("xarray", extra="arviz")
         axes = ("chain", "draw", "row")
-        (chains, draws) = self.samples["mass"].shape
+        chains, draws = self.samples["mass"].shape
         coordinates = {"chain": np.arange(chains), "draw": np.arange(draws)}
         if self._draws.row_parameter is not None:
             coordinates["row"] = self._row_names.to_numpy()
@@ -167,11 +168,11 @@ class Posterior:
             )
         return size <= _MOST_POINTWISE
 
-    def log_predictive(self, rows: Any, *, num_draws: int = 200) -> np.ndarray:
+    def log_predictive(self, rows: CountsLike, *, num_draws: int = 200) -> np.ndarray:
         """The log probability of each row, as the next row of the matrix.
 
         It sums to 1 over the counts in the features seen so far and the sequence of counts in new
-        ones; which names the new ones have is not modelled. The row's own parameter is integrated
+        ones; which names the new ones have is not modelled. The row's parameter is integrated
         over its prior, and the weights and tables are summed out, so the three processes compare.
 
         Args:
@@ -192,23 +193,33 @@ class Posterior:
         """
         return held_out.make_scorer(self._with_draws(num_draws), np.array(self.hyperpriors.row))
 
-    def encode(self, rows: Any) -> held_out.HeldOutRows:
+    def encode(self, rows: CountsLike) -> held_out.HeldOutRows:
         """The rows as a pytree of NumPy arrays for `scorer`."""
         return held_out.encode(self._fitted, self._aligned(rows))
 
     def _with_draws(self, most: int) -> Fitted:
         fitted = self._fitted
-        fewer = whole_number("num_draws", most, minimum=1) < len(fitted)
-        return fitted.spaced("num_draws", most) if fewer else fitted
+        if whole_number("num_draws", most, minimum=1) < len(fitted):
+            return fitted.spaced("num_draws", most)
+        return fitted
 
-    def _aligned(self, rows: Any) -> sparse.csr_array:
+    def _aligned(self, rows: CountsLike) -> sparse.csr_array:
+        """The rows with the fitted columns first, in their order, and then any new ones."""
         rows = as_counts(rows, self.layer)
         if self.feature_filter_ is not None:
             rows = self.feature_filter_.transform(rows)
         known = self.counts.column_names
         rows = named_by_id(rows, known, self._column_ids)
-        about = known, self.counts.shape[1], "The posterior"
-        matrix = aligned(rows.matrix, rows.column_names, *about, argument="rows", may_be_wider=True)
+        width = self.counts.shape[1]
+        matrix = aligned(
+            rows.matrix,
+            rows.column_names,
+            known,
+            width,
+            "The posterior",
+            argument="rows",
+            may_be_wider=True,
+        )
         self._seen.warn_of_small_overlap(rows, matrix, known)
         return matrix
 
@@ -225,8 +236,8 @@ class Posterior:
         *,
         max_new_columns: int | None = None,
         vocabulary: str = "open",
-        random_state: Any = 0,
-        **row_parameter: Any,
+        random_state: RandomState = 0,
+        **row_parameter: ArrayLike,
     ) -> RowPredictive:
         """The distribution of a further row under each draw, in JAX's default precision.
 
@@ -236,17 +247,19 @@ class Posterior:
             max_new_columns: only sampling under ``jit`` needs it.
             vocabulary: ``"open"``, or ``"finite"``; see `RowPredictive`.
             random_state: seeds the GNBP's table counts. For a mode they are their means.
-            **own: the new row's ``probs`` or ``logits`` (GNBP), or its ``dispersion`` (BNBP).
+            **row_parameter: the new row's ``probs`` or ``logits`` (GNBP), or ``dispersion`` (BNBP).
         """
         fitted = self._fitted
-        (process, mass, _, _) = self._draws
+        process = self._draws.process
+        mass = self._draws.mass
         parameter = process.row.from_named(**row_parameter)
         rng = self._rng(random_state)
-        features, seen = fitted.totals(None if fitted.is_mode else rng)
-        leading = mass.shape if len(seen) > 1 else (1, 1)
+        features, seen_totals = fitted.totals(None if fitted.is_mode else rng)
+        # Totals that the counts fix are the same in every draw, and are broadcast.
+        leading = mass.shape if len(seen_totals) > 1 else (1, 1)
         mass, rate, parameter = as_floats(mass, fitted.rates.reshape(mass.shape), parameter)
         totals = np.zeros((*leading, 1, self.counts.shape[1]), mass.dtype)
-        totals[..., features] = seen.reshape(*leading, 1, len(features))
+        totals[..., features] = seen_totals.reshape(*leading, 1, len(features))
         return RowPredictive(
             process.map(lambda x: jnp.asarray(x, mass.dtype)[..., None]),
             jnp.asarray(totals),
@@ -258,10 +271,10 @@ class Posterior:
             vocabulary=vocabulary,
         )
 
-    def sample_rows(self, num_rows: int, *, random_state: Any = None) -> Counts:
+    def sample_rows(self, num_rows: int, *, random_state: RandomState = None) -> Counts:
         """More rows of this matrix, together and under one posterior draw.
 
-        Each takes its own parameter from a fitted row, chosen at random. The fitted columns come
+        Each copies the parameter of a fitted row, chosen at random. The fitted columns come
         first. A range of names goes on counting, and other names go on with
         ``"new 1"``, ``"new 2"`` and so on.
         """
@@ -275,19 +288,19 @@ class Posterior:
             names = names.append(fresh.difference(names, sort=False))[: matrix.shape[1]]
         return Counts(as_integers(matrix), column_names=names)
 
-    def replicate(self, num_matrices: int = 1, *, random_state: Any = None) -> list[Counts]:
+    def replicate(self, num_matrices: int = 1, *, random_state: RandomState = None) -> list[Counts]:
         """Fresh matrices with columns of their own, each from the parameters of one draw."""
         rng = self._rng(random_state)
         fitted = self._fitted
         size = whole_number("num_matrices", num_matrices, minimum=1)
         fitted = fitted.take(rng.integers(len(fitted), size=size))
 
-        def named(matrix: Any) -> Counts:
+        def named(matrix: sparse.coo_array) -> Counts:
             return Counts(as_integers(matrix), row_names=self.counts.row_names)
 
         return list(replicas.replicas(fitted, rng, named))
 
-    def check(self, num_matrices: int = 100, *, random_state: Any = 0) -> checks.Checks:
+    def check(self, num_matrices: int = 100, *, random_state: RandomState = 0) -> checks.Checks:
         """Statistics of the matrix beside those of ``num_matrices`` replicas."""
         fitted = self._fitted.spaced("num_matrices", num_matrices)
         measured = replicas.replicas(fitted, self._rng(random_state), checks.measure)

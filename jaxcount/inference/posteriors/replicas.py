@@ -18,33 +18,27 @@ def replicas(
     fitted: Fitted, rng: np.random.Generator, reduce: Callable[[sparse.coo_array], Result]
 ) -> Iterator[Result]:
     """A fresh matrix for each draw, reduced as soon as it is made."""
-
-    (_, mass, concentration, _) = fitted.draws
     exposures = fitted.exposures
     generators = rng.spawn(len(fitted))
+    no_old_weights = np.empty(0)
 
-    def one(i: int) -> Result:
-        return reduce(
-            draw_rows(
-                fitted.process_at(i),
-                generators[i],
-                mass[i],
-                concentration[i],
-                exposures[i],
-                np.empty(0),
-            )
-        )
+    def replica(i: int) -> Result:
+        mass = fitted.draws.mass[i]
+        c = fitted.draws.concentration[i]
+        process = fitted.process_at(i)
+        return reduce(draw_rows(process, generators[i], mass, c, exposures[i], no_old_weights))
 
-    return parallel_map(one, range(len(fitted)))
+    return parallel_map(replica, range(len(fitted)))
 
 
 def further_rows(fitted: Fitted, rng: np.random.Generator, num_rows: int) -> sparse.coo_array:
-    """One future, under one draw. New columns follow those of the matrix."""
+    """Further rows of the matrix, under one draw at random. New columns come last."""
     fitted = fitted.take(rng.integers(len(fitted), size=1))
-    (features, totals) = fitted.totals(rng)
+    features, totals = fitted.totals(rng)
     (rate,) = fitted.rates
     exposures = rng.choice(fitted.exposures[0], num_rows)
     width = fitted.matrix.shape[1]
+    # Given weights for the columns seen so far, the new rows need nothing else of the matrix.
     with jax.enable_x64(True):
         process = fitted.process_at(0)
         weights = draw_flat(process.draw_weights, rng, (totals[0].astype(float), rate))

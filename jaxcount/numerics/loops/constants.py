@@ -2,6 +2,7 @@
 
 import numpy as np
 
+# Those of SplitMix64. A second odd increment separates the seeds that branch from one seed.
 INCREMENT = np.uint64(0x9E3779B97F4A7C15)
 BRANCH_INCREMENT = np.uint64(0xD1B54A32D192ED03)
 MULTIPLIERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
@@ -12,11 +13,15 @@ COUNTERS_PER_ARRAY = 2**40
 FLOOR = 1e-30
 """The least mass, concentration and dispersion. Only vague priors on empty data come near it."""
 
-PLUG_IN_STEPS, PLUG_IN_LEVELS = 20, 16
-"""The estimate of a new row's dispersion takes 20 steps, and pools counts up to 16."""
+PLUG_IN_STEPS = 20
+"""The estimate of a new row's dispersion takes this many steps."""
+
+PLUG_IN_LEVELS = 16
+"""That estimate pools the counts up to this one."""
 
 INFERRED_DISCOUNTS = -4.0, 0.99
 """The support of the prior on a discount, which is also the range that its tables cover."""
 
-LEAST_FIXED_DISCOUNT, MOST_LOG_MASS_UNIT = -50.0, 500.0
-"""Within these bounds on a discount and on the unit of the mass, the mass stays within float64."""
+# Within these bounds on a discount and on the unit of the mass, the mass stays within float64.
+LEAST_FIXED_DISCOUNT = -50.0
+MOST_LOG_MASS_UNIT = 500.0

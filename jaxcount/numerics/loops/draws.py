@@ -1,11 +1,10 @@
 """Random draws from explicit seeds. They equal those of `numerics.splitmix`, to rounding.
 
-A seed starts a SplitMix64 sequence (Steele, Lea and Flood, 2014), any place of which can be read
+A seed starts a SplitMix64 sequence (Steele, Lea and Flood, 2014), any position of which can be read
 directly. So no state passes from one element to the next, and a loop of draws vectorises.
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -20,6 +19,8 @@ from jaxcount.runtime.compiling import generic, helper, loop, separate
 from jaxcount.runtime.vectors import where
 
 TILE_WIDTH = 8
+"""The number of customers in a tile of `processes.table_counts`."""
+
 MAX_SLICE_STEPS = 100
 """By then the interval has shrunk to the starting point, which is kept."""
 
@@ -27,7 +28,7 @@ _SINE_SERIES = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(11))
 
 
 @helper
-def _mix(z: Any) -> Any:
+def _mix(z: np.uint64) -> np.uint64:
     z = (z ^ (z >> np.uint64(30))) * MULTIPLIERS[0]
     z = (z ^ (z >> np.uint64(27))) * MULTIPLIERS[1]
     return z ^ (z >> np.uint64(31))
@@ -40,74 +41,88 @@ def branch(seed: np.uint64, index: int) -> np.uint64:
 
 
 @helper
-def uniform(seed: np.uint64, place: int) -> float:
-    """The stream's uniform at this place. It lies in (0, 1), and has 52 random bits."""
-    bits = _mix(seed + np.uint64(place) * INCREMENT)
+def uniform(seed: np.uint64, counter: int) -> float:
+    """The stream's uniform at this position. It lies in (0, 1), and has 52 random bits."""
+    bits = _mix(seed + np.uint64(counter) * INCREMENT)
     return from_bits((bits >> np.uint64(12)) | BITS_OF_ONE) - (1 - 2.0**-53)
 
 
 @helper
-def _try_log_gamma(seed: np.uint64, place: int, shape: float, attempt: int) -> float:
+def _try_log_gamma(seed: np.uint64, counter: int, shape: float, attempt: int) -> float:
     """One proposal of Marsaglia and Tsang's method, or +inf if it is rejected."""
-    small = shape < 1
-    tries = branch(seed, 1)
-    centre = where(small, shape + 1, shape) - 1 / 3
-    angle = math.pi * (uniform(branch(tries, 3 * attempt), place) - 0.5)
-    radius = math.sqrt(-2 * log(uniform(branch(tries, 3 * attempt + 1), place)))
+    is_small = shape < 1
+    centre = where(is_small, shape + 1, shape) - 1 / 3
+
+    # A normal draw, by Box and Muller's method. A series stands in for the sine, and vectorises.
+    attempts_seed = branch(seed, 1)
+    angle = math.pi * (uniform(branch(attempts_seed, 3 * attempt), counter) - 0.5)
+    radius = math.sqrt(-2 * log(uniform(branch(attempts_seed, 3 * attempt + 1), counter)))
     normal = radius * angle * polynomial(_SINE_SERIES, angle * angle)
+
+    # The proposal is centre × (1 + w)³.
     w = normal / math.sqrt(9 * centre)
     log_root = log1p(w)
     log_ratio = normal * normal / 2 + centre * (3 * (log_root - w) - w * w * (3 + w))
-    rejected = (w <= -1) | (log(uniform(branch(tries, 3 * attempt + 2), place)) > log_ratio)
-    boost = log(uniform(branch(seed, 0), place)) / shape
-    value = log(centre) + 3 * log_root + where(small, boost, 0.0)
-    return where(rejected, np.inf, value)
+    log_coin = log(uniform(branch(attempts_seed, 3 * attempt + 2), counter))
+    is_rejected = (w <= -1) | (log_coin > log_ratio)
+
+    # For a shape a below 1, Gamma(a) is Gamma(a + 1) times a uniform to the power 1/a.
+    log_power = log(uniform(branch(seed, 0), counter)) / shape
+    value = log(centre) + 3 * log_root + where(is_small, log_power, 0.0)
+    return where(is_rejected, np.inf, value)
 
 
 @separate
-def _retry_log_gamma(seed: np.uint64, place: int, shape: float, attempt: int) -> float:
+def _retry_log_gamma(seed: np.uint64, counter: int, shape: float, attempt: int) -> float:
     while True:
-        value = _try_log_gamma(seed, place, shape, attempt)
+        value = _try_log_gamma(seed, counter, shape, attempt)
         if value != np.inf or shape == np.inf:
             return value
         attempt += 1
 
 
 @helper
-def log_gamma(seed: np.uint64, place: int, shape: float) -> float:
+def log_gamma(seed: np.uint64, counter: int, shape: float) -> float:
     """The logarithm of a Gamma(shape, 1) draw, which is −inf if the shape is 0."""
-    return _retry_log_gamma(seed, place, shape, 0)
+    return _retry_log_gamma(seed, counter, shape, 0)
 
 
 @separate
-def fill_log_gammas(seed: np.uint64, first_place: int, shapes: np.ndarray, out: np.ndarray) -> None:
+def fill_log_gammas(
+    seed: np.uint64, first_counter: int, shapes: np.ndarray, out: np.ndarray
+) -> None:
     """`log_gamma` of each shape. The first attempts vectorise, and few are rejected."""
     for i in range(len(shapes)):
-        out[i] = _try_log_gamma(seed, first_place + i, shapes[i], 0)
+        out[i] = _try_log_gamma(seed, first_counter + i, shapes[i], 0)
     for i in range(len(shapes)):
         if out[i] == np.inf:
-            out[i] = _retry_log_gamma(seed, first_place + i, shapes[i], 1)
+            out[i] = _retry_log_gamma(seed, first_counter + i, shapes[i], 1)
 
 
 @helper
 def log_gammas_operation(
-    seed: np.ndarray, first_place: np.ndarray, shapes: np.ndarray, out: np.ndarray
+    seed: np.ndarray, first_counter: np.ndarray, shapes: np.ndarray, out: np.ndarray
 ) -> None:
-    fill_log_gammas(seed[0], first_place[0], shapes, out)
+    """`fill_log_gammas` as `runtime.bridge` calls it, with arrays in place of scalars."""
+    fill_log_gammas(seed[0], first_counter[0], shapes, out)
 
 
 @helper
 def tables_in_run(seed: np.uint64, run: int, weight: float, position: float, stop: float) -> float:
-    """A geometric skip at the present probability, thinned on arrival, crosses many customers."""
+    """The number of tables that the customers from ``position`` up to ``stop`` open.
+
+    Customer i opens one with probability weight/(weight + i). That falls with i, so a geometric
+    skip at the present probability finds a candidate, who is then kept with the ratio of the two.
+    """
     tables = 0.0
     step = 0
     while position < stop:
         step_seed = branch(seed, step)
         gap = np.floor(-log(uniform(step_seed, 2 * run)) / log1p(weight / position))
-        kept = uniform(step_seed, 2 * run + 1) * (weight + position + gap) < weight + position
-        tables += kept & (position + gap < stop)
+        is_kept = uniform(step_seed, 2 * run + 1) * (weight + position + gap) < weight + position
+        tables += is_kept & (position + gap < stop)
         position = position + gap + 1
-        step = step + 1
+        step += 1
     return tables
 
 
@@ -115,50 +130,57 @@ def tables_in_run(seed: np.uint64, run: int, weight: float, position: float, sto
 def later_tables_operation(
     seed: np.ndarray,
     weights: np.ndarray,
-    tile_owners: np.ndarray,
+    tile_restaurants: np.ndarray,
     tile_positions: np.ndarray,
-    run_owners: np.ndarray,
+    run_restaurants: np.ndarray,
     run_starts: np.ndarray,
     run_stops: np.ndarray,
     tables: np.ndarray,
     opened: np.ndarray,
 ) -> None:
-    """The loop form of `table_counts.later_tables`. ``opened`` is scratch space for each tile."""
+    """The loop form of `table_counts.later_tables`, with one weight for each restaurant.
+
+    It fills ``tables``. ``opened`` is scratch space for each tile.
+    """
     coin_seed = branch(seed[0], 0)
     run_seed = branch(seed[0], 1)
-    for tile in range(len(tile_owners)):
-        opened[tile] = weights[np.uint32(tile_owners[tile])]
-    for tile in range(len(tile_owners)):
+
+    # Early customers come in tiles, and toss a coin each. The weights are gathered first, and the
+    # results scattered last, so that the loop of coins vectorises.
+    for tile in range(len(tile_restaurants)):
+        opened[tile] = weights[np.uint32(tile_restaurants[tile])]
+    for tile in range(len(tile_restaurants)):
         weight = opened[tile]
         count = 0.0
         for i in range(TILE_WIDTH):
-            place = tile * TILE_WIDTH + i
-            position = tile_positions[place]
-            count += (position > 0) & (uniform(coin_seed, place) * (weight + position) < weight)
+            counter = tile * TILE_WIDTH + i
+            position = tile_positions[counter]  # It is 0 for padding.
+            count += (position > 0) & (uniform(coin_seed, counter) * (weight + position) < weight)
         opened[tile] = count
-    for owner in range(len(tables)):
-        tables[owner] = 0
-    for tile in range(len(tile_owners)):
-        tables[np.uint32(tile_owners[tile])] += opened[tile]
+    for restaurant in range(len(tables)):
+        tables[restaurant] = 0
+    for tile in range(len(tile_restaurants)):
+        tables[np.uint32(tile_restaurants[tile])] += opened[tile]
 
-    for run in range(len(run_owners)):
-        weight = weights[run_owners[run]]
-        start = run_starts[run]
-        stop = run_stops[run]
-        tables[run_owners[run]] += tables_in_run(run_seed, run, weight, float(start), float(stop))
+    # The later customers of large counts come in runs, which are crossed by skips.
+    for run in range(len(run_restaurants)):
+        restaurant = run_restaurants[run]
+        start = float(run_starts[run])
+        stop = float(run_stops[run])
+        tables[restaurant] += tables_in_run(run_seed, run, weights[restaurant], start, stop)
 
 
 fill_later_tables = loop(later_tables_operation)
 
 
 @generic
-def log_density(target: Any, x: float) -> float:
+def log_density(target: tuple, x: float) -> float:
     """What `slice_step` samples. Each kind of target registers its own."""
     raise NotImplementedError
 
 
 @helper
-def slice_step(seed: np.uint64, target: Any, x: float, width: float) -> float:
+def slice_step(seed: np.uint64, target: tuple, x: float, width: float) -> float:
     """Neal's (2003) slice sampler, which shrinks a random interval of a fixed width."""
     low = x - width * uniform(branch(seed, 0), 0)
     high = low + width
@@ -169,7 +191,7 @@ def slice_step(seed: np.uint64, target: Any, x: float, width: float) -> float:
         proposal = low + u * (high - low) if step else x
         value = log_density(target, proposal)
         if step == 0:
-            level = value + log(u)
+            level = value + log(u)  # The slice is wherever the density is above this.
         elif value > level:
             return proposal
         elif proposal < x:

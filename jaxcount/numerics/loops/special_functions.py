@@ -5,16 +5,18 @@ tabulated curves are those of `numerics.curves`.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.cpu import CPUContext
+from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
 
 from jaxcount.runtime.compiling import helper, reduction
-from jaxcount.runtime.vectors import Real, cast_all, kind_of, where
+from jaxcount.runtime.vectors import Intrinsic, Real, cast_all, kind_of, where
 
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
 _LOG_GAMMA_SERIES = tuple(b / (2 * k * (2 * k - 1)) for k, b in enumerate(_BERNOULLI, 1))
@@ -31,22 +33,31 @@ _LN2_LOW = 1.9082149292705877e-10
 _ROUNDER = 1.5 * 2**52  # adding it rounds to an integer, which the low bits of the sum then hold
 
 
-def _alike(value: Any, element: Any) -> Any:
+def _alike(value: ir.Value, element: ir.Type) -> ir.Type:
     """The LLVM type with this element and the shape of ``value``."""
     is_vector = isinstance(value.type, ir.VectorType)
     return ir.VectorType(element, value.type.count) if is_vector else element
 
 
 @intrinsic
-def from_bits(context: Any, bits: Any) -> Any:
-    return types.float64(bits), lambda _, builder, __, x: builder.bitcast(x[0], ir.DoubleType())
+def from_bits(context: Context, bits: types.Type) -> Intrinsic:
+    """The float that has these 64 bits."""
+
+    def generate(
+        context: CPUContext, builder: ir.IRBuilder, signature: Signature, values: list[ir.Value]
+    ) -> ir.Value:
+        return builder.bitcast(values[0], ir.DoubleType())
+
+    return types.float64(bits), generate
 
 
 @intrinsic
-def split_exponent(context: Any, x: Any) -> Any:
+def split_exponent(context: Context, x: types.Type) -> Intrinsic:
     """(e, m) such that x = m·2ᵉ with m in [√½, √2), for a positive normal x."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def generate(
+        context: CPUContext, builder: ir.IRBuilder, signature: Signature, values: list[ir.Value]
+    ) -> ir.Value:
         integer = _alike(values[0], ir.IntType(64))
         bits = builder.bitcast(values[0], integer)
         exponent = builder.ashr(builder.sub(bits, integer(_SQRT_HALF_BITS)), integer(52))
@@ -60,10 +71,12 @@ def split_exponent(context: Any, x: Any) -> Any:
 
 
 @intrinsic
-def _power_of_two(context: Any, rounded: Any) -> Any:
+def _power_of_two(context: Context, rounded: types.Type) -> Intrinsic:
     """2ⁿ, from n + `_ROUNDER`."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def generate(
+        context: CPUContext, builder: ir.IRBuilder, signature: Signature, values: list[ir.Value]
+    ) -> ir.Value:
         integer = _alike(values[0], ir.IntType(64))
         biased = builder.add(builder.bitcast(values[0], integer), integer(1023))
         return builder.bitcast(builder.shl(biased, integer(52)), values[0].type)
@@ -72,8 +85,10 @@ def _power_of_two(context: Any, rounded: Any) -> Any:
 
 
 @intrinsic
-def sqrt(context: Any, x: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def sqrt(context: Context, x: types.Type) -> Intrinsic:
+    def generate(
+        context: CPUContext, builder: ir.IRBuilder, signature: Signature, values: list[ir.Value]
+    ) -> ir.Value:
         kind = values[0].type
         name = f"llvm.sqrt.v{kind.count}f64" if isinstance(kind, ir.VectorType) else "llvm.sqrt.f64"
         function = cgutils.get_or_insert_function(
@@ -84,19 +99,24 @@ def sqrt(context: Any, x: Any) -> Any:
     return kind_of(x)(kind_of(x)), generate
 
 
-def _terms(context: Any, builder: Any, signature: Any, coefficients: Any) -> list[Any]:
+def _terms(
+    context: CPUContext, builder: ir.IRBuilder, signature: Signature, coefficients: ir.Value
+) -> list[ir.Value]:
+    """The coefficients of a polynomial, each in the type of its result."""
     terms = cgutils.unpack_tuple(builder, coefficients)
     return cast_all(context, builder, signature.args[0], terms, signature.return_type)
 
 
 @intrinsic
-def polynomial(context: Any, coefficients: Any, x: Any) -> Any:
+def polynomial(context: Context, coefficients: types.Type, x: types.Type) -> Intrinsic:
     """P(x), for a tuple of coefficients with the constant term first.
 
     Estrin's scheme joins neighbouring terms, so its chain of dependent steps is short.
     """
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(
+        context: CPUContext, builder: ir.IRBuilder, signature: Signature, arguments: list[ir.Value]
+    ) -> ir.Value:
         terms = _terms(context, builder, signature, arguments[0])
         power = arguments[1]
         while len(terms) > 1:
@@ -110,10 +130,14 @@ def polynomial(context: Any, coefficients: Any, x: Any) -> Any:
 
 
 @intrinsic
-def _divided_difference(context: Any, coefficients: Any, x: Any, y: Any) -> Any:
+def _divided_difference(
+    context: Context, coefficients: types.Type, x: types.Type, y: types.Type
+) -> Intrinsic:
     """(P(x) − P(y))/(x − y), with no subtraction. If y is a vector, x must be one."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(
+        context: CPUContext, builder: ir.IRBuilder, signature: Signature, arguments: list[ir.Value]
+    ) -> ir.Value:
         *terms, value = _terms(context, builder, signature, arguments[0])
         (y,) = cast_all(context, builder, signature.args[2:], arguments[2:], x)
         slope = value.type(0.0)
@@ -127,6 +151,7 @@ def _divided_difference(context: Any, coefficients: Any, x: Any, y: Any) -> Any:
 
 @reduction
 def total(values: np.ndarray) -> float:
+    """The sum, in an order that vectorises."""
     result = 0.0
     for i in range(len(values)):
         result += values[i]
@@ -142,10 +167,12 @@ def maximum(x: Real, y: Real) -> Real:
 def _log_with_excess(x: Real, excess: Real) -> Real:
     """ln x, given also ``excess`` = x − 1. A subnormal x counts as the least normal number."""
     exponent, mantissa = split_exponent(x)
+    # ln(1 + f) = 2 atanh(s) for s = f/(2 + f), and that series converges quickly.
     fraction = where(exponent == 0, excess, mantissa - 1)
     s = fraction / (2 + fraction)
     value = exponent * LN2 + s * polynomial(_ATANH_SERIES, s * s)
-    return where((x > 0) & (x < np.inf), value, where(x == 0, -np.inf, where(x < 0, np.nan, x)))
+    special_value = where(x == 0, -np.inf, where(x < 0, np.nan, x))
+    return where((x > 0) & (x < np.inf), value, special_value)
 
 
 @helper
@@ -160,6 +187,7 @@ def log1p(x: Real) -> Real:
 
 @helper
 def exp(x: Real) -> Real:
+    # eˣ = 2ⁿ exp(x − n ln 2), for the nearest whole n. With ln 2 in two parts, n ln 2 is exact.
     rounded = x * (1 / LN2) + _ROUNDER
     power = rounded - _ROUNDER
     value = polynomial(_EXP_SERIES, x - power * _LN2_HIGH - power * _LN2_LOW)
@@ -181,6 +209,7 @@ def exp_remainder(x: Real) -> Real:
 @helper
 def large_log_rising(x: Real, n: Real) -> Real:
     """ln Γ(x + n) − ln Γ(x), for x ≥ 8."""
+    # The tails of the two Stirling series differ by −n × low × high × slope.
     low = 1 / x
     high = 1 / (x + n)
     slope = low * (low + high) * _divided_difference(_LOG_GAMMA_SERIES, high * high, low * low)
@@ -191,25 +220,28 @@ def large_log_rising(x: Real, n: Real) -> Real:
 @helper
 def log_rising(x: Real, n: Real) -> Real:
     """ln Γ(x + n) − ln Γ(x), for x > 0 and n ≥ 0."""
-    small = x < _SHIFT
-    y = where(small, x + _SHIFT, x)
+    is_small = x < _SHIFT
+    y = where(is_small, x + _SHIFT, x)
     high = 1 / (y + n)
     log_high = log(y + n)
     shifted = large_log_rising(y, n)
 
-    # Undo the shift: divide by Π (x+n+i)/(x+i). Near 1 that ratio needs its excess; far from 1
-    # its numerator needs scaling.
-    below = x
+    # Undo the shift: divide by Π (x + n + i)/(x + i). ``excess`` is that ratio's numerator less its
+    # denominator, which keeps the digits of a ratio near 1. A large ratio could overflow, so
+    # ``scaled`` is the numerator with each factor divided by y + n.
+    denominator = x
     excess = n
     scaled = (x + n) * high
     for i in range(1, _SHIFT):
-        excess = excess * (x + n + i) + n * below
-        below *= x + i
+        excess = excess * (x + n + i) + n * denominator
+        denominator *= x + i
         scaled *= (x + n + i) * high
-    close = excess < below
-    ratio = where(close, excess, scaled) / below
-    undo = _log_with_excess(where(close, 1 + ratio, ratio), where(close, ratio, ratio - 1))
-    return shifted - where(small, undo + where(close, 0.0, _SHIFT * log_high), 0.0)
+    is_near_one = excess < denominator
+    quotient = where(is_near_one, excess, scaled) / denominator
+    ratio = where(is_near_one, 1 + quotient, quotient)
+    log_ratio = _log_with_excess(ratio, where(is_near_one, quotient, quotient - 1))
+    log_scale = where(is_near_one, 0.0, _SHIFT * log_high)
+    return shifted - where(is_small, log_ratio + log_scale, 0.0)
 
 
 @helper
@@ -232,15 +264,17 @@ def large_digamma_difference(x: Real, n: Real) -> Real:
 @helper
 def digamma_difference(x: Real, n: Real) -> Real:
     """ψ(x + n) − ψ(x), for x > 0 and n ≥ 0."""
-    undo = n / (x + n) / x
+    # The recurrence ψ(x + 1) = ψ(x) + 1/x gives a term for each unit of the shift.
+    head = n / (x + n) / x
     for i in range(1, _SHIFT):
-        undo += n / (x + n + i) / (x + i)
-    return large_digamma_difference(x + _SHIFT, n) + undo
+        head += n / (x + n + i) / (x + i)
+    return large_digamma_difference(x + _SHIFT, n) + head
 
 
 @helper
 def digamma_derivatives(x: Real) -> tuple[Real, Real]:
     """ψ′(x) and ψ″(x)."""
+    # The asymptotic series hold at x + 8, and the recurrence brings them down.
     u = 1 / (x + _SHIFT)
     first = u + u * u * (0.5 + u * polynomial(_BERNOULLI, u * u))
     second = -u * u * (1 + u + u * u * polynomial(_TRIGAMMA_SLOPES, u * u))
@@ -257,6 +291,7 @@ def log_gamma_peak(shape: Real) -> Real:
     small = shape < _SHIFT
     y = where(small, shape + _SHIFT, shape)
     shifted = 0.5 * log(y / (2 * math.pi)) - polynomial(_LOG_GAMMA_SERIES, 1 / (y * y)) / y
+    # Undo the shift, by Γ(a + 8) = Γ(a) × Π (a + i).
     product = shape / y
     for i in range(1, _SHIFT):
         product *= (shape + i) / y
@@ -299,29 +334,37 @@ def curve_ends(curves: CurveTables, index: int, x: float) -> float:
 def curve_middle(curves: CurveTables, index: int, position: float) -> tuple[float, float, float]:
     """The rest of the curve, and its two derivatives in the position."""
     last = curves.num_panels - 1
-    panel = int(position) if 0 <= position < last else (last if position > 0 else 0)
+    # A position outside the panels, or a NaN, takes the nearest panel or the first.
+    panel = 0
+    if position > 0:
+        panel = int(position) if position < last else last
     terms = curves.coefficients[index * curves.num_panels + panel]
     local = 2 * (position - panel) - 1
-    value = slope = half_bend = 0.0
+    # Horner's rule gives the derivatives too. The factors 2 and 8 take them back to the position.
+    value = slope = half_curvature = 0.0
     for power in range(len(terms)):
-        half_bend = half_bend * local + slope
+        half_curvature = half_curvature * local + slope
         slope = slope * local + value
         value = value * local + terms[np.uint64(len(terms) - 1 - power)]
-    return value, 2 * slope, 8 * half_bend
+    return value, 2 * slope, 8 * half_curvature
 
 
 @helper
 def curve_derivatives(curves: CurveTables, index: int, x: float) -> tuple[float, float, float]:
     """A curve's value at x, and its first and second derivatives in ln x."""
-    value, slope, bend = curve_middle(curves, index, curve_position(curves, x))
-    near = x / (1 + x)
-    far = x / (curves.reach + x)
-    past = x / (curves.knee + x)
-    speed = curves.panels_per_unit * (near - far)
-    acceleration = curves.panels_per_unit * (near * (1 - near) - far * (1 - far))
-    turn = curves.at_infinity[index] - curves.at_zero[index]
-    return (
-        value + curve_ends(curves, index, x),
-        slope * speed + curves.at_zero[index] + turn * past,
-        bend * speed * speed + slope * acceleration + turn * past * (1 - past),
+    middle, middle_slope, middle_curvature = curve_middle(curves, index, curve_position(curves, x))
+    # Each of these is the derivative of some ln(1 + x/k) in ln x. Its own derivative is s(1 − s).
+    past_one = x / (1 + x)
+    past_reach = x / (curves.reach + x)
+    past_knee = x / (curves.knee + x)
+    # The chain rule needs the position's two derivatives in ln x.
+    speed = curves.panels_per_unit * (past_one - past_reach)
+    acceleration = curves.panels_per_unit * (
+        past_one * (1 - past_one) - past_reach * (1 - past_reach)
     )
+    # At the knee, the slope of the ends turns from its value at 0 to that at infinity.
+    turn = curves.at_infinity[index] - curves.at_zero[index]
+    value = middle + curve_ends(curves, index, x)
+    slope = middle_slope * speed + curves.at_zero[index] + turn * past_knee
+    curvature = middle_curvature * speed * speed + middle_slope * acceleration
+    return value, slope, curvature + turn * past_knee * (1 - past_knee)
