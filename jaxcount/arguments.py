@@ -3,7 +3,8 @@
 import inspect
 import operator
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from numbers import Real
 from typing import Any, TypeAlias, TypeVar
 
@@ -74,6 +75,24 @@ def listed(headers: str | Sequence[str] | None) -> list[str]:
 
 def is_inferred(value: object) -> bool:
     return isinstance(value, str) and value == "infer"
+
+
+_spellings: list[Callable[[str], str]] = []
+
+
+def option(name: str) -> str:
+    """An argument's name for a message, as the user gives it: in Python, or on the command line."""
+    return _spellings[-1](name) if _spellings else name
+
+
+@contextmanager
+def options_spelt_by(spelling: Callable[[str], str]) -> Iterator[None]:
+    """Within this context, `option` gives names in this way, in every thread."""
+    _spellings.append(spelling)
+    try:
+        yield
+    finally:
+        _spellings.pop()
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

@@ -1,8 +1,4 @@
-"""The ``jaxcount`` command, its global options and its list of commands.
-
-Each command has a module that declares its options. It imports the function that does its work from
-`cli.reports` only when it runs, so that help does not wait for JAX.
-"""
+"""The ``jaxcount`` command, and the options that come before the name of any of its commands."""
 
 from typing import Annotated
 
@@ -10,24 +6,13 @@ import typer
 
 from jaxcount import __version__
 from jaxcount.cli import launch
-from jaxcount.cli.classify import classify, demo
-from jaxcount.cli.cluster import cluster
-from jaxcount.cli.compare import compare
-from jaxcount.cli.discover import discover
-from jaxcount.cli.fit import fit
-from jaxcount.cli.inspect import inspect
-from jaxcount.cli.predict import predict
-from jaxcount.cli.regimes import regimes
-from jaxcount.cli.run import run
-from jaxcount.cli.runtime import command
-from jaxcount.cli.simulate import simulate
+from jaxcount.cli.catalogue import COMMANDS
+from jaxcount.cli.runtime import for_typer
 from jaxcount.cli.terminal import write_utf8
-from jaxcount.cli.topics import topics
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-_MODELS = classify, fit, discover, compare, topics, cluster, regimes
-for function in inspect, *_MODELS, predict, run, simulate, demo:
-    app.command()(command(function, uses_jax=function not in (inspect, discover, cluster)))
+for command in COMMANDS.values():
+    app.command(command.name)(for_typer(command))
 
 
 def _print_version(wanted: bool) -> None:
@@ -58,4 +43,5 @@ def main(
     """Bayesian models for count matrices whose number of columns is not known in advance."""
     write_utf8()
     given = launch.Launch(coordinator, num_processes, process_id)
-    launch.launch = given if distributed or set(given) != {None} else None
+    is_distributed = distributed or any(value is not None for value in given)
+    launch.launch = given if is_distributed else None

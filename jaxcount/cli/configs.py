@@ -9,86 +9,112 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
 from enum import EnumType
-from inspect import signature, unwrap
+from functools import cache
+from inspect import Parameter
 from itertools import product
 from math import prod
 from pathlib import Path
 from types import NoneType
-from typing import IO, Any, get_args, get_origin
+from typing import IO, Any, NamedTuple, get_args, get_origin
 
+from typer.models import ParameterInfo
+
+from jaxcount.cli.catalogue import COMMANDS, Command
+from jaxcount.cli.options import flag_of
 from jaxcount.cli.runtime import execute
 from jaxcount.io.files import text_of
 
 MAX_RUNS = 1000
-PLACED_BY_RUN = ("output", "pictures", "save", "checkpoint", "overwrite")
+_SET_BY_RUN = ("output", "pictures", "save", "checkpoint", "overwrite")
 
 
-def _known(kind: str, name: Any, choices: Iterable[str]) -> str:
+def _known(kind: str, name: object, choices: Iterable[str]) -> str:
+    """The name, if it is one of the choices."""
     choices = list(choices)
-    if name not in choices:
-        close = get_close_matches(str(name).lower(), choices, 1)
-        advice = (
-            f"Did you mean {close[0]!r}?" if close else f"The choices are {', '.join(choices)}."
-        )
-        raise ValueError(f"There is no {kind} {name!r}. {advice}")
-    return name
+    if isinstance(name, str) and name in choices:
+        return name
+    advice = f"The choices are {', '.join(choices)}."
+    close = get_close_matches(str(name).lower(), choices, 1)
+    if close:
+        advice = f"Did you mean {close[0]!r}?"
+    raise ValueError(f"There is no {kind} {name!r}. {advice}")
 
 
-def _key(parameter: Any) -> str:
-    return parameter.opts[0].lstrip("-").replace("-", "_").lower()
+class _Option(NamedTuple):
+    """What a config needs to know about one of a command's options.
 
-
-def _types(command: Any, parameter: Any) -> tuple[Any, ...]:
-    """The types that an option accepts.
-
-    From the function's own annotation, since Typer's versions describe it differently.
+    Attributes:
+        name: that of its field. ``key`` is its name in a config.
+        kind: the type of one value.
+        declared: its declaration for Typer, which holds any limits on a number.
     """
-    annotation = get_args(signature(command.callback).parameters[parameter.name].annotation)[0]
-    return annotation, *get_args(annotation)
 
+    name: str
+    key: str
+    kind: Any
+    may_repeat: bool
+    declared: ParameterInfo
+    default: object
 
-def _checked(command: Any, parameter: Any, value: Any, root: Path) -> Any:
-    """A config's value, checked against its option, with any path made absolute."""
-    key = _key(parameter)
-    types = _types(command, parameter)
-    if isinstance(value, list) and (list[str] in types or list[float] in types):
-        return [_checked(command, parameter, item, root) for item in value]
-    if (bool in types) != isinstance(value, bool) or not isinstance(value, str | int | float):
-        wanted = "true or false" if bool in types else "one number or text"
-        hint = " To try several, put it under [grid]." * isinstance(value, list)
-        raise ValueError(f"{key} must be {wanted}, not {value!r}.{hint}")
-    if Path in types or (key == "stop_words" and str(value).lower() != "english"):
-        return str((root / Path(str(value)).expanduser()).resolve())
-    return value
+    @classmethod
+    def of(cls, parameter: Parameter) -> "_Option":
+        kind, declared = get_args(parameter.annotation)
+        if NoneType in get_args(kind):
+            kind = get_args(kind)[0]
+        may_repeat = get_origin(kind) is list
+        if may_repeat:
+            (kind,) = get_args(kind)
+        key = "json" if parameter.name == "as_json" else parameter.name
+        return cls(parameter.name, key, kind, may_repeat, declared, parameter.default)
 
+    def checked(self, value: object, root: Path) -> object:
+        """A config's value, if it has the right form, with any path made absolute."""
+        if self.may_repeat and isinstance(value, list):
+            return [self.checked(item, root) for item in value]
+        is_flag = self.kind is bool
+        if is_flag != isinstance(value, bool) or not isinstance(value, str | int | float):
+            wanted = "true or false" if is_flag else "one number or text"
+            message = f"{self.key} must be {wanted}, not {value!r}."
+            if isinstance(value, list):
+                message += " To try several, put it under [grid]."
+            raise ValueError(message)
+        is_word_file = self.key == "stop_words" and str(value).lower() != "english"
+        if self.kind is Path or is_word_file:
+            return str((root / Path(str(value)).expanduser()).resolve())
+        return value
 
-def _converted(command: Any, parameter: Any, value: Any) -> Any:
-    """The value as the command's function takes it, after the checks that its option declares."""
-    option = get_args(signature(command.callback).parameters[parameter.name].annotation)[1]
-    types = _types(command, parameter)
-    flag = parameter.opts[0]
-    kind = types[1] if NoneType in types else types[0]
+    def converted(self, value: object) -> object:
+        """A checked value as the command takes it, after the checks that Typer would make."""
+        if not self.may_repeat:
+            return self._converted_item(value)
+        items = value if isinstance(value, list) else [value]
+        return [self._converted_item(item) for item in items] or None
 
-    def one(kind: Any, item: Any) -> Any:
+    def _converted_item(self, item: object) -> object:
+        if self.kind is bool:
+            return item
+        flag = flag_of(self.key)
         try:
-            result = item if kind is bool else kind(str(item))
+            result = self.kind(str(item))
         except ValueError:
-            is_choice = isinstance(kind, EnumType)
-            wanted = (
-                f"one of {[x.value for x in kind]}" if is_choice else f"a valid {kind.__name__}"
-            )
+            wanted = f"a valid {self.kind.__name__}"
+            if isinstance(self.kind, EnumType):
+                wanted = f"one of {list(map(str, self.kind))}"
             raise ValueError(f"Invalid value for {flag}: {item!r} is not {wanted}.") from None
-        if option.min is not None and result < option.min:
-            raise ValueError(f"{flag} must be at least {option.min}, not {item!r}.")
-        if option.max is not None and result > option.max:
-            raise ValueError(f"{flag} must be at most {option.max}, not {item!r}.")
+        if self.declared.min is not None and result < self.declared.min:
+            raise ValueError(f"{flag} must be at least {self.declared.min}, not {item!r}.")
+        if self.declared.max is not None and result > self.declared.max:
+            raise ValueError(f"{flag} must be at most {self.declared.max}, not {item!r}.")
         return result
 
-    if get_origin(kind) is not list:
-        return one(kind, value)
-    return [
-        one(get_args(kind)[0], x) for x in (value if isinstance(value, list) else [value])
-    ] or None
+
+@cache
+def _options_of(command: Command) -> dict[str, _Option]:
+    return {option.key: option for option in map(_Option.of, command.parameters)}
+
+
+def _as_toml(table: dict[str, Any]) -> str:
+    return "".join(f"{key} = {json.dumps(x, ensure_ascii=False)}\n" for key, x in table.items())
 
 
 @dataclass(frozen=True)
@@ -96,66 +122,79 @@ class Config:
     """``settings`` has every option that is not in ``grid`` and has a value, defaults included."""
 
     path: Path
-    command: Any
+    command: Command
     settings: dict[str, Any]
     grid: dict[str, list[Any]]
     output: Path
     pictures: bool | None
 
     def runs(self) -> Iterator[dict[str, Any]]:
-        return (dict(zip(self.grid, line, strict=True)) for line in product(*self.grid.values()))
+        """For each run, the values that it takes from the grid."""
+        for values in product(*self.grid.values()):
+            yield dict(zip(self.grid, values, strict=True))
 
     def takes(self, key: str) -> bool:
-        return key in map(_key, self.command.params)
+        return key in _options_of(self.command)
 
     def arguments(self, changes: dict[str, Any]) -> dict[str, Any]:
         """A value for each of the command's options, with these further settings."""
         settings = self.settings | changes
         arguments = {}
-        for parameter in self.command.params:
-            value = settings.get(_key(parameter))
-            if value is not None:
-                arguments[parameter.name] = _converted(self.command, parameter, value)
-            elif parameter.required:
-                raise ValueError(f"Missing argument {_key(parameter)!r}.")
+        for key, option in _options_of(self.command).items():
+            if settings.get(key) is not None:
+                arguments[option.name] = option.converted(settings[key])
+            elif option.default is Parameter.empty:
+                raise ValueError(f"Missing argument {key!r}.")
             else:
-                arguments[parameter.name] = (
-                    signature(self.command.callback).parameters[parameter.name].default
-                )
+                arguments[option.name] = option.default
         return arguments
 
     def execute(self, changes: dict[str, Any], file: IO[str]) -> None:
-        execute(unwrap(self.command.callback), self.arguments(changes), file, within_run=True)
+        execute(self.command, self.arguments(changes), file, within_run=True)
 
     def is_saved_in(self, path: Path) -> bool:
         """Whether `as_toml` wrote this file. Options that were added since take their defaults."""
         try:
-            return (
-                read_config({self.command.name: self.command}, path, path.parent).as_toml()
-                == self.as_toml()
-            )
-        except ValueError:  # It is of another command, or reads a file that has gone.
+            saved = read_config(path, path.parent)
+        except ValueError:  # It may read a file that has gone.
             return False
+        return saved.as_toml() == self.as_toml()
 
     def as_toml(self) -> str:
-        def lines(table: dict[str, Any]) -> str:
-            return "".join(f"{k} = {json.dumps(x, ensure_ascii=False)}\n" for k, x in table.items())
+        table: dict[str, object] = {"command": self.command.name}
+        if self.pictures is not None:
+            table["pictures"] = self.pictures
+        text = _as_toml(table | self.settings)
+        if self.grid:
+            text += f"\n[grid]\n{_as_toml(self.grid)}"
+        return text
 
-        first = {"command": self.command.name} | (
-            {} if self.pictures is None else {"pictures": self.pictures}
-        )
-        return lines(first | self.settings) + (f"\n[grid]\n{lines(self.grid)}" if self.grid else "")
+
+def _command_named(name: object) -> Command:
+    names = [known for known in COMMANDS if known != "run"]
+    if name is None:
+        raise ValueError(f'It needs a line such as command = "topics", out of {", ".join(names)}.')
+    return COMMANDS[_known("command", name, names)]
 
 
-def read_config(commands: dict[str, Any], path: Path, root: Path) -> Config:
-    with text_of(path, "utf-8-sig") as text:
+def _with_known_keys(table: dict[str, Any], choices: list[str]) -> dict[str, Any]:
+    """The table with underscores in its keys, which must all be among the choices."""
+    for key in table:
+        if key in _SET_BY_RUN:
+            raise ValueError(f"{key} cannot be set: a run writes its outputs to its own folder.")
+    keys = [_known("key", key.replace("-", "_"), choices) for key in table]
+    if len(set(keys)) < len(keys):
+        raise ValueError("A key is there twice, with a hyphen and with an underscore.")
+    return dict(zip(keys, table.values(), strict=True))
+
+
+def read_config(path: Path, root: Path) -> Config:
+    """Read a config, and check every run that it describes. Its paths start from ``root``."""
+    with text_of(path, "utf-8-sig") as text:  # An error inside gets the file's name.
         given = tomllib.loads(text)
-        if "command" not in given:
-            raise ValueError(
-                f'It needs a line such as command = "topics", out of {", ".join(commands)}.'
-            )
-        command = commands[_known("command", given.pop("command"), commands)]
-        parameters = {_key(x): x for x in command.params if _key(x) not in PLACED_BY_RUN}
+        command = _command_named(given.pop("command", None))
+
+        # These three keys are about the run, and all others are the command's options.
         output = given.pop("output", None) or Path("results", path.stem)
         pictures = given.pop("pictures", None)
         grid = given.pop("grid", {})
@@ -165,35 +204,24 @@ def read_config(commands: dict[str, Any], path: Path, root: Path) -> Config:
             and isinstance(grid, dict)
         ):
             raise ValueError("pictures must be true or false, output a path, and grid a table.")
+        options = {key: x for key, x in _options_of(command).items() if key not in _SET_BY_RUN}
+        given = _with_known_keys(given, [*options, "output", "pictures", "grid"])
+        grid = _with_known_keys(grid, [*options])
 
-        def keyed(table: dict[str, Any], others: list[str]) -> dict[str, Any]:
-            placed = [key for key in table if key in PLACED_BY_RUN]
-            if placed:
-                raise ValueError(
-                    f"{placed[0]} cannot be set: a run writes its outputs to its own folder."
-                )
-            keys = [_known("key", key.replace("-", "_"), [*parameters, *others]) for key in table]
-            if len(set(keys)) < len(keys):
-                raise ValueError("A key is there twice, with a hyphen and with an underscore.")
-            return dict(zip(keys, table.values(), strict=True))
-
-        given = keyed(given, ["output", "pictures", "grid"])
-        grid = keyed(grid, [])
         for key, values in grid.items():
             if key in given or not (isinstance(values, list) and values):
                 raise ValueError(f"{key} is under [grid], so it must be a list, and be only there.")
-            grid[key] = [_checked(command, parameters[key], value, root) for value in values]
-        size = prod(map(len, grid.values()))
-        if size > MAX_RUNS:
-            raise ValueError(f"The grid has {size:,} runs, and the limit is {MAX_RUNS:,}.")
-        settings = {
-            key: _checked(command, x, given[key], root)
-            if key in given
-            else getattr(x.default, "value", x.default)
-            for key, x in parameters.items()
-            if key not in grid
-        }
-        settings = {key: value for key, value in settings.items() if value is not None}
+            grid[key] = [options[key].checked(value, root) for value in values]
+        num_runs = prod(map(len, grid.values()))
+        if num_runs > MAX_RUNS:
+            raise ValueError(f"The grid has {num_runs:,} runs, and the limit is {MAX_RUNS:,}.")
+
+        settings = {}
+        for key, option in options.items():
+            if key in given:
+                settings[key] = option.checked(given[key], root)
+            elif key not in grid and option.default not in (None, Parameter.empty):
+                settings[key] = getattr(option.default, "value", option.default)
         config = Config(path, command, settings, grid, path.parent / output, pictures)
         for changes in config.runs():
             config.arguments(changes)

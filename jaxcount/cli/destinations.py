@@ -41,7 +41,8 @@ def _check_writable(path: Path) -> None:
                 raise ValueError(f"{path} is a folder, where a file is to be written.")
             if not path.is_file():  # It is a device or a pipe.
                 return
-        TemporaryFile(dir=next(filter(Path.exists, real(path).parents))).close()
+        nearest = next(folder for folder in real(path).parents if folder.exists())
+        TemporaryFile(dir=nearest).close()
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
 
@@ -72,18 +73,21 @@ class Destinations:
 
     def __init__(self, command: str, arguments: Mapping[str, Any], *, within_run: bool) -> None:
         files, folders = planned(command, arguments)
+        # These are all the files that may be written, the names written so far in each folder of
+        # results, and the files that the user named one by one.
         self._claimed = {path for path, _ in files}
         self._results: dict[Path, set[str]] = {real(path): set() for path, _ in folders}
         in_folders = {option for _, option in folders}
         self._named = {path for path, option in files if option not in in_folders}
         self._deferred: dict[Path, Writer] = {}
+        # These are the results of an earlier run, each with whether it is still unchanged.
         self._earlier = {
             path: is_unchanged
             for folder in self._results
             for path, is_unchanged in earlier_results(folder).items()
         }
         checkpoints = arguments.get("checkpoint")
-        self._log: Path | None = checkpoints and checkpoints / _WRITTEN
+        self._log = None if checkpoints is None else checkpoints / _WRITTEN
 
         self._check_clashes(arguments, files, folders)
         for path, option in folders:
@@ -121,9 +125,12 @@ class Destinations:
 
     def _check_vacant(self, files: list[Path]) -> None:
         """A stopped command may replace the files that it listed beside its checkpoints."""
-        own = self._log.read_bytes().split(b"\0") if self._log and self._log.is_file() else []
-        for path in *files, *filter(self._earlier.get, self._earlier):
-            if real(path).exists() and os.fsencode(real(path)) not in own:
+        written = []
+        if self._log is not None and self._log.is_file():
+            written = self._log.read_bytes().split(b"\0")
+        unchanged_results = [path for path, is_unchanged in self._earlier.items() if is_unchanged]
+        for path in files + unchanged_results:
+            if real(path).exists() and os.fsencode(real(path)) not in written:
                 raise ValueError(f"{path} already exists. Give another path, or --overwrite.")
 
     def _check_formats(self, arguments: Mapping[str, Any]) -> None:
@@ -138,7 +145,7 @@ class Destinations:
     def write(self, path: Path, writer: Writer) -> None:
         """Write a file with a function that fills the temporary path that it is given."""
         if path not in self._claimed:
-            raise LookupError(f"{path} is not among the names in jaxcount.cli.result_names.")
+            raise LookupError(f"{path} is not among the command's TABLES or PICTURES.")
         if self._earlier and path not in self._named:
             self._deferred[path] = writer
         else:
@@ -171,13 +178,12 @@ class Destinations:
         """Put the new results in place of the earlier ones."""
         self._write_all(self._deferred)
         named = {real(path) for path in self._named}
-        remove_earlier(
-            {
-                path: is_unchanged
-                for path, is_unchanged in self._earlier.items()
-                if path.name not in self._results[path.parent] and path not in named
-            }
-        )
+        not_replaced = {
+            path: is_unchanged
+            for path, is_unchanged in self._earlier.items()
+            if path.name not in self._results[path.parent] and path not in named
+        }
+        remove_earlier(not_replaced)
         self._write_manifests()
         if self._log is not None:
             self._log.unlink(missing_ok=True)

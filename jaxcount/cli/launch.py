@@ -33,8 +33,8 @@ def _gpus_of_task(environment: Mapping[str, str]) -> list[int] | None:
     runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", environment.get("SLURM_STEP_TASKS_PER_NODE", ""))
     if not visible or not runs or "JAX_LOCAL_DEVICE_IDS" in environment:
         return None
-    by_node = [int(tasks) for tasks, repeats in runs for _ in range(int(repeats or 1))]
-    share = visible // by_node[int(environment["SLURM_NODEID"])]
+    tasks_by_node = [int(tasks) for tasks, repeats in runs for _ in range(int(repeats or 1))]
+    share = visible // tasks_by_node[int(environment["SLURM_NODEID"])]
     if not share or "SLURM_GPUS_PER_TASK" in environment:  # Slurm has divided them already.
         return list(range(visible))
     first = share * int(environment["SLURM_LOCALID"])
@@ -82,11 +82,21 @@ def on_all_devices(*, uses_jax: bool) -> Iterator[None]:
         return
     if launch is not None and not jax.distributed.is_initialized():
         _connect(launch)
-    wanted = launch is not None or jax.default_backend() != "cpu"
-    with spread_over(jax.devices()[: None if wanted else 1]), open(os.devnull, "w") as nowhere:
+    # The CPU devices of one process share its cores, so there is nothing to gain from several.
+    devices = jax.devices()
+    if launch is None and jax.default_backend() == "cpu":
+        devices = devices[:1]
+    with spread_over(devices), open(os.devnull, "w") as nowhere:
         with redirect_stdout(sys.stdout if is_leader() else nowhere):
             yield
         together()
+
+
+def require_one_process(command: str) -> None:
+    if launch is not None:
+        raise ValueError(
+            f"{command} runs its chains on the cores of one process, so start only one."
+        )
 
 
 def together() -> None:

@@ -1,58 +1,17 @@
 """The options that commands share."""
 
 from dataclasses import dataclass
-from enum import StrEnum
+from enum import Enum, StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import typer
-
-if TYPE_CHECKING:
-    from jaxcount.cli.reports.inputs import Reader
 
 
 class ProcessName(StrEnum):
     nbp = "nbp"
     gnbp = "gnbp"
     bnbp = "bnbp"
-
-
-class TopicProcessName(StrEnum):
-    bnbp = "bnbp"
-    gnbp = "gnbp"
-
-
-class SamplerName(StrEnum):
-    auto = "auto"
-    collapsed = "collapsed"
-    blocked = "blocked"
-
-
-class PriorName(StrEnum):
-    uniform = "uniform"
-    dirichlet = "dirichlet"
-    pitman_yor = "pitman-yor"
-    generalized = "generalized"
-
-
-class LikelihoodName(StrEnum):
-    auto = "auto"
-    raw = "raw"
-    scaled = "scaled"
-    presence = "presence"
-    minimal_path = "minimal-path"
-    multinomial = "multinomial"
-
-
-class VocabularyName(StrEnum):
-    shared = "shared"
-    infinite = "infinite"
-    finite = "finite"
-
-
-class ClassPrior(StrEnum):
-    empirical = "empirical"
-    uniform = "uniform"
 
 
 class Preset(StrEnum):
@@ -65,11 +24,6 @@ class MethodName(StrEnum):
     map = "map"
 
 
-class KernelName(StrEnum):
-    collapsed = "collapsed"
-    published = "published"
-
-
 FormatName = StrEnum(  # type: ignore[misc]
     "FormatName",
     "table excel parquet json-lines json folder svmlight lda-c matrix-market uci npz npy mat 10x "
@@ -77,23 +31,40 @@ FormatName = StrEnum(  # type: ignore[misc]
 )
 
 
-def number_or_infer(option: str, text: str) -> float | str:
+def flag_of(name: str) -> str:
+    """The option that a field's name gives."""
+    return "--" + name.replace("_", "-")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """A base for the options that a command hands to its model, each under the argument's name."""
+
+    renamed: ClassVar[dict[str, str]] = {"seed": "random_state"}
+    """The arguments whose options have another name."""
+
+    numbers_or_infer: ClassVar[tuple[str, ...]] = ()
+    """The options that are given as text, and hold either a number or the word ``infer``."""
+
+    def keywords(self) -> dict[str, Any]:
+        """The options as keyword arguments."""
+        keywords = {}
+        for name, value in vars(self).items():
+            if name in self.numbers_or_infer:
+                value = _number_or_infer(name, value)
+            elif isinstance(value, Enum):
+                value = value.value
+            elif value == []:  # It is an option that may repeat, and was not given.
+                value = None
+            keywords[self.renamed.get(name, name)] = value
+        return keywords
+
+
+def _number_or_infer(name: str, text: str) -> float | str:
     try:
         return text if text == "infer" else float(text)
     except ValueError:
-        raise ValueError(f"{option} must be a number or infer, not {text!r}.") from None
-
-
-def _rows_or_share(option: str, text: str) -> float:
-    try:
-        value = int(text) if text.isdigit() else float(text)
-    except ValueError:
-        value = -1
-    if not (isinstance(value, int) or value <= 1) or not value >= 0:
-        raise ValueError(
-            f"{option} must be a number of rows, or a share such as 0.5, not {text!r}."
-        )
-    return value
+        raise ValueError(f"{flag_of(name)} must be a number or infer, not {text!r}.") from None
 
 
 def model_option(text: str, **options: Any) -> typer.models.OptionInfo:
@@ -118,23 +89,10 @@ def result_option(text: str, *names: str) -> typer.models.OptionInfo:
 
 
 Process = Annotated[ProcessName, model_option("The prior on the count matrix.")]
-Discount = Annotated[
-    str,
-    model_option(
-        "A number below 1, or infer. Above 0, features grow as a power of the rows.",
-        metavar="NUMBER",
-    ),
-]
-Vocabulary = Annotated[VocabularyName, model_option("How unseen features are scored.")]
-Refine = Annotated[bool, model_option("Add the discriminatively trained layer.")]
-Baselines = Annotated[
-    bool, typer.Option("--baselines", help="Also run multinomial naive Bayes and a linear SVM.")
-]
 Seed = Annotated[int, model_option("The random seed.", min=0)]
 Json = Annotated[bool, result_option("Print the result as JSON.", "--json")]
 Method = Annotated[MethodName, model_option("Sample the posterior, or find its mode.")]
 Hyperpriors = Annotated[Preset, model_option("The priors on the process's parameters.")]
-Warmup = Annotated[int, model_option("Gibbs sweeps to discard.", min=0)]
 Output = Annotated[Path | None, result_option("A folder to write tables and JSON in.")]
 Overwrite = Annotated[bool, result_option("Replace earlier results.", "--overwrite")]
 Pictures = Annotated[Path | None, result_option("A folder to write pictures in.")]
@@ -150,8 +108,8 @@ Labels = Annotated[Path | None, file_option("A file with one label per line.")]
 
 
 @dataclass(frozen=True)
-class Files:
-    """The arguments of `read_counts`, and stop words."""
+class FileFormat:
+    """The arguments of `read_counts` that also serve a file that is read in batches."""
 
     format: Annotated[
         FormatName | None,
@@ -160,12 +118,6 @@ class Files:
     transpose: Annotated[bool | None, file_option("Whether the file has features in its rows.")] = (
         None
     )
-    metadata: Annotated[Path | None, file_option("A table of sample metadata, joined by name.")] = (
-        None
-    )
-    taxonomy: Annotated[
-        Path | None, file_option("A table of the features' taxonomy, joined by name.")
-    ] = None
     label_column: Annotated[str | None, file_option("The column with the labels.")] = None
     missing_label: Annotated[
         str | None,
@@ -213,30 +165,28 @@ class Files:
         str | None,
         file_option("The 10x feature type to read, or '' for all.", show_default="the genes"),
     ] = None
-    stop_words: Annotated[
-        list[str] | None, feature_option("Words to leave out: english, or a file. May repeat.")
+
+
+@dataclass(frozen=True)
+class Files(FileFormat):
+    """The arguments of `read_counts`."""
+
+    metadata: Annotated[Path | None, file_option("A table of sample metadata, joined by name.")] = (
+        None
+    )
+    taxonomy: Annotated[
+        Path | None, file_option("A table of the features' taxonomy, joined by name.")
     ] = None
 
-    def reader(self, features: "Features") -> "Reader":
-        from jaxcount.cli.reports.inputs import Reader, read_stop_words
-        from jaxcount.io.read_options import Options
 
-        given: dict[str, Any] = vars(self) | {"format": self.format and self.format.value}
-        texts = {"min_df": features.min_df, "max_df": features.max_df}
-        limits: dict[str, Any] = {
-            name: _rows_or_share(f"--{name.replace('_', '-')}", text)
-            for name, text in texts.items()
-            if text is not None
-        }
-        sources = given.pop("stop_words")
-        if sources:
-            limits["stop_words"] = read_stop_words(sources, self.encoding)
-        return Reader(Options(**given), limits).with_ngrams(features.ngrams)
+StopWords = Annotated[
+    list[str] | None, feature_option("Words to leave out: english, or a file. May repeat.")
+]
 
 
 @dataclass(frozen=True)
 class Features:
-    """The options that choose features. A saved model remembers them, with its stop words."""
+    """The options that choose features. A saved model remembers them."""
 
     min_df: Annotated[
         str | None,
@@ -251,6 +201,28 @@ class Features:
         ),
     ] = None
     ngrams: Annotated[int, feature_option("Count n-grams of up to N words.", min=1, max=10)] = 1
+    stop_words: StopWords = None
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """Where the results go."""
+
+    output: Output = None
+    pictures: Pictures = None
+    save: Annotated[Path | None, result_option("A file for the fitted model.")] = None
+    keep_training_data: Annotated[
+        bool,
+        result_option(
+            "Include the training rows in the saved model, so that it can learn more.",
+            "--keep-training-data",
+        ),
+    ] = False
+    checkpoint: Annotated[
+        Path | None, result_option("A folder for checkpoints. The same command resumes from it.")
+    ] = None
+    overwrite: Overwrite = False
+    as_json: Json = False
 
 
 Annotate = Annotated[

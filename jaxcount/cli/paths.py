@@ -33,15 +33,17 @@ def identity(path: Path) -> Hashable:
     resolved = real(path)
     if resolved != path:
         return identity(resolved)
-    # Some file systems ignore case.
-    return path if path.parent == path else (identity(path.parent), path.name.casefold())
+    if path.parent == path:
+        return path
+    return identity(path.parent), path.name.casefold()  # Some file systems ignore case.
 
 
 def input_paths(arguments: Mapping[str, Any]) -> list[Path]:
     """Every path among a command's arguments that is not an output."""
     paths = []
     for name, value in arguments.items():
-        for item in value if isinstance(value, list | tuple) else [value]:
+        items = value if isinstance(value, list | tuple) else [value]
+        for item in items:
             is_word_file = name == "stop_words" and item and item.lower() != "english"
             if is_word_file or (isinstance(item, Path) and name not in OUTPUT_OPTIONS):
                 paths.append(Path(item))

@@ -2,46 +2,24 @@
 
 import re
 from collections.abc import Mapping
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from jaxcount.cli.options import PriorName
+from jaxcount.cli.catalogue import COMMANDS
+from jaxcount.cli.commands.cluster import PriorName
 from jaxcount.cli.paths import Target
 
 RESULT = "result.json"
 CHECKPOINT_NAME = re.compile("|".join(["fit", "best", r"fold-\d+", r"compare-.+-\d+", *PriorName]))
 
-# For each command whose --output is a folder, the module of `cli.reports` with its TABLES.
-_REPORTS = {
-    "classify": "classification_report",
-    "cluster": "cluster_report",
-    "compare": "effect_report",
-    "demo": "classification_report",
-    "discover": "discovery_report",
-    "fit": "fit_report",
-    "regimes": "regime_report",
-    "topics": "topic_report",
-}
-_PICTURES = {
-    "classify": ("confusion.png", "reliability.png"),
-    "cluster": ("clusters.png", "tree.png", "traces.png", "priors.png"),
-    "compare": ("effects.png", "volcano.png", "features.png"),
-    "demo": ("confusion.png", "reliability.png"),
-    "discover": ("discovery.png", "discovery.pdf"),
-    "fit": ("matrix.png", "discovery.png", "traces.png", "checks.png", "best_checks.png"),
-    "regimes": ("states.png", "transitions.png", "traces.png"),
-    "simulate": ("matrix.png",),
-    "topics": ("topics.png", "documents.png", "traces.png"),
-}
-
 
 def has_tables(command: str) -> bool:
-    return command in _REPORTS
+    """Whether the command's ``--output`` is a folder of tables."""
+    return hasattr(COMMANDS[command].imported(), "TABLES")
 
 
 def saves_a_model(command: str) -> bool:
-    return has_tables(command) and command not in ("compare", "discover")
+    return any(parameter.name == "save" for parameter in COMMANDS[command].parameters)
 
 
 def planned(command: str, arguments: Mapping[str, Any]) -> tuple[list[Target], list[Target]]:
@@ -55,9 +33,9 @@ def planned(command: str, arguments: Mapping[str, Any]) -> tuple[list[Target], l
             continue
         target = Target(Path(arguments[name]), f"--{name}")
         if name == "pictures":
-            contents = _PICTURES[command]
+            contents = COMMANDS[command].imported().PICTURES
         elif name == "output" and has_tables(command):
-            contents = (RESULT, *import_module(f"jaxcount.cli.reports.{_REPORTS[command]}").TABLES)
+            contents = (RESULT, *COMMANDS[command].imported().TABLES)
         else:
             files.append(target)
             continue

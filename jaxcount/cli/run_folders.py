@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxcount import __version__
+from jaxcount.cli.catalogue import COMMANDS
 from jaxcount.cli.configs import MAX_RUNS, Config
 from jaxcount.cli.destinations import SETTINGS, VERSIONS, holds_a_run
 from jaxcount.cli.manifests import (
@@ -32,30 +33,42 @@ REPLACEMENT = "unfinished-replacement"
 SUMMARY = "summary.csv"
 _MODEL = "model.jaxcount"
 _PICTURES = "pictures"
-_LIBRARIES = ("jax", "jaxlib", "numpy", "numpyro", "optax", "pandas", "scikit-learn", "scipy")
+_LIBRARIES = (
+    "jax",
+    "jaxlib",
+    "numba",
+    "numpy",
+    "numpyro",
+    "optax",
+    "pandas",
+    "scikit-learn",
+    "scipy",
+)
 
 
 def printed_name(command: str) -> str:
     return {"predict": "predictions.csv", "simulate": "counts.csv"}.get(command, "report.txt")
 
 
-def run_place(folder: Path, number: int, *, has_grid: bool) -> Path:
+def folder_of_run(folder: Path, number: int, *, has_grid: bool) -> Path:
     return folder / str(number) if has_grid else folder
 
 
-def placed_outputs(config: Config, changes: dict[str, Any], place: Path) -> dict[str, Path]:
-    """The options that send one run's files to its place."""
+def outputs_of_run(config: Config, changes: dict[str, Any], run_folder: Path) -> dict[str, Path]:
+    """The options that send one run's files to its folder."""
     outputs = {}
     if has_tables(config.command.name):
-        outputs["output"] = place
+        outputs["output"] = run_folder
     if saves_a_model(config.command.name):
-        outputs["save"] = place / _MODEL
+        outputs["save"] = run_folder / _MODEL
     annotated = (config.settings | changes).get("annotate")
     if annotated:
-        outputs["annotate"] = place / Path(annotated).name
-    by_default = find_spec("matplotlib") is not None
-    if config.takes("pictures") and (by_default if config.pictures is None else config.pictures):
-        outputs["pictures"] = place / _PICTURES
+        outputs["annotate"] = run_folder / Path(annotated).name
+    wants_pictures = config.pictures
+    if wants_pictures is None:
+        wants_pictures = find_spec("matplotlib") is not None
+    if wants_pictures and config.takes("pictures"):
+        outputs["pictures"] = run_folder / _PICTURES
     return outputs
 
 
@@ -71,36 +84,36 @@ def _earlier_run(folder: Path) -> dict[Path, bool]:
     command = str(settings.get("command"))
     grid = settings.get("grid", {})
     names = [MANIFEST, f"{_PICTURES}/{MANIFEST}", printed_name(command)]
-    if saves_a_model(command):
+    if command in COMMANDS and saves_a_model(command):
         names.append(_MODEL)
     names += [Path(path).name for path in grid.get("annotate", [settings.get("annotate")]) if path]
 
-    own = [folder / SETTINGS, folder / VERSIONS]
+    files_of_run = [folder / SETTINGS, folder / VERSIONS]
     if grid:
-        own.append(folder / SUMMARY)
+        files_of_run.append(folder / SUMMARY)
     results: dict[Path, bool] = {}
     for number in range(1, min(prod(map(len, grid.values())), MAX_RUNS) + 1):
-        place = run_place(folder, number, has_grid=bool(grid))
-        refuse_unlisted_results(place)
-        own += [place / name for name in names]
-        results |= earlier_results(place) | earlier_results(place / _PICTURES)
-    return results | dict.fromkeys(filter(Path.is_file, own), True)
+        run_folder = folder_of_run(folder, number, has_grid=bool(grid))
+        refuse_unlisted_results(run_folder)
+        files_of_run += [run_folder / name for name in names]
+        results |= earlier_results(run_folder) | earlier_results(run_folder / _PICTURES)
+    return results | dict.fromkeys(filter(Path.is_file, files_of_run), True)
 
 
 def _check(folder: Path, config: Config, *, resumes_in_place: bool) -> None:
     """Check the paths of all the runs at once, as they will be when the last has finished."""
-    own = [UNFINISHED, REPLACEMENT]
+    files_of_run = [UNFINISHED, REPLACEMENT]
     if not resumes_in_place:
-        own += [SETTINGS, VERSIONS]
+        files_of_run += [SETTINGS, VERSIONS]
     if config.grid:
-        own.append(SUMMARY)
-    files = [Target(folder / name, "run") for name in own]
+        files_of_run.append(SUMMARY)
+    files = [Target(folder / name, "run") for name in files_of_run]
     folders = [Target(folder, "run")]
     inputs = {config.path}
     for number, changes in enumerate(config.runs(), 1):
-        place = run_place(folder, number, has_grid=bool(config.grid))
-        results, _ = planned(config.command.name, placed_outputs(config, changes, place))
-        files += [*results, Target(place / printed_name(config.command.name), "run")]
+        run_folder = folder_of_run(folder, number, has_grid=bool(config.grid))
+        results, _ = planned(config.command.name, outputs_of_run(config, changes, run_folder))
+        files += [*results, Target(run_folder / printed_name(config.command.name), "run")]
         inputs.update(input_paths(config.arguments(changes)))
     earlier = {} if resumes_in_place else _earlier_run(folder)
     removed = [Target(path, "run") for path, is_unchanged in earlier.items() if is_unchanged]

@@ -8,19 +8,21 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import fields, is_dataclass
-from functools import cache, wraps
+from functools import cache
 from importlib import import_module
-from inspect import Signature, signature
+from inspect import Signature
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NoReturn
 
 import typer
 
+from jaxcount.arguments import options_spelt_by
 from jaxcount.cli import launch
+from jaxcount.cli.catalogue import Command
 from jaxcount.cli.destinations import Destinations
-from jaxcount.cli.outputs import Job
-from jaxcount.cli.terminal import say, with_flags
+from jaxcount.cli.options import flag_of
+from jaxcount.cli.outputs import monitor_for, publish
+from jaxcount.cli.terminal import say
 
 # JAX gives these warnings no class of their own. After either, it goes on with a fresh compilation.
 _CACHE_FAILURE = re.compile(
@@ -38,12 +40,12 @@ def _forget_program(name: str) -> None:
                 entry.unlink(missing_ok=True)
 
 
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
     failure = _CACHE_FAILURE.match(str(message))
     if failure:
         _forget_program(failure[1])
     else:
-        say(f"Warning: {with_flags(str(message))}")
+        say(f"Warning: {message}")
 
 
 @cache
@@ -92,62 +94,51 @@ def _running(*, uses_jax: bool) -> Iterator[None]:
     try:
         with warnings.catch_warnings(action="default", category=UserWarning):
             warnings.showwarning = _show_warning
-            with launch.on_all_devices(uses_jax=uses_jax):
+            with options_spelt_by(flag_of), launch.on_all_devices(uses_jax=uses_jax):
                 yield
     except BrokenPipeError:
         raise
     except (ValueError, OSError, ArithmeticError, MemoryError, ModuleNotFoundError) as error:
-        named = isinstance(error, OSError) and error.filename
-        message = f"{error.filename}: {error.strerror}." if named else str(error)  # type: ignore[union-attr]
-        say("Error: " + with_flags(message))
-        launch.abandon()
-        raise typer.Exit(1) from None
+        if isinstance(error, OSError) and error.filename:
+            _fail(f"{error.filename}: {error.strerror}.")
+        _fail(str(error))
     except RuntimeError as error:
+        # JAX has one class for all errors of its runtime, so only the text tells this one apart.
         if "RESOURCE_EXHAUSTED" in str(error) or "Out of memory" in str(error):
-            say(f"Error: The device ran out of memory. {str(error).splitlines()[0]}")
-            launch.abandon()
-            raise typer.Exit(1) from None
+            _fail(f"The device ran out of memory. {str(error).splitlines()[0]}")
         if launch.launch is None:
             raise
-        say(f"Error: This process lost touch with another, which may have died. {error}")
-        launch.abandon()
+        _fail(f"This process lost touch with another, which may have died. {error}")
 
 
-def _option_groups(function: Callable[..., Any]) -> dict[str, Any]:
-    parameters = signature(function).parameters.values()
-    return {x.name: x.annotation for x in parameters if is_dataclass(x.annotation)}
+def _fail(message: str) -> NoReturn:
+    say(f"Error: {message}")
+    launch.abandon()
+    raise typer.Exit(1) from None
 
 
 def execute(
-    function: Callable[..., Job],
-    arguments: dict[str, Any],
-    file: IO[str],
-    *,
-    within_run: bool = False,
+    command: Command, arguments: dict[str, Any], file: IO[str], *, within_run: bool = False
 ) -> None:
     """Check a command's paths and then run it, with a value for each of its options."""
     from jaxcount.runtime.devices import is_leader
 
     destinations = None
     if is_leader():
-        destinations = Destinations(function.__name__, arguments, within_run=within_run)
-    grouped = dict(arguments)
-    for name, group in _option_groups(function).items():
-        grouped[name] = group(**{x.name: grouped.pop(x.name) for x in fields(group)})
-    function(**grouped).finish(file, destinations)
+        destinations = Destinations(command.name, arguments, within_run=within_run)
+    options = command.options_from(arguments)
+    reports = command.reports(options, monitor_for(options.outputs))
+    publish(reports, options.outputs, file, destinations)
 
 
-def command(function: Callable[..., Job], *, uses_jax: bool) -> Callable[..., None]:
-    """The function for Typer, with an option for each field of any dataclass that it takes."""
+def for_typer(command: Command) -> Callable[..., None]:
+    """A function that runs the command, and whose signature and docstring Typer reads."""
 
-    @wraps(function)
-    def call(**arguments: Any) -> None:
-        with _running(uses_jax=uses_jax):
-            execute(function, arguments, sys.stdout)
+    def call(**arguments: object) -> None:
+        with _running(uses_jax=command.uses_jax):
+            execute(command, arguments, sys.stdout)
 
-    groups = _option_groups(function)
-    flat = [x for x in signature(function).parameters.values() if x.name not in groups]
-    flat += [x for group in groups.values() for x in signature(group).parameters.values()]
-    call.__signature__ = Signature(flat)  # type: ignore[attr-defined]
-    call.__annotations__ = {x.name: x.annotation for x in flat}
+    call.__doc__ = command.options.__doc__
+    call.__signature__ = Signature(command.parameters)  # type: ignore[attr-defined]
+    call.__annotations__ = {x.name: x.annotation for x in command.parameters}
     return call

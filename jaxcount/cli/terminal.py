@@ -1,28 +1,15 @@
 """Showing text, tables and progress. A user's control characters never reach the terminal."""
 
-import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from io import TextIOWrapper
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Literal
 
 import typer
 
 if TYPE_CHECKING:
     from jaxcount.cli.reports.report import Line, Listing
-
-_OPTION = re.compile(
-    r"(?:(?<=[Ss]et )|(?<=: ))((?:label|name|text|feature|count|metadata|time|sequence)_column"
-    r"|column(?= to |\.)|emission|header|delimiter"
-    r"|encoding|format|transpose|metadata|missing_label|vocabulary_file|index_base|sheet|variable"
-    r"|layer|quote|blanks_as_zero|round_counts|ignore_case|feature_type)\b(?! joined| in )"
-)
-
-
-def with_flags(message: str) -> str:
-    """The library's message, with its arguments spelt as options."""
-    return _OPTION.sub(lambda match: "--" + match[1].replace("_", "-"), message)
 
 
 def say(message: str) -> None:
@@ -50,7 +37,7 @@ def _print_listing(listing: "Listing", file: IO[str]) -> None:
 
     table = Table(box=None, pad_edge=False)
     for index, header in enumerate(listing.headers):
-        side: Any = "left" if index == listing.text_column else "right"
+        side: Literal["left", "right"] = "left" if index == listing.text_column else "right"
         table.add_column(header, justify=side, overflow="fold", min_width=len(header))
     for row in listing.rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
@@ -67,12 +54,13 @@ def print_line(line: "Line", file: IO[str]) -> None:
     if isinstance(line, Listing):
         _print_listing(line, file)
     elif isinstance(line, Verbatim):
-        text = (
-            "\n".join(map(_printable_cells, line.text.split("\n"))) if file.isatty() else line.text
-        )
+        text = line.text
+        if file.isatty():  # A file or a pipe gets the user's text unchanged.
+            text = "\n".join(map(_printable_cells, text.split("\n")))
         typer.echo(text, file, nl=False)
     else:
-        typer.echo("\t".join(map(printable, [line] if isinstance(line, str) else line)), file)
+        cells = [line] if isinstance(line, str) else line
+        typer.echo("\t".join(map(printable, cells)), file)
 
 
 @contextmanager

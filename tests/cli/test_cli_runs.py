@@ -13,11 +13,9 @@ import numba
 import numpy as np
 import pandas as pd
 import pytest
-import typer
 from support.saved_models import FOLDER, LABELS, NEW, NEW_TEXTS, TEXTS
 
 import jaxcount as jc
-from jaxcount.cli.app import app
 from jaxcount.cli.configs import read_config
 from jaxcount.cli.manifests import MANIFEST
 from jaxcount.cli.options import FormatName
@@ -153,7 +151,7 @@ def test_a_bad_config_is_refused_before_anything_is_written(run, text, message):
 
 @pytest.mark.parametrize("path", sorted(CONFIGS.glob("*.toml")), ids=lambda path: path.stem)
 def test_our_configs_are_valid(path):
-    assert list(read_config(typer.main.get_command(app).commands, path, CONFIGS).runs())
+    assert list(read_config(path, CONFIGS).runs())
 
 
 def test_a_run_resumes_after_its_command_has_gained_an_option(run):

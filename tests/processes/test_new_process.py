@@ -18,6 +18,7 @@ from support.statistical import Z_LIMIT, assert_frequencies, assert_mean, chain_
 
 import jaxcount as jc
 from jaxcount.cli import options
+from jaxcount.cli.commands.topics import TopicProcessName
 from jaxcount.counts.summaries import of_columns
 from jaxcount.inference.ready_models import process_model
 from jaxcount.processes.hyperpriors import MASS as MASS_PARAMETER
@@ -262,6 +263,4 @@ def test_the_fast_paths_equal_the_defaults(name):
 
 def test_the_commands_offer_the_registered_processes():
     assert list(options.ProcessName) == list(PROCESSES)
-    assert set(options.TopicProcessName) == {
-        name for name, x in PROCESSES.items() if x.grouped_rule
-    }
+    assert set(TopicProcessName) == {name for name, x in PROCESSES.items() if x.grouped_rule}

@@ -4,7 +4,8 @@ import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from shutil import copyfileobj
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 import pandas as pd
 from scipy import sparse
@@ -14,6 +15,9 @@ from jaxcount.extras import require
 from jaxcount.io.files import STANDARD_INPUT, opened
 from jaxcount.io.formats import format_of
 from jaxcount.io.read_options import Options, ReadResult
+
+if TYPE_CHECKING:
+    from anndata import AnnData
 
 _RESERVED = ("", ".", "_index")
 
@@ -51,7 +55,7 @@ def _as_categories(column: pd.Series) -> pd.Series:
     return column.astype(object).map(str, na_action="ignore").astype("category")
 
 
-def _from_counts(anndata: Any, counts: Counts) -> Any:
+def _from_counts(anndata: ModuleType, counts: Counts) -> "AnnData":
     about = pd.DataFrame(index=range(len(counts))) if counts.row_data is None else counts.row_data
     if counts.labels is not None:
         labels = pd.Series(counts.labels, about.index, name="label")
@@ -63,7 +67,7 @@ def _from_counts(anndata: Any, counts: Counts) -> Any:
     return anndata.AnnData(sparse.csr_matrix(counts.matrix), obs, var)
 
 
-def _copy_h5ad(anndata: Any, data: Path, path: Path) -> None:
+def _copy_h5ad(anndata: ModuleType, data: Path, path: Path) -> None:
     """Copy the bytes, which keeps the compression and whatever anndata does not know of."""
     with opened(data) as source, open(path, "wb") as copy:
         format_of(source, Options())  # which opens the one file of an archive
@@ -80,11 +84,12 @@ def _copy_h5ad(anndata: Any, data: Path, path: Path) -> None:
     )
 
 
-def _add_to_file(anndata: Any, path: Path, add: Callable[[Any], None]) -> None:
+def _add_to_file(anndata: ModuleType, path: Path, add: Callable[["AnnData"], None]) -> None:
     """Write only the results, so that no matrix of the file is read or changed."""
     with require("h5py", extra="formats").File(path, "r+") as file:
         obs = file["obs"]
         row_names = anndata.io.read_elem(obs).index
+        # The results go into an AnnData of no counts, and are copied from there.
         results = anndata.AnnData(
             obs=pd.DataFrame(index=row_names), var=anndata.io.read_elem(file["var"])
         )
@@ -116,7 +121,7 @@ def check_copyable(target: Path | None, data: Path, table: ReadResult) -> None:
 
 
 def annotated_copy(
-    target: Path | None, data: Path, table: ReadResult, add: Callable[[Any], None]
+    target: Path | None, data: Path, table: ReadResult, add: Callable[["AnnData"], None]
 ) -> dict[Path, Callable[[Path], object]]:
     """The ``files`` of a report. If the input is an AnnData, all that it holds is kept.
 

@@ -4,8 +4,6 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,9 +12,20 @@ from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 
 from jaxcount import plots
 from jaxcount.arguments import whole_number
-from jaxcount.cli.reports.anndata_copy import annotated_copy
-from jaxcount.cli.reports.inputs import Dataset, with_row_names
-from jaxcount.cli.reports.report import Line, Listing, Monitor, Picture, Report, joined
+from jaxcount.cli.commands.cluster import ClusterOptions
+from jaxcount.cli.launch import require_one_process
+from jaxcount.cli.reports.anndata_copy import annotated_copy, check_copyable
+from jaxcount.cli.reports.inputs import Dataset, Reader, row_names_of, with_row_names
+from jaxcount.cli.reports.report import (
+    Line,
+    Listing,
+    Monitor,
+    Picture,
+    Report,
+    joined,
+    with_lists_joined,
+    without_gaps,
+)
 from jaxcount.clustering.cluster_model import Clustering
 from jaxcount.clustering.cluster_priors import (
     FEWEST_ROWS,
@@ -31,51 +40,56 @@ from jaxcount.io.annotation import add_results
 from jaxcount.partitions.label_vectors import renumbered
 
 TABLES = ("clusters.csv", "rows.csv", "trace.csv", "merges.csv", "priors.csv")
+PICTURES = ("clusters.png", "tree.png", "traces.png", "priors.png")
 
 
-def cluster_reports(
-    dataset: Dataset,
-    monitor: Monitor,
-    *,
-    compare: bool,
-    set_aside: int | None,
-    sample: int | None,
-    top: int,
-    show: int,
-    annotate: Path | None,
-    **settings: Any,
-) -> Iterator[Report]:
-    """Cluster the rows, and report the clusters.
-
-    ``settings`` holds the arguments of `Clustering`.
-    """
+def _rows_to_use(options: ClusterOptions, dataset: Dataset) -> tuple[Counts, Counts | None]:
+    """The rows to cluster, and any to score. Rows that have no names keep their numbers."""
     counts = dataset.training.counts
+    counts = replace(counts, row_names=row_names_of(counts))
     heldout = dataset.heldout
-    model = Clustering(**settings)
-    if counts.row_names is None:
-        counts = replace(counts, row_names=pd.RangeIndex(len(counts)))
-    if sample is not None:
-        whole_number("--sample", sample, minimum=1, maximum=len(counts))
-        counts = split_rows(counts, sample, model.random_state, shuffle=True)[1]
-    if set_aside is not None:
+    seed = options.settings.seed
+    if options.sample is not None:
+        whole_number("--sample", options.sample, minimum=1, maximum=len(counts))
+        _, counts = split_rows(counts, options.sample, seed, shuffle=True)
+    if options.set_aside is not None:
         if heldout is not None:
             raise ValueError("Give either --heldout or --set-aside.")
-        whole_number("--set-aside", set_aside, minimum=1, maximum=len(counts) - 1)
-        counts, heldout = split_rows(counts, set_aside, model.random_state, shuffle=model.shuffle)
-    if compare and heldout is None and len(counts) < FEWEST_ROWS:
+        whole_number("--set-aside", options.set_aside, minimum=1, maximum=len(counts) - 1)
+        shuffle = options.settings.shuffle
+        counts, heldout = split_rows(counts, options.set_aside, seed, shuffle=shuffle)
+    if options.compare and heldout is None and len(counts) < FEWEST_ROWS:
         raise ValueError("--compare sets a fifth of the rows aside, so needs five, or --heldout.")
+    return counts, heldout
+
+
+def cluster_reports(options: ClusterOptions, monitor: Monitor) -> Iterator[Report]:
+    """Cluster the rows, and report the clusters."""
+    require_one_process("cluster")
+    settings = options.settings.keywords()
+    dataset = Reader.of(options.files, options.features).dataset(
+        options.data,
+        monitor,
+        labels=options.labels,
+        heldout=options.heldout,
+        color_by=options.color_by,
+    )
+    check_copyable(options.annotate, options.data, dataset.table)
+    counts, heldout = _rows_to_use(options, dataset)
+
+    model = Clustering(**settings)
     with monitor.progress(f"Sampling: {model.prior}") as progress:
         model.fit(counts, progress=progress, checkpoint=monitor.checkpoint("fit"))
     add = partial(add_results, model=model, rows=dataset.table.counts)
     yield Report(
         model=dataset.training.remembered_by(model),
-        files=annotated_copy(annotate, dataset.path, dataset.table, add),
+        files=annotated_copy(options.annotate, dataset.path, dataset.table, add),
     )
 
-    clusters = _clusters(model, counts, top)
+    clusters = _clusters(model, counts, options.top)
     agreement = _agreement(model, counts)
     yield Report(
-        text=_text(model, clusters.head(show), agreement),
+        text=_text(model, clusters.head(options.show), agreement),
         result={
             "settings": settings,
             "num_clusters": model.n_clusters_,
@@ -90,17 +104,18 @@ def cluster_reports(
         tables=partial(_tables, model, clusters, counts),
         pictures=_pictures(model, dataset.colours(counts)),
     )
-    if compare or heldout is not None:
-        yield _held_out_report(
-            model, counts, heldout, [*FAMILIES] if compare else [model.prior], monitor
-        )
+    if options.compare or heldout is not None:
+        priors = list(FAMILIES) if options.compare else [model.prior]
+        yield _held_out_report(model, counts, heldout, priors, monitor)
 
 
 def _held_out_report(
     model: Clustering, counts: Counts, heldout: Counts | None, priors: list[str], monitor: Monitor
 ) -> Report:
-    fitted = None if heldout is None else model
+    """Score held-out rows under each prior. If none were given, some are set aside first."""
+    fitted: Clustering | None = model
     if heldout is None:
+        fitted = None  # The model has seen the rows that are set aside.
         size = num_set_aside(len(counts))
         monitor.say(
             f"Comparing the priors on {size:,} of the {len(counts):,} rows, after fits to the "
@@ -122,16 +137,16 @@ def _held_out_report(
         f"  {prior:12}{value:,.1f} ± {error:.1f}, with {number} clusters"
         for prior, number, value, error in table.itertuples(index=False)
     ]
-    picture = Picture([partial(plots.evidence, {prior: x.evidence for prior, x in scores.items()})])
+    pictures = {}
+    if len(scores) > 1:
+        evidence = {prior: score.evidence for prior, score in scores.items()}
+        pictures["priors.png"] = Picture([partial(plots.evidence, evidence)])
+    title = "Held-out log probability, with its Monte Carlo error. Higher is better."
     return Report(
-        text=[
-            "",
-            "Held-out log probability, with its Monte Carlo error. Higher is better.",
-            *lines,
-        ],
+        text=["", title, *lines],
         result={"priors": table.to_dict("records")},
-        tables=lambda: {TABLES[-1]: table},
-        pictures={"priors.png": picture} if len(scores) > 1 else {},
+        tables=lambda: {"priors.csv": table},
+        pictures=pictures,
     )
 
 
@@ -150,33 +165,27 @@ def _agreement(model: Clustering, counts: Counts) -> dict[str, float]:
 
 def _clusters(model: Clustering, counts: Counts, top: int) -> pd.DataFrame:
     """A row for each cluster, with its most common label if the samples have labels."""
-
-    def features(names: Any) -> list[list[Any]]:
-        lines = model.top_features(top, names=names).to_numpy()
-        return [[name for name in line if name is not None] for line in lines]
-
     table = pd.DataFrame(
         {
             "cluster": range(model.n_clusters_),
             "rows": model.cluster_sizes_,
             "uncertainty": np.bincount(model.labels_, model.uncertainty_) / model.cluster_sizes_,
-            "features": features(None),
+            "features": without_gaps(model.top_features(top)),
         }
     )
     if model.descriptions_ is not None:
-        table["descriptions"] = features(model.descriptions_)
+        table["descriptions"] = without_gaps(model.top_features(top, names=model.descriptions_))
     if counts.labels is not None:
-        sizes = Counter(
-            x
-            for x in zip(model.labels_.tolist(), counts.labels.tolist(), strict=True)
-            if x[1] is not None
-        )
-        most_common = {cluster: (label, n) for (cluster, label), n in reversed(sizes.most_common())}
-        labels, numbers = zip(*(most_common.get(x, (None, 0)) for x in table.cluster), strict=True)
-        table["main_label"], table["main_label_share"] = (
-            np.array(labels, object),
-            np.array(numbers) / table.rows,
-        )
+        pairs = zip(model.labels_.tolist(), counts.labels.tolist(), strict=True)
+        sizes = Counter((cluster, label) for cluster, label in pairs if label is not None)
+        main_labels = np.full(len(table), None)
+        main_sizes = np.zeros(len(table), int)
+        for (cluster, label), size in sizes.most_common():
+            if not main_sizes[cluster]:
+                main_labels[cluster] = label
+                main_sizes[cluster] = size
+        table["main_label"] = main_labels
+        table["main_label_share"] = main_sizes / table.rows
     return table
 
 
@@ -187,9 +196,8 @@ def _text(model: Clustering, clusters: pd.DataFrame, agreement: dict[str, float]
         "unsure": clusters.uncertainty.map("{:.0%}".format),
         "top features": clusters.get("descriptions", clusters.features).map(joined),
     }
-    text: list[Line] = [
-        Listing(list(columns), list(zip(*columns.values(), strict=True)), text_column=3)
-    ]
+    cells = list(zip(*columns.values(), strict=True))
+    text: list[Line] = [Listing(list(columns), cells, text_column=3)]
     rest = model.cluster_sizes_[len(clusters) :].tolist()
     if rest:
         text.append(f"{len(rest)} more hold {sum(rest):,} rows: see --show.")
@@ -207,11 +215,13 @@ def _text(model: Clustering, clusters: pd.DataFrame, agreement: dict[str, float]
 
 
 def _tables(model: Clustering, clusters: pd.DataFrame, counts: Counts) -> dict[str, pd.DataFrame]:
-    lists = clusters.columns.intersection(["features", "descriptions"])
-    flat = clusters.assign(**{name: clusters[name].map(joined) for name in lists})
     rows = pd.DataFrame({"cluster": model.labels_, "uncertainty": model.uncertainty_})
-    frames = flat, with_row_names(rows, counts), model.trace_, model.hierarchy_.reset_index()
-    return dict(zip(TABLES, frames, strict=False))
+    return {
+        "clusters.csv": with_lists_joined(clusters, ["features", "descriptions"]),
+        "rows.csv": with_row_names(rows, counts),
+        "trace.csv": model.trace_,
+        "merges.csv": model.hierarchy_.reset_index(),
+    }
 
 
 def _pictures(model: Clustering, colours: pd.Series | None) -> dict[str, Picture]:

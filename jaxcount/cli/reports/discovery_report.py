@@ -11,13 +11,17 @@ import pandas as pd
 
 from jaxcount import plots
 from jaxcount.arguments import probability, warn, whole_number
-from jaxcount.cli.reports.inputs import without_label
-from jaxcount.cli.reports.report import Listing, Monitor, Picture, Report, number, records
+from jaxcount.cli.commands.discover import DiscoverOptions
+from jaxcount.cli.options import Features
+from jaxcount.cli.reports.inputs import Reader, without_label
+from jaxcount.cli.reports.report import Line, Listing, Monitor, Picture, Report, number, records
 from jaxcount.counts.missing import is_missing_word
 from jaxcount.counts.table import Counts, column_of
 from jaxcount.unseen.discovering import MAX_ROWS_AHEAD, Discovery, discovery
 
 TABLES = "discovery.csv", "curves.csv", "backtest.csv"
+PICTURES = ("discovery.png", "discovery.pdf")
+
 _WHOLE = "all"
 _MOST_GROUPS = 20
 _CURVE_POINTS = 200
@@ -30,20 +34,23 @@ def _groups(
     if by is None:
         return {_WHOLE: counts}
     is_column = counts.row_data is not None and by in counts.row_data
-    values = counts.labels if by == "label" and not is_column else None
-    values = column_of(counts.row_data, by, "--by") if values is None else values
+    if by == "label" and not is_column and counts.labels is not None:
+        values = counts.labels
+    else:
+        values = column_of(counts.row_data, by, "--by")
     codes, names = pd.factorize(without_label(pd.Series(values), missing), sort=True)
     if len(names) > _MOST_GROUPS:
         raise ValueError(f"--by {by} makes {len(names):,} groups, and the limit is {_MOST_GROUPS}.")
     num_missing = (codes < 0).sum()
     if num_missing:
         monitor.say(f"Rows with no {by} are left out: {num_missing:,}.")
-    groups = {}
     for name in map(str, names):
         if missing is None and is_missing_word(name, among_numbers=True):
             monitor.say(
                 f"{name!r} is taken as a group. If it means no value, give --missing-label."
             )
+
+    groups = {}
     for code, name in enumerate(names):
         rows = counts[codes == code]
         if len(rows) > 1 and rows.matrix.nnz:
@@ -60,40 +67,38 @@ def _found(name: str, counts: Counts, seed: int, is_group: bool) -> Discovery:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         found = discovery(counts, random_state=seed)
+    prefix = f"In the group {name}: " if is_group else ""
     for warning in caught:
-        warn(f"In the group {name}: " * is_group + str(warning.message), warning.category)
+        warn(f"{prefix}{warning.message}", warning.category)
     return found
 
 
 def _summary(found: Discovery, ahead: int, depth: float, level: float) -> dict[str, Any]:
-    """One group's line of ``discovery.csv``."""
+    """One group's row of ``discovery.csv``."""
     coverage = found.coverage(level=level)
     richness = asdict(found.richness(level=level))
     estimates = {"new": found.forecast(ahead, level=level).iloc[-1]}
     if "counts" in coverage.index:
         estimates["new_at_depth"] = found.forecast_depth(depth, level=level).iloc[0]
-    estimates |= {f"coverage_of_{name}": line for name, line in coverage.iterrows()}
-    return {
-        "rows": len(found.counts),
-        "features": found.num_features,
-        "rows_ahead": ahead,
-        **{
-            name + f"_{end}" * (end != "mean"): x
-            for name, line in estimates.items()
-            for end, x in line.items()
-        },
-        "richness": richness["median"],
-        **{f"richness_{name}": richness[name] for name in ("lower", "upper", "chao")},
-    }
+    estimates |= {f"coverage_of_{name}": estimate for name, estimate in coverage.iterrows()}
+
+    row = {"rows": len(found.counts), "features": found.num_features, "rows_ahead": ahead}
+    for name, estimate in estimates.items():
+        for statistic, value in estimate.items():
+            row[name if statistic == "mean" else f"{name}_{statistic}"] = value
+    row["richness"] = richness["median"]
+    return row | {f"richness_{name}": richness[name] for name in ("lower", "upper", "chao")}
 
 
-def _sentences(line: dict[str, Any], depth: float) -> Iterator[str]:
+def _sentences(summary: dict[str, Any], depth: float) -> Iterator[str]:
     def estimate(name: str, style: str = ",.0f") -> str:
-        mean, lower, upper = (format(line[name + end], style) for end in ("", "_lower", "_upper"))
+        mean, lower, upper = (
+            format(summary[name + end], style) for end in ("", "_lower", "_upper")
+        )
         return f"{mean} ({lower} to {upper})"
 
-    yield f"New features in {line['rows_ahead']:,} more rows: {estimate('new')}"
-    if "new_at_depth" in line:
+    yield f"New features in {summary['rows_ahead']:,} more rows: {estimate('new')}"
+    if "new_at_depth" in summary:
         yield (
             f"New features if these rows were counted {depth:g} times as deeply: "
             f"{estimate('new_at_depth')}"
@@ -102,7 +107,7 @@ def _sentences(line: dict[str, Any], depth: float) -> Iterator[str]:
         "Share of a new row's features that have been seen: "
         f"{estimate('coverage_of_presences', '.1%')}"
     )
-    if "coverage_of_counts" in line:
+    if "coverage_of_counts" in summary:
         yield (
             "Share of further counts that are of seen features: "
             f"{estimate('coverage_of_counts', '.2%')}"
@@ -118,7 +123,7 @@ def _curve(found: Discovery, ahead: int, level: float) -> pd.DataFrame:
     return pd.concat(parts, names=["part"])
 
 
-def _backtest_lines(table: pd.DataFrame) -> Listing:
+def _backtest_listing(table: pd.DataFrame) -> Listing:
     headers = [
         "rows fitted",
         "really new",
@@ -128,64 +133,60 @@ def _backtest_lines(table: pd.DataFrame) -> Listing:
         "Chao's error",
         "covered",
     ]
-    lines = table.drop(columns="rows_ahead").to_numpy()
-    return Listing(headers, [(*map(number, x[:-1]), f"{x[-1]:.0%}") for x in lines], text_column=0)
+    rows = table.drop(columns="rows_ahead").to_numpy()
+    return Listing(headers, [(*map(number, x[:-1]), f"{x[-1]:.0%}") for x in rows], text_column=0)
 
 
-def discovery_reports(
-    counts: Counts,
-    monitor: Monitor,
-    *,
-    by: str | None,
-    missing: str | None,
-    forecast_rows: int | None,
-    depth: float,
-    level: float,
-    num_splits: int,
-    seed: int,
-) -> Iterator[Report]:
+def discover_reports(options: DiscoverOptions, monitor: Monitor) -> Iterator[Report]:
     """Forecast new features, and estimate coverage and richness, for each group of rows."""
-    probability("--level", level)
-    whole_number("--forecast", forecast_rows or 1, minimum=1, maximum=MAX_ROWS_AHEAD)
-    groups = _groups(counts, by, missing, monitor)
-    found = {name: _found(name, rows, seed, by is not None) for name, rows in groups.items()}
-    ahead = {name: forecast_rows or min(len(rows), MAX_ROWS_AHEAD) for name, rows in groups.items()}
-    lines = {}
+    by = options.by
+    level = probability("--level", options.level)
+    whole_number("--forecast", options.forecast or 1, minimum=1, maximum=MAX_ROWS_AHEAD)
+    # No feature is left out, since the rare ones are all the evidence about unseen ones.
+    counts = Reader.of(options.files, Features()).read(options.data, options.labels, monitor).counts
+    groups = _groups(counts, by, options.files.missing_label, monitor)
+    found = {
+        name: _found(name, rows, options.seed, by is not None) for name, rows in groups.items()
+    }
+
+    def rows_ahead(result: Discovery) -> int:
+        return options.forecast or min(len(result.counts), MAX_ROWS_AHEAD)
+
+    summaries = {}
     backtests = {}
-    for name, one in found.items():
-        lines[name] = _summary(one, ahead[name], depth, level)
+    for name, result in found.items():
+        summaries[name] = _summary(result, rows_ahead(result), options.depth, level)
         title = "The whole table" if by is None else f"{by} {name}"
-        text: list[Any] = [
+        text: list[Line] = [
             "",
-            f"{title}: {len(one.counts):,} rows, with {100 * level:g}% intervals",
+            f"{title}: {len(result.counts):,} rows, with {100 * level:g}% intervals",
+            repr(result.richness(level=level)),
+            *_sentences(summaries[name], options.depth),
         ]
-        text += [repr(one.richness(level=level)), *_sentences(lines[name], depth)]
-        if num_splits and len(one.counts) > 2:
-            backtests[name] = one.backtest(num_splits=num_splits, level=level)
+        if options.splits and len(result.counts) > 2:
+            backtests[name] = result.backtest(num_splits=options.splits, level=level)
             heading = "Back-test: some rows forecast the rest, in random splits"
-            text += [heading, _backtest_lines(backtests[name])]
+            text += [heading, _backtest_listing(backtests[name])]
         yield Report(text=text)
 
-    summary = pd.DataFrame(lines.values(), pd.Index(list(lines), name="group"))
-    backtest = (
-        pd.concat(backtests, names=["group"])
-        if backtests
-        else pd.DataFrame(index=pd.Index([], name="group"))
-    )
+    summary = pd.DataFrame(summaries.values(), pd.Index(list(summaries), name="group"))
+    backtest = pd.DataFrame(index=pd.Index([], name="group"))
+    if backtests:
+        backtest = pd.concat(backtests, names=["group"])
 
     def tables() -> dict[str, pd.DataFrame]:
-        curves = pd.concat(
-            {k: _curve(x, ahead[k], level) for k, x in found.items()}, names=["group"]
-        )
-        return dict(
-            zip(TABLES, (x.reset_index() for x in (summary, curves, backtest)), strict=True)
-        )
+        curves = {name: _curve(result, rows_ahead(result), level) for name, result in found.items()}
+        return {
+            "discovery.csv": summary.reset_index(),
+            "curves.csv": pd.concat(curves, names=["group"]).reset_index(),
+            "backtest.csv": backtest.reset_index(),
+        }
 
     shown = found[_WHOLE] if by is None else found
-    picture = Picture([partial(plots.discovery, shown, forecast_rows, level=level)])
-    settings = {"by": by, "depth": depth, "level": level, "splits": num_splits, "seed": seed}
+    picture = Picture([partial(plots.discovery, shown, options.forecast, level=level)])
+    settings = {name: getattr(options, name) for name in ("by", "depth", "level", "splits", "seed")}
     yield Report(
         result={"settings": settings, "discovery": records(summary), "backtest": records(backtest)},
         tables=tables,
-        pictures={"discovery.png": picture, "discovery.pdf": picture},
+        pictures=dict.fromkeys(PICTURES, picture),
     )

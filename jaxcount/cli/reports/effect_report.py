@@ -1,64 +1,65 @@
 """The report of `compare`: the features that differ, and the check by shuffling."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from jaxcount import plots
-from jaxcount.cli.reports.inputs import without_label
+from jaxcount.cli.commands.compare import CompareOptions
+from jaxcount.cli.reports.inputs import Reader, without_label
 from jaxcount.cli.reports.report import Line, Listing, Monitor, Picture, Report, records
 from jaxcount.counts.table import Counts
 from jaxcount.effects.tables import feature_effects
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 TABLES = ("effects.csv",)
+PICTURES = ("effects.png", "volcano.png", "features.png")
+
 _FEATURES_DRAWN = 4
 
 
 def _with_gaps(counts: Counts, missing: str | None) -> Counts:
+    """The counts, with NaN in their metadata wherever it has the word for a missing value."""
     if missing is None or counts.row_data is None:
         return counts
     return replace(counts, row_data=counts.row_data.apply(without_label, args=(missing,)))
 
 
-def effect_reports(
-    counts: Counts,
-    monitor: Monitor,
-    *,
-    by: str | None,
-    missing: str | None,
-    show: int,
-    **settings: Any,
-) -> Iterator[Report]:
-    """``settings`` holds the arguments of `feature_effects`."""
-    if by is None and counts.labels is None:
+def compare_reports(options: CompareOptions, monitor: Monitor) -> Iterator[Report]:
+    """Find the features that differ."""
+    settings = options.settings.keywords()
+    reader = Reader.of(options.files, options.features)
+    counts = reader.dataset(options.data, monitor, labels=options.labels).training.counts
+    if options.by is None and counts.labels is None:
         known = [] if counts.row_data is None else counts.row_data.columns[:8].tolist()
         hint = f"They include {known}." if known else "Give those columns with --metadata."
         raise ValueError(f"Give --by, the metadata column that holds the groups. {hint}")
-    counts = _with_gaps(counts, missing)
-    variable = by or "label"
+    counts = _with_gaps(counts, options.files.missing_label)
+    variable = options.by or "label"
     with monitor.progress("Shuffling") as progress:
         table = feature_effects(counts, variable, progress=progress, **settings)
     rate = settings["false_discovery_rate"]
     facts = table.attrs
     sizes = ", ".join(f"{size:,} for {name}" for name, size in facts["num_rows"].items())
     monitor.say(f"Rows used: {sizes}. Their depths: {facts['depth']}.")
-    if settings["groups"] is None and " vs " in (first := next(iter(facts["num_rows"]))):
-        monitor.say(f"The reference is {first.rpartition(' vs ')[2]}. To change it, use --group.")
-    contrasts = {str(name): x for name, x in table.groupby("contrast", sort=False)}
-    text = [line for name, x in contrasts.items() for line in _text(name, x, rate, show)]
-    calls = facts["shuffled_calls"]
-    if calls:
-        most = f", with at most {max(calls):,}" * any(calls)
-        expected = len(calls) * (1 - (1 - rate) ** len(contrasts))
-        text.append(
-            f"Check: {np.count_nonzero(calls)} of {len(calls)} shuffles of the labels gave any "
-            f"call{most}. By chance, about {expected:.0f} would."
-        )
+    first_contrast = next(iter(facts["num_rows"]))
+    if settings["groups"] is None and " vs " in first_contrast:
+        _, _, reference = first_contrast.rpartition(" vs ")
+        monitor.say(f"The reference is {reference}. To change it, use --group.")
+
+    contrasts = {str(name): rows for name, rows in table.groupby("contrast", sort=False)}
+    text = []
+    for name, rows in contrasts.items():
+        text += _text(name, rows, rate, options.show)
+    if facts["shuffled_calls"]:
+        text.append(_shuffle_check(facts["shuffled_calls"], rate, len(contrasts)))
     design = {name: settings[name] for name in ("strata", "groups")}
     yield Report(
         text=text,
@@ -68,9 +69,18 @@ def effect_reports(
             "num_calls": int((table.q_value <= rate).sum()),
             "effects": records(table.rename_axis("feature")),
         },
-        tables=lambda: {TABLES[0]: _annotated(table, counts)},
+        tables=lambda: {"effects.csv": _annotated(table, counts)},
         pictures=_pictures(contrasts, rate, partial(_quiet_counts, counts, variable, design)),
     )
+
+
+def _shuffle_check(calls: list[int], rate: float, num_contrasts: int) -> str:
+    """``calls`` holds the number of features that each shuffle of the labels called."""
+    found = f"Check: {np.count_nonzero(calls)} of {len(calls)} shuffles of the labels gave any call"
+    if any(calls):
+        found += f", with at most {max(calls):,}"
+    expected = len(calls) * (1 - (1 - rate) ** num_contrasts)
+    return f"{found}. By chance, about {expected:.0f} would."
 
 
 def _annotated(table: pd.DataFrame, counts: Counts) -> pd.DataFrame:
@@ -81,12 +91,12 @@ def _annotated(table: pd.DataFrame, counts: Counts) -> pd.DataFrame:
     return table.reset_index(names="feature", allow_duplicates=True)
 
 
-def _text(name: str, lines: pd.DataFrame, rate: float, show: int) -> list[Line]:
-    calls = lines[lines.q_value <= rate]
+def _text(name: str, effects: pd.DataFrame, rate: float, show: int) -> list[Line]:
+    calls = effects[effects.q_value <= rate]
     up = int((calls.statistic > 0).sum())
     shown = calls.head(show)
     text: list[Line] = [
-        f"{name}: {len(calls):,} of {lines.q_value.count():,} tested features differ at a false "
+        f"{name}: {len(calls):,} of {effects.q_value.count():,} tested features differ at a false "
         f"discovery rate of {100 * rate:g}%. {up:,} are up, and {len(calls) - up:,} down."
     ]
     rows = [
@@ -112,15 +122,19 @@ def _text(name: str, lines: pd.DataFrame, rate: float, show: int) -> list[Line]:
     return [*text, ""]
 
 
-def _quiet_counts(counts: Counts, variable: str, design: Any, feature: Any, ax: Any) -> None:
+def _quiet_counts(
+    counts: Counts, variable: str, design: dict[str, Any], feature: Hashable, ax: "Axes"
+) -> None:
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # They have been given.
         names = counts.column_names
-        place = feature if names is None else names.get_loc(feature)
-        plots.feature_counts(counts, place, variable, ax=ax, **design)
+        column = feature if names is None else names.get_loc(feature)
+        plots.feature_counts(counts, column, variable, ax=ax, **design)
 
 
-def _pictures(contrasts: dict[str, pd.DataFrame], rate: float, draw: Any) -> dict[str, Picture]:
-    def each(plot: Any) -> list[Any]:
+def _pictures(
+    contrasts: dict[str, pd.DataFrame], rate: float, draw: Callable[..., None]
+) -> dict[str, Picture]:
+    def each(plot: Callable[..., object]) -> list[Callable[..., object]]:
         return [partial(plot, x, false_discovery_rate=rate) for x in contrasts.values()]
 
     clearest = pd.concat(contrasts.values()).dropna(subset="p_value").sort_values("p_value")

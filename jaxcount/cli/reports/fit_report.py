@@ -1,16 +1,18 @@
 """The report of `fit`: the parameters, checks and forecast of one prior, and any comparison."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jaxcount import plots
 from jaxcount.arguments import whole_number
-from jaxcount.cli.reports.inputs import Dataset
+from jaxcount.cli.commands.fit import FitOptions
+from jaxcount.cli.reports.inputs import Reader
 from jaxcount.cli.reports.report import Listing, Monitor, Picture, Report, number, records
+from jaxcount.counts.table import Counts
 from jaxcount.inference.fitting import fit
 from jaxcount.inference.posteriors.checks import Checks
 from jaxcount.inference.posteriors.comparisons import candidate_priors, compare_priors
@@ -31,99 +33,106 @@ _TITLES = {
 _SERIOUS_MISS = 1.0
 _MAX_FORECAST_ROWS = 100_000
 
-
 TABLES = tuple(f"{name}.csv" for name in _TITLES)
+PICTURES = ("matrix.png", "discovery.png", "traces.png", "checks.png", "best_checks.png")
 
 
-def fit_reports(
-    dataset: Dataset,
-    process: str,
-    monitor: Monitor,
-    *,
-    num_replicas: int,
-    forecast_rows: int | None,
-    compare: bool,
-    **settings: Any,
-) -> Iterator[Report]:
-    """Fit a prior, check it and forecast new features.
-
-    ``settings`` holds further arguments of `fit`.
-    """
+def fit_reports(options: FitOptions, monitor: Monitor) -> Iterator[Report]:
+    """Fit a prior, check it and forecast new features."""
+    settings = options.settings.keywords()
+    dataset = Reader.of(options.files, options.features).dataset(
+        options.data, monitor, labels=options.labels, color_by=options.color_by
+    )
     counts = dataset.training.counts
-    seed = settings["random_state"]
-    num_ahead = forecast_rows or min(max(len(counts), 1), _MAX_FORECAST_ROWS)
+    num_ahead = options.forecast or min(max(len(counts), 1), _MAX_FORECAST_ROWS)
     whole_number("--forecast", num_ahead, minimum=1, maximum=_MAX_FORECAST_ROWS)
-    if compare and len(counts) < 2:
+    if options.compare and len(counts) < 2:
         raise ValueError(f"--compare holds rows out, so it needs at least 2, not {len(counts)}.")
+
     with monitor.progress("Fitting") as progress:
-        posterior = fit(
-            counts, process, progress=progress, checkpoint=monitor.checkpoint("fit"), **settings
-        )
-    result = {"settings": {"process": process, **settings}} | dict.fromkeys(_TITLES)
-    yield Report(model=dataset.training.remembered_by(posterior), result=result)
+        posterior = fit(counts, progress=progress, checkpoint=monitor.checkpoint("fit"), **settings)
+    # In the JSON, a section that is left out stays null.
+    result = {"settings": settings} | dict.fromkeys(_TITLES)
+    pictures = _pictures(posterior, dataset.colours(counts))
+    yield Report(model=dataset.training.remembered_by(posterior), result=result, pictures=pictures)
+    yield from _examination(posterior, "", options, monitor)
+    yield _forecast(counts, num_ahead, options.settings.seed)
+    if options.compare:
+        yield from _comparison(counts, options, monitor)
 
-    def section(name: str, table: pd.DataFrame, *remarks: str, prior: str = "") -> Report:
-        shown = _some_rows(table) if name == "forecast" else table
-        return Report(
-            text=["", _TITLES[name].format(prior=prior), _listing(shown, num_replicas), *remarks],
-            result={name: records(table)},
-            tables=lambda: {f"{name}.csv": table.reset_index()},
-        )
 
-    def examined(posterior: Posterior, start: str) -> Generator[Report, None, Checks | None]:
-        prior = _name_of(posterior)
-        checks = None
-        yield section(f"{start}summary", posterior.summary().rename_axis("parameter"), prior=prior)
-        try:
-            checks = posterior.check(num_replicas, random_state=seed) if num_replicas else None
-        except ValueError as error:  # a replica too large to draw must not cost the fit
-            monitor.say(f"Warning: the checks were left out. {error}")
-        if checks is not None:
-            table = checks.summary().rename_axis("statistic")
-            yield section(f"{start}checks", table, _verdict(table), prior=prior)
-        return checks
+def _section(
+    name: str, table: pd.DataFrame, listing: Listing, *remarks: str, prior: str = ""
+) -> Report:
+    """One table: printed under its title, in the JSON, and as a file."""
+    return Report(
+        text=["", _TITLES[name].format(prior=prior), listing, *remarks],
+        result={name: records(table)},
+        tables=lambda: {f"{name}.csv": table.reset_index()},
+    )
 
-    checks = yield from examined(posterior, "")
-    pictures = _pictures(posterior, dataset.colours(counts)) | _of_checks(checks, "")
+
+def _examination(
+    posterior: Posterior, prefix: str, options: FitOptions, monitor: Monitor
+) -> Iterator[Report]:
+    """The summary and the checks of a posterior. Their names start with ``prefix``."""
+    prior = _name_of(posterior)
+    summary = posterior.summary().rename_axis("parameter")
+    yield _section(f"{prefix}summary", summary, _listing(summary), prior=prior)
+    if not options.replicas:
+        return
+    try:
+        checks = posterior.check(options.replicas, random_state=options.settings.seed)
+    except ValueError as error:  # A replica too large to draw must not cost the fit.
+        monitor.say(f"Warning: the checks were left out. {error}")
+        return
+    table = checks.summary().rename_axis("statistic")
+    listing = _listing(table, least_p_value=1 / options.replicas)
+    yield _section(f"{prefix}checks", table, listing, _verdict(table), prior=prior)
+    yield Report(pictures={f"{prefix}checks.png": _picture_of_checks(checks)})
+
+
+def _forecast(counts: Counts, num_ahead: int, seed: int) -> Report:
     # One row cannot tell rare features from common ones.
-    if len(counts) > 1 and counts.matrix.nnz:
-        unseen = discovery(counts, random_state=seed)
-        remark = "It is that of jaxcount discover, from the rare features."
-        yield section("forecast", unseen.forecast(num_ahead), remark)
-        pictures["discovery.png"] = Picture([partial(plots.discovery, unseen, num_ahead)])
-    else:
-        yield Report(text=["", "No forecast is possible: it needs two rows, and some counts."])
-    if compare:
-        discounts: Any = list(dict.fromkeys([0, "infer", settings["discount"]]))
-        with monitor.progress("Comparing priors") as progress:
-            table = compare_priors(
-                counts,
-                progress=progress,
-                checkpoint=monitor.checkpoint("compare"),
-                **settings | {"discount": discounts},
-            )
-        best = candidate_priors(discounts)[table.index[0]]
-        is_other = (best["process"], best["discount"]) != (process, settings["discount"])
-        flags = f"--process {best['process']}" + f" --discount {best['discount']}" * bool(
-            best["discount"]
+    if len(counts) < 2 or not counts.matrix.nnz:
+        return Report(text=["", "No forecast is possible: it needs two rows, and some counts."])
+    unseen = discovery(counts, random_state=seed)
+    table = unseen.forecast(num_ahead)
+    remark = "It is that of jaxcount discover, from the rare features."
+    report = _section("forecast", table, _listing(_some_rows(table)), remark)
+    picture = Picture([partial(plots.discovery, unseen, num_ahead)])
+    return replace(report, pictures={"discovery.png": picture})
+
+
+def _comparison(counts: Counts, options: FitOptions, monitor: Monitor) -> Iterator[Report]:
+    """Rank the priors. If the best is not the one that was fitted, fit and check it too."""
+    settings = options.settings.keywords()
+    discounts: list[float | str] = list(dict.fromkeys([0, "infer", settings["discount"]]))
+    shared = {name: x for name, x in settings.items() if name not in ("process", "discount")}
+    with monitor.progress("Comparing priors") as progress:
+        checkpoint = monitor.checkpoint("compare")
+        table = compare_priors(
+            counts, discount=discounts, progress=progress, checkpoint=checkpoint, **shared
         )
-        yield section(
-            "comparison", table, *[f"To fit and save the best of these, give {flags}."] * is_other
-        )
-        if is_other:
-            with monitor.progress("Fitting the best prior") as progress:
-                winner = fit(
-                    counts,
-                    progress=progress,
-                    checkpoint=monitor.checkpoint("best"),
-                    **settings | best,
-                )
-            pictures |= _of_checks((yield from examined(winner, "best_")), "best_")
-    yield Report(pictures=pictures)
+    best = candidate_priors(discounts)[table.index[0]]
+    if (best["process"], best["discount"]) == (settings["process"], settings["discount"]):
+        yield _section("comparison", table, _listing(table))
+        return
+
+    flags = f"--process {best['process']}"
+    if best["discount"]:
+        flags += f" --discount {best['discount']}"
+    remark = f"To fit and save the best of these, give {flags}."
+    yield _section("comparison", table, _listing(table), remark)
+    with monitor.progress("Fitting the best prior") as progress:
+        checkpoint = monitor.checkpoint("best")
+        winner = fit(counts, progress=progress, checkpoint=checkpoint, **settings | best)
+    yield from _examination(winner, "best_", options, monitor)
 
 
 def _name_of(posterior: Posterior) -> str:
-    return posterior.process.upper() + " with a discount" * ("discount" in posterior.samples)
+    name = posterior.process.upper()
+    return f"{name} with a discount" if "discount" in posterior.samples else name
 
 
 def _verdict(checks: pd.DataFrame) -> str:
@@ -142,12 +151,16 @@ def _verdict(checks: pd.DataFrame) -> str:
 
 
 def _some_rows(forecast: pd.DataFrame) -> pd.DataFrame:
-    return forecast.loc[np.unique(np.ceil(len(forecast) * np.array([1e-9, 0.1, 0.25, 0.5, 1])))]
+    """The first row, the last, and those a tenth, a quarter and half of the way."""
+    fractions = np.array([1e-9, 0.1, 0.25, 0.5, 1])
+    return forecast.loc[np.unique(np.ceil(len(forecast) * fractions))]
 
 
-def _listing(frame: pd.DataFrame, num_replicas: int) -> Listing:
+def _listing(frame: pd.DataFrame, least_p_value: float = 0.0) -> Listing:
     def cell(column: str, value: float) -> str:
-        return f"<{1 / num_replicas:.2g}" if column == "p_value" and not value else number(value)
+        if column == "p_value" and value == 0:
+            return f"<{least_p_value:.2g}"
+        return number(value)
 
     rows = [(name, *map(cell, frame.columns, row)) for name, row in frame.iterrows()]
     return Listing([frame.index.name, *frame.columns], rows, text_column=0)
@@ -162,15 +175,14 @@ def _pictures(posterior: Posterior, colours: pd.Series | None) -> dict[str, Pict
     return pictures
 
 
-def _of_checks(checks: Checks | None, start: str) -> dict[str, Picture]:
-    if checks is None:
-        return {}
-    panels = [partial(plots.statistic, checks, "num_columns")]
-    kinds = (
-        plots.frequencies,
-        plots.prevalence,
-        plots.mean_variance,
-        plots.row_sums,
-        plots.row_richness,
+def _picture_of_checks(checks: Checks) -> Picture:
+    return Picture(
+        [
+            partial(plots.statistic, checks, "num_columns"),
+            partial(plots.frequencies, checks),
+            partial(plots.prevalence, checks),
+            partial(plots.mean_variance, checks),
+            partial(plots.row_sums, checks),
+            partial(plots.row_richness, checks),
+        ]
     )
-    return {f"{start}checks.png": Picture(panels + [partial(plot, checks) for plot in kinds])}

@@ -1,15 +1,16 @@
-"""Reading a command's files, choosing their features, and the report of `inspect`."""
+"""Reading a command's files, and choosing their features."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-import numpy as np
 import pandas as pd
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
-from jaxcount.cli.reports.report import Monitor, Report, joined
+from jaxcount.cli.options import Features, FileFormat
+from jaxcount.cli.reports.report import Monitor
 from jaxcount.counts.missing import is_missing_label
 from jaxcount.counts.table import Counts, column_of, describe
 from jaxcount.estimators.selection import FeatureFilter
@@ -18,17 +19,11 @@ from jaxcount.io.files import text_of
 from jaxcount.io.read_options import Options, ReadResult
 from jaxcount.io.reading import read_table
 
-_EXAMPLES = 5
-_EMPTY_ROWS = 20
-_METADATA_COLUMNS = 200
-_NEARLY_EMPTY = 0.02  # of the upper quartile of the depths
+Model = TypeVar("Model")
 
 
 def read_stop_words(sources: Iterable[str], encoding: str) -> list[str]:
-    """Gather the stop words.
-
-    Each source is ``"english"``, or a file of words.
-    """
+    """Gather the stop words. Each source is ``"english"``, or a file of words."""
     words: set[str] = set()
     for source in sources:
         if source.lower() == "english":
@@ -37,6 +32,16 @@ def read_stop_words(sources: Iterable[str], encoding: str) -> list[str]:
             with text_of(Path(source), encoding) as text:
                 words.update(text.lower().replace(",", " ").split())
     return sorted(words)
+
+
+def _rows_or_share(flag: str, text: str) -> float:
+    """A whole number of rows, or a share of them from 0 to 1."""
+    with suppress(ValueError):
+        if text.isdigit():
+            return int(text)
+        if 0 <= float(text) <= 1:
+            return float(text)
+    raise ValueError(f"{flag} must be a number of rows, or a share such as 0.5, not {text!r}.")
 
 
 def without_label(column: pd.Series, missing: str | None) -> pd.Series:
@@ -59,7 +64,7 @@ class TrainingSet:
     def filtered(self, others: Counts) -> Counts:
         return others if self.selection is None else self.selection.transform(others)
 
-    def remembered_by(self, model: Any) -> Any:
+    def remembered_by(self, model: Model) -> Model:
         """The model, which now treats new rows in the same way, also after it is saved."""
         steps = {"text_counter_": self.counter, "feature_filter_": self.selection}
         vars(model).update({name: step for name, step in steps.items() if step is not None})
@@ -78,14 +83,26 @@ class Reader:
     options: Options = field(default_factory=Options)
     limits: dict[str, Any] = field(default_factory=dict)
 
-    def with_ngrams(self, longest: int) -> "Reader":
-        if longest == 1:
-            return self
-        # Stop words go before the other words are paired.
-        words = self.limits.get("stop_words")
-        tokens = words and [word for word in words if tokens_of(word) == [word]]
-        counter = TextCounter(ngram_range=(1, longest), stop_words=tokens)
-        return replace(self, options=replace(self.options, counter=counter))
+    @classmethod
+    def of(cls, files: FileFormat, features: Features) -> "Reader":
+        limits: dict[str, Any] = {}
+        if features.min_df is not None:
+            limits["min_df"] = _rows_or_share("--min-df", features.min_df)
+        if features.max_df is not None:
+            limits["max_df"] = _rows_or_share("--max-df", features.max_df)
+        if features.stop_words:
+            limits["stop_words"] = read_stop_words(features.stop_words, files.encoding)
+
+        arguments = dict(vars(files))
+        if files.format is not None:
+            arguments["format"] = files.format.value
+        if features.ngrams > 1:
+            # Stop words go before the other words are paired.
+            tokens = limits.get("stop_words")
+            if tokens:
+                tokens = [word for word in tokens if tokens_of(word) == [word]]
+            arguments["counter"] = TextCounter(ngram_range=(1, features.ngrams), stop_words=tokens)
+        return cls(Options(**arguments), limits)
 
     def read(
         self, path: Path, labels: Path | None, monitor: Monitor, earlier: ReadResult | None = None
@@ -98,9 +115,7 @@ class Reader:
         has_texts = table.format == "folder" or bool(table.schema and table.schema.texts)
         if self.options.counter is not None and not has_texts:
             raise ValueError(f"{path}: --ngrams needs texts, but this holds counts.")
-        monitor.say(
-            f"{path}: {'; '.join([describe(table.counts), *map(monitor.spelt, table.notes)])}"
-        )
+        monitor.say(f"{path}: {'; '.join([describe(table.counts), *table.notes])}")
         return table
 
     def training_set(self, counts: Counts, monitor: Monitor) -> TrainingSet:
@@ -125,6 +140,7 @@ class Reader:
         training = self.training_set(table.counts, monitor)
         others = None
         if heldout is not None:
+            # The metadata is about the rows of training.
             plain = replace(self, options=replace(self.options, metadata=None))
             others = training.filtered(plain.read(heldout, None, monitor, table).counts)
         dataset = Dataset(path, table, training, others, color_by)
@@ -155,61 +171,10 @@ def with_row_names(table: pd.DataFrame, counts: Counts) -> pd.DataFrame:
     """The table, after each row's name and any label."""
     if counts.labels is not None:
         table.insert(0, "label", counts.labels)
-    names = pd.RangeIndex(len(counts)) if counts.row_names is None else counts.row_names
-    table.insert(0, "row", names)
+    table.insert(0, "row", row_names_of(counts))
     return table
 
 
-def _depths(counts: Counts) -> tuple[dict[str, Any], list[str]]:
-    """The totals of the rows, and the rows that are nearly empty, for the JSON and for the text."""
-    totals = counts.matrix.sum(1)
-    if not len(totals):
-        return {}, []
-    median = float(np.median(totals))
-    # Where half the samples failed, the median is that of a failure.
-    rows = np.flatnonzero(totals <= _NEARLY_EMPTY * np.percentile(totals, 75))
-    rows = rows[np.argsort(totals[rows], kind="stable")]
-    names = rows.tolist() if counts.row_names is None else counts.row_names[rows].tolist()
-    lines = [f"depths: from {totals.min():,} to {totals.max():,}, with a median of {median:,.0f}"]
-    if len(rows):
-        shown = [f"{x} ({n:,})" for x, n in zip(names[:_EMPTY_ROWS], totals[rows], strict=False)]
-        more = ", ..." if len(rows) > _EMPTY_ROWS else ""
-        lines.append(f"nearly empty rows ({len(rows):,}): {joined(shown)}{more}")
-    depths = {"min": int(totals.min()), "median": median, "max": int(totals.max())}
-    return {"depths": depths, "nearly_empty_rows": names}, lines
-
-
-def inspection_reports(
-    path: Path, reader: Reader, labels: Path | None, monitor: Monitor
-) -> Iterator[Report]:
-    table = reader.read(path, labels, Monitor())
-    counts = reader.training_set(table.counts, Monitor()).counts
-    notes = list(map(monitor.spelt, table.notes))
-    classes = {} if counts.labels is None else pd.Series(counts.labels).value_counts().to_dict()
-    names = {
-        "rows": counts.row_names,
-        "columns": counts.column_names,
-        "row_data": None if counts.row_data is None else counts.row_data.columns,
-        "column_data": None if counts.column_data is None else counts.column_data.columns,
-    }
-    result = {
-        "shape": counts.shape,
-        "total": int(counts.matrix.data.sum()),
-        "nonzeros": counts.matrix.nnz,
-        "notes": notes,
-        "classes": classes,
-        "without_label": len(counts) - sum(classes.values()),
-    }
-    result |= {
-        f"first_{k}": None if x is None else x[:_EXAMPLES].tolist() for k, x in names.items()
-    }
-    names["classes"] = pd.Index([f"{label} ({size:,})" for label, size in classes.items()])
-    shown = dict.fromkeys(names, _EXAMPLES) | {"row_data": _METADATA_COLUMNS}
-    examples = [
-        f"{title}: {joined(values[: shown[title]])}{', ...' * (len(values) > shown[title])}"
-        for title, values in names.items()
-        if values is not None and len(values)
-    ]
-    facts, about_depths = _depths(counts)
-    lines = [f"  {line}" for line in notes + examples + about_depths]
-    yield Report(text=[describe(counts), *lines], result=result | facts)
+def row_names_of(counts: Counts) -> pd.Index:
+    """The rows' names or, if they have none, their numbers."""
+    return pd.RangeIndex(len(counts)) if counts.row_names is None else counts.row_names

@@ -3,9 +3,9 @@
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -14,6 +14,8 @@ from jax.experimental.multihost_utils import process_allgather
 from sklearn.pipeline import Pipeline
 
 from jaxcount.classification.naive_bayes import NaiveBayes
+from jaxcount.cli.commands.predict import PredictOptions
+from jaxcount.cli.options import Features
 from jaxcount.cli.reports.anndata_copy import annotated_copy
 from jaxcount.cli.reports.inputs import Reader
 from jaxcount.cli.reports.regime_report import state_predictions
@@ -41,18 +43,17 @@ from jaxcount.topics.topic_model import TopicModel
 _SMALL_FILE = 2**20  # in bytes; it is scored sooner than a stream's program is compiled
 
 
-def _columns(model: Any, *, every: bool) -> tuple[str, Callable[[np.ndarray], pd.DataFrame]]:
+def _columns(
+    model: object, *, with_probabilities: bool
+) -> tuple[str, Callable[[np.ndarray], pd.DataFrame]]:
     """The method to call, and a function from its answers to a table."""
 
     def choices(title: str, names: np.ndarray, probabilities: np.ndarray) -> pd.DataFrame:
-        table = pd.DataFrame(
-            {title: names[probabilities.argmax(1)], "confidence": probabilities.max(1)}
-        )
-        return (
-            table.join(pd.DataFrame(probabilities, columns=[f"p({x})" for x in names]))
-            if every
-            else table
-        )
+        best = names[probabilities.argmax(1)]
+        table = pd.DataFrame({title: best, "confidence": probabilities.max(1)})
+        if not with_probabilities:
+            return table
+        return table.join(pd.DataFrame(probabilities, columns=[f"p({name})" for name in names]))
 
     match model:
         case NaiveBayes():
@@ -66,28 +67,37 @@ def _columns(model: Any, *, every: bool) -> tuple[str, Callable[[np.ndarray], pd
     raise ValueError(f"MODEL holds a {type(model).__name__}, which predicts nothing.")
 
 
-def _loaded(
-    saved: Path, stop_words: list[str] | None
-) -> tuple[Any, TextCounter | None, Callable[[Counts], Counts]]:
-    """The model, what counts its texts, and a function that prepares counts for it."""
-    model = load(saved)
-    *steps, model = [step for _, step in model.steps] if isinstance(model, Pipeline) else [model]
-    counter = getattr(model, "text_counter_", None)
-    if steps and isinstance(steps[0], TextCounter):
-        counter = steps.pop(0)
-    others = [step for step in steps if not isinstance(step, FeatureFilter)]
-    if others:
-        raise ValueError(
-            f"MODEL has a {type(others[0]).__name__} as a step, so apply it from Python."
-        )
+class _Saved(NamedTuple):
+    """A saved model, with what counts its texts and the filters of any pipeline that it ended."""
 
-    def prepare(counts: Counts) -> Counts:
-        unwanted = stop_word_columns(counts.column_names, stop_words)
+    model: Any
+    counter: TextCounter | None
+    filters: list[FeatureFilter]
+    stop_words: list[str] | None
+
+    @classmethod
+    def loaded(cls, path: Path, stop_words: list[str] | None) -> "_Saved":
+        model = load(path)
+        steps = []
+        if isinstance(model, Pipeline):
+            *steps, model = [step for _, step in model.steps]
+        counter = getattr(model, "text_counter_", None)
+        if steps and isinstance(steps[0], TextCounter):
+            counter = steps.pop(0)
+        for step in steps:
+            if not isinstance(step, FeatureFilter):
+                kind = type(step).__name__
+                raise ValueError(f"MODEL has a {kind} as a step, so apply it from Python.")
+        return cls(model, counter, steps, stop_words)
+
+    def prepare(self, counts: Counts) -> Counts:
+        """The counts as the model takes them."""
+        unwanted = stop_word_columns(counts.column_names, self.stop_words)
         if len(unwanted):
             counts = counts[:, np.delete(np.arange(counts.shape[1]), unwanted)]
-        return reduce(lambda rows, step: step.transform(rows), steps, counts)
-
-    return model, counter, prepare
+        for step in self.filters:
+            counts = step.transform(counts)
+        return counts
 
 
 def _has_layers(data: Path, options: Options) -> bool:
@@ -110,80 +120,109 @@ def _from_all(content: bytes) -> list[bytes]:
     return [row[:size].tobytes() for row, size in zip(rows, sizes, strict=True)]
 
 
-def prediction_reports(
-    saved: Path,
-    data: Path,
-    reader: Reader,
-    monitor: Monitor,
-    *,
-    batch_size: int,
-    dtype: str | None,
-    false_alarm_rate: float | None,
-    probabilities: bool,
-    annotate: Path | None,
-) -> Iterator[Report]:
-    """Several processes take the batches in turn, and each yields what they all found."""
-    model, counter, prepare = _loaded(saved, reader.limits.get("stop_words"))
-    unknowns = Unknowns.at(false_alarm_rate)
-    if unknowns is not None and not isinstance(model, NaiveBayes):
+def predict_reports(options: PredictOptions, monitor: Monitor) -> Iterator[Report]:
+    """Print a saved model's answer for each row."""
+    data = options.data
+    reader = Reader.of(options.files, Features(stop_words=options.stop_words))
+    saved = _Saved.loaded(options.model, reader.limits.get("stop_words"))
+    model = saved.model
+    if Unknowns.at(options.false_alarm_rate) is not None and not isinstance(model, NaiveBayes):
         raise ValueError(f"--false-alarm-rate needs a classifier, not a {type(model).__name__}.")
-    if annotate is not None and not (
-        isinstance(model, CountEstimator) and (data.is_file() or data.is_dir())
-    ):
+    can_annotate = isinstance(model, CountEstimator) and (data.is_file() or data.is_dir())
+    if options.annotate is not None and not can_annotate:
         raise ValueError(
             "--annotate needs a classifier, clusters or topics, and DATA that is not a pipe."
         )
     if isinstance(model, HiddenMarkovModel):
-        yield state_predictions(model, data, reader.options, monitor, every=probabilities)
+        yield state_predictions(
+            model, data, reader.options, monitor, with_probabilities=options.probabilities
+        )
         return
-    method, tabulate = _columns(model, every=probabilities)
-    options = replace(reader.options, counter=counter)
-    if options.layer is None and getattr(model, "layer", None) and _has_layers(data, options):
-        options = replace(options, layer=model.layer)
-    small = dtype is None and data.is_file() and data.stat().st_size < _SMALL_FILE
-    score = getattr(model, method) if small else batch_function(model, method, dtype)
-    rank = jax.process_index()
-    num_processes = jax.process_count()
+
+    answer = _answerer(saved, options)
+    read_options = replace(reader.options, counter=saved.counter)
+    layer = getattr(model, "layer", None)
+    if read_options.layer is None and layer and _has_layers(data, read_options):
+        read_options = replace(read_options, layer=layer)
+    yield from _batch_reports(saved, answer, options, read_options, monitor)
+    if options.annotate is not None and jax.process_index() == 0:
+        whole = read_table(data, read_options)
+        rows = saved.prepare(whole.counts)
+        add = partial(
+            add_results, model=model, rows=rows, false_alarm_rate=options.false_alarm_rate
+        )
+        yield Report(files=annotated_copy(options.annotate, data, whole, add))
+
+
+_Answerer = Callable[[ReadResult], tuple[ReadResult, pd.DataFrame]]
+
+
+def _answerer(saved: _Saved, options: PredictOptions) -> _Answerer:
+    """A function that gives a batch back with its table of answers."""
+    method, tabulate = _columns(saved.model, with_probabilities=options.probabilities)
+    unknowns = Unknowns.at(options.false_alarm_rate)
+    dtype = {None: None, True: "float32", False: "float64"}[options.float32]
+    is_small = options.data.is_file() and options.data.stat().st_size < _SMALL_FILE
+    if is_small and dtype is None:
+        score = getattr(saved.model, method)
+    else:
+        score = batch_function(saved.model, method, dtype)
 
     def answer(batch: ReadResult) -> tuple[ReadResult, pd.DataFrame]:
         if not len(batch.counts):
             return batch, pd.DataFrame()
-        rows = prepare(batch.counts)
+        rows = saved.prepare(batch.counts)
         table = tabulate(score(rows))
         if unknowns is not None:
-            table = unknowns.answers(table.assign(**unknowns.columns(model, rows)))
+            table = unknowns.answers(table.assign(**unknowns.columns(saved.model, rows)))
         return batch, table
 
+    return answer
+
+
+def _batch_reports(
+    saved: _Saved,
+    answer: _Answerer,
+    options: PredictOptions,
+    read_options: Options,
+    monitor: Monitor,
+) -> Iterator[Report]:
+    """The answers as CSV. Several processes take the batches in turn, and each yields them all."""
+    rank = jax.process_index()
+    num_processes = jax.process_count()
     share = slice(rank, None, num_processes) if num_processes > 1 else None
-    answers = ahead(
-        answer,
-        read_tables(data, options, Plan(batch_size, needs_labels=False), share),
-    )
+    plan = Plan(options.batch_size, needs_labels=False)
+    answers = ahead(answer, read_tables(options.data, read_options, plan, share))
+
+    def introduce(batch: ReadResult) -> None:
+        monitor.say(f"{options.data}: {'; '.join(batch.notes)}")
+        if isinstance(saved.model, CountEstimator):
+            is_whole = len(batch.counts) < options.batch_size
+            scope = "" if is_whole else f" in the first {options.batch_size:,} rows"
+            monitor.say(overlap_line(saved.model, saved.prepare(batch.counts), scope))
+
     num_rows = total = 0
     while True:
+        # In each round, the processes first tell each other the rows and the total of their batch.
         batch, table = next(answers, (None, pd.DataFrame()))
-        own = None if batch is None else [len(table), int(batch.counts.matrix.data.sum())]
-        sizes = [x for x in map(json.loads, _from_all(json.dumps(own).encode())) if x]
+        size = None if batch is None else [len(table), int(batch.counts.matrix.data.sum())]
+        all_sizes = map(json.loads, _from_all(json.dumps(size).encode()))
+        sizes = [size for size in all_sizes if size is not None]
         if not sizes:
             break
+
+        # Each then knows where its rows start, and so can number them.
         start = num_rows + sum(rows for rows, _ in sizes[:rank])
         text = ""
         if batch is not None and len(table):
-            if not start:
-                monitor.say(f"{data}: {'; '.join(map(monitor.spelt, batch.notes))}")
-                if isinstance(model, CountEstimator):
-                    scope = "" if len(table) < batch_size else f" in the first {batch_size:,} rows"
-                    monitor.say(overlap_line(model, prepare(batch.counts), scope))
+            if start == 0:
+                introduce(batch)
             names = batch.counts.row_names
             table.insert(0, "row", np.arange(len(table)) + start if names is None else names)
-            text = as_csv(table, header=not start)
-        text = b"".join(_from_all(text.encode(errors="backslashreplace"))).decode()
-        yield Report(text=[Verbatim(text)])
-        num_rows, total = np.sum([(num_rows, total), *sizes], 0).tolist()
-    monitor.say(f"{data}: {num_rows:,} row{'s' * (num_rows != 1)}, total {total:,}")
-    if annotate is not None and not rank:
-        whole = read_table(data, options)
-        add = partial(
-            add_results, model=model, rows=prepare(whole.counts), false_alarm_rate=false_alarm_rate
-        )
-        yield Report(files=annotated_copy(annotate, data, whole, add))
+            text = as_csv(table, header=start == 0)
+        texts = _from_all(text.encode(errors="backslashreplace"))
+        yield Report(text=[Verbatim(b"".join(texts).decode())])
+        num_rows += sum(rows for rows, _ in sizes)
+        total += sum(counts for _, counts in sizes)
+    noun = "row" if num_rows == 1 else "rows"
+    monitor.say(f"{options.data}: {num_rows:,} {noun}, total {total:,}")

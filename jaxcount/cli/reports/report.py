@@ -39,7 +39,7 @@ Line = str | list[object] | Listing | Verbatim
 class Picture(NamedTuple):
     """Each panel is a function that draws on its ``ax``, which has this size in inches."""
 
-    panels: Sequence[Callable[..., Any]]
+    panels: Sequence[Callable[..., object]]
     size: tuple[float, float] = (6, 4)
 
 
@@ -60,7 +60,7 @@ class Report:
     result: Mapping[str, Any] = field(default_factory=dict)
     tables: Callable[[], Mapping[str, pd.DataFrame]] = dict
     pictures: Mapping[str, Picture] = field(default_factory=dict)
-    model: Any = None
+    model: object = None
     files: Mapping[Path, Callable[[Path], object]] = field(default_factory=dict)
 
 
@@ -70,13 +70,11 @@ class Monitor:
 
     Attributes:
         say: shows a message that is not part of the result.
-        spelt: rewrites a reader's note, so that it names options as the user gives them.
         progress: given a title, a context that holds a progress callback.
         checkpoints: the folder for the checkpoints of the command's fits.
     """
 
     say: Callable[[str], None] = lambda message: None
-    spelt: Callable[[str], str] = lambda note: note
     progress: Callable[[str], AbstractContextManager[Progress | None]] = lambda _: nullcontext()
     checkpoints: Path | None = None
 
@@ -84,11 +82,11 @@ class Monitor:
         return None if self.checkpoints is None else self.checkpoints / name
 
 
-def joined(names: Iterable[Any]) -> str:
+def joined(names: Iterable[object]) -> str:
     return ", ".join(map(str, names))
 
 
-def as_text(labels: Any) -> np.ndarray:
+def as_text(labels: np.ndarray | pd.Series) -> np.ndarray:
     """Labels as text, since only one of two files may have labels that are all numbers."""
     return np.array([str(label) for label in labels.tolist()], object)
 
@@ -96,11 +94,19 @@ def as_text(labels: Any) -> np.ndarray:
 def records(table: pd.DataFrame) -> list[dict[str, Any]]:
     """A table for JSON, which has null in place of a missing or infinite value."""
     table = table.reset_index()
-    return (
-        table.astype(object)
-        .where(table.notna() & ~table.isin([-math.inf, math.inf]), None)
-        .to_dict("records")
-    )
+    is_finite = table.notna() & ~table.isin([-math.inf, math.inf])
+    return table.astype(object).where(is_finite, None).to_dict("records")
+
+
+def with_lists_joined(table: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
+    """A table for CSV, with the lists in any of these columns as text."""
+    present = table.columns.intersection(columns)
+    return table.assign(**{name: table[name].map(joined) for name in present})
+
+
+def without_gaps(names: pd.DataFrame) -> list[list[object]]:
+    """Each row of a table of top features as a list, without the None that pads a short one."""
+    return [[name for name in row if name is not None] for row in names.to_numpy()]
 
 
 def number(value: float) -> str:

@@ -22,8 +22,6 @@ from jaxcount.counts.table import Counts
 from jaxcount.estimators.base import CountEstimator
 
 TITLES = {"multinomial_nb": "Multinomial naive Bayes", "linear_svm": "Linear SVM on tf-idf"}
-
-
 WITHOUT_LABELS = dict.fromkeys(
     ["accuracy", "log_loss", "calibration_error", "baselines", "classes"]
 )
@@ -48,6 +46,7 @@ def baseline_predictions(train: Counts, test: Counts) -> dict[str, np.ndarray]:
 
 
 def _within(matrix: sparse.csr_array, columns: np.ndarray) -> sparse.csr_array:
+    """These columns of the matrix, as floats. All others go to a last one, which is dropped."""
     arrays = matrix.data.astype(float), indices_among(columns, matrix.indices), matrix.indptr
     kept = sparse.csr_array(arrays, (matrix.shape[0], len(columns) + 1))[:, :-1]
     # LinearSVC refuses 64-bit indices.
@@ -59,11 +58,13 @@ def scorecard(
     classes: np.ndarray, labels: np.ndarray, outcomes: pd.DataFrame, monitor: Monitor
 ) -> dict[str, Any]:
     """The accuracy, log loss and per-class figures of the ``outcomes``, one for each label."""
+    # The classes come first, and then any further labels. All are compared as text.
     listed = np.concatenate([classes, pd.unique(labels)], dtype=object)
     texts = pd.Index(as_text(listed))
     names = texts.unique()
     listed = listed[~texts.duplicated()]
-    truth, guess = (names.get_indexer(as_text(part)) for part in (labels, outcomes["prediction"]))
+    truth = names.get_indexer(as_text(labels))
+    guess = names.get_indexer(as_text(outcomes["prediction"]))
     unknown = outcomes["loss"].isna().to_numpy()
     if unknown.any():
         monitor.say(
@@ -71,10 +72,9 @@ def scorecard(
             f"{names[np.unique(truth[unknown])[:5]].tolist()}. They count as errors, and are left "
             "out of the log loss."
         )
-    support, chosen, correct = (
-        np.bincount(part, minlength=len(names)).tolist()
-        for part in (truth, guess, truth[truth == guess])
-    )
+    support = np.bincount(truth, minlength=len(names)).tolist()
+    chosen = np.bincount(guess, minlength=len(names)).tolist()
+    correct = np.bincount(truth[truth == guess], minlength=len(names)).tolist()
     baselines = {
         name: float((names.get_indexer(as_text(outcomes[name])) == truth).mean())
         for name in TITLES
@@ -160,7 +160,9 @@ class Unknowns:
         answers = nearest.astype(object).mask(outcomes["unknown"], UNKNOWN)
         return outcomes.drop(columns="unknown").assign(prediction=answers, nearest=nearest)
 
-    def shares(self, outcomes: pd.DataFrame, labels: Any, monitor: Monitor) -> dict[str, Any]:
+    def shares(
+        self, outcomes: pd.DataFrame, labels: np.ndarray | None, monitor: Monitor
+    ) -> dict[str, Any]:
         """The share of rows called unknown: of all, and by whether their label is a class."""
         flagged = outcomes["unknown"]
         shares = {"all": float(flagged.mean())}
@@ -170,9 +172,12 @@ class Unknowns:
         if labels is not None:
             outcomes = outcomes[pd.notna(labels)]
             flagged = outcomes["unknown"]
-        if "loss" in outcomes and 0 < (others := outcomes["loss"].isna()).sum() < len(others):
-            known = float(flagged[~others].mean())
-            other = float(flagged[others].mean())
+        if "loss" not in outcomes:
+            return shares
+        is_other = outcomes["loss"].isna()  # Its label is no class of training.
+        if is_other.any() and not is_other.all():
+            known = float(flagged[~is_other].mean())
+            other = float(flagged[is_other].mean())
             shares |= {"known_labels": known, "other_labels": other}
             monitor.say(
                 f"That is {known:.1%} of the rows of known classes, and {other:.1%} of the others."

@@ -3,8 +3,6 @@
 import io
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
@@ -15,12 +13,15 @@ from scipy.io import mmwrite
 
 from jaxcount import plots
 from jaxcount.arguments import choose, whole_number
+from jaxcount.cli.commands.simulate import SimulateOptions
 from jaxcount.cli.reports.report import Monitor, Picture, Report, Verbatim
 from jaxcount.counts.table import Counts, describe
 from jaxcount.distributions.parameters import BELOW_ONE, check
 from jaxcount.processes.process import Process
 from jaxcount.processes.published import published_process
 from jaxcount.processes.sparse_draws import MAX_SPARSE_CELLS, as_integers, draw_rows
+
+PICTURES = ("matrix.png",)
 
 
 def _as_table(matrix: sparse.csr_array) -> bytes:
@@ -40,11 +41,14 @@ def _as_matrix_market(matrix: sparse.csr_array) -> bytes:
     return buffer.getvalue()
 
 
-def _own_parameters(process: str, num_rows: int, given: dict[str, list[float] | None]) -> Any:
-    row = published_process(process).row
+def _row_parameters(options: SimulateOptions) -> np.ndarray:
+    """A parameter for each row, from whichever option the process takes."""
+    row = published_process(options.process.value).row
+    num_rows = options.rows
+    given = {"probs": options.probs, "dispersion": options.dispersion}
     for name in given:
         if given[name] and name not in row.names:
-            raise ValueError(f"The {process.upper()} takes no --{name}.")
+            raise ValueError(f"The {options.process.upper()} takes no --{name}.")
     if not row.names:
         return np.ones(num_rows)
     name = row.names[0]
@@ -56,37 +60,27 @@ def _own_parameters(process: str, num_rows: int, given: dict[str, list[float] | 
     return np.broadcast_to(row.from_named(**{name: values}), num_rows)
 
 
-def simulation_reports(
-    process: str,
-    num_rows: int,
-    mass: float,
-    concentration: float,
-    monitor: Monitor,
-    *,
-    discount: float,
-    seed: int,
-    output: Path | None,
-    **given: list[float] | None,
-) -> Iterator[Report]:
-    """Draw a matrix from a prior.
+def simulate_reports(options: SimulateOptions, monitor: Monitor) -> Iterator[Report]:
+    """Draw a matrix from a prior."""
+    output = options.output
+    suffix = ".csv" if output is None else output.suffix.lower()
+    write = choose("The suffix of --output", suffix, {".csv": _as_table, ".mtx": _as_matrix_market})
+    whole_number("--rows", options.rows, minimum=1, maximum=MAX_SPARSE_CELLS)
+    check("--mass", options.mass, constraints.positive)
+    check("--concentration", options.concentration, constraints.positive)
+    check("--discount", options.discount, BELOW_ONE)
 
-    ``given`` holds the rows' parameters under each name that a process may give them.
-    """
-    writers = {".csv": _as_table, ".mtx": _as_matrix_market}
-    write = choose("The suffix of --output", output.suffix.lower() if output else ".csv", writers)
-    whole_number("--rows", num_rows, minimum=1, maximum=MAX_SPARSE_CELLS)
-    check("--mass", mass, constraints.positive)
-    check("--concentration", concentration, constraints.positive)
-    check("--discount", discount, BELOW_ONE)
-    description: Process = published_process(process)
-    if discount:
-        description = description.with_discount(np.float64(discount))
-    exposures = description.row.exposure_on_host(_own_parameters(process, num_rows, given))
+    process: Process = published_process(options.process.value)
+    if options.discount:
+        process = process.with_discount(np.float64(options.discount))
+    exposures = process.row.exposure_on_host(_row_parameters(options))
+    rng = np.random.default_rng(options.seed)
+    no_old_weights = np.empty(0)
     with jax.enable_x64(True):
-        rng = np.random.default_rng(seed)
-        counts = Counts(
-            as_integers(draw_rows(description, rng, mass, concentration, exposures, np.empty(0)))
+        matrix = draw_rows(
+            process, rng, options.mass, options.concentration, exposures, no_old_weights
         )
+        counts = Counts(as_integers(matrix))
     monitor.say(describe(counts))
     content = write(counts.matrix)
     pictures = {"matrix.png": Picture([partial(plots.matrix, counts)])}

@@ -2,77 +2,80 @@
 
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jaxcount import plots
-from jaxcount.cli.reports.anndata_copy import annotated_copy
-from jaxcount.cli.reports.inputs import Dataset, with_row_names
-from jaxcount.cli.reports.report import Line, Listing, Monitor, Picture, Report, as_text, joined
+from jaxcount.cli.commands.topics import TopicsOptions
+from jaxcount.cli.reports.anndata_copy import annotated_copy, check_copyable
+from jaxcount.cli.reports.inputs import Reader, row_names_of, with_row_names
+from jaxcount.cli.reports.report import (
+    Line,
+    Listing,
+    Monitor,
+    Picture,
+    Report,
+    as_text,
+    joined,
+    with_lists_joined,
+    without_gaps,
+)
 from jaxcount.counts.table import Counts
 from jaxcount.io.annotation import add_results
 from jaxcount.topics.topic_model import TopicModel
 
 TABLES = ("topics.csv", "words.csv", "documents.csv", "trace.csv", "main_topics.csv", "labels.csv")
-
+PICTURES = ("topics.png", "documents.png", "traces.png")
 
 _WORDS_WRITTEN = 100
 _TYPICAL_ROWS = 3
 _MAIN_TOPICS = 3
-
-
 _TINY = 0.005  # of the tokens; the report folds smaller topics into one
 
 
-def topic_reports(
-    dataset: Dataset,
-    monitor: Monitor,
-    *,
-    top: int,
-    show: int,
-    annotate: Path | None,
-    **settings: Any,
-) -> Iterator[Report]:
-    """Fit a topic model, and report its topics.
-
-    ``settings`` holds the arguments of `TopicModel`.
-    """
+def topics_reports(options: TopicsOptions, monitor: Monitor) -> Iterator[Report]:
+    """Fit a topic model, and report its topics."""
+    settings = options.settings.keywords()
+    dataset = Reader.of(options.files, options.features).dataset(
+        options.data,
+        monitor,
+        labels=options.labels,
+        heldout=options.heldout,
+        color_by=options.color_by,
+    )
+    check_copyable(options.annotate, options.data, dataset.table)
     counts = dataset.training.counts
+
+    model = TopicModel(**settings)
     with monitor.progress("Sampling") as progress:
-        model = TopicModel(**settings).fit(
-            counts, heldout=dataset.heldout, progress=progress, checkpoint=monitor.checkpoint("fit")
-        )
+        checkpoint = monitor.checkpoint("fit")
+        model.fit(counts, heldout=dataset.heldout, progress=progress, checkpoint=checkpoint)
     add = partial(add_results, model=model, rows=dataset.table.counts)
     yield Report(
         model=dataset.training.remembered_by(model),
-        files=annotated_copy(annotate, dataset.path, dataset.table, add),
+        files=annotated_copy(options.annotate, dataset.path, dataset.table, add),
     )
 
-    shares = model.topic_sizes_ / model.topic_sizes_.sum()
-    topics = shown = pd.DataFrame(
-        {
-            "share": shares,
-            "tokens": model.topic_sizes_,
-            "coherence": model.coherence() if len(np.unique(counts.matrix.indices)) > 1 else None,
-            "words": _words(model, top, "probability"),
-            "distinctive_words": _words(model, top, "distinctiveness"),
-            "typical_rows": _typical_rows(model, counts),
-        }
-    ).rename_axis("topic")
-    names = model.descriptions_
-    if names is not None:
-        topics["descriptions"] = _words(model, top, "probability", names)
-        distinctive = _words(model, top, "distinctiveness", names)
-        shown = topics.assign(words=topics.descriptions, distinctive_words=distinctive)
-    num_large = max(int((shares >= _TINY).sum()), 1)
+    topics = _topics(model, counts, options.top)
+    shown = topics
+    if model.descriptions_ is not None:  # They are printed in place of the features' own names.
+        words = model.top_words(options.top, names=model.descriptions_)
+        distinctive = model.top_words(
+            options.top, rank_by="distinctiveness", names=model.descriptions_
+        )
+        topics["descriptions"] = without_gaps(words)
+        shown = topics.assign(
+            words=topics.descriptions, distinctive_words=without_gaps(distinctive)
+        )
+    num_large = max(int((topics.share >= _TINY).sum()), 1)
     main = _main_topics(model, counts, num_large)
     by_label = _by_label(model, counts, num_large)
-    text = _topic_text(model, shown.head(min(show, num_large)), num_large)
+    text = _topic_text(model, shown.head(min(options.show, num_large)), num_large)
+    if by_label is not None:
+        text += _label_text(by_label, options.show)
     yield Report(
-        text=text if by_label is None else text + _label_text(by_label, show),
+        text=text,
         result={
             "settings": settings,
             "num_topics": model.n_topics_,
@@ -86,19 +89,24 @@ def topic_reports(
     )
 
 
-def _words(model: TopicModel, top: int, rank_by: str, names: Any = None) -> list[list[Any]]:
-    lines = model.top_words(top, rank_by=rank_by, names=names).to_numpy()
-    return [[word for word in line if word is not None] for line in lines]
+def _topics(model: TopicModel, counts: Counts, top: int) -> pd.DataFrame:
+    """A row for each topic."""
+    has_pairs_of_words = len(np.unique(counts.matrix.indices)) > 1
+    columns = {
+        "share": model.topic_sizes_ / model.topic_sizes_.sum(),
+        "tokens": model.topic_sizes_,
+        "coherence": model.coherence() if has_pairs_of_words else None,
+        "words": without_gaps(model.top_words(top)),
+        "distinctive_words": without_gaps(model.top_words(top, rank_by="distinctiveness")),
+        "typical_rows": _typical_rows(model, counts),
+    }
+    return pd.DataFrame(columns).rename_axis("topic")
 
 
-def _row_names(counts: Counts) -> pd.Index:
-    return pd.RangeIndex(len(counts)) if counts.row_names is None else counts.row_names
-
-
-def _typical_rows(model: TopicModel, counts: Counts) -> list[list[Any]]:
+def _typical_rows(model: TopicModel, counts: Counts) -> list[list[object]]:
     """The rows with the largest share of each topic. A short row's share counts for less."""
     lengths = counts.matrix.sum(1)
-    names = _row_names(counts)
+    names = row_names_of(counts)
     weights = lengths / (lengths + np.median(lengths[lengths > 0]) / 4)
     size = min(_TYPICAL_ROWS, np.count_nonzero(lengths))
     return [
@@ -112,29 +120,27 @@ def _main_topics(model: TopicModel, counts: Counts, num_large: int) -> pd.DataFr
     shares = model.document_topics_[:, :num_large]
     topics = np.argsort(-shares, 1, kind="stable")[:, :_MAIN_TOPICS]
     rows, ranks = np.indices(topics.shape).reshape(2, -1)
-    table = pd.DataFrame({"row": _row_names(counts)[rows], "rank": ranks, "topic": topics.ravel()})
+    table = pd.DataFrame(
+        {"row": row_names_of(counts)[rows], "rank": ranks, "topic": topics.ravel()}
+    )
     return table.assign(share=shares[rows, topics.ravel()])
 
 
 def _by_label(model: TopicModel, counts: Counts, num_large: int) -> pd.DataFrame | None:
     """Labels × topics: the mean share over the label's rows. The tiny topics are ``other``."""
-    if counts.labels is None or not (known := pd.notna(counts.labels)).any():
+    if counts.labels is None or pd.isna(counts.labels).all():
         return None
+    known = pd.notna(counts.labels)
     large, tiny = np.hsplit(model.document_topics_[known], [num_large])
     shares = pd.DataFrame(large).add_prefix("topic").assign(other=tiny.sum(1))
     return shares.groupby(as_text(counts.labels[known])).mean().rename_axis("label")
 
 
 def _topic_text(model: TopicModel, topics: pd.DataFrame, num_large: int) -> list[Line]:
-    rows = [
-        (
-            x.Index,
-            f"{x.share:.1%}",
-            "" if x.coherence is None else f"{x.coherence:.2f}",
-            joined(x.words),
-        )
-        for x in topics.itertuples()
-    ]
+    rows = []
+    for topic in topics.itertuples():
+        coherence = "" if topic.coherence is None else f"{topic.coherence:.2f}"
+        rows.append((topic.Index, f"{topic.share:.1%}", coherence, joined(topic.words)))
     text: list[Line] = [Listing(["topic", "share", "coherence", "top words"], rows, text_column=3)]
     rest = model.n_topics_ - len(topics)
     if rest:
@@ -169,14 +175,18 @@ def _tables(
     main: pd.DataFrame,
     by_label: pd.DataFrame | None,
 ) -> dict[str, pd.DataFrame]:
-    lists = topics.columns.intersection(
-        ["words", "distinctive_words", "typical_rows", "descriptions"]
-    )
-    flat = topics.assign(**{name: topics[name].map(joined) for name in lists})
-    documents = with_row_names(pd.DataFrame(model.document_topics_).add_prefix("topic"), counts)
-    tables = [flat.reset_index(), model.word_table(_WORDS_WRITTEN), documents, model.trace_, main]
-    tables += [] if by_label is None else [by_label.reset_index()]
-    return dict(zip(TABLES, tables, strict=False))
+    lists = ["words", "distinctive_words", "typical_rows", "descriptions"]
+    shares = pd.DataFrame(model.document_topics_).add_prefix("topic")
+    tables = {
+        "topics.csv": with_lists_joined(topics, lists).reset_index(),
+        "words.csv": model.word_table(_WORDS_WRITTEN),
+        "documents.csv": with_row_names(shares, counts),
+        "trace.csv": model.trace_,
+        "main_topics.csv": main,
+    }
+    if by_label is not None:
+        tables["labels.csv"] = by_label.reset_index()
+    return tables
 
 
 def _pictures(model: TopicModel, colours: pd.Series | None) -> dict[str, Picture]:

@@ -1,0 +1,89 @@
+"""The options of ``jaxcount topics``."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jaxcount.cli.options import (
+    Annotate,
+    ColorBy,
+    Data,
+    Features,
+    Files,
+    HalfWarmup,
+    Hyperpriors,
+    Labels,
+    NumChains,
+    Outputs,
+    Preset,
+    Seed,
+    Settings,
+    model_option,
+    sweeps_option,
+)
+
+
+class TopicProcessName(StrEnum):
+    bnbp = "bnbp"
+    gnbp = "gnbp"
+
+
+class SamplerName(StrEnum):
+    auto = "auto"
+    collapsed = "collapsed"
+    blocked = "blocked"
+
+
+@dataclass(frozen=True, kw_only=True)
+class TopicsSettings(Settings):
+    """The arguments of `TopicModel`."""
+
+    numbers_or_infer = ("smoothing",)
+
+    process: Annotated[TopicProcessName, model_option("The prior on topics.")] = (
+        TopicProcessName.bnbp
+    )
+    n_topics: Annotated[
+        int | None, model_option("An upper bound on the number of topics.", min=1)
+    ] = None
+    smoothing: Annotated[
+        str,
+        model_option(
+            "The topics' Dirichlet parameter, or infer. Less gives more topics.", metavar="ETA"
+        ),
+    ] = "0.05"
+    sampler: Annotated[SamplerName, model_option("The Gibbs sampler.")] = SamplerName.auto
+    num_sweeps: Annotated[int | None, sweeps_option(1_000)] = None
+    num_warmup: HalfWarmup = None
+    num_chains: NumChains = 1
+    initial_topics: Annotated[int | None, model_option("Topics to start with.", min=1)] = None
+    truncation: Annotated[
+        int, model_option("The atoms with which the blocked sampler starts.", min=1)
+    ] = 512
+    hyperpriors: Hyperpriors = Preset.default
+    max_tokens: Annotated[
+        int, model_option("Refuse a corpus with more tokens than this.", min=1)
+    ] = 50_000_000
+    seed: Seed = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class TopicsOptions:
+    """Find the topics of DATA, and how many there are."""
+
+    data: Data
+    heldout: Annotated[
+        Path | None, typer.Option(help="Held-out tokens of the same documents, for perplexity.")
+    ] = None
+    top: Annotated[int, typer.Option(help="Words to list for a topic.", min=1)] = 8
+    show: Annotated[int, typer.Option(help="Topics to print.", min=1)] = 30
+    settings: TopicsSettings
+    labels: Labels = None
+    color_by: ColorBy = None
+    annotate: Annotate = None
+    outputs: Outputs
+    features: Features
+    files: Files
