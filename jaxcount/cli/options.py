@@ -168,8 +168,8 @@ class FileFormat:
 
 
 @dataclass(frozen=True)
-class Files(FileFormat):
-    """The arguments of `read_counts`."""
+class _SecondFiles:
+    """The tables that are joined to a file that is read whole."""
 
     metadata: Annotated[Path | None, file_option("A table of sample metadata, joined by name.")] = (
         None
@@ -177,6 +177,11 @@ class Files(FileFormat):
     taxonomy: Annotated[
         Path | None, file_option("A table of the features' taxonomy, joined by name.")
     ] = None
+
+
+@dataclass(frozen=True)
+class Files(FileFormat, _SecondFiles):
+    """The arguments of `read_counts`."""
 
 
 StopWords = Annotated[

@@ -1,7 +1,9 @@
 """Curves of the features seen against the rows: rarefaction, and then a forecast."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -9,12 +11,22 @@ from jaxcount.extras import require
 from jaxcount.plots.canvas import MODEL, OBSERVED, axes, shortened, whole_ticks
 from jaxcount.unseen.discovering import Discovery
 
+if TYPE_CHECKING:
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
+    from matplotlib.typing import ColorType
+
+
 _CURVE_POINTS = 200
 
 
 def _curve(
-    ax: Any, result: Discovery, num_rows: int | None, level: float, colours: tuple[Any, Any]
-) -> list[Any]:
+    ax: Axes,
+    result: Discovery,
+    num_rows: int | None,
+    level: float,
+    colours: tuple[ColorType, ColorType],
+) -> list[Artist]:
     """Draw one table's curve, and return its two lines and the forecast's band."""
     if not isinstance(result, Discovery):
         raise TypeError(
@@ -23,19 +35,18 @@ def _curve(
         )
     size = len(result.counts)
     forecast = result.forecast(size if num_rows is None else num_rows, level=level)
-    band = {"color": colours[1], "alpha": 0.2, "linewidth": 0}
+    band: dict[str, Any] = {"color": colours[1], "alpha": 0.2, "linewidth": 0}
     before = result.rarefaction(level=level)
     ax.fill_between(before.index, before.lower, before.upper, **band)
     seen = before["mean"].iloc[-1]
+    # The forecast counts new features, and gets a first row of zeros so that it joins the curve.
     ahead = np.unique(np.linspace(0, len(forecast), _CURVE_POINTS).round().astype(int))
     mean, lower, upper = seen + np.pad(forecast.to_numpy(), ((1, 0), (0, 0)))[ahead].T
-    parts = [
-        *ax.plot(
-            before.index, before["mean"], color=colours[0], marker="o", markevery=[-1], markersize=5
-        ),
-        *ax.plot(size + ahead, mean, "--", color=colours[1]),
-    ]
-    return [*parts, ax.fill_between(size + ahead, lower, upper, **band)]
+    (solid,) = ax.plot(
+        before.index, before["mean"], color=colours[0], marker="o", markevery=[-1], markersize=5
+    )
+    (dashed,) = ax.plot(size + ahead, mean, "--", color=colours[1])
+    return [solid, dashed, ax.fill_between(size + ahead, lower, upper, **band)]
 
 
 def discovery(
@@ -43,8 +54,8 @@ def discovery(
     num_rows: int | None = None,
     *,
     level: float = 0.9,
-    ax: Any = None,
-) -> Any:
+    ax: Axes | None = None,
+) -> Axes:
     """The features seen as rows accumulate, and the forecast for ``num_rows`` more.
 
     The solid curve is the mean over all orders of the rows, and ends at the table as it is.
@@ -58,15 +69,14 @@ def discovery(
     ax = axes(ax)
     interval = f"{100 * level:g}% interval"
     if isinstance(result, Mapping):
-        palette = require("matplotlib", extra="plots").colormaps[
-            "tab10" if len(result) <= 10 else "tab20"
-        ]
-        curves = [
-            _curve(ax, x, num_rows, level, (palette(i % palette.N),) * 2)
-            for i, x in enumerate(result.values())
-        ]
-        handles = [curve[0] for curve in curves]
-        labels = [shortened(str(name)) for name in result]
+        name = "tab10" if len(result) <= 10 else "tab20"
+        palette = require("matplotlib", extra="plots").colormaps[name]
+        handles = []
+        for index, of_group in enumerate(result.values()):
+            colour = palette(index % palette.N)
+            solid, _, _ = _curve(ax, of_group, num_rows, level, (colour, colour))
+            handles.append(solid)
+        labels = [shortened(str(group)) for group in result]
         ax.set_title(f"Solid: rarefaction. Dashed: forecast. Shaded: {interval}.", fontsize="small")
     else:
         handles = _curve(ax, result, num_rows, level, (OBSERVED, MODEL))
@@ -76,8 +86,9 @@ def discovery(
     ax.set(xlabel="rows", ylabel="features seen", xlim=(0, None), ylim=(0, None))
     ax.spines[["top", "right"]].set_visible(False)
     whole_ticks(ax.xaxis)
-    for text in ax.legend(
+    legend = ax.legend(
         handles, labels, loc="lower right", frameon=False, ncols=1 + len(labels) // 8
-    ).get_texts():
+    )
+    for text in legend.get_texts():
         text.set_parse_math(False)
     return ax

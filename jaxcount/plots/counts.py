@@ -1,18 +1,28 @@
 """A picture of a count matrix."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from jaxcount.arguments import CountsLike
 from jaxcount.counts.prepared import as_counts
 from jaxcount.counts.table import column_of
 from jaxcount.extras import require
 from jaxcount.plots.canvas import ColourGroups, axes, whole_ticks
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from numpy.typing import ArrayLike
+
+
 _MAX_PIXELS = (200, 400)
 
 
-def matrix(counts: Any, *, color_by: Any = None, ax: Any = None) -> Any:
+def matrix(
+    counts: CountsLike, *, color_by: ArrayLike | None = None, ax: Axes | None = None
+) -> Axes:
     """The counts, with the columns that are not all zero in order of first appearance.
 
     Past 200 rows or 400 columns, a pixel shows the largest count of a block. ``color_by`` adds a
@@ -23,11 +33,15 @@ def matrix(counts: Any, *, color_by: Any = None, ax: Any = None) -> Any:
     if isinstance(color_by, str):
         color_by = column_of(counts.row_data, color_by, "color_by")
     groups = None if color_by is None else ColourGroups.of(color_by, len(counts), counts.row_names)
+
+    # Each entry's column becomes its rank by first appearance, and then a pixel.
     _, firsts, columns = np.unique(entries.coords[1], return_index=True, return_inverse=True)
-    places = entries.coords[0].astype(np.int64), np.argsort(np.argsort(firsts))[columns]
+    rows = entries.coords[0].astype(np.int64)
+    ranks = np.argsort(np.argsort(firsts))[columns]
     shape = np.maximum((entries.shape[0], len(firsts)), 1)
-    image = np.zeros(np.minimum(shape, _MAX_PIXELS))
-    pixels = tuple(p * new // old for p, new, old in zip(places, image.shape, shape, strict=True))
+    height, width = np.minimum(shape, _MAX_PIXELS)
+    image = np.zeros((height, width))
+    pixels = rows * height // shape[0], ranks * width // shape[1]
     np.maximum.at(image, pixels, entries.data)
 
     ax = axes(ax)

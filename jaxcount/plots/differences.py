@@ -1,16 +1,23 @@
 """Pictures of the features that differ."""
 
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from jaxcount.arguments import choose, probability, whole_number
+from jaxcount.arguments import CountsLike, choose, probability, whole_number
 from jaxcount.counts.features import descriptions_of
 from jaxcount.counts.prepared import as_counts
 from jaxcount.effects.depths import estimated_depths
 from jaxcount.effects.designs import design_of
 from jaxcount.plots.canvas import MODEL, OBSERVED, axes, shortened
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 
 _UP = "C3"
 _DOWN = MODEL
@@ -19,13 +26,13 @@ _LABELLED = 5
 
 
 def _tested(table: pd.DataFrame, contrast: str | None, rate: float) -> tuple[pd.DataFrame, str]:
-    """The tested lines of one contrast, each with its colour, and the label of their axis."""
+    """The tested rows of one contrast, each with its colour, and the label of their axis."""
     names = {name: name for name in table["contrast"].unique()}
     name = choose("contrast", next(iter(names), None) if contrast is None else contrast, names)
-    lines = table[(table["contrast"] == name) & table["q_value"].notna()]
-    called = lines["q_value"] <= probability("false_discovery_rate", rate)
-    colours = np.where(called, np.where(lines["statistic"] > 0, _UP, _DOWN), _NEITHER)
-    return lines.assign(colour=colours), f"log₂ fold change, {name}"
+    tested = table[(table["contrast"] == name) & table["q_value"].notna()]
+    called = tested["q_value"] <= probability("false_discovery_rate", rate)
+    colours = np.where(called, np.where(tested["statistic"] > 0, _UP, _DOWN), _NEITHER)
+    return tested.assign(colour=colours), f"log₂ fold change, {name}"
 
 
 def effects(
@@ -34,14 +41,14 @@ def effects(
     contrast: str | None = None,
     num_features: int = 20,
     false_discovery_rate: float = 0.05,
-    ax: Any = None,
-) -> Any:
+    ax: Axes | None = None,
+) -> Axes:
     """The top rows of a table from `feature_effects`, as intervals. Calls are in colour.
 
     ``contrast`` is by default the first.
     """
-    lines, label = _tested(table, contrast, false_discovery_rate)
-    shown = lines.head(whole_number("num_features", num_features, minimum=1))
+    tested, label = _tested(table, contrast, false_discovery_rate)
+    shown = tested.head(whole_number("num_features", num_features, minimum=1))
     shown = shown.sort_values("log2_fold_change")
     heights = np.arange(len(shown))
     colours = shown["colour"].tolist()
@@ -60,30 +67,34 @@ def volcano(
     *,
     contrast: str | None = None,
     false_discovery_rate: float = 0.05,
-    ax: Any = None,
-) -> Any:
+    ax: Axes | None = None,
+) -> Axes:
     """Each feature's fold change against its p-value, from a table of `feature_effects`."""
-    (lines, label) = _tested(table, contrast, false_discovery_rate)
+    tested, label = _tested(table, contrast, false_discovery_rate)
     ax = axes(ax)
-    x = lines["log2_fold_change"].to_numpy()
-    y = -np.log10(lines["p_value"].clip(1e-300).to_numpy())
+    x = tested["log2_fold_change"].to_numpy()
+    y = -np.log10(tested["p_value"].clip(1e-300).to_numpy())
     for colour, word in (_NEITHER, "no call"), (_DOWN, "mostly down"), (_UP, "mostly up"):
-        own = (lines["colour"] == colour).to_numpy()
-        ax.scatter(x[own], y[own], 9, colour, linewidths=0, label=f"{word}: {own.sum():,}")
-    names = list(lines.get("description", lines.index))
-    written = list[int]()
-    for i in np.flatnonzero(lines["colour"] != _NEITHER)[: 4 * _LABELLED]:
-        is_clear = all(abs(y[i] - y[j]) > y.max() / 25 or x[i] * x[j] < 0 for j in written)
-        if is_clear and len(written) < _LABELLED:
-            style = {"fontsize": 7, "ha": "center", "textcoords": "offset points"}
-            ax.annotate(
-                shortened(str(names[i]).partition(" (")[0]),
-                (x[i], y[i]),
-                (0, 3),
-                parse_math=False,
-                **style,
-            )
-            written.append(int(i))
+        has_colour = (tested["colour"] == colour).to_numpy()
+        ax.scatter(
+            x[has_colour],
+            y[has_colour],
+            9,
+            colour,
+            linewidths=0,
+            label=f"{word}: {has_colour.sum():,}",
+        )
+
+    # A few of the clearest calls are named, unless a name would overlap one on the same side.
+    names = list(tested.get("description", tested.index))
+    style: dict[str, Any] = {"fontsize": 7, "ha": "center", "textcoords": "offset points"}
+    named: list[int] = []
+    for i in np.flatnonzero(tested["colour"] != _NEITHER)[: 4 * _LABELLED]:
+        is_clear = all(abs(y[i] - y[j]) > y.max() / 25 or x[i] * x[j] < 0 for j in named)
+        if is_clear and len(named) < _LABELLED:
+            name = shortened(str(names[i]).partition(" (")[0])
+            ax.annotate(name, (x[i], y[i]), (0, 3), parse_math=False, **style)
+            named.append(int(i))
     ax.set_xlabel(label, parse_math=False)
     ax.set(ylabel="−log₁₀ p", ylim=(0, 1.1 * y.max(initial=1)))
     ax.legend(title=f"q ≤ {false_discovery_rate:g}", fontsize=8, title_fontsize=8)
@@ -91,14 +102,14 @@ def volcano(
 
 
 def feature_counts(
-    counts: Any,
-    feature: Any,
+    counts: CountsLike,
+    feature: Hashable,
     variable: Any,
     *,
     strata: Any = None,
     groups: Any = None,
-    ax: Any = None,
-) -> Any:
+    ax: Axes | None = None,
+) -> Axes:
     """One feature's counts by group, or against a number, scaled to the typical depth.
 
     ``feature`` is a column's name or position, and the rest are as in `feature_effects`. A bar
@@ -115,12 +126,13 @@ def feature_counts(
     if contrasts[0].group is not None:
         levels = [contrasts[0].reference, *(contrast.group for contrast in contrasts)]
         codes = pd.Index(levels).get_indexer(design.values)
+        # The points of a group are spread sideways, so that equal counts stay apart.
         x = codes + np.random.default_rng(0).uniform(-0.15, 0.15, len(codes))
-        places = np.arange(len(levels))
+        positions = np.arange(len(levels))
         means = np.bincount(codes, y) / np.bincount(codes)
-        ax.hlines(means, places - 0.3, places + 0.3, color=OBSERVED, label="mean")
+        ax.hlines(means, positions - 0.3, positions + 0.3, color=OBSERVED, label="mean")
         ax.legend(fontsize=7, frameon=False, loc="upper center")
-        ax.set_xticks(places, list(map(str, levels)), parse_math=False)
+        ax.set_xticks(positions, list(map(str, levels)), parse_math=False)
     for stratum in np.flatnonzero(np.bincount(design.strata) == 2):
         pair = design.strata == stratum
         ax.plot(x[pair], y[pair], color=_NEITHER, linewidth=0.4, zorder=0)

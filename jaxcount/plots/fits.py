@@ -1,6 +1,8 @@
 """Pictures of a fit: its chains and its checks."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -10,9 +12,12 @@ from jaxcount.inference.posteriors.checks import Checks, central_interval
 from jaxcount.inference.posteriors.posterior import Posterior
 from jaxcount.plots.canvas import MODEL, OBSERVED, axes, whole_ticks
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
-def trace(posterior: Posterior, name: str = "mass", *, ax: Any = None) -> Any:
-    """The draws of each chain in order. For the rows' own parameter, its mean over rows."""
+
+def trace(posterior: Posterior, name: str = "mass", *, ax: Axes | None = None) -> Axes:
+    """The draws of each chain in order. For a row parameter, its mean over rows."""
     draws = choose("name", name, posterior.samples)
     ax = axes(ax)
     if draws.ndim == 3:
@@ -23,7 +28,7 @@ def trace(posterior: Posterior, name: str = "mass", *, ax: Any = None) -> Any:
     return ax
 
 
-def statistic(checks: Checks, name: str = "num_columns", *, ax: Any = None) -> Any:
+def statistic(checks: Checks, name: str = "num_columns", *, ax: Axes | None = None) -> Axes:
     """One of ``checks.statistics``: a histogram of the replicas, and the observed value."""
     values = choose("name", name, dict(checks.statistics.items())).to_numpy(float)
     ax = axes(ax)
@@ -31,7 +36,7 @@ def statistic(checks: Checks, name: str = "num_columns", *, ax: Any = None) -> A
     if 0 < 30 * values.min() < values.max():
         edges = np.geomspace(values.min() / 1.01, values.max() * 1.01, 21)
         ax.set_xscale("log")
-    ax.hist(values[1:], edges, color=MODEL, alpha=0.5, label="replicas")
+    ax.hist(values[1:], edges.tolist(), color=MODEL, alpha=0.5, label="replicas")
     ax.axvline(values[0], color=OBSERVED, label="observed")
     ax.set(xlabel=name.replace("_", " "), ylabel="replicas")
     whole_ticks(ax.yaxis)
@@ -39,29 +44,32 @@ def statistic(checks: Checks, name: str = "num_columns", *, ax: Any = None) -> A
     return ax
 
 
-def frequencies(checks: Checks, *, level: float = 0.9, ax: Any = None) -> Any:
+def frequencies(checks: Checks, *, level: float = 0.9, ax: Axes | None = None) -> Axes:
     """How many columns have each total, against a central interval of the replicas."""
     table = checks.frequencies.to_numpy()
     ax = axes(ax)
-    (lower, _, upper) = central_interval(table[1:], level)
-    places = np.arange(table.shape[1])
-    style = {"color": MODEL, "alpha": 0.5, "edgecolor": MODEL}
-    ax.bar(places, upper - lower, 0.6, lower, label=f"{100 * level:g}% of replicas", **style)
-    ax.plot(places, table[0], "o", color=OBSERVED, markersize=4, label="observed")
-    ax.set_xticks(places, checks.frequencies.columns, rotation=45, ha="right")
+    lower, _, upper = central_interval(table[1:], level)
+    positions = np.arange(table.shape[1])
+    label = f"{100 * level:g}% of replicas"
+    ax.bar(
+        positions, upper - lower, 0.6, lower, label=label, color=MODEL, alpha=0.5, edgecolor=MODEL
+    )
+    ax.plot(positions, table[0], "o", color=OBSERVED, markersize=4, label="observed")
+    ax.set_xticks(positions, checks.frequencies.columns, rotation=45, ha="right")
     ax.set(xlabel="column total", ylabel="columns", ylim=(0, None))
     ax.legend()
     return ax
 
 
-def _by_row(frame: pd.DataFrame, name: str, level: float, ax: Any) -> Any:
+def _by_row(frame: pd.DataFrame, name: str, level: float, ax: Axes | None) -> Axes:
     table = frame.to_numpy()
     ax = axes(ax)
-    table, places = table[:, np.argsort(table[0], kind="stable")], np.arange(table.shape[1])
+    table = table[:, np.argsort(table[0], kind="stable")]
+    positions = np.arange(table.shape[1])
     lower, _, upper = central_interval(table[1:], level)
     label = f"{100 * level:g}% of replicas"
-    ax.fill_between(places, lower, upper, step="mid", color=MODEL, alpha=0.4, label=label)
-    ax.plot(places, table[0], ".", color=OBSERVED, markersize=4, label="observed")
+    ax.fill_between(positions, lower, upper, step="mid", color=MODEL, alpha=0.4, label=label)
+    ax.plot(positions, table[0], ".", color=OBSERVED, markersize=4, label="observed")
     if upper.max() > 30 * max(lower.min(), 1):
         ax.set_yscale("symlog", linthresh=1)
     ax.set(xlabel=f"row, in order of its observed {name}", ylabel=f"row {name}")
@@ -70,17 +78,17 @@ def _by_row(frame: pd.DataFrame, name: str, level: float, ax: Any) -> Any:
     return ax
 
 
-def row_sums(checks: Checks, *, level: float = 0.9, ax: Any = None) -> Any:
+def row_sums(checks: Checks, *, level: float = 0.9, ax: Axes | None = None) -> Axes:
     """Each row's sum, in increasing order, against a central interval of the replicas."""
     return _by_row(checks.row_sums, "sum", level, ax)
 
 
-def row_richness(checks: Checks, *, level: float = 0.9, ax: Any = None) -> Any:
+def row_richness(checks: Checks, *, level: float = 0.9, ax: Axes | None = None) -> Axes:
     """Each row's number of features, in increasing order, against an interval of the replicas."""
     return _by_row(checks.row_richness, "richness", level, ax)
 
 
-def _by_mean(checks: Checks, table: pd.DataFrame, level: float, ax: Any) -> Any:
+def _by_mean(checks: Checks, table: pd.DataFrame, level: float, ax: Axes | None) -> Axes:
     """Values for the bins of column totals, against the mean count at each bin's middle."""
     tail = (1 - probability("level", level)) / 2
     means = _bin_means(checks)
@@ -95,11 +103,12 @@ def _by_mean(checks: Checks, table: pd.DataFrame, level: float, ax: Any) -> Any:
 
 
 def _bin_means(checks: Checks) -> np.ndarray:
+    """The mean count in a row, for a column whose total is at the geometric middle of each bin."""
     tops = checks.prevalence.columns.to_numpy(float)
     return np.sqrt(tops * (tops // 2 + 1)) / checks.row_sums.shape[1]
 
 
-def prevalence(checks: Checks, *, level: float = 0.9, ax: Any = None) -> Any:
+def prevalence(checks: Checks, *, level: float = 0.9, ax: Axes | None = None) -> Axes:
     """The share of rows that have a feature against its abundance, beside that of the replicas.
 
     Points below the band are features that are patchier than the prior allows.
@@ -110,7 +119,7 @@ def prevalence(checks: Checks, *, level: float = 0.9, ax: Any = None) -> Any:
     return ax
 
 
-def mean_variance(checks: Checks, *, level: float = 0.9, ax: Any = None) -> Any:
+def mean_variance(checks: Checks, *, level: float = 0.9, ax: Axes | None = None) -> Axes:
     """A feature's variance over rows against its mean, beside that of the replicas."""
     means = _bin_means(checks)
     ax = _by_mean(checks, checks.variance_ratios * means, level, ax)

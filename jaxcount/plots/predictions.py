@@ -1,6 +1,8 @@
 """Pictures of a classifier's predictions beside the truth."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -9,12 +11,18 @@ from jaxcount.arguments import whole_number
 from jaxcount.classification.calibration import Calibration
 from jaxcount.plots.canvas import MODEL, OBSERVED, axes, shortened
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from numpy.typing import ArrayLike
+
+
 _MAX_NUMBERED = 12
 _MAX_NAMED = 40
 _MAX_PIXELS = 400
 
 
-def _columns(**columns: Any) -> list[np.ndarray]:
+def _columns(**columns: ArrayLike) -> list[np.ndarray]:
+    """The arguments as vectors of one length. The first two are the labels and the predictions."""
     arrays = [np.asarray(column, object) for column in columns.values()]
     if arrays[0].ndim != 1 or not arrays[0].size or len({x.shape for x in arrays}) > 1:
         shapes = ", ".join(f"{name} {x.shape}" for name, x in zip(columns, arrays, strict=True))
@@ -27,7 +35,7 @@ def _columns(**columns: Any) -> list[np.ndarray]:
     return arrays
 
 
-def confusion(labels: Any, predictions: Any, *, ax: Any = None) -> Any:
+def confusion(labels: ArrayLike, predictions: ArrayLike, *, ax: Axes | None = None) -> Axes:
     """The share of each class's rows that went to each class.
 
     Up to 12 classes, a cell shows its number of rows. Past 400, a pixel pools several classes.
@@ -37,32 +45,36 @@ def confusion(labels: Any, predictions: Any, *, ax: Any = None) -> Any:
     size = len(classes)
     side = min(len(classes), _MAX_PIXELS)
     tally = np.zeros((side, side), int)
-    np.add.at(tally, tuple((numbers * side // size).reshape(2, -1)), 1)
+    true_pixels, predicted_pixels = (numbers * side // size).reshape(2, -1)
+    np.add.at(tally, (true_pixels, predicted_pixels), 1)
     shares = tally / tally.sum(1, keepdims=True).clip(1)
 
     ax = axes(ax)
-    edges = -0.5, size - 0.5
-    shown = ax.imshow(
-        shares, cmap="Blues", vmin=0, vmax=1, interpolation="nearest", extent=edges + edges[::-1]
-    )
+    extent = -0.5, size - 0.5, size - 0.5, -0.5
+    shown = ax.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="nearest", extent=extent)
     ax.figure.colorbar(shown, ax=ax, label="share of the true class", shrink=0.8)
     ax.set(xlabel="predicted class", ylabel="true class")
     if size <= _MAX_NAMED:
         names = [shortened(str(label)) for label in classes]
-        style = {"parse_math": False, "fontsize": min(10, 200 / size)}
+        style: dict[str, Any] = {"parse_math": False, "fontsize": min(10, 200 / size)}
         ax.set_xticks(range(size), names, rotation=45, ha="right", rotation_mode="anchor", **style)
         ax.set_yticks(range(size), names, **style)
     if size <= _MAX_NUMBERED:
         for row, column in np.argwhere(tally):
             colour = "white" if shares[row, column] > 0.6 else OBSERVED
-            font = {"color": colour, "size": min(14, 96 / size)}
+            font: dict[str, Any] = {"color": colour, "size": min(14, 96 / size)}
             ax.text(column, row, tally[row, column], ha="center", va="center", **font)
     return ax
 
 
 def reliability(
-    labels: Any, predictions: Any, confidence: Any, *, num_bins: int = 15, ax: Any = None
-) -> Any:
+    labels: ArrayLike,
+    predictions: ArrayLike,
+    confidence: ArrayLike,
+    *,
+    num_bins: int = 15,
+    ax: Axes | None = None,
+) -> Axes:
     """How often predictions are right, against the probability that they were given.
 
     Args:
@@ -72,7 +84,8 @@ def reliability(
         num_bins: equal bins from 0 to 1. A point's area grows with the rows in its bin.
     """
     confidence = np.asarray(confidence, float)
-    confidence = confidence.max(1) if confidence.ndim == 2 else confidence
+    if confidence.ndim == 2:
+        confidence = confidence.max(1)
     labels, predictions, _ = _columns(labels=labels, predictions=predictions, confidence=confidence)
     if ((confidence < 0) | (confidence > 1)).any():
         raise ValueError("confidence must hold probabilities, from 0 to 1.")

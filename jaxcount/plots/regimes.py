@@ -1,6 +1,8 @@
 """Pictures of a fitted `HiddenMarkovModel`."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -10,12 +12,17 @@ from jaxcount.extras import require
 from jaxcount.plots.canvas import OBSERVED, axes, whole_ticks
 from jaxcount.sequences.observations import numeric_sequences, times_in
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from jaxcount.sequences.hidden_markov import HiddenMarkovModel
+
 _MOST_SHOWN = 4_000
 _MOST_LINES = 4
 _MOST_NUMBERED = 10
 
 
-def states(model: Any, X: Any = None, *, ax: Any = None) -> Any:
+def states(model: HiddenMarkovModel, X: Any = None, *, ax: Axes | None = None) -> Axes:
     """The training steps, coloured by state, and paler where that is uncertain.
 
     Given the training ``X``, its values are drawn too or, if there are many features, their mean.
@@ -34,13 +41,16 @@ def states(model: Any, X: Any = None, *, ax: Any = None) -> Any:
         whole_ticks(ax.yaxis)
     else:
         _draw_values(model, X, rows, ax)
+
+    # The states are one row of pixels, stretched behind whatever was drawn.
     extent = -0.5, len(labels) - 0.5, *ax.get_ylim()
     ax.imshow(band, extent=extent, aspect="auto", interpolation="nearest", zorder=0)
     whole_ticks(ax.xaxis)
+
     if isinstance(X, pd.Series | pd.DataFrame):
         ticks = [int(x) for x in ax.get_xticks() if 0 <= x < len(labels)]
         names = [str(x).removesuffix(" 00:00:00") for x in X.index[rows[ticks]]]
-        slant = {"rotation": 30, "ha": "right"} if max(map(len, names)) > 6 else {}
+        slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if max(map(len, names)) > 6 else {}
         ax.set_xticks(ticks, names, parse_math=False, **slant)
     shown = "" if len(labels) == len(model.states_) else f", the first {len(labels):,}"
     ax.set(xlabel=f"step{shown}", xlim=extent[:2], title=f"{model.n_states_} states")
@@ -51,7 +61,7 @@ def states(model: Any, X: Any = None, *, ax: Any = None) -> Any:
     return ax
 
 
-def _in_order(model: Any, X: Any) -> np.ndarray:
+def _in_order(model: HiddenMarkovModel, X: Any) -> np.ndarray:
     """The rows by time. Times that repeat belong to several sequences, which stay as they are."""
     rows = np.arange(len(model.states_))
     if not isinstance(X, pd.Series | pd.DataFrame) or len(X) != len(rows) or not X.index.is_unique:
@@ -60,7 +70,7 @@ def _in_order(model: Any, X: Any) -> np.ndarray:
     return rows if times is None or not times.is_unique else times.argsort()
 
 
-def _draw_values(model: Any, X: Any, rows: np.ndarray, ax: Any) -> None:
+def _draw_values(model: HiddenMarkovModel, X: Any, rows: np.ndarray, ax: Axes) -> None:
     sequences = numeric_sequences(X, None)
     if sequences.values.shape != (len(model.states_), model.n_features_in_):
         raise ValueError(f"X must hold the {len(model.states_):,} steps that were fitted.")
@@ -74,15 +84,16 @@ def _draw_values(model: Any, X: Any, rows: np.ndarray, ax: Any) -> None:
     ax.set(ylabel="mean over features" if is_wide else "value")
 
 
-def transitions(model: Any, *, ax: Any = None) -> Any:
+def transitions(model: HiddenMarkovModel, *, ax: Axes | None = None) -> Axes:
     """The probability of each next state, from each state."""
     ax = axes(ax)
     table = model.transmat_
     norm = require("matplotlib.colors", extra="plots").PowerNorm(0.5, 0, 1)
     ax.figure.colorbar(ax.imshow(table, cmap="Blues", norm=norm), ax=ax, label="probability")
-    for (row, column), value in np.ndenumerate(table) if len(table) <= _MOST_NUMBERED else ():
-        colour = "white" if value > 0.4 else OBSERVED
-        ax.text(column, row, f"{value:.2f}", ha="center", va="center", color=colour, fontsize=7)
+    if len(table) <= _MOST_NUMBERED:
+        for (row, column), value in np.ndenumerate(table):
+            colour = "white" if value > 0.4 else OBSERVED
+            ax.text(column, row, f"{value:.2f}", ha="center", va="center", color=colour, fontsize=7)
     ax.set(xlabel="next state", ylabel="state")
     whole_ticks(ax.xaxis, ax.yaxis)
     return ax

@@ -1,6 +1,8 @@
 """Pictures of a fitted `TopicModel`."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,6 +16,12 @@ from jaxcount.plots.canvas import (
     whole_ticks,
 )
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from numpy.typing import ArrayLike
+
+    from jaxcount.topics.topic_model import TopicModel
+
 _TRACED = {
     "num_topics": "occupied topics",
     "log_likelihood": "log likelihood of the words",
@@ -23,14 +31,14 @@ _MAX_ROWS = 400
 
 
 def topic_words(
-    model: Any,
+    model: TopicModel,
     *,
     num_topics: int = 20,
     top: int = 6,
     names: Any = None,
-    color_by: Any = None,
-    ax: Any = None,
-) -> Any:
+    color_by: ArrayLike | None = None,
+    ax: Axes | None = None,
+) -> Axes:
     """The largest topics: each one's share of the tokens, beside its top words.
 
     ``names`` is as in `TopicModel.top_words`, and is by default the model's ``descriptions_``.
@@ -50,14 +58,18 @@ def topic_words(
     )
 
 
-def topic_trace(model: Any, name: str = "num_topics", *, ax: Any = None) -> Any:
+def topic_trace(model: TopicModel, name: str = "num_topics", *, ax: Axes | None = None) -> Axes:
     """A column of ``trace_`` for each chain, with the warm-up shaded."""
     return chain_traces(model.trace_, name, choose("name", name, _TRACED), ax)
 
 
 def document_topics(
-    model: Any, *, num_topics: int = 40, color_by: Any = None, ax: Any = None
-) -> Any:
+    model: TopicModel,
+    *,
+    num_topics: int = 40,
+    color_by: ArrayLike | None = None,
+    ax: Axes | None = None,
+) -> Axes:
     """The training rows' shares of the largest topics, with rows sorted by their main topic.
 
     Rows whose main topic is not shown are left out. Past 400 rows, a pixel shows the mean of
@@ -65,8 +77,13 @@ def document_topics(
     """
     shares = model.document_topics_
     groups = None if color_by is None else ColourGroups.of(color_by, len(shares), model._row_names)
-    order = np.lexsort((-shares.max(1), shares.argmax(1), *([groups.codes] if groups else [])))
-    kept = shares.argmax(1)[order] < whole_number("num_topics", num_topics, minimum=1)
+    # The last key sorts first: the group, then the main topic, and then its share.
+    main_topics = shares.argmax(1)
+    keys = [-shares.max(1), main_topics]
+    if groups is not None:
+        keys.append(groups.codes)
+    order = np.lexsort(keys)
+    kept = main_topics[order] < whole_number("num_topics", num_topics, minimum=1)
     rows = order[kept] if kept.any() else order
     shares = shares[rows, :num_topics]
     image = [part.mean(0) for part in np.array_split(shares, min(len(shares), _MAX_ROWS))]
