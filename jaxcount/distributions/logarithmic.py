@@ -12,15 +12,20 @@ from jaxcount.numerics.quadrature import log_mean_rising
 from jaxcount.numerics.special import digamma_difference, log_rising_ratio
 
 _LOG1P_SERIES = tuple((-1) ** k / (k + 2) for k in range(16))
+"""The coefficients of [1 − ln(1 + x)/x]/x."""
+
+_SERIES_LIMIT = 0.1
 
 
 def logarithmic_moments(odds: Array) -> tuple[Array, Array]:
-    """Mean and variance of Log(p), from p / (1 − p)."""
+    """The mean and the variance of Log(p), from the odds x = p/(1 − p)."""
     mean = odds / log1p(odds)
-    # mean − 1 = mean (1 − ln(1 + x)/x), by its series where that would cancel.
-    small = jnp.minimum(odds, 0.1)
-    excess = jnp.where(odds < 0.1, mean * small * polynomial(_LOG1P_SERIES, small), mean - 1)
-    return mean, mean * (odds - excess)
+    # The variance needs mean − 1, which cancels for small odds. It equals mean × [1 − ln(1 + x)/x],
+    # which has a series.
+    small_odds = jnp.minimum(odds, _SERIES_LIMIT)
+    by_series = mean * small_odds * polynomial(_LOG1P_SERIES, small_odds)
+    mean_less_one = jnp.where(odds < _SERIES_LIMIT, by_series, mean - 1)
+    return mean, mean * (odds - mean_less_one)
 
 
 class Logarithmic(HasLogits, CountDistribution):
@@ -44,9 +49,8 @@ class Logarithmic(HasLogits, CountDistribution):
         logits: Parameter | None = None,
         validate_args: bool | None = None,
     ) -> None:
-        super().__init__(
-            logits=resolve_logits(probs, logits, validate_args), validate_args=validate_args
-        )
+        logits = resolve_logits(probs, logits, validate_args)
+        super().__init__(logits=logits, validate_args=validate_args)
 
     def _log_density(self, value: Array) -> Array:
         return (value - 1) * self._log_probs - log(value) + self._log_probs_over_hazard
@@ -56,11 +60,13 @@ class Logarithmic(HasLogits, CountDistribution):
 
     @property
     def mean(self) -> Array:
-        return logarithmic_moments(jnp.exp(self.logits))[0]
+        mean, _ = logarithmic_moments(jnp.exp(self.logits))
+        return mean
 
     @property
     def variance(self) -> Array:
-        return logarithmic_moments(jnp.exp(self.logits))[1]
+        _, variance = logarithmic_moments(jnp.exp(self.logits))
+        return variance
 
 
 class LogLogarithmic(HasLogits, CountDistribution):
@@ -95,6 +101,8 @@ class LogLogarithmic(HasLogits, CountDistribution):
         super().__init__(rate=rate, logits=logits, validate_args=validate_args)
 
     def _log_density(self, value: Array) -> Array:
+        # With d = b + q, the pmf is pⁿ / [n d ln(d/b)] times E (r + 1)ₙ₋₁/(n − 1)! over
+        # r ~ Gamma(1, d).
         d = self.rate + self._hazard
         return (
             value * self._log_probs
@@ -103,6 +111,8 @@ class LogLogarithmic(HasLogits, CountDistribution):
         )
 
     def _draw(self, key: Array) -> Array:
+        # The first of the l terms comes at a random time in (0, q). Given the column's weight, the
+        # terms in the remaining time add up to a negative binomial count.
         hit_key, key = random.split(key)
         time, weight = levy.first_gamma_hit(hit_key, self.rate, self._hazard)
         dispersion = weight * (1 - time / self._hazard)
@@ -114,9 +124,10 @@ class LogLogarithmic(HasLogits, CountDistribution):
 
     @property
     def variance(self) -> Array:
-        terms_mean, terms_variance = logarithmic_moments(self._hazard / self.rate)
-        mean, variance = logarithmic_moments(jnp.exp(self.logits))
-        return terms_mean * variance + terms_variance * mean**2
+        # This is the variance of a sum of a random number of independent terms.
+        number_mean, number_variance = logarithmic_moments(self._hazard / self.rate)
+        term_mean, term_variance = logarithmic_moments(jnp.exp(self.logits))
+        return number_mean * term_variance + number_variance * term_mean**2
 
 
 class Digamma(CountDistribution):
@@ -155,6 +166,8 @@ class Digamma(CountDistribution):
         return -log_rising_ratio(r, c, value) - log(value * digamma_difference(c, r))
 
     def _draw(self, key: Array) -> Array:
+        # The column is first hit at a random time in (0, r). Given its weight, the remaining time
+        # adds a negative binomial count.
         hit_key, key = random.split(key)
         time, hazard = levy.first_beta_hit(hit_key, self.concentration, self.dispersion)
         return variates.started_negative_binomial(key, self.dispersion - time, hazard)

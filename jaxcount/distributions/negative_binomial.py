@@ -102,7 +102,7 @@ class BetaNegativeBinomial(CountDistribution):
         )
 
     def _log_density(self, value: Array) -> Array:
-        # The distribution is symmetric in r and a, and less cancels with the smaller of them as r.
+        # The distribution is symmetric in r and a. The terms cancel less if r is the smaller.
         swap = self.concentration1 < self.dispersion
         r = jnp.where(swap, self.concentration1, self.dispersion)
         a = jnp.where(swap, self.dispersion, self.concentration1)
@@ -116,8 +116,9 @@ class BetaNegativeBinomial(CountDistribution):
     def _draw(self, key: Array) -> Array:
         beta_key, key = random.split(key)
         shapes = jnp.stack([self.concentration1, self.concentration0])
-        successes, failures = variates.log_gamma(beta_key, shapes)
-        hazard = jax.nn.softplus(successes - failures)
+        # The logit of a beta draw is the difference of two log gamma draws.
+        log_successes, log_failures = variates.log_gamma(beta_key, shapes)
+        hazard = jax.nn.softplus(log_successes - log_failures)
         return variates.negative_binomial(key, self.dispersion, hazard)
 
     @property
@@ -177,11 +178,13 @@ class GammaNegativeBinomial(HasLogits, CountDistribution):
         )
 
     def _log_density(self, value: Array) -> Array:
+        # With d = b + q, P(0) = (b/d)ᵃ. For n ≥ 1, P(n)/P(0) is pⁿ a/(n d) times
+        # E (r + 1)ₙ₋₁/(n − 1)! over r ~ Gamma(a + 1, d).
         a = self.concentration
         d = self.rate + self._hazard
         n = jnp.maximum(value, 1)
-        positive = n * self._log_probs + log(a / d) - log(n) + log_mean_rising(a + 1, d, n - 1)
-        return jnp.where(value > 0, positive, 0) - a * log1p(self._hazard / self.rate)
+        log_ratio = n * self._log_probs + log(a / d) - log(n) + log_mean_rising(a + 1, d, n - 1)
+        return jnp.where(value > 0, log_ratio, 0) - a * log1p(self._hazard / self.rate)
 
     def _draw(self, key: Array) -> Array:
         gamma_key, key = random.split(key)

@@ -1,11 +1,10 @@
 """Raising errors from compiled code, such as for draws that do not fit."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from jaxcount.counts.validation import FAILED_DRAW, MAX_COUNT, is_traced
 
@@ -19,11 +18,17 @@ def anywhere(flags: Array) -> Array:
     return flags.any()
 
 
-anywhere.def_vmap(lambda size, batched, flags: (anywhere(flags), False))
+@anywhere.def_vmap
+def _anywhere_in_batch(size: int, is_batched: list[bool], flags: Array) -> tuple[Array, bool]:
+    """The whole batch has one answer, so the result is not batched."""
+    return anywhere(flags), False
 
 
-def raise_if(failed: Any, message: str, kind: type[Exception] = ValueError) -> None:
-    """Raise an error. From compiled code, JAX passes it on as a ``JaxRuntimeError``."""
+def raise_if(failed: ArrayLike, message: str, kind: type[Exception] = ValueError) -> None:
+    """Raise an error if any element of ``failed`` is true.
+
+    From compiled code, JAX passes the error on as a ``JaxRuntimeError``.
+    """
 
     def refuse() -> None:
         raise kind(message)
@@ -37,16 +42,15 @@ def raise_if(failed: Any, message: str, kind: type[Exception] = ValueError) -> N
 def saturate(draws: Array) -> Array:
     """Whole-number floats as integers, with ``FAILED_DRAW`` for those that do not fit."""
     dtype = jnp.result_type(int)
-    fits = draws < float(min(jnp.iinfo(dtype).max + 1, MAX_COUNT))
-    return jnp.where(fits, draws, FAILED_DRAW).astype(dtype)
+    limit = float(min(jnp.iinfo(dtype).max + 1, MAX_COUNT))
+    return jnp.where(draws < limit, draws, FAILED_DRAW).astype(dtype)
 
 
 def report_overflow(counts: Array) -> Array:
     """The draws from `saturate`, or an error if any of them did not fit."""
-    message = "A count was drawn that is too large to hold: " + (
-        "2**31 or more. Turn on jax_enable_x64, or choose parameters with a lighter tail."
-        if counts.dtype == jnp.int32
-        else "2**53 or more. Choose parameters with a lighter tail."
-    )
-    raise_if(counts < 0, message, OverflowError)
+    if counts.dtype == jnp.int32:
+        details = "2**31 or more. Turn on jax_enable_x64, or choose parameters with a lighter tail."
+    else:
+        details = "2**53 or more. Choose parameters with a lighter tail."
+    raise_if(counts < 0, f"A count was drawn that is too large to hold: {details}", OverflowError)
     return counts

@@ -1,7 +1,7 @@
 """Checking and converting the parameters of distributions."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,61 +16,79 @@ from jaxcount.runtime.promotion import usual_promotion_in_methods
 
 Parameter = Array | HostArrayLike
 
-_probability = constraints.open_interval(0.0, 1.0)
-FRACTION = constraints.interval(0.0, 1.0)
+_PROBABILITY = constraints.open_interval(0.0, 1.0)
 BELOW_ONE = constraints.less_than(1.0)
+
+FRACTION = constraints.interval(0.0, 1.0)
+"""From 0 to below 1. NumPyro has no half-open interval, so only `check` refuses 1."""
+
 LOGIT_FROM_ZERO = constraints.less_than(np.inf)
 """The logit of a probability that may be 0."""
 
-_RULES: dict[int, tuple[str, Callable[[np.ndarray], np.ndarray]]] = {
-    id(constraints.real): ("finite", np.isfinite),
-    id(constraints.positive): ("positive and finite", lambda x: x > 0),
-    id(constraints.nonnegative): ("at least 0 and finite", lambda x: x >= 0),
-    id(constraints.nonnegative_integer): (
-        "a whole number of at least 0",
-        lambda x: (x >= 0) & (x == np.floor(x)),
+_LOGIT_OF_NEGLIGIBLE = -50  # Below this logit, p/q is 1 to within rounding.
+
+
+class _Rule(NamedTuple):
+    """A constraint in words, and as a test of each element that runs on the host."""
+
+    wanted: str
+    holds: Callable[[np.ndarray], np.ndarray]
+
+
+# NumPyro's constraints are not all hashable, so they are looked up by identity.
+_RULES = {
+    id(constraints.real): _Rule("finite", np.isfinite),
+    id(constraints.positive): _Rule("positive and finite", lambda x: x > 0),
+    id(constraints.nonnegative): _Rule("at least 0 and finite", lambda x: x >= 0),
+    id(constraints.nonnegative_integer): _Rule(
+        "a whole number of at least 0", lambda x: (x >= 0) & (x == np.floor(x))
     ),
-    id(_probability): ("strictly between 0 and 1", lambda x: (x > 0) & (x < 1)),
-    id(FRACTION): ("at least 0 and below 1", lambda x: (x >= 0) & (x < 1)),
-    id(LOGIT_FROM_ZERO): ("finite, or -inf for a probability of 0", lambda x: x < np.inf),
-    id(BELOW_ONE): ("below 1 and finite", lambda x: x < 1),
+    id(_PROBABILITY): _Rule("strictly between 0 and 1", lambda x: (x > 0) & (x < 1)),
+    id(FRACTION): _Rule("at least 0 and below 1", lambda x: (x >= 0) & (x < 1)),
+    id(LOGIT_FROM_ZERO): _Rule("finite, or -inf for a probability of 0", lambda x: x < np.inf),
+    id(BELOW_ONE): _Rule("below 1 and finite", lambda x: x < 1),
 }
 
 
-def check(name: str, value: Any, constraint: constraints.Constraint) -> None:
+def check(name: str, value: object, constraint: constraints.Constraint) -> None:
     """Raise a ``ValueError`` that names the first bad element. Traced values pass."""
     if is_traced(value):
         return
     array = unmasked(value)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must be a number or an array of numbers, not {value!r}.")
+    # A constraint on whole vectors wraps the one on their elements.
     constraint = getattr(constraint, "base_constraint", constraint)
-    wanted, rule = _RULES.get(id(constraint), (f"in {constraint}", constraint))
-    bad = ~np.asarray(rule(array))
+    rule = _RULES.get(id(constraint), _Rule(f"in {constraint}", constraint))
+    is_bad = ~np.asarray(rule.holds(array))
     if constraint is not LOGIT_FROM_ZERO:
-        bad = bad | ~np.isfinite(array)
-    if bad.any():
-        place = np.argwhere(bad)[0].tolist()
-        raise ValueError(f"{name}{place or ''} is {array[tuple(place)]}, but must be {wanted}.")
+        is_bad = is_bad | ~np.isfinite(array)
+    if is_bad.any():
+        index = np.argwhere(is_bad)[0].tolist()
+        element = f"{name}{index}" if index else name
+        raise ValueError(f"{element} is {array[tuple(index)]}, but must be {rule.wanted}.")
 
 
-def as_floats(*values: Any) -> list[Array]:
+def as_floats(*values: Parameter) -> list[Array]:
     """The values as arrays of one floating-point dtype, the caller's where they have one."""
     arrays = [_on_device(value) for value in values]
     dtype = jnp.promote_types(jnp.result_type(float, *arrays), jnp.float32)
     return [jax.lax.convert_element_type(array, dtype) for array in arrays]
 
 
-def _on_device(value: Any) -> Array:
+def _on_device(value: Parameter) -> Array:
     """A parameter as a JAX array, with large integers as floats.
 
     Without x64, JAX would wrap a large integer round to 32 bits.
     """
-    if not is_traced(value) and not isinstance(value, Array):
-        array = unmasked(value)
-        if array.dtype.kind in "iu" and (array != array.astype(np.int32)).any():
-            return jnp.asarray(array.astype(float))
-        value = array if np.ma.isMaskedArray(value) else value
+    if is_traced(value) or isinstance(value, Array):
+        return jnp.asarray(value)
+    array = unmasked(value)
+    if array.dtype.kind in "iu" and (array != array.astype(np.int32)).any():
+        return jnp.asarray(array.astype(float))
+    if np.ma.isMaskedArray(value):
+        return jnp.asarray(array)
+    # A plain number stays weakly typed this way, so the other parameters decide the dtype.
     return jnp.asarray(value)
 
 
@@ -80,46 +98,55 @@ def resolve_logits(
     validate_args: bool | None = None,
     *,
     from_zero: bool = False,
-) -> Any:
-    """The logits, from whichever of the two was given."""
-    if (probs is None) == (logits is None):
-        raise ValueError("Give either probs or logits, but not both.")
-    if logits is not None:
+) -> Parameter:
+    """The logits, from whichever of the two was given. ``from_zero`` allows a probability of 0."""
+    if probs is None and logits is not None:
         return logits
+    if probs is None or logits is not None:
+        raise ValueError("Give either probs or logits, but not both.")
     if validate_args is not False:
-        check("probs", probs, FRACTION if from_zero else _probability)
+        check("probs", probs, FRACTION if from_zero else _PROBABILITY)
     if is_traced(probs):
-        array = jnp.asarray(probs)
-        check_saturation(array)
-        # The logit's slope at 0 is infinite, and would turn a gradient of 0 into NaN.
-        is_zero = array == 0
-        return jnp.where(is_zero, -jnp.inf, jax.scipy.special.logit(jnp.where(is_zero, 0.5, array)))
-    # On the host, so that a probability near 1 is not first rounded to float32.
+        return _traced_logits(jnp.asarray(probs))
+
+    # This is done on the host, so that a probability near 1 is not first rounded to float32.
     values = np.asarray(probs)
-    with np.errstate(divide="ignore", invalid="ignore"):  # if it is 0, or was not validated
+    with np.errstate(divide="ignore", invalid="ignore"):  # for 0, or for unchecked values
         result = np.log(values) - np.log1p(-values)
+    # Plain numbers stay plain, so that they leave the dtype to the other parameters.
     return result if hasattr(probs, "dtype") else result.tolist()
+
+
+def _traced_logits(probs: Array) -> Array:
+    check_saturation(probs)
+    # The logit's slope at 0 is infinite, and would turn a gradient of 0 into NaN.
+    is_zero = probs == 0
+    logits = jax.scipy.special.logit(jnp.where(is_zero, 0.5, probs))
+    return jnp.where(is_zero, -jnp.inf, logits)
 
 
 class Checked(Distribution):
     """A distribution whose errors name the offending parameter and element."""
 
-    def __init_subclass__(cls, **options: Any) -> None:
+    def __init_subclass__(cls, **options: object) -> None:
         super().__init_subclass__(**options)
         usual_promotion_in_methods(cls)
 
     def _store(
-        self, validate_args: bool | None, rules: dict[str, Any], parameters: dict[str, Any]
+        self,
+        validate_args: bool | None,
+        rules: dict[str, constraints.Constraint],
+        parameters: dict[str, Parameter],
     ) -> None:
         """Check each parameter against its constraint in ``rules``, and set it as an array."""
-        # NumPyro's own default differs between its versions.
+        # We check by default. NumPyro's default differs between its versions.
         if validate_args is None or validate_args:
             for name, value in parameters.items():
                 check(name, value, rules[name])
         for name, array in zip(parameters, as_floats(*parameters.values()), strict=True):
             setattr(self, name, array)
 
-    def _store_alike(self, validate_args: bool | None, **parameters: Any) -> tuple[int, ...]:
+    def _store_alike(self, validate_args: bool | None, **parameters: Parameter) -> tuple[int, ...]:
         """Store the parameters, broadcast to one shape, and return that shape."""
         self._store(validate_args, self.arg_constraints, parameters)
         shape = broadcast_shape(**{name: getattr(self, name).shape for name in parameters})
@@ -158,5 +185,5 @@ class HasLogits:
     @property
     def _log_probs_over_hazard(self) -> Array:
         """ln(p/q), which stays finite where both underflow."""
-        logits = jnp.maximum(self.logits, -50)
+        logits = jnp.maximum(self.logits, _LOGIT_OF_NEGLIGIBLE)
         return jnp.log(jax.nn.sigmoid(logits) / jax.nn.softplus(logits))

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax import Array
 from numpyro import handlers
 from numpyro.infer import MCMC, HMCGibbs, util
+from numpyro.infer.hmc import HMCState
 from numpyro.infer.mcmc import MCMCKernel
 from numpyro.primitives import _PYRO_STACK, plate
 
@@ -23,18 +24,28 @@ from jaxcount.distributions.overflow import raise_if
 COARSEST_ENERGY = 2**23
 """From here on, neighbouring float32 values are a whole nat apart."""
 
+Site = dict[str, Any]
+"""NumPyro's record of one site, with keys such as "type", "fn" and "value"."""
+
 
 def open_plates() -> list[plate]:
+    """The plates whose ``with`` blocks are running."""
     return [handler for handler in _PYRO_STACK if isinstance(handler, plate)]
 
 
-def running_trace() -> dict[str, dict[str, Any]]:
+def running_trace() -> dict[str, Site]:
     """The running model's sites so far, if it is being traced. Later sites are added to it."""
     traces = [handler.trace for handler in _PYRO_STACK if isinstance(handler, handlers.trace)]
     return traces[-1] if traces else {}
 
 
+def full_size(plate_site: Site) -> int:
+    """The size of a plate before any subsampling, from its site in a trace."""
+    return plate_site["args"][0]
+
+
 def _frames() -> Iterator[FrameType]:
+    """The running calls, from the innermost outwards."""
     frame = inspect.currentframe()
     while frame is not None:
         yield frame
@@ -42,36 +53,40 @@ def _frames() -> Iterator[FrameType]:
 
 
 def enclosing_call(
-    kind: Any, method: str | None = None, *, across_jit: bool = False
+    kind: type | tuple[type, ...], method: str | None = None, *, across_jit: bool = False
 ) -> dict[str, Any] | None:
     """The local variables of the innermost running method of an instance of ``kind``, if any.
 
-    A ``jit`` in between keeps its program for other callers, so their arrays must stay out of it.
+    ``method``, if given, is the name that it must have. Unless ``across_jit``, the search stops at
+    a ``jit``. That keeps its program for other callers, so arrays from outside must not enter it.
     """
     for frame in _frames():
         if not across_jit and frame.f_globals.get("__name__") == "jax._src.pjit":
             return None
         code = frame.f_code
-        is_method = code.co_varnames[:1] == ("self",) and method in (None, code.co_name)
-        if is_method and isinstance(frame.f_locals.get("self"), kind):
+        is_method = code.co_varnames[:1] == ("self",)
+        has_the_name = method is None or method == code.co_name
+        if is_method and has_the_name and isinstance(frame.f_locals.get("self"), kind):
             return dict(frame.f_locals)
     return None
 
 
-def _refuse_draws(value: Array, is_wrong: Callable[[Any], Array], message: str) -> None:
+def _refuse_draws(value: Array, is_wrong: Callable[[HMCState], Array], message: str) -> None:
     """For a float32 value under ``MCMC``, raise if ``is_wrong(state)`` once warm-up has ended.
 
     Warm-up is exempt, because chains start far from the posterior. So are optimisers.
     """
     if value.dtype == jnp.float64 or not is_traced(value):
         return
-    step = enclosing_call(MCMCKernel, "sample")
-    if step is None or not hasattr(step.get("state"), "potential_energy"):
+    kernel_call = enclosing_call(MCMCKernel, "sample")
+    if kernel_call is None or not hasattr(kernel_call.get("state"), "potential_energy"):
         return
-    run = enclosing_call(MCMC, across_jit=True)
-    if run is not None:
-        is_kept = jnp.all(step["state"].i >= run["self"].num_warmup)
-        raise_if(is_kept & is_wrong(step["state"]), message)
+    mcmc_call = enclosing_call(MCMC, across_jit=True)
+    if mcmc_call is None:
+        return
+    state = kernel_call["state"]
+    is_after_warmup = jnp.all(state.i >= mcmc_call["self"].num_warmup)
+    raise_if(is_after_warmup & is_wrong(state), message)
 
 
 def check_resolution(log_density: Array) -> None:
@@ -96,20 +111,34 @@ def check_saturation(probs: Array) -> None:
 
 
 class GibbsHalf(NamedTuple):
-    """A running update of some sites, and the model's log density as a function of those sites."""
+    """The running Gibbs update of an ``HMCGibbs`` step.
+
+    Attributes:
+        sites: the present values of the sites that it updates.
+        log_joint: the model's log density as a function of those sites, with all others fixed.
+    """
 
     sites: dict[str, Array]
     log_joint: Callable[[dict[str, Array]], Array]
 
     def check(
-        self, new: dict[str, Array], log_conditional: Callable[[Any], Array], remedy: str
+        self,
+        new: dict[str, Array],
+        log_conditional: Callable[[dict[str, Array]], Array],
+        remedy: str,
     ) -> None:
-        """Raise unless the move to ``new`` changes the update's density as it does the model's."""
+        """Raise unless the move to ``new`` changes the update's density as it does the model's.
+
+        ``log_conditional`` is the log density that the update draws from, up to a constant.
+        """
         before = log_conditional(self.sites)
         after = log_conditional(new)
-        gap = self.log_joint(new) - self.log_joint(self.sites) - (after - before)
-        # A gap this small moves the posterior by about a twentieth of a standard deviation.
-        tolerance = 0.05 + 1e-6 * abs(after - before) + 1e-12 * abs(after)
+        model_change = self.log_joint(new) - self.log_joint(self.sites)
+        update_change = after - before
+        gap = model_change - update_change
+        # A gap of 0.05 moves the posterior by about a twentieth of a standard deviation. The other
+        # terms allow for the error in large densities.
+        tolerance = 0.05 + 1e-6 * abs(update_change) + 1e-12 * abs(after)
         raise_if(
             abs(gap) > tolerance,
             f"The update of {' and '.join(sorted(new))} does not draw from this model's "
@@ -117,20 +146,40 @@ class GibbsHalf(NamedTuple):
         )
 
 
+def _gibbs_fn_arguments() -> dict[str, Any] | None:
+    """The local variables of the innermost running ``gibbs_fn``, if any.
+
+    HMCGibbs passes the sites by keyword, so every such function has the same names for them. No
+    function here may use those names for variables, or it would be taken for one.
+    """
+    for frame in _frames():
+        if "hmc_sites" in frame.f_code.co_varnames and "gibbs_sites" in frame.f_locals:
+            return dict(frame.f_locals)
+    return None
+
+
 def running_gibbs_half() -> GibbsHalf | None:
     """The innermost ``gibbs_fn`` under ``HMCGibbs``, if it was given all the model's sites."""
-    step = enclosing_call(HMCGibbs, "sample")
-    if step is None:
+    kernel_call = enclosing_call(HMCGibbs, "sample")
+    if kernel_call is None:
         return None
-    # HMCGibbs passes the sites by keyword, so every such function has these names for them.
-    calls = (frame.f_locals for frame in _frames() if "hmc_sites" in frame.f_code.co_varnames)
-    call = next((call for call in calls if "gibbs_sites" in call), None)
-    if call is None:
+    arguments = _gibbs_fn_arguments()
+    if arguments is None:
         return None
-    sites = call["gibbs_sites"]
-    others = call["hmc_sites"]
-    if not step["state"].z.keys() <= {*sites, *others}:
+    updated = arguments["gibbs_sites"]
+    others = arguments["hmc_sites"]
+    latent_names = kernel_call["state"].z.keys()
+    if not latent_names <= {*updated, *others}:
         return None
-    model = step["self"].model, step["model_args"], step["model_kwargs"] or {}
-    latent = {name: value for name, value in others.items() if name in step["state"].z}
-    return GibbsHalf(sites, lambda values: util.log_density(*model, latent | values)[0])
+
+    model = kernel_call["self"].model
+    model_args = kernel_call["model_args"]
+    model_kwargs = kernel_call["model_kwargs"] or {}
+    # The others may include deterministic sites, which the model must work out for itself.
+    fixed = {name: value for name, value in others.items() if name in latent_names}
+
+    def log_joint(values: dict[str, Array]) -> Array:
+        log_density, _ = util.log_density(model, model_args, model_kwargs, fixed | values)
+        return log_density
+
+    return GibbsHalf(updated, log_joint)

@@ -1,7 +1,5 @@
 """Distributions that link a count of customers to its count of tables."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import Array, random
@@ -17,7 +15,7 @@ from jaxcount.numerics.special import digamma_difference, log_binomial, log_fact
 from jaxcount.numerics.stirling import log_scaled_stirling
 from jaxcount.runtime.sharded import fori_loop
 
-_MIN_BLOCK = 1024
+_TERMS_AT_ONCE = 1024  # over the whole batch
 
 
 class ChineseRestaurantTable(CountDistribution):
@@ -57,10 +55,11 @@ class ChineseRestaurantTable(CountDistribution):
         )
 
     @constraints.dependent_property(is_discrete=True, event_dim=0)
-    def support(self) -> Any:
+    def support(self) -> constraints.Constraint:
         return constraints.integer_interval(jnp.minimum(self.num_customers, 1), self.num_customers)
 
     def _log_density(self, value: Array) -> Array:
+        # The scaled Stirling number is s(n, l)/(n − 1)!, and (r)ₙ/(n − 1)! = r C(r + n − 1, n − 1).
         n = self.num_customers
         r = self.concentration
         return (
@@ -72,9 +71,11 @@ class ChineseRestaurantTable(CountDistribution):
     def _draw(self, key: Array) -> Array:
         customers = saturate(self.num_customers)
         tables = variates.restaurant_tables(key, customers, self.concentration)
+        # A number of customers that was too large to hold is passed on as a failed draw.
         return jnp.where(customers < 0, customers, tables)
 
     def _later_tables(self, r: Array) -> Array:
+        """Σ r/(r + i) over 1 ≤ i < n: the mean number of tables after the first."""
         return r * digamma_difference(r + 1, jnp.maximum(self.num_customers - 1, 0))
 
     @property
@@ -83,14 +84,15 @@ class ChineseRestaurantTable(CountDistribution):
 
     @property
     def variance(self) -> Array:
-        # The distribution is an exponential family in ln r.
+        # This is an exponential family in ln r, so the variance is the mean's slope in ln r.
         n = self.num_customers
         r = self.concentration
-        exact = jax.jvp(self._later_tables, (r,), (r,))[1]
+        _, exact = jax.jvp(self._later_tables, (r,), (r,))
         # For r ≫ n that cancels, and Σ i r / (r + i)² is expanded in i/r instead.
         pairs = n * (n - 1) / 2
         series = pairs / r * (1 - 2 * (2 * n - 1) / (3 * r) + 3 * pairs / r**2)
-        return jnp.where(n < r * jnp.finfo(r.dtype).eps ** 0.25, series, exact)
+        is_series_better = n < r * jnp.finfo(r.dtype).eps ** 0.25
+        return jnp.where(is_series_better, series, exact)
 
 
 class SumLogarithmic(HasLogits, CountDistribution):
@@ -126,10 +128,12 @@ class SumLogarithmic(HasLogits, CountDistribution):
         super().__init__(num_terms=num_terms, logits=logits, validate_args=validate_args)
 
     @constraints.dependent_property(is_discrete=True, event_dim=0)
-    def support(self) -> Any:
+    def support(self) -> constraints.Constraint:
         return constraints.integer_greater_than(self.num_terms)
 
     def _log_density(self, value: Array) -> Array:
+        # The scaled Stirling number is s(n, l)/(n − 1)!. Of the n factors p, l are paired with the
+        # factors 1/q, so that a tiny p does not cancel.
         terms = self.num_terms
         return (
             log_scaled_stirling(value, terms)
@@ -140,35 +144,38 @@ class SumLogarithmic(HasLogits, CountDistribution):
         )
 
     def _draw(self, key: Array) -> Array:
-        terms = saturate(self.num_terms)
+        num_terms = saturate(self.num_terms)
         hazard = self._hazard
-        # Small batches take many terms a step, so that a long sum is not a long loop.
-        block = max(_MIN_BLOCK // max(terms.size, 1), 1)
-        places = jnp.arange(block).reshape((block,) + (1,) * terms.ndim)
-        hazards = jnp.broadcast_to(hazard, (block, *terms.shape))
+        # A small batch draws many terms in each step, so that a long sum is not a long loop.
+        block_size = max(_TERMS_AT_ONCE // max(num_terms.size, 1), 1)
+        index_in_block = jnp.arange(block_size).reshape((block_size,) + (1,) * num_terms.ndim)
+        hazards = jnp.broadcast_to(hazard, (block_size, *num_terms.shape))
 
-        def add_block(step: Array, total: Array) -> Array:
-            draws = variates.logarithmic(random.fold_in(key, step), hazards)
-            return total + jnp.where(places < terms - step * block, draws, 0).sum(0)
+        def add_block(block: Array, total: Array) -> Array:
+            draws = variates.logarithmic(random.fold_in(key, block), hazards)
+            num_left = num_terms - block * block_size
+            return total + jnp.where(index_in_block < num_left, draws, 0).sum(0)
 
-        steps = -(-terms.max(initial=0) // block)
-        total = fori_loop(0, steps, add_block, jnp.zeros_like(hazard))
-        return jnp.where(terms < 0, jnp.inf, total)
+        num_blocks = -(-num_terms.max(initial=0) // block_size)  # This division rounds up.
+        total = fori_loop(0, num_blocks, add_block, jnp.zeros_like(hazard))
+        # If the number of terms was too large to hold, then so is their sum.
+        return jnp.where(num_terms < 0, jnp.inf, total)
 
     @property
     def mean(self) -> Array:
-        return self.num_terms * logarithmic_moments(jnp.exp(self.logits))[0]
+        term_mean, _ = logarithmic_moments(jnp.exp(self.logits))
+        return self.num_terms * term_mean
 
     @property
     def variance(self) -> Array:
-        return self.num_terms * logarithmic_moments(jnp.exp(self.logits))[1]
+        _, term_variance = logarithmic_moments(jnp.exp(self.logits))
+        return self.num_terms * term_variance
 
 
 class PoissonLogarithmic(HasLogits, CountDistribution):
-    """The joint distribution of n ~ NB(r, p) and its tables l ~ CRT(n, r). A value is the pair (n,
-    l).
+    """The joint distribution of n ~ NB(r, p) and its tables l ~ CRT(n, r).
 
-    Equally, l ~ Poisson(r q) and n ~ SumLog(l, p), with q = −ln(1 − p).
+    A value is the pair (n, l). Equally, l ~ Poisson(r q) and n ~ SumLog(l, p), with q = −ln(1 − p).
 
     Args:
         dispersion: r > 0.
@@ -205,6 +212,7 @@ class PoissonLogarithmic(HasLogits, CountDistribution):
     def _log_density(self, value: Array) -> Array:
         if value.shape[-1:] != (2,):
             raise ValueError(f"Expected (count, tables) in the last axis, not shape {value.shape}.")
+        # The pmf is s(n, l) rˡ pⁿ (1 − p)ʳ / n!.
         n = value[..., 0]
         tables = value[..., 1]
         r = self.dispersion
