@@ -1,12 +1,13 @@
 """A partition as a vector of labels, numbered from 0 in order of first appearance."""
 
-from typing import Any
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jax import Array, lax
 from jax.ops import segment_min, segment_sum
+from numpy.typing import ArrayLike
 from numpyro.distributions import constraints
 
 from jaxcount.counts.validation import is_traced, unmasked
@@ -14,56 +15,94 @@ from jaxcount.distributions.parameters import check
 from jaxcount.runtime.promotion import usual_promotion
 
 
-def summary(labels: Array, length: int) -> tuple[Array, Array]:
-    """For each label from 0 to below ``length``: its items, and its first or else 2³¹ − 1."""
-    places = jnp.arange(len(labels), dtype=jnp.int32)
-    return segment_sum(jnp.ones_like(places), labels, length), segment_min(places, labels, length)
+class LabelSummary(NamedTuple):
+    """All that a prior needs of a partition. Each field has one value for each label."""
+
+    sizes: Array  # the number of items with the label
+    firsts: Array  # the index of the first of them, or 2³¹ − 1 if there is none
 
 
-def appearance_order(labels: Array, length: int) -> tuple[Array, Array]:
-    """The labels below ``length`` in order of first appearance, and the rank of each in that order.
+def summarise(labels: Array, num_labels: int) -> LabelSummary:
+    """Items whose labels are negative, or not below ``num_labels``, are left out."""
+    items = jnp.arange(len(labels), dtype=jnp.int32)
+    sizes = segment_sum(jnp.ones_like(items), labels, num_labels)
+    return LabelSummary(sizes, firsts=segment_min(items, labels, num_labels))
+
+
+def appearance_order(labels: Array, num_labels: int) -> tuple[Array, Array]:
+    """All the labels in order of first appearance, and the rank of each label in that order.
 
     Unused labels come last.
     """
-    order = jnp.argsort(summary(labels, length)[1])
-    return order, jnp.zeros(length, jnp.int32).at[order].set(jnp.arange(length, dtype=jnp.int32))
+    order = jnp.argsort(summarise(labels, num_labels).firsts)
+    ranks = jnp.zeros(num_labels, jnp.int32).at[order].set(jnp.arange(num_labels, dtype=jnp.int32))
+    return order, ranks
 
 
-def renumbered(labels: Any) -> np.ndarray:
-    """Any labels of one partition, in order of first appearance."""
-    return pd.factorize(np.asarray(labels), use_na_sentinel=False)[0]
+def renumbered_in_jax(labels: Array, num_labels: int) -> Array:
+    """`renumbered`, for labels from 0 to below ``num_labels`` that may be traced."""
+    _, ranks = appearance_order(labels, num_labels)
+    return ranks[labels]
+
+
+def renumbered(labels: ArrayLike) -> np.ndarray:
+    """One partition's labels, of any kind, as numbers in order of first appearance."""
+    codes, _ = pd.factorize(np.asarray(labels), use_na_sentinel=False)
+    return codes
 
 
 class FirstAppearance(constraints.ParameterFreeConstraint):
+    """Vectors of labels that are numbered from 0 in order of first appearance."""
+
     is_discrete = True
     event_dim = 1
 
     def __repr__(self) -> str:
-        return "FirstAppearance()"  # NumPyro's own drops the first letter
+        return "FirstAppearance()"  # NumPyro's version would drop the first letter.
 
     @usual_promotion
-    def __call__(self, value: Any) -> Any:
-        value = jnp.asarray(value)
-        rises = jnp.diff(lax.cummax(value, value.ndim - 1), prepend=-1)
-        return ((value >= 0) & (value % 1 == 0) & (rises <= 1)).all(-1)
+    def __call__(self, value: ArrayLike) -> Array:
+        labels = jnp.asarray(value)
+        # The highest label so far may rise only by one at a time.
+        rises = jnp.diff(lax.cummax(labels, labels.ndim - 1), prepend=-1)
+        return ((labels >= 0) & (labels % 1 == 0) & (rises <= 1)).all(-1)
 
-    def feasible_like(self, prototype: Any) -> Array:
+    def feasible_like(self, prototype: Array) -> Array:
         return jnp.zeros_like(prototype)
 
 
-def as_labels(value: Any, lengths: range, wanted: str) -> Array:
-    """An array whose last axis has one of these lengths. Only traced labels go unchecked."""
-    value = jnp.asarray(value) if is_traced(value) else unmasked(value)
-    if not value.ndim or value.shape[-1] not in lengths:
-        raise ValueError(f"Give {wanted}, but labels has shape {value.shape}.")
-    if is_traced(value):
-        return value
-    check("labels", value, constraints.nonnegative_integer)
-    highest = np.maximum.accumulate(value.astype(float), -1)
-    early = np.argwhere(np.diff(highest, prepend=-1) > 1)
-    if len(early):
+def as_ordered_labels(value: ArrayLike, lengths: range, wanted: str) -> Array:
+    """Check labels that must be in order of first appearance. Traced values go unchecked.
+
+    The last axis must have one of these ``lengths``, which ``wanted`` puts into words.
+    """
+    labels = jnp.asarray(value) if is_traced(value) else unmasked(value)
+    if not labels.ndim or labels.shape[-1] not in lengths:
+        raise ValueError(f"Give {wanted}, but labels has shape {labels.shape}.")
+    if isinstance(labels, Array):
+        return labels
+    check("labels", labels, constraints.nonnegative_integer)
+    highest_so_far = np.maximum.accumulate(labels.astype(float), -1)
+    too_early = np.argwhere(np.diff(highest_so_far, prepend=-1) > 1)
+    if len(too_early):
+        index = too_early[0].tolist()
         raise ValueError(
-            f"labels{early[0].tolist()} is {value[tuple(early[0])]}, but clusters must be numbered "
+            f"labels{index} is {labels[tuple(index)]}, but clusters must be numbered "
             "from 0 in order of first appearance. pandas.factorize(labels)[0] does that."
         )
-    return jnp.asarray(value, jnp.int32)
+    return jnp.asarray(labels, jnp.int32)
+
+
+def as_bounded_labels(value: ArrayLike, size: int, max_clusters: int) -> Array:
+    """Check ``size`` labels below ``max_clusters``, in any order. Traced values go unchecked."""
+    check("labels", value, constraints.nonnegative_integer)
+    if not is_traced(value):
+        largest = np.max(value, initial=0)
+        if largest >= max_clusters:
+            raise ValueError(
+                f"Labels must be below max_clusters={max_clusters}, but one is {largest}."
+            )
+    labels = jnp.asarray(value)
+    if labels.shape[-1:] != (size,):
+        raise ValueError(f"Give {size} labels, but labels has shape {labels.shape}.")
+    return labels

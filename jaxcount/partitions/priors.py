@@ -1,94 +1,52 @@
-"""Priors on the partitions of one group of items, as NumPyro distributions, with exact draws.
-
-A draw goes item by item, at a cost that does not depend on the number of clusters.
-"""
+"""Priors on the partitions of one group of items, as NumPyro distributions, with exact draws."""
 
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, random
+from numpy.typing import ArrayLike
 from numpyro.distributions import constraints
 
 from jaxcount.arguments import whole_number
 from jaxcount.counts.validation import is_traced
+from jaxcount.distributions.overflow import raise_if
 from jaxcount.distributions.parameters import FRACTION, Checked, Parameter, broadcast_shape
-from jaxcount.distributions.whole_events import WholeEvent
+from jaxcount.distributions.whole_events import WholeEvent, WrappedPrior
 from jaxcount.numerics.elementary import log
-from jaxcount.partitions.label_vectors import FirstAppearance, as_labels, summary
-from jaxcount.partitions.labelled import ONE_PARTITION, LabelledPartition
+from jaxcount.numerics.special import log_rising
+from jaxcount.partitions.label_draws import draw_labels
+from jaxcount.partitions.label_vectors import (
+    FirstAppearance,
+    as_bounded_labels,
+    as_ordered_labels,
+    renumbered_in_jax,
+    summarise,
+)
 from jaxcount.partitions.prediction_rules import PitmanYor, PredictionRule, Uniform
-from jaxcount.runtime.sharded import scan, while_loop
+from jaxcount.runtime.promotion import usual_promotion_in_methods
 from jaxcount.runtime.widening import jit_in_float64
 
-_ITEMS_AT_ONCE = 1024
-
-
-def _coins(key: Array, size: int, dtype: Any) -> Array:
-    """Uniforms that keep their digits near 0, since a new cluster can be rarer than 1 in 2²³."""
-    bits = jnp.finfo(dtype).bits
-    return random.bits(key, (size,), f"uint{bits}").astype(dtype) * 2.0**-bits
-
-
-def draw_labels(weights: PredictionRule, size: int, key: Array) -> Array:
-    """Draw the labels of one partition.
-
-    A weight n − α is 1 − α for the cluster, and 1 for each member but the first.
-
-    So an item picks either a cluster, or an earlier item that joined one, and picks uniformly.
-    """
-    new_weight = weights.new(size)
-    old_total = weights.old_total
-    dtype = weights.concentration.dtype
-    length = min(size, _ITEMS_AT_ONCE)
-
-    def arrive(clusters: Array, item_and_coin: tuple[Array, Array]) -> tuple[Array, Any]:
-        item, coin = item_and_coin
-        opens = (clusters == 0) | (
-            coin * (1 + old_total(item, clusters) / new_weight(item, clusters)) < 1
-        )
-        return clusters + opens, (clusters, opens)
-
-    def chunk(clusters: Array, start: Array) -> tuple[Array, Any]:
-        open_key, copy_key, pick_key = random.split(random.fold_in(key, start), 3)
-        items = start + jnp.arange(length, dtype=jnp.int32)
-        clusters, (before, opens) = scan(arrive, clusters, (items, _coins(open_key, length, dtype)))
-        copies = jnp.zeros(length, bool)
-        if weights.exchangeable:
-            copies = _coins(copy_key, length, dtype) * old_total(items, before) < items - before
-        choices = jnp.where(copies, items - before, before)
-        picks = random.randint(pick_key, (length,), 0, choices, jnp.int32)
-        return clusters, (jnp.where(opens, before, picks), opens, copies & ~opens)
-
-    parts = scan(chunk, jnp.int32(0), jnp.arange(0, size, length, dtype=jnp.int32))[1]
-    picks, opens, copies = (part.ravel()[:size] for part in parts)
-    if not weights.exchangeable:
-        return picks
-    items = jnp.arange(size, dtype=jnp.int32)
-    ranks = jnp.where(opens, size, items - opens.cumsum(dtype=jnp.int32))
-    joiners = jnp.zeros_like(items).at[ranks].set(items, mode="drop")
-    sources = jnp.where(copies, joiners[picks], items)
-    return picks[while_loop(lambda s: copies[s].any(), lambda s: s[s], sources)]
+_MOST_ITEMS = 2**30
+_ONE_PARTITION = "A partition is one observation, so sample its labels outside the plate or mask."
 
 
 class PartitionPrior(Checked, WholeEvent):
-    """A distribution of ``size`` labels, which number the clusters from 0 in order of first
-    appearance.
+    """A distribution of ``size`` labels, numbered from 0 in order of first appearance.
 
-    The private methods take one instance, and not a batch.
+    A subclass gives its `_rule`. All its parameters have the batch shape.
     """
 
     support = FirstAppearance()
-    _remedy = ONE_PARTITION
+    _remedy = _ONE_PARTITION
 
-    def __init__(self, size: int, validate_args: bool | None, **parameters: Any) -> None:
-        size = whole_number("size", size, minimum=1, maximum=2**30)
-        shape = self._store_alike(validate_args, **parameters)
-        super().__init__(shape, (size,), validate_args=validate_args)
+    def __init__(self, size: int, validate_args: bool | None, **parameters: Parameter) -> None:
+        size = whole_number("size", size, minimum=1, maximum=_MOST_ITEMS)
+        batch_shape = self._store_alike(validate_args, **parameters)
+        super().__init__(batch_shape, (size,), validate_args=validate_args)
 
     @property
     def size(self) -> int:
@@ -99,58 +57,68 @@ class PartitionPrior(Checked, WholeEvent):
             setattr(self, name, jnp.broadcast_to(getattr(self, name), batch_shape))
 
     @property
-    def _weights(self) -> PredictionRule:
+    def _rule(self) -> PredictionRule:
         raise NotImplementedError
 
     def _check_normaliser(self) -> None:
         """Raise if the normaliser would take too long."""
 
+    # These methods are for one prior and one partition. `_over_batch` maps them over batches.
+
     def _log_joint(self, labels: Array) -> Array:
-        return self._weights.log_joint(*summary(labels, self.size), self.size)
+        """The log density, less any normaliser that depends only on the size and the parameters."""
+        return self._rule.log_joint(summarise(labels, self.size), self.size)
 
     def _log_density(self, labels: Array) -> Array:
         return self._log_joint(labels)
 
     def _log_later(self, firsts: Array, item: Array) -> Array:
-        """What each choice of an item does to the probabilities of later ones.
+        """For each label that the item might take, the change in the later items' log probability.
 
-        The last is a new one.
+        ``firsts`` is the first of the other items with each label. The last label is always unused,
+        and stands for a new cluster. For an exchangeable prior there is no change.
         """
-        return jnp.zeros(self.size + 1, self._weights.concentration.dtype)
+        return jnp.zeros(self.size + 1, self._rule.concentration.dtype)
 
     def _predictive(self, labels: Array) -> Array:
-        sizes = summary(labels, len(labels) + 1)[0]
-        weights = self._weights
-        clusters = (sizes > 0).sum()
-        new = weights.new(self.size)(len(labels), clusters)
-        return jax.nn.softmax(
-            log(jnp.where(jnp.arange(len(sizes)) == clusters, new, weights.old(sizes)))
-        )
+        rule = self._rule
+        num_items = len(labels)
+        sizes = summarise(labels, num_items + 1).sizes
+        num_clusters = (sizes > 0).sum()
+        new_weight = rule.new_weight_function(self.size)(num_items, num_clusters)
+        is_new = jnp.arange(len(sizes)) == num_clusters
+        return jax.nn.softmax(log(jnp.where(is_new, new_weight, rule.old_weights(sizes))))
 
     def _conditional(self, labels: Array, item: Array) -> Array:
-        sizes, firsts = summary(labels.at[item].set(-1), self.size + 1)
-        weights = self._weights
-        later = self._log_later(firsts, item)
-        log_new = weights.log_new((sizes > 0).sum()) + later[-1]
-        return jax.nn.softmax(
-            (log(weights.old(sizes).astype(later.dtype)) + later).at[labels.max() + 1].set(log_new)
-        )
+        rule = self._rule
+        # A negative label leaves the item out of the summary.
+        sizes, firsts = summarise(labels.at[item].set(-1), self.size + 1)
+        log_later = self._log_later(firsts, item)
+        log_new = rule.log_new_weight((sizes > 0).sum()) + log_later[-1]
+        log_old = log(rule.old_weights(sizes).astype(log_later.dtype)) + log_later
+        new_label = labels.max() + 1
+        return jax.nn.softmax(log_old.at[new_label].set(log_new))
 
-    def _whole(self, labels: Any) -> Array:
-        return as_labels(labels, range(self.size, self.size + 1), f"{self.size} labels")
+    def _all_labels(self, labels: ArrayLike) -> Array:
+        """The labels of all the items, checked."""
+        return as_ordered_labels(labels, range(self.size, self.size + 1), f"{self.size} labels")
 
-    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+    def _batched_log_joint(self, labels: Array) -> Array:
+        return _over_batch(type(self)._log_joint, _LOG_DENSITY, labels, (), self)
+
+    def log_prob(self, value: ArrayLike, intermediates: object = None) -> Array:
         """ln P(partition). Traced labels that are not in order of first appearance give −inf."""
         self._check_normaliser()
-        labels = self._whole(value)
-        return self._counted_once(each(type(self)._log_density, "", labels, (), self), labels)
+        labels = self._all_labels(value)
+        log_density = _over_batch(type(self)._log_density, _LOG_DENSITY, labels, (), self)
+        return self._counted_once(log_density, labels)
 
-    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         """Exact draws, in time linear in their number and ``size``."""
         self._check_normaliser()
         return _sample(self, key, tuple(sample_shape))
 
-    def labelled(self, max_clusters: int) -> LabelledPartition:
+    def labelled(self, max_clusters: int) -> "LabelledPartition":
         """This prior for labels that index ``max_clusters`` sets of parameters, in any order.
 
         The K clusters take K of the labels at random, so the density is `log_prob` less the log of
@@ -158,64 +126,126 @@ class PartitionPrior(Checked, WholeEvent):
         """
         return LabelledPartition(self, whole_number("max_clusters", max_clusters, minimum=1))
 
-    def predictive(self, labels: Any) -> Array:
-        """The probability of each label for the next item, given those of the first few.
+    def predictive(self, labels: ArrayLike) -> Array:
+        """The probability of each label for the next item, given the labels of the first few.
 
-        The last is that of a new cluster. For traced labels, zeros follow it up to the most
-        clusters that there could be, and so they do in a batch.
+        The probability of a new cluster follows those of the old ones. In a batch, zeros pad each
+        result to the length of the longest. For traced labels, they pad it to the most clusters
+        that there could be.
         """
         self._check_normaliser()
-        checked = as_labels(labels, range(self.size), f"fewer than {self.size} labels")
-        return _trimmed(each(type(self)._predictive, "k", checked, (), self), labels)
+        checked = as_ordered_labels(labels, range(self.size), f"fewer than {self.size} labels")
+        probabilities = _over_batch(type(self)._predictive, _PROBABILITIES, checked, (), self)
+        return _without_padding(probabilities, labels)
 
-    def conditional(self, labels: Any, item: Any) -> Array:
+    def conditional(self, labels: ArrayLike, item: int | Array) -> Array:
         """The probability of each label for one item, given all the others: its Gibbs conditional.
 
-        The result is laid out as by `predictive`. An item that is alone has no probability of its
-        own label, since staying alone counts as a new cluster.
+        The result is laid out as by `predictive`. If the item is alone in its cluster, its present
+        label has probability 0, since staying alone counts as a new cluster.
         """
         if not is_traced(item):
             whole_number("item", item, minimum=0, maximum=self.size - 1)
-        checked = self._whole(labels)
-        probabilities = each(type(self)._conditional, "k", checked, (item,), self)
-        return _trimmed(probabilities, labels)
+        checked = self._all_labels(labels)
+        probabilities = _over_batch(type(self)._conditional, _PROBABILITIES, checked, (item,), self)
+        return _without_padding(probabilities, labels)
 
 
-def _trimmed(probabilities: Array, labels: Any) -> Array:
-    return (
-        probabilities
-        if is_traced(labels)
-        else probabilities[..., : int(np.max(labels, initial=-1)) + 2]
-    )
+def _without_padding(probabilities: Array, labels: ArrayLike) -> Array:
+    """The probabilities of the labels in use and of one new label, unless the labels are traced."""
+    if is_traced(labels):
+        return probabilities
+    num_clusters = int(np.max(labels, initial=-1)) + 1
+    return probabilities[..., : num_clusters + 1]
+
+
+# The axes of a result of `_over_batch`, as in a signature of `jnp.vectorize`.
+_LOG_DENSITY = "()"
+_PROBABILITIES = "(k)"
 
 
 @jit_in_float64(num_static=2)
-def each(method: Callable[..., Array], axes: str, labels: Array, rest: Any, prior: Any) -> Array:
-    """Map a method of one prior and one partition over batches of both.
+def _over_batch(
+    method: Callable[..., Array],
+    result_axes: str,
+    labels: Array,
+    arguments: tuple[int | Array, ...],
+    prior: PartitionPrior,
+) -> Array:
+    """Map ``method(prior, labels, *arguments)`` over the batch axes of the prior and the labels.
 
-    It takes the labels and the ``rest`` of its arguments, and gives a log density, or probabilities
-    along the ``axes``. Bad labels get −inf or NaN.
+    Labels outside the support get a log density of −inf, or probabilities of NaN.
     """
     leaves, structure = jax.tree.flatten(prior)
+    outside_support = -jnp.inf if result_axes == _LOG_DENSITY else jnp.nan
 
-    def one(labels: Array, *leaves: Array) -> Array:
-        value = method(jax.tree.unflatten(structure, leaves), labels.astype(jnp.int32), *rest)
-        return jnp.where(prior.support(labels), value, jnp.nan if axes else -jnp.inf)
+    def of_one(labels: Array, *leaves: Array) -> Array:
+        one_prior = jax.tree.unflatten(structure, leaves)
+        value = method(one_prior, labels.astype(jnp.int32), *arguments)
+        return jnp.where(prior.support(labels), value, outside_support)
 
-    broadcast_shape(prior=leaves[0].shape, labels=labels.shape[:-1])
-    signature = f"(n){',()' * len(leaves)}->({axes})"
-    return jnp.vectorize(one, signature=signature)(labels, *leaves)
+    broadcast_shape(prior=leaves[0].shape, labels=labels.shape[:-1])  # It raises a clearer error.
+    argument_axes = ["(n)"] + ["()"] * len(leaves)
+    signature = ",".join(argument_axes) + "->" + result_axes
+    return jnp.vectorize(of_one, signature=signature)(labels, *leaves)
 
 
 @partial(jax.jit, static_argnums=2)
 def _sample(prior: PartitionPrior, key: Array, sample_shape: tuple[int, ...]) -> Array:
-    def draw(prior: PartitionPrior, keys: Array) -> Array:
-        return jax.vmap(partial(draw_labels, prior._weights, prior.size))(keys)
+    def draws_of_one(prior: PartitionPrior, keys: Array) -> Array:
+        return jax.vmap(partial(draw_labels, prior._rule, prior.size))(keys)
 
-    first = jax.tree.leaves(prior)[0]
-    keys = jax.random.split(key, (first.size, math.prod(sample_shape)))
-    draws = jax.vmap(draw, out_axes=1)(jax.tree.map(jnp.ravel, prior), keys)
-    return draws.reshape(*sample_shape, *first.shape, prior.size)
+    # The batch shape comes from a leaf, which vmap may have stacked or sliced.
+    batch_shape = jax.tree.leaves(prior)[0].shape
+    keys = random.split(key, (math.prod(batch_shape), math.prod(sample_shape)))
+    draws = jax.vmap(draws_of_one, out_axes=1)(jax.tree.map(jnp.ravel, prior), keys)
+    return draws.reshape(*sample_shape, *batch_shape, prior.size)
+
+
+@usual_promotion_in_methods
+class LabelledPartition(WrappedPrior):
+    """A prior over labels that index a fixed set of parameters. See `PartitionPrior.labelled`."""
+
+    pytree_aux_fields = ("max_clusters",)
+    _remedy = _ONE_PARTITION
+    prior: PartitionPrior
+
+    def __init__(self, prior: PartitionPrior, max_clusters: int) -> None:
+        self.prior = prior
+        self.max_clusters = max_clusters
+        super().__init__(prior.batch_shape, prior.event_shape)
+
+    @constraints.dependent_property(is_discrete=True, event_dim=1)
+    def support(self) -> constraints.Constraint:
+        return constraints.independent(constraints.integer_interval(0, self.max_clusters - 1), 1)
+
+    def log_prob(self, value: ArrayLike, intermediates: object = None) -> Array:
+        num_labels = self.max_clusters
+        labels = as_bounded_labels(value, self.prior.size, num_labels)
+        renumber = jnp.vectorize(
+            partial(renumbered_in_jax, num_labels=num_labels), signature="(n)->(n)"
+        )
+        ordered = renumber(labels.astype(jnp.int32).clip(0, num_labels - 1))
+        log_density = self.prior.log_prob(ordered)
+        # K clusters can take their labels from M in M!/(M − K)! ways.
+        num_clusters = (ordered.max(-1) + 1).astype(log_density.dtype)
+        log_density -= log_rising(num_labels - num_clusters + 1, num_clusters)
+        return self._counted_once(jnp.where(self.support(labels), log_density, -jnp.inf), labels)
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        """Exact draws. One that does not fit raises an error."""
+        key, order_key = random.split(key)
+        num_labels = self.max_clusters
+        draws = self.prior.sample(key, sample_shape)
+        # Each draw's clusters take their labels from a random permutation of all the labels.
+        all_labels = np.arange(num_labels, dtype=np.int32)
+        all_labels = np.broadcast_to(all_labels, (*draws.shape[:-1], num_labels))
+        shuffled = random.permutation(order_key, all_labels, axis=-1, independent=True)
+        raise_if(
+            draws >= num_labels,
+            f"A draw from the prior has more than max_clusters={num_labels} clusters: raise it.",
+        )
+        return jnp.take_along_axis(shuffled, draws, -1)
 
 
 class UniformProcess(PartitionPrior):
@@ -246,15 +276,17 @@ class UniformProcess(PartitionPrior):
         super().__init__(size, validate_args, concentration=concentration)
 
     @property
-    def _weights(self) -> Uniform:
+    def _rule(self) -> Uniform:
         return Uniform(self.concentration)
 
     def _log_later(self, firsts: Array, item: Array) -> Array:
-        """A cluster that the item opens early is one more choice for each item until its first."""
-        opened = jnp.zeros(self.size, int).at[firsts].add(1, mode="drop")
-        costs = self._weights.cost(opened.cumsum() - opened)
-        costs = jnp.where(jnp.arange(self.size) > item, costs, 0).cumsum()
-        return -costs[firsts.clip(max=self.size - 1)]
+        # If the item takes a label whose first other item comes later, it opens that cluster early.
+        # Each item from the next one up to that first item then has one more cluster to pick from.
+        opens = jnp.zeros(self.size, int).at[firsts].add(1, mode="drop")
+        clusters_before = opens.cumsum() - opens
+        costs = self._rule.cost_of_extra_cluster(clusters_before)
+        costs_up_to = jnp.where(jnp.arange(self.size) > item, costs, 0).cumsum()
+        return -costs_up_to[firsts.clip(max=self.size - 1)]
 
 
 class ChineseRestaurantProcess(PartitionPrior):
@@ -291,5 +323,5 @@ class ChineseRestaurantProcess(PartitionPrior):
         super().__init__(size, validate_args, concentration=concentration, discount=discount)
 
     @property
-    def _weights(self) -> PitmanYor:
+    def _rule(self) -> PitmanYor:
         return PitmanYor(self.concentration, self.discount)

@@ -10,7 +10,8 @@ from jaxcount.theory.exact import single
 Growing = UniformProcess | ChineseRestaurantProcess
 
 
-def _singletons(prior: Growing) -> float:
+def _num_singletons(prior: Growing) -> float:
+    """The limit of the expected number of clusters of size 1: θ, or C with a discount."""
     theta = float(prior.concentration)
     if isinstance(prior, UniformProcess):
         return theta
@@ -33,14 +34,19 @@ def asymptotic_num_clusters(prior: Growing) -> float:
         nonparametric Bayesian clustering. AISTATS.
     """
     prior = single(prior, UniformProcess, ChineseRestaurantProcess)
-    scale = _singletons(prior)
+    num_singletons = _num_singletons(prior)
     if isinstance(prior, UniformProcess):
-        return float(np.sqrt(2 * scale * prior.size))
-    return float(scale / prior.discount if prior.discount else scale * np.log(prior.size))
+        return float(np.sqrt(2 * num_singletons * prior.size))
+    if prior.discount == 0:
+        return float(num_singletons * np.log(prior.size))
+    return float(num_singletons / prior.discount)
 
 
 def asymptotic_cluster_sizes(prior: Growing, largest: int) -> np.ndarray:
-    """The clusters of each size M from 1: θ, θ/M and C (1 − α)ₘ₋₁/M!. The first is a conjecture.
+    """The expected number of clusters of each size M, from 1 to ``largest``.
+
+    It is θ for the uniform process, which is a conjecture. It is θ/M for the Dirichlet process, and
+    C (1 − α)ₘ₋₁/M! for the Pitman-Yor, with C as in `asymptotic_num_clusters`.
 
     Examples:
         >>> from jaxcount import UniformProcess
@@ -53,7 +59,8 @@ def asymptotic_cluster_sizes(prior: Growing, largest: int) -> np.ndarray:
     """
     prior = single(prior, UniformProcess, ChineseRestaurantProcess)
     sizes = np.arange(1, whole_number("largest", largest, minimum=1))
+    # These are the ratios of the number for each size M + 1 to that for size M.
     ratios = np.ones(len(sizes))
     if isinstance(prior, ChineseRestaurantProcess):
         ratios = (sizes - prior.discount) / (sizes + 1)
-    return _singletons(prior) * np.cumulative_prod(ratios, include_initial=True)
+    return _num_singletons(prior) * np.cumulative_prod(ratios, include_initial=True)

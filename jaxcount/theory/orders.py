@@ -1,11 +1,12 @@
 """How much the order of the items matters to a prior."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
-from jaxcount.arguments import whole_number
+from jaxcount.arguments import RandomState, whole_number
 from jaxcount.mcmc.schedules import seed_from
 from jaxcount.partitions.label_vectors import renumbered
 from jaxcount.partitions.priors import PartitionPrior
@@ -20,16 +21,20 @@ class Sensitivity(NamedTuple):
 
 
 def order_sensitivity(
-    prior: PartitionPrior, partitions: Any, *, num_orders: int = 100, random_state: Any = 0
+    prior: PartitionPrior,
+    partitions: ArrayLike,
+    *,
+    num_orders: int = 100,
+    random_state: RandomState = 0,
 ) -> Sensitivity:
     """The spread of ln P over random orders of one partition, and over partitions in one order.
 
-    Each is the root of a mean variance. The order matters little if the first is the smaller. For
-    an exchangeable prior it is 0.
+    Each is the square root of a mean variance. The order matters little if the first is the
+    smaller. For an exchangeable prior, the first is 0.
 
     Args:
         prior: a prior on partitions.
-        partitions: two or more lines of labels of any kind, such as draws from a posterior.
+        partitions: two or more rows of labels of any kind, such as draws from a posterior.
         num_orders: how many orders to try.
         random_state: an integer, a NumPy generator, or None for a fresh seed.
 
@@ -38,17 +43,22 @@ def order_sensitivity(
         nonparametric Bayesian clustering. AISTATS.
     """
     prior = single(prior)
-    partitions = np.asarray(partitions)
-    if partitions.shape[-1:] != (prior.size,) or partitions.size < 2 * prior.size:
+    labels = np.asarray(partitions)
+    if labels.shape[-1:] != (prior.size,) or labels.size < 2 * prior.size:
         raise ValueError(
-            f"Give two or more partitions of {prior.size} items, not shape {partitions.shape}."
+            f"Give two or more partitions of {prior.size} items, not shape {labels.shape}."
         )
-    lines = partitions.reshape(-1, prior.size)
+    labels = labels.reshape(-1, prior.size)
     rng = np.random.default_rng(seed_from(random_state))
+    num_orders = whole_number("num_orders", num_orders, minimum=2)
+
+    log_probs = []  # orders × partitions
     with jax.enable_x64(True):
-        table = [
-            np.asarray(prior.log_prob([renumbered(line) for line in lines[:, order]]))
-            for _ in range(whole_number("num_orders", num_orders, minimum=2))
-            for order in [rng.permutation(prior.size)]
-        ]
-    return Sensitivity(*(float(np.var(table, axis, ddof=1).mean() ** 0.5) for axis in (0, 1)))
+        for _ in range(num_orders):
+            order = rng.permutation(prior.size)
+            reordered = [renumbered(row) for row in labels[:, order]]
+            log_probs.append(np.asarray(prior.log_prob(reordered)))
+    return Sensitivity(
+        between_orders=float(np.var(log_probs, axis=0, ddof=1).mean() ** 0.5),
+        between_partitions=float(np.var(log_probs, axis=1, ddof=1).mean() ** 0.5),
+    )

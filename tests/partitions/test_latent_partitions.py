@@ -69,7 +69,7 @@ def after_splits_and_merges(prior):
             likelihood = label_moves.Conjugate(log_marginal, jnp.asarray(X))
             order = jnp.arange(5)
             own = splitmix.branch(seed, i)
-            return label_moves.split_merge(own, prior._weights, labels, 5, likelihood, order)
+            return label_moves.split_merge(own, prior._rule, labels, 5, likelihood, order)
 
         return jax.lax.fori_loop(0, 80, move, jnp.zeros(5, jnp.int32))
 
