@@ -1,11 +1,13 @@
-"""The formulas that the loops need from a process. `processes.process` defines the symbols.
+"""The formulas that compiled loops need from a process. `processes.process` defines the symbols.
 
-A process is a named tuple, and its module registers its own version of each function. The defaults
-are those of a gamma process whose rows have no parameter. The scorer passes vectors, with one
-class in each lane.
+A loop knows a process as a named tuple, whose class selects the version of each function below.
+The process's own module registers those versions. The defaults are those of a gamma process whose
+rows have no parameter.
+
+An argument of type `Real` may be a vector. The scorer passes vectors, with one class in each lane.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +20,14 @@ LONGEST_PRODUCT = 16
 
 
 class RowData(NamedTuple):
-    """Each row's total and non-zeros, its curve if the process has them, and `Hyperpriors.row`."""
+    """What the posterior of the row parameters needs of a matrix.
+
+    Attributes:
+        totals: the sum of each row's counts.
+        sizes: each row's number of non-zeros.
+        curves: each row's log likelihood in its parameter, if the process tabulates that.
+        prior: the pair `Hyperpriors.row`.
+    """
 
     totals: np.ndarray
     sizes: np.ndarray
@@ -27,77 +36,96 @@ class RowData(NamedTuple):
 
 
 @generic
-def exposure_of(process: Any, row_parameter: Real) -> Real:
+def exposure_of(process: tuple, row_parameter: Real) -> Real:
+    """The loop form of `RowParameter.exposure`."""
     return row_parameter
 
 
 @generic
-def column_rate(process: Any, rate: Real, exposure: Real) -> Real:
+def column_rate(process: tuple, rate: Real, exposure: Real) -> Real:
     """λ: the expected number of new columns, for each unit of mass."""
     return log1p(exposure / rate)
 
 
 @generic
-def column_rate_derivatives(process: Any, rate: float, exposure: float) -> tuple[float, float]:
+def column_rate_derivatives(process: tuple, rate: float, exposure: float) -> tuple[float, float]:
     """The first and second derivatives of λ in the exposure."""
     slope = 1 / (rate + exposure)
     return slope, -slope * slope
 
 
 @generic
-def log_mass_unit(process: Any, concentration: float) -> float:
-    """`Process.log_mass_unit`, or 0."""
+def log_mass_unit(process: tuple, concentration: float) -> float:
+    """The loop form of `Process.log_mass_unit`, with 0 in place of None."""
     return 0.0
 
 
 @generic
-def log_zero(process: Any, total: Real, rate: Real, exposure: Real) -> Real:
-    """ln P(0) in a column with this total."""
+def log_zero(process: tuple, total: Real, rate: Real, exposure: Real) -> Real:
+    """The log probability that a new row has a count of 0 in a column with this total."""
     return -total * log1p(exposure / rate)
 
 
 @generic
-def row_parameter_of(process: Any, free: float) -> float:
-    """A row's parameter, from its form on the whole real line."""
+def row_parameter_of(process: tuple, unconstrained: float) -> float:
+    """A row parameter, from its unconstrained form."""
     return 1.0
 
 
 @generic
 def fill_log_rows(
-    process: Any, rows: RowData, free: np.ndarray, shift: float, out: np.ndarray, work: np.ndarray
+    process: tuple,
+    rows: RowData,
+    unconstrained: np.ndarray,
+    shift: float,
+    out: np.ndarray,
+    work: np.ndarray,
 ) -> None:
-    """The log posterior's terms in one row's parameter alone, at ``free + shift``."""
+    """Fill ``out[j]`` with the terms of the log posterior that involve only row j's parameter.
+
+    They are evaluated at ``unconstrained[j] + shift``. ``work`` is scratch space of that length.
+    """
 
 
 @generic
 def propose_rows(
-    process: Any,
+    process: tuple,
     seed: np.uint64,
     rows: RowData,
     weight: float,
     exact: bool,
-    free: np.ndarray,
+    unconstrained: np.ndarray,
     out: np.ndarray,
     work: np.ndarray,
 ) -> None:
-    """The loop form of `RowParameter.update`. ``work`` has four rows as long as ``free``."""
+    """Fill ``out`` with new unconstrained row parameters: the loop form of `RowParameter.update`.
+
+    ``weight`` is the total weight of all columns. ``work`` is scratch space, with at least three
+    rows as long as ``unconstrained``.
+    """
 
 
 @generic
-def plug_in(process: Any, counts: np.ndarray, prior: np.ndarray, total_weight: Real) -> Real:
-    """The published estimate of the parameter of a new row with these non-zeros."""
+def plug_in(process: tuple, counts: np.ndarray, prior: np.ndarray, total_weight: Real) -> Real:
+    """The published estimate of the parameter of a new row whose non-zeros are ``counts``."""
     return full(1.0)
 
 
 @generic
-def row_terms(process: Any, rate: Real, row_parameter: Real, exposure: Real) -> tuple[Real, Real]:
-    """What a row's log score gains for each unit of a count, and for each non-zero."""
+def row_terms(process: tuple, rate: Real, row_parameter: Real, exposure: Real) -> tuple[Real, Real]:
+    """What a row's log score gains for each unit of its total, and for each of its non-zeros.
+
+    These are the two coefficients of `Process.log_row_terms`.
+    """
     raise NotImplementedError
 
 
 @generic
 def count_term(
-    process: Any, count: float, shape: Real, rate: Real, exposure: Real
+    process: tuple, count: float, shape: Real, rate: Real, exposure: Real
 ) -> tuple[Real, Real]:
-    """`Process.term`, as (x, y) for x·exp(y). x is at most 1e250."""
+    """The loop form of `Process.term`, for a column whose total is ``shape``.
+
+    The result (factor, exponent) stands for factor × exp(exponent). The factor is at most 1e250.
+    """
     raise NotImplementedError
