@@ -16,7 +16,7 @@ from scipy import sparse, special, stats
 import jaxcount as jc
 from jaxcount.inference.estimation import Estimation, resolve
 from jaxcount.mcmc.schedules import Schedule
-from jaxcount.processes.process import PROCESSES as REGISTRY
+from jaxcount.processes.prior import PRIORS
 
 # Priors under which a matrix is small enough to draw, and neither empty nor vast.
 HYPERPRIORS = jc.Hyperpriors(mass=(4, 0.5), concentration=(6, 1.5), row=(2, 1.5), discount=(12, 3))
@@ -47,7 +47,7 @@ def p_values(
     mass /= (special.poch(c + 1 - a, a) if process == "bnbp" else c**a) / (1 - a)
     with jax.enable_x64(True):
         drawn = np.asarray(
-            REGISTRY[process].prior(mass, c, **rows, discount=a).sample(jax.random.key(seed))
+            PRIORS[process](mass, c, **rows, discount=a).sample(jax.random.key(seed))
         )
     estimation = Estimation(
         description, HYPERPRIORS, "gibbs", "collapsed", Schedule(1, 150, NUM_DRAWS, THINNING)
@@ -86,7 +86,7 @@ def main() -> int:
                 process, num_matrices, num_rows, num_rows, discount
             )
             for discount in discounts
-            for process in REGISTRY
+            for process in PRIORS
             for num_rows in (3, 30)
         }
     )

@@ -13,7 +13,8 @@ from jaxcount.counts.prepared import as_array_if_nested, as_counts
 from jaxcount.counts.table import Counts
 from jaxcount.inference.estimation import resolve
 from jaxcount.processes.hyperpriors import CONCENTRATION, Hyperpriors
-from jaxcount.processes.process import PROCESSES, Process
+from jaxcount.processes.prior import PRIORS
+from jaxcount.processes.process import Process
 from jaxcount.runtime.promotion import usual_promotion
 
 _MOST_DENSE_CELLS = 2**19
@@ -57,7 +58,7 @@ def process_model(
     names = description.row.names
     if names:
         rows = {names[-1]: description.row.sample_site(hyperpriors.row, rows["num_rows"])}
-    prior = PROCESSES[process].prior(**scalars, **rows, max_columns=max_columns)
+    prior = PRIORS[process](**scalars, **rows, max_columns=max_columns)
     if isinstance(counts, Counts) or sparse.issparse(counts):
         # Predictive and ArviZ copy a site's value, which they can do only with an array.
         if counts.shape[0] * counts.shape[1] > _MOST_DENSE_CELLS:

@@ -1,27 +1,24 @@
 """The gamma-negative binomial process: each row has a probability, and each column a dispersion."""
 
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.ops import segment_sum
 from numpyro.distributions import constraints
+from scipy import sparse
 
+from jaxcount.arguments import CountsLike
 from jaxcount.counts.entries import NOT_COUNTS, Entries, are_counts, dense_entries, to_scipy
 from jaxcount.counts.prepared import as_counts, as_entries, is_dense
 from jaxcount.counts.validation import is_traced
 from jaxcount.distributions.overflow import raise_if
 from jaxcount.distributions.parameters import HasLogits, Parameter, check, resolve_logits
 from jaxcount.numerics.elementary import log, log_sigmoid_power
-from jaxcount.numerics.stirling import (
-    log_scaled_stirling,
-)
+from jaxcount.numerics.stirling import log_scaled_stirling
 from jaxcount.processes import density
-from jaxcount.processes.discounted import (
-    DiscountablePrior,
-)
+from jaxcount.processes.discounted import DiscountablePrior
 from jaxcount.processes.gnbp_terms import DiscountedGammaNegativeBinomial, draw_tables
 from jaxcount.processes.predictive import RowPredictive
 from jaxcount.processes.process import PriorParameters
@@ -77,7 +74,9 @@ class GNBP(HasLogits, DiscountablePrior):
             validate_args=validate_args,
         )
 
-    def log_prob(self, value: Any, intermediates: Any = None, *, table_counts: Any = None) -> Array:
+    def log_prob(
+        self, value: CountsLike, intermediates: object = None, *, table_counts: CountsLike = None
+    ) -> Array:
         """The log probability of a matrix. Columns that are all zero are ignored.
 
         Args:
@@ -89,24 +88,12 @@ class GNBP(HasLogits, DiscountablePrior):
         """
         if table_counts is None:
             return super().log_prob(value)
-        prior, value = self._for_matrix(value)
-        pair = value, prior._matrix(table_counts, "table_counts")
-        check_widths(*pair)
-        parameters = prior._parameters()
-        if any(map(density.stays_dense, pair)) and all(map(is_dense, pair)):
-            counts, tables = map(density.dense_counts, pair)
-            return _joint_of_dense(counts, tables, parameters)
-        if not is_traced(pair):
-            pair = as_counts(pair[0]), as_counts(pair[1])
-            check_tables(pair[0].matrix, pair[1].matrix)
-        entries = as_entries(pair[0]), as_entries(pair[1])
-        if len(entries[0].rows) != len(entries[1].rows):
-            raise ValueError(
-                "counts and table_counts must be of one kind, with the same non-zeros."
-            )
-        return _joint_of_sparse(pair[0].shape[1], entries, parameters)
+        prior, counts = self._for_matrix(value)
+        tables = prior._matrix(table_counts, "table_counts")
+        check_widths(counts, tables)
+        return _log_joint(counts, tables, prior._parameters())
 
-    def sample_table_counts(self, key: Array, counts: Any) -> Any:
+    def sample_table_counts(self, key: Array, counts: CountsLike) -> Array | sparse.csr_array:
         """Draw the table counts lⱼₖ given the counts, with the columns' weights summed out.
 
         Args:
@@ -123,7 +110,9 @@ class GNBP(HasLogits, DiscountablePrior):
         raise_if(~are_counts(entries.counts), NOT_COUNTS)
         tables = _draw_tables(counts.shape[1], key, entries, prior._parameters())
         if is_dense(counts) or is_traced(tables):
-            return jnp.zeros(counts.shape, tables.dtype).at[entries[:2]].add(tables)
+            return (
+                jnp.zeros(counts.shape, tables.dtype).at[entries.rows, entries.columns].add(tables)
+            )
         return to_scipy(entries._replace(counts=tables), counts.shape).tocsr()
 
     def predictive(  # type: ignore[override]
@@ -131,12 +120,12 @@ class GNBP(HasLogits, DiscountablePrior):
         counts: None = None,
         probs: Parameter | None = None,
         *,
-        table_counts: Any = None,
+        table_counts: CountsLike = None,
         logits: Parameter | None = None,
         max_new_columns: int | None = None,
         vocabulary: str | None = None,
     ) -> RowPredictive:
-        """The distribution of the next row, given its own p and the earlier rows' table counts.
+        """The distribution of the next row, given its p and the earlier rows' table counts.
 
         The counts themselves are not enough, so they are refused. `sample_table_counts` and
         `Posterior.predictive` draw the table counts given the counts.
@@ -153,60 +142,92 @@ class GNBP(HasLogits, DiscountablePrior):
         return self._predictive(table_counts, row_parameter, max_new_columns, vocabulary)
 
 
-def check_widths(counts: Any, tables: Any) -> None:
+def check_widths(counts: CountsLike, tables: CountsLike) -> None:
     if counts.shape[-1] != tables.shape[-1]:
         raise ValueError(f"counts has shape {counts.shape}, but table_counts {tables.shape}.")
 
 
-def check_tables(counts: Any, tables: Any) -> None:
-    rows, columns = ((tables > counts) + ((counts > 0) > (tables > 0))).tocoo().coords
-    if len(rows):
-        place = rows[0], columns[0]
+def check_tables(counts: sparse.csr_array, tables: sparse.csr_array) -> None:
+    """Raise unless min(n, 1) ≤ l ≤ n in every cell."""
+    too_many = tables > counts
+    too_few = (counts > 0) > (tables > 0)
+    bad_rows, bad_columns = (too_many + too_few).tocoo().coords
+    if len(bad_rows):
+        row = bad_rows[0]
+        column = bad_columns[0]
         raise ValueError(
-            f"A count of {counts[place]} cannot have {tables[place]} tables, "
-            f"at row {place[0]}, column {place[1]}."
+            f"A count of {counts[row, column]} cannot have {tables[row, column]} tables, "
+            f"at row {row}, column {column}."
         )
 
 
-def _joint(width: int, pair: tuple[Entries, Entries], parameters: PriorParameters) -> Array:
-    """The density of counts and table counts together, under one set of parameters."""
-    row_parameter = parameters.row_parameter
-    (rows, columns, counts), valid = density.made_safe(pair[0], row_parameter.dtype)
-    (table_rows, table_columns, tables), valid_tables = density.made_safe(
-        pair[1], row_parameter.dtype
-    )
-    valid &= valid_tables & (rows == table_rows) & (columns == table_columns)
-    cells = log_scaled_stirling(counts, tables) - log(counts.clip(1))
-    cells += log_sigmoid_power(row_parameter[rows], counts)
+def _log_joint(counts: CountsLike, tables: CountsLike, parameters: PriorParameters) -> Array:
+    """The log density of counts and table counts together, for any kind of input."""
+    both_dense = is_dense(counts) and is_dense(tables)
+    if both_dense and (density.stays_dense(counts) or density.stays_dense(tables)):
+        counts = density.dense_counts(counts)
+        tables = density.dense_counts(tables)
+        return _log_joint_of_dense(counts, tables, parameters)
+
+    if not is_traced((counts, tables)):
+        counts = as_counts(counts)
+        tables = as_counts(tables)
+        check_tables(counts.matrix, tables.matrix)
+    count_entries = as_entries(counts)
+    table_entries = as_entries(tables)
+    if len(count_entries.rows) != len(table_entries.rows):
+        raise ValueError("counts and table_counts must be of one kind, with the same non-zeros.")
+    return _log_joint_of_sparse(counts.shape[1], count_entries, table_entries, parameters)
+
+
+def _log_joint_of_entries(
+    width: int, count_entries: Entries, table_entries: Entries, parameters: PriorParameters
+) -> Array:
+    """That density under one set of parameters. Both lists must name the same cells in order."""
+    logits = parameters.row_parameter
+    count_entries, is_count = density.made_safe(count_entries, logits.dtype)
+    table_entries, is_table_count = density.made_safe(table_entries, logits.dtype)
+    rows, columns, counts = count_entries
+    table_rows, table_columns, tables = table_entries
+    is_valid = is_count & (is_table_count & (rows == table_rows) & (columns == table_columns))
+
+    # Each cell has the factor s(n, l) pⁿ / n!. The scaled Stirling number is s(n, l)/(n − 1)!.
+    log_cells = log_scaled_stirling(counts, tables) - log(counts.clip(1))
+    log_cells += log_sigmoid_power(logits[rows], counts)
     totals = segment_sum(tables, columns, width)
 
     def log_columns(rate: Array) -> Array:
-        columns = jnp.where(totals > 0, parameters.process.log_column(totals.clip(1), rate), 0)
-        return cells.sum() + columns.sum()
+        log_integrals = parameters.process.log_column(totals.clip(1), rate)
+        return log_cells.sum() + jnp.where(totals > 0, log_integrals, 0).sum()
 
-    value = density.assemble(parameters, totals.clip(max=1).sum(), log_columns)
-    return jnp.where(valid.all(), value, -jnp.inf)
+    num_columns = totals.clip(max=1).sum()
+    value = density.assemble(parameters, num_columns, log_columns)
+    return jnp.where(is_valid.all(), value, -jnp.inf)
 
 
 @jit_in_float64(num_static=1)
-def _joint_of_sparse(
-    width: int, pair: tuple[Entries, Entries], parameters: PriorParameters
+def _log_joint_of_sparse(
+    width: int, count_entries: Entries, table_entries: Entries, parameters: PriorParameters
 ) -> Array:
-    return density.over_batch(partial(_joint, width, pair), parameters)
+    of_one = partial(_log_joint_of_entries, width, count_entries, table_entries)
+    return density.over_batch(of_one, parameters)
 
 
 @jit_in_float64()
-def _joint_of_dense(counts: Array, tables: Array, parameters: PriorParameters) -> Array:
-    def one(parameters: PriorParameters, counts: Array, tables: Array) -> Array:
-        return _joint(counts.shape[1], (dense_entries(counts), dense_entries(tables)), parameters)
+def _log_joint_of_dense(counts: Array, tables: Array, parameters: PriorParameters) -> Array:
+    def of_one(parameters: PriorParameters, counts: Array, tables: Array) -> Array:
+        width = counts.shape[1]
+        return _log_joint_of_entries(
+            width, dense_entries(counts), dense_entries(tables), parameters
+        )
 
-    return density.over_batch(one, parameters, (counts, tables), "(j,k)")
+    return density.over_batch(of_one, parameters, (counts, tables), core_axes="(j,k)")
 
 
 @partial(jax.jit, static_argnums=0)
 def _draw_tables(width: int, key: Array, entries: Entries, parameters: PriorParameters) -> Array:
-    """The tables of each entry."""
-    process, _, concentration, row_parameter = parameters
-    entries, _ = density.made_safe(entries, row_parameter.dtype)
-    rate = concentration + process.row.exposure(row_parameter).sum()
+    """Draw the table count of each entry."""
+    process, _, concentration, logits = parameters
+    entries, _ = density.made_safe(entries, logits.dtype)
+    rate = concentration + process.row.exposure(logits).sum()
     return draw_tables(key, entries, width, rate, process.extras.get("discount", 0))

@@ -1,13 +1,22 @@
-"""The terms of the GNBP, with and without a discount, for the code that all processes share."""
+"""The terms of the GNBP, with and without a discount, for the code that all processes share.
+
+With its tables summed out, a column has w(column) = Z(b) Π pⱼⁿ, where n is its count in row j and
+
+    Z(b) = ∫ r⁻¹ exp(−br) Π (r)ₙ/n! dr.
+
+For n ≥ 1, (r)ₙ/n! is r/n times (r + 1)ₙ₋₁/(n − 1)!. A column with t non-zeros thus has a factor rᵗ,
+which turns Z into a mean over r ~ Gamma(t, b). A discount a makes that Gamma(t − a, b).
+"""
 
 from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.ops import segment_sum
+from jax.typing import DTypeLike
 from scipy import sparse
 from scipy.special import digamma
 
@@ -31,7 +40,7 @@ from jaxcount.numerics.quadrature import (
     log_mean_rising,
     log_mean_rising_product,
 )
-from jaxcount.numerics.special import log_binomial, log_factorial
+from jaxcount.numerics.special import log_binomial
 from jaxcount.numerics.stirling import (
     TABLE_LIMIT,
     log_mean_rising_by_table,
@@ -39,10 +48,7 @@ from jaxcount.numerics.stirling import (
     stirling_ratios,
 )
 from jaxcount.numerics.surfaces import Span, Surfaces
-from jaxcount.processes.discounted import (
-    DiscountedGamma,
-)
-from jaxcount.processes.grouped_rules import GammaRule, GroupedRule
+from jaxcount.processes.discounted import DiscountedGamma
 from jaxcount.processes.published import GammaWeights
 from jaxcount.processes.row_parameters import Probability, RowSummary
 from jaxcount.runtime.pytrees import from_numpy
@@ -54,35 +60,40 @@ if TYPE_CHECKING:
 _TABULATED_COUNTS = 512
 _TABULATED_TABLES = 128
 
+# Beyond these counts, `mean_rising` could overflow, so `term` works with its logarithm.
+_MOST_DIRECT_IN_FLOAT64 = 16
+_MOST_DIRECT_IN_FLOAT32 = 4
+
 
 @cache
-def _tables_for_loops() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _loop_constants() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The fields of `GNBPFormulas`."""
     ratios = stirling_ratios(_TABULATED_COUNTS, _TABULATED_TABLES)
-    return ratios, np.r_[0, NODES], np.r_[0, WEIGHTS]
+    return ratios, np.append(0, NODES), np.append(0, WEIGHTS)
 
 
-def _over_counts(cells: Tally, num_columns: int) -> SumOverFactors:
-    """The sum, for each column, of a factor of its weight and of each of its counts less one."""
+def _over_counts(column_counts: Tally, num_columns: int) -> SumOverFactors:
+    """The function by which quadrature sums ``factor(r, n − 1)`` over each column's counts n."""
+    columns, counts, multiplicities = column_counts
 
-    def total(factor: Factor, r: Array) -> Array:
-        terms = cells.multiplicities[:, None] * factor(
-            r[cells.row_indices], cells.values[:, None] - 1
-        )
-        return segment_sum(terms, cells.row_indices, num_columns)
+    def sum_over_counts(factor: Factor, r: Array) -> Array:
+        terms = multiplicities[:, None] * factor(r[columns], counts[:, None] - 1)
+        return segment_sum(terms, columns, num_columns)
 
-    return total
+    return sum_over_counts
 
 
-def draw_tables(key: Array, entries: Entries, width: int, rate: Array, discount: Any) -> Array:
+def draw_tables(
+    key: Array, entries: Entries, width: int, rate: Array, discount: Array | float
+) -> Array:
     """Draw each column's weight given its counts, and then the tables of each entry."""
     weight_key, table_key = jax.random.split(key)
     statistics = traced_statistics(entries, (1, width))
     sizes = statistics.column_sizes.values
-    total = _over_counts(statistics.column_counts, len(sizes))
-    weights = draw_from_integrand(weight_key, sizes - discount, rate, total)
-    return variates.restaurant_tables(
-        table_key, entries.counts.astype(int), weights[entries.columns]
-    )
+    over_counts = _over_counts(statistics.column_counts, len(sizes))
+    weights = draw_from_integrand(weight_key, sizes - discount, rate, over_counts)
+    customers = entries.counts.astype(int)
+    return variates.restaurant_tables(table_key, customers, weights[entries.columns])
 
 
 class _GammaNegativeBinomial(GammaWeights):
@@ -92,14 +103,14 @@ class _GammaNegativeBinomial(GammaWeights):
     row = Probability()
     count_limits = (1, 4, 16, TABLE_LIMIT)
 
-    def limits_in(self, dtype: Any) -> tuple[int, ...]:
+    def limits_in(self, dtype: DTypeLike) -> tuple[int, ...]:
         return self.count_limits
 
     @property
-    def formulas(self) -> Any:
+    def formulas(self) -> tuple:
         from jaxcount.processes.loops.gnbp_formulas import GNBPFormulas
 
-        return GNBPFormulas(*_tables_for_loops())
+        return GNBPFormulas(*_loop_constants())
 
     @property
     def blocked_gibbs(self) -> "BlockedGibbs":
@@ -107,33 +118,30 @@ class _GammaNegativeBinomial(GammaWeights):
 
         return GNBPGibbs(self)
 
-    @property
-    def grouped_rule(self) -> GroupedRule:
-        return GammaRule(self)
-
     def log_columns(self, statistics: Statistics, rate: Array, row_parameter: Array) -> Array:
-        # Each of a column's t non-zeros gives its integral a factor r, which makes a Gamma(t, b).
+        # Z is Γ(t) b⁻ᵗ times the mean over Gamma(t, b), divided by the product of the counts.
         _, sizes, num_columns = statistics.column_sizes
         counts = statistics.column_counts.values
-        total = _over_counts(statistics.column_counts, len(sizes))
-        columns = log_factorial(sizes - 1) - sizes * log(rate)
-        columns += log_mean_rising_product(sizes, rate, total)
-        rows = log_sigmoid_power(row_parameter, statistics.row_totals)
-        return (num_columns * columns).sum() + rows.sum() - log(counts).sum()
+        over_counts = _over_counts(statistics.column_counts, len(sizes))
+        log_integrals = self.log_column(sizes, rate)
+        log_integrals += log_mean_rising_product(sizes, rate, over_counts)
+        log_rows = self.log_traced_rows(statistics, row_parameter)
+        return (num_columns * log_integrals).sum() + log_rows.sum() - log(counts).sum()
 
     def log_traced_rows(self, statistics: Statistics, row_parameter: Array) -> Array:
         return log_sigmoid_power(row_parameter, statistics.row_totals)
 
-    def log_rows(self, rows: RowSummary, index: Any, row_parameter: Array) -> Array:
+    def log_rows(self, rows: RowSummary, index: Array, row_parameter: Array) -> Array:
         return log_sigmoid_power(row_parameter, rows.totals[index])
 
     def log_count_given(self, count: Array, log_weight: Array, row_parameter: Array) -> Array:
-        # The weight itself can underflow, so a positive count takes its logarithm.
+        # The count is NB(r, p). The weight r can underflow, so (r)ₙ/n! takes its first factor from
+        # the log weight.
         weight = jnp.exp(log_weight)
         positive = count.clip(1)
-        rising = log_weight + log_binomial(weight, positive - 1) - log(positive)
+        log_coefficient = log_weight + log_binomial(weight, positive - 1) - log(positive)
         value = log_sigmoid_power(row_parameter, count) - weight * self.row.exposure(row_parameter)
-        return value + jnp.where(count > 0, rising, 0)
+        return value + jnp.where(count > 0, log_coefficient, 0)
 
     def moments_given(self, log_weight: Array, row_parameter: Array) -> tuple[Array, Array]:
         mean = jnp.exp(log_weight + row_parameter)
@@ -146,11 +154,12 @@ class _GammaNegativeBinomial(GammaWeights):
         return integral_curves(*columns, multiples)
 
     def mean_additions(self, counts: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The mean of CRT(n, r): one table, and r/(r + i) for each later customer i."""
         tables = np.ones(len(counts))
-        later = counts > 1
-        n = counts[later]
-        r = weights[later]
-        tables[later] += np.clip(r * (digamma(r + n) - digamma(r + 1)), 0, n - 1)
+        above_one = counts > 1
+        n = counts[above_one]
+        r = weights[above_one]
+        tables[above_one] += np.clip(r * (digamma(r + n) - digamma(r + 1)), 0, n - 1)
         return tables
 
     def old_count(self, totals: Array, rate: Array, row_parameter: Array) -> CountDistribution:
@@ -162,26 +171,33 @@ class _GammaNegativeBinomial(GammaWeights):
     def term(
         self, count: Array, total: Array, rate: Array, exposure: Array, max_count: int | None
     ) -> tuple[Array, Array | float]:
-        if max_count is None:
-            return 1 / count, log_mean_rising(total + 1, rate + exposure, count - 1)
+        """E (r + 1)ₙ₋₁ / n! over r ~ Gamma(total + 1, rate + exposure), where n is the count."""
         if max_count == 1:
             return jnp.ones_like(total), 0.0
-        if max_count > (16 if total.dtype == np.float64 else 4):
-            return 1 / count, log_mean_rising_by_table(total + 1, rate + exposure, count, max_count)
-        return mean_rising(total + 1, rate + exposure, count, max_count) * (1 / count), 0.0
+        shape = total + 1
+        rate = rate + exposure
+        if max_count is None:
+            return 1 / count, log_mean_rising(shape, rate, count - 1)
+        is_float64 = total.dtype == np.float64
+        most_direct = _MOST_DIRECT_IN_FLOAT64 if is_float64 else _MOST_DIRECT_IN_FLOAT32
+        if max_count > most_direct:
+            return 1 / count, log_mean_rising_by_table(shape, rate, count, max_count)
+        return mean_rising(shape, rate, count, max_count) * (1 / count), 0.0
 
     def log_row_terms(
         self, row_total: Array, num_nonzeros: Array, rate: Array, row_parameter: Array
     ) -> Array:
-        return log_sigmoid_power(row_parameter, row_total) - num_nonzeros * log(
-            rate + self.row.exposure(row_parameter)
-        )
+        """Each unit of a count brings the factor p, and each non-zero 1/(rate + exposure)."""
+        log_probs = log_sigmoid_power(row_parameter, row_total)
+        return log_probs - num_nonzeros * log(rate + self.row.exposure(row_parameter))
 
     def draw_counts(
         self, key: Array, weights: Array, exposure: Array, remaining: Array, started: Array
     ) -> Array:
-        dispersion = weights * (remaining / jnp.where(exposure > 0, exposure, 1))
-        return variates.started_negative_binomial(key, dispersion, exposure, started)
+        # Each hit is a table of Log(p) customers. The tables in a fraction of the row's turn add up
+        # to a negative binomial count, with that fraction of the weight as its dispersion.
+        fraction = remaining / jnp.where(exposure > 0, exposure, 1)
+        return variates.started_negative_binomial(key, weights * fraction, exposure, started)
 
     def draw_additions(self, key: Array, counts: Array, weights: Array) -> Array:
         return variates.restaurant_tables(key, counts, weights)
@@ -195,33 +211,40 @@ class _GammaNegativeBinomial(GammaWeights):
 
 
 class _DistinctColumns(NamedTuple):
-    """Columns up to the order of their counts: the non-zeros of each, and its counts."""
+    """Columns up to the order of their counts.
+
+    Attributes:
+        sizes: each column's number of non-zeros, and how many such columns the matrix has.
+        counts: for each column, its distinct counts and how often it holds each.
+    """
 
     sizes: Tally
     counts: Tally
 
 
 class DiscountedGammaNegativeBinomial(DiscountedGamma):
+    """Its general summary needs a quadrature for each distinct column, so it prefers the table."""
+
     base = _GammaNegativeBinomial()
     prefers_table = True
 
-    def _log_integrals(self, columns: _DistinctColumns, rate: Array) -> Array:
+    def _log_integrals(self, distinct: _DistinctColumns, rate: Array) -> Array:
         """Σ ln Z over the columns."""
-        (_, sizes, repeats), (row_indices, counts, multiplicities) = columns
+        _, sizes, repeats = distinct.sizes
+        columns, counts, multiplicities = distinct.counts
+        # A stack of summaries is padded with zeros, which must not reach a logarithm.
         sizes = sizes.clip(1)
         counts = counts.clip(1)
-        total = _over_counts(Tally(row_indices, counts, multiplicities), len(sizes))
-        values = self.log_column(sizes, rate) + log_mean_for_any_shape(
-            sizes - self.discount, rate, total
-        )
-        return (repeats * values).sum() - (
-            repeats[row_indices] * multiplicities * log(counts)
-        ).sum()
+        over_counts = _over_counts(Tally(columns, counts, multiplicities), len(sizes))
+        log_integrals = self.log_column(sizes, rate)
+        log_integrals += log_mean_for_any_shape(sizes - self.discount, rate, over_counts)
+        log_divisors = repeats[columns] * multiplicities * log(counts)
+        return (repeats * log_integrals).sum() - log_divisors.sum()
 
     def log_columns(self, statistics: Statistics, rate: Array, row_parameter: Array) -> Array:
         columns = _DistinctColumns(statistics.column_sizes, statistics.column_counts)
-        rows = log_sigmoid_power(row_parameter, statistics.row_totals)
-        return self._log_integrals(columns, rate) + rows.sum()
+        log_rows = self.log_traced_rows(statistics, row_parameter)
+        return self._log_integrals(columns, rate) + log_rows.sum()
 
     def distinct_columns(self, columns: Multisets) -> tuple[Multisets, np.ndarray]:
         return columns.distinct()
@@ -229,12 +252,12 @@ class DiscountedGammaNegativeBinomial(DiscountedGamma):
     def summarise_columns(
         self, columns: Multisets, multiples: sparse.csr_array
     ) -> _DistinctColumns:
-        """Only a density uses this, with a single sum. It holds for any discount."""
+        """This holds for any discount. Only a density uses it, so there is a single sum."""
         tallies = columns.tallies
         (repeats,) = multiples.toarray()
         sizes = from_numpy(Tally)(np.zeros(len(repeats), np.int32), columns.sizes, repeats)
-        row_indices = row_indices_of(tallies.indptr).astype(np.int32)
-        counts = from_numpy(Tally)(row_indices, columns.counts[tallies.indices], tallies.data)
+        column_indices = row_indices_of(tallies.indptr).astype(np.int32)
+        counts = from_numpy(Tally)(column_indices, columns.counts[tallies.indices], tallies.data)
         return _DistinctColumns(
             padded(sizes, bucket(len(repeats))), padded(counts, bucket(tallies.nnz))
         )
@@ -244,17 +267,19 @@ class DiscountedGammaNegativeBinomial(DiscountedGamma):
     ) -> Surfaces:
         return Surfaces.of(integral_curves(*columns, multiples, span.nodes(), span.scale), span)
 
-    def log_column_sums(self, summary: Any, index: Array | int, rate: Array) -> Array:
+    def log_column_sums(self, summary: object, index: Array | int, rate: Array) -> Array:
         if isinstance(summary, _DistinctColumns):
             return self._log_integrals(summary, rate)
         return super().log_column_sums(summary, index, rate)
 
-    def log_later(self, count: Array, shape: Array, rate: Array, exposure: Array) -> Array:
+    def log_after_first(self, count: Array, shape: Array, rate: Array, exposure: Array) -> Array:
+        """ln E (r + 1)ₙ₋₁ / n! over r ~ Gamma(shape, rate), where n is the count."""
         shape, rate, count = jnp.broadcast_arrays(shape, rate, count)
-        mean = log_mean_for_any_shape(
-            shape, rate, lambda factor, r: factor(r, count[..., None] - 1)
-        )
-        return mean - log(count)
+
+        def single_factor(factor: Factor, r: Array) -> Array:
+            return factor(r, count[..., None] - 1)
+
+        return log_mean_for_any_shape(shape, rate, single_factor) - log(count)
 
     def log_row_terms(
         self, row_total: Array, num_nonzeros: Array, rate: Array, row_parameter: Array
@@ -262,7 +287,8 @@ class DiscountedGammaNegativeBinomial(DiscountedGamma):
         return log_sigmoid_power(row_parameter, row_total)
 
     def factorial_moments(self, rate: Array, row_parameter: Array) -> tuple[Array, Array]:
-        (first, second) = self.weight_moments(rate)
+        # Given the weight r, the two means are r × odds and r (r + 1) × odds².
+        first, second = self.weight_moments(rate)
         odds = jnp.exp(row_parameter)
         return odds * first, odds**2 * (first + second)
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from jax import Array
 from numpyro.distributions import Distribution, Gamma, biject_to, constraints
+from numpyro.distributions.transforms import Transform
 
 from jaxcount.arguments import choose
 
@@ -44,13 +45,18 @@ class Hyperpriors:
         for field in fields(self):
             given = getattr(self, field.name)
             pair = np.asarray(given)
-            numeric = pair.shape == (2,) and pair.dtype.kind in "iuf"
-            if not (numeric and ((pair >= _SMALLEST) & (pair <= _LARGEST)).all()):
+            if not _is_pair_in_range(pair):
                 raise ValueError(
                     f"The hyperprior {field.name} must be two numbers from {_SMALLEST:g} to "
                     f"{_LARGEST:g}, not {given!r}."
                 )
             object.__setattr__(self, field.name, tuple(pair.astype(float).tolist()))
+
+
+def _is_pair_in_range(pair: np.ndarray) -> bool:
+    if pair.shape != (2,) or pair.dtype.kind not in "iuf":
+        return False
+    return bool(((pair >= _SMALLEST) & (pair <= _LARGEST)).all())
 
 
 class PriorArrays(NamedTuple):
@@ -69,6 +75,7 @@ def as_arrays(hyperpriors: Hyperpriors) -> PriorArrays:
 def resolve_hyperpriors(
     hyperpriors: Hyperpriors | str, default: Hyperpriors, published: Hyperpriors
 ) -> Hyperpriors:
+    """The user's ``hyperpriors`` argument, with the name of a preset replaced by that preset."""
     if isinstance(hyperpriors, Hyperpriors):
         return hyperpriors
     presets = {"default": default, "published": published}
@@ -76,6 +83,7 @@ def resolve_hyperpriors(
 
 
 VAGUE = Hyperpriors(mass=(1e-3, 1e-3), concentration=(1e-3, 1e-3), row=(1e-3, 1e-3))
+"""The hyperpriors of Zhou, Padilla and Scott for the NBP and the GNBP."""
 
 
 class GlobalParameter(NamedTuple):
@@ -95,18 +103,22 @@ class GlobalParameter(NamedTuple):
     support: constraints.Constraint | None = None
     start: float = 0.0
 
-    def constrained(self, free: Array) -> Array:
-        """The value that a point on the whole real line stands for."""
-        return biject_to(self.support or self.constraint)(free)
+    @property
+    def _transform(self) -> Transform:
+        """The map from the whole real line to the values that a sampler may visit."""
+        return biject_to(self.support or self.constraint)
+
+    def constrained(self, unconstrained: Array) -> Array:
+        return self._transform(unconstrained)
 
     def unconstrained(self, value: Array) -> Array:
-        return biject_to(self.support or self.constraint).inv(value)
+        return self._transform.inv(value)
 
-    def log_prior(self, free: Array, priors: PriorArrays) -> Array:
-        """The prior density of the unconstrained value."""
-        transform = biject_to(self.support or self.constraint)
-        value = self.constrained(free)
-        return self.hyperprior(priors).log_prob(value) + transform.log_abs_det_jacobian(free, value)
+    def log_prior(self, unconstrained: Array, priors: PriorArrays) -> Array:
+        """The log prior density of the unconstrained value."""
+        value = self.constrained(unconstrained)
+        log_density = self.hyperprior(priors).log_prob(value)
+        return log_density + self._transform.log_abs_det_jacobian(unconstrained, value)
 
 
 MASS = GlobalParameter("mass", constraints.positive, lambda priors: Gamma(*priors.mass))

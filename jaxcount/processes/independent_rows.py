@@ -1,19 +1,19 @@
 """Rows of counts given the weights of their columns, which make them independent."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.experimental.sparse import BCOO, BCSR
+from numpy.typing import ArrayLike
 from numpyro.distributions import constraints
 
+from jaxcount.arguments import CountsLike
 from jaxcount.counts.entries import Entries, are_counts
 from jaxcount.counts.prepared import as_array_if_nested, as_counts, as_entries, is_dense
 from jaxcount.counts.validation import is_traced
 from jaxcount.distributions.overflow import raise_if, report_overflow, saturate
-from jaxcount.distributions.parameters import as_floats, broadcast_shape, check
+from jaxcount.distributions.parameters import Parameter, as_floats, broadcast_shape, check
 from jaxcount.distributions.running_model import open_plates
 from jaxcount.distributions.whole_events import WholeEvent
 from jaxcount.processes.density import dense_counts, made_safe, stays_dense
@@ -25,7 +25,11 @@ from jaxcount.runtime.widening import jit_in_float64
 
 @usual_promotion_in_methods
 class IndependentRows(WholeEvent):
-    """Rows of counts, given their columns' log weights and their own parameters."""
+    """Rows of counts, given their columns' log weights and their row parameters.
+
+    One event is one row. ``is_truncated`` says whether the weights are those of a
+    `TruncatedProcess`, and not of `MatrixPrior.weights`, whose check of the model skips such rows.
+    """
 
     pytree_data_fields = ("log_weights", "row_parameter")
     pytree_aux_fields = ("process", "is_truncated")
@@ -33,7 +37,12 @@ class IndependentRows(WholeEvent):
     _remedy = "Put the rows in one plate with dim=-1, and in no plate over their columns."
 
     def __init__(
-        self, process: Process, log_weights: Any, row_parameter: Any, *, is_truncated: bool
+        self,
+        process: Process,
+        log_weights: Parameter,
+        row_parameter: Parameter,
+        *,
+        is_truncated: bool,
     ) -> None:
         check("log_weights", log_weights, constraints.real)
         self.log_weights, self.row_parameter = as_floats(log_weights, row_parameter)
@@ -41,15 +50,20 @@ class IndependentRows(WholeEvent):
             raise ValueError("Give log_weights one value for each column, along their last axis.")
         self.process = process
         self.is_truncated = is_truncated
-        shape = broadcast_shape(
+        batch_shape = broadcast_shape(
             log_weights=self.log_weights.shape[:-1], rows=self.row_parameter.shape
         )
-        super().__init__(shape, self.log_weights.shape[-1:])
+        super().__init__(batch_shape, self.log_weights.shape[-1:])
 
     def _broadcast(self, batch_shape: tuple[int, ...]) -> None:
         self.row_parameter = jnp.broadcast_to(self.row_parameter, batch_shape)
 
-    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+    @property
+    def _cell_shape(self) -> tuple[int, ...]:
+        """The batch and event shapes, from the leaves, which vmap may have stacked or sliced."""
+        return jnp.broadcast_shapes(self.log_weights.shape, (*self.row_parameter.shape, 1))
+
+    def log_prob(self, value: CountsLike, intermediates: object = None) -> Array:
         """The log probability of each row. A traced value that is not a count gives −inf."""
         value = as_array_if_nested(value)
         if value.shape[-1:] != self.event_shape:
@@ -57,105 +71,134 @@ class IndependentRows(WholeEvent):
                 f"Expected rows with {self.event_shape[0]} columns, one for each log weight, but "
                 f"got shape {value.shape}."
             )
-        parameters = self.log_weights, self.row_parameter
         broadcast_shape(parameters=self.row_parameter.shape, rows=value.shape[:-1])
-        if not is_dense(value) and value.shape[:-1] in ((), (1,)):
-            # One row meets every element of the batch.
-            is_jax = isinstance(value, BCOO | BCSR)
-            value = value.todense() if is_jax else as_counts(value).matrix.toarray()
-        if stays_dense(value) or (is_dense(value) and value.shape[:-1] in ((), (1,))):
+        parameters = (self.log_weights, self.row_parameter)
+
+        # A single row broadcasts against the whole batch, which only the dense form can do.
+        is_single_row = value.shape[:-1] in ((), (1,))
+        if is_single_row or stays_dense(value):
+            value = _as_dense(value)
             scores = _of_dense(self.process, dense_counts(value), parameters)
         else:
             scores = _of_sparse(self.process, value.shape[0], as_entries(value), parameters)
         return self._counted_once(scores, value)
 
-    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         """Exact draws of the counts in these columns."""
-        shape = jnp.broadcast_shapes(self.log_weights.shape, (*self.row_parameter.shape, 1))
-        log_weights = jnp.broadcast_to(self.log_weights, (*sample_shape, *shape))
+        log_weights = jnp.broadcast_to(self.log_weights, (*sample_shape, *self._cell_shape))
         return report_overflow(_draw(self.process, key, log_weights, self.row_parameter))
-
-    def _moment(self, order: int) -> Array:
-        moment = self.process.moments_given(self.log_weights, self.row_parameter[..., None])[order]
-        return jnp.broadcast_to(
-            moment, jnp.broadcast_shapes(moment.shape, (*self.row_parameter.shape, 1))
-        )
 
     @property
     def mean(self) -> Array:
-        return self._moment(0)
+        mean, _ = self.process.moments_given(self.log_weights, self.row_parameter[..., None])
+        return jnp.broadcast_to(mean, self._cell_shape)
 
     @property
     def variance(self) -> Array:
-        return self._moment(1)
+        _, variance = self.process.moments_given(self.log_weights, self.row_parameter[..., None])
+        return jnp.broadcast_to(variance, self._cell_shape)
+
+
+def _as_dense(value: CountsLike) -> Array | np.ndarray:
+    if is_dense(value):
+        return value
+    if isinstance(value, BCOO | BCSR):
+        return value.todense()
+    return as_counts(value).matrix.toarray()
 
 
 @jax.jit
 def _draw(process: Process, key: Array, log_weights: Array, row_parameter: Array) -> Array:
     exposure = jnp.broadcast_to(process.row.exposure(row_parameter)[..., None], log_weights.shape)
     weights = process.weight_from(log_weights)
-    return saturate(process.draw_counts(key, weights, exposure, exposure, jnp.bool_(False)))
+    # No column is new, so each cell has its row's whole exposure and none is forced to be positive.
+    remaining = exposure
+    started = jnp.bool_(False)
+    return saturate(process.draw_counts(key, weights, exposure, remaining, started))
 
 
 @jit_in_float64(num_static=1)
 def _of_dense(process: Process, rows: Array, parameters: tuple[Array, Array]) -> Array:
     log_weights, row_parameter = parameters
     counts = rows.astype(row_parameter.dtype)
-    valid = are_counts(counts)
-    cells = process.log_count_given(
-        jnp.where(valid, counts, 0), log_weights, row_parameter[..., None]
-    )
-    shape = jnp.broadcast_shapes(cells.shape[:-1], row_parameter.shape)
-    return jnp.broadcast_to(jnp.where(valid.all(-1), cells.sum(-1), -jnp.inf), shape)
+    is_count = are_counts(counts)
+    safe_counts = jnp.where(is_count, counts, 0)
+    log_cells = process.log_count_given(safe_counts, log_weights, row_parameter[..., None])
+    scores = jnp.where(is_count.all(-1), log_cells.sum(-1), -jnp.inf)
+    # A process may ignore its row parameter, whose batch axes must appear all the same.
+    return jnp.broadcast_to(scores, jnp.broadcast_shapes(scores.shape, row_parameter.shape))
 
 
 @jit_in_float64(num_static=2)
 def _of_sparse(
     process: Process, num_rows: int, entries: Entries, parameters: tuple[Array, Array]
 ) -> Array:
-    """Score each row as if it were all zero, and then correct its non-zeros."""
-    log_weights = jnp.atleast_2d(parameters[0])
-    shape = jnp.broadcast_shapes(log_weights.shape[:-1], parameters[1].shape, (num_rows,))
-    row_parameter = jnp.broadcast_to(parameters[1], shape)
+    """Score each row as if it were all zero, and then correct that score for its non-zeros."""
+    log_weights, row_parameter = parameters
+    log_weights = jnp.atleast_2d(log_weights)
+    batch_shape = jnp.broadcast_shapes(log_weights.shape[:-1], row_parameter.shape, (num_rows,))
+    row_parameter = jnp.broadcast_to(row_parameter, batch_shape)
     exposures = process.row.exposure(row_parameter)
     weights = process.weight_from(log_weights)
-    (rows, columns, counts), valid = made_safe(entries, row_parameter.dtype)
-    # Rows that share their weights have one row of them, to which the index is clipped.
-    cell = ..., rows.clip(max=log_weights.shape[-2] - 1), columns
-    terms = process.log_count_given(counts, log_weights[cell], row_parameter[..., rows])
-    terms += weights[cell] * exposures[..., rows]
-    terms = jnp.where(valid, jnp.where(counts > 0, terms, 0), -jnp.inf)
-    return (-weights.sum(-1) * exposures).at[..., rows].add(terms)
+    safe_entries, is_count = made_safe(entries, row_parameter.dtype)
+    rows, columns, counts = safe_entries
+
+    # If all rows share their weights, there is one row of them, to which the index is clipped.
+    weight_rows = rows.clip(max=log_weights.shape[-2] - 1)
+    # A non-zero n changes its cell's term from ln P(0) = −weight × exposure to ln P(n).
+    corrections = process.log_count_given(
+        counts, log_weights[..., weight_rows, columns], row_parameter[..., rows]
+    )
+    corrections += weights[..., weight_rows, columns] * exposures[..., rows]
+    corrections = jnp.where(counts > 0, corrections, 0)
+    corrections = jnp.where(is_count, corrections, -jnp.inf)
+
+    log_zeros = -weights.sum(-1) * exposures
+    return log_zeros.at[..., rows].add(corrections)
 
 
-def _positions(batch: Any, num_rows: int) -> Any:
-    """The index of a batch of rows. JAX would move a position that is too large to the last row."""
-    if batch is None or isinstance(batch, slice):
-        return np.arange(num_rows)[batch or slice(None)]
+def _positions(batch: ArrayLike | slice | None, num_rows: int) -> Array | np.ndarray:
+    """The positions of a batch of rows, after a check that they are in range.
+
+    Left to itself, JAX would move a position that is too large to the last row.
+    """
+    if batch is None:
+        return np.arange(num_rows)
+    if isinstance(batch, slice):
+        return np.arange(num_rows)[batch]
     if not is_traced(batch):
         return np.arange(num_rows)[np.asarray(batch)]
-    if not jnp.issubdtype(batch.dtype, jnp.integer):
-        raise TypeError(f"A traced batch must hold positions, not {batch.dtype}.")
+    positions = jnp.asarray(batch)
+    if not jnp.issubdtype(positions.dtype, jnp.integer):
+        raise TypeError(f"A traced batch must hold positions, not {positions.dtype}.")
     raise_if(
-        (batch < -num_rows) | (batch >= num_rows),
+        (positions < -num_rows) | (positions >= num_rows),
         f"batch has a position beyond the prior's {num_rows} rows. Give the prior all the rows.",
     )
-    return batch
+    return positions
 
 
 def rows_of_prior(
-    process: Process, row_parameter: Array, log_weights: Any, batch: Any
+    process: Process,
+    row_parameters: Array,
+    log_weights: Parameter,
+    batch: ArrayLike | slice | None,
 ) -> IndependentRows:
-    """Some rows of a prior whose rows have the parameters ``row_parameter``, along their last axis."""
-    num_rows = row_parameter.shape[-1]
-    if row_parameter.shape[-2:-1] not in ((), (1,)):
-        raise ValueError(
-            "The last batch axis lines up with the rows, so a batch of priors needs length 1 "
-            "there, as plate(dim=-2) gives it. This one has shape "
-            f"{row_parameter.shape[:-1]}."
-        )
-    if batch is None and any(x.subsample_size < x.size == num_rows for x in open_plates()):
-        raise ValueError("The plate subsamples the rows, so pass its positions to rows as batch.")
-    row_parameter = row_parameter[..., 0, :] if row_parameter.ndim > 1 else row_parameter
-    of_batch = row_parameter[..., _positions(batch, num_rows)]
+    """A batch of a prior's rows. ``row_parameters`` holds those of all rows, along a last axis."""
+    num_rows = row_parameters.shape[-1]
+    prior_batch_shape = row_parameters.shape[:-1]
+    if prior_batch_shape:
+        if prior_batch_shape[-1] != 1:
+            raise ValueError(
+                "The last batch axis lines up with the rows, so a batch of priors needs length 1 "
+                f"there, as plate(dim=-2) gives it. This one has shape {prior_batch_shape}."
+            )
+        row_parameters = row_parameters[..., 0, :]
+    if batch is None:
+        for plate in open_plates():
+            if plate.size == num_rows and plate.subsample_size < num_rows:
+                raise ValueError(
+                    "The plate subsamples the rows, so pass its positions to rows as batch."
+                )
+    of_batch = row_parameters[..., _positions(batch, num_rows)]
     return IndependentRows(process, log_weights, of_batch, is_truncated=False)

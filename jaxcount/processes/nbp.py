@@ -1,6 +1,6 @@
 """The negative binomial process: Poisson counts with gamma-process rates."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +8,7 @@ from jax import Array
 from scipy import sparse
 from scipy.special import gammaln
 
+from jaxcount.arguments import CountsLike
 from jaxcount.counts.entries import row_indices_of
 from jaxcount.counts.summaries import Multisets
 from jaxcount.distributions import Logarithmic, NegativeBinomial
@@ -18,11 +19,7 @@ from jaxcount.numerics.curves import Curves, evaluate, straight_lines
 from jaxcount.numerics.elementary import log, log1p
 from jaxcount.numerics.special import log_binomial, log_factorial, log_rising
 from jaxcount.numerics.surfaces import Span, Surfaces
-from jaxcount.processes.discounted import (
-    DiscountablePrior,
-    DiscountedGamma,
-    log_rising_on_host,
-)
+from jaxcount.processes.discounted import DiscountablePrior, DiscountedGamma
 from jaxcount.processes.predictive import RowPredictive
 from jaxcount.processes.published import GammaWeights, short_product
 from jaxcount.processes.row_parameters import RowSummary
@@ -32,10 +29,12 @@ if TYPE_CHECKING:
 
 
 class _GammaPoisson(GammaWeights):
+    """A column of total n has w(column) = Γ(n) b⁻ⁿ / Π nⱼₖ!. Each row has an exposure of 1."""
+
     name = "nbp"
 
     @property
-    def formulas(self) -> Any:
+    def formulas(self) -> tuple:
         from jaxcount.processes.loops.nbp_formulas import NBPFormulas
 
         return NBPFormulas()
@@ -46,12 +45,14 @@ class _GammaPoisson(GammaWeights):
 
         return NBPGibbs(self)
 
-    def log_rows(self, rows: RowSummary, index: Any, row_parameter: Array) -> Array:
+    def log_rows(self, rows: RowSummary, index: Array, row_parameter: Array) -> Array:
         return jnp.zeros_like(row_parameter)
 
     def summarise_columns(self, columns: Multisets, multiples: sparse.csr_array) -> Curves:
+        # ln w(column) is a straight line in ln b.
         constants = gammaln(columns.totals) - columns.tallies @ gammaln(columns.counts + 1)
-        return straight_lines(-(multiples @ columns.totals), multiples @ constants)
+        slopes = -(multiples @ columns.totals)
+        return straight_lines(slopes, multiples @ constants)
 
     def log_count_given(self, count: Array, log_weight: Array, row_parameter: Array) -> Array:
         return count * log_weight - jnp.exp(log_weight) - log_factorial(count)
@@ -68,6 +69,7 @@ class _GammaPoisson(GammaWeights):
     def term(
         self, count: Array, total: Array, rate: Array, exposure: Array, max_count: int | None
     ) -> tuple[Array, Array | float]:
+        """(a + 1)ₙ₋₁ / n!, where a is the total and n the count."""
         if max_count is None:
             return 1 / count, log_binomial(total, count - 1)
         factorial = short_product(jnp.ones_like(count), count, max_count)
@@ -76,6 +78,7 @@ class _GammaPoisson(GammaWeights):
     def log_row_terms(
         self, row_total: Array, num_nonzeros: Array, rate: Array, row_parameter: Array
     ) -> Array:
+        """Each unit of a count brings the factor 1/(b + 1)."""
         return -row_total * log1p(rate)
 
     def draw_counts(
@@ -85,31 +88,33 @@ class _GammaPoisson(GammaWeights):
 
 
 class _DiscountedGammaPoisson(DiscountedGamma):
+    """A column of total n has w(column) = (1 − a)ₙ₋₁ bᵃ⁻ⁿ / Π nⱼₖ!."""
+
     base = _GammaPoisson()
 
     def summarise_rows(self, matrix: sparse.csr_array) -> RowSummary:
-        # Rows have no parameter, so their terms are constants.
-        logs = np.bincount(
-            row_indices_of(matrix.indptr), gammaln(matrix.data + 1.0), matrix.shape[0]
-        )
-        return self.base.summarise_rows(matrix)._replace(terms=straight_lines(0 * logs, -logs))
+        # A row's term is −Σ ln n! over its counts. It has no parameter, so its curve is flat.
+        row_indices = row_indices_of(matrix.indptr)
+        log_factorials = np.bincount(row_indices, gammaln(matrix.data + 1.0), matrix.shape[0])
+        slopes = np.zeros_like(log_factorials)
+        return RowSummary.of(matrix, terms=straight_lines(slopes, -log_factorials))
 
-    def log_rows(self, rows: RowSummary, index: Any, row_parameter: Array) -> Array:
+    def log_rows(self, rows: RowSummary, index: Array, row_parameter: Array) -> Array:
         return evaluate(rows.terms, index, row_parameter)
 
     def tabulate_columns(
         self, columns: Multisets, multiples: sparse.csr_array, span: Span
     ) -> Surfaces:
+        # For each column and each discount, the term is a straight line in ln(b × scale).
         discounts = span.nodes()
-        totals = columns.totals
-        slopes = discounts - totals[:, None]
-        constants = log_rising_on_host(discounts, totals)
+        totals = columns.totals[:, None]
+        slopes = discounts - totals
+        constants = gammaln(totals - discounts) - gammaln(1 - discounts)
         constants -= slopes * np.log(span.scale)
-        return Surfaces.of(
-            straight_lines((multiples @ slopes).ravel(), (multiples @ constants).ravel()), span
-        )
+        lines = straight_lines((multiples @ slopes).ravel(), (multiples @ constants).ravel())
+        return Surfaces.of(lines, span)
 
-    def log_later(self, count: Array, shape: Array, rate: Array, exposure: Array) -> Array:
+    def log_after_first(self, count: Array, shape: Array, rate: Array, exposure: Array) -> Array:
         return log_rising(shape, count - 1) - log_factorial(count) - (count - 1) * log(rate)
 
     def factorial_moments(self, rate: Array, row_parameter: Array) -> tuple[Array, Array]:
@@ -162,7 +167,11 @@ class NBP(DiscountablePrior):
         )
 
     def predictive(  # type: ignore[override]
-        self, counts: Any, *, max_new_columns: int | None = None, vocabulary: str | None = None
+        self,
+        counts: CountsLike,
+        *,
+        max_new_columns: int | None = None,
+        vocabulary: str | None = None,
     ) -> RowPredictive:
         """The distribution of the row that follows ``counts``.
 

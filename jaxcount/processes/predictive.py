@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 from jax import Array, random
 from jax.ops import segment_sum
+from jax.typing import DTypeLike
 from numpyro.distributions import Distribution, MixtureGeneral, MixtureSameFamily, Poisson
 
-from jaxcount.arguments import choose, whole_number
+from jaxcount.arguments import CountsLike, choose, whole_number
 from jaxcount.counts.matching import aligned
 from jaxcount.counts.padding import bucket
 from jaxcount.counts.prepared import as_array_if_nested, as_counts, as_entries, is_dense, names_of
@@ -41,7 +42,7 @@ _DIFFERENT_EVENTS = (
 
 @dataclass(frozen=True, eq=False)
 class _Names:
-    """An index that can be a static part of a pytree."""
+    """Column names that can be a static part of a pytree, since they compare by identity."""
 
     index: pd.Index
 
@@ -57,7 +58,8 @@ class RowPredictive(WholeEvent):
 
     Get one from the ``predictive`` method of a prior or a `Posterior`. A row starts with one count
     for each column of the earlier rows, and any further columns follow. A column that was all zero
-    counts as new too. If both the earlier and the new rows have named columns, names decide.
+    counts as new too. If both the earlier and the new rows have named columns, they are matched
+    by name.
 
     The old columns' counts are independent, and there are Poisson(γ λ(b, e)) new columns, where e
     is the row's exposure and λ is as in the prior's expected number of columns.
@@ -102,21 +104,27 @@ class RowPredictive(WholeEvent):
         max_new_columns: int | None = None,
         vocabulary: str | None = "open",
     ) -> None:
-        """A ``vocabulary`` of None is open too, but refuses to compare different events."""
+        """A ``vocabulary`` of None is open too, and adds the check of `_check_same_columns`."""
         if vocabulary is not None:
             choose("vocabulary", vocabulary, dict.fromkeys(["open", "finite"]))
         _check_vocabulary(process, vocabulary)
-        self._vocabulary = vocabulary
         if max_new_columns is not None:
             max_new_columns = whole_number("max_new_columns", max_new_columns, minimum=1)
-        self._process = process
-        self.max_new_columns = max_new_columns
-        self._names = None if column_names is None else _Names(column_names)
         self.totals = totals
         self.mass = mass
         self.rate = rate
+        self.max_new_columns = max_new_columns
+        self._process = process
         self._row_parameter = row_parameter
-        super().__init__(self._leaf_shape, totals.shape[-1:] if self._is_finite else (1,))
+        self._vocabulary = vocabulary
+        self._names = None if column_names is None else _Names(column_names)
+        # An event shape of (1,) lets NumPyro accept an observed row of any width.
+        event_shape = totals.shape[-1:] if self._is_finite else (1,)
+        super().__init__(self._leaf_shape, event_shape)
+
+    @property
+    def _scalars(self) -> NextRow:
+        return NextRow(self._process, self.mass, self.rate, self._row_parameter)
 
     @property
     def _is_finite(self) -> bool:
@@ -137,48 +145,43 @@ class RowPredictive(WholeEvent):
     @property
     def num_new_columns(self) -> Distribution:
         """The distribution of the number of new columns."""
-        rate = self.mass * self._process.column_rate(
-            self.rate, self._process.row.exposure(self._row_parameter)
-        )
         if self._is_finite:
             raise ValueError("A finite vocabulary has no new columns.")
-        return Poisson(jnp.broadcast_to(rate, self._leaf_shape))
+        exposure = self._process.row.exposure(self._row_parameter)
+        expected = self.mass * self._process.column_rate(self.rate, exposure)
+        return Poisson(jnp.broadcast_to(expected, self._leaf_shape))
 
     @property
     def new_count(self) -> Distribution:
         """The distribution of the count in each new column."""
-        return self._process.new_count(
-            jnp.broadcast_to(self.rate, self._leaf_shape), self._row_parameter
-        )
+        rate = jnp.broadcast_to(self.rate, self._leaf_shape)
+        return self._process.new_count(rate, self._row_parameter)
 
     def _old_counts(self) -> tuple[Array, Distribution]:
-        """Which columns can have a count, and the distribution of each."""
+        """Which columns count as old, and the distribution of the count in each that does."""
         totals = self.totals
         rate = jnp.broadcast_to(self.rate, self._leaf_shape)
         if self._is_finite:
             totals = totals + self.mass[..., None] / totals.shape[-1]
-        parameters = (
-            jnp.where(totals > 0, totals, 1),
-            rate[..., None],
-            self._row_parameter[..., None],
+        is_old = totals > 0
+        distribution = self._process.with_last_axis().old_count(
+            jnp.where(is_old, totals, 1), rate[..., None], self._row_parameter[..., None]
         )
-        return totals > 0, self._process.map(lambda x: x[..., None]).old_count(*parameters)
-
-    def _old_moment(self, name: str) -> Array:
-        seen, counts = self._old_counts()
-        return jnp.where(seen, getattr(counts, name), 0)
+        return is_old, distribution
 
     @property
     def mean(self) -> Array:
         """The mean count in each column of the earlier rows."""
-        return self._old_moment("mean")
+        is_old, distribution = self._old_counts()
+        return jnp.where(is_old, distribution.mean, 0)
 
     @property
     def variance(self) -> Array:
         """The variance of the count in each column of the earlier rows."""
-        return self._old_moment("variance")
+        is_old, distribution = self._old_counts()
+        return jnp.where(is_old, distribution.variance, 0)
 
-    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+    def log_prob(self, value: CountsLike, intermediates: object = None) -> Array:
         """The log probability of each row, dense or sparse.
 
         It sums to 1 over the counts in the old columns and the sequence of counts in new ones.
@@ -190,22 +193,31 @@ class RowPredictive(WholeEvent):
             scores = self._evaluate(self._in_vocabulary(value), PUBLISHED["finite"])
         else:
             scores = self._evaluate(value, NORMALISED)
-            self._check_one_sample_space(value.shape[:-1])
+            self._check_same_columns(value.shape[:-1])
         return self._counted_once(scores, value)
 
-    def _check_one_sample_space(self, rows: tuple[int, ...]) -> None:
-        """Raise if one row is scored against matrices that have seen different columns."""
-        mixture = (enclosing_call((MixtureSameFamily, MixtureGeneral)) or {}).get("self")
-        if isinstance(mixture, MixtureGeneral):
-            for other in mixture.component_distributions:
-                raise_if(self._differs_from(getattr(other, "base_dist", other)), _DIFFERENT_EVENTS)
-        is_checked = self._vocabulary is None or isinstance(mixture, MixtureSameFamily)
-        axes = tuple(axis - 1 for axis in stretched_axes(self.totals.shape[:-1], rows))
-        if is_checked and axes:
-            seen = self.totals > 0
-            raise_if(seen.any(axes) != seen.all(axes), _DIFFERENT_EVENTS)
+    def _check_same_columns(self, rows_shape: tuple[int, ...]) -> None:
+        """Raise if one row is scored against matrices that have seen different columns.
 
-    def _differs_from(self, other: Distribution) -> Any:
+        ``rows_shape`` is the shape of the leading axes of the rows that are being scored.
+        """
+        call = enclosing_call((MixtureSameFamily, MixtureGeneral))
+        mixture = None if call is None else call["self"]
+        if isinstance(mixture, MixtureGeneral):
+            for component in mixture.component_distributions:
+                unwrapped = getattr(component, "base_dist", component)
+                raise_if(self._differs_from(unwrapped), _DIFFERENT_EVENTS)
+
+        # An explicit open vocabulary allows different columns in one batch, but not in a mixture.
+        if self._vocabulary is not None and not isinstance(mixture, MixtureSameFamily):
+            return
+        # Along these batch axes, one row meets several matrices. The totals have one more axis.
+        shared_axes = tuple(axis - 1 for axis in stretched_axes(self.totals.shape[:-1], rows_shape))
+        if shared_axes:
+            seen = self.totals > 0
+            raise_if(seen.any(shared_axes) != seen.all(shared_axes), _DIFFERENT_EVENTS)
+
+    def _differs_from(self, other: Distribution) -> Array | bool:
         """Whether, or in which columns, another distribution is over other events than this one."""
         if not isinstance(other, RowPredictive) or other._is_finite:
             return True
@@ -219,16 +231,28 @@ class RowPredictive(WholeEvent):
 
         return seen(self.totals) != seen(other.totals)
 
-    def _aligned(self, value: Any) -> Any:
+    def _aligned(self, value: CountsLike) -> CountsLike:
+        """Rows with named columns as a matrix that starts with the old columns, in their order."""
         names = names_of(value)
         if names is None:
             return value
-        about = self._names and self._names.index, self.totals.shape[-1], "The predictive"
-        return aligned(value.matrix, names, *about, argument="value", may_be_wider=True)
+        old_names = None if self._names is None else self._names.index
+        num_old = self.totals.shape[-1]
+        return aligned(
+            value.matrix,
+            names,
+            old_names,
+            num_old,
+            "The predictive",
+            argument="value",
+            may_be_wider=True,
+        )
 
-    def _in_vocabulary(self, value: Any) -> Any:
+    def _in_vocabulary(self, value: CountsLike) -> CountsLike:
+        """The rows with exactly the columns of the finite vocabulary."""
         rows = self._aligned(value)
         width = self.totals.shape[-1]
+        # Named rows may have further columns, as long as those are empty.
         if names_of(value) is not None and rows.indices.max(initial=0) < width:
             return rows[:, :width]
         if rows.shape[-1:] != (width,):
@@ -238,7 +262,7 @@ class RowPredictive(WholeEvent):
             )
         return rows
 
-    def log_score(self, value: Any, *, vocabulary: str = "infinite") -> Array:
+    def log_score(self, value: CountsLike, *, vocabulary: str = "infinite") -> Array:
         """The score by which Zhou, Padilla and Scott rank classes.
 
         Args:
@@ -250,7 +274,8 @@ class RowPredictive(WholeEvent):
         _check_vocabulary(self._process, vocabulary)
         return self._evaluate(value, choose("vocabulary", vocabulary, PUBLISHED))
 
-    def _evaluate(self, value: Any, vocabulary: Vocabulary) -> Array:
+    def _evaluate(self, value: CountsLike, vocabulary: Vocabulary) -> Array:
+        """The log score of each row, in any container."""
         value = self._aligned(as_array_if_nested(value))
         if not value.shape or value.shape[-1] < self.totals.shape[-1]:
             raise ValueError(
@@ -258,65 +283,96 @@ class RowPredictive(WholeEvent):
                 f"rows, but got shape {value.shape}."
             )
         broadcast_shape(predictive=self._leaf_shape, rows=value.shape[:-1])
-        totals = self.totals
-        scalars = NextRow(self._process, self.mass, self.rate, self._row_parameter)
-        single = len(value.shape) == 1 or value.shape[0] == 1
-        if stays_dense(value) or (is_dense(value) and single):
-            return score_dense(vocabulary, dense_counts(value), totals, scalars)
+        is_single_row = len(value.shape) == 1 or value.shape[0] == 1
+        if stays_dense(value) or (is_dense(value) and is_single_row):
+            return score_dense(vocabulary, dense_counts(value), self.totals, self._scalars)
         if not is_traced(value):
             value = as_counts(value)
-        entries = as_entries(value)
-        (num_rows, width) = value.shape
-        if num_rows == 1:
-            # One row meets every element of the batch.
-            scalars = jax.tree.map(lambda x: x[..., None], scalars)
-            scores = score_sparse(vocabulary, 1, entries, width, totals[..., None, :], scalars)
-            return scores.reshape(self._leaf_shape or (1,))
-        shared = self._leaf_shape[-1:] in ((), (1,))
-        capacity = bucket(num_rows) if shared else num_rows
-        return score_sparse(vocabulary, capacity, entries, width, totals, scalars)[..., :num_rows]
+        return self._evaluate_sparse(value, vocabulary)
 
-    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+    def _evaluate_sparse(self, matrix: CountsLike, vocabulary: Vocabulary) -> Array:
+        entries = as_entries(matrix)
+        num_rows, width = matrix.shape
+        if num_rows == 1:
+            # This row meets every element of the batch, so the batch gets a new axis for it.
+            scalars = jax.tree.map(lambda leaf: leaf[..., None], self._scalars)
+            scores = score_sparse(vocabulary, 1, entries, width, self.totals[..., None, :], scalars)
+            return scores.reshape(self._leaf_shape or (1,))
+
+        # If all rows share their parameters, their number can be padded, to compile less often.
+        rows_share_parameters = self._leaf_shape[-1:] in ((), (1,))
+        capacity = bucket(num_rows) if rows_share_parameters else num_rows
+        scores = score_sparse(vocabulary, capacity, entries, width, self.totals, self._scalars)
+        return scores[..., :num_rows]
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         """Exact draws: the old columns, then the new ones, padded with zeros.
 
-        Under ``jit`` a row that passes ``max_new_columns`` raises an error.
+        Under ``jit``, a row with more than ``max_new_columns`` new columns raises an error.
         """
         if self._is_finite:
-            return self._old_counts()[1].sample(key, sample_shape)
+            _, distribution = self._old_counts()
+            return distribution.sample(key, sample_shape)
+
+        # All the draws go along one axis.
         shape = tuple(sample_shape) + self._leaf_shape
-        size = math.prod(shape)
+        num_draws = math.prod(shape)
         num_old = self.totals.shape[-1]
-        totals = jnp.broadcast_to(self.totals, (*shape, num_old)).reshape(size, num_old)
+        totals = jnp.broadcast_to(self.totals, (*shape, num_old)).reshape(num_draws, num_old)
         process, mass, rate, row_parameter = jax.tree.map(
-            lambda x: jnp.broadcast_to(x, shape).ravel(),
-            NextRow(self._process, self.mass, self.rate, self._row_parameter),
+            lambda leaf: jnp.broadcast_to(leaf, shape).ravel(), self._scalars
         )
         exposure = process.row.exposure(row_parameter)
+
+        # The numbers of new columns come first, since they decide the width.
         arrival_key, key = random.split(key)
-        arrivals = variates.poisson(arrival_key, mass * process.column_rate(rate, exposure))
+        num_new = variates.poisson(arrival_key, mass * process.column_rate(rate, exposure))
+
+        plans = _RowPlan(process, totals, num_new, rate, exposure)
         draws = fit_width(
-            lambda width: map_draws(_draw, width, key, (process, totals, arrivals, rate, exposure)),
-            arrivals,
-            cells_per_column=size,
+            lambda width: map_draws(_fill_row, width, key, plans),
+            num_new,
+            cells_per_column=num_draws,
             capacity=self.max_new_columns,
             setting="max_new_columns",
         )
         return draws.reshape(shape + draws.shape[1:])
 
 
-def may_have_different_columns(matrices: Any) -> bool:
+class _RowPlan(NamedTuple):
+    """All that is known of a new row before its counts are drawn."""
+
+    process: Process
+    totals: Array  # (old columns,)
+    num_new: Array
+    rate: Array
+    exposure: Array
+
+
+def _fill_row(width: int, key: Array, plan: _RowPlan) -> Array:
+    """Draw a row's counts in the old columns, and in ``width`` more that hold the new ones."""
+    num_old = len(plan.totals)
+    is_new = jnp.pad(jnp.arange(width) < plan.num_new, (num_old, 0))
+    totals = jnp.pad(plan.totals, (0, width))
+    counts, _ = draw_row(
+        plan.process, key, totals, is_new=is_new, rate=plan.rate, exposure=plan.exposure
+    )
+    return counts
+
+
+def may_have_different_columns(matrices: CountsLike) -> bool:
     """Whether a stack may have a column that is all zero in only some of its matrices."""
     if not is_dense(matrices) or matrices.ndim < 3:
         return False
     if is_traced(matrices):
         return True
-    seen: Any = np.asarray(matrices).any(-2)
-    axes = tuple(range(seen.ndim - 1))
-    return bool((seen.any(axes) != seen.all(axes)).any())
+    seen = np.asarray(matrices).any(-2)
+    stack_axes = tuple(range(seen.ndim - 1))
+    return not np.array_equal(np.any(seen, stack_axes), np.all(seen, stack_axes))
 
 
-def column_totals(value: Any, dtype: Any) -> Array:
-    """The column sums of any kind of matrix. A traced value that is not a count gives NaN."""
+def column_totals(value: CountsLike, dtype: DTypeLike) -> Array:
+    """The column sums of any kind of matrix. A negative value in a traced array gives NaN."""
     if stays_dense(value):
         counts = jnp.asarray(dense_counts(value), dtype)
         return jnp.where(counts >= 0, counts, jnp.nan).sum(-2)
@@ -324,16 +380,3 @@ def column_totals(value: Any, dtype: Any) -> Array:
         return jnp.asarray(as_counts(value).matrix.sum(0), dtype)
     entries = as_entries(value)
     return segment_sum(jnp.asarray(entries.counts, dtype), entries.columns, value.shape[1])
-
-
-def _draw(
-    width: int,
-    key: Array,
-    process: Process,
-    totals: Array,
-    num_new: Array,
-    rate: Array,
-    exposure: Array,
-) -> Array:
-    is_new = jnp.pad(jnp.arange(width) < num_new, (len(totals), 0))
-    return draw_row(process, key, jnp.pad(totals, (0, width)), is_new, rate, exposure)[0]

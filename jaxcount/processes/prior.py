@@ -1,39 +1,50 @@
-"""The NumPyro distribution that every prior on count matrices is."""
+"""The NumPyro distribution that every prior on count matrices is, and its form of fixed width."""
 
 import copy
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, random
+from numpy.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints
 
-from jaxcount.arguments import choose, whole_number
-from jaxcount.counts.prepared import as_array_if_nested, names_of
+from jaxcount.arguments import CountsLike, choose, whole_number
+from jaxcount.counts.prepared import as_array_if_nested, is_dense, names_of
 from jaxcount.distributions.parameters import Checked, Parameter, as_floats, broadcast_shape
-from jaxcount.distributions.running_model import running_trace
-from jaxcount.distributions.whole_events import WholeEvent
+from jaxcount.distributions.running_model import full_size, running_trace
+from jaxcount.distributions.whole_events import WholeEvent, WrappedPrior
 from jaxcount.numerics import variates
-from jaxcount.processes.constructions import CONSTRUCTIONS, fit_width, map_draws
+from jaxcount.numerics.special import log_binomial
+from jaxcount.processes.constructions import CONSTRUCTIONS, MatrixPlan, fit_width, map_draws
 from jaxcount.processes.density import log_density
 from jaxcount.processes.explicit_weights import ColumnWeights
-from jaxcount.processes.fixed_width import PaddedMatrix
 from jaxcount.processes.independent_rows import rows_of_prior
 from jaxcount.processes.left_out import log_rows_given_others
 from jaxcount.processes.predictive import RowPredictive, column_totals, may_have_different_columns
 from jaxcount.processes.process import PROCESSES, PriorParameters, Process
 from jaxcount.processes.support import CountMatrices
+from jaxcount.runtime.promotion import usual_promotion_in_methods
+
+PRIORS: dict[str, type["MatrixPrior"]] = {}
+"""The distribution that users call, for each name in `PROCESSES`. Defining one adds it to both."""
+
+ONE_MATRIX = "A matrix is one observation, so sample it outside the plate or mask over its rows."
 
 
 def _subsampling_plates() -> tuple[tuple[str, int], ...]:
     """The name and the subsample's size of each plate that has subsampled in the running model."""
-    plates = (site for site in running_trace().values() if site["type"] == "plate")
-    return tuple((x["name"], len(x["value"])) for x in plates if len(x["value"]) < x["args"][0])
+    return tuple(
+        (site["name"], len(site["value"]))
+        for site in running_trace().values()
+        if site["type"] == "plate" and len(site["value"]) < full_size(site)
+    )
 
 
 def _check_names(prior: type, process: Process) -> None:
-    """A class may be defined again, as in a notebook, but must not replace another."""
+    """Raise if the process's name is taken, or if a parameter's name would hide an attribute."""
+    # A class may be defined again, as in a notebook, so classes are compared by name.
     earlier = type(PROCESSES.get(process.name, process)).__qualname__
     if earlier != type(process).__qualname__:
         raise ValueError(f"The name {process.name!r} already belongs to the process {earlier}.")
@@ -42,16 +53,24 @@ def _check_names(prior: type, process: Process) -> None:
             raise ValueError(f"A parameter named {parameter.name!r} would hide an attribute.")
 
 
+def _constraints_of(process: Process) -> dict[str, constraints.Constraint]:
+    """The constraint on each of a prior's parameters, by name."""
+    by_name = {parameter.name: parameter.constraint for parameter in process.parameters}
+    if process.row.stored_name:
+        by_name[process.row.stored_name] = constraints.independent(process.row.constraint, 1)
+    return by_name
+
+
 class MatrixPrior(Checked, WholeEvent):
     """A prior on matrices with a fixed number of rows and any number of columns.
 
     The event shape is ``(num_rows, 1)``, so that NumPyro accepts an observed matrix of any width.
-    A subclass needs only to name its ``_process``. That process's extra parameters and its rows'
+    A subclass needs only to name its ``_process``. That process's extra parameters and its row
     parameter are then keywords of the constructor.
     """
 
     _process: ClassVar[Process]
-    pytree_aux_fields = ("max_columns", "_has_any_rows", "_subsamples")
+    pytree_aux_fields = ("max_columns", "_takes_any_rows", "_subsamples")
     support = CountMatrices()
     _remedy = (
         "A matrix's rows are not independent. Sample it outside the plate or mask over its rows, "
@@ -60,15 +79,13 @@ class MatrixPrior(Checked, WholeEvent):
     mass: Array
     concentration: Array
 
-    def __init_subclass__(cls, **options: Any) -> None:
+    def __init_subclass__(cls, **options: object) -> None:
         process = vars(cls).get("_process")
         if process is not None:
             _check_names(cls, process)
-            each_row = constraints.independent(process.row.constraint, 1)
-            cls.arg_constraints = {x.name: x.constraint for x in process.parameters}
-            cls.arg_constraints |= dict.fromkeys(process.row.names[-1:], each_row)
+            cls.arg_constraints = _constraints_of(process)
             PROCESSES[process.name] = process
-            type(process).prior = cls
+            PRIORS[process.name] = cls
         super().__init_subclass__(**options)
 
     def __init__(
@@ -82,46 +99,49 @@ class MatrixPrior(Checked, WholeEvent):
         **others: Parameter,
     ) -> None:
         given = {"mass": mass, "concentration": concentration} | others
-        rules = self.arg_constraints | {x.name: x.constraint for x in self._description.parameters}
+        # An instance may have more parameters than its class does, such as a discount.
+        global_parameters = self._description.parameters
+        rules = self.arg_constraints | {each.name: each.constraint for each in global_parameters}
         if given.keys() != rules.keys():
             raise TypeError(f"{type(self).__name__} takes {list(rules)}, not {list(given)}.")
         self._store(validate_args, rules, given)
-        shapes = {x.name: getattr(self, x.name).shape for x in self._description.parameters}
-        if num_rows is not None or not self._process.row.names:
+        batch_shapes = {each.name: getattr(self, each.name).shape for each in global_parameters}
+
+        row_name = self._process.row.stored_name
+        if num_rows is not None or row_name is None:
             num_rows = whole_number("num_rows", num_rows, minimum=1)
-        self._has_any_rows = False
-        for name in self._process.row.names[-1:]:
-            row_parameter = getattr(self, name)
-            self._has_any_rows = num_rows is None and not row_parameter.ndim
-            length = row_parameter.shape[-1] if row_parameter.ndim else 1
-            if not length or (num_rows is not None and length not in (1, num_rows)):
-                raise ValueError(
-                    f"Give one value for each row, but {name} has shape {row_parameter.shape}."
-                )
-            num_rows = num_rows or length
-            shapes[name] = row_parameter.shape[:-1]
-            setattr(self, name, jnp.broadcast_to(row_parameter, (*shapes[name], num_rows)))
+        # With one value for all rows and no num_rows, each matrix decides the number of rows.
+        self._takes_any_rows = False
+        if row_name is not None:
+            values = getattr(self, row_name)
+            self._takes_any_rows = num_rows is None and values.ndim == 0
+            values = _one_for_each_row(row_name, values, num_rows)
+            setattr(self, row_name, values)
+            batch_shapes[row_name] = values.shape[:-1]
+            num_rows = values.shape[-1]
+
         if max_columns is not None:
             max_columns = whole_number("max_columns", max_columns, minimum=1)
         self.max_columns = max_columns
         self._subsamples = _subsampling_plates()
-        super().__init__(broadcast_shape(**shapes), (num_rows, 1), validate_args=validate_args)
+        batch_shape = broadcast_shape(**batch_shapes)
+        super().__init__(batch_shape, (num_rows, 1), validate_args=validate_args)
 
     @property
     def num_rows(self) -> int:
-        if self._has_any_rows:
+        if self._takes_any_rows:
             raise ValueError("This prior has one parameter for all its rows, so give it num_rows.")
         return self.event_shape[0]
 
     def _with_rows(self, num_rows: int) -> Self:
         """This prior with a definite number of rows, which is ``num_rows`` if it had none."""
-        if not self._has_any_rows:
+        row_name = self._process.row.stored_name
+        if row_name is None or not self._takes_any_rows:
             return self
         prior = copy.copy(self)
-        prior._has_any_rows = False
+        prior._takes_any_rows = False
         prior._event_shape = (whole_number("num_rows", num_rows, minimum=1), 1)
-        name = self._process.row.names[-1]
-        setattr(prior, name, jnp.repeat(getattr(self, name), num_rows, -1))
+        setattr(prior, row_name, jnp.repeat(getattr(self, row_name), num_rows, -1))
         return prior
 
     @property
@@ -131,23 +151,26 @@ class MatrixPrior(Checked, WholeEvent):
 
     def _parameters(self, sample_shape: tuple[int, ...] = ()) -> PriorParameters:
         """All parameters, broadcast to ``sample_shape`` and the batch shape."""
-        # The shapes come from the leaves, which vmap may have stacked or sliced.
-        scalars = {x.name: getattr(self, x.name) for x in self._description.parameters}
-        names = self._process.row.names
-        row_parameter = (
-            getattr(self, names[-1]) if names else jnp.ones(self.num_rows, self.mass.dtype)
-        )
-        batch = np.broadcast_shapes(*(x.shape for x in scalars.values()), row_parameter.shape[:-1])
-        scalars = {name: jnp.broadcast_to(x, sample_shape + batch) for name, x in scalars.items()}
-        row_parameter = jnp.broadcast_to(row_parameter, (*sample_shape, *batch, self.num_rows))
+        scalars = {each.name: getattr(self, each.name) for each in self._description.parameters}
+        row_name = self._process.row.stored_name
+        if row_name is None:
+            row_parameter = jnp.ones(self.num_rows, self.mass.dtype)
+        else:
+            row_parameter = getattr(self, row_name)
+
+        # The batch shape comes from the leaves, which vmap may have stacked or sliced.
+        scalar_shapes = [value.shape for value in scalars.values()]
+        shape = sample_shape + np.broadcast_shapes(*scalar_shapes, row_parameter.shape[:-1])
+        scalars = {name: jnp.broadcast_to(value, shape) for name, value in scalars.items()}
         return PriorParameters(
-            self._description.at(**scalars),
-            scalars["mass"],
-            scalars["concentration"],
-            row_parameter,
+            process=self._description.at(**scalars),
+            mass=scalars["mass"],
+            concentration=scalars["concentration"],
+            row_parameter=jnp.broadcast_to(row_parameter, (*shape, self.num_rows)),
         )
 
-    def _matrix(self, value: Any, name: str = "counts") -> Any:
+    def _matrix(self, value: CountsLike, name: str = "counts") -> CountsLike:
+        """The value in a form that has a shape, after a check of its number of rows."""
         value = as_array_if_nested(value)
         if value.shape[-2:-1] != (self.num_rows,):
             raise ValueError(
@@ -156,13 +179,15 @@ class MatrixPrior(Checked, WholeEvent):
             )
         return value
 
-    def _for_matrix(self, value: Any) -> tuple[Self, Any]:
-        """This prior with the rows of a matrix, and that matrix in a form that has a shape."""
+    def _for_matrix(self, value: CountsLike) -> tuple[Self, CountsLike]:
+        """This prior with the rows of a matrix, and that matrix as `_matrix` returns it."""
         value = as_array_if_nested(value)
-        prior = self._with_rows(value.shape[-2] if len(value.shape) > 1 else 1)
+        num_rows = value.shape[-2] if len(value.shape) > 1 else 1
+        prior = self._with_rows(num_rows)
         return prior, prior._matrix(value)
 
     def _refuse_subsample(self) -> None:
+        """Raise if this prior seems to have been given only a plate's subsample of the rows."""
         for name, size in self._subsamples:
             if size == self.num_rows:
                 raise ValueError(
@@ -172,9 +197,10 @@ class MatrixPrior(Checked, WholeEvent):
                 )
 
     def _broadcast(self, batch_shape: tuple[int, ...]) -> None:
+        # One parameter is enough, since `_parameters` broadcasts them all against each other.
         self.mass = jnp.broadcast_to(self.mass, batch_shape)
 
-    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+    def log_prob(self, value: CountsLike, intermediates: object = None) -> Array:
         """The log probability of a matrix. Columns that are all zero are ignored.
 
         Args:
@@ -187,11 +213,11 @@ class MatrixPrior(Checked, WholeEvent):
             prior._refuse_subsample()
         return self._counted_once(log_density(value, prior._parameters()), value)
 
-    def row_log_prob(self, counts: Any) -> Array:
+    def row_log_prob(self, counts: CountsLike) -> Array:
         """The log probability of each row given all the others, along a last axis.
 
         These are the pointwise terms for ``arviz.loo``. Each is normalised as by `predictive`, and
-        is given the row's own parameter. They do not add up to `log_prob`.
+        is conditional on that row's parameter. They do not add up to `log_prob`.
 
         Args:
             counts: one matrix, in any form that `log_prob` takes. A concrete one is tabulated
@@ -206,7 +232,7 @@ class MatrixPrior(Checked, WholeEvent):
         prior, counts = self._for_matrix(counts)
         return log_rows_given_others(counts, prior._parameters())
 
-    def weights(self, num_columns: int, *, mask: Any = None) -> Distribution:
+    def weights(self, num_columns: int, *, mask: ArrayLike | None = None) -> Distribution:
         """The prior's factor for the log weights of an observed matrix's columns.
 
         Use it as a latent site, beside `rows`. Their product, integrated over the weights, is
@@ -219,10 +245,10 @@ class MatrixPrior(Checked, WholeEvent):
         """
         if not self.batch_shape:
             self._refuse_subsample()
-        size = whole_number("num_columns", num_columns, minimum=1)
-        return ColumnWeights(self._parameters(), size, mask)
+        num_columns = whole_number("num_columns", num_columns, minimum=1)
+        return ColumnWeights(self._parameters(), num_columns, mask)
 
-    def rows(self, log_weights: Any, batch: Any = None) -> Distribution:
+    def rows(self, log_weights: Parameter, batch: ArrayLike | slice | None = None) -> Distribution:
         """The distribution of each row's counts in the observed columns, given their log weights.
 
         The rows are independent, so they can go in a plate, and be subsampled or masked. They may
@@ -244,12 +270,11 @@ class MatrixPrior(Checked, WholeEvent):
     def expected_num_columns(self) -> Array:
         """γλ, the mean and the variance of the number of columns."""
         process, mass, concentration, row_parameter = self._parameters()
-        return mass * process.column_rate(
-            concentration, process.row.exposure(row_parameter).sum(-1)
-        )
+        exposure = process.row.exposure(row_parameter).sum(-1)
+        return mass * process.column_rate(concentration, exposure)
 
     def sample(
-        self, key: Any, sample_shape: tuple[int, ...] = (), *, construction: str = "columns"
+        self, key: Array, sample_shape: tuple[int, ...] = (), *, construction: str = "columns"
     ) -> Array:
         """Exact draws, padded with zero columns to ``max_columns`` or to the widest draw.
 
@@ -259,29 +284,30 @@ class MatrixPrior(Checked, WholeEvent):
             key: a JAX random key.
             sample_shape: the number of draws.
             construction: ``"columns"`` draws all columns at once. ``"rows"`` draws one row at a
-                time and inserts its new columns at random places. Both have the same distribution.
+                time and inserts its new columns at random positions. Both have the same
+                distribution.
         """
         arrival_rates, fill = choose("construction", construction, CONSTRUCTIONS)
         parameters = self._parameters(tuple(sample_shape))
-        shape = parameters.mass.shape
-        size = parameters.mass.size
         process, mass, concentration, row_parameter = flattened(parameters)
         exposures = process.row.exposure(row_parameter)
+
+        # The numbers of columns come first, since they decide the width.
         arrival_key, key = random.split(key)
-        rates = mass[:, None] * arrival_rates(process, concentration, exposures)
-        arrivals = variates.poisson(arrival_key, rates)
+        expected_arrivals = mass[:, None] * arrival_rates(process, concentration, exposures)
+        arrivals = variates.poisson(arrival_key, expected_arrivals)
+
+        plans = MatrixPlan(process, arrivals, concentration, exposures)
         draws = fit_width(
-            lambda width: map_draws(
-                fill, width, key, (process, arrivals, concentration, exposures)
-            ),
+            lambda width: map_draws(fill, width, key, plans),
             arrivals.sum(-1),
-            cells_per_column=size * self.num_rows,
+            cells_per_column=mass.size * self.num_rows,
             capacity=self.max_columns,
             setting="max_columns",
         )
-        return draws.reshape(shape + draws.shape[1:])
+        return draws.reshape(parameters.mass.shape + draws.shape[1:])
 
-    def padded(self, width: int) -> PaddedMatrix:
+    def padded(self, width: int) -> "PaddedMatrix":
         """This prior for a latent matrix that is stored in ``width`` columns.
 
         The K columns that are not all zero lie at random among the others, so the density is
@@ -290,36 +316,91 @@ class MatrixPrior(Checked, WholeEvent):
         return PaddedMatrix(self, whole_number("width", width, minimum=1))
 
     def predictive(
-        self, counts: Any, *, max_new_columns: int | None = None, **row_parameter: Any
+        self, counts: CountsLike, *, max_new_columns: int | None = None, **row_keyword: Parameter
     ) -> RowPredictive:
-        """The distribution of the row that follows ``counts``, given that row's own parameter."""
-        parameter = self._process.row.from_named(**row_parameter)
-        return self._predictive(counts, parameter, max_new_columns, None)
+        """The distribution of the row that follows ``counts``, given that row's parameter."""
+        row_parameter = self._process.row.from_named(**row_keyword)
+        return self._predictive(counts, row_parameter, max_new_columns, None)
 
     def _predictive(
-        self, summed: Any, row_parameter: Any, max_new_columns: int | None, vocabulary: str | None
+        self,
+        additions: CountsLike,
+        row_parameter: Parameter,
+        max_new_columns: int | None,
+        vocabulary: str | None,
     ) -> RowPredictive:
-        prior, summed = self._for_matrix(summed)
-        if vocabulary is None and not may_have_different_columns(summed):
+        """``additions`` is the matrix whose column sums are the totals: counts or table counts."""
+        prior, additions = self._for_matrix(additions)
+        # With None, `RowPredictive` checks for differing columns, which is needless if none can.
+        if vocabulary is None and not may_have_different_columns(additions):
             vocabulary = "open"
-        process, mass, concentration, earlier = prior._parameters()
-        rate = concentration + process.row.exposure(earlier).sum(-1)
-        mass, rate, row_parameter = as_floats(mass, rate, row_parameter)
-        totals = column_totals(summed, mass.dtype)
+        process, mass, concentration, earlier_rows = prior._parameters()
+        rate = concentration + process.row.exposure(earlier_rows).sum(-1)
+        mass, rate, next_row = as_floats(mass, rate, row_parameter)
+        totals = column_totals(additions, mass.dtype)
         return RowPredictive(
-            process.map(lambda x: x.astype(mass.dtype)),
+            process.map(lambda value: value.astype(mass.dtype)),
             totals,
             mass,
             rate,
-            row_parameter,
-            column_names=names_of(summed),
+            next_row,
+            column_names=names_of(additions),
             max_new_columns=max_new_columns,
             vocabulary=vocabulary,
         )
 
 
+def _one_for_each_row(name: str, values: Array, num_rows: int | None) -> Array:
+    """Row parameters with a last axis of ``num_rows``, which by default is the length they have."""
+    length = values.shape[-1] if values.ndim else 1
+    if num_rows is None:
+        num_rows = length
+    if length == 0 or length not in (1, num_rows):
+        raise ValueError(f"Give one value for each row, but {name} has shape {values.shape}.")
+    return jnp.broadcast_to(values, (*values.shape[:-1], num_rows))
+
+
 def flattened(parameters: PriorParameters) -> PriorParameters:
     """The parameters with all their batch axes joined into one."""
     size = parameters.mass.size
-    rank = parameters.mass.ndim
-    return jax.tree.map(lambda x: x.reshape(size, *x.shape[rank:]), parameters)
+    num_batch_axes = parameters.mass.ndim
+    return jax.tree.map(lambda leaf: leaf.reshape(size, *leaf.shape[num_batch_axes:]), parameters)
+
+
+@usual_promotion_in_methods
+class PaddedMatrix(WrappedPrior):
+    """A prior as a distribution over arrays of one width. `MatrixPrior.padded` returns it."""
+
+    support = constraints.independent(constraints.nonnegative_integer, 2)
+    _remedy = ONE_MATRIX
+    prior: MatrixPrior
+
+    def __init__(self, prior: MatrixPrior, width: int) -> None:
+        self.prior = copy.copy(prior)
+        self.prior.max_columns = width
+        super().__init__(prior.batch_shape, (prior.num_rows, width))
+
+    def log_prob(self, value: CountsLike, intermediates: object = None) -> Array:
+        value = self.prior._matrix(value)
+        width = self.event_shape[1]
+        if value.shape[-1] != width:
+            raise ValueError(f"Expected {width} columns, but got shape {value.shape}.")
+        log_prior = self.prior.log_prob(value)
+        totals = value.sum(-2) if is_dense(value) else column_totals(value, log_prior.dtype)
+        num_used = jnp.asarray((totals > 0).sum(-1), log_prior.dtype)
+        log_placements = log_binomial(num_used, width - num_used)
+        return self._counted_once(log_prior - log_placements, value)
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        """Exact draws. One that does not fit raises an error."""
+        key, order_key = random.split(key)
+        width = self.event_shape[1]
+        draws = self.prior.sample(key, sample_shape)
+        if draws.shape[-1] > width:
+            raise ValueError(
+                f"A draw has {draws.shape[-1]:,} columns, so raise width from {width}."
+            )
+        # The prior puts its zero columns last, so each draw's columns are shuffled.
+        columns = np.broadcast_to(np.arange(width), (*draws.shape[:-2], 1, width))
+        order = random.permutation(order_key, columns, axis=-1, independent=True)
+        return jnp.take_along_axis(draws, order, -1)

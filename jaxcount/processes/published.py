@@ -1,6 +1,6 @@
 """What the three processes of Zhou, Padilla and Scott (2016) have beyond any other.
 
-Their densities are tabulated, and they have a blocked sampler, a finite form and a classifier.
+Their densities are tabulated, and they have a blocked sampler, a truncated form and a classifier.
 """
 
 from abc import abstractmethod
@@ -17,7 +17,7 @@ from jaxcount.numerics import levy, variates
 from jaxcount.numerics.curves import Curves, evaluate
 from jaxcount.numerics.elementary import log, log1p
 from jaxcount.numerics.special import log_factorial
-from jaxcount.processes.process import PROCESSES, Process, row_summary
+from jaxcount.processes.process import PROCESSES, Process
 from jaxcount.processes.row_parameters import RowSummary
 
 if TYPE_CHECKING:
@@ -37,10 +37,10 @@ class PublishedProcess(Process):
     @property
     @abstractmethod
     def blocked_gibbs(self) -> "BlockedGibbs":
-        """The published Gibbs sweep."""
+        """The published Gibbs sweep. A version imports it here, since it may need Numba."""
 
     def summarise_rows(self, matrix: sparse.csr_array) -> RowSummary:
-        return row_summary(matrix)
+        return RowSummary.of(matrix)
 
     def log_column_sums(self, summary: Curves, index: Array | int, rate: Array) -> Array:
         return evaluate(summary, index, rate)
@@ -56,15 +56,16 @@ class PublishedProcess(Process):
     def histogram(
         self, totals: np.ndarray, multiplicities: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """A shorter list of totals and multiplicities, with the same `log_zeros` and size."""
-        distinct, places = np.unique(totals, return_inverse=True)
-        return distinct, np.bincount(places, multiplicities, len(distinct))
+        """Fewer totals and multiplicities, with the same `log_zeros` and number of columns."""
+        distinct, indices = np.unique(totals, return_inverse=True)
+        return distinct, np.bincount(indices, multiplicities, len(distinct))
 
-    # The truncated form, in which ``share`` is the mass over the number of atoms.
+    # The truncated form has a fixed number of columns, its *atoms*. ``share`` is the mass divided
+    # by that number.
 
     @abstractmethod
     def log_atom(self, log_weight: Array, share: Array, concentration: Array) -> Array:
-        """The prior density of one atom's log weight."""
+        """The log prior density of one atom's log weight."""
 
     @abstractmethod
     def draw_atoms(self, key: Array, share: Array, concentration: Array) -> Array:
@@ -73,12 +74,17 @@ class PublishedProcess(Process):
 
 def published_process(name: str) -> PublishedProcess:
     """The registered process of this name, or an error that lists the published ones."""
-    choices = {name: x for name, x in PROCESSES.items() if isinstance(x, PublishedProcess)}
+    choices = {
+        key: process for key, process in PROCESSES.items() if isinstance(process, PublishedProcess)
+    }
     return choose("process", name, choices)
 
 
 class GammaWeights(PublishedProcess):
-    """Weights come from a gamma process, and a row adds Poisson(weight × exposure) to a total."""
+    """Weights come from a gamma process, and a row adds Poisson(weight × exposure) to a total.
+
+    Given its total a, a column's weight is Gamma(a, b).
+    """
 
     def column_rate(self, rate: Array, exposure: Array) -> Array:
         return log1p(exposure / rate)
@@ -95,13 +101,16 @@ class GammaWeights(PublishedProcess):
     def histogram(
         self, totals: np.ndarray, multiplicities: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        number = multiplicities.sum(keepdims=True)
-        return (totals * multiplicities).sum() / number.clip(1), number
+        # ln P(0) is linear in a column's total, so the mean total can stand for all of them.
+        num_columns = multiplicities.sum(keepdims=True)
+        mean_total = (totals * multiplicities).sum() / num_columns.clip(1)
+        return mean_total, num_columns
 
     def log_zeros(
         self, totals: Array, multiplicities: Array, rate: Array, exposure: Array
     ) -> Array:
-        return -(totals * multiplicities).sum(-1, keepdims=True) * self.column_rate(rate, exposure)
+        sum_of_totals = (totals * multiplicities).sum(-1, keepdims=True)
+        return -sum_of_totals * self.column_rate(rate, exposure)
 
     def first_hit(self, key: Array, rate: Array, exposure: Array) -> tuple[Array, Array]:
         return levy.first_gamma_hit(key, rate, exposure)
@@ -110,8 +119,9 @@ class GammaWeights(PublishedProcess):
         return jnp.exp(variates.log_gamma(key, totals)) / rate
 
     def log_atom(self, log_weight: Array, share: Array, concentration: Array) -> Array:
-        scaled = log_weight + log(concentration)
-        return share * scaled - jnp.exp(scaled) - lax.lgamma(share)
+        # The weight times c is Gamma(share, 1).
+        log_scaled = log_weight + log(concentration)
+        return share * log_scaled - jnp.exp(log_scaled) - lax.lgamma(share)
 
     def draw_atoms(self, key: Array, share: Array, concentration: Array) -> Array:
         return variates.log_gamma(key, share) - log(concentration)
@@ -120,9 +130,9 @@ class GammaWeights(PublishedProcess):
         return -concentration * jnp.exp(log_weight)
 
 
-def short_product(factor: Array, count: Array, max_count: int) -> Array:
-    """Π (factor + i) over 1 ≤ i < count, for counts up to ``max_count``."""
-    product = jnp.ones((), factor.dtype)
+def short_product(x: Array, count: Array, max_count: int) -> Array:
+    """(x + 1)ₙ₋₁ = (x + 1) ⋯ (x + n − 1), for counts n up to ``max_count``."""
+    product = jnp.ones((), x.dtype)
     for i in range(1, max_count):
-        product = product * jnp.where(i < count, factor + i, 1)
+        product = product * jnp.where(i < count, x + i, 1)
     return product

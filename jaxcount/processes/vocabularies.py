@@ -1,7 +1,8 @@
-"""How a row's score treats the features that a matrix has not seen.
+"""How a new row's score treats the features that a matrix has not seen.
 
-Each rule is a choice of two things: what is added to every feature's total, and what the unseen
-features contribute beyond their terms.
+A row's log score has three parts: the log score of a row of zeros, the log of a `feature_term` for
+each non-zero, and a further term for the features that are new. A `Vocabulary` chooses what is
+added to every feature's total, and what the new features contribute.
 """
 
 from typing import ClassVar, NamedTuple
@@ -17,29 +18,33 @@ from jaxcount.runtime.devices import namespace
 
 
 class Measure(NamedTuple):
-    """The random measure after the rows so far. Every field has a last axis.
+    """The random measure after the rows so far.
 
     Attributes:
-        totals: the columns' totals, in any order. Those that are 0 are ignored.
-        multiplicities: how many columns have each.
-        mass: γ.
-        rate: b.
-        num_features: V.
+        totals: (..., columns): the columns' totals, in any order. Those that are 0 are ignored.
+        multiplicities: (..., columns): how many columns have each total.
+        mass: (..., 1): γ.
+        rate: (..., 1): b.
+        num_features: (..., 1): V, the number of features, seen or not.
     """
 
-    totals: Array  # (..., columns)
-    multiplicities: Array  # (..., columns)
-    mass: Array  # (..., 1), as are the next two
+    totals: Array
+    multiplicities: Array
+    mass: Array
     rate: Array
     num_features: Array
 
     @property
     def seen(self) -> Array:
+        """The multiplicities, with 0 for the totals that are 0."""
         return (self.totals > 0) * self.multiplicities
 
 
 class Vocabulary:
-    """Rows are the last axis of ``exposure`` and ``num_new``."""
+    """A rule for unseen features. The new rows are the last axis of ``exposure`` and ``num_new``.
+
+    The defaults add nothing to the totals, and give the whole mass to the unseen features.
+    """
 
     additive: ClassVar[bool] = True
     """Whether `log_new` is proportional to the number of new features."""
@@ -49,28 +54,33 @@ class Vocabulary:
         return 0 * mass
 
     def division(self, presence: np.ndarray) -> tuple[float, float]:
-        """How classes divide their mass, given the number of them that have seen each feature.
+        """How each class of a classifier divides its mass, as the shares (unit, unseen).
 
-        A feature that C have seen gets (C − ½) times the first share, and new ones the second.
+        ``presence`` is the number of classes that have seen each feature. A feature that C classes
+        have seen gets the share (C − ½) × unit. All other features together get the share unseen.
         """
         return 0.0, 1.0
 
     def zero_columns(self, measure: Measure) -> Measure:
-        """The columns in which an empty row has zeros, and the mass of all others."""
+        """The measure as a row of zeros meets it.
+
+        Its totals are those of the columns that each contribute a probability of 0, and its mass is
+        that of the remaining, infinitely many columns.
+        """
         return measure._replace(multiplicities=measure.seen)
 
     def log_zeros(self, process: Process, measure: Measure, exposure: Array) -> Array:
-        """The log score of an empty row."""
+        """The log score of a row of zeros."""
         totals, multiplicities, mass, rate, _ = self.zero_columns(measure)
-        zeros = process.log_zeros(totals, multiplicities, rate, exposure)
-        return zeros - mass * process.column_rate(rate, exposure)
+        log_old_zeros = process.log_zeros(totals, multiplicities, rate, exposure)
+        return log_old_zeros - mass * process.column_rate(rate, exposure)
 
     def new_weight(self, measure: Measure) -> Array:
-        """What stands for the total in the term of an unseen feature."""
+        """The factor that an unseen feature has, where a seen one has its total."""
         return measure.mass
 
     def log_new(self, measure: Measure, num_new: Array) -> Array:
-        """What unseen features add beyond their terms."""
+        """What ``num_new`` unseen features add to the log score, beyond their `feature_term`."""
         return num_new * log(self.new_weight(measure))
 
     def log_rest(
@@ -81,7 +91,7 @@ class Vocabulary:
 
 
 class _Normalised(Vocabulary):
-    """A Poisson number of new columns, whose counts come in sequence."""
+    """A true distribution: a Poisson number K⁺ of new columns, and the sequence of their counts."""
 
     additive = False
 
@@ -90,11 +100,12 @@ class _Normalised(Vocabulary):
 
 
 class _Infinite(_Normalised):
-    """The same, times K!/(K + K⁺)! for the places and identities of the new columns."""
+    """That distribution times K!/(K + K⁺)!, for the positions and identities of the new columns."""
 
     def log_new(self, measure: Measure, num_new: Array) -> Array:
-        places = log_rising(measure.seen.sum(-1, keepdims=True) + 1, num_new)
-        return super().log_new(measure, num_new) - places
+        num_seen = measure.seen.sum(-1, keepdims=True)
+        log_arrangements = log_rising(num_seen + 1, num_new)
+        return super().log_new(measure, num_new) - log_arrangements
 
 
 class _Finite(Vocabulary):
@@ -104,13 +115,14 @@ class _Finite(Vocabulary):
         return mass / num_features
 
     def zero_columns(self, measure: Measure) -> Measure:
+        # The unseen features become columns with a total of γ/V, which leaves no mass for others.
         xp = namespace(measure.totals)
-        offset = self.new_weight(measure)
+        offset = self.offset(measure.mass, measure.num_features)
         seen = measure.seen
-        unseen = measure.num_features - seen.sum(-1, keepdims=True)
+        num_unseen = measure.num_features - seen.sum(-1, keepdims=True)
         return measure._replace(
             totals=xp.concatenate([measure.totals + offset, offset], -1),
-            multiplicities=xp.concatenate([seen, unseen], -1),
+            multiplicities=xp.concatenate([seen, num_unseen], -1),
             mass=0 * measure.mass,
         )
 
@@ -125,8 +137,11 @@ class _Shared(Vocabulary):
     """
 
     def division(self, presence: np.ndarray) -> tuple[float, float]:
+        # As in Good and Turing's estimate, the features that only one class has seen show how
+        # likely an unseen one is.
         unseen = (np.count_nonzero(presence == 1) + 1) / (presence.sum() + 2)
-        return float((1 - unseen) / max((presence - 0.5).sum(), 0.5)), float(unseen)
+        num_units = max((presence - 0.5).sum(), 0.5)
+        return float((1 - unseen) / num_units), float(unseen)
 
 
 NORMALISED = _Normalised()
@@ -145,7 +160,8 @@ def feature_term(
 ) -> tuple[Array, Array | float]:
     """A non-zero's factor of the score, as (x, y) for x·exp(y).
 
-    An unseen feature's share of the mass may be tiny, so `Vocabulary.log_new` holds it.
+    It is `Process.term` times the feature's total plus its offset. For an unseen feature that last
+    factor may be tiny, so it is left to `Vocabulary.log_new`, which holds its logarithm.
     """
     shape = total + offset
     factor, exponent = process.term(count, shape, rate, exposure, max_count)

@@ -3,7 +3,6 @@
 A draw comes from Gibbs sweeps over a vocabulary of one word.
 """
 
-import copy
 from functools import partial
 from typing import Any
 
@@ -19,14 +18,14 @@ from jaxcount.arguments import whole_number
 from jaxcount.counts.prepared import as_counts, as_entries, is_dense
 from jaxcount.counts.validation import is_traced
 from jaxcount.distributions.parameters import check
-from jaxcount.distributions.whole_events import WholeEvent
+from jaxcount.distributions.whole_events import WrappedPrior
 from jaxcount.numerics.special import log_factorial
 from jaxcount.processes.constructions import fit_width
 from jaxcount.processes.density import over_batch
 from jaxcount.processes.gnbp import check_tables, check_widths
-from jaxcount.processes.grouped_rules import GroupedRule, grouped_rule
+from jaxcount.processes.grouped_rules import GROUPED_RULES, GroupedRule, grouped_rule
 from jaxcount.processes.predictive import column_totals
-from jaxcount.processes.prior import MatrixPrior, flattened
+from jaxcount.processes.prior import ONE_MATRIX, MatrixPrior, flattened
 from jaxcount.processes.process import PriorParameters
 from jaxcount.processes.support import CountMatrices
 from jaxcount.runtime import bridge
@@ -94,7 +93,7 @@ _FEWEST_SWEEPS = 100
 
 
 @usual_promotion_in_methods
-class GroupedPartition(WholeEvent):
+class GroupedPartition(WrappedPrior):
     """A `BNBP` or `GNBP` matrix with fixed row sums (Zhou, 2014).
 
     Row j is a group of mⱼ tokens, and the columns partition the tokens of all groups. Every method
@@ -118,10 +117,11 @@ class GroupedPartition(WholeEvent):
         mixed-membership modeling. NeurIPS.
     """
 
-    pytree_data_fields = ("prior", "_traced_sums")
+    pytree_data_fields = ("_traced_sums",)
     pytree_aux_fields = ("_sums", "num_sweeps")
     support = CountMatrices()
-    _remedy = "A matrix is one observation, so sample it outside the plate or mask over its rows."
+    _remedy = ONE_MATRIX
+    prior: MatrixPrior
 
     def __init__(
         self,
@@ -131,9 +131,9 @@ class GroupedPartition(WholeEvent):
         num_sweeps: int | None = None,
         validate_args: bool | None = None,
     ) -> None:
-        if not isinstance(prior, MatrixPrior) or prior._process.grouped_rule is None:
+        if not isinstance(prior, MatrixPrior) or prior._process.name not in GROUPED_RULES:
             raise TypeError(f"prior must be a BNBP or a GNBP, not {type(prior).__name__}.")
-        if prior._description.grouped_rule is None:
+        if prior._description != prior._process:
             raise ValueError("A matrix with fixed row sums cannot have a prior with a discount.")
         for name in prior._process.row.names[-1:]:
             check(name, getattr(prior, name), constraints.real)  # A probability of 0 has no tokens.
@@ -172,10 +172,6 @@ class GroupedPartition(WholeEvent):
     @property
     def _rule(self) -> GroupedRule:
         return grouped_rule(self.prior._process.name)
-
-    def _broadcast(self, batch_shape: tuple[int, ...]) -> None:
-        self.prior = copy.copy(self.prior)
-        self.prior._broadcast(batch_shape)
 
     def log_prob_row_sums(self) -> Array:
         """ln f(m) under the prior. For the BNBP, Π (mⱼ + 1) may be at most 10,000."""

@@ -20,6 +20,7 @@ import jaxcount as jc
 from jaxcount.cli import options
 from jaxcount.counts.summaries import of_columns
 from jaxcount.inference.ready_models import process_model
+from jaxcount.processes.grouped_rules import GROUPED_RULES
 from jaxcount.processes.hyperpriors import MASS as MASS_PARAMETER
 from jaxcount.processes.process import PROCESSES, Process
 
@@ -262,6 +263,4 @@ def test_the_fast_paths_equal_the_defaults(name):
 
 def test_the_commands_offer_the_registered_processes():
     assert list(options.ProcessName) == list(PROCESSES)
-    assert set(options.TopicProcessName) == {
-        name for name, x in PROCESSES.items() if x.grouped_rule
-    }
+    assert set(options.TopicProcessName) == set(GROUPED_RULES)

@@ -1,8 +1,7 @@
-"""The blocked Gibbs sampler of the NBP. A sweep takes constant time."""
-
-from typing import Any
+"""The blocked Gibbs sampler of the NBP. A sweep takes constant time for each group."""
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxcount.numerics import splitmix
@@ -11,7 +10,7 @@ from jaxcount.processes.blocked.blocked_gibbs import (
     BlockedDraw,
     BlockedGibbs,
     SweepState,
-    scaled,
+    gamma_from_log,
     spread,
 )
 from jaxcount.processes.hyperpriors import PriorArrays
@@ -19,10 +18,13 @@ from jaxcount.runtime.devices import namespace
 
 
 class NBPGibbs(BlockedGibbs):
-    def init(self, seed: Any, data: BlockedData) -> SweepState:
+    """Draws γ, the total weight G, and c, in turn."""
+
+    def init(self, seed: Array | np.uint64, data: BlockedData) -> SweepState:
         c = spread(seed, data.groups.totals)
         ones = namespace(c).ones_like(c)
-        return SweepState(BlockedDraw(ones, c, c + data.groups.num_rows, ones))
+        rate = c + data.groups.num_rows
+        return SweepState(BlockedDraw(mass=ones, concentration=c, rate=rate, total_weight=ones))
 
     def step(
         self, seed: Array, state: SweepState, data: BlockedData, priors: PriorArrays
@@ -31,14 +33,18 @@ class NBPGibbs(BlockedGibbs):
         groups = data.groups
         c = state.draw.concentration
 
+        # With the random measure summed out, γ ~ Gamma(e₀ + K, f₀ + λ).
         (log_mass,) = splitmix.log_gammas(mass_seed, priors.mass[0] + groups.num_columns)
-        mass = scaled(log_mass, priors.mass[1] + self.process.column_rate(c, groups.num_rows))
+        mass_rate = priors.mass[1] + self.process.column_rate(c, groups.num_rows)
+        mass = gamma_from_log(log_mass, mass_rate)
 
+        # G ~ Gamma(γ + the sum of all counts, b), and then c ~ Gamma(c₀ + γ, d₀ + G).
         log_weight, log_c = splitmix.log_gammas(
             weight_seed, mass + groups.totals, priors.concentration[0] + mass
         )
         total_weight = jnp.exp(log_weight) / (c + groups.num_rows)
-        c = scaled(log_c, priors.concentration[1] + total_weight)
+        c = gamma_from_log(log_c, priors.concentration[1] + total_weight)
 
-        draw = BlockedDraw(mass, c, c + groups.num_rows, total_weight)
+        rate = c + groups.num_rows
+        draw = BlockedDraw(mass, c, rate, total_weight)
         return SweepState(draw), draw
