@@ -244,7 +244,7 @@ class CollapsedGibbs:
         """The state at other parameters, which have no padding."""
         unconstrained = state.unconstrained_rows
         if start.row_parameter is not None:
-            given = self.process.row.free(start.row_parameter)
+            given = self.process.row.unconstrained(start.row_parameter)
             unconstrained = jnp.asarray(unconstrained).at[: len(given)].set(given)
         draw = as_draw(start.process, start.mass, start.concentration, unconstrained)
         return state._replace(draw=draw, unconstrained_rows=unconstrained)
@@ -302,7 +302,7 @@ class CollapsedGibbs:
         self, seed: Array, target: Marginal, log_c: Array, unconstrained: Array, widths: Array
     ) -> _ExtrasState:
         """Move the extra parameters and ln c in turn."""
-        row_parameter = self.process.row.row_parameter(unconstrained)
+        row_parameter = self.process.row.constrained(unconstrained)
         exposure = target.exposure(unconstrained)
 
         def cycle(index: Array, state: _ExtrasState) -> _ExtrasState:

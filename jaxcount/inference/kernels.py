@@ -21,7 +21,7 @@ from jaxcount.inference.fitting import with_rows
 from jaxcount.inference.marginal import Marginal, Padded, arrange_summaries, arrange_traced
 from jaxcount.inference.ready_models import process_model
 from jaxcount.numerics import splitmix
-from jaxcount.processes.density import recall
+from jaxcount.processes.density import padded_summary
 from jaxcount.processes.hyperpriors import Hyperpriors, PriorArrays, as_arrays
 from jaxcount.processes.process import PriorParameters, Process
 from jaxcount.runtime.promotion import usual_promotion, usual_promotion_in_methods
@@ -195,7 +195,7 @@ def gibbs_kernel(
         matrix = with_rows(counts).matrix
         num_rows = matrix.shape[0]
         (for_sampler,) = on_device(sampler.datasets([matrix]))
-        for_density = on_device(Padded(recall(model, matrix), np.int32(num_rows)))
+        for_density = on_device(Padded(padded_summary(model, matrix), np.int32(num_rows)))
     data = _Data(for_sampler, for_density, on_device(as_arrays(hyperpriors)))
 
     @usual_promotion

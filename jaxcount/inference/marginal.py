@@ -19,7 +19,7 @@ from jaxcount.counts.summaries import Statistics, map_tables, traced_statistics
 from jaxcount.distributions.overflow import raise_if
 from jaxcount.numerics.elementary import log
 from jaxcount.numerics.loops.constants import FLOOR, MOST_LOG_MASS_UNIT
-from jaxcount.processes.density import Summary, assemble, made_safe, remembered
+from jaxcount.processes.density import Summary, assemble, cached_summary, made_safe
 from jaxcount.processes.hyperpriors import PriorArrays
 from jaxcount.processes.process import PriorParameters, Process
 from jaxcount.processes.row_parameters import RowSummary
@@ -42,7 +42,7 @@ def arrange_summaries(process: Process, matrices: list[sparse.csr_array]) -> lis
     """The matrices' summaries in one set of shapes, so that they share a program."""
     for matrix in matrices:
         check_total(matrix)
-    summaries = [remembered(process, matrix, process.table_span) for matrix in matrices]
+    summaries = [cached_summary(process, matrix, process.table_span) for matrix in matrices]
     num_rows = bucket(max(matrix.shape[0] for matrix in matrices), _FEWEST_ROWS)
 
     def common_length(*leaves: np.ndarray) -> int:
@@ -110,7 +110,7 @@ class Marginal(NamedTuple):
     def exposure(self, unconstrained: Array) -> Array:
         """The sum of the rows' exposures."""
         row = self.process.row
-        return self.sum_rows(row.exposure(row.row_parameter(unconstrained)))
+        return self.sum_rows(row.exposure(row.constrained(unconstrained)))
 
     def log_row_terms(self, row_parameter: Array) -> Array:
         """For each row, the terms of the matrix's density that hold its parameter alone."""
@@ -121,7 +121,7 @@ class Marginal(NamedTuple):
 
     def log_likelihoods(self, unconstrained: Array) -> Array:
         """`log_row_terms`, at the unconstrained form of the rows' parameters."""
-        return self.log_row_terms(self.process.row.row_parameter(unconstrained))
+        return self.log_row_terms(self.process.row.constrained(unconstrained))
 
     def log_column_terms(self, rate: Array) -> Array:
         """The terms of the matrix's density that hold the rate after all rows."""
@@ -218,5 +218,5 @@ def starting_rows(process: Process, data: Padded, factor: Array | float = 1.0) -
 
 
 def as_draw(process: Process, mass: Array, c: Array, unconstrained: Array) -> PriorParameters:
-    row_parameter = process.row.row_parameter(unconstrained) if process.row.names else None
+    row_parameter = process.row.constrained(unconstrained) if process.row.names else None
     return PriorParameters(process, mass, c, row_parameter)

@@ -46,7 +46,7 @@ _TO_HALVES = np.hstack(
 )
 
 
-class ColumnWeights:
+class ColumnIntegrals:
     """The posterior of each GNBP column's weight r, and its normaliser Z.
 
     ``tallies`` is columns × ``counts``, and says how often each column holds each distinct count.
@@ -254,7 +254,7 @@ def _halved(series: np.ndarray, times: int = 1) -> np.ndarray:
 
 
 def _fit_panels(
-    weights: ColumnWeights,
+    weights: ColumnIntegrals,
     axis: Axis,
     columns: np.ndarray,
     panels: np.ndarray,
@@ -294,7 +294,7 @@ def _summed_series(
 ) -> np.ndarray:
     """Sums × discounts × panels × terms. Only the panels that need it are fitted more finely."""
     tallies, multiples = task
-    weights = ColumnWeights(counts, tallies)
+    weights = ColumnIntegrals(counts, tallies)
     tolerance = _DISCOUNTED_TOLERANCE if discounts.any() else _TOLERANCE
     columns, panels = np.indices((tallies.shape[0], axis.num_panels)).reshape(2, -1)
     total = np.zeros((multiples.shape[0], len(discounts), axis.num_panels, NUM_TERMS))

@@ -173,7 +173,7 @@ def test_other_objects_are_refused_at_once():
 
 def test_fit_takes_up_the_work_of_prepare(monkeypatch):
     prepared = jc.prepare(X)
-    monkeypatch.setattr(density, "summarise", None)
+    monkeypatch.setattr(density, "column_summary", None)
     assert jc.fit(prepared).samples["probs"].shape == (4, 500, 18)
 
 

@@ -8,7 +8,7 @@ from support.statistical import assert_follows_cdf, assert_mean
 
 from jaxcount.counts.groups import as_one_group
 from jaxcount.counts.summaries import multisets
-from jaxcount.numerics.column_integrals import ColumnWeights, integral_curves
+from jaxcount.numerics.column_integrals import ColumnIntegrals, integral_curves
 from jaxcount.numerics.curves import evaluate, evaluate_on_host, rising_curves
 from jaxcount.processes.process import PROCESSES as REGISTRY
 
@@ -58,14 +58,14 @@ def test_columns_fitted_on_different_panels_add_up():
     sets = multisets(np.arange(len(counts)), counts, len(counts))
     curve = integral_curves(*sets, sparse.csr_array(np.ones((1, len(counts)))))
     for b in (0.2, 5.0, 12.5):
-        each = ColumnWeights(*sets).integrate(np.arange(len(counts)), np.full(len(counts), b))[0]
+        each = ColumnIntegrals(*sets).integrate(np.arange(len(counts)), np.full(len(counts), b))[0]
         np.testing.assert_allclose(evaluate_on_host(curve, 0, np.array(b)), each.sum(), 1e-10)
 
 
 @pytest.mark.parametrize("rate", [0.01, 2.0, 500.0])
 def test_weights_follow_their_integrand(rate):
     rng = np.random.default_rng(0)
-    weights = ColumnWeights(*SETS)
+    weights = ColumnIntegrals(*SETS)
     size = 20_000
     for index, column in enumerate(COLUMNS):
         draws = np.log(weights.draw(rng, np.full(size, index), np.full(size, rate)))

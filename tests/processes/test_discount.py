@@ -102,7 +102,7 @@ def test_the_rate_of_columns_at_extreme_arguments(process):
 def test_a_table_equals_the_exact_sum(process, span):
     description = prior(process, discount=0.1)._description
     matrix = sparse.csr_array(WIDE)
-    summaries = [density.recall(description, matrix, x) for x in (span, None)]
+    summaries = [density.padded_summary(description, matrix, x) for x in (span, None)]
     c, a = np.meshgrid(np.geomspace(1e-4, 1e5, 9), np.linspace(*span, 7))
     own = OWN[process] / (1e3 if process != "nbp" else 1)
     parameters = prior(process, 1e-40, c, own, discount=a)._parameters()

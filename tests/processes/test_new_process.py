@@ -21,6 +21,7 @@ from jaxcount.cli import options
 from jaxcount.cli.commands.topics import TopicProcessName
 from jaxcount.counts.summaries import of_columns
 from jaxcount.inference.ready_models import process_model
+from jaxcount.processes.grouped_rules import GROUPED_RULES
 from jaxcount.processes.hyperpriors import MASS as MASS_PARAMETER
 from jaxcount.processes.process import PROCESSES, Process
 
@@ -252,7 +253,7 @@ def test_the_fast_paths_equal_the_defaults(name):
         rows = kind.log_rows(process, kind.summarise_rows(process, matrix), jnp.arange(3), own)
         counts = jnp.array([1.0, 7, 40])
         totals = jnp.array([3.0, 0, 12])
-        factor, exponent = kind.term(process, counts, totals, rate, own, None)
+        factor, exponent = kind.count_term(process, counts, totals, rate, own, None)
         terms = jnp.log(factor) + exponent + kind.log_row_terms(process, counts, 1.0, rate, own)
         return np.hstack(
             [sums + rows.sum(), terms, kind.log_zeros(process, counts, totals, rate, own)]
@@ -263,4 +264,4 @@ def test_the_fast_paths_equal_the_defaults(name):
 
 def test_the_commands_offer_the_registered_processes():
     assert list(options.ProcessName) == list(PROCESSES)
-    assert set(TopicProcessName) == {name for name, x in PROCESSES.items() if x.grouped_rule}
+    assert set(TopicProcessName) == set(GROUPED_RULES)

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from numba.core.caching import NullCache
 from scipy import stats
 from scipy.special import logsumexp, softmax
 from support.miswriting import miswrite
@@ -242,6 +243,6 @@ def test_a_wrong_term_fails_that(monkeypatch):
     monkeypatch.setattr(
         bridge, "_registered", lambda body, *x: (fresh if body is operation else usual)(body, *x)
     )
-    monkeypatch.setattr(compiling, "_keep_on_disk", lambda *_: None)
+    monkeypatch.setattr(compiling, "DiskCache", lambda _: NullCache())
     monkeypatch.setattr(operation, "__name__", "miswritten")
     assert joint_z_scores(4_000).max() > Z_LIMIT

@@ -23,7 +23,7 @@ from jaxcount.inference.marginal import check_total
 from jaxcount.inference.posteriors.latent import Fitted
 from jaxcount.numerics.line_integrals import log_integral
 from jaxcount.numerics.special import log_factorial
-from jaxcount.processes.density import column_summary, recall
+from jaxcount.processes.density import column_summary, padded_summary
 from jaxcount.processes.process import Process
 from jaxcount.processes.row_parameters import RowSummary
 from jaxcount.runtime.promotion import usual_promotion
@@ -99,7 +99,7 @@ def _log_rows(
     before = process.log_column_sums(curves.columns, 0, rate)
 
     def log_density(unconstrained: Array) -> Array:
-        row_parameter = process.row.row_parameter(unconstrained)
+        row_parameter = process.row.constrained(unconstrained)
         exposure = process.row.exposure(row_parameter)
         # The row's exposure raises the rate of every column, and its counts change some of them.
         value = process.log_column_sums(curves.columns, 0, rate + exposure) - before
@@ -169,7 +169,7 @@ def make_scorer(fitted: Fitted, prior: np.ndarray) -> HeldOutScorer:
             "A posterior's scorer takes differences of large sums, so turn on jax_enable_x64."
         )
     process = fitted.process
-    columns = in_few_shapes(recall(process, fitted.matrix, process.table_span).columns)
+    columns = in_few_shapes(padded_summary(process, fitted.matrix, process.table_span).columns)
     scorer = from_numpy(HeldOutScorer)(process, columns, fitted.draws.mass, fitted.rates, prior)
     return jax.device_put(scorer)
 
@@ -194,7 +194,7 @@ def log_predictive(fitted: Fitted, rows: sparse.csr_array, prior: np.ndarray) ->
     features, columns = of_columns(fitted.matrix)
     draws = process, fitted.draws.mass, fitted.rates
     batches = [jax.tree.map(itemgetter(x), draws) for x in fitted.batches(_DRAWS_AT_ONCE)]
-    base = recall(process, fitted.matrix, process.table_span).columns
+    base = padded_summary(process, fitted.matrix, process.table_span).columns
 
     def score(curves: RowCurves, num_new: np.ndarray, index: np.ndarray) -> np.ndarray:
         # The last block of rows is filled with repeats, so that it runs the same program.

@@ -19,7 +19,7 @@ from jaxcount.inference.marginal import check_total
 from jaxcount.inference.posteriors.held_out import ROWS_TO_TABULATE, RowCurves, in_few_shapes
 from jaxcount.inference.posteriors.latent import Fitted
 from jaxcount.numerics.line_integrals import log_integral
-from jaxcount.processes.density import recall
+from jaxcount.processes.density import padded_summary
 from jaxcount.processes.left_out import row_contributions
 from jaxcount.processes.process import Process
 from jaxcount.runtime.threads import parallel_map
@@ -43,7 +43,7 @@ def _log_row(
     others -= process.log_column_sums(curves.changes, index, rate)
 
     def log_density(unconstrained: Array) -> Array:
-        row_parameter = process.row.row_parameter(unconstrained)
+        row_parameter = process.row.constrained(unconstrained)
         exposure = process.row.exposure(row_parameter)
         value = process.log_column_sums(curves.columns, 0, rate + exposure) - others
         row_terms = process.log_rows(curves.rows, index, row_parameter)
@@ -62,7 +62,7 @@ def log_likelihood(fitted: Fitted, prior: np.ndarray) -> np.ndarray:
     draws = fitted.draws
     check_total(matrix)
     span = process.table_span
-    base = recall(process, matrix, span).columns
+    base = padded_summary(process, matrix, span).columns
     exposures = fitted.exposures
     total_exposure = exposures.sum(1)
     features, columns = of_columns(matrix)
