@@ -21,14 +21,14 @@ def biom_parts(source: Source, options: Options, plan: Plan) -> Iterator[Part]:
             claimed = tuple(file.attrs["shape"].tolist())
             if claimed != named:
                 raise ValueError(f"it names {named}, but claims {claimed}")
-            table = biom.ReadResult.from_hdf5(file)
+            table = biom.Table.from_hdf5(file)
     else:
         text = source.read_text(options.encoding)
         with parsed_as("BIOM"):
             content = json.loads(text)
             # The library would cut off the fractions in a table that claims to hold integers.
             shape = len(content["rows"]), len(content["columns"])
-            table = biom.ReadResult.from_json(
+            table = biom.Table.from_json(
                 content | {"matrix_element_type": "float", "shape": shape}
             )
     parts = taken_apart(table)
