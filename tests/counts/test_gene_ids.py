@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxcount as jc
+from jaxcount.counts.features import descriptions_of
 
 KINDS = np.arange(12) % 2
 VALUES = np.random.default_rng(0).poisson(np.array([[9, 1, 3], [1, 9, 3]])[KINDS])
@@ -33,7 +34,8 @@ def test_a_saved_posterior_keeps_the_descriptions_of_its_features(tmp_path):
     counts = jc.Counts(VALUES, column_names=list("abc"), column_data=about)
     jc.save(jc.fit(counts, "nbp", method="map"), tmp_path / "model")
     loaded = jc.load(tmp_path / "model")
-    assert loaded.counts.column_data["symbol"].tolist() == ["CD4", "LYZ", "LYZ"]
+    descriptions = descriptions_of(loaded.counts.column_names, loaded.counts.column_data)
+    assert descriptions.tolist() == ["CD4", "LYZ (b)", "LYZ (c)"]
 
 
 def test_later_batches_are_matched_by_id_and_add_their_own(tmp_path):
