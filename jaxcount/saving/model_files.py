@@ -11,6 +11,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
@@ -26,7 +27,7 @@ from jaxcount.saving import format1_models, states
 from jaxcount.sequences.hidden_markov import HiddenMarkovModel
 from jaxcount.storage.archive import read_archive, write_archive
 from jaxcount.storage.training_data import is_training_data
-from jaxcount.storage.values import Kind, record
+from jaxcount.storage.values import Builders, Kind, record
 
 _TRANSFORMERS = TextCounter, ColumnCounter, FeatureFilter
 _ESTIMATORS = {cls.__name__: cls for cls in (*states.ESTIMATORS, *_TRANSFORMERS)}
@@ -34,39 +35,53 @@ _ESTIMATORS = {cls.__name__: cls for cls in (*states.ESTIMATORS, *_TRANSFORMERS)
 _OUTPUT_SETTINGS = "_n_features_out", "_sklearn_output_config"
 
 
-def _estimator_parts(cls: type, model: Any, *, keep: bool) -> dict[str, Any]:
-    if isinstance(model, CountEstimator | FeatureFilter | HiddenMarkovModel):
-        check_is_fitted(model)
+def _savable_settings(model: BaseEstimator) -> dict[str, object]:
+    """The arguments of a model's constructor. A file holds no code."""
     settings = model.get_params(deep=False)
-    attributes = {
-        name: value
-        for name, value in vars(model).items()
-        if name not in settings
-        and (not name.startswith("_") or name in _OUTPUT_SETTINGS)
-        and (keep or not is_training_data(cls, name))
-    }
     if settings.get("optimizer") is not None:
         message = "An optimizer is code, so it was not saved. Set it again before any more fitting."
         warnings.warn(message, UserWarning, stacklevel=2)
         settings["optimizer"] = None
-    functions = [name for name, value in settings.items() if callable(value)]
-    if functions:
-        raise ValueError(
-            f"The {functions[0]} of the {type(model).__name__} is a function, and a file holds no "
-            "code. Save the model that follows it by itself."
-        )
-    state = states.ESTIMATORS[cls][0](model, keep=keep) if cls in states.ESTIMATORS else None
+    for name, value in settings.items():
+        if callable(value):
+            raise ValueError(
+                f"The {name} of the {type(model).__name__} is a function, and a file holds no "
+                "code. Save the model that follows it by itself."
+            )
+    return settings
+
+
+def _estimator_parts(cls: type, model: BaseEstimator, *, keep: bool) -> dict[str, object]:
+    """What a file holds of a model of the class ``cls``, or of a subclass."""
+    if isinstance(model, CountEstimator | FeatureFilter | HiddenMarkovModel):
+        check_is_fitted(model)
+    settings = _savable_settings(model)
+
+    attributes = {}
+    for name, value in vars(model).items():
+        is_public = not name.startswith("_") or name in _OUTPUT_SETTINGS
+        is_wanted = keep or not is_training_data(cls, name)
+        if is_public and is_wanted and name not in settings:
+            attributes[name] = value
+
+    state = None
+    if cls in states.ESTIMATORS:
+        state = states.ESTIMATORS[cls].state_of(model, keep=keep)
     return {"settings": settings, "attributes": attributes, "state": state}
 
 
-def _estimator(cls: type, settings: dict[str, Any], attributes: dict[str, Any], state: Any) -> Any:
+def _estimator(
+    cls: type,
+    settings: dict[str, object],
+    attributes: dict[str, object],
+    state: states.State | None,
+) -> BaseEstimator:
+    """The inverse of `_estimator_parts`."""
     model = cls(**settings)
-    vars(model).update(attributes | ({} if state is None else states.ESTIMATORS[cls][1](state)))
+    vars(model).update(attributes)
+    if state is not None:
+        vars(model).update(states.ESTIMATORS[cls].attributes_from(state))
     return model
-
-
-def _estimator_of_format_1(name: str, **parts: Any) -> Any:
-    return _estimator(_ESTIMATORS[name], **format1_models.estimator_parts(name, **parts))
 
 
 def _kinds(*, keep: bool) -> dict[str, Kind]:
@@ -77,21 +92,34 @@ def _kinds(*, keep: bool) -> dict[str, Kind]:
     }
     posterior_parts = partial(states.posterior_state, keep=keep)
     return estimators | {
-        "Pipeline": Kind(Pipeline, lambda x: {"steps": x.steps}, Pipeline),
+        "Pipeline": Kind(Pipeline, lambda pipeline: {"steps": pipeline.steps}, Pipeline),
         "Posterior": Kind(Posterior, posterior_parts, states.posterior_from),
         "Counts": record(Counts),
         "Hyperpriors": record(Hyperpriors),
     }
 
 
-_BUILDERS_OF_FORMAT_1: dict[str, Any] = {
+def _estimator_of_format_1(name: str, **parts: states.State) -> BaseEstimator:
+    return _estimator(_ESTIMATORS[name], **format1_models.estimator_parts(name, **parts))
+
+
+def _posterior_of_format_1(draws: states.State, **others: object) -> Posterior:
+    return states.posterior_from(**format1_models.posterior_state(draws, **others))
+
+
+_BUILDERS_OF_FORMAT_1: Builders = {
     **dict.fromkeys(format1_models.RECORDS, dict),
     **{name: partial(_estimator_of_format_1, name) for name in _ESTIMATORS},
-    "Posterior": lambda **parts: states.posterior_from(**format1_models.posterior_state(**parts)),
+    "Posterior": _posterior_of_format_1,
 }
 
 
-def save(model: Any, path: str | PathLike[str], *, keep_training_data: bool = False) -> None:
+def save(
+    model: BaseEstimator | Posterior | Counts,
+    path: str | PathLike[str],
+    *,
+    keep_training_data: bool = False,
+) -> None:
     """Write a fitted estimator, a pipeline of ours, a `Posterior` or `Counts` to one file.
 
     The file holds JSON and arrays, and no pickle. One that is already there is replaced only once

@@ -7,7 +7,8 @@ Unless ``keep`` is true, the keys that hold training rows have None, and further
 summaries that predictions need. Format 2 is this format with the training rows always kept.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -44,7 +45,8 @@ from jaxcount.topics.topic_model import TopicModel
 
 State = dict[str, Any]
 
-# The keys that have the names of today's fields. To rename a field, map it below.
+# Each of these keys has the name of the field that it stores. To rename such a field, take its key
+# out of the tuple, and map one to the other in the functions below.
 _SCHEDULE = "num_chains", "num_warmup", "num_samples", "thinning"
 _CLASS_DRAWS = "mass", "concentration", "rate", "total_weight", "features", "totals"
 _TOPICS = (
@@ -57,12 +59,19 @@ _TOPICS = (
     "exposure_line",
 )
 _TOPIC_PARAMETERS = "mass", "concentration", "exposure", "smoothing"
+_TOPIC_ASSIGNMENT = "topics", "topic_tables", "row_tables"
 _CLUSTERS = "prior", "likelihood", "betas", "columns", "num_words", "counts", "members"
 _INTAKE = "layer", "text_counter_", "feature_filter_"
 _HIERARCHY = "matrix", "labels", "uncertainty"
 _SEEN = (
-    *("columns", "frequencies", "num_rows", "median_size"),
-    *("unique_share", "correlation", "unique_counts", "largest_unique"),
+    "columns",
+    "frequencies",
+    "num_rows",
+    "median_size",
+    "unique_share",
+    "correlation",
+    "unique_counts",
+    "largest_unique",
 )
 _CLOCK = "unit", "step", "anchor"
 _CURVES = "lengths", "means", "spreads"
@@ -70,18 +79,31 @@ _THRESHOLDS = "num_members", "ranks", "scores"
 _TALLIES = "counts", "sums", "weights", "spare", "stickiness", "hyper"
 
 
-def _fields(value: Any, names: tuple[str, ...]) -> State:
+class Conversion(NamedTuple):
+    """The functions from an estimator to its state, and from that to its private attributes."""
+
+    state_of: Callable[..., State]
+    attributes_from: Callable[[State], State]
+
+
+def _fields(value: object, names: tuple[str, ...]) -> State:
+    """These attributes of an object, to be saved."""
     return {name: getattr(value, name) for name in names}
 
 
 def _entries(state: State, names: tuple[str, ...]) -> State:
+    """These keys of a saved state, as the arguments of a constructor."""
     return {name: state[name] for name in names}
 
 
 def _seen_from(state: State, matrix: sparse.csr_array | None) -> SeenFeatures:
+    """The saved summary of the training rows or, in an older file, that of their ``matrix``."""
     if "seen" in state:
         return SeenFeatures(**_entries(state["seen"], _SEEN))
     return SeenFeatures.of(matrix)
+
+
+# Posteriors
 
 
 def _anonymous(counts: Counts) -> Counts:
@@ -97,20 +119,18 @@ def _anonymous(counts: Counts) -> Counts:
 
 
 def posterior_state(posterior: Posterior, *, keep: bool) -> State:
-    """A posterior is conditioned on its counts, so only what it says of their rows is optional."""
+    """A posterior always needs its counts, so ``keep`` concerns only what describes their rows."""
     counts = posterior.counts if keep else _anonymous(posterior.counts)
     draws = posterior._draws.scalars | {"row_parameters": posterior._draws.row_parameter}
-    return (
-        _fields(posterior, ("process", "method", "hyperpriors", *_INTAKE))
-        | draws
-        | {"counts": counts}
-    )
+    settings = _fields(posterior, ("process", "method", "hyperpriors", *_INTAKE))
+    return {**settings, **draws, "counts": counts}
 
 
 def posterior_from(**state: Any) -> Posterior:
     process = choose("The saved process", state["process"], PROCESSES)
-    process = process.with_discount(None) if "discount" in state else process
-    process = process.at(**{x.name: state[x.name] for x in process.extra_parameters})
+    if "discount" in state:
+        process = process.with_discount(None)
+    process = process.at(**{extra.name: state[extra.name] for extra in process.extra_parameters})
     draws = PriorParameters(process, state["mass"], state["concentration"], state["row_parameters"])
     posterior = Posterior(
         state["process"], state["method"], state["hyperpriors"], state["counts"], draws
@@ -119,27 +139,43 @@ def posterior_from(**state: Any) -> Posterior:
     return posterior
 
 
-def _layout_state(classes: ClassTable) -> State:
-    """Weights are stored with their features and classes, so they depend on no layout."""
+# Classifiers. A slot is a pair of a feature and a class that has seen it.
+
+
+def _keys_of_weights(classes: ClassTable) -> State:
+    """The feature and the class that each weight belongs to.
+
+    They are stored with the weights, so that a file does not depend on the order in a `ClassTable`.
+    """
     features = classes.sharing.features
-    places, labels = np.divmod(classes.slot_keys, classes.num_classes)
-    return {"features": features, "slot_features": features[places], "slot_classes": labels}
+    feature_indices, labels = np.divmod(classes.slot_keys, classes.num_classes)
+    return {
+        "features": features,
+        "slot_features": features[feature_indices],
+        "slot_classes": labels,
+    }
 
 
-def _by_place(classes: ClassTable, layout: State, values: np.ndarray) -> np.ndarray:
-    """An array over features ends with one more value, for those that no class has seen."""
+def _in_order_of_features(classes: ClassTable, state: State, key: str) -> np.ndarray:
+    """A saved array over features, in the order of ``classes``."""
     sharing = classes.sharing
-    return values[np.argsort(np.append(sharing.places(layout["features"]), len(sharing.features)))]
+    feature_indices = sharing.places(state["features"])
+    # The array ends with one more value, for all the features that no class has seen.
+    order = np.argsort(np.append(feature_indices, len(sharing.features)))
+    return state[key][order]
 
 
-def _by_slot(classes: ClassTable, layout: State, values: np.ndarray) -> np.ndarray:
-    places = classes.sharing.places(layout["slot_features"])
-    return np.append(0.0, values[np.argsort(classes.slots_of(places, layout["slot_classes"]))])
+def _in_order_of_slots(classes: ClassTable, state: State, key: str) -> np.ndarray:
+    """A saved array over slots, in the order of ``classes``."""
+    feature_indices = classes.sharing.places(state["slot_features"])
+    order = np.argsort(classes.slots_of(feature_indices, state["slot_classes"]))
+    # Slot 0 stands for all other pairs. Its value is 0, and is not saved.
+    return np.append(0.0, state[key][order])
 
 
 def _refinement_state(classes: ClassTable, refined: Refined) -> State:
     fitted, standards = refined
-    state = _layout_state(classes) | {
+    state = _keys_of_weights(classes) | {
         "num_rows": fitted.num_rows,
         "temperature": dict(zip(TRAITS, np.transpose(fitted.temperature), strict=True)),
         "biases": fitted.biases,
@@ -157,65 +193,88 @@ def _refinement_state(classes: ClassTable, refined: Refined) -> State:
 def _refined_from(classes: ClassTable, state: State) -> Refined:
     fitted = Refinement(
         num_rows=state["num_rows"],
-        frequencies=_by_place(classes, state, state["frequencies"]),
+        frequencies=_in_order_of_features(classes, state, "frequencies"),
         temperature=Temperature(*np.transpose([state["temperature"][name] for name in TRAITS])),
-        feature_weights=_by_place(classes, state, state["feature_weights"]),
-        slot_weights=_by_slot(classes, state, state["slot_weights"]),
+        feature_weights=_in_order_of_features(classes, state, "feature_weights"),
+        slot_weights=_in_order_of_slots(classes, state, "slot_weights"),
         biases=state["biases"],
     )
-    return Refined(fitted, state["novelty"] and _novelty_from(classes, state | state["novelty"]))
+    standards = None
+    if state["novelty"] is not None:
+        # The novelty shares the refinement's frequencies, and the keys of its weights.
+        standards = _novelty_from(classes, state | state["novelty"])
+    return Refined(fitted, standards)
 
 
 def _novelty_state(classes: ClassTable, standards: novelty.Novelty) -> State:
     """The novelty of a classifier without a refinement, which would otherwise hold it."""
     fit = standards.fit
-    layout = _layout_state(classes) | {"slot_directions": fit.directions[1:]}
-    return _fields(standards, _CURVES) | _fields(fit, ("num_rows", "frequencies")) | layout
+    return {
+        **_fields(standards, _CURVES),
+        **_fields(fit, ("num_rows", "frequencies")),
+        **_keys_of_weights(classes),
+        "slot_directions": fit.directions[1:],
+    }
 
 
 def _novelty_from(classes: ClassTable, state: State) -> novelty.Novelty:
-    frequencies = _by_place(classes, state, state["frequencies"])
-    directions = _by_slot(classes, state, state["slot_directions"])
+    frequencies = _in_order_of_features(classes, state, "frequencies")
+    directions = _in_order_of_slots(classes, state, "slot_directions")
     measures = novelty.FitMeasures(state["num_rows"], frequencies, directions)
     return novelty.Novelty(measures, **_entries(state, _CURVES))
 
 
 def _training_state(learned: Learned, *, keep: bool) -> State:
+    """A classifier's training rows or, without them, the summaries that its predictions need."""
     rows = learned.training
     if keep and isinstance(rows, TrainingRows):
-        by_row = {
+        return {
+            "matrix": rows.matrix,
             "row_classes": rows.groups,
             "row_weights": rows.weights,
             "row_copies": rows.copies,
         }
-        return {"matrix": rows.matrix} | by_row
+
     summary = learned.summary()
-    standards = None if learned.refined else summary.novelty
-    return {
+    state: State = {
         "matrix": None,
         "seen": _fields(summary.seen, _SEEN),
         "class_totals": summary.class_totals,
-        "novelty": standards and _novelty_state(learned.classes, standards),
-        "thresholds": summary.thresholds and _fields(summary.thresholds, _THRESHOLDS),
+        "novelty": None,
+        "thresholds": None,
     }
+    if summary.novelty is not None and learned.refined is None:
+        state["novelty"] = _novelty_state(learned.classes, summary.novelty)
+    if summary.thresholds is not None:
+        state["thresholds"] = _fields(summary.thresholds, _THRESHOLDS)
+    return state
 
 
 def _training_from(state: State, classes: ClassTable) -> TrainingRows | Summary:
     if state["matrix"] is not None:
         by_row = state["row_classes"], state["row_weights"], state.get("row_copies")
         return TrainingRows(state["matrix"], *by_row)
-    thresholds = state["thresholds"]
+
+    standards = None
+    if state["novelty"] is not None:
+        standards = _novelty_from(classes, state["novelty"])
+    thresholds = None
+    if state["thresholds"] is not None:
+        thresholds = novelty.Thresholds(**_entries(state["thresholds"], _THRESHOLDS))
     return Summary(
         seen=_seen_from(state, None),
         class_totals=state["class_totals"],
-        novelty=state["novelty"] and _novelty_from(classes, state["novelty"]),
-        thresholds=thresholds and novelty.Thresholds(**_entries(thresholds, _THRESHOLDS)),
+        novelty=standards,
+        thresholds=thresholds,
     )
 
 
 def _classifier_state(model: NaiveBayes, *, keep: bool) -> State:
     learned = model._learned
     _, _, method, kernel, schedule = learned.sampled_with
+    refinement = None
+    if learned.refined is not None:
+        refinement = _refinement_state(learned.classes, learned.refined)
     return {
         **_fields(learned.settings, ("process", "vocabulary", "num_features")),
         **_fields(schedule, _SCHEDULE),
@@ -226,7 +285,7 @@ def _classifier_state(model: NaiveBayes, *, keep: bool) -> State:
         "seed": learned.seed,
         **_training_state(learned, keep=keep),
         "draws": [_fields(draws, _CLASS_DRAWS) for draws in learned.draws],
-        "refinement": learned.refined and _refinement_state(learned.classes, learned.refined),
+        "refinement": refinement,
     }
 
 
@@ -238,10 +297,10 @@ def _classifier_from(state: State) -> State:
         process, state["vocabulary"], refinement is not None, state["num_features"]
     )
     draws = [
-        GroupDraws(row_parameter=None, **_entries(one, _CLASS_DRAWS)) for one in state["draws"]
+        GroupDraws(row_parameter=None, **_entries(saved, _CLASS_DRAWS)) for saved in state["draws"]
     ]
     classes = settings.table(hyperpriors, draws)
-    refined = refinement and _refined_from(classes, refinement)
+    refined = None if refinement is None else _refined_from(classes, refinement)
     learned = Learned(
         settings=settings,
         hyperpriors=hyperpriors,
@@ -262,13 +321,15 @@ def _classifier_from(state: State) -> State:
     return {"_learned": learned}
 
 
+# Topic models
+
+
 def _topic_state(model: TopicModel, *, keep: bool) -> State:
     state = _fields(model._topics, _TOPICS) | {"seen": _fields(model._seen, _SEEN)}
     if not (keep and hasattr(model, "_matrix")):
         return state | dict.fromkeys(["matrix", "by_row", "chains"])
     chains = [
-        _fields(chain, ("topics", "topic_tables", "row_tables"))
-        | _fields(chain.parameters, _TOPIC_PARAMETERS)
+        _fields(chain, _TOPIC_ASSIGNMENT) | _fields(chain.parameters, _TOPIC_PARAMETERS)
         for chain in model._assignments
     ]
     return state | {"matrix": model._matrix, "by_row": model._topics.by_row, "chains": chains}
@@ -286,11 +347,14 @@ def _topics_from(state: State) -> State:
     assignments = [
         Assignment(
             parameters=topic_prior.TopicParameters(**_entries(chain, _TOPIC_PARAMETERS)),
-            **_entries(chain, ("topics", "topic_tables", "row_tables")),
+            **_entries(chain, _TOPIC_ASSIGNMENT),
         )
         for chain in state["chains"]
     ]
     return attributes | {"_matrix": matrix, "_assignments": assignments}
+
+
+# Clusterings
 
 
 def _pooled_state(pooled: PooledHierarchy) -> State:
@@ -307,6 +371,7 @@ def _pooled_from(state: State) -> PooledHierarchy:
 def _cluster_state(model: Clustering, *, keep: bool) -> State:
     hierarchy = model._hierarchy
     if isinstance(hierarchy, Hierarchy) and not keep:
+        # Without the rows, the tree's leaves and their summed counts are enough to cut it again.
         leaves, tree = hierarchy.tree(model.n_clusters_)
         hierarchy = PooledHierarchy(tree, model._clusters.counts, summed(hierarchy.matrix, leaves))
     return _fields(model._clusters, _CLUSTERS) | {
@@ -320,39 +385,54 @@ def _cluster_state(model: Clustering, *, keep: bool) -> State:
 
 
 def _clusters_from(state: State) -> State:
-    rows = state["hierarchy"] and Hierarchy(**_entries(state["hierarchy"], _HIERARCHY))
+    hierarchy: Hierarchy | PooledHierarchy | None = None
+    matrix = state["totals"]  # A file of format 1 has neither the rows nor their summary.
+    if state["hierarchy"] is not None:
+        hierarchy = Hierarchy(**_entries(state["hierarchy"], _HIERARCHY))
+        matrix = state["hierarchy"]["matrix"]
+    elif state.get("leaves") is not None:
+        hierarchy = _pooled_from(state["leaves"])
     return {
         "_clusters": Clusters(free=state["unconstrained_prior"], **_entries(state, _CLUSTERS)),
         "_groups": state["groups"],
         "_totals": state["totals"],
-        "_hierarchy": _pooled_from(state["leaves"]) if state.get("leaves") else rows,
-        "_seen": _seen_from(state, rows.matrix if rows else state["totals"]),
+        "_hierarchy": hierarchy,
+        "_seen": _seen_from(state, matrix),
     }
 
 
+# Hidden Markov models
+
+
 def _markov_state(model: HiddenMarkovModel, *, keep: bool) -> State:
+    """The state holds no training rows, so ``keep`` makes no difference."""
     states = model._states
-    emission = {"emission": states.emission.name, "base": states.emission.base}
-    draws = [_fields(draw, _TALLIES) for draw in states.draws]
-    times = {"clock": model._clock and _fields(model._clock, _CLOCK), "last_time": model._last_time}
-    return emission | times | {"draws": draws, "labels": states.labels, "last_states": states.lasts}
+    return {
+        "emission": states.emission.name,
+        "base": states.emission.base,
+        "clock": None if model._clock is None else _fields(model._clock, _CLOCK),
+        "last_time": model._last_time,
+        "draws": [_fields(draw, _TALLIES) for draw in states.draws],
+        "labels": states.labels,
+        "last_states": states.lasts,
+    }
 
 
 def _markov_from(state: State) -> State:
-    emission = choose("The saved emission", state["emission"], EMISSIONS)(state["base"])
+    emission_class = choose("The saved emission", state["emission"], EMISSIONS)
+    emission = emission_class(state["base"])
     draws = [Tallies(**_entries(draw, _TALLIES)) for draw in state["draws"]]
     clock = state.get("clock")  # Format 2 kept no times.
     return {
         "_states": States(emission, draws, state["labels"], state["last_states"]),
-        "_clock": clock and Clock(**_entries(clock, _CLOCK)),
+        "_clock": None if clock is None else Clock(**_entries(clock, _CLOCK)),
         "_last_time": state.get("last_time"),
     }
 
 
-ESTIMATORS: dict[type, tuple[Any, Any]] = {
-    NaiveBayes: (_classifier_state, _classifier_from),
-    TopicModel: (_topic_state, _topics_from),
-    Clustering: (_cluster_state, _clusters_from),
-    HiddenMarkovModel: (_markov_state, _markov_from),
+ESTIMATORS: dict[type, Conversion] = {
+    NaiveBayes: Conversion(_classifier_state, _classifier_from),
+    TopicModel: Conversion(_topic_state, _topics_from),
+    Clustering: Conversion(_cluster_state, _clusters_from),
+    HiddenMarkovModel: Conversion(_markov_state, _markov_from),
 }
-"""For each: a function from the model to its state, and one from that to its private attributes."""

@@ -5,6 +5,7 @@ import os
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from io import BytesIO
 from pathlib import Path
 from shutil import copymode
@@ -20,51 +21,66 @@ from jaxcount.storage.values import Builders, Kind, decode, encode
 
 FORMAT_VERSION = 3
 _MANIFEST = "jaxcount.json"
-_DAMAGE = (
-    *(BadZipFile, zlib.error, EOFError, OSError, RuntimeError, MemoryError),
-    *(ValueError, LookupError, TypeError, AttributeError),
+# A damaged file may raise any of these, in the zip reader or in the class that is being built.
+_SIGNS_OF_DAMAGE = (
+    BadZipFile,
+    zlib.error,
+    EOFError,
+    OSError,
+    RuntimeError,
+    MemoryError,
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
 )
 
 
 @contextmanager
 def replacing_path(path: Path) -> Iterator[Path]:
-    """A file that takes the path's place only once it is whole and on the disk.
+    """The path of a temporary file, which replaces ``path`` only once it is whole and on the disk.
 
-    It keeps the permissions of an earlier file, and is written through a link.
+    An earlier file keeps its permissions, and a symbolic link stays a link.
     """
-    if path.exists() and not (path.is_file() or path.is_dir()):  # A device or pipe must stay.
+    is_device_or_pipe = path.exists() and not (path.is_file() or path.is_dir())
+    if is_device_or_pipe:  # It must not be replaced, so it is written directly.
         yield path
         return
+
     target = path.resolve()
-    partial = target.with_name(f".{uuid4().hex}.partial")
-    with removed_if_terminated(partial):
+    temporary = target.with_name(f".{uuid4().hex}.partial")
+    with removed_if_terminated(temporary):
         try:
-            partial.touch(0o600 if target.exists() else 0o666, exist_ok=False)
-            yield partial
-            with open(partial, "r+b") as file:
+            # The earlier file may be private, so its replacement is too until it gets its mode.
+            mode = 0o600 if target.exists() else 0o666
+            temporary.touch(mode, exist_ok=False)
+            yield temporary
+            with open(temporary, "r+b") as file:
                 os.fsync(file.fileno())
             if target.exists():
-                copymode(target, partial)
-            os.replace(partial, target)
+                copymode(target, temporary)
+            os.replace(temporary, target)
         except OSError as error:
+            # The error should name the user's path, and not the temporary one.
             raise OSError(error.errno, error.strerror, str(path)) from None
         finally:
             with suppress(OSError):
-                partial.unlink()
+                temporary.unlink()
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    with replacing_path(path) as partial, open(partial, "wb") as file:
+    """`replacing_path`, as an open binary file."""
+    with replacing_path(path) as temporary, open(temporary, "wb") as file:
         yield file
 
 
 def write_archive(
-    path: Path, content: str, value: Any, kinds: Mapping[str, Kind], *, compress: bool
+    path: Path, content: str, value: object, kinds: Mapping[str, Kind], *, compress: bool
 ) -> None:
     """Write a value to one zip file of JSON and arrays, replacing the file only when done.
 
-    ``content`` says what the file is, in a word.
+    ``content`` says what the file is, in a word, and ``kinds`` has the classes that it may hold.
     """
     tree, arrays = encode(value, kinds)
     manifest = {"format": FORMAT_VERSION, "version": __version__, "content": content, "value": tree}
@@ -74,6 +90,23 @@ def write_archive(
         for number, array in enumerate(arrays):
             with archive.open(f"{number}.npy", "w", force_zip64=True) as member:
                 np.save(member, array, allow_pickle=False)
+
+
+def _mismatch(manifest: dict[str, Any], content: str) -> str | None:
+    """Why a sound archive cannot be read as this ``content``, if it cannot."""
+    if manifest["format"] > FORMAT_VERSION:
+        return (
+            f"It is in format {manifest['format']}, from jaxcount {manifest['version']}. "
+            f"This is {__version__}, which reads up to format {FORMAT_VERSION}. Upgrade it."
+        )
+    if manifest["content"] != content:
+        return f"It holds a {manifest['content']}, and not a {content}."
+    return None
+
+
+def _read_array(archive: ZipFile, number: int) -> np.ndarray:
+    # The member is read to its end first, since that is where its checksum is compared.
+    return np.load(BytesIO(archive.read(f"{number}.npy")), allow_pickle=False)
 
 
 def read_archive(
@@ -87,22 +120,12 @@ def read_archive(
         try:
             archive = ZipFile(file)
             manifest = json.loads(archive.read(_MANIFEST))
-
-            def array(number: int) -> np.ndarray:
-                # Read to its end first, since that is where the checksum is compared.
-                return np.load(BytesIO(archive.read(f"{number}.npy")), allow_pickle=False)
-
-            if manifest["format"] > FORMAT_VERSION:
-                problem = (
-                    f"It is in format {manifest['format']}, from jaxcount {manifest['version']}. "
-                    f"This is {__version__}, which reads up to format {FORMAT_VERSION}. Upgrade it."
-                )
-            elif manifest["content"] != content:
-                problem = f"It holds a {manifest['content']}, and not a {content}."
-            else:
+            problem = _mismatch(manifest, content)
+            if problem is None:
                 builders = {name: kind.build for name, kind in kinds.items()}
-                builders.update((older or {}).get(manifest["format"], {}))
-                return decode(manifest["value"], array, builders)
-        except _DAMAGE as error:
+                if older is not None:
+                    builders.update(older.get(manifest["format"], {}))
+                return decode(manifest["value"], partial(_read_array, archive), builders)
+        except _SIGNS_OF_DAMAGE as error:
             problem = f"It is damaged, or is not a {content} that jaxcount saved ({error})."
     raise ValueError(f"{path}: {problem}")

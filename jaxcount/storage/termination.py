@@ -7,11 +7,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import FrameType
 
+# Windows has no SIGHUP.
 _SIGNALS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
 _unfinished: set[Path] = set()
 
 
 def _remove_and_end(number: int, frame: FrameType | None) -> None:
+    """Remove the files, and then let the signal end the process as it would have."""
     for path in list(_unfinished):
         with suppress(OSError):
             path.unlink()
@@ -21,11 +23,12 @@ def _remove_and_end(number: int, frame: FrameType | None) -> None:
 
 @contextmanager
 def removed_if_terminated(path: Path) -> Iterator[None]:
-    """By default, these signals end the process without running any ``finally`` clause.
+    """Remove a file if SIGTERM or SIGHUP ends the process inside this context.
 
-    They are caught only inside this context, since a handler would wait for compiled code to
-    return. A program's own handlers are left alone.
+    By default, those signals end it without running any ``finally`` clause. They are caught only
+    here, since elsewhere a handler would wait for compiled code to return.
     """
+    # Only the main thread may set handlers, and a program's own handlers are left alone.
     caught = []
     if threading.current_thread() is threading.main_thread():
         caught = [number for number in _SIGNALS if signal.getsignal(number) == signal.SIG_DFL]

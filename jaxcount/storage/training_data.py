@@ -1,12 +1,15 @@
 """The attributes of an estimator that hold or describe its training rows, which a file omits."""
 
-from typing import Any
+from typing import Any, Self
 
 from sklearn.utils.validation import check_is_fitted
 
 
 class NoTrainingDataError(ValueError, AttributeError):
-    """It is an `AttributeError` too, so that ``hasattr`` works."""
+    """A model that was saved without its training data was asked for something that needs it.
+
+    It is an `AttributeError` too, so that ``hasattr`` works.
+    """
 
     @classmethod
     def needed_by(cls, purpose: str) -> "NoTrainingDataError":
@@ -17,12 +20,15 @@ class NoTrainingDataError(ValueError, AttributeError):
 
 
 class _TrainingData:
-    """Stands in for an attribute that the instance lacks, and says why it is missing."""
+    """A descriptor that says why an attribute is missing.
+
+    It has no ``__set__``, so Python consults it only if the instance lacks the attribute.
+    """
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._purpose = "This call" if name.startswith("_") else name
 
-    def __get__(self, model: Any, owner: type) -> Any:
+    def __get__(self, model: object, owner: type) -> Self:
         if model is None:
             return self
         check_is_fitted(model)
