@@ -157,6 +157,8 @@ def test_a_stream_reads_only_a_little_ahead_and_owes_what_came_before_an_error()
     assert len(found) == 29
     with pytest.raises(ValueError, match="method must be one of"):
         jc.score_batches(fitted(), [], method="fit")
+    with pytest.raises(ValueError, match=r"NaiveBayes, .* Posterior, not a HiddenMarkovModel"):
+        jc.score_batches(jc.HiddenMarkovModel(), [])
 
 
 def test_a_scorer_asks_for_encoded_rows():
