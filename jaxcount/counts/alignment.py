@@ -1,11 +1,13 @@
 """Lining up what is given for each row, such as labels or weights, with the rows."""
 
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 
 from jaxcount.counts.matching import are_positions, as_numbers
+
+Values = TypeVar("Values")
 
 
 def _only_numbers_rows(index: pd.Index) -> bool:
@@ -13,8 +15,8 @@ def _only_numbers_rows(index: pd.Index) -> bool:
 
 
 def for_each_row(
-    argument: str, values: Any, row_names: pd.Index | None, *, may_lack: bool = False
-) -> Any:
+    argument: str, values: Values, row_names: pd.Index | None, *, may_lack: bool = False
+) -> Values:
     """The values in the order of the rows. The caller checks their number.
 
     A Series or a DataFrame whose index holds the rows' names is matched by name. Anything else goes
@@ -43,12 +45,13 @@ def for_each_row(
         return values
 
     is_found = names.isin(index)
-    has_same_labels = is_found.all() and index.isin(names).all()
     if _only_numbers_rows(values.index) or _only_numbers_rows(row_names):
         # Two numberings overlap by chance, so they match only if they are the same throughout.
+        has_same_labels = is_found.all() and index.isin(names).all()
         if not (has_same_labels and index.is_unique and names.is_unique):
             return values
     elif not is_found.all() and not may_lack:
+        # The values go by position, unless a name that both have stands in different positions.
         if len(index) != len(names) or (index == names)[is_found].all():
             return values
         raise ValueError(
@@ -60,5 +63,8 @@ def for_each_row(
         raise ValueError(
             f"The index of {argument} must name each row once. To go by position, pass its values."
         )
-    places = index.get_indexer(names)
-    return values.set_axis(np.arange(len(values))).reindex(places).set_axis(row_names)
+
+    # A name that the index lacks has the position -1, for which `reindex` gives a missing value.
+    positions = index.get_indexer(names)
+    numbered = values.set_axis(np.arange(len(values)))
+    return numbered.reindex(positions).set_axis(row_names)

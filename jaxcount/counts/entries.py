@@ -1,6 +1,6 @@
 """The non-zeros of a matrix, as arrays that compiled code can take."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,9 +18,9 @@ NOT_COUNTS = "The traced matrix has a value that is not a whole number of at lea
 class Entries(NamedTuple):
     """Coordinates and counts. A count of 0 is padding, and no cell has two positive entries."""
 
-    rows: Array  # (entries,), as is each of the others
-    columns: Array
-    counts: Array
+    rows: Array  # (entries,)
+    columns: Array  # (entries,)
+    counts: Array  # (entries,)
 
 
 def row_indices_of(indptr: np.ndarray) -> np.ndarray:
@@ -29,24 +29,32 @@ def row_indices_of(indptr: np.ndarray) -> np.ndarray:
 
 
 def entries_of(indptr: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """The entries of these rows, from a CSR matrix's ``indptr``."""
+    """The indices of these rows' entries, row after row, from a CSR matrix's ``indptr``."""
     sizes = indptr[rows + 1] - indptr[rows]
     return np.repeat(indptr[rows], sizes) + positions_within(sizes)
 
 
 def summed(matrix: sparse.csr_array, labels: np.ndarray) -> sparse.csr_array:
-    """Each group's summed counts, as groups × columns. Memory follows the non-zeros."""
-    entries = matrix.data, (labels[row_indices_of(matrix.indptr)], matrix.indices)
-    return sparse.csr_array(entries, (labels.max() + 1, matrix.shape[1]))
+    """The sum of the rows that have each label, as a sparse matrix of labels × columns."""
+    entry_labels = labels[row_indices_of(matrix.indptr)]
+    shape = (labels.max() + 1, matrix.shape[1])
+    # SciPy adds up the entries that have the same coordinates.
+    return sparse.csr_array((matrix.data, (entry_labels, matrix.indices)), shape)
 
 
 def host_entries(matrix: sparse.csr_array) -> Entries:
+    """The non-zeros of a SciPy matrix, as padded NumPy arrays."""
     rows, columns = matrix.tocoo(copy=False).coords
-    parts = (rows, columns, matrix.data.astype(float))
-    return from_numpy(Entries)(*(pad(part, bucket(matrix.nnz)) for part in parts))
+    length = bucket(matrix.nnz)
+    return from_numpy(Entries)(
+        rows=pad(rows, length),
+        columns=pad(columns, length),
+        counts=pad(matrix.data.astype(float), length),
+    )
 
 
 def dense_entries(matrix: Array) -> Entries:
+    """An entry for every cell of a dense matrix. Its zeros serve as padding."""
     rows, columns = jnp.indices(matrix.shape)
     return Entries(rows.ravel(), columns.ravel(), matrix.ravel())
 
@@ -58,10 +66,11 @@ def jax_sparse_entries(matrix: BCOO | BCSR) -> Entries:
     if not coordinates.unique_indices:
         coordinates = coordinates.sum_duplicates(nse=coordinates.nse)
     coordinates = coordinates.update_layout(n_batch=0)
+
     # JAX pads with coordinates that lie outside the matrix.
-    inside = (coordinates.indices < np.array(matrix.shape)).all(1)
-    rows, columns = jnp.where(inside, coordinates.indices.T, 0)
-    return Entries(rows, columns, jnp.where(inside, coordinates.data, 0))
+    is_inside = (coordinates.indices < np.array(matrix.shape)).all(1)
+    rows, columns = jnp.where(is_inside, coordinates.indices.T, 0)
+    return Entries(rows, columns, jnp.where(is_inside, coordinates.data, 0))
 
 
 def traced_rows(matrix: sparse.csr_array, rows: Array) -> BCOO:
@@ -70,23 +79,26 @@ def traced_rows(matrix: sparse.csr_array, rows: Array) -> BCOO:
         raise IndexError("Traced rows must be a vector of positions, such as a plate's subsample.")
     longest = max(int(np.diff(matrix.indptr).max(initial=0)), 1)
     indptr = jnp.asarray(matrix.indptr)
-    places = indptr[:-1][rows, None] + jnp.arange(longest)
-    is_real = places < indptr[1:][rows, None]
-    # Padding reads one further entry, which lies outside the matrix.
-    places = jnp.where(is_real, places, matrix.nnz)
-    columns = jnp.asarray(np.append(matrix.indices, matrix.shape[1]))[places]
+    entries = indptr[:-1][rows, None] + jnp.arange(longest)
+    is_real = entries < indptr[1:][rows, None]
+
+    # Padding reads one further entry, which has a count of 0 and lies outside the matrix.
+    entries = jnp.where(is_real, entries, matrix.nnz)
+    columns = jnp.asarray(np.append(matrix.indices, matrix.shape[1]))[entries]
     # Without x64, JAX would wrap a large integer round.
     dtype = np.int32 if matrix.data.max(initial=0) < 2**31 else float
-    counts = jnp.asarray(np.append(matrix.data, 0).astype(dtype))[places]
+    counts = jnp.asarray(np.append(matrix.data, 0).astype(dtype))[entries]
     shape = (len(rows), matrix.shape[1])
     return BCOO((counts, columns[..., None]), shape=shape, unique_indices=True)
 
 
 def to_scipy(entries: Entries, shape: tuple[int, ...]) -> sparse.coo_array:
+    """Concrete entries as a SciPy matrix, without their padding."""
     rows, columns, counts = jax.device_get(entries)
-    kept = counts != 0
-    return sparse.coo_array((counts[kept], (rows[kept], columns[kept])), shape)
+    is_real = counts != 0
+    return sparse.coo_array((counts[is_real], (rows[is_real], columns[is_real])), shape)
 
 
-def are_counts(values: Any) -> Array:
+def are_counts(values: Array) -> Array:
+    """For each value, whether it is a whole number of at least 0. The values may be traced."""
     return (values >= 0) & (values == jnp.floor(values)) & jnp.isfinite(values)

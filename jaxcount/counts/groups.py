@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+_NUMBERS_OF_SHARDS = 16, 8, 4, 2
 _MIN_SHARD_WORK = 2**16
-_MIN_BALANCE = 0.85
+_MIN_BALANCE = 0.85  # the mean work of the shards, as a share of the largest
 
 
 @dataclass(frozen=True)
@@ -15,10 +16,10 @@ class Grouped:
     """A matrix whose rows fall into groups, each a count matrix with columns of its own.
 
     Attributes:
-        matrix: rows × columns, where a column is one feature within one group. None is empty.
+        matrix: rows × columns, where a column is one feature within one group. No column is empty.
         row_groups: the group of each row.
         column_groups: the group of each column.
-        features: the column of the original matrix that each came from.
+        features: for each column, the column of the original matrix that it came from.
     """
 
     matrix: sparse.csr_array
@@ -39,14 +40,25 @@ class Grouped:
 
 def group(matrix: sparse.csr_array, row_groups: np.ndarray, num_groups: int) -> Grouped:
     """Separate the columns of each group, which come out in order of group and then feature."""
-    codes, features = pd.factorize(matrix.indices, sort=True)
+    feature_codes, features = pd.factorize(matrix.indices, sort=True)
     width = max(len(features), 1)
-    keys = np.repeat(row_groups.astype(np.int64) * width, np.diff(matrix.indptr)) + codes
+
+    # Each pair of a group and a feature is one integer key, and each distinct key is a new column.
+    row_offsets = row_groups.astype(np.int64) * width
+    keys = np.repeat(row_offsets, np.diff(matrix.indptr)) + feature_codes
     columns, keys = pd.factorize(keys, sort=True)
-    separated = sparse.csr_array(
-        (matrix.data, columns, matrix.indptr), (len(row_groups), len(keys))
+    shape = (len(row_groups), len(keys))
+    return Grouped(
+        matrix=sparse.csr_array((matrix.data, columns, matrix.indptr), shape),
+        num_groups=num_groups,
+        row_groups=row_groups,
+        column_groups=keys // width,
+        features=features[keys % width],
     )
-    return Grouped(separated, num_groups, row_groups, keys // width, features[keys % width])
+
+
+def as_one_group(matrix: sparse.csr_array) -> Grouped:
+    return group(matrix, np.zeros(matrix.shape[0], int), 1)
 
 
 def balanced_shards(work: np.ndarray) -> np.ndarray:
@@ -54,9 +66,10 @@ def balanced_shards(work: np.ndarray) -> np.ndarray:
 
     The choice depends on the data alone, and so results do not depend on the number of cores.
     """
-    for num_shards in (16, 8, 4, 2):
+    for num_shards in _NUMBERS_OF_SHARDS:
         if work.sum() < num_shards * _MIN_SHARD_WORK:
             continue
+        # From the largest down, each group goes to the shard that has the least work so far.
         loads = np.zeros(num_shards)
         shards = np.zeros(len(work), int)
         for index in np.argsort(-work, kind="stable"):
@@ -65,7 +78,3 @@ def balanced_shards(work: np.ndarray) -> np.ndarray:
         if loads.mean() >= _MIN_BALANCE * loads.max():
             return shards
     return np.zeros(len(work), int)
-
-
-def as_one_group(matrix: sparse.csr_array) -> Grouped:
-    return group(matrix, np.zeros(matrix.shape[0], int), 1)

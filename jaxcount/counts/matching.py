@@ -1,7 +1,8 @@
 """Lining up the columns of new rows with those of earlier ones, by name.
 
-Hashed features can make a range of names far too long to spell out, so only the columns that hold
-a count are looked up.
+Throughout, ``names`` belong to the new columns, and ``known`` to those of training. Hashed features
+can make a range of names far too long to spell out, so only the columns that hold a count are
+looked up.
 """
 
 import re
@@ -15,10 +16,13 @@ from scipy import sparse
 from jaxcount.arguments import warn
 
 WHOLE_NUMBER = r"0|-?[1-9]\d{0,17}"
+"""An integer as Python writes it, and small enough for int64."""
+
 TOKENS = "token"
 """The name of an index of a text's tokens. Unlike a table's features, they may all be new."""
-_MOST_LISTED = 2**22
-_WITH_INTEGERS = ("integer", "mixed-integer")
+
+_LONGEST_LOOKUP_ARRAY = 2**22
+_TYPES_WITH_INTEGERS = ("integer", "mixed-integer")
 
 
 def as_numbers(names: pd.Index) -> pd.Index:
@@ -26,19 +30,22 @@ def as_numbers(names: pd.Index) -> pd.Index:
     if names.inferred_type not in ("string", "mixed-integer"):
         return names
     is_number = re.compile(WHOLE_NUMBER).fullmatch
-    return pd.Index([int(x) if isinstance(x, str) and is_number(x) else x for x in names])
+    return pd.Index(
+        [int(name) if isinstance(name, str) and is_number(name) else name for name in names]
+    )
 
 
 def spelling_key(name: str) -> str:
     """What stays of a name without its case, its unusual spaces and a final full stop."""
-    return " ".join(normalize("NFKC", name).lower().rstrip(".").split()) or name
+    words = normalize("NFKC", name).lower().rstrip(".").split()
+    return " ".join(words) or name
 
 
 def look_alikes(names: Iterable[str]) -> tuple[str, str] | None:
     """Two names that may be spellings of one, if there are any."""
-    spellings: dict[str, str] = {}
+    first_spellings: dict[str, str] = {}
     for name in names:
-        first = spellings.setdefault(spelling_key(name), name)
+        first = first_spellings.setdefault(spelling_key(name), name)
         if first != name:
             return first, name
     return None
@@ -49,11 +56,12 @@ def _comparable(known: pd.Index, names: pd.Index) -> tuple[pd.Index, pd.Index]:
 
     A header's ``"7"`` and an index file's 7 are the same name.
     """
-    if known.inferred_type in _WITH_INTEGERS or names.inferred_type in _WITH_INTEGERS:
-        pair = as_numbers(known), as_numbers(names)
+    if known.inferred_type in _TYPES_WITH_INTEGERS or names.inferred_type in _TYPES_WITH_INTEGERS:
+        known_numbers = as_numbers(known)
+        numbers = as_numbers(names)
         # A table may itself have both spellings, and then they are different columns.
-        if pair[0].is_unique and pair[1].is_unique:
-            return pair
+        if known_numbers.is_unique and numbers.is_unique:
+            return known_numbers, numbers
     return known, names
 
 
@@ -76,38 +84,44 @@ def positions_of(names: pd.Index, known: pd.Index) -> np.ndarray:
 
 
 def indices_among(known: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """Where each column stands among sorted ones, or one past the last if it is not there."""
+    """The index of each column among the sorted ``known``, or ``len(known)`` if it is not there."""
     if not len(known):
         return np.zeros(len(columns), int)
-    places = np.searchsorted(known, columns)
-    return np.where(known.take(places, mode="clip") == columns, places, len(known))
+    indices = np.searchsorted(known, columns)
+    is_known = known.take(indices, mode="clip") == columns
+    return np.where(is_known, indices, len(known))
 
 
 def num_others(known: np.ndarray, matrix: sparse.csr_array) -> int:
     """How many columns hold a count, and are not among the sorted ``known``."""
-    return int((indices_among(known, pd.unique(matrix.indices)) == len(known)).sum())
+    indices = indices_among(known, pd.unique(matrix.indices))
+    return int((indices == len(known)).sum())
 
 
 def vocabulary_size(known: np.ndarray, size: int, matrix: sparse.csr_array) -> int:
     """The ``size`` of a model's vocabulary, plus the further words that new rows bring.
 
-    It is the ``known`` columns, except in a model of format 1, which also counted empty ones.
+    ``known`` holds the sorted columns that had a count in training, which are the vocabulary.
     """
-    return matrix.shape[1] if size > len(known) else size + num_others(known, matrix)
+    if size > len(known):
+        # A model of format 1 also counted the empty columns, so every column is a word.
+        return matrix.shape[1]
+    return size + num_others(known, matrix)
 
 
 class Places:
-    """A lookup from column numbers to their indices among the training columns.
+    """`indices_among` for many calls with the same sorted ``known`` columns.
 
-    `indices_among` for many calls. Unless the columns are hashed, it lists them all.
+    It keeps the index of every column in an array, unless hashed features make that too long.
     """
 
     def __init__(self, known: np.ndarray) -> None:
         self.known = known
         self.by_column = None
-        width = int(known.max(initial=0)) + 2
-        if width <= _MOST_LISTED:
-            self.by_column = np.full(width, len(known), np.int32)
+        # One element past the last known column stands for all the columns beyond it.
+        length = int(known.max(initial=0)) + 2
+        if length <= _LONGEST_LOOKUP_ARRAY:
+            self.by_column = np.full(length, len(known), np.int32)
             self.by_column[known] = np.arange(len(known))
 
     def __call__(self, columns: np.ndarray) -> np.ndarray:
@@ -118,48 +132,57 @@ class Places:
 
 def extended(known: pd.Index, names: pd.Index) -> pd.Index:
     """The known names, and then the others."""
+    # If one range holds the other, the result stays a range, and is not spelt out.
     if isinstance(known, pd.RangeIndex) and isinstance(names, pd.RangeIndex):
         if names[: len(known)].equals(known):
             return names
         if _num_shared(known, names) == len(names):
             return known
-    new = names[positions_of(names, known) < 0]
-    return known.append(new) if len(new) else known
+    new_names = names[positions_of(names, known) < 0]
+    return known.append(new_names) if len(new_names) else known
 
 
 def align(matrix: sparse.csr_array, names: pd.Index, known: pd.Index) -> sparse.csr_array:
     """The matrix with the known columns first, in their order, and then the others."""
     if names.equals(known):
         return matrix
+    num_rows = matrix.shape[0]
+
+    # Numbered columns that start alike are in order already, and only the width may change.
     shorter = min(len(known), len(names))
     if isinstance(names, pd.RangeIndex) and names[:shorter].equals(known[:shorter]):
-        width = max(len(known), len(names))
-        return sparse.csr_array(
-            (matrix.data, matrix.indices, matrix.indptr), (matrix.shape[0], width)
-        )
+        shape = (num_rows, max(len(known), len(names)))
+        return sparse.csr_array((matrix.data, matrix.indices, matrix.indptr), shape)
+
+    # Of the columns that hold a count, the new ones follow the known, in order of first appearance.
     known, names = _comparable(known, names)
-    codes, used = pd.factorize(matrix.indices)
-    positions = known.get_indexer(names.take(used))
-    new = positions < 0
-    positions[new] = len(known) + np.arange(new.sum())
-    shape = (matrix.shape[0], union_size(known, names))
+    codes, used_columns = pd.factorize(matrix.indices)
+    positions = known.get_indexer(names.take(used_columns))
+    is_new = positions < 0
+    positions[is_new] = len(known) + np.arange(is_new.sum())
+    shape = (num_rows, union_size(known, names))
     return sparse.csr_array((matrix.data, positions[codes], matrix.indptr), shape)
 
 
 def are_positions(names: pd.Index | None) -> bool:
-    """Whether these are pandas's default labels 0, 1, 2 and so on, which are not names."""
+    """Whether there are no names, or only pandas's default labels 0, 1, 2 and so on."""
     return names is None or names.equals(pd.RangeIndex(len(names)))
 
 
 def goes_by_position(names: pd.Index | None, known: pd.Index | None) -> bool:
     """Whether two matrices are matched by the position of their columns, and not by name.
 
-    Default labels are names only beside other numbers, or texts of numbers.
+    pandas's default labels serve as names if the known names are numbers too, even as text.
     """
     if names is None or known is None:
         return True
-    is_plain = len(names) > 0 and are_positions(names) and known.inferred_type == "string"
-    return is_plain and not _num_shared(known, names)
+    has_default_labels = len(names) > 0 and are_positions(names)
+    return has_default_labels and known.inferred_type == "string" and not _num_shared(known, names)
+
+
+def _loosely_spelt(names: pd.Index) -> pd.Index:
+    """The names without their case, their punctuation and any version number."""
+    return names.str.lower().str.replace(r"\.\d+$|\W|_", "", regex=True)
 
 
 def refuse_other_naming(names: pd.Index, known: pd.Index, argument: str = "X") -> None:
@@ -169,19 +192,21 @@ def refuse_other_naming(names: pd.Index, known: pd.Index, argument: str = "X") -
     num_shared = _num_shared(known, names)
     if 2 * num_shared >= min(len(names), len(known)):
         return
-    problem = None if num_shared else "No column name matches those of training"
-    if num_shared and names.inferred_type == known.inferred_type == "string":
+
+    if not num_shared:
+        problem = "No column name matches those of training"
+    elif names.inferred_type == known.inferred_type == "string":
         # Mouse and human genes, say, share a few names as they stand, and most apart from case.
-        ours, theirs = (
-            x.str.lower().str.replace(r"\.\d+$|\W|_", "", regex=True) for x in (known, names)
-        )
-        if theirs.isin(ours).sum() > 2 * num_shared + 1:
-            problem = "Most column names are spelt in another way than those of training"
-    if problem:
-        raise ValueError(
-            f"{problem}, such as {known[:3].tolist()}: {argument} has {names[:3].tolist()}. Name "
-            "the features as in training."
-        )
+        num_alike = _loosely_spelt(names).isin(_loosely_spelt(known)).sum()
+        if num_alike <= 2 * num_shared + 1:
+            return
+        problem = "Most column names are spelt in another way than those of training"
+    else:
+        return
+    raise ValueError(
+        f"{problem}, such as {known[:3].tolist()}: {argument} has {names[:3].tolist()}. Name "
+        "the features as in training."
+    )
 
 
 def aligned(
@@ -197,14 +222,19 @@ def aligned(
     """New rows with the training columns first, and then any others. Every model uses this.
 
     Args:
-        names: those of the matrix's columns.
-        known, width: the names of the training columns, and their number.
-        model, argument: what the messages call the model and the matrix.
+        matrix: the new rows.
+        names: the names of their columns.
+        known: the names of the training columns.
+        width: the number of training columns.
+        model: what the messages call the model.
+        argument: what the messages call the matrix.
         may_be_wider: whether a plain matrix may follow the training columns with new ones.
     """
     if known is not None and names is not None and not goes_by_position(names, known):
         refuse_other_naming(names, known, argument)
         return align(matrix, names, known)
+
+    # The columns go by position, which is safe only if training had no names and the widths fit.
     if not are_positions(known):
         raise ValueError(
             f"{model} was fitted on named columns, but {argument} has no names. Pass a DataFrame, "

@@ -3,7 +3,7 @@
 import re
 
 INSDC_WORDS = "not applicable", "missing", "not collected", "not provided", "restricted access"
-"""Those of the sequence archives, which QIIME 2 also knows."""
+"""The words for missing that the sequence archives define, and that QIIME 2 also knows."""
 
 # "Na" is sodium, and "not treated" is a group like any other.
 _MISSING = re.compile(
@@ -20,9 +20,13 @@ def is_missing_word(text: str, *, among_numbers: bool = False) -> bool:
     A word such as ``None`` may name a group, so it means missing only ``among_numbers``.
     """
     text = text.strip()
-    return bool(_MISSING.fullmatch(text) or (among_numbers and _PERHAPS_MISSING.fullmatch(text)))
+    if _MISSING.fullmatch(text):
+        return True
+    return among_numbers and bool(_PERHAPS_MISSING.fullmatch(text))
 
 
 def is_missing_label(text: str, missing_label: str | None) -> bool:
     """Whether a label is missing. A user's own ``missing_label`` replaces the usual words."""
-    return is_missing_word(text) if missing_label is None else text in ("", missing_label)
+    if missing_label is None:
+        return is_missing_word(text)
+    return text in ("", missing_label)

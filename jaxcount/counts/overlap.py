@@ -1,13 +1,14 @@
 """How far new rows use the features of training, and which of their other features are evidence.
 
-A feature that no training row has may be a rare one, or one that training never measured, such as a
-gene outside its panel. Training rows, each left out in turn, show how many of the first kind a row
-brings.
+A feature that no training row has is *unseen*. It may be a rare one, or an *unmeasured* one that
+training could not have seen, such as a gene outside its panel. A feature that only one training row
+has is *unique*. It would be unseen if that row were left out, so the unique features show how many
+rare ones a new row should bring.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -20,27 +21,49 @@ from jaxcount.counts.padding import positions_within
 from jaxcount.counts.table import Counts
 from jaxcount.runtime.caches import PicklesFields
 
-_DEVIATIONS = 3.0  # above the mean, at which a row's number of unseen features is too large
-_LARGER_COUNTS = 2  # an unseen feature's count is believed up to this multiple of training's
-_SMALL_OVERLAP = 0.5  # of what rows like those of training would have
-_ENOUGH_ENTRIES = 20
-_ENOUGH_MISSING = 50
-_MANY_ROWS = 0.2
+# A row has too many unseen features once they are this many standard deviations above the mean.
+_MOST_DEVIATIONS = 3.0
+# An unseen feature's count is believed up to this multiple of the largest count of a unique one.
+_MOST_COUNT_RATIO = 2
+# An overlap is small if it is below this share of what rows like those of training would have.
+_SMALL_OVERLAP = 0.5
+
+# There is no warning about fewer entries, fewer missing features or a smaller share of the rows.
+_FEWEST_ENTRIES = 20
+_FEWEST_MISSING = 50
+_LEAST_SHARE_OF_ROWS = 0.2
+
+# A sample of rows that decides on a warning has at least about this size.
 _ENTRIES_TO_JUDGE = 2**16
+_ROWS_TO_JUDGE = 256
+
+
+class _Coverage(NamedTuple):
+    """How much of training lies in the columns that a new table names.
+
+    Attributes:
+        share: the share of training's non-zeros that those columns hold.
+        num_missing: the number of features that training saw, and that the table lacks.
+    """
+
+    share: float
+    num_missing: int
 
 
 @dataclass(frozen=True)
 class SeenFeatures(PicklesFields):
-    """A summary of the training rows. A feature is *unique* if only one of them has it.
+    """A summary of the training rows.
+
+    The number of a row's non-zeros that are unique is modelled as beta-binomial.
 
     Attributes:
-        columns: those that hold a count, in order.
-        frequencies: the rows that have each.
-        median_size: of the rows' numbers of non-zeros.
-        unique_share, correlation: the mean and the correlation within rows of a beta-binomial
-            distribution for how many of a row's non-zeros are unique.
+        columns: the columns that hold a count, in order.
+        frequencies: for each of those, the number of rows that have it.
+        median_size: the median number of non-zeros in a row.
+        unique_share: the probability that a non-zero is unique.
+        correlation: the correlation between two non-zeros of one row in being unique.
         unique_counts: the share of all counts that unique features hold.
-        largest_unique: the largest count of one.
+        largest_unique: the largest count of a unique feature.
     """
 
     columns: np.ndarray
@@ -57,74 +80,31 @@ class SeenFeatures(PicklesFields):
         codes, columns = pd.factorize(matrix.indices, sort=True)
         frequencies = np.bincount(codes)
         sizes = np.diff(matrix.indptr).astype(float)
-        entries = np.flatnonzero(frequencies[codes] == 1)
-        unique = np.diff(np.searchsorted(entries, matrix.indptr))
-        counts = matrix.data[entries]
-        share = (len(entries) + 1) / (matrix.nnz + 2)
-        excess = ((unique - share * sizes) ** 2).sum() / (share * (1 - share)) - matrix.nnz
+        unique_entries = np.flatnonzero(frequencies[codes] == 1)
+        num_unique = np.diff(np.searchsorted(unique_entries, matrix.indptr))
+        unique_counts = matrix.data[unique_entries]
+
+        # Laplace's rule of succession keeps the share p strictly between 0 and 1.
+        share = (len(unique_entries) + 1) / (matrix.nnz + 2)
+        # In a row of n non-zeros, the variance is p (1 − p) (n + n (n − 1) ρ). Summing that over
+        # the rows, and solving for the correlation ρ, gives its moment estimate.
+        squared_error = ((num_unique - share * sizes) ** 2).sum()
+        excess = squared_error / (share * (1 - share)) - matrix.nnz
+        num_pairs = max(sizes @ (sizes - 1), 1)
         return cls(
             columns=columns,
             frequencies=frequencies,
             num_rows=len(sizes),
             median_size=float(np.median(sizes)),
             unique_share=share,
-            correlation=float(np.clip(excess / max(sizes @ (sizes - 1), 1), 0, 1)),
-            unique_counts=float(counts.sum() / max(matrix.data.sum(), 1)),
-            largest_unique=int(counts.max(initial=1)),
+            correlation=float(np.clip(excess / num_pairs, 0, 1)),
+            unique_counts=float(unique_counts.sum() / max(matrix.data.sum(), 1)),
+            largest_unique=int(unique_counts.max(initial=1)),
         )
 
     @cached_property
-    def _places(self) -> Places:
+    def _feature_indices(self) -> Places:
         return Places(self.columns)
-
-    def is_unseen(self, matrix: sparse.csr_array) -> np.ndarray:
-        return self._places(matrix.indices) == len(self.columns)
-
-    def unmeasured(self, matrix: sparse.csr_array) -> np.ndarray:
-        """Which entries are unseen features beyond what training gives reason to expect.
-
-        The further a row passes the limit, the fewer of its unseen features are believed. Those
-        with the smallest counts stay.
-        """
-        entries = np.flatnonzero(self.is_unseen(matrix))
-        result = np.zeros(matrix.nnz, bool)
-        if not len(entries):
-            return result
-        sizes = np.diff(matrix.indptr)
-        indptr = entries.searchsorted(matrix.indptr)
-        unseen = np.diff(indptr)
-        mean = sizes * self.unique_share
-        row_indices = row_indices_of(indptr)
-        variance = mean * (1 - self.unique_share) * (1 + (sizes - 1) * self.correlation)
-        believed = (mean + _DEVIATIONS * np.sqrt(variance)) ** 2 // unseen.clip(1)
-        entries = entries[np.lexsort((matrix.data[entries], row_indices))]
-        too_large = matrix.data[entries] > _LARGER_COUNTS * self.largest_unique
-        result[entries] = (positions_within(unseen) >= believed[row_indices]) | too_large
-        return result
-
-    def unmeasured_beside_known(self, matrix: sparse.csr_array) -> np.ndarray:
-        """`unmeasured`, for the novelty score.
-
-        The same, but a row of little else keeps them, since it is novel whatever the reason.
-        """
-        sizes = np.diff(matrix.indptr)
-        row_indices = row_indices_of(matrix.indptr)
-        known = sizes - np.bincount(row_indices[self.is_unseen(matrix)], minlength=len(sizes))
-        return self.unmeasured(matrix) & (known >= self.median_size / 2)[row_indices]
-
-    def _training_share(self, counts: Counts, known: pd.Index | None) -> tuple[float, int]:
-        """The share of training's non-zeros in the features that the rows name, and the others."""
-        if known is None or counts.column_names is None or counts.column_names.equals(known):
-            return 1.0, 0
-        names = counts.column_names
-        if len(names) < len(self.columns):
-            found = positions_of(names, known)
-            named = self._places(found)[found >= 0]
-            named = named[named < len(self.columns)]
-        else:
-            named = np.flatnonzero(positions_of(known.take(self.columns), names) >= 0)
-        share = self.frequencies[named].sum() / self._num_entries if len(self.columns) else 1.0
-        return float(share), len(self.columns) - len(named)
 
     @cached_property
     def _num_entries(self) -> int:
@@ -133,22 +113,96 @@ class SeenFeatures(PicklesFields):
     @cached_property
     def _histogram(self) -> tuple[np.ndarray, np.ndarray]:
         """The distinct shares of rows that features occur in, and each one's share of entries."""
-        values, repeats = np.unique(self.frequencies, return_counts=True)
-        return values / self.num_rows, values * repeats / self._num_entries
+        frequencies, num_features = np.unique(self.frequencies, return_counts=True)
+        return frequencies / self.num_rows, frequencies * num_features / self._num_entries
+
+    def is_unseen(self, matrix: sparse.csr_array) -> np.ndarray:
+        """For each entry, whether no training row has its feature."""
+        return self._feature_indices(matrix.indices) == len(self.columns)
+
+    def unmeasured(self, matrix: sparse.csr_array) -> np.ndarray:
+        """For each entry, whether it is an unseen feature beyond what training leads one to expect.
+
+        The further a row passes the limit, the fewer of its unseen features are believed. Those
+        with the smallest counts are believed first.
+        """
+        unseen_entries = np.flatnonzero(self.is_unseen(matrix))
+        is_unmeasured = np.zeros(matrix.nnz, bool)
+        if not len(unseen_entries):
+            return is_unmeasured
+        unseen_indptr = unseen_entries.searchsorted(matrix.indptr)
+        num_unseen = np.diff(unseen_indptr)
+        row_indices = row_indices_of(unseen_indptr)
+
+        # Each row's limit comes from the beta-binomial distribution. The number believed is
+        # limit² / unseen, which is all of them up to the limit, and falls towards 0 beyond it.
+        sizes = np.diff(matrix.indptr)
+        mean = sizes * self.unique_share
+        variance = mean * (1 - self.unique_share) * (1 + (sizes - 1) * self.correlation)
+        limit = mean + _MOST_DEVIATIONS * np.sqrt(variance)
+        num_believed = limit**2 // num_unseen.clip(1)
+
+        # Within each row, the unseen entries are ranked from the smallest count up.
+        unseen_entries = unseen_entries[np.lexsort((matrix.data[unseen_entries], row_indices))]
+        is_surplus = positions_within(num_unseen) >= num_believed[row_indices]
+        is_too_large = matrix.data[unseen_entries] > _MOST_COUNT_RATIO * self.largest_unique
+        is_unmeasured[unseen_entries] = is_surplus | is_too_large
+        return is_unmeasured
+
+    def unmeasured_beside_known(self, matrix: sparse.csr_array) -> np.ndarray:
+        """`unmeasured`, but only in rows that also have a fair number of seen features.
+
+        This is for scores of novelty. A row with little else is novel whatever the reason, so all
+        its unseen features count.
+        """
+        sizes = np.diff(matrix.indptr)
+        row_indices = row_indices_of(matrix.indptr)
+        num_unseen = np.bincount(row_indices[self.is_unseen(matrix)], minlength=len(sizes))
+        has_enough_seen = sizes - num_unseen >= self.median_size / 2
+        return self.unmeasured(matrix) & has_enough_seen[row_indices]
+
+    def _coverage(self, counts: Counts, known: pd.Index | None) -> _Coverage:
+        names = counts.column_names
+        if known is None or names is None or names.equals(known) or not len(self.columns):
+            return _Coverage(share=1.0, num_missing=0)
+
+        # The shorter list is looked up in the other, which may be a vast range.
+        if len(names) < len(self.columns):
+            columns = positions_of(names, known)
+            covered = self._feature_indices(columns)[columns >= 0]
+            covered = covered[covered < len(self.columns)]
+        else:
+            covered = np.flatnonzero(positions_of(known.take(self.columns), names) >= 0)
+        share = self.frequencies[covered].sum() / self._num_entries
+        return _Coverage(float(share), len(self.columns) - len(covered))
+
+    def _expected_coverage(self, num_entries: int) -> float:
+        """The coverage that new rows would have, if they were like training and of this size."""
+        probabilities, weights = self._histogram
+        num_rows = num_entries * self.num_rows / self._num_entries
+        # A feature that occurs in a share p of the rows is in one of n rows with probability
+        # 1 − (1 − p)ⁿ. For less than one row, it is taken to be n p.
+        probabilities_named = min(num_rows, 1) * (1 - (1 - probabilities) ** max(num_rows, 1))
+        return weights @ probabilities_named
 
     def report(self, counts: Counts, matrix: sparse.csr_array, known: pd.Index | None) -> pd.Series:
         """The figures of `overlap`: how much of the new rows lies in features that training saw.
 
         ``matrix`` is ``counts`` in the columns of training, whose names are ``known``.
         """
-        seen = ~self.is_unseen(matrix)
-        features = len(pd.unique(matrix.indices))
+        known_features = 1.0
+        known_counts = 1.0
         total = matrix.data.sum()
+        if total:
+            is_seen = ~self.is_unseen(matrix)
+            num_features = len(pd.unique(matrix.indices))
+            known_features = len(pd.unique(matrix.indices[is_seen])) / num_features
+            known_counts = matrix.data[is_seen].sum() / total
         shares = {
-            "known_features": len(pd.unique(matrix.indices[seen])) / features if total else 1.0,
-            "known_counts": matrix.data[seen].sum() / total if total else 1.0,
+            "known_features": known_features,
+            "known_counts": known_counts,
             "expected_known_counts": 1 - self.unique_counts,
-            "training_covered": self._training_share(counts, known)[0],
+            "training_covered": self._coverage(counts, known).share,
         }
         return pd.Series(shares, name="share")
 
@@ -157,57 +211,63 @@ class SeenFeatures(PicklesFields):
     ) -> None:
         """Warn if the new rows share much less with training than expected.
 
-        A text may have no known word at all, and `aligned` has refused any such table.
+        The arguments are those of `report`.
         """
-        if min(matrix.nnz, self._num_entries) < _ENOUGH_ENTRIES or (
-            known is not None and matrix.shape[1] == len(known) + counts.shape[1]
-        ):
+        if min(matrix.nnz, self._num_entries) < _FEWEST_ENTRIES:
             return
-        seen = ~self.is_unseen(_sample(matrix))
+        # A text may have no known word at all, and `aligned` has refused any such table.
+        shares_no_column = known is not None and matrix.shape[1] == len(known) + counts.shape[1]
+        if shares_no_column:
+            return
         advice = "Check that the names agree, and fit on the features that both tables measured."
-        share = seen.mean()
-        if share < _SMALL_OVERLAP * (1 - self.unique_share):
+
+        # The new rows may lie mostly in features that training never saw.
+        is_seen = ~self.is_unseen(_sample_of_rows(matrix))
+        share = is_seen.mean()
+        usual_share = 1 - self.unique_share
+        if share < _SMALL_OVERLAP * usual_share:
             warn(
                 f"The overlap with training is small: it saw the features of only {share:.1%} of "
-                f"these non-zeros, where {1 - self.unique_share:.0%} would be usual. {advice}"
+                f"these non-zeros, where {usual_share:.0%} would be usual. {advice}"
             )
             return
-        covered, missing = self._training_share(counts, known)
-        if missing < _ENOUGH_MISSING:
+
+        # Or they may lack most features of training. A few short rows name few features anyway, so
+        # they are compared with as many entries of training.
+        coverage = self._coverage(counts, known)
+        if coverage.num_missing < _FEWEST_MISSING:
             return
-        # A few short rows name few features, so they are compared with as many entries of training.
-        probabilities, weights = self._histogram
-        num_rows = seen.sum() * self.num_rows / self._num_entries
-        expected = weights @ (min(num_rows, 1) * (1 - (1 - probabilities) ** max(num_rows, 1)))
-        if covered < _SMALL_OVERLAP * expected:
+        if coverage.share < _SMALL_OVERLAP * self._expected_coverage(is_seen.sum()):
             warn(
-                f"The overlap with training is small: these rows lack {missing:,} of its features, "
-                f"which hold {1 - covered:.0%} of its non-zeros, and they count as zeros. {advice}"
+                f"The overlap with training is small: these rows lack {coverage.num_missing:,} of "
+                f"its features, which hold {1 - coverage.share:.0%} of its non-zeros, and they "
+                f"count as zeros. {advice}"
             )
 
     def check_measured(self, matrix: sparse.csr_array, width: int, remedy: str) -> None:
         """Guard a model that cannot leave unmeasured features out of its scores.
 
-        Training is known not to have measured the columns from ``width`` on, so too many of those
-        are refused. Of the others, it can only be suspected.
+        Training certainly did not measure the columns from ``width`` on, so too many of those are
+        an error. Too many unseen features in its own columns give only a warning. ``remedy`` ends
+        both messages.
         """
-        matrix = _sample(matrix)
+        matrix = _sample_of_rows(matrix)
         row_indices = row_indices_of(matrix.indptr)
-        unmeasured = self.unmeasured(matrix)
+        is_unmeasured = self.unmeasured(matrix)
 
-        def finding(entries: np.ndarray) -> str | None:
-            share = len(pd.unique(row_indices[entries])) / max(matrix.shape[0], 1)
-            if entries.sum() < _ENOUGH_ENTRIES or share < _MANY_ROWS:
+        def finding(is_counted: np.ndarray) -> str | None:
+            share = len(pd.unique(row_indices[is_counted])) / max(matrix.shape[0], 1)
+            if is_counted.sum() < _FEWEST_ENTRIES or share < _LEAST_SHARE_OF_ROWS:
                 return None
             return f"{share:.0%} of the rows have far more unseen features than training suggests"
 
-        certain = finding(unmeasured & (matrix.indices >= width))
+        certain = finding(is_unmeasured & (matrix.indices >= width))
         if certain:
             raise ValueError(
                 f"{certain}, in columns that its table lacks. They would make the scores wrong. "
                 f"Keep only the columns in column_names_, or {remedy}."
             )
-        suspected = finding(unmeasured)
+        suspected = finding(is_unmeasured)
         if suspected:
             warn(
                 f"{suspected}. They are scored as evidence, which is right only if training could "
@@ -215,16 +275,18 @@ class SeenFeatures(PicklesFields):
             )
 
 
-def _sample(matrix: sparse.csr_array) -> sparse.csr_array:
+def _sample_of_rows(matrix: sparse.csr_array) -> sparse.csr_array:
     """Evenly spaced rows, which are enough to decide on a warning."""
-    step = min(matrix.nnz // _ENTRIES_TO_JUDGE, matrix.shape[0] // 256)
-    return matrix[np.arange(0, matrix.shape[0], step)] if step > 1 else matrix
+    stride = min(matrix.nnz // _ENTRIES_TO_JUDGE, matrix.shape[0] // _ROWS_TO_JUDGE)
+    if stride <= 1:
+        return matrix
+    return matrix[np.arange(0, matrix.shape[0], stride)]
 
 
 def without(matrix: sparse.csr_array, dropped: np.ndarray) -> sparse.csr_array:
-    """The matrix without some entries. The others keep their order."""
+    """The matrix without the entries that the mask marks. The others keep their order."""
     if not dropped.any():
         return matrix
     kept = np.flatnonzero(~dropped)
-    arrays = matrix.data[kept], matrix.indices[kept], kept.searchsorted(matrix.indptr)
-    return sparse.csr_array(arrays, matrix.shape)
+    indptr = kept.searchsorted(matrix.indptr)
+    return sparse.csr_array((matrix.data[kept], matrix.indices[kept], indptr), matrix.shape)

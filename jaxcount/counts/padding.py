@@ -2,22 +2,26 @@
 
 import numpy as np
 
-_FINE_FROM = 2**14
+_LARGEST_PLAIN_POWER = 2**14
 
 
 def bucket(size: int, minimum: int = 16) -> int:
-    """The padded length for ``size``: a power of two or, for large sizes, a quarter step to one."""
-    power = max(minimum, 1 << max(int(size) - 1, 0).bit_length())
-    if power <= max(minimum, _FINE_FROM):
-        return power
-    return round_up(size, power // 8)
+    """The padded length for ``size``, which is the next power of two and at least ``minimum``.
+
+    Large sizes get finer steps, of 5/8, 6/8, 7/8 or all of that power, to waste less memory.
+    """
+    next_power = 1 << max(int(size) - 1, 0).bit_length()
+    if next_power <= max(minimum, _LARGEST_PLAIN_POWER):
+        return max(minimum, next_power)
+    return round_up(size, next_power // 8)
 
 
 def capacity(size: int, minimum: int) -> int:
-    """A padded length in steps of four, for when shapes cost more than padding does."""
-    while minimum < size:
-        minimum *= 4
-    return minimum
+    """A padded length of ``minimum`` times a power of four, for when padding is cheap."""
+    length = minimum
+    while length < size:
+        length *= 4
+    return length
 
 
 def round_up(size: int, multiple: int) -> int:
@@ -33,22 +37,29 @@ def pad(array: np.ndarray, length: int, fill: float = 0) -> np.ndarray:
 
 def positions_within(lengths: np.ndarray) -> np.ndarray:
     """0, 1, ... within each of a sequence of runs: [2, 3] gives [0, 1, 0, 1, 2]."""
-    return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+    starts = np.cumsum(lengths) - lengths
+    return np.arange(lengths.sum()) - np.repeat(starts, lengths)
 
 
 def tile_places(lengths: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
-    """Pack runs of these lengths into tiles of ``width`` that hold one run each.
+    """Pack runs of these lengths into tiles of ``width``, so that no tile holds two runs.
 
-    Returns each tile's run, and each element's place among the flattened tiles. Summing a tile is
-    a vector operation, so only one scattered addition is left for each.
+    Summing a tile is a vector operation, so only one scattered addition is left for each tile.
+
+    Returns:
+        The run of each tile, and the index of each element in the flattened tiles.
     """
     num_tiles = -(-lengths // width)
-    slack = num_tiles * width - lengths
-    places = np.arange(lengths.sum()) + np.repeat(np.cumsum(slack) - slack, lengths)
-    return np.repeat(np.arange(len(lengths), dtype=np.int32), num_tiles), places
+    tile_runs = np.repeat(np.arange(len(lengths), dtype=np.int32), num_tiles)
+
+    # Each element moves along by the padding at the ends of all earlier runs.
+    padding = num_tiles * width - lengths
+    earlier_padding = np.cumsum(padding) - padding
+    return tile_runs, np.arange(lengths.sum()) + np.repeat(earlier_padding, lengths)
 
 
 def tiers_of(counts: np.ndarray, limits: tuple[int, ...]) -> np.ndarray:
-    """For each count, how many of the limits it passes. A look-up is quicker than a search."""
-    table = np.searchsorted(limits, np.arange(limits[-1] + 2)).astype(np.uint8)
-    return table.take(counts, mode="clip")
+    """For each count, how many of the rising ``limits`` it exceeds."""
+    # A look-up is quicker than a search. Its last element serves all counts beyond the limits.
+    tier_by_count = np.searchsorted(limits, np.arange(limits[-1] + 2)).astype(np.uint8)
+    return tier_by_count.take(counts, mode="clip")

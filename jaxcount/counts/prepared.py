@@ -11,6 +11,7 @@ import pandas as pd
 from jax.experimental.sparse import BCOO, BCSR
 from scipy import sparse
 
+from jaxcount.arguments import CountsLike
 from jaxcount.counts.containers import has_names, is_anndata
 from jaxcount.counts.entries import (
     Entries,
@@ -29,8 +30,8 @@ from jaxcount.counts.validation import is_traced, unmasked
 class Prepared:
     """What `prepare` returns: a pytree of which only ``shape`` and ``ndim`` are public."""
 
-    entries: Entries  # of all rows, if it is a stack
-    summaries: tuple[Any, ...]
+    entries: Entries  # In a stack, the rows of all the matrices are numbered in one sequence.
+    summaries: tuple[Any, ...]  # There is one for each of the processes, in a form of its own.
     processes: tuple[str, ...] = field(metadata={"static": True})
     shape: tuple[int, ...] = field(metadata={"static": True})
 
@@ -42,7 +43,7 @@ class Prepared:
         return f"Prepared(shape={self.shape})"
 
 
-def as_counts(value: Any, layer: str | None = None) -> Counts:
+def as_counts(value: CountsLike, layer: str | None = None) -> Counts:
     """Any concrete matrix, checked. ``layer`` applies only to an AnnData."""
     if isinstance(value, Counts):
         return value
@@ -57,45 +58,56 @@ def as_counts(value: Any, layer: str | None = None) -> Counts:
     return Counts(value, layer=layer if is_anndata(value) else None)
 
 
-def stacked_rows(stack: Any) -> Counts:
+def _as_scipy_stack(stack: BCOO | BCSR) -> sparse.coo_array:
+    with jax.ensure_compile_time_eval():
+        coordinates = stack.to_bcoo() if isinstance(stack, BCSR) else stack
+        coordinates = coordinates.update_layout(n_batch=0, n_dense=0)
+        indices, counts = jax.device_get((coordinates.indices, coordinates.data))
+    # JAX pads with coordinates that lie outside the array.
+    is_inside = (indices < stack.shape).all(1)
+    return sparse.coo_array((counts[is_inside], tuple(indices[is_inside].T)), stack.shape)
+
+
+def _shape_of_all_rows(shape: tuple[int, ...]) -> tuple[int, int]:
+    return math.prod(shape[:-1]), shape[-1]
+
+
+def stacked_rows(stack: CountsLike) -> Counts:
     """A concrete stack of matrices, dense or sparse, as one matrix of all their rows."""
     if isinstance(stack, Prepared):
-        rows = math.prod(stack.shape[:-1]), stack.shape[-1]
-        return Counts(to_scipy(stack.entries, rows))
+        return Counts(to_scipy(stack.entries, _shape_of_all_rows(stack.shape)))
     if isinstance(stack, BCOO | BCSR):
-        with jax.ensure_compile_time_eval():
-            stack = stack.to_bcoo() if isinstance(stack, BCSR) else stack
-            flat = stack.update_layout(n_batch=0, n_dense=0)
-            indices, counts = jax.device_get((flat.indices, flat.data))
-        inside = (indices < stack.shape).all(1)
-        stack = sparse.coo_array((counts[inside], tuple(indices[inside].T)), stack.shape)
-    stack = stack if sparse.issparse(stack) else unmasked(stack)
-    return Counts(stack.reshape(math.prod(stack.shape[:-1]), stack.shape[-1]))
+        stack = _as_scipy_stack(stack)
+    elif not sparse.issparse(stack):
+        stack = unmasked(stack)
+    return Counts(stack.reshape(_shape_of_all_rows(stack.shape)))
 
 
-def as_array_if_nested(value: Any) -> Any:
+def as_array_if_nested(value: CountsLike) -> CountsLike:
     """Lists as arrays and tables as `Counts`, so that every input has a ``shape``."""
     if has_names(value):
         return Counts(value)
     if hasattr(value, "shape") and not np.ma.isMaskedArray(value):
         return value
-    return jnp.asarray(value) if is_traced(value) else unmasked(value)
+    if is_traced(value):
+        return jnp.asarray(value)
+    return unmasked(value)
 
 
-def names_of(value: Any) -> pd.Index | None:
-    """The names of the columns, for the kinds of input that have them."""
+def names_of(value: object) -> pd.Index | None:
+    """The names of the columns of `Counts`, or None for any other input."""
     return value.column_names if isinstance(value, Counts) else None
 
 
-def is_dense(value: Any) -> bool:
+def is_dense(value: object) -> bool:
     return isinstance(value, np.ndarray | jax.Array)
 
 
-def is_sparse(value: Any) -> bool:
+def is_sparse(value: object) -> bool:
     return sparse.issparse(value) or isinstance(value, Counts | Prepared | BCOO | BCSR)
 
 
-def as_entries(value: Any) -> Entries:
+def as_entries(value: CountsLike) -> Entries:
     """The entries of one matrix, traced or not."""
     if isinstance(value, Prepared):
         if value.ndim != 2:
@@ -103,4 +115,6 @@ def as_entries(value: Any) -> Entries:
         return value.entries
     if isinstance(value, BCOO | BCSR):
         return jax_sparse_entries(value)
-    return dense_entries(value) if is_traced(value) else host_entries(as_counts(value).matrix)
+    if is_traced(value):
+        return dense_entries(value)
+    return host_entries(as_counts(value).matrix)

@@ -1,7 +1,8 @@
 """The summaries of a matrix that a density needs: its counts with their multiplicities.
 
-`Statistics` holds counts with their owners and multiplicities, as arrays that compiled code can
-take. `Multisets` holds rows or columns up to the order of their counts.
+A density does not depend on the order of the counts within a row or a column, so each of those is a
+multiset, or *set* for short. `Multisets` holds such sets on the host. `Tally` and `Histograms` hold
+them as arrays that compiled code can take, the first as a list of pairs and the second densely.
 """
 
 from collections.abc import Callable
@@ -21,25 +22,28 @@ from jaxcount.runtime.pytrees import from_numpy
 
 
 class Tally(NamedTuple):
-    """Positive values, each with an owner and the number of times that it occurs there.
+    """Pairs of a set and a positive value, with the number of times that the set holds the value.
 
-    Padding has a multiplicity of 0.
+    Attributes:
+        row_indices: the set of each pair, which may be a row, a column or a group.
+        values: the value of each pair. Padding has 1, at which every formula is finite.
+        multiplicities: the number of times that each pair occurs. Padding has 0.
     """
 
-    row_indices: Array  # (pairs,), as is each of the others
-    values: Array
-    multiplicities: Array
+    row_indices: Array  # (pairs,)
+    values: Array  # (pairs,)
+    multiplicities: Array  # (pairs,)
 
 
 class Statistics(NamedTuple):
-    """A traced matrix, for which nothing can be merged or tabulated.
+    """The summaries of a traced matrix. Its values are unknown, so equal ones are not merged.
 
     Attributes:
-        row_totals: one for each row.
-        column_totals: one for each column.
-        column_sizes: the number of non-zeros in each column.
-        row_counts: the non-zeros, owned by their rows.
-        column_counts: the same, owned by their columns.
+        row_totals: the total of each row.
+        column_totals: the total of each column, all in set 0.
+        column_sizes: the number of non-zeros in each column, all in set 0.
+        row_counts: the non-zeros, with a set for each row.
+        column_counts: the non-zeros, with a set for each column.
     """
 
     row_totals: Array
@@ -50,23 +54,26 @@ class Statistics(NamedTuple):
 
 
 def tally(row_indices: np.ndarray, values: np.ndarray) -> Tally:
-    """The distinct (owner, value) pairs, in order."""
-    distinct, codes = np.unique(values, return_inverse=True)
-    base = max(len(distinct), 1)
+    """The distinct pairs of a set and a value, in order. ``row_indices`` has each value's set."""
+    distinct_values, codes = np.unique(values, return_inverse=True)
+
+    # Each pair is written as one integer, whose last digit in this base is the code of its value.
+    base = max(len(distinct_values), 1)
     pairs, multiplicities = np.unique(
         row_indices.astype(np.int64) * base + codes, return_counts=True
     )
     return from_numpy(Tally)(
-        (pairs // base).astype(np.int32),
-        distinct[pairs % base].astype(float),
-        multiplicities.astype(float),
+        row_indices=(pairs // base).astype(np.int32),
+        values=distinct_values[pairs % base].astype(float),
+        multiplicities=multiplicities.astype(float),
     )
 
 
 def padded(part: Tally, length: int) -> Tally:
-    fills = 0, 1, 0
-    return Tally._make(
-        pad(np.asarray(x), length, fill) for x, fill in zip(part, fills, strict=True)
+    return from_numpy(Tally)(
+        row_indices=pad(np.asarray(part.row_indices), length),
+        values=pad(np.asarray(part.values), length, fill=1),
+        multiplicities=pad(np.asarray(part.multiplicities), length),
     )
 
 
@@ -74,27 +81,34 @@ def traced_statistics(entries: Entries, shape: tuple[int, ...]) -> Statistics:
     rows, columns, counts = entries
     width = max(shape[1], 1)
 
-    def unmerged(row_indices: Any, values: Any) -> Tally:
-        return Tally(row_indices, jnp.maximum(values, 1), (values > 0).astype(counts.dtype))
+    def unmerged(sets: Array, values: Array) -> Tally:
+        """A pair for each value, in which the zeros become padding."""
+        return Tally(sets, jnp.maximum(values, 1), (values > 0).astype(counts.dtype))
 
-    nobody = jnp.zeros(width, jnp.int32)
+    one_set = jnp.zeros(width, jnp.int32)
     return Statistics(
         row_totals=segment_sum(counts, rows, shape[0]),
-        column_totals=unmerged(nobody, segment_sum(counts, columns, width)),
+        column_totals=unmerged(one_set, segment_sum(counts, columns, width)),
         row_counts=unmerged(rows, counts),
-        column_sizes=unmerged(nobody, segment_sum(jnp.minimum(counts, 1), columns, width)),
+        column_sizes=unmerged(one_set, segment_sum(jnp.minimum(counts, 1), columns, width)),
         column_counts=unmerged(columns, counts),
     )
 
 
 class Multisets(NamedTuple):
-    """``tallies`` is sets × distinct ``counts``: how often each set holds each."""
+    """Sets of counts.
+
+    Attributes:
+        counts: the distinct counts of all the sets, in order.
+        tallies: sets × distinct counts: how often each set holds each count.
+    """
 
     counts: np.ndarray
     tallies: sparse.csr_array
 
     @property
     def sizes(self) -> np.ndarray:
+        """The number of counts in each set."""
         return self.tallies @ np.ones(len(self.counts))
 
     @property
@@ -102,16 +116,17 @@ class Multisets(NamedTuple):
         return self.tallies @ self.counts
 
     def distinct(self) -> tuple["Multisets", np.ndarray]:
-        """The sets without repeats, and the place of each set among those."""
+        """The sets without repeats, and the index of each set among those."""
+        # Two sets are equal if their rows of the tallies have the same bytes.
         content = np.column_stack([self.tallies.indices, self.tallies.data])
-        bounds = self.tallies.indptr.tolist()
-        first_with: dict[bytes, int] = {}
-        firsts = [
-            first_with.setdefault(content[bounds[i] : bounds[i + 1]].tobytes(), i)
-            for i in range(len(bounds) - 1)
+        indptr = self.tallies.indptr.tolist()
+        first_by_content: dict[bytes, int] = {}
+        first_equal_sets = [
+            first_by_content.setdefault(content[indptr[row] : indptr[row + 1]].tobytes(), row)
+            for row in range(len(indptr) - 1)
         ]
-        kept, places = np.unique(np.array(firsts, int), return_inverse=True)
-        return Multisets(self.counts, self.tallies[kept]), places
+        kept, indices = np.unique(np.array(first_equal_sets, int), return_inverse=True)
+        return Multisets(self.counts, self.tallies[kept]), indices
 
 
 def incidence(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
@@ -119,21 +134,23 @@ def incidence(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> 
     return sparse.csr_array((np.ones(len(rows)), (rows, columns)), shape)
 
 
-def multisets(row_indices: np.ndarray, counts: np.ndarray, num_owners: int) -> Multisets:
-    codes, distinct = pd.factorize(counts, sort=True)
-    return Multisets(
-        distinct.astype(float), incidence(row_indices, codes, (num_owners, len(distinct)))
-    )
+def multisets(row_indices: np.ndarray, counts: np.ndarray, num_sets: int) -> Multisets:
+    """Gather counts into sets. ``row_indices`` has the set of each count."""
+    codes, distinct_counts = pd.factorize(counts, sort=True)
+    tallies = incidence(row_indices, codes, (num_sets, len(distinct_counts)))
+    return Multisets(distinct_counts.astype(float), tallies)
 
 
 def of_rows(matrix: sparse.csr_array) -> Multisets:
-    return multisets(matrix.tocoo(copy=False).coords[0], matrix.data, matrix.shape[0])
+    """The non-zeros of each row."""
+    rows, _ = matrix.tocoo(copy=False).coords
+    return multisets(rows, matrix.data, matrix.shape[0])
 
 
 def of_columns(matrix: sparse.csr_array) -> tuple[np.ndarray, Multisets]:
-    """The columns that are not all zero, in order, and their counts."""
-    columns, features = pd.factorize(matrix.indices, sort=True)
-    return features, multisets(columns, matrix.data, len(features))
+    """The columns that are not all zero, in order, and the non-zeros of each."""
+    codes, features = pd.factorize(matrix.indices, sort=True)
+    return features, multisets(codes, matrix.data, len(features))
 
 
 class Histograms(NamedTuple):
@@ -145,26 +162,37 @@ class Histograms(NamedTuple):
     @classmethod
     def of(cls, sets: Multisets) -> "Histograms":
         tallies = sets.tallies
-        lengths = np.diff(sets.tallies.indptr)
-        cells = row_indices_of(tallies.indptr), positions_within(lengths)
-        values, multiplicities = np.zeros((2, len(lengths), bucket(lengths.max(initial=0))))
-        values[cells], multiplicities[cells] = sets.counts[tallies.indices], tallies.data
+        lengths = np.diff(tallies.indptr)
+        shape = (len(lengths), bucket(lengths.max(initial=0)))
+        rows = row_indices_of(tallies.indptr)
+        columns = positions_within(lengths)
+
+        values = np.zeros(shape)
+        values[rows, columns] = sets.counts[tallies.indices]
+        multiplicities = np.zeros(shape)
+        multiplicities[rows, columns] = tallies.data
         return from_numpy(cls)(values, multiplicities)
 
     def total(self, term: Callable[[Array], Array], index: Array | int) -> Array:
-        """Σ term(value) over set ``index``, elementwise. The values come along a new last axis."""
-        values, multiplicities = (jnp.asarray(x).at[index].get(mode="clip") for x in self)
+        """Σ term(value) over the set ``index``, or over each set in an array of indices.
+
+        ``term`` gets the values along a new last axis.
+        """
+        values = jnp.asarray(self.values).at[index].get(mode="clip")
+        multiplicities = jnp.asarray(self.multiplicities).at[index].get(mode="clip")
         return (multiplicities * term(jnp.maximum(values, 1))).sum(-1)
 
 
-def map_tables(function: Callable[..., Any], *summaries: Any) -> Any:
-    """``jax.tree.map`` over summaries, to pad them. It leaves `Histograms`, which are wide."""
+def map_tables(function: Callable[..., object], *summaries: object) -> Any:
+    """``jax.tree.map`` over summaries, to pad them.
 
-    def is_histogram(node: Any) -> bool:
+    `Histograms` are too wide to pad, so those of the first summary are kept as they are.
+    """
+
+    def is_histogram(node: object) -> bool:
         return isinstance(node, Histograms)
 
-    return jax.tree.map(
-        lambda *nodes: nodes[0] if is_histogram(nodes[0]) else function(*nodes),
-        *summaries,
-        is_leaf=is_histogram,
-    )
+    def mapped(*nodes: object) -> object:
+        return nodes[0] if is_histogram(nodes[0]) else function(*nodes)
+
+    return jax.tree.map(mapped, *summaries, is_leaf=is_histogram)

@@ -1,23 +1,28 @@
 """A count matrix that keeps its names and labels."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from copy import copy
+from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
-from typing import Any, ClassVar, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
 from jax import Array
+from numpy.typing import ArrayLike
 from scipy import sparse
 
+from jaxcount.arguments import CountsLike
 from jaxcount.counts.alignment import for_each_row
 from jaxcount.counts.containers import is_anndata, layers_of, taken_apart
 from jaxcount.counts.entries import traced_rows
 from jaxcount.counts.features import UNASSIGNED, feature_groups
-from jaxcount.counts.validation import checked_matrix, is_traced
+from jaxcount.counts.validation import checked_matrix, is_traced, with_advice
 
 WIDEST_LISTED = 2**24
 """Only hashed features pass this width, and nothing is stored for each of their columns."""
+
+_MOST_HEADERS_SHOWN = 20
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
@@ -55,53 +60,61 @@ class Counts:
     labels: np.ndarray | None
     row_data: pd.DataFrame | None
     column_data: pd.DataFrame | None
-    notes: ClassVar[tuple[str, ...]] = ()
+    # The notes describe one reading of a file. Being no argument of the constructor, they are not
+    # saved, and do not pass to counts that are derived from these.
+    notes: tuple[str, ...] = field(default=(), init=False)
 
     def __init__(
         self,
-        matrix: Any,
+        matrix: CountsLike,
         *,
-        row_names: Any = None,
-        column_names: Any = None,
-        labels: Any = None,
+        row_names: ArrayLike | pd.Index | None = None,
+        column_names: ArrayLike | pd.Index | None = None,
+        labels: ArrayLike | pd.Series | None = None,
         row_data: pd.DataFrame | None = None,
         column_data: pd.DataFrame | None = None,
         layer: str | None = None,
     ) -> None:
-        source = matrix
-        parts = taken_apart(source, layer, [x for x in (row_names, labels) if isinstance(x, str)])
+        container = matrix
+        metadata_headers = [value for value in (row_names, labels) if isinstance(value, str)]
+        parts = taken_apart(container, layer, metadata_headers)
         if isinstance(row_names, str):
             row_names = pd.Index(column_of(parts.row_data, row_names, "row_names"))
-        given = row_names, column_names, row_data, column_data
-        if row_names is not None and parts.row_data is not None:
-            parts = parts._replace(row_data=parts.row_data.set_axis(row_names))
-        if column_names is not None and parts.column_data is not None:
-            parts = parts._replace(column_data=parts.column_data.set_axis(column_names))
-        matrix, row_names, column_names, row_data, column_data = (
-            own if value is None else value
-            for own, value in zip(parts, (None, *given), strict=True)
-        )
-        rows, columns = (None if n is None else pd.Index(n) for n in (row_names, column_names))
+
+        # What the caller gives replaces what the container brought.
+        if row_data is None:
+            row_data = _renamed(parts.row_data, row_names)
+        if column_data is None:
+            column_data = _renamed(parts.column_data, column_names)
+        rows = _chosen_names(row_names, parts.row_names)
+        columns = _chosen_names(column_names, parts.column_names)
+
         try:
-            matrix = checked_matrix(matrix, row_names=rows, column_names=columns)
+            matrix = checked_matrix(parts.matrix, row_names=rows, column_names=columns)
         except ValueError as error:
-            if is_anndata(source) and (
-                others := [x for x in layers_of(source) if x != (layer or "X")]
-            ):
-                raise ValueError(f"{error} Set layer to try one of {others}.") from None
-            raise
+            raise _suggesting_layers(error, container, layer) from None
         if columns is not None and not columns.is_unique:
             repeated = columns[columns.duplicated()].tolist()[0]
             raise ValueError(f"The column name {repeated!r} appears more than once.")
-        row_data = _joined("row", row_data, rows, matrix.shape[0])
-        column_data = _joined("column", column_data, columns, matrix.shape[1])
+
+        num_rows, num_columns = matrix.shape
+        row_data = _joined("row", row_data, rows, num_rows)
+        column_data = _joined("column", column_data, columns, num_columns)
         if isinstance(labels, str):
             labels = column_of(row_data, labels, "labels")
-        labels = None if labels is None else np.asarray(for_each_row("labels", labels, rows))
-        if labels is not None and len(labels) != matrix.shape[0]:
-            raise ValueError(f"labels has {len(labels)} entries for {matrix.shape[0]} rows.")
-        self.__dict__.update(matrix=matrix, row_names=rows, column_names=columns, labels=labels)
-        self.__dict__.update(row_data=row_data, column_data=column_data)
+        if labels is not None:
+            labels = np.asarray(for_each_row("labels", labels, rows))
+            if len(labels) != num_rows:
+                raise ValueError(f"labels has {len(labels)} entries for {num_rows} rows.")
+
+        # The class is frozen, so its own __setattr__ refuses.
+        object.__setattr__(self, "matrix", matrix)
+        object.__setattr__(self, "row_names", rows)
+        object.__setattr__(self, "column_names", columns)
+        object.__setattr__(self, "labels", labels)
+        object.__setattr__(self, "row_data", row_data)
+        object.__setattr__(self, "column_data", column_data)
+        object.__setattr__(self, "notes", ())
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -117,23 +130,33 @@ class Counts:
     def __getitem__(self, key: Any) -> "Counts":
         if isinstance(key, Array) and is_traced(key):
             return traced_rows(self.matrix, key)  # type: ignore[return-value]
+
         # scikit-learn asks for rows as counts[rows, ...].
-        row_key, *rest = key if isinstance(key, tuple) else (key,)
-        if len(rest) > 1:
-            raise IndexError(f"Counts has rows and columns, but got {len(rest) + 1} indices.")
-        matrix = self.matrix
-        parts = {x.name: getattr(self, x.name) for x in fields(self)[1:]}
+        row_key, *column_keys = key if isinstance(key, tuple) else (key,)
+        if len(column_keys) > 1:
+            raise IndexError(
+                f"Counts has rows and columns, but got {len(column_keys) + 1} indices."
+            )
         rows = _positions("row", row_key, self.row_names, len(self))
+        columns = None
+        if column_keys:
+            columns = _positions("column", column_keys[0], self.column_names, self.shape[1])
+
+        matrix = self.matrix
         if rows is not None:
             matrix = matrix[rows]
-            parts |= {x: _taken(parts[x], rows) for x in ("row_names", "labels", "row_data")}
-        columns = _positions("column", rest[0], self.column_names, self.shape[1]) if rest else None
         if columns is not None:
-            matrix = _columns_of(matrix, columns)
-            parts |= {x: _taken(parts[x], columns) for x in ("column_names", "column_data")}
-        return Counts(matrix, **parts)
+            matrix = _select_columns(matrix, columns)
+        return Counts(
+            matrix,
+            row_names=_selected(self.row_names, rows),
+            column_names=_selected(self.column_names, columns),
+            labels=_selected(self.labels, rows),
+            row_data=_selected(self.row_data, rows),
+            column_data=_selected(self.column_data, columns),
+        )
 
-    def sum_columns(self, by: Any) -> "Counts":
+    def sum_columns(self, by: str | ArrayLike | Mapping[Any, object] | pd.Series) -> "Counts":
         """One column for each group of features, such as a genus, in order of first appearance.
 
         Features without a group add up to ``"unassigned"``, so every row keeps its total. What
@@ -149,33 +172,39 @@ class Counts:
             >>> trees.sum_columns(["Quercus", "Ulmus", "Quercus"]).matrix.toarray().tolist()
             [[6, 1]]
         """
-        name = by if isinstance(by, str) else None
+        codes, groups = pd.factorize(self._group_of_each_column(by))
+        names = pd.Index(groups.tolist(), name=by if isinstance(by, str) else None)
+        column_data = None
+        if self.column_data is not None:
+            column_data = _shared_within_groups(self.column_data, codes, names)
+
+        # Each entry moves to its group's column, and the constructor adds up those that meet.
+        arrays = (self.matrix.data, codes[self.matrix.indices], self.matrix.indptr)
+        matrix = sparse.csr_array(arrays, (len(self), len(names)))
+        return replace(self, matrix=matrix, column_names=names, column_data=column_data)
+
+    def _group_of_each_column(
+        self, by: str | ArrayLike | Mapping[Any, object] | pd.Series
+    ) -> np.ndarray:
         width = self.shape[1]
-        if name is not None:
-            by = feature_groups(self.column_names, self.column_data, name)
+        if isinstance(by, str):
+            groups = np.array(feature_groups(self.column_names, self.column_data, by), object)
         elif isinstance(by, Mapping | pd.Series):
             names = pd.RangeIndex(width) if self.column_names is None else self.column_names
             if not names.isin(list(by.keys())).any():
                 raise ValueError("No key of by names a column. To go by position, pass an array.")
-            by = [by.get(column) for column in names]
-        groups = np.array(by, object)
+            groups = np.array([by.get(name) for name in names], object)
+        else:
+            groups = np.array(by, object)
         if groups.shape != (width,):
             raise ValueError(f"by must give a group for each of the {width:,} columns.")
-        groups[pd.isna(groups)] = ""
-        groups[groups == ""] = UNASSIGNED
-        codes, found = pd.factorize(groups)
-        names = pd.Index(found.tolist(), name=name)
-        about = None
-        if self.column_data is not None:
-            firsts = np.unique(codes, return_index=True)[1]
-            cells = self.column_data.astype(str).to_numpy()
-            alike = (cells == cells[firsts][codes]).all(0)
-            about = self.column_data.iloc[firsts, alike].set_axis(names) if alike.any() else None
-        arrays = self.matrix.data, codes[self.matrix.indices], self.matrix.indptr
-        matrix = sparse.csr_array(arrays, (len(self), len(names)))
-        return replace(self, matrix=matrix, column_names=names, column_data=about)
 
-    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        # Missing values go first, since pandas's NA cannot be compared with a text.
+        groups[pd.isna(groups)] = UNASSIGNED
+        groups[groups == ""] = UNASSIGNED
+        return groups
+
+    def __array__(self, *args: object, **kwargs: object) -> NoReturn:
         raise TypeError(
             "Counts does not convert to an array, which would lose its column names. "
             "Use .matrix for the SciPy matrix."
@@ -185,73 +214,28 @@ class Counts:
         return f"Counts({describe(self)})"
 
 
+def with_notes(counts: Counts, notes: list[str]) -> Counts:
+    """The same counts with notes on how they were read. No array is copied."""
+    noted = copy(counts)
+    object.__setattr__(noted, "notes", tuple(notes))
+    return noted
+
+
 def column_of(about: pd.DataFrame | None, header: str, argument: str) -> pd.Series:
-    if about is None or header not in about:
-        known = [] if about is None else about.columns.tolist()
-        if len(known) > 20:  # the closest names first
-            known.sort(key=lambda x: -SequenceMatcher(None, str(x).lower(), header.lower()).ratio())
-        others = f" Those include {known[:20]}." * bool(known)
-        raise ValueError(f"{argument} is {header!r}, but no metadata column has that name.{others}")
-    return about[header]
+    """The column of metadata that an argument names, or an error that lists the choices."""
+    if about is not None and header in about:
+        return about[header]
 
+    def similarity(other: object) -> float:
+        return SequenceMatcher(None, str(other).lower(), header.lower()).ratio()
 
-def _positions(axis: str, key: Any, names: pd.Index | None, size: int) -> np.ndarray | None:
-    """The positions that a key selects, or None for all. An integer is always a position."""
-    if isinstance(key, slice):
-        return None if key == slice(None) else np.arange(*key.indices(size))
-    if key is Ellipsis:
-        return None
-    keys = np.atleast_1d(key)
-    if keys.ndim > 1:
-        raise IndexError(f"The {axis}s must be selected by a list, not by shape {keys.shape}.")
-    if keys.dtype == object:
-        keys = np.array(keys.tolist())
-    if keys.dtype.kind == "U":
-        places = np.full(len(keys), -1) if names is None else names.get_indexer_for(keys)
-        if (places < 0).any():
-            missing = next(x for x in keys.tolist() if names is None or x not in names)
-            raise KeyError(f"There is no {axis} named {missing!r}.")
-        return places
-    if keys.dtype == bool:
-        if len(keys) != size:
-            raise IndexError(f"The mask has {len(keys):,} entries for {size:,} {axis}s.")
-        return np.flatnonzero(keys)
-    if len(keys) and (keys.dtype.kind not in "iu" or keys.min() < -size or keys.max() >= size):
-        raise IndexError(
-            f"The {axis}s must be selected by names, a mask, or positions below {size:,}."
-        )
-    return keys.astype(np.int64) % max(size, 1)
-
-
-def _taken(values: Any, places: np.ndarray) -> Any:
-    return None if values is None else values.take(places, axis=0)
-
-
-def _columns_of(matrix: sparse.csr_array, columns: np.ndarray) -> sparse.csr_array:
-    if matrix.shape[1] > WIDEST_LISTED:  # SciPy would take memory for every column.
-        used, codes = np.unique(np.append(matrix.indices, columns), return_inverse=True)
-        arrays = matrix.data, codes[: matrix.nnz], matrix.indptr
-        matrix, columns = (
-            sparse.csr_array(arrays, (matrix.shape[0], len(used))),
-            codes[matrix.nnz :],
-        )
-    return matrix[:, columns]
-
-
-def _joined(
-    axis: str, about: pd.DataFrame | None, names: pd.Index | None, size: int
-) -> pd.DataFrame | None:
-    if about is None or (len(about) == size and (names is None or about.index.equals(names))):
-        return about
-    if names is None:
-        raise ValueError(f"{axis}_data has {len(about)} entries for {size} {axis}s.")
-    if not about.index.is_unique:
-        repeated = about.index[about.index.duplicated()].tolist()[0]
-        raise ValueError(f"{axis}_data has more than one entry for the {axis} {repeated!r}.")
-    missing = names[~names.isin(about.index)].tolist()
-    if missing:
-        raise ValueError(f"{axis}_data has no entry for the {axis} {missing[0]!r}.")
-    return about.loc[names]
+    message = f"{argument} is {header!r}, but no metadata column has that name."
+    headers = [] if about is None else about.columns.tolist()
+    if len(headers) > _MOST_HEADERS_SHOWN:
+        headers = sorted(headers, key=similarity, reverse=True)[:_MOST_HEADERS_SHOWN]
+    if headers:
+        message += f" Those include {headers}."
+    raise ValueError(message)
 
 
 def describe(counts: Counts) -> str:
@@ -260,13 +244,129 @@ def describe(counts: Counts) -> str:
     def quantity(number: int, one: str, many: str) -> str:
         return f"{number:,} {one if number == 1 else many}"
 
-    rows, columns = counts.shape
-    text = f"{quantity(rows, 'row', 'rows')} × {quantity(columns, 'column', 'columns')}"
+    num_rows, num_columns = counts.shape
+    text = f"{quantity(num_rows, 'row', 'rows')} × {quantity(num_columns, 'column', 'columns')}"
     text += f", total {counts.matrix.data.sum():,}"
     if counts.labels is not None:
         codes, classes = pd.factorize(counts.labels.ravel())
         text += f", {quantity(len(classes), 'class', 'classes')}"
-        missing = int((codes < 0).sum())
-        if missing:
-            text += f", {quantity(missing, 'row', 'rows')} without a label"
+        num_missing = int((codes < 0).sum())
+        if num_missing:
+            text += f", {quantity(num_missing, 'row', 'rows')} without a label"
     return text
+
+
+def _chosen_names(given: object, brought: object) -> pd.Index | None:
+    """The names that the caller gave or, failing those, the ones that the container brought."""
+    if given is not None:
+        return pd.Index(given)
+    if brought is not None:
+        return pd.Index(brought)
+    return None
+
+
+def _renamed(metadata: pd.DataFrame | None, names: object) -> pd.DataFrame | None:
+    """A container's own metadata, under any new names that the caller gave to its axis."""
+    if metadata is None or names is None:
+        return metadata
+    return metadata.set_axis(names)
+
+
+def _suggesting_layers(error: ValueError, container: CountsLike, layer: str | None) -> ValueError:
+    """The error about a matrix, with the other layers to try if it came from an AnnData."""
+    if not is_anndata(container):
+        return error
+    others = [name for name in layers_of(container) if name != (layer or "X")]
+    if not others:
+        return error
+    return with_advice(error, f"Set layer to try one of {others}.")
+
+
+def _joined(
+    axis: str, metadata: pd.DataFrame | None, names: pd.Index | None, size: int
+) -> pd.DataFrame | None:
+    """The metadata of an axis in the order of its names or, without names, as it stands."""
+    if metadata is None:
+        return None
+    if names is None:
+        if len(metadata) != size:
+            raise ValueError(f"{axis}_data has {len(metadata)} entries for {size} {axis}s.")
+        return metadata
+
+    if metadata.index.equals(names):
+        return metadata
+    if not metadata.index.is_unique:
+        repeated = metadata.index[metadata.index.duplicated()].tolist()[0]
+        raise ValueError(f"{axis}_data has more than one entry for the {axis} {repeated!r}.")
+    missing = names[~names.isin(metadata.index)].tolist()
+    if missing:
+        raise ValueError(f"{axis}_data has no entry for the {axis} {missing[0]!r}.")
+    return metadata.loc[names]
+
+
+def _positions(axis: str, key: Any, names: pd.Index | None, size: int) -> np.ndarray | None:
+    """The positions that a key selects, or None for all. An integer is always a position."""
+    if key is Ellipsis:
+        return None
+    if isinstance(key, slice):
+        return None if key == slice(None) else np.arange(*key.indices(size))
+
+    keys = np.atleast_1d(key)
+    if keys.ndim > 1:
+        raise IndexError(f"The {axis}s must be selected by a list, not by shape {keys.shape}.")
+    if keys.dtype == object:
+        keys = np.array(keys.tolist())  # NumPy then finds the type of the elements.
+    if keys.dtype.kind == "U":
+        return _positions_of_names(axis, keys, names)
+    if keys.dtype == bool:
+        if len(keys) != size:
+            raise IndexError(f"The mask has {len(keys):,} entries for {size:,} {axis}s.")
+        return np.flatnonzero(keys)
+    if len(keys) and (keys.dtype.kind not in "iu" or keys.min() < -size or keys.max() >= size):
+        raise IndexError(
+            f"The {axis}s must be selected by names, a mask, or positions below {size:,}."
+        )
+    # Negative positions count from the end.
+    return keys.astype(np.int64) % max(size, 1)
+
+
+def _positions_of_names(axis: str, wanted: np.ndarray, names: pd.Index | None) -> np.ndarray:
+    positions = np.full(len(wanted), -1) if names is None else names.get_indexer_for(wanted)
+    if (positions < 0).any():
+        missing = next(name for name in wanted.tolist() if names is None or name not in names)
+        raise KeyError(f"There is no {axis} named {missing!r}.")
+    return positions
+
+
+def _selected(
+    values: np.ndarray | pd.Index | pd.DataFrame | None, positions: np.ndarray | None
+) -> np.ndarray | pd.Index | pd.DataFrame | None:
+    """Names, labels or metadata at these positions, or all of them if ``positions`` is None."""
+    if values is None or positions is None:
+        return values
+    return values.take(positions, axis=0)
+
+
+def _select_columns(matrix: sparse.csr_array, columns: np.ndarray) -> sparse.csr_array:
+    if matrix.shape[1] <= WIDEST_LISTED:
+        return matrix[:, columns]
+    # SciPy would take memory for every column, so those in use or wanted are renumbered first.
+    relevant, codes = np.unique(np.append(matrix.indices, columns), return_inverse=True)
+    arrays = (matrix.data, codes[: matrix.nnz], matrix.indptr)
+    narrow = sparse.csr_array(arrays, (matrix.shape[0], len(relevant)))
+    return narrow[:, codes[matrix.nnz :]]
+
+
+def _shared_within_groups(
+    column_data: pd.DataFrame, codes: np.ndarray, group_names: pd.Index
+) -> pd.DataFrame | None:
+    """The columns of metadata that are constant within each group, with a row for each group.
+
+    ``codes`` has the group of each feature.
+    """
+    _, first_members = np.unique(codes, return_index=True)
+    cells = column_data.astype(str).to_numpy()
+    is_shared = (cells == cells[first_members][codes]).all(0)
+    if not is_shared.any():
+        return None
+    return column_data.iloc[first_members, is_shared].set_axis(group_names)

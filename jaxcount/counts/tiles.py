@@ -1,17 +1,19 @@
 """A batch of rows as one pytree of fixed shape, for scoring on a device.
 
-The non-zeros are sorted into tiers by count, so that each gets the cheapest formula that serves it.
-Within a tier they lie in *tiles* of one row each, so that a sum by rows scatters once for a tile.
+The non-zeros are sorted into *tiers* by count, so that each gets the cheapest formula that serves
+it. Within a tier they lie in *tiles*, each of which holds a few entries of one row, so that a sum
+by rows scatters once for a tile. A loop visits the tiles in *slabs* of a fixed size.
 """
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from numpy.typing import DTypeLike
 from scipy import sparse
 
 from jaxcount.counts.padding import pad, tiers_of, tile_places
@@ -19,52 +21,71 @@ from jaxcount.runtime.devices import on_accelerator
 from jaxcount.runtime.pytrees import from_numpy
 from jaxcount.runtime.sharded import fori_loop, scan
 
-_WIDTHS = (16, 4)  # of the first tiers. The others have one entry to a tile.
-_SLABS = 16
+# The entries in a tile of the first tiers. In later tiers, a tile has one entry.
+_TILE_WIDTHS = (16, 4)
+# No slab is longer than the arrays' length divided by this.
+_FEWEST_SLABS = 16
+# The entries of a slab times the columns of the sums, which fills a GPU or stays in a CPU's cache.
+_SLAB_VALUES_ON_ACCELERATOR = 2**27
+_SLAB_VALUES_ON_CPU = 2**18
 
 
 class Tiles(NamedTuple):
     """Non-zeros, sorted into tiers by count and packed into tiles that each belong to one row.
 
-    A count of 0 is padding.
-
     Attributes:
-        places, counts: for each entry.
-        owners: the row of each tile.
-        edges: 2 × (tiers + 1): where each tier starts among the entries, and among the tiles.
+        columns: the column of each entry.
+        counts: the count of each entry, which is 0 for padding.
+        row_indices: the row of each tile.
+        tier_starts: where each tier starts among the entries, and below that among the tiles.
     """
 
-    places: Array  # (entries,)
-    counts: Array  # (entries,)
-    row_indices: Array  # (tiles,)
-    edges: Array
+    columns: Array  # (capacity,)
+    counts: Array  # (capacity,)
+    row_indices: Array  # (capacity,)
+    tier_starts: Array  # (2, tiers + 1)
 
 
-def _width(tier: int) -> int:
-    return _WIDTHS[tier] if tier < len(_WIDTHS) else 1
+def _tile_width(tier: int) -> int:
+    return _TILE_WIDTHS[tier] if tier < len(_TILE_WIDTHS) else 1
 
 
-def room_for(num_entries: Any, num_rows: Any) -> Any:
-    """The length of arrays that holds any batch of this size, with a spare slab at the end."""
-    padded = num_entries + (sum(_WIDTHS) - len(_WIDTHS)) * num_rows
-    return padded * _SLABS // (_SLABS - 1) + _SLABS
+def room_for(num_entries: int, num_rows: int) -> int:
+    """The capacity of `Tiles` that hold any batch of this size."""
+    # In each tier, a row's last tile may be all padding but for one entry.
+    most_padding_per_row = sum(width - 1 for width in _TILE_WIDTHS)
+    padded = num_entries + most_padding_per_row * num_rows
+    # One slab is spare, so that the last slab in use never reaches past the end.
+    return padded * _FEWEST_SLABS // (_FEWEST_SLABS - 1) + _FEWEST_SLABS
 
 
-def tiled(rows: sparse.csr_array, limits: tuple[int, ...], capacity: int, dtype: Any) -> Tiles:
+def tiled(
+    rows: sparse.csr_array, limits: tuple[int, ...], capacity: int, dtype: DTypeLike
+) -> Tiles:
+    """Pack a batch. ``limits`` has the largest count of each tier but the last."""
     tiers = tiers_of(rows.data, limits)
-    places = np.zeros(capacity, np.int32)
+    columns = np.zeros(capacity, np.int32)
     counts = np.zeros(capacity, dtype)
-    row_indices = []
-    edges = [(0, 0)]
+    rows_of_tiles = []
+    entry_starts = [0]
+    tile_starts = [0]
     for tier in range(len(limits) + 1):
-        chosen = np.flatnonzero(tiers == tier)
-        tiles, cells = tile_places(np.diff(np.searchsorted(chosen, rows.indptr)), _width(tier))
-        start, first = edges[-1]
-        places[start:][cells], counts[start:][cells] = rows.indices[chosen], rows.data[chosen]
-        row_indices.append(tiles)
-        edges.append((start + len(tiles) * _width(tier), first + len(tiles)))
+        width = _tile_width(tier)
+        entries = np.flatnonzero(tiers == tier)
+        row_sizes = np.diff(np.searchsorted(entries, rows.indptr))
+        tile_rows, offsets = tile_places(row_sizes, width)
+
+        start = entry_starts[-1]
+        columns[start:][offsets] = rows.indices[entries]
+        counts[start:][offsets] = rows.data[entries]
+        rows_of_tiles.append(tile_rows)
+        entry_starts.append(start + len(tile_rows) * width)
+        tile_starts.append(tile_starts[-1] + len(tile_rows))
     return from_numpy(Tiles)(
-        places, counts, pad(np.concatenate(row_indices), capacity), np.array(edges, np.int32).T
+        columns=columns,
+        counts=counts,
+        row_indices=pad(np.concatenate(rows_of_tiles), capacity),
+        tier_starts=np.array([entry_starts, tile_starts], np.int32),
     )
 
 
@@ -76,54 +97,84 @@ def sum_by_row(
 ) -> Array:
     """Add to each row of ``start`` what the function gives for each of that row's tiles.
 
-    The function takes a tier, places and counts as tiles × width, and each tile's row. Only tiles
-    in use are visited, in slabs that stay in a CPU's cache or fill a GPU. A ``reversible``
-    loop has a fixed number of larger slabs, so that ``jax.grad`` can go back through it.
+    Only the slabs that are in use are visited.
+
+    Args:
+        function: takes a tier, the columns and the counts of a slab as tiles × width, and the row
+            of each tile. It returns tiles × k values, which must be 0 for a tile of padding.
+        tiles: the batch.
+        start: rows × k values.
+        reversible: whether to loop over a fixed number of larger slabs, so that ``jax.grad`` can go
+            back through the loop.
     """
-    most = min(
-        (2**27 if on_accelerator() else 2**18) // start.shape[1], len(tiles.places) // _SLABS
-    )
-    last = tiles.edges.shape[1] - 2
-    for tier in range(last + 1):
-        # Higher tiers are rarer and dearer. For a GPU, a further slab costs more than a longer one.
-        shift = 8 if tier == last else tier if on_accelerator() else 2 * tier
-        size = max((most >> shift) // _width(tier), 1)
-        if reversible:
-            size = max((len(tiles.places) // _SLABS >> 2 * (tier == last)) // _width(tier), 1)
-        start = _add_tier(partial(function, tier), tiles, tier, size, start, reversible)
-    return start
+    sums = start
+    num_tiers = tiles.tier_starts.shape[1] - 1
+    for tier in range(num_tiers):
+        num_entries = _entries_per_slab(tiles, tier, start.shape[1], reversible=reversible)
+        tiles_per_slab = max(num_entries // _tile_width(tier), 1)
+        sums = _add_tier(
+            partial(function, tier), tiles, tier, tiles_per_slab, sums, reversible=reversible
+        )
+    return sums
+
+
+def _entries_per_slab(tiles: Tiles, tier: int, num_sums: int, *, reversible: bool) -> int:
+    """Higher tiers are rarer and cost more for each entry, so their slabs are shorter."""
+    longest = len(tiles.counts) // _FEWEST_SLABS
+    is_last = tier == tiles.tier_starts.shape[1] - 2
+    if reversible:
+        return longest // 4 if is_last else longest
+
+    num_values = _SLAB_VALUES_ON_ACCELERATOR if on_accelerator() else _SLAB_VALUES_ON_CPU
+    in_first_tier = min(num_values // num_sums, longest)
+    if is_last:
+        return in_first_tier // 256
+    # On a GPU, a further slab costs more than a longer one, so the slabs shrink more slowly.
+    shrinkage = 2 if on_accelerator() else 4
+    return in_first_tier // shrinkage**tier
 
 
 def _add_tier(
-    function: Callable[..., Array],
+    function: Callable[[Array, Array, Array], Array],
     tiles: Tiles,
     tier: int,
-    size: int,
+    tiles_per_slab: int,
     sums: Array,
+    *,
     reversible: bool,
 ) -> Array:
-    width = _width(tier)
-    (entry, first) = tiles.edges[:, tier]
-    stop = tiles.edges[1, tier + 1]
+    width = _tile_width(tier)
+    entries_per_slab = tiles_per_slab * width
+    first_entry, first_tile = tiles.tier_starts[:, tier]
+    end_tile = tiles.tier_starts[1, tier + 1]
 
-    def add(slab: Array, sums: Array) -> Array:
-        done = slab * size
-        places, counts = (
-            lax.dynamic_slice_in_dim(x, entry + done * width, size * width).reshape(size, width)
-            for x in tiles[:2]
-        )
-        row_indices = lax.dynamic_slice_in_dim(tiles.row_indices, first + done, size)
-        real = first + done + jnp.arange(size, dtype=jnp.int32) < stop
-        values = function(places, jnp.where(real[:, None], counts, 0), row_indices)
-        return sums.at[row_indices].add(values, mode="promise_in_bounds")
+    def add_slab(slab: Array, sums: Array) -> Array:
+        tiles_done = slab * tiles_per_slab
 
-    num_slabs = (stop - first + size - 1) // size
+        def in_slab(by_entry: Array) -> Array:
+            start = first_entry + tiles_done * width
+            flat = lax.dynamic_slice_in_dim(by_entry, start, entries_per_slab)
+            return flat.reshape(tiles_per_slab, width)
+
+        columns = in_slab(tiles.columns)
+        counts = in_slab(tiles.counts)
+        rows = lax.dynamic_slice_in_dim(tiles.row_indices, first_tile + tiles_done, tiles_per_slab)
+
+        # The last slab may reach into the next tier, whose counts then become padding.
+        tile_indices = first_tile + tiles_done + jnp.arange(tiles_per_slab, dtype=jnp.int32)
+        is_in_tier = tile_indices < end_tile
+        values = function(columns, jnp.where(is_in_tier[:, None], counts, 0), rows)
+        return sums.at[rows].add(values, mode="promise_in_bounds")
+
+    num_slabs = (end_tile - first_tile + tiles_per_slab - 1) // tiles_per_slab
     if not reversible:
-        return fori_loop(jnp.int32(0), num_slabs, add, sums)
+        return fori_loop(jnp.int32(0), num_slabs, add_slab, sums)
 
+    # A gradient needs a loop of fixed length, so this one has every slab and skips the unused ones.
     @jax.checkpoint
     def add_if_used(sums: Array, slab: Array) -> tuple[Array, None]:
-        return lax.cond(slab < num_slabs, partial(add, slab), lambda sums: sums, sums), None
+        return lax.cond(slab < num_slabs, partial(add_slab, slab), lambda sums: sums, sums), None
 
-    slabs = jnp.arange(-(-len(tiles.places) // (size * width)), dtype=jnp.int32)
-    return scan(add_if_used, sums, slabs)[0]
+    most_slabs = -(-len(tiles.counts) // entries_per_slab)
+    sums, _ = scan(add_if_used, sums, jnp.arange(most_slabs, dtype=jnp.int32))
+    return sums

@@ -5,9 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from jaxcount.arguments import CountsLike
 from jaxcount.classification.naive_bayes import NaiveBayes
 from jaxcount.clustering.cluster_model import Clustering
 from jaxcount.clustering.hierarchy import Hierarchy
@@ -15,6 +17,7 @@ from jaxcount.counts.containers import is_anndata
 from jaxcount.counts.gene_ids import named_by_id
 from jaxcount.counts.matching import goes_by_position, positions_of
 from jaxcount.counts.table import Counts
+from jaxcount.estimators.base import CountEstimator
 from jaxcount.extras import require
 from jaxcount.topics.topic_model import TopicModel
 
@@ -22,38 +25,52 @@ KEYS = {NaiveBayes: "jaxcount_label", Clustering: "jaxcount_cluster", TopicModel
 
 
 class _Results(NamedTuple):
-    """``probabilities`` is rows × groups, and ``profiles`` is groups × training columns."""
+    """A model's results for some rows. A group is a class, a cluster or a topic.
+
+    Attributes:
+        answers: the group of each row.
+        confidence: the probability or share of that group.
+        probabilities: rows × groups.
+        profiles: groups × training columns: each feature's share of each group's counts.
+    """
 
     answers: pd.Categorical
     confidence: np.ndarray
     probabilities: np.ndarray
-    profiles: Any
+    profiles: np.ndarray | sparse.sparray
 
 
-def _is_training(model: Any, counts: Counts, training: sparse.csr_array) -> bool:
+def _are_training_rows(model: CountEstimator, counts: Counts, training: sparse.csr_array) -> bool:
     if len(counts) != training.shape[0] or counts.matrix.nnz != training.nnz:
         return False
-    return not (model._matched(counts)[:, : training.shape[1]] != training).nnz
+    matched = model._matched(counts)[:, : training.shape[1]]
+    return (matched != training).nnz == 0
 
 
-def _shares(totals: sparse.csr_array) -> sparse.csr_array:
+def _row_shares(totals: sparse.csr_array) -> sparse.csr_array:
+    """Each row divided by its sum."""
     return sparse.diags_array(1 / np.maximum(totals.sum(1), 1)) @ totals
 
 
-def _numbered(codes: np.ndarray, size: int) -> pd.Categorical:
-    return pd.Categorical.from_codes(codes, list(map(str, range(size))))
+def _numbered_groups(codes: np.ndarray, num_groups: int) -> pd.Categorical:
+    return pd.Categorical.from_codes(codes, list(map(str, range(num_groups))))
 
 
 def _of_classifier(model: NaiveBayes, counts: Counts, false_alarm_rate: float | None) -> _Results:
     probabilities = model.predict_proba(counts)
     learned = model._learned
-    answers = pd.Categorical.from_codes(probabilities.argmax(1), model.classes_)
-    if false_alarm_rate is not None:
-        found = model.predict(counts, false_alarm_rate=false_alarm_rate).astype(str)
-        answers = pd.Categorical(found, list(dict.fromkeys([*model.classes_.astype(str), *found])))
-    # A class may have been declared without any rows.
-    slots = sparse.eye_array(len(model.classes_), format="csc")[:, model.class_count_ > 0]
-    profiles = slots @ _shares(learned.class_totals)
+    if false_alarm_rate is None:
+        answers = pd.Categorical.from_codes(probabilities.argmax(1), model.classes_)
+    else:
+        # The answer for an unknown row is one more category, after the classes.
+        predicted = model.predict(counts, false_alarm_rate=false_alarm_rate).astype(str)
+        categories = list(dict.fromkeys([*model.classes_.astype(str), *predicted]))
+        answers = pd.Categorical(predicted, categories)
+
+    # A class may have been declared without any rows. It has no totals, and its profile is zero.
+    identity = sparse.eye_array(len(model.classes_), format="csc")
+    to_all_classes = identity[:, model.class_count_ > 0]
+    profiles = to_all_classes @ _row_shares(learned.class_totals)
     return _Results(answers, probabilities.max(1), probabilities, profiles)
 
 
@@ -62,23 +79,23 @@ def _of_clustering(model: Clustering, counts: Counts) -> _Results:
     tree = model._hierarchy
     labels = probabilities.argmax(1)
     confidence = probabilities.max(1)
-    if isinstance(tree, Hierarchy) and _is_training(model, counts, tree.matrix):
+    if isinstance(tree, Hierarchy) and _are_training_rows(model, counts, tree.matrix):
         labels = model.labels_
         confidence = 1 - model.uncertainty_
-    return _Results(
-        _numbered(labels, model.n_clusters_), confidence, probabilities, _shares(model._totals)
-    )
+    answers = _numbered_groups(labels, model.n_clusters_)
+    return _Results(answers, confidence, probabilities, _row_shares(model._totals))
 
 
 def _of_topics(model: TopicModel, counts: Counts) -> _Results:
-    is_training = hasattr(model, "_matrix") and _is_training(model, counts, model._matrix)
-    shares = np.array(model.document_topics_ if is_training else model.transform(counts))
-    return _Results(
-        _numbered(shares.argmax(1), model.n_topics_), shares.max(1), shares, model.components_
-    )
+    if hasattr(model, "_matrix") and _are_training_rows(model, counts, model._matrix):
+        shares = np.array(model.document_topics_)
+    else:
+        shares = np.array(model.transform(counts))
+    answers = _numbered_groups(shares.argmax(1), model.n_topics_)
+    return _Results(answers, shares.max(1), shares, model.components_)
 
 
-def _feature_names(adata: Any, model: Any) -> pd.Index:
+def _feature_names(adata: Any, model: CountEstimator) -> pd.Index:
     """The names under which the model knows the AnnData's features."""
     # A reader numbers repeated names in this way.
     names = require("anndata.utils", extra="formats").make_index_unique(adata.var_names)
@@ -87,15 +104,26 @@ def _feature_names(adata: Any, model: Any) -> pd.Index:
     return named_by_id(features, model.column_names_, model.column_ids_).column_names
 
 
+def _training_columns(adata: Any, model: CountEstimator, counts: Counts) -> np.ndarray:
+    """The model's column for each of the AnnData's features, or −1 for one that it lacks."""
+    known = model.column_names_
+    if goes_by_position(counts.column_names, known):
+        # An earlier step of a pipeline may have dropped features, and the counts name the rest.
+        known = counts.column_names
+    if known is None:
+        return np.arange(adata.n_vars)
+    return positions_of(_feature_names(adata, model), known)
+
+
 def add_results(
     adata: Any,
-    model: Any,
-    rows: Any,
+    model: BaseEstimator,
+    rows: CountsLike,
     *,
     key: str | None = None,
     false_alarm_rate: float | None = None,
 ) -> None:
-    """``rows`` holds the counts of the AnnData's observations, in their order."""
+    """`annotate`, where ``rows`` holds the counts of the AnnData's observations, in their order."""
     if not isinstance(model, NaiveBayes | Clustering | TopicModel):
         raise ValueError(
             f"Expected a classifier, a clustering or a topic model, not a {type(model).__name__}."
@@ -110,23 +138,33 @@ def add_results(
         results = _of_clustering(model, counts)
     else:
         results = _of_topics(model, counts)
-    known = model.column_names_
-    if goes_by_position(counts.column_names, known):
-        known = counts.column_names
-    places = np.arange(adata.n_vars)
-    if known is not None:
-        places = positions_of(_feature_names(adata, model), known)
-    profiles = (
-        sparse.csc_array(results.profiles)[:, places.clip(0)].toarray().T * (places >= 0)[:, None]
-    )
-    key = key or next(name for kind, name in KEYS.items() if isinstance(model, kind))
-    adata.obs[key], adata.obs[f"{key}_confidence"] = results.answers, results.confidence
+
+    columns = _training_columns(adata, model, counts)
+    profiles = sparse.csc_array(results.profiles)[:, columns.clip(0)].toarray().T
+    profiles = profiles * (columns >= 0)[:, None]
+
+    if not key:
+        key = next(default for cls, default in KEYS.items() if isinstance(model, cls))
+    adata.obs[key] = results.answers
+    adata.obs[f"{key}_confidence"] = results.confidence
     adata.obsm[key] = results.probabilities
     adata.varm[key] = profiles
 
 
+def _input_of_last_step(pipeline: Pipeline, adata: Any) -> CountsLike:
+    if len(pipeline) == 1:
+        return adata
+    if getattr(pipeline[-1], "layer", None) and not getattr(pipeline[0], "layer", None):
+        raise ValueError("The first step of the pipeline reads the AnnData, so give layer to it.")
+    return pipeline[:-1].transform(adata)
+
+
 def annotate(
-    adata: Any, model: Any, *, key: str | None = None, false_alarm_rate: float | None = None
+    adata: Any,
+    model: BaseEstimator,
+    *,
+    key: str | None = None,
+    false_alarm_rate: float | None = None,
 ) -> None:
     """Add a model's results for the observations of an AnnData to it, in place.
 
@@ -149,14 +187,6 @@ def annotate(
         )
     rows = adata
     if isinstance(model, Pipeline):
-        if (
-            len(model) > 1
-            and getattr(model[-1], "layer", None)
-            and not getattr(model[0], "layer", None)
-        ):
-            raise ValueError(
-                "The first step of the pipeline reads the AnnData, so give layer to it."
-            )
-        rows = model[:-1].transform(adata) if len(model) > 1 else adata
+        rows = _input_of_last_step(model, adata)
         model = model[-1]
     add_results(adata, model, rows, key=key, false_alarm_rate=false_alarm_rate)

@@ -9,13 +9,16 @@ from jaxcount.extras import require
 from jaxcount.io.files import Source, parsed_as
 
 SIGNATURE = b"\x89HDF"
-# Deflate packs at most 1,032 bytes into one.
+# An array may be this many times as large as its file, since deflate packs at most 1,032 bytes into
+# one. An array of up to 256 MB is always allowed.
 _MOST_EXPANSION = 2**12
-_ALWAYS_ALLOWED = 2**28
+_BYTES_ALWAYS_ALLOWED = 2**28
 
 
 def top_names(source: Source) -> list[str]:
-    with parsed_as("HDF5"), require("h5py", extra="formats").File(source.location(), "r") as file:
+    """The names of the groups and datasets at the top of an HDF5 file."""
+    h5py = require("h5py", extra="formats")
+    with parsed_as("HDF5"), h5py.File(source.path_or_binary(), "r") as file:
         return list(file)
 
 
@@ -26,14 +29,19 @@ def hdf5_file(source: Source) -> Iterator[Any]:
     HDF5 would fill in any number of cells that are not there.
     """
     h5py = require("h5py", extra="formats")
-    sizes = {}
-    length = source.binary().seek(0, SEEK_END)
+    file_size = source.binary().seek(0, SEEK_END)
+    most_bytes = max(_MOST_EXPANSION * file_size, _BYTES_ALWAYS_ALLOWED)
+    declared_sizes = {}
+
+    def note_size(name: str, item: object) -> None:
+        declared_sizes[name] = getattr(item, "nbytes", 0)  # A group has no size.
+
     with parsed_as("HDF5"):
-        file = h5py.File(source.location(), "r")
+        file = h5py.File(source.path_or_binary(), "r")
     with file:
         with parsed_as("HDF5"):
-            file.visititems(lambda name, item: sizes.update({name: getattr(item, "nbytes", 0)}))
-        for name, size in sizes.items():
-            if size > max(_MOST_EXPANSION * length, _ALWAYS_ALLOWED):
+            file.visititems(note_size)
+        for name, size in declared_sizes.items():
+            if size > most_bytes:
                 raise ValueError(f"{name} claims {size:,} bytes, far more than the file can hold.")
         yield file

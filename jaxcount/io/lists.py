@@ -18,25 +18,37 @@ def _lines(text: str) -> list[str]:
     return text.removesuffix("\n").split("\n")
 
 
-def with_labels(counts: Counts, path: Path, options: Options) -> Counts:
-    """Attach the labels of a file that has one on each line.
+def _label_lines(text: str, num_rows: int) -> list[str]:
+    """A blank line is a missing label, unless there are just enough lines without those."""
+    lines = _lines(text)
+    filled = list(filter(str.strip, lines))
+    if len(filled) == num_rows:
+        return filled
+    has_further_labels = any(map(str.strip, lines[num_rows:]))
+    if has_further_labels:
+        # There are too many, which `Counts` will report. Blank lines at the end do not count.
+        return _lines(text.rstrip())
+    return lines[:num_rows]
 
-    A blank line is a missing label, unless there are just enough lines without those.
-    """
+
+def with_labels(counts: Counts, path: Path, options: Options) -> Counts:
+    """Attach the labels of a file that has one on each line."""
     with text_of(path, options.encoding) as text:
-        lines = _lines(text)
-        filled = list(filter(str.strip, lines))
-        if len(filled) == len(counts):
-            lines = filled
-        elif not any(map(str.strip, lines[len(counts) :])):
-            lines = lines[: len(counts)]
-        else:
-            lines = _lines(text.rstrip())
-        return replace(counts, labels=as_labels(lines, options))
+        labels = as_labels(_label_lines(text, len(counts)), options)
+        return replace(counts, labels=labels)
 
 
 class VocabularyFile:
-    """The names of a matrix's columns. Its indices may be needed to tell which line is which."""
+    """The names of a matrix's columns. Its indices may be needed to tell which line is which.
+
+    Attributes:
+        base: the index of the first line, or None until it is known. Only in svmlight can it be 1.
+        states_width: whether the format gives the matrix's width. In the others, the width is only
+            that of the largest index, and further words are allowed.
+        lines: all the lines as they are.
+        words: the lines that are not blank.
+        entries: the lines up to the last word, each in its position. An empty line is ``""``.
+    """
 
     def __init__(self, path: Path, format: str, options: Options) -> None:
         self.path = path
@@ -44,14 +56,17 @@ class VocabularyFile:
         self.states_width = format not in ("svmlight", "lda-c")
         with text_of(path, options.encoding) as text:
             self.lines = _lines(text)
-        self.words = [word for line in self.lines if (word := line.strip())]
+        self.words = list(filter(None, map(str.strip, self.lines)))
         # A space can be a token, and leaving its line out would move every later word.
-        self.spaced = [line.strip() or line for line in _lines(text.rstrip())]
-        self._names: tuple[pd.Index, list[str]] | None = None
+        self.entries = [line.strip() or line for line in _lines(text.rstrip())]
+        self._has_empty_lines = "" in self.entries
+        self._names: pd.Index | None = None
+        self._notes: list[str] = []
 
     @property
     def needs_all_rows(self) -> bool:
-        return self.base is None or ("" in self.spaced and not self.states_width)
+        """Whether the base or the meaning of an empty line depends on indices yet to be seen."""
+        return self.base is None or (self._has_empty_lines and not self.states_width)
 
     def settle(self, matrices: Iterable[sparse.csr_array]) -> None:
         """Decide the base and the meaning of blank lines, from as few batches as will do."""
@@ -62,50 +77,55 @@ class VocabularyFile:
                 self.base = 0
             if not self.needs_all_rows:
                 break
-        with naming(self.path):
-            if self.base is None and width <= len(self.spaced):
-                raise ValueError(
-                    "Its first word could have the index 0 or 1. Set index_base to say which."
-                )
-            self.base = 1 if self.base is None else self.base
-            self._names = made_unique(self._words_for(width - self.base))
 
-    def _words_for(self, width: int) -> list[str]:
-        if len(self.spaced) < width <= len(self.lines):
-            return self.spaced + self.lines[len(self.spaced) : width]
-        if width == len(self.words) and (self.states_width or "" in self.spaced):
+        with naming(self.path):
+            if self.base is None:
+                # The index 0 never occurs, but only an index past the last word rules it out.
+                if width <= len(self.entries):
+                    raise ValueError(
+                        "Its first word could have the index 0 or 1. Set index_base to say which."
+                    )
+                self.base = 1
+            self._names, self._notes = made_unique(self._names_for(width - self.base))
+
+    def _names_for(self, width: int) -> list[str]:
+        """The names of a matrix of this width, which may show what the blank lines mean."""
+        # Blank lines at the end are columns if the matrix needs them.
+        if len(self.entries) < width <= len(self.lines):
+            return self.entries + self.lines[len(self.entries) : width]
+        # Blank lines are no columns if the words alone are just enough.
+        if width == len(self.words) and (self.states_width or self._has_empty_lines):
             return self.words
-        if "" in self.spaced[1:]:
-            raise ValueError(
-                f"There is an empty line after {self.spaced[self.spaced.index('', 1) - 1]!r}."
-            )
-        if "" in self.spaced and width != len(self.spaced):
+
+        # Otherwise only the first line may be empty, and only if it is needed as a column.
+        if "" in self.entries[1:]:
+            previous = self.entries[self.entries.index("", 1) - 1]
+            raise ValueError(f"There is an empty line after {previous!r}.")
+        if self._has_empty_lines and width != len(self.entries):
             raise ValueError(
                 "Line 1 is empty, and may or may not stand for a column. Remove it, or put a name "
                 "on it."
             )
-        return self.spaced
+        return self.entries
 
-    def name_columns(self, table: ReadResult) -> ReadResult:
-        matrix = table.counts.matrix
+    def name_columns(self, result: ReadResult) -> ReadResult:
+        """A batch with a column for each name. The first batch settles anything still open."""
+        matrix = result.counts.matrix
         if self._names is None:
             self.settle([matrix])
-        assert self._names is not None
-        (words, notes) = self._names
-        base = self.base or 0
+        names = self._names
+        base = self.base
+        assert names is not None
+        assert base is not None
+
+        width = matrix.shape[1] - base
         with naming(self.path):
             if (matrix.indices < base).any():
                 raise ValueError("index_base is 1, but the index 0 occurs.")
-            if matrix.shape[1] - base > len(words) or (
-                self.states_width and matrix.shape[1] != len(words)
-            ):
-                raise ValueError(
-                    f"It names {len(words):,} columns, but the matrix has "
-                    f"{matrix.shape[1] - base:,}."
-                )
-        arrays = matrix.data, matrix.indices - base, matrix.indptr
-        matrix = sparse.csr_array(arrays, (matrix.shape[0], len(words)))
-        return table._replace(
-            counts=replace(table.counts, matrix=matrix, column_names=words),
-            notes=table.notes + notes,
-        )
+            if width > len(names) or (self.states_width and width != len(names)):
+                raise ValueError(f"It names {len(names):,} columns, but the matrix has {width:,}.")
+
+        arrays = (matrix.data, matrix.indices - base, matrix.indptr)
+        matrix = sparse.csr_array(arrays, (matrix.shape[0], len(names)))
+        counts = replace(result.counts, matrix=matrix, column_names=names)
+        return result._replace(counts=counts, notes=result.notes + self._notes)

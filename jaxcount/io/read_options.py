@@ -1,15 +1,15 @@
 """What a reader is told, and what it returns."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property, partial
 from os import PathLike
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from jaxcount.arguments import flag, listed
+from jaxcount.arguments import CountsLike, flag, listed
 from jaxcount.counts.table import Counts
 from jaxcount.estimators.text import TextCounter
 from jaxcount.io.tables.schema import Schema
@@ -49,7 +49,7 @@ class Options:
     counter: TextCounter | None = None
 
     def __post_init__(self) -> None:
-        if self.delimiter == r"\t":  # as a shell passes it
+        if self.delimiter == r"\t":  # A shell passes a backslash and a t.
             object.__setattr__(self, "delimiter", "\t")
         for name in "delimiter", "quote":
             mark = getattr(self, name) or ""
@@ -62,13 +62,17 @@ class Options:
 
     @property
     def given(self) -> list[str]:
-        return [x.name for x in fields(self) if getattr(self, x.name) != x.default]
+        """The names of the options that do not have their defaults."""
+        return [field.name for field in fields(self) if getattr(self, field.name) != field.default]
 
     @cached_property
     def headers(self) -> set[str]:
         """The headers of the columns that were given a role."""
-        options = (x.name for x in fields(self) if x.name.endswith("_column"))
-        return {header for name in options for header in listed(getattr(self, name)) if header}
+        headers = set()
+        for field in fields(self):
+            if field.name.endswith("_column"):
+                headers.update(listed(getattr(self, field.name)))
+        return headers - {""}
 
     @property
     def says_counts(self) -> bool:
@@ -76,11 +80,12 @@ class Options:
         is_long = self.feature_column or self.count_column
         return bool(self.transpose or is_long or listed(self.text_column) == [""])
 
-    def count(self, texts: Any) -> Counts:
-        return (self.counter or TextCounter()).transform(texts)
+    def count_tokens(self, texts: Iterable[str]) -> Counts:
+        counter = self.counter or TextCounter()
+        return counter.transform(texts)
 
 
-def rounded(matrix: Any, round_counts: bool) -> Any:
+def rounded(matrix: CountsLike, round_counts: bool) -> CountsLike:
     """The matrix with its estimates rounded, if that was asked for. Negative values stay."""
     if not round_counts or matrix.dtype.kind != "f":
         return matrix
@@ -93,7 +98,10 @@ def rounded(matrix: Any, round_counts: bool) -> Any:
 class ReadResult(NamedTuple):
     """Counts as they were read.
 
-    ``notes`` say what was taken for something other than counts, and what was changed.
+    Attributes:
+        notes: what was taken for something other than counts, and what was changed.
+        schema: the roles of the columns, if the file is a table.
+        format: the name of the file's format.
     """
 
     counts: Counts
@@ -101,15 +109,15 @@ class ReadResult(NamedTuple):
     schema: Schema | None = None
     format: str | None = None
 
-    def parts(self, size: int | None) -> Iterator[Callable[[], "ReadResult"]]:
-        """The table in batches, each of which is made on demand."""
+    def in_batches(self, size: int | None) -> Iterator[Callable[[], "ReadResult"]]:
+        """The rows in batches of this size, or all in one. Each batch is made on demand."""
         if size is None or len(self.counts) <= size:
             return iter([lambda: self])
 
-        def rows(start: int) -> ReadResult:
+        def batch(start: int) -> ReadResult:
             return self._replace(counts=self.counts[start : start + size])
 
-        return (partial(rows, start) for start in range(0, len(self.counts), size))
+        return (partial(batch, start) for start in range(0, len(self.counts), size))
 
 
 class Plan(NamedTuple):
@@ -126,5 +134,5 @@ class Plan(NamedTuple):
     needs_labels: bool = True
 
 
-Part = Callable[[], ReadResult | None]
+LazyBatch = Callable[[], ReadResult | None]
 """Some rows of an open file, which are parsed only if they are wanted. Blank lines give None."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -11,17 +12,20 @@ import pandas as pd
 
 from jaxcount.arguments import whole_number
 from jaxcount.counts.missing import is_missing_word
-from jaxcount.counts.table import Counts
+from jaxcount.counts.table import Counts, with_notes
 from jaxcount.estimators.text import TextCounter
-from jaxcount.io.files import opened
+from jaxcount.io.files import Source, opened
 from jaxcount.io.formats import FORMATS, format_of
 from jaxcount.io.lists import VocabularyFile, with_labels
-from jaxcount.io.matrices import own_labels
+from jaxcount.io.matrices import no_metadata_error
 from jaxcount.io.metadata import with_metadata, with_taxonomy
-from jaxcount.io.read_options import FilePath, Options, Plan, ReadResult
-from jaxcount.io.summaries import Summaries
+from jaxcount.io.read_options import FilePath, LazyBatch, Options, Plan, ReadResult
+from jaxcount.io.summaries import SummaryColumns
 
 BATCH_SIZE = 8192
+
+# Beside a file of metadata, these options may be meant for that file.
+_METADATA_OPTIONS = ("label_column", "name_column", "sheet", "quote")
 
 
 def read_counts(
@@ -101,7 +105,8 @@ def read_counts(
         ValueError: naming the file and the place, if it is ambiguous or does not hold counts.
     """
     options = {name: value for name, value in locals().items() if name != "path"}
-    return _noted(read_table(Path(path), Options(**options)))
+    result = read_table(Path(path), Options(**options))
+    return with_notes(result.counts, result.notes)
 
 
 def read_batches(
@@ -119,12 +124,8 @@ def read_batches(
         **options: those of `read_counts`, except ``labels``, ``metadata`` and ``taxonomy``.
     """
     size = whole_number("batch_size", batch_size, minimum=1)
-    return (_noted(table) for table in read_tables(Path(path), Options(**options), Plan(size)))
-
-
-def _noted(table: ReadResult) -> Counts:
-    vars(table.counts)["notes"] = tuple(table.notes)
-    return table.counts
+    results = read_tables(Path(path), Options(**options), Plan(size))
+    return (with_notes(result.counts, result.notes) for result in results)
 
 
 def read_table(path: Path, options: Options, earlier: ReadResult | None = None) -> ReadResult:
@@ -137,8 +138,8 @@ def read_table(path: Path, options: Options, earlier: ReadResult | None = None) 
             "labels is a file with one label a line, so label_column does not apply to it. Give a "
             "table about the samples as metadata."
         )
-    (table,) = read_tables(path, options, Plan(earlier=earlier))
-    return table
+    [result] = read_tables(path, options, Plan(earlier=earlier))
+    return result
 
 
 def read_tables(
@@ -146,94 +147,130 @@ def read_tables(
 ) -> Iterator[ReadResult]:
     """Read a file in batches.
 
-    With a ``share``, only those parts are parsed, and each is one table of any size.
+    Several processes can divide a file among them, each with its own ``share`` of the batches. Only
+    those are parsed. Each gives exactly one result, even if it is empty or larger than planned.
     """
     if plan.size and {"labels", "metadata", "taxonomy"} & set(options.given):
         raise ValueError("A file in batches takes no second file of labels, metadata or taxonomy.")
     with opened(path) as source:
-        name = format_of(source, options)
-        format = FORMATS[name]
-        own = options
-        vocabulary = None
+        format = format_of(source, options)
         # A command gives the same options for both its inputs, of which only one may be a table.
-        if plan.earlier is None and name != "folder":
-            _refuse_unused(options, name)
-        if options.metadata is not None:
-            own = replace(options, label_column=options.label_column and None)
-        parts_plan = plan
-        if options.vocabulary_file is not None and format.takes("vocabulary_file"):
-            vocabulary = VocabularyFile(Path(options.vocabulary_file), name, options)
-        if plan.size and vocabulary and vocabulary.needs_all_rows:
-            if source.rewinds:
-                ahead = (part() for part in format.parts(source, own, Plan(BATCH_SIZE)))
-                vocabulary.settle(table.counts.matrix for table in ahead if table)
-            else:  # A pipe's first batch has to decide.
-                parts_plan = plan._replace(size=max(plan.size, BATCH_SIZE))
+        if plan.earlier is None and format != "folder":
+            _refuse_unused_options(options, format)
+        reader = _FileReader(source, format, options)
+        batches = reader.batches(plan)
 
-        summaries: Summaries | None = None
+        if share is not None:
+            for batch in islice(batches, share.start, None, share.step):
+                result = batch()
+                if result is None:
+                    yield ReadResult(Counts(np.zeros((0, 0))), [])
+                else:
+                    yield reader.completed(result)
+            return
 
-        def completed(table: ReadResult) -> ReadResult:
-            nonlocal summaries
-            table = vocabulary.name_columns(table) if vocabulary else table
-            if name != "folder" and not (table.schema and table.schema.texts):
-                summaries = summaries or Summaries(table.counts)
-                counts = summaries.left_out(table.counts)
-                table = table._replace(counts=counts, notes=table.notes + summaries.notes)
-            return _with_notes(_with_second_files(table, name, options), name, options)
-
-        parts = format.parts(source, own, parts_plan)
         is_empty = True
-        for part in parts if share is None else islice(parts, share.start, None, share.step):
-            table = part()
-            if table is not None:
+        for batch in batches:
+            result = batch()
+            if result is not None:
                 is_empty = False
-                yield from (
-                    x() for x in completed(table).parts(plan.size if share is None else None)
-                )
-            elif share is not None:
-                yield ReadResult(Counts(np.zeros((0, 0))), [])
-        if is_empty and share is None:
+                for planned_batch in reader.completed(result).in_batches(plan.size):
+                    yield planned_batch()
+        if is_empty:
             raise ValueError("The file is empty.")
 
 
-def _refuse_unused(options: Options, format: str) -> None:
-    # These may be meant for the metadata.
-    others = (
-        ("label_column", "name_column", "sheet", "quote") if options.metadata is not None else ()
-    )
-    for name in (x for x in options.given if not FORMATS[format].takes(x) and x not in others):
+def _refuse_unused_options(options: Options, format: str) -> None:
+    for name in options.given:
+        if FORMATS[format].takes(name):
+            continue
+        if options.metadata is not None and name in _METADATA_OPTIONS:
+            continue
         if name != "label_column":
             raise ValueError(f"{name} does not apply to this file, which is read as {format}.")
-        own_labels(None, options, Plan())  # which explains that the file has none
+        if options.label_column:
+            raise no_metadata_error(options.label_column)
 
 
-def _with_second_files(table: ReadResult, format: str, options: Options) -> ReadResult:
-    if options.metadata is not None:
-        sheet = None if format == "excel" else options.sheet
-        table = with_metadata(table, Path(options.metadata), replace(options, sheet=sheet))
-    if options.taxonomy is not None:
-        table = with_taxonomy(table, Path(options.taxonomy), options)
-    if options.labels is not None:
-        table = table._replace(counts=with_labels(table.counts, Path(options.labels), options))
-    return table
+class _FileReader:
+    """Reads the batches of one open file, and adds to each what is common to all formats."""
+
+    def __init__(self, source: Source, format: str, options: Options) -> None:
+        self.source = source
+        self.format = format
+        self.options = options
+        self.summary_columns: SummaryColumns | None = None
+        self.vocabulary = None
+        if options.vocabulary_file is not None and FORMATS[format].takes("vocabulary_file"):
+            self.vocabulary = VocabularyFile(Path(options.vocabulary_file), format, options)
+
+    def batches(self, plan: Plan) -> Iterator[LazyBatch]:
+        """The batches as the format's own reader gives them. They may be larger than planned."""
+        # With a file of metadata, the labels are looked for only once the two are joined.
+        file_options = self.options
+        if file_options.metadata is not None and file_options.label_column:
+            file_options = replace(file_options, label_column=None)
+        read = partial(FORMATS[self.format].batches, self.source, file_options)
+
+        # Which line of a vocabulary names which column may depend on the whole file.
+        if plan.size and self.vocabulary is not None and self.vocabulary.needs_all_rows:
+            if self.source.rewinds:
+                first_pass = (batch() for batch in read(Plan(BATCH_SIZE)))
+                self.vocabulary.settle(result.counts.matrix for result in first_pass if result)
+            else:  # A pipe's first batch has to decide, so it is made large.
+                plan = plan._replace(size=max(plan.size, BATCH_SIZE))
+        return read(plan)
+
+    def completed(self, result: ReadResult) -> ReadResult:
+        """A batch with its vocabulary, without summary columns, and with second files and notes."""
+        if self.vocabulary is not None:
+            result = self.vocabulary.name_columns(result)
+        result = self._with_second_files(self._without_summaries(result))
+        notes = [f"read as {self.format}", *result.notes]
+        if self.options.round_counts:
+            notes.append("counts rounded")
+        if self.options.missing_label is None:
+            notes += _notes_on_doubtful_labels(result.counts.labels)
+        notes += _notes_on_repeated_names(result.counts.row_names)
+        return result._replace(notes=notes, format=self.format)
+
+    def _without_summaries(self, result: ReadResult) -> ReadResult:
+        holds_texts = self.format == "folder" or (result.schema and result.schema.texts)
+        if holds_texts:
+            return result
+        if self.summary_columns is None:
+            self.summary_columns = SummaryColumns(result.counts)
+        counts = self.summary_columns.removed_from(result.counts)
+        return result._replace(counts=counts, notes=result.notes + self.summary_columns.notes)
+
+    def _with_second_files(self, result: ReadResult) -> ReadResult:
+        options = self.options
+        if options.metadata is not None:
+            # If the counts are in a workbook, the sheet is theirs.
+            sheet = None if self.format == "excel" else options.sheet
+            result = with_metadata(result, Path(options.metadata), replace(options, sheet=sheet))
+        if options.taxonomy is not None:
+            result = with_taxonomy(result, Path(options.taxonomy), options)
+        if options.labels is not None:
+            counts = with_labels(result.counts, Path(options.labels), options)
+            result = result._replace(counts=counts)
+        return result
 
 
-def _with_notes(table: ReadResult, format: str, options: Options) -> ReadResult:
-    notes = [f"read as {format}", *table.notes]
-    names = table.counts.row_names
-    labels = table.counts.labels
-    if options.round_counts:
-        notes.append("counts rounded")
-    if labels is not None and options.missing_label is None:
-        notes += [
-            f"{(labels == label).sum():,} rows have the label {label!r}, which is a class unless "
-            "you set missing_label"
-            for label in pd.unique(labels)
-            if isinstance(label, str) and is_missing_word(label, among_numbers=True)
-        ]
-    if names is not None and not names.is_unique:
-        repeated = names[names.duplicated()]
-        notes.append(
-            f"{len(repeated):,} rows repeat a name, such as {repeated[0]!r}, and stay apart"
-        )
-    return table._replace(notes=notes, format=format)
+def _notes_on_doubtful_labels(labels: np.ndarray | None) -> list[str]:
+    """A note for each label, such as "unknown", that may or may not mean missing."""
+    if labels is None:
+        return []
+    return [
+        f"{(labels == label).sum():,} rows have the label {label!r}, which is a class unless you "
+        "set missing_label"
+        for label in pd.unique(labels)
+        if isinstance(label, str) and is_missing_word(label, among_numbers=True)
+    ]
+
+
+def _notes_on_repeated_names(names: pd.Index | None) -> list[str]:
+    if names is None or names.is_unique:
+        return []
+    repeated = names[names.duplicated()]
+    return [f"{len(repeated):,} rows repeat a name, such as {repeated[0]!r}, and stay apart"]

@@ -1,4 +1,4 @@
-"""A file with a line for each step of one or more sequences."""
+"""A file with a row for each time step of one or more sequences."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 
 from jaxcount.counts.missing import is_missing_word
-from jaxcount.io.files import opened, text_of
+from jaxcount.counts.table import Counts
+from jaxcount.counts.validation import NotCountsError
+from jaxcount.io.files import Source, opened, text_of
 from jaxcount.io.formats import format_of
 from jaxcount.io.read_options import Options
 from jaxcount.io.reading import read_table
@@ -16,21 +18,33 @@ from jaxcount.io.series_roles import Roles, SeriesColumns, is_counter, roles_of
 from jaxcount.io.series_times import AS_THEY_COME, times_of
 from jaxcount.io.spellings import as_labels
 from jaxcount.io.tables.cells import TOTAL
+from jaxcount.io.tables.convert import GridReader
 from jaxcount.io.tables.delimited import delimited_grids
 from jaxcount.io.tables.grid import Grid
 from jaxcount.io.tables.typed import TYPED_GRIDS
 from jaxcount.io.tables.workbooks import workbook_grids
 from jaxcount.sequences.clocks import timeline_of
 
-_GRIDS: dict[str, Any] = {"table": delimited_grids, "excel": workbook_grids, **TYPED_GRIDS}
-_FOR_GAPS = "For a missing value, leave the cell empty or write NA."
-_RARE = 0.02  # the chance that a step has a symbol which no other has
+_GRID_READERS: dict[str, GridReader] = {
+    "table": delimited_grids,
+    "excel": workbook_grids,
+    **TYPED_GRIDS,
+}
+_ADVICE_ON_GAPS = "For a missing value, leave the cell empty or write NA."
+# If at least this share of the steps have a symbol that occurs once, the first may be one of them.
+_SHARE_OF_SINGLETONS = 0.02
 
 
 class Series(NamedTuple):
-    """``steps`` has a line that names each step, and ``columns`` reads another file alike.
+    """The sequences of a file, one after another and each in order of time.
 
-    The index of ``values`` holds any times, from which the model finds the steps that are skipped.
+    Attributes:
+        values: a Series of symbols, a DataFrame of numbers or `Counts`, with a row for each time
+            step. Its index holds any times, from which the model finds the steps that are skipped.
+        lengths: the number of rows in each sequence.
+        steps: for each row, the cells that name its sequence and its time.
+        columns: the settings with which another file is read in the same way.
+        notes: how the file was understood.
     """
 
     values: Any
@@ -40,32 +54,35 @@ class Series(NamedTuple):
     notes: list[str]
 
 
-def _unnamed(values: Any, columns: SeriesColumns, notes: list[str], names: Any = None) -> Series:
-    steps = pd.DataFrame({"step": range(len(values)) if names is None else names})
-    return Series(values, np.array([len(values)]), steps, columns, notes)
+# The grid
 
 
-def _with_header(grid: Grid, given: SeriesColumns) -> Grid:
-    """One column of symbols has a header if its first cell is unlike the rest."""
+def _with_header_of_symbols(grid: Grid, given: SeriesColumns) -> Grid:
+    """One column of symbols has a header if its first cell is named, or is unlike the rest."""
     cells = pd.Series(grid.cells(0))
     first = cells[0]
-    if given.column is None:
-        if (cells[1:] == first).any() or not np.isnan(grid.numbers(0)[0]):
+    if given.column is not None:
+        if given.column != [first] or given.column == grid.headers:
             return grid
-        if (cells[1:].value_counts() == 1).sum() >= _RARE * (len(cells) - 1):
+    else:
+        others = cells[1:]
+        is_number = not np.isnan(grid.numbers(0)[0])
+        if is_number or (others == first).any():
+            return grid
+        num_singletons = (others.value_counts() == 1).sum()
+        if num_singletons >= _SHARE_OF_SINGLETONS * len(others):
             raise ValueError(
                 f"The {first[:40]!r} at {grid.where(0)} could be a header, or a symbol that "
                 "occurs once. Give --header or --no-header."
             )
-    elif given.column != [first] or given.column == grid.headers:
-        return grid
     return replace(grid.take(slice(1, None)), headers=[first], has_header=True)
 
 
 def _refuse_decimal_commas(grid: Grid) -> None:
     """Refuse measurements such as 94,7 unless something shows that they are two cells."""
-    is_plain = not grid.has_header and not any(x.startswith("split at") for x in grid.notes)
-    if len(grid.headers) != 2 or not is_plain or is_counter(grid, 0, np.zeros(len(grid))):
+    if grid.delimiter != "," or grid.has_header or grid.width != 2:
+        return
+    if is_counter(grid, 0, np.zeros(len(grid))):
         return
     lines = pd.Series(grid.cells(0) + "," + grid.cells(1))
     if lines.str.fullmatch(r"[-+]?\d+,\d+([eE][-+]?\d+)?").all():
@@ -75,163 +92,238 @@ def _refuse_decimal_commas(grid: Grid) -> None:
         )
 
 
-def _numbers(grid: Grid, place: int, emission: str, missing_label: str | None) -> np.ndarray:
-    """A column of counts or measurements, with NaN for those that are missing."""
-    numbers = grid.numbers(place)
-    is_given = np.ones(len(grid), bool)
-    if missing_label or np.isnan(numbers).any():
-        codes, texts = grid.coded(place)
-        gaps = [x == missing_label or is_missing_word(x, among_numbers=True) for x in texts]
-        is_given = ~np.array(gaps)[codes]
-    header = grid.headers[place]
-    is_count = np.isfinite(numbers) & (numbers >= 0) & (numbers == numbers.round())
-    if emission == "poisson" and not is_count[is_given].all():
-        try:
-            numbers[is_given] = (
-                grid.take(is_given).matrix([place], [header], Options()).toarray().T[0]
-            )
-        except ValueError as error:
-            raise ValueError(
-                f"{str(error).partition(' Counts must')[0]} {_FOR_GAPS} For measurements, set "
-                "emission to gaussian."
-            ) from None
-    is_bad = is_given & np.isnan(numbers)
-    if is_bad.any():
-        row = int(is_bad.argmax())
-        raise ValueError(
-            f"{grid.cells(place)[row][:40]!r} at {grid.where(row)}, column {header!r}, is not a "
-            f"plain number. Write it with a decimal point, and no unit. {_FOR_GAPS}"
-        )
-    return np.where(is_given, numbers, np.nan)
+def _read_grid(
+    source: Source, format: str, options: Options, given: SeriesColumns, emission: str
+) -> Grid:
+    """The whole table. What the values are settles two things that its layout leaves open."""
+    grid = next(_GRID_READERS[format](source, options, None))
+    if emission == "gaussian" and options.delimiter is None:
+        _refuse_decimal_commas(grid)
+    may_lack_its_header = grid.width == 1 and not grid.has_header and options.header is None
+    if emission == "categorical" and may_lack_its_header:
+        grid = _with_header_of_symbols(grid, given)
+    if grid.overflow:
+        raise ValueError(grid.overflow)
+    return grid
 
 
-def _values(
-    grid: Grid, places: list[int], emission: str, given: SeriesColumns
-) -> pd.Series | pd.DataFrame:
-    names = [grid.headers[place] for place in places]
-    if emission != "categorical":
-        columns = [_numbers(grid, place, emission, given.missing_label) for place in places]
-        return pd.DataFrame(np.column_stack(columns), columns=names)
-    if len(places) > 1:
-        raise ValueError(f"A step has one symbol, so set column to one of {names[:8]}.")
-    options = Options(missing_label=given.missing_label, ignore_case=given.ignore_case)
-    return pd.Series(as_labels(grid.cells(places[0]), options, as_text=True), dtype=object)
-
-
-def _blank_lines(grid: Grid, owners: np.ndarray, skip: bool | None) -> np.ndarray:
-    """For each row, the missing steps that blank lines above it stand for."""
-    blanks = np.diff(grid.lines, prepend=grid.lines[0] - 1) - 1
-    if blanks.any() and grid.unit == "line":
-        breaks = np.array([text.count("\n") for text in grid.texts.written])
-        blanks[1:] -= breaks[grid.codes[:-1]].sum(1)
-    blanks[np.diff(owners, prepend=-1) != 0] = 0
-    is_double_spaced = len(blanks) > 2 and (blanks[1:] == 1).all()
-    if skip or not blanks.any() or (skip is None and is_double_spaced):
-        return np.zeros(len(grid), int)
-    if skip is None:
-        raise ValueError(
-            f"The empty {grid.unit} above {grid.where(int(np.argmax(blanks > 0)))} may be a "
-            "missing step. If it is, give --no-skip-blank-lines, and otherwise --skip-blank-lines."
-        )
-    return blanks
-
-
-def _refuse_a_last_total(grid: Grid, roles: Roles) -> None:
-    for place in set(range(len(grid.headers))) - set(roles.values):
-        cells = grid.cells(place)
+def _refuse_last_row_of_totals(grid: Grid, roles: Roles) -> None:
+    for column in sorted(set(range(grid.width)) - set(roles.values)):
+        cells = grid.cells(column)
         if TOTAL.fullmatch(cells[-1]) and cells[-1] not in cells[:-1]:
             raise ValueError(
                 f"The {cells[-1]!r} at {grid.where(len(grid) - 1)} is not a step. Remove that row."
             )
 
 
-def _notes_on(grid: Grid, roles: Roles) -> list[str]:
+# The values
+
+
+def _are_missing(grid: Grid, column: int, missing_label: str | None) -> np.ndarray:
+    codes, texts = grid.factorized(column)
+    by_text = [text == missing_label or is_missing_word(text, among_numbers=True) for text in texts]
+    return np.array(by_text)[codes]
+
+
+def _as_counts(grid: Grid, column: int) -> np.ndarray:
+    """A column in which every cell must be a count, or a flag that stands for one."""
+    try:
+        matrix = grid.matrix([column], [grid.headers[column]], Options())
+    except NotCountsError as error:
+        raise ValueError(
+            f"{error.problem} at {error.location}. {_ADVICE_ON_GAPS} For measurements, set "
+            "emission to gaussian."
+        ) from None
+    return matrix.toarray()[:, 0]
+
+
+def _numbers(grid: Grid, column: int, emission: str, missing_label: str | None) -> np.ndarray:
+    """A column of counts or measurements, with NaN for those that are missing."""
+    numbers = grid.numbers(column)
+    is_given = np.ones(len(grid), bool)
+    if missing_label or np.isnan(numbers).any():
+        is_given = ~_are_missing(grid, column, missing_label)
+
+    is_count = np.isfinite(numbers) & (numbers >= 0) & (numbers == numbers.round())
+    if emission == "poisson" and not is_count[is_given].all():
+        numbers[is_given] = _as_counts(grid.take(is_given), column)
+
+    is_bad = is_given & np.isnan(numbers)
+    if is_bad.any():
+        row = int(is_bad.argmax())
+        raise ValueError(
+            f"{grid.cells(column)[row][:40]!r} at {grid.where(row)}, column "
+            f"{grid.headers[column]!r}, is not a plain number. Write it with a decimal point, and "
+            f"no unit. {_ADVICE_ON_GAPS}"
+        )
+    return np.where(is_given, numbers, np.nan)
+
+
+def _values(
+    grid: Grid, columns: list[int], emission: str, given: SeriesColumns
+) -> pd.Series | pd.DataFrame:
+    """A series of symbols, or a frame of numbers, in the order of the file."""
+    headers = grid.headers_of(columns)
+    if emission != "categorical":
+        numbers = [_numbers(grid, column, emission, given.missing_label) for column in columns]
+        return pd.DataFrame(np.column_stack(numbers), columns=headers)
+    if len(columns) > 1:
+        raise ValueError(f"A step has one symbol, so set column to one of {headers[:8]}.")
+    options = Options(missing_label=given.missing_label, ignore_case=given.ignore_case)
+    return pd.Series(as_labels(grid.cells(columns[0]), options, as_text=True), dtype=object)
+
+
+# The order of the steps
+
+
+class _Rows(NamedTuple):
+    """The rows of a file. The fields are as in `Series` and `Roles`."""
+
+    values: pd.Series | pd.DataFrame
+    steps: pd.DataFrame
+    sequence_indices: np.ndarray
+
+
+def _num_missing_above(grid: Grid, sequence_indices: np.ndarray, skip: bool | None) -> np.ndarray:
+    """For each row, the number of missing steps that blank lines above it stand for."""
+    line_numbers = grid.line_numbers
+    num_blanks = np.diff(line_numbers, prepend=line_numbers[0] - 1) - 1
+    # A line break inside a quoted cell also makes the line numbers jump.
+    if num_blanks.any() and grid.unit == "line":
+        num_breaks = np.array([text.count("\n") for text in grid.distinct_cells.texts])
+        num_blanks[1:] -= num_breaks[grid.codes[:-1]].sum(1)
+    # A blank line between two sequences only separates them.
+    starts_sequence = np.diff(sequence_indices, prepend=-1) != 0
+    num_blanks[starts_sequence] = 0
+
+    if skip is None and num_blanks.any():
+        is_double_spaced = len(num_blanks) > 2 and (num_blanks[1:] == 1).all()
+        if not is_double_spaced:
+            location = grid.where(int(np.argmax(num_blanks > 0)))
+            raise ValueError(
+                f"The empty {grid.unit} above {location} may be a missing step. If it is, give "
+                "--no-skip-blank-lines, and otherwise --skip-blank-lines."
+            )
+    if skip is None or skip:
+        return np.zeros(len(grid), int)
+    return num_blanks
+
+
+def _with_numbered_steps(rows: _Rows, num_missing_above: np.ndarray) -> _Rows:
+    """For a table without times: add its missing steps, and number the steps of each sequence."""
+    # Each missing step is a copy of the row below it, without its values.
+    originals = np.repeat(np.arange(len(num_missing_above)), 1 + num_missing_above)
+    is_missing = np.diff(originals, append=-1) == 0
+    values = rows.values.iloc[originals].reset_index(drop=True)
+    values.loc[is_missing] = np.nan
+
+    sequence_indices = rows.sequence_indices[originals]
+    step_numbers = pd.Series(sequence_indices).groupby(sequence_indices).cumcount().to_numpy()
+    steps = rows.steps.iloc[originals]
+    steps.insert(steps.shape[1], "step", step_numbers, allow_duplicates=True)
+    return _Rows(values, steps, sequence_indices)
+
+
+def _names_of_steps(grid: Grid, roles: Roles) -> pd.DataFrame:
+    columns = roles.sequences + roles.times
+    steps = pd.DataFrame({column: grid.cells(column) for column in columns}, range(len(grid)))
+    steps.columns = [header or "step" for header in grid.headers_of(columns)]
+    return steps
+
+
+def _notes_on_roles(grid: Grid, roles: Roles) -> list[str]:
     used = {*roles.values, *roles.times, *roles.sequences}
-    listed = {
+    unused = [column for column, header in enumerate(grid.headers) if header and column not in used]
+    columns_by_role = {
         "values in": roles.values,
         "time in": roles.times,
         "sequences in": roles.sequences,
-        "without": [i for i, header in enumerate(grid.headers) if header and i not in used],
+        "without": unused,
     }
-    notes = [x for x in grid.notes if len(grid.headers) > 1 or not x.startswith("split at")]
-    for role, places in listed.items():
-        names = [repr(grid.headers[i]) for i in places[:5]] + (["..."] if places[5:] else [])
-        if names:
-            notes.append(f"{role} {', '.join(names)}")
+    notes = []
+    for role, columns in columns_by_role.items():
+        shown = list(map(repr, grid.headers_of(columns[:5])))
+        if len(columns) > 5:
+            shown.append("...")
+        if shown:
+            notes.append(f"{role} {', '.join(shown)}")
     return notes
 
 
-def _notes_on_times(times: pd.Index, owners: np.ndarray) -> list[str]:
+def _notes_on_times(times: pd.Index, sequence_indices: np.ndarray) -> list[str]:
     try:
-        timeline = timeline_of(times, owners)
+        timeline = timeline_of(times, sequence_indices)
     except ValueError as error:
         raise ValueError(f"{error} {AS_THEY_COME}") from None
     if timeline is None:
         return []
     if timeline.clock.unit == "rows":
         return ["irregular times, so a step for each line"]
-    skipped = timeline.lengths.sum() - len(times)
-    return [f"missing steps for the times that are skipped: {skipped:,}"] if skipped else []
+    num_skipped = timeline.lengths.sum() - len(times)
+    if num_skipped:
+        return [f"missing steps for the times that are skipped: {num_skipped:,}"]
+    return []
 
 
 def _series_of(grid: Grid, given: SeriesColumns, emission: str) -> Series:
-    if grid.overflow:
-        raise ValueError(grid.overflow)
     roles = roles_of(grid, given, symbols=emission == "categorical")
-    _refuse_a_last_total(grid, roles)
-    owners = roles.owners
+    _refuse_last_row_of_totals(grid, roles)
     times, day_first = times_of(grid, roles, given)
-    values = _values(grid, roles.values, emission, given)
-    notes = _notes_on(grid, roles)
-    naming = roles.sequences + roles.times
-    steps = pd.DataFrame({i: grid.cells(i) for i in naming}, range(len(grid)))
-    steps.columns = [grid.headers[i] or "step" for i in naming]
+    rows = _Rows(
+        values=_values(grid, roles.values, emission, given),
+        steps=_names_of_steps(grid, roles),
+        sequence_indices=roles.sequence_indices,
+    )
     if not roles.times:
-        # Each blank line is a copy of the row below it, without its values.
-        rows = np.repeat(range(len(grid)), 1 + _blank_lines(grid, owners, given.skip_blank_lines))
-        values = values.iloc[rows].reset_index(drop=True)
-        values.loc[np.diff(rows, append=-1) == 0] = np.nan
-        owners = owners[rows]
-        steps = steps.iloc[rows]
-        numbers = pd.Series(owners).groupby(owners).cumcount().to_numpy()
-        steps.insert(len(naming), "step", numbers, allow_duplicates=True)
-    order = np.argsort(owners, kind="stable")
+        num_missing = _num_missing_above(grid, roles.sequence_indices, given.skip_blank_lines)
+        rows = _with_numbered_steps(rows, num_missing)
+    notes = grid.notes + _notes_on_roles(grid, roles)
+
+    # The rows of each sequence are gathered, and are then sorted by any times.
+    order = np.argsort(rows.sequence_indices, kind="stable")
     if times is None:
         notes.append("steps in the order of the lines")
-        values = values.iloc[order].reset_index(drop=True)
+        values = rows.values.iloc[order].reset_index(drop=True)
     else:
-        by_time = np.lexsort((times.factorize(sort=True)[0], owners))
+        time_ranks, _ = times.factorize(sort=True)
+        by_time = np.lexsort((time_ranks, rows.sequence_indices))
         if (by_time != order).any():
             notes.append("sorted by time")
-        notes += _notes_on_times(times, owners)
+        notes += _notes_on_times(times, rows.sequence_indices)
         order = by_time
-        values = values.set_axis(times.rename("time")).iloc[order]
-    columns = given._replace(column=[grid.headers[i] for i in roles.values], day_first=day_first)
-    steps = steps.iloc[order].reset_index(drop=True)
-    return Series(values, np.bincount(owners), steps, columns, notes)
+        values = rows.values.set_axis(times.rename("time")).iloc[order]
+    return Series(
+        values=values,
+        lengths=np.bincount(rows.sequence_indices),
+        steps=rows.steps.iloc[order].reset_index(drop=True),
+        columns=given._replace(column=grid.headers_of(roles.values), day_first=day_first),
+        notes=notes,
+    )
+
+
+def _one_sequence(
+    values: pd.Series | Counts, names: pd.Index | None, columns: SeriesColumns, notes: list[str]
+) -> Series:
+    """Rows that are the steps of one sequence, in their order. Without names, they are numbered."""
+    steps = pd.DataFrame({"step": range(len(values)) if names is None else names})
+    return Series(values, np.array([len(values)]), steps, columns, notes)
 
 
 def read_series(path: Path, options: Options, columns: SeriesColumns, emission: str) -> Series:
     """Read a table of steps, a text, or any other format of counts, whose rows are the steps."""
     if columns.characters:
         with text_of(path, options.encoding) as text:
-            return _unnamed(pd.Series(list(text), dtype=object), columns, ["characters"])
+            characters = pd.Series(list(text), dtype=object)
+            return _one_sequence(characters, None, columns, ["characters"])
+
     with opened(path) as source:
         format = format_of(source, options)
-        if format in _GRIDS:
-            grid = next(_GRIDS[format](source, options, None))
-            if emission == "gaussian" and format == "table" and options.delimiter is None:
-                _refuse_decimal_commas(grid)
-            is_bare = len(grid.headers) == 1 and not grid.has_header and options.header is None
-            if emission == "categorical" and is_bare:
-                grid = _with_header(grid, columns)
+        if format in _GRID_READERS:
+            grid = _read_grid(source, format, options, columns, emission)
             return _series_of(grid, columns, emission)
-    if (
-        columns.column
-        or columns.time_column
-        or columns.sequence_column
-        or emission == "categorical"
-    ):
+
+    names_a_column = columns.column or columns.time_column or columns.sequence_column
+    if names_a_column or emission == "categorical":
         raise ValueError(f"{path}: Symbols and chosen columns need a table, but this is {format}.")
-    counts, notes, *_ = read_table(path, options)
-    return _unnamed(counts, columns, notes, counts.row_names)
+    result = read_table(path, options)
+    return _one_sequence(result.counts, result.counts.row_names, columns, result.notes)

@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array, lax
 from scipy import sparse, special
 
-from jaxcount.counts.validation import checked_matrix
+from jaxcount.counts.validation import NotCountsError, checked_matrix
 from jaxcount.numerics import splitmix
 from jaxcount.numerics.variates import normal
 from jaxcount.runtime.devices import namespace
@@ -130,9 +130,9 @@ class Poisson(Emission):
     def _matrix(sequences: Sequences) -> sparse.csr_array:
         try:
             matrix = checked_matrix(sequences.values, column_names=sequences.names)
-        except ValueError as error:
+        except NotCountsError as error:
             advice = "For a missing value, write NaN. For measurements, use emission='gaussian'."
-            raise ValueError(f"{str(error).partition(' Counts must')[0]} {advice}") from None
+            raise ValueError(f"{error.problem} at {error.location}. {advice}") from None
         total = matrix.data.sum()
         if total > _LARGEST_COUNT:
             raise ValueError(

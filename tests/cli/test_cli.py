@@ -47,9 +47,9 @@ def test_report(run):
         ["Calibration", "error:", f"{report['calibration_error']:.3f}"],
     ]
     assert (
-        "4 rows × 2 columns, total 16, 2 classes; read as table; labels in column 'label'"
-        in result.stderr
-    )
+        "4 rows × 2 columns, total 16, 2 classes; read as table; split at commas; "
+        "labels in column 'label'"
+    ) in result.stderr
 
 
 def test_json_with_a_wider_test_file_and_a_new_class(run):

@@ -73,7 +73,7 @@ def test_measurements_and_symbols(series):
         ("run,n\na,3\na,4\nb,1\nTotal,8\n", "poisson", "'Total' at line 5"),
         ("note,n\n,3\nlate,4\nSum,7\n", "poisson", "'Sum' at line 4"),
         (table(step=np.arange(30)), "categorical", "holds values"),
-        ("year,n\n1900,\n1901,4.5\n", "poisson", "line 3.*gaussian"),
+        ("year,n\n1900,\n1901,4.5\n", "poisson", "line 3.*gaussian.$"),
         ("date,n\n01/02/2024,3\n02/01/2024,4\n", "poisson", "--day-first"),
         ("when,n\n2024-01-01,3\n2024-01-02,4\nsoon,5\n", "poisson", "'soon' at line 4"),
         ("am,n\n2. März 2024,3\n1. März 2024,4\n", "poisson", "is not a time"),

@@ -46,6 +46,7 @@ def test_inspect(run):
     assert run("inspect train.csv --stop-words english").stdout.splitlines() == [
         "12 rows × 6 columns, total 27, 2 classes",
         "  read as table",
+        "  split at commas",
         "  labels in column 'label'",
         "  counted the words in column 'text'",
         "  columns: close, goal, late, law, match, ...",

@@ -1,9 +1,12 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
 
 import jaxcount as jc
+from jaxcount.counts.validation import NotCountsError, with_advice
 
 FRAME = pd.DataFrame([[2, 0], [1, 3], [0, 0]], ["p1", "p2", "p3"], ["oak", "elm"])
 
@@ -67,3 +70,22 @@ def test_rows_keep_their_names_labels_and_data(key):
 def test_errors_name_the_cause(call, message):
     with pytest.raises((ValueError, TypeError, IndexError), match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("value", "kind"),
+    [
+        (np.nan, "missing"),
+        (np.inf, "infinite"),
+        (-1, "negative"),
+        (2.0**53, "too large"),
+        (0.5, "fractional"),
+    ],
+)
+def test_the_error_for_a_bad_value_keeps_its_fields_through_advice_and_pickle(value, kind):
+    with pytest.raises(NotCountsError, match="Negative values in data") as caught:
+        jc.Counts([[1, value, -2]], column_names=["oak", "elm", "ash"])
+    error = pickle.loads(pickle.dumps(with_advice(caught.value, "Try again.")))
+    assert (error.kind, error.location) == (kind, "row 0, column 'elm'")
+    assert error.problem == caught.value.problem
+    assert str(error) == f"{caught.value} Try again."

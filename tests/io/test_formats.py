@@ -572,7 +572,8 @@ def test_a_genome_and_a_type_of_feature_can_be_chosen(tmp_path, name):
 
 
 def test_python_gets_the_notes(read):
-    assert read(FRAME.to_csv()).notes == ("read as table", "names in column 'sample'")
+    notes = read(FRAME.to_csv()).notes
+    assert notes == ("read as table", "split at commas", "names in column 'sample'")
 
 
 def test_numbers_among_annotations(read):

@@ -1,8 +1,11 @@
 import bz2
 import gzip
+import pickle
 
 import numpy as np
 import pytest
+
+import jaxcount as jc
 
 TABLE = "plot,label,oak,NA,élm\np1,dry,3,0,1\np2,null,0,40,2\np3,dry,0,0,0\n"
 VALUES = [[3, 0, 1], [0, 40, 2], [0, 0, 0]]
@@ -158,3 +161,29 @@ def test_stray_quotes_lose_no_row(read):
     with pytest.raises(ValueError, match=r"Lines 2 to 4 could be one row.*Set quote"):
         read(text)
     assert read(text, quote='"').row_names.tolist() == ["p1", "p4"]
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "name"),
+    [(",", "commas"), (";", "semicolons"), ("\t", "tabs"), ("|", "bars"), (" ", "spaces")],
+)
+def test_the_notes_name_the_delimiter_if_anything_was_split(read, delimiter, name):
+    assert f"split at {name}" in read(TABLE.replace(",", delimiter)).notes
+    assert read("oak\n3\n0\n3\n", delimiter=delimiter).notes == ("read as table",)
+
+
+def test_notes_describe_one_reading_and_are_not_saved(read, tmp_path):
+    counts = read(TABLE)
+    assert pickle.loads(pickle.dumps(counts)).notes == counts.notes != ()
+    jc.save(counts, tmp_path / "saved")
+    assert jc.load(tmp_path / "saved").notes == ()
+    assert counts[:1].notes == counts.sum_columns(["a", "a", "b"]).notes == ()
+
+
+@pytest.mark.parametrize(
+    ("cell", "advice"),
+    [("0.4", "raw counts.*round_counts.$"), ("-4", "raw counts.$"), ("many", "at least 0.$")],
+)
+def test_the_advice_fits_the_kind_of_bad_value(read, cell, advice):
+    with pytest.raises(ValueError, match=advice):
+        read(TABLE.replace("40", cell))

@@ -6,11 +6,12 @@ from difflib import get_close_matches
 from jaxcount.counts.missing import is_missing_word
 from jaxcount.estimators.text import tokens_of
 
+# The fewest words in a cell that make it a phrase, and that make it prose.
 WORDS_IN_PHRASE = 2
 WORDS_IN_PROSE = 5
 
-# The name of the group that matches is the number's form. In 1,234 and 1.234, the mark may
-# separate thousands.
+# The name of the group that matches is the number's *form*, which says what its decimal mark is. In
+# 1,234 and 1.234, the mark may instead separate thousands.
 NUMBER = re.compile(
     r"[-+]?(?:(?P<integer>\d+)"
     r"|(?P<comma_or_thousands>[1-9]\d{0,2},\d{3})|(?P<point_or_thousands>[1-9]\d{0,2}\.\d{3})"
@@ -18,8 +19,8 @@ NUMBER = re.compile(
     r"|(?P<point>(?:\d+\.?\d*|\.\d+|\d+(?:,\d{3})+\.\d+)(?:[eE][-+]?\d+)?))",
     re.ASCII,
 )
-# A column of these was meant to hold counts, so it must not pass for text.
-_ATTEMPT = re.compile(r"[-+−(<>~$€£']?[\d.,'’\s]*[%)]?|[-+]?inf|#.*[!?]", re.I)
+# A cell such as "<5", "12%" or "#DIV/0!" was meant as a number, so it must not pass for text.
+_MALFORMED_NUMBER = re.compile(r"[-+−(<>~$€£']?[\d.,'’\s]*[%)]?|[-+]?inf|#.*[!?]", re.I)
 
 LABEL_HEADER = re.compile(r"labels?|class|category|target|y", re.I)
 OLD_INDEX = re.compile(r"Unnamed: \d+(\.\d+)?")  # as pandas heads an index that it read back
@@ -49,13 +50,19 @@ def number_of(match: re.Match[str]) -> float:
     return float(whole.replace(".", "") + point + fraction)
 
 
+def is_number(cell: str) -> bool:
+    return NUMBER.fullmatch(cell) is not None
+
+
 def is_word(cell: str) -> bool:
+    """Whether a cell is text, and not a number, an attempt at one, or a gap among numbers."""
     # Short words such as NA stand in columns of numbers, but "unknown" may fill one of text.
     is_gap = len(cell) <= 4 and is_missing_word(cell, among_numbers=True)
-    return not (is_gap or NUMBER.fullmatch(cell) or _ATTEMPT.fullmatch(cell))
+    return not (is_gap or NUMBER.fullmatch(cell) or _MALFORMED_NUMBER.fullmatch(cell))
 
 
 def num_words(cell: str) -> int:
+    """The words at the start of a cell, which is enough to tell prose from a name."""
     return sum(token.isalpha() or not token.isascii() for token in tokens_of(cell[:200]))
 
 
@@ -65,14 +72,20 @@ def is_label_or_name(header: str) -> bool:
 
 def are_headers_of_counts(headers: list[str]) -> bool:
     """Whether the headers are those of an OTU table or of a long table."""
-    long = all(any(map(x.fullmatch, headers[:50])) for x in (FEATURE_HEADER, COUNT_HEADER))
-    return (long and "text" not in headers) or any(map(OTU_HEADER.fullmatch, headers[:1]))
+    if headers and OTU_HEADER.fullmatch(headers[0]):
+        return True
+    has_features = any(map(FEATURE_HEADER.fullmatch, headers[:50]))
+    has_counts = any(map(COUNT_HEADER.fullmatch, headers[:50]))
+    return has_features and has_counts and "text" not in headers
 
 
 def find_column(headers: list[str], wanted: str, option: str) -> int:
-    if wanted not in headers:
-        folded = {str(header).casefold(): header for header in headers}
-        close = get_close_matches(wanted.casefold(), folded, 1)
-        hint = f" Did you mean {folded[close[0]]!r}?" if close else ""
-        raise ValueError(f"{option} is {wanted!r}, but the columns begin {headers[:8]}.{hint}")
-    return headers.index(wanted)
+    """The position of the header that an option names, or an error that suggests a close one."""
+    if wanted in headers:
+        return headers.index(wanted)
+    message = f"{option} is {wanted!r}, but the columns begin {headers[:8]}."
+    by_folded_case = {str(header).casefold(): header for header in headers}
+    closest = get_close_matches(wanted.casefold(), by_folded_case, n=1)
+    if closest:
+        message += f" Did you mean {by_folded_case[closest[0]]!r}?"
+    raise ValueError(message)

@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,250 +12,259 @@ from scipy import sparse
 
 from jaxcount.counts.table import Counts
 from jaxcount.io.files import Source
-from jaxcount.io.matrices import by_feature
-from jaxcount.io.read_options import Options, Part, Plan, ReadResult
-from jaxcount.io.spellings import are_whole_numbers, as_labels, merged
-from jaxcount.io.tables.cells import LABEL_HEADER, TOTAL, find_column
+from jaxcount.io.matrices import from_features_in_rows
+from jaxcount.io.read_options import LazyBatch, Options, Plan, ReadResult
+from jaxcount.io.spellings import are_whole_numbers, as_labels
+from jaxcount.io.tables.cells import TOTAL
 from jaxcount.io.tables.grid import Grid, concatenated
+from jaxcount.io.tables.long import counts_of_long
 from jaxcount.io.tables.roles import infer_schema
 from jaxcount.io.tables.schema import Schema
 
-Grids = Callable[[Source, Options, int | None], Iterator[Grid]]
-"""A format's reader. Its first grid has at least the sample, and later ones this many rows."""
+GridReader = Callable[[Source, Options, int | None], Iterator[Grid]]
+"""A format's reader, which takes the number of rows in a batch, or None for all.
+
+Its first grid has at least the rows that decide the roles.
+"""
 
 
-@dataclass
+def _is_total(
+    name: object, vector: sparse.csr_array, grand_sum: np.ndarray, totals: np.ndarray
+) -> bool:
+    """Whether a row is the sum of the other rows. It works alike for a column.
+
+    Args:
+        name: the name of the row.
+        vector: its counts.
+        grand_sum: the sum of all the rows, with this one.
+        totals: the total of each row.
+    """
+    is_sum = vector.nnz > 0 and (2 * vector.toarray().ravel() == grand_sum).all()
+    if not is_sum:
+        return False
+    if TOTAL.fullmatch(str(name)):
+        return True
+    # A few small numbers may be such a sum by chance, and so is either of two equal rows.
+    has_enough_rows = (totals > 0).sum() > 2
+    is_varied = len(set(vector.data)) > 2
+    return bool(has_enough_rows and is_varied and np.log1p(vector.data).sum() > 12)
+
+
 class _Converter:
     """Turns grids into counts, and remembers what must hold across the batches of one table.
 
     Attributes:
-        numeric: the columns of labels or metadata that hold only numbers in the whole table.
-        totals: the sums of the columns of counts so far.
+        numeric_columns: the columns of labels or metadata that are read as numbers, since they have
+            held nothing else in the rows that `narrow_types` has seen.
+        column_totals: the sums of the columns of counts so far.
     """
 
-    schema: Schema
-    options: Options
-    numeric: set[int]
-    totals: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
+    def __init__(self, schema: Schema, options: Options, first: Grid) -> None:
+        self.schema = schema
+        self.options = options
+        self.column_totals = np.zeros(0, int)
+        # Beside texts, only a format with types can show that a further column is numeric.
+        if schema.shape == "texts" and first.frame is not None:
+            self.numeric_columns = set(schema.unassigned(first.headers))
+        else:
+            self.numeric_columns = set(schema.metadata)
+        if schema.label is not None:
+            self.numeric_columns.add(schema.label)
 
-    def _stays_numeric(self, grid: Grid, place: int) -> bool:
-        if place not in self.numeric:
+    def _stays_numeric(self, grid: Grid, column: int) -> bool:
+        if column not in self.numeric_columns:
             return False
-        if place == self.schema.label:
-            return are_whole_numbers(grid.coded(place)[1], self.options.missing_label)
-        return grid.is_numeric(place)
+        if column == self.schema.label:
+            return are_whole_numbers(grid.distinct_texts(column), self.options.missing_label)
+        return grid.is_numeric(column)
 
-    def still_numeric(self, grid: Grid) -> set[int]:
-        return {place for place in self.numeric if self._stays_numeric(grid, place)}
+    def narrow_types(self, grid: Grid) -> None:
+        """From now on, read as text any column that is not numeric in this grid."""
+        self.numeric_columns = {
+            column for column in self.numeric_columns if self._stays_numeric(grid, column)
+        }
 
-    def _frame(self, grid: Grid, places: list[int], index: pd.Index | None) -> pd.DataFrame | None:
-        if not places:
+    def look_ahead(self, later: Iterable[Grid]) -> None:
+        """Find the types of the whole table. Any error is met again once its batch is due."""
+        with suppress(ValueError):
+            for grid in later:
+                self.narrow_types(grid)
+                if not self.numeric_columns:
+                    break
+
+    def _metadata(
+        self, grid: Grid, columns: list[int], names: pd.Index | None
+    ) -> pd.DataFrame | None:
+        if not columns:
             return None
-        frame = pd.DataFrame(
-            {i: grid.values(i, numeric=self._stays_numeric(grid, i)) for i in places}
-        )
-        frame.columns = [grid.headers[place] for place in places]
-        return frame if index is None else frame.set_axis(index)
+        # The frame is put together by position, since headers may repeat.
+        by_position = {
+            column: grid.values(column, numeric=self._stays_numeric(grid, column))
+            for column in columns
+        }
+        frame = pd.DataFrame(by_position)
+        frame.columns = grid.headers_of(columns)
+        return frame if names is None else frame.set_axis(names)
 
     def _names(self, grid: Grid) -> pd.Index | None:
-        places = self.schema.names
-        if not places:
+        columns = self.schema.names
+        if not columns:
             return None
-        if len(places) > 1:
-            return pd.Index(list(map("_".join, zip(*map(grid.names, places), strict=True))))
-        return pd.Index(grid.names(places[0]), name=grid.headers[places[0]] or None)
+        if len(columns) == 1:
+            return pd.Index(grid.names(columns[0]), name=grid.headers[columns[0]] or None)
+        parts_by_row = zip(*map(grid.names, columns), strict=True)
+        return pd.Index(list(map("_".join, parts_by_row)))
 
     def _labels(self, grid: Grid, *, strict: bool) -> np.ndarray | None:
-        place = self.schema.label
-        if place is None:
+        column = self.schema.label
+        if column is None:
             return None
-        labels = as_labels(grid.cells(place), self.options, as_text=place not in self.numeric)
-        if strict and place in self.numeric and not self._stays_numeric(grid, place):
-            row = next(i for i, x in enumerate(labels) if x and not are_whole_numbers([x], ""))
-            raise ValueError(
-                f"The label {labels[row]!r} at {grid.where(row)} follows labels that were given "
-                "out as integers. A pipe cannot be read twice, so save it as a file first."
-            )
+        were_integers = column in self.numeric_columns
+        labels = as_labels(grid.cells(column), self.options, as_text=not were_integers)
+        if strict and were_integers and not self._stays_numeric(grid, column):
+            for row, label in enumerate(labels):
+                if label and not are_whole_numbers([label], missing_label=""):
+                    raise ValueError(
+                        f"The label {label!r} at {grid.where(row)} follows labels that were given "
+                        "out as integers. A pipe cannot be read twice, so save it as a file first."
+                    )
         return labels
 
-    def _counts(self, grid: Grid, names: pd.Index | None) -> tuple[sparse.csr_array, pd.Index]:
-        kept = self.schema.others(grid.headers)
-        columns = (
-            pd.Index(grid.headers)[kept] if grid.has_header else pd.RangeIndex(1, len(kept) + 1)
-        )
-        matrix = grid.matrix(kept, columns, self.options)
-        by_row = matrix.sum(1)
-        by_column = matrix.sum(0)
-        # Only the largest row or column can be the sum of the others.
-        column = int(by_column.argmax())
-        if not len(self.totals) and _is_total(
-            columns[column], matrix[:, [column]], by_row, by_column
-        ):
-            raise ValueError(
-                f"Column {kept[column] + 1}, {columns[column]!r}, is the sum of the others. Remove "
-                "it, or set metadata_column to it."
-            )
-        self.totals = np.pad(self.totals, (0, len(kept) - len(self.totals))) + by_column
-        row = int(by_row.argmax())
-        name = "" if names is None else names[row]
-        if _is_total(name, matrix[[row]], self.totals, by_row):
-            location = f"{grid.where(row)}, {name!r}," if name else grid.where(row)
-            raise ValueError(f"The row at {location} is the sum of the others. Remove it.")
-        if self.schema.tool == "Bracken":
-            columns = columns.str.removesuffix("_num")
-        return matrix, columns
-
-    def _by_rows(self, grid: Grid, *, strict: bool) -> ReadResult:
-        schema = self.schema
-        about = schema.about
-        names = self._names(grid)
-        if schema.shape == "texts":
-            texts = map("\n".join, zip(*map(grid.cells, schema.texts), strict=True))
-            tokens = self.options.count(texts)
-            matrix = tokens.matrix
-            columns = tokens.column_names
-            about = schema.others(grid.headers)
+    def _counted_cells(
+        self, grid: Grid, row_names: pd.Index | None
+    ) -> tuple[sparse.csr_array, pd.Index]:
+        """The matrix of the columns that hold counts, and their names."""
+        counted = self.schema.unassigned(grid.headers)
+        if grid.has_header:
+            column_names = pd.Index(grid.headers)[counted]
         else:
-            matrix, columns = self._counts(grid, names)
-        roles = [("features" if schema.shape == "transposed" else "names", i) for i in schema.names]
-        roles += [("labels", schema.label)] if schema.label is not None else []
-        roles += [("counted the words", place) for place in schema.texts]
-        notes = grid.notes + ([] if grid.has_header else ["no header"])
-        notes += [f"written by {schema.tool}"] if schema.tool else []
-        notes += [f"{role} in column {grid.headers[place]!r}" for role, place in roles]
-        notes += [f"metadata in {[grid.headers[place] for place in about]}"] if about else []
-        if schema.shape == "transposed":
-            features = pd.RangeIndex(1, len(grid) + 1) if names is None else names
-            table = by_feature(matrix, columns, features, self._frame(grid, about, None))
-            return ReadResult(table.counts, table.notes + notes, schema)
-        labels = self._labels(grid, strict=strict)
-        row_data = self._frame(grid, about, names)
+            column_names = pd.RangeIndex(1, len(counted) + 1)
+        matrix = grid.matrix(counted, column_names, self.options)
+        row_totals = matrix.sum(1)
+        column_totals = matrix.sum(0)
+
+        # Only the largest column can be the sum of the others, and the first batch shows it.
+        is_first_batch = not len(self.column_totals)
+        largest = int(column_totals.argmax())
+        name = column_names[largest]
+        if is_first_batch and _is_total(name, matrix[:, [largest]], row_totals, column_totals):
+            raise ValueError(
+                f"Column {counted[largest] + 1}, {name!r}, is the sum of the others. Remove it, "
+                "or set metadata_column to it."
+            )
+
+        # A row of totals also sums the earlier batches, which may have had fewer columns.
+        num_new_columns = len(counted) - len(self.column_totals)
+        self.column_totals = np.pad(self.column_totals, (0, num_new_columns)) + column_totals
+        largest = int(row_totals.argmax())
+        name = "" if row_names is None else row_names[largest]
+        if _is_total(name, matrix[[largest]], self.column_totals, row_totals):
+            location = grid.where(largest)
+            if name:
+                location += f", {name!r},"
+            raise ValueError(f"The row at {location} is the sum of the others. Remove it.")
+
+        if self.schema.tool == "Bracken":
+            column_names = column_names.str.removesuffix("_num")
+        return matrix, column_names
+
+    def _notes(self, grid: Grid, metadata: list[int]) -> list[str]:
+        schema = self.schema
+        notes = list(grid.notes)
+        if not grid.has_header:
+            notes.append("no header")
+        if schema.tool:
+            notes.append(f"written by {schema.tool}")
+        what_is_named = "features" if schema.shape == "transposed" else "names"
+        for header in grid.headers_of(schema.names):
+            notes.append(f"{what_is_named} in column {header!r}")
+        if schema.label is not None:
+            notes.append(f"labels in column {grid.headers[schema.label]!r}")
+        for header in grid.headers_of(schema.texts):
+            notes.append(f"counted the words in column {header!r}")
+        if metadata:
+            notes.append(f"metadata in {grid.headers_of(metadata)}")
+        return notes
+
+    def _from_features_in_rows(self, grid: Grid) -> ReadResult:
+        features = self._names(grid)
+        matrix, samples = self._counted_cells(grid, features)
+        if features is None:
+            features = pd.RangeIndex(1, len(grid) + 1)
+        column_data = self._metadata(grid, self.schema.metadata, names=None)
+        result = from_features_in_rows(matrix, samples, features, column_data)
+        notes = result.notes + self._notes(grid, self.schema.metadata)
+        return ReadResult(result.counts, notes, self.schema)
+
+    def _from_samples_in_rows(self, grid: Grid, *, strict: bool) -> ReadResult:
+        schema = self.schema
+        row_names = self._names(grid)
+        if schema.shape == "texts":
+            cells_by_row = zip(*map(grid.cells, schema.texts), strict=True)
+            tokens = self.options.count_tokens(map("\n".join, cells_by_row))
+            matrix = tokens.matrix
+            column_names = tokens.column_names
+            metadata = schema.unassigned(grid.headers)
+        else:
+            matrix, column_names = self._counted_cells(grid, row_names)
+            metadata = schema.metadata
         counts = Counts(
-            matrix, row_names=names, column_names=columns, labels=labels, row_data=row_data
+            matrix,
+            row_names=row_names,
+            column_names=column_names,
+            labels=self._labels(grid, strict=strict),
+            row_data=self._metadata(grid, metadata, row_names),
         )
-        return ReadResult(counts, notes, schema)
+        return ReadResult(counts, self._notes(grid, metadata), schema)
 
     def convert(self, grid: Grid, *, strict: bool) -> ReadResult:
         """Turn a grid into counts. If ``strict``, labels that change their type are an error."""
-        if grid.overflow and len(grid.headers) - 1 not in self.schema.texts:
+        ends_in_texts = grid.width - 1 in self.schema.texts
+        if grid.overflow and not ends_in_texts:
             raise ValueError(grid.overflow)
         if self.schema.shape == "long":
-            return _long(grid, self.schema, self.options)
-        return self._by_rows(grid, strict=strict)
+            return counts_of_long(grid, self.schema, self.options)
+        if self.schema.shape == "transposed":
+            return self._from_features_in_rows(grid)
+        return self._from_samples_in_rows(grid, strict=strict)
 
 
-def _is_total(name: Any, line: sparse.csr_array, sums: np.ndarray, sizes: np.ndarray) -> bool:
-    """Whether a row or a column is the sum of the others. Small numbers may be so by chance.
-
-    ``sums`` adds up all the rows or columns, with this one, and ``sizes`` has the total of each.
-    """
-    is_telling = (
-        (sizes > 0).sum() > 2 and len(set(line.data)) > 2 and np.log1p(line.data).sum() > 12
-    )
-    is_sum = line.nnz > 0 and (2 * line.toarray().ravel() == sums).all()
-    return bool(is_sum and (is_telling or TOTAL.fullmatch(str(name))))
+def _has_text_labels(earlier: ReadResult | None) -> bool:
+    if earlier is None or earlier.counts.labels is None:
+        return False
+    return pd.api.types.infer_dtype(earlier.counts.labels) == "string"
 
 
-def _axis(grid: Grid, place: int, kind: str, options: Options) -> tuple[np.ndarray, pd.Index]:
-    """Each line's position along an axis, and its names by first appearance."""
-    codes, texts = grid.coded(place)
-    if (texts == "").any():
-        location = grid.where(int(grid.blanks(place).argmax()))
-        raise ValueError(f"An empty cell at {location}, column {grid.headers[place]!r}.")
-    numbers, names = merged(texts, kind, options.ignore_case)
-    return numbers[codes], pd.Index(names, name=grid.headers[place] if grid.has_header else None)
-
-
-def _firsts_if_constant(cells: np.ndarray, owners: np.ndarray) -> np.ndarray | None:
-    """The first line of each sample or feature, if all its lines have the same cell."""
-    codes = pd.factorize(cells)[0]
-    firsts = np.unique(owners, return_index=True)[1]
-    return firsts if (codes[firsts][owners] == codes).all() else None
-
-
-def _long(grid: Grid, schema: Schema, options: Options) -> ReadResult:
-    sample, feature, count = schema.names
-    headers = grid.headers
-    rows, samples = _axis(grid, sample, "samples", options)
-    columns, features = _axis(grid, feature, "features", options)
-    values = grid.matrix([count], [headers[count]], options).toarray()[:, 0]
-    matrix = sparse.csr_array((values, (rows, columns)), (len(samples), len(features)))
-    notes = [
-        *grid.notes,
-        f"names in column {headers[sample]!r}, features in {headers[feature]!r} and counts in "
-        f"{headers[count]!r}",
-    ]
-    if matrix.nnz < len(grid):
-        notes.append(f"{len(grid) - matrix.nnz:,} repeated pairs added up")
-    of_rows = {}
-    of_columns = {}
-    labels = None
-    label = options.label_column
-    for place in (i for i in schema.others(headers) if headers[i]):
-        header = headers[place]
-        numeric = grid.is_numeric(place)
-        is_label = header == label or (label is None and LABEL_HEADER.fullmatch(header))
-        cells = grid.numbers(place) if numeric and not is_label else grid.names(place)
-        firsts = _firsts_if_constant(cells, rows)
-        if firsts is not None and is_label:
-            labels = as_labels(cells[firsts], options)
-            label = header
-            notes.append(f"labels in column {label!r}")
-        elif firsts is not None:
-            of_rows[header] = grid.values(place, numeric=numeric)[firsts]
-        elif header == label:
-            raise ValueError(f"The labels in {header!r} differ within a sample.")
-        elif (firsts := _firsts_if_constant(cells, columns)) is not None:
-            of_columns[header] = grid.values(place, numeric=numeric)[firsts]
-        else:
-            notes.append(f"left out {header!r}, which differs within samples and features")
-    if label and labels is None:
-        find_column(list(of_rows), label, "label_column")
-    counts = Counts(
-        matrix,
-        row_names=samples,
-        column_names=features,
-        labels=labels,
-        row_data=pd.DataFrame(of_rows, samples) if of_rows else None,
-        column_data=pd.DataFrame(of_columns, features) if of_columns else None,
-    )
-    return ReadResult(counts, notes, schema)
-
-
-def _look_ahead(converter: _Converter, later: Iterable[Grid]) -> None:
-    """Find the types of the whole table. Any error is met again once its batch is due."""
-    with suppress(ValueError):
-        for block in later:
-            converter.numeric = converter.still_numeric(block)
-            if not converter.numeric:
-                break
-
-
-def table_parts(grids: Grids, source: Source, options: Options, plan: Plan) -> Iterator[Part]:
-    earlier = plan.earlier and plan.earlier.schema
-    # An earlier table's headers help to recognise this table's header.
-    hints = options
-    if earlier and earlier.has_header:
-        hints = replace(options, metadata_column=earlier.headers)
-    blocks = grids(source, hints, plan.size)
-    first = next(blocks)
+def table_batches(
+    read_grids: GridReader, source: Source, options: Options, plan: Plan
+) -> Iterator[LazyBatch]:
+    """The batches of a table in any format."""
+    # Headers that an option names are recognised as headers, so an earlier table's are added.
+    earlier = None if plan.earlier is None else plan.earlier.schema
+    layout_options = options
+    if earlier is not None and earlier.has_header:
+        layout_options = replace(options, metadata_column=earlier.headers)
+    later_grids = read_grids(source, layout_options, plan.size)
+    first = next(later_grids)
     schema = infer_schema(first, options, earlier)
-    is_typed = first.frame is not None
-    about = schema.others(first.headers) if schema.shape == "texts" and is_typed else schema.about
-    converter = _Converter(
-        schema, options, {*about, *([] if schema.label is None else [schema.label])}
-    )
-    if schema.shape in ("long", "transposed"):  # A sample's counts may lie on any line.
-        whole = concatenated([first, *blocks])
-        converter.numeric = converter.still_numeric(whole)
-        return converter.convert(whole, strict=False).parts(plan.size)
-    converter.numeric = converter.still_numeric(first)
-    known = plan.earlier and plan.earlier.counts.labels
-    if known is not None and pd.api.types.infer_dtype(known) == "string":
-        converter.numeric -= {schema.label}  # "+1" must be spelt as in the first file.
-    if plan.needs_labels and converter.numeric and source.rewinds and plan.size:
-        _look_ahead(converter, blocks)
-        blocks = islice(grids(source, hints, plan.size), 1, None)
+    converter = _Converter(schema, options, first)
+
+    # If a sample's counts may lie in any row, the table is read whole and then split.
+    if schema.shape in ("long", "transposed"):
+        whole = concatenated([first, *later_grids])
+        converter.narrow_types(whole)
+        return converter.convert(whole, strict=False).in_batches(plan.size)
+
+    # Labels and metadata must have one type in all batches, which may take a first pass.
+    converter.narrow_types(first)
+    if _has_text_labels(plan.earlier):
+        converter.numeric_columns -= {schema.label}  # "+1" must be spelt as in the first file.
+    if plan.size and plan.needs_labels and converter.numeric_columns and source.rewinds:
+        converter.look_ahead(later_grids)
+        later_grids = islice(read_grids(source, layout_options, plan.size), 1, None)
+
+    # The first grid holds all the rows that decided the roles, which may be several batches.
     size = plan.size or len(first)
-    firsts = (first.take(slice(start, start + size)) for start in range(0, len(first), size))
-    return (partial(converter.convert, x, strict=plan.needs_labels) for x in chain(firsts, blocks))
+    first_grids = (first.take(slice(start, start + size)) for start in range(0, len(first), size))
+    grids = chain(first_grids, later_grids)
+    return (partial(converter.convert, grid, strict=plan.needs_labels) for grid in grids)

@@ -1,4 +1,4 @@
-"""Delimited text as grids. Its first lines show the delimiter and the layout."""
+"""Delimited text as grids. Its first lines, the *head*, show the delimiter and the layout."""
 
 import csv
 import re
@@ -7,235 +7,360 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain, count, islice
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from jaxcount.io.files import Source, checked_text
 from jaxcount.io.read_options import Options
-from jaxcount.io.tables.cells import NUMBER, WORDS_IN_PHRASE, are_headers_of_counts, num_words
-from jaxcount.io.tables.grid import Grid, Texts, sample_size, without_empty_columns
+from jaxcount.io.tables.cells import WORDS_IN_PHRASE, are_headers_of_counts, is_number, num_words
+from jaxcount.io.tables.grid import DistinctCells, Grid, sample_size, without_empty_columns
 from jaxcount.io.tables.layout import (
-    TextRow,
+    Record,
     first_records,
     is_known_header,
     layout_of,
     usual_width,
 )
 
-# No file that is read holds this character, so it leaves each line whole.
+if TYPE_CHECKING:
+    from _csv import Reader
+
+# These are tried in this order, which settles a tie.
+_USUAL_DELIMITERS = "\t", ";", ",", "|"
+_DELIMITER_NAMES = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
+# No file that is read holds this character, so as a delimiter it leaves each line whole.
 _WHOLE_LINES = "\0"
-_DELIMITERS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars"}
-_HEAD_CHARACTERS = 2**20
+
+# The head has this many lines, and then further ones of about this many characters.
 _HEAD_LINES = 64
+_HEAD_CHARACTERS = 2**20
 _LONGEST_CELL = 2**28
 
 
 @contextmanager
-def _long_cells() -> Iterator[None]:
-    limit = csv.field_size_limit(_LONGEST_CELL)
+def _allowing_long_cells() -> Iterator[None]:
+    """The limit of the `csv` module is global, so it is raised only while we read."""
+    earlier_limit = csv.field_size_limit(_LONGEST_CELL)
     try:
         yield
     finally:
-        csv.field_size_limit(limit)
+        csv.field_size_limit(earlier_limit)
 
 
-def _reader(lines: Iterable[str], delimiter: str, quote: str, *, strict: bool = True) -> Any:
-    quoting: Any = {"quotechar": quote} if quote else {"quoting": csv.QUOTE_NONE, "quotechar": None}
+def _reader(lines: Iterable[str], delimiter: str, quote: str, *, strict: bool = True) -> "Reader":
+    """A parser of the lines. With an empty ``quote``, quotes are plain characters."""
     if delimiter == " ":
+        # Any run of spaces or tabs is one delimiter.
         lines = (" ".join(line.split()) + "\n" for line in lines)
     elif delimiter == _WHOLE_LINES:
         lines = (line.strip() + "\n" for line in lines)
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict, **quoting)
+    return csv.reader(
+        lines,
+        delimiter=delimiter,
+        quotechar=quote or None,
+        quoting=csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE,
+        skipinitialspace=True,
+        strict=strict,
+    )
 
 
-def _records(reader: Any) -> Iterator[TextRow]:
+def _records(reader: "Reader") -> Iterator[Record]:
     line = 1
     for cells in reader:
-        yield TextRow(line, reader.line_num, list(map(str.strip, cells)))
+        yield Record(line, reader.line_num, list(map(str.strip, cells)))
         line = reader.line_num + 1
 
 
-def _is_cut_prose(records: list[TextRow], options: Options) -> bool:
-    """Whether these are sentences cut at their commas, whose starts differ and are phrases."""
-    is_table = any(is_known_header(cell, options) for x in records[:4] for cell in x.cells[:50])
-    if is_table or options.header or options.says_counts or any(map(str.isdigit, options.headers)):
-        return False
-    firsts = [record.cells[0] for record in records]
-    lasts = [record.cells[-1] for record in records]
-    num_phrases = sum(num_words(cell) >= WORDS_IN_PHRASE for cell in firsts)
+def _trial_records(head: list[str], delimiter: str, quote: str) -> list[Record]:
+    """The first records. Stray quotes pass here, and are refused when the rows are read."""
+    return first_records(_records(_reader(head, delimiter, quote, strict=False)))
+
+
+# Choosing the delimiter
+
+
+class _Merit(NamedTuple):
+    """How well a delimiter splits a table. The fields are compared in order.
+
+    Attributes:
+        is_tab: whether it is the tab, which is seldom part of a cell.
+        evenness: the share of the records that have the usual number of cells.
+        sets_numbers_apart: whether most rows have a cell that is a number.
+    """
+
+    is_tab: bool
+    evenness: float
+    sets_numbers_apart: bool
+
+
+def _share_of_usual_width(records: list[Record]) -> float:
     widths = [len(record.cells) for record in records]
-    if 2 * widths.count(usual_width(records)) < len(records):
-        return 2 * min(num_phrases, len(set(firsts))) > len(records)
-    has_numbers = any(map(NUMBER.fullmatch, lasts + records[-1].cells[2:]))
-    return num_phrases > 0 and len(set(firsts)) == len(set(lasts)) == len(lasts) and not has_numbers
+    return widths.count(usual_width(records)) / len(widths)
 
 
-def _delimiter(head: list[str], quote: str, options: Options) -> str:
-    """The mark that splits the header and the first rows into equal numbers of cells.
+def _is_prose_cut_at_commas(records: list[Record], options: Options) -> bool:
+    """Whether these are sentences cut at their commas, whose starts differ and are phrases."""
+    first_cells = (cell for record in records[:4] for cell in record.cells[:50])
+    if any(is_known_header(cell, options) for cell in first_cells):
+        return False
+    if options.header or options.says_counts or any(map(str.isdigit, options.headers)):
+        return False
 
-    Where several do, a tab comes first, and then a mark that sets numbers apart.
+    starts = [record.cells[0] for record in records]
+    ends = [record.cells[-1] for record in records]
+    num_phrases = sum(num_words(start) >= WORDS_IN_PHRASE for start in starts)
+    if _share_of_usual_width(records) < 0.5:
+        return 2 * min(num_phrases, len(set(starts))) > len(records)
+
+    # Even records are a table, unless they have neither numbers nor a label that repeats.
+    has_numbers = any(map(is_number, ends + records[-1].cells[2:]))
+    never_repeats = len(set(starts)) == len(set(ends)) == len(records)
+    return num_phrases > 0 and never_repeats and not has_numbers
+
+
+def _merit_of(delimiter: str, head: list[str], quote: str, options: Options) -> _Merit | None:
+    """How well a delimiter splits the head, or None if it does not make a table of it."""
+    records = _trial_records(head, delimiter, quote)
+    if not records:
+        raise ValueError("The file holds no table.")
+    rows = records[len(records) // 2 :]  # These lie below any title.
+    num_split = sum(len(row.cells) > 1 for row in rows)
+    num_with_numbers = sum(any(map(is_number, row.cells[:50])) for row in rows)
+    sets_numbers_apart = 2 * num_with_numbers > len(rows)
+
+    # It must split nearly all rows. But a short table may have one broken row, which is an error
+    # and no sign of prose, if anything else shows that it is a table.
+    top = records[0].cells
+    has_known_header = len(top) > 1 and is_known_header(top[0], options)
+    is_surely_table = sets_numbers_apart or has_known_header or delimiter == "\t"
+    has_one_broken_row = is_surely_table and 0 < num_split == len(rows) - 1
+    if not (num_split > 0.8 * len(rows) or has_one_broken_row):
+        return None
+    if delimiter == "," and _is_prose_cut_at_commas(records, options):
+        return None
+    return _Merit(delimiter == "\t", _share_of_usual_width(records), sets_numbers_apart)
+
+
+def _is_one_column_of_numbers(lines: list[str]) -> bool:
+    """If so, any commas are decimal marks. A line without one shows that they split nothing."""
+    starts_with_one_cell = "," not in lines[0] or is_number(lines[0])
+    has_line_without_comma = any("," not in line for line in lines)
+    return starts_with_one_cell and has_line_without_comma and all(map(is_number, lines[1:]))
+
+
+def _is_split_by_spaces(lines: list[str], quote: str, options: Options) -> bool:
+    """Spaces separate cells if the lines end in numbers and, unlike sentences, are even."""
+    if options.text_column:
+        return False
+    if options.says_counts or are_headers_of_counts(lines[0].split()):
+        return True
+    rows = [line.split() for line in lines[1:] or lines]
+    num_ending_in_number = sum(is_number(row[-1].strip(quote)) for row in rows)
+    num_of_usual_width = max(Counter(map(len, rows)).values())
+    is_even = 2 * num_of_usual_width > len(rows) or len(rows) < 5
+    return is_even and 2 * num_ending_in_number > len(rows)
+
+
+def _detected_delimiter(head: list[str], quote: str, options: Options) -> str:
+    """The delimiter that splits the header and the first rows into equal numbers of cells.
+
+    Where several do, `_Merit` ranks them. Where none does, it is the space or there is none.
     """
     lines = list(islice(filter(None, map(str.strip, head)), 200))
-    has_one_name = "," not in lines[0] or NUMBER.fullmatch(lines[0])
-    if has_one_name and all(map(NUMBER.fullmatch, lines[1:])) and any("," not in x for x in lines):
-        lines = [line.replace(",", ".") for line in lines]  # One column has decimal commas.
+    if _is_one_column_of_numbers(lines):
+        lines = [line.replace(",", ".") for line in lines]
 
+    text = "".join(lines)
     merits = {}
-    for mark in filter("".join(lines).__contains__, _DELIMITERS):
-        records = first_records(_records(_reader(head, mark, quote, strict=False)))
-        if not records:
-            raise ValueError("The file holds no table.")
-        rows = records[len(records) // 2 :]  # which lie below any title
-        num_split = sum(len(row.cells) > 1 for row in rows)
-        has_numbers = 2 * sum(any(map(NUMBER.fullmatch, x.cells[:50])) for x in rows) > len(rows)
-        is_headed = len(records[0].cells) > 1 and is_known_header(records[0].cells[0], options)
-        # A short table may have one broken row, which is an error and no sign of prose.
-        num_excused = has_numbers or is_headed or mark == "\t"
-        splits = num_split > 0.8 * len(rows) or num_split + num_excused == len(rows) > 1
-        if splits and not (mark == "," and _is_cut_prose(records, options)):
-            widths = [len(record.cells) for record in records]
-            evenness = widths.count(usual_width(records)) / len(widths)
-            merits[mark] = mark == "\t", evenness, has_numbers
+    for delimiter in _USUAL_DELIMITERS:
+        merit = _merit_of(delimiter, head, quote, options) if delimiter in text else None
+        if merit is not None:
+            merits[delimiter] = merit
     if merits:
-        return max(merits, key=merits.__getitem__)
-
-    # Spaces separate cells if the lines end in numbers. Sentences may too, but differ in length.
-    words = [line.split() for line in lines[1:] or lines]
-    num_ends = sum(bool(NUMBER.fullmatch(line[-1].strip(quote))) for line in words)
-    is_even = 2 * max(Counter(map(len, words)).values()) > len(words) or len(words) < 5
-    holds_counts = options.says_counts or are_headers_of_counts(lines[0].split())
-    is_spaced = holds_counts or (2 * num_ends > len(words) and is_even)
-    return " " if is_spaced and not options.text_column else _WHOLE_LINES
+        return max(merits, key=lambda delimiter: merits[delimiter])
+    return " " if _is_split_by_spaces(lines, quote, options) else _WHOLE_LINES
 
 
 def _has_plain_quotes(head: list[str], delimiter: str) -> bool:
     """Whether quotes are plain characters, as they may be between tabs or in lines of prose."""
-    if delimiter not in ("\t", _WHOLE_LINES) or re.match('"[^"]*"\t', head[0]):
+    if delimiter not in ("\t", _WHOLE_LINES) or '"' not in "".join(head):
         return False
-    if '"' not in "".join(head):
+    starts_with_quoted_cell = re.match('"[^"]*"\t', head[0])
+    if starts_with_quoted_cell:
         return False
+
+    # They are plain if the head cannot be parsed otherwise, unless it merely ends inside a cell.
     reader = _reader(head, delimiter, '"')
     try:
-        spans = [head[x.line - 1 : x.last_line] for x in _records(reader) if x.line < x.last_line]
+        long_records = [record for record in _records(reader) if record.line < record.last_line]
     except csv.Error:
-        # A long file's head may end inside a cell.
-        return reader.line_num < len(head) or sum(map(len, head)) < _HEAD_CHARACTERS
-    return any(all(delimiter in line or line.isspace() for line in span) for span in spans)
+        is_head_cut_off = sum(map(len, head)) >= _HEAD_CHARACTERS
+        return not (is_head_cut_off and reader.line_num >= len(head))
+
+    # They are also plain if two of them would join lines that each look like a row.
+    for record in long_records:
+        lines = head[record.line - 1 : record.last_line]
+        if all(delimiter in line or line.isspace() for line in lines):
+            return True
+    return False
 
 
-class _Body:
-    """The rows below the header, to be taken a block at a time."""
+# Reading the rows
 
-    def __init__(self, file: IO[str], options: Options, *, pads: bool) -> None:
+
+class _RowReader:
+    """The rows below the header, to be taken a batch at a time.
+
+    With ``may_be_short``, a line may leave out the tabs before its last empty cells.
+    """
+
+    def __init__(self, file: IO[str], options: Options, *, may_be_short: bool) -> None:
         head = list(islice(file, _HEAD_LINES)) + file.readlines(_HEAD_CHARACTERS)
         checked_text("".join(head))
+
+        # Excel takes the delimiter from a first line such as "sep=;". It is blanked, and not
+        # removed, so that the other lines keep their numbers.
         delimiter = options.delimiter
         excel_hint = re.fullmatch(r"sep=(.)\n", head[0])
         if excel_hint and len(head) > 1:
             head[0] = "\n"
             delimiter = delimiter or excel_hint[1]
-        self.quote = '"' if options.quote is None else options.quote
-        self.delimiter = delimiter or _delimiter(head, self.quote, options)
-        self.trusts_quotes = options.quote is not None
-        if not self.trusts_quotes and _has_plain_quotes(head, self.delimiter):
-            self.quote = ""
-        self.pads = pads and self.delimiter == "\t"
-        sample = first_records(_records(_reader(head, self.delimiter, self.quote, strict=False)))
-        self.layout = layout_of(sample, options)
-        self.first_rows = [x.cells for x in sample if x.line > self.layout.skipped]
+
+        self.is_quote_given = options.quote is not None
+        quote = '"' if options.quote is None else options.quote
+        self.delimiter = delimiter or _detected_delimiter(head, quote, options)
+        if not self.is_quote_given and _has_plain_quotes(head, self.delimiter):
+            quote = ""
+
+        records = _trial_records(head, self.delimiter, quote)
+        self.layout = layout_of(records, options)
+        num_skipped = self.layout.num_skipped
+        self.first_rows = [record.cells for record in records if record.line > num_skipped]
         self.width = len(self.layout.headers)
-        self.reader = _reader(chain(head[self.layout.skipped :], file), self.delimiter, self.quote)
+        self.may_be_short = may_be_short and self.delimiter == "\t"
+        self.reader = _reader(chain(head[num_skipped:], file), self.delimiter, quote)
         self.overflow: str | None = None
 
-    def _refuse_joined_rows(self, cells: list[str], first: int, last: int) -> None:
+    def _are_usual(self, cells: list[str], column: int) -> bool:
+        """Whether each of these cells is a number, or occurs in that column of the first rows."""
+        usual = {row[column] for row in self.first_rows if column < len(row)} - {""}
+        return all(cell in usual or is_number(cell) for cell in cells)
+
+    def _refuse_joined_rows(self, cells: list[str], first_line: int, last_line: int) -> None:
         """Raise if the lines of one record look like rows, which two stray quotes have joined."""
+        if self.is_quote_given:
+            return
         lines = re.split(r"\n\s*", self.delimiter.join(cells))
-        rows = [record.cells for record in _records(_reader(lines, self.delimiter, ""))]
-        if self.trusts_quotes or any(len(row) < self.width for row in rows):
+        rows = [record.cells for record in _records(_reader(lines, self.delimiter, quote=""))]
+        if any(len(row) < self.width for row in rows):
             return
 
-        def is_usual(place: int) -> bool:
-            usual = {cell for row in self.first_rows for cell in row[place : place + 1] if cell}
-            return all(row[place] in usual or NUMBER.fullmatch(row[place]) for row in rows)
-
-        others = [place for place, cell in enumerate(cells[: self.width]) if "\n" not in cell]
-        if any(map(is_usual, others)) or not (others or self.layout.has_header):
-            raise ValueError(
-                f"Lines {first} to {last} could be one row with line breaks in a cell, or several "
-                "with stray quotes. Set quote to '\"' for the first, or to '' for the second."
+        # Each line has enough cells. They are rows if another column makes sense in all of them.
+        other_columns = [
+            column for column, cell in enumerate(cells[: self.width]) if "\n" not in cell
+        ]
+        if other_columns:
+            look_like_rows = any(
+                self._are_usual([row[column] for row in rows], column) for column in other_columns
             )
+        else:
+            look_like_rows = not self.layout.has_header
+        if look_like_rows:
+            raise ValueError(
+                f"Lines {first_line} to {last_line} could be one row with line breaks in a cell, "
+                "or several with stray quotes. Set quote to '\"' for the first, or to '' for the "
+                "second."
+            )
+
+    def _wrong_width(self, cells: list[str], line: int) -> str:
+        return (
+            f"Line {line} has {len(cells)} cells, but line {self.layout.model_line} has "
+            f"{self.width}. A cell that holds {self.delimiter!r} or a line break needs quotes "
+            "round it. If the file has single quotes, set quote to that mark."
+        )
 
     def _fitted(self, cells: list[str], line: int) -> list[str]:
         """A row with too few or too many cells, at the table's width."""
-        is_short = len(cells) < self.width and not self.pads
-        if is_short or ("".join(cells[self.width :]).strip() and not self.overflow):
-            self.overflow = (
-                f"Line {line} has {len(cells)} cells, but line {self.layout.model_line} has "
-                f"{self.width}. A cell that holds {self.delimiter!r} or a line break needs quotes "
-                "round it. If the file has single quotes, set quote to that mark."
-            )
-            if is_short or not self.layout.has_header:
+        if len(cells) < self.width:
+            if not self.may_be_short:
+                raise ValueError(self._wrong_width(cells, line))
+            return cells + [""] * (self.width - len(cells))
+
+        # Further cells are joined into the last one. That is an error unless there is a header
+        # and the last column turns out to hold texts.
+        has_further_text = bool("".join(cells[self.width :]).strip())
+        if has_further_text and self.overflow is None:
+            self.overflow = self._wrong_width(cells, line)
+            if not self.layout.has_header:
                 raise ValueError(self.overflow)
-        cells = cells + [""] * (self.width - len(cells))
         return [*cells[: self.width - 1], " ".join(cells[self.width - 1 :])]
 
-    def block(self, size: int | None) -> Grid | None:
+    def _notes(self) -> list[str]:
+        if self.width == 1:
+            return self.layout.notes
+        name = _DELIMITER_NAMES.get(self.delimiter, repr(self.delimiter))
+        return [f"split at {name}", *self.layout.notes]
+
+    def next_grid(self, size: int | None) -> Grid | None:
         """The next ``size`` rows, or all of them. At the end of the file there is no grid."""
-        lookup = defaultdict(count(1).__next__, {"": 0})
+        # Each distinct cell gets the next code when it is first looked up.
+        code_of_cell = defaultdict(count(1).__next__, {"": 0})
         codes = array("i")
-        lines: list[int] = []
-        line = self.layout.skipped + self.reader.line_num + 1
+        line_numbers: list[int] = []
+        line = self.layout.num_skipped + self.reader.line_num + 1
         try:
             for cells in self.reader:
-                last = self.layout.skipped + self.reader.line_num
-                if last > line:
-                    self._refuse_joined_rows(cells, line, last)
-                # In a table of one column, an empty text is written as a pair of quotes.
+                last_line = self.layout.num_skipped + self.reader.line_num
+                if last_line > line:
+                    self._refuse_joined_rows(cells, line, last_line)
+                # Empty rows are skipped. But in one column, a pair of quotes is an empty text.
                 if any(map(str.strip, cells)) or len(cells) == self.width == 1:
-                    cells = cells if len(cells) == self.width else self._fitted(cells, line)
-                    codes.fromlist(list(map(lookup.__getitem__, cells)))
-                    lines.append(line)
-                    if len(lines) == size:
+                    if len(cells) != self.width:
+                        cells = self._fitted(cells, line)
+                    codes.fromlist(list(map(code_of_cell.__getitem__, cells)))
+                    line_numbers.append(line)
+                    if len(line_numbers) == size:
                         break
-                line = last + 1
+                line = last_line + 1
         except csv.Error as error:
             raise ValueError(
                 f"Line {line} has a quote that does not enclose a whole cell ({error}). If quotes "
                 "are plain characters in this file, set quote to ''."
             ) from None
-        checked_text("".join(lookup), may_be_empty=True)
-        if not lines:
+
+        checked_text("".join(code_of_cell), may_be_empty=True)
+        if not line_numbers:
             return None
-        notes = self.layout.notes
-        if self.delimiter not in (",", _WHOLE_LINES):
-            notes = [f"split at {_DELIMITERS.get(self.delimiter, repr(self.delimiter))}", *notes]
         return Grid(
-            self.layout.headers,
-            self.layout.has_header,
-            np.frombuffer(codes, np.intc).reshape(-1, self.width),
-            Texts(list(lookup)),
-            np.array(lines),
+            headers=self.layout.headers,
+            has_header=self.layout.has_header,
+            codes=np.frombuffer(codes, np.intc).reshape(-1, self.width),
+            distinct_cells=DistinctCells(list(code_of_cell)),
+            line_numbers=np.array(line_numbers),
+            delimiter=self.delimiter,
             overflow=self.overflow,
-            notes=notes,
+            notes=self._notes(),
         )
 
 
 def delimited_grids(
-    source: Source, options: Options, size: int | None, *, pads: bool = False
+    source: Source, options: Options, size: int | None, *, may_be_short: bool = False
 ) -> Iterator[Grid]:
-    """Read a delimited text file as grids.
+    """Read a delimited text file as grids of ``size`` rows, or as one grid.
 
-    With ``pads``, a line may leave out the tabs before its last empty cells, as in QIIME 2.
+    With ``may_be_short``, a line may leave out the tabs before its last empty cells, as in QIIME 2.
     """
-    with _long_cells():
-        body = _Body(source.text(options.encoding), options, pads=pads)
-        grid = body.block(size and max(size, sample_size(body.width)))
+    with _allowing_long_cells():
+        rows = _RowReader(source.text(options.encoding), options, may_be_short=may_be_short)
+        first_size = None if size is None else max(size, sample_size(rows.width))
+        grid = rows.next_grid(first_size)
     if grid is None:
         raise ValueError("The table has a header but no rows.")
-    used = None
+
+    kept_columns = None
     while grid is not None:
-        grid, used = without_empty_columns(grid, used)
+        grid, kept_columns = without_empty_columns(grid, kept_columns)
         yield grid
-        with _long_cells():
-            grid = body.block(size)
+        with _allowing_long_cells():
+            grid = rows.next_grid(size)

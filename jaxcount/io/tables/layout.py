@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from statistics import fmean
 from typing import NamedTuple
@@ -17,19 +19,23 @@ from jaxcount.io.tables.cells import (
     WORDS_IN_PHRASE,
     WORDS_IN_PROSE,
     is_label_or_name,
+    is_number,
     is_word,
     num_words,
     number_of,
 )
 
-_MOST_ROWS = 200
-_FEWEST_ROWS = 16
+_MOST_RECORDS = 200
+_FEWEST_RECORDS = 16
 _ENOUGH_CELLS = 2**13
-_FIRST_CELLS = 20  # of a row; more would cost time in a wide table, and show nothing new
+_FIRST_CELLS = 20  # More of a row would cost time in a wide table, and show nothing new.
 
 
-class TextRow(NamedTuple):
-    """A row's stripped cells, with the numbers of its first and last lines."""
+class Record(NamedTuple):
+    """The stripped cells of a title, a header or a row, with its first and last line numbers.
+
+    The two differ if a quoted cell holds a line break.
+    """
 
     line: int
     last_line: int
@@ -39,169 +45,307 @@ class TextRow(NamedTuple):
 class Layout(NamedTuple):
     """Where a table's header and rows lie.
 
-    The rows begin after ``skipped`` lines, and ``model_line`` shows how wide they should be.
+    Attributes:
+        headers: one for each column. They are all empty if the table has no header.
+        num_skipped: the number of lines before the first row.
+        model_line: the line that shows how many cells a row should have.
     """
 
     headers: list[str]
     has_header: bool
-    skipped: int
+    num_skipped: int
     model_line: int
     notes: list[str]
 
 
-def first_records(records: Iterable[TextRow]) -> list[TextRow]:
+def first_records(records: Iterable[Record]) -> list[Record]:
     """Enough of the first records that are not empty to show the layout."""
+    filled = (record for record in records if any(record.cells))
     found = []
     num_cells = 0
-    for record in islice((x for x in records if any(x.cells)), _MOST_ROWS):
+    for record in islice(filled, _MOST_RECORDS):
         found.append(record)
         num_cells += len(record.cells)
         # A few rows of a wide table show its layout, and more would only cost time.
-        if num_cells > _ENOUGH_CELLS and len(found) >= _FEWEST_ROWS:
+        if num_cells > _ENOUGH_CELLS and len(found) >= _FEWEST_RECORDS:
             break
     return found
 
 
-def usual_width(records: list[TextRow]) -> int:
-    """The width of most of the later records, which lie below any title."""
-    widths = Counter(len(record.cells) for record in records[len(records) // 3 :])
-    return max(widths, key=lambda width: (widths[width], width), default=0)
+def usual_width(records: list[Record]) -> int:
+    """The commonest width of the later records, which lie below any title. A tie goes wider."""
+    num_with_width = Counter(len(record.cells) for record in records[len(records) // 3 :])
+    return max(num_with_width, key=lambda width: (num_with_width[width], width), default=0)
 
 
 def is_known_header(cell: str, options: Options) -> bool:
-    known = is_label_or_name(cell) or TEXT_HEADER.fullmatch(cell) or cell in options.headers
-    return bool(cell and known and not NUMBER.fullmatch(cell))
+    """Whether a cell is a usual header of labels, names or texts, or one that an option names."""
+    if not cell or is_number(cell):
+        return False
+    return bool(is_label_or_name(cell) or TEXT_HEADER.fullmatch(cell) or cell in options.headers)
 
 
-def _column(rows: list[TextRow], place: int) -> list[str]:
-    return [cell for row in rows for cell in row.cells[place : place + 1] if cell]
+def _filled_cells(rows: list[Record], column: int) -> list[str]:
+    """The cells of a column that are not empty. A short row has none."""
+    return [row.cells[column] for row in rows if column < len(row.cells) and row.cells[column]]
 
 
 def _is_numeric(cells: list[str]) -> bool:
+    """Whether there are cells, and fewer than half of them are words."""
     return 2 * sum(map(is_word, cells)) < len(cells)
 
 
-def _has_numbers(record: TextRow) -> bool:
-    return sum(bool(NUMBER.fullmatch(cell)) for cell in record.cells[:_FIRST_CELLS]) > 1
+def _has_several_numbers(record: Record) -> bool:
+    return sum(map(is_number, record.cells[:_FIRST_CELLS])) > 1
 
 
-def _is_title(record: TextRow, below: list[TextRow], width: int, options: Options) -> bool:
-    """Whether a line is a comment, or text that fills too little of its row to be a header."""
+def _filled_width(cells: list[str]) -> int:
+    """The number of cells up to the last that is not empty."""
+    return 1 + max(column for column, cell in enumerate(cells) if cell)
+
+
+# Titles
+
+
+def _is_comment_above_header(record: Record, below: list[Record]) -> bool:
+    """A header may start with # too, but then no other header follows it."""
+    first = record.cells[0]
+    if not first.startswith("#") or QIIME_HEADER.fullmatch(first):
+        return False
+    # QIIME's header may follow further comments.
+    for later in below:
+        if QIIME_HEADER.fullmatch(later.cells[0]):
+            return True
+        if not later.cells[0].startswith("#"):
+            break
+    is_next_worded = all(map(is_word, below[0].cells[1:_FIRST_CELLS]))
+    return is_next_worded and _has_several_numbers(below[-1])
+
+
+def _is_title(record: Record, below: list[Record], width: int, options: Options) -> bool:
+    """Whether a record is a comment, or text that fills too little of its row to be a header."""
+    if _is_comment_above_header(record, below):
+        return True
     cells = record.cells
     filled = list(filter(None, cells))
-    is_above_header = any(is_known_header(cell, options) for cell in below[0].cells[:_FIRST_CELLS])
-    if cells[0].startswith("#") and not QIIME_HEADER.fullmatch(cells[0]):
-        # A header may start so too, but then no other header follows it.
-        firsts = (x.cells[0] for x in below)
-        following = next((x for x in firsts if x[:1] != "#" or QIIME_HEADER.fullmatch(x)), "")
-        is_worded = all(map(is_word, below[0].cells[1:_FIRST_CELLS])) and _has_numbers(below[-1])
-        if QIIME_HEADER.fullmatch(following) or is_worded:
-            return True
-    if any(map(NUMBER.fullmatch, filled[1:] or filled)):
+
+    # Numbers after the first cell, or alone, make a row, unless it is a comment of another width.
+    if any(map(is_number, filled[1:] or filled)):
         return cells[0].startswith("#") and len(cells) != width
-    is_known = any(is_known_header(x, options) and " " not in x for x in filled[:_FIRST_CELLS])
-    if is_known and not (is_above_header or _has_numbers(below[-1])):
-        return False  # The texts below it may be wider, since they hold the delimiter.
-    is_alone = (
-        filled == cells[:1] and width > 1 and (width > 2 or " " in cells[0] or is_above_header)
+
+    # The header of a table of texts may be narrower than its rows, if they hold the delimiter.
+    is_above_header = any(is_known_header(cell, options) for cell in below[0].cells[:_FIRST_CELLS])
+    has_known_header = any(
+        is_known_header(cell, options) and " " not in cell for cell in filled[:_FIRST_CELLS]
     )
-    return is_alone or len(cells) < width - 1 or 2 * len(filled) < width - 1
-
-
-def _could_be_row(title: TextRow, rows: list[TextRow]) -> bool:
-    """Whether it may be a label without its text, or a text without its label."""
-    firsts = _column(rows, 0)
-    least = WORDS_IN_PROSE if any(map(NUMBER.fullmatch, rows[-1].cells)) else WORDS_IN_PHRASE
-    is_prose = bool(firsts) and fmean(map(num_words, firsts)) >= least
-    return not _has_numbers(rows[-1]) and (is_prose or title.cells[0] in firsts)
-
-
-def _words_make_header(top: list[str], rows: list[TextRow], options: Options) -> bool:
-    """Decide for a first row that has neither numbers nor prose."""
-    is_known = any(is_known_header(cell, options) for cell in top)
-    is_terse = not any(" " in cell for cell in top)
-    columns = [_column(rows, place) for place, cell in enumerate(top) if cell]
-    if any(map(_is_numeric, columns)):
-        return True
-    if len(top) == 1:
-        return is_known and (is_terse or top[0] in options.headers)
-    # Labels repeat, so a first one that never does is likelier to be a header.
-    repeats = 2 if is_terse else 8
-    return is_known or not rows or any(0 < repeats * len(set(x)) <= len(x) for x in columns)
-
-
-def _numbers_make_header(top: list[str], line: int, rows: list[TextRow]) -> bool:
-    """Decide for a first row that has numbers."""
-    filled = [place for place, cell in enumerate(top) if cell]
-    numeric = [place for place in filled if _is_numeric(_column(rows, place))]
-    has_empty_corner = bool(numeric) and any(_column(rows, place) for place in range(filled[0]))
-    is_numbered_by_pandas = len(numeric) < len(top) > 1 and top == list(map(str, range(len(top))))
-    if has_empty_corner or (is_numbered_by_pandas and rows):
-        return True
-    if any(is_label_or_name(top[place]) for place in filled):
-        return True
-    cells = [top[place] for place in (numeric if rows else filled)]
-    numbers = [number_of(match) for match in map(NUMBER.fullmatch, cells) if match]
-    is_rising = len(numbers) > 2 and (np.diff(numbers) > 0).all()
-    if is_rising or len(set(numbers)) == len(numbers) >= 10:
-        raise ValueError(
-            f"Line {line} could hold counts or numbered columns. Set header to say which."
-        )
-    return False
-
-
-def _has_header(top: list[str], line: int, rows: list[TextRow], options: Options) -> bool:
-    words = [place for place, cell in enumerate(top) if is_word(cell)]
-    num_numbers = sum(bool(NUMBER.fullmatch(cell)) for cell in top)
-    may_hold_text = num_numbers < 3 and len(words) < _FIRST_CELLS
-    has_prose = may_hold_text and any(num_words(cell) >= WORDS_IN_PROSE for cell in top)
-    # Words above numbers make a header. Beside prose, a single one may be an unusual label.
-    above_numbers = (place for place in words if _is_numeric(_column(rows, place)))
-    if len(list(islice(above_numbers, 2))) > has_prose:
-        return True
-    if has_prose or any(top[place] in _column(rows, place) for place in words):
+    if has_known_header and not is_above_header and not _has_several_numbers(below[-1]):
         return False
-    if num_numbers:
-        return _numbers_make_header(top, line, rows)
-    return _words_make_header(top, rows, options)
+
+    # Above two columns, one word by itself may be a header that lacks its first cell.
+    has_only_first_cell = filled == cells[:1]
+    if has_only_first_cell and (width > 2 or (width == 2 and (" " in cells[0] or is_above_header))):
+        return True
+    return len(cells) < width - 1 or 2 * len(filled) < width - 1
 
 
-def _lacks_first_header(top: TextRow, rows: list[TextRow], width: int) -> bool:
+def _num_titles(records: list[Record], width: int, options: Options) -> int:
+    """How many of the first records are titles or comments. The last record never is."""
+    for index, record in enumerate(records[:-1]):
+        if not _is_title(record, records[index + 1 :], width, options):
+            return index
+    return len(records) - 1
+
+
+def _could_be_row(title: Record, rows: list[Record]) -> bool:
+    """Whether a supposed title may be a label without its text, or a text without its label."""
+    if _has_several_numbers(rows[-1]):
+        return False
+    first_cells = _filled_cells(rows, 0)
+    if not first_cells:
+        return False
+    has_number = any(map(is_number, rows[-1].cells))
+    fewest_words = WORDS_IN_PROSE if has_number else WORDS_IN_PHRASE
+    return title.cells[0] in first_cells or fmean(map(num_words, first_cells)) >= fewest_words
+
+
+# The header
+
+
+@dataclass(frozen=True)
+class _FirstRecord:
+    """The record below any titles, with the rules that say whether it is a header or a row."""
+
+    cells: list[str]
+    line: int
+    rows: list[Record]
+    options: Options
+
+    def is_header(self) -> bool:
+        """The first rule that applies decides."""
+        if self._has_words_above_numbers():
+            return True
+        if self._has_prose or self._has_word_that_recurs_below():
+            return False
+
+        if self._num_numbers:
+            if self._has_empty_corner() or self._is_numbered_by_pandas() or self._names_a_role():
+                return True
+            self._refuse_numbers_that_could_be_headers()
+            return False
+
+        if self._numeric_columns:
+            return True
+        if len(self.cells) == 1:
+            return self._is_header_of_only_column()
+        return self._has_known_header() or not self.rows or self._stands_above_labels()
+
+    def _below(self, column: int) -> list[str]:
+        return _filled_cells(self.rows, column)
+
+    @cached_property
+    def _filled_columns(self) -> list[int]:
+        return [column for column, cell in enumerate(self.cells) if cell]
+
+    @cached_property
+    def _word_columns(self) -> list[int]:
+        return [column for column, cell in enumerate(self.cells) if is_word(cell)]
+
+    @cached_property
+    def _numeric_columns(self) -> list[int]:
+        """The columns that have a cell in this record, and numbers below it."""
+        return [column for column in self._filled_columns if _is_numeric(self._below(column))]
+
+    @cached_property
+    def _num_numbers(self) -> int:
+        return sum(map(is_number, self.cells))
+
+    @cached_property
+    def _has_prose(self) -> bool:
+        """Among many other cells or several numbers, a long cell is only a long name."""
+        if self._num_numbers >= 3 or len(self._word_columns) >= _FIRST_CELLS:
+            return False
+        return any(num_words(cell) >= WORDS_IN_PROSE for cell in self.cells)
+
+    def _has_words_above_numbers(self) -> bool:
+        """Beside prose, a single such word may be an unusual label, so two are needed."""
+        num_needed = 2 if self._has_prose else 1
+        columns = (column for column in self._word_columns if _is_numeric(self._below(column)))
+        return len(list(islice(columns, num_needed))) == num_needed
+
+    def _has_word_that_recurs_below(self) -> bool:
+        """Such a word is a label."""
+        return any(self.cells[column] in self._below(column) for column in self._word_columns)
+
+    def _has_empty_corner(self) -> bool:
+        """The cell above the names of the rows is often left empty."""
+        empty_columns = range(self._filled_columns[0])
+        return bool(self._numeric_columns) and any(map(self._below, empty_columns))
+
+    def _is_numbered_by_pandas(self) -> bool:
+        """pandas heads unnamed columns 0, 1, 2. Those could be counts only if all are numeric."""
+        width = len(self.cells)
+        if width < 2 or not self.rows or len(self._numeric_columns) == width:
+            return False
+        return self.cells == list(map(str, range(width)))
+
+    def _names_a_role(self) -> bool:
+        return any(is_label_or_name(self.cells[column]) for column in self._filled_columns)
+
+    def _refuse_numbers_that_could_be_headers(self) -> None:
+        """Years and identifiers rise, or never repeat, as counts seldom do."""
+        columns = self._numeric_columns if self.rows else self._filled_columns
+        matches = (NUMBER.fullmatch(self.cells[column]) for column in columns)
+        numbers = [number_of(match) for match in matches if match]
+        are_rising = len(numbers) > 2 and (np.diff(numbers) > 0).all()
+        are_distinct = len(numbers) >= 10 and len(set(numbers)) == len(numbers)
+        if are_rising or are_distinct:
+            raise ValueError(
+                f"Line {self.line} could hold counts or numbered columns. Set header to say which."
+            )
+
+    def _has_known_header(self) -> bool:
+        return any(is_known_header(cell, self.options) for cell in self.cells)
+
+    def _is_header_of_only_column(self) -> bool:
+        """A sentence may end in a word such as "message", so it must also be a single word."""
+        cell = self.cells[0]
+        return self._has_known_header() and (" " not in cell or cell in self.options.headers)
+
+    def _stands_above_labels(self) -> bool:
+        """Labels repeat, so a first one that never does is likelier to be a header."""
+        # Headers seldom hold spaces, so with any the labels must repeat more often.
+        has_spaces = any(" " in cell for cell in self.cells)
+        fewest_repeats = 8 if has_spaces else 2
+        for column in self._filled_columns:
+            cells = self._below(column)
+            if cells and len(cells) >= fewest_repeats * len(set(cells)):
+                return True
+        return False
+
+
+def _lacks_first_header(top: Record, rows: list[Record], width: int) -> bool:
     """Whether the header is one cell short, as when R writes row names."""
-    lasts = _column(rows, width - 1)
-    if len(top.cells) != width - 1 or not lasts:
+    last_cells = _filled_cells(rows, width - 1)
+    if len(top.cells) != width - 1 or not last_cells:
         return False
-    distinct = len({row.cells[0] for row in rows}) == len(rows) > 1
-    return _is_numeric(lasts) or (distinct and all(len(row.cells) == width for row in rows))
+    if _is_numeric(last_cells):
+        return True
+    has_row_names = len(rows) > 1 and len({row.cells[0] for row in rows}) == len(rows)
+    return has_row_names and all(len(row.cells) == width for row in rows)
 
 
-def _extent(cells: list[str]) -> int:
-    return 1 + max(place for place, cell in enumerate(cells) if cell)
+# The whole layout
 
 
-def layout_of(records: list[TextRow], options: Options) -> Layout:
+def _notes_on_titles(records: list[Record], num_titles: int) -> list[str]:
+    if not num_titles:
+        return []
+    return [f"a title above line {records[num_titles].line} left out"]
+
+
+def _layout_without_header(records: list[Record], num_titles: int, width: int) -> Layout:
+    rows = records[num_titles:]
+    # With no header to mark the start of the table, a supposed title may be an incomplete row.
+    for index, title in enumerate(records[:num_titles]):
+        if _could_be_row(title, rows):
+            num_titles = index
+            break
+
+    full_rows = [record for record in records[num_titles:] if len(record.cells) == width]
+    if not full_rows:
+        full_rows = rows[:1]
+    num_columns = max(_filled_width(row.cells) for row in full_rows)
+    return Layout(
+        headers=[""] * num_columns,
+        has_header=False,
+        num_skipped=records[num_titles - 1].last_line if num_titles else 0,
+        model_line=full_rows[0].line,
+        notes=_notes_on_titles(records, num_titles),
+    )
+
+
+def layout_of(records: list[Record], options: Options) -> Layout:
+    """The layout of a table, from its `first_records`."""
     if not records:
         raise ValueError("The file holds no table.")
     width = usual_width(records)
-    start = 0
-    while start < len(records) - 1 and _is_title(
-        records[start], records[start + 1 :], width, options
-    ):
-        start += 1
-    top, *rows = records[start:]
-    headers = ["", *top.cells] if _lacks_first_header(top, rows, width) else top.cells
-    headers = headers[: _extent(headers)]
+    num_titles = _num_titles(records, width, options)
+
+    top, *rows = records[num_titles:]
+    cells = top.cells
+    if _lacks_first_header(top, rows, width):
+        cells = ["", *cells]
+    cells = cells[: _filled_width(cells)]
+
     has_header = options.header
     if has_header is None:
-        has_header = _has_header(headers, top.line, rows, options)
-    if has_header:
-        headers = list(map(plain, headers))
-        skipped = top.last_line
-    else:
-        start = next((i for i in range(start) if _could_be_row(records[i], records[start:])), start)
-        full = [record for record in records[start:] if len(record.cells) == width] or [top]
-        headers = [""] * max(_extent(record.cells) for record in full)
-        top = full[0]
-        skipped = records[start - 1].last_line if start else 0
-    notes = [f"a title above line {records[start].line} left out"] if start else []
-    return Layout(headers, has_header, skipped, top.line, notes)
+        has_header = _FirstRecord(cells, top.line, rows, options).is_header()
+    if not has_header:
+        return _layout_without_header(records, num_titles, width)
+    return Layout(
+        headers=list(map(plain, cells)),
+        has_header=True,
+        num_skipped=top.last_line,
+        model_line=top.line,
+        notes=_notes_on_titles(records, num_titles),
+    )

@@ -1,6 +1,7 @@
 """The roles of the columns in the tables that sequencing tools write."""
 
 import re
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,53 +10,107 @@ from jaxcount.io.tables.cells import find_column
 from jaxcount.io.tables.grid import Grid
 from jaxcount.io.tables.schema import Schema
 
-# The headers that show each tool, and the pattern of its columns of counts.
+
+class _Quantifier(NamedTuple):
+    """A tool that writes a row for each feature, with its name in the first column.
+
+    Attributes:
+        telltale_headers: the headers that together show the tool.
+        count_header: the pattern of the headers of its counts.
+    """
+
+    telltale_headers: set[str]
+    count_header: str
+
+
 _QUANTIFIERS = {
-    "Bracken": ({"name", "taxonomy_id", "taxonomy_lvl"}, r".*_num|new_est_reads"),
-    "salmon": ({"Name", "EffectiveLength", "TPM"}, "NumReads"),
-    "kallisto": ({"target_id", "eff_length", "tpm"}, "est_counts"),
-    "RSEM": ({"effective_length", "TPM", "FPKM"}, "expected_count"),
+    "Bracken": _Quantifier({"name", "taxonomy_id", "taxonomy_lvl"}, r".*_num|new_est_reads"),
+    "salmon": _Quantifier({"Name", "EffectiveLength", "TPM"}, "NumReads"),
+    "kallisto": _Quantifier({"target_id", "eff_length", "tpm"}, "est_counts"),
+    "RSEM": _Quantifier({"effective_length", "TPM", "FPKM"}, "expected_count"),
 }
 
+# STAR's columns of counts, which follow the genes' names, and its rows that are not genes.
+_UNSTRANDED = 1
+_FORWARD = 2
+_REVERSE = 3
+_NUM_STAR_SUMMARY_ROWS = 4
 
-def _of_mothur(grid: Grid) -> Schema:
-    cutoffs = grid.coded(0)[1].tolist()
+
+def _schema_of_mothur(grid: Grid) -> Schema:
+    """Its first columns are the cutoff of the clustering, the sample and the number of OTUs."""
+    cutoffs = grid.distinct_texts(0).tolist()
     if len(cutoffs) > 1:
         raise ValueError(f"It has a table for each of the labels {cutoffs[:5]}. Keep only one.")
-    return Schema("wide", grid.headers, True, [1], tool="mothur", unused=[0, 2])
+    return Schema("wide", grid.headers, has_header=True, names=[1], tool="mothur", unused=[0, 2])
 
 
-def _of_star(grid: Grid, options: Options) -> Schema:
+def _strand_column(grid: Grid) -> int:
+    """The column that suits the library, to judge by how its reads fall on the two strands."""
+    forward = np.nansum(grid.numbers(_FORWARD)[_NUM_STAR_SUMMARY_ROWS:])
+    reverse = np.nansum(grid.numbers(_REVERSE)[_NUM_STAR_SUMMARY_ROWS:])
+    forward_share = forward / max(forward + reverse, 1)
+    imbalance = abs(forward_share - 0.5)
+    if imbalance <= 0.1:
+        return _UNSTRANDED
+    if imbalance >= 0.3:
+        return _FORWARD if forward_share > 0.5 else _REVERSE
+    raise ValueError(
+        f"STAR counted {forward_share:.0%} of the reads on the forward strand. Set count_column to "
+        "'2' for an unstranded library, to '3' for a forward one, or to '4' for a reverse one."
+    )
+
+
+def _schema_of_star(grid: Grid, options: Options) -> Schema:
     """One library's reads, counted on either strand, on the forward one and on the reverse one."""
-    forward, reverse = (np.nansum(grid.numbers(place)[4:]) for place in (2, 3))
-    share = forward / max(forward + reverse, 1)
     if options.count_column:
         chosen = find_column(grid.headers, options.count_column, "count_column")
-    elif abs(share - 0.5) <= 0.1:
-        chosen = 1
-    elif abs(share - 0.5) >= 0.3:
-        chosen = 2 if share > 0.5 else 3
     else:
-        raise ValueError(
-            f"STAR counted {share:.0%} of the reads on the forward strand. Set count_column to '2' "
-            "for an unstranded library, to '3' for a forward one, or to '4' for a reverse one."
-        )
-    unused = [place for place in (1, 2, 3) if place != chosen]
-    tool = f"STAR, with the counts in column {chosen + 1}"
-    return Schema("transposed", grid.headers, False, [0], tool=tool, unused=unused)
+        chosen = _strand_column(grid)
+    return Schema(
+        "transposed",
+        grid.headers,
+        has_header=False,
+        names=[0],
+        tool=f"STAR, with the counts in column {chosen + 1}",
+        unused=[column for column in (_UNSTRANDED, _FORWARD, _REVERSE) if column != chosen],
+    )
 
 
-def of_tool(grid: Grid, options: Options) -> Schema | None:
+def _schema_of_quantifier(headers: list[str], tool: str, count_header: str) -> Schema:
+    metadata = []
+    unused = []
+    for column, header in enumerate(headers[1:], 1):
+        if re.fullmatch(count_header, header):
+            continue
+        if header.endswith("_frac"):  # Bracken follows each sample's counts with their shares.
+            unused.append(column)
+        else:
+            metadata.append(column)
+    return Schema(
+        "transposed",
+        headers,
+        has_header=True,
+        names=[0],
+        metadata=metadata,
+        tool=tool,
+        unused=unused,
+    )
+
+
+def schema_of_tool(grid: Grid, options: Options) -> Schema | None:
+    """The roles of the columns, if the table has the layout of a known tool."""
     headers = grid.headers
     if re.fullmatch(r"label Group num\w+", " ".join(headers[:3]), re.I):
-        return _of_mothur(grid)
-    # STAR repeats its first number, which three libraries side by side would not.
-    if not grid.has_header and len(headers) == 4 and grid.cells(0)[0] == "N_unmapped":
-        return _of_star(grid, options) if len(set(grid.codes[0, 1:])) == 1 else None
-    for tool, (marks, pattern) in _QUANTIFIERS.items():
-        if marks <= set(headers[:12]) and any(re.fullmatch(pattern, x) for x in headers):
-            others = [i for i, x in enumerate(headers) if i and not re.fullmatch(pattern, x)]
-            unused = [i for i in others if headers[i].endswith("_frac")]
-            about = sorted(set(others) - set(unused))
-            return Schema("transposed", headers, True, [0], about=about, tool=tool, unused=unused)
+        return _schema_of_mothur(grid)
+
+    if not grid.has_header and grid.width == 4 and grid.cells(0)[0] == "N_unmapped":
+        # STAR repeats its first number, which three libraries side by side would not.
+        is_one_library = len(set(grid.codes[0, 1:])) == 1
+        return _schema_of_star(grid, options) if is_one_library else None
+
+    for tool, (telltale_headers, count_header) in _QUANTIFIERS.items():
+        is_this_tool = telltale_headers <= set(headers[:12])
+        if is_this_tool and any(re.fullmatch(count_header, header) for header in headers):
+            return _schema_of_quantifier(headers, tool, count_header)
     return None

@@ -1,32 +1,35 @@
 """Which columns of a wide table hold counts, and whether its rows are samples or features."""
 
 import re
-from collections import Counter
-from itertools import groupby
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 
-from jaxcount.arguments import listed
 from jaxcount.io.read_options import Options
 from jaxcount.io.summaries import SUMMARY_LINE
-from jaxcount.io.tables import cells
+from jaxcount.io.tables.cells import (
+    FEATURE_HEADER,
+    ID_HEADER,
+    LABEL_HEADER,
+    NAME_HEADER,
+    OLD_INDEX,
+    OTU_HEADER,
+    is_label_or_name,
+)
+from jaxcount.io.tables.doubtful_counts import refuse_doubtful_counts
 from jaxcount.io.tables.grid import Grid
 from jaxcount.io.tables.schema import Schema
 
+# Headers of numbers that describe features, and of numbers that may be labels.
 _ABOUT_FEATURES = re.compile(
     r"taxonomy|confidence|chr|start|end|strand|(.*[\W_])?length|(tax|entrez|gene)\w*id", re.I
 )
 _PERHAPS_LABEL = re.compile(
     r"group|cluster|condition|treatment|batch|diagnosis|outcome|sex|.*[\W_](label|class)", re.I
 )
-# The values of these can look just like counts.
-_PERHAPS_METADATA = re.compile(
-    r"(plot|site|station|subject|patient|participant|donor|store|customer|user|year|month|week|day"
-    r"|date|time|age|depth|elevation|dose|replicate|quadrat|transect|trap)([\W_].*)?"
-    r"|.*[\W_](no\.?|nr\.?|number|code)",
-    re.I,
-)
+
+# The identifiers of genes, OTUs, ASVs and peaks; common symbols of genes; and names of libraries.
 _FEATURE_NAME = re.compile(
     r"(ENS[A-Z]*[GT]|FBgn|WBGene|AT[1-5CM]G|[NX][MR]_|LOC|K|\w+_RS|[A-Z][a-z]+\d+[gd])\d{5,}([._|].*)?"
     r"|Y[A-P][LR]\d{3}[CW].*|Rv\d{4}c?|(\w+-)?miR-.+|(?i:gene|z?otu|asv|denovo)[\W_]?\d+"
@@ -40,223 +43,267 @@ _GENE_SYMBOL = re.compile(
 _SAMPLE_NAME = re.compile(r"([SED]RR|GSM)\d{5,}.*|.*\.[bs]am|.*[ACGT]{14,16}-\d+")
 
 
-def the_label(grid: Grid, found: list[int]) -> int | None:
-    if len(found) > 1:
+def only_label(grid: Grid, candidates: list[int]) -> int | None:
+    """The one column of labels, if there is any. Several are an error."""
+    if len(candidates) > 1:
         raise ValueError(
-            f"The labels could be in {grid.either(found)}. Set label_column to one, or to ''."
+            f"The labels could be in {grid.either(candidates)}. Set label_column to one, or to ''."
         )
-    return found[0] if found else None
+    return candidates[0] if candidates else None
 
 
 def stated_names(grid: Grid, options: Options) -> list[int]:
     """The columns that the user, or else the file itself, says name the rows."""
     if options.name_column is not None:
         return grid.given(options, "name_column")
-    labels = grid.given(options, "label_column") or grid.headed(cells.LABEL_HEADER, grid.index)
-    return [place for place in grid.index if place not in labels]
+    labels = grid.given(options, "label_column") or grid.headed(LABEL_HEADER, grid.index_columns)
+    return [column for column in grid.index_columns if column not in labels]
 
 
-def _not_counts(grid: Grid, roles: list[int]) -> list[int]:
-    """The columns of text. Flags are presences only in a table that has no numbers to count."""
-    numbers = (i for i, x in enumerate(grid.kinds) if x == "number" and i not in roles)
-    has_numbers = any(not cells.is_label_or_name(grid.headers[place]) for place in numbers)
-    return [i for i, x in enumerate(grid.kinds) if x != "number" and (x != "flag" or has_numbers)]
+def _text_columns(grid: Grid, assigned: list[int]) -> list[int]:
+    """The columns that cannot be counted. Flags can, but only if no numbers are left to count."""
+    has_numbers_to_count = any(
+        kind == "number" and column not in assigned and not is_label_or_name(grid.headers[column])
+        for column, kind in enumerate(grid.kinds)
+    )
+    countable = ("number",) if has_numbers_to_count else ("number", "flag")
+    return [column for column, kind in enumerate(grid.kinds) if kind not in countable]
 
 
-def _first_names_rows(grid: Grid, texts: list[int], *, may_repeat: bool) -> bool:
+def _refuse_numbers_that_could_be_names(grid: Grid) -> None:
+    """Raise if the first column's whole numbers never repeat, which counts soon would."""
+    numbers = grid.sample.numbers(0)
+    if grid.width == 1 or not grid.never_repeats(0) or (numbers != np.floor(numbers)).any():
+        return
+    # Two or three counts often differ, so those must also run 1, 2, 3 or dwarf the other cells.
+    largest_other = np.nanmax(grid.distinct_cells.numbers[grid.codes[:3, 1:]], initial=9)
+    stands_apart = len(grid) > 1 and numbers.min() > 10 * largest_other
+    if len(grid) > 3 or stands_apart or np.array_equal(np.diff(numbers), [1, 1]):
+        header = grid.headers[0]
+        raise ValueError(
+            f"The column {header!r} runs {', '.join(grid.cells(0)[:3])}, ... and never repeats, "
+            f"like identifiers. Set name_column to {header!r}, or to '' if it holds counts."
+        )
+
+
+def _first_column_names_rows(grid: Grid, texts: list[int], *, may_repeat: bool) -> bool:
+    """Whether the first column holds names. ``may_repeat`` says if rows may share a name."""
     header = grid.headers[0]
-    is_distinct = grid.never_repeats(0)
-    if cells.NAME_HEADER.fullmatch(header):
-        if 0 in texts or may_repeat or is_distinct:
+    is_text = 0 in texts
+    could_be_names = may_repeat or grid.never_repeats(0)
+    if NAME_HEADER.fullmatch(header):
+        if is_text or could_be_names:
             return True
         names = pd.Index(grid.cells(0))
         raise ValueError(
             f"The column {header!r} repeats {names[names.duplicated()][0]!r}. Set feature_column "
             "if the table has a row for each count, or name_column if it has one for each sample."
         )
-    if 0 in texts:
-        return grid.kinds[0] != "other" and (may_repeat or is_distinct)
-    numbers = grid.sample.numbers(0)
-    if not is_distinct or len(grid.headers) == 1 or (numbers != np.floor(numbers)).any():
-        return False
-    # Two or three counts often differ, so those must also stand apart from the others.
-    largest_other = np.nanmax(grid.texts.numbers[grid.codes[:3, 1:]], initial=9)
-    stands_apart = len(grid) > 1 and numbers.min() > 10 * largest_other
-    if len(grid) > 3 or stands_apart or np.array_equal(np.diff(numbers), [1, 1]):
-        raise ValueError(
-            f"The column {header!r} runs {', '.join(grid.cells(0)[:3])}, ... and never repeats, "
-            f"like identifiers. Set name_column to {header!r}, or to '' if it holds counts."
-        )
+    if is_text:
+        return could_be_names and grid.kinds[0] != "other"
+    _refuse_numbers_that_could_be_names(grid)
     return False
 
 
-def _is_numbering(values: np.ndarray) -> bool:
-    """Whether they never fall, or go like 1, 2, 3 or 1, 1, 2, 2 or 1, 2, 1, 2."""
-    levels = np.unique(values)
-    if len(values) < 5 or len(levels) < 2 or not (levels[0] > 0 or len(levels) == len(values)):
-        return False
-    if len(values) >= 8 and len(levels) > 2 and (np.diff(values) >= 0).all():
-        return True
-    repeats = len(values) // len(levels)
-    patterns = np.repeat(levels, repeats), np.tile(levels, repeats)
-    return (np.diff(levels) == 1).all() and any(np.array_equal(values, x) for x in patterns)
+# Tables with a row for each sample
 
 
-def _doubtful_at_edges(grid: Grid, counted: list[int], shape: str) -> set[int]:
-    """The first and last columns of numbers that look like identifiers, dates or measurements."""
-    # Headers that differ only in a number, as Otu1 and Otu2 do, make a family of counts.
-    stems = {place: re.sub(r"\d+", "0", grid.headers[place]) for place in counted}
-    sizes = Counter(stems.values())
-    numbers = grid.texts.numbers[grid.sample.codes[:, counted]]
-    inner = numbers[:, 1:-1]
-    edges = {*counted[:3], *counted[-2:]} if shape == "wide" else {counted[0]}
-    found = set()
-    for place in edges:
-        values = grid.sample.numbers(place)
-        is_alone = sizes[stems[place]] == 1 and len(values) > 1
-        is_positive = values.min() > 0 and len(values) > 4 and len(counted) > 3
-        is_too_even = values.min() >= 1000 and 20 * values.var() < values.mean() and len(values) > 3
-        is_too_even = is_too_even and np.median(numbers) not in values
-        is_too_large = is_positive and values.min() > 2 * np.nanmax(inner, initial=5)
-        is_too_large &= not (2 * values == numbers.sum(1)).all()  # A total has its own error.
-        precedes_family = is_positive and place == counted[0] and len(sizes) == 2
-        lacks_zeros = is_positive and shape != "wide" and (inner == 0).sum(0).min() > 20
-        is_suspect = values.min() > 0 or _is_numbering(values + 1)
-        is_suspect &= bool(_PERHAPS_METADATA.fullmatch(grid.headers[place])) and shape == "wide"
-        is_odd = is_too_even or is_too_large or precedes_family or lacks_zeros or is_suspect
-        if (is_alone and is_odd) or (_is_numbering(values) and shape == "wide"):
-            found.add(place)
-    # If all of them do, that is how this table's counts are.
-    return set() if len(found) == len(edges) > 1 else found
+class _WideRoles:
+    """The roles of a wide table's columns: those that were stated, and rules that find the rest.
 
+    Attributes:
+        texts: the columns that cannot be counted.
+        edges: the first, second and last columns. Among the counts, any header is just another
+            word, so a header of numbers says something only at the edges.
+    """
 
-def _among_annotations(schema: Schema, counted: list[int]) -> set[int]:
-    """Short runs of numbers that stand between columns of text, apart from the counts."""
-    walls = {*schema.names, *schema.about, schema.label}
-    groups = groupby(range(len(schema.headers)), set(counted).__contains__)
-    runs = [list(run) for is_counted, run in groups if is_counted]
-    longest = max(map(len, runs))
-    walled = (x for x in runs if 2 * len(x) <= longest and {x[0] - 1, x[-1] + 1} <= walls)
-    return {place for run in walled for place in run} if schema.about else set()
+    def __init__(self, grid: Grid, options: Options) -> None:
+        self.grid = grid
+        self.options = options
+        self.names = stated_names(grid, options)
+        self.labels = grid.given(options, "label_column")
+        self.metadata = grid.given(options, "metadata_column")
+        stated = [*self.names, *self.labels, *self.metadata, *grid.index_columns]
+        self.texts = _text_columns(grid, stated)
+        last = grid.width - 1
+        self.edges = sorted({0, min(1, last), last})
 
+    def _unassigned(self, columns: Iterable[int]) -> list[int]:
+        return sorted(set(columns) - {*self.names, *self.labels, *self.metadata})
 
-def _refuse_doubtful_counts(grid: Grid, schema: Schema, options: Options) -> None:
-    counted = schema.others(grid.headers)
-    counted = [place for place in counted if not SUMMARY_LINE.fullmatch(grid.headers[place])]
-    if not counted:
-        raise ValueError(
-            "No column holds counts. If the columns were not told apart, set delimiter. If one "
-            "holds texts, set text_column."
-        )
-    if "" in listed(options.metadata_column):
-        return
-    doubtful = _among_annotations(schema, counted) | _doubtful_at_edges(grid, counted, schema.shape)
-    doubtful -= {0} if options.name_column == "" else set()
-    if doubtful == set(counted) and (np.diff(grid.numbers(counted[0])) == 1).all():
-        raise ValueError("Its only numbers count the lines, so it holds no counts.")
-    if doubtful:
-        raise ValueError(
-            f"The numbers in {[grid.headers[place] for place in sorted(doubtful)]} look like "
-            "metadata. Set metadata_column to each of them, or add '' to it if they are counts."
-        )
+    def _lacks_names(self) -> bool:
+        return self.options.name_column is None and not self.names
 
+    def _lacks_labels(self) -> bool:
+        return self.options.label_column is None and not self.labels
 
-def _of_transposed(grid: Grid, options: Options, otus: list[int]) -> Schema:
-    names = stated_names(grid, options)
-    about = grid.given(options, "metadata_column")
-    texts = _not_counts(grid, [*names, *about, *otus, *grid.index])
-    if options.name_column is None and not names:
-        is_named = otus or cells.FEATURE_HEADER.fullmatch(grid.headers[0])
-        if is_named or _first_names_rows(grid, texts, may_repeat=True):
-            names = otus[:1] or [0]
-        spare = [place for place in texts if place not in about and grid.never_repeats(place)]
-        names = names or grid.headed(cells.FEATURE_HEADER, texts) or spare
-    facts = grid.headed(_ABOUT_FEATURES, range(len(grid.headers)))
-    about = sorted({*texts, *about, *facts, *grid.index[1:]} - set(names[:1]))
-    return Schema("transposed", grid.headers, grid.has_header, names[:1], about=about)
+    def find_labels_by_header(self) -> None:
+        """Under such a header, text comes before numbers."""
+        if self._lacks_labels():
+            self.labels = self.grid.headed(LABEL_HEADER, self._unassigned(self.texts))
+        if self._lacks_labels():
+            self.labels = self.grid.headed(LABEL_HEADER, self._unassigned(self.edges))
+        only_label(self.grid, self.labels)
 
+    def find_names_in_first_column(self) -> None:
+        if not self._lacks_names() or not self._unassigned([0]):
+            return
+        # Text that repeats is likelier to be the labels, unless another column can be those.
+        may_repeat = bool(self.labels) or len(self.texts) > 1
+        if _first_column_names_rows(self.grid, self.texts, may_repeat=may_repeat):
+            self.names = [0]
 
-def _of_wide(grid: Grid, options: Options) -> Schema:
-    names = stated_names(grid, options)
-    labels = grid.given(options, "label_column")
-    about = grid.given(options, "metadata_column")
-    texts = _not_counts(grid, [*names, *labels, *about, *grid.index])
-    # Among the counts, any header is just another word, so only those at the edges say anything.
-    edges = sorted({0, min(1, len(grid.headers) - 1), len(grid.headers) - 1})
+    def find_names_by_header(self) -> None:
+        """They must be text or, at an edge, have at least one cell that is no number."""
+        if not self._lacks_names():
+            return
+        mixed = [column for column in self.edges if np.isnan(self.grid.numbers(column)).any()]
+        self.names = self.grid.headed(NAME_HEADER, self._unassigned(self.texts + mixed))[:1]
 
-    def unassigned(places: list[int]) -> list[int]:
-        return sorted(set(places) - {*names, *labels, *about})
+    def take_only_text_as_labels(self) -> None:
+        remaining = self._unassigned(self.texts)
+        candidates = [column for column in remaining if self.grid.kinds[column] != "other"]
+        if self._lacks_labels() and len(candidates) == 1:
+            self.labels = candidates
 
-    # The labels have a header that says so, and text comes before numbers.
-    if options.label_column is None:
-        labels = grid.headed(cells.LABEL_HEADER, unassigned(texts))
-        labels = labels or grid.headed(cells.LABEL_HEADER, unassigned(edges))
-    the_label(grid, labels)
+    def take_texts_and_ids_as_metadata(self) -> None:
+        self.metadata += self._unassigned([*self.texts, *self.grid.index_columns])
+        for pattern in ID_HEADER, OLD_INDEX:
+            self.metadata += self.grid.headed(pattern, self._unassigned(self.edges[1:]))
 
-    # The names are in the first column, or else in text under a header that says so.
-    seeks_names = options.name_column is None
-    if seeks_names and not names and unassigned([0]):
-        names = [0] if _first_names_rows(grid, texts, may_repeat=bool(labels or texts[1:])) else []
-    if seeks_names and not names:
-        worded = [place for place in edges if np.isnan(grid.numbers(place)).any()]
-        names = grid.headed(cells.NAME_HEADER, unassigned(texts + worded))[:1]
+    def refuse_numbers_that_could_fill_a_role(self) -> None:
+        """Numbers under the header of a role that is still open are ambiguous."""
+        edges = self._unassigned(self.edges)
+        if self._lacks_names() and len(self.grid) > 4:
+            distinct = filter(self.grid.never_repeats, edges)
+            self._refuse_any("name", self.grid.headed(NAME_HEADER, distinct))
+        if self._lacks_labels():
+            self._refuse_any("label", self.grid.headed(_PERHAPS_LABEL, edges))
 
-    # A single other column of text holds labels. Several are metadata, as are further identifiers.
-    spare = [place for place in unassigned(texts) if grid.kinds[place] != "other"]
-    if options.label_column is None and not labels and len(spare) == 1:
-        labels = spare
-    about += unassigned([*texts, *grid.index])
-    about += grid.headed(cells.ID_HEADER, unassigned(edges[1:]))
-    about += grid.headed(cells.OLD_INDEX, unassigned(edges[1:]))
-
-    # Numbers under the header of a role that is still open are ambiguous.
-    open_roles = {}
-    if seeks_names and not names and len(grid) > 4:
-        distinct = [place for place in unassigned(edges) if grid.never_repeats(place)]
-        open_roles["name"] = grid.headed(cells.NAME_HEADER, distinct)
-    if options.label_column is None and not labels:
-        open_roles["label"] = grid.headed(_PERHAPS_LABEL, unassigned(edges))
-    for role, places in open_roles.items():
-        if places:
+    def _refuse_any(self, role: str, columns: list[int]) -> None:
+        if columns:
             raise ValueError(
-                f"The column {grid.either(places[:1])} could hold {role}s or counts. Set "
+                f"The column {self.grid.headers[columns[0]]!r} could hold {role}s or counts. Set "
                 f"{role}_column to it, or to '' if it holds counts."
             )
-    about += grid.index if len(grid.index) > 1 else []
-    about = sorted(set(about) - set(labels) - (set(names) if len(names) == 1 else set()))
+
+    def schema(self) -> Schema:
+        # The levels of a MultiIndex are joined into names, and are also kept apart as metadata.
+        metadata = set(self.metadata)
+        if len(self.grid.index_columns) > 1:
+            metadata.update(self.grid.index_columns)
+        metadata -= set(self.labels)
+        if len(self.names) == 1:
+            metadata -= set(self.names)
+        return Schema(
+            "wide",
+            self.grid.headers,
+            self.grid.has_header,
+            names=self.names,
+            label=only_label(self.grid, self.labels),
+            metadata=sorted(metadata),
+        )
+
+
+def _schema_of_samples(grid: Grid, options: Options) -> Schema:
+    """The rules run in order, and whatever they leave holds counts."""
+    roles = _WideRoles(grid, options)
+    roles.find_labels_by_header()
+    roles.find_names_in_first_column()
+    roles.find_names_by_header()
+    roles.take_only_text_as_labels()
+    roles.take_texts_and_ids_as_metadata()
+    roles.refuse_numbers_that_could_fill_a_role()
+    return roles.schema()
+
+
+# Tables with a row for each feature
+
+
+def _otu_columns(grid: Grid) -> list[int]:
+    """The first or last column, if it has the header that an OTU table gives its features."""
+    return grid.headed(OTU_HEADER, [0, grid.width - 1])
+
+
+def _feature_name_columns(grid: Grid, texts: list[int], metadata: list[int]) -> list[int]:
+    """The columns that could name the features, by the first rule that finds any."""
+    otu_columns = _otu_columns(grid)
+    if otu_columns:
+        return otu_columns
+    is_first_headed = FEATURE_HEADER.fullmatch(grid.headers[0])
+    if is_first_headed or _first_column_names_rows(grid, texts, may_repeat=True):
+        return [0]
+    headed = grid.headed(FEATURE_HEADER, texts)
+    return headed or [
+        column for column in texts if column not in metadata and grid.never_repeats(column)
+    ]
+
+
+def _schema_of_features(grid: Grid, options: Options) -> Schema:
+    names = stated_names(grid, options)
+    stated_metadata = grid.given(options, "metadata_column")
+    assigned = [*names, *stated_metadata, *_otu_columns(grid), *grid.index_columns]
+    texts = _text_columns(grid, assigned)
+    if options.name_column is None and not names:
+        names = _feature_name_columns(grid, texts, stated_metadata)
+
+    # One column names the features, and all else that is not counts describes them.
+    names = names[:1]
+    described = grid.headed(_ABOUT_FEATURES, range(grid.width))
+    metadata = {*texts, *stated_metadata, *described, *grid.index_columns[1:]} - set(names)
     return Schema(
-        "wide", grid.headers, grid.has_header, names, the_label(grid, labels), about=about
+        "transposed", grid.headers, grid.has_header, names=names, metadata=sorted(metadata)
     )
 
 
+# Which of the two it is
+
+
 def _sign_of_features_in_rows(grid: Grid, options: Options) -> str | None:
-    first = grid.headers[0]
-    names = grid.sample.coded(0)[1]
-    if first in (options.label_column, options.name_column) or 2 * len(names) <= len(grid.sample):
+    """What suggests that the rows are features, as the start of a sentence, if anything does."""
+    header = grid.headers[0]
+    names = grid.sample.distinct_texts(0)
+    mostly_repeats = 2 * len(names) <= len(grid.sample)
+    if header in (options.label_column, options.name_column) or mostly_repeats:
         return None
-    is_named = grid.kinds[0] == "text" or cells.ID_HEADER.fullmatch(first) or 0 in grid.index
-    if is_named and cells.FEATURE_HEADER.fullmatch(first):
-        return f"The first column is headed {first!r}"
+
+    holds_names = grid.kinds[0] == "text" or ID_HEADER.fullmatch(header) or 0 in grid.index_columns
+    if holds_names and FEATURE_HEADER.fullmatch(header):
+        return f"The first column is headed {header!r}"
+
     identifiers = list(filter(_FEATURE_NAME.fullmatch, names))
     symbols = list(filter(_GENE_SYMBOL.fullmatch, names))
     # Samples may be called CD1, CD2 and so on, but genes come in many families.
-    if 2 * len(identifiers) > len(names) or len({symbol[:2].upper() for symbol in symbols}) > 2:
+    families = {symbol[:2].upper() for symbol in symbols}
+    if 2 * len(identifiers) > len(names) or len(families) > 2:
         return f"The rows have names such as {(identifiers or symbols)[0]!r}"
-    if 2 * sum(bool(_SAMPLE_NAME.fullmatch(x)) for x in grid.headers) > len(grid.headers):
+
+    sample_names = grid.headed(_SAMPLE_NAME, range(grid.width))
+    if 2 * len(sample_names) > grid.width:
         return f"The columns have names such as {grid.headers[-1]!r}"
     return None
 
 
-def of_counts(grid: Grid, options: Options) -> Schema:
-    otus = grid.headed(cells.OTU_HEADER, [0, len(grid.headers) - 1])
-    transpose = options.transpose
-    if transpose is None and (otus or any(map(SUMMARY_LINE.fullmatch, grid.cells(0)[[0, -1]]))):
-        transpose = True
-    sign = _sign_of_features_in_rows(grid, options) if transpose is None else None
+def _are_rows_features(grid: Grid, options: Options) -> bool:
+    """Only the user or a tool's own marks can say so. A mere sign of it is an error."""
+    if options.transpose is not None:
+        return options.transpose
+    first_and_last_names = grid.cells(0)[[0, -1]]
+    if _otu_columns(grid) or any(map(SUMMARY_LINE.fullmatch, first_and_last_names)):
+        return True
+    sign = _sign_of_features_in_rows(grid, options)
     if sign:
         raise ValueError(
             f"{sign}, so the rows may be features. Set transpose to say whether they are."
         )
-    schema = _of_transposed(grid, options, otus) if transpose else _of_wide(grid, options)
-    _refuse_doubtful_counts(grid, schema, options)
+    return False
+
+
+def schema_of_counts(grid: Grid, options: Options) -> Schema:
+    """The roles of the columns of a table that is a matrix of counts, either way round."""
+    if _are_rows_features(grid, options):
+        schema = _schema_of_features(grid, options)
+    else:
+        schema = _schema_of_samples(grid, options)
+    refuse_doubtful_counts(grid, schema, options)
     return schema
