@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 from scipy import sparse
 
-from jaxcount.arguments import CountsLike, warn
+from jaxcount.arguments import CountsLike, option, warn
 
 
 class Layer(NamedTuple):
@@ -118,7 +118,7 @@ def chosen_layer(wanted: str | None, names: list[str]) -> str:
     """The name of the layer to read: the one wanted or, by default, ``X`` or the only one."""
     if not names:
         raise ValueError("It holds no counts.")
-    advice = f"Set layer to one of {names[:20]}."
+    advice = f"Set {option('layer')} to one of {names[:20]}."
     if wanted is None:
         if "X" in names:
             return "X"
@@ -128,8 +128,8 @@ def chosen_layer(wanted: str | None, names: list[str]) -> str:
 
     if f"layers/{wanted}" in names:
         warn(
-            f"It has both .{wanted} and a layer of that name. This is the first. "
-            f"Set layer to 'layers/{wanted}' for the second."
+            f"It has both .{wanted} and a layer of that name. This is the first. Set "
+            f"{option('layer')} to 'layers/{wanted}' for the second."
         )
     for name in wanted, str(wanted).removeprefix("layers/"):
         if name in names:

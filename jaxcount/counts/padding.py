@@ -41,7 +41,7 @@ def positions_within(lengths: np.ndarray) -> np.ndarray:
     return np.arange(lengths.sum()) - np.repeat(starts, lengths)
 
 
-def tile_places(lengths: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+def pack_into_tiles(lengths: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
     """Pack runs of these lengths into tiles of ``width``, so that no tile holds two runs.
 
     Summing a tile is a vector operation, so only one scattered addition is left for each tile.

@@ -183,7 +183,7 @@ class Histograms(NamedTuple):
         return (multiplicities * term(jnp.maximum(values, 1))).sum(-1)
 
 
-def map_tables(function: Callable[..., object], *summaries: object) -> Any:
+def map_summaries(function: Callable[..., object], *summaries: object) -> Any:
     """``jax.tree.map`` over summaries, to pad them.
 
     `Histograms` are too wide to pad, so those of the first summary are kept as they are.

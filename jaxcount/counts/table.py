@@ -12,7 +12,7 @@ from jax import Array
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from jaxcount.arguments import CountsLike
+from jaxcount.arguments import CountsLike, option
 from jaxcount.counts.alignment import for_each_row
 from jaxcount.counts.containers import is_anndata, layers_of, taken_apart
 from jaxcount.counts.entries import traced_rows
@@ -279,7 +279,7 @@ def _suggesting_layers(error: ValueError, container: CountsLike, layer: str | No
     others = [name for name in layers_of(container) if name != (layer or "X")]
     if not others:
         return error
-    return with_advice(error, f"Set layer to try one of {others}.")
+    return with_advice(error, f"Set {option('layer')} to try one of {others}.")
 
 
 def _joined(

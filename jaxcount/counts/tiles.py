@@ -16,7 +16,7 @@ from jax import Array, lax
 from numpy.typing import DTypeLike
 from scipy import sparse
 
-from jaxcount.counts.padding import pad, tiers_of, tile_places
+from jaxcount.counts.padding import pack_into_tiles, pad, tiers_of
 from jaxcount.runtime.devices import on_accelerator
 from jaxcount.runtime.pytrees import from_numpy
 from jaxcount.runtime.sharded import fori_loop, scan
@@ -73,7 +73,7 @@ def tiled(
         width = _tile_width(tier)
         entries = np.flatnonzero(tiers == tier)
         row_sizes = np.diff(np.searchsorted(entries, rows.indptr))
-        tile_rows, offsets = tile_places(row_sizes, width)
+        tile_rows, offsets = pack_into_tiles(row_sizes, width)
 
         start = entry_starts[-1]
         columns[start:][offsets] = rows.indices[entries]

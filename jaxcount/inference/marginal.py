@@ -15,7 +15,7 @@ from jaxcount.arguments import CountsLike
 from jaxcount.counts.entries import NOT_COUNTS
 from jaxcount.counts.padding import bucket, pad
 from jaxcount.counts.prepared import as_entries
-from jaxcount.counts.summaries import Statistics, map_tables, traced_statistics
+from jaxcount.counts.summaries import Statistics, map_summaries, traced_statistics
 from jaxcount.distributions.overflow import raise_if
 from jaxcount.numerics.elementary import log
 from jaxcount.numerics.loops.constants import FLOOR, MOST_LOG_MASS_UNIT
@@ -54,9 +54,9 @@ def arrange_summaries(process: Process, matrices: list[sparse.csr_array]) -> lis
     def padded(leaf: np.ndarray, length: int) -> np.ndarray:
         return pad(leaf, length) if leaf.ndim else leaf
 
-    lengths = map_tables(common_length, *summaries)
+    lengths = map_summaries(common_length, *summaries)
     return [
-        Padded(map_tables(padded, summary, lengths), np.int32(matrix.shape[0]))
+        Padded(map_summaries(padded, summary, lengths), np.int32(matrix.shape[0]))
         for summary, matrix in zip(summaries, matrices, strict=True)
     ]
 

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from jaxcount.arguments import CountsLike
+from jaxcount.arguments import CountsLike, option
 from jaxcount.counts.containers import (
     Layer,
     chosen_layer,
@@ -185,7 +185,7 @@ def _batches(contents: _Contents, options: Options, plan: Plan) -> Iterator[Lazy
         except ValueError as error:
             if not other_layers:
                 raise
-            advice = f"This is layer {layer!r}. Set layer to try one of {other_layers}."
+            advice = f"This is layer {layer!r}. Set {option('layer')} to try one of {other_layers}."
             raise with_advice(error, advice) from None
         return ReadResult(counts, notes)
 

@@ -13,6 +13,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, TYPE_CHECKING, Any
 from zipfile import BadZipFile, ZipFile
 
+from jaxcount.arguments import option
 from jaxcount.counts.validation import NotCountsError
 
 if TYPE_CHECKING:
@@ -169,7 +170,9 @@ def _with_advice_for_files(error: NotCountsError) -> str:
     if error.kind in ("fractional", "negative"):
         message += " If these are normalised or log-transformed, give the raw counts."
     if error.kind == "fractional":
-        message += " If they are estimated counts, as from salmon or RSEM, set round_counts."
+        message += (
+            f" If they are estimated counts, as from salmon or RSEM, set {option('round_counts')}."
+        )
     return message
 
 
@@ -182,7 +185,9 @@ def naming(path: Path) -> Iterator[None]:
         raise
     except UnicodeError as error:
         kind = getattr(error, "encoding", "this encoding")
-        problem = f"Not text in {kind} ({error}). Set encoding, such as cp1252 or utf-16."
+        problem = (
+            f"Not text in {kind} ({error}). Set {option('encoding')}, such as cp1252 or utf-16."
+        )
     except (EOFError, OSError, lzma.LZMAError, zlib.error, BadZipFile) as error:
         if getattr(error, "filename", None):  # The system's own error names the file already.
             raise

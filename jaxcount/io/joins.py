@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxcount.arguments import option
 from jaxcount.counts.matching import spelling_key
 from jaxcount.counts.table import Counts
 from jaxcount.io.read_options import Options
@@ -210,8 +211,8 @@ def _refuse_names_among_counts(grid: Grid, counts: Counts, options: Options) -> 
         num_found = best_key_column(grid, column_names).num_found
         if 2 * num_found > len(column_names):
             raise ValueError(
-                "It names the columns of the counts, so their rows may be features. Set transpose "
-                "to say whether they are."
+                "It names the columns of the counts, so their rows may be features. Set "
+                f"{option('transpose')} to say whether they are."
             )
 
     for column, header in enumerate(grid.headers):
@@ -220,8 +221,8 @@ def _refuse_names_among_counts(grid: Grid, counts: Counts, options: Options) -> 
         numbers = _comparable(counts[:, [header]].matrix.toarray()[:, 0])
         if len(numbers) > 1 and numbers.is_unique and numbers.isin(_keys_in(grid, column)).all():
             raise ValueError(
-                f"Its column {header!r} has the numbers of a column that was counted. If they "
-                f"name the samples, set name_column to {header!r}."
+                f"Its column {header!r} has the numbers of a column that was counted. If they name "
+                f"the samples, set {option('name_column')} to {header!r}."
             )
 
 
@@ -248,8 +249,9 @@ def _by_row_numbers(grid: Grid, row_names: pd.RangeIndex, name_column: str | Non
             rows = np.argsort(numbers)
             if name_column is None and (np.diff(rows) != 1).any():
                 raise ValueError(
-                    f"Its lines are in another order than its column {header!r}. Set name_column "
-                    "to that if it holds the numbers of the rows, or to '' to go by position."
+                    f"Its lines are in another order than its column {header!r}. Set "
+                    f"{option('name_column')} to that if it holds the numbers of the rows, or to "
+                    "'' to go by position."
                 )
             return Join(column, rows, [f"joined by column {header!r}"])
 

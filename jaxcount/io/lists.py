@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 from scipy import sparse
 
+from jaxcount.arguments import option
 from jaxcount.counts.table import Counts
 from jaxcount.io.files import naming, text_of
 from jaxcount.io.matrices import made_unique
@@ -83,7 +84,8 @@ class VocabularyFile:
                 # The index 0 never occurs, but only an index past the last word rules it out.
                 if width <= len(self.entries):
                     raise ValueError(
-                        "Its first word could have the index 0 or 1. Set index_base to say which."
+                        f"Its first word could have the index 0 or 1. Set {option('index_base')} "
+                        "to say which."
                     )
                 self.base = 1
             self._names, self._notes = made_unique(self._names_for(width - self.base))
@@ -121,7 +123,7 @@ class VocabularyFile:
         width = matrix.shape[1] - base
         with naming(self.path):
             if (matrix.indices < base).any():
-                raise ValueError("index_base is 1, but the index 0 occurs.")
+                raise ValueError(f"{option('index_base')} is 1, but the index 0 occurs.")
             if width > len(names) or (self.states_width and width != len(names)):
                 raise ValueError(f"It names {len(names):,} columns, but the matrix has {width:,}.")
 

@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from jaxcount.arguments import CountsLike
+from jaxcount.arguments import CountsLike, option
 from jaxcount.counts.containers import none_if_no_columns
 from jaxcount.counts.table import Counts
 from jaxcount.io.read_options import Options, Plan, ReadResult, rounded
@@ -87,17 +87,17 @@ def from_features_in_rows(
     return ReadResult(counts, ["stored as features × samples", *notes])
 
 
-def chosen_part(option: str, wanted: str | None, names: list[str]) -> str:
+def chosen_part(argument: str, wanted: str | None, names: list[str]) -> str:
     """The part of a file to read, such as a sheet: the one that is wanted, or the only one."""
     if not names:
         raise ValueError("It holds no counts.")
-    advice = f"Set {option} to one of {names[:20]}."
+    advice = f"Set {option(argument)} to one of {names[:20]}."
     if wanted is None:
         if len(names) > 1:
-            raise ValueError(f"It has more than one {option}. {advice}")
+            raise ValueError(f"It has more than one {argument}. {advice}")
         return names[0]
     if wanted not in names:
-        raise ValueError(f"It has no {option} {wanted!r}. {advice}")
+        raise ValueError(f"It has no {argument} {wanted!r}. {advice}")
     return wanted
 
 
@@ -110,7 +110,9 @@ def chosen_features(about: pd.DataFrame, options: Options) -> tuple[np.ndarray |
     headers = about.columns.intersection(["feature_type", "feature_types"])
     if not len(headers):
         if wanted:
-            raise ValueError("feature_type does not apply, since its features have no types.")
+            raise ValueError(
+                f"{option('feature_type')} does not apply, since its features have no types."
+            )
         return slice(None), []
 
     feature_types = about[headers[0]]
@@ -129,8 +131,8 @@ def chosen_features(about: pd.DataFrame, options: Options) -> tuple[np.ndarray |
 
 def no_metadata_error(label_column: str) -> ValueError:
     return ValueError(
-        f"label_column is {label_column!r}, but this file says nothing about its samples. Set "
-        "metadata to a table that does."
+        f"{option('label_column')} is {label_column!r}, but this file says nothing about its "
+        f"samples. Set {option('metadata')} to a table that does."
     )
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxcount.arguments import option
 from jaxcount.counts.missing import INSDC_WORDS
 from jaxcount.counts.table import Counts
 from jaxcount.io import joins
@@ -93,8 +94,9 @@ def _best_sheet(
     best = [sheet for sheet, merit in merits.items() if merit == best_merit]
     if len(best) != 1:
         raise ValueError(
-            f"The table could be in any of the sheets {best or list(sheets)}. Set sheet to one "
-            "or, if the counts are also in a workbook, save that sheet by itself."
+            f"The table could be in any of the sheets {best or list(sheets)}. Set "
+            f"{option('sheet')} to one or, if the counts are also in a workbook, save that sheet "
+            "by itself."
         )
     return grids[best[0]]
 

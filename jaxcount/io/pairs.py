@@ -14,6 +14,7 @@ import pandas as pd
 from scipy import sparse
 from sklearn.datasets import load_svmlight_file
 
+from jaxcount.arguments import option
 from jaxcount.counts.table import Counts
 from jaxcount.counts.validation import MAX_COUNT, first_bad_count
 from jaxcount.io.files import Source, checked_text
@@ -146,7 +147,7 @@ def read_ldac(text: str) -> ReadResult:
         row = int(is_wrong.argmax())
         raise ValueError(
             f"Line {_line_of_row(text, row)} claims {num_claimed[row]} pairs, but has "
-            f"{num_pairs[row]}. If that number is a label, set format to svmlight."
+            f"{num_pairs[row]}. If that number is a label, set {option('format')} to svmlight."
         )
     return _with_indices_as_names(matrix, labels=None)
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxcount.arguments import whole_number
+from jaxcount.arguments import option, whole_number
 from jaxcount.counts.missing import is_missing_word
 from jaxcount.counts.table import Counts, with_notes
 from jaxcount.estimators.text import TextCounter
@@ -105,7 +105,7 @@ def read_counts(
         ValueError: naming the file and the place, if it is ambiguous or does not hold counts.
     """
     options = {name: value for name, value in locals().items() if name != "path"}
-    result = read_table(Path(path), Options(**options))
+    result = read_file(Path(path), Options(**options))
     return with_notes(result.counts, result.notes)
 
 
@@ -124,25 +124,25 @@ def read_batches(
         **options: those of `read_counts`, except ``labels``, ``metadata`` and ``taxonomy``.
     """
     size = whole_number("batch_size", batch_size, minimum=1)
-    results = read_tables(Path(path), Options(**options), Plan(size))
+    results = read_file_batches(Path(path), Options(**options), Plan(size))
     return (with_notes(result.counts, result.notes) for result in results)
 
 
-def read_table(path: Path, options: Options, earlier: ReadResult | None = None) -> ReadResult:
+def read_file(path: Path, options: Options, earlier: ReadResult | None = None) -> ReadResult:
     """Read a whole file, with the notes on how it was read.
 
     ``earlier`` is another file that was read with the same options, and may have more labels.
     """
     if options.labels is not None and options.label_column and options.metadata is None:
         raise ValueError(
-            "labels is a file with one label a line, so label_column does not apply to it. Give a "
-            "table about the samples as metadata."
+            f"{option('labels')} is a file with one label a line, so {option('label_column')} does "
+            f"not apply to it. Give a table about the samples as {option('metadata')}."
         )
-    [result] = read_tables(path, options, Plan(earlier=earlier))
+    [result] = read_file_batches(path, options, Plan(earlier=earlier))
     return result
 
 
-def read_tables(
+def read_file_batches(
     path: Path, options: Options, plan: Plan, share: slice | None = None
 ) -> Iterator[ReadResult]:
     """Read a file in batches.
@@ -187,7 +187,9 @@ def _refuse_unused_options(options: Options, format: str) -> None:
         if options.metadata is not None and name in _METADATA_OPTIONS:
             continue
         if name != "label_column":
-            raise ValueError(f"{name} does not apply to this file, which is read as {format}.")
+            raise ValueError(
+                f"{option(name)} does not apply to this file, which is read as {format}."
+            )
         if options.label_column:
             raise no_metadata_error(options.label_column)
 
@@ -263,7 +265,7 @@ def _notes_on_doubtful_labels(labels: np.ndarray | None) -> list[str]:
         return []
     return [
         f"{(labels == label).sum():,} rows have the label {label!r}, which is a class unless you "
-        "set missing_label"
+        f"set {option('missing_label')}"
         for label in pd.unique(labels)
         if isinstance(label, str) and is_missing_word(label, among_numbers=True)
     ]

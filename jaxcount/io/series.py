@@ -7,15 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxcount.arguments import option
 from jaxcount.counts.missing import is_missing_word
 from jaxcount.counts.table import Counts
 from jaxcount.counts.validation import NotCountsError
 from jaxcount.io.files import Source, opened, text_of
 from jaxcount.io.formats import format_of
 from jaxcount.io.read_options import Options
-from jaxcount.io.reading import read_table
+from jaxcount.io.reading import read_file
 from jaxcount.io.series_roles import Roles, SeriesColumns, is_counter, roles_of
-from jaxcount.io.series_times import AS_THEY_COME, times_of
+from jaxcount.io.series_times import as_they_come, times_of
 from jaxcount.io.spellings import as_labels
 from jaxcount.io.tables.cells import TOTAL
 from jaxcount.io.tables.convert import GridReader
@@ -87,8 +88,9 @@ def _refuse_decimal_commas(grid: Grid) -> None:
     lines = pd.Series(grid.cells(0) + "," + grid.cells(1))
     if lines.str.fullmatch(r"[-+]?\d+,\d+([eE][-+]?\d+)?").all():
         raise ValueError(
-            f"The {lines[0]!r} at {grid.where(0)} could be one number with a decimal comma, or "
-            "two numbers. For one, set delimiter to ';'. For two, set delimiter to ','."
+            f"The {lines[0]!r} at {grid.where(0)} could be one number with a decimal comma, or two "
+            f"numbers. For one, set {option('delimiter')} to ';'. For two, set "
+            f"{option('delimiter')} to ','."
         )
 
 
@@ -132,7 +134,7 @@ def _as_counts(grid: Grid, column: int) -> np.ndarray:
     except NotCountsError as error:
         raise ValueError(
             f"{error.problem} at {error.location}. {_ADVICE_ON_GAPS} For measurements, set "
-            "emission to gaussian."
+            f"{option('emission')} to gaussian."
         ) from None
     return matrix.toarray()[:, 0]
 
@@ -168,7 +170,9 @@ def _values(
         numbers = [_numbers(grid, column, emission, given.missing_label) for column in columns]
         return pd.DataFrame(np.column_stack(numbers), columns=headers)
     if len(columns) > 1:
-        raise ValueError(f"A step has one symbol, so set column to one of {headers[:8]}.")
+        raise ValueError(
+            f"A step has one symbol, so set {option('column')} to one of {headers[:8]}."
+        )
     options = Options(missing_label=given.missing_label, ignore_case=given.ignore_case)
     return pd.Series(as_labels(grid.cells(columns[0]), options, as_text=True), dtype=object)
 
@@ -254,7 +258,7 @@ def _notes_on_times(times: pd.Index, sequence_indices: np.ndarray) -> list[str]:
     try:
         timeline = timeline_of(times, sequence_indices)
     except ValueError as error:
-        raise ValueError(f"{error} {AS_THEY_COME}") from None
+        raise ValueError(f"{error} {as_they_come()}") from None
     if timeline is None:
         return []
     if timeline.clock.unit == "rows":
@@ -325,5 +329,5 @@ def read_series(path: Path, options: Options, columns: SeriesColumns, emission: 
     names_a_column = columns.column or columns.time_column or columns.sequence_column
     if names_a_column or emission == "categorical":
         raise ValueError(f"{path}: Symbols and chosen columns need a table, but this is {format}.")
-    result = read_table(path, options)
+    result = read_file(path, options)
     return _one_sequence(result.counts, result.counts.row_names, columns, result.notes)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxcount.arguments import option
 from jaxcount.io.tables.cells import OLD_INDEX, TOTAL, find_column
 from jaxcount.io.tables.grid import Grid
 from jaxcount.sequences.dates import are_dates
@@ -161,8 +162,9 @@ def _holds_times(grid: Grid, column: int, sequence_indices: np.ndarray) -> bool:
 def _could_be_time_error(grid: Grid, column: int, finding: str) -> ValueError:
     header = grid.headers[column]
     return ValueError(
-        f"Column {header!r} {finding}, so it may be the time. To sort by it, set time_column to "
-        f"{header!r}. To take the lines as they come, set time_column to ''."
+        f"Column {header!r} {finding}, so it may be the time. To sort by it, set "
+        f"{option('time_column')} to {header!r}. To take the lines as they come, set "
+        f"{option('time_column')} to ''."
     )
 
 
@@ -236,7 +238,7 @@ def _refuse_doubtful_values(grid: Grid, values: list[int], sequence_indices: np.
     if len(grid) < _FEW_STEPS and len(values) >= _FEW_STEPS * len(grid):
         raise ValueError(
             f"The table has {len(values):,} columns of values, but only {len(grid)} of its rows "
-            "would be steps. Give each step a row, or set column."
+            f"would be steps. Give each step a row, or set {option('column')}."
         )
     if len(values) == 1:
         return
@@ -246,8 +248,9 @@ def _refuse_doubtful_values(grid: Grid, values: list[int], sequence_indices: np.
         if _moves_like_a_clock(grid, column, sequence_indices, may_stand_still=is_first):
             raise ValueError(
                 f"Column {grid.headers[column]!r} only ever moves one way, so it may be the time "
-                "or name the sequences. If it does, set time_column or set sequence_column. "
-                "Otherwise, set column to each column of values."
+                f"or name the sequences. If it does, set {option('time_column')} or set "
+                f"{option('sequence_column')}. Otherwise, set {option('column')} to each column of "
+                "values."
             )
 
 
@@ -258,9 +261,9 @@ def _value_columns(
     if not symbols:
         candidates = [column for column in candidates if grid.kinds[column] in ("number", "flag")]
     if not candidates:
-        message = f"None of the columns {grid.headers[:8]} holds values. Set column."
+        message = f"None of the columns {grid.headers[:8]} holds values. Set {option('column')}."
         if not symbols:
-            message += " For symbols, set emission to categorical."
+            message += f" For symbols, set {option('emission')} to categorical."
         raise ValueError(message)
     values = _without(candidates, grid.headed(TOTAL, candidates)) or candidates
     _refuse_doubtful_values(grid, values, sequence_indices)

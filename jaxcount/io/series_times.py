@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxcount.arguments import option
 from jaxcount.io.series_roles import (
     UNIT_HEADER,
     Roles,
@@ -21,9 +22,13 @@ from jaxcount.io.tables.cells import TOTAL
 from jaxcount.io.tables.grid import Grid
 from jaxcount.sequences.dates import MONTHS, are_dates, read_dates
 
-AS_THEY_COME = "To take the lines as they come, set time_column to ''."
 _SECONDS = {"week": 604_800, "day": 86_400, "hour": 3_600, "minute": 60, "second": 1}
 _UNITS_WITHIN_A_DAY = "hour", "minute", "second"
+
+
+def as_they_come() -> str:
+    """The remedy for any trouble with the times."""
+    return f"To take the lines as they come, set {option('time_column')} to ''."
 
 
 class Times(NamedTuple):
@@ -105,7 +110,7 @@ def _times_in_column(
     if are_dates(cells):
         remedy = "Give --day-first or --month-first."
         dates, is_day_first = read_dates(cells, sequence_indices, remedy, day_first)
-        _refuse_any(grid, column, pd.isna(dates), f"is not a date. Correct it. {AS_THEY_COME}")
+        _refuse_any(grid, column, pd.isna(dates), f"is not a date. Correct it. {as_they_come()}")
         return Times(dates, is_day_first)
 
     numbers = numbers_of(grid, column)
@@ -114,7 +119,7 @@ def _times_in_column(
             return Times(_numbers_of_months(cells))
         if _needs_no_reading(grid, column, sequence_indices):
             return Times(None)
-    problem = f"is not a time. Write it as a number, or as in 2024-01-31. {AS_THEY_COME}"
+    problem = f"is not a time. Write it as a number, or as in 2024-01-31. {as_they_come()}"
     _refuse_any(grid, column, np.isnan(numbers), problem)
     are_integers = (numbers % 1 == 0).all() and np.abs(numbers).max() < 2**63
     return Times(pd.Index(numbers.astype(np.int64) if are_integers else numbers))
@@ -145,7 +150,7 @@ def _refuse_restarts(
     if 0 < num_reversals <= num_sequences and 2 * num_sequences < len(changes):
         raise ValueError(
             f"The {unit}s start again partway through the file. To sort by them, set "
-            f"time_column to {grid.headers[column]!r}. {AS_THEY_COME}"
+            f"{option('time_column')} to {grid.headers[column]!r}. {as_they_come()}"
         )
 
 
@@ -203,8 +208,8 @@ def _assembled(grid: Grid, by_column: dict[int, pd.Index]) -> pd.Index | None:
 
 def _no_order_error(grid: Grid, roles: Roles) -> ValueError:
     return ValueError(
-        f"The columns {grid.headers_of(roles.times)} do not give one order. Set time_column to one "
-        f"of them. {AS_THEY_COME}"
+        f"The columns {grid.headers_of(roles.times)} do not give one order. Set "
+        f"{option('time_column')} to one of them. {as_they_come()}"
     )
 
 
@@ -257,7 +262,7 @@ def _refuse_repeated_times(grid: Grid, roles: Roles, columns: list[pd.Index | No
         row = int(is_repeated.argmax())
         raise ValueError(
             f"The time {grid.cells(roles.times[0])[row]!r} is repeated at {grid.where(row)}. If "
-            f"the file holds several sequences, set sequence_column. {AS_THEY_COME}"
+            f"the file holds several sequences, set {option('sequence_column')}. {as_they_come()}"
         )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from jaxcount.arguments import option
 from jaxcount.counts.matching import WHOLE_NUMBER, look_alikes, spelling_key
 from jaxcount.counts.missing import is_missing_label
 from jaxcount.io.read_options import Options
@@ -42,8 +43,8 @@ def _in_one_case(names: list[str], kind: str, ignore_case: bool | None) -> list[
     pair = look_alikes(names) if ignore_case is None else None
     if pair is not None:
         raise ValueError(
-            f"The {kind} {pair[0]!r} and {pair[1]!r} look alike. Set ignore_case to say whether "
-            "they are the same."
+            f"The {kind} {pair[0]!r} and {pair[1]!r} look alike. Set {option('ignore_case')} to "
+            "say whether they are the same."
         )
     return names
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from jaxcount.arguments import CountsLike
+from jaxcount.arguments import CountsLike, option
 from jaxcount.io.files import Source, is_litter, parsed_as, text_of
 from jaxcount.io.hdf5 import hdf5_file
 from jaxcount.io.matrices import (
@@ -179,7 +179,11 @@ def _features_of_genome(stored: _Stored, genome: str | None) -> np.ndarray:
         genomes = pd.Series(stored.names).str.extract(r"^([^_]+)_")[0]
     known = [name for name in genomes.dropna().unique() if name]
     if genome not in known:
-        advice = f"Set variable to one of {known[:20]}." if known else "Its features name none."
+        advice = (
+            f"Set {option('variable')} to one of {known[:20]}."
+            if known
+            else "Its features name none."
+        )
         raise ValueError(f"It has no genome {genome!r}. {advice}")
     return np.flatnonzero(genomes == genome)
 

@@ -33,7 +33,7 @@ from jaxcount.counts.prepared import (
     is_dense,
     stacked_rows,
 )
-from jaxcount.counts.summaries import Multisets, map_tables, of_columns, traced_statistics
+from jaxcount.counts.summaries import Multisets, map_summaries, of_columns, traced_statistics
 from jaxcount.counts.validation import check_counts, is_traced
 from jaxcount.distributions.overflow import anywhere
 from jaxcount.numerics.special import log_factorial
@@ -132,7 +132,7 @@ def padded_summary(process: Process, matrix: sparse.csr_array, span: Span | None
             return array
         return pad(array, bucket(len(array), _LEAST_PADDED_PANELS))
 
-    return map_tables(pad_panels, cached_summary(process, matrix, span))
+    return map_summaries(pad_panels, cached_summary(process, matrix, span))
 
 
 def _stack_padded(*arrays: np.ndarray) -> np.ndarray:

@@ -152,8 +152,9 @@ class DiscountedProcess(Process):
             return surfaces.evaluate(summary, index, rate, self.discount)
         return super().log_column_sums(summary, index, rate)
 
-    # The next row. A non-zero adds at least one to its column's total. `count_term` takes the factor of
-    # that first addition apart, since only that factor differs between old and new columns.
+    # The next row. A non-zero adds at least one to its column's total. `count_term` takes the
+    # factor of that first addition apart, since only that factor differs between old and new
+    # columns.
 
     def first_divisor(self, shape: Array, rate: Array) -> Array:
         """d, where adding one to a column's total multiplies exp(`log_column`) by shape/d.
@@ -176,8 +177,8 @@ class DiscountedProcess(Process):
         rate = rate + exposure
         log_rest = self.log_after_first(count, total + 1 - self.discount, rate, exposure)
 
-        # In an old column of total t, the first addition gives (t − a)/d, and `count_term` divides by t.
-        # In a new column, it gives the factor of a column of total 1.
+        # In an old column of total t, the first addition gives (t − a)/d, and `count_term` divides
+        # by t. In a new column, it gives the factor of a column of total 1.
         log_first_if_old = -log(self.first_divisor(positive_total - self.discount, rate))
         log_first_if_new = self.log_column(jnp.ones_like(rate), rate)
         is_old = total > 0
@@ -247,7 +248,8 @@ class NewCount(CountDistribution):
         return self._process_class(discount=self.discount)
 
     def _log_density(self, value: Array) -> Array:
-        # In a column of total 0, `count_term` has a factor of 1, and gives λ times this probability.
+        # In a column of total 0, `count_term` has a factor of 1, and gives λ times this
+        # probability.
         process = self._process
         exposure = process.row.exposure(self.row_parameter)
         _, exponent = process.count_term(value, jnp.zeros_like(value), self.rate, exposure, None)

@@ -248,8 +248,9 @@ class Process(ABC):
         """The mean and the variance of a cell's count."""
         raise NotImplementedError(f"The process {self.title} has no explicit weights.")
 
-    # The next row. Its score is that of a row of zeros, times a `count_term` for each non-zero. Here
-    # ``rate`` is that of the earlier rows, and P(n) is the probability of a count n in a column.
+    # The next row. Its score is that of a row of zeros, times a `count_term` for each non-zero.
+    # Here ``rate`` is that of the earlier rows, and P(n) is the probability of a count n in a
+    # column.
 
     def log_zeros(
         self, totals: Array, multiplicities: Array, rate: Array, exposure: Array
@@ -290,7 +291,7 @@ class Process(ABC):
     def log_row_terms(
         self, row_total: Array, num_nonzeros: Array, rate: Array, row_parameter: Array
     ) -> Array:
-        """The log of the factors that `count_term` leaves out, since they are the same in all columns."""
+        """The log of the factors that `count_term` leaves out, which all columns share."""
         return jnp.zeros_like(row_total)
 
     def old_count(self, totals: Array, rate: Array, row_parameter: Array) -> CountDistribution:

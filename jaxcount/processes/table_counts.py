@@ -17,7 +17,7 @@ from jax import Array
 from scipy import sparse
 
 from jaxcount.counts.groups import Grouped
-from jaxcount.counts.padding import positions_within, tile_places
+from jaxcount.counts.padding import pack_into_tiles, positions_within
 from jaxcount.counts.summaries import of_columns
 from jaxcount.numerics import splitmix
 from jaxcount.numerics.column_integrals import ColumnIntegrals
@@ -67,7 +67,7 @@ def arrange_seating(weight_indices: np.ndarray, counts: np.ndarray) -> LaterCust
     order = np.argsort(weight_indices, kind="stable")
     num_early = np.minimum(counts[order], depth) - 1
     early_by_weight = np.bincount(weight_indices[order], num_early).astype(int)
-    tile_weight_indices, flat_indices = tile_places(early_by_weight, TILE_WIDTH)
+    tile_weight_indices, flat_indices = pack_into_tiles(early_by_weight, TILE_WIDTH)
     tile_positions = np.zeros((len(tile_weight_indices), TILE_WIDTH), np.uint8)
     tile_positions.reshape(-1)[flat_indices] = positions_within(num_early) + 1
 

@@ -160,8 +160,8 @@ def feature_term(
 ) -> tuple[Array, Array | float]:
     """A non-zero's factor of the score, as (x, y) for x·exp(y).
 
-    It is `Process.count_term` times the feature's total plus its offset. For an unseen feature that last
-    factor may be tiny, so it is left to `Vocabulary.log_new`, which holds its logarithm.
+    It is `Process.count_term` times the feature's total plus its offset. For an unseen feature that
+    last factor may be tiny, so it is left to `Vocabulary.log_new`, which holds its logarithm.
     """
     shape = total + offset
     factor, exponent = process.count_term(count, shape, rate, exposure, max_count)

@@ -62,9 +62,9 @@ def fori_loop(
 
 
 def scan(
-    step: Callable[[Carry, Any], tuple[Carry, Tree]], carry: Carry, inputs: Any, **options: Any
-) -> tuple[Carry, Tree]:
-    def typed_step(old: Carry, item: object) -> tuple[Carry, Tree]:
+    step: Callable[[Carry, Any], tuple[Carry, Any]], carry: Carry, inputs: Any, **options: Any
+) -> tuple[Carry, Any]:
+    def typed_step(old: Carry, item: object) -> tuple[Carry, Any]:
         new, output = step(old, item)
         return varying_like(new, old), output
 

@@ -24,11 +24,7 @@ _LEAST_SECONDS = 1.0
 _WORK_PER_WRITE = 30
 
 # The names in a file never change. A field that has another name in the code is listed here.
-_STORED_NAMES = {
-    "row_parameter": "row_parameters",
-    "free": "unconstrained_rows",
-    "sweeps": "tuning_sweeps",
-}
+_STORED_NAMES = {"row_parameter": "row_parameters"}
 
 CheckpointPath = str | PathLike[str] | None
 Tree = TypeVar("Tree")

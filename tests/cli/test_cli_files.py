@@ -160,7 +160,7 @@ def test_a_folder_that_cannot_be_written_is_named(run, monkeypatch):
 
 
 def test_a_device_without_memory_gets_one_message(run, monkeypatch):
-    monkeypatch.setattr(inputs, "read_table", lambda *_: jax.numpy.zeros(2**46).block_until_ready())
+    monkeypatch.setattr(inputs, "read_file", lambda *_: jax.numpy.zeros(2**46).block_until_ready())
     result = run("inspect train.csv")
     assert (result.exit_code, result.stderr.count("\n")) == (1, 1)
     assert result.stderr.startswith("Error: The device ran out of memory.")

@@ -17,7 +17,7 @@ from jaxcount.estimators.selection import FeatureFilter
 from jaxcount.estimators.text import TextCounter, tokens_of
 from jaxcount.io.files import text_of
 from jaxcount.io.read_options import Options, ReadResult
-from jaxcount.io.reading import read_table
+from jaxcount.io.reading import read_file
 
 Model = TypeVar("Model")
 
@@ -111,7 +111,7 @@ class Reader:
 
         ``earlier`` is the command's first file, whose columns' roles this one takes over.
         """
-        table = read_table(path, replace(self.options, labels=labels), earlier)
+        table = read_file(path, replace(self.options, labels=labels), earlier)
         has_texts = table.format == "folder" or bool(table.schema and table.schema.texts)
         if self.options.counter is not None and not has_texts:
             raise ValueError(f"{path}: --ngrams needs texts, but this holds counts.")

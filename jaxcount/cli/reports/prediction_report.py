@@ -32,7 +32,7 @@ from jaxcount.io.annotation import add_results
 from jaxcount.io.files import opened
 from jaxcount.io.formats import format_of
 from jaxcount.io.read_options import Options, Plan, ReadResult
-from jaxcount.io.reading import read_table, read_tables
+from jaxcount.io.reading import read_file, read_file_batches
 from jaxcount.io.streaming import batch_function
 from jaxcount.io.writing import as_csv
 from jaxcount.runtime.threads import ahead
@@ -146,7 +146,7 @@ def predict_reports(options: PredictOptions, monitor: Monitor) -> Iterator[Repor
         read_options = replace(read_options, layer=layer)
     yield from _batch_reports(saved, answer, options, read_options, monitor)
     if options.annotate is not None and jax.process_index() == 0:
-        whole = read_table(data, read_options)
+        whole = read_file(data, read_options)
         rows = saved.prepare(whole.counts)
         add = partial(
             add_results, model=model, rows=rows, false_alarm_rate=options.false_alarm_rate
@@ -192,7 +192,7 @@ def _batch_reports(
     num_processes = jax.process_count()
     share = slice(rank, None, num_processes) if num_processes > 1 else None
     plan = Plan(options.batch_size, needs_labels=False)
-    answers = ahead(answer, read_tables(options.data, read_options, plan, share))
+    answers = ahead(answer, read_file_batches(options.data, read_options, plan, share))
 
     def introduce(batch: ReadResult) -> None:
         monitor.say(f"{options.data}: {'; '.join(batch.notes)}")

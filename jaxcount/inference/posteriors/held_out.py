@@ -18,7 +18,7 @@ from scipy import sparse
 from scipy.special import gammaln
 
 from jaxcount.counts.padding import bucket, pad
-from jaxcount.counts.summaries import Multisets, incidence, map_tables, of_columns
+from jaxcount.counts.summaries import Multisets, incidence, map_summaries, of_columns
 from jaxcount.inference.marginal import check_total
 from jaxcount.inference.posteriors.latent import Fitted
 from jaxcount.numerics.line_integrals import log_integral
@@ -124,7 +124,7 @@ def in_few_shapes(tree: Tree) -> Tree:
         return pad(leaf, bucket(len(leaf), least))
 
     with jax.enable_x64(True):
-        return jax.device_put(map_tables(padded, tree))
+        return jax.device_put(map_summaries(padded, tree))
 
 
 class HeldOutRows(NamedTuple):

@@ -3,6 +3,7 @@
 import re
 from difflib import get_close_matches
 
+from jaxcount.arguments import option
 from jaxcount.counts.missing import is_missing_word
 from jaxcount.estimators.text import tokens_of
 
@@ -79,11 +80,11 @@ def are_headers_of_counts(headers: list[str]) -> bool:
     return has_features and has_counts and "text" not in headers
 
 
-def find_column(headers: list[str], wanted: str, option: str) -> int:
+def find_column(headers: list[str], wanted: str, argument: str) -> int:
     """The position of the header that an option names, or an error that suggests a close one."""
     if wanted in headers:
         return headers.index(wanted)
-    message = f"{option} is {wanted!r}, but the columns begin {headers[:8]}."
+    message = f"{option(argument)} is {wanted!r}, but the columns begin {headers[:8]}."
     by_folded_case = {str(header).casefold(): header for header in headers}
     closest = get_close_matches(wanted.casefold(), by_folded_case, n=1)
     if closest:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from jaxcount.arguments import option
 from jaxcount.counts.table import Counts
 from jaxcount.io.files import Source
 from jaxcount.io.matrices import from_features_in_rows
@@ -149,8 +150,8 @@ class _Converter:
         name = column_names[largest]
         if is_first_batch and _is_total(name, matrix[:, [largest]], row_totals, column_totals):
             raise ValueError(
-                f"Column {counted[largest] + 1}, {name!r}, is the sum of the others. Remove it, "
-                "or set metadata_column to it."
+                f"Column {counted[largest] + 1}, {name!r}, is the sum of the others. Remove it, or "
+                f"set {option('metadata_column')} to it."
             )
 
         # A row of totals also sums the earlier batches, which may have had fewer columns.

@@ -11,6 +11,7 @@ from typing import IO, TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from jaxcount.arguments import option
 from jaxcount.io.files import Source, checked_text
 from jaxcount.io.read_options import Options
 from jaxcount.io.tables.cells import WORDS_IN_PHRASE, are_headers_of_counts, is_number, num_words
@@ -269,15 +270,15 @@ class _RowReader:
         if look_like_rows:
             raise ValueError(
                 f"Lines {first_line} to {last_line} could be one row with line breaks in a cell, "
-                "or several with stray quotes. Set quote to '\"' for the first, or to '' for the "
-                "second."
+                f"or several with stray quotes. Set {option('quote')} to '\"' for the first, or to "
+                "'' for the second."
             )
 
     def _wrong_width(self, cells: list[str], line: int) -> str:
         return (
             f"Line {line} has {len(cells)} cells, but line {self.layout.model_line} has "
             f"{self.width}. A cell that holds {self.delimiter!r} or a line break needs quotes "
-            "round it. If the file has single quotes, set quote to that mark."
+            f"round it. If the file has single quotes, set {option('quote')} to that mark."
         )
 
     def _fitted(self, cells: list[str], line: int) -> list[str]:
@@ -326,7 +327,7 @@ class _RowReader:
         except csv.Error as error:
             raise ValueError(
                 f"Line {line} has a quote that does not enclose a whole cell ({error}). If quotes "
-                "are plain characters in this file, set quote to ''."
+                f"are plain characters in this file, set {option('quote')} to ''."
             ) from None
 
         checked_text("".join(code_of_cell), may_be_empty=True)

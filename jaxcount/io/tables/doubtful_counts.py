@@ -6,7 +6,7 @@ from itertools import groupby
 
 import numpy as np
 
-from jaxcount.arguments import listed
+from jaxcount.arguments import listed, option
 from jaxcount.io.read_options import Options
 from jaxcount.io.summaries import SUMMARY_LINE
 from jaxcount.io.tables.grid import Grid
@@ -128,8 +128,8 @@ def refuse_doubtful_counts(grid: Grid, schema: Schema, options: Options) -> None
     ]
     if not counted:
         raise ValueError(
-            "No column holds counts. If the columns were not told apart, set delimiter. If one "
-            "holds texts, set text_column."
+            "No column holds counts. If the columns were not told apart, set "
+            f"{option('delimiter')}. If one holds texts, set {option('text_column')}."
         )
 
     # An empty metadata_column says that all numbers are counts, and an empty name_column says that
@@ -146,5 +146,5 @@ def refuse_doubtful_counts(grid: Grid, schema: Schema, options: Options) -> None
     if doubtful:
         raise ValueError(
             f"The numbers in {grid.headers_of(sorted(doubtful))} look like metadata. Set "
-            "metadata_column to each of them, or add '' to it if they are counts."
+            f"{option('metadata_column')} to each of them, or add '' to it if they are counts."
         )

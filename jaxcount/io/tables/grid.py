@@ -11,7 +11,7 @@ import pandas as pd
 from pandas.api.extensions import ExtensionArray
 from scipy import sparse
 
-from jaxcount.arguments import listed
+from jaxcount.arguments import listed, option
 from jaxcount.counts.missing import is_missing_word
 from jaxcount.counts.validation import BadCount, NotCountsError, compressed, first_bad_count
 from jaxcount.io.read_options import Options, rounded
@@ -244,8 +244,8 @@ def _error_for_cell(cell: str, bad: BadCount, location: str) -> ValueError:
     """The error for a cell among the counts. If it held no number, the error quotes its text."""
     if not cell:
         return ValueError(
-            f"An empty cell at {location}. If empty cells mean 0, set blanks_as_zero. If the "
-            "column holds no counts, set metadata_column."
+            f"An empty cell at {location}. If empty cells mean 0, set {option('blanks_as_zero')}. "
+            f"If the column holds no counts, set {option('metadata_column')}."
         )
     if bad.kind != "missing":
         return bad.error(location)

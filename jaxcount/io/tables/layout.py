@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxcount.arguments import option
 from jaxcount.io.read_options import Options
 from jaxcount.io.spellings import plain
 from jaxcount.io.tables.cells import (
@@ -260,7 +261,8 @@ class _FirstRecord:
         are_distinct = len(numbers) >= 10 and len(set(numbers)) == len(numbers)
         if are_rising or are_distinct:
             raise ValueError(
-                f"Line {self.line} could hold counts or numbered columns. Set header to say which."
+                f"Line {self.line} could hold counts or numbered columns. Set {option('header')} "
+                "to say which."
             )
 
     def _has_known_header(self) -> bool:

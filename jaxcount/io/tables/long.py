@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from jaxcount.arguments import option
 from jaxcount.counts.table import Counts
 from jaxcount.io.read_options import Options, ReadResult
 from jaxcount.io.spellings import as_labels, merged
@@ -67,8 +68,9 @@ def _guess_roles(grid: Grid, columns: list[int]) -> dict[str, int] | None:
         is_doubtful = has_one_count and len(columns) > 3 and second in texts
     if is_doubtful:
         raise ValueError(
-            "The table could have a line for each sample, or for each count. Set count_column to "
-            "'' for the first, or set feature_column for the second."
+            "The table could have a line for each sample, or for each count. Set "
+            f"{option('count_column')} to '' for the first, or set {option('feature_column')} for "
+            "the second."
         )
     return None
 

@@ -4,6 +4,7 @@ from statistics import fmean
 
 import numpy as np
 
+from jaxcount.arguments import option
 from jaxcount.io.read_options import Options
 from jaxcount.io.tables.cells import (
     LABEL_HEADER,
@@ -51,8 +52,8 @@ def _refuse_list_of_names(cells: list[str], header: str) -> None:
     is_one_short_phrase = len(set(cells)) == 1 and cells[0].count(" ") < 2
     if are_single_words or is_one_short_phrase:
         raise ValueError(
-            f"It looks like a list of names, such as {cells[0][:40]!r}, and holds no counts. "
-            f"If these are texts, set text_column to {header!r}."
+            f"It looks like a list of names, such as {cells[0][:40]!r}, and holds no counts. If "
+            f"these are texts, set {option('text_column')} to {header!r}."
         )
 
 
@@ -85,7 +86,8 @@ def _guess_text_column(grid: Grid, cells: _CellsByColumn, options: Options) -> i
         return None
     if len(found) > 1:
         raise ValueError(
-            f"The texts could be in {grid.either(found)}. Set text_column to one or more."
+            f"The texts could be in {grid.either(found)}. Set {option('text_column')} to one or "
+            "more."
         )
     column = found[0]
     if headed:
@@ -97,8 +99,8 @@ def _guess_text_column(grid: Grid, cells: _CellsByColumn, options: Options) -> i
     most_numeric = 0 if has_labels else 1
     if num_numeric > most_numeric:
         raise ValueError(
-            f"The table has both prose and numbers. Set text_column to {grid.either(found)} to "
-            "count its words, or to '' if the numbers are the counts."
+            f"The table has both prose and numbers. Set {option('text_column')} to "
+            f"{grid.either(found)} to count its words, or to '' if the numbers are the counts."
         )
     _refuse_list_of_names(cells[column], grid.headers[column])
     return column

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxcount.arguments import option
 from jaxcount.io.read_options import Options
 from jaxcount.io.tables.cells import find_column
 from jaxcount.io.tables.grid import Grid
@@ -56,8 +57,9 @@ def _strand_column(grid: Grid) -> int:
     if imbalance >= 0.3:
         return _FORWARD if forward_share > 0.5 else _REVERSE
     raise ValueError(
-        f"STAR counted {forward_share:.0%} of the reads on the forward strand. Set count_column to "
-        "'2' for an unstranded library, to '3' for a forward one, or to '4' for a reverse one."
+        f"STAR counted {forward_share:.0%} of the reads on the forward strand. Set "
+        f"{option('count_column')} to '2' for an unstranded library, to '3' for a forward one, or "
+        "to '4' for a reverse one."
     )
 
 

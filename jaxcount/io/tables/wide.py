@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
+from jaxcount.arguments import option
 from jaxcount.io.read_options import Options
 from jaxcount.io.summaries import SUMMARY_LINE
 from jaxcount.io.tables.cells import (
@@ -47,7 +48,8 @@ def only_label(grid: Grid, candidates: list[int]) -> int | None:
     """The one column of labels, if there is any. Several are an error."""
     if len(candidates) > 1:
         raise ValueError(
-            f"The labels could be in {grid.either(candidates)}. Set label_column to one, or to ''."
+            f"The labels could be in {grid.either(candidates)}. Set {option('label_column')} to "
+            "one, or to ''."
         )
     return candidates[0] if candidates else None
 
@@ -82,7 +84,8 @@ def _refuse_numbers_that_could_be_names(grid: Grid) -> None:
         header = grid.headers[0]
         raise ValueError(
             f"The column {header!r} runs {', '.join(grid.cells(0)[:3])}, ... and never repeats, "
-            f"like identifiers. Set name_column to {header!r}, or to '' if it holds counts."
+            f"like identifiers. Set {option('name_column')} to {header!r}, or to '' if it holds "
+            "counts."
         )
 
 
@@ -96,8 +99,9 @@ def _first_column_names_rows(grid: Grid, texts: list[int], *, may_repeat: bool) 
             return True
         names = pd.Index(grid.cells(0))
         raise ValueError(
-            f"The column {header!r} repeats {names[names.duplicated()][0]!r}. Set feature_column "
-            "if the table has a row for each count, or name_column if it has one for each sample."
+            f"The column {header!r} repeats {names[names.duplicated()][0]!r}. Set "
+            f"{option('feature_column')} if the table has a row for each count, or "
+            f"{option('name_column')} if it has one for each sample."
         )
     if is_text:
         return could_be_names and grid.kinds[0] != "other"
@@ -184,7 +188,7 @@ class _WideRoles:
         if columns:
             raise ValueError(
                 f"The column {self.grid.headers[columns[0]]!r} could hold {role}s or counts. Set "
-                f"{role}_column to it, or to '' if it holds counts."
+                f"{option(role + '_column')} to it, or to '' if it holds counts."
             )
 
     def schema(self) -> Schema:
@@ -294,7 +298,8 @@ def _are_rows_features(grid: Grid, options: Options) -> bool:
     sign = _sign_of_features_in_rows(grid, options)
     if sign:
         raise ValueError(
-            f"{sign}, so the rows may be features. Set transpose to say whether they are."
+            f"{sign}, so the rows may be features. Set {option('transpose')} to say whether they "
+            "are."
         )
     return False
 

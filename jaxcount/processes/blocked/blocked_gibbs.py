@@ -19,6 +19,7 @@ from jaxcount.counts.groups import Grouped
 from jaxcount.counts.padding import bucket, pad
 from jaxcount.numerics import splitmix
 from jaxcount.numerics.loops.constants import FLOOR
+from jaxcount.numerics.splitmix import Seed
 from jaxcount.processes.hyperpriors import PriorArrays
 from jaxcount.processes.process import Process
 from jaxcount.runtime.pytrees import from_numpy
@@ -82,7 +83,7 @@ class BlockedGibbs(ABC):
         return None
 
     @abstractmethod
-    def init(self, seed: Array | np.uint64, data: BlockedData) -> SweepState:
+    def init(self, seed: Seed, data: BlockedData) -> SweepState:
         """A random starting point on the scale of the data. A NumPy seed gives NumPy arrays."""
 
     @abstractmethod
@@ -163,7 +164,7 @@ def gamma_from_log(log_gamma: Array, rate: Array) -> Array:
     return jnp.maximum(jnp.exp(log_gamma) / rate, FLOOR)
 
 
-def spread(seed: Array | np.uint64, like: Array | np.ndarray) -> Array:
+def spread(seed: Seed, like: Array | np.ndarray) -> Array:
     """Random factors between 1/2 and 2, which set the starting points of chains apart.
 
     They have the shape of ``like``. A NumPy seed gives a NumPy array.

@@ -16,6 +16,7 @@ from jaxcount.numerics.elementary import log, softplus
 from jaxcount.numerics.loops.constants import FLOOR
 from jaxcount.numerics.slice_sampling import slice_step
 from jaxcount.numerics.special import digamma_difference, log_rising
+from jaxcount.numerics.splitmix import Seed
 from jaxcount.processes.blocked.blocked_gibbs import (
     BlockedData,
     BlockedDraw,
@@ -81,7 +82,7 @@ class BNBPGibbs(BlockedGibbs):
             seating=arrange_seating(row_indices[above_one] + 1, matrix.data[above_one]),
         )
 
-    def init(self, seed: Array | np.uint64, data: BlockedData) -> SweepState:
+    def init(self, seed: Seed, data: BlockedData) -> SweepState:
         groups, rows, details = data
         c_seed, weight_seed = splitmix.branches(seed, 2)
         c = 2 * spread(c_seed, groups.totals)

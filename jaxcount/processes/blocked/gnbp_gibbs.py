@@ -14,6 +14,7 @@ from jax.ops import segment_sum
 
 from jaxcount.counts.groups import Grouped
 from jaxcount.numerics import splitmix
+from jaxcount.numerics.splitmix import Seed
 from jaxcount.processes.blocked.blocked_gibbs import (
     BlockedData,
     BlockedDraw,
@@ -75,7 +76,7 @@ class GNBPGibbs(BlockedGibbs):
         totals[..., is_kept] = tables[..., 1 : 1 + is_kept.sum()]
         return totals
 
-    def init(self, seed: Array | np.uint64, data: BlockedData) -> SweepState:
+    def init(self, seed: Seed, data: BlockedData) -> SweepState:
         groups, rows, columns = data
         c_seed, weight_seed = splitmix.branches(seed, 2)
         c = spread(c_seed, groups.totals)

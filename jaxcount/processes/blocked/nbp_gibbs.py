@@ -1,10 +1,10 @@
 """The blocked Gibbs sampler of the NBP. A sweep takes constant time for each group."""
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxcount.numerics import splitmix
+from jaxcount.numerics.splitmix import Seed
 from jaxcount.processes.blocked.blocked_gibbs import (
     BlockedData,
     BlockedDraw,
@@ -20,7 +20,7 @@ from jaxcount.runtime.devices import namespace
 class NBPGibbs(BlockedGibbs):
     """Draws γ, the total weight G, and c, in turn."""
 
-    def init(self, seed: Array | np.uint64, data: BlockedData) -> SweepState:
+    def init(self, seed: Seed, data: BlockedData) -> SweepState:
         c = spread(seed, data.groups.totals)
         ones = namespace(c).ones_like(c)
         rate = c + data.groups.num_rows
