@@ -15,8 +15,9 @@ MODELS = {
     "regimes": jc.HiddenMarkovModel,
     "topics": jc.TopicModel,
 }
-# A command always has a seed, and `regimes` chooses its emission by --characters.
-DIFFERENT_ON_PURPOSE = {"random_state", "emission"}
+# A command always has a seed, `regimes` chooses its emission by --characters, and `compare` checks
+# itself by shuffling.
+DIFFERENT_ON_PURPOSE = {"random_state", "emission", "num_shuffles"}
 
 
 def test_every_command_with_settings_is_here():

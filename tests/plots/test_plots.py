@@ -31,7 +31,7 @@ def test_the_discovery_curve_is_the_mean_over_orders_and_then_the_forecast():
     result = jc.discovery(COUNTS)
     observed, forecast = drawn(jc.plots.discovery, result, 4).lines
     orders = [np.cumsum(rows, 0).astype(bool).sum(1) for rows in itertools.permutations(COUNTS)]
-    np.testing.assert_allclose(observed.get_ydata(), [0, *np.mean(orders, 0)], atol=1e-12)
+    np.testing.assert_allclose(observed.get_ydata(), np.mean(orders, 0), atol=1e-12)
     np.testing.assert_allclose(forecast.get_ydata()[1:], 5 + result.forecast(4)["mean"])
     assert drawn(jc.plots.discovery, result).lines[1].get_xdata()[-1] == 2 * len(COUNTS)
     with pytest.raises(TypeError, match=r"jaxcount.discovery\(counts\).* not a Posterior"):
