@@ -54,7 +54,7 @@ def test_draws_are_possible_and_follow_their_key(make, draws):
 
 
 @pytest.mark.slow
-def test_it_is_a_pytree_and_can_be_pickled(make, draws):
+def test_a_prior_is_a_pytree_and_can_be_pickled(make, draws):
     prior, density = make(3.0), jax.jit(lambda prior, value: prior.log_prob(value))
     expected = prior.log_prob(draws)
     np.testing.assert_allclose(density(prior, draws), expected, rtol=1e-9)
@@ -63,7 +63,7 @@ def test_it_is_a_pytree_and_can_be_pickled(make, draws):
 
 
 @pytest.mark.slow
-def test_a_model_can_differentiate_it_under_a_plate(make, draws):
+def test_a_model_can_differentiate_a_prior_under_a_plate(make, draws):
     def model(x):
         with numpyro.plate("draws", len(draws)):
             numpyro.sample("value", make(x), obs=draws)

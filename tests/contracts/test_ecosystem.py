@@ -105,7 +105,7 @@ def test_a_gibbs_run_goes_to_arviz_pickle_and_predictive(convert):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("convert", [sparse.csr_array, pd.DataFrame, jc.Counts, jc.prepare])
-def test_so_does_nuts_with_any_observed_matrix(convert):
+def test_nuts_and_arviz_take_any_observed_matrix(convert):
     counts = convert(X[:4])
     mcmc = MCMC(NUTS(jc.nbp_model), num_warmup=3, num_samples=4, progress_bar=False)
     mcmc.run(jax.random.key(0), counts)

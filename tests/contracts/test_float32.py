@@ -139,7 +139,7 @@ def test_nuts_finds_the_posterior_up_to_the_limit(float32):
 
 
 @pytest.mark.parametrize("options", [{}, {"num_chains": 2, "chain_method": "vectorized"}])
-def test_past_it_the_sampler_asks_for_x64(options, float32):
+def test_past_the_limit_of_float32_the_sampler_asks_for_x64(options, float32):
     with pytest.raises(RuntimeError, match="enable_x64"):
         masses(COUNTS * 3_000_000, **options)
 

@@ -52,7 +52,9 @@ def test_kernel_finds_the_integrated_posterior(process, kernel):
         ("bnbp", propose_rows.dispatch(BNBPFormulas), "log_ratio -= ", "log_ratio -= 0 * "),
     ],
 )
-def test_a_wrong_term_fails_that_test(process, function, right, wrong, monkeypatch):
+def test_a_wrong_term_in_the_collapsed_sweep_is_noticed(
+    process, function, right, wrong, monkeypatch
+):
     miswrite(monkeypatch, loops.run_sweeps, function, right, wrong)
     assert worst_z_score(process) > Z_LIMIT
 

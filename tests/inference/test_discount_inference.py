@@ -14,7 +14,7 @@ from support.integrated import HYPERPRIORS, SMALL
 from support.miswriting import miswrite
 from support.posteriors import expected_new_columns
 from support.processes import OWN, PROCESSES, prior
-from support.statistical import FALSE_ALARM, Z_LIMIT, assert_mean, chain_z_scores
+from support.statistical import FALSE_ALARM, WIDE_Z, Z_LIMIT, assert_mean, chain_z_scores
 
 import jaxcount as jc
 from jaxcount.inference.collapsed_gibbs import CollapsedGibbs
@@ -65,13 +65,13 @@ def test_fit_finds_the_integrated_posterior():
 
 
 @pytest.mark.parametrize("discount", [-1.5, 0.6])
-def test_it_does_so_with_the_discount_fixed(discount):
+def test_fit_finds_the_integrated_posterior_with_the_discount_fixed(discount):
     samples = fitted(discount)
     assert (samples["discount"] == discount).all()
     assert z_scores(samples, integrated(discount)[:2]).max() < Z_LIMIT
 
 
-def test_a_wrong_term_fails_that(monkeypatch):
+def test_a_wrong_term_in_the_discounts_move_is_noticed(monkeypatch):
     function = collapsed_sweep.log_density.dispatch(collapsed_sweep._AlongDiscount)
     miswrite(
         monkeypatch,
@@ -83,7 +83,7 @@ def test_a_wrong_term_fails_that(monkeypatch):
     assert z_scores(fitted("infer"), integrated()).max() > Z_LIMIT
 
 
-def test_so_does_the_kernel_for_numpyro():
+def test_the_kernel_for_numpyro_finds_the_integrated_posterior():
     kernel = pickle.loads(
         pickle.dumps(jc.Gibbs(SMALL, "nbp", discount="infer", hyperpriors=HYPERPRIORS))
     )
@@ -93,7 +93,7 @@ def test_so_does_the_kernel_for_numpyro():
 
 
 @pytest.mark.parametrize("scaled", [False, True])
-def test_so_do_the_updates_for_hmc_gibbs(scaled):
+def test_the_updates_for_hmc_gibbs_find_the_integrated_posterior(scaled):
     update = jc.gibbs_fn(
         SMALL, "nbp", hyperpriors=HYPERPRIORS, discount="infer", scaled_mass=scaled
     )
@@ -106,7 +106,7 @@ def test_so_do_the_updates_for_hmc_gibbs(scaled):
 
 
 @each_process
-def test_those_updates_must_be_told_of_a_discount_and_of_the_prior_on_the_mass(process):
+def test_gibbs_fn_must_be_told_of_a_discount_and_of_the_prior_on_the_mass(process):
     sites = {"mass": 1.0, "concentration": 1.0, "discount": 0.1}
     for discount in "infer", -1.5:
         with pytest.raises(ValueError, match="scaled_mass=True"):
@@ -263,7 +263,7 @@ def test_a_discount_at_the_end_of_its_range_is_warned_of():
         jc.fit(sparse.eye_array(2000, dtype=int), "nbp", discount="infer")
 
 
-@pytest.mark.parametrize("discount", [-1.5, "infer"])
+@pytest.mark.parametrize("discount", [-3.0, "infer"])
 def test_gibbs_fn_scales_the_prior_of_a_ready_models_mass(discount):
     options = {"hyperpriors": HYPERPRIORS, "discount": discount}
     update = jc.gibbs_fn(SMALL, "nbp", scaled_mass=True, **options)
@@ -276,4 +276,4 @@ def test_gibbs_fn_scales_the_prior_of_a_ready_models_mass(discount):
     else:
         samples["discount"] = np.full((1, 24_000), discount)
         assert z_scores(samples, integrated(discount)[:2]).max() < Z_LIMIT
-        assert z_scores(samples, integrated(discount, scales_mass=False)[:2]).max() > Z_LIMIT
+        assert z_scores(samples, integrated(discount, scales_mass=False)[:2]).max() > WIDE_Z

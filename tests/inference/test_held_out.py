@@ -41,7 +41,7 @@ def by_ratio(process, row, mass, c, pair):
 
 @each_process
 @pytest.mark.parametrize("pair", [(2, 1.5), (1e-3, 1e-3)])
-def test_it_is_a_ratio_of_densities_with_the_rows_parameter_integrated(process, pair):
+def test_a_held_out_row_has_a_ratio_of_densities_with_its_parameter_integrated(process, pair):
     rows = np.array(
         [[2, 0, 1, 4, 9, 0, 1, 3], [0] * 8, [0] * 7 + [1], [900, 1, 0, 0, 5_000, 2, 0, 70]]
     )
@@ -56,7 +56,7 @@ def test_it_is_a_ratio_of_densities_with_the_rows_parameter_integrated(process, 
 
 
 @each_process
-def test_it_sums_to_one(process):
+def test_held_out_probabilities_sum_to_one(process):
     counts = np.array([[2], [1]])
     own = OWN[process][:2]
     posterior = fixed(process, (0.5, 1.0), (60.0, 80.0), counts=counts, own=own, row=(6, 12))

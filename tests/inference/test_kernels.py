@@ -168,7 +168,7 @@ def test_updates_that_are_not_the_models_are_refused(mass_prior, divisor):
         jax.block_until_ready((mcmc.run(random.key(0), mass_prior), mcmc.get_samples()))
 
 
-def test_so_are_updates_of_labels():
+def test_updates_of_labels_that_are_not_the_models_are_refused():
     x = np.array([-2.0, 0.3, 1.0, 4.0, 5.0])
 
     def kernel(concentration):

@@ -17,7 +17,7 @@ def mode(process, counts=SMALL, **options):
 
 
 @each_process
-def test_it_is_the_mode_in_logarithms_and_logits(process):
+def test_the_mode_is_that_in_logarithms_and_logits(process):
     def loss(x):
         return -log_posterior(process, x[0], x[1], x[2:] * (process != "nbp"))
 

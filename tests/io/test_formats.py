@@ -233,7 +233,7 @@ def test_repeated_gene_symbols_are_numbered(tmp_path):
     assert counts.column_data.id.to_dict() == {"A": "0", "A-1": "1", "A-2": "2", "A-3": "3"}
 
 
-def test_so_are_the_repeated_words_of_a_vocabulary(read, tmp_path):
+def test_repeated_words_of_a_vocabulary_get_distinct_names(read, tmp_path):
     (tmp_path / "words").write_text("a\nb\na\n")
     assert read("1 3:1", "a.svm", vocabulary_file="words").column_names.tolist() == [
         "a",

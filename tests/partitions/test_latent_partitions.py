@@ -90,7 +90,7 @@ def test_the_kernel_finds_the_enumerated_posterior(name, likelihood):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["uniform", "generalized"])
-def test_splits_and_merges_alone_find_it(name):
+def test_splits_and_merges_alone_find_the_posterior(name):
     prior = PRIORS[name](5)
     assert_frequencies(frequencies(after_splits_and_merges(prior)), posterior(prior), CHAINS)
 
@@ -168,7 +168,7 @@ def test_a_labelled_prior_that_is_full_raises():
 
 
 @pytest.mark.slow
-def test_it_is_the_gibbs_half_of_hmc_gibbs():
+def test_update_labels_is_the_gibbs_half_of_hmc_gibbs():
     prior = PRIORS["uniform"](5)
     kernel = jc.PartitionGibbs(prior.labelled(6), X, log_likelihood=log_likelihood)
 

@@ -9,14 +9,22 @@ import mpmath as mp
 import numpy as np
 import pytest
 from jax.experimental.sparse import BCOO
-from scipy import sparse, special
+from scipy import sparse, special, stats
 from support import oracles
+from support.miswriting import change
 from support.processes import COUNTS, OWN, PROCESSES, TABLES, predictive, prior
-from support.statistical import assert_frequencies, assert_mean
+from support.statistical import (
+    FALSE_ALARM,
+    WIDE_MISS,
+    assert_frequencies,
+    assert_mean,
+    chi_square_p_value,
+)
 
 import jaxcount as jc
 from jaxcount.counts.groups import as_one_group
 from jaxcount.numerics import discounted_levy
+from jaxcount.numerics.column_integrals import ColumnIntegrals
 from jaxcount.numerics.surfaces import Span
 from jaxcount.processes import density
 
@@ -251,40 +259,62 @@ def test_the_distribution_of_a_new_count(process):
         assert_frequencies(np.bincount(draws, minlength=3000)[1:], chances, len(draws))
 
 
+def first_hit_p_values(draw, c, exposure, a):
+    """The time has the distribution λ(c, t)/λ(c, exposure), and p has a known mean."""
+    times, weights = draw(jax.random.key(0), jnp.full(40_000, float(c)), float(exposure), float(a))
+    edges = exposure * np.geomspace(1e-4, 1, 12)
+    whole = exact_rate("bnbp", c, exposure, a)
+    chances = np.diff([0, *(float(exact_rate("bnbp", c, t, a) / whole) for t in edges)])
+    of_times = chi_square_p_value(np.histogram(times, [0, *edges])[0], chances, len(times))
+    mean = float(exact_rate("bnbp", c + 1, exposure, a) / whole)
+    return of_times, stats.ttest_1samp(np.exp(-weights), mean).pvalue
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("c", "exposure", "a"),
     [(0.05, 3, -6), (0.05, 0.01, -1.5), (0.05, 40, 0.9), (500, 2, -40), (0.2, 3, -0.9)],
 )
 def test_the_first_hit_of_a_stable_beta_process(c, exposure, a):
-    """Its time has the distribution λ(c, t)/λ(c, exposure), and p has a known mean."""
-    times, weights = discounted_levy.first_beta_hit(
-        jax.random.key(0), jnp.full(40_000, float(c)), float(exposure), float(a)
-    )
-    edges = exposure * np.geomspace(1e-4, 1, 12)
-    whole = exact_rate("bnbp", c, exposure, a)
-    chances = np.diff([0, *(float(exact_rate("bnbp", c, t, a) / whole) for t in edges)])
-    assert_frequencies(np.histogram(times, [0, *edges])[0], chances, len(times))
-    assert_mean(np.exp(-weights), float(exact_rate("bnbp", c + 1, exposure, a) / whole))
+    assert min(first_hit_p_values(discounted_levy.first_beta_hit, c, exposure, a)) > FALSE_ALARM
+
+
+@pytest.mark.slow
+def test_a_wrong_term_in_either_stable_beta_draw_is_noticed(monkeypatch):
+    change(monkeypatch, discounted_levy._beta_hit_by_rejection, "-(1 + a) * log_exprel(-w)", "0")
+    change(monkeypatch, discounted_levy._beta_hit_by_inversion, ") + jump", ")")
+    # A new function is traced afresh, and leaves nothing in the cache of the right one.
+    draw = jax.jit(lambda *arguments: discounted_levy.first_beta_hit.__wrapped__(*arguments))
+    assert min(first_hit_p_values(draw, 0.05, 40, 0.9)) < WIDE_MISS  # by rejection
+    assert min(first_hit_p_values(draw, 0.05, 3, -6)) < WIDE_MISS  # by inversion
+
+
+def tables_and_their_pmf(a):
+    """A column of 40 has its tables drawn 3,000 times, under a discount."""
+    grouped = as_one_group(sparse.csr_array(np.array([[40, 3, 1], [0, 5, 1]])))
+    rate = 2.5
+    size = 3_000
+    process = prior("gnbp", discount=a)._description
+    rng = np.random.default_rng(0)
+    draws = process.at(discount=np.full(size, a)).column_totals(grouped, np.full(size, rate), rng)
+    (means,) = process.at(discount=np.array([a])).column_totals(grouped, np.array([rate]), None)
+    tables = np.arange(1, 41)
+    log_stirling = np.log(np.array(oracles.stirling_row(40)[1:], float))
+    pmf = special.softmax(log_stirling + special.gammaln(tables - a) - tables * np.log(rate))
+    return draws, means, pmf
 
 
 @pytest.mark.parametrize("a", [-3.0, 0.5, 0.98])
 def test_drawn_tables_have_their_conditional_distribution(a):
-    counts = np.array([[40, 3, 1], [0, 5, 1]])
-    rate = 2.5
-    size = 3_000
-    grouped = as_one_group(sparse.csr_array(counts))
-    process = prior("gnbp", discount=a)._description
-    draws = process.at(discount=np.full(size, a)).column_totals(
-        grouped, np.full(size, rate), np.random.default_rng(0)
-    )
-    tables = np.arange(1, 41)
-    pmf = special.softmax(
-        np.log(np.array(oracles.stirling_row(40)[1:], float))
-        + special.gammaln(tables - a)
-        - tables * np.log(rate)
-    )
-    assert_frequencies(np.bincount(draws[:, 0], minlength=41)[1:], pmf, size)
-    (means,) = process.at(discount=np.array([a])).column_totals(grouped, np.array([rate]), None)
-    assert means[0] == pytest.approx(pmf @ tables)
+    draws, means, pmf = tables_and_their_pmf(a)
+    assert_frequencies(np.bincount(draws[:, 0], minlength=41)[1:], pmf, len(draws))
+    assert means[0] == pytest.approx(pmf @ np.arange(1, 41))
     assert_mean(draws, means)
+
+
+def test_a_wrong_discount_in_the_draws_of_tables_is_noticed(monkeypatch):
+    right = ColumnIntegrals.draw_nodes
+    monkeypatch.setattr(ColumnIntegrals, "draw_nodes", lambda *given: right(*given[:-1], 0.0))
+    draws, _, pmf = tables_and_their_pmf(-3.0)
+    observed = np.bincount(draws[:, 0], minlength=41)[1:]
+    assert chi_square_p_value(observed, pmf, len(draws)) < WIDE_MISS

@@ -107,7 +107,9 @@ def test_kernel_has_the_joint_law(process, shallow):
         ("bnbp", bnbp_gibbs.variates, "poisson", lambda _, rate: 0 * rate),
     ],
 )
-def test_a_wrong_term_fails_that_test(process, owner, name, wrong, shallow, monkeypatch):
+def test_a_wrong_term_in_a_published_sweep_is_noticed(
+    process, owner, name, wrong, shallow, monkeypatch
+):
     simulated(process)
     monkeypatch.setattr(owner, name, wrong)
     assert z_scores(process).max() > Z_LIMIT

@@ -1,4 +1,5 @@
 from collections import Counter
+from functools import partial
 from itertools import product
 
 import jax
@@ -13,10 +14,22 @@ from numpyro.infer.autoguide import AutoNormal
 from scipy import sparse
 from scipy.special import gammaln, logsumexp, softmax
 from support.integrated import HYPERPRIORS, SMALL, integrated_moments, moments_of
+from support.miswriting import change
 from support.processes import COUNTS, OWN, PROCESSES, TABLES, prior
-from support.statistical import Z_LIMIT, assert_frequencies, assert_mean, chain_z_scores
+from support.statistical import (
+    FALSE_ALARM,
+    WIDE_MISS,
+    WIDE_Z,
+    Z_LIMIT,
+    assert_frequencies,
+    assert_mean,
+    chain_z_scores,
+    chi_square_p_value,
+)
 
 import jaxcount as jc
+from jaxcount.inference import marginal
+from jaxcount.processes import gnbp, gnbp_terms
 
 KEY = jax.random.key(0)
 each_process = pytest.mark.parametrize("process", PROCESSES)
@@ -27,9 +40,7 @@ def row_parameter_of(process, values=None):
     return {name: OWN[process] if values is None else values} if name else {}
 
 
-@pytest.mark.slow
-@each_process
-def test_the_kernel_on_traced_counts_finds_the_integrated_posterior(process, optimised):
+def worst_z_score_on_traced_counts(process):
     @jax.jit
     def chain(counts):
         def step(state, key):
@@ -39,7 +50,21 @@ def test_the_kernel_on_traced_counts_finds_the_integrated_posterior(process, opt
         return jax.lax.scan(step, state, jax.random.split(KEY, 2_500))[1]
 
     draws = {name: np.asarray(x)[None, 200:] for name, x in chain(SMALL).items()}
-    assert chain_z_scores(moments_of(draws), integrated_moments(process)).max() < Z_LIMIT
+    return chain_z_scores(moments_of(draws), integrated_moments(process)).max()
+
+
+@pytest.mark.slow
+@each_process
+def test_the_kernel_on_traced_counts_finds_the_integrated_posterior(process, optimised):
+    assert worst_z_score_on_traced_counts(process) < Z_LIMIT
+
+
+@pytest.mark.slow
+def test_a_wrong_term_in_the_kernel_on_traced_counts_is_noticed(monkeypatch, optimised):
+    """The number of columns is taken as twice that of the non-zeros."""
+    right = "statistics.column_totals.multiplicities.sum()"
+    change(monkeypatch, marginal.arrange_traced, right, "2 * sizes.sum()")
+    assert worst_z_score_on_traced_counts("nbp") > WIDE_Z
 
 
 @pytest.mark.slow
@@ -91,18 +116,33 @@ def test_padded_draws_follow_the_density():
     assert_frequencies(numbers, np.exp(law.log_prob(kinds)), size)
 
 
+GNBP = jc.GNBP(2.0, 0.4, [0.3, 0.6])
+FEW_COUNTS = np.array([[4, 0, 1], [3, 0, 2]])
+SEATINGS = list(product(*(range(min(n, 1), n + 1) for n in FEW_COUNTS.flat)))
+
+
+def p_value_of_table_counts():
+    keys = jax.random.split(KEY, 20_000)
+    draws = jax.vmap(GNBP.sample_table_counts, (0, None))(keys, FEW_COUNTS)
+    joints = GNBP.log_prob(FEW_COUNTS, table_counts=np.reshape(SEATINGS, (-1, 2, 3)))
+    found = Counter(map(tuple, draws.reshape(len(keys), -1).tolist()))
+    return chi_square_p_value([found[x] for x in SEATINGS], softmax(joints), len(keys))
+
+
 @pytest.mark.slow
 def test_table_counts_follow_their_conditional():
-    law = jc.GNBP(2.0, 0.4, [0.3, 0.6])
-    counts = np.array([[4, 0, 1], [3, 0, 2]])
-    keys = jax.random.split(KEY, 20_000)
-    draws = jax.vmap(law.sample_table_counts, (0, None))(keys, counts)
-    cells = list(product(*(range(min(n, 1), n + 1) for n in counts.flat)))
-    joints = law.log_prob(counts, table_counts=np.reshape(cells, (-1, 2, 3)))
-    found = Counter(map(tuple, draws.reshape(len(keys), -1).tolist()))
-    assert_frequencies([found[x] for x in cells], softmax(joints), len(keys))
-    tables = law.sample_table_counts(KEY, sparse.csr_array(counts))
-    assert tuple(tables.toarray().flat) in cells
+    assert p_value_of_table_counts() > FALSE_ALARM
+    tables = GNBP.sample_table_counts(KEY, sparse.csr_array(FEW_COUNTS))
+    assert tuple(tables.toarray().flat) in SEATINGS
+
+
+@pytest.mark.slow
+def test_a_wrong_term_in_the_traced_table_counts_is_noticed(monkeypatch):
+    change(monkeypatch, gnbp_terms.draw_tables, "sizes - discount", "sizes + 1 - discount")
+    # A new function is traced afresh, and leaves nothing in the cache of the right one.
+    afresh = jax.jit(partial(gnbp._draw_tables.__wrapped__), static_argnums=0)
+    monkeypatch.setattr(gnbp, "_draw_tables", afresh)
+    assert p_value_of_table_counts() < WIDE_MISS
 
 
 @pytest.mark.slow

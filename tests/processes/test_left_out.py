@@ -29,7 +29,7 @@ def by_deleting(process, mass, concentration, own, discount):
 
 @pytest.mark.parametrize("process", PROCESSES)
 @pytest.mark.parametrize("discount", [{}, {"discount": 0.4}], ids=["plain", "discount"])
-def test_it_is_a_ratio_of_densities_and_so_is_its_gradient(process, discount):
+def test_row_log_prob_and_its_gradient_are_those_of_a_ratio_of_densities(process, discount):
     def by_row(mass, concentration, own, discount, counts=COUNTS):
         return prior(process, mass, concentration, own, **discount).row_log_prob(counts)
 
@@ -52,7 +52,7 @@ def test_it_is_a_ratio_of_densities_and_so_is_its_gradient(process, discount):
 
 
 @pytest.mark.parametrize("process", ["nbp", "bnbp"])
-def test_it_is_normalised_as_the_next_row_is(process):
+def test_row_log_prob_is_normalised_as_the_next_row_is(process):
     own = OWN[process]
     expected = predictive(prior(process, own=own[:2]), COUNTS[:2], own[2]).log_prob(COUNTS[2])
     assert_allclose(prior(process).row_log_prob(jc.Counts(COUNTS))[2], expected, rtol=1e-9)

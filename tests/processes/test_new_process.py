@@ -60,7 +60,7 @@ def by_integration(counts, shape=SHAPE, depths=DEPTHS):
     return value - mean * (1 - chance(0 * depths)) - special.gammaln(len(seen) + 1)
 
 
-def test_it_has_a_density_for_every_kind_of_input(toy):
+def test_a_new_process_has_a_density_for_every_kind_of_input(toy):
     law = toy(shape=np.array([SHAPE, 2.0]))
     expected = [by_integration(COUNTS, s) for s in (SHAPE, 2)]
     for value in COUNTS, sparse.csr_array(COUNTS), jc.prepare(COUNTS), COUNTS[None]:
@@ -83,7 +83,7 @@ def test_a_matrix_that_was_prepared_before_it_was_defined_still_serves(toy):
         assert log_prob(prepared) == pytest.approx(by_integration(COUNTS))
 
 
-def test_its_parameters_are_checked(toy):
+def test_a_new_process_checks_its_parameters(toy):
     with pytest.raises(ValueError, match=r"weight_shape is -1.0, but must be positive"):
         toy(shape=-1.0)
     with pytest.raises(TypeError, match=r"takes .*'weight_shape'"):
@@ -92,7 +92,7 @@ def test_its_parameters_are_checked(toy):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("construction", ["columns", "rows"])
-def test_its_draws_follow_that_density(toy, construction):
+def test_a_new_process_draws_from_its_density(toy, construction):
     law = toy(2.0, shape=np.array([0.7, 1.6]), depths=DEPTHS[[0, 2]])
     draws = np.asarray(law.sample(jax.random.key(0), (8_000,), construction=construction))
     cells = np.array(list(itertools.product(range(3), repeat=4))).reshape(-1, 2, 2)
@@ -104,7 +104,7 @@ def test_its_draws_follow_that_density(toy, construction):
         assert_frequencies((narrow[:, None] == cells).all((2, 3)).sum(0), chances, len(matrices))
 
 
-def test_its_row_predictive_is_a_ratio_of_densities(toy):
+def test_a_new_process_has_a_row_predictive_that_is_a_ratio_of_densities(toy):
     shapes = np.array([[SHAPE], [2.0]])
     law = toy(shape=shapes).predictive(COUNTS, dispersion=0.8)
     rows = np.array([[0] * 8, [4, 0, 1, 0, 0, 30, 0, 0], [1, 0, 0, 2, 0, 0, 5, 1]])
@@ -120,7 +120,7 @@ def test_its_row_predictive_is_a_ratio_of_densities(toy):
 
 
 @pytest.mark.slow
-def test_it_draws_the_next_row(toy):
+def test_a_new_process_draws_the_next_row(toy):
     law = toy().predictive(COUNTS, dispersion=0.8)
     totals = COUNTS.sum(0)
     rows = np.asarray(law.sample(jax.random.key(0), (4_000,)))
@@ -165,7 +165,7 @@ def test_fit_finds_its_mode(toy):
 
 
 @pytest.mark.slow
-def test_its_posterior_predicts_saves_and_resumes(toy, tmp_path):
+def test_the_posterior_of_a_new_process_predicts_saves_and_resumes(toy, tmp_path):
     settings = {"hyperpriors": HYPERPRIORS, "num_chains": 2, "checkpoint": tmp_path / "chains"}
     posterior = jc.fit(SMALL, "toy", **settings)
     jc.save(posterior, tmp_path / "model")

@@ -39,7 +39,7 @@ def test_chains_on_a_mesh_are_those_of_one_device():
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-6), spread, fit())
 
 
-def test_so_are_classes_and_their_scores(monkeypatch):
+def test_classes_and_their_scores_on_a_mesh_are_those_of_one_device(monkeypatch):
     monkeypatch.setattr("jaxcount.counts.groups._MIN_SHARD_WORK", 1)
     monkeypatch.setattr("jaxcount.classification.device_scoring._ROWS_ON_CPU", 4)
     model = jc.NaiveBayes(refine=False, num_chains=2, random_state=0)

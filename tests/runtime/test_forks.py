@@ -66,7 +66,7 @@ def test_whatever_needs_a_new_program_is_refused():
     )
 
 
-def test_so_are_programs_that_the_parent_has_run():
+def test_a_child_is_refused_even_the_programs_that_its_parent_has_run():
     calls = [
         lambda: jc.distributions.Logarithmic(0.5).log_prob(np.ones(10**6)),
         lambda: jc.feature_effects(np.tile(MATRIX, (4, 2)) + 1, [0, 1] * 8, num_shuffles=0),
@@ -117,6 +117,6 @@ os._exit(0)  # JAX would wait for its threads.
     ],
     ids=["only imported", "started by the user"],
 )
-def test_it_depends_on_whether_jax_started_before_the_fork(before, printed):
+def test_the_refusal_depends_on_whether_jax_started_before_the_fork(before, printed):
     command = [sys.executable, "-c", FORK.format(before=before)]
     assert printed in subprocess.run(command, capture_output=True, text=True, check=True).stdout

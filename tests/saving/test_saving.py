@@ -105,7 +105,7 @@ def test_files_of_every_format_open(version, kind):
 
 @pytest.mark.parametrize("version", range(3, FORMAT_VERSION + 1))
 @pytest.mark.parametrize("kind", LEAN)
-def test_so_do_files_without_training_data(version, kind):
+def test_files_without_training_data_open_and_predict_as_before(version, kind):
     folder = FOLDER / f"format-{version}"
     expected = json.loads((folder / "answers.json").read_text())[f"{kind}-lean"]
     found = predictions(kind, jc.load(folder / f"{kind}-lean.jaxcount"))

@@ -10,6 +10,9 @@ from scipy import stats
 
 FALSE_ALARM = 1e-6
 Z_LIMIT = stats.norm.isf(FALSE_ALARM / 2)
+WIDE_MISS = FALSE_ALARM**3
+"""A planted error must miss by so much that it would fail under any random stream."""
+WIDE_Z = stats.norm.isf(WIDE_MISS / 2)
 MIN_EXPECTED = 20
 
 
