@@ -16,13 +16,16 @@ from jaxcount.cli.app import app
 os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + (
     " --xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true"
     " --xla_cpu_parallel_codegen_split_count=1"
+    # These passes only speed programs up. Those that rewrite arithmetic still run.
+    " --xla_disable_hlo_passes="
+    "while-loop-invariant-code-motion,simplify-while-loops,cpu-parallel-task-assigner"
 )
 if jax.__version_info__ < (0, 11):  # its older code generator takes half the time
     os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 for name, value in {
     "jax_disable_most_optimizations": True,
     "jax_compilation_cache_dir": str(Path(__file__).parents[1] / ".pytest_cache" / "compiled"),
-    "jax_persistent_cache_min_compile_time_secs": 0,
+    "jax_persistent_cache_min_compile_time_secs": 0.05,  # Writing a smaller one costs more.
 }.items():
     os.environ[name.upper()] = str(value)
     jax.config.update(name, value)

@@ -53,16 +53,8 @@ def test_every_public_estimator_is_here():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "model",
-    [
-        *(model for model, _ in ESTIMATORS.values()),
-        *(jc.NaiveBayes(process, num_warmup=10) for process in ("nbp", "bnbp")),
-        jc.NaiveBayes(num_warmup=10, vocabulary="infinite", refine=False),
-    ],
-    ids=[*ESTIMATORS, "nbp", "bnbp", "published"],
-)
-def test_scikit_learns_checks(model):
+def test_scikit_learns_checks(kind):
+    model, _ = ESTIMATORS[kind]
     failing = {"check_clustering": "it feeds negative numbers"}
     of_weights = (
         "check_sample_weight_equivalence_on_dense_data",

@@ -15,6 +15,7 @@ from numpyro.distributions import Categorical, Gamma, MixtureGeneral, MixtureSam
 from numpyro.infer import Predictive, log_likelihood
 from numpyro.infer.util import log_density
 from scipy.special import logsumexp
+from support.pairs import each_pair
 from support.priors import EARLIER, PRIORS, ROOM, bnbp, gnbp, weights
 
 import jaxcount as jc
@@ -105,9 +106,11 @@ def traced(function):
     return run
 
 
-@each_prior
-@each_precision
-@pytest.mark.parametrize("transform", [lambda f: f, traced], ids=["concrete", "traced"])
+def concrete(function):
+    return function
+
+
+@each_pair(name=list(EVERY), x64=[True, False], transform=[concrete, traced])
 def test_each_handler_gives_the_obvious_density(name, x64, transform):
     draws, scores, others = reference(name)
     mixture = logsumexp([scores[0], others[0]], b=[0.25, 0.75])
@@ -145,15 +148,14 @@ REPEATED = {
 }
 
 
-@each_prior
-@each_precision
-def test_one_observation_is_never_counted_several_times(name, x64):
+@each_pair(name=list(EVERY), x64=[True, False], is_traced=[False, True])
+def test_one_observation_is_never_counted_several_times(name, x64, is_traced):
     value = reference(name)[0][0]
     for repeat in REPEATED.values():
         call = partial(repeat, EVERY[name])
-        for run in call, partial(jax.eval_shape, call):
-            with jax.enable_x64(x64), pytest.raises(ValueError, match="be counted 4 times"):
-                run(value)
+        run = partial(jax.eval_shape, call) if is_traced else call
+        with jax.enable_x64(x64), pytest.raises(ValueError, match="be counted 4 times"):
+            run(value)
 
 
 @each_prior

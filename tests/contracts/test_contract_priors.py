@@ -91,6 +91,7 @@ def test_a_bad_parameter_is_named(make, bad):
         make(bad)
 
 
+@pytest.mark.slow
 def test_a_value_that_is_not_a_count_is_refused(make, draws):
     with pytest.raises(ValueError, match="whole number"):
         make(3.0).log_prob(draws + 0.5)

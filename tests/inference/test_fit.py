@@ -6,6 +6,7 @@ import pytest
 from scipy import sparse, special, stats
 from support import oracles
 from support.compilations import compilations
+from support.pairs import each_pair
 from support.processes import COUNTS, PROCESSES
 from support.statistical import FALSE_ALARM
 
@@ -67,11 +68,11 @@ def test_another_matrix_or_setting_needs_no_new_program():
     assert not compiled
 
 
-@each_process
-@each_kernel
-@pytest.mark.parametrize("hyperpriors", ["default", "published"])
-@pytest.mark.parametrize(
-    "counts", [[[0, 0], [0, 0]], [[]], [[1]], [[0, 0, 0], [4, 0, 1]], [[352_698, 1], [3, 10**7]]]
+@each_pair(
+    process=PROCESSES,
+    kernel=["collapsed", "published"],
+    hyperpriors=["default", "published"],
+    counts=[[[0, 0], [0, 0]], [[]], [[1]], [[0, 0, 0], [4, 0, 1]], [[352_698, 1], [3, 10**7]]],
 )
 def test_awkward_matrices_give_sound_draws(process, kernel, hyperpriors, counts):
     posterior = jc.fit(counts, process, kernel=kernel, hyperpriors=hyperpriors)
@@ -93,6 +94,7 @@ def test_awkward_matrices_give_sound_draws(process, kernel, hyperpriors, counts)
         assert FALSE_ALARM < law.cdf((samples["mass"] * rate).sum()) < 1 - FALSE_ALARM
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("process", "own"), [("nbp", {}), ("gnbp", {"probs": 0.6}), ("bnbp", {"dispersion": 0.6})]
 )

@@ -55,6 +55,7 @@ def test_a_held_out_row_has_a_ratio_of_densities_with_its_parameter_integrated(p
     np.testing.assert_allclose(scores, special.logsumexp(each, 1) - np.log(3), atol=1e-5, rtol=0)
 
 
+@pytest.mark.slow
 @each_process
 def test_held_out_probabilities_sum_to_one(process):
     counts = np.array([[2], [1]])

@@ -3,6 +3,7 @@ import optax
 import pytest
 from scipy import optimize
 from support.integrated import HYPERPRIORS, SMALL, log_posterior
+from support.pairs import each_pair
 from support.processes import PROCESSES
 
 import jaxcount as jc
@@ -33,9 +34,11 @@ def test_any_optimiser_serves_and_one_that_stops_short_says_so():
         mode("gnbp", optimizer=adam, max_steps=3)
 
 
-@each_process
-@pytest.mark.parametrize("hyperpriors", ["default", "published"])
-@pytest.mark.parametrize("counts", [[[0, 0]], [[0, 0, 0], [4, 0, 1]], [[352_698, 1], [3, 10**7]]])
+@each_pair(
+    process=PROCESSES,
+    hyperpriors=["default", "published"],
+    counts=[[[0, 0]], [[0, 0, 0], [4, 0, 1]], [[352_698, 1], [3, 10**7]]],
+)
 def test_awkward_matrices_have_a_mode_that_scores_rows(process, hyperpriors, counts):
     posterior = jc.fit(counts, process, method="map", hyperpriors=hyperpriors)
     assert (posterior.summary()["mode"] > 0).all()

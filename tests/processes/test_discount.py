@@ -64,6 +64,7 @@ def exact_density(process, counts, a, mass=4.5, c=1.3):
     )
 
 
+@pytest.mark.slow
 @each_process
 def test_the_reference_values(process):
     cases = oracles.REFERENCE["matrix_with_discount"]
@@ -83,6 +84,7 @@ def test_the_reference_values(process):
         np.testing.assert_allclose(traced(law, value), expected, rtol=0, atol=1e-10)
 
 
+@pytest.mark.slow
 @each_process
 def test_large_counts_and_the_gradient_in_the_discount(process):
     points = np.array([-30, -1, 0, 0.5, 0.999])
@@ -105,6 +107,7 @@ def test_the_rate_of_columns_at_extreme_arguments(process):
     np.testing.assert_allclose(rate(*np.transpose(cases)), expected, rtol=1e-12)
 
 
+@pytest.mark.slow
 @each_process
 @pytest.mark.parametrize("span", [Span(-4, 0.99), Span(0.3, 0.5), Span(-9, -9)], ids=str)
 def test_a_table_equals_the_exact_sum(process, span):
@@ -125,8 +128,8 @@ def test_a_table_equals_the_exact_sum(process, span):
 def test_a_large_matrix_uses_its_table_only_where_that_holds():
     counts = np.tile(WIDE, 130)
     both = jax.jit(jax.value_and_grad(lambda a: prior("gnbp", discount=a).log_prob(counts)))
+    exact = jax.jit(jax.value_and_grad(lambda a, x: prior("gnbp", discount=a).log_prob(x)))
     for a in 0.4, -12.0, 0.9999:
-        exact = jax.jit(jax.value_and_grad(lambda a, x: prior("gnbp", discount=a).log_prob(x)))
         expected = exact(a, BCOO.fromdense(counts))
         np.testing.assert_allclose([both(a), exact(a, jc.prepare(counts))], [expected] * 2, 1e-6)
 
@@ -158,22 +161,23 @@ def test_a_bad_discount_is_named(process, bad):
 @pytest.mark.slow
 @each_process
 def test_float32_agrees_with_float64(process):
-    def values(a):
-        law = prior(process, concentration=3.0, discount=a)
-        row = predictive(law, COUNTS.clip(max=1), float(OWN[process][0]))
+    def law(a):
+        return prior(process, concentration=3.0, discount=a)
+
+    def values():
+        batch = law(jnp.array([-50, -0.6, 0.4, 0.99]))
+        row = predictive(batch, COUNTS.clip(max=1), float(OWN[process][0]))
         return (
-            law.log_prob(COUNTS),
+            batch.log_prob(COUNTS),
             row.log_prob(np.array([1, 0, 3, 0, 0, 0, 1, 2])),
             row.new_count.mean,
+            jax.grad(lambda a: law(a).log_prob(COUNTS))(0.4),
         )
 
-    discounts = [-50, -0.6, 0.4, 0.99]
     with jax.enable_x64(False):
-        found = values(jnp.array(discounts)), jax.grad(lambda a: values(a)[0])(0.4)
-    expected = values(jnp.array(discounts)), jax.grad(lambda a: values(a)[0])(0.4)
-    jax.tree.map(
-        lambda x, y: np.testing.assert_allclose(x, y, rtol=1e-4, equal_nan=False), found, expected
-    )
+        rounded = values()
+    for found, expected in zip(rounded, values(), strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-4, equal_nan=False)
 
 
 def test_what_has_no_form_with_a_discount_is_refused():
@@ -184,6 +188,7 @@ def test_what_has_no_form_with_a_discount_is_refused():
         jc.GroupedPartition(law, COUNTS.sum(1))
 
 
+@pytest.mark.slow
 def test_the_joint_density_sums_to_the_marginal_over_tables():
     counts = np.array([[3, 0], [2, 2], [1, 0]])
     law = prior("gnbp", discount=DISCOUNTS)
@@ -211,6 +216,7 @@ def test_draws_follow_the_density(process, construction):
         )
 
 
+@pytest.mark.slow
 @each_process
 def test_the_next_row_has_its_stated_distribution(process):
     a = DISCOUNTS[:, None]

@@ -24,6 +24,7 @@ def split_entry(counts):
     return BCOO((data, jnp.vstack([matrix.indices, matrix.indices[0]])), shape=counts.shape)
 
 
+@pytest.mark.slow
 @each_process
 def test_every_kind_of_input_gives_the_reference_value(process):
     law = prior(process)

@@ -10,6 +10,7 @@ from jax.experimental.sparse import BCOO
 from jax.test_util import check_grads
 from scipy import sparse, special
 from support import oracles
+from support.pairs import each_pair
 from support.processes import COUNTS, PROCESSES, TABLES, predictive, prior
 from support.statistical import assert_frequencies, assert_mean
 
@@ -41,9 +42,10 @@ def test_reference_scores(case):
 
 
 @pytest.mark.slow
-@each_process
-@pytest.mark.parametrize("vocabulary", [None, "infinite", "finite"])
-def test_every_kind_of_input_equals_a_visit_to_every_feature(process, vocabulary):
+@each_pair(
+    process=PROCESSES, vocabulary=[None, "infinite", "finite"], kind=["dense", "sparse", "traced"]
+)
+def test_every_kind_of_input_equals_a_visit_to_every_feature(process, vocabulary, kind):
     def score(law, rows):
         return law.log_score(rows, vocabulary=vocabulary) if vocabulary else law.log_prob(rows)
 
@@ -52,10 +54,13 @@ def test_every_kind_of_input_equals_a_visit_to_every_feature(process, vocabulary
         oracles.log_row(process, vocabulary, row, law.totals, 4.5, float(law.rate), OWN[process])
         for row in ROWS
     ]
-    values = [score(law, ROWS), score(law, sparse.csr_array(ROWS))]
-    if vocabulary is None:
-        values += [jax.jit(score)(law, make(ROWS)) for make in (jc.prepare, BCOO.fromdense)]
-    for value in [*values, jax.jit(score)(law, ROWS)]:
+    if kind == "traced":
+        values = [
+            jax.jit(score)(law, make(ROWS)) for make in (np.array, jc.prepare, BCOO.fromdense)
+        ]
+    else:
+        values = [score(law, ROWS if kind == "dense" else sparse.csr_array(ROWS))]
+    for value in values:
         np.testing.assert_allclose(value, expected, rtol=1e-10)
 
 

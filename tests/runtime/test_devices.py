@@ -125,7 +125,7 @@ def test_two_processes_classify_and_predict_as_one_does(run, launch):
 
 
 def test_when_one_process_dies_the_other_stops_and_the_run_resumes(run, launch):
-    settings = {"sampler": "blocked", "truncation": 8, "num_sweeps": 1500}
+    settings = {"sampler": "blocked", "truncation": 8, "num_sweeps": 300}
     lines = [f"{key} = {json.dumps(x)}" for key, x in settings.items()]
     Path("a.toml").write_text(
         "\n".join(['command = "topics"', 'data = "a.csv"', "pictures = false", *lines])

@@ -1,5 +1,6 @@
 import json
 import shutil
+from functools import cache
 
 import numpy as np
 import pytest
@@ -131,21 +132,26 @@ def test_a_finished_checkpoint_of_every_format_gives_its_answers(
     np.testing.assert_allclose(answers(name, model), expected, rtol=tolerance, atol=1e-6)
 
 
+@cache
+def unbroken_progress(name):
+    steps = []
+    FITS[name](progress=lambda done, total: steps.append(done))
+    return steps
+
+
 @pytest.mark.usefixtures("cpu")
 @every_format
 @pytest.mark.parametrize(
     ("name", "stop"),
     [(name, stop) for name in STOPS for stop in STOPS[name][: -(name in VARIED) or None]],
 )
-def test_an_unfinished_one_goes_on_from_its_own_sweep(tmp_path, version, name, stop):
+def test_an_unfinished_checkpoint_goes_on_from_its_own_sweep(tmp_path, version, name, stop):
     if version == 1 and name in SINCE_FORMAT_2:
         pytest.skip("This kind of model came after that format.")
     path = stored(version, name, stop, tmp_path)
-    steps = []
     rest = []
-    FITS[name](progress=lambda done, total: steps.append(done))
     model = FITS[name](checkpoint=path, progress=lambda done, total: rest.append(done))
-    assert rest == steps[stop:]
+    assert rest == unbroken_progress(name)[stop:]
     assert np.isfinite(answers(name, model)).all()
 
 
