@@ -1,6 +1,7 @@
 """The direction of each class's mean row, in tf-idf."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from scipy import sparse
@@ -13,53 +14,70 @@ from jaxcount.counts.entries import row_indices_of
 
 @dataclass(frozen=True)
 class Centroids:
-    """The mean tf-idf vector of each class's training rows.
+    """The weighted sum of each class's training rows as tf-idf vectors, with and without each row.
 
     Attributes:
-        frequencies: for each place, the originals that have it.
-        values: the tf-idf of each entry, as if its row were new.
-        directions: for each slot. Those of a class have length 1.
-        lengths: for each class, that of the sum of its rows.
-        rest: for each row, the same without it.
-        own_closeness: the cosine between each row and the centroid of the rest of its class.
+        frequencies: for each feature index, the number of originals that have the feature.
+        tf_idf: for each entry, its value if its row were new.
+        directions: for each pair index, the class's sum, scaled to length 1.
+        lengths: for each class, the length of its sum.
+        lengths_without_row: for each row, the length of the sum of the rest of its class.
+        left_out_cosines: for each row, its cosine with that sum.
     """
 
     frequencies: np.ndarray
-    values: np.ndarray
+    tf_idf: np.ndarray
     directions: np.ndarray
     lengths: np.ndarray
-    rest: np.ndarray
-    own_closeness: np.ndarray
+    lengths_without_row: np.ndarray
+    left_out_cosines: np.ndarray
 
     @classmethod
-    def of(cls, classes: ClassTable, rows: sparse.csr_array, left_out: LeftOut) -> "Centroids":
-        num_rows = rows.shape[0]
+    def of(cls, classes: ClassTable, rows: sparse.csr_array, left_out: LeftOut) -> Self:
+        """``rows`` are all the training rows, with feature indices."""
+        num_rows, num_feature_indices = rows.shape
         row_indices = row_indices_of(rows.indptr)
-        frequencies = np.bincount(
-            rows.indices[left_out.is_first[row_indices]], minlength=rows.shape[1]
-        )
-        values = tf_idf(
-            row_indices, rows.data, frequencies[rows.indices] - 1, left_out.num_originals
-        )
+        in_first_row = left_out.is_first[row_indices]
+        frequencies = np.bincount(rows.indices[in_first_row], minlength=num_feature_indices)
+        # A new row would not count in the frequencies of its features.
+        other_frequencies = frequencies[rows.indices] - 1
+        values = tf_idf(row_indices, rows.data, other_frequencies, left_out.num_originals)
+
         weights = left_out.weights
-        added = values * left_out.weights[row_indices]
-        sums = np.bincount(left_out.slots, added, classes.totals.size).astype(float)
-        slot_classes = classes.slot_keys % classes.num_classes
-        squares = np.bincount(slot_classes, sums[1:] ** 2, classes.num_classes)
-        overlap = np.bincount(row_indices, values * (sums[left_out.slots] - added), num_rows)
+        weighted_values = values * weights[row_indices]
+        num_pairs = classes.num_pair_indices
+        sums = np.bincount(left_out.pair_indices, weighted_values, num_pairs).astype(float)
+        pair_classes = classes.slot_keys % classes.num_classes
+        squared_lengths = np.bincount(pair_classes, sums[1:] ** 2, classes.num_classes)
+
+        # A class's sum is the rest plus w x, for a row x of length 1 and weight w. So the squared
+        # length of the rest is that of the sum, less 2 w (x · rest) and w².
+        products = values * (sums[left_out.pair_indices] - weighted_values)
+        dot_with_rest = np.bincount(row_indices, products, num_rows)
+        squared_rest = squared_lengths[left_out.labels] - 2 * weights * dot_with_rest - weights**2
         # What is left of a class that has another row is at least as long as that row.
-        rest = squares[left_out.labels] - 2 * weights * overlap - weights**2
-        rest = np.sqrt(np.maximum(rest, weights.min() ** 2))
-        sums[1:] /= np.sqrt(squares[slot_classes])
+        lengths_without_row = np.sqrt(np.maximum(squared_rest, weights.min() ** 2))
+
+        lengths = np.sqrt(squared_lengths)
+        sums[1:] /= lengths[pair_classes]
         return cls(
-            frequencies, values.astype(np.float32), sums, np.sqrt(squares), rest, overlap / rest
+            frequencies=frequencies,
+            tf_idf=values.astype(np.float32),
+            directions=sums,
+            lengths=lengths,
+            lengths_without_row=lengths_without_row,
+            left_out_cosines=dot_with_rest / lengths_without_row,
         )
 
-    def own_directions(
+    def direction_changes(
         self, left_out: LeftOut, entries: np.ndarray, row_indices: np.ndarray
     ) -> np.ndarray:
-        """For these entries of these rows, the direction of their class without the row."""
-        sums = self.directions[left_out.slots[entries]] * self.lengths[left_out.labels[row_indices]]
-        return (sums - left_out.weights[row_indices] * self.values[entries]).clip(0) / self.rest[
-            row_indices
-        ]
+        """For some training entries and their rows, how leaving the row out changes the direction.
+
+        That is the direction of the row's class, at the entry's feature.
+        """
+        with_row = self.directions[left_out.pair_indices[entries]]
+        sums = with_row * self.lengths[left_out.labels[row_indices]]
+        rest = sums - left_out.weights[row_indices] * self.tf_idf[entries]
+        without_row = rest.clip(0) / self.lengths_without_row[row_indices]
+        return without_row - with_row

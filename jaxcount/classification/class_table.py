@@ -1,11 +1,18 @@
 """The posteriors of all classes, indexed by feature, and the base measure that they share.
 
-The base measure lists the features that any class has seen, and each one's share of a class's mass.
+The classifier's arrays are indexed in three ways:
+
+- A *feature index* is a feature's position among those that some class has seen. All other features
+  share one further, last index.
+- A *pair index* numbers the pairs of a feature and a class that has seen it. It counts from 1, in
+  order of feature and then class, and 0 stands for all other pairs. So an array over pairs grows
+  only with the data. Saved files call a pair a *slot*.
+- A *lane* is one draw of one class, in order of class and then draw.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.polynomial import chebyshev
@@ -22,126 +29,156 @@ from jaxcount.processes.vocabularies import VOCABULARIES, Measure, Vocabulary
 from jaxcount.runtime.pytrees import from_numpy
 from jaxcount.runtime.vectors import WIDTH
 
+_DENSE_CELLS = 2**23
+"""Up to this number of features × classes, the lookup of pair indices is a dense array."""
+
+_SHORT_HISTOGRAM = 2
+"""A histogram of up to this many totals is summed for each row, and needs no polynomial."""
+
+
+class _LaneColumns(NamedTuple):
+    """The features that one lane's class has seen, and their totals in that lane's draw."""
+
+    feature_indices: np.ndarray
+    totals: np.ndarray
+
 
 @dataclass(frozen=True)
 class Sharing:
-    """The base measure that the classes share: which features they have seen, and how often.
-
-    A feature's *place* is its position in ``features``. All others have one further place.
+    """The base measure that the classes share: each feature's share of a class's mass.
 
     Attributes:
-        presence: for each place, the number of classes that have seen it.
-        tally: the number of features with each presence.
-        unit, unseen: the shares of `Vocabulary.division`.
+        features: the columns that some class has seen, in order of feature index.
+        presence: for each feature index, the number of classes that have seen the feature.
+        num_with_presence: the number of features that 0, 1, 2, ... classes have seen. The first
+            of these is 0, since unseen features are not counted.
+        unit_share, unseen_share: the result of `Vocabulary.division`.
         num_features: V, for the finite vocabulary.
     """
 
     features: np.ndarray
     presence: np.ndarray
-    tally: np.ndarray
-    unit: float
-    unseen: float
+    num_with_presence: np.ndarray
+    unit_share: float
+    unseen_share: float
     num_features: int
 
     @classmethod
-    def among(cls, draws: list[GroupDraws], vocabulary: Vocabulary, num_features: int) -> "Sharing":
-        listed = np.concatenate([group.features for group in draws])
-        features, presence = np.unique(listed, return_counts=True)
-        shares = vocabulary.division(presence)
-        return cls(features, np.append(presence, 0), np.bincount(presence), *shares, num_features)
+    def among(cls, draws: list[GroupDraws], vocabulary: Vocabulary, num_features: int) -> Self:
+        """The base measure of the classes that have these draws."""
+        columns = np.concatenate([class_draws.features for class_draws in draws])
+        features, presence = np.unique(columns, return_counts=True)
+        unit_share, unseen_share = vocabulary.division(presence)
+        return cls(
+            features=features,
+            presence=np.append(presence, 0),
+            num_with_presence=np.bincount(presence),
+            unit_share=unit_share,
+            unseen_share=unseen_share,
+            num_features=num_features,
+        )
+
+    @property
+    def num_feature_indices(self) -> int:
+        """One for each seen feature, and one for all others."""
+        return len(self.presence)
 
     def places(self, columns: np.ndarray) -> np.ndarray:
-        return self._places(columns)
+        """The feature index of each of these columns."""
+        return self._index_of_column(columns)
 
     @cached_property
-    def _places(self) -> Places:
+    def _index_of_column(self) -> Places:
         return Places(self.features)
 
     def shares(self, presence: np.ndarray) -> np.ndarray:
-        """gᵥ, the share of a class's mass that goes to a feature that ``presence`` classes have
-        seen.
-        """
-        return self.unit * np.maximum(presence - 0.5, 0)
+        """gᵥ: the share of a class's mass for a feature that ``presence`` classes have seen."""
+        return self.unit_share * np.maximum(presence - 0.5, 0)
 
     def measure(
         self,
         process: PublishedProcess,
-        columns: list[tuple[np.ndarray, np.ndarray]],
+        columns: list[_LaneColumns],
         mass: np.ndarray,
         rate: np.ndarray,
     ) -> Measure:
-        """One measure for each (places, totals) of a class, along the first axis."""
-        histograms = [
-            np.column_stack(process.histogram(*self._with_shares(*pair, gamma)))
-            for pair, gamma in zip(columns, mass, strict=True)
-        ]
+        """The random measure of each lane, with the lanes along the first axis."""
+        histograms = []
+        for lane_columns, lane_mass in zip(columns, mass, strict=True):
+            totals, multiplicities = self._with_shares(lane_columns, lane_mass)
+            histograms.append(np.column_stack(process.histogram(totals, multiplicities)))
         length = max(map(len, histograms))
-        totals, multiplicities = (
-            np.stack([pad(x, length) for x in histograms], dtype=float).transpose(2, 0, 1).copy()
-        )
-        sizes = np.full((len(mass), 1), float(self.num_features))
+        padded = np.stack([pad(histogram, length) for histogram in histograms], dtype=float)
+        totals, multiplicities = padded.transpose(2, 0, 1).copy()
         return from_numpy(Measure)(
-            totals, multiplicities, self.unseen * mass[:, None], rate[:, None], sizes
+            totals=totals,
+            multiplicities=multiplicities,
+            mass=self.unseen_share * mass[:, None],
+            rate=rate[:, None],
+            num_features=np.full((len(mass), 1), float(self.num_features)),
         )
 
-    def _with_shares(
-        self, places: np.ndarray, totals: np.ndarray, mass: float
-    ) -> tuple[np.ndarray, np.ndarray]:
-        if not self.unit:
-            return totals, np.ones(len(totals))
-        presence = self.presence[places]
-        elsewhere = self.tally - np.bincount(presence, minlength=len(self.tally))
-        others = np.flatnonzero(elsewhere)
-        return (
-            np.append(totals + mass * self.shares(presence), mass * self.shares(others)),
-            np.append(np.ones(len(totals)), elsewhere[others]),
-        )
+    def _with_shares(self, columns: _LaneColumns, mass: float) -> tuple[np.ndarray, np.ndarray]:
+        """A lane's totals plus their features' shares of the mass, and their multiplicities."""
+        ones = np.ones(len(columns.totals))
+        if not self.unit_share:
+            return columns.totals, ones
+        presence = self.presence[columns.feature_indices]
+        seen_totals = columns.totals + mass * self.shares(presence)
 
-
-_DENSE_CELLS = 2**23
-_SHORT_HISTOGRAM = 2
+        # A feature that only other classes have seen has its share alone for a total, so all such
+        # features with the same presence are alike.
+        num_seen = np.bincount(presence, minlength=len(self.num_with_presence))
+        num_others = self.num_with_presence - num_seen
+        other_presences = np.flatnonzero(num_others)
+        other_totals = mass * self.shares(other_presences)
+        return np.append(seen_totals, other_totals), np.append(ones, num_others[other_presences])
 
 
 def at_mean(draws: GroupDraws) -> GroupDraws:
-    """One draw at the posterior mean, which stands for all the draws."""
-    # Geometric means, since the draws of a rate and a weight vary in inverse proportion.
-    mass, c, rate, weight = (
-        np.exp(np.log(x.clip(1e-300)).mean(keepdims=True))
-        for x in (draws.mass, draws.concentration, draws.rate, draws.total_weight)
+    """One draw at the posterior mean, which stands for all the draws of a class."""
+
+    # The draws of a rate and a weight vary in inverse proportion, which geometric means preserve.
+    def geometric_mean(values: np.ndarray) -> np.ndarray:
+        return np.exp(np.log(values.clip(1e-300)).mean(keepdims=True))
+
+    return GroupDraws(
+        mass=geometric_mean(draws.mass),
+        concentration=geometric_mean(draws.concentration),
+        rate=geometric_mean(draws.rate),
+        total_weight=geometric_mean(draws.total_weight),
+        row_parameter=None,
+        features=draws.features,
+        totals=draws.totals.mean((0, 1), keepdims=True),
     )
-    totals = draws.totals.mean((0, 1), keepdims=True)
-    return GroupDraws(mass, c, rate, weight, None, draws.features, totals)
 
 
 @dataclass(frozen=True)
 class ClassTable:
     """The posterior draws of all classes, arranged for scoring.
 
-    A *lane* is one draw of one class, in order of class and then draw.
-
-    Each feature that a class has seen has a *slot*, in order of place and then class. Slot 0 stands
-    for all other pairs, so whatever is kept for each slot grows only with the data.
-
     Attributes:
-        slots: places × classes, padded to whole vectors. It is dense if that is small.
-        slot_keys: place × classes + class, for the slots from 1.
-        totals: draws × slots, or 1 × slots if all draws have the same.
+        row_prior: the pair `Hyperpriors.row`.
+        pair_lookup: feature indices × classes of pair indices, padded to whole vectors of classes.
+            It is dense if it is small.
+        slot_keys: feature index × ``num_classes`` + class, for each pair index from 1 on.
+        totals: draws × pair indices, or 1 × pair indices if all draws have the same totals.
         mass, total_weight, measure: for each lane.
-        models: each draw, as the CPU's scorer takes it.
+        loop_draws: each draw of all classes, as the compiled loops take it.
     """
 
-    process: str
-    vocabulary: str
+    process_name: str
+    vocabulary_name: str
     row_prior: np.ndarray
     num_classes: int
     sharing: Sharing
-    slots: np.ndarray | sparse.csr_array
+    pair_lookup: np.ndarray | sparse.csr_array
     slot_keys: np.ndarray
     totals: np.ndarray
     mass: np.ndarray
     total_weight: np.ndarray
     measure: Measure
-    models: list[scoring.ClassDraws]
+    loop_draws: list[scoring.ClassDraws]
 
     @classmethod
     def from_draws(
@@ -152,112 +189,157 @@ class ClassTable:
         draws: list[GroupDraws],
         num_features: int,
     ) -> Self:
+        """Arrange ``draws``, which has an item for each class."""
+        num_classes = len(draws)
         sharing = Sharing.among(draws, VOCABULARIES[vocabulary], num_features)
-        mass, rate, total_weight = (
-            np.concatenate([getattr(group, name).ravel() for group in draws], dtype=float)
-            for name in ("mass", "rate", "total_weight")
-        )
-        size = len(draws)
-        places = [sharing.places(group.features) for group in draws]
-        lines = [np.concatenate(group.totals) for group in draws]
+        mass = _by_lane([class_draws.mass for class_draws in draws])
+        rate = _by_lane([class_draws.rate for class_draws in draws])
+        total_weight = _by_lane([class_draws.total_weight for class_draws in draws])
+        num_draws = len(mass) // num_classes
+
+        # A class's totals have a row for each draw, or a single row if they are fixed.
+        indices_by_class = [sharing.places(class_draws.features) for class_draws in draws]
+        totals_by_class = [np.concatenate(class_draws.totals) for class_draws in draws]
         columns = [
-            (where, line[draw % len(line)])
-            for where, line in zip(places, lines, strict=True)
-            for draw in range(len(mass) // size)
+            _LaneColumns(feature_indices, totals[draw % len(totals)])
+            for feature_indices, totals in zip(indices_by_class, totals_by_class, strict=True)
+            for draw in range(num_draws)
         ]
         measure = sharing.measure(published_process(process), columns, mass, rate)
-        keys = np.concatenate([where * np.int64(size) + i for i, where in enumerate(places)])
-        order = np.argsort(keys, kind="stable")
-        totals = np.zeros((max(map(len, lines)), len(keys) + 1))
-        totals[:, 1:] = np.hstack([np.broadcast_to(x, (len(totals), x.shape[1])) for x in lines])[
-            :, order
-        ]
-        indptr = np.cumulative_sum(sharing.presence, include_initial=True)
-        slots = sparse.csr_array(
-            (np.arange(1, len(keys) + 1, dtype=np.uint32), keys[order] % size, indptr),
-            (len(sharing.presence), round_up(size, WIDTH)),
+
+        # The pairs are listed class by class, and sorting their keys puts them in index order.
+        keys = np.concatenate(
+            [
+                feature_indices * np.int64(num_classes) + label
+                for label, feature_indices in enumerate(indices_by_class)
+            ]
         )
+        order = np.argsort(keys, kind="stable")
+        keys = keys[order]
+
         table = cls(
-            process=process,
-            vocabulary=vocabulary,
+            process_name=process,
+            vocabulary_name=vocabulary,
             row_prior=np.array(hyperpriors.row),
-            num_classes=size,
+            num_classes=num_classes,
             sharing=sharing,
-            slots=slots.toarray() if np.prod(slots.shape) <= _DENSE_CELLS else slots,
-            slot_keys=keys[order],
-            totals=totals,
+            pair_lookup=_pair_lookup(keys, sharing.presence, num_classes),
+            slot_keys=keys,
+            totals=_totals_by_pair(totals_by_class, order),
             mass=mass,
             total_weight=total_weight,
             measure=measure,
-            models=[],
+            loop_draws=[],
         )
-        table.models.extend(map(table._model, range(table.num_draws)))
-        return table
+        return replace(table, loop_draws=[table._loop_draw(draw) for draw in range(num_draws)])
 
     @property
-    def description(self) -> PublishedProcess:
-        return published_process(self.process)
+    def process(self) -> PublishedProcess:
+        return published_process(self.process_name)
 
     @property
-    def rule(self) -> Vocabulary:
-        return VOCABULARIES[self.vocabulary]
+    def vocabulary(self) -> Vocabulary:
+        return VOCABULARIES[self.vocabulary_name]
 
     @property
     def num_draws(self) -> int:
         return len(self.mass) // self.num_classes
 
-    def _model(self, draw: int) -> scoring.ClassDraws:
+    @property
+    def num_pair_indices(self) -> int:
+        """One for each pair, and index 0."""
+        return self.totals.shape[1]
+
+    def _loop_draw(self, draw: int) -> scoring.ClassDraws:
         """One draw of every class, for the loops. The padding repeats the last class."""
         labels = np.arange(round_up(self.num_classes, WIDTH))
         lanes = labels.clip(max=self.num_classes - 1) * self.num_draws + draw
         measure = Measure(*(part[lanes] for part in self.measure))
         mass = self.mass[lanes]
         return scoring.ClassDraws(
-            process=self.description.formulas,
+            process=self.process.formulas,
             totals=self.totals[draw % len(self.totals)],
             row_prior=self.row_prior,
             labels=np.where(labels < self.num_classes, labels, -1.0),
             mass=mass,
             rate=np.asarray(measure.rate)[:, 0],
             total_weight=self.total_weight[lanes],
-            offset=np.asarray(self.rule.offset(mass, measure.num_features[:, 0])),
-            new_weight=np.asarray(self.rule.new_weight(measure))[:, 0],
+            offset=np.asarray(self.vocabulary.offset(mass, measure.num_features[:, 0])),
+            new_weight=np.asarray(self.vocabulary.new_weight(measure))[:, 0],
             num_columns=np.asarray(measure.seen).sum(-1),
-            zeros=_zeros(self.description, self.rule.zero_columns(measure)),
+            empty_row=_empty_row(self.process, self.vocabulary.zero_columns(measure)),
         )
 
-    def slots_for(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A dense table of slots, and the row in it of each of these places."""
-        if isinstance(self.slots, np.ndarray):
-            return self.slots, places.astype(np.uint32)
-        distinct, rows = np.unique(places, return_inverse=True)
-        return self.slots[distinct].toarray(), rows.astype(np.uint32)
+    def dense_lookup(self, feature_indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A dense part of ``pair_lookup`` that covers these features, and each one's row in it."""
+        if isinstance(self.pair_lookup, np.ndarray):
+            return self.pair_lookup, feature_indices.astype(np.uint32)
+        distinct, lookup_rows = np.unique(feature_indices, return_inverse=True)
+        return self.pair_lookup[distinct].toarray(), lookup_rows.astype(np.uint32)
 
-    def slots_of(self, places: np.ndarray, classes: np.ndarray) -> np.ndarray:
-        """The slot of each (place, class) pair. Each class must have seen its feature."""
-        if isinstance(self.slots, np.ndarray):
-            return self.slots[places, classes]
-        return 1 + np.searchsorted(self.slot_keys, places * np.int64(self.num_classes) + classes)
+    def slots_of(self, feature_indices: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """The pair index of each feature with its class, which must have seen the feature."""
+        if isinstance(self.pair_lookup, np.ndarray):
+            return self.pair_lookup[feature_indices, labels]
+        keys = feature_indices * np.int64(self.num_classes) + labels
+        return 1 + np.searchsorted(self.slot_keys, keys)
 
-    def placed(self, rows: sparse.csr_array) -> sparse.csr_array:
-        """The rows with places for columns. Their entries keep their order, and are not merged."""
-        arrays = rows.data, self.sharing.places(rows.indices), rows.indptr
-        return sparse.csr_array(arrays, (rows.shape[0], len(self.sharing.presence)))
+    def with_feature_indices(self, rows: sparse.csr_array) -> sparse.csr_array:
+        """The rows with feature indices for columns, as the scorers take them.
+
+        Entries keep their order, and those that share the last index are not merged.
+        """
+        feature_indices = self.sharing.places(rows.indices)
+        shape = (rows.shape[0], self.sharing.num_feature_indices)
+        return sparse.csr_array((rows.data, feature_indices, rows.indptr), shape)
 
 
-def _zeros(process: PublishedProcess, columns: Measure) -> scoring.Zeros:
-    """What the loops need to score each class's empty row.
+def _by_lane(by_class: list[np.ndarray]) -> np.ndarray:
+    """One value for each lane, from a (chain, draw) array for each class."""
+    return np.concatenate([values.ravel() for values in by_class], dtype=float)
+
+
+def _totals_by_pair(totals_by_class: list[np.ndarray], order: np.ndarray) -> np.ndarray:
+    """`ClassTable.totals`. ``order`` sorts the pairs, which come listed class by class."""
+    height = max(map(len, totals_by_class))
+    blocks = [np.broadcast_to(totals, (height, totals.shape[1])) for totals in totals_by_class]
+    by_pair = np.zeros((height, len(order) + 1))
+    by_pair[:, 1:] = np.hstack(blocks)[:, order]
+    return by_pair
+
+
+def _pair_lookup(
+    keys: np.ndarray, presence: np.ndarray, num_classes: int
+) -> np.ndarray | sparse.csr_array:
+    """`ClassTable.pair_lookup`, from the pairs' sorted keys."""
+    pair_indices = np.arange(1, len(keys) + 1, dtype=np.uint32)
+    indptr = np.cumulative_sum(presence, include_initial=True)
+    shape = (len(presence), round_up(num_classes, WIDTH))
+    lookup = sparse.csr_array((pair_indices, keys % num_classes, indptr), shape)
+    return lookup.toarray() if np.prod(shape) <= _DENSE_CELLS else lookup
+
+
+def _empty_row(process: PublishedProcess, columns: Measure) -> scoring.EmptyRow:
+    """What the loops need to score an empty row under each class.
 
     A long histogram is summed at a few exposures, and a polynomial stands for it in between.
     """
+    # The loops want the classes on the last axis.
     totals, multiplicities, mass, rate, _ = (np.array(x.T, float, order="C") for x in columns)
-    zeros = scoring.Zeros(totals, multiplicities, mass[0], np.empty((0, mass.size)))
+    num_classes = mass.size
+    empty_row = scoring.EmptyRow(totals, multiplicities, mass[0], np.empty((0, num_classes)))
     if len(totals) <= _SHORT_HISTOGRAM:
-        return zeros
-    x = chebyshev.chebpts1(NUM_NODES)[:, None]
-    steps = rate * np.expm1(x)
-    values = np.empty((NUM_NODES, mass.size))
-    scoring.exact_log_zeros(process.formulas, zeros, rate + steps.clip(max=0), abs(steps), values)
+        return empty_row
+
+    # An empty row's score is F(rate + exposure) − F(rate). So F(b eˣ) − F(b) is the score from the
+    # lower of those two rates to the higher, times the sign of x.
+    nodes = chebyshev.chebpts1(NUM_NODES)[:, None]
+    rate_changes = rate * np.expm1(nodes)
+    lower_rates = rate + rate_changes.clip(max=0)
+    scores = np.empty((NUM_NODES, num_classes))
+    scoring.fill_empty_scores(process.formulas, empty_row, lower_rates, abs(rate_changes), scores)
+
     # Dividing by x keeps the relative error small as the exposure goes to 0.
-    series = from_chebyshev(chebyshev.chebfit(x[:, 0], values / abs(x), NUM_NODES - 1).T)
-    return zeros._replace(series=series.T[::-1].copy())
+    coefficients = chebyshev.chebfit(nodes[:, 0], scores / abs(nodes), NUM_NODES - 1)
+    series = from_chebyshev(coefficients.T)
+    return empty_row._replace(series=series.T[::-1].copy())

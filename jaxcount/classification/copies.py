@@ -12,15 +12,41 @@ from scipy.special import gammaln
 from jaxcount.counts.entries import row_indices_of
 
 _ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
-# Equal rows are copies if there are this many times as many as chance would give.
+
 _EXCESS = 10
+"""Equal rows are copies if there are over this many times as many as chance would give."""
+
+
+def copy_numbers(matrix: sparse.csr_array, labels: np.ndarray) -> np.ndarray:
+    """A number for each row, which it shares with its copies, whatever their labels.
+
+    The numbers count up from 0 in order of first appearance. ``labels`` are class numbers.
+    """
+    # Equal rows have the same pattern number.
+    patterns, _ = pd.factorize(_fingerprints(matrix))
+    num_equal = np.bincount(patterns)
+    is_repeated = (num_equal[patterns] > 1) & (np.diff(matrix.indptr) > 0)
+    row_numbers = np.arange(len(patterns))
+    if not is_repeated.any():
+        return row_numbers
+
+    # A pattern's expected number is a sum over the classes that have it.
+    is_first_in_class = ~pd.MultiIndex.from_arrays([patterns, labels]).duplicated()
+    examples = np.flatnonzero(is_repeated & is_first_in_class)
+    expected_in_class = _expected_numbers(matrix, labels, examples)
+    num_expected = np.bincount(patterns[examples], expected_in_class, len(num_equal))
+    is_copy = is_repeated & (num_equal > _EXCESS * num_expected)[patterns]
+
+    # Copies share a negative key, which cannot be the row number that is any other row's key.
+    keys = np.where(is_copy, -1 - patterns, row_numbers)
+    return pd.factorize(keys)[0]
 
 
 def _fingerprints(matrix: sparse.csr_array) -> np.ndarray:
     """A 64-bit hash of each row, which does not depend on the order of its entries."""
-    cells = matrix.indices.astype(np.uint64) * _ODD_MULTIPLIER + matrix.data.astype(np.uint64)
-    sums = np.cumulative_sum(pd.util.hash_array(cells), include_initial=True)
-    return np.diff(sums[matrix.indptr])
+    entry_keys = matrix.indices.astype(np.uint64) * _ODD_MULTIPLIER + matrix.data.astype(np.uint64)
+    running_sums = np.cumulative_sum(pd.util.hash_array(entry_keys), include_initial=True)
+    return np.diff(running_sums[matrix.indptr])
 
 
 def _expected_numbers(matrix: sparse.csr_array, labels: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -29,36 +55,23 @@ def _expected_numbers(matrix: sparse.csr_array, labels: np.ndarray, rows: np.nda
     The class's rows keep their totals, and are multinomial in its shares of the features.
     """
     totals = matrix.sum(1)
-    alike = pd.Series(totals).groupby([labels, totals]).transform("size").to_numpy()
-    chosen = matrix[rows]
-    row_indices = row_indices_of(chosen.indptr)
+    num_same_total = pd.Series(totals).groupby([labels, totals]).transform("size").to_numpy()
+
     # Hashed features are too many to tabulate, so only those of the chosen rows are summed.
+    chosen = matrix[rows]
     features = pd.Index(pd.unique(chosen.indices))
-    places = features.get_indexer(matrix.indices)
-    used = places >= 0
-    cells = labels[row_indices_of(matrix.indptr)[used]], places[used]
-    by_class = sparse.csr_array((matrix.data[used], cells), (labels.max() + 1, len(features)))
-    classes = labels[rows][row_indices]
-    shares = by_class[classes, features.get_indexer(chosen.indices)]
-    shares = shares / np.bincount(labels, totals)[classes]
+    columns = features.get_indexer(matrix.indices)
+    is_used = columns >= 0
+    used_labels = labels[row_indices_of(matrix.indptr)[is_used]]
+    class_sums = sparse.csr_array(
+        (matrix.data[is_used], (used_labels, columns[is_used])), (labels.max() + 1, len(features))
+    )
+
+    # Each entry has a term in the multinomial log probability of its row.
+    row_indices = row_indices_of(chosen.indptr)
+    entry_labels = labels[rows][row_indices]
+    entry_sums = class_sums[entry_labels, features.get_indexer(chosen.indices)]
+    shares = entry_sums / np.bincount(labels, totals)[entry_labels]
     terms = chosen.data * np.log(shares) - gammaln(chosen.data + 1)
     log_probabilities = gammaln(totals[rows] + 1) + np.bincount(row_indices, terms, len(rows))
-    return alike[rows] * np.exp(log_probabilities.clip(max=0))
-
-
-def copy_numbers(matrix: sparse.csr_array, labels: np.ndarray) -> np.ndarray:
-    """A number for each row, which it shares with its copies, whatever their labels.
-
-    The numbers count up from 0 in order of first appearance. ``labels`` are class numbers.
-    """
-    patterns = pd.factorize(_fingerprints(matrix))[0]
-    repeats = np.bincount(patterns)
-    is_repeated = (repeats[patterns] > 1) & (np.diff(matrix.indptr) > 0)
-    own_numbers = np.arange(len(patterns))
-    if not is_repeated.any():
-        return own_numbers
-    is_first_in_class = ~pd.MultiIndex.from_arrays([patterns, labels]).duplicated()
-    rows = np.flatnonzero(is_repeated & is_first_in_class)
-    expected = np.bincount(patterns[rows], _expected_numbers(matrix, labels, rows), len(repeats))
-    is_copy = is_repeated & (repeats > _EXCESS * expected)[patterns]
-    return pd.factorize(np.where(is_copy, -1 - patterns, own_numbers))[0]
+    return num_same_total[rows] * np.exp(log_probabilities.clip(max=0))

@@ -1,8 +1,11 @@
 """Scoring rows on the CPU, a chunk at a time on each core.
 
-The *evidence* of a non-zero for a class is its term of the row's log score, with an equal share of
-what the row's zeros contribute, less the mean over classes. There are non-zeros × classes of
-these, so they exist only for one chunk at a time.
+An entry's *feature log score* for a class is its term of the row's log score, plus an equal share
+of what the row's zeros contribute, less the mean of that sum over classes. So a row's feature log
+scores add up to its centred log score. There are non-zeros × classes of them, so they exist for
+only one chunk at a time.
+
+Every matrix here must come from `ClassTable.with_feature_indices`.
 """
 
 from collections.abc import Callable
@@ -20,20 +23,23 @@ from jaxcount.runtime.threads import Progress, parallel_map, raise_if_stopped
 
 Result = TypeVar("Result")
 
-_CHUNK_VALUES = 2**19  # about the entries × lanes of a chunk
-_ENTRIES_PER_ROW = 6  # a row's own terms take as much memory as this many entries
+_CHUNK_VALUES = 2**19
+"""A chunk has about this number of entries × classes."""
+
+_ENTRIES_PER_ROW = len(scoring.RowTerms._fields)
+"""The terms of a row itself take as much memory as this many entries."""
 
 
-class Evidence(NamedTuple):
-    """The evidence of every non-zero in a chunk of whole rows, for every class.
+class ScoredChunk(NamedTuple):
+    """A chunk of whole rows in CSR form, with every entry's feature log score for every class.
 
     Attributes:
-        rows, entries: where they lie in the matrix.
-        edges: where each row's entries start, and the last one's end.
-        owners, places, counts: each entry's row among these, its feature and its count.
-        values: entries × classes, and then some columns of zeros.
-        slots, features: a table of slots, and each entry's row in it.
-        variances: the variance of each entry's values.
+        rows, entries: where the chunk lies in the whole matrix.
+        row_indices: for each entry, its row within the chunk.
+        feature_indices, counts: for each entry.
+        pair_lookup, lookup_rows: the result of `ClassTable.dense_lookup` for the entries.
+        feature_log_scores: entries × classes, padded with columns of zeros.
+        variances: for each entry, the variance of its feature log scores over classes.
     """
 
     num_classes: int
@@ -41,152 +47,179 @@ class Evidence(NamedTuple):
     entries: slice
     indptr: np.ndarray
     row_indices: np.ndarray
-    places: np.ndarray
+    feature_indices: np.ndarray
     counts: np.ndarray
-    slots: np.ndarray
-    features: np.ndarray
-    values: np.ndarray
+    pair_lookup: np.ndarray
+    lookup_rows: np.ndarray
+    feature_log_scores: np.ndarray
     variances: np.ndarray
 
-    def sum_values(self, weights: np.ndarray) -> np.ndarray:
-        """Rows × classes: the weighted sum of each row's evidence."""
-        sums = np.empty((len(self.indptr) - 1, self.values.shape[1]))
-        refinement_sums.sum_rows(self.indptr, weights, self.values, sums)
+    @property
+    def row_sizes(self) -> np.ndarray:
+        """The number of non-zeros in each row."""
+        return np.diff(self.indptr)
+
+    def sum_log_scores(self, weights: np.ndarray) -> np.ndarray:
+        """Rows × classes: the sum of each row's feature log scores, with a weight on each entry."""
+        sums = self._empty_sums()
+        refinement_sums.sum_rows(self.indptr, weights, self.feature_log_scores, sums)
         return sums[:, : self.num_classes]
 
-    def sum_slots(self, weights: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
-        """Rows × classes: the weighted sum of the coefficients of each row's slots."""
-        sums = np.empty((len(self.indptr) - 1, self.values.shape[1]))
+    def sum_pair_values(self, weights: np.ndarray, pair_values: np.ndarray) -> np.ndarray:
+        """As `sum_log_scores`, but of an array that has a value for each pair index."""
+        sums = self._empty_sums()
         weights = np.asarray(weights, float)
-        refinement_sums.sum_slots(
-            self.indptr, self.features, self.slots, weights, coefficients, sums
+        refinement_sums.sum_pair_values(
+            self.indptr, weights, pair_values, self.pair_lookup, self.lookup_rows, sums
         )
         return sums[:, : self.num_classes]
 
-
-def _map_chunks(
-    function: Callable[[slice], Result],
-    indptr: np.ndarray,
-    width: int,
-    progress: Progress | None,
-    left_out: LeftOut | None = None,
-) -> list[Result]:
-    num_rows = len(indptr) - 1
-    room = indptr[:-1] + _ENTRIES_PER_ROW * np.arange(num_rows)
-    cuts = np.flatnonzero(np.diff(room // max(_CHUNK_VALUES // width, 1))) + 1
-    if left_out is not None:  # The rows of one original stay in one chunk.
-        cuts = np.setdiff1d(np.flatnonzero(left_out.is_first)[left_out.originals[cuts]], 0)
-    chunks = [slice(*ends) for ends in pairwise([0, *cuts.tolist(), num_rows])]
-    # For one chunk, a thread would take longer to start than the work does.
-    results = []
-    mapped = (parallel_map if len(cuts) else map)(function, chunks)
-    for chunk, result in zip(chunks, mapped, strict=True):
-        results.append(result)
-        if progress is not None and num_rows:
-            progress(chunk.stop, num_rows)
-    return results
-
-
-def _chunk_of(
-    classes: ClassTable, matrix: sparse.csr_array, part: slice, left_out: LeftOut | None
-) -> scoring.SparseRows:
-    """The rows of one chunk, as the loops read them."""
-    indptr = matrix.indptr[part.start : part.stop + 1]
-    sharing = classes.sharing
-    entries = slice(indptr[0], indptr[-1])
-    presence = sharing.presence.take(matrix.indices[entries])
-    slots, features = classes.slots_for(matrix.indices[entries])
-    shares = shares_with = sharing.shares(presence)
-    labels = np.full(len(indptr) - 1, -1)
-    weights = np.empty(0)
-    totals = np.empty(0)
-    if left_out is not None:
-        labels = left_out.labels[part].astype(int)
-        totals = left_out.totals[entries]
-        weights = left_out.weights[part]
-        shares = sharing.shares(presence - left_out.losses[entries])
-    indptr = (indptr - indptr[0]).astype(np.uint32)
-    counts = matrix.data[entries].astype(float)
-    return scoring.SparseRows(
-        indptr, features, counts, slots, shares, labels, weights, totals, shares_with
-    )
-
-
-def _score(
-    classes: ClassTable, model: scoring.ClassDraws, rows: scoring.SparseRows, by_entry: np.ndarray
-) -> np.ndarray:
-    """Rows × classes of log scores. ``by_entry`` gets each non-zero's terms, if it has rows."""
-    scores, *parts = np.empty((7, len(rows.own_class), len(model.mass)))
-    terms = scoring.RowTerms(*parts)
-    scoring.start_rows(model, rows, terms)
-    if not classes.rule.additive:
-        scoring.weigh_new_features(model, rows, terms.new_weight)
-    scoring.score_entries(model, rows, terms, scores, by_entry)
-    scores = np.where(np.diff(rows.indptr)[:, None], scores, terms.empty)[:, : classes.num_classes]
-    if not np.isfinite(scores).all():
-        raise FloatingPointError("A score overflowed float64. Use more informative hyperpriors.")
-    return scores
+    def _empty_sums(self) -> np.ndarray:
+        return np.empty((len(self.indptr) - 1, self.feature_log_scores.shape[1]))
 
 
 def log_likelihood(
-    classes: ClassTable, rows: sparse.csr_array, progress: Progress | None = None
+    classes: ClassTable, matrix: sparse.csr_array, progress: Progress | None = None
 ) -> np.ndarray:
-    """Rows × classes: the log of the mean score over draws.
+    """Rows × classes: the log of the mean score over draws."""
+    first_draw, *later_draws = classes.loop_draws
 
-    The rows must come from `ClassTable.placed`.
-    """
+    def score_chunk(rows: slice) -> np.ndarray:
+        sparse_rows = _sparse_rows(classes, matrix, rows, None)
+        no_entries = np.empty((0, 0))
 
-    def run(part: slice) -> np.ndarray:
-        chunk = _chunk_of(classes, rows, part, None)
-        nothing = np.empty((0, 0))
-        peak = _score(classes, classes.models[0], chunk, nothing)
-        odds = 1.0
-        for model in classes.models[1:]:
+        # This is a running log-sum-exp, in which the sum of the scores is exp(peak) × scaled_sum.
+        peak = _log_scores(classes, first_draw, sparse_rows, no_entries)
+        scaled_sum = 1.0
+        for draw in later_draws:
             raise_if_stopped()
-            scores = _score(classes, model, chunk, nothing)
-            before = peak
-            peak = np.maximum(peak, scores)
-            odds = odds * np.exp(before - peak) + np.exp(scores - peak)
-        return peak + np.log(odds / len(classes.models))
+            log_scores = _log_scores(classes, draw, sparse_rows, no_entries)
+            old_peak = peak
+            peak = np.maximum(peak, log_scores)
+            scaled_sum = scaled_sum * np.exp(old_peak - peak) + np.exp(log_scores - peak)
+        return peak + np.log(scaled_sum / classes.num_draws)
 
-    return np.concatenate(_map_chunks(run, rows.indptr, classes.slots.shape[1], progress))
+    chunks = _split_rows(matrix.indptr, len(first_draw.mass), None)
+    return np.concatenate(_map_chunks(score_chunk, chunks, progress))
 
 
-def map_evidence(
-    function: Callable[[Evidence], Result],
+def map_scored_chunks(
+    function: Callable[[ScoredChunk], Result],
     classes: ClassTable,
-    rows: sparse.csr_array,
+    matrix: sparse.csr_array,
     left_out: LeftOut | None = None,
     progress: Progress | None = None,
 ) -> list[Result]:
-    """Apply the function to the `Evidence` of each chunk of rows, and list the results in order.
+    """Apply the function to each `ScoredChunk` of the matrix, and list the results in order.
 
-    The rows must come from `ClassTable.placed`, and the table must hold a single draw.
+    ``classes`` must hold a single draw. With ``left_out``, the rows are training rows, and each is
+    scored as if it had been left out of its class.
     """
-    (model,) = classes.models
+    (draw,) = classes.loop_draws
+    width = len(draw.mass)
 
-    def run(part: slice) -> Result:
-        chunk = _chunk_of(classes, rows, part, left_out)
-        values = np.empty((len(chunk.counts), len(model.mass)))
-        variances = np.empty(len(chunk.counts))
-        _score(classes, model, chunk, values)
-        entries = slice(rows.indptr[part.start], rows.indptr[part.stop])
+    def score_chunk(rows: slice) -> Result:
+        entries = slice(matrix.indptr[rows.start], matrix.indptr[rows.stop])
+        sparse_rows = _sparse_rows(classes, matrix, rows, left_out)
+        num_entries = len(sparse_rows.counts)
+        terms = np.empty((num_entries, width))
+        _log_scores(classes, draw, sparse_rows, terms)
         if left_out is not None:
-            left_out.take(part, entries).share(values, chunk.indptr)
-        scoring.centre(values, model.labels, classes.num_classes, variances)
-        evidence = Evidence(
+            left_out.take(rows, entries).share_within_originals(terms, sparse_rows.indptr)
+        variances = np.empty(num_entries)
+        scoring.centre(terms, draw.labels, classes.num_classes, variances)
+        chunk = ScoredChunk(
             num_classes=classes.num_classes,
-            rows=part,
+            rows=rows,
             entries=entries,
-            indptr=chunk.indptr,
-            row_indices=row_indices_of(chunk.indptr),
-            places=rows.indices[entries],
-            counts=chunk.counts,
-            slots=chunk.slots,
-            features=chunk.features,
-            values=values,
+            indptr=sparse_rows.indptr,
+            row_indices=row_indices_of(sparse_rows.indptr),
+            feature_indices=matrix.indices[entries],
+            counts=sparse_rows.counts,
+            pair_lookup=sparse_rows.pair_lookup,
+            lookup_rows=sparse_rows.lookup_rows,
+            feature_log_scores=terms,
             variances=variances,
         )
-        return function(evidence)
+        return function(chunk)
 
-    return _map_chunks(run, rows.indptr, len(model.mass), progress, left_out)
+    return _map_chunks(score_chunk, _split_rows(matrix.indptr, width, left_out), progress)
+
+
+def _split_rows(indptr: np.ndarray, width: int, left_out: LeftOut | None) -> list[slice]:
+    """The rows of each chunk. ``width`` is the padded number of classes."""
+    num_rows = len(indptr) - 1
+    entries_per_chunk = max(_CHUNK_VALUES // width, 1)
+    entries_before = indptr[:-1] + _ENTRIES_PER_ROW * np.arange(num_rows)
+    cuts = np.flatnonzero(np.diff(entries_before // entries_per_chunk)) + 1
+    if left_out is not None:
+        # The rows of one original must stay in one chunk, so each cut moves back to the first.
+        first_rows = np.flatnonzero(left_out.is_first)
+        cuts = np.setdiff1d(first_rows[left_out.originals[cuts]], 0)
+    return [slice(start, stop) for start, stop in pairwise([0, *cuts.tolist(), num_rows])]
+
+
+def _map_chunks(
+    function: Callable[[slice], Result], chunks: list[slice], progress: Progress | None
+) -> list[Result]:
+    num_rows = chunks[-1].stop
+    # For one chunk, a thread would take longer to start than the work does.
+    mapped = parallel_map(function, chunks) if len(chunks) > 1 else map(function, chunks)
+    results = []
+    for rows, result in zip(chunks, mapped, strict=True):
+        results.append(result)
+        if progress is not None and num_rows:
+            progress(rows.stop, num_rows)
+    return results
+
+
+def _sparse_rows(
+    classes: ClassTable, matrix: sparse.csr_array, rows: slice, left_out: LeftOut | None
+) -> scoring.SparseRows:
+    """The rows of one chunk, as the loops read them."""
+    indptr = matrix.indptr[rows.start : rows.stop + 1]
+    entries = slice(indptr[0], indptr[-1])
+    feature_indices = matrix.indices[entries]
+    pair_lookup, lookup_rows = classes.dense_lookup(feature_indices)
+    presence = classes.sharing.presence.take(feature_indices)
+    shares = classes.sharing.shares(presence)
+    new_rows = scoring.SparseRows(
+        indptr=(indptr - indptr[0]).astype(np.uint32),
+        counts=matrix.data[entries].astype(float),
+        pair_lookup=pair_lookup,
+        lookup_rows=lookup_rows,
+        shares=shares,
+        left_out_class=np.full(len(indptr) - 1, -1),
+        left_out_weight=np.empty(0),
+        totals_without_row=np.empty(0),
+        shares_with_row=shares,
+    )
+    if left_out is None:
+        return new_rows
+    return new_rows._replace(
+        shares=classes.sharing.shares(presence - left_out.lost_presence[entries]),
+        left_out_class=left_out.labels[rows].astype(int),
+        left_out_weight=left_out.weights[rows],
+        totals_without_row=left_out.totals[entries],
+    )
+
+
+def _log_scores(
+    classes: ClassTable, draw: scoring.ClassDraws, rows: scoring.SparseRows, by_entry: np.ndarray
+) -> np.ndarray:
+    """Rows × classes of log scores under one draw. ``by_entry`` is as in `score_entries`."""
+    num_rows = len(rows.indptr) - 1
+    buffers = np.empty((1 + len(scoring.RowTerms._fields), num_rows, len(draw.mass)))
+    sums = buffers[0]
+    terms = scoring.RowTerms(*buffers[1:])
+    scoring.fill_row_terms(draw, rows, terms)
+    if not classes.vocabulary.additive:
+        scoring.weigh_new_features(draw, rows, terms.new_weight)
+    scoring.score_entries(draw, rows, terms, sums, by_entry)
+
+    # The score of the zeros is shared among a row's entries, so the sum of an empty row lacks it.
+    has_entries = np.diff(rows.indptr)[:, None] > 0
+    scores = np.where(has_entries, sums, terms.empty_score)[:, : classes.num_classes]
+    if not np.isfinite(scores).all():
+        raise FloatingPointError("A score overflowed float64. Use more informative hyperpriors.")
+    return scores

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator
 from itertools import cycle
-from typing import Any
+from typing import TypeVar
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 from scipy import sparse
 
-from jaxcount.classification.class_table import Sharing
+from jaxcount.classification.class_table import ClassTable
 from jaxcount.classification.learning import Learned
-from jaxcount.classification.refinement import frequency_trait, inverse_frequency
+from jaxcount.classification.refinement import Refinement, frequency_trait, inverse_frequency
 from jaxcount.classification.scorer import EncodedRows, Lanes, RefinementWeights, Scorer
 from jaxcount.counts.padding import bucket, capacity, pad, round_up
 from jaxcount.counts.tiles import room_for, tiled
@@ -18,138 +19,187 @@ from jaxcount.runtime.devices import current_mesh, on_accelerator
 from jaxcount.runtime.pytrees import from_numpy
 from jaxcount.runtime.threads import Progress, parallel_map
 
+Tree = TypeVar("Tree")
+
 MAX_CELLS = 2**28
-# Four such factors stay within float32.
+"""The limit on a scorer's features × classes × draws, with their padding."""
+
 _LARGEST_IN_FLOAT32 = 1e8
-_CLASSES_AT_ONCE = 8
+"""A term is a product of up to four factors, which stays within float32 if each is below this."""
+
+# Sizes are padded, so that models and batches of similar sizes share a program.
+_CLASS_MULTIPLE = 8
+_LEAST_FEATURE_CAPACITY = 1024
+_LEAST_HISTOGRAM_CAPACITY = 256
+_LEAST_ENTRY_CAPACITY = 1024
+
+# An `Engine` scores pieces of this many rows, which have this many non-zeros on average at most.
+_ROWS_ON_CPU = 2048
+_ROWS_ON_ACCELERATOR = 8192
+_ENTRIES_PER_ROW = 128
 
 
-def num_cells(learned: Learned, num_classes: int) -> int:
-    draws = learned.classes.num_draws
-    return _num_places(learned.classes.sharing) * round_up(num_classes, _CLASSES_AT_ONCE) * draws
-
-
-def _num_places(sharing: Sharing) -> int:
-    return bucket(len(sharing.presence), 1024)
-
-
-def _cast(tree: Any, dtype: Any) -> Any:
-    return jax.tree.map(
-        lambda x: np.asarray(x, dtype if np.asarray(x).dtype.kind == "f" else np.int32), tree
-    )
-
-
-def _lanes(learned: Learned, groups: np.ndarray) -> tuple[Lanes, RefinementWeights | None]:
-    """The arrays of a `Scorer`.
-
-    ``groups`` says which fitted class lies in each place of the result.
-    """
-    classes = learned.classes
-    sharing = learned.classes.sharing
-    weights = None
-    slots = classes.slots_for(np.arange(len(sharing.presence)))[0][:, groups]
-    if learned.refined is not None:
-        refinement = learned.refined.refinement
-        rarity = inverse_frequency(refinement.frequencies, refinement.num_rows)
-        features = np.column_stack(
-            [refinement.feature_weights, frequency_trait(refinement.frequencies), rarity]
-        )
-        features, linear = (
-            pad(x, _num_places(sharing)) for x in (features, refinement.slot_weights[slots])
-        )
-        shares = (
-            np.isin(np.arange(len(groups)), np.unique(groups, return_index=True)[1])
-            / classes.num_classes
-        )
-        weights = from_numpy(RefinementWeights)(
-            features, linear, refinement.temperature, refinement.biases[groups], shares
-        )
-    lanes = (groups[:, None] * classes.num_draws + np.arange(classes.num_draws)).ravel()
-    mass, weight, measure = jax.tree.map(
-        lambda x: x[lanes], (classes.mass, classes.total_weight, classes.measure)
-    )
-    length = capacity(measure.totals.shape[1], 256)
-    measure = measure._replace(
-        totals=pad(measure.totals.T, length).T,
-        multiplicities=pad(measure.multiplicities.T, length).T,
-    )
-    totals = np.outer(sharing.shares(sharing.presence), mass).reshape(*slots.shape, -1)
-    totals = pad((totals + classes.totals.T[slots]).reshape(len(slots), -1), _num_places(sharing))
-    return from_numpy(Lanes)(totals, mass, weight, measure, classes.row_prior), weights
-
-
-def fits_float32(lanes: Lanes) -> bool:
-    largest = lanes.totals.max() + 64
-    rates = lanes.measure.rate
-    return bool(max(largest + rates.max(), largest / rates.min()) < _LARGEST_IN_FLOAT32)
-
-
-def precision(dtype: Any) -> np.dtype:
+def precision(dtype: DTypeLike | None) -> np.dtype:
     """The dtype to score in, which JAX must be able to hold. By default it is JAX's own."""
-    dtype = np.dtype(jax.dtypes.canonicalize_dtype(float) if dtype is None else dtype)
-    if dtype not in (np.float32, np.float64):
-        raise ValueError(f"dtype must be float32 or float64, not {dtype}.")
-    if dtype != jax.dtypes.canonicalize_dtype(dtype):
+    if dtype is None:
+        dtype = jax.dtypes.canonicalize_dtype(float)
+    chosen = np.dtype(dtype)
+    if chosen not in (np.float32, np.float64):
+        raise ValueError(f"dtype must be float32 or float64, not {chosen}.")
+    if chosen != jax.dtypes.canonicalize_dtype(chosen):
         raise ValueError("JAX holds float64 only if jax_enable_x64 is on.")
-    return dtype
+    return chosen
+
+
+def _cast(tree: Tree, dtype: DTypeLike) -> Tree:
+    """The pytree with NumPy arrays for leaves: floats in ``dtype``, and all others in int32."""
+
+    def cast_leaf(leaf: ArrayLike) -> np.ndarray:
+        is_float = np.asarray(leaf).dtype.kind == "f"
+        return np.asarray(leaf, dtype if is_float else np.int32)
+
+    return jax.tree.map(cast_leaf, tree)
+
+
+# The model.
 
 
 def make_scorer(
-    learned: Learned, log_prior: np.ndarray, has_rows: np.ndarray, dtype: Any
+    learned: Learned, log_prior: np.ndarray, has_rows: np.ndarray, dtype: DTypeLike
 ) -> Scorer:
     """Build a `Scorer` of NumPy arrays.
 
-    ``log_prior`` and ``has_rows`` list every class, fitted or only declared.
+    ``log_prior`` and ``has_rows`` list every class, whether it was fitted or only declared.
     """
-    cells = num_cells(learned, len(log_prior))
-    if cells > MAX_CELLS:
+    classes = learned.classes
+    num_cells = _num_cells(classes, len(log_prior))
+    if num_cells > MAX_CELLS:
         raise ValueError(
-            f"A scorer holds features × classes × draws, here {cells:,}, and the limit is "
+            f"A scorer holds features × classes × draws, here {num_cells:,}, and the limit is "
             f"{MAX_CELLS:,}. Keep fewer draws, or use predict, which has no such limit."
         )
-    size = round_up(len(log_prior), _CLASSES_AT_ONCE)
-    lanes, weights = _lanes(learned, (pad(has_rows, size, False).cumsum() - 1).clip(0))
-    if dtype == np.float32 and not fits_float32(lanes):
+
+    # A class without rows, like one of the padding, borrows the arrays of a neighbour that has
+    # rows. Its log prior of −inf then hides its scores.
+    num_padded = round_up(len(log_prior), _CLASS_MULTIPLE)
+    sources = (pad(has_rows, num_padded, False).cumsum() - 1).clip(0)
+    log_prior = pad(np.where(has_rows, log_prior, -np.inf), num_padded, -np.inf)
+
+    pair_lookup, _ = classes.dense_lookup(np.arange(classes.sharing.num_feature_indices))
+    pair_lookup = pair_lookup[:, sources]
+    weights = None
+    if learned.refined is not None:
+        weights = _refinement_weights(learned.refined.refinement, classes, sources, pair_lookup)
+    lanes = _lanes(classes, sources, pair_lookup)
+    if dtype == np.float32 and not _fits_float32(lanes):
         raise ValueError("This model's totals are too large for float32. Use float64.")
-    log_prior = pad(np.where(has_rows, log_prior, -np.inf), size, -np.inf)
+
     settings = learned.settings
-    return _cast(
-        from_numpy(Scorer)(settings.process, settings.vocabulary, lanes, weights, log_prior), dtype
+    scorer = from_numpy(Scorer)(settings.process, settings.vocabulary, lanes, weights, log_prior)
+    return _cast(scorer, dtype)
+
+
+def _feature_capacity(classes: ClassTable) -> int:
+    return bucket(classes.sharing.num_feature_indices, _LEAST_FEATURE_CAPACITY)
+
+
+def _num_cells(classes: ClassTable, num_classes: int) -> int:
+    """The size of a scorer's largest array, if it lists this number of classes."""
+    return _feature_capacity(classes) * round_up(num_classes, _CLASS_MULTIPLE) * classes.num_draws
+
+
+def _lanes(classes: ClassTable, sources: np.ndarray, pair_lookup: np.ndarray) -> Lanes:
+    """The draws of a scorer.
+
+    Args:
+        sources: for each class of the scorer, the fitted class whose arrays it has.
+        pair_lookup: feature indices × the scorer's classes, of pair indices.
+    """
+    lanes = (sources[:, None] * classes.num_draws + np.arange(classes.num_draws)).ravel()
+    mass = classes.mass[lanes]
+    measure = jax.tree.map(lambda values: values[lanes], classes.measure)
+    histogram_capacity = capacity(measure.totals.shape[1], _LEAST_HISTOGRAM_CAPACITY)
+    measure = measure._replace(
+        totals=pad(measure.totals.T, histogram_capacity).T,
+        multiplicities=pad(measure.multiplicities.T, histogram_capacity).T,
     )
+
+    # A feature's total in a lane is its share of the mass, plus what the class has seen of it.
+    shares = classes.sharing.shares(classes.sharing.presence)
+    totals = np.outer(shares, mass).reshape(*pair_lookup.shape, classes.num_draws)
+    totals += classes.totals.T[pair_lookup]
+    return from_numpy(Lanes)(
+        totals=pad(totals.reshape(len(pair_lookup), len(lanes)), _feature_capacity(classes)),
+        mass=mass,
+        total_weight=classes.total_weight[lanes],
+        measure=measure,
+        row_prior=classes.row_prior,
+    )
+
+
+def _refinement_weights(
+    refinement: Refinement, classes: ClassTable, sources: np.ndarray, pair_lookup: np.ndarray
+) -> RefinementWeights:
+    """The refinement of a scorer. The last two arguments are as in `_lanes`."""
+    by_feature = np.column_stack(
+        [
+            refinement.feature_weights,
+            frequency_trait(refinement.frequencies),
+            inverse_frequency(refinement.frequencies, refinement.num_rows),
+        ]
+    )
+    # A mean over classes counts each fitted class once, in the first lane that has its arrays.
+    _, first_lanes = np.unique(sources, return_index=True)
+    is_counted = np.isin(np.arange(len(sources)), first_lanes)
+    return from_numpy(RefinementWeights)(
+        features=pad(by_feature, _feature_capacity(classes)),
+        linear=pad(refinement.slot_weights[pair_lookup], _feature_capacity(classes)),
+        temperature=refinement.temperature,
+        biases=refinement.biases[sources],
+        shares=is_counted / classes.num_classes,
+    )
+
+
+def _fits_float32(lanes: Lanes) -> bool:
+    """Whether a total plus a small count stays in range, when added to a rate or divided by one."""
+    largest_total = lanes.totals.max() + 64
+    rates = lanes.measure.rate
+    largest_factor = max(largest_total + rates.max(), largest_total / rates.min())
+    return bool(largest_factor < _LARGEST_IN_FLOAT32)
+
+
+# The rows.
 
 
 def encode(
-    learned: Learned, matrix: sparse.csr_array, num_rows: int, num_nonzeros: int, dtype: Any
+    learned: Learned, matrix: sparse.csr_array, num_rows: int, num_nonzeros: int, dtype: np.dtype
 ) -> EncodedRows:
-    """Pack rows for a `Scorer`.
-
-    The capacities ``num_rows`` and ``num_nonzeros`` fix every shape.
-    """
-    process = learned.classes.description
+    """Pack rows for a `Scorer`. The two capacities, for rows and non-zeros, fix every shape."""
+    process = learned.classes.process
+    sharing = learned.classes.sharing
     indptr = pad(matrix.indptr, num_rows + 1, matrix.nnz)
-    shape = num_rows, len(learned.classes.sharing.presence)
-    rows = sparse.csr_array(
-        (matrix.data, learned.classes.sharing.places(matrix.indices), indptr), shape
-    )
-    limits = process.limits_in(dtype)
-    room = room_for(num_nonzeros, num_rows)
+    shape = (num_rows, sharing.num_feature_indices)
+    rows = sparse.csr_array((matrix.data, sharing.places(matrix.indices), indptr), shape)
+
+    entry_capacity = max(room_for(num_nonzeros, num_rows), _LEAST_ENTRY_CAPACITY)
     totals = np.diff(np.cumulative_sum(rows.data, include_initial=True)[indptr])
-    about = totals.astype(float), np.diff(indptr).astype(float), process.row.summarise_rows(rows)
-    return EncodedRows(tiled(rows, limits, max(room, 1024), dtype), *_cast(about, dtype))
+    return from_numpy(EncodedRows)(
+        tiles=tiled(rows, process.limits_in(dtype), entry_capacity, dtype),
+        totals=_cast(totals.astype(float), dtype),
+        sizes=_cast(np.diff(indptr).astype(float), dtype),
+        summary=_cast(process.row.summarise_rows(rows), dtype),
+    )
 
 
-_ROWS_ON_CPU = 2048
-_ROWS_ON_ACCELERATOR = 8192
-_USUAL_ROW = 128
+# Large matrices.
 
 
-def is_worthwhile(learned: Learned, dtype: Any) -> bool:
-    """Whether to score with a `Scorer`.
-
-    In float64 on one CPU, the compiled loops are quicker.
-    """
-    wanted = on_accelerator() or current_mesh() is not None
-    return dtype == np.float32 or (wanted and num_cells(learned, len(learned.draws)) <= MAX_CELLS)
+def is_worthwhile(learned: Learned, dtype: DTypeLike | None) -> bool:
+    """Whether to score with an `Engine`. In float64 on one CPU, the compiled loops are quicker."""
+    has_devices = on_accelerator() or current_mesh() is not None
+    if dtype == np.float32:
+        return True
+    return has_devices and _num_cells(learned.classes, learned.classes.num_classes) <= MAX_CELLS
 
 
 class Engine:
@@ -158,56 +208,54 @@ class Engine:
     The local devices take pieces in turn, and threads encode some while others are scored.
     """
 
-    def __init__(self, learned: Learned, dtype: Any) -> None:
+    def __init__(self, learned: Learned, dtype: DTypeLike | None) -> None:
         """Without a ``dtype``, an accelerator scores a refined model in float32 if it can."""
-        size = len(learned.draws)
-        mesh = current_mesh()
-        given = learned, np.zeros(size), np.ones(size, bool)
-        scorer = make_scorer(*given, dtype or np.float64)
-        if (
-            dtype is None
-            and on_accelerator()
-            and scorer.weights is not None
-            and fits_float32(scorer.lanes)
-        ):
-            scorer = make_scorer(*given, np.float32)
+        # The estimator adds the class prior, and the classes that have no rows.
+        log_prior = np.zeros(learned.classes.num_classes)
+        has_rows = np.ones(learned.classes.num_classes, bool)
+        scorer = make_scorer(learned, log_prior, has_rows, np.float64 if dtype is None else dtype)
+        prefers_float32 = dtype is None and on_accelerator() and learned.refined is not None
+        if prefers_float32 and _fits_float32(scorer.lanes):
+            scorer = make_scorer(learned, log_prior, has_rows, np.float32)
+
         self.learned = learned
         self.dtype = scorer.log_prior.dtype
-        self.num_rows = _ROWS_ON_ACCELERATOR if on_accelerator() else _ROWS_ON_CPU
+        self.piece_rows = _ROWS_ON_ACCELERATOR if on_accelerator() else _ROWS_ON_CPU
+        self.piece_entries = self.piece_rows * _ENTRIES_PER_ROW
+        mesh = current_mesh()
+        devices = [None] if mesh is None else mesh.local_devices
         with jax.enable_x64(True):
-            devices = [None] if mesh is None else mesh.local_devices
             self._scorers = cycle([jax.device_put(scorer, device) for device in devices])
-
-    def _pieces(self, matrix: sparse.csr_array) -> Iterator[slice]:
-        start = 0
-        indptr = matrix.indptr
-        while start < matrix.shape[0]:
-            last = (
-                np.searchsorted(indptr, int(indptr[start]) + self.num_rows * _USUAL_ROW, "right")
-                - 1
-            )
-            stop = int(np.clip(last, start + 1, start + self.num_rows))
-            yield slice(start, stop)
-            start = stop
-
-    def _score(self, piece: sparse.csr_array) -> np.ndarray:
-        room = capacity(piece.nnz, self.num_rows * _USUAL_ROW)
-        rows = encode(self.learned, piece, self.num_rows, room, self.dtype)
-        with jax.enable_x64(bool(self.dtype == np.float64)):
-            padded = np.asarray(next(self._scorers)(rows))
-        scores = padded[: piece.shape[0], : len(self.learned.draws)]
-        if not np.isfinite(scores).all():
-            raise FloatingPointError(f"A score overflowed {self.dtype}.")
-        return scores
 
     def scores(self, matrix: sparse.csr_array, progress: Progress | None = None) -> np.ndarray:
         """As `Learned.scores`."""
-        result = np.empty((matrix.shape[0], len(self.learned.draws)))
+        result = np.empty((matrix.shape[0], self.learned.classes.num_classes))
         pieces = list(self._pieces(matrix))
-        for piece, scores in zip(
-            pieces, parallel_map(lambda x: self._score(matrix[x]), pieces), strict=True
-        ):
-            result[piece] = scores
+        scored = parallel_map(lambda rows: self._score_piece(matrix[rows]), pieces)
+        for rows, scores in zip(pieces, scored, strict=True):
+            result[rows] = scores
             if progress is not None:
-                progress(piece.stop, len(result))
+                progress(rows.stop, len(result))
         return result
+
+    def _pieces(self, matrix: sparse.csr_array) -> Iterator[slice]:
+        """Runs of rows that fit both capacities. A row with too many entries is a piece alone."""
+        indptr = matrix.indptr
+        start = 0
+        while start < matrix.shape[0]:
+            last_entry = int(indptr[start]) + self.piece_entries
+            stop_by_entries = np.searchsorted(indptr, last_entry, "right") - 1
+            stop = int(np.clip(stop_by_entries, start + 1, start + self.piece_rows))
+            yield slice(start, stop)
+            start = stop
+
+    def _score_piece(self, piece: sparse.csr_array) -> np.ndarray:
+        num_nonzeros = capacity(piece.nnz, self.piece_entries)
+        rows = encode(self.learned, piece, self.piece_rows, num_nonzeros, self.dtype)
+        scorer = next(self._scorers)
+        with jax.enable_x64(bool(self.dtype == np.float64)):
+            padded = np.asarray(scorer(rows))
+        scores = padded[: piece.shape[0], : self.learned.classes.num_classes]
+        if not np.isfinite(scores).all():
+            raise FloatingPointError(f"A score overflowed {self.dtype}.")
+        return scores

@@ -1,6 +1,7 @@
 """What the classes would hold without a training row and its copies."""
 
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -15,25 +16,26 @@ class LeftOut:
 
     Each class keeps its mass and total weight, and the base measure keeps its scale.
 
-    The rows are `MergedRows`, so an original with several labels has adjacent rows, each of which
-    is left out of its own class. `share` then gives each of them the results of all. So they are
-    always selected together.
+    The rows are `MergedRows`. So an original whose copies have several labels has one row for each
+    label, and those rows are adjacent. Each of them is scored without itself in its own class, and
+    `share_within_originals` then combines the results, as if the original had left all its classes
+    at once. The rows of an original must therefore always be selected together.
 
     Attributes:
-        labels: the class of each row.
-        weights: how much each row counts in its class, where a row usually counts 1.
-        is_first: whether a row is the first of its original.
-        slots: for each entry, its slot in that class.
-        totals: for each entry, that slot's total without the row.
-        losses: for each entry, the number of classes that lose its feature with the original.
+        labels: for each row, the number of its class.
+        weights: for each row, how much it counts in its class, where a row usually counts 1.
+        is_first: for each row, whether it is the first of its original.
+        pair_indices: for each entry, the index of its feature with its row's class.
+        totals: for each entry, that pair's total without the row.
+        lost_presence: for each entry, how many classes have its feature only from this original.
     """
 
     labels: np.ndarray
     weights: np.ndarray
     is_first: np.ndarray
-    slots: np.ndarray
+    pair_indices: np.ndarray
     totals: np.ndarray
-    losses: np.ndarray
+    lost_presence: np.ndarray
 
     @classmethod
     def of(
@@ -43,26 +45,40 @@ class LeftOut:
         labels: np.ndarray,
         weights: np.ndarray,
         is_first: np.ndarray,
-    ) -> "LeftOut":
-        """``rows`` are all the training rows, with places for columns."""
-        sizes = np.diff(rows.indptr)
-        row_indices = np.repeat(labels, sizes)
-        own = np.repeat(weights, sizes)
-        slots = classes.slots_of(rows.indices, row_indices)
-        others = np.bincount(slots, own)[slots] - own
-        totals = classes.totals[0].take(slots)
-        rates = totals / classes.measure.rate[row_indices, 0]
-        totals -= own * classes.description.mean_additions(rows.data, rates)
-        totals = np.where(others > 0, np.maximum(totals, others), 0)
-        losses = (totals == 0).astype(np.int32)
-        _, later, firsts = _later_entries(is_first, rows.indptr)
-        np.add.at(losses, firsts, losses[later])
-        losses[later] = losses[firsts]
-        return cls(labels, weights, is_first, slots, totals, losses)
+    ) -> Self:
+        """``rows`` are all the training rows, with feature indices. ``classes`` has one draw."""
+        row_sizes = np.diff(rows.indptr)
+        entry_labels = np.repeat(labels, row_sizes)
+        entry_weights = np.repeat(weights, row_sizes)
+        pair_indices = classes.slots_of(rows.indices, entry_labels)
+
+        # Take away what each entry added to its total: its count, or its expected number of tables.
+        totals = classes.totals[0].take(pair_indices)
+        feature_weights = totals / classes.measure.rate[entry_labels, 0]
+        totals -= entry_weights * classes.process.mean_additions(rows.data, feature_weights)
+
+        # Every other row that has the feature adds at least its own weight to the total. If there
+        # is no such row, the class no longer has the feature.
+        others_weight = np.bincount(pair_indices, entry_weights)[pair_indices] - entry_weights
+        totals = np.where(others_weight > 0, np.maximum(totals, others_weight), 0)
+
+        # An original with several labels may take a feature away from several classes.
+        lost_presence = (totals == 0).astype(np.int32)
+        repeats = _repeated_entries(is_first, rows.indptr)
+        np.add.at(lost_presence, repeats.first_entries, lost_presence[repeats.entries])
+        lost_presence[repeats.entries] = lost_presence[repeats.first_entries]
+        return cls(labels, weights, is_first, pair_indices, totals, lost_presence)
 
     def take(self, rows: np.ndarray | slice, entries: np.ndarray | slice) -> "LeftOut":
-        by_row = self.labels[rows], self.weights[rows], self.is_first[rows]
-        return LeftOut(*by_row, self.slots[entries], self.totals[entries], self.losses[entries])
+        """The part for some rows, and for some or all of those rows' entries."""
+        return LeftOut(
+            labels=self.labels[rows],
+            weights=self.weights[rows],
+            is_first=self.is_first[rows],
+            pair_indices=self.pair_indices[entries],
+            totals=self.totals[entries],
+            lost_presence=self.lost_presence[entries],
+        )
 
     @property
     def originals(self) -> np.ndarray:
@@ -74,29 +90,52 @@ class LeftOut:
         return int(self.is_first.sum())
 
     def rows_of(self, originals: np.ndarray) -> np.ndarray:
-        return entries_of(np.flatnonzero(np.append(self.is_first, True)), originals)
+        """All the rows of these originals, in the originals' order."""
+        # Originals are runs of rows, just as the rows of a CSR matrix are runs of entries.
+        boundaries = np.flatnonzero(np.append(self.is_first, True))
+        return entries_of(boundaries, originals)
 
-    def usable(self, rows: sparse.csr_array) -> np.ndarray:
-        """The originals that have a count, and whose classes each have another."""
-        is_usable = (np.bincount(self.labels)[self.labels] > 1) & (np.diff(rows.indptr) > 0)
-        return np.flatnonzero(np.bincount(self.originals, ~is_usable) == 0)
+    def usable_originals(self, rows: sparse.csr_array) -> np.ndarray:
+        """The originals that can be left out: they have a count, and are alone in no class."""
+        has_classmates = np.bincount(self.labels)[self.labels] > 1
+        is_usable = has_classmates & (np.diff(rows.indptr) > 0)
+        num_unusable_rows = np.bincount(self.originals, ~is_usable)
+        return np.flatnonzero(num_unusable_rows == 0)
 
-    def share(self, table: np.ndarray, indptr: np.ndarray | None = None) -> None:
-        """Give all the rows of an original each one's value in its own class, in place.
+    def share_within_originals(self, values: np.ndarray, indptr: np.ndarray | None = None) -> None:
+        """Make an original's rows equal, in place. Each row supplies the value for its own class.
 
-        ``table`` is rows × classes or, given the rows' ``indptr``, entries × classes.
+        ``values`` is rows × classes or, given the rows' ``indptr``, entries × classes.
         """
-        indptr = np.arange(len(table) + 1) if indptr is None else indptr
-        row_indices, later, firsts = _later_entries(self.is_first, indptr)
-        labels = self.labels[row_indices]
-        table[firsts, labels] = table[later, labels]
-        table[later] = table[firsts]
+        if indptr is None:
+            indptr = np.arange(len(values) + 1)
+        repeats = _repeated_entries(self.is_first, indptr)
+        labels = self.labels[repeats.row_indices]
+        # The original's first row collects the values, and the other rows then copy it.
+        values[repeats.first_entries, labels] = values[repeats.entries, labels]
+        values[repeats.entries] = values[repeats.first_entries]
 
 
-def _later_entries(is_first: np.ndarray, indptr: np.ndarray) -> tuple[np.ndarray, ...]:
-    """For the entries of rows that are not first: their rows, them, and those of the first rows."""
-    rows = np.flatnonzero(~is_first)
+class _RepeatedEntries(NamedTuple):
+    """The entries of the rows that are not the first of their original.
+
+    Attributes:
+        row_indices: the row of each.
+        first_entries: for each, the same entry in its original's first row.
+    """
+
+    entries: np.ndarray
+    row_indices: np.ndarray
+    first_entries: np.ndarray
+
+
+def _repeated_entries(is_first: np.ndarray, indptr: np.ndarray) -> _RepeatedEntries:
     indptr = indptr.astype(np.int64)
-    firsts = np.flatnonzero(is_first)[is_first.cumsum()[rows] - 1]
-    row_indices = np.repeat(rows, np.diff(indptr)[rows])
-    return row_indices, entries_of(indptr, rows), entries_of(indptr, firsts)
+    later_rows = np.flatnonzero(~is_first)
+    originals = is_first.cumsum()[later_rows] - 1
+    first_rows = np.flatnonzero(is_first)[originals]
+    return _RepeatedEntries(
+        entries=entries_of(indptr, later_rows),
+        row_indices=np.repeat(later_rows, np.diff(indptr)[later_rows]),
+        first_entries=entries_of(indptr, first_rows),
+    )

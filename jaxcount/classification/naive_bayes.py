@@ -1,17 +1,30 @@
-"""The naive Bayes classifier with an open vocabulary."""
+"""The naive Bayes classifier with an open vocabulary.
+
+This file checks the user's arguments, and maps labels and column names to numbers. `learning` does
+the fitting and the scoring. To add an option:
+
+1. Add it to `NaiveBayes.__init__`, which must only store it, and to the class's docstring.
+2. If it changes the draws, pass it on in `NaiveBayes._estimation`. Add it to `Learned.sampled_with`
+   too, so that `partial_fit` samples again when it changes.
+3. If it changes how draws become scores, give `ClassifierSettings` a field, and pass it on in
+   `NaiveBayes._settings`. Fitting and scoring then read it from `Learned.settings`.
+4. Store any such new field in `saving.states`.
+"""
 
 from copy import copy
-from typing import Any, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import jax
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike, DTypeLike
 from scipy import sparse
 from scipy.special import log_softmax, softmax
 from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from jaxcount.arguments import probability, whole_number
+from jaxcount.arguments import CountsLike, RandomState, probability, whole_number
 from jaxcount.classification.device_scoring import (
     Engine,
     encode,
@@ -22,6 +35,7 @@ from jaxcount.classification.device_scoring import (
 from jaxcount.classification.explanations import explanation
 from jaxcount.classification.labels import (
     UNKNOWN,
+    ClassPrior,
     class_log_prior,
     class_numbers,
     joined_classes,
@@ -30,7 +44,7 @@ from jaxcount.classification.labels import (
     weights_of,
     with_label,
 )
-from jaxcount.classification.learning import ClassifierSettings, Learned, learn
+from jaxcount.classification.learning import Batch, ClassifierSettings, EarlierFit, Learned, learn
 from jaxcount.classification.scorer import EncodedRows, Scorer
 from jaxcount.classification.training_rows import TrainingRows
 from jaxcount.counts.features import descriptions_of
@@ -57,16 +71,22 @@ from jaxcount.runtime.threads import Progress
 from jaxcount.storage.checkpoints import CheckpointPath
 from jaxcount.storage.training_data import NoTrainingDataError
 
-# From this many non-zeros on, an accelerator repays the compilation of its scorer.
+if TYPE_CHECKING:
+    import optax
+
 _MANY_FOR_ACCELERATOR = 2**16
+"""From this many non-zeros on, an accelerator repays the compilation of its scorer."""
+
+_LEAST_CAPACITY = 8
+"""By default, `encode` pads the rows and the non-zeros to at least this number."""
 
 
-def _joined(earlier: pd.Series | None, later: pd.Series | None) -> pd.Series | None:
-    """What two batches say of their features, by name. The earlier one wins."""
-    if later is None:
-        return earlier
-    both = pd.concat([earlier, later])
-    return both[~both.index.duplicated()]
+class _ClassTally(NamedTuple):
+    """The classes in sorted order, with the number and the summed weight of their rows so far."""
+
+    classes: np.ndarray
+    sizes: np.ndarray
+    weights: np.ndarray
 
 
 class NaiveBayes(ClassifierMixin, CountEstimator):
@@ -140,7 +160,7 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         vocabulary: str = "shared",
         refine: bool = True,
         vocabulary_size: int | None = None,
-        class_prior: Any = "empirical",
+        class_prior: ClassPrior = "empirical",
         method: str = "gibbs",
         kernel: str = "published",
         hyperpriors: Hyperpriors | str = "default",
@@ -148,10 +168,10 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         num_warmup: int = 100,
         num_samples: int = 8,
         thinning: int = 4,
-        optimizer: Any = None,
+        optimizer: "optax.GradientTransformation | None" = None,
         max_steps: int = 2_000,
         layer: str | None = None,
-        random_state: Any = None,
+        random_state: RandomState = None,
     ) -> None:
         self.process = process
         self.vocabulary = vocabulary
@@ -170,16 +190,45 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         self.layer = layer
         self.random_state = random_state
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.poor_score = True
         return tags
 
+    def _estimation(self) -> Estimation:
+        """The options that decide how each class is sampled, checked."""
+        schedule = Schedule(self.num_chains, self.num_warmup, self.num_samples, self.thinning)
+        published_process(self.process)  # This refuses any process that cannot classify.
+        process, hyperpriors = resolve(self.process, self.hyperpriors)
+        return Estimation(
+            process=process,
+            hyperpriors=hyperpriors,
+            method=self.method,
+            sampler=self.kernel,
+            schedule=schedule,
+            optimizer=self.optimizer,
+            max_steps=self.max_steps,
+        )
+
+    def _settings(self, width: int) -> ClassifierSettings:
+        """The options that decide how draws become scores, checked, for a matrix of this width."""
+        num_features = width
+        if self.vocabulary_size is not None:
+            num_features = whole_number("vocabulary_size", self.vocabulary_size, minimum=width)
+        return ClassifierSettings(
+            process=self.process,
+            vocabulary=self.vocabulary,
+            refine=self.refine,
+            num_features=num_features,
+        )
+
+    # Fitting.
+
     def fit(
         self,
-        X: Any,
-        y: Any = None,
-        sample_weight: Any = None,
+        X: CountsLike,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
         *,
         progress: Progress | None = None,
         checkpoint: CheckpointPath = None,
@@ -197,16 +246,16 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
             checkpoint: a file in which the chains are kept. The same call resumes from it.
         """
         counts = as_counts(X, self.layer)
-        self._learn(counts, y, sample_weight, None, None, progress, checkpoint)
+        self._learn(counts, y, sample_weight, progress=progress, checkpoint=checkpoint)
         self._note_features(counts)
         return self
 
     def partial_fit(
         self,
-        X: Any,
-        y: Any = None,
-        classes: Any = None,
-        sample_weight: Any = None,
+        X: CountsLike,
+        y: ArrayLike | None = None,
+        classes: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
         *,
         progress: Progress | None = None,
     ) -> Self:
@@ -223,13 +272,14 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         earlier = getattr(self, "_learned", None)
         if earlier is None:
             counts = as_counts(X, self.layer)
-            self._learn(counts, y, sample_weight, classes, None, progress)
+            self._learn(counts, y, sample_weight, declared=classes, progress=progress)
             self._note_features(counts)
             return self
+
         if not isinstance(earlier.training, TrainingRows):
             raise NoTrainingDataError.needed_by("partial_fit")
         counts = self._counts(X)
-        self._learn(counts, y, sample_weight, classes, earlier, progress)
+        self._learn(counts, y, sample_weight, declared=classes, earlier=earlier, progress=progress)
         descriptions = descriptions_of(counts.column_names, counts.column_data)
         self.descriptions_ = _joined(self.descriptions_, descriptions)
         self.column_ids_ = _joined(self.column_ids_, ids_of(counts))
@@ -238,173 +288,175 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
     def _learn(
         self,
         counts: Counts,
-        y: Any,
-        sample_weight: Any,
-        declared: Any,
-        earlier: Learned | None,
-        progress: Progress | None,
+        y: ArrayLike | None,
+        sample_weight: ArrayLike | None,
+        *,
+        declared: ArrayLike | None = None,
+        earlier: Learned | None = None,
+        progress: Progress | None = None,
         checkpoint: CheckpointPath = None,
     ) -> None:
-        schedule = Schedule(self.num_chains, self.num_warmup, self.num_samples, self.thinning)
-        published_process(self.process)
-        model = *resolve(self.process, self.hyperpriors), self.method, self.kernel, schedule
-        estimation = Estimation(*model, self.optimizer, self.max_steps)
-        names = counts.column_names
-        matrix = counts.matrix
+        """Fit these rows together with those of ``earlier``, which is the model's present state.
+
+        ``declared`` holds labels to list as classes even if they have no rows.
+        """
+        estimation = self._estimation()
         check_size(counts, needs_features=earlier is None)
         labels = labels_of(counts, y)
         weights = weights_of(sample_weight, counts)
         if not weights.all():
-            matrix, labels, weights = (part[weights > 0] for part in (matrix, labels, weights))
-            counts = Counts(matrix, column_names=names)
+            is_kept = weights > 0
+            counts = Counts(counts.matrix[is_kept], column_names=counts.column_names)
+            labels = labels[is_kept]
+            weights = weights[is_kept]
+        matrix = counts.matrix
+        column_names = counts.column_names
         if earlier is not None:
-            if goes_by_position(names, self.column_names_):
-                matrix = self._matched(counts)
-                names = self.column_names_
-            else:
-                refuse_other_naming(names, self.column_names_)
-                names = extended(self.column_names_, names)
-                matrix = align(matrix, counts.column_names, names).sorted_indices()
-        classes = joined_classes(labels, declared, None if earlier is None else self.classes_)
-        numbers = np.searchsorted(classes, labels)
-        older = np.zeros(0, int)
-        sizes = np.bincount(numbers, minlength=len(classes))
-        shares = np.bincount(numbers, weights, len(classes))
-        if earlier is not None:
-            assert isinstance(earlier.training, TrainingRows)
-            older = np.searchsorted(classes, self.classes_[self.class_count_ > 0])
-            sizes[older] += self.class_count_[self.class_count_ > 0]
-            shares[older] += np.bincount(earlier.training.groups, earlier.training.weights)
-        log_prior = class_log_prior(self.class_prior, classes, shares)
-        num_features = matrix.shape[1]
-        if self.vocabulary_size is not None:
-            num_features = whole_number(
-                "vocabulary_size", self.vocabulary_size, minimum=num_features
-            )
+            matrix, column_names = self._with_earlier_columns(counts)
 
-        settings = ClassifierSettings(self.process, self.vocabulary, self.refine, num_features)
-        groups = np.cumsum(sizes > 0) - 1
-        estimation, seed = estimation.resuming(checkpoint, [matrix, numbers], self.random_state)
-        self._learned = learn(
-            settings,
-            estimation,
-            matrix,
-            groups[numbers],
-            weights,
-            seed,
-            progress,
-            earlier,
-            groups[older],
+        tally = self._tally_classes(labels, weights, declared, earlier)
+        log_prior = class_log_prior(self.class_prior, tally.classes, tally.weights)
+        settings = self._settings(matrix.shape[1])
+        positions = np.searchsorted(tally.classes, labels)
+        estimation, seed = estimation.resuming(checkpoint, [matrix, positions], self.random_state)
+
+        # `learn` numbers only the classes that have rows. A new class can shift the old numbers.
+        fitted_classes = tally.classes[tally.sizes > 0]
+        batch = Batch(matrix, np.searchsorted(fitted_classes, labels), weights)
+        earlier_fit = None
+        if earlier is not None:
+            earlier_fit = EarlierFit(earlier, np.searchsorted(fitted_classes, self._fitted_classes))
+        learned = learn(
+            settings, estimation, batch, seed=seed, earlier=earlier_fit, progress=progress
         )
-        self.classes_ = classes
-        self.class_count_ = sizes
+
+        # Nothing has been changed until here, so an error leaves the model as it was.
+        self._learned = learned
+        self.classes_ = tally.classes
+        self.class_count_ = tally.sizes
         self.class_log_prior_ = log_prior
         self.samples_ = {
-            name: np.stack([getattr(group, name) for group in self._learned.draws], -1)
+            name: np.stack([getattr(class_draws, name) for class_draws in learned.draws], -1)
             for name in ("mass", "concentration", "total_weight")
         }
         self.n_features_in_ = matrix.shape[1]
-        self.column_names_ = names
+        self.column_names_ = column_names
+
+    def _with_earlier_columns(self, counts: Counts) -> tuple[sparse.csr_array, pd.Index | None]:
+        """A later batch's matrix with the known columns first, and the names of all its columns."""
+        if goes_by_position(counts.column_names, self.column_names_):
+            return self._matched(counts), self.column_names_
+        refuse_other_naming(counts.column_names, self.column_names_)
+        column_names = extended(self.column_names_, counts.column_names)
+        matrix = align(counts.matrix, counts.column_names, column_names)
+        return matrix.sorted_indices(), column_names
+
+    def _tally_classes(
+        self,
+        labels: np.ndarray,
+        weights: np.ndarray,
+        declared: ArrayLike | None,
+        earlier: Learned | None,
+    ) -> _ClassTally:
+        """The classes of this batch, those declared, and those of any earlier batches."""
+        classes = joined_classes(labels, declared, None if earlier is None else self.classes_)
+        positions = np.searchsorted(classes, labels)
+        sizes = np.bincount(positions, minlength=len(classes))
+        class_weights = np.bincount(positions, weights, len(classes))
+        if earlier is not None:
+            earlier_rows = earlier.training
+            assert isinstance(earlier_rows, TrainingRows)
+            earlier_positions = np.searchsorted(classes, self._fitted_classes)
+            sizes[earlier_positions] += self.class_count_[self._has_rows]
+            class_weights[earlier_positions] += np.bincount(
+                earlier_rows.groups, earlier_rows.weights
+            )
+        return _ClassTally(classes, sizes, class_weights)
+
+    @property
+    def _has_rows(self) -> np.ndarray:
+        """A mask of ``classes_``. `partial_fit` can declare a class before it has any rows."""
+        return self.class_count_ > 0
+
+    @property
+    def _fitted_classes(self) -> np.ndarray:
+        """The classes that have rows, which are the only ones that ``_learned`` knows."""
+        return self.classes_[self._has_rows]
 
     @property
     def _seen(self) -> SeenFeatures:  # type: ignore[override]
         return self._learned.seen
 
-    def _rows_to_score(self, X: Any) -> sparse.csr_array:
-        """The rows in the columns of training, without the entries that are no evidence."""
+    # Predicting.
+
+    def _rows_to_score(self, X: CountsLike) -> sparse.csr_array:
+        """The rows with the training columns first, and without the entries that are ignored."""
         check_is_fitted(self)
         counts = self._counts(X)
         rows = self._aligned(counts)
-        return without(rows, self._ignored(counts, rows))
+        return without(rows, self._ignored_entries(counts, rows))
 
-    def _ignored(self, counts: Counts, rows: sparse.csr_array) -> np.ndarray:
+    def _ignored_entries(self, counts: Counts, rows: sparse.csr_array) -> np.ndarray:
         # A text of training could have had any word, but a table only its own columns.
         is_text = counts.column_names is not None and counts.column_names.name == TOKENS
-        return self._learned.ignored(rows, rows.shape[1] if is_text else self.n_features_in_)
+        measured_width = rows.shape[1] if is_text else self.n_features_in_
+        return self._learned.ignored_entries(rows, measured_width)
 
-    def predict_joint_log_proba(self, X: Any, *, progress: Progress | None = None) -> np.ndarray:
+    def _logits(self, rows: sparse.csr_array, progress: Progress | None = None) -> np.ndarray:
+        """Rows × ``classes_``, with the class prior. A class without rows has −inf."""
+        scores = self._scoring_for(rows).scores(rows, progress)
+        if not self._has_rows.all():
+            fitted_scores = scores
+            scores = np.full((len(fitted_scores), len(self.classes_)), -np.inf)
+            scores[:, self._has_rows] = fitted_scores
+        scores += self.class_log_prior_
+        return scores
+
+    def _scoring_for(self, rows: sparse.csr_array) -> Engine | Learned:
+        """What scores these rows: JAX through an `Engine`, or else the CPU's compiled loops."""
+        if self._engine is not None:
+            return self._engine
+        wants_devices = rows.nnz >= _MANY_FOR_ACCELERATOR or current_mesh() is not None
+        if wants_devices and is_worthwhile(self._learned, None):
+            return Engine(self._learned, np.float64)
+        return self._learned
+
+    def _for_many_batches(self, dtype: DTypeLike | None) -> Self:
+        """A copy that keeps its scorer on the device, if that is the quicker way to score."""
+        check_is_fitted(self)
+        if dtype is not None:
+            # An engine turns float64 on for itself, so that choice is always allowed.
+            with jax.enable_x64(True):
+                dtype = precision(dtype)
+        model = copy(self)
+        model._engine = None
+        if is_worthwhile(self._learned, dtype):
+            model._engine = Engine(self._learned, dtype)
+        return model
+
+    def predict_joint_log_proba(
+        self, X: CountsLike, *, progress: Progress | None = None
+    ) -> np.ndarray:
         """Rows × classes: the logits, whose softmax is `predict_proba`.
 
         Without ``refine``, each is the log prior plus the log of the mean score over draws.
         """
         return self._logits(self._rows_to_score(X), progress)
 
-    def _logits(self, rows: sparse.csr_array, progress: Progress | None = None) -> np.ndarray:
-        source = self._engine or self._learned
-        large = rows.nnz >= _MANY_FOR_ACCELERATOR
-        if not self._engine and (large or current_mesh()) and is_worthwhile(self._learned, None):
-            source = Engine(self._learned, np.float64)
-        scores = source.scores(rows, progress)
-        if not self.class_count_.all():
-            scores, found = np.full((len(scores), len(self.classes_)), -np.inf), scores
-            scores[:, self.class_count_ > 0] = found
-        scores += self.class_log_prior_
-        return scores
-
-    def _for_many_batches(self, dtype: Any) -> Self:
-        """A copy that keeps its scorer on the device."""
-        check_is_fitted(self)
-        with jax.enable_x64(True):
-            dtype = None if dtype is None else precision(dtype)
-            model = copy(self)
-        model._engine = (
-            Engine(self._learned, dtype) if is_worthwhile(self._learned, dtype) else None
-        )
-        return model
-
-    def scorer(self, *, dtype: Any = None) -> Scorer:
-        """The model as a pytree on the device, to call under your own ``jit`` and ``vmap``.
-
-        ``scorer(model.encode(X))`` is `predict_joint_log_proba`, with padding: further rows that
-        are empty, and further classes, up to a multiple of 8, that have −inf. Features are padded
-        too, so after a small `partial_fit` a new scorer usually has the same shapes.
-
-        Args:
-            dtype: float32 or float64. By default, JAX's.
-        """
-        check_is_fitted(self)
-        refuse_if_forked()
-        classes = self.class_log_prior_, self.class_count_ > 0
-        return jax.device_put(make_scorer(self._learned, *classes, precision(dtype)))
-
-    def encode(
-        self,
-        X: Any,
-        *,
-        num_rows: int | None = None,
-        num_nonzeros: int | None = None,
-        dtype: Any = None,
-    ) -> EncodedRows:
-        """The rows as a pytree of NumPy arrays for `scorer`. It holds until the model learns more.
-
-        Args:
-            X: as for `predict`.
-            num_rows: the capacity for rows. By default, their number is rounded up.
-            num_nonzeros: the same for non-zeros. Batches of one capacity have the same shapes,
-                so they stack, and share a program.
-            dtype: that of the scorer.
-        """
-        matrix = self._rows_to_score(X)
-        height = bucket(matrix.shape[0], 8) if num_rows is None else num_rows
-        size = bucket(matrix.nnz, 8) if num_nonzeros is None else num_nonzeros
-        whole_number("num_rows", height, minimum=max(matrix.shape[0], 1))
-        whole_number("num_nonzeros", size, minimum=matrix.nnz, maximum=2**30)
-        return encode(self._learned, matrix, height, size, precision(dtype))
-
-    def predict_log_proba(self, X: Any) -> np.ndarray:
+    def predict_log_proba(self, X: CountsLike) -> np.ndarray:
         """The logarithms of `predict_proba`, which do not underflow."""
         return log_softmax(self.predict_joint_log_proba(X), axis=1)
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: CountsLike) -> np.ndarray:
         """Rows × classes. Without ``refine``, these probabilities are overconfident."""
         return softmax(self.predict_joint_log_proba(X), axis=1)
 
     def predict(
         self,
-        X: Any,
+        X: CountsLike,
         *,
         false_alarm_rate: float | None = None,
-        unknown_label: Any = UNKNOWN,
+        unknown_label: object = UNKNOWN,
         progress: Progress | None = None,
     ) -> np.ndarray:
         """The most probable class of each row.
@@ -412,8 +464,8 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         Args:
             X: the rows.
             false_alarm_rate: if given, a row whose `novelty_score` is too high gets
-                ``unknown_label``. That befalls this share of the rows that are like those of
-                training. The threshold comes from training rows, each left out of its class, and
+                ``unknown_label``. This is the share of rows like those of training that get it
+                by mistake. The threshold comes from training rows, each left out of its class, and
                 the rate is rounded down to two significant digits.
             unknown_label: the answer for such rows. It must not be a class.
             progress: called from time to time with the rows done and their total.
@@ -426,31 +478,45 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         best = self.predict_joint_log_proba(counts, progress=progress).argmax(1)
         if threshold is None:
             return self.classes_[best]
-        is_unknown = self._learned.novelty(self._matched(self._counts(counts))) > threshold
-        return with_label(self.classes_, unknown_label)[np.where(is_unknown, -1, best)]
 
-    def _novelty_threshold(self, rate: Any, unknown_label: Any) -> float:
+        # Scoring has already warned of a small overlap, so these rows are only matched.
+        is_unknown = self._learned.novelty(self._matched(self._counts(counts))) > threshold
+        answers = with_label(self.classes_, unknown_label)
+        return answers[np.where(is_unknown, len(self.classes_), best)]
+
+    def _novelty_threshold(self, false_alarm_rate: float, unknown_label: object) -> float:
         if unknown_label in self.classes_.tolist():
             raise ValueError(f"{unknown_label!r} is a class, so give another unknown_label.")
-        return self._learned.thresholds.at(probability("false_alarm_rate", rate))
+        return self._learned.thresholds.at(probability("false_alarm_rate", false_alarm_rate))
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    def score(
+        self, X: CountsLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> float:
         """The accuracy. By default ``y`` is the labels of a `Counts`."""
         check_is_fitted(self)
         counts = as_counts(X, self.layer)
         labels = labels_of(counts, y)
         accuracy = super().score(counts, labels, weights_of(sample_weight, counts))
-        warn_of_other_labels(labels, self.classes_[self.class_count_ > 0])
+        warn_of_other_labels(labels, self._fitted_classes)
         return accuracy
+
+    def novelty_score(self, X: CountsLike) -> np.ndarray:
+        """For each row, how strongly it seems to belong to none of the classes.
+
+        The unit is a standard deviation among training rows with as many non-zeros, each left out
+        of its class. A usual member scores about 0 at any length, and so does an empty row.
+        """
+        check_is_fitted(self)
+        return self._learned.novelty(self._aligned(self._counts(X)))
 
     def explain(
         self,
-        X: Any,
+        X: CountsLike,
         *,
-        label: Any = None,
-        against: Any = None,
+        label: object = None,
+        against: object = None,
         top: int | None = None,
-        names: Any = None,
+        names: object = None,
     ) -> pd.DataFrame:
         """What each feature of each row adds to a class's logit, the largest effect first.
 
@@ -472,34 +538,85 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         check_is_fitted(self)
         counts = self._counts(X)
         rows = self._aligned(counts)
-        ignored = self._ignored(counts, rows)
-        rows = without(rows, ignored)
-        top = None if top is None else whole_number("top", top, minimum=0)
-        logits = self._logits(rows)
-        learned = self.class_count_ > 0
-        logits = logits[:, learned]
-        classes = self.classes_[learned]
-        everyone = np.arange(len(counts))
-        first, second = (
-            None if given is None else class_numbers(name, given, classes, counts)
-            for name, given in (("label", label), ("against", against))
-        )
-        first = logits.argmax(1) if first is None else first
-        totals = logits[everyone, first] - (0 if second is None else logits[everyone, second])
-        contributions = np.zeros(len(ignored))
-        contributions[~ignored] = self._learned.contributions(rows, first, second)
+        is_ignored = self._ignored_entries(counts, rows)
+        rows = without(rows, is_ignored)
+        if top is not None:
+            top = whole_number("top", top, minimum=0)
+
+        # Each row gets the number of a class to explain, and perhaps of one to compare it with.
+        classes = self._fitted_classes
+        logits = self._logits(rows)[:, self._has_rows]
+        if label is None:
+            explained = logits.argmax(1)
+        else:
+            explained = class_numbers("label", label, classes, counts)
+        row_indices = np.arange(len(counts))
+        totals = logits[row_indices, explained]
+        compared = None
+        if against is not None:
+            compared = class_numbers("against", against, classes, counts)
+            totals -= logits[row_indices, compared]
+
+        contributions = np.zeros(len(is_ignored))
+        contributions[~is_ignored] = self._learned.contributions(rows, explained, compared)
         descriptions = descriptions_of(counts.column_names, counts.column_data)
-        choices = {
-            "feature": names,
-            "description": self.descriptions_ if descriptions is None else descriptions,
-        }
-        return explanation(counts, classes[first], contributions, totals, top, choices)
+        return explanation(
+            counts,
+            contributions,
+            labels=classes[explained],
+            totals=totals,
+            top=top,
+            names=names,
+            descriptions=self.descriptions_ if descriptions is None else descriptions,
+        )
 
-    def novelty_score(self, X: Any) -> np.ndarray:
-        """For each row, how strongly it seems to belong to none of the classes.
+    # Scoring under the user's own JAX transformations.
 
-        The unit is a standard deviation among training rows with as many non-zeros, each left out
-        of its class. A usual member scores about 0 at any length, and so does an empty row.
+    def scorer(self, *, dtype: DTypeLike | None = None) -> Scorer:
+        """The model as a pytree on the device, to call under your own ``jit`` and ``vmap``.
+
+        ``scorer(model.encode(X))`` is `predict_joint_log_proba`, with padding: further rows that
+        are empty, and further classes, up to a multiple of 8, that have −inf. Features are padded
+        too, so after a small `partial_fit` a new scorer usually has the same shapes.
+
+        Args:
+            dtype: float32 or float64. By default, JAX's.
         """
         check_is_fitted(self)
-        return self._learned.novelty(self._aligned(self._counts(X)))
+        refuse_if_forked()
+        scorer = make_scorer(self._learned, self.class_log_prior_, self._has_rows, precision(dtype))
+        return jax.device_put(scorer)
+
+    def encode(
+        self,
+        X: CountsLike,
+        *,
+        num_rows: int | None = None,
+        num_nonzeros: int | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> EncodedRows:
+        """The rows as a pytree of NumPy arrays for `scorer`, valid until the model learns more.
+
+        Args:
+            X: as for `predict`.
+            num_rows: the capacity for rows. By default, their number is rounded up.
+            num_nonzeros: the same for non-zeros. Batches of one capacity have the same shapes,
+                so they stack, and share a program.
+            dtype: that of the scorer.
+        """
+        matrix = self._rows_to_score(X)
+        if num_rows is None:
+            num_rows = bucket(matrix.shape[0], _LEAST_CAPACITY)
+        if num_nonzeros is None:
+            num_nonzeros = bucket(matrix.nnz, _LEAST_CAPACITY)
+        whole_number("num_rows", num_rows, minimum=max(matrix.shape[0], 1))
+        whole_number("num_nonzeros", num_nonzeros, minimum=matrix.nnz, maximum=2**30)
+        return encode(self._learned, matrix, num_rows, num_nonzeros, precision(dtype))
+
+
+def _joined(earlier: pd.Series | None, later: pd.Series | None) -> pd.Series | None:
+    """What two batches say of their features, by name. Where both do, the earlier one wins."""
+    if later is None:
+        return earlier
+    both = pd.concat([earlier, later])
+    return both[~both.index.duplicated()]

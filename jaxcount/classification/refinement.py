@@ -1,113 +1,139 @@
-"""The refined logit: a bias, weighted evidence, and a linear term in the row's tf-idf.
+"""The refinement, which turns a row's feature log scores into calibrated logits.
 
-Both scorers use the formulas here, so they take NumPy or JAX arrays.
+    logit = bias + Σ (temperature × feature weight × feature log score + pair weight × tf-idf)
+
+The sum is over the row's entries. An entry's *temperature* is a factor that depends on its
+*traits*, such as its count and the length of its row. `training` fits all of these.
+
+Both scorers use the formulas here, so most of them take NumPy or JAX arrays.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from jax import Array
 
-from jaxcount.classification.cpu_scoring import Evidence
+from jaxcount.classification.cpu_scoring import ScoredChunk
 from jaxcount.runtime.devices import namespace
 
+Values = TypeVar("Values", np.ndarray, Array)
+
 TRAITS = ("intercept", "row_size", "count", "frequency", "spread", "row_spread")
-"""An entry's temperature is exp(Σ power × trait). The intercept is 1, and the next two are the
-logarithms of the row's number of non-zeros and of the count."""
+"""An entry's temperature is exp(Σ power × trait), over the root of its row's number of non-zeros.
+
+- ``intercept`` is 1.
+- ``row_size`` is the logarithm of the row's number of non-zeros.
+- ``count`` is the logarithm of the entry's count.
+- ``frequency`` grows with the number of training rows that have the entry's feature.
+- ``spread`` grows with the variance of the entry's feature log scores over classes.
+- ``row_spread`` grows with the mean of that variance over the row's entries.
+"""
+
+ROW_SIZE = TRAITS.index("row_size")
 
 
-def frequency_trait(frequencies: Any) -> Any:
-    """The trait of a feature's frequency, from the number of training rows that have it."""
+def frequency_trait(frequencies: np.ndarray) -> np.ndarray:
+    """The trait ``frequency``, from the number of training rows that have each feature."""
     return np.log((frequencies + 1) / 3) / 2
 
 
-def spread_trait(variances: Any) -> Any:
-    """The trait of an entry's spread, from the variance of its evidence over classes."""
+def spread_trait(variances: Values) -> Values:
+    """The trait ``spread``, from the variance of each entry's feature log scores."""
     xp = namespace(variances)
-    return xp.log(xp.sqrt(variances + 1e-30) + 0.1)  # a root of 0 would have no gradient
+    # The square root would have no gradient at a variance of exactly 0.
+    return xp.log(xp.sqrt(variances + 1e-30) + 0.1)
 
 
-def row_spread_trait(mean_variances: Any) -> Any:
-    return namespace(mean_variances).log(mean_variances + 0.01) / 2
+def row_traits(sizes: Values, mean_variances: Values) -> dict[str, Values]:
+    """The traits that a row's entries share, from their number and the mean of their variances."""
+    xp = namespace(sizes)
+    row_spread = xp.log(mean_variances + 0.01) / 2
+    return {"intercept": xp.ones_like(sizes), "row_size": xp.log(sizes), "row_spread": row_spread}
+
+
+class ChunkTraits(NamedTuple):
+    """Traits by name: those with a value for each row of a chunk, and those for each entry."""
+
+    by_row: dict[str, np.ndarray]
+    by_entry: dict[str, np.ndarray]
+
+
+def chunk_traits(chunk: ScoredChunk, frequencies: np.ndarray) -> ChunkTraits:
+    """``frequencies`` has, for each entry, the number of training rows that have its feature."""
+    sizes = chunk.row_sizes.clip(1).astype(float)
+    mean_variances = np.bincount(chunk.row_indices, chunk.variances, len(sizes)) / sizes
+    by_entry = {
+        "count": np.log(chunk.counts),
+        "frequency": frequency_trait(frequencies),
+        "spread": spread_trait(chunk.variances),
+    }
+    return ChunkTraits(row_traits(sizes, mean_variances), by_entry)
 
 
 def inverse_frequency(frequencies: np.ndarray, num_rows: int) -> np.ndarray:
+    """The smoothed inverse document frequency of features that this many of the rows have."""
     return 1 + np.log((1 + num_rows) / (1 + frequencies))
 
 
-def raw_tf_idf(log_counts: Any, inverse_frequencies: Any) -> Any:
+def raw_tf_idf(log_counts: Values, inverse_frequencies: Values) -> Values:
+    """The sublinear tf-idf, before each row is scaled to length 1."""
     return (1 + log_counts) * inverse_frequencies
 
 
 def tf_idf(
     row_indices: np.ndarray, counts: np.ndarray, frequencies: np.ndarray, num_rows: int
 ) -> np.ndarray:
-    """The tf-idf of each entry.
+    """The tf-idf of each entry. Every row has length 1, towards which unseen features count too.
 
-    It is sublinear, with rows of length 1. Unseen features count towards that length.
+    The three arrays have a value for each entry, and ``num_rows`` is the number of training rows.
     """
     values = raw_tf_idf(np.log(counts), inverse_frequency(frequencies, num_rows))
-    return values / np.sqrt(np.bincount(row_indices, values**2))[row_indices]
-
-
-def traits(evidence: Evidence, frequencies: np.ndarray) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The traits of each row, and the traits of each entry, by name."""
-    sizes = np.diff(evidence.indptr).clip(1).astype(float)
-    mean_variances = np.bincount(evidence.row_indices, evidence.variances, len(sizes)) / sizes
-    return row_traits(sizes, mean_variances), {
-        "count": np.log(evidence.counts),
-        "frequency": frequency_trait(frequencies),
-        "spread": spread_trait(evidence.variances),
-    }
-
-
-def row_traits(sizes: Any, mean_variances: Any) -> dict[str, Any]:
-    xp = namespace(sizes)
-    spread = row_spread_trait(mean_variances)
-    return {"intercept": xp.ones_like(sizes), "row_size": xp.log(sizes), "row_spread": spread}
+    row_lengths = np.sqrt(np.bincount(row_indices, values**2))
+    return values / row_lengths[row_indices]
 
 
 class Temperature(NamedTuple):
-    """The power of each trait in an entry's weight, and the trait's range in training.
-
-    They are in the order of `TRAITS`. A trait is kept within that range.
-    """
+    """The power of each of the `TRAITS`, and the range of the trait's values in training."""
 
     powers: Array  # (traits,), as is each of the others
     lowest: Array
     highest: Array
 
-    def factor(self, traits: dict[str, Any]) -> Any:
-        """exp(Σ power × trait) over the given traits, each clipped to its training range.
+    def factor(self, traits: Mapping[str, Values]) -> Values:
+        """The part of the temperature that is due to the given traits.
 
-        If ``row_size`` is among them, this is divided by the square root of the row's number of
-        non-zeros.
+        Each trait is first clipped to its range in training. The division by the root of the row's
+        number of non-zeros goes with the trait ``row_size``, and is not clipped.
         """
         exponent = -traits.get("row_size", 0) / 2
         for name, trait in traits.items():
-            i = TRAITS.index(name)
-            exponent = exponent + self.powers[i] * trait.clip(self.lowest[i], self.highest[i])
+            index = TRAITS.index(name)
+            clipped = trait.clip(self.lowest[index], self.highest[index])
+            exponent = exponent + self.powers[index] * clipped
         return namespace(exponent).exp(exponent)
 
-    def fade(self, row_size: Any) -> Any:
-        """How far the weights of a row's entries move to their mean.
+    def fade(self, row_size: Values) -> Values:
+        """How far the weights of a row's entries move to their mean, from 0 to 1.
 
-        A row's zeros balance its non-zeros only at equal weights. Training never tested the fitted
-        ones on rows longer than its own.
+        It is 0 unless the row is longer than any in training. A row's zeros balance its non-zeros
+        only at equal weights, and training never tested the fitted weights on rows so long.
         """
-        excess = row_size - self.highest[TRAITS.index("row_size")]
+        excess = row_size - self.highest[ROW_SIZE]
         return 1 - namespace(excess).exp(-excess.clip(0))
 
 
 @dataclass(frozen=True)
 class Refinement:
-    """What was fitted to the leave-one-out evidence.
+    """What was fitted to the training rows' leave-one-out scores.
 
     Attributes:
-        frequencies: for each place, how many of the ``num_rows`` training rows have it.
-        feature_weights: for each place, the factor on its evidence.
-        slot_weights: the coefficients of the linear term.
+        num_rows: the number of originals in training.
+        frequencies: for each feature index, how many of them have the feature.
+        feature_weights: for each feature index, the factor on its log scores.
+        slot_weights: the pair weights: for each pair index, the coefficient of the feature's tf-idf
+            in the class's logit.
         biases: for each class.
     """
 
@@ -120,34 +146,41 @@ class Refinement:
 
     def scaled(self, factor: float) -> "Refinement":
         """This refinement with every logit multiplied by the factor."""
-        names = "feature_weights", "slot_weights", "biases"
-        return replace(self, **{name: factor * getattr(self, name) for name in names})
-
-    def logits(self, evidence: Evidence) -> np.ndarray:
-        """Rows × classes, without the class prior. An empty row gets zeros."""
-        weights, values = self._parts(evidence)
-        sums = evidence.sum_values(weights) + evidence.sum_slots(values, self.slot_weights)
-        sums -= sums.mean(1, keepdims=True)
-        return sums + np.outer(np.diff(evidence.indptr) > 0, self.biases)
-
-    def contributions(self, evidence: Evidence) -> np.ndarray:
-        """Entries × classes, which add up to the logits less the biases."""
-        weights, values = self._parts(evidence)
-        terms = weights[:, None] * evidence.values[:, : len(self.biases)]
-        terms += values[:, None] * self.slot_weights.take(
-            evidence.slots[evidence.features, : len(self.biases)]
+        return replace(
+            self,
+            feature_weights=factor * self.feature_weights,
+            slot_weights=factor * self.slot_weights,
+            biases=factor * self.biases,
         )
+
+    def logits(self, chunk: ScoredChunk) -> np.ndarray:
+        """Rows × classes, without the class prior. An empty row gets zeros."""
+        weights, values = self._weights_and_tf_idf(chunk)
+        sums = chunk.sum_log_scores(weights) + chunk.sum_pair_values(values, self.slot_weights)
+        sums -= sums.mean(1, keepdims=True)
+        return sums + np.outer(chunk.row_sizes > 0, self.biases)
+
+    def contributions(self, chunk: ScoredChunk) -> np.ndarray:
+        """Entries × classes. Those of a row add up to its logits less the biases."""
+        num_classes = chunk.num_classes
+        weights, values = self._weights_and_tf_idf(chunk)
+        pair_indices = chunk.pair_lookup[chunk.lookup_rows, :num_classes]
+        terms = weights[:, None] * chunk.feature_log_scores[:, :num_classes]
+        terms += values[:, None] * self.slot_weights.take(pair_indices)
         return terms - terms.mean(1, keepdims=True)
 
-    def _parts(self, evidence: Evidence) -> tuple[np.ndarray, np.ndarray]:
-        """For each entry, the weight of its evidence, and its tf-idf."""
-        row_indices = evidence.row_indices
-        frequencies = self.frequencies.take(evidence.places)
-        by_row, by_entry = traits(evidence, frequencies)
-        weights = self.temperature.factor(by_entry) * self.feature_weights.take(evidence.places)
-        weights *= self.temperature.factor(by_row).take(row_indices)
-        fade = self.temperature.fade(by_row["row_size"])
+    def _weights_and_tf_idf(self, chunk: ScoredChunk) -> tuple[np.ndarray, np.ndarray]:
+        """For each entry, the whole factor on its feature log scores, and its tf-idf."""
+        row_indices = chunk.row_indices
+        frequencies = self.frequencies.take(chunk.feature_indices)
+        traits = chunk_traits(chunk, frequencies)
+        feature_weights = self.feature_weights.take(chunk.feature_indices)
+        weights = self.temperature.factor(traits.by_entry) * feature_weights
+        weights *= self.temperature.factor(traits.by_row).take(row_indices)
+
+        log_sizes = traits.by_row["row_size"]
+        fade = self.temperature.fade(log_sizes)
         if fade.any():
-            means = np.bincount(row_indices, weights, len(fade)) * np.exp(-by_row["row_size"])
-            weights += fade[row_indices] * (means[row_indices] - weights)
-        return weights, tf_idf(row_indices, evidence.counts, frequencies, self.num_rows)
+            mean_weights = np.bincount(row_indices, weights, len(fade)) * np.exp(-log_sizes)
+            weights += fade[row_indices] * (mean_weights[row_indices] - weights)
+        return weights, tf_idf(row_indices, chunk.counts, frequencies, self.num_rows)

@@ -1,8 +1,12 @@
-"""A fitted classifier as a pytree that can be called under any of JAX's transformations."""
+"""A fitted classifier as a pytree that can be called under any of JAX's transformations.
+
+It computes in JAX what `cpu_scoring` and `Refinement.logits` compute in compiled loops.
+`device_scoring` makes its arrays, and `counts.tiles` describes the layout of the rows.
+"""
 
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,29 +19,32 @@ from jaxcount.classification.refinement import Temperature, raw_tf_idf, row_trai
 from jaxcount.counts.tiles import Tiles, sum_by_row
 from jaxcount.numerics.elementary import log
 from jaxcount.processes.published import published_process
+from jaxcount.processes.row_parameters import RowTails
 from jaxcount.processes.vocabularies import VOCABULARIES, Measure, feature_term
 from jaxcount.runtime.promotion import usual_promotion
 from jaxcount.runtime.sharded import batches_by_device
 
 
 class EncodedRows(NamedTuple):
-    """Encoded rows, padded with empty ones. ``summary`` is what the process asks of each."""
+    """Rows for a `Scorer`, padded with empty ones."""
 
     tiles: Tiles
     totals: Array  # (rows,): the sum of each
     sizes: Array  # (rows,): the number of non-zeros in each
-    summary: Any
+    summary: RowTails | None  # what else the process needs to estimate each row's parameter
 
 
 class Lanes(NamedTuple):
-    """A lane is one draw of one class, with classes in order. Padding repeats the last class.
+    """The draws. A lane is one draw of one class, in order of class and then draw.
+
+    Lanes of the padding repeat a real class.
 
     Attributes:
-        totals: places × lanes, with each feature's share of the mass.
-        mass: the whole of it, where the measure's is what new features get.
+        totals: each feature's total, including its share of the mass.
+        mass: the whole mass. That of ``measure`` is only the part for new features.
     """
 
-    totals: Array  # (places, lanes)
+    totals: Array  # (feature indices, lanes)
     mass: Array  # (lanes,)
     total_weight: Array  # (lanes,)
     measure: Measure
@@ -45,16 +52,16 @@ class Lanes(NamedTuple):
 
 
 class RefinementWeights(NamedTuple):
-    """The refinement, as padded arrays for the device.
+    """The refinement, as padded arrays for the device. Each class then has a single lane.
 
     Attributes:
-        features: places × 3: the feature's weight, its trait, and its inverse document frequency.
-        linear: places × lanes.
-        shares: 1/classes for each lane, and 0 for padding.
+        features: each feature's weight, its trait ``frequency``, and its inverse frequency.
+        linear: the pair weights, which multiply the tf-idf.
+        shares: the weights of a mean over classes: 1/classes, or 0 if a lane repeats a class.
     """
 
-    features: Array  # (places, 3)
-    linear: Array  # (places, lanes)
+    features: Array  # (feature indices, 3)
+    linear: Array  # (feature indices, lanes)
     temperature: Temperature
     biases: Array  # (lanes,)
     shares: Array  # (lanes,)
@@ -86,160 +93,246 @@ class Scorer:
         return _score(self, rows)
 
 
-def _num_new(lanes: Lanes, rows: EncodedRows, reversible: bool) -> Array:
-    def count(_: int, places: Array, counts: Array, row_indices: Array) -> Array:
-        unseen = (_lines(lanes.totals, places) == 0) & (counts[..., None] > 0)
-        return unseen.sum(1, dtype=counts.dtype)
-
-    return sum_by_row(
-        count,
-        rows.tiles,
-        jnp.zeros((len(rows.sizes), len(lanes.mass)), rows.sizes.dtype),
-        reversible,
-    )
-
-
-def _lines(table: Array, indices: Array) -> Array:
-    return table.at[indices].get(mode="promise_in_bounds")
-
-
-def _terms(
-    scorer: Scorer,
-    context: tuple[Array, ...],
-    tier: int,
-    places: Array,
-    counts: Array,
-    row_indices: Array,
-) -> Array:
-    """Each non-zero's term of its row's log score, as tiles × width × lanes. Padding is finite."""
-    process = published_process(scorer.process)
-    lanes = scorer.lanes
-    limit = (*process.limits_in(counts.dtype), None)[tier]
-    rate, exposure, per_count, per_entry, per_new = (
-        _lines(x, row_indices)[:, None] for x in context
-    )
-    counts = counts.clip(1)[..., None]
-    totals = _lines(lanes.totals, places)
-    offset = VOCABULARIES[scorer.vocabulary].offset(lanes.mass, lanes.measure.num_features[:, 0])
-
-    factor, exponent = feature_term(process, counts, totals, offset, rate, exposure, limit)
-    rest = counts * per_count + per_entry + jnp.where(totals > 0, 0, per_new)
-    return log(factor) + exponent + rest
-
-
-def _published(
-    scorer: Scorer, rows: EncodedRows, context: tuple[Array, ...], reversible: bool
-) -> Array:
-    def add(tier: int, places: Array, counts: Array, row_indices: Array) -> Array:
-        return _weighted(
-            jnp.sign(counts), _terms(scorer, context, tier, places, counts, row_indices)
-        )
-
-    scores = sum_by_row(add, rows.tiles, jnp.zeros_like(context[0]), reversible)
-    rule = VOCABULARIES[scorer.vocabulary]
-    process = published_process(scorer.process)
-    empty = rule.log_zeros(process, scorer.lanes.measure, context[1].T).T
-    scores = jnp.where(rows.sizes[:, None] > 0, scores, empty)
-    by_class = scores.reshape(len(scores), len(scorer.log_prior), -1)
-    return logsumexp(by_class, -1) - float(np.log(by_class.shape[-1]))
-
-
-def _weighted(weights: Array, values: Array) -> Array:
-    """The sum of each tile. Adding its lines is elementwise, which XLA fuses and vectorises."""
-    return sum(weights[:, i, None] * values[:, i] for i in range(weights.shape[1]))  # type: ignore[return-value]
-
-
-def _refined(
-    scorer: Scorer,
-    weights: RefinementWeights,
-    rows: EncodedRows,
-    context: tuple[Array, ...],
-    reversible: bool,
-) -> Array:
-    """`Refinement.logits`, with the factors that a whole row shares left until after its sums."""
-    temperature = weights.temperature
-
-    def add(tier: int, places: Array, counts: Array, row_indices: Array) -> Array:
-        terms = _terms(scorer, context, tier, places, counts, row_indices)
-        mean = partial(jnp.dot, b=weights.shares, precision="highest")
-        values = terms - mean(terms)[..., None]
-        present = jnp.sign(counts)
-        log_counts = log(counts.clip(1))
-        squares = mean(values**2)
-        weight, trait, rarity = jnp.moveaxis(_lines(weights.features, places), -1, 0)
-        traits = {"count": log_counts, "frequency": trait, "spread": spread_trait(squares)}
-        weight, tf_idf = lax.optimization_barrier(
-            (
-                present * weight * temperature.factor(traits),
-                present * raw_tf_idf(log_counts, rarity),
-            )
-        )
-        parts = (weight, values), (present, values), (tf_idf, _lines(weights.linear, places))
-        scalars = jnp.stack([x.sum(1) for x in (weight, present * squares, tf_idf**2)], 1)
-        return jnp.concatenate([*(_weighted(*part) for part in parts), scalars], 1)
-
-    width = len(weights.shares)
-    sizes = rows.sizes.clip(1)[:, None]
-    sums = sum_by_row(
-        add, rows.tiles, jnp.zeros((len(sizes), 3 * width + 3), sizes.dtype), reversible
-    )
-    weighted, plain, linear, total, squares, length = jnp.split(
-        sums, np.cumsum([width] * 3 + [1, 1]), 1
-    )
-    traits = row_traits(sizes, squares / sizes)
-    weighted += temperature.fade(traits["row_size"]) * (total / sizes * plain - weighted)
-    logits = weighted * temperature.factor(traits)
-    logits += linear * lax.rsqrt(jnp.where(length > 0, length, 1))
-    logits -= (logits * weights.shares).sum(1, keepdims=True)
-    return logits + (rows.sizes[:, None] > 0) * weights.biases
-
-
-def _row_terms(scorer: Scorer, rows: EncodedRows, reversible: bool) -> tuple[Array, ...]:
-    """Rows × lanes: the rate, the exposure, and what is added for each unit of a count, for each
-    non-zero, and for each unseen feature."""
-    process = published_process(scorer.process)
-    rule = VOCABULARIES[scorer.vocabulary]
-    lanes = scorer.lanes
-    measure = scorer.lanes.measure
-    own = process.row.plug_in(rows.totals, rows.summary, lanes.total_weight, lanes.row_prior).T
-    exposure = process.row.exposure(own)
-    one = jnp.ones_like(own)
-    num_new = one if rule.additive else _num_new(lanes, rows, reversible).T.clip(1)
-    zeros = rule.log_zeros(process, measure, exposure) / rows.sizes.clip(1)
-    parts = (
-        measure.rate * one,
-        exposure,
-        process.log_row_terms(one, 0 * one, measure.rate, own),
-        process.log_row_terms(0 * one, one, measure.rate, own) + zeros,
-        rule.log_new(measure, num_new) / num_new,
-    )
-    return tuple(jnp.stack(parts).mT)
-
-
-@usual_promotion
-def _logits(scorer: Scorer, rows: EncodedRows, *, reversible: bool) -> Array:
-    context = _row_terms(scorer, rows, reversible)
-    if scorer.weights is None:
-        return _published(scorer, rows, context, reversible) + scorer.log_prior
-    return _refined(scorer, scorer.weights, rows, context, reversible) + scorer.log_prior
-
-
 @jax.jit
 @jax.custom_jvp
 def _score(scorer: Scorer, rows: EncodedRows) -> Array:
+    """The logits, by loops that visit only the tiles in use but cannot be differentiated."""
     return batches_by_device(partial(_logits, reversible=False))(scorer, rows)
 
 
 @partial(_score.__wrapped__.defjvp, symbolic_zeros=True)  # type: ignore[attr-defined]
 @usual_promotion
-def _differentiate(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    """Only the leaves that vary are differentiated, so that the others cost nothing."""
-    (leaves, structure) = jax.tree.flatten(primals)
-    tangents = jax.tree.leaves(tangents)
-    varied = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, SymbolicZero)]
+def _differentiate(
+    primals: tuple[Scorer, EncodedRows], tangents: tuple[Scorer, EncodedRows]
+) -> tuple[Array, Array]:
+    """The derivative of `_score`, by reversible loops.
 
-    def logits(*values: Array) -> Array:
-        changed = dict(enumerate(leaves)) | dict(zip(varied, values, strict=True))
-        return _logits(*jax.tree.unflatten(structure, changed.values()), reversible=True)
+    Only the leaves that vary are differentiated, so that the others cost nothing.
+    """
+    leaves, structure = jax.tree.flatten(primals)
+    leaf_tangents = jax.tree.leaves(tangents)
+    varied = [i for i, tangent in enumerate(leaf_tangents) if not isinstance(tangent, SymbolicZero)]
 
-    return jax.jvp(logits, [leaves[i] for i in varied], [tangents[i] for i in varied])
+    def logits(*varied_leaves: Array) -> Array:
+        all_leaves = list(leaves)
+        for i, leaf in zip(varied, varied_leaves, strict=True):
+            all_leaves[i] = leaf
+        scorer, rows = jax.tree.unflatten(structure, all_leaves)
+        return _logits(scorer, rows, reversible=True)
+
+    return jax.jvp(logits, [leaves[i] for i in varied], [leaf_tangents[i] for i in varied])
+
+
+@usual_promotion
+def _logits(scorer: Scorer, rows: EncodedRows, *, reversible: bool) -> Array:
+    row_terms = _row_terms(scorer, rows, reversible)
+    if scorer.weights is None:
+        scores = _log_likelihood(scorer, rows, row_terms, reversible)
+    else:
+        scores = _refined_logits(scorer, scorer.weights, rows, row_terms, reversible)
+    return scores + scorer.log_prior
+
+
+# The terms of the log score.
+
+
+class _RowTerms(NamedTuple):
+    """What a non-zero's term needs to know of its row. Each array is rows × lanes.
+
+    Attributes:
+        per_count: what the log score gains for each unit of a count.
+        per_entry: what it gains for each non-zero, including an equal share of the zeros' score.
+        per_new: what it gains besides for each feature that the class has not seen.
+    """
+
+    rate: Array
+    exposure: Array
+    per_count: Array
+    per_entry: Array
+    per_new: Array
+
+
+def _row_terms(scorer: Scorer, rows: EncodedRows, reversible: bool) -> _RowTerms:
+    process = published_process(scorer.process)
+    vocabulary = VOCABULARIES[scorer.vocabulary]
+    lanes = scorer.lanes
+    measure = lanes.measure
+
+    # A measure has its lanes first, so these arrays are lanes × rows until the last line.
+    parameter = process.row.plug_in(rows.totals, rows.summary, lanes.total_weight, lanes.row_prior)
+    parameter = parameter.T
+    exposure = process.row.exposure(parameter)
+    one = jnp.ones_like(parameter)
+    # If the new features' score is proportional to their number, they need not be counted.
+    num_new = one if vocabulary.additive else _num_new(lanes, rows, reversible).T.clip(1)
+    share_of_zeros = vocabulary.log_zeros(process, measure, exposure) / rows.sizes.clip(1)
+
+    # `log_row_terms` is linear in a row's total and in its number of non-zeros.
+    terms = _RowTerms(
+        rate=measure.rate * one,
+        exposure=exposure,
+        per_count=process.log_row_terms(one, 0 * one, measure.rate, parameter),
+        per_entry=process.log_row_terms(0 * one, one, measure.rate, parameter) + share_of_zeros,
+        per_new=vocabulary.log_new(measure, num_new) / num_new,
+    )
+    return _RowTerms(*jnp.stack(terms).mT)
+
+
+def _num_new(lanes: Lanes, rows: EncodedRows, reversible: bool) -> Array:
+    """Rows × lanes: how many of the row's features the class has not seen."""
+
+    def count_in_tiles(
+        tier: int, feature_indices: Array, counts: Array, row_indices: Array
+    ) -> Array:
+        is_new = (_take_rows(lanes.totals, feature_indices) == 0) & (counts[..., None] > 0)
+        return is_new.sum(1, dtype=counts.dtype)
+
+    start = jnp.zeros((len(rows.sizes), len(lanes.mass)), rows.sizes.dtype)
+    return sum_by_row(count_in_tiles, rows.tiles, start, reversible)
+
+
+class _Slab(NamedTuple):
+    """Some tiles of one tier, as `sum_by_row` passes them. A count of 0 is padding."""
+
+    tier: int
+    feature_indices: Array  # (tiles, width)
+    counts: Array  # (tiles, width)
+    row_indices: Array  # (tiles,)
+
+
+def _entry_terms(scorer: Scorer, row_terms: _RowTerms, slab: _Slab) -> Array:
+    """Tiles × width × lanes: each non-zero's term of its row's log score. Padding is finite."""
+    process = published_process(scorer.process)
+    vocabulary = VOCABULARIES[scorer.vocabulary]
+    lanes = scorer.lanes
+    # Each tier has a limit on its counts, except the last.
+    max_count = (*process.limits_in(slab.counts.dtype), None)[slab.tier]
+    row = _RowTerms(*(_take_rows(terms, slab.row_indices)[:, None] for terms in row_terms))
+    counts = slab.counts.clip(1)[..., None]
+    totals = _take_rows(lanes.totals, slab.feature_indices)
+    offset = vocabulary.offset(lanes.mass, lanes.measure.num_features[:, 0])
+
+    factor, exponent = feature_term(
+        process, counts, totals, offset, row.rate, row.exposure, max_count
+    )
+    from_row = counts * row.per_count + row.per_entry + jnp.where(totals > 0, 0, row.per_new)
+    return log(factor) + exponent + from_row
+
+
+def _take_rows(array: Array, indices: Array) -> Array:
+    return array.at[indices].get(mode="promise_in_bounds")
+
+
+def _tile_sums(weights: Array, values: Array) -> Array:
+    """Tiles × lanes: the weighted sum of each tile's entries. ``weights`` is tiles × width.
+
+    Adding the entries one by one is elementwise, which XLA fuses and vectorises.
+    """
+    return sum(weights[:, i, None] * values[:, i] for i in range(weights.shape[1]))  # type: ignore[return-value]
+
+
+# From those terms to logits, without and with a refinement.
+
+
+def _log_likelihood(
+    scorer: Scorer, rows: EncodedRows, row_terms: _RowTerms, reversible: bool
+) -> Array:
+    """Rows × classes: the log of the mean score over draws."""
+
+    def sum_tiles(tier: int, feature_indices: Array, counts: Array, row_indices: Array) -> Array:
+        is_present = jnp.sign(counts)
+        terms = _entry_terms(scorer, row_terms, _Slab(tier, feature_indices, counts, row_indices))
+        return _tile_sums(is_present, terms)
+
+    scores = sum_by_row(sum_tiles, rows.tiles, jnp.zeros_like(row_terms.rate), reversible)
+
+    # The score of the zeros is shared among a row's entries, so the sum of an empty row lacks it.
+    process = published_process(scorer.process)
+    vocabulary = VOCABULARIES[scorer.vocabulary]
+    empty_scores = vocabulary.log_zeros(process, scorer.lanes.measure, row_terms.exposure.T).T
+    scores = jnp.where(rows.sizes[:, None] > 0, scores, empty_scores)
+
+    by_draw = scores.reshape(len(scores), len(scorer.log_prior), -1)
+    num_draws = by_draw.shape[-1]
+    return logsumexp(by_draw, -1) - float(np.log(num_draws))
+
+
+class _RefinedSums(NamedTuple):
+    """Sums over each row's entries. They are added up side by side, in one array.
+
+    Attributes:
+        weighted_scores, scores: rows × lanes: of the feature log scores, with the entries' weights
+            and without them.
+        linear: rows × lanes: of the raw tf-idf times the pair weight.
+        weights, variances, squared_tf_idf: rows × 1.
+    """
+
+    weighted_scores: Array
+    scores: Array
+    linear: Array
+    weights: Array
+    variances: Array
+    squared_tf_idf: Array
+
+
+def _refined_tile_sums(
+    scorer: Scorer, refinement: RefinementWeights, row_terms: _RowTerms, slab: _Slab
+) -> Array:
+    """For each tile, the fields of `_RefinedSums` side by side."""
+    mean_over_classes = partial(jnp.dot, b=refinement.shares, precision="highest")
+    terms = _entry_terms(scorer, row_terms, slab)
+    log_scores = terms - mean_over_classes(terms)[..., None]
+    is_present = jnp.sign(slab.counts)
+    log_counts = log(slab.counts.clip(1))
+    variances = mean_over_classes(log_scores**2)
+
+    by_feature = _take_rows(refinement.features, slab.feature_indices)
+    feature_weights, frequency, inverse_frequencies = jnp.moveaxis(by_feature, -1, 0)
+    traits = {"count": log_counts, "frequency": frequency, "spread": spread_trait(variances)}
+    weights = is_present * feature_weights * refinement.temperature.factor(traits)
+    tf_idf = is_present * raw_tf_idf(log_counts, inverse_frequencies)
+    # The barrier keeps XLA from fusing these two into the sums, which have a value for each lane.
+    weights, tf_idf = lax.optimization_barrier((weights, tf_idf))
+
+    pair_weights = _take_rows(refinement.linear, slab.feature_indices)
+    scalars = (weights, is_present * variances, tf_idf**2)
+    scalar_sums = jnp.stack([values.sum(1) for values in scalars], 1)
+    lane_sums = [
+        _tile_sums(weights, log_scores),
+        _tile_sums(is_present, log_scores),
+        _tile_sums(tf_idf, pair_weights),
+    ]
+    return jnp.concatenate([*lane_sums, scalar_sums], 1)
+
+
+def _refined_logits(
+    scorer: Scorer,
+    refinement: RefinementWeights,
+    rows: EncodedRows,
+    row_terms: _RowTerms,
+    reversible: bool,
+) -> Array:
+    """`Refinement.logits`, with the factors that a whole row shares left until after its sums."""
+
+    def sum_tiles(tier: int, feature_indices: Array, counts: Array, row_indices: Array) -> Array:
+        slab = _Slab(tier, feature_indices, counts, row_indices)
+        return _refined_tile_sums(scorer, refinement, row_terms, slab)
+
+    num_lanes = len(refinement.shares)
+    widths = [num_lanes, num_lanes, num_lanes, 1, 1, 1]
+    sizes = rows.sizes.clip(1)[:, None]
+    start = jnp.zeros((len(sizes), sum(widths)), sizes.dtype)
+    side_by_side = sum_by_row(sum_tiles, rows.tiles, start, reversible)
+    sums = _RefinedSums(*jnp.split(side_by_side, np.cumsum(widths[:-1]), 1))
+
+    # The weights of a very long row fade towards their mean, and the row's traits then scale them.
+    traits = row_traits(sizes, sums.variances / sizes)
+    fade = refinement.temperature.fade(traits["row_size"])
+    evenly_weighted = sums.weights / sizes * sums.scores
+    faded = sums.weighted_scores + fade * (evenly_weighted - sums.weighted_scores)
+    logits = faded * refinement.temperature.factor(traits)
+
+    # The tf-idf of a row is scaled to length 1, unless the row is empty.
+    logits += sums.linear * lax.rsqrt(jnp.where(sums.squared_tf_idf > 0, sums.squared_tf_idf, 1))
+    logits -= (logits * refinement.shares).sum(1, keepdims=True)
+    return logits + (rows.sizes[:, None] > 0) * refinement.biases

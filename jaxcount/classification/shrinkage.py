@@ -8,92 +8,137 @@ leave the class totals too, and the refinement is fitted again without them.
 from collections.abc import Callable
 
 import numpy as np
-from scipy import sparse
 from scipy.optimize import minimize_scalar
 from scipy.special import expit, log_softmax
 
-from jaxcount.classification.leave_one_out import LeftOut
+from jaxcount.classification.cpu_scoring import ScoredChunk, map_scored_chunks
+from jaxcount.classification.refinement import Refinement
+from jaxcount.classification.training_rows import TrainingSet
 
 MOST_ROWS = 500
-_FOLDS = 5
-# The signal is plain, and the other folds are spared, if this many rows have this share of the loss
-# that the class shares give them.
+"""With more usable originals than this, the logits are not shrunk."""
+
+_NUM_FOLDS = 5
+
+# The signal is plain, and the remaining folds are skipped, once this many held-out rows have at
+# most this share of the loss that the class prior alone gives them.
 _ENOUGH_ROWS = 40
 _SMALL_LOSS = 0.4
-_PENALTY = 0.1  # on the square of the factor's logarithm, beside the summed cross-entropy
-# A few held-out rows can all be right by luck, so the factor has a limit that rises with them.
+
+_PENALTY = 0.1
+"""It multiplies the square of the factor's logarithm, and is added to the summed cross-entropy."""
+
+# A few held-out rows can all be right by luck, so the factor has a limit that rises with their
+# number.
+_LEAST_FACTOR = 1e-3
 _UNTESTED_LIMIT = 0.2
 _LIMIT_PER_ROW = 0.05
-# Untested logits give a usual training row at most these log odds against its closest rival, beyond
-# what the smallest class needs to win. A new row gets less, unless it is as close to the class.
+
 _UNTESTED_MARGIN = np.log(2)
-# The gain in held-out log probability at which a signal is as likely as none.
+"""The most log odds that untested logits give a usual training row against the next best class.
+
+That is beyond what the smallest class needs to win. A new row gets less, unless it is as close to
+the class as a training row is.
+"""
+
 _EVEN_GAIN = 2.0
-
-
-def _folds(rows: sparse.csr_array, left_out: LeftOut) -> list[np.ndarray]:
-    """A mask of rows for each fold. Originals are dealt by class and size, so no seed is needed."""
-    labels = left_out.labels
-    sizes = np.bincount(labels)
-    usable = left_out.usable(rows)
-    commonness = rows @ np.bincount(rows.indices, minlength=rows.shape[1])
-    keys = commonness, rows.sum(1), labels
-    order = usable[np.lexsort([key[left_out.is_first][usable] for key in keys])]
-    # With more folds than a class has rows, it would always be the smallest when it is tested.
-    num_folds = min(_FOLDS, sizes.max())
-    folds = []
-    for fold in range(num_folds):
-        held = np.isin(left_out.originals, order[fold::num_folds])
-        # Originals with several labels could take all the rows of a class with them.
-        is_emptied = np.bincount(labels, held) == sizes
-        folds.append(held & ~np.isin(left_out.originals, left_out.originals[is_emptied[labels]]))
-    return [held for held in folds if held.any()]
+"""The gain in held-out log probability at which a signal is as probable as none."""
 
 
 def shrinkage(
+    refinement: Refinement,
+    training: TrainingSet,
     held_out_logits: Callable[[np.ndarray], np.ndarray],
-    margins: Callable[[], np.ndarray],
-    rows: sparse.csr_array,
-    left_out: LeftOut,
-    weights: np.ndarray,
 ) -> float:
-    """The factor for the logits that cross-validation favours.
+    """The factor for the refinement's logits that cross-validation favours.
 
-    It is at most 1. Near 0, the probabilities are the class shares.
+    It is at most 1. Near 0, the probabilities are the class prior.
 
     Args:
-        held_out_logits: from a mask of rows to their logits, under a fit to the others.
-        margins: gives each row's logit for its own class less its highest other one, as fitted.
-        rows: the merged training rows, with places for columns.
+        refinement: the fit to all of ``training``.
+        held_out_logits: from a mask of the training rows to their logits, under a fit to the rest.
     """
-    labels = left_out.labels
-    if not labels.any() or len(left_out.usable(rows)) > MOST_ROWS:
+    labels = training.left_out.labels
+    has_one_class = not labels.any()
+    if has_one_class or len(training.usable_originals()) > MOST_ROWS:
         return 1.0
-    log_prior = np.log(np.bincount(labels, weights))
-    tested = np.zeros(len(labels), bool)
+    log_prior = np.log(np.bincount(labels, training.weights))
+    weights = training.loss_weights()
+    is_tested = np.zeros(len(labels), bool)
     logits = np.zeros((len(labels), len(log_prior)))
-    weights = weights / (weights.sum() / left_out.num_originals)
 
     def loss(factor: float) -> float:
-        own = log_softmax(factor * logits + log_prior, 1)[np.arange(len(labels)), labels]
-        return -(weights * own)[tested].sum()
+        """The cross-entropy of the rows that have been held out so far."""
+        log_probabilities = log_softmax(factor * logits + log_prior, 1)
+        of_true_class = log_probabilities[np.arange(len(labels)), labels]
+        return -(weights * of_true_class)[is_tested].sum()
 
-    def objective(factor: float) -> float:
+    def penalised_loss(factor: float) -> float:
         return loss(factor) + _PENALTY * np.log(factor) ** 2
 
     num_tested = 0
-    for held in _folds(rows, left_out):
-        logits[held] = held_out_logits(held)
-        tested[held] = True
-        num_tested += left_out.is_first[held].sum()
+    for is_held_out in _folds(training):
+        logits[is_held_out] = held_out_logits(is_held_out)
+        is_tested[is_held_out] = True
+        num_tested += training.left_out.is_first[is_held_out].sum()
         if num_tested >= _ENOUGH_ROWS and loss(1) < _SMALL_LOSS * loss(0):
             return 1.0
-    allowed = _UNTESTED_MARGIN + np.ptp(log_prior)
-    untested = allowed / max(np.median(margins()), allowed / _UNTESTED_LIMIT)
+
+    untested_factor = _untested_factor(refinement, training, log_prior)
     if not num_tested:
-        return float(untested)
+        return untested_factor
+
+    # The search never reaches its bounds, so the upper one is tried too.
     limit = np.clip(_LIMIT_PER_ROW * num_tested, _UNTESTED_LIMIT, 1.0)
-    best = minimize_scalar(objective, bounds=(1e-3, limit), options={"xatol": 1e-6}).x
-    best = min(limit, best, key=objective)
-    belief = expit(loss(0) - loss(best) - _EVEN_GAIN)
-    return float(belief * best + (1 - belief) * min(best, untested))
+    search = minimize_scalar(penalised_loss, bounds=(_LEAST_FACTOR, limit), options={"xatol": 1e-6})
+    best = min(limit, search.x, key=penalised_loss)
+
+    # The best factor is believed as far as it predicts the held-out rows better than the prior.
+    signal_probability = expit(loss(0) - loss(best) - _EVEN_GAIN)
+    without_signal = min(best, untested_factor)
+    return float(signal_probability * best + (1 - signal_probability) * without_signal)
+
+
+def _folds(training: TrainingSet) -> list[np.ndarray]:
+    """A mask of the rows of each fold. No fold is empty, and none takes a whole class."""
+    rows = training.rows
+    left_out = training.left_out
+    labels = left_out.labels
+    originals = left_out.originals
+    class_sizes = np.bincount(labels)
+
+    # The originals are sorted by class, then by total count, and then by how common their features
+    # are. They are dealt to the folds in that order, so no seed is needed.
+    usable = training.usable_originals()
+    commonness = rows @ np.bincount(rows.indices, minlength=rows.shape[1])
+    keys = [key[left_out.is_first][usable] for key in (commonness, rows.sum(1), labels)]
+    order = usable[np.lexsort(keys)]
+
+    # With more folds than a class has rows, it would always be the smallest when it is tested.
+    num_folds = min(_NUM_FOLDS, class_sizes.max())
+    folds = []
+    for fold in range(num_folds):
+        is_held_out = np.isin(originals, order[fold::num_folds])
+        # Originals with several labels could take all the rows of a class with them.
+        is_emptied = np.bincount(labels, is_held_out) == class_sizes
+        is_held_out &= ~np.isin(originals, originals[is_emptied[labels]])
+        if is_held_out.any():
+            folds.append(is_held_out)
+    return folds
+
+
+def _untested_factor(refinement: Refinement, training: TrainingSet, log_prior: np.ndarray) -> float:
+    """The factor that holds the median training row to the allowed margin, within its limit.
+
+    A row's margin is its logit for its true class, less its highest other logit.
+    """
+    labels = training.left_out.labels
+
+    def margins_of(chunk: ScoredChunk) -> np.ndarray:
+        logits = refinement.logits(chunk)
+        is_true_class = labels[chunk.rows, None] == np.arange(chunk.num_classes)
+        return logits[is_true_class] - np.where(is_true_class, -np.inf, logits).max(1)
+
+    margins = np.concatenate(map_scored_chunks(margins_of, training.classes, training.rows))
+    allowed_margin = _UNTESTED_MARGIN + np.ptp(log_prior)
+    return float(allowed_margin / max(np.median(margins), allowed_margin / _UNTESTED_LIMIT))

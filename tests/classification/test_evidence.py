@@ -1,4 +1,4 @@
-"""Each non-zero's evidence against whole scores, with and without the row in its class."""
+"""The feature log scores against whole scores, with and without the row in its class."""
 
 import numpy as np
 import pytest
@@ -14,8 +14,7 @@ from support.made_up import (
 )
 from support.processes import PROCESSES
 
-from jaxcount.classification import class_table
-from jaxcount.classification import cpu_scoring as evidence_module
+from jaxcount.classification import class_table, cpu_scoring
 from jaxcount.classification.centroids import Centroids
 from jaxcount.classification.leave_one_out import LeftOut
 from jaxcount.inference.published_gibbs import GroupDraws
@@ -26,9 +25,9 @@ every_vocabulary = pytest.mark.parametrize("vocabulary", ["shared", "infinite", 
 
 def summed(classes, rows, left_out=None):
     def add(part):
-        return part.sum_values(np.ones(len(part.counts)))
+        return part.sum_log_scores(np.ones(len(part.counts)))
 
-    return np.vstack(evidence_module.map_evidence(add, classes, rows, left_out))
+    return np.vstack(cpu_scoring.map_scored_chunks(add, classes, rows, left_out))
 
 
 def centred(scores):
@@ -37,17 +36,19 @@ def centred(scores):
 
 @every_vocabulary
 @pytest.mark.parametrize("num_rows", [5, 1_100])
-def test_evidence_adds_up_to_the_centred_score(process, vocabulary, num_rows, monkeypatch):
+def test_feature_log_scores_add_up_to_the_centred_score(process, vocabulary, num_rows, monkeypatch):
     rows = np.random.default_rng(0).negative_binomial(0.25, 0.03, (num_rows, WIDTH))
     rows[:, 0] += 1
     draws = made_up_draws(5, 1)
     rows = sparse.csr_array(rows)
     expected = centred(log_scores(process, vocabulary, draws, rows))
     if num_rows > 5:
-        monkeypatch.setattr(evidence_module, "_CHUNK_VALUES", 2**14)
+        monkeypatch.setattr(cpu_scoring, "_CHUNK_VALUES", 2**14)
         monkeypatch.setattr(class_table, "_DENSE_CELLS", 0)
     classes = classes_of(process, vocabulary, draws)
-    np.testing.assert_allclose(summed(classes, classes.placed(rows)), expected, 1e-8, 1e-7)
+    np.testing.assert_allclose(
+        summed(classes, classes.with_feature_indices(rows)), expected, 1e-8, 1e-7
+    )
 
 
 def training(process, vocabulary, rows, labels, originals=None):
@@ -62,12 +63,12 @@ def training(process, vocabulary, rows, labels, originals=None):
             GroupDraws(mass, rate, rate, weight, None, features, totals[features][None, None])
         )
     classes = classes_of(process, vocabulary, draws)
-    placed = classes.placed(sparse.csr_array(rows))
+    indexed = classes.with_feature_indices(sparse.csr_array(rows))
     return (
         draws,
         classes,
-        placed,
-        LeftOut.of(classes, placed, labels, np.ones(len(labels)), is_first),
+        indexed,
+        LeftOut.of(classes, indexed, labels, np.ones(len(labels)), is_first),
     )
 
 
@@ -76,14 +77,14 @@ def training(process, vocabulary, rows, labels, originals=None):
 def test_leaving_a_row_out_equals_taking_it_from_its_classes(
     process, vocabulary, originals, monkeypatch
 ):
-    monkeypatch.setattr(evidence_module, "_CHUNK_VALUES", 2**7)
+    monkeypatch.setattr(cpu_scoring, "_CHUNK_VALUES", 2**7)
     rows = np.random.default_rng(1).poisson(0.7, (9, WIDTH))[originals]
     labels = np.arange(9) % 3
     if vocabulary == "shared":  # whose base measure is only partly updated when a feature is lost
         rows = np.vstack([rows, 2 * rows])
         labels = np.tile(labels, 2)
         originals = np.append(originals, 9 + originals)
-    draws, classes, placed, left_out = training(process, vocabulary, rows, labels, originals)
+    draws, classes, indexed, left_out = training(process, vocabulary, rows, labels, originals)
     assert (left_out.totals == 0).any() == (vocabulary != "shared")
 
     def score(index, label):
@@ -102,10 +103,10 @@ def test_leaving_a_row_out_equals_taking_it_from_its_classes(
         return log_row(process, vocabulary, draws, row, totals, draw.mass.item(), rate, own)
 
     expected = centred([[score(index, label) for label in range(3)] for index in range(9)])
-    np.testing.assert_allclose(summed(classes, placed, left_out)[:9], expected, atol=1e-7)
+    np.testing.assert_allclose(summed(classes, indexed, left_out)[:9], expected, atol=1e-7)
 
 
-def test_closeness_is_the_cosine_to_the_rest_of_the_class(process):
+def test_a_left_out_row_has_its_cosine_with_the_rest_of_its_class(process):
     rows = np.random.default_rng(2).poisson(0.9, (12, WIDTH))
     labels = np.arange(12) % 3
     centroids = Centroids.of(*training(process, "shared", rows, labels)[1:])
@@ -113,4 +114,4 @@ def test_closeness_is_the_cosine_to_the_rest_of_the_class(process):
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     rest = np.array([vectors[labels == label].sum(0) for label in labels]) - vectors
     expected = (vectors * rest).sum(1) / np.linalg.norm(rest, axis=1)
-    np.testing.assert_allclose(centroids.own_closeness, expected)
+    np.testing.assert_allclose(centroids.left_out_cosines, expected)

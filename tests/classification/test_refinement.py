@@ -7,11 +7,11 @@ from sklearn.metrics import log_loss
 from support.corpus import corpus, fitted
 from support.statistical import assert_mean
 
-from jaxcount.classification import shrinkage, training
+from jaxcount.classification import shrinkage, training, weight_fitting
 from jaxcount.classification.calibration import Calibration
-from jaxcount.classification.cpu_scoring import map_evidence
+from jaxcount.classification.cpu_scoring import map_scored_chunks
 from jaxcount.classification.lbfgs import minimise
-from jaxcount.classification.training import draw_candidates
+from jaxcount.classification.sampled_softmax import draw_candidates
 from jaxcount.runtime import threads
 
 
@@ -63,6 +63,7 @@ def test_gradients_match_finite_differences(monkeypatch):
         return minimise(objective, scales, max_steps)
 
     monkeypatch.setattr(training, "minimise", checked)
+    monkeypatch.setattr(weight_fitting, "minimise", checked)
     monkeypatch.setattr(shrinkage, "MOST_ROWS", 0)
     fitted(*corpus(60, favoured=0.5, others=0.3))
     assert len(slopes) == 5 * 8  # the temperature, five folds, the trust, and all the rows
@@ -103,8 +104,12 @@ def test_feature_weights_fade_on_rows_longer_than_any_in_training():
     model = fitted(rng.poisson(0.005, (400, width)), np.arange(400) % 2)
     classes = model._learned.classes
     refinement = model._learned.refined.refinement
-    rows = classes.placed(sparse.csr_array(np.tril(np.ones((width, width), int))[[11, -1]]))
-    (weights,) = map_evidence(lambda part: refinement._parts(part)[0], classes, rows)
+    rows = classes.with_feature_indices(
+        sparse.csr_array(np.tril(np.ones((width, width), int))[[11, -1]])
+    )
+    (weights,) = map_scored_chunks(
+        lambda part: refinement._weights_and_tf_idf(part)[0], classes, rows
+    )
     short, long = (part.std() / part.mean() for part in np.split(weights, [12]))
     assert long < short / 20
 

@@ -31,7 +31,7 @@ def classes_of(process, vocabulary, draws):
 
 def log_scores(process, vocabulary, draws, rows, progress=None):
     classes = classes_of(process, vocabulary, draws)
-    return log_likelihood(classes, classes.placed(sparse.csr_array(rows)), progress)
+    return log_likelihood(classes, classes.with_feature_indices(sparse.csr_array(rows)), progress)
 
 
 def plug_in(process, row, weight):

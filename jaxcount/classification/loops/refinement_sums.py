@@ -1,7 +1,7 @@
 """Sums over the entries of rows, for the classifier's refinement and for fitting it.
 
-In fitting, each row has `NUM_CANDIDATES` candidate classes, of which the first is its own. A
-candidate that is not in use has an offset of −inf.
+In fitting, each row has `NUM_CANDIDATES` candidate classes, one in each lane of a vector. The first
+is the row's true class. A candidate that is not in use has a logit of −inf.
 """
 
 from typing import NamedTuple
@@ -13,32 +13,51 @@ from jaxcount.runtime.compiling import helper, loop, signed
 from jaxcount.runtime.vectors import WIDTH, Real, full, gather, lane, lane_sum, load, store, where
 
 NUM_CANDIDATES = WIDTH
-# A candidate whose probability is off by less than this is left out of the slots' gradient.
-_LEAST_PULL = 1e-6
-_CANDIDATES = np.arange(float(NUM_CANDIDATES))
+_CANDIDATE_NUMBERS = np.arange(float(NUM_CANDIDATES))
+
+_LEAST_SLOPE = 1e-6
+"""A candidate whose logit has a smaller gradient is left out of the pair weights' gradient."""
+
+_LEAST_SQUARED_GRADIENT = 1e-40
+"""Smaller gradients become 0, since subnormal numbers would slow float32 sums many times over."""
 
 
 class TrainingEntries(NamedTuple):
-    """The training rows' non-zeros.
+    """The training rows' non-zeros, in CSR form.
 
     Attributes:
-        edges: where each row's entries start, and the last one's end.
-        row_weights: how much each row's loss counts.
-        features, tf_idf: for each entry.
-        values, slots: entries × candidates: the weighted evidence, and the slot or 0.
+        row_weights: for each row, how much its loss counts.
+        feature_indices, tf_idf: for each entry.
+        log_scores: entries × candidates: the feature log score times the entry's temperature.
+        pair_indices: entries × candidates: the index of the entry's feature with that class.
     """
 
     indptr: np.ndarray
     row_weights: np.ndarray
-    features: np.ndarray
+    feature_indices: np.ndarray
     tf_idf: np.ndarray
-    values: np.ndarray
-    slots: np.ndarray
+    log_scores: np.ndarray
+    pair_indices: np.ndarray
+
+
+class LinearWeights(NamedTuple):
+    """The weights in which the logits are linear, or a gradient with respect to them.
+
+    Attributes:
+        features: for each feature index, the factor on its log scores.
+        pairs: for each pair index, the coefficient of the feature's tf-idf in the class's logit.
+    """
+
+    features: np.ndarray
+    pairs: np.ndarray
 
 
 @loop
 def sum_rows(indptr: np.ndarray, weights: np.ndarray, values: np.ndarray, out: np.ndarray) -> None:
-    """Rows × classes: the weighted sum of the rows of ``values`` that belong to each."""
+    """Fill ``out``, which is rows × classes, with the weighted sum of each row's entries.
+
+    ``values`` is entries × classes, and ``weights`` has one value for each entry.
+    """
     width = out.shape[1]
     for row in range(len(out)):
         for first in range(0, width, WIDTH):
@@ -49,84 +68,98 @@ def sum_rows(indptr: np.ndarray, weights: np.ndarray, values: np.ndarray, out: n
 
 
 @loop
-def sum_slots(
+def sum_pair_values(
     indptr: np.ndarray,
-    features: np.ndarray,
-    slots: np.ndarray,
     weights: np.ndarray,
-    coefficients: np.ndarray,
+    pair_values: np.ndarray,
+    pair_lookup: np.ndarray,
+    lookup_rows: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """As `sum_rows`, where an entry's values are the coefficients of its feature's slots."""
+    """As `sum_rows`, with an entry's values in ``pair_values[pair_lookup[lookup_rows[entry]]]``."""
     width = out.shape[1]
     for row in range(len(out)):
         for first in range(0, width, WIDTH):
             sums = full(0.0)
             for entry in range(indptr[row], indptr[row + 1]):
-                values = gather(coefficients, slots, features[entry] * width + first)
+                values = gather(pair_values, pair_lookup, lookup_rows[entry] * width + first)
                 sums += weights[entry] * values
             store(out, row * width + first, sums)
 
 
 @loop
 def fill_candidates(
-    features: np.ndarray,
-    slots: np.ndarray,
-    evidence: np.ndarray,
-    weights: np.ndarray,
     candidates: np.ndarray,
+    temperatures: np.ndarray,
+    log_scores: np.ndarray,
+    pair_lookup: np.ndarray,
+    lookup_rows: np.ndarray,
     out: TrainingEntries,
 ) -> None:
-    """Fill ``out.values`` and ``out.slots``, for rows × candidates of classes."""
+    """Fill ``out.log_scores`` and ``out.pair_indices`` with the values of the candidate classes.
+
+    ``candidates`` is rows × candidates of class numbers, and ``log_scores`` is entries × classes.
+    """
     for row in range(len(candidates)):
         for entry in range(out.indptr[row], out.indptr[row + 1]):
-            values = weights[entry] * gather(evidence[entry], candidates, row * NUM_CANDIDATES)
-            store(out.values, signed(entry) * NUM_CANDIDATES, values)
-            own = slots[features[entry]]
+            chosen_scores = gather(log_scores[entry], candidates, row * NUM_CANDIDATES)
+            cell = signed(entry) * NUM_CANDIDATES
+            store(out.log_scores, cell, temperatures[entry] * chosen_scores)
+            pair_indices = pair_lookup[lookup_rows[entry]]
             for candidate in range(NUM_CANDIDATES):
-                out.slots[entry, candidate] = own[candidates[row, candidate]]
+                out.pair_indices[entry, candidate] = pair_indices[candidates[row, candidate]]
 
 
 @helper
 def _cross_entropy(logits: Real, weight: float) -> tuple[float, Real]:
-    """The weighted loss of candidate 0, and its gradient in the logits."""
+    """A row's weighted loss, and its gradient in the logits. The true class is candidate 0."""
     peak = lane(logits, 0)
     for candidate in range(1, NUM_CANDIDATES):
         peak = max(peak, lane(logits, candidate))
     odds = exp(logits - peak)
-    pull = weight * (odds / lane_sum(odds) - where(load(_CANDIDATES, 0) == 0, 1.0, 0.0))
-    loss = weight * (log(lane_sum(odds)) + peak - lane(logits, 0))
-    # Subnormal numbers would slow the float32 sums many times over.
-    return loss, where(pull * pull < 1e-40, 0.0, pull)
+    total_odds = lane_sum(odds)
+    truth = where(load(_CANDIDATE_NUMBERS, 0) == 0, 1.0, 0.0)
+    gradient = weight * (odds / total_odds - truth)
+    loss = weight * (log(total_odds) + peak - lane(logits, 0))
+    return loss, where(gradient * gradient < _LEAST_SQUARED_GRADIENT, 0.0, gradient)
 
 
 @loop
 def temperature_loss(
     entries: TrainingEntries,
-    traits: np.ndarray,
-    weights: np.ndarray,
     rows: np.ndarray,
+    traits: np.ndarray,
+    factors: np.ndarray,
     logits: np.ndarray,
-    gradient: np.ndarray,
+    power_gradient: np.ndarray,
 ) -> float:
-    """The cross-entropy of these rows, with each entry's evidence weighted by exp(powers · traits).
+    """The cross-entropy of these rows, with each entry's log scores multiplied by its factor.
 
-    ``logits`` is all rows × candidates. It comes with the other terms, and is replaced by the
-    gradient in them. ``traits`` is entries × `WIDTH`, and ``gradient`` gets that in the powers.
+    Args:
+        traits: entries × `WIDTH`.
+        factors: exp(powers · traits), for each entry.
+        logits: all rows × candidates. It comes with the logits' other terms, and these rows of it
+            are replaced by the gradient with respect to their logits.
+        power_gradient: it gets the gradient with respect to the powers.
     """
     loss = 0.0
     sums = full(0.0)
     for row in rows:
-        own = load(logits, row * NUM_CANDIDATES)
-        for entry in range(entries.indptr[row], entries.indptr[row + 1]):
-            own += weights[entry] * load(entries.values, signed(entry) * NUM_CANDIDATES)
-        row_loss, pull = _cross_entropy(own, entries.row_weights[row])
-        store(logits, row * NUM_CANDIDATES, pull)
+        start = entries.indptr[row]
+        stop = entries.indptr[row + 1]
+        row_logits = load(logits, row * NUM_CANDIDATES)
+        for entry in range(start, stop):
+            row_logits += factors[entry] * load(entries.log_scores, signed(entry) * NUM_CANDIDATES)
+        row_loss, logit_gradient = _cross_entropy(row_logits, entries.row_weights[row])
+        store(logits, row * NUM_CANDIDATES, logit_gradient)
         loss += row_loss
-        for entry in range(entries.indptr[row], entries.indptr[row + 1]):
-            slope = lane_sum(pull * load(entries.values, signed(entry) * NUM_CANDIDATES))
-            sums += slope * weights[entry] * load(traits, signed(entry) * WIDTH)
-    store(gradient, 0, sums)
+
+        # A factor's derivative with respect to a power is the factor times that power's trait.
+        for entry in range(start, stop):
+            log_scores = load(entries.log_scores, signed(entry) * NUM_CANDIDATES)
+            slope = lane_sum(logit_gradient * log_scores)
+            sums += slope * factors[entry] * load(traits, signed(entry) * WIDTH)
+    store(power_gradient, 0, sums)
     return loss
 
 
@@ -134,37 +167,42 @@ def temperature_loss(
 def weights_loss(
     entries: TrainingEntries,
     rows: np.ndarray,
-    feature_weights: np.ndarray,
-    slot_weights: np.ndarray,
+    weights: LinearWeights,
     logits: np.ndarray,
-    feature_gradient: np.ndarray,
-    slot_gradient: np.ndarray,
+    gradient: LinearWeights,
 ) -> float:
-    """The cross-entropy of these rows, with a weight on each feature's evidence and on each slot.
+    """The cross-entropy of these rows under the weights, whose gradient is added to ``gradient``.
 
-    ``logits`` is as in `temperature_loss`. If the gradients have no elements, the weights' terms
-    are added to it and nothing else is done.
+    ``logits`` is as in `temperature_loss`. If the arrays of ``gradient`` are empty, the weights'
+    terms are only added to ``logits``, and the result is 0.
     """
+    wants_gradient = len(gradient.pairs) > 0
     loss = 0.0
     for row in rows:
-        first = entries.indptr[row]
-        last = entries.indptr[row + 1]
-        own = load(logits, row * NUM_CANDIDATES)
-        for entry in range(first, last):
+        start = entries.indptr[row]
+        stop = entries.indptr[row + 1]
+        row_logits = load(logits, row * NUM_CANDIDATES)
+        for entry in range(start, stop):
             cell = signed(entry) * NUM_CANDIDATES
-            evidence = feature_weights[entries.features[entry]] * load(entries.values, cell)
-            own += evidence + entries.tf_idf[entry] * gather(slot_weights, entries.slots, cell)
-        row_loss, pull = _cross_entropy(own, entries.row_weights[row])
-        store(logits, row * NUM_CANDIDATES, where(len(slot_gradient) > 0, pull, own))
-        if not len(slot_gradient):
+            feature_weight = weights.features[entries.feature_indices[entry]]
+            feature_term = feature_weight * load(entries.log_scores, cell)
+            pair_term = entries.tf_idf[entry] * gather(weights.pairs, entries.pair_indices, cell)
+            row_logits += feature_term + pair_term
+        row_loss, logit_gradient = _cross_entropy(row_logits, entries.row_weights[row])
+        store(logits, row * NUM_CANDIDATES, where(wants_gradient, logit_gradient, row_logits))
+        if not wants_gradient:
             continue
         loss += row_loss
-        for entry in range(first, last):
-            slope = lane_sum(pull * load(entries.values, signed(entry) * NUM_CANDIDATES))
-            feature_gradient[entries.features[entry]] += np.float32(slope)
+
+        # A feature's weight acts on every candidate, and a pair's weight on only one.
+        for entry in range(start, stop):
+            log_scores = load(entries.log_scores, signed(entry) * NUM_CANDIDATES)
+            slope = lane_sum(logit_gradient * log_scores)
+            gradient.features[entries.feature_indices[entry]] += np.float32(slope)
         for candidate in range(NUM_CANDIDATES):
-            slope = np.float32(lane(pull, candidate))
-            if abs(slope) > _LEAST_PULL:
-                for entry in range(first, last):
-                    slot_gradient[entries.slots[entry, candidate]] += slope * entries.tf_idf[entry]
+            slope = np.float32(lane(logit_gradient, candidate))
+            if abs(slope) > _LEAST_SLOPE:
+                for entry in range(start, stop):
+                    pair_index = entries.pair_indices[entry, candidate]
+                    gradient.pairs[pair_index] += slope * entries.tf_idf[entry]
     return loss

@@ -1,10 +1,18 @@
 """The CPU's scorer: each non-zero's term of a row's log score, under one draw of every class.
 
-No zero is ever visited. Each class has a lane of a vector, and arrays over classes are padded to
-whole vectors. `classification.class_table` lays out the model.
+A row's log score is that of an empty row, plus a term for each non-zero. So no zero is ever
+visited. The caller runs these loops in order:
+
+1. `fill_row_terms` computes what all the non-zeros of a row share.
+2. `weigh_new_features` adds the factorials of the infinite vocabulary.
+3. `score_entries` computes each non-zero's term, and their sum.
+4. `centre` turns the terms into feature log scores, if those are wanted.
+
+Each class has a lane of a vector, and arrays over classes are padded to whole vectors. Throughout,
+``first`` is the class in a vector's first lane. `classification.class_table` lays out the draws.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -40,19 +48,26 @@ from jaxcount.runtime.vectors import (
     where,
 )
 
-# A row's plug-in exposure is not its posterior one, and could pass its class's whole rate.
 _LEAST_RATE_LEFT = 1 / 16
-_AHEAD = 8  # entries whose slots are being fetched
+"""A class keeps this share of its rate when a row is left out of it.
+
+A row's plug-in exposure is not its posterior one, and could exceed its class's whole rate.
+"""
+
+_PREFETCH_DISTANCE = 8
+"""The pair indices of an entry are fetched into the cache this many entries before their use."""
 
 
-class Zeros(NamedTuple):
-    """What the score of an empty row depends on. The last axis is that of the classes.
+class EmptyRow(NamedTuple):
+    """What the log score of a row of zeros depends on. The last axis is that of the classes.
+
+    That score is F(rate + exposure) − F(rate), for one function F of each class.
 
     Attributes:
         totals, multiplicities: a histogram of the columns' totals.
-        mass: that of the columns which the histogram leaves out.
-        series: the score over x, as a polynomial in x = ln(1 + exposure/rate) from −1 to 1, with
-            the highest power first. It has no terms if the histogram is short enough to sum.
+        mass: the mass of the columns that the histogram leaves out.
+        series: [F(b eˣ) − F(b)] / x as a polynomial in x from −1 to 1, with the highest power
+            first. Here b is the class's rate. It is empty if the histogram is short enough to sum.
     """
 
     totals: np.ndarray
@@ -62,17 +77,19 @@ class Zeros(NamedTuple):
 
 
 class ClassDraws(NamedTuple):
-    """One draw of every class.
+    """One draw of every class. The arrays from ``labels`` on have a value for each class.
 
     Attributes:
-        totals: for each slot.
-        labels: each lane's class, or −1 for padding.
-        offset: what is added to the total of every feature.
+        process: the process's formulas.
+        totals: for each pair index, the feature's total in the class.
+        row_prior: the pair `Hyperpriors.row`.
+        labels: the number of each lane's class, or −1 for padding.
+        offset: what the vocabulary adds to the total of every feature.
         new_weight: what stands for the total in the term of a feature that the class has not seen.
-        num_columns: K, for each class.
+        num_columns: K, the number of features that have a positive total.
     """
 
-    process: Any
+    process: tuple
     totals: np.ndarray
     row_prior: np.ndarray
     labels: np.ndarray
@@ -82,37 +99,43 @@ class ClassDraws(NamedTuple):
     offset: np.ndarray
     new_weight: np.ndarray
     num_columns: np.ndarray
-    zeros: Zeros
+    empty_row: EmptyRow
 
 
 class SparseRows(NamedTuple):
-    """Rows in CSR form.
+    """The rows to score, in CSR form. A training row may be left out of its class.
 
     Attributes:
-        slots: features × classes. It is 0 where the class has not seen the feature.
-        shares: the share of each class's mass that goes to each entry's feature.
-        own_class: the class from which each row is left out, or −1.
-        own_weight: how much such a row counts in that class.
-        totals_without, shares_with: for the entries of such rows, the total in that class without
-            the row, and the feature's share before the row left.
+        pair_lookup: features × classes of pair indices, with 0 where a class lacks the feature.
+        lookup_rows: for each entry, its feature's row of ``pair_lookup``.
+        shares: for each entry, the share of every class's mass that goes to its feature.
+        left_out_class: for each row, the class from which it is left out, or −1.
+        left_out_weight: for each row that is left out, how much it counts in that class.
+        totals_without_row: for each entry of such a row, its feature's total in the rest of the
+            class.
+        shares_with_row: for each entry, ``shares`` as it was before the row was left out.
     """
 
     indptr: np.ndarray
-    features: np.ndarray
     counts: np.ndarray
-    slots: np.ndarray
+    pair_lookup: np.ndarray
+    lookup_rows: np.ndarray
     shares: np.ndarray
-    own_class: np.ndarray
-    own_weight: np.ndarray
-    totals_without: np.ndarray
-    shares_with: np.ndarray
+    left_out_class: np.ndarray
+    left_out_weight: np.ndarray
+    totals_without_row: np.ndarray
+    shares_with_row: np.ndarray
 
 
 class RowTerms(NamedTuple):
-    """Rows × classes: what a non-zero's term needs of its row.
+    """What a non-zero's term needs to know of its row. Each array is rows × classes.
 
-    A row adds ``per_count`` for each unit of a count, and ``per_entry`` for each non-zero. That
-    includes an equal share of ``empty``, the score that the row would have with no counts.
+    Attributes:
+        rate: the class's rate, less the row's exposure if the row is left out of that class.
+        per_count: what the log score gains for each unit of a count.
+        per_entry: what it gains for each non-zero, including an equal share of ``empty_score``.
+        new_weight: what stands for the total of a feature that the class has not seen.
+        empty_score: the log score of a row of zeros with this row's exposure.
     """
 
     rate: np.ndarray
@@ -120,165 +143,216 @@ class RowTerms(NamedTuple):
     per_count: np.ndarray
     per_entry: np.ndarray
     new_weight: np.ndarray
-    empty: np.ndarray
+    empty_score: np.ndarray
+
+
+# The score of an empty row.
 
 
 @separate
-def _summed_zeros(process: Any, zeros: Zeros, first: int, rate: Real, exposure: Real) -> Real:
-    value = -load(zeros.mass, first) * column_rate(process, rate, exposure)
-    for i in range(first, zeros.totals.size, len(zeros.mass)):
-        each = log_zero(process, load(zeros.totals, i), rate, exposure)
-        value += load(zeros.multiplicities, i) * each
-    return value
+def _summed_empty_score(
+    process: tuple, empty_row: EmptyRow, first: int, rate: Real, exposure: Real
+) -> Real:
+    """The log probability of no new column, and of a zero in each column of the histogram."""
+    width = len(empty_row.mass)
+    score = -load(empty_row.mass, first) * column_rate(process, rate, exposure)
+    for cell in range(first, empty_row.totals.size, width):
+        one_zero = log_zero(process, load(empty_row.totals, cell), rate, exposure)
+        score += load(empty_row.multiplicities, cell) * one_zero
+    return score
 
 
 @loop
-def exact_log_zeros(
-    process: Any, zeros: Zeros, rates: np.ndarray, exposures: np.ndarray, out: np.ndarray
+def fill_empty_scores(
+    process: tuple, empty_row: EmptyRow, rates: np.ndarray, exposures: np.ndarray, out: np.ndarray
 ) -> None:
-    """Points × classes: the score of an empty row."""
-    for i in range(0, out.size, WIDTH):
-        first = i % len(zeros.mass)
-        store(out, i, _summed_zeros(process, zeros, first, load(rates, i), load(exposures, i)))
+    """Fill ``out`` with exact log scores of an empty row. The three arrays are points × classes."""
+    width = len(empty_row.mass)
+    for cell in range(0, out.size, WIDTH):
+        rate = load(rates, cell)
+        exposure = load(exposures, cell)
+        store(out, cell, _summed_empty_score(process, empty_row, cell % width, rate, exposure))
 
 
 @helper
-def _log_zeros(model: ClassDraws, first: int, rate: Real, exposure: Real) -> Real:
-    """The score of an empty row is a difference of one function at two rates."""
-    series = model.zeros.series
-    tabulated = load(model.rate, first)
+def _empty_score(draw: ClassDraws, first: int, rate: Real, exposure: Real) -> Real:
+    """The log score of an empty row: from the polynomial where that reaches, and else by a sum."""
+    series = draw.empty_row.series
+    class_rate = load(draw.rate, first)
     if len(series):
-        low = log1p((rate - tabulated) / tabulated)
-        high = log1p((rate - tabulated + exposure) / tabulated)
+        # These are the values of x at the rate, and at the rate plus the exposure.
+        low = log1p((rate - class_rate) / class_rate)
+        high = log1p((rate - class_rate + exposure) / class_rate)
         if not (any_of(low < -1) or any_of(high > 1)):
-            at_low = at_high = full(0.0)
-            for i in range(first, series.size, len(model.rate)):
-                at_low = (at_low + load(series, i)) * low
-                at_high = (at_high + load(series, i)) * high
+            # Horner's rule, with one further factor of x.
+            at_low = full(0.0)
+            at_high = full(0.0)
+            for cell in range(first, series.size, len(draw.rate)):
+                at_low = (at_low + load(series, cell)) * low
+                at_high = (at_high + load(series, cell)) * high
             return at_high - at_low
-    return _summed_zeros(model.process, model.zeros, first, rate, exposure)
+    return _summed_empty_score(draw.process, draw.empty_row, first, rate, exposure)
 
 
 @helper
-def _gain_in_zeros(
-    model: ClassDraws, rows: SparseRows, row: int, rate: float, exposure: float
+def _empty_score_gain(
+    draw: ClassDraws, rows: SparseRows, row: int, rate: float, exposure: float
 ) -> float:
-    """How much likelier the zeros of the row's own features are in its class without it."""
-    label = rows.own_class[row]
+    """What an empty row's log score gains in a class when this row is left out of the class.
+
+    The row's features have lower totals without it, so zeros in them become more probable.
+    """
+    label = rows.left_out_class[row]
+    mass = draw.mass[label]
+    offset = draw.offset[label]
     gain = 0.0
-    mass = model.mass[label]
-    offset = model.offset[label]
     for entry in range(rows.indptr[row], rows.indptr[row + 1]):
-        held = model.totals[rows.slots[rows.features[entry], label]]
-        after = rows.totals_without[entry] + mass * rows.shares[entry]
-        before = held + mass * rows.shares_with[entry]
-        gain += log_zero(model.process, after + offset, rate, exposure)
-        gain -= log_zero(model.process, before + offset, rate, exposure)
+        pair_index = rows.pair_lookup[rows.lookup_rows[entry], label]
+        without_row = rows.totals_without_row[entry] + mass * rows.shares[entry]
+        with_row = draw.totals[pair_index] + mass * rows.shares_with_row[entry]
+        gain += log_zero(draw.process, without_row + offset, rate, exposure)
+        gain -= log_zero(draw.process, with_row + offset, rate, exposure)
     return gain
 
 
+# The four steps.
+
+
 @loop
-def start_rows(model: ClassDraws, rows: SparseRows, terms: RowTerms) -> None:
-    process = model.process
-    width = len(model.mass)
+def fill_row_terms(draw: ClassDraws, rows: SparseRows, terms: RowTerms) -> None:
+    """Fill every array of ``terms``."""
+    process = draw.process
+    width = len(draw.mass)
     for row in range(len(rows.indptr) - 1):
         counts = rows.counts[rows.indptr[row] : rows.indptr[row + 1]]
-        label = rows.own_class[row]
+        label = rows.left_out_class[row]
         for first in range(0, width, WIDTH):
-            own = plug_in(process, counts, model.row_prior, load(model.total_weight, first))
-            exposure = exposure_of(process, own)
-            rate = load(model.rate, first)
-            zeros = full(0.0)
+            total_weight = load(draw.total_weight, first)
+            row_parameter = plug_in(process, counts, draw.row_prior, total_weight)
+            exposure = exposure_of(process, row_parameter)
+            rate = load(draw.rate, first)
+            empty_score = full(0.0)
+
+            # A row that is left out takes its exposure and its counts away from one class.
             if first <= label < first + WIDTH:
-                is_own = load(model.labels, first) == label
-                i = label - first
-                left = rate - rows.own_weight[row] * exposure
-                rate = where(is_own, maximum(left, _LEAST_RATE_LEFT * rate), rate)
-                gain = _gain_in_zeros(model, rows, row, lane(rate, i), lane(exposure, i))
-                zeros = where(is_own, gain, 0.0)
-            zeros += _log_zeros(model, first, rate, exposure)
-            per_count, per_entry = row_terms(process, rate, own, exposure)
+                is_left_out = load(draw.labels, first) == label
+                rate_left = rate - rows.left_out_weight[row] * exposure
+                rate = where(is_left_out, maximum(rate_left, _LEAST_RATE_LEFT * rate), rate)
+                index = label - first
+                gain = _empty_score_gain(draw, rows, row, lane(rate, index), lane(exposure, index))
+                empty_score = where(is_left_out, gain, 0.0)
+
+            empty_score += _empty_score(draw, first, rate, exposure)
+            per_count, per_entry = row_terms(process, rate, row_parameter, exposure)
             cell = row * width + first
             store(terms.rate, cell, rate)
             store(terms.exposure, cell, exposure)
             store(terms.per_count, cell, per_count)
-            store(terms.per_entry, cell, per_entry + zeros / max(len(counts), 1))
-            store(terms.new_weight, cell, load(model.new_weight, first))
-            store(terms.empty, cell, zeros)
+            store(terms.per_entry, cell, per_entry + empty_score / max(len(counts), 1))
+            store(terms.new_weight, cell, load(draw.new_weight, first))
+            store(terms.empty_score, cell, empty_score)
 
 
 @loop
-def weigh_new_features(model: ClassDraws, rows: SparseRows, new_weight: np.ndarray) -> None:
-    """Spread the factor K!/(K⁺! (K + K⁺)!) evenly over each row's K⁺ new features."""
-    width = len(model.mass)
+def weigh_new_features(draw: ClassDraws, rows: SparseRows, new_weight: np.ndarray) -> None:
+    """Spread the factor K!/(K⁺! (K + K⁺)!) evenly over each row's K⁺ new features.
+
+    ``new_weight`` is rows × classes, and is multiplied in place by the K⁺th root of that factor.
+    """
+    width = len(draw.mass)
     for row in range(len(rows.indptr) - 1):
-        label = rows.own_class[row]
+        label = rows.left_out_class[row]
         for first in range(0, width, WIDTH):
             num_new = full(0.0)
-            lost = 0.0
+            num_unique = 0.0
             for entry in range(rows.indptr[row], rows.indptr[row + 1]):
-                slots = load(rows.slots, rows.features[entry] * width + first)
-                num_new += where(slots == 0, 1.0, 0.0)
-                lost += label >= 0 and rows.totals_without[entry] == 0
-            gone = where(load(model.labels, first) == label, lost, 0.0)
-            num_new = maximum(num_new + gone, full(1.0))
-            factorials = full(0.0)
-            for old in range(2):
-                factorials += log_rising(1 + old * (load(model.num_columns, first) - gone), num_new)
+                pair_indices = load(rows.pair_lookup, rows.lookup_rows[entry] * width + first)
+                num_new += where(pair_indices == 0, 1.0, 0.0)
+                if label >= 0:
+                    num_unique += rows.totals_without_row[entry] == 0
+
+            # A feature that only the left-out row had is new to its class, and no longer old.
+            num_lost = where(load(draw.labels, first) == label, num_unique, 0.0)
+            num_new = maximum(num_new + num_lost, full(1.0))
+            num_old = load(draw.num_columns, first) - num_lost
+
+            # The first pass adds ln K⁺!, and the second adds ln[(K + K⁺)!/K!].
+            log_factorials = full(0.0)
+            for is_second in range(2):
+                log_factorials += log_rising(1 + is_second * num_old, num_new)
             cell = row * width + first
-            store(new_weight, cell, load(new_weight, cell) * exp(-factorials / num_new))
+            store(new_weight, cell, load(new_weight, cell) * exp(-log_factorials / num_new))
 
 
 @loop
 def score_entries(
-    model: ClassDraws, rows: SparseRows, terms: RowTerms, scores: np.ndarray, by_entry: np.ndarray
+    draw: ClassDraws, rows: SparseRows, terms: RowTerms, scores: np.ndarray, by_entry: np.ndarray
 ) -> None:
-    """Rows × classes: the sum of the non-zeros' terms. ``by_entry`` gets each, if it has rows."""
-    width = len(model.mass)
-    last = len(rows.features) - 1
+    """Fill ``scores``, which is rows × classes, with the sum of each row's non-zeros' terms.
+
+    ``by_entry`` is entries × classes, and gets the terms themselves. Give it no rows if they are
+    not wanted, which saves a logarithm for each.
+    """
+    width = len(draw.mass)
+    last_entry = len(rows.counts) - 1
     for row in range(len(rows.indptr) - 1):
-        label = rows.own_class[row]
+        label = rows.left_out_class[row]
         for first in range(0, width, WIDTH):
             cell = row * width + first
-            score = full(0.0)
-            mass = load(model.mass, first)
+            mass = load(draw.mass, first)
             rate = load(terms.rate, cell)
             exposure = load(terms.exposure, cell)
+            score = full(0.0)
             product = full(1.0)
             for entry in range(rows.indptr[row], rows.indptr[row + 1]):
-                later = rows.features[np.uint32(min(signed(entry) + _AHEAD, last))]
-                prefetch(rows.slots, later * width + first)
-                held = gather(model.totals, rows.slots, rows.features[entry] * width + first)
+                later_entry = np.uint32(min(signed(entry) + _PREFETCH_DISTANCE, last_entry))
+                prefetch(rows.pair_lookup, rows.lookup_rows[later_entry] * width + first)
+
+                # The feature's total in each class includes its share of the class's mass.
+                lookup_cell = rows.lookup_rows[entry] * width + first
+                total = gather(draw.totals, rows.pair_lookup, lookup_cell)
                 if label >= 0:
-                    is_own = load(model.labels, first) == label
-                    held = where(is_own, rows.totals_without[entry], held)
-                held += rows.shares[entry] * mass
+                    is_left_out = load(draw.labels, first) == label
+                    total = where(is_left_out, rows.totals_without_row[entry], total)
+                total += rows.shares[entry] * mass
+
+                # The entry's whole term is ``term`` plus the logarithm of ``factor``.
                 count = rows.counts[entry]
-                shape = held + load(model.offset, first)
-                factor, exponent = count_term(model.process, count, shape, rate, exposure)
-                factor *= where(held > 0, shape, load(terms.new_weight, cell))
+                shape = total + load(draw.offset, first)
+                factor, exponent = count_term(draw.process, count, shape, rate, exposure)
+                factor *= where(total > 0, shape, load(terms.new_weight, cell))
                 term = exponent + count * load(terms.per_count, cell) + load(terms.per_entry, cell)
                 if len(by_entry):
                     term += log(factor)
                     store(by_entry, signed(entry) * width + first, term)
-                else:  # one logarithm serves the whole row
-                    power, product = split_exponent(product * factor)
-                    term += where((factor > 0) & (factor < np.inf), power * LN2, np.nan)
+                else:
+                    # One logarithm of the factors' product serves the whole row. The product's
+                    # power of two moves into the sum at each entry, so that it cannot overflow.
+                    power_of_two, product = split_exponent(product * factor)
+                    term += where((factor > 0) & (factor < np.inf), power_of_two * LN2, np.nan)
                 score += term
             store(scores, cell, score + log(product))
 
 
 @loop
-def centre(values: np.ndarray, labels: np.ndarray, num_classes: int, variances: np.ndarray) -> None:
-    """Subtract from each entry's terms their mean over classes. The padding becomes 0."""
+def centre(terms: np.ndarray, labels: np.ndarray, num_classes: int, variances: np.ndarray) -> None:
+    """Subtract from each entry's terms their mean over classes, and record their variance.
+
+    ``terms`` is entries × padded classes. Its padding, whose ``labels`` are −1, becomes 0.
+    """
     width = len(labels)
     for entry in range(len(variances)):
-        sums = squares = full(0.0)
+        sums = full(0.0)
         for first in range(0, width, WIDTH):
-            sums += where(load(labels, first) < 0, 0.0, load(values, entry * width + first))
+            is_padding = load(labels, first) < 0
+            sums += where(is_padding, 0.0, load(terms, entry * width + first))
         mean = lane_sum(sums) / num_classes
+
+        squares = full(0.0)
         for first in range(0, width, WIDTH):
-            gap = where(load(labels, first) < 0, 0.0, load(values, entry * width + first) - mean)
-            store(values, entry * width + first, gap)
-            squares += gap * gap
+            cell = entry * width + first
+            is_padding = load(labels, first) < 0
+            deviation = where(is_padding, 0.0, load(terms, cell) - mean)
+            store(terms, cell, deviation)
+            squares += deviation * deviation
         variances[entry] = lane_sum(squares) / num_classes
