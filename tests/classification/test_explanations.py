@@ -11,7 +11,7 @@ both_rules = pytest.mark.parametrize("refine", [False, True])
 
 @both_rules
 @pytest.mark.parametrize("top", [None, 0, 3])
-def test_contributions_add_up_to_the_logit(refine, top):
+def test_label_and_against_choose_the_total_and_top_loses_no_count(refine, top):
     model = fitted(refine=refine)
     rows = np.vstack([X_TEST, 0 * X[0]])
     logits = model.predict_joint_log_proba(rows)

@@ -42,7 +42,7 @@ def test_genes_outside_the_panel_are_no_evidence(process, vocabulary):
     assert model.score(QUERY, QUERY_TYPES) > 0.95
 
 
-def test_the_published_rule_refuses_them():
+def test_the_published_rule_refuses_genes_outside_the_panel():
     model = fitted(REFERENCE.iloc[:, :80], TYPES, refine=False)
     for method in model.predict, model.explain:
         with pytest.raises(ValueError, match=r"far more unseen features.*column_names_"):

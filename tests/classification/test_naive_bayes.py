@@ -139,14 +139,14 @@ def test_using_a_model_never_changes_it(refine):
     assert joblib.hash(pickle.loads(pickle.dumps(model))) == before
 
 
-@pytest.mark.parametrize("refine", [False, True])
-def test_one_class_is_certain(refine):
-    model = fitted(X, ["only"] * len(X), refine=refine)
-    assert model.predict_proba(X_TEST).tolist() == [[1.0]] * len(X_TEST)
-
-
 @pytest.mark.filterwarnings("ignore:.*far more unseen features")
-def test_one_class_has_the_score_that_it_has_among_others():
+def test_one_class_has_a_finite_score_which_is_the_one_that_it_has_among_others():
+    for refine in False, True:
+        scores = fitted(X, ["only"] * len(X), refine=refine).predict_joint_log_proba(X_TEST)
+        assert scores.shape == (len(X_TEST), 1)
+        assert np.isfinite(scores).all()
+
+    # Only the published rule scores each class without regard to the others.
     options = {"vocabulary": "infinite", "refine": False, "method": "map", "class_prior": "uniform"}
     alone, among = (
         fitted(X[rows], Y[rows], **options).predict_joint_log_proba(X_TEST)[:, 0]

@@ -75,5 +75,5 @@ def test_one_or_two_rows_of_noise_in_a_class_leave_the_class_shares(noise, num_c
 
 
 @pytest.mark.parametrize("num_rows", [3, 6])
-def test_a_clear_signal_in_so_few_rows_is_still_followed(num_rows):
+def test_a_clear_signal_in_one_or_two_rows_of_each_class_is_followed(num_rows):
     assert fitted(X[:num_rows], Y[:num_rows]).score(X_TEST, Y_TEST) > 0.9

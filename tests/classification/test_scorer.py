@@ -52,7 +52,7 @@ def test_a_scorer_equals_the_classifier(settings):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("settings", [MODELS[0], MODELS[2], MODELS[4]])
-def test_in_float32_it_is_close(settings):
+def test_a_scorer_in_float32_is_close_to_the_classifier(settings):
     model = fitted(*settings)
     with jax.enable_x64(False):
         scores = model.scorer()(model.encode(TEST))
@@ -65,7 +65,7 @@ def test_in_float32_it_is_close(settings):
 
 
 @pytest.mark.slow
-def test_under_a_users_jit_and_vmap():
+def test_a_scorer_works_under_a_users_jit_and_vmap():
     model = fitted()
     parts = (TEST[:4], TEST[4:8])
     rows = [model.encode(part, num_rows=4, num_nonzeros=400, dtype="float32") for part in parts]
@@ -83,7 +83,7 @@ def test_under_a_users_jit_and_vmap():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("settings", [MODELS[0], MODELS[4]])
-def test_the_form_for_a_gpu_agrees(settings, monkeypatch):
+def test_a_scorer_in_its_form_for_a_gpu_equals_the_classifier(settings, monkeypatch):
     model = fitted(*settings)
     monkeypatch.setattr(devices, "platform", lambda: "gpu")
     score = jax.jit(lambda *x: scorer._score.__wrapped__(*x))
