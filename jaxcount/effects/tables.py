@@ -1,159 +1,58 @@
 """`feature_effects`: the table of fold changes and tests, and its check by shuffling."""
 
-from itertools import count, zip_longest
-from typing import Any
+from collections.abc import Hashable, Mapping, Sequence
+from itertools import zip_longest
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import sparse, stats
 
-from jaxcount.arguments import number_between, probability, warn, whole_number
+from jaxcount.arguments import (
+    CountsLike,
+    RandomState,
+    number_between,
+    probability,
+    warn,
+    whole_number,
+)
 from jaxcount.counts.features import descriptions_of
 from jaxcount.counts.matching import TOKENS
 from jaxcount.counts.prepared import as_counts
 from jaxcount.counts.table import Counts
 from jaxcount.effects.comparison import Comparison
-from jaxcount.effects.depths import WEIGHTED_TOTALS, estimated_depths, totals_without
-from jaxcount.effects.designs import Design, about_rows, design_of
+from jaxcount.effects.depths import WEIGHTED_TOTALS, Depths, estimated_depths, totals_without
+from jaxcount.effects.designs import Design, design_of, row_values
 from jaxcount.mcmc.schedules import seed_from
 from jaxcount.runtime.threads import Progress
 
 _FEWEST_ROWS = 3
+"""A feature is tested only if this many rows have it, unless a group is smaller."""
+
 _FEWEST_FEATURES = 3
+"""Depths cannot be estimated from fewer."""
+
 _MOST_CELLS = 2**30
-_RARE = "too rare to test"
+"""The limit on the tested features × rows."""
 
-
-def _depths(counts: Counts, design: Design, given: Any) -> tuple[np.ndarray, str]:
-    if given is None:
-        matrix = counts.matrix[design.rows]
-        if len(np.unique(matrix.indices)) < _FEWEST_FEATURES:
-            raise ValueError("There are too few features to estimate the depths. Give depth.")
-        return estimated_depths(matrix)
-    column = about_rows(counts, given, "depth")
-    values = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)[design.rows]
-    good = np.isfinite(values) & (values > 0)
-    if not good.all():
-        row = design.rows[good.argmin()]
-        raise ValueError(
-            f"depth must be a positive number, but row {row} has {column.tolist()[row]!r}."
-        )
-    return values, "given"
-
-
-def _least_rows(design: Design, share: float) -> int:
-    """A feature that all of the smaller group has is always tested."""
-    least = max(int(np.ceil(share * len(design.rows))), _FEWEST_ROWS)
-    (contrast,) = design.contrasts
-    groups = () if contrast.group is None else (contrast.group, contrast.reference)
-    return min([least, *(max(int((design.values == group).sum()), 2) for group in groups)])
-
-
-def _notes(matrix: sparse.csr_array, design: Design) -> np.ndarray:
-    notes = np.full(matrix.shape[1], "", object)
-    (contrast,) = design.contrasts
-    for group in () if contrast.group is None else (contrast.group, contrast.reference):
-        absent = (design.values == group).to_numpy(float) @ matrix == 0
-        notes[absent] = np.where(notes[absent] == "", f"absent from {group}", "absent from both")
-    return notes
-
-
-def _comparison(
-    matrix: sparse.csr_array, design: Design, depths: np.ndarray, method: str, share: float
-) -> tuple[Comparison, np.ndarray]:
-    """The comparison of the features that are common enough to test, and their indices."""
-    by_feature = matrix.T.tocsr()
-    size = len(design.rows)
-    least = _least_rows(design, share)
-    tested = np.flatnonzero(np.diff(by_feature.indptr) >= least)
-    if not len(tested):
-        raise ValueError(
-            f"No feature is in {least} or more of the {size:,} rows, so none can be tested."
-        )
-    if len(tested) * size > _MOST_CELLS:
-        raise ValueError(
-            f"{len(tested):,} features in {size:,} rows pass the limit of {_MOST_CELLS:,} cells. "
-            "Raise min_prevalence or, for single cells, add up those of each sample."
-        )
-    comparison = Comparison(by_feature[tested], depths, design)
-    if method == WEIGHTED_TOTALS:
-        steadier = totals_without(matrix, tested[comparison.clearly_changed()], depths)
-        if steadier is not depths:
-            comparison = Comparison(by_feature[tested], steadier, design)
-    return comparison, tested
-
-
-def _contrast_table(
-    matrix: sparse.csr_array, comparison: Comparison, tested: np.ndarray, level: float
-) -> pd.DataFrame:
-    """A row for each feature, in the order of the columns."""
-    (contrast,) = comparison.design.contrasts
-    centre, width = (x / contrast.unit / np.log(2) for x in comparison.estimates(level))
-    columns = {"log2_fold_change": centre, "lower": centre - width, "upper": centre + width}
-    columns |= comparison.test._asdict() | {"dispersion": comparison.dispersions}
-    table = pd.DataFrame(columns, tested).reindex(range(matrix.shape[1]))
-    table.insert(0, "contrast", contrast.name)
-    return table.assign(
-        mean=matrix.sum(0) / np.exp(comparison.log_depths).sum(),
-        prevalence=matrix.count_nonzero(0) / matrix.shape[0],
-        note=np.where(table.p_value.isna(), _RARE, _notes(matrix, comparison.design)),
-    )
-
-
-def _overall_q_values(tables: list[pd.DataFrame]) -> pd.Series:
-    """Simes's test of each feature's contrasts, and then Benjamini-Hochberg over features."""
-    p_values = pd.concat([table.p_value for table in tables], axis=1)
-    ranks = p_values.rank(axis=1, method="max")
-    simes = ((p_values / ranks).min(axis=1) * p_values.count(axis=1)).dropna().clip(upper=1)
-    # Each contrast's least q-value allows for hidden factors, which the p-values do not.
-    least = min(len(tables) * min(table.q_value.min() for table in tables), 1)
-    return pd.Series(stats.false_discovery_control(simes).clip(least), simes.index)
-
-
-def _shuffled_calls(
-    comparisons: list[Comparison],
-    number: int,
-    rng: np.random.Generator,
-    rate: float,
-    progress: Progress | None,
-) -> list[int]:
-    """For each shuffle, the calls of all contrasts."""
-    results = []
-    done = count(1)
-    for comparison in comparisons:
-        calls = []
-        name = comparison.design.contrasts[0].name
-        for design in comparison.design.shuffles(rng, number):
-            other = Comparison(comparison.counts, np.exp(comparison.log_depths), design)
-            calls.append(int((other.test.q_value <= rate).sum()))
-            if progress is not None:
-                progress(next(done), number * len(comparisons))
-        if not calls:
-            warn(f"The design leaves no way to shuffle {name}, so that check was not made.")
-        elif stats.binom.sf(np.count_nonzero(calls) - 1, len(calls), rate) < 0.01:
-            warn(
-                f"For {name}, {np.count_nonzero(calls)} of {len(calls)} shuffles also gave calls, "
-                f"up to {max(calls):,} of them. Do not trust its q-values: a group may be too "
-                "small, or the rows may have a structure that the design lacks."
-            )
-        results.append(calls)
-    return [sum(calls) for calls in zip_longest(*results, fillvalue=0)]
+_WARNING_LEVEL = 0.01
+"""The level of the binomial test that too many of the shuffles gave calls."""
 
 
 def feature_effects(
-    counts: Any,
-    variable: Any,
+    counts: CountsLike,
+    variable: ArrayLike,
     *,
-    adjust_for: Any = None,
-    strata: Any = None,
-    groups: Any = None,
-    depth: Any = None,
+    adjust_for: ArrayLike | Mapping[str, ArrayLike] | None = None,
+    strata: ArrayLike | None = None,
+    groups: Sequence[Hashable] | None = None,
+    depth: ArrayLike | None = None,
     min_prevalence: float = 0.1,
     level: float = 0.95,
     num_shuffles: int = 0,
     false_discovery_rate: float = 0.05,
     layer: str | None = None,
-    random_state: Any = 0,
+    random_state: RandomState = 0,
     progress: Progress | None = None,
 ) -> pd.DataFrame:
     """Which features differ between groups, or change with a variable.
@@ -196,35 +95,204 @@ def feature_effects(
     counts = as_counts(counts, layer)
     rng = np.random.default_rng(seed_from(random_state))
     level = probability("level", level)
-    rate = probability("false_discovery_rate", false_discovery_rate)
+    false_discovery_rate = probability("false_discovery_rate", false_discovery_rate)
     num_shuffles = whole_number("num_shuffles", num_shuffles, minimum=0, maximum=10_000)
     if not counts.matrix.nnz:
         raise ValueError("Every count is 0, so there is nothing to compare.")
     design = design_of(counts, variable, adjust_for, strata, groups)
-    depths, method = _depths(counts, design, depth)
-    share = number_between("min_prevalence", min_prevalence, 0, 1)
+    depths = _depths(counts, design, depth)
+    min_prevalence = number_between("min_prevalence", min_prevalence, 0, 1)
+
+    # Each contrast has its own design, which may use only some of the rows.
     comparisons = []
     tables = []
-    for part in map(design.focused, range(len(design.contrasts))):
-        matrix = counts.matrix[part.rows]
-        own_depths = depths[np.isin(design.rows, part.rows)]
-        comparison, tested = _comparison(matrix, part, own_depths, method, share)
+    num_rows = {}
+    for index, contrast in enumerate(design.contrasts):
+        focused = design.focused(index)
+        matrix = counts.matrix[focused.rows]
+        focused_depths = Depths(depths.values[np.isin(design.rows, focused.rows)], depths.method)
+        comparison, tested = _compare(matrix, focused, focused_depths, min_prevalence)
         comparisons.append(comparison)
         tables.append(_contrast_table(matrix, comparison, tested, level))
+        num_rows[contrast.name] = len(focused.rows)
 
+    table = _joined_table(counts, tables)
+    calls = []
+    if num_shuffles:
+        calls = _shuffled_calls(comparisons, num_shuffles, rng, false_discovery_rate, progress)
+    table.attrs = {"num_rows": num_rows, "depth": depths.method, "shuffled_calls": calls}
+    return table
+
+
+def _depths(counts: Counts, design: Design, given: ArrayLike | None) -> Depths:
+    """The depths of the design's rows: the user's, checked, or else estimates."""
+    if given is None:
+        matrix = counts.matrix[design.rows]
+        if len(np.unique(matrix.indices)) < _FEWEST_FEATURES:
+            raise ValueError("There are too few features to estimate the depths. Give depth.")
+        return estimated_depths(matrix)
+
+    as_given = row_values(counts, given, "depth")
+    values = pd.to_numeric(as_given, errors="coerce").to_numpy(float, na_value=np.nan)[design.rows]
+    is_valid = np.isfinite(values) & (values > 0)
+    if not is_valid.all():
+        row = design.rows[is_valid.argmin()]
+        raise ValueError(
+            f"depth must be a positive number, but row {row} has {as_given.tolist()[row]!r}."
+        )
+    return Depths(values, "given")
+
+
+# One contrast. Each ``matrix`` has the rows of that contrast's design, and every feature.
+
+
+def _compare(
+    matrix: sparse.csr_array, design: Design, depths: Depths, min_prevalence: float
+) -> tuple[Comparison, np.ndarray]:
+    """The comparison of the features that are common enough to test, and their columns."""
+    by_feature = matrix.T.tocsr()
+    num_rows = len(design.rows)
+    least_rows = _least_rows(design, min_prevalence)
+    tested = np.flatnonzero(np.diff(by_feature.indptr) >= least_rows)
+    if not len(tested):
+        raise ValueError(
+            f"No feature is in {least_rows} or more of the {num_rows:,} rows, so none can be "
+            "tested."
+        )
+    if len(tested) * num_rows > _MOST_CELLS:
+        raise ValueError(
+            f"{len(tested):,} features in {num_rows:,} rows pass the limit of {_MOST_CELLS:,} "
+            "cells. Raise min_prevalence or, for single cells, add up those of each sample."
+        )
+    comparison = Comparison(by_feature[tested], depths.values, design)
+
+    # Features that clearly changed may have moved the totals, so the fit is repeated without them
+    # in the depths.
+    if depths.method == WEIGHTED_TOTALS:
+        steadier_depths = totals_without(matrix, tested[comparison.clearly_changed()])
+        if steadier_depths is not None:
+            comparison = Comparison(by_feature[tested], steadier_depths, design)
+    return comparison, tested
+
+
+def _least_rows(design: Design, min_prevalence: float) -> int:
+    """How many rows must have a feature. One that all of the smaller group has is always tested."""
+    (contrast,) = design.contrasts
+    least_rows = max(int(np.ceil(min_prevalence * len(design.rows))), _FEWEST_ROWS)
+    for group in contrast.groups:
+        group_size = int((design.values == group).sum())
+        least_rows = min(least_rows, max(group_size, 2))
+    return least_rows
+
+
+def _contrast_table(
+    matrix: sparse.csr_array, comparison: Comparison, tested: np.ndarray, level: float
+) -> pd.DataFrame:
+    """A row for each feature, in the order of the columns. An untested feature has NaN."""
+    (contrast,) = comparison.design.contrasts
+    estimates = comparison.estimates(level)
+    log2_fold_changes = estimates.effects / contrast.unit / np.log(2)
+    half_widths = estimates.half_widths / contrast.unit / np.log(2)
+    columns = {
+        "log2_fold_change": log2_fold_changes,
+        "lower": log2_fold_changes - half_widths,
+        "upper": log2_fold_changes + half_widths,
+        **comparison.test._asdict(),
+        "dispersion": comparison.dispersions,
+    }
+    table = pd.DataFrame(columns, tested).reindex(range(matrix.shape[1]))
+    table.insert(0, "contrast", contrast.name)
+    absences = _absence_notes(matrix, comparison.design)
+    return table.assign(
+        mean=matrix.sum(0) / np.exp(comparison.log_depths).sum(),
+        prevalence=matrix.count_nonzero(0) / matrix.shape[0],
+        note=np.where(table.p_value.isna(), "too rare to test", absences),
+    )
+
+
+def _absence_notes(matrix: sparse.csr_array, design: Design) -> np.ndarray:
+    """For each feature, a note of which of the two groups lack it, or an empty text."""
+    (contrast,) = design.contrasts
+    notes = np.full(matrix.shape[1], "", object)
+    for group in contrast.groups:
+        group_totals = (design.values == group).to_numpy(float) @ matrix
+        is_absent = group_totals == 0
+        is_first_note = notes[is_absent] == ""
+        notes[is_absent] = np.where(is_first_note, f"absent from {group}", "absent from both")
+    return notes
+
+
+# All the contrasts.
+
+
+def _joined_table(counts: Counts, tables: list[pd.DataFrame]) -> pd.DataFrame:
+    """The contrasts' tables in one, with the features named, and each sorted by its statistic."""
     names = pd.RangeIndex(counts.shape[1]) if counts.column_names is None else counts.column_names
+    if names.name in (None, TOKENS):
+        names = names.rename("feature")
     descriptions = descriptions_of(counts.column_names, counts.column_data)
-    overall = _overall_q_values(tables) if len(tables) > 1 else None
+    overall_q_values = _overall_q_values(tables) if len(tables) > 1 else None
+
+    sorted_tables = []
     for table in tables:
-        if overall is not None:
-            table.insert(table.columns.get_loc("dispersion"), "overall_q_value", overall)
+        if overall_q_values is not None:
+            table.insert(table.columns.get_loc("dispersion"), "overall_q_value", overall_q_values)
         if descriptions is not None:
             table.insert(table.columns.get_loc("note"), "description", descriptions.to_numpy())
-        table.index = names.rename("feature") if names.name in (None, TOKENS) else names
-    table = pd.concat(
-        x.iloc[np.argsort(-x.statistic.abs().to_numpy(), kind="stable")] for x in tables
-    )
-    calls = _shuffled_calls(comparisons, num_shuffles, rng, rate, progress) if num_shuffles else []
-    num_rows = {x.design.contrasts[0].name: len(x.design.rows) for x in comparisons}
-    table.attrs = {"num_rows": num_rows, "depth": method, "shuffled_calls": calls}
-    return table
+        table.index = names
+        order = np.argsort(-table.statistic.abs().to_numpy(), kind="stable")
+        sorted_tables.append(table.iloc[order])
+    return pd.concat(sorted_tables)
+
+
+def _overall_q_values(tables: list[pd.DataFrame]) -> pd.Series:
+    """Simes's test of each feature's contrasts, and then Benjamini-Hochberg over features."""
+    p_values = pd.concat([table.p_value for table in tables], axis=1)
+    ranks = p_values.rank(axis=1, method="max")
+    num_tests = p_values.count(axis=1)
+    simes = ((p_values / ranks).min(axis=1) * num_tests).dropna().clip(upper=1)
+
+    # Each contrast's least q-value allows for hidden factors, which the p-values do not. So the
+    # Bonferroni combination of those is a floor here.
+    least_of_any_contrast = min(table.q_value.min() for table in tables)
+    floor = min(len(tables) * least_of_any_contrast, 1)
+    return pd.Series(stats.false_discovery_control(simes).clip(floor), simes.index)
+
+
+def _shuffled_calls(
+    comparisons: list[Comparison],
+    num_shuffles: int,
+    rng: np.random.Generator,
+    false_discovery_rate: float,
+    progress: Progress | None,
+) -> list[int]:
+    """For each shuffle, the number of calls in all contrasts together."""
+    calls_by_contrast = []
+    num_done = 0
+    for comparison in comparisons:
+        calls = []
+        for design in comparison.design.shuffles(rng, num_shuffles):
+            shuffled = Comparison(comparison.counts, np.exp(comparison.log_depths), design)
+            calls.append(int((shuffled.test.q_value <= false_discovery_rate).sum()))
+            num_done += 1
+            if progress is not None:
+                progress(num_done, num_shuffles * len(comparisons))
+        _warn_of_shuffles(comparison.design.contrasts[0].name, calls, false_discovery_rate)
+        calls_by_contrast.append(calls)
+    return [sum(calls) for calls in zip_longest(*calls_by_contrast, fillvalue=0)]
+
+
+def _warn_of_shuffles(name: str, calls: list[int], false_discovery_rate: float) -> None:
+    """Warn if one contrast could not be shuffled, or if too many of its shuffles gave calls."""
+    if not calls:
+        warn(f"The design leaves no way to shuffle {name}, so that check was not made.")
+        return
+    # If nothing differs, the false discovery rate is the probability of making any call at all.
+    num_with_calls = np.count_nonzero(calls)
+    p_value = stats.binom.sf(num_with_calls - 1, len(calls), false_discovery_rate)
+    if p_value < _WARNING_LEVEL:
+        warn(
+            f"For {name}, {num_with_calls} of {len(calls)} shuffles also gave calls, "
+            f"up to {max(calls):,} of them. Do not trust its q-values: a group may be too "
+            "small, or the rows may have a structure that the design lacks."
+        )

@@ -74,7 +74,7 @@ def test_a_hidden_factor_seldom_gives_calls_with_three_rows_a_group(monkeypatch)
 
     guarded = runs_with_calls()
     assert guarded <= stats.binom.isf(FALSE_ALARM, 60, 0.05)
-    monkeypatch.setattr(Comparison, "_any_difference", lambda *_: 0.0)
+    monkeypatch.setattr(Comparison, "_no_difference_p_value", lambda *_: 0.0)
     assert runs_with_calls() > guarded
 
 
@@ -122,7 +122,7 @@ def test_groups_that_never_share_a_stratum_are_compared_through_a_third():
     groups = np.where(PAIR < 10, GROUP, np.where(GROUP == "a", "c", "b"))
     design = design_of(jc.Counts(COUNTS), groups, None, PAIR, None)
     indirect = design.focused(1)
-    assert (len(indirect.rows), np.linalg.matrix_rank(indirect.within)) == (SIZE, 2)
+    assert (len(indirect.rows), np.linalg.matrix_rank(indirect.columns_within_strata)) == (SIZE, 2)
 
 
 def test_a_word_for_missing_is_no_group_unless_it_is_listed():
@@ -153,7 +153,7 @@ def test_depth_is_not_taken_for_a_difference(monkeypatch):
         return stats.ttest_1samp(values, 0).pvalue
 
     assert bias() > FALSE_ALARM
-    monkeypatch.setattr(Comparison, "_shares", lambda self: np.ones(SIZE))
+    monkeypatch.setattr(Comparison, "_thinning_shares", lambda self: np.ones(SIZE))
     assert bias() < FALSE_ALARM
 
 
