@@ -6,8 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from jaxcount.arguments import CountsLike
 from jaxcount.counts.features import descriptions_of, named
 from jaxcount.counts.gene_ids import ids_of, named_by_id
 from jaxcount.counts.matching import aligned
@@ -17,20 +19,31 @@ from jaxcount.counts.table import Counts
 
 
 class CountEstimator(BaseEstimator):
+    """The base of the estimators whose rows are counts, with columns that may have names.
+
+    A subclass has a ``layer`` option. Its ``fit`` calls `_note_features` and sets ``_seen``. It
+    then prepares new rows for scoring by ``self._aligned(self._counts(X))``.
+    """
+
+    layer: str | None
     n_features_in_: int
     column_names_: pd.Index | None
-    layer: str | None
     column_ids_: pd.Series | None = None
     descriptions_: pd.Series | None = None
-    # A command sets these, so that its saved model treats new rows as it did those of training.
+    _seen: SeenFeatures
+
+    # A command sets these to its `TextCounter` and its `FeatureFilter`, so that its saved model
+    # treats new rows as it did those of training.
     text_counter_: Any = None
     feature_filter_: Any = None
-    _seen: SeenFeatures
-    _row_names: pd.Index | None = None  # of training, which a saved model does not keep
 
-    def __sklearn_tags__(self) -> Any:
+    # The names of the training rows, which a saved model does not keep.
+    _row_names: pd.Index | None = None
+
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = tags.input_tags.positive_only = True
+        tags.input_tags.sparse = True
+        tags.input_tags.positive_only = True
         # This tag is scikit-learn's way to ask for whole numbers.
         tags.input_tags.categorical = True
         return tags
@@ -40,16 +53,21 @@ class CountEstimator(BaseEstimator):
 
     @property
     def feature_names_in_(self) -> np.ndarray:
+        """The names of the training columns, as scikit-learn lists them."""
         if self.column_names_ is None or self.column_names_.inferred_type != "string":
             raise AttributeError("feature_names_in_ needs column names that are all strings.")
         return self.column_names_.to_numpy(object)
 
-    def _counts(self, X: Any) -> Counts:
-        """New rows, from the model's layer, through any filter of its own, and with its names."""
+    def _counts(self, X: CountsLike) -> Counts:
+        """New rows as `Counts`: read from the model's layer, and passed through its filter, if any.
+
+        A column that has the gene ID of a training column gets that column's name.
+        """
         counts = as_counts(X, self.layer)
         if self.feature_filter_ is not None:
             counts = self.feature_filter_.transform(counts)
-        if not self.__sklearn_is_fitted__():  # as before the first partial_fit
+        # Before the first `partial_fit`, there are no training columns yet.
+        if not self.__sklearn_is_fitted__():
             return counts
         return named_by_id(counts, self.column_names_, self.column_ids_)
 
@@ -60,16 +78,23 @@ class CountEstimator(BaseEstimator):
         self.descriptions_ = descriptions_of(counts.column_names, counts.column_data)
         self.column_ids_ = ids_of(counts)
         self._row_names = counts.row_names
-        for name in "text_counter_", "feature_filter_":
-            self.__dict__.pop(name, None)
+        self.__dict__.pop("text_counter_", None)
+        self.__dict__.pop("feature_filter_", None)
 
-    def _named(self, columns: np.ndarray, names: Any = None) -> np.ndarray:
+    def _named(self, columns: np.ndarray, names: object = None) -> np.ndarray:
+        """The names to show for these training columns. ``names`` is the user's choice of them."""
         return named(columns, self.column_names_, self.n_features_in_, names)
 
     def _matched(self, counts: Counts, argument: str = "X") -> sparse.csr_array:
         """The matrix with the training columns first, and then any others."""
-        training = self.column_names_, self.n_features_in_, type(self).__name__
-        return aligned(counts.matrix, counts.column_names, *training, argument=argument)
+        return aligned(
+            counts.matrix,
+            counts.column_names,
+            self.column_names_,
+            self.n_features_in_,
+            type(self).__name__,
+            argument=argument,
+        )
 
     def _aligned(self, counts: Counts) -> sparse.csr_array:
         """`_matched` for rows that are to be scored, with a warning if they overlap too little."""
@@ -77,7 +102,7 @@ class CountEstimator(BaseEstimator):
         self._seen.warn_of_small_overlap(counts, matrix, self.column_names_)
         return matrix
 
-    def overlap(self, X: Any) -> pd.Series:
+    def overlap(self, X: CountsLike) -> pd.Series:
         """How much of X the model knows, as shares from 0 to 1.
 
         Returns:
@@ -92,12 +117,14 @@ class CountEstimator(BaseEstimator):
 
 
 def check_size(counts: Counts, *, needs_features: bool = True) -> None:
-    for size, axis in ((len(counts), "sample"), (counts.shape[1] or not needs_features, "feature")):
-        if not size:
-            hint = " If these are texts, none of them has a token." if len(counts) else ""
-            raise ValueError(
-                f"X has 0 {axis}(s) (shape={counts.shape}) while a minimum of 1 is required.{hint}"
-            )
+    """Refuse a matrix with no rows or no columns, in the words that scikit-learn looks for."""
+    problem = f"(shape={counts.shape}) while a minimum of 1 is required."
+    if not len(counts):
+        raise ValueError(f"X has 0 sample(s) {problem}")
+    if needs_features and not counts.shape[1]:
+        raise ValueError(
+            f"X has 0 feature(s) {problem} If these are texts, none of them has a token."
+        )
 
 
 def check_tokens(matrix: sparse.csr_array, argument: str = "X") -> None:

@@ -3,15 +3,18 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
+from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from jaxcount.arguments import choose
+from jaxcount.arguments import CountsLike, choose
 from jaxcount.counts.containers import has_names
 from jaxcount.counts.gene_ids import ids_of, named_by_id
 from jaxcount.counts.matching import aligned, goes_by_position, positions_of, refuse_other_naming
@@ -20,18 +23,20 @@ from jaxcount.counts.prepared import as_counts
 from jaxcount.counts.table import WIDEST_LISTED, Counts
 from jaxcount.estimators.base import check_size
 
+_HEADER_PREFIX = r"(?s).+:(?=\w)"
+"""`ColumnCounter` puts a header and a colon before each word."""
 
-def _num_rows(name: str, value: Any, total: int) -> float:
-    is_count = isinstance(value, Integral)
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Real)
-        or not 0 <= float(value) <= (np.inf if is_count else 1)
-    ):
-        raise ValueError(
-            f"{name} must be a number of rows, or a share from 0.0 to 1.0, not {value!r}."
-        )
-    return float(value) if is_count else round(float(value) * total, 6)
+
+def _as_num_rows(name: str, value: object, total_rows: int) -> float:
+    """A limit as a number of rows. An integer is that number, and a float is a share of all."""
+    if isinstance(value, Real) and not isinstance(value, bool):
+        limit = float(value)
+        if isinstance(value, Integral) and limit >= 0:
+            return limit
+        if 0 <= limit <= 1:
+            # Without the rounding, 0.07 of 100 rows would be a little more than 7.
+            return round(limit * total_rows, 6)
+    raise ValueError(f"{name} must be a number of rows, or a share from 0.0 to 1.0, not {value!r}.")
 
 
 def stop_word_columns(names: pd.Index | None, words: str | Iterable[str] | None) -> np.ndarray:
@@ -42,13 +47,8 @@ def stop_word_columns(names: pd.Index | None, words: str | Iterable[str] | None)
         raise ValueError("Stop words need columns that are words, and these are numbers.")
     if isinstance(words, str):
         words = choose("stop_words", words, {"english": ENGLISH_STOP_WORDS})
-    # `ColumnCounter` puts a header and a colon before each word.
-    return np.flatnonzero(
-        names.astype(str)
-        .str.replace(r"(?s).+:(?=\w)", "", regex=True)
-        .str.casefold()
-        .isin([x.casefold() for x in words])
-    )
+    bare_names = names.astype(str).str.replace(_HEADER_PREFIX, "", regex=True)
+    return np.flatnonzero(bare_names.str.casefold().isin([word.casefold() for word in words]))
 
 
 class FeatureFilter(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
@@ -91,23 +91,27 @@ class FeatureFilter(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None)
         self.stop_words = stop_words
         self.layer = layer
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = tags.input_tags.positive_only = tags.input_tags.categorical = True
+        tags.input_tags.sparse = True
+        tags.input_tags.positive_only = True
+        # This tag is scikit-learn's way to ask for whole numbers.
+        tags.input_tags.categorical = True
         tags.transformer_tags.preserves_dtype = []
         return tags
 
     def set_output(self, *, transform: str | None = None) -> Self:
-        """Change nothing, since `Counts` has names. A pipeline can then set its last step's."""
+        """Do nothing, since `Counts` has names. It lets a pipeline set its last step's output."""
         return self
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: CountsLike, y: object = None) -> Self:
         """Count the rows that have each feature."""
         counts = as_counts(X, self.layer)
         check_size(counts)
-        least, most = (_num_rows(x, getattr(self, x), len(counts)) for x in ("min_df", "max_df"))
+        least_rows = _as_num_rows("min_df", self.min_df, len(counts))
+        most_rows = _as_num_rows("max_df", self.max_df, len(counts))
         columns, num_rows = np.unique(counts.matrix.indices, return_counts=True)
-        passes = (least <= num_rows) & (num_rows <= most)
+        passes = (least_rows <= num_rows) & (num_rows <= most_rows)
         passes &= ~np.isin(columns, stop_word_columns(counts.column_names, self.stop_words))
         if not passes.any():
             raise ValueError(
@@ -124,46 +128,58 @@ class FeatureFilter(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None)
 
     @property
     def _training_names(self) -> pd.Index:
-        return (
-            pd.RangeIndex(self.n_features_in_) if self.column_names_ is None else self.column_names_
-        )
+        """The names of the training columns, or their positions if they had no names."""
+        if self.column_names_ is None:
+            return pd.RangeIndex(self.n_features_in_)
+        return self.column_names_
 
     def _passing(self, names: pd.Index) -> np.ndarray:
+        """The positions among these names of the features that pass, in rising order."""
         if self.min_df:
-            places = positions_of(self.kept_, names)
-            return np.sort(places[places >= 0])
-        unwanted = np.append(
-            positions_of(self.dropped_, names), stop_word_columns(names, self.stop_words)
-        )
-        return np.setdiff1d(np.arange(len(names)), unwanted)
+            positions = positions_of(self.kept_, names)
+            return np.sort(positions[positions >= 0])
+        # Without a minimum, a feature that training never had passes too, unless it is a stop word.
+        dropped = positions_of(self.dropped_, names)
+        stop_words = stop_word_columns(names, self.stop_words)
+        return np.setdiff1d(np.arange(len(names)), np.append(dropped, stop_words))
 
-    def transform(self, X: Any) -> Any:
+    def _names_to_match(self, counts: Counts) -> pd.Index:
+        """What the columns of new rows are called, after a check that they suit the training's."""
+        names = counts.column_names
+        if goes_by_position(names, self.column_names_):
+            # This call only checks the matrix, such as that it has the width of training.
+            aligned(counts.matrix, names, self.column_names_, self.n_features_in_, "FeatureFilter")
+            return self._training_names
+        refuse_other_naming(names, self.column_names_)
+        assert names is not None
+        return names
+
+    def transform(self, X: CountsLike) -> Counts | sparse.csr_array:
         """The columns of X that pass, in its order."""
         check_is_fitted(self)
         counts = named_by_id(as_counts(X, self.layer), self.column_names_, self.column_ids_)
-        names = counts.column_names
-        if not goes_by_position(names, self.column_names_):
-            refuse_other_naming(names, self.column_names_)
-        else:
-            aligned(counts.matrix, names, self.column_names_, self.n_features_in_, "FeatureFilter")
-            names = self._training_names
-        assert names is not None
-        if not self.min_df and len(names) > WIDEST_LISTED and names.inferred_type == "integer":
-            # Hashed features are too many to list, so those that fail are only emptied.
-            unwanted = np.isin(counts.matrix.indices, positions_of(self.dropped_, names))
-            result = replace(counts, matrix=without(counts.matrix, unwanted))
+        names = self._names_to_match(counts)
+        is_hashed = len(names) > WIDEST_LISTED and names.inferred_type == "integer"
+        if is_hashed and not self.min_df:
+            # The features that pass are too many to list, so those that fail are only emptied.
+            is_dropped = np.isin(counts.matrix.indices, positions_of(self.dropped_, names))
+            result = replace(counts, matrix=without(counts.matrix, is_dropped))
         else:
             result = counts[:, self._passing(names)]
         return result if isinstance(X, Counts) or has_names(X) else result.matrix
 
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
         """The names of the training columns that pass. An earlier step may supply them."""
         check_is_fitted(self)
         names = self._training_names
-        if input_features is None:
-            input_features = names if self.column_names_ is not None else names.map("x{}".format)
-        if len(input_features) != len(names):
+        if input_features is not None:
+            shown_names = np.asarray(input_features, object)
+        elif self.column_names_ is not None:
+            shown_names = np.asarray(names, object)
+        else:
+            shown_names = np.asarray(names.map("x{}".format), object)
+        if len(shown_names) != len(names):
             raise ValueError(
                 f"input_features should have length equal to the {len(names):,} columns."
             )
-        return np.asarray(input_features, object)[self._passing(names)]
+        return shown_names[self._passing(names)]

@@ -6,51 +6,78 @@ from array import array
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Set
 from functools import cache
-from itertools import chain, count
-from typing import Any, Self
+from itertools import chain, count, pairwise
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.utils import Tags
 
 from jaxcount.arguments import choose, whole_number
 from jaxcount.counts.containers import as_pandas, is_frame
 from jaxcount.counts.matching import TOKENS
 from jaxcount.counts.table import Counts
 
-_PLAIN_WORD = re.compile(r"\w\w+")
-# Soft hyphens and joiners lie inside words.
+_ASCII_WORD = re.compile(r"\w\w+")
+
+# Soft hyphens and joiners lie inside words, so `str.translate` deletes them by this mapping.
 _INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200c\u200d\u2060"))
-# Thai and Lao, Burmese, Khmer, and the scripts of Chinese and Japanese.
+
+# The scripts that are written without spaces: Thai and Lao, Burmese, Khmer, Chinese and Japanese.
 _UNSPACED = (
     "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005-\u3007\u3040-\u30ff\u3400-\u9fff"
     "\uf900-\ufaff\uff66-\uff9f\U00020000-\U0003ffff"
 )
 
 
+class _Patterns(NamedTuple):
+    """The regular expressions for text that is not all ASCII.
+
+    Attributes:
+        run_or_word: two groups, of which one matches: a run of unspaced letters, or a word.
+        unspaced_letter: one such letter, with its combining marks.
+    """
+
+    run_or_word: re.Pattern[str]
+    unspaced_letter: re.Pattern[str]
+
+
 @cache
-def _patterns() -> tuple[re.Pattern[str], re.Pattern[str]]:
-    """A run of unspaced letters or else a word, and one letter with its marks."""
+def _patterns() -> _Patterns:
     # Python's \w leaves out combining marks, and so cuts the words of most Indian scripts apart.
-    marks = "".join(c for c in map(chr, range(0x300, 0x20000)) if unicodedata.category(c)[0] == "M")
-    mark = "[" + re.sub("[\u20d0-\u20ff\ufe00-\ufe0f]", "", marks) + "]"  # less those of emoji
-    letter = rf"[^\W{_UNSPACED}]"
-    unspaced = rf"(?=\w)[{_UNSPACED}]{mark}*"
-    word = rf"{letter}(?:{letter}|{mark})+"
-    return re.compile(f"((?:{unspaced})+)|({word})"), re.compile(unspaced)
+    characters = map(chr, range(0x300, 0x20000))
+    marks = "".join(c for c in characters if unicodedata.category(c).startswith("M"))
+    marks_of_emoji = "[\u20d0-\u20ff\ufe00-\ufe0f]"
+    mark = "[" + re.sub(marks_of_emoji, "", marks) + "]"
+
+    spaced_letter = rf"[^\W{_UNSPACED}]"
+    word = rf"{spaced_letter}(?:{spaced_letter}|{mark})+"
+    unspaced_letter = rf"(?=\w)[{_UNSPACED}]{mark}*"
+    return _Patterns(
+        run_or_word=re.compile(f"((?:{unspaced_letter})+)|({word})"),
+        unspaced_letter=re.compile(unspaced_letter),
+    )
 
 
 def tokens_of(text: str) -> list[str]:
     """Words of two or more characters and, in scripts without spaces, pairs of letters."""
     if text.isascii():
-        return _PLAIN_WORD.findall(text)
-    piece, letter = _patterns()
-    tokens: list[str] = []
-    for run, word in piece.findall(unicodedata.normalize("NFC", text.translate(_INVISIBLE))):
-        letters = letter.findall(run)
-        tokens += map(str.__add__, letters, letters[1:]) if len(letters) > 1 else [run or word]
+        return _ASCII_WORD.findall(text)
+    patterns = _patterns()
+    text = unicodedata.normalize("NFC", text.translate(_INVISIBLE))
+    tokens = []
+    for run, word in patterns.run_or_word.findall(text):
+        if word:
+            tokens.append(word)
+            continue
+        letters = patterns.unspaced_letter.findall(run)
+        if len(letters) == 1:
+            tokens.append(run)
+        else:
+            tokens += [first + second for first, second in pairwise(letters)]
     return tokens
 
 
@@ -101,64 +128,73 @@ class TextCounter(TransformerMixin, BaseEstimator):
         self.stop_words = stop_words
         self.preprocessor = preprocessor
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.requires_fit = tags.input_tags.two_d_array = False
+        tags.requires_fit = False
+        tags.input_tags.two_d_array = False
         tags.input_tags.string = True
         return tags
 
-    def fit(self, X: Any = None, y: Any = None) -> Self:
+    def fit(self, X: object = None, y: object = None) -> Self:
         """Check the arguments. There is nothing to learn."""
         self._analyzer()
         return self
 
     def set_output(self, *, transform: str | None = None) -> Self:
-        """Change nothing, since `Counts` has names. A pipeline can then set its last step's."""
+        """Do nothing, since `Counts` has names. It lets a pipeline set its last step's output."""
         return self
 
-    def transform(self, X: Any) -> Counts:
+    def transform(self, X: object) -> Counts:
         """Texts × tokens, with the tokens in sorted order.
 
         ``X`` is any iterable of strings, or a table of one column. A pandas index names the rows.
         """
         analyze = self._analyzer()
-        columns = defaultdict[Any, int](count().__next__)
+
+        # The matrix is built in CSR form, with the tokens numbered as they first appear.
+        token_numbers: defaultdict[str | int, int] = defaultdict(count().__next__)
         indices = array("q")
         values = array("q")
-        edges = [0]
+        indptr = [0]
         for row, text in enumerate(_texts(X)):
             if not isinstance(text, str):
                 hint = " Decode it first." if isinstance(text, bytes) else ""
                 raise ValueError(f"Row {row} is {text!r:.40}, which is not a string.{hint}")
-            tally = Counter(iter(analyze(text)))
-            indices.extend(map(columns.__getitem__, tally))
-            values.extend(tally.values())
-            edges.append(len(indices))
-        others = [token for token in columns if not isinstance(token, str | int)]
-        if others:
-            raise ValueError(f"A token must be a string or an integer, not {others[0]!r:.40}.")
-        names = sorted(columns, key=str)
-        ranks = np.argsort(np.fromiter(map(columns.__getitem__, names), int, len(names)))
-        arrays = np.asarray(values), ranks[np.asarray(indices)], np.array(edges)
+            # Without `iter`, a mapping from the user's analyzer would be read as ready counts.
+            token_counts = Counter(iter(analyze(text)))
+            indices.extend(map(token_numbers.__getitem__, token_counts))
+            values.extend(token_counts.values())
+            indptr.append(len(indices))
+        for token in token_numbers:
+            if not isinstance(token, str | int):
+                raise ValueError(f"A token must be a string or an integer, not {token!r:.40}.")
+
+        # Each token's column is then its position in sorted order.
+        names = sorted(token_numbers, key=str)
+        numbers_in_order = np.fromiter(map(token_numbers.__getitem__, names), int, len(names))
+        columns = np.argsort(numbers_in_order)[np.asarray(indices)]
+        shape = (len(indptr) - 1, len(names))
         return Counts(
-            sparse.csr_array(arrays, (len(edges) - 1, len(names))),
+            sparse.csr_array((np.asarray(values), columns, np.array(indptr)), shape),
             row_names=X.index if isinstance(X, pd.Series | pd.DataFrame) else None,
             column_names=pd.Index(names, object, name=TOKENS),
         )
 
     def _analyzer(self) -> Callable[[str], Iterable[str]]:
+        """The function from a text to its tokens, after a check of the arguments."""
         if not callable(self.analyzer):
             choose("analyzer", self.analyzer, dict.fromkeys(["word", "char", "char_wb"]))
         if np.shape(self.ngram_range) != (2,):
             raise ValueError(f"ngram_range must be a pair, not {self.ngram_range!r}.")
-        least = whole_number("The start of ngram_range", self.ngram_range[0], minimum=1)
-        whole_number("The end of ngram_range", self.ngram_range[1], minimum=least)
-        given = [name for name in ("tokenizer", "token_pattern") if getattr(self, name) is not None]
-        if len(given) + (self.analyzer != "word") > 1:
+        shortest = whole_number("The start of ngram_range", self.ngram_range[0], minimum=1)
+        whole_number("The end of ngram_range", self.ngram_range[1], minimum=shortest)
+        has_tokenizer = self.tokenizer is not None
+        has_pattern = self.token_pattern is not None
+        if sum([has_tokenizer, has_pattern, self.analyzer != "word"]) > 1:
             raise ValueError("Give only one of tokenizer, token_pattern and another analyzer.")
         return CountVectorizer(
             analyzer=self.analyzer,
-            tokenizer=self.tokenizer if given else tokens_of,
+            tokenizer=self.tokenizer if has_tokenizer or has_pattern else tokens_of,
             token_pattern=self.token_pattern,
             ngram_range=self.ngram_range,
             lowercase=self.lowercase,
@@ -168,7 +204,8 @@ class TextCounter(TransformerMixin, BaseEstimator):
         ).build_analyzer()
 
 
-def _texts(given: Any) -> Iterable[Any]:
+def _texts(given: Any) -> Iterable[object]:
+    """The items of a sequence, or of a table's only column. The caller checks that each is text."""
     if isinstance(given, str | bytes):
         raise ValueError("Expected an iterable of texts, but got one. Pass [text].")
     if isinstance(given, Mapping | Set) or not (isinstance(given, Iterable) or is_frame(given)):
@@ -177,6 +214,7 @@ def _texts(given: Any) -> Iterable[Any]:
         given = as_pandas(given)
     elif hasattr(given, "to_pylist"):  # Arrow's own scalars are not strings.
         given = given.to_pylist()
+
     shape = getattr(given, "shape", ())
     if len(shape) < 2:
         return given

@@ -68,7 +68,7 @@ def test_an_arrow_index_of_numbers_is_not_counted():
     assert jc.Counts(pa.Table.from_pandas(FRAME.set_axis(np.arange(10) ** 2))).shape == (10, 5)
 
 
-def test_layers(tmp_path):
+def test_counts_are_read_from_the_chosen_layer(tmp_path):
     with pytest.raises(ValueError, match=r"fractional.*Set layer to try one of \['counts'\]"):
         jc.Counts(cells())
     with pytest.raises(ValueError, match="no layer 'umi'"):
@@ -154,7 +154,7 @@ def test_new_features_pass_unless_there_is_a_minimum():
         ({"stop_words": "french"}, "one of 'english'"),
     ],
 )
-def test_bad_limits(settings, message):
+def test_a_filter_refuses_bad_limits(settings, message):
     with pytest.raises(ValueError, match=message):
         jc.FeatureFilter(**settings).fit(FRAME)
 

@@ -52,7 +52,7 @@ def test_counts_equal_scikit_learns(options):
         (unicodedata.normalize("NFD", "Café 한국어"), ["café", "한국어"]),
     ],
 )
-def test_other_scripts(text, tokens):
+def test_the_tokens_of_scripts_other_than_latin(text, tokens):
     assert jc.TextCounter().transform([text]).column_names.tolist() == sorted(tokens)
 
 
