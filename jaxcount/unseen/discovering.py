@@ -2,15 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 from scipy.interpolate import PchipInterpolator
 
-from jaxcount.arguments import number_between, probability, warn, whole_number
+from jaxcount.arguments import (
+    CountsLike,
+    RandomState,
+    number_between,
+    probability,
+    warn,
+    whole_number,
+)
 from jaxcount.counts.prepared import as_counts
 from jaxcount.counts.table import Counts, describe
 from jaxcount.mcmc.schedules import seed_from
@@ -26,22 +34,49 @@ from jaxcount.unseen.rare_features import (
 
 MAX_ROWS_AHEAD = 10_000_000
 _MAX_DEPTH = 1e6
-_KNOTS = 64
-_CURVE_POINTS = 200
-_INTERVAL = "mean", "lower", "upper"
-_BACKTEST = (
-    "rows_fitted",
-    "rows_ahead",
-    "new_features",
-    "forecast",
-    "chao",
-    "error",
-    "chao_error",
-    "interval_held",
-)
+
+_NUM_KNOTS = 64
+"""A forecast is computed at this many evenly spaced numbers of rows, and as many geometric ones."""
+
+_RAREFACTION_POINTS = 200
+_INTERVAL_COLUMNS = ("mean", "lower", "upper")
+
+_MOST_FILTERED_TOTAL = 40
+"""The highest limit on a feature's total count at which a filter is looked for."""
 
 
-def _ends(draws: np.ndarray, level: float, axis: int = -1) -> np.ndarray:
+class _Stream(IntEnum):
+    """Each use of random numbers has its own stream, so no answer depends on earlier calls."""
+
+    PRESENCES = 0
+    TOTALS = 1
+    FORECAST = 2
+    RAREFACTION = 3
+    RICHNESS = 4
+    BACKTEST = 5
+
+
+class _NewFeatures(NamedTuple):
+    """Efforts × posterior draws: the expected number of new features, and a drawn number."""
+
+    expected: np.ndarray
+    drawn: np.ndarray
+
+
+class _Trial(NamedTuple):
+    """One random split of a back-test. The fields are the columns of `Discovery.backtest`."""
+
+    rows_fitted: int
+    rows_ahead: int
+    new_features: int
+    forecast: float
+    chao: float
+    error: float
+    chao_error: float
+    interval_held: bool
+
+
+def _interval(draws: np.ndarray, level: float, axis: int = -1) -> np.ndarray:
     """The two ends of a central interval, along a new first axis."""
     tail = (1 - probability("level", level)) / 2
     return np.quantile(draws, [tail, 1 - tail], axis, method="inverted_cdf")
@@ -70,15 +105,15 @@ class Richness:
         return bool(np.isfinite(self.upper))
 
     def __repr__(self) -> str:
-        share = f"{100 * self.level:g}%"
+        percent = f"{100 * self.level:g}%"
         if self.is_bounded:
             verdict = (
-                f"There are about {self.median:,.0f} in all, with a {share} interval from "
+                f"There are about {self.median:,.0f} in all, with a {percent} interval from "
                 f"{self.lower:,.0f} to {self.upper:,.0f}."
             )
         elif np.isfinite(self.lower):
             verdict = (
-                f"These data do not bound the total: its {share} interval starts at "
+                f"These data do not bound the total: its {percent} interval starts at "
                 f"{self.lower:,.0f} and has no upper end."
             )
         else:
@@ -101,59 +136,67 @@ class Discovery:
     def __init__(self, counts: Counts, seed: int) -> None:
         self.counts = counts
         self._seed = seed
-        self.num_features = len(classical.rows_of_each(counts.matrix))
-        self._by_rows = Presences.of(counts.matrix)
-        self._draws = self._by_rows.sample(self._rng(0))
-        self.samples: dict[str, np.ndarray] = self._draws._asdict()
+        self.num_features = len(classical.incidences(counts.matrix))
+        self._presences = Presences.of(counts.matrix)
+        self._presence_draws = self._presences.sample(self._rng(_Stream.PRESENCES))
+        self.samples: dict[str, np.ndarray] = self._presence_draws._asdict()
 
     def __repr__(self) -> str:
         return f"Discovery({describe(self.counts)})"
 
-    def _rng(self, purpose: int) -> np.random.Generator:
-        """Each method has its own stream, so no answer depends on the calls before it."""
-        return np.random.default_rng([self._seed, purpose])
+    def _rng(self, stream: _Stream) -> np.random.Generator:
+        return np.random.default_rng([self._seed, stream.value])
 
     @property
     def _has_counts(self) -> bool:
+        """Whether the table holds more than presences."""
         return bool(self.counts.matrix.data.max() > 1)
 
     @cached_property
-    def _by_counts(self) -> tuple[Totals, RareDraws]:
-        model = Totals.of(self.counts.matrix)
-        return model, model.sample(self._rng(1))
+    def _totals(self) -> Totals:
+        return Totals.of(self.counts.matrix)
 
-    def _paths(
-        self, model: RareModel, draws: RareDraws, more: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Efforts × draws: the expected and the drawn new features, at rising efforts."""
-        expected = model.expected(draws, more)
-        steps = np.diff(expected, axis=0, prepend=0).clip(0)
-        return expected, model.counted(steps, self._rng(2)).cumsum(0)
+    @cached_property
+    def _total_draws(self) -> RareDraws:
+        return self._totals.sample(self._rng(_Stream.TOTALS))
 
-    def _ahead(self, num_rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Some numbers of rows up to ``num_rows``, and the `_paths` at those."""
+    def _new_features(self, model: RareModel, draws: RareDraws, more: np.ndarray) -> _NewFeatures:
+        """The new features from each of these rising multiples of the table's effort."""
+        expected = model.expected_new(draws, more)
+        # The increments are drawn, so that each drawn curve only rises.
+        increments = np.diff(expected, axis=0, prepend=0).clip(0)
+        drawn = model.draw_numbers(increments, self._rng(_Stream.FORECAST)).cumsum(0)
+        return _NewFeatures(expected, drawn)
+
+    def _forecast_at_knots(self, num_rows: int) -> tuple[np.ndarray, _NewFeatures]:
+        """Some numbers of further rows, from 1 to ``num_rows``, and the new features of each."""
         whole_number("num_rows", num_rows, minimum=1, maximum=MAX_ROWS_AHEAD)
-        knots = np.union1d(*(f(1, num_rows, _KNOTS).round() for f in (np.linspace, np.geomspace)))
-        return knots, *self._paths(self._by_rows, self._draws, knots / len(self.counts))
+        even = np.linspace(1, num_rows, _NUM_KNOTS).round()
+        geometric = np.geomspace(1, num_rows, _NUM_KNOTS).round()
+        knots = np.union1d(even, geometric)
+        more = knots / len(self.counts)
+        return knots, self._new_features(self._presences, self._presence_draws, more)
 
     def forecast(self, num_rows: int, *, level: float = 0.9) -> pd.DataFrame:
         """How many new features the next 1, 2, ... ``num_rows`` rows will bring in all.
 
         The columns are ``mean``, and ``lower`` and ``upper``, the ends of a central interval. The
         new rows are taken to be like the earlier ones. Beyond 64 rows, the table is interpolated
-        between about a hundred of its lines, which include the last.
+        between about a hundred of its rows, which include the last.
         """
-        knots, expected, drawn = self._ahead(num_rows)
-        rows = np.arange(1, num_rows + 1)
-        values = np.vstack([expected.mean(1), _ends(drawn, level)]).T
+        knots, new = self._forecast_at_knots(num_rows)
+        values = np.vstack([new.expected.mean(1), _interval(new.drawn, level)]).T
         if len(knots) < num_rows:
-            values = PchipInterpolator(knots, values)(rows)
-        table = pd.DataFrame(values, pd.RangeIndex(1, num_rows + 1, name="rows"), _INTERVAL)
+            # This interpolant is monotone, as the forecast itself is.
+            values = PchipInterpolator(knots, values)(np.arange(1, num_rows + 1))
+        index = pd.RangeIndex(1, num_rows + 1, name="rows")
+        table = pd.DataFrame(values, index, _INTERVAL_COLUMNS)
         return table.round({"lower": 0, "upper": 0}).astype({"lower": int, "upper": int})
 
     def forecast_draws(self, num_rows: int) -> np.ndarray:
-        """The draws behind the last line of `forecast`, one for each of the `samples`."""
-        return self._ahead(num_rows)[2][-1]
+        """The draws behind the last row of `forecast`, one for each of the `samples`."""
+        _, new = self._forecast_at_knots(num_rows)
+        return new.drawn[-1]
 
     def forecast_depth(
         self, depths: float | Sequence[float], *, level: float = 0.9
@@ -170,12 +213,12 @@ class Discovery:
         if not self._has_counts:
             raise ValueError("Deeper counting needs counts, but this table holds only presences.")
         wanted = [number_between("depths", x, 1, _MAX_DEPTH) for x in np.ravel(depths).tolist()]
-        distinct, places = np.unique(np.array(wanted, float), return_inverse=True)
-        expected, drawn = self._paths(*self._by_counts, distinct - 1)
-        columns = (x[places] for x in (expected.mean(1), *_ends(drawn, level)))
-        return pd.DataFrame(
-            dict(zip(_INTERVAL, columns, strict=True)), pd.Index(wanted, name="depth")
-        )
+        rising, positions = np.unique(np.array(wanted, float), return_inverse=True)
+        new = self._new_features(self._totals, self._total_draws, rising - 1)
+        means = new.expected.mean(1)
+        lower, upper = _interval(new.drawn, level)
+        columns = {"mean": means[positions], "lower": lower[positions], "upper": upper[positions]}
+        return pd.DataFrame(columns, pd.Index(wanted, name="depth"))
 
     def rarefaction(self, *, level: float = 0.9) -> pd.DataFrame:
         """The features in fewer of the rows: the exact mean, and an interval over choices of rows.
@@ -183,41 +226,50 @@ class Discovery:
         It has up to 200 numbers of rows, from 1 to all of them.
         """
         matrix = self.counts.matrix
-        rows = np.unique(np.linspace(1, len(self.counts), _CURVE_POINTS).round().astype(int))
-        columns = (
-            classical.rarefied(matrix, rows),
-            *_ends(classical.accumulated(matrix, rows, self._rng(3)), level, 0),
-        )
-        return pd.DataFrame(dict(zip(_INTERVAL, columns, strict=True)), pd.Index(rows, name="rows"))
+        points = np.linspace(1, len(self.counts), _RAREFACTION_POINTS)
+        num_rows = np.unique(points.round().astype(int))
+        curves = classical.accumulated(matrix, num_rows, self._rng(_Stream.RAREFACTION))
+        lower, upper = _interval(curves, level, axis=0)
+        columns = {"mean": classical.rarefied(matrix, num_rows), "lower": lower, "upper": upper}
+        return pd.DataFrame(columns, pd.Index(num_rows, name="rows"))
 
     def coverage(self, *, level: float = 0.9) -> pd.DataFrame:
         """Sample coverage: how much of any further data would be of features already seen.
 
-        The line ``presences`` is the share of a new row's features. Unless the table holds only
-        presences, the line ``counts`` is the share of further counts in the same rows.
+        In the result, ``presences`` is the share of a new row's features. Unless the table holds
+        only presences, ``counts`` is the share of further counts in the same rows.
         """
-        matrix = self.counts.matrix
-        parts = {"presences": (self._by_rows, self._draws, len(self.counts), matrix.nnz)}
-        if self._has_counts:
-            parts["counts"] = *self._by_counts, matrix.data.sum(), matrix.data.sum()  # type: ignore[assignment]
-        lines = {}
-        for name, (model, draws, num_units, total) in parts.items():
-            new = model.expected(draws, np.array([1 / num_units]))[0]
+
+        def summary(model: RareModel, draws: RareDraws, num_units: int, total: int) -> list[float]:
+            """The table has ``num_units`` rows or counts, which hold ``total`` observations."""
+            # One more unit brings total/num_units observations, of which these are of new features.
+            (new,) = model.expected_new(draws, np.array([1 / num_units]))
             shares = (1 - new * num_units / total).clip(0)
-            lines[name] = shares.mean(), *_ends(shares, level)
-        return pd.DataFrame(lines, _INTERVAL).T.rename_axis("coverage")
+            return [shares.mean(), *_interval(shares, level)]
+
+        matrix = self.counts.matrix
+        presences = summary(self._presences, self._presence_draws, len(self.counts), matrix.nnz)
+        summaries = {"presences": presences}
+        if self._has_counts:
+            total_count = matrix.data.sum()
+            summaries["counts"] = summary(self._totals, self._total_draws, total_count, total_count)
+        return pd.DataFrame(summaries, _INTERVAL_COLUMNS).T.rename_axis("coverage")
 
     def richness(self, *, level: float = 0.9) -> Richness:
         """The total number of features. It is finite only under a discount below 0."""
-        unseen = self._by_rows.unseen(self._draws)
-        finite = np.isfinite(unseen)
-        unseen[finite] = self._by_rows.counted(unseen[finite], self._rng(4))
-        seen = self.num_features
+        unseen = self._presences.unseen(self._presence_draws)
+        is_finite = np.isfinite(unseen)
+        rng = self._rng(_Stream.RICHNESS)
+        unseen[is_finite] = self._presences.draw_numbers(unseen[is_finite], rng)
         totals = self.num_features + unseen
-        median = float(np.quantile(totals, 0.5, method="inverted_cdf"))
-        lower, upper = _ends(totals, level).tolist()
+        lower, upper = _interval(totals, level).tolist()
         return Richness(
-            seen, median, lower, upper, level, seen + classical.chao_unseen(self.counts.matrix)
+            observed=self.num_features,
+            median=float(np.quantile(totals, 0.5, method="inverted_cdf")),
+            lower=lower,
+            upper=upper,
+            level=level,
+            chao=self.num_features + classical.chao_unseen(self.counts.matrix),
         )
 
     def backtest(
@@ -229,7 +281,7 @@ class Discovery:
     ) -> pd.DataFrame:
         """How well a part of this table forecasts the rest, beside Chao's extrapolation.
 
-        There is a line for each share that leaves at least two rows to fit. ``new_features``,
+        The result lists each share that leaves at least two rows to fit. ``new_features``,
         ``forecast`` and ``chao`` are means over random splits. ``error`` and ``chao_error`` are
         mean absolute errors, and ``interval_held`` is how often the interval held the truth.
 
@@ -238,78 +290,94 @@ class Discovery:
             num_splits: the random splits for each.
             level: the probability of the interval.
         """
-        matrix = self.counts.matrix
-        size = len(self.counts)
+        num_rows = len(self.counts)
         level = probability("level", level)
         whole_number("num_splits", num_splits, minimum=1)
-        fitted = {
-            x: min(round(probability("shares", x) * size), size - 1)
-            for x in np.ravel(shares).tolist()
-        }
-        fitted = {share: number for share, number in fitted.items() if number >= 2}
-        if not fitted:
+        rows_by_share = {}
+        for share in np.ravel(shares).tolist():
+            rows_fitted = min(round(probability("shares", share) * num_rows), num_rows - 1)
+            if rows_fitted >= 2:
+                rows_by_share[share] = rows_fitted
+        if not rows_by_share:
             raise ValueError(
                 "A back-test fits at least 2 rows and holds out 1, which these shares of "
-                f"{size} rows do not allow."
+                f"{num_rows} rows do not allow."
             )
 
-        def trial(task: tuple[int, np.random.Generator]) -> list[float]:
-            number, rng = task
-            part = matrix[rng.permutation(size)[:number]]
-            ahead = size - number
-            truth = self.num_features - len(classical.rows_of_each(part))
-            chao = classical.chao_forecast(part, ahead)
-            model = Presences.of(part)
-            (expected,) = model.expected(model.sample(rng), np.array([ahead / number]))
-            mean = expected.mean()
-            (lower, upper) = _ends(model.counted(expected, rng), level)
-            return [
-                number,
-                ahead,
-                truth,
-                mean,
-                chao,
-                abs(mean - truth),
-                abs(chao - truth),
-                lower <= truth <= upper,
-            ]
-
-        numbers = np.repeat(list(fitted.values()), num_splits)
-        trials = list(
-            parallel_map(trial, zip(numbers, self._rng(5).spawn(len(numbers)), strict=True))
-        )
-        means = np.reshape(trials, (len(fitted), num_splits, -1)).mean(1)
-        table = pd.DataFrame(means, pd.Index(list(fitted), name="share"), _BACKTEST)
+        # Each trial has its own generator, so the order of the threads makes no difference.
+        sizes = np.repeat(list(rows_by_share.values()), num_splits)
+        rngs = self._rng(_Stream.BACKTEST).spawn(len(sizes))
+        trials = parallel_map(lambda i: self._trial(sizes[i], level, rngs[i]), range(len(sizes)))
+        means = np.reshape(list(trials), (len(rows_by_share), num_splits, -1)).mean(1)
+        table = pd.DataFrame(means, pd.Index(list(rows_by_share), name="share"), _Trial._fields)
         return table.astype({"rows_fitted": int, "rows_ahead": int})
+
+    def _trial(self, rows_fitted: int, level: float, rng: np.random.Generator) -> _Trial:
+        """Fit this number of random rows, and forecast the new features of the others."""
+        num_rows = len(self.counts)
+        rows_ahead = num_rows - rows_fitted
+        part = self.counts.matrix[rng.permutation(num_rows)[:rows_fitted]]
+        truth = self.num_features - len(classical.incidences(part))
+        chao = classical.chao_forecast(part, rows_ahead)
+
+        model = Presences.of(part)
+        (expected,) = model.expected_new(model.sample(rng), np.array([rows_ahead / rows_fitted]))
+        forecast = expected.mean()
+        lower, upper = _interval(model.draw_numbers(expected, rng), level)
+        return _Trial(
+            rows_fitted=rows_fitted,
+            rows_ahead=rows_ahead,
+            new_features=truth,
+            forecast=forecast,
+            chao=chao,
+            error=abs(forecast - truth),
+            chao_error=abs(chao - truth),
+            interval_held=lower <= truth <= upper,
+        )
+
+
+def _looks_filtered(times_seen: np.ndarray, most_times: int) -> bool:
+    """Whether there is a gap at the rare end, and then a step that sampling would seldom make.
+
+    ``times_seen`` has each feature's incidence, or its total. A feature that was seen more than
+    ``most_times`` times is too common to be a sign of a filter.
+    """
+    seen_once, seen_twice = frequencies_of(times_seen)[:2]
+    nearly_rarest = min(max(2 * times_seen.min(), 3), most_times)
+    starts_with_a_crowd = seen_once == 0 and (times_seen <= nearly_rarest).sum() >= 8
+    rises_steeply = most_times >= 2 and seen_twice >= 20 and 3 * seen_once < seen_twice
+    return bool(starts_with_a_crowd or rises_steeply)
 
 
 def _warn_if_filtered(matrix: sparse.csr_array) -> None:
-    """A filter leaves a gap at the rare end, and then a step that sampling would seldom make."""
-    _, columns, num_rows = np.unique(matrix.indices, return_inverse=True, return_counts=True)
-    measures = {
-        "are in only one row": num_rows,
-        "have a total count of 1": np.bincount(columns, matrix.data),
-    }
-    for (rarest, times), most in zip(measures.items(), (matrix.shape[0] // 2, 40), strict=True):
-        once, twice = frequencies_of(times)[:2]
-        nearly = (times <= min(max(2 * times.min(), 3), most)).sum()
-        if (not once and nearly >= 8) or (most >= 2 and twice >= 20 and 3 * once < twice):
+    """Warn if rare features seem to have been removed, by their incidence or by their total."""
+    num_rows = matrix.shape[0]
+    _, features, incidence = np.unique(matrix.indices, return_inverse=True, return_counts=True)
+    totals = np.bincount(features, matrix.data)
+    for are_rarest, times_seen, most_times in (
+        ("are in only one row", incidence, num_rows // 2),
+        ("have a total count of 1", totals, _MOST_FILTERED_TOTAL),
+    ):
+        if _looks_filtered(times_seen, most_times):
+            seen_once = np.count_nonzero(times_seen == 1)
             warn(
-                f"{once or 'None'} of the {len(times):,} features {rarest}, which is too few "
-                "beside the next rarest. The table seems to have been filtered of its rare "
+                f"{seen_once or 'None'} of the {len(times_seen):,} features {are_rarest}, which is "
+                "too few beside the next rarest. The table seems to have been filtered of its rare "
                 "features, so forecasts and richness will be too low. Use the table from before "
                 "any filter."
             )
             return
-    if num_rows.min() > 1 and matrix.shape[0] > 2:
+    if incidence.min() > 1 and num_rows > 2:
         warn(
-            f"Every feature is in at least {num_rows.min():,} rows. Either sampling is nearly "
+            f"Every feature is in at least {incidence.min():,} rows. Either sampling is nearly "
             "complete, or the table has been filtered of its rare features and forecasts will be "
             "too low. Check also that its rows are the samples; if not, transpose it."
         )
 
 
-def discovery(counts: Any, *, layer: str | None = None, random_state: Any = 0) -> Discovery:
+def discovery(
+    counts: CountsLike, *, layer: str | None = None, random_state: RandomState = 0
+) -> Discovery:
     """Estimate what a table has not seen: new features in further data, coverage and richness.
 
     It fits a stable beta process to the numbers of features that occur in exactly 1, 2, 3, ...

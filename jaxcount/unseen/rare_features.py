@@ -2,13 +2,14 @@
 
 What more sampling will bring depends on the rare features, and a fit to all counts is pulled away
 by the common ones. The numbers of features that were seen exactly 1, 2, 3, ... times are
-independent Poisson counts. Their likelihood has three parameters, of which the mass is summed out
-and the other two lie on a grid. Everything here is NumPy, so nothing needs compiling.
+independent Poisson counts. Their likelihood has three parameters: the mass, the concentration c and
+the discount a. The mass is summed out, and the other two lie on a grid in ln(1 − a) and ln c. The
+code calls 1 − a the *shape*. Everything here is NumPy, so nothing needs compiling.
 """
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -16,17 +17,34 @@ from scipy.special import binom, exprel, gammaln, logsumexp, poch, softmax
 
 NUM_DRAWS = 4_000
 
-# The model holds best for the rarest features, so the likelihood of the others counts for less.
-_WEIGHTS = np.array([1.0, 1.0, 1.0, 0.5, 0.25])
-_MASS_SHAPE = 0.1
-_LEAST_SHAPE, _MOST_SHAPE = 1e-3, 50.0  # of 1 − a
-# A little of the prior lies evenly in ln(1 − a), from 1 up, for features that are all about equally
-# common.
+_LIKELIHOOD_POWERS = np.array([1.0, 1.0, 1.0, 0.5, 0.25])
+"""The power on the likelihood of features seen 1, 2, ... times. The model suits the rarest best."""
+
+_MASS_PRIOR_SHAPE = 0.1
+"""The mean number x of rare features has the prior x^(this − 1), which is nearly 1/x."""
+
+_LEAST_SHAPE = 1e-3
+_MOST_SHAPE = 50.0
+
 _EVEN_SHARE = 0.05
-_LEAST_CONCENTRATION, _MOST_CONCENTRATION = 0.003, 20.0  # the second is for each unit of effort
+"""This share of the prior is uniform in ln(1 − a) for a < 0, to suit equally common features."""
+
+_LEAST_CONCENTRATION = 0.003
+_MOST_CONCENTRATION_PER_EFFORT = 20.0
+
 _MOST_LOG_MASS = 550.0
-_GRID = 72, 44
+"""The mass can be about c^(1 − a), so the shape is limited to keep the mass within float64."""
+
+_GRID_SHAPE = (72, 44)
+"""The numbers of cells in ln(1 − a) and in ln c."""
+
+_MOST_ZOOMS = 2
+
 _NEGLIGIBLE = 14.0
+"""A zoom leaves out the cells whose log posterior is this far below the highest."""
+
+_LARGEST_POISSON_MEAN = 1e18
+"""NumPy cannot draw from a Poisson distribution with a much larger mean."""
 
 
 class RareDraws(NamedTuple):
@@ -35,6 +53,14 @@ class RareDraws(NamedTuple):
     mass: np.ndarray
     concentration: np.ndarray
     discount: np.ndarray
+
+
+class _Grid(NamedTuple):
+    """The boundaries of the cells along each axis, and the log posterior at each cell's centre."""
+
+    log_shape_boundaries: np.ndarray
+    log_c_boundaries: np.ndarray
+    log_posterior: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -59,121 +85,191 @@ class RareModel(ABC):
     def new_rate(self, c: np.ndarray, a: np.ndarray, more: np.ndarray) -> np.ndarray:
         """λ: the new features that are expected from ``more`` times the effort, for a mass of 1."""
 
+    # The posterior.
+
+    @property
+    def _powers(self) -> np.ndarray:
+        """The power on each frequency's likelihood. Overdispersion weakens them all."""
+        return _LIKELIHOOD_POWERS[: len(self.frequencies)] / self.overdispersion
+
+    @property
+    def _weighted_frequencies(self) -> np.ndarray:
+        return self._powers * self.frequencies
+
+    def _rare_means(self, shape: np.ndarray, c: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The frequencies' `log_means` along a last axis, and the log of their weighted sum."""
+        times = np.arange(1.0, len(self.frequencies) + 1)
+        log_means = self.log_means(times, c[..., None], 1 - shape[..., None])
+        return log_means, logsumexp(log_means, -1, self._powers)
+
+    def _log_likelihood(self, shape: np.ndarray, c: np.ndarray) -> np.ndarray:
+        """With the mass summed out, the frequencies are multinomial given their sum."""
+        log_means, log_total = self._rare_means(shape, c)
+        frequencies = self._weighted_frequencies
+        return log_means @ frequencies - frequencies.sum() * log_total
+
     def _log_prior(self, shape: np.ndarray, c: np.ndarray) -> np.ndarray:
         """The density of ln(1 − a) and ln c. Mostly, 1 − a ~ Gamma(2, 1) and ln c is uniform."""
-        even = _EVEN_SHARE * (shape > 1) / np.log(_MOST_SHAPE)
-        allowed = c < self.effort * np.maximum(_MOST_CONCENTRATION, 2 * shape)
-        return np.where(
-            allowed, np.log((1 - _EVEN_SHARE) * shape**2 * np.exp(-shape) + even), -np.inf
-        )
+        gamma_part = (1 - _EVEN_SHARE) * shape**2 * np.exp(-shape)
+        even_part = _EVEN_SHARE * (shape > 1) / np.log(_MOST_SHAPE)
+        is_allowed = c < self.effort * np.maximum(_MOST_CONCENTRATION_PER_EFFORT, 2 * shape)
+        return np.where(is_allowed, np.log(gamma_part + even_part), -np.inf)
+
+    def _grid_over(self, log_shape_range: np.ndarray, log_c_range: np.ndarray) -> _Grid:
+        """The grid between two ends of each axis."""
+        num_shapes, num_concentrations = _GRID_SHAPE
+        log_shapes = np.linspace(log_shape_range[0], log_shape_range[1], num_shapes + 1)
+        log_cs = np.linspace(log_c_range[0], log_c_range[1], num_concentrations + 1)
+        log_shape, log_c = np.meshgrid(_midpoints(log_shapes), _midpoints(log_cs), indexing="ij")
+        shape = np.exp(log_shape)
+        c = np.exp(log_c)
+        return _Grid(log_shapes, log_cs, self._log_likelihood(shape, c) + self._log_prior(shape, c))
+
+    def _posterior_grid(self) -> _Grid:
+        """A grid over the prior's whole range, which then zooms in on the posterior."""
+        # A power law has rare features, so a table without any must have a negative discount.
+        least_shape = _LEAST_SHAPE if self.frequencies.any() else 1.0
+        most_c = 2 * _MOST_SHAPE * self.effort
+        most_shape = min(_MOST_SHAPE, _MOST_LOG_MASS / np.log(most_c))
+        ranges = np.log([[least_shape, most_shape], [_LEAST_CONCENTRATION, most_c]])
+        grid = self._grid_over(*ranges)
+
+        for _ in range(_MOST_ZOOMS):
+            is_probable = grid.log_posterior > grid.log_posterior.max() - _NEGLIGIBLE
+            shape_cells, c_cells = np.nonzero(is_probable)
+            fills_shape_axis = np.ptp(shape_cells) > _GRID_SHAPE[0] / 2
+            fills_c_axis = np.ptp(c_cells) > _GRID_SHAPE[1] / 2
+            if fills_shape_axis and fills_c_axis:
+                break
+            grid = self._grid_over(
+                _range_around(shape_cells, grid.log_shape_boundaries),
+                _range_around(c_cells, grid.log_c_boundaries),
+            )
+        return grid
 
     def sample(self, rng: np.random.Generator) -> RareDraws:
-        """Draw under the prior of `_log_prior`, and nearly 1/x for the mean number of rare
-        features.
-        """
-        weights = _WEIGHTS[: len(self.frequencies)] / self.overdispersion
-        times = np.arange(1.0, len(weights) + 1)
-        observed = weights * self.frequencies
+        """Draw all three parameters from their posterior."""
+        grid = self._posterior_grid()
 
-        def parts(log_shape: np.ndarray, log_c: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            """The log posterior of ln(1 − a) and ln c, and the log of the mass's rate."""
-            shape = np.exp(log_shape)
-            means = self.log_means(times, np.exp(log_c)[..., None], 1 - shape[..., None])
-            total = logsumexp(means, -1, weights)
-            return means @ observed - observed.sum() * total + self._log_prior(
-                shape, np.exp(log_c)
-            ), total
+        # Cells are chosen at evenly spaced quantiles in a random order, and a draw is then uniform
+        # within its cell.
+        quantiles = (rng.permutation(NUM_DRAWS) + 0.5) / NUM_DRAWS
+        cumulative = softmax(grid.log_posterior).cumsum()
+        cells = cumulative[:-1].searchsorted(quantiles)
+        shape_cells, c_cells = np.unravel_index(cells, _GRID_SHAPE)
+        log_shape = _uniform_within(shape_cells, grid.log_shape_boundaries, rng)
+        c = np.exp(_uniform_within(c_cells, grid.log_c_boundaries, rng))
 
-        # A power law has rare features, so a table without any must have a negative discount.
-        least = _LEAST_SHAPE if observed.any() else 1.0
-        most_c = 2 * _MOST_SHAPE * self.effort
-        most = min(_MOST_SHAPE, _MOST_LOG_MASS / np.log(most_c))
-        ends = np.log([[least, most], [_LEAST_CONCENTRATION, most_c]])
-        for zoom in range(3):
-            edges = [np.linspace(x[0], x[1], size + 1) for x, size in zip(ends, _GRID, strict=True)]
-            values = parts(*np.meshgrid(*((x[1:] + x[:-1]) / 2 for x in edges), indexing="ij"))[0]
-            live = np.nonzero(values > values.max() - _NEGLIGIBLE)
-            if zoom == 2 or all(np.ptp(x) > size / 2 for x, size in zip(live, _GRID, strict=True)):
-                break
-            ends = np.array(
-                [
-                    x.take([i.min() - 1, i.max() + 2], mode="clip")
-                    for x, i in zip(edges, live, strict=True)
-                ]
-            )
-        points = (rng.permutation(NUM_DRAWS) + 0.5) / NUM_DRAWS
-        cells = np.unravel_index(softmax(values).cumsum()[:-1].searchsorted(points), _GRID)
-        log_shape, log_c = (rng.uniform(x[i], x[i + 1]) for x, i in zip(edges, cells, strict=True))
-        mass = rng.gamma(observed.sum() + _MASS_SHAPE, size=NUM_DRAWS) * np.exp(
-            -parts(log_shape, log_c)[1]
-        )
-        return RareDraws(mass, np.exp(log_c), -np.expm1(log_shape))
+        # The mean number of rare features has a gamma posterior, and is the mass × exp(log_total).
+        gamma_shape = self._weighted_frequencies.sum() + _MASS_PRIOR_SHAPE
+        _, log_total = self._rare_means(np.exp(log_shape), c)
+        mass = rng.gamma(gamma_shape, size=NUM_DRAWS) * np.exp(-log_total)
+        return RareDraws(mass=mass, concentration=c, discount=-np.expm1(log_shape))
 
-    def expected(self, draws: RareDraws, more: np.ndarray) -> np.ndarray:
+    # Forecasts.
+
+    def expected_new(self, draws: RareDraws, more: np.ndarray) -> np.ndarray:
         """Efforts × draws: the expected new features from these multiples of the effort."""
         return draws.mass * self.new_rate(draws.concentration, draws.discount, more[:, None])
 
-    def counted(self, expected: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def draw_numbers(self, means: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Draw numbers of features with these means, and φ times the Poisson variance."""
         excess = self.overdispersion - 1
         if excess > 0:
-            expected = rng.gamma(expected / excess, excess)
-        return rng.poisson(expected.clip(max=1e18))
+            means = rng.gamma(means / excess, excess)
+        return rng.poisson(means.clip(max=_LARGEST_POISSON_MEAN))
+
+
+def _midpoints(boundaries: np.ndarray) -> np.ndarray:
+    return (boundaries[1:] + boundaries[:-1]) / 2
+
+
+def _range_around(cells: np.ndarray, boundaries: np.ndarray) -> np.ndarray:
+    """The two ends of a range that holds these cells, and one more on each side if there is one."""
+    return boundaries.take([cells.min() - 1, cells.max() + 2], mode="clip")
+
+
+def _uniform_within(
+    cells: np.ndarray, boundaries: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    return rng.uniform(boundaries[cells], boundaries[cells + 1])
 
 
 class Presences(RareModel):
-    """More rows. Each feature is in each row with a probability from a stable beta process."""
+    """More rows. Each feature is in each row with a probability from a stable beta process.
+
+    The effort is an effective number of rows.
+    """
 
     @classmethod
-    def of(cls, matrix: sparse.csr_array) -> "Presences":
-        _, columns, num_rows = np.unique(matrix.indices, return_inverse=True, return_counts=True)
-        sizes = np.diff(matrix.indptr).astype(float)
+    def of(cls, matrix: sparse.csr_array) -> Self:
+        _, features, incidence = np.unique(matrix.indices, return_inverse=True, return_counts=True)
+
         # Rows of unequal depth repeat each other's features as seldom as fewer equal rows would.
-        same_row = sizes @ (sizes - 1) / max(matrix.nnz * (matrix.nnz - 1.0), 1)
-        effort = max(1 / max(same_row, 1 / len(sizes)), 2)
+        # Among J equal rows, two entries lie in the same row with a probability of about 1/J.
+        sizes = np.diff(matrix.indptr).astype(float)
+        same_row_probability = sizes @ (sizes - 1) / max(matrix.nnz * (matrix.nnz - 1.0), 1)
+        effort = max(1 / max(same_row_probability, 1 / len(sizes)), 2)
+
         # Real rows differ in how many features they alone have, more than the model allows.
-        unique = np.diff(
-            np.cumulative_sum(num_rows[columns] == 1, include_initial=True)[matrix.indptr]
-        )
-        overdispersion = max(unique.var(ddof=1) / unique.mean(), 1) if unique.any() else 1
-        return cls(frequencies_of(num_rows)[: int(effort + 1e-9)], effort, overdispersion)
+        is_unique = incidence[features] == 1
+        num_unique = np.diff(np.cumulative_sum(is_unique, include_initial=True)[matrix.indptr])
+        overdispersion = 1.0
+        if num_unique.any():
+            overdispersion = max(num_unique.var(ddof=1) / num_unique.mean(), 1.0)
+
+        # The model has no feature in more rows than its effort.
+        most_times = int(effort + 1e-9)
+        return cls(frequencies_of(incidence)[:most_times], effort, overdispersion)
 
     def log_means(self, times: np.ndarray, c: np.ndarray, a: np.ndarray) -> np.ndarray:
+        # There are C(J, i) choices of the i rows, and each has a beta integral over Γ(1 − a).
         rate = self.effort + c
-        weight = gammaln(times - a) - gammaln(1 - a) + gammaln(rate - times) - gammaln(rate - a)
-        return np.log(binom(self.effort, times)) + weight
+        log_each = gammaln(times - a) - gammaln(1 - a) + gammaln(rate - times) - gammaln(rate - a)
+        return np.log(binom(self.effort, times)) + log_each
 
     def new_rate(self, c: np.ndarray, a: np.ndarray, more: np.ndarray) -> np.ndarray:
-        # The difference would cancel at a discount of nearly 0, where λ hardly depends on it.
+        # λ is [Γ(b + M)/Γ(b + M − a) − Γ(b)/Γ(b − a)]/a, for M more rows and the rate b. The
+        # difference would cancel at a discount of nearly 0, where λ hardly depends on it.
         a = np.where(abs(a) < 1e-4, 1e-4, a)
         rate = self.effort + c
-        return ((poch(rate + more * self.effort - a, a) - poch(rate - a, a)) / a).clip(0)
+        later_rate = rate + more * self.effort
+        return ((poch(later_rate - a, a) - poch(rate - a, a)) / a).clip(0)
 
     def unseen(self, draws: RareDraws) -> np.ndarray:
         """The expected number of features that are still unseen, which is finite only if a < 0."""
-        mass, c, a = draws
-        return np.where(a < 0, mass * poch(self.effort + c - a, a) / abs(a), np.inf)
+        a = draws.discount
+        rate = self.effort + draws.concentration
+        return np.where(a < 0, draws.mass * poch(rate - a, a) / abs(a), np.inf)
 
 
 class Totals(RareModel):
-    """Deeper counting of the same rows. Each feature's total is Poisson, as under the NBP."""
+    """Deeper counting of the same rows. Each feature's total is Poisson, as under the NBP.
+
+    The effort is the sum of all the counts.
+    """
 
     @classmethod
-    def of(cls, matrix: sparse.csr_array) -> "Totals":
-        totals = np.bincount(np.unique(matrix.indices, return_inverse=True)[1], matrix.data)
-        return cls(frequencies_of(totals), totals.sum(), 1.0)
+    def of(cls, matrix: sparse.csr_array) -> Self:
+        _, features = np.unique(matrix.indices, return_inverse=True)
+        totals = np.bincount(features, matrix.data)
+        return cls(frequencies_of(totals), effort=totals.sum(), overdispersion=1.0)
 
     def log_means(self, times: np.ndarray, c: np.ndarray, a: np.ndarray) -> np.ndarray:
+        # The mean is Γ(i − a)/[Γ(1 − a) i!] × bᵃ × (effort/b)ⁱ, for the rate b.
         rate = self.effort + c
-        weight = gammaln(times - a) - gammaln(1 - a) - gammaln(times + 1)
-        return weight + a * np.log(rate) - times * np.log1p(c / self.effort)
+        log_coefficient = gammaln(times - a) - gammaln(1 - a) - gammaln(times + 1)
+        return log_coefficient + a * np.log(rate) - times * np.log1p(c / self.effort)
 
     def new_rate(self, c: np.ndarray, a: np.ndarray, more: np.ndarray) -> np.ndarray:
-        growth = np.log1p(more * self.effort / (self.effort + c))
-        return (self.effort + c) ** a * growth * exprel(a * growth)
+        # λ is [(b + more × effort)ᵃ − bᵃ]/a, in a form that does not cancel at a = 0.
+        rate = self.effort + c
+        log_growth = np.log1p(more * self.effort / rate)
+        return rate**a * log_growth * exprel(a * log_growth)
 
 
 def frequencies_of(times_seen: np.ndarray) -> np.ndarray:
     """The number of features that were seen 1, 2, ... times, as far as any model looks."""
-    rare = times_seen[times_seen <= len(_WEIGHTS)].astype(int)
-    return np.bincount(rare, minlength=len(_WEIGHTS) + 1)[1:]
+    most_times = len(_LIKELIHOOD_POWERS)
+    rare = times_seen[times_seen <= most_times].astype(int)
+    return np.bincount(rare, minlength=most_times + 1)[1:]
