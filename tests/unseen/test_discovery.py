@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from discovery import chao
 from scipy import integrate, sparse, special, stats
-from support.statistical import FALSE_ALARM, assert_mean
+from support.statistical import FALSE_ALARM, Z_LIMIT, assert_mean
 
 import jaxcount as jc
 from jaxcount.unseen.rare_features import Presences, RareDraws, Totals
@@ -66,7 +66,8 @@ def test_the_formulas_are_integrals_over_the_levy_measure(a):
         )
 
 
-def test_the_draws_have_the_posterior_of_a_fine_grid():
+def draws_and_their_means_on_a_fine_grid():
+    """Draws of the discount and of ln c, and their posterior means by an independent sum."""
     model = Presences(np.array([300, 110, 70, 45, 30]), 50.0, 1.5)
     a, log_c = np.meshgrid(
         np.arange(-3, 0.99, 0.004), np.linspace(np.log(0.003), np.log(1000), 300)
@@ -77,10 +78,25 @@ def test_the_draws_have_the_posterior_of_a_fine_grid():
     density = 0.95 * stats.gamma.pdf(1 - a, 2) + 0.05 * stats.loguniform.pdf(1 - a, 1, 50)
     chances = np.exp(values - values.max()) * density
     draws = model.sample(np.random.default_rng(0))
-    assert_mean(
-        np.c_[draws.discount, np.log(draws.concentration)],
-        [np.average(x, weights=chances) for x in (a, log_c)],
+    means = [np.average(x, weights=chances) for x in (a, log_c)]
+    return np.c_[draws.discount, np.log(draws.concentration)], means
+
+
+def test_the_draws_have_the_posterior_of_a_fine_grid():
+    assert_mean(*draws_and_their_means_on_a_fine_grid())
+
+
+def test_the_draws_miss_the_fine_grid_if_a_term_of_their_log_posterior_is_wrong(monkeypatch):
+    """The prior is made flat in c, and not in ln c, as if a Jacobian had been added by mistake."""
+    right = Presences._log_prior
+    monkeypatch.setattr(
+        Presences, "_log_prior", lambda self, shape, c: right(self, shape, c) + np.log(c)
     )
+    draws, means = draws_and_their_means_on_a_fine_grid()
+    with pytest.raises(AssertionError):
+        assert_mean(draws, means)
+    standard_errors = draws.std(0) / np.sqrt(len(draws))
+    assert (np.abs(draws.mean(0) - means) > 5 * Z_LIMIT * standard_errors).all()
 
 
 @pytest.mark.parametrize(("make", "fitted"), [(survey, 12), (zipf, 12)])
@@ -266,7 +282,7 @@ def test_the_command_goes_by_group_and_names_the_rows_that_it_leaves_out(run):
     assert "no metadata column has that name" in run("discover a.csv --by place").stderr
 
 
-def test_a_config_can_run_it(run):
+def test_a_config_can_run_the_discover_command(run):
     write_survey()
     Path("run.toml").write_text('command = "discover"\ndata = "a.csv"\nsplits = 0\noutput = "out"')
     assert run("run run.toml").exit_code == 0
