@@ -47,7 +47,7 @@ class Centroids:
         weighted_values = values * weights[row_indices]
         num_pairs = classes.num_pair_indices
         sums = np.bincount(left_out.pair_indices, weighted_values, num_pairs).astype(float)
-        pair_classes = classes.slot_keys % classes.num_classes
+        pair_classes = classes.pair_keys % classes.num_classes
         squared_lengths = np.bincount(pair_classes, sums[1:] ** 2, classes.num_classes)
 
         # A class's sum is the rest plus w x, for a row x of length 1 and weight w. So the squared

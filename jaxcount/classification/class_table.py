@@ -19,7 +19,7 @@ from numpy.polynomial import chebyshev
 from scipy import sparse
 
 from jaxcount.classification.loops import scoring
-from jaxcount.counts.matching import Places
+from jaxcount.counts.matching import FeatureIndices
 from jaxcount.counts.padding import pad, round_up
 from jaxcount.inference.published_gibbs import GroupDraws
 from jaxcount.numerics.curves import NUM_NODES, from_chebyshev
@@ -83,13 +83,13 @@ class Sharing:
         """One for each seen feature, and one for all others."""
         return len(self.presence)
 
-    def places(self, columns: np.ndarray) -> np.ndarray:
+    def feature_indices_of(self, columns: np.ndarray) -> np.ndarray:
         """The feature index of each of these columns."""
         return self._index_of_column(columns)
 
     @cached_property
-    def _index_of_column(self) -> Places:
-        return Places(self.features)
+    def _index_of_column(self) -> FeatureIndices:
+        return FeatureIndices(self.features)
 
     def shares(self, presence: np.ndarray) -> np.ndarray:
         """gᵥ: the share of a class's mass for a feature that ``presence`` classes have seen."""
@@ -161,7 +161,7 @@ class ClassTable:
         row_prior: the pair `Hyperpriors.row`.
         pair_lookup: feature indices × classes of pair indices, padded to whole vectors of classes.
             It is dense if it is small.
-        slot_keys: feature index × ``num_classes`` + class, for each pair index from 1 on.
+        pair_keys: feature index × ``num_classes`` + class, for each pair index from 1 on.
         totals: draws × pair indices, or 1 × pair indices if all draws have the same totals.
         mass, total_weight, measure: for each lane.
         loop_draws: each draw of all classes, as the compiled loops take it.
@@ -173,7 +173,7 @@ class ClassTable:
     num_classes: int
     sharing: Sharing
     pair_lookup: np.ndarray | sparse.csr_array
-    slot_keys: np.ndarray
+    pair_keys: np.ndarray
     totals: np.ndarray
     mass: np.ndarray
     total_weight: np.ndarray
@@ -198,7 +198,9 @@ class ClassTable:
         num_draws = len(mass) // num_classes
 
         # A class's totals have a row for each draw, or a single row if they are fixed.
-        indices_by_class = [sharing.places(class_draws.features) for class_draws in draws]
+        indices_by_class = [
+            sharing.feature_indices_of(class_draws.features) for class_draws in draws
+        ]
         totals_by_class = [np.concatenate(class_draws.totals) for class_draws in draws]
         columns = [
             _LaneColumns(feature_indices, totals[draw % len(totals)])
@@ -224,7 +226,7 @@ class ClassTable:
             num_classes=num_classes,
             sharing=sharing,
             pair_lookup=_pair_lookup(keys, sharing.presence, num_classes),
-            slot_keys=keys,
+            pair_keys=keys,
             totals=_totals_by_pair(totals_by_class, order),
             mass=mass,
             total_weight=total_weight,
@@ -277,19 +279,19 @@ class ClassTable:
         distinct, lookup_rows = np.unique(feature_indices, return_inverse=True)
         return self.pair_lookup[distinct].toarray(), lookup_rows.astype(np.uint32)
 
-    def slots_of(self, feature_indices: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    def pair_indices_of(self, feature_indices: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """The pair index of each feature with its class, which must have seen the feature."""
         if isinstance(self.pair_lookup, np.ndarray):
             return self.pair_lookup[feature_indices, labels]
         keys = feature_indices * np.int64(self.num_classes) + labels
-        return 1 + np.searchsorted(self.slot_keys, keys)
+        return 1 + np.searchsorted(self.pair_keys, keys)
 
     def with_feature_indices(self, rows: sparse.csr_array) -> sparse.csr_array:
         """The rows with feature indices for columns, as the scorers take them.
 
         Entries keep their order, and those that share the last index are not merged.
         """
-        feature_indices = self.sharing.places(rows.indices)
+        feature_indices = self.sharing.feature_indices_of(rows.indices)
         shape = (rows.shape[0], self.sharing.num_feature_indices)
         return sparse.csr_array((rows.data, feature_indices, rows.indptr), shape)
 

@@ -14,7 +14,7 @@ from jaxcount.classification.learning import Learned
 from jaxcount.classification.refinement import Refinement, frequency_trait, inverse_frequency
 from jaxcount.classification.scorer import EncodedRows, Lanes, RefinementWeights, Scorer
 from jaxcount.counts.padding import bucket, capacity, pad, round_up
-from jaxcount.counts.tiles import room_for, tiled
+from jaxcount.counts.tiles import tile_capacity, tiled
 from jaxcount.runtime.devices import current_mesh, on_accelerator
 from jaxcount.runtime.pytrees import from_numpy
 from jaxcount.runtime.threads import Progress, parallel_map
@@ -179,9 +179,11 @@ def encode(
     sharing = learned.classes.sharing
     indptr = pad(matrix.indptr, num_rows + 1, matrix.nnz)
     shape = (num_rows, sharing.num_feature_indices)
-    rows = sparse.csr_array((matrix.data, sharing.places(matrix.indices), indptr), shape)
+    rows = sparse.csr_array(
+        (matrix.data, sharing.feature_indices_of(matrix.indices), indptr), shape
+    )
 
-    entry_capacity = max(room_for(num_nonzeros, num_rows), _LEAST_ENTRY_CAPACITY)
+    entry_capacity = max(tile_capacity(num_nonzeros, num_rows), _LEAST_ENTRY_CAPACITY)
     totals = np.diff(np.cumulative_sum(rows.data, include_initial=True)[indptr])
     return from_numpy(EncodedRows)(
         tiles=tiled(rows, process.limits_in(dtype), entry_capacity, dtype),

@@ -50,7 +50,7 @@ class LeftOut:
         row_sizes = np.diff(rows.indptr)
         entry_labels = np.repeat(labels, row_sizes)
         entry_weights = np.repeat(weights, row_sizes)
-        pair_indices = classes.slots_of(rows.indices, entry_labels)
+        pair_indices = classes.pair_indices_of(rows.indices, entry_labels)
 
         # Take away what each entry added to its total: its count, or its expected number of tables.
         totals = classes.totals[0].take(pair_indices)

@@ -109,7 +109,7 @@ def vocabulary_size(known: np.ndarray, size: int, matrix: sparse.csr_array) -> i
     return size + num_others(known, matrix)
 
 
-class Places:
+class FeatureIndices:
     """`indices_among` for many calls with the same sorted ``known`` columns.
 
     It keeps the index of every column in an array, unless hashed features make that too long.

@@ -16,7 +16,7 @@ from scipy import sparse
 
 from jaxcount.arguments import warn
 from jaxcount.counts.entries import row_indices_of
-from jaxcount.counts.matching import Places, positions_of
+from jaxcount.counts.matching import FeatureIndices, positions_of
 from jaxcount.counts.padding import positions_within
 from jaxcount.counts.table import Counts
 from jaxcount.runtime.caches import PicklesFields
@@ -103,8 +103,8 @@ class SeenFeatures(PicklesFields):
         )
 
     @cached_property
-    def _feature_indices(self) -> Places:
-        return Places(self.columns)
+    def _feature_indices(self) -> FeatureIndices:
+        return FeatureIndices(self.columns)
 
     @cached_property
     def _num_entries(self) -> int:

@@ -50,7 +50,7 @@ def _tile_width(tier: int) -> int:
     return _TILE_WIDTHS[tier] if tier < len(_TILE_WIDTHS) else 1
 
 
-def room_for(num_entries: int, num_rows: int) -> int:
+def tile_capacity(num_entries: int, num_rows: int) -> int:
     """The capacity of `Tiles` that hold any batch of this size."""
     # In each tier, a row's last tile may be all padding but for one entry.
     most_padding_per_row = sum(width - 1 for width in _TILE_WIDTHS)

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.linalg import matrix_rank
 
-from jaxcount.arguments import warn
+from jaxcount.arguments import option, warn
 from jaxcount.counts.alignment import for_each_row
 from jaxcount.counts.matching import look_alikes
 from jaxcount.counts.missing import is_missing_word
@@ -232,7 +232,8 @@ def _values_by_header(counts: Counts, header: str, argument: str) -> pd.Series:
     if not is_row_data and counts.column_names is not None and header in counts.column_names:
         raise ValueError(
             f"{argument} is {header!r}, which was counted as a feature. In a file, set "
-            "metadata_column to it. In Python, take it out of the table and pass its values."
+            f"{option('metadata_column')} to it. In Python, take it out of the table and pass its "
+            "values."
         )
     if header == "label" and not is_row_data and counts.labels is not None:
         values = counts.labels

@@ -148,7 +148,7 @@ def _keys_of_weights(classes: ClassTable) -> State:
     They are stored with the weights, so that a file does not depend on the order in a `ClassTable`.
     """
     features = classes.sharing.features
-    feature_indices, labels = np.divmod(classes.slot_keys, classes.num_classes)
+    feature_indices, labels = np.divmod(classes.pair_keys, classes.num_classes)
     return {
         "features": features,
         "slot_features": features[feature_indices],
@@ -159,7 +159,7 @@ def _keys_of_weights(classes: ClassTable) -> State:
 def _in_order_of_features(classes: ClassTable, state: State, key: str) -> np.ndarray:
     """A saved array over features, in the order of ``classes``."""
     sharing = classes.sharing
-    feature_indices = sharing.places(state["features"])
+    feature_indices = sharing.feature_indices_of(state["features"])
     # The array ends with one more value, for all the features that no class has seen.
     order = np.argsort(np.append(feature_indices, len(sharing.features)))
     return state[key][order]
@@ -167,8 +167,8 @@ def _in_order_of_features(classes: ClassTable, state: State, key: str) -> np.nda
 
 def _in_order_of_slots(classes: ClassTable, state: State, key: str) -> np.ndarray:
     """A saved array over slots, in the order of ``classes``."""
-    feature_indices = classes.sharing.places(state["slot_features"])
-    order = np.argsort(classes.slots_of(feature_indices, state["slot_classes"]))
+    feature_indices = classes.sharing.feature_indices_of(state["slot_features"])
+    order = np.argsort(classes.pair_indices_of(feature_indices, state["slot_classes"]))
     # Slot 0 stands for all other pairs. Its value is 0, and is not saved.
     return np.append(0.0, state[key][order])
 

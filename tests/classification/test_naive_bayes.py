@@ -8,16 +8,19 @@ from scipy import sparse
 from sklearn.model_selection import cross_val_score
 from support.compilations import compilations
 from support.corpus import WORDS, X_TEST, Y_TEST, X, Y, corpus, fitted
+from support.pairs import each_pair
 from support.processes import PROCESSES
 
 import jaxcount as jc
 from jaxcount.counts.matching import TOKENS
 
 
-@pytest.mark.parametrize("process", PROCESSES)
-@pytest.mark.parametrize("vocabulary", ["shared", "infinite", "finite"])
-@pytest.mark.parametrize("hyperpriors", ["default", "published"])
-@pytest.mark.parametrize("refine", [False, True])
+@each_pair(
+    process=PROCESSES,
+    vocabulary=["shared", "infinite", "finite"],
+    hyperpriors=["default", "published"],
+    refine=[False, True],
+)
 def test_awkward_classes_and_rows(process, vocabulary, hyperpriors, refine):
     lone = np.eye(32, dtype=int)[30] * 6
     train = np.vstack([np.pad(X, ((0, 0), (0, 2))), lone, 0 * lone, 0 * lone])
