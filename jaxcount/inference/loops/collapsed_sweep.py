@@ -46,7 +46,7 @@ from jaxcount.processes.loops.process_formulas import (
     propose_rows,
     row_parameter_of,
 )
-from jaxcount.runtime.compiling import generic, helper, loop, separate
+from jaxcount.runtime.compiling import generic, helper, loop
 
 TUNING_SWEEPS = 100
 """After this number of sweeps the slice widths are fixed, and every move is exact."""
@@ -105,13 +105,13 @@ class Marginal(NamedTuple):
 
 @helper
 def _total_exposure(
-    target: Marginal, unconstrained: np.ndarray, shift: float, work: np.ndarray
+    process: tuple, unconstrained: np.ndarray, shift: float, work: np.ndarray
 ) -> float:
     """The sum of the rows' exposures, if every row's parameter were shifted."""
     exposures = work[0]
     for row in range(len(unconstrained)):
-        row_parameter = row_parameter_of(target.process, unconstrained[row] + shift)
-        exposures[row] = exposure_of(target.process, row_parameter)
+        row_parameter = row_parameter_of(process, unconstrained[row] + shift)
+        exposures[row] = exposure_of(process, row_parameter)
     return total(exposures)
 
 
@@ -177,7 +177,7 @@ class _WeightFit(NamedTuple):
     shape: float
 
 
-@separate
+@helper
 def _fit_weight(target: Marginal, log_c: float, exposure: float) -> _WeightFit:
     """Match the weight's mean and variance, which are derivatives of the shared term.
 
@@ -229,7 +229,7 @@ def _update_rows(
     draw, so it is drawn from a gamma distribution with its true mean and variance, and
     Metropolis-Hastings corrects that.
     """
-    before = _fit_weight(target, log_c, _total_exposure(target, unconstrained, 0.0, work))
+    before = _fit_weight(target, log_c, _total_exposure(target.process, unconstrained, 0.0, work))
     log_weight = log_gamma(branch(seed, 0), 0, before.shape) + log(before.mean / before.shape)
 
     # Each row is updated by itself, as if W were the true total weight.
@@ -245,7 +245,7 @@ def _update_rows(
         proposal,
         work,
     )
-    after = _fit_weight(target, log_c, _total_exposure(target, proposal, 0.0, work))
+    after = _fit_weight(target, log_c, _total_exposure(target.process, proposal, 0.0, work))
 
     # If the gamma distribution were W's true conditional, this ratio would be 1.
     log_ratio = _log_importance(after, log_weight) - _log_importance(before, log_weight)
@@ -270,7 +270,7 @@ class _AlongRidge(NamedTuple):
 @log_density.register
 def _log_density_along_ridge(ridge: _AlongRidge, shift: float) -> float:
     target = ridge.target
-    exposure = _total_exposure(target, ridge.unconstrained, shift, ridge.work)
+    exposure = _total_exposure(target.process, ridge.unconstrained, shift, ridge.work)
     log_c = ridge.log_ratio + log(exposure + TINY)
     row_terms = ridge.work[0]
     fill_log_rows(target.process, target.rows, ridge.unconstrained, shift, row_terms, ridge.work[1])
@@ -291,10 +291,10 @@ def _update_ridge(
     The counts fix the ratio of c to the exposure much better than either one, so the posterior has
     a long, narrow ridge in this direction. It returns the shift, the new ln c and the new exposure.
     """
-    old_exposure = _total_exposure(target, unconstrained, 0.0, work)
+    old_exposure = _total_exposure(target.process, unconstrained, 0.0, work)
     log_ratio = log_c - log(old_exposure + TINY)
     shift = slice_step(seed, _AlongRidge(target, log_ratio, unconstrained, work), 0.0, width)
-    exposure = _total_exposure(target, unconstrained, shift, work)
+    exposure = _total_exposure(target.process, unconstrained, shift, work)
     for row in range(len(unconstrained)):
         unconstrained[row] += shift
     return shift, log_c + log((exposure + TINY) / (old_exposure + TINY)), exposure
@@ -315,7 +315,7 @@ def _log_density_along_concentration(along: _AlongConcentration, log_c: float) -
     return _shared_term(along.target, log_c, along.exposure).value
 
 
-@separate
+@helper
 def _update_concentration(
     seed: np.uint64, target: Marginal, log_c: float, exposure: float, width: float
 ) -> float:
