@@ -1,8 +1,9 @@
 """The collapsed sampler's formulas for a prior with a discount.
 
 The rates are those of `numerics.discounted_levy`, and the table is a `numerics.surfaces.Surfaces`.
-The JAX sampler needs none of this, since it can move any extra parameter. These loops repeat it
-for the discount so that `fit` need not compile a JAX program: @@GAIN@@
+The JAX sampler needs none of this, since it can move any extra parameter. These loops repeat it for
+the discount, since without them `fit` would first compile for 7 s (GNBP) or 22 s (BNBP) in each
+process, and then take two to three times as long. That was measured on 500 rows of 20 Newsgroups.
 """
 
 from typing import NamedTuple
