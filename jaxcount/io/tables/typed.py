@@ -101,7 +101,7 @@ def parquet_grids(source: Source, _options: Options, _size: int | None) -> Itera
     parquet = require("pyarrow.parquet", extra="formats")
     with parsed_as("Parquet"):
         if source.is_folder:
-            table = parquet.read_file(source.path)
+            table = parquet.read_table(source.path)
         else:
             table = parquet.ParquetFile(source.path_or_binary()).read()
         frame = from_arrow(table)
