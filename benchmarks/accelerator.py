@@ -99,7 +99,7 @@ def topics(counts: sparse.csr_array, num_sweeps: int) -> None:
 
 def measure(split: Split, corpus: sparse.csr_array, *, small: bool) -> int:
     """Run every part, even after one fails, and return the number of failures."""
-    (train, labels, test, _) = split
+    train, labels, test, _ = split
     num_rows = 2**13 if small else 2**17
     one_class = train[labels == labels[0]]
 

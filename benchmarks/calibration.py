@@ -34,7 +34,7 @@ def p_values(
     mass, c = (
         rng.gamma(a, 1 / b, num_matrices) for a, b in (HYPERPRIORS.mass, HYPERPRIORS.concentration)
     )
-    (a, b) = HYPERPRIORS.row
+    a, b = HYPERPRIORS.row
     shape = (num_matrices, num_rows)
     rows = {
         "nbp": {"num_rows": num_rows},

@@ -60,7 +60,7 @@ def _numpy_sweep(
 ) -> None:
     """Minimal-path counts and the Dirichlet process, with entries × clusters at once."""
     rng = np.random.default_rng(0)
-    (corpus_beta, cluster_beta, beta) = betas
+    corpus_beta, cluster_beta, beta = betas
     members = np.bincount(labels, minlength=held.shape[1])
     sizes = held.sum(0)
     corpus = (held > 0).sum(1)

@@ -134,7 +134,7 @@ def halves(size: int) -> pd.DataFrame:
 
 
 def nulls(data: Path) -> None:
-    (counts, design, _) = patients(data)
+    counts, design, _ = patients(data)
     wild = yeast(data)[0]
 
     def otu(share: float, rng: np.random.Generator) -> tuple[np.ndarray, pd.DataFrame]:

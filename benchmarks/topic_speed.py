@@ -84,7 +84,7 @@ def transform(data: Path) -> dict[str, object]:
 def progress(data: Path) -> dict[str, object]:
     """Cold, on one core. Each side averages the second half of its draws."""
     _one_core()
-    (train, heldout) = load_halves(data, "nips12")
+    train, heldout = load_halves(data, "nips12")
     result = {}
     for total in (20, 60):
         model = jc.TopicModel(num_sweeps=total, random_state=0)

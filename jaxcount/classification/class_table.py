@@ -22,7 +22,8 @@ from jaxcount.classification.loops import scoring
 from jaxcount.counts.matching import FeatureIndices
 from jaxcount.counts.padding import pad, round_up
 from jaxcount.inference.published_gibbs import GroupDraws
-from jaxcount.numerics.curves import NUM_NODES, from_chebyshev
+from jaxcount.numerics.curves import from_chebyshev
+from jaxcount.numerics.interpolation import NUM_NODES
 from jaxcount.processes.hyperpriors import Hyperpriors
 from jaxcount.processes.published import PublishedProcess, published_process
 from jaxcount.processes.vocabularies import VOCABULARIES, Measure, Vocabulary

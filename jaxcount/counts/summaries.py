@@ -25,12 +25,12 @@ class Tally(NamedTuple):
     """Pairs of a set and a positive value, with the number of times that the set holds the value.
 
     Attributes:
-        row_indices: the set of each pair, which may be a row, a column or a group.
+        set_indices: the set of each pair, which may be a row, a column or a group.
         values: the value of each pair. Padding has 1, at which every formula is finite.
         multiplicities: the number of times that each pair occurs. Padding has 0.
     """
 
-    row_indices: Array  # (pairs,)
+    set_indices: Array  # (pairs,)
     values: Array  # (pairs,)
     multiplicities: Array  # (pairs,)
 
@@ -53,17 +53,17 @@ class Statistics(NamedTuple):
     column_counts: Tally
 
 
-def tally(row_indices: np.ndarray, values: np.ndarray) -> Tally:
-    """The distinct pairs of a set and a value, in order. ``row_indices`` has each value's set."""
+def tally(set_indices: np.ndarray, values: np.ndarray) -> Tally:
+    """The distinct pairs of a set and a value, in order. ``set_indices`` has each value's set."""
     distinct_values, codes = np.unique(values, return_inverse=True)
 
     # Each pair is written as one integer, whose last digit in this base is the code of its value.
     base = max(len(distinct_values), 1)
     pairs, multiplicities = np.unique(
-        row_indices.astype(np.int64) * base + codes, return_counts=True
+        set_indices.astype(np.int64) * base + codes, return_counts=True
     )
     return from_numpy(Tally)(
-        row_indices=(pairs // base).astype(np.int32),
+        set_indices=(pairs // base).astype(np.int32),
         values=distinct_values[pairs % base].astype(float),
         multiplicities=multiplicities.astype(float),
     )
@@ -71,7 +71,7 @@ def tally(row_indices: np.ndarray, values: np.ndarray) -> Tally:
 
 def padded(part: Tally, length: int) -> Tally:
     return from_numpy(Tally)(
-        row_indices=pad(np.asarray(part.row_indices), length),
+        set_indices=pad(np.asarray(part.set_indices), length),
         values=pad(np.asarray(part.values), length, fill=1),
         multiplicities=pad(np.asarray(part.multiplicities), length),
     )
@@ -134,10 +134,10 @@ def incidence(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> 
     return sparse.csr_array((np.ones(len(rows)), (rows, columns)), shape)
 
 
-def multisets(row_indices: np.ndarray, counts: np.ndarray, num_sets: int) -> Multisets:
-    """Gather counts into sets. ``row_indices`` has the set of each count."""
+def multisets(set_indices: np.ndarray, counts: np.ndarray, num_sets: int) -> Multisets:
+    """Gather counts into sets. ``set_indices`` has the set of each count."""
     codes, distinct_counts = pd.factorize(counts, sort=True)
-    tallies = incidence(row_indices, codes, (num_sets, len(distinct_counts)))
+    tallies = incidence(set_indices, codes, (num_sets, len(distinct_counts)))
     return Multisets(distinct_counts.astype(float), tallies)
 
 

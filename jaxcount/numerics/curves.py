@@ -3,8 +3,6 @@
 A function in `Curves` is a straight line in ln x at both ends. What is left once those lines are
 taken out is analytic in t = ln[(1 + x)/(1 + x/reach)], which maps all of (0, ∞) to (0, ln reach).
 Equal polynomial panels cover that interval, so no table is ever extrapolated.
-
-A function that is needed at many known points is instead interpolated from its values at a few.
 """
 
 import math
@@ -15,7 +13,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from numpy.polynomial import chebyshev
 from scipy import sparse
 from scipy.special import gammaln
@@ -23,7 +21,6 @@ from scipy.special import gammaln
 from jaxcount.numerics.elementary import Values, log, log1p
 from jaxcount.numerics.special import stirling_series
 from jaxcount.runtime.pytrees import from_numpy
-from jaxcount.runtime.sharded import scan
 
 NUM_TERMS = 16
 _VALUES_AT_ONCE = 1024
@@ -156,52 +153,3 @@ def rising_curves(
     at_zero = weights @ np.ones(len(counts))
     at_infinity = weights @ counts
     return Curves(coefficients.reshape(-1, num_terms), at_zero, at_infinity, axis)
-
-
-NUM_NODES = 20
-_NUM_PANELS = 8
-_PANEL_WIDTH = 2.0
-_NODES = np.polynomial.chebyshev.chebpts1(NUM_NODES)
-_TO_COEFFICIENTS = np.linalg.inv(np.polynomial.chebyshev.chebvander(_NODES, NUM_NODES - 1)).T
-
-
-def interpolate(function: Callable[[Array], Array], x: Array) -> Array:
-    """``function(x)`` for x ≥ 0, by Chebyshev panels along the last axis.
-
-    Exact to rounding up to x = 16 for a function that is analytic within π of the real axis;
-    the panels widen to cover more. Panels that hold no point are skipped.
-    """
-    reach = lax.stop_gradient(x.max(-1, keepdims=True))
-    width = jnp.maximum(_PANEL_WIDTH, reach / _NUM_PANELS)
-    panels = jnp.minimum(jnp.floor(x / width), _NUM_PANELS - 1)
-    local = 2 * (x / width - panels) - 1
-
-    def fill(result: Array, panel: Array) -> Array:
-        values = function(width * (panel + (_NODES.astype(x.dtype) + 1) / 2))
-        coefficients = jnp.matmul(values, _TO_COEFFICIENTS.astype(x.dtype), precision="highest")
-        # Clenshaw's recurrence sums the series at every point.
-        current = previous = jnp.zeros_like(x)
-        for degree in range(NUM_NODES - 1, 0, -1):
-            term = coefficients[..., degree, None]
-            current, previous = term + 2 * local * current - previous, current
-        value = coefficients[..., :1] + local * current - previous
-        return jnp.where(panels == panel, value, result)
-
-    def visit(result: Array, panel: Array) -> tuple[Array, None]:
-        return lax.cond((panels == panel).any(), fill, lambda r, _: r, result, panel), None
-
-    result, _ = scan(visit, jnp.full_like(x, jnp.nan), jnp.arange(_NUM_PANELS, dtype=x.dtype))
-    return result
-
-
-def condensed(x: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Points and weights with the same Σ weight × f(x) as these, which are in rising order.
-
-    They are the nodes of the panels in use, so f must be as for `interpolate`.
-    """
-    panels, starts = np.unique(np.floor(x / _PANEL_WIDTH), return_index=True)
-    # On each panel, the nodes get the weights that give the same sums of Chebyshev polynomials.
-    terms = np.polynomial.chebyshev.chebvander(2 * (x / _PANEL_WIDTH % 1) - 1, NUM_NODES - 1)
-    moments = np.add.reduceat(terms * weights[:, None], starts)
-    points = _PANEL_WIDTH * (panels[:, None] + (_NODES + 1) / 2)
-    return points.ravel(), (moments @ _TO_COEFFICIENTS.T).ravel()

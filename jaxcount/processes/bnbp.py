@@ -18,14 +18,12 @@ from jaxcount.distributions.base import CountDistribution
 from jaxcount.distributions.parameters import Parameter, check
 from jaxcount.numerics import discounted_levy, levy, variates
 from jaxcount.numerics.curves import (
-    NUM_NODES,
     Curves,
-    condensed,
     evaluate,
-    interpolate,
     rising_curves,
 )
 from jaxcount.numerics.elementary import log, log1p, log_sigmoid, softplus
+from jaxcount.numerics.interpolation import NUM_NODES, condensed, interpolate
 from jaxcount.numerics.special import (
     digamma_difference,
     log_binomial,

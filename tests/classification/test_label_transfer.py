@@ -140,7 +140,7 @@ def test_heavy_rows_outweigh_light_ones_with_other_labels(refine):
     light = np.arange(120) >= 30
     given = np.where(light, np.roll(labels, 1), labels)
     weights = np.where(light, 0.01, 1)
-    (test, truth) = corpus(60, 1)
+    test, truth = corpus(60, 1)
     assert fitted(rows, given, refine=refine).score(test, truth) < 0.3
     assert weighted(rows, given, weights, refine=refine).score(test, truth) > 0.95
     model = jc.NaiveBayes(refine=refine, random_state=0).partial_fit(rows[:30], given[:30])

@@ -18,7 +18,7 @@ def test_a_first_batch_is_a_fit():
 
 @pytest.mark.parametrize("refine", [False, True])
 def test_batches_with_new_classes_and_features_end_near_one_fit(refine):
-    (rows, labels) = corpus(90, 2, 0.5, 0.15)
+    rows, labels = corpus(90, 2, 0.5, 0.15)
     test = named(corpus(300, 3, 0.5, 0.15)[0])
     # With the default 8 draws, any two fits differ by about the bound below.
     settings = {"refine": refine, "num_samples": 128}

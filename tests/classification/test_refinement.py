@@ -83,7 +83,7 @@ def echoing(num_rows, seed, num_classes):
 @pytest.mark.parametrize("num_classes", [2, 20])
 def test_refinement_calibrates_scores_that_are_too_sure(num_classes):
     train = echoing(2_000, 1, num_classes)
-    (rows, labels, best) = echoing(8_000, 2, num_classes)
+    rows, labels, best = echoing(8_000, 2, num_classes)
     raw, refined = (fitted(*train[:2], refine=x).predict_proba(rows) for x in (False, True))
     errors = [Calibration.of(p.max(1), p.argmax(1) == labels).error for p in (raw, refined)]
     assert errors[1] < errors[0] / 3

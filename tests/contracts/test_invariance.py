@@ -16,7 +16,7 @@ import jaxcount as jc
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxcount.ConvergenceWarning")
 
-(X, Y) = corpus(45, favoured=3, others=0.3)
+X, Y = corpus(45, favoured=3, others=0.3)
 NEW = corpus(12, 1, favoured=3, others=0.3)[0]
 FITS = {
     "classifier": lambda x: jc.NaiveBayes(random_state=0).fit(x, Y).predict_proba,

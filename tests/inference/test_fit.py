@@ -84,7 +84,7 @@ def test_awkward_matrices_give_sound_draws(process, kernel, hyperpriors, counts)
         own = samples.get("dispersion", np.ones((1, 1, len(counts))))
         exposure = (np.logaddexp(0, samples["logits"]) if process == "gnbp" else own).sum(-1)
         c = samples["concentration"]
-        (shape, rate) = resolve(process, hyperpriors)[1].mass
+        shape, rate = resolve(process, hyperpriors)[1].mass
         rate += (
             special.digamma(c + exposure) - special.digamma(c)
             if process == "bnbp"

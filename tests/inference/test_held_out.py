@@ -18,7 +18,7 @@ def by_ratio(process, row, mass, c, pair):
     t = np.linspace(-11.5, 11.5, 9_001)
     free = np.sinh(t)
     log_steps = np.log(np.cosh(t) * (t[1] - t[0]))
-    (a, b) = pair
+    a, b = pair
     both = np.vstack([np.pad(COUNTS, ((0, 0), (0, len(row) - 6))), row])
     if process == "nbp":
         law = jc.NBP(mass, c, 4)

@@ -11,7 +11,7 @@ from support import oracles
 from support.statistical import assert_follows_cdf, assert_frequencies, assert_mean
 
 from jaxcount.numerics import elementary, slice_sampling, special, splitmix, variates
-from jaxcount.numerics.curves import interpolate
+from jaxcount.numerics.interpolation import interpolate
 from jaxcount.numerics.quadrature import log_mean_rising
 from jaxcount.numerics.slice_sampling import slice_step
 from jaxcount.numerics.stirling import log_mean_rising_by_table, log_scaled_stirling, mean_rising

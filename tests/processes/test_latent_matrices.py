@@ -204,8 +204,8 @@ def test_mini_batch_svi_agrees_with_the_full_batch(optimised):
         found = svi.run(KEY, 6_000, batch, progress_bar=False).params
         return [np.append(found[f"w_auto_{k}"], found[f"slope_auto_{k}"]) for k in ("loc", "scale")]
 
-    (means, scales) = fitted(None)
-    (batch_means, batch_scales) = fitted(24)
+    means, scales = fitted(None)
+    batch_means, batch_scales = fitted(24)
     assert (np.abs(batch_means - means) < 0.5 * scales).all()
     np.testing.assert_allclose(batch_scales, scales, rtol=0.25)
     assert (np.abs(means - np.append(truth, 0.7)) < Z_LIMIT * scales).all()

@@ -131,7 +131,7 @@ def test_when_one_process_dies_the_other_stops_and_the_run_resumes(run, launch):
         "\n".join(['command = "topics"', 'data = "a.csv"', "pictures = false", *lines])
     )
     checkpoint = Path("out/unfinished/1/fit")
-    (first, second) = launch("run a.toml --output out")
+    first, second = launch("run a.toml --output out")
     while first.poll() is None and not (
         checkpoint.exists() and read_archive(checkpoint, "checkpoint", {})["state"]
     ):

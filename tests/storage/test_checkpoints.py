@@ -59,7 +59,7 @@ RUNS = {
 
 @pytest.mark.parametrize("name", RUNS)
 def test_a_run_that_is_interrupted_at_every_step_ends_as_an_unbroken_one(tmp_path, name):
-    (kind, fit) = RUNS[name]
+    kind, fit = RUNS[name]
     steps = []
     path = tmp_path / "run"
     unbroken = fit(progress=lambda done, total: steps.append(done))

@@ -33,7 +33,7 @@ class FiniteGammaProcess(Process):
         return count * jnp.log(exposure) - gammaln(count + 1)
 
     def first_hit(self, key, rate, exposure):
-        (time_key, weight_key) = random.split(key)
+        time_key, weight_key = random.split(key)
         s = self.weight_shape
         passed = random.uniform(time_key, rate.shape) * self.column_rate(rate, exposure)
         time = (rate**-s - passed) ** (-1 / s) - rate
