@@ -12,10 +12,10 @@ from scipy import sparse
 from jaxcount.counts.entries import row_indices_of
 from jaxcount.counts.matching import indices_among, num_others
 from jaxcount.counts.padding import pad, round_up
-from jaxcount.processes.grouped_rules import GroupedRule
 from jaxcount.storage.checkpoints import named_arrays
 from jaxcount.topics.corpus import Corpus, check_room
 from jaxcount.topics.fitted_topics import Topics
+from jaxcount.topics.grouped_rules import GroupedRule
 from jaxcount.topics.loops.tokens import TopicCounts
 from jaxcount.topics.loops.topic_sums import Means, add_draw, find_lasting, predict_heldout
 from jaxcount.topics.topic_prior import TopicParameters

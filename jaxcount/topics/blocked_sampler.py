@@ -25,7 +25,6 @@ from jaxcount.mcmc.jax_chains import ChainBatching, SeededState, advance_shared_
 from jaxcount.numerics import splitmix
 from jaxcount.numerics.elementary import log
 from jaxcount.numerics.special import log_rising
-from jaxcount.processes.grouped_rules import GroupedRule, TopicTotals
 from jaxcount.processes.hyperpriors import PriorArrays
 from jaxcount.runtime.devices import (
     AXIS,
@@ -50,6 +49,7 @@ from jaxcount.topics.assignments import (
 from jaxcount.topics.corpus import Corpus, PaddedCorpus, Shapes, check_room, per_row, per_token
 from jaxcount.topics.device_averages import DeviceAverages, Snapshot
 from jaxcount.topics.fitted_topics import Topics
+from jaxcount.topics.grouped_rules import GroupedRule, TopicTotals
 from jaxcount.topics.topic_prior import TopicParameters, update_prior, update_smoothing
 
 

@@ -9,7 +9,6 @@ from scipy.special import gammaln
 
 from jaxcount.mcmc.runner import next_seeds
 from jaxcount.numerics import splitmix
-from jaxcount.processes.grouped_rules import GroupedRule
 from jaxcount.processes.hyperpriors import PriorArrays
 from jaxcount.runtime.threads import raise_if_stopped, stop_flag
 from jaxcount.storage.checkpoints import named_arrays
@@ -17,6 +16,7 @@ from jaxcount.topics.assignments import Assignment, TopicChain, TraceRow, ample_
 from jaxcount.topics.averages import HostAverages
 from jaxcount.topics.corpus import Corpus, check_room
 from jaxcount.topics.fitted_topics import Topics
+from jaxcount.topics.grouped_rules import GroupedRule
 from jaxcount.topics.loops import tokens as token_loops
 from jaxcount.topics.loops.topic_parameters import (
     SlotTotals,

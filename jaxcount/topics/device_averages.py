@@ -12,13 +12,13 @@ from scipy import sparse
 from jaxcount.counts.entries import row_indices_of
 from jaxcount.counts.matching import indices_among, num_others
 from jaxcount.counts.padding import bucket, pad, round_up
-from jaxcount.processes.grouped_rules import GroupedRule
 from jaxcount.runtime.devices import chunk_length
 from jaxcount.runtime.pytrees import from_numpy
 from jaxcount.storage.checkpoints import named_arrays
 from jaxcount.topics.averages import SLOTS_AT_ONCE, Sums, check_width, mean_topics, with_slots
 from jaxcount.topics.corpus import Corpus, PaddedCorpus, Shapes, per_row
 from jaxcount.topics.fitted_topics import Topics, widened
+from jaxcount.topics.grouped_rules import GroupedRule
 from jaxcount.topics.topic_prior import TopicParameters
 
 

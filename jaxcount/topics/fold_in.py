@@ -12,11 +12,11 @@ from scipy import sparse
 from jaxcount.counts.entries import row_indices_of
 from jaxcount.counts.matching import indices_among
 from jaxcount.counts.padding import round_up
-from jaxcount.processes.grouped_rules import grouped_rule
 from jaxcount.runtime.threads import parallel_map
 from jaxcount.runtime.vectors import WIDTH
 from jaxcount.topics.averages import with_slots
 from jaxcount.topics.fitted_topics import Topics
+from jaxcount.topics.grouped_rules import grouped_rule
 from jaxcount.topics.loops.topic_sums import expected_counts
 
 _CELLS_AT_ONCE = 2**20

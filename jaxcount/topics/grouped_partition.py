@@ -23,7 +23,6 @@ from jaxcount.numerics.special import log_factorial
 from jaxcount.processes.constructions import fit_width
 from jaxcount.processes.density import over_batch
 from jaxcount.processes.gnbp import check_tables, check_widths
-from jaxcount.processes.grouped_rules import GROUPED_RULES, GroupedRule, grouped_rule
 from jaxcount.processes.predictive import column_totals
 from jaxcount.processes.prior import ONE_MATRIX, MatrixPrior, flattened
 from jaxcount.processes.process import PriorParameters
@@ -32,6 +31,7 @@ from jaxcount.runtime import bridge
 from jaxcount.runtime.devices import namespace, placed
 from jaxcount.runtime.promotion import usual_promotion_in_methods
 from jaxcount.runtime.widening import jit_in_float64
+from jaxcount.topics.grouped_rules import GROUPED_RULES, GroupedRule, grouped_rule
 from jaxcount.topics.loops.tokens import cell_edges_for, draw_partition_operation
 
 

@@ -18,7 +18,6 @@ from jaxcount.counts.prepared import as_counts
 from jaxcount.counts.table import Counts
 from jaxcount.estimators.base import CountEstimator, check_size, check_tokens
 from jaxcount.mcmc.schedules import Schedule, seed_from
-from jaxcount.processes.grouped_rules import grouped_rule
 from jaxcount.processes.hyperpriors import Hyperpriors, as_arrays, resolve_hyperpriors
 from jaxcount.runtime.devices import current_mesh, on_accelerator
 from jaxcount.runtime.threads import Progress
@@ -38,6 +37,7 @@ from jaxcount.topics.fitted_topics import (
     widened,
 )
 from jaxcount.topics.fold_in import fold_in, known_words
+from jaxcount.topics.grouped_rules import grouped_rule
 from jaxcount.topics.topic_chains import TopicSampler, fit_topics
 
 _PUBLISHED = Hyperpriors(mass=(0.01, 0.01), concentration=(0.01, 0.01), row=(0.01, 0.01))

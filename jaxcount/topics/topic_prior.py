@@ -14,8 +14,8 @@ from jaxcount.numerics.elementary import log
 from jaxcount.numerics.loops.constants import FLOOR
 from jaxcount.numerics.slice_sampling import slice_step
 from jaxcount.numerics.special import log_rising
-from jaxcount.processes.grouped_rules import GroupedRule, TopicTotals
 from jaxcount.processes.hyperpriors import PriorArrays
+from jaxcount.topics.grouped_rules import GroupedRule, TopicTotals
 from jaxcount.topics.loops.topic_parameters import SLICE_WIDTH
 
 

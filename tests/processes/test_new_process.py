@@ -21,9 +21,9 @@ from jaxcount.cli import options
 from jaxcount.cli.commands.topics import TopicProcessName
 from jaxcount.counts.summaries import of_columns
 from jaxcount.inference.ready_models import process_model
-from jaxcount.processes.grouped_rules import GROUPED_RULES
 from jaxcount.processes.hyperpriors import MASS as MASS_PARAMETER
 from jaxcount.processes.process import PROCESSES, Process
+from jaxcount.topics.grouped_rules import GROUPED_RULES
 
 MASS = 4.5
 C = 1.3

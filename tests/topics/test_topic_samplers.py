@@ -23,7 +23,6 @@ from support.statistical import (
 import jaxcount as jc
 from jaxcount.mcmc.jax_chains import SeededState
 from jaxcount.numerics import splitmix
-from jaxcount.processes.grouped_rules import TopicTotals, grouped_rule
 from jaxcount.processes.hyperpriors import as_arrays
 from jaxcount.processes.process import PROCESSES as REGISTRY
 from jaxcount.runtime.devices import AXIS
@@ -31,6 +30,7 @@ from jaxcount.topics import blocked_sampler, corpus, topic_prior, topic_starts
 from jaxcount.topics.blocked_sampler import BlockedSampler, draw_tokens
 from jaxcount.topics.collapsed_sampler import CollapsedSampler
 from jaxcount.topics.corpus import Corpus, PaddedCorpus, Shapes
+from jaxcount.topics.grouped_rules import TopicTotals, grouped_rule
 from jaxcount.topics.loops import tokens, topic_parameters
 from jaxcount.topics.topic_prior import TopicParameters, update_prior
 
