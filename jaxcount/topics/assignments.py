@@ -1,4 +1,4 @@
-"""What the two topic samplers share."""
+"""What the two topic samplers share: a chain's state on the host, and the interface of a chain."""
 
 from abc import ABC, abstractmethod
 from math import isqrt
@@ -19,7 +19,8 @@ class Assignment(NamedTuple):
 
     Attributes:
         topics: the topic of each token, row after row.
-        topic_tables, row_tables: the tables of each topic and of each row, or None if not known.
+        topic_tables, row_tables: the number of tables in each topic and in each row, or None if
+            they are not known.
     """
 
     topics: np.ndarray
@@ -29,21 +30,26 @@ class Assignment(NamedTuple):
 
 
 def ample_topics(corpus: Corpus) -> int:
-    """Topics die far more easily than they are born, so a chain starts with too many."""
-    limits = isqrt(len(corpus.words)), _MOST_INITIAL_TOPICS, MAX_CELLS // (4 * corpus.size)
-    return max(min(limits), 1)
+    """A number of topics that should be too many, since they die more easily than they are born."""
+    affordable = MAX_CELLS // (4 * corpus.cells_per_topic)
+    return max(min(isqrt(corpus.num_tokens), _MOST_INITIAL_TOPICS, affordable), 1)
 
 
 def split_topics(start: Assignment, num_topics: int, rng: np.random.Generator) -> Assignment:
     """Divide topics at random, the large ones into the most parts, to make this many in all."""
     sizes = np.bincount(start.topics)
-    parts = (sizes > 0) + rng.multinomial(num_topics - np.count_nonzero(sizes), sizes / sizes.sum())
-    topics = (parts.cumsum() - parts)[start.topics] + rng.integers(parts[start.topics])
+    num_added = num_topics - np.count_nonzero(sizes)
+    num_parts = (sizes > 0) + rng.multinomial(num_added, sizes / sizes.sum())
+    first_parts = num_parts.cumsum() - num_parts
+    topics = first_parts[start.topics] + rng.integers(num_parts[start.topics])
     return Assignment(topics.astype(np.int32), start.parameters)
 
 
 class TraceRow(NamedTuple):
-    """The scalars of one draw. The likelihood is p(words | topics of the tokens)."""
+    """The scalars of one draw, or an array of each. The fields are columns of ``trace_``.
+
+    The likelihood is p(words | topics of the tokens).
+    """
 
     num_topics: Any
     mass: Any
@@ -57,17 +63,21 @@ class TopicChain(ABC):
 
     @abstractmethod
     def sweep(self, priors: PriorArrays, num_sweeps: int, *, kept: bool) -> TraceRow:
-        """Each sweep updates the parameters, and then every token. The last gives a draw."""
+        """Make some sweeps, each of which updates the parameters and then every token.
 
-    def make_room(self, *, may_split: bool) -> None:  # noqa: B027
-        """Grow a capacity that is nearly full. ``may_split`` allows a move that is not exact."""
+        The last one gives a draw. If it is ``kept``, it joins the means.
+        """
+
+    def grow_if_crowded(self, *, may_split: bool) -> None:  # noqa: B027
+        """Raise a capacity that is nearly full. ``may_split`` allows a move that is not exact."""
 
     @abstractmethod
     def forget_draws(self) -> None:
         """Start the means over draws afresh."""
 
     @abstractmethod
-    def assignment(self) -> Assignment: ...
+    def assignment(self) -> Assignment:
+        """The present state."""
 
     @abstractmethod
     def topics(self) -> Topics:
@@ -75,11 +85,12 @@ class TopicChain(ABC):
 
     @abstractmethod
     def heldout_probabilities(self) -> np.ndarray:
-        """The mean over draws for each held-out non-zero."""
+        """For each held-out non-zero, the mean over draws of its word's probability in its row."""
 
     @abstractmethod
     def dump(self) -> dict[str, Any]:
         """The ``state`` and the ``averages``, as named arrays for a checkpoint."""
 
     @abstractmethod
-    def restore(self, dumped: dict[str, Any]) -> None: ...
+    def restore(self, dumped: dict[str, Any]) -> None:
+        """Go back to what `dump` returned."""

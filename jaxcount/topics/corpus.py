@@ -13,9 +13,10 @@ from scipy import sparse
 from jaxcount.counts.entries import entries_of
 from jaxcount.counts.padding import bucket, pad
 from jaxcount.runtime.pytrees import from_numpy
-from jaxcount.topics.loops.tokens import Tokens, cell_edges_for
+from jaxcount.topics.loops.tokens import Tokens, cell_indptr_for
 
 MAX_CELLS = 2**28
+"""The limit on the size of the dense arrays of words × topics and rows × topics, together."""
 
 
 @dataclass(frozen=True)
@@ -25,57 +26,67 @@ class Corpus:
     The columns that hold a count are its *words*. The others play no part.
 
     Attributes:
-        words, rows: for each token, row after row.
-        entries: the matrix, with words for columns.
+        columns: the column of each word, in rising order.
+        words, rows: those of each token, row after row.
+        lengths: the number of tokens in each row.
+        matrix: the counts, as rows × words.
     """
 
     columns: np.ndarray
     words: np.ndarray
     rows: np.ndarray
     lengths: np.ndarray
-    entries: sparse.csr_array
+    matrix: sparse.csr_array
 
     @classmethod
     def of(cls, matrix: sparse.csr_array) -> "Corpus":
-        words, columns = pd.factorize(matrix.indices, sort=True)
-        entries = sparse.csr_array(
-            (matrix.data, words, matrix.indptr), (matrix.shape[0], len(columns))
-        )
+        num_rows = matrix.shape[0]
+        entry_words, columns = pd.factorize(matrix.indices, sort=True)
+        shape = (num_rows, len(columns))
         lengths = matrix.sum(1)
-        rows = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
-        words = np.repeat(words.astype(np.int32), matrix.data)
-        return cls(columns, words, rows, lengths, entries)
+        return cls(
+            columns=columns,
+            words=np.repeat(entry_words.astype(np.int32), matrix.data),
+            rows=np.repeat(np.arange(num_rows, dtype=np.int32), lengths),
+            lengths=lengths,
+            matrix=sparse.csr_array((matrix.data, entry_words, matrix.indptr), shape),
+        )
+
+    @property
+    def num_rows(self) -> int:
+        return len(self.lengths)
 
     @property
     def num_words(self) -> int:
         return len(self.columns)
 
+    @property
+    def num_tokens(self) -> int:
+        return len(self.words)
+
+    @property
+    def cells_per_topic(self) -> int:
+        """How much of `MAX_CELLS` one topic takes."""
+        return self.num_rows + self.num_words
+
     @cached_property
-    def edges(self) -> np.ndarray:
+    def largest_word_count(self) -> int:
+        return int(self.matrix.sum(0).max())
+
+    @cached_property
+    def row_indptr(self) -> np.ndarray:
         """Where each row's tokens start, and the last one's end."""
         return np.cumulative_sum(self.lengths, include_initial=True).astype(np.uint32)
 
     @cached_property
     def word_order(self) -> np.ndarray:
-        """The tokens in order of word, and then of row."""
-        matrix = self.entries
-        numbered = sparse.csr_array(
-            (np.arange(matrix.nnz), matrix.indices, matrix.indptr), matrix.shape
-        )
-        starts = np.cumulative_sum(matrix.data, include_initial=True)
-        return entries_of(starts, numbered.tocsc().data).astype(np.int32)
-
-    @cached_property
-    def tokens(self) -> Tokens:
-        edges = np.cumulative_sum(self.entries.sum(0), include_initial=True).astype(np.uint32)
-        return Tokens(
-            edges, self.rows[self.word_order].view(np.uint32), cell_edges_for(self.lengths)
-        )
-
-    @cached_property
-    def most_common(self) -> int:
-        """The most tokens of one word."""
-        return int(self.entries.sum(0).max())
+        """The indices of the tokens in order of word, and then of row."""
+        matrix = self.matrix
+        # Converting to CSC sorts the entries by word, in linear time.
+        numbered = (np.arange(matrix.nnz), matrix.indices, matrix.indptr)
+        entry_order = sparse.csr_array(numbered, matrix.shape).tocsc().data
+        entry_indptr = np.cumulative_sum(matrix.data, include_initial=True)
+        return entries_of(entry_indptr, entry_order).astype(np.int32)
 
     def in_row_order(self, values: np.ndarray) -> np.ndarray:
         """Reorder a value for each token from the order of words to the order of rows."""
@@ -83,37 +94,45 @@ class Corpus:
         result[self.word_order] = values
         return result
 
-    @property
-    def size(self) -> int:
-        """The number of table cells that one topic takes."""
-        return len(self.lengths) + self.num_words
-
-
-def check_room(num_topics: int, size: int, advice: str) -> None:
-    if size * num_topics > MAX_CELLS:
-        raise ValueError(
-            f"A capacity of {num_topics:,} topics × {size:,} rows and words exceeds the limit of "
-            f"{MAX_CELLS:,} cells. {advice}"
+    @cached_property
+    def tokens(self) -> Tokens:
+        """The tokens as the collapsed sampler's loops take them."""
+        word_indptr = np.cumulative_sum(self.matrix.sum(0), include_initial=True)
+        return Tokens(
+            word_indptr=word_indptr.astype(np.uint32),
+            rows=self.rows[self.word_order].view(np.uint32),
+            cell_indptr=cell_indptr_for(self.lengths),
         )
 
 
-def per_token(values: np.ndarray) -> np.ndarray:
+def check_capacity(num_topics: int, cells_per_topic: int, advice: str) -> None:
+    if cells_per_topic * num_topics > MAX_CELLS:
+        raise ValueError(
+            f"A capacity of {num_topics:,} topics × {cells_per_topic:,} rows and words exceeds the "
+            f"limit of {MAX_CELLS:,} cells. {advice}"
+        )
+
+
+# The blocked sampler's arrays are padded to a few sizes, so that few programs are compiled.
+
+
+def pad_tokens(values: np.ndarray) -> np.ndarray:
     return pad(values.astype(np.int32, copy=False), bucket(len(values), 1024))
 
 
-def per_row(values: np.ndarray) -> np.ndarray:
+def pad_rows(values: np.ndarray) -> np.ndarray:
     return pad(values, bucket(len(values), 32))
 
 
 class Shapes(NamedTuple):
-    """Padded sizes: the words in use, and the most tokens of one word."""
+    """The padded sizes that a compiled program needs, but that no array of the corpus shows."""
 
-    words: int
-    most_common: int
+    num_words: int
+    largest_word_count: int
 
     @classmethod
     def of(cls, corpus: Corpus) -> "Shapes":
-        return cls(bucket(len(corpus.columns), 256), bucket(corpus.most_common, 256))
+        return cls(bucket(corpus.num_words, 256), bucket(corpus.largest_word_count, 256))
 
 
 class PaddedCorpus(NamedTuple):
@@ -129,25 +148,25 @@ class PaddedCorpus(NamedTuple):
     @classmethod
     def of(cls, corpus: Corpus) -> "PaddedCorpus":
         return from_numpy(cls)(
-            words=per_token(corpus.words),
-            rows=per_token(corpus.rows),
-            lengths=per_row(corpus.lengths),
-            num_rows=np.int32(len(corpus.lengths)),
-            num_tokens=np.int32(len(corpus.words)),
+            words=pad_tokens(corpus.words),
+            rows=pad_tokens(corpus.rows),
+            lengths=pad_rows(corpus.lengths),
+            num_rows=np.int32(corpus.num_rows),
+            num_tokens=np.int32(corpus.num_tokens),
             num_words=np.float64(corpus.num_words),
         )
 
     @property
-    def real(self) -> Array:
+    def is_real(self) -> Array:
         """Which tokens are not padding."""
         return jnp.arange(len(self.rows), dtype=jnp.int32) < self.num_tokens
 
     def cell_counts(self, word_counts: Array, topics: Array) -> Array:
-        """For each token, how many have its word and topic. For padding, 0."""
-        return jnp.where(self.real, word_counts[self.words, topics], 0).astype(jnp.int32)
+        """For each token, how many tokens have its word and topic. For padding, 0."""
+        return jnp.where(self.is_real, word_counts[self.words, topics], 0).astype(jnp.int32)
 
-    def tally(self, owners: Array, topics: Array, shape: tuple[int, int]) -> Array:
-        """Count the tokens by their row or word, and topic."""
-        # Adding 0 for the padding would make a GPU's threads queue at a few cells.
-        owners = jnp.where(self.real, owners, shape[0])
-        return jnp.zeros(shape, jnp.int32).at[owners, topics].add(1, mode="drop")
+    def tally(self, groups: Array, topics: Array, shape: tuple[int, int]) -> Array:
+        """Count the tokens by group and topic. ``groups`` is their ``rows`` or their ``words``."""
+        # The padding goes out of range. Adding 0 would make a GPU's threads queue at a few cells.
+        groups = jnp.where(self.is_real, groups, shape[0])
+        return jnp.zeros(shape, jnp.int32).at[groups, topics].add(1, mode="drop")

@@ -1,7 +1,8 @@
 """The topic proportions of new rows, with the topics held fixed.
 
-Each token gets the probabilities that a Gibbs step would give it if the others' were counts
-(CVB0; Asuncion et al., 2009). The result is not random, and rows do not affect each other.
+Each token gets the probabilities that a Gibbs step would give it if the other tokens' probabilities
+were counts (CVB0; Asuncion et al., 2009). The result is not random, and rows do not affect each
+other.
 """
 
 from itertools import pairwise
@@ -17,45 +18,52 @@ from jaxcount.runtime.vectors import WIDTH
 from jaxcount.topics.averages import with_slots
 from jaxcount.topics.fitted_topics import Topics
 from jaxcount.topics.grouped_rules import grouped_rule
-from jaxcount.topics.loops.topic_sums import expected_counts
+from jaxcount.topics.loops.topic_sums import NewRows, expected_counts
 
-_CELLS_AT_ONCE = 2**20
+_CELLS_PER_TASK = 2**20
 
 
 def known_words(topics: Topics, matrix: sparse.csr_array) -> sparse.csr_array:
-    """The counts of the training words, numbered by their places among them."""
+    """The counts of the training words alone, as rows × words."""
+    num_words = len(topics.columns)
     words = indices_among(topics.columns, matrix.indices)
-    seen = words < len(topics.columns)
-    entries = matrix.data[seen], (row_indices_of(matrix.indptr)[seen], words[seen])
-    return sparse.csr_array(entries, (matrix.shape[0], len(topics.columns)))
+    is_known = words < num_words
+    coordinates = (row_indices_of(matrix.indptr)[is_known], words[is_known])
+    return sparse.csr_array((matrix.data[is_known], coordinates), (matrix.shape[0], num_words))
+
+
+def _tasks(indptr: np.ndarray, width: int) -> list[slice]:
+    """Divide the rows into runs of about equal work. Each entry and each row costs ``width``."""
+    num_rows = len(indptr) - 1
+    earlier_work = (indptr[:-1] + np.arange(num_rows)) * width
+    cuts = np.flatnonzero(np.diff(earlier_work // _CELLS_PER_TASK)) + 1
+    return [slice(start, stop) for start, stop in pairwise([0, *cuts.tolist(), num_rows])]
 
 
 def fold_in(topics: Topics, matrix: sparse.csr_array) -> np.ndarray:
-    """Rows × topics. A word that training never saw is left out."""
+    """Rows × topics: each row's proportions. A word that training never saw is left out."""
     rule = grouped_rule(topics.process)
     known = known_words(topics, matrix)
-    size = len(topics.sizes)
+    num_topics = len(topics.sizes)
+    width = round_up(num_topics, WIDTH)
     exposures = topics.exposures(known.sum(1))[:, None]
-    width = round_up(size, WIDTH)
-    used, words = np.unique(known.indices, return_inverse=True)
-    odds = topics.by_word[used] * rule.scale(topics.weights)
-    by_word = with_slots((odds / odds.max(1, keepdims=True)).astype(np.float32), width)
+
+    # The loop gets only the words that occur. Each one's odds are scaled to suit float32.
+    used_words, words = np.unique(known.indices, return_inverse=True)
+    word_odds = topics.by_word[used_words] * rule.scale(topics.weights)
+    by_word = with_slots((word_odds / word_odds.max(1, keepdims=True)).astype(np.float32), width)
     words = words.astype(np.uint32)
     counts = known.data.astype(float)
-    result = np.empty((matrix.shape[0], size))
+    odds = np.empty((matrix.shape[0], num_topics))
 
-    def fill(ends: tuple[int, int]) -> None:
-        rows = slice(*ends)
-        edges = known.indptr[ends[0] : ends[1] + 1].astype(np.int64)
-        priors, expected = np.zeros((2, len(edges) - 1, width))
-        priors[:, :size] = rule.pseudocount(exposures[rows], topics.weights)
-        shares = np.empty((np.diff(edges).max(initial=0), width), np.float32)
-        expected_counts(
-            edges, words, counts, by_word, priors, shares, np.empty((2, width)), expected
-        )
-        result[rows] = rule.odds(expected[:, :size], exposures[rows], topics.weights)
+    def fill_odds(rows: slice) -> None:
+        indptr = known.indptr[rows.start : rows.stop + 1].astype(np.int64)
+        pseudocounts, expected = np.zeros((2, len(indptr) - 1, width))
+        pseudocounts[:, :num_topics] = rule.pseudocount(exposures[rows], topics.weights)
+        shares = np.empty((np.diff(indptr).max(initial=0), width), np.float32)
+        new_rows = NewRows(indptr, words, counts, pseudocounts)
+        expected_counts(new_rows, by_word, shares, np.empty((2, width)), expected)
+        odds[rows] = rule.odds(expected[:, :num_topics], exposures[rows], topics.weights)
 
-    work = (known.indptr[:-1] + np.arange(len(result))) * width
-    cuts = np.flatnonzero(np.diff(work // _CELLS_AT_ONCE)) + 1
-    list(parallel_map(fill, pairwise([0, *cuts.tolist(), len(result)])))
-    return result / result.sum(1, keepdims=True)
+    list(parallel_map(fill_odds, _tasks(known.indptr, width)))
+    return odds / odds.sum(1, keepdims=True)

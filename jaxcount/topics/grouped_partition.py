@@ -11,10 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, random
 from jax.ops import segment_sum
+from jax.typing import DTypeLike
 from numpyro.distributions import constraints
 from scipy.special import gammaln
 
-from jaxcount.arguments import whole_number
+from jaxcount.arguments import CountsLike, whole_number
 from jaxcount.counts.prepared import as_counts, as_entries, is_dense
 from jaxcount.counts.validation import is_traced
 from jaxcount.distributions.parameters import check
@@ -32,61 +33,9 @@ from jaxcount.runtime.devices import namespace, placed
 from jaxcount.runtime.promotion import usual_promotion_in_methods
 from jaxcount.runtime.widening import jit_in_float64
 from jaxcount.topics.grouped_rules import GROUPED_RULES, GroupedRule, grouped_rule
-from jaxcount.topics.loops.tokens import cell_edges_for, draw_partition_operation
+from jaxcount.topics.loops.tokens import cell_indptr_for, draw_partition_operation
 
-
-def _draw_topics(
-    rule: GroupedRule,
-    sums: np.ndarray,
-    num_sweeps: int,
-    key: Array,
-    parameters: PriorParameters,
-) -> Array:
-    _, mass, concentration, row_parameter = parameters
-    (sweep_key, order_key) = random.split(key)
-    exposure = rule.process.row.exposure(row_parameter)
-    rows = np.repeat(np.arange(len(sums), dtype=np.uint32), sums)
-    arguments = (
-        random.bits(sweep_key, (2,), jnp.uint32),
-        np.array([rule.needs_tables, num_sweeps], np.int32),
-        rows,
-        cell_edges_for(sums),
-        jnp.stack([mass, concentration + exposure.sum()]),
-        rule.row_scales(exposure),
-    )
-    # An accelerator has no quick way to go token by token, so it hands the sweeps to the host.
-    results = [jax.ShapeDtypeStruct(rows.shape, np.int32)]
-    by_callback = partial(bridge.by_callback, draw_partition_operation, results)
-    (topics,) = bridge.call(draw_partition_operation, arguments, results, elsewhere=by_callback)
-    unused = jnp.ones(len(rows), bool).at[topics].set(False)
-    order = random.permutation(order_key, len(rows)) + len(rows) * unused
-    return jnp.argsort(jnp.argsort(order))[topics]
-
-
-@partial(jax.jit, static_argnums=(0, 1, 2))
-def draw_topics(
-    rule: GroupedRule,
-    sums: tuple[int, ...],
-    num_sweeps: int,
-    key: Array,
-    parameters: PriorParameters,
-) -> Array:
-    """Draw × token: topics numbered from 0 in a random order, for each set of parameters."""
-    keys = random.split(key, len(parameters.mass))
-    if not any(sums):
-        return jnp.zeros((len(keys), 0), int)
-    return jax.vmap(partial(_draw_topics, rule, np.array(sums), num_sweeps))(keys, parameters)
-
-
-@partial(jax.jit, static_argnums=(0, 1))
-def tally(sums: tuple[int, ...], width: int, topics: Array) -> Array:
-    """Count each draw's tokens by row and topic, as an array of shape (draw, row, column)."""
-    rows = np.repeat(np.arange(len(sums)), sums)
-    zeros = jnp.zeros((len(sums), width), int)
-    return jax.vmap(lambda columns: zeros.at[rows, columns].add(1, mode="drop"))(topics)
-
-
-MAX_DRAWN_TOKENS = 20_000
+_MAX_TOKENS_BY_DEFAULT = 20_000  # in a draw whose sweeps grow with its tokens
 _MAX_TOKENS = 10_000_000
 _SWEEPS_PER_TOKEN = 5
 _FEWEST_SWEEPS = 100
@@ -108,8 +57,8 @@ class GroupedPartition(WrappedPrior):
 
     Examples:
         >>> from jaxcount import BNBP
-        >>> law = GroupedPartition(BNBP(2.0, 1.5, dispersion=[1.0, 3.0]), row_sums=[2, 1])
-        >>> round(float(jnp.exp(law.log_eppf([[2], [1]]))), 3)
+        >>> prior = GroupedPartition(BNBP(2.0, 1.5, dispersion=[1.0, 3.0]), row_sums=[2, 1])
+        >>> round(float(jnp.exp(prior.log_eppf([[2], [1]]))), 3)
         0.187
 
     References:
@@ -135,13 +84,13 @@ class GroupedPartition(WrappedPrior):
             raise TypeError(f"prior must be a BNBP or a GNBP, not {type(prior).__name__}.")
         if prior._description != prior._process:
             raise ValueError("A matrix with fixed row sums cannot have a prior with a discount.")
-        for name in prior._process.row.names[-1:]:
-            check(name, getattr(prior, name), constraints.real)  # A probability of 0 has no tokens.
+        # The GNBP's logits must be finite, since a row with a probability of 0 has no tokens.
+        row_name = prior._process.row.names[-1]
+        check(row_name, getattr(prior, row_name), constraints.real)
         if np.ndim(row_sums) == 1:
             prior = prior._with_rows(len(row_sums))
-        self._traced_sums = None
         if is_traced(row_sums):
-            row_sums = self._traced_sums = jnp.asarray(row_sums)
+            row_sums = jnp.asarray(row_sums)
         check("row_sums", row_sums, constraints.nonnegative_integer)
         if np.shape(row_sums) != (prior.num_rows,):
             raise ValueError(
@@ -152,7 +101,13 @@ class GroupedPartition(WrappedPrior):
             num_sweeps = whole_number("num_sweeps", num_sweeps, minimum=1)
         self.prior = prior
         self.num_sweeps = num_sweeps
-        self._sums = None if is_traced(row_sums) else tuple(map(int, np.asarray(row_sums)))
+        # Known sums are static, so that they can give shapes under jit.
+        self._traced_sums = None
+        self._sums = None
+        if is_traced(row_sums):
+            self._traced_sums = row_sums
+        else:
+            self._sums = tuple(map(int, np.asarray(row_sums)))
         super().__init__(prior.batch_shape, prior.event_shape, validate_args=validate_args)
 
     @property
@@ -177,42 +132,39 @@ class GroupedPartition(WrappedPrior):
         """ln f(m) under the prior. For the BNBP, Π (mⱼ + 1) may be at most 10,000."""
         return _log_row_sums(self._rule, self._known_sums, self.prior._parameters())
 
-    def _checked(self, counts: Any) -> tuple[Array, Array]:
-        """ln f(N), or −inf if its row sums differ, and the log of its matrices per partition."""
+    def _log_joint_terms(self, counts: CountsLike) -> tuple[Array, Array]:
+        """ln f(N), and the log of K! Π nⱼₖ!/Π mⱼ!, which turns f(N) into f(z, m).
+
+        A matrix with other row sums raises an error or, if it is traced, has a first term of −inf.
+        """
         counts = self.prior._matrix(counts)
-        dtype = self.prior.mass.dtype
-        value = self.prior.log_prob(counts)
-        sums, log_orders = _margins(counts, dtype)
+        log_prior = self.prior.log_prob(counts)
+        sums, log_orderings = _sums_and_orderings(counts, self.prior.mass.dtype)
         if not is_traced((counts, self.row_sums)):
-            self._check_sums(sums, self.row_sums)
-        matches = (sums == namespace(self.row_sums).array(self.row_sums, float)).all(-1)
-        return jnp.where(matches, value, -jnp.inf), log_orders - self._log_factorials
+            _check_sums(sums, self.row_sums)
+        wanted = namespace(self.row_sums).array(self.row_sums, float)
+        log_prior = jnp.where((sums == wanted).all(-1), log_prior, -jnp.inf)
+        return log_prior, log_orderings - self._log_sum_factorials
 
     @property
-    def _log_factorials(self) -> Any:
+    def _log_sum_factorials(self) -> Array | float:
+        """Σ ln mⱼ!"""
         if is_traced(self.row_sums):
             return log_factorial(self.row_sums.astype(self.prior.mass.dtype)).sum()
         return float(gammaln(np.add(self.row_sums, 1.0)).sum())
 
-    @staticmethod
-    def _check_sums(found: Any, wanted: Any) -> None:
-        wrong = np.argwhere(found != np.asarray(wanted))
-        if len(wrong):
-            total = found[tuple(wrong[0])]
-            row = wrong[0, -1]
-            raise ValueError(f"Row {row} sums to {total:.0f}, but must sum to {wanted[row]}.")
-
-    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+    def log_prob(self, value: CountsLike, intermediates: object = None) -> Array:
         """ln f(N | m), for a matrix of any kind that the prior takes."""
         value = self.prior._matrix(value)
-        return self._counted_once(self._checked(value)[0] - self.log_prob_row_sums(), value)
+        log_prior, _ = self._log_joint_terms(value)
+        return self._counted_once(log_prior - self.log_prob_row_sums(), value)
 
-    def log_joint(self, counts: Any) -> Array:
+    def log_joint(self, counts: CountsLike) -> Array:
         """ln f(z, m), for one partition z with these counts. The GNBP's tables are summed out."""
-        value, log_orders = self._checked(counts)
-        return jnp.where(value > -jnp.inf, value + log_orders, value)
+        log_prior, log_factor = self._log_joint_terms(counts)
+        return jnp.where(log_prior > -jnp.inf, log_prior + log_factor, log_prior)
 
-    def log_eppf(self, counts: Any) -> Array:
+    def log_eppf(self, counts: CountsLike) -> Array:
         """ln f(z | m), which sums to 1 over the partitions of the tokens."""
         return self.log_joint(counts) - self.log_prob_row_sums()
 
@@ -225,20 +177,24 @@ class GroupedPartition(WrappedPrior):
         if tables.shape[1:] != (3,) and tables.size:
             raise ValueError(f"Give a (row, column, size) for each table, not {tables.shape}.")
         rows, columns, sizes = tables.reshape(-1, 3).T
-        if (rows >= len(self.row_sums)).any() or not sizes.all():
-            raise ValueError(f"Each table needs a row below {len(self.row_sums)}, and a token.")
-        self._check_sums(np.bincount(rows, sizes, len(self.row_sums)), self._known_sums)
-        totals = np.unique(columns, return_counts=True)[1]
-        _, mass, concentration, row_parameter = self.prior._parameters()
-        exposure = self.prior._process.row.exposure(row_parameter).sum(-1)
-        value: Any = float(gammaln(totals).sum() + gammaln(sizes).sum()) - self._log_factorials
-        value += len(totals) * jnp.log(mass) - len(sizes) * jnp.log(concentration + exposure)
-        value += (
-            jnp.asarray(self.row_sums, row_parameter.dtype) * jax.nn.log_sigmoid(row_parameter)
-        ).sum(-1)
-        return value - self.prior.expected_num_columns
+        num_rows = len(self.row_sums)
+        if (rows >= num_rows).any() or not sizes.all():
+            raise ValueError(f"Each table needs a row below {num_rows}, and a token.")
+        _check_sums(np.bincount(rows, sizes, num_rows), self._known_sums)
 
-    def prediction_rule(self, counts: Any, row: Any, *, table_counts: Any = None) -> Array:
+        # With lₖ tables in column k, f = γᴷ exp(−γλ) Πⱼ (pⱼ^mⱼ/mⱼ!) Πₖ Γ(lₖ) b^(−lₖ) Π Γ(size).
+        _, column_tables = np.unique(columns, return_counts=True)
+        _, mass, concentration, logits = self.prior._parameters()
+        rate = concentration + self.prior._process.row.exposure(logits).sum(-1)
+        log_gammas = float(gammaln(column_tables).sum() + gammaln(sizes).sum())
+        log_constant = log_gammas - self._log_sum_factorials
+        log_weights = len(column_tables) * jnp.log(mass) - len(sizes) * jnp.log(rate)
+        log_rows = (jnp.asarray(self.row_sums, logits.dtype) * jax.nn.log_sigmoid(logits)).sum(-1)
+        return log_constant + log_weights + log_rows - self.prior.expected_num_columns
+
+    def prediction_rule(
+        self, counts: CountsLike, row: int | Array, *, table_counts: CountsLike = None
+    ) -> Array:
         """The probability that one token of ``row`` is in each column and, last, in a new one.
 
         This is a Gibbs conditional. Applied once to each token, it does not draw from the
@@ -251,7 +207,7 @@ class GroupedPartition(WrappedPrior):
         """
         return self._seating(counts, row, table_counts).sum(-2)
 
-    def table_rule(self, counts: Any, row: Any, table_counts: Any) -> Array:
+    def table_rule(self, counts: CountsLike, row: int | Array, table_counts: CountsLike) -> Array:
         """The GNBP's `prediction_rule`, split by whether the token opens a table.
 
         The result has two rows. The first holds the probability of joining one of this row's tables
@@ -262,66 +218,78 @@ class GroupedPartition(WrappedPrior):
             raise ValueError("This prior has no tables: use prediction_rule.")
         return self._seating(counts, row, table_counts)
 
-    def _seating(self, counts: Any, row: Any, table_counts: Any) -> Array:
-        if not is_traced(row):
-            row = whole_number("row", row, minimum=0, maximum=self.prior.num_rows - 1)
+    def _checked_for_rule(
+        self, counts: CountsLike, row: int | Array, table_counts: CountsLike
+    ) -> tuple[CountsLike, CountsLike]:
+        """The counts and table counts of a rule, which must lack just one token of ``row``."""
         if self._rule.needs_tables != (table_counts is not None):
             raise ValueError("The rule of a GNBP needs table_counts, and that of a BNBP has none.")
         counts = self.prior._matrix(counts)
         if table_counts is not None:
             table_counts = self.prior._matrix(table_counts, "table_counts")
             check_widths(counts, table_counts)
-        mass, concentration, row_parameter = (x[..., None] for x in self.prior._parameters()[1:])
         if len(counts.shape) != 2:
             raise ValueError(f"The rule takes one matrix, not shape {counts.shape}. Use jax.vmap.")
         if not is_traced((counts, table_counts, row, self.row_sums)):
             matrix = as_counts(counts).matrix
             wanted = np.array(self.row_sums)
-            self._check_sums(matrix.sum(1), wanted - (np.arange(len(wanted)) == row))
+            wanted[row] -= 1
+            _check_sums(matrix.sum(1), wanted)
             if table_counts is not None:
                 check_tables(matrix, as_counts(table_counts).matrix)
-        if is_dense(counts):
-            own_counts = jnp.asarray(counts, mass.dtype)[row]
-        else:
-            rows, columns, values = as_entries(counts)
-            values = jnp.where(rows == row, values, 0).astype(mass.dtype)
-            own_counts = segment_sum(values, columns, counts.shape[1])
-        totals = column_totals(self._rule.totals(counts, table_counts), mass.dtype)
-        exposures = self.prior._process.row.exposure(row_parameter)
-        rate = concentration + exposures.sum(-2)
-        exposure = exposures[..., row, :]
-        weights = jnp.concatenate([self._rule.mean_weight(totals, rate), mass / rate], -1)
-        joins = jnp.append(own_counts, 0) * self._rule.scale(weights)
-        odds = jnp.stack(jnp.broadcast_arrays(joins, self._rule.odds(0, exposure, weights)), -2)
-        is_row = (row >= 0) & (row < self.prior.num_rows)
+        return counts, table_counts
+
+    def _seating(self, counts: CountsLike, row: int | Array, table_counts: CountsLike) -> Array:
+        """`table_rule`, for either process. `topics.grouped_rules` has the odds."""
+        if not is_traced(row):
+            row = whole_number("row", row, minimum=0, maximum=self.prior.num_rows - 1)
+        counts, table_counts = self._checked_for_rule(counts, row, table_counts)
+        rule = self._rule
+        # Each parameter gets a last axis for the columns.
+        parameters = self.prior._parameters()
+        mass = parameters.mass[..., None]
+        exposures = self.prior._process.row.exposure(parameters.row_parameter[..., None])
+        rate = parameters.concentration[..., None] + exposures.sum(-2)
+
+        # The last column is the new one.
+        row_counts = jnp.append(_counts_in_row(counts, row, mass.dtype), 0)
+        totals = column_totals(rule.totals(counts, table_counts), mass.dtype)
+        weights = jnp.concatenate([rule.mean_weight(totals, rate), mass / rate], -1)
+        joins_table = row_counts * rule.scale(weights)
+        opens_table = rule.odds(0, exposures[..., row, :], weights)
+        odds = jnp.stack(jnp.broadcast_arrays(joins_table, opens_table), -2)
+        is_row = (row >= 0) & (row < self.prior.num_rows)  # A traced row has not been checked.
         return jnp.where(is_row, odds / odds.sum((-2, -1), keepdims=True), jnp.nan)
 
-    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         """Draws by Gibbs sweeps, which are exact only in the limit of ``num_sweeps``.
 
         They are padded with zero columns as the prior's are, and fail under ``jit`` likewise.
         """
         sums = self._known_sums
-        total = sum(sums)
-        if total > (MAX_DRAWN_TOKENS if self.num_sweeps is None else _MAX_TOKENS):
+        num_tokens = sum(sums)
+        limit = _MAX_TOKENS_BY_DEFAULT if self.num_sweeps is None else _MAX_TOKENS
+        if num_tokens > limit:
             raise ValueError(
-                f"A draw takes time quadratic in its {total:,} tokens, so the limit is "
-                f"{MAX_DRAWN_TOKENS:,}. With num_sweeps set, it is {_MAX_TOKENS:,}."
+                f"A draw takes time quadratic in its {num_tokens:,} tokens, so the limit is "
+                f"{_MAX_TOKENS_BY_DEFAULT:,}. With num_sweeps set, it is {_MAX_TOKENS:,}."
             )
-        num_sweeps = self.num_sweeps or max(_SWEEPS_PER_TOKEN * total, _FEWEST_SWEEPS)
+        num_sweeps = self.num_sweeps or max(_SWEEPS_PER_TOKEN * num_tokens, _FEWEST_SWEEPS)
         parameters = self.prior._parameters(tuple(sample_shape))
         flat = flattened(parameters)
-        mass = parameters.mass
         with placed(sequential=not is_traced((key, flat))):
-            topics = draw_topics(self._rule, sums, num_sweeps, key, flat)
+            topics = _draw_partitions(self._rule, sums, num_sweeps, key, flat)
         draws = fit_width(
-            partial(tally, sums, topics=topics),
+            partial(_tally, sums, topics=topics),
             topics.max(-1, initial=-1) + 1,
-            cells_per_column=mass.size * len(self.row_sums),
+            cells_per_column=parameters.mass.size * len(sums),
             capacity=self.prior.max_columns,
             setting="max_columns",
         )
-        return draws.reshape(mass.shape + draws.shape[1:])
+        return draws.reshape(parameters.mass.shape + draws.shape[1:])
+
+
+# Densities
 
 
 @jit_in_float64(num_static=2)
@@ -329,21 +297,93 @@ def _log_row_sums(rule: GroupedRule, sums: tuple[int, ...], parameters: PriorPar
     return over_batch(partial(rule.log_row_sums, sums), parameters)
 
 
-def _margins(counts: Any, dtype: Any) -> tuple[Any, Array]:
-    """The row sums, and ln K! + Σ ln nⱼₖ!."""
+def _check_sums(found: np.ndarray | Array, wanted: np.ndarray | tuple[int, ...]) -> None:
+    """Raise at the first wrong row sum. ``found`` may have leading axes."""
+    wrong = np.argwhere(found != np.asarray(wanted))
+    if len(wrong):
+        total = found[tuple(wrong[0])]
+        row = wrong[0, -1]
+        raise ValueError(f"Row {row} sums to {total:.0f}, but must sum to {wanted[row]}.")
+
+
+def _sums_and_orderings(counts: CountsLike, dtype: DTypeLike) -> tuple[np.ndarray | Array, Array]:
+    """The row sums, which are exact unless the counts are traced, and ln K! + Σ ln nⱼₖ!."""
     if is_dense(counts):
         cells = jnp.asarray(counts, dtype)
-        sums = (counts if is_traced(counts) else np.asarray(counts)).sum(-1)
+        sums = counts.sum(-1) if is_traced(counts) else np.asarray(counts).sum(-1)
         totals = cells.sum(-2)
-        cells = log_factorial(cells).sum((-2, -1))
+        log_factorials = log_factorial(cells).sum((-2, -1))
     else:
         rows, columns, values = as_entries(counts)
         cells = jnp.asarray(values, dtype)
-        sums = (
-            segment_sum(cells, rows, counts.shape[0])
-            if is_traced(counts)
-            else as_counts(counts).matrix.sum(1)
-        )
+        if is_traced(counts):
+            sums = segment_sum(cells, rows, counts.shape[0])
+        else:
+            sums = as_counts(counts).matrix.sum(1)
         totals = segment_sum(cells, columns, counts.shape[1])
-        cells = log_factorial(cells).sum()
-    return sums, cells + log_factorial((totals > 0).sum(-1).astype(dtype))
+        log_factorials = log_factorial(cells).sum()
+    num_columns = (totals > 0).sum(-1).astype(dtype)
+    return sums, log_factorials + log_factorial(num_columns)
+
+
+def _counts_in_row(counts: CountsLike, row: int | Array, dtype: DTypeLike) -> Array:
+    """One row of a dense or sparse matrix, as a dense vector."""
+    if is_dense(counts):
+        return jnp.asarray(counts, dtype)[row]
+    rows, columns, values = as_entries(counts)
+    values = jnp.where(rows == row, values, 0).astype(dtype)
+    return segment_sum(values, columns, counts.shape[1])
+
+
+# Draws
+
+
+def _draw_partition(
+    rule: GroupedRule, sums: np.ndarray, num_sweeps: int, key: Array, parameters: PriorParameters
+) -> Array:
+    """Each token's topic, under one set of parameters."""
+    _, mass, concentration, row_parameter = parameters
+    sweep_key, order_key = random.split(key)
+    exposure = rule.process.row.exposure(row_parameter)
+    rows = np.repeat(np.arange(len(sums), dtype=np.uint32), sums)
+    arguments = (
+        random.bits(sweep_key, (2,), jnp.uint32),
+        np.array([rule.needs_tables, num_sweeps], np.int32),
+        rows,
+        cell_indptr_for(sums),
+        jnp.stack([mass, concentration + exposure.sum()]),
+        rule.row_scales(exposure),
+    )
+    # An accelerator has no quick way to go token by token, so it hands the sweeps to the host.
+    results = [jax.ShapeDtypeStruct(rows.shape, np.int32)]
+    by_callback = partial(bridge.by_callback, draw_partition_operation, results)
+    (slots,) = bridge.call(draw_partition_operation, arguments, results, elsewhere=by_callback)
+
+    # The slots are ranked in a random order, with the vacant ones last.
+    num_slots = len(rows)
+    is_vacant = jnp.ones(num_slots, bool).at[slots].set(False)
+    sort_keys = random.permutation(order_key, num_slots) + num_slots * is_vacant
+    return jnp.argsort(jnp.argsort(sort_keys))[slots]
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def _draw_partitions(
+    rule: GroupedRule,
+    sums: tuple[int, ...],
+    num_sweeps: int,
+    key: Array,
+    parameters: PriorParameters,
+) -> Array:
+    """Draws × tokens: topics numbered from 0 in a random order, for each set of parameters."""
+    keys = random.split(key, len(parameters.mass))
+    if not any(sums):
+        return jnp.zeros((len(keys), 0), int)
+    return jax.vmap(partial(_draw_partition, rule, np.array(sums), num_sweeps))(keys, parameters)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _tally(sums: tuple[int, ...], width: int, topics: Array) -> Array:
+    """Count each draw's tokens by row and topic, as an array of shape (draw, row, column)."""
+    rows = np.repeat(np.arange(len(sums)), sums)
+    zeros = jnp.zeros((len(sums), width), int)
+    return jax.vmap(lambda columns: zeros.at[rows, columns].add(1, mode="drop"))(topics)

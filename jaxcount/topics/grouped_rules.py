@@ -44,7 +44,7 @@ class TopicTotals(NamedTuple):
     totals: Array  # (topics,): each topic's tokens or, under the GNBP, its tables
     row_tables: Array  # (rows,): each row's tables
     row_sums: Array  # (rows,): each row's tokens
-    real: Array  # (rows,): False for the rows that are padding
+    is_real: Array  # (rows,): False for the rows that are padding
 
 
 @dataclass(frozen=True)
@@ -178,7 +178,7 @@ class BetaRule(GroupedRule):
     ) -> Array:
         """Given the tables, the rows' shares of Σ rⱼ are Dirichlet. Slice steps move the sum."""
         (log_gammas,) = splitmix.log_gammas(seed, prior[0] + tallies.row_tables)
-        return old.sum() * softmax(log_gammas, where=tallies.real)
+        return old.sum() * softmax(log_gammas, where=tallies.is_real)
 
 
 class GammaRule(GroupedRule):

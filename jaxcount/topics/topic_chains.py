@@ -23,46 +23,65 @@ from jaxcount.topics.fitted_topics import Topics, perplexity
 
 TopicSampler = BlockedSampler | CollapsedSampler
 
-SETTLING = 50
-"""For the first 50 sweeps of warm-up, the priors of γ and of the rows have rates of at least 1.
+_FIRM_SWEEPS = 50
+"""For this many sweeps of warm-up, the priors of γ and of the rows have rates of at least 1.
 
-Random topics predict nothing. Left free, these could grow until each token had its own topic.
+Random topics predict nothing. Under vague priors, these parameters could grow until each token had
+its own topic.
 """
 
 
+class TopicSettings(NamedTuple):
+    """The options of `TopicModel`, checked. Those that change a sweep belong to the sampler."""
+
+    sampler: TopicSampler
+    priors: PriorArrays
+    smoothing: float  # its fixed value or, if it is inferred, its first
+
+
 class TopicFit(NamedTuple):
-    topics: Topics
-    chain: int
+    """The result of all chains."""
+
+    topics: Topics  # those of the best chain
+    best_chain: int  # the one with the highest mean likelihood
     trace: pd.DataFrame
-    heldout_perplexity: float | None
-    assignments: list[Assignment]
+    heldout_perplexity: float | None  # over the draws of all chains
+    assignments: list[Assignment]  # where each chain ended
 
 
 class _SettlingChain(Chain):
-    """A chain of either sampler, under firmer priors at first, and with room to grow later.
+    """A chain of either sampler, which has firmer priors at first, and may grow later.
 
-    It has made ``earlier`` sweeps in other fits.
+    It has made ``earlier_sweeps`` in other fits.
     """
 
-    def __init__(self, chain: TopicChain, priors: PriorArrays, earlier: int) -> None:
+    def __init__(self, chain: TopicChain, priors: PriorArrays, earlier_sweeps: int) -> None:
         self.chain = chain
         self.priors = priors
-        self.earlier = earlier
-        mass, row = (np.maximum(prior, (0, 1)) for prior in (priors.mass, priors.row))
-        self.firm_priors = from_numpy(priors._replace)(mass=mass, row=row)
+        self.earlier_sweeps = earlier_sweeps
+        least_shape_and_rate = (0, 1)
+        self.firm_priors = from_numpy(priors._replace)(
+            mass=np.maximum(priors.mass, least_shape_and_rate),
+            row=np.maximum(priors.row, least_shape_and_rate),
+        )
 
     def begin_round(self, schedule: Schedule, done: int) -> None:
         self.chain.forget_draws()
-        self.settling = min(SETTLING, schedule.num_warmup // 2) - self.earlier - done
+        half_warmup = schedule.num_warmup // 2
+        self.firm_until = min(_FIRM_SWEEPS, half_warmup) - self.earlier_sweeps - done
         # A chain starts with surplus topics, and needs time to shed them before they are counted.
-        self.halfway = schedule.num_warmup // 2 // schedule.thinning * schedule.thinning
+        # It may grow from the start of the segment that is halfway through the warm-up.
+        self.grows_from = half_warmup // schedule.thinning * schedule.thinning
 
-    def advance(self, step: Segment) -> TraceRow:
-        if step.start >= self.halfway:
-            self.chain.make_room(may_split=step.start == self.halfway and not step.kept)
-        priors = self.priors if step.kept or step.start >= self.settling else self.firm_priors
-        line = self.chain.sweep(priors, step.stop - step.start, kept=step.kept)
-        return TraceRow._make(np.array([np.asarray(x).item()]) for x in line)
+    def advance(self, segment: Segment) -> TraceRow:
+        if segment.start >= self.grows_from:
+            may_split = segment.start == self.grows_from and not segment.kept
+            self.chain.grow_if_crowded(may_split=may_split)
+        is_firm = not segment.kept and segment.start < self.firm_until
+        priors = self.firm_priors if is_firm else self.priors
+        trace_row = self.chain.sweep(priors, segment.stop - segment.start, kept=segment.kept)
+        # The runner collects arrays that have an axis of draws.
+        return TraceRow._make(np.array([np.asarray(value).item()]) for value in trace_row)
 
     def dump(self) -> dict[str, Any]:
         return self.chain.dump()
@@ -73,48 +92,45 @@ class _SettlingChain(Chain):
 
 
 def fit_topics(
-    sampler: TopicSampler,
+    settings: TopicSettings,
     corpus: Corpus,
     starts: list[Assignment],
-    priors: PriorArrays,
     schedule: Schedule,
-    done: int,
+    *,
     seed: int,
+    earlier_sweeps: int,
     heldout: sparse.csr_array | None,
     progress: Progress | None,
     checkpoint: Checkpoint | None,
 ) -> TopicFit:
-    """Run the chains of a topic model, and gather their results.
-
-    The topics are those of the chain with the highest likelihood. Perplexity pools them all.
-
-    The chains have already made ``done`` sweeps.
-    """
+    """Run a chain from each start. ``earlier_sweeps`` is above 0 if they go on from another fit."""
     with jax.enable_x64(True):
         seeds = splitmix.branches(np.uint64(seed), len(starts))
-        chains = sampler.chains(corpus, starts, seeds, heldout)
+        chains = settings.sampler.chains(corpus, starts, seeds, heldout)
     trace = run_until_settled(
-        [_SettlingChain(chain, priors, done) for chain in chains],
+        [_SettlingChain(chain, settings.priors, earlier_sweeps) for chain in chains],
         schedule,
         progress,
         checkpoint,
-        gather=lambda lines, steps: trace_table(steps, joined(lines)._asdict()),
-        unsettled=lambda trace: _unsettled_topics(trace, len(corpus.words)),
-        in_turn=sampler.mesh is not None,
+        gather=lambda blocks, segments: trace_table(segments, joined(blocks)._asdict()),
+        unsettled=lambda trace: _unsettled_topics(trace, corpus.num_tokens),
+        in_turn=settings.sampler.mesh is not None,
     )
-    means = trace[~trace.warmup].groupby("chain").mean()
-    score = None
+
+    heldout_perplexity = None
     if heldout is not None:
-        pooled = np.mean([chain.heldout_probabilities() for chain in chains], 0)
-        score = perplexity(pooled, heldout)
-    best = int(means.log_likelihood.idxmax())
-    last = [chain.assignment() for chain in chains]
-    return TopicFit(chains[best].topics(), best, trace, score, last)
+        probabilities = np.mean([chain.heldout_probabilities() for chain in chains], 0)
+        heldout_perplexity = perplexity(probabilities, heldout)
+    chain_means = trace[~trace.warmup].groupby("chain").mean()
+    best_chain = int(chain_means.log_likelihood.idxmax())
+    assignments = [chain.assignment() for chain in chains]
+    return TopicFit(chains[best_chain].topics(), best_chain, trace, heldout_perplexity, assignments)
 
 
 def _unsettled_topics(trace: pd.DataFrame, num_tokens: int) -> str | None:
     """A message if draws drift or disagree by more than a topic or two, or a few hundred nats."""
     kept = trace[~trace.warmup].pivot(index="chain", columns="sweep")
+    # The limits are relative, and the added constants keep them wide enough for a small corpus.
     log_numbers = np.log(kept.num_topics.to_numpy() + 10.0)
     per_token = kept.log_likelihood.to_numpy() / (num_tokens + 1_000)
     finding = unsettled(log_numbers, "number of topics", drift=0.15, spread=0.6)

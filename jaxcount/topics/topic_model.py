@@ -1,4 +1,9 @@
-"""The topic model that finds its own number of topics."""
+"""The topic model that finds its own number of topics.
+
+To add an option, store it in ``__init__`` and describe it in the class's docstring. Check it in
+`TopicModel._settings`, which hands it to the chains in `TopicSettings` or in a field of a sampler.
+Checkpoints and saved models take it from ``get_params``.
+"""
 
 from typing import Any, Self
 
@@ -9,7 +14,14 @@ from sklearn import get_config
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from jaxcount.arguments import choose, is_inferred, number_between, whole_number
+from jaxcount.arguments import (
+    CountsLike,
+    RandomState,
+    choose,
+    is_inferred,
+    number_between,
+    whole_number,
+)
 from jaxcount.counts.alignment import for_each_row
 from jaxcount.counts.gene_ids import ids_of, named_by_id
 from jaxcount.counts.matching import aligned, positions_of, vocabulary_size
@@ -31,6 +43,7 @@ from jaxcount.topics.corpus import Corpus, Shapes
 from jaxcount.topics.fitted_topics import (
     MEASURES,
     Topics,
+    TopWords,
     coherence,
     entry_probabilities,
     perplexity,
@@ -38,13 +51,13 @@ from jaxcount.topics.fitted_topics import (
 )
 from jaxcount.topics.fold_in import fold_in, known_words
 from jaxcount.topics.grouped_rules import grouped_rule
-from jaxcount.topics.topic_chains import TopicSampler, fit_topics
+from jaxcount.topics.topic_chains import TopicFit, TopicSampler, TopicSettings, fit_topics
 
 _PUBLISHED = Hyperpriors(mass=(0.01, 0.01), concentration=(0.01, 0.01), row=(0.01, 0.01))
 # Rows have exposures far below 1, and a prior that each of them shares would outweigh the data.
 _DEFAULT = Hyperpriors(row=_PUBLISHED.row)
-_SMOOTHINGS = (1e-6, 1e6)
-_FIRST_SMOOTHING = 0.05
+_SMOOTHING_RANGE = (1e-6, 1e6)
+_FIRST_SMOOTHING = 0.05  # if it is inferred
 _USUAL_SWEEPS = 1_000
 
 
@@ -80,9 +93,9 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
 
     Attributes:
         n_topics_: the occupied topics in the last draw of the best chain.
-        components_: topics × features, the largest topic first. Each line sums to 1.
+        components_: topics × features, the largest topic first. Each row sums to 1.
         topic_sizes_: the training tokens of each topic, as a mean over draws.
-        document_topics_: training rows × topics. Each line sums to 1.
+        document_topics_: training rows × topics. Each row sums to 1.
         heldout_perplexity_: that of ``heldout``, over all draws and chains, or None.
         trace_: a DataFrame with a row for each chain and draw.
         best_chain_: the chain with the highest mean ``log_likelihood``.
@@ -103,6 +116,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         mixed-membership modeling. NeurIPS.
     """
 
+    trace_: pd.DataFrame
     _topics: Topics
     _assignments: list[Assignment] = training_data()
     _matrix: sparse.csr_array = training_data()
@@ -125,7 +139,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         max_tokens: int = 50_000_000,
         warm_start: bool = False,
         layer: str | None = None,
-        random_state: Any = None,
+        random_state: RandomState = None,
     ) -> None:
         self.process = process
         self.n_topics = n_topics
@@ -143,12 +157,41 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         self.layer = layer
         self.random_state = random_state
 
+    def _settings(self, corpus: Corpus) -> TopicSettings:
+        """Check the options of the model and of its sampler."""
+        priors = as_arrays(resolve_hyperpriors(self.hyperpriors, _DEFAULT, _PUBLISHED))
+        infers_smoothing = is_inferred(self.smoothing)
+        smoothing = _FIRST_SMOOTHING
+        if not infers_smoothing:
+            smoothing = number_between(
+                "smoothing", self.smoothing, *_SMOOTHING_RANGE, besides="infer"
+            )
+        rule = grouped_rule(self.process)
+        truncation = whole_number("truncation", self.truncation, minimum=1)
+
+        mesh = current_mesh()
+        prefers_blocked = on_accelerator() or mesh is not None
+        choices = {"auto": prefers_blocked, "collapsed": False, "blocked": True}
+        is_blocked = choose("sampler", self.sampler, choices)
+        most_topics = np.inf
+        if self.n_topics is not None:
+            most_topics = whole_number("n_topics", self.n_topics, minimum=1)
+
+        sampler: TopicSampler
+        if is_blocked:
+            truncation = int(min(truncation, most_topics))
+            shapes = Shapes.of(corpus)
+            sampler = BlockedSampler(rule, shapes, infers_smoothing, truncation, mesh, most_topics)
+        else:
+            sampler = CollapsedSampler(rule, infers_smoothing, most_topics)
+        return TopicSettings(sampler, priors, smoothing)
+
     def fit(
         self,
-        X: Any,
-        y: Any = None,
+        X: CountsLike,
+        y: object = None,
         *,
-        heldout: Any = None,
+        heldout: CountsLike = None,
         progress: Progress | None = None,
         checkpoint: CheckpointPath = None,
     ) -> Self:
@@ -169,52 +212,48 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
             self.thinning,
             usual_sweeps=_USUAL_SWEEPS,
         )
-        priors = as_arrays(resolve_hyperpriors(self.hyperpriors, _DEFAULT, _PUBLISHED))
         self._check_total(counts)
         if heldout is not None:
-            heldout = _in_order_of(counts, as_counts(heldout, self.layer))
-            heldout = named_by_id(heldout, counts.column_names, ids_of(counts))
-            training = counts.column_names, counts.shape[1], "TopicModel"
-            heldout = aligned(heldout.matrix, heldout.column_names, *training, argument="heldout")
+            heldout = _heldout_matrix(counts, as_counts(heldout, self.layer))
         corpus = Corpus.of(counts.matrix)
-        sampler = self._sampler(corpus)
-        continued = self.warm_start and self._has_seen(counts)
-        # A chain that goes on must not use its random numbers again.
-        done = int(self.trace_.sweep.max()) if continued else 0
-        warm = self.warm_start and hasattr(self, "_topics")
-        data = [counts, heldout, self._topics.sizes if warm else None]
+        settings = self._settings(corpus)
+
+        # A warm start on the same counts continues the chains. On others it takes only the topics.
+        continues = self.warm_start and self._was_fitted_to(counts)
+        earlier_sweeps = int(self.trace_.sweep.max()) if continues else 0
+        earlier_sizes = self._topics.sizes if self._is_warm else None
         file, seed = Checkpoint.of(
-            checkpoint, data, self.get_params() | schedule.lengths, seed_from(self.random_state)
+            checkpoint,
+            data=[counts, heldout, earlier_sizes],
+            settings=self.get_params() | schedule.lengths,
+            seed=seed_from(self.random_state),
         )
-        rng = np.random.default_rng([seed, done])
-        seed = seed_from(rng)
-        first = self._starts(counts, corpus, sampler, schedule, rng, continued=continued)
-        first = [topic_starts.within(start, self._bound, rng) for start in first]
+        # A chain that goes on must not use its random numbers again.
+        rng = np.random.default_rng([seed, earlier_sweeps])
+        chain_seed = seed_from(rng)
+
+        if continues:
+            starts = topic_starts.continued(settings, self._assignments, schedule.num_chains)
+        elif self._is_warm:
+            starts = self._starts_from_topics(settings, counts, corpus, rng)
+        else:
+            starts = topic_starts.fresh(settings, corpus, schedule, self._initial_topics(), rng)
+        most_topics = settings.sampler.most_topics
+        starts = [topic_starts.within_bound(start, most_topics, rng) for start in starts]
+
         result = fit_topics(
-            sampler, corpus, first, priors, schedule, done, seed, heldout, progress, file
+            settings,
+            corpus,
+            starts,
+            schedule,
+            seed=chain_seed,
+            earlier_sweeps=earlier_sweeps,
+            heldout=heldout,
+            progress=progress,
+            checkpoint=file,
         )
-
-        trace = result.trace.assign(sweep=result.trace.sweep + done)
-        if continued:
-            trace = pd.concat([self.trace_.assign(warmup=True), trace])
-        self.trace_: pd.DataFrame = trace.sort_values(["chain", "sweep"], ignore_index=True)
-        self._topics = result.topics
-        self._assignments = result.assignments
-        self._matrix = counts.matrix
-        self.best_chain_ = result.chain
-        self._note_features(counts)
-        self.topic_sizes_ = result.topics.sizes
-        self.document_topics_ = result.topics.by_row
-        self.n_topics_ = self._n_features_out = len(self.topic_sizes_)
-        self.heldout_perplexity_ = result.heldout_perplexity
-        self._seen = SeenFeatures.of(counts.matrix)
+        self._keep(result, counts, earlier_sweeps)
         return self
-
-    @property
-    def _bound(self) -> float:
-        if self.n_topics is None:
-            return np.inf
-        return whole_number("n_topics", self.n_topics, minimum=1)
 
     def _check_total(self, counts: Counts) -> None:
         check_size(counts)
@@ -227,82 +266,74 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
                 f"max_tokens={limit:,}: raise it, or thin the counts."
             )
 
-    def _sampler(self, corpus: Corpus) -> TopicSampler:
-        native = (
-            BlockedSampler if on_accelerator() or current_mesh() is not None else CollapsedSampler
-        )
-        kinds: dict[str, Any] = {
-            "auto": native,
-            "collapsed": CollapsedSampler,
-            "blocked": BlockedSampler,
-        }
-        inferred = is_inferred(self.smoothing)
-        if not inferred:
-            number_between("smoothing", self.smoothing, *_SMOOTHINGS, besides="infer")
-        rule = grouped_rule(self.process)
-        truncation = whole_number("truncation", self.truncation, minimum=1)
-        if choose("sampler", self.sampler, kinds) is CollapsedSampler:
-            return CollapsedSampler(rule, inferred, self._bound)
-        truncation = int(min(truncation, self._bound))
-        shapes = Shapes.of(corpus)
-        return BlockedSampler(rule, shapes, inferred, truncation, current_mesh(), self._bound)
+    def _initial_topics(self) -> int | None:
+        if self.initial_topics is None:
+            return None
+        return whole_number("initial_topics", self.initial_topics, minimum=1, maximum=2**30)
 
-    def _has_seen(self, counts: Counts) -> bool:
+    @property
+    def _is_warm(self) -> bool:
+        return self.warm_start and hasattr(self, "_topics")
+
+    def _was_fitted_to(self, counts: Counts) -> bool:
         """Whether the last fit had these counts and this process, so that its chains can go on."""
         if not hasattr(self, "_matrix") or self._matrix.shape != counts.shape:
             return False
-        known = self.column_names_
-        names = counts.column_names
-        same = names is None if known is None else known.equals(names)
-        same &= self._topics.process == self.process
-        parts = "indptr", "indices", "data"
-        ours = self._matrix.sorted_indices()
-        theirs = counts.matrix.sorted_indices()
-        return same and all(np.array_equal(getattr(ours, x), getattr(theirs, x)) for x in parts)
+        if self.column_names_ is None:
+            has_same_names = counts.column_names is None
+        else:
+            has_same_names = self.column_names_.equals(counts.column_names)
+        if not has_same_names or self._topics.process != self.process:
+            return False
+        old = self._matrix.sorted_indices()
+        new = counts.matrix.sorted_indices()
+        return (
+            np.array_equal(old.indptr, new.indptr)
+            and np.array_equal(old.indices, new.indices)
+            and np.array_equal(old.data, new.data)
+        )
 
-    def _starts(
-        self,
-        counts: Counts,
-        corpus: Corpus,
-        sampler: TopicSampler,
-        schedule: Schedule,
-        rng: np.random.Generator,
-        *,
-        continued: bool,
+    def _starts_from_topics(
+        self, settings: TopicSettings, counts: Counts, corpus: Corpus, rng: np.random.Generator
     ) -> list[Assignment]:
-        chains = range(self.num_chains)
-        smoothing = _FIRST_SMOOTHING if sampler.infers_smoothing else float(self.smoothing)
-        if continued:
-            last = [self._assignments[i % len(self._assignments)] for i in chains]
-            if sampler.infers_smoothing:
-                return last
-            return [a._replace(parameters=a.parameters._replace(smoothing=smoothing)) for a in last]
-        if self.warm_start and hasattr(self, "_topics"):
-            counts = named_by_id(counts, self.column_names_, self.column_ids_)
-            matrix = self._aligned(counts)
-            columns = corpus.columns
-            if self.column_names_ is not None and counts.column_names is not None:
-                columns = positions_of(counts.column_names.take(columns), self.column_names_)
-            earlier = corpus, self._topics, matrix, columns, smoothing
-            return [topic_starts.from_topics(*earlier, rng) for _ in chains]
-        number = self.initial_topics
-        most = min(topic_starts.MOST_FACTORS, *corpus.entries.shape)
-        if number is None and 1 < self._bound <= most:
-            steps = min(schedule.num_sweeps // 10 + 1, 100)
-            return [
-                topic_starts.from_factors(corpus, int(self._bound), steps, smoothing, rng)
-            ] * len(chains)
-        number = sampler.initial_topics(corpus) if number is None else number
-        number = whole_number("initial_topics", number, minimum=1, maximum=2**30)
-        number = int(min(number, self._bound))
-        return [topic_starts.at_random(corpus, number, smoothing, rng) for _ in chains]
+        """A start for each chain on new counts, from the topics of the last fit."""
+        counts = named_by_id(counts, self.column_names_, self.column_ids_)
+        matrix = self._aligned(counts)
+        columns = corpus.columns
+        if self.column_names_ is not None and counts.column_names is not None:
+            columns = positions_of(counts.column_names.take(columns), self.column_names_)
+        smoothing = settings.smoothing
+        return [
+            topic_starts.from_topics(
+                corpus, self._topics, rng, aligned=matrix, columns=columns, smoothing=smoothing
+            )
+            for _ in range(self.num_chains)
+        ]
+
+    def _keep(self, result: TopicFit, counts: Counts, earlier_sweeps: int) -> None:
+        """Set the fitted attributes. The trace of any earlier sweeps now counts as warm-up."""
+        trace = result.trace.assign(sweep=result.trace.sweep + earlier_sweeps)
+        if earlier_sweeps:
+            trace = pd.concat([self.trace_.assign(warmup=True), trace])
+        self.trace_ = trace.sort_values(["chain", "sweep"], ignore_index=True)
+        self._topics = result.topics
+        self._assignments = result.assignments
+        self._matrix = counts.matrix
+        self.best_chain_ = result.best_chain
+        self._note_features(counts)
+        self.topic_sizes_ = result.topics.sizes
+        self.document_topics_ = result.topics.by_row
+        self.n_topics_ = len(self.topic_sizes_)
+        self._n_features_out = self.n_topics_  # scikit-learn names the output columns from this.
+        self.heldout_perplexity_ = result.heldout_perplexity
+        self._seen = SeenFeatures.of(counts.matrix)
 
     @property
     def components_(self) -> np.ndarray:
         check_is_fitted(self)
         return self._topics.components(self.n_features_in_)
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: CountsLike) -> np.ndarray | pd.DataFrame:
         """Rows × topics: each row's proportions, with the topics fixed. Unseen words are ignored.
 
         This is a quick approximation that draws nothing. For the training rows,
@@ -318,7 +349,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
             return pd.DataFrame(proportions, counts.row_names)
         return proportions
 
-    def perplexity(self, X: Any, heldout: Any = None) -> float:
+    def perplexity(self, X: CountsLike, heldout: CountsLike = None) -> float:
         """The perplexity of new documents' ``heldout`` tokens, given their tokens in ``X``.
 
         Without ``heldout``, a random half of the tokens of ``X`` is held out, under a fixed seed.
@@ -326,34 +357,36 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         check_is_fitted(self)
         counts = self._counts(X)
         topics = self._topics
-        seen = self._aligned(counts)
+        given = self._aligned(counts)
         if heldout is None:
-            seen, unseen = _halves(seen)
+            given, scored = _halves(given)
         else:
-            unseen = self._matched(_in_order_of(counts, self._counts(heldout)), "heldout")
-        num_words = vocabulary_size(topics.columns, topics.num_words, unseen)
+            scored = self._matched(_in_order_of(counts, self._counts(heldout)), "heldout")
+        # Held-out words that training lacks widen the vocabulary.
+        num_words = vocabulary_size(topics.columns, topics.num_words, scored)
         by_word = widened(topics.by_word, num_words - topics.num_words)
-        probabilities = entry_probabilities(fold_in(topics, seen), by_word, topics.columns, unseen)
-        return perplexity(probabilities, unseen)
+        probabilities = entry_probabilities(fold_in(topics, given), by_word, topics.columns, scored)
+        return perplexity(probabilities, scored)
 
-    def score(self, X: Any, y: Any = None) -> float:
+    def score(self, X: CountsLike, y: object = None) -> float:
         """−ln `perplexity`, so that higher is better."""
         return -float(np.log(self.perplexity(X)))
 
-    def _names(self, places: np.ndarray, names: Any) -> np.ndarray:
-        return self._named(self._topics.columns[places], names)
+    def _word_names(self, words: np.ndarray, names: object) -> np.ndarray:
+        """What to call the words with these indices. ``names`` is as in `top_words`."""
+        return self._named(self._topics.columns[words], names)
 
-    def _top(self, top: int, rank_by: str) -> tuple[np.ndarray, np.ndarray]:
+    def _top(self, top: int, rank_by: str) -> TopWords:
         check_is_fitted(self)
         distinctive = choose("rank_by", rank_by, {"probability": False, "distinctiveness": True})
         return self._topics.top(whole_number("top", top, minimum=1), distinctive=distinctive)
 
     def top_words(
-        self, top: int = 10, *, rank_by: str = "probability", names: Any = None
+        self, top: int = 10, *, rank_by: str = "probability", names: object = None
     ) -> pd.DataFrame:
         """Topics × ranks: the first words, by name or else by column number.
 
-        A topic that holds fewer words has None in the remaining places.
+        A topic that holds fewer words has None at the remaining ranks.
 
         Args:
             top: the number of words.
@@ -362,27 +395,29 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
             names: what to call the features: a name for each column, a fitted ``CountVectorizer``,
                 or a dict or Series from their own names, such as ``descriptions_``.
         """
-        places, held = self._top(top, rank_by)
-        words = np.where(held, self._names(places, names), np.array(None))
-        return pd.DataFrame(words, dtype=object).rename_axis(index="topic", columns="rank")
+        words, is_held = self._top(top, rank_by)
+        cells = np.where(is_held, self._word_names(words, names), np.array(None))
+        return pd.DataFrame(cells, dtype=object).rename_axis(index="topic", columns="rank")
 
     def word_table(
-        self, top: int = 10, *, rank_by: str = "probability", names: Any = None
+        self, top: int = 10, *, rank_by: str = "probability", names: object = None
     ) -> pd.DataFrame:
-        """The `top_words` as lines of ``topic``, ``rank``, ``word`` and ``probability``.
+        """The `top_words` as rows of ``topic``, ``rank``, ``word`` and ``probability``.
 
         A last column has each word's ``description``, if the model has ``descriptions_``.
         """
-        places, held = self._top(top, rank_by)
-        (topic, rank) = held.nonzero()
-        words = places[held]
-        table = pd.DataFrame({"topic": topic, "rank": rank, "word": self._names(words, names)})
+        words, is_held = self._top(top, rank_by)
+        topic, rank = is_held.nonzero()
+        words = words[is_held]
+        table = pd.DataFrame({"topic": topic, "rank": rank, "word": self._word_names(words, names)})
         table["probability"] = self._topics.by_word[words, topic]
         if self.descriptions_ is not None:
-            table["description"] = self._names(words, self.descriptions_)
+            table["description"] = self._word_names(words, self.descriptions_)
         return table
 
-    def coherence(self, X: Any = None, *, top: int = 10, measure: str = "npmi") -> np.ndarray:
+    def coherence(
+        self, X: CountsLike = None, *, top: int = 10, measure: str = "npmi"
+    ) -> np.ndarray:
         """For each topic, how often its top words share a document. Higher is better.
 
         Args:
@@ -397,11 +432,11 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         matrix = self._matrix if X is None else self._aligned(self._counts(X))
         if len(topics.columns) < 2:
             raise ValueError("Coherence compares words, but training had only one.")
-        lines = zip(*topics.top(whole_number("top", top, minimum=2)), strict=True)
-        words = [places[held] for places, held in lines]
-        return coherence(known_words(topics, matrix), words, measure)
+        ranked = topics.top(whole_number("top", top, minimum=2))
+        held_words = [words[is_held] for words, is_held in zip(*ranked, strict=True)]
+        return coherence(known_words(topics, matrix), held_words, measure)
 
-    def to_pyldavis(self, *, names: Any = None) -> dict[str, Any]:
+    def to_pyldavis(self, *, names: object = None) -> dict[str, Any]:
         """The arguments of ``pyLDAvis.prepare``, which then numbers the topics as we do.
 
         ``names`` is as in `top_words`.
@@ -409,11 +444,12 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         check_is_fitted(self)
         topics = self._topics
         by_word = topics.by_word[:-1].T
+        vocabulary = self._word_names(np.arange(len(topics.columns)), names)
         return {
             "topic_term_dists": by_word / by_word.sum(1, keepdims=True),
             "doc_topic_dists": self.document_topics_,
             "doc_lengths": self._matrix.sum(1),
-            "vocab": list(map(str, self._names(np.arange(len(topics.columns)), names))),
+            "vocab": list(map(str, vocabulary)),
             "term_frequency": known_words(topics, self._matrix).sum(0),
             "sort_topics": False,
             "start_index": 0,
@@ -430,14 +466,30 @@ def _in_order_of(counts: Counts, heldout: Counts) -> Counts:
     check_tokens(heldout.matrix, "heldout")
     if heldout.row_names is None:
         return heldout
-    places = pd.Series(np.arange(len(heldout)), heldout.row_names)
-    return heldout[for_each_row("heldout", places, counts.row_names).to_numpy()]
+    rows = pd.Series(np.arange(len(heldout)), heldout.row_names)
+    return heldout[for_each_row("heldout", rows, counts.row_names).to_numpy()]
+
+
+def _heldout_matrix(counts: Counts, heldout: Counts) -> sparse.csr_array:
+    """The held-out tokens of a fit, with their rows and columns matched to those of the counts."""
+    heldout = _in_order_of(counts, heldout)
+    heldout = named_by_id(heldout, counts.column_names, ids_of(counts))
+    return aligned(
+        heldout.matrix,
+        names=heldout.column_names,
+        known=counts.column_names,
+        width=counts.shape[1],
+        model="TopicModel",
+        argument="heldout",
+    )
 
 
 def _halves(matrix: sparse.csr_array) -> tuple[sparse.csr_array, sparse.csr_array]:
+    """Divide the tokens at random, under a fixed seed. The second half has at least one."""
     check_tokens(matrix)
     heldout = matrix.copy()
     heldout.data = np.random.default_rng(0).binomial(matrix.data, 0.5)
-    heldout.data[0] += not heldout.data.any()
+    if not heldout.data.any():
+        heldout.data[0] = 1
     heldout.eliminate_zeros()
     return matrix - heldout, heldout

@@ -136,13 +136,13 @@ def check_draws(process, size):
 
 @pytest.mark.slow
 @both
-def test_draws_follow_the_law_of_whole_matrices(process):
+def test_draws_follow_the_distribution_of_whole_matrices(process):
     check_draws(process, 10_000)
 
 
 @pytest.mark.slow
 @both
-def test_draws_follow_it_in_float32(process, float32):
+def test_float32_draws_follow_the_distribution_of_whole_matrices(process, float32):
     check_draws(process, 4_000)
 
 
@@ -162,7 +162,7 @@ def test_a_traced_draw_that_does_not_fit_raises():
 
 @pytest.mark.slow
 @both
-def test_it_is_a_numpyro_component(process):
+def test_a_grouped_partition_is_a_numpyro_component(process):
     def model(counts=None):
         mass = numpyro.sample("mass", dist.Gamma(2, 1))
         with numpyro.plate("matrices", 2):

@@ -15,6 +15,7 @@ from support.saved_models import stop_at
 import jaxcount as jc
 from jaxcount.storage import checkpoints
 from jaxcount.topics import averages
+from jaxcount.topics.corpus import Corpus
 
 WORDS = [f"w{v}" for v in range(60)]
 PLANTED = np.kron(np.eye(5), np.arange(12, 0, -1) / 78)
@@ -253,11 +254,11 @@ def test_heldout_is_matched_by_the_names_of_rows_and_the_ids_of_genes():
 
 
 def test_auto_is_blocked_on_an_accelerator(monkeypatch, model):
-    corpus = jc.models.topic_model.Corpus.of(model._matrix)
+    corpus = Corpus.of(model._matrix)
     monkeypatch.setattr("jax.default_backend", lambda: "gpu")
-    assert type(model._sampler(corpus)).__name__ == "BlockedSampler"
+    assert type(model._settings(corpus).sampler).__name__ == "BlockedSampler"
     with jax.default_device("cpu"):
-        assert type(model._sampler(corpus)).__name__ == "CollapsedSampler"
+        assert type(model._settings(corpus).sampler).__name__ == "CollapsedSampler"
 
 
 def test_a_warm_start_goes_on_after_pickling(model):
@@ -300,7 +301,7 @@ def test_columns_without_a_count_cost_nothing():
     assert np.isfinite(model.perplexity(counts))
 
 
-def test_it_works_on_text_in_a_pipeline():
+def test_a_topic_model_works_on_text_in_a_pipeline():
     texts = ["goal match goal referee"] * 15 + ["vote law vote senate"] * 15
     pipeline = make_pipeline(jc.TextCounter(), jc.TopicModel(num_sweeps=200, random_state=0))
     shares = clone(pipeline).fit(texts).transform(["an unexpected goal goal", "a vote, a law"])

@@ -111,7 +111,7 @@ def test_the_collapsed_sampler_visits_partitions_with_their_posterior_probabilit
 
 
 @both
-def test_under_a_bound_it_has_the_posterior_given_that_bound(process):
+def test_a_bounded_collapsed_sampler_has_the_posterior_given_its_bound(process):
     allowed = np.array([max(z) < 2 for z in partitions(5)])
     seen = collapsed_visits(process, 4000, bound=2)
     exact = posterior(process)[allowed]
@@ -119,36 +119,24 @@ def test_under_a_bound_it_has_the_posterior_given_that_bound(process):
     assert_frequencies(seen[allowed], exact / exact.sum(), 4000)
 
 
-def test_a_bound_that_denies_a_lone_token_its_own_topic_fails_that(monkeypatch):
-    miswrite(
-        monkeypatch,
-        tokens.sweep,
-        tokens._sweep,
-        "(births_left > 0) | (sizes[old] == 1)",
-        "births_left > 0",
-    )
+def test_a_bound_that_denies_a_lone_token_its_own_topic_is_noticed(monkeypatch):
+    miswrite(monkeypatch, tokens.sweep, tokens._sweep, "0) | is_alone", "0)")
     allowed = np.array([max(z) < 2 for z in partitions(5)])
     seen = collapsed_visits("bnbp", 4000, bound=2)
     exact = posterior("bnbp")[allowed]
     assert chi_square_p_value(seen[allowed], exact / exact.sum(), 4000) < FALSE_ALARM
 
 
-def test_it_does_so_with_the_smoothing_inferred():
+def test_the_collapsed_sampler_has_the_posterior_with_the_smoothing_inferred():
     exact = posterior("bnbp", smoothings=stats.expon.ppf((np.arange(200) + 0.5) / 200))
     assert_frequencies(collapsed_visits("bnbp", 6000, infer=True), exact, 6000)
 
 
-@pytest.mark.parametrize(
-    ("process", "function", "right", "wrong"),
-    [
-        ("bnbp", tokens._factor, "else rule.rate", "else 0.0"),
-        ("gnbp", tokens._sweep, "(unused + freed) * per_word", "unused * per_word"),
-    ],
-)
-def test_a_wrong_term_in_the_sweep_fails_that(process, function, right, wrong, monkeypatch):
-    miswrite(monkeypatch, tokens.sweep, function, right, wrong)
-    seen = collapsed_visits(process, 3000)
-    assert chi_square_p_value(seen, posterior(process), 3000) < FALSE_ALARM
+def test_a_wrong_term_in_the_collapsed_sweep_is_noticed(monkeypatch):
+    """A new topic no longer divides its odds among the words."""
+    miswrite(monkeypatch, tokens.sweep, tokens._sweep, "freed_weight) * per_word", "freed_weight)")
+    seen = collapsed_visits("gnbp", 3000)
+    assert chi_square_p_value(seen, posterior("gnbp"), 3000) < FALSE_ALARM
 
 
 @both
@@ -159,7 +147,7 @@ def test_the_blocked_sampler_has_the_posterior_of_its_truncation(process, atoms)
 
 @pytest.mark.usefixtures("cpu")
 @pytest.mark.parametrize(("process", "infer"), [("gnbp", False), ("bnbp", True)])
-def test_so_has_one_whose_tokens_are_split_among_devices(process, infer, monkeypatch):
+def test_a_blocked_sampler_on_a_mesh_has_the_exact_posterior(process, infer, monkeypatch):
     """Two to a device, so that a row lies across two, and the last holds only padding."""
     monkeypatch.setattr(blocked_sampler, "_LEAST_SHARE", 1)
     mesh = Mesh(jax.devices("cpu"), (AXIS,))
@@ -179,14 +167,14 @@ def test_so_has_one_whose_tokens_are_split_among_devices(process, infer, monkeyp
     ("process", "name", "wrong"),
     [("bnbp", "scale", lambda _, weights: 1), ("gnbp", "totals", lambda _, tokens, tables: tokens)],
 )
-def test_a_wrong_term_in_the_blocked_sampler_fails_those(process, name, wrong, monkeypatch):
+def test_a_wrong_term_in_the_blocked_sampler_is_noticed(process, name, wrong, monkeypatch):
     exact = posterior(process, 40)
     monkeypatch.setattr(type(RULES[process]), name, wrong)
     assert chi_square_p_value(blocked_visits(process, 3000, 40), exact, 3000) < FALSE_ALARM
 
 
 @both
-def test_that_posterior_approaches_the_infinite_one(process):
+def test_the_truncated_posterior_approaches_the_infinite_one(process):
     sizes = 4, 40, 400, 4000
     gaps = [np.abs(posterior(process, atoms) - posterior(process)).sum() for atoms in sizes]
     assert (np.diff(np.log(gaps)) < -np.log(8)).all()
@@ -252,8 +240,8 @@ def test_each_token_follows_the_rule_across_many_blocks(process):
     assert surprises(process).max() < Z_LIMIT
 
 
-def test_a_stale_running_sum_fails_that(monkeypatch):
-    miswrite(monkeypatch, tokens.sweep, tokens._set_odds, "] += change", "] += 0 * change")
+def test_a_stale_running_sum_in_the_sweep_is_noticed(monkeypatch):
+    miswrite(monkeypatch, tokens.sweep, tokens._update_odds, "] += change", "] += 0 * change")
     assert surprises("bnbp").max() > Z_LIMIT
 
 
@@ -283,7 +271,7 @@ def test_tokens_have_tables_with_their_exact_probabilities(process):
     assert_frequencies(*tables_in_one_topic(process))
 
 
-def test_a_miscounted_customer_fails_that(monkeypatch):
+def test_a_miscounted_customer_in_the_table_draws_is_noticed(monkeypatch):
     miswrite(monkeypatch, tokens.sweep, tokens._draw_tables, "+ earlier)", "+ earlier + 0.2)")
     assert chi_square_p_value(*tables_in_one_topic("bnbp")) < FALSE_ALARM
 
@@ -374,17 +362,17 @@ def changes_in_moments(process, atoms, size=16_000):
 
 @both
 @pytest.mark.parametrize("atoms", [None, 3])
-def test_parameter_steps_keep_the_joint_law(process, atoms):
+def test_parameter_steps_keep_the_joint_distribution(process, atoms):
     assert_mean(changes_in_moments(process, atoms), 0)
 
 
-@pytest.mark.parametrize(("process", "atoms"), [("gnbp", None), ("bnbp", None), ("bnbp", 3)])
-def test_a_wrong_term_changes_that_law(process, atoms, monkeypatch):
+@pytest.mark.parametrize(("process", "atoms"), [("gnbp", None), ("bnbp", 3)])
+def test_a_wrong_term_in_the_parameter_steps_is_noticed(process, atoms, monkeypatch):
     if atoms:
         right = RULES[process].log_power
         monkeypatch.setattr(type(RULES[process]), "log_power", lambda _, x, n: right(x + 1, n))
     else:
-        density = topic_parameters.log_density.dispatch(topic_parameters._LogSlice)
+        density = topic_parameters.log_density.dispatch(topic_parameters._AlongDirection)
         loop = topic_parameters.update_parameters
         miswrite(monkeypatch, loop, density, "c + exposure,", "c + exposure + 3,")
     changes = changes_in_moments(process, atoms, 3000)
@@ -412,13 +400,13 @@ def smoothing_steps(form):
     else:
         beyond = (counts[..., None] > np.arange(12)).sum((1, 2), float)
         for i, seed in enumerate(seeds(6 * size)):
-            words = topic_parameters.Words(beyond[i // 6], lengths * 1.0, 6.0)
+            words = topic_parameters.WordTotals(beyond[i // 6], lengths * 1.0, 6.0)
             after[i // 6] = topic_parameters.update_smoothing(seed, words, after[i // 6])
     return before, after, cells.max(1)
 
 
 @pytest.mark.parametrize("form", ["jax", "loop"])
-def test_the_smoothing_step_keeps_the_joint_law(form):
+def test_the_smoothing_step_keeps_the_joint_distribution(form):
     before, after, largest = smoothing_steps(form)
     assert np.corrcoef(before, after)[0, 1] < 0.5
     assert stats.kstest(after, "expon").pvalue > FALSE_ALARM
@@ -426,9 +414,9 @@ def test_the_smoothing_step_keeps_the_joint_law(form):
 
 
 @pytest.mark.parametrize("form", ["jax", "loop"])
-def test_a_wrong_term_in_it_changes_that_law(form, monkeypatch):
+def test_a_wrong_term_in_the_smoothing_step_is_noticed(form, monkeypatch):
     right = topic_prior.log_rising
     monkeypatch.setattr(topic_prior, "log_rising", lambda base, count: right(base + 0.5, count))
-    density = topic_parameters.log_density.dispatch(topic_parameters.Words)
+    density = topic_parameters.log_density.dispatch(topic_parameters.WordTotals)
     miswrite(monkeypatch, topic_parameters.update_smoothing, density, "g, words", "g + 0.5, words")
     assert stats.kstest(smoothing_steps(form)[1], "expon").pvalue < FALSE_ALARM

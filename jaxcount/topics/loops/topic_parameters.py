@@ -1,9 +1,11 @@
-"""Updates of the infinite topic model's parameters, given its tables.
+"""Updates of the infinite topic model's parameters, given its table counts.
 
+The rows' exposures are drawn first. The other parameters see the rows only through the sum of the
+exposures, so slice steps then move three *scalars*: that sum, the concentration c and the mass γ.
 `topics.topic_prior` has the same moves for the blocked sampler's finite model.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,165 +25,212 @@ from jaxcount.runtime.compiling import generic, loop
 
 SLICE_WIDTH = 3.0
 
+EXPOSURE, CONCENTRATION, MASS = range(3)
+"""The index of each scalar, of its hyperprior, and of its element in a direction."""
+
 
 class SlotTotals(NamedTuple):
-    """Each slot's total, which is 0 if it is not in use, and each row's tables and tokens."""
+    """The counts on which the parameters depend. It is the loop's form of `TopicTotals`."""
 
-    totals: np.ndarray
-    row_tables: np.ndarray
-    row_sums: np.ndarray
+    totals: np.ndarray  # each slot's tokens or, under the GNBP, its tables. A vacant slot has 0.
+    row_tables: np.ndarray  # each row's tables
+    row_sums: np.ndarray  # each row's tokens
 
 
-class _LogSlice(NamedTuple):
-    """The posterior along a direction in the logarithms of ``values``: Σ exposure, c and γ.
-
-    ``priors`` holds the shape and rate of the gamma prior of each.
-    """
-
-    process: Any
-    totals: np.ndarray
-    num_topics: int
-    values: np.ndarray
-    priors: np.ndarray
-    direction: np.ndarray
+# The rows' exposures.
 
 
 @generic
-def _log_powers(process: Any, rate: float, totals: np.ndarray) -> float:
-    """The sum of `GroupedRule.log_power` over the topics."""
-    return total(totals) * log(rate)
-
-
-@_log_powers.register
-def _(process: BNBPFormulas, rate: float, totals: np.ndarray) -> float:
-    value = 0.0
-    for k in range(len(totals)):
-        value += log_rising(rate, totals[k])
-    return value
-
-
-@generic
-def _draw_rows(
-    process: Any,
+def _draw_exposures(
+    process: tuple,
     seed: np.uint64,
     tallies: SlotTotals,
     prior: np.ndarray,
-    values: np.ndarray,
-    out: np.ndarray,
+    scalars: np.ndarray,
+    exposure: np.ndarray,
     work: np.ndarray,
 ) -> None:
-    """The loop form of `GroupedRule.draw_exposures`. ``work`` has two rows as long as ``out``."""
+    """Fill ``exposure``, as `GroupedRule.draw_exposures` does. ``work`` has the shape (2, rows)."""
     raise NotImplementedError
 
 
-@_draw_rows.register
-def _(
+@_draw_exposures.register
+def _draw_bnbp_exposures(
     process: BNBPFormulas,
     seed: np.uint64,
     tallies: SlotTotals,
     prior: np.ndarray,
-    values: np.ndarray,
-    out: np.ndarray,
+    scalars: np.ndarray,
+    exposure: np.ndarray,
     work: np.ndarray,
 ) -> None:
-    for j in range(len(out)):
-        work[0, j] = prior[0] + tallies.row_tables[j]
-    fill_log_gammas(seed, 0, work[0], out)
+    """Given the tables, the rows' shares of Σ rⱼ are Dirichlet. The sum stays as it is."""
+    shapes = work[0]
+    for row in range(len(exposure)):
+        shapes[row] = prior[0] + tallies.row_tables[row]
+    fill_log_gammas(seed, 0, shapes, exposure)
     # Some row has a table, so not all of these underflow.
-    for j in range(len(out)):
-        out[j] = exp(out[j])
-    scale = values[0] / total(out)
-    for j in range(len(out)):
-        out[j] *= scale
+    for row in range(len(exposure)):
+        exposure[row] = exp(exposure[row])
+    scale = scalars[EXPOSURE] / total(exposure)
+    for row in range(len(exposure)):
+        exposure[row] *= scale
 
 
-@_draw_rows.register
-def _(
+@_draw_exposures.register
+def _draw_gnbp_exposures(
     process: GNBPFormulas,
     seed: np.uint64,
     tallies: SlotTotals,
     prior: np.ndarray,
-    values: np.ndarray,
-    out: np.ndarray,
+    scalars: np.ndarray,
+    exposure: np.ndarray,
     work: np.ndarray,
 ) -> None:
-    weight = exp(log_gamma(branch(seed, 2), 0, values[2] + total(tallies.totals)))
-    weight /= values[0] + values[1]
-    for side in range(2):
-        for j in range(len(out)):
-            out[j] = prior[side] + (weight if side else tallies.row_sums[j])
-        fill_log_gammas(branch(seed, side), 0, out, work[side])
-    for j in range(len(out)):
-        out[j] = softplus(work[0, j] - work[1, j])
+    """Draw the total weight G of all topics, and then each pⱼ ~ Beta(a₀ + mⱼ, b₀ + G)."""
+    total_weight = exp(log_gamma(branch(seed, 2), 0, scalars[MASS] + total(tallies.totals)))
+    total_weight /= scalars[EXPOSURE] + scalars[CONCENTRATION]
+
+    # The odds of a beta draw are the ratio of two gamma draws.
+    shapes = exposure  # It is scratch space until the last loop.
+    log_successes = work[0]
+    log_failures = work[1]
+    for row in range(len(shapes)):
+        shapes[row] = prior[0] + tallies.row_sums[row]
+    fill_log_gammas(branch(seed, 0), 0, shapes, log_successes)
+    for row in range(len(shapes)):
+        shapes[row] = prior[1] + total_weight
+    fill_log_gammas(branch(seed, 1), 0, shapes, log_failures)
+
+    # The exposure is −ln(1 − pⱼ).
+    for row in range(len(exposure)):
+        exposure[row] = softplus(log_successes[row] - log_failures[row])
+
+
+# The three scalars.
+
+
+@generic
+def _log_powers(process: tuple, rate: float, totals: np.ndarray) -> float:
+    """The sum of `GroupedRule.log_power` over the topics. This default is the GNBP's."""
+    return total(totals) * log(rate)
+
+
+@_log_powers.register
+def _bnbp_log_powers(process: BNBPFormulas, rate: float, totals: np.ndarray) -> float:
+    value = 0.0
+    for slot in range(len(totals)):
+        value += log_rising(rate, totals[slot])
+    return value
+
+
+class _AlongDirection(NamedTuple):
+    """The posterior as a function of one shift in the logarithms of some of the scalars.
+
+    ``direction`` is 1 for those that move, and 0 for the others. ``priors`` holds the shape and
+    rate of a gamma distribution for each scalar.
+    """
+
+    process: tuple
+    totals: np.ndarray
+    num_topics: int
+    scalars: np.ndarray
+    priors: np.ndarray
+    direction: np.ndarray
 
 
 @log_density.register
-def _(line: _LogSlice, shift: float) -> float:
+def _log_density_along_direction(along: _AlongDirection, shift: float) -> float:
+    scalars = along.scalars
+    moves = along.direction
     factor = exp(shift)
+    exposure = scalars[EXPOSURE] * (factor if moves[EXPOSURE] else 1.0)
+    c = scalars[CONCENTRATION] * (factor if moves[CONCENTRATION] else 1.0)
+    mass = scalars[MASS] * (factor if moves[MASS] else 1.0)
+
+    # These are the gamma priors, each with the Jacobian of its logarithm.
     value = 0.0
-    exposure = line.values[0] * (factor if line.direction[0] else 1.0)
-    c = line.values[1] * (factor if line.direction[1] else 1.0)
-    mass = line.values[2] * (factor if line.direction[2] else 1.0)
     for i in range(3):
-        if line.direction[i]:
-            value += line.priors[i, 0] * shift - line.priors[i, 1] * line.values[i] * factor
-    value += line.num_topics * log(mass) - mass * column_rate(line.process, c, exposure)
-    value -= _log_powers(line.process, c + exposure, line.totals)
+        if moves[i]:
+            value += along.priors[i, 0] * shift - along.priors[i, 1] * scalars[i] * factor
+
+    # With the weights integrated out, K topics give γᴷ exp(−γλ), and each a factor in the rate.
+    value += along.num_topics * log(mass) - mass * column_rate(along.process, c, exposure)
+    value -= _log_powers(along.process, c + exposure, along.totals)
     return value if min(exposure, c, mass) >= FLOOR else -np.inf
 
 
 @loop
 def update_parameters(
-    process: Any,
+    process: tuple,
     seed: np.uint64,
     tallies: SlotTotals,
     priors: np.ndarray,
     directions: np.ndarray,
-    values: np.ndarray,
+    scalars: np.ndarray,
     exposure: np.ndarray,
     work: np.ndarray,
 ) -> None:
-    """Draw the rows' ``exposure``, and slice ``values``, which are its sum, c and γ.
+    """Update the rows' ``exposure`` and the ``scalars`` in place.
 
-    ``priors`` has the pairs of the rows, of c and of γ. Its first row is overwritten.
+    Args:
+        priors: 3 × 2: the hyperpriors of a row's parameter, of c and of γ. The first is
+            overwritten.
+        directions: those of `GroupedRule`, each of which gets one slice step.
+        work: scratch space of shape (2, rows).
     """
-    _draw_rows(process, branch(seed, 0), tallies, priors[0], values, exposure, work)
-    for j in range(len(exposure)):
-        exposure[j] = max(exposure[j], FLOOR)
-    before = values[0] = total(exposure)
-    priors[0, 0] = priors[0, 0] * len(exposure) + total(tallies.row_tables)
+    _draw_exposures(process, branch(seed, 0), tallies, priors[EXPOSURE], scalars, exposure, work)
+    for row in range(len(exposure)):
+        exposure[row] = max(exposure[row], FLOOR)
+    drawn_sum = total(exposure)
+    scalars[EXPOSURE] = drawn_sum
+
+    # Only the BNBP moves the sum of the exposures. The priors and tables of all its rows give that
+    # sum a gamma factor with this shape.
+    priors[EXPOSURE, 0] = priors[EXPOSURE, 0] * len(exposure) + total(tallies.row_tables)
     num_topics = 0
-    for k in range(len(tallies.totals)):
-        num_topics += tallies.totals[k] > 0
-    for i in range(len(directions)):
-        line = _LogSlice(process, tallies.totals, num_topics, values, priors, directions[i])
-        shift = slice_step(branch(seed, i + 1), line, 0.0, SLICE_WIDTH)
-        for which in range(3):
-            values[which] *= exp(shift * directions[i, which])
-    for j in range(len(exposure)):
-        exposure[j] *= values[0] / before
+    for slot in range(len(tallies.totals)):
+        num_topics += tallies.totals[slot] > 0
+
+    for index in range(len(directions)):
+        direction = directions[index]
+        along = _AlongDirection(process, tallies.totals, num_topics, scalars, priors, direction)
+        shift = slice_step(branch(seed, index + 1), along, 0.0, SLICE_WIDTH)
+        for i in range(3):
+            scalars[i] *= exp(shift * direction[i])
+
+    # The rows keep their shares of the sum.
+    for row in range(len(exposure)):
+        exposure[row] *= scalars[EXPOSURE] / drawn_sum
 
 
-class Words(NamedTuple):
-    """``beyond[i]`` counts the pairs of a word and a topic that have more than i tokens."""
+# The smoothing.
 
-    beyond: np.ndarray
-    sizes: np.ndarray
-    num_words: float
+
+class WordTotals(NamedTuple):
+    """The counts on which p(words | topics of the tokens) depends.
+
+    Its logarithm is Σᵥₖ ln (η)ₙᵥₖ − Σₖ ln (Vη)ₙₖ. The first sum has a term ln(η + i) for each pair
+    of a word and a topic that has more than i tokens.
+    """
+
+    num_above: np.ndarray  # the number of those pairs, for each i
+    sizes: np.ndarray  # nₖ
+    num_words: float  # V
 
 
 @log_density.register
-def _(words: Words, log_smoothing: float) -> float:
+def _log_density_of_smoothing(words: WordTotals, log_smoothing: float) -> float:
     smoothing = exp(log_smoothing)
-    value = log_smoothing - smoothing
-    for i in range(len(words.beyond)):
-        value += words.beyond[i] * log(smoothing + i)
-    for k in range(len(words.sizes)):
-        value -= log_rising(words.num_words * smoothing, words.sizes[k])
+    value = log_smoothing - smoothing  # This is the prior, with the Jacobian of the logarithm.
+    for i in range(len(words.num_above)):
+        value += words.num_above[i] * log(smoothing + i)
+    for slot in range(len(words.sizes)):
+        value -= log_rising(words.num_words * smoothing, words.sizes[slot])
     return value
 
 
 @loop
-def update_smoothing(seed: np.uint64, words: Words, smoothing: float) -> float:
+def update_smoothing(seed: np.uint64, words: WordTotals, smoothing: float) -> float:
     """A slice step for the smoothing η, under a Gamma(1, 1) prior."""
     return exp(slice_step(seed, words, log(smoothing), SLICE_WIDTH))

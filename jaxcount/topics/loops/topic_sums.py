@@ -1,4 +1,4 @@
-"""What is read off a topic model's draws, and the topics of new rows."""
+"""The sums that are read off a topic model's draws, and the topics of new rows."""
 
 from typing import NamedTuple
 
@@ -8,56 +8,59 @@ from jaxcount.runtime.compiling import loop, signed
 from jaxcount.runtime.vectors import WIDTH, full, lane_sum, load, store, where
 from jaxcount.topics.loops.tokens import Tokens, TopicCounts
 
-_STEPS = 12
-_DAMPING = 0.15  # undamped, a row's tokens could swap topics for ever
+_FOLD_IN_UPDATES = 12
+_DAMPING = 0.15  # Undamped, a row's tokens could swap topics for ever.
 _TINY = 1e-30
+
+
+@loop
+def count_cells(
+    word_indptr: np.ndarray, topics: np.ndarray, word_counts: np.ndarray, num_above: np.ndarray
+) -> None:
+    """Add to ``num_above[i]`` the pairs of a word and a topic that have more than i tokens.
+
+    ``word_counts`` is scratch space with a zero for each topic, before and after.
+    """
+    for word in range(len(word_indptr) - 1):
+        word_topics = topics[word_indptr[word] : word_indptr[word + 1]]
+        for topic in word_topics:
+            num_above[np.uint32(word_counts[topic])] += 1
+            word_counts[topic] += 1
+        for topic in word_topics:
+            word_counts[topic] = 0
+
+
+@loop
+def find_lasting(
+    indptr: np.ndarray, before: np.ndarray, now: np.ndarray, marks: np.ndarray, lasts: np.ndarray
+) -> None:
+    """Set ``lasts`` for each topic that some group of tokens has both before and now.
+
+    ``indptr`` divides the tokens into groups, which are words or rows. ``marks`` is scratch space
+    that starts with a zero for each topic.
+    """
+    for group in range(len(indptr) - 1):
+        mark = group + 1
+        for token in range(indptr[group], indptr[group + 1]):
+            marks[before[token]] = mark
+        for token in range(indptr[group], indptr[group + 1]):
+            lasts[now[token]] |= marks[now[token]] == mark
 
 
 class Means(NamedTuple):
     """The conditional means of one draw.
 
-    Row j has the odds nⱼₖ ``scales[k]`` + ρⱼ ``weights[k]`` for topic k, and ρⱼ ``spare`` for all
-    new topics. A word has the probability (nᵥₖ + η) ``per_token[k]``.
+    Row j has the odds nⱼₖ ``scales[k]`` + ρⱼ ``weights[k]`` for topic k, and ρⱼ ``unused_weight``
+    for all new topics, where ρ is ``row_scales``. In topic k, a word has the probability
+    (nᵥₖ + ``smoothing``) ``per_token[k]``.
     """
 
     scales: np.ndarray
     weights: np.ndarray
-    spare: float
+    unused_weight: float
     row_scales: np.ndarray
     smoothing: float
     per_token: np.ndarray
-
-
-@loop
-def count_cells(
-    edges: np.ndarray, topics: np.ndarray, work: np.ndarray, beyond: np.ndarray
-) -> None:
-    """Add to ``beyond[i]`` the pairs of a word and a topic that have more than i tokens.
-
-    ``work`` has a zero for each topic, before and after.
-    """
-    for word in range(len(edges) - 1):
-        own = topics[edges[word] : edges[word + 1]]
-        for topic in own:
-            beyond[np.uint32(work[topic])] += 1
-            work[topic] += 1
-        for topic in own:
-            work[topic] = 0
-
-
-@loop
-def find_lasting(
-    edges: np.ndarray, before: np.ndarray, now: np.ndarray, marks: np.ndarray, out: np.ndarray
-) -> None:
-    """Set ``out`` for each topic that some run of tokens has both before and now.
-
-    ``marks`` starts with a zero for each topic.
-    """
-    for run in range(len(edges) - 1):
-        for token in range(edges[run], edges[run + 1]):
-            marks[before[token]] = run + 1
-        for token in range(edges[run], edges[run + 1]):
-            out[now[token]] |= marks[now[token]] == run + 1
 
 
 @loop
@@ -71,22 +74,36 @@ def add_draw(
 ) -> None:
     """Add nᵥₖ ``per_token[k]`` to ``by_word``, and each row's proportions to ``by_row``.
 
-    ``normalisers`` comes with Σ weights + spare, and gets the sum of each row's odds.
+    Every element of ``normalisers`` comes in as the total weight, that of unused topics included.
+    It leaves as the sum of its row's odds.
     """
-    for word in range(len(tokens.word_edges) - 1):
-        for topic in counts.topics[tokens.word_edges[word] : tokens.word_edges[word + 1]]:
+    for word in range(len(tokens.word_indptr) - 1):
+        for topic in counts.topics[tokens.word_indptr[word] : tokens.word_indptr[word + 1]]:
             by_word[word, topic] += means.per_token[topic]
+
     for row in range(len(by_row)):
-        first = tokens.cell_edges[row]
-        odds = means.row_scales[row] * normalisers[row]
-        for cell in range(first, first + counts.num_cells[row]):
-            odds += counts.cell_counts[cell] * means.scales[counts.cell_topics[cell]]
-        for cell in range(first, first + counts.num_cells[row]):
+        first_cell = tokens.cell_indptr[row]
+        end = first_cell + counts.num_cells[row]
+        total_odds = means.row_scales[row] * normalisers[row]
+        for cell in range(first_cell, end):
+            total_odds += counts.cell_counts[cell] * means.scales[counts.cell_topics[cell]]
+        normalisers[row] = total_odds
+
+        # The row's counts reach only its own topics, and the prior reaches them all.
+        for cell in range(first_cell, end):
             topic = counts.cell_topics[cell]
-            by_row[row, topic] += counts.cell_counts[cell] * means.scales[topic] / odds
-        normalisers[row], share, width = odds, means.row_scales[row] / odds, by_row.shape[1]
-        for k in range(0, width, WIDTH):
-            store(by_row[row], k, load(by_row[row], k) + share * load(means.weights, k))
+            by_row[row, topic] += counts.cell_counts[cell] * means.scales[topic] / total_odds
+        prior_share = means.row_scales[row] / total_odds
+        sums = by_row[row]
+        for slot in range(0, len(sums), WIDTH):
+            store(sums, slot, load(sums, slot) + prior_share * load(means.weights, slot))
+
+
+class HeldoutEntries(NamedTuple):
+    """The held-out non-zeros in order of word. A last word stands for all that training lacks."""
+
+    word_indptr: np.ndarray
+    rows: np.ndarray
 
 
 @loop
@@ -94,75 +111,97 @@ def predict_heldout(
     tokens: Tokens,
     counts: TopicCounts,
     means: Means,
-    edges: np.ndarray,
-    rows: np.ndarray,
-    work: np.ndarray,
+    heldout: HeldoutEntries,
+    word_counts: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Σₖ (row's odds for k) × (word's probability in k), for held-out entries in order of word.
+    """For each held-out entry, Σₖ (its row's odds for k) × (its word's probability in k).
 
-    A last word stands for all that training lacks. ``work`` has a zero for each topic.
+    ``means.unused_weight`` must already be multiplied by a word's probability in a new topic.
+    ``word_counts`` is scratch space with a zero for each topic.
     """
+    # The smoothing gives every word this much of Σₖ weights[k] × (probability in k).
     smoothed = 0.0
-    for k in range(len(means.weights)):
-        smoothed += means.weights[k] * means.smoothing * means.per_token[k]
-    for word in range(len(edges) - 1):
-        last = len(tokens.word_edges) - 1
-        own = counts.topics[tokens.word_edges[word] : tokens.word_edges[min(word + 1, last)]]
-        by_prior = smoothed + means.spare
-        for topic in own:
-            work[topic] += 1
-            by_prior += means.weights[topic] * means.per_token[topic]
-        for entry in range(edges[word], edges[word + 1]):
-            row = rows[entry]
-            first = tokens.cell_edges[row]
-            value = means.row_scales[row] * by_prior
-            for cell in range(first, first + counts.num_cells[row]):
+    for slot in range(len(means.weights)):
+        smoothed += means.weights[slot] * means.smoothing * means.per_token[slot]
+
+    num_known = len(tokens.word_indptr) - 1
+    for word in range(len(heldout.word_indptr) - 1):
+        end = tokens.word_indptr[min(word + 1, num_known)]
+        word_topics = counts.topics[tokens.word_indptr[word] : end]
+
+        # The prior's part of the sum is the same for all rows, up to their scales.
+        prior_sum = smoothed + means.unused_weight
+        for topic in word_topics:
+            word_counts[topic] += 1
+            prior_sum += means.weights[topic] * means.per_token[topic]
+
+        for entry in range(heldout.word_indptr[word], heldout.word_indptr[word + 1]):
+            row = heldout.rows[entry]
+            first_cell = tokens.cell_indptr[row]
+            value = means.row_scales[row] * prior_sum
+            for cell in range(first_cell, first_cell + counts.num_cells[row]):
                 topic = np.uint32(counts.cell_topics[cell])
-                chance = (work[topic] + means.smoothing) * means.per_token[topic]
-                value += counts.cell_counts[cell] * means.scales[topic] * chance
+                probability = (word_counts[topic] + means.smoothing) * means.per_token[topic]
+                value += counts.cell_counts[cell] * means.scales[topic] * probability
             out[entry] = value
-        for topic in own:
-            work[topic] = 0
+
+        for topic in word_topics:
+            word_counts[topic] = 0
+
+
+class NewRows(NamedTuple):
+    """Rows in CSR form, with the pseudocount that the prior gives each row in each topic."""
+
+    indptr: np.ndarray
+    words: np.ndarray
+    counts: np.ndarray
+    pseudocounts: np.ndarray  # (rows, topics)
 
 
 @loop
 def expected_counts(
-    edges: np.ndarray,
-    words: np.ndarray,
-    counts: np.ndarray,
-    by_word: np.ndarray,
-    priors: np.ndarray,
-    shares: np.ndarray,
-    work: np.ndarray,
-    out: np.ndarray,
+    rows: NewRows, by_word: np.ndarray, shares: np.ndarray, work: np.ndarray, out: np.ndarray
 ) -> None:
-    """Rows × topics: the counts that `topics.fold_in` expects, given pseudocounts ``priors``.
+    """Fill ``out``, rows × topics, with the counts that `topics.fold_in` expects.
 
-    ``shares`` is entries of the longest row × topics, and ``work`` is 2 × topics.
+    Args:
+        by_word: words × topics: the factor that each word gives a topic's odds.
+        shares: scratch space for the topic probabilities of each entry of the longest row.
+        work: scratch space of shape (2, topics).
     """
     width = out.shape[1]
-    before = work[0]
+    old_sums = work[0]
     odds = work[1]
     for row in range(len(out)):
         sums = out[row]
-        prior = priors[row]
-        for step in range(_STEPS + 1):
-            for k in range(0, width, WIDTH):
-                store(before, k, load(sums, k))
-                store(sums, k, full(0.0))
-            for i in range(signed(edges[row + 1]) - edges[row]):
-                entry = edges[row] + i
-                total = full(0.0)
+        pseudocounts = rows.pseudocounts[row]
+        # The first pass only starts the shares, from the pseudocounts alone.
+        for update in range(_FOLD_IN_UPDATES + 1):
+            has_shares = update > 0
+            step_size = 1 - _DAMPING if has_shares else 1.0
+            for slot in range(0, width, WIDTH):
+                store(old_sums, slot, load(sums, slot))
+                store(sums, slot, full(0.0))
+
+            for i in range(signed(rows.indptr[row + 1]) - rows.indptr[row]):
+                entry = rows.indptr[row] + i
+                word_start = rows.words[entry] * width
                 share = shares[i]
-                for k in range(0, width, WIDTH):
-                    others = load(before, k) - load(share, k)
-                    others = where(step > 0, where(others > 0, others, 0.0), 0.0)
-                    weight = load(by_word, words[entry] * width + k) * (others + load(prior, k))
-                    store(odds, k, weight)
-                    total += weight
-                scale = (1 - _DAMPING if step else 1.0) / (lane_sum(total) + _TINY)
-                for k in range(0, width, WIDTH):
-                    new = where(step > 0, _DAMPING * load(share, k), 0.0) + scale * load(odds, k)
-                    store(share, k, new)
-                    store(sums, k, load(sums, k) + counts[entry] * new)
+
+                # A token's odds take the other tokens' expected counts as if they were counts.
+                total = full(0.0)
+                for slot in range(0, width, WIDTH):
+                    others = load(old_sums, slot) - load(share, slot)
+                    others = where(has_shares, where(others > 0, others, 0.0), 0.0)
+                    value = load(by_word, word_start + slot) * (others + load(pseudocounts, slot))
+                    store(odds, slot, value)
+                    total += value
+
+                # Its shares go most of the way to those odds.
+                scale = step_size / (lane_sum(total) + _TINY)
+                for slot in range(0, width, WIDTH):
+                    kept = where(has_shares, _DAMPING * load(share, slot), 0.0)
+                    new_share = kept + scale * load(odds, slot)
+                    store(share, slot, new_share)
+                    store(sums, slot, load(sums, slot) + rows.counts[entry] * new_share)
