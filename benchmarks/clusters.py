@@ -103,7 +103,7 @@ def _numpy_sweep(
 
 def _sweep(sampler: ClusterSampler, labels: np.ndarray, betas: np.ndarray) -> None:
     """With the counting that comes before it."""
-    prior = prior_of(sampler.family.kind, sampler.family.free(1, 0, 0.5))
+    prior = prior_of(sampler.family.kind, sampler.family.unconstrained(1, 0, 0.5))
     seating = sampler.seat(labels.astype(np.int32))
     sampler.sweep(np.uint64(1), sampler.model._replace(betas=betas), prior, seating)
 

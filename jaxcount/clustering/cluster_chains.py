@@ -8,8 +8,9 @@ from sklearn.metrics import adjusted_rand_score
 
 from jaxcount.clustering.cluster_starts import first_betas, first_labels, neighbours_of
 from jaxcount.clustering.document_gibbs import ClusterSampler, Moves, PartitionDraw
-from jaxcount.clustering.likelihoods import LEVELS, RowModel, compacted
+from jaxcount.clustering.likelihoods import RowModel, compacted
 from jaxcount.clustering.loops.cluster_parameters import BETA_RANGE
+from jaxcount.clustering.loops.documents import CLUSTER
 from jaxcount.clustering.prior_families import Family
 from jaxcount.counts.padding import round_up
 from jaxcount.mcmc.diagnostics import unsettled
@@ -20,43 +21,45 @@ from jaxcount.runtime.threads import Progress, parallel_map
 from jaxcount.storage.checkpoints import Checkpoint
 
 # Held any sooner, a β would still be near its start, and could merge clusters that are far apart.
-_SWEEPS_TO_INFER = 25
-_SWEEPS_TO_SPLIT = 5
-_FIRM, _FAR_APART = 0.7, 0.35  # adjusted Rand indices within a chain, and between chains
-_IS_CLUSTER = np.array(LEVELS) == "cluster"
+_SWEEPS_BEFORE_HOLDING = 25
+_SWEEPS_BEFORE_SPLITTING = 5
+
+# Chains are stuck apart if their adjusted Rand indices pass both of these limits.
+_FIRM_WITHIN = 0.7
+_FAR_BETWEEN = 0.35
 
 
 class ClusterSettings(NamedTuple):
-    """The model, its first or fixed parameters, and how its chains move."""
+    """The options of `Clustering`, checked."""
 
     row_model: RowModel
     family: Family
-    prior: np.ndarray
-    betas: np.ndarray
+    unconstrained_prior: np.ndarray  # the first or fixed value of each parameter
+    betas: np.ndarray  # those that are fixed. The other elements are not used.
     moves: Moves
     shuffle: bool
     coarseness: float
 
 
 class ClusterRun(NamedTuple):
-    """Arrays of shape (chain, step, ...), those of the warm-up too, and the steps."""
+    """The draws of all chains, those of the warm-up too, as (chain, segment, ...) arrays."""
 
     draws: PartitionDraw
-    steps: list[Segment]
+    segments: list[Segment]
 
     @property
     def kept(self) -> PartitionDraw:
-        is_kept = [step.kept for step in self.steps]
-        return PartitionDraw._make(np.compress(is_kept, x, 1) for x in self.draws)
+        is_kept = [segment.kept for segment in self.segments]
+        return PartitionDraw._make(np.compress(is_kept, part, 1) for part in self.draws)
 
 
 class _ClusterChain(Chain):
-    """One chain of the clustering sampler.
+    """One chain of the clustering sampler. Two things may happen in the warm-up of each round.
 
-    After ``turn`` sweeps of a round, if any, the clusters' β is multiplied by the coarseness and
-    held. Chains that hold different βs can never agree, so each round infers it again.
+    At the sweep ``splits_at``, it tries to split every cluster.
 
-    After ``split`` sweeps of a round, if any, it tries to split every cluster.
+    At the sweep ``holds_from``, the clusters' β is multiplied by the coarseness, and is then held.
+    Chains that hold different βs can never agree, so each round infers it again.
     """
 
     def __init__(
@@ -67,48 +70,67 @@ class _ClusterChain(Chain):
     ) -> None:
         self.coarseness = settings.coarseness
         self.moves = settings.moves
-        size = compact.shape[0]
+        num_rows = compact.shape[0]
         # A checkpoint holds labels in this order, so it must stay the generator's first draw.
-        self.order = rng.permutation(size) if settings.shuffle else np.arange(size)
+        self.order = rng.permutation(num_rows) if settings.shuffle else np.arange(num_rows)
         rows = compact[self.order]
         row_model = settings.row_model
         self.sampler = ClusterSampler(row_model, settings.family, rows, neighbours_of(rows, rng))
-        betas = np.where(self.moves.betas, first_betas(row_model, rows), settings.betas)
-        self.draw = PartitionDraw(first_labels(rows, rng), settings.prior, np.log(betas), 0.0)
+        betas = np.where(self.moves.infers_betas, first_betas(row_model, rows), settings.betas)
+        self.draw = PartitionDraw(
+            labels=first_labels(rows, rng),
+            prior=settings.unconstrained_prior,
+            log_betas=np.log(betas),
+            log_joint=0.0,
+        )
         self.seed = rng.integers(2**64, dtype=np.uint64)
 
     def begin_round(self, schedule: Schedule, done: int) -> None:
-        turns = self.coarseness != 1 and self.moves.betas[_IS_CLUSTER].any()
-        halfway = round_up(max(schedule.num_warmup // 2, _SWEEPS_TO_INFER), schedule.thinning)
-        self.turn = halfway if turns and halfway < schedule.num_warmup else 0
-        early = round_up(_SWEEPS_TO_SPLIT, schedule.thinning)
-        self.split = early if self.moves.num_split_merges and early < schedule.num_warmup else 0
+        # Both sweeps are rounded up to the start of a segment. None stands for never.
+        self.splits_at: int | None = None
+        early = round_up(_SWEEPS_BEFORE_SPLITTING, schedule.thinning)
+        if self.moves.num_split_merges and early < schedule.num_warmup:
+            self.splits_at = early
 
-    def advance(self, step: Segment) -> PartitionDraw:
+        self.holds_from: int | None = None
+        halfway = round_up(max(schedule.num_warmup // 2, _SWEEPS_BEFORE_HOLDING), schedule.thinning)
+        coarsens = self.coarseness != 1 and self.moves.infers_betas[CLUSTER]
+        if coarsens and halfway < schedule.num_warmup:
+            self.holds_from = halfway
+
+    def advance(self, segment: Segment) -> PartitionDraw:
         moves = self.moves
         draw = self.draw
-        if 0 < self.turn <= step.start:
-            moves = moves._replace(betas=moves.betas & ~_IS_CLUSTER)
-        if 0 < self.turn == step.start:
-            logs = draw.log_betas + _IS_CLUSTER * np.log(self.coarseness)
-            draw = draw._replace(log_betas=logs.clip(*np.log(BETA_RANGE)))
-        seeds, self.seed = next_seeds(self.seed, step.stop - step.start)
-        if 0 < self.split == step.start:
+        if segment.start == self.holds_from:
+            log_betas = draw.log_betas.copy()
+            log_betas[CLUSTER] += np.log(self.coarseness)
+            draw = draw._replace(log_betas=log_betas.clip(*np.log(BETA_RANGE)))
+        if self.holds_from is not None and segment.start >= self.holds_from:
+            infers_betas = moves.infers_betas.copy()
+            infers_betas[CLUSTER] = False
+            moves = moves._replace(infers_betas=infers_betas)
+
+        seeds, self.seed = next_seeds(self.seed, segment.stop - segment.start)
+        if segment.start == self.splits_at:
+            # A step uses only the first three branches of its seed.
             draw = self.sampler.split_all(splitmix.branch(seeds[0], 3), draw)
         for seed in seeds:
             draw = self.sampler.step(seed, draw, moves)
+        self.draw = draw
+
+        # The runner gets the labels in the user's order, and arrays that have an axis of draws.
         labels = np.empty_like(draw.labels)
         labels[self.order] = draw.labels
-        self.draw = draw
-        return PartitionDraw._make(np.array([x]) for x in draw._replace(labels=labels))
+        return PartitionDraw._make(np.array([part]) for part in draw._replace(labels=labels))
 
     def dump(self) -> dict[str, Any]:
+        """The rest of the state is the last draw, which the runner stores."""
         return {"seed": self.seed}
 
     def restore(self, dumped: dict[str, Any]) -> PartitionDraw:
         self.seed = np.uint64(dumped["seed"])
         draws = PartitionDraw(**dumped["draws"])
-        last = PartitionDraw._make(np.asarray(x)[-1] for x in draws)
+        last = PartitionDraw._make(np.asarray(part)[-1] for part in draws)
         self.draw = last._replace(labels=last.labels[self.order])
         return draws
 
@@ -117,10 +139,12 @@ def sample_clusters(
     settings: ClusterSettings,
     matrix: sparse.csr_array,
     schedule: Schedule,
+    *,
     seed: int,
     progress: Progress | None,
     checkpoint: Checkpoint | None,
 ) -> ClusterRun:
+    """Start the chains in parallel, and run them until they settle."""
     generators = np.random.default_rng(seed).spawn(schedule.num_chains)
     compact, _ = compacted(matrix)
     chains = list(parallel_map(lambda rng: _ClusterChain(settings, compact, rng), generators))
@@ -129,25 +153,38 @@ def sample_clusters(
         schedule,
         progress,
         checkpoint,
-        gather=lambda blocks, steps: ClusterRun(joined(blocks), steps),
+        gather=lambda blocks, segments: ClusterRun(joined(blocks), segments),
         unsettled=lambda run: unsettled_clusters(run.kept, matrix.data.sum()),
     )
 
 
+def _mean_agreement(first: np.ndarray, second: np.ndarray) -> float:
+    """The mean adjusted Rand index over pairs of partitions."""
+    return float(np.mean(list(map(adjusted_rand_score, first, second))))
+
+
 def _stuck_apart(labels: np.ndarray) -> str | None:
-    """Whether each chain keeps to a partition that the others do not share."""
-    if min(labels.shape[:2]) < 2 or labels[:, -1].max(1).min() == 0:
+    """A message if each chain keeps to a partition that the others do not share.
+
+    ``labels`` has the shape (chain, draw, row).
+    """
+    num_chains, num_draws, _ = labels.shape
+    if num_chains < 2 or num_draws < 2:
         return None
-    firsts = labels[:, 0]
-    lasts = labels[:, -1]
-    between = np.mean(list(map(adjusted_rand_score, lasts, np.roll(lasts, 1, 0))))
-    if between > _FAR_APART or np.mean(list(map(adjusted_rand_score, firsts, lasts))) < _FIRM:
+    first_draws = labels[:, 0]
+    last_draws = labels[:, -1]
+    # A single cluster has an index of 0 with any other partition, however near that is.
+    if last_draws.max(1).min() == 0:
+        return None
+    between = _mean_agreement(last_draws, np.roll(last_draws, 1, 0))
+    if between > _FAR_BETWEEN or _mean_agreement(first_draws, last_draws) < _FIRM_WITHIN:
         return None
     return f"The chains disagree about the clusters, with an adjusted Rand index of {between:.2f}"
 
 
 def unsettled_clusters(kept: PartitionDraw, num_tokens: int) -> str | None:
     """A message if draws drift or disagree by more than a cluster or two, or a few dozen nats."""
+    # The limits are relative, and the added constants keep them wide enough for a small matrix.
     log_numbers = np.log(kept.labels.max(-1) + 10.0)
     per_token = np.divide(kept.log_joint, num_tokens + 1_000)
     return (

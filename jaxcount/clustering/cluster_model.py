@@ -1,9 +1,14 @@
-"""Clustering count rows, with or without a number of clusters."""
+"""Clustering count rows, with or without a number of clusters.
+
+To add an option, store it in ``__init__`` and describe it in the class's docstring. Check it in
+`Clustering._settings`, which hands it to the chains in `ClusterSettings`. Checkpoints and saved
+models take it from ``get_params``.
+"""
 
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -12,19 +17,40 @@ from scipy.special import softmax
 from sklearn.base import ClusterMixin
 from sklearn.utils.validation import check_is_fitted
 
-from jaxcount.arguments import choose, flag, is_inferred, number_between, whole_number
+from jaxcount.arguments import (
+    CountsLike,
+    RandomState,
+    choose,
+    flag,
+    is_inferred,
+    number_between,
+    whole_number,
+)
 from jaxcount.clustering.cluster_chains import ClusterRun, ClusterSettings, sample_clusters
 from jaxcount.clustering.document_gibbs import Moves
-from jaxcount.clustering.fitted_clusters import Clusters, distinctive, summarise, votes_against
+from jaxcount.clustering.fitted_clusters import (
+    Clusters,
+    FittedParameters,
+    distinctive,
+    summarise,
+    votes_against,
+)
 from jaxcount.clustering.hierarchy import Hierarchy, PooledHierarchy
 from jaxcount.clustering.left_to_right import Estimate, Method, left_to_right
-from jaxcount.clustering.likelihoods import LEVELS, LIKELIHOODS, STORED_LIKELIHOODS, is_deep
+from jaxcount.clustering.likelihoods import (
+    LEVELS,
+    LIKELIHOODS,
+    STORED_LIKELIHOODS,
+    RowModel,
+    is_deep,
+)
 from jaxcount.clustering.loops.cluster_parameters import BETA_RANGE
 from jaxcount.clustering.loops.documents import by_token
-from jaxcount.clustering.prior_families import FAMILIES, NAMES, Family
+from jaxcount.clustering.prior_families import FAMILIES, PARAMETERS, Family
 from jaxcount.counts.entries import summed
 from jaxcount.counts.overlap import SeenFeatures, without
 from jaxcount.counts.prepared import as_counts
+from jaxcount.counts.table import Counts
 from jaxcount.estimators.base import CountEstimator, check_size, check_tokens
 from jaxcount.mcmc.diagnostics import trace_table
 from jaxcount.mcmc.schedules import Schedule, seed_from
@@ -36,6 +62,7 @@ from jaxcount.storage.training_data import NoTrainingDataError, training_data
 _MAX_TOKENS = 2**30
 _MAX_RAW_TOKENS = 50_000_000
 _USUAL_SWEEPS = 100
+_FIRST_VALUES = {"concentration": 1.0, "discount": 0.1, "probs": 0.9}  # if they are inferred
 
 
 class Clustering(ClusterMixin, CountEstimator):
@@ -99,9 +126,9 @@ class Clustering(ClusterMixin, CountEstimator):
         nonparametric Bayesian clustering. AISTATS.
     """
 
-    _clusters: Clusters
+    _clusters: Clusters  # those that were found or, in a finer cut, their parts
     _groups: np.ndarray  # the label of each of those clusters, which a cut may have merged
-    _totals: sparse.csr_array
+    _totals: sparse.csr_array  # labels × columns: the summed counts
     _hierarchy: Hierarchy | PooledHierarchy | None
     labels_: np.ndarray = training_data()
     uncertainty_: np.ndarray = training_data()
@@ -125,7 +152,7 @@ class Clustering(ClusterMixin, CountEstimator):
         num_chains: int = 4,
         num_split_merges: int = 10,
         layer: str | None = None,
-        random_state: Any = None,
+        random_state: RandomState = None,
     ) -> None:
         self.prior = prior
         self.n_clusters = n_clusters
@@ -144,10 +171,53 @@ class Clustering(ClusterMixin, CountEstimator):
         self.layer = layer
         self.random_state = random_state
 
+    def _settings(self, likelihood: str) -> ClusterSettings:
+        """Check the options of the model and of its sampler."""
+        family = choose("prior", self.prior, FAMILIES)
+        row_model = LIKELIHOODS[likelihood]
+        unconstrained_prior, infers_prior = self._prior_options(family)
+        betas, infers_betas = self._beta_options(row_model)
+        num_split_merges = whole_number("num_split_merges", self.num_split_merges, minimum=0)
+        return ClusterSettings(
+            row_model=row_model,
+            family=family,
+            unconstrained_prior=unconstrained_prior,
+            betas=betas,
+            moves=Moves(infers_prior, infers_betas, num_split_merges),
+            coarseness=number_between("coarseness", self.coarseness, 1e-3, 1e3),
+            shuffle=flag("shuffle", self.shuffle),
+        )
+
+    def _prior_options(self, family: Family) -> tuple[np.ndarray, np.ndarray]:
+        """The prior's first unconstrained parameters, and which of them are inferred."""
+        given = {name: getattr(self, name) for name in PARAMETERS}
+        fixed = {name: value for name, value in given.items() if not is_inferred(value)}
+        for name, value in fixed.items():
+            if name not in family.ranges:
+                raise ValueError(f"The {self.prior} prior has no {name}, so leave it at 'infer'.")
+            number_between(name, value, *family.ranges[name])
+        values = _FIRST_VALUES | fixed
+        if "discount" not in family.ranges:
+            values["discount"] = 0.0
+        infers = [name in family.ranges and name not in fixed for name in PARAMETERS]
+        return family.unconstrained(**values), np.array(infers)
+
+    def _beta_options(self, row_model: RowModel) -> tuple[np.ndarray, np.ndarray]:
+        """The β of each level, which is 1 unless it is fixed, and which of them are inferred."""
+        fixed = {} if is_inferred(self.betas) else self.betas
+        if not isinstance(fixed, Mapping):
+            raise ValueError(f"betas must be 'infer' or a dict by level, not {fixed!r}.")
+        for level, value in fixed.items():
+            choose("A key of betas", level, dict.fromkeys(row_model.levels))
+            number_between(f"betas[{level!r}]", value, *BETA_RANGE)
+        betas = [fixed.get(level, 1) for level in LEVELS]
+        infers = [level in row_model.levels and level not in fixed for level in LEVELS]
+        return np.array(betas, float), np.array(infers)
+
     def fit(
         self,
-        X: Any,
-        y: Any = None,
+        X: CountsLike,
+        y: object = None,
         *,
         progress: Progress | None = None,
         checkpoint: CheckpointPath = None,
@@ -169,43 +239,51 @@ class Clustering(ClusterMixin, CountEstimator):
             self.thinning,
             usual_sweeps=_USUAL_SWEEPS,
         )
-        names = {"auto": "scaled" if is_deep(matrix) else "raw"} | {x: x for x in LIKELIHOODS}
-        likelihood = choose("likelihood", self.likelihood, names)
+        choices = {"auto": "scaled" if is_deep(matrix) else "raw"}
+        choices |= {name: name for name in LIKELIHOODS}
+        likelihood = choose("likelihood", self.likelihood, choices)
         check_size(counts)
         check_tokens(matrix)
-        _check_number(self.n_clusters, len(counts))
-        # The chains do not depend on the cut.
-        run = {name: x for name, x in self.get_params().items() if name != "n_clusters"}
-        run |= schedule.lengths
-        if self.likelihood == "auto":  # a run that began under another default goes on as it began
+        _checked_n_clusters(self.n_clusters, len(counts))
+
+        # A checkpoint records the options on which the chains depend, which leaves out the cut.
+        recorded = self.get_params() | schedule.lengths
+        del recorded["n_clusters"]
+        if self.likelihood == "auto":  # A run that began under another default goes on as it began.
             likelihood = saved_settings(checkpoint).get("likelihood", likelihood)
-            run["likelihood"] = likelihood
+            recorded["likelihood"] = likelihood
         settings = self._settings(likelihood)
         _check_total(matrix, likelihood)
-        file, seed = Checkpoint.of(checkpoint, [counts], run, seed_from(self.random_state))
-        chains = sample_clusters(settings, matrix, schedule, seed, progress, file)
+        file, seed = Checkpoint.of(checkpoint, [counts], recorded, seed_from(self.random_state))
 
-        kept = chains.kept
-        self.draws_ = kept.labels
-        found, uncertainty = summarise(self.draws_.reshape(-1, len(counts)))
-        self._hierarchy = Hierarchy(matrix, found, uncertainty)
-        self._seen = SeenFeatures.of(matrix)
-        free, log_betas = (np.median(x, (0, 1)) for x in (kept.prior, kept.log_betas))
-        self._cut_rows(
-            self._hierarchy,
-            prior=self.prior,
-            likelihood=likelihood,
-            free=free,
-            betas=np.exp(log_betas),
+        run = sample_clusters(
+            settings, matrix, schedule, seed=seed, progress=progress, checkpoint=file
         )
-        self.parameters_ = {k: float(x) for k, x in settings.family.values(free).items()}
-        self.betas_ = {k: float(x) for k, x in _by_level(settings, log_betas).items()}
-        self.trace_ = _trace(settings, chains)
-        self._note_features(counts)
+        self._keep(run, settings, likelihood, counts)
         return self
 
-    @property
-    def _tree(self) -> Hierarchy | PooledHierarchy:
+    def _keep(
+        self, run: ClusterRun, settings: ClusterSettings, likelihood: str, counts: Counts
+    ) -> None:
+        """Set the fitted attributes, from a summary of the kept draws."""
+        kept = run.kept
+        self.draws_ = kept.labels
+        labels, uncertainty = summarise(self.draws_.reshape(-1, len(counts)))
+        self._hierarchy = Hierarchy(counts.matrix, labels, uncertainty)
+        self._seen = SeenFeatures.of(counts.matrix)
+
+        unconstrained_prior = np.median(kept.prior, (0, 1))
+        log_betas = np.median(kept.log_betas, (0, 1))
+        fitted = FittedParameters(self.prior, likelihood, unconstrained_prior, np.exp(log_betas))
+        self._cut_rows(self._hierarchy, fitted)
+        prior_values = settings.family.values(unconstrained_prior)
+        self.parameters_ = {name: float(value) for name, value in prior_values.items()}
+        betas = _betas_by_level(settings, log_betas)
+        self.betas_ = {level: float(beta) for level, beta in betas.items()}
+        self.trace_ = _trace(settings, run)
+        self._note_features(counts)
+
+    def _required_hierarchy(self) -> Hierarchy | PooledHierarchy:
         if self._hierarchy is None:
             raise ValueError(
                 "This model was saved in format 1, without the rows that its hierarchy needs. "
@@ -213,34 +291,43 @@ class Clustering(ClusterMixin, CountEstimator):
             )
         return self._hierarchy
 
-    def _cut_rows(self, tree: Hierarchy, **model: Any) -> None:
-        self.n_clusters_ = _check_number(self.n_clusters, len(tree.labels)) or tree.num_found
-        leaves, self._groups = tree.cut(self.n_clusters_)
+    def _size_of_cut(self, num_found: int, num_rows: int) -> int:
+        wanted = _checked_n_clusters(self.n_clusters, num_rows)
+        return num_found if wanted is None else wanted
+
+    def _cut_rows(self, hierarchy: Hierarchy, parameters: FittedParameters) -> None:
+        """Set the attributes that depend on ``n_clusters``."""
+        num_rows = len(hierarchy.labels)
+        self.n_clusters_ = self._size_of_cut(hierarchy.num_found, num_rows)
+        leaves, self._groups = hierarchy.cut(self.n_clusters_)
         self.labels_ = self._groups[leaves]
-        self.uncertainty_ = tree.uncertainty
-        if self.n_clusters_ < tree.num_found:
-            self.uncertainty_ = votes_against(self.labels_, self.draws_.reshape(-1, len(leaves)))
+        self.uncertainty_ = hierarchy.uncertainty
+        if self.n_clusters_ < hierarchy.num_found:
+            # A row that wavers between two clusters is certain once they are merged.
+            self.uncertainty_ = votes_against(self.labels_, self.draws_.reshape(-1, num_rows))
         self.cluster_sizes_ = np.bincount(self.labels_)
-        self._clusters = Clusters.of(tree.matrix, leaves, **model)
-        self._totals = summed(tree.matrix, self.labels_)
+        self._clusters = Clusters.of(hierarchy.matrix, leaves, parameters)
+        self._totals = summed(hierarchy.matrix, self.labels_)
 
     def _cut_leaves(self, pooled: PooledHierarchy) -> None:
         """The same cut from the leaves' totals, for a model that was saved without its rows."""
         tree = pooled.tree
-        self.n_clusters_ = _check_number(self.n_clusters, tree.sizes.sum()) or tree.num_found
+        self.n_clusters_ = self._size_of_cut(tree.num_found, tree.sizes.sum())
         if self.n_clusters_ > len(tree.sizes):
             raise NoTrainingDataError.needed_by(f"A cut into more than {len(tree.sizes)} clusters")
+        leaf_labels = tree.clusters(self.n_clusters_)
+        self.cluster_sizes_ = np.bincount(leaf_labels, tree.sizes).astype(int)
+        self._totals = summed(pooled.totals, leaf_labels)
+
+        # As in `_cut_rows`, new rows are scored in clusters no coarser than those that were found.
         num_parts = max(self.n_clusters_, tree.num_found)
-        parts = tree.joined(num_parts)
-        clusters = tree.clusters(self.n_clusters_)
-        self._groups = clusters[:num_parts]
-        self.cluster_sizes_ = np.bincount(clusters, tree.sizes).astype(int)
+        leaf_parts = tree.joined(num_parts)
+        self._groups = leaf_labels[:num_parts]
         self._clusters = replace(
             self._clusters,
-            counts=summed(pooled.counts.T.tocsr(), parts).T.tocsr(),
-            members=np.bincount(parts, tree.sizes).astype(int),
+            counts=summed(pooled.counts.T.tocsr(), leaf_parts).T.tocsr(),
+            members=np.bincount(leaf_parts, tree.sizes).astype(int),
         )
-        self._totals = summed(pooled.totals, clusters)
 
     def cut(self, n_clusters: int | None) -> Self:
         """A copy of this model with ``n_clusters`` clusters or, given None, those that were found.
@@ -250,62 +337,27 @@ class Clustering(ClusterMixin, CountEstimator):
         """
         check_is_fitted(self)
         result = copy(self).set_params(n_clusters=n_clusters)
-        tree = self._tree
-        if isinstance(tree, PooledHierarchy):
-            result._cut_leaves(tree)
+        hierarchy = self._required_hierarchy()
+        if isinstance(hierarchy, PooledHierarchy):
+            result._cut_leaves(hierarchy)
         else:
-            names = "prior", "likelihood", "free", "betas"
-            result._cut_rows(tree, **{name: getattr(self._clusters, name) for name in names})
+            result._cut_rows(hierarchy, self._clusters.parameters)
         return result
 
     @property
     def hierarchy_(self) -> pd.DataFrame:
         """The merges that lead from these clusters to one, in order.
 
-        Each line joins the clusters ``left`` and ``right`` into a new one of ``size`` rows, which
+        Each row joins the clusters ``left`` and ``right`` into a new one of ``size`` rows, which
         the index numbers. ``cost`` is the fall in the log likelihood that scores merges.
         """
         check_is_fitted(self)
-        return self._tree.table(self.n_clusters_)
+        return self._required_hierarchy().table(self.n_clusters_)
 
     @property
     def likelihood_(self) -> str:
         check_is_fitted(self)
         return self._clusters.likelihood.removesuffix("-in-order")
-
-    def _settings(self, likelihood: str) -> ClusterSettings:
-        family = choose("prior", self.prior, FAMILIES)
-        row_model = LIKELIHOODS[likelihood]
-        free, inferred = self._first_parameters(family)
-        given: Any = {} if is_inferred(self.betas) else self.betas
-        if not isinstance(given, Mapping):
-            raise ValueError(f"betas must be 'infer' or a dict by level, not {given!r}.")
-        for level, value in given.items():
-            choose("A key of betas", level, dict.fromkeys(row_model.levels))
-            number_between(f"betas[{level!r}]", value, *BETA_RANGE)
-        betas = np.array([given.get(level, 1) for level in LEVELS], float)
-        learnt = np.array([level in row_model.levels and level not in given for level in LEVELS])
-        proposals = whole_number("num_split_merges", self.num_split_merges, minimum=0)
-        moves = Moves(inferred, learnt, proposals)
-        number_between("coarseness", self.coarseness, 1e-3, 1e3)
-        return ClusterSettings(
-            row_model, family, free, betas, moves, flag("shuffle", self.shuffle), self.coarseness
-        )
-
-    def _first_parameters(self, family: Family) -> tuple[np.ndarray, np.ndarray]:
-        given = {name: getattr(self, name) for name in NAMES}
-        fixed = {k: x for k, x in given.items() if not is_inferred(x)}
-        for name, value in fixed.items():
-            if name not in family.ranges:
-                raise ValueError(f"The {self.prior} prior has no {name}, so leave it at 'infer'.")
-            number_between(name, value, *family.ranges[name])
-        inferred = np.array([name in family.ranges and name not in fixed for name in NAMES])
-        first = {
-            "concentration": 1.0,
-            "discount": 0.1 * ("discount" in family.ranges),
-            "probs": 0.9,
-        }
-        return family.free(**first | fixed), inferred
 
     @property
     def prior_(self) -> PartitionPrior:
@@ -315,42 +367,46 @@ class Clustering(ClusterMixin, CountEstimator):
         num_rows = int(self.cluster_sizes_.sum())
         return FAMILIES[self._clusters.prior].make(concentration, num_rows, *others)
 
-    def _new_rows(self, X: Any) -> sparse.csr_array:
+    def _new_rows(self, X: CountsLike) -> sparse.csr_array:
         check_is_fitted(self)
         matrix = self._aligned(self._counts(X))
         _check_total(matrix, self._clusters.likelihood)
         return matrix
 
-    def membership_proba(self, X: Any, *, allow_new: bool = False) -> np.ndarray:
+    def membership_proba(self, X: CountsLike, *, allow_new: bool = False) -> np.ndarray:
         """Rows × clusters, with each row taken as the next one after training.
 
         With ``allow_new``, a last column holds the probability of a new cluster. Features that
         training seems not to have measured are left out, as in `NaiveBayes`.
         """
         matrix = self._new_rows(X)
-        seen = self._seen
-        allow_new = flag("allow_new", allow_new)
-        ignored = seen.unmeasured_beside_known(matrix) if allow_new else seen.unmeasured(matrix)
+        if flag("allow_new", allow_new):
+            ignored = self._seen.unmeasured_beside_known(matrix)
+            labels = np.append(self._groups, self.n_clusters_)
+        else:
+            ignored = self._seen.unmeasured(matrix)
+            labels = self._groups
         log_odds = self._clusters.log_odds(without(matrix, ignored))
-        groups = np.append(self._groups, np.full(int(allow_new), self.n_clusters_))
-        members = sparse.eye_array(groups.max() + 1, format="csr")[groups]
-        return softmax(log_odds[:, : len(groups)], 1) @ members
+        probabilities = softmax(log_odds[:, : len(labels)], 1)
+        # The clusters that a cut has merged add up their probabilities.
+        has_label = sparse.eye_array(labels.max() + 1, format="csr")[labels]
+        return probabilities @ has_label
 
-    def predict(self, X: Any, *, allow_new: bool = False) -> np.ndarray:
+    def predict(self, X: CountsLike, *, allow_new: bool = False) -> np.ndarray:
         """Each row's most probable cluster. With ``allow_new``, a new one is −1."""
         best = self.membership_proba(X, allow_new=allow_new).argmax(1)
         return np.where(best < self.n_clusters_, best, -1)
 
     def log_evidence(
         self,
-        X: Any,
+        X: CountsLike,
         *,
         method: str = "weighted",
         num_particles: int = 20,
         num_runs: int = 4,
         max_resweep: int | None = 20,
         shuffle: bool | None = None,
-        random_state: Any = 0,
+        random_state: RandomState = 0,
         progress: Progress | None = None,
     ) -> Estimate:
         """ln P(tokens of X | training rows, ``labels_``), with the clusters of X summed out.
@@ -371,31 +427,28 @@ class Clustering(ClusterMixin, CountEstimator):
         """
         matrix = self._new_rows(X)
         rng = np.random.default_rng(seed_from(random_state))
-        size = matrix.shape[0]
+        num_reswept = matrix.shape[0]
         if max_resweep is not None:
-            max_resweep = min(whole_number("max_resweep", max_resweep, minimum=0), size)
-        how = Method(
-            choose("method", method, {"weighted": True, "published": False}),
-            size if max_resweep is None else max_resweep,
-            whole_number("num_particles", num_particles, minimum=1),
+            num_reswept = min(whole_number("max_resweep", max_resweep, minimum=0), num_reswept)
+        options = Method(
+            resamples=choose("method", method, {"weighted": True, "published": False}),
+            max_resweep=num_reswept,
+            num_particles=whole_number("num_particles", num_particles, minimum=1),
+            num_runs=whole_number("num_runs", num_runs, minimum=2),
+            shuffle=flag("shuffle", self.shuffle if shuffle is None else shuffle),
         )
-        seeds = rng.integers(
-            2**64, size=whole_number("num_runs", num_runs, minimum=2), dtype=np.uint64
-        )
-        shuffled = flag("shuffle", self.shuffle if shuffle is None else shuffle)
-        orders = [rng.permutation(size) if shuffled else np.arange(size) for _ in seeds]
-        return left_to_right(self._clusters, matrix, how, orders, seeds, progress)
+        return left_to_right(self._clusters, matrix, options, rng, progress)
 
-    def score(self, X: Any, y: Any = None) -> float:
+    def score(self, X: CountsLike, y: object = None) -> float:
         """`log_evidence` for each token, for ``GridSearchCV``."""
         counts = self._counts(X)
         return float(self.log_evidence(counts)) / max(int(counts.matrix.data.sum()), 1)
 
-    def top_features(self, top: int = 10, *, names: Any = None) -> pd.DataFrame:
+    def top_features(self, top: int = 10, *, names: object = None) -> pd.DataFrame:
         """Clusters × ranks: the features that most set each apart, by name or column number.
 
         They are ranked by p ln(p/q), where p is a feature's share of the cluster's counts and q of
-        all counts. A cluster with fewer features has None in the remaining places.
+        all counts. A cluster with fewer features has None at the remaining ranks.
 
         Args:
             top: the number of features.
@@ -404,14 +457,16 @@ class Clustering(ClusterMixin, CountEstimator):
         """
         check_is_fitted(self)
         columns = distinctive(self._totals, whole_number("top", top, minimum=1))
-        found = self._named(np.concatenate(columns), names)
-        lines = np.split(found, np.cumsum([len(line) for line in columns])[:-1])
-        width = max(map(len, lines))
-        table = pd.DataFrame([x.tolist() + [None] * (width - len(x)) for x in lines], dtype=object)
+        lengths = [len(ranked) for ranked in columns]
+        all_names = self._named(np.concatenate(columns), names)
+        by_cluster = np.split(all_names, np.cumsum(lengths)[:-1])
+        width = max(lengths)
+        rows = [ranked.tolist() + [None] * (width - len(ranked)) for ranked in by_cluster]
+        table = pd.DataFrame(rows, dtype=object)
         return table.rename_axis(index="cluster", columns="rank")
 
 
-def _check_number(n_clusters: Any, num_rows: int) -> int | None:
+def _checked_n_clusters(n_clusters: object, num_rows: int) -> int | None:
     if n_clusters is None:
         return None
     number = whole_number("n_clusters", n_clusters, minimum=1)
@@ -421,8 +476,10 @@ def _check_number(n_clusters: Any, num_rows: int) -> int | None:
 
 
 def _check_total(matrix: sparse.csr_array, likelihood: str) -> None:
+    """Refuse counts that would take too long, or that would overflow the loops' 32 bits."""
     row_model = STORED_LIKELIHOODS[likelihood]
-    if by_token(row_model.likelihood) and (total := matrix.data.sum()) > _MAX_RAW_TOKENS:
+    total = matrix.data.sum()
+    if by_token(row_model.likelihood) and total > _MAX_RAW_TOKENS:
         raise ValueError(
             f"X has {total:,} tokens, and the limit is {_MAX_RAW_TOKENS:,}. "
             "Use likelihood='scaled', or thin the counts."
@@ -435,16 +492,19 @@ def _check_total(matrix: sparse.csr_array, likelihood: str) -> None:
         )
 
 
-def _by_level(settings: ClusterSettings, log_betas: np.ndarray) -> dict[str, np.ndarray]:
-    return {k: np.exp(log_betas[..., LEVELS.index(k)]) for k in settings.row_model.levels}
+def _betas_by_level(settings: ClusterSettings, log_betas: np.ndarray) -> dict[str, np.ndarray]:
+    """The βs that the likelihood has, from logarithms along a last axis."""
+    levels = settings.row_model.levels
+    return {level: np.exp(log_betas[..., LEVELS.index(level)]) for level in levels}
 
 
-def _trace(settings: ClusterSettings, chains: ClusterRun) -> pd.DataFrame:
-    draws = chains.draws
+def _trace(settings: ClusterSettings, run: ClusterRun) -> pd.DataFrame:
+    draws = run.draws
+    betas = _betas_by_level(settings, draws.log_betas)
     columns = {
         "num_clusters": draws.labels.max(-1) + 1,
         "log_joint": draws.log_joint,
         **settings.family.values(draws.prior),
-        **{f"{level}_beta": x for level, x in _by_level(settings, draws.log_betas).items()},
+        **{f"{level}_beta": values for level, values in betas.items()},
     }
-    return trace_table(chains.steps, columns)
+    return trace_table(run.segments, columns)

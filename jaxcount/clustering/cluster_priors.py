@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
+from jaxcount.arguments import CountsLike, RandomState
 from jaxcount.clustering.cluster_model import Clustering
 from jaxcount.clustering.left_to_right import Estimate
 from jaxcount.clustering.prior_families import FAMILIES
@@ -30,14 +31,17 @@ class PriorScore(NamedTuple):
 
 
 def num_set_aside(num_rows: int) -> int:
+    """The number of rows to hold out by default, which is a fifth up to a limit."""
     return min(num_rows // FEWEST_ROWS, _MOST_SET_ASIDE)
 
 
-def split_rows(counts: Counts, size: int, seed: int, *, shuffle: bool) -> tuple[Counts, Counts]:
+def split_rows(
+    counts: Counts, size: int, seed: RandomState, *, shuffle: bool
+) -> tuple[Counts, Counts]:
     """The remaining rows, and ``size`` rows that are chosen at random or else are the last."""
-    order = (
-        np.random.default_rng(seed).permutation(len(counts)) if shuffle else np.arange(len(counts))
-    )
+    order = np.arange(len(counts))
+    if shuffle:
+        order = np.random.default_rng(seed).permutation(len(counts))
     return counts[np.sort(order[:-size])], counts[np.sort(order[-size:])]
 
 
@@ -74,18 +78,19 @@ def score_priors(
 
 
 def score_table(scores: dict[str, PriorScore]) -> pd.DataFrame:
+    """A row for each prior."""
     rows = [
-        (prior, x.model.n_clusters_, float(x.evidence), x.evidence.standard_error)
-        for prior, x in scores.items()
+        (prior, model.n_clusters_, float(evidence), evidence.standard_error)
+        for prior, (model, evidence) in scores.items()
     ]
     return pd.DataFrame(rows, columns=["prior", "clusters", "log_evidence", "standard_error"])
 
 
 def compare_cluster_priors(
-    counts: Any,
-    heldout: Any = None,
+    counts: CountsLike,
+    heldout: CountsLike = None,
     *,
-    random_state: Any = 0,
+    random_state: RandomState = 0,
     checkpoint: CheckpointPath = None,
     **options: Any,
 ) -> pd.DataFrame:
@@ -117,15 +122,18 @@ def compare_cluster_priors(
             raise ValueError(
                 f"Setting a fifth aside needs five rows, but counts has {len(counts)}."
             )
-        counts, heldout = split_rows(
-            counts, num_set_aside(len(counts)), seed, shuffle=template.shuffle
-        )
+        size = num_set_aside(len(counts))
+        counts, heldout = split_rows(counts, size, seed, shuffle=template.shuffle)
+
+    def checkpoint_for(prior: str) -> CheckpointPath:
+        return f"{fspath(checkpoint)}-{prior}" if checkpoint else checkpoint
+
     scores = score_priors(
         template,
         counts,
         as_counts(heldout, template.layer),
         FAMILIES,
-        checkpoint_for=lambda prior: checkpoint and f"{fspath(checkpoint)}-{prior}",
+        checkpoint_for=checkpoint_for,
         progress_for=lambda title: nullcontext(),
     )
     return score_table(scores).set_index("prior").sort_values("log_evidence", ascending=False)

@@ -4,7 +4,6 @@ Every column of the matrices here holds a count.
 """
 
 from math import isqrt
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -16,27 +15,34 @@ from jaxcount.clustering.loops.cluster_parameters import BETA_RANGE
 from jaxcount.partitions.label_vectors import renumbered
 
 _MOST_CLUSTERS = 128
-_ROUNDS = 8
-_NEIGHBOURS = 16
-_COMPONENTS = 3
+_K_MEANS_ROUNDS = 8
+_POWER_ITERATIONS = 16
+_NUM_COMPONENTS = 3
+_NUM_NEIGHBOURS = 16
+_NUM_RELATED = 12  # of those neighbours. The others are any rows.
 
 
 def first_betas(row_model: RowModel, matrix: sparse.csr_array) -> np.ndarray:
     """Starting values of the βs, on the scale of the counts that each level will hold."""
-    totals = [row_model.amounts(matrix).sum() * 20, matrix.data.sum() * 3]
-    return np.clip([matrix.shape[1], *np.array(totals) / matrix.shape[0]], 1, BETA_RANGE[1] / 100)
+    num_rows, num_words = matrix.shape
+    cluster_beta = row_model.amounts(matrix).sum() * 20 / num_rows
+    document_beta = matrix.data.sum() * 3 / num_rows
+    return np.clip([num_words, cluster_beta, document_beta], 1, BETA_RANGE[1] / 100)
 
 
-def _tf_idf(matrix: sparse.csr_array) -> Any:
+def _tf_idf(matrix: sparse.csr_array) -> sparse.csr_array:
+    """Rows of unit length."""
     return TfidfTransformer(sublinear_tf=True).fit_transform(matrix.astype(np.float32))
 
 
-def _k_means(rows: Any, centres: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A few rounds of spherical k-means. The centres have the shape columns × centres."""
-    shape = rows.shape[0], centres.shape[1]
-    for _ in range(_ROUNDS):
-        labels = (rows @ centres + 1e-9 * rng.random(shape, np.float32)).argmax(1)
-        centres = rows.T @ np.eye(shape[1], dtype=np.float32)[labels]
+def _k_means(rows: sparse.csr_array, centres: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The labels after a few rounds of spherical k-means. ``centres`` is columns × centres."""
+    num_centres = centres.shape[1]
+    for _ in range(_K_MEANS_ROUNDS):
+        # A little noise breaks ties, as for a row that shares no column with any centre.
+        noise = 1e-9 * rng.random((rows.shape[0], num_centres), np.float32)
+        labels = (rows @ centres + noise).argmax(1)
+        centres = rows.T @ np.eye(num_centres, dtype=np.float32)[labels]
         centres /= np.linalg.norm(centres, axis=0) + 1e-9
     return renumbered(labels)
 
@@ -47,40 +53,53 @@ def first_labels(matrix: sparse.csr_array, rng: np.random.Generator) -> np.ndarr
     Seating rows one by one instead would end in one cluster or in hundreds, by the first βs.
     """
     rows = _tf_idf(matrix)
-    number = min(isqrt(matrix.shape[0] - 1) + 1, _MOST_CLUSTERS)
-    return _k_means(rows, rows[rng.permutation(rows.shape[0])[:number]].toarray().T, rng)
+    num_rows = matrix.shape[0]
+    num_centres = min(isqrt(num_rows - 1) + 1, _MOST_CLUSTERS)
+    chosen = rng.permutation(num_rows)[:num_centres]
+    return _k_means(rows, rows[chosen].toarray().T, rng)
 
 
 def bisections(matrix: sparse.csr_array, rng: np.random.Generator) -> list[np.ndarray]:
-    """Ways to split the rows in two: by a leading principal component, and then by k-means."""
+    """Ways to split the rows in two, each as a label of 0 or 1 for every row.
+
+    The sign of each leading principal component gives one, and k-means from there gives another.
+    """
     rows = _tf_idf(matrix)
-    results = []
-    scores = rng.normal(size=(rows.shape[0], _COMPONENTS))
-    for _ in range(2 * _ROUNDS):
+    # Power iteration finds the rows' scores on the components.
+    scores = rng.normal(size=(rows.shape[0], _NUM_COMPONENTS))
+    for _ in range(_POWER_ITERATIONS):
         scores = rows @ (rows.T @ scores)
         scores = np.linalg.qr(scores - scores.mean(0)).Q
+
+    candidates = []
     for sides in (scores > 0).T:
         centres = normalize(rows.T @ np.eye(2)[sides.astype(int)], axis=0)
-        results += [renumbered(sides), _k_means(rows, centres, rng)]
-    return [sides for sides in results if sides.any()]
+        candidates += [renumbered(sides), _k_means(rows, centres, rng)]
+    return [sides for sides in candidates if sides.any()]
 
 
 def neighbours_of(matrix: sparse.csr_array, rng: np.random.Generator) -> np.ndarray:
-    """For each row, some that share a feature with it, often a rare one, and a few others."""
+    """Rows × neighbours. Most share a word with the row, often a rare one, and a few are any."""
     num_rows = matrix.shape[0]
-    result = rng.integers(num_rows, size=(num_rows, _NEIGHBOURS), dtype=np.int32)
+    neighbours = rng.integers(num_rows, size=(num_rows, _NUM_NEIGHBOURS), dtype=np.int32)
+
+    # An entry is weighted by its tf-idf, unless no other row has its word.
     words = matrix.indices
-    frequencies = np.bincount(matrix.indices)
-    holders = matrix.tocsc().indices
-    weights = (
-        np.log1p(matrix.data) * np.log(num_rows / frequencies[words]) * (frequencies[words] > 1)
-    )
-    ends = np.cumulative_sum(weights, include_initial=True)
-    low = ends[matrix.indptr[:-1]]
-    high = ends[matrix.indptr[1:]]
+    frequencies = np.bincount(words)
+    is_shared = frequencies[words] > 1
+    weights = np.log1p(matrix.data) * np.log(num_rows / frequencies[words]) * is_shared
+
+    # With all weights laid end to end, a uniform point in a row's stretch picks one of its words.
+    bounds = np.cumulative_sum(weights, include_initial=True)
+    low = bounds[matrix.indptr[:-1]]
+    high = bounds[matrix.indptr[1:]]
     rows = np.flatnonzero(high > low)
-    points = rng.uniform(low[rows], high[rows], (_NEIGHBOURS * 3 // 4, len(rows))).T
-    chosen = words[np.searchsorted(ends[1:-1], points, "right")]
-    places = frequencies.cumsum()[chosen] - 1 - rng.integers(frequencies[chosen])
-    result[rows, : points.shape[1]] = holders[places]
-    return result
+    points = rng.uniform(low[rows], high[rows], (_NUM_RELATED, len(rows))).T
+    chosen_words = words[np.searchsorted(bounds[1:-1], points, "right")]
+
+    # The neighbour is any of the rows that have the chosen word.
+    rows_by_word = matrix.tocsc().indices
+    last_entries = frequencies.cumsum()[chosen_words] - 1
+    entries = last_entries - rng.integers(frequencies[chosen_words])
+    neighbours[rows, :_NUM_RELATED] = rows_by_word[entries]
+    return neighbours

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from jaxcount.clustering.likelihoods import RowModel, empty_record, empty_tallies
+from jaxcount.clustering.likelihoods import LEVELS, RowModel, empty_record, empty_tallies
 from jaxcount.clustering.loops import split_merge
 from jaxcount.clustering.loops.cluster_parameters import (
     Partition,
@@ -13,7 +13,7 @@ from jaxcount.clustering.loops.cluster_parameters import (
     prior_of,
     update_parameters,
 )
-from jaxcount.clustering.loops.cluster_sweep import ClusterState, reseat
+from jaxcount.clustering.loops.cluster_sweep import Seating, reseat
 from jaxcount.clustering.loops.documents import DocumentModel, WordCounts, record_rows
 from jaxcount.clustering.prior_families import Family
 from jaxcount.counts.padding import pad
@@ -22,43 +22,57 @@ from jaxcount.partitions.label_vectors import renumbered
 from jaxcount.runtime.threads import raise_if_stopped, stop_flag
 from jaxcount.runtime.vectors import WIDTH
 
-_CLEAR_GAIN = 0.1  # nats for each non-zero; splitting real classes into subtopics gains far less
-_FEW_SPLITS = 0.02
+_CLEAR_GAIN = 0.1
+"""In nats for each non-zero. Splitting real classes into subtopics gains far less."""
+
+_FEW_SPLITS = 0.02  # as a share of the clusters
+_MOST_VACANT_SLOTS = 3 * WIDTH  # A narrow array of counts stays in the processor's cache.
 
 
 class Moves(NamedTuple):
-    """Which of the prior's parameters and of the βs are inferred, and the proposals of a step."""
+    """What a step does besides its Gibbs sweep."""
 
-    prior: np.ndarray
-    betas: np.ndarray
+    infers_prior: np.ndarray  # a flag for each of the prior's three parameters
+    infers_betas: np.ndarray  # a flag for each level
     num_split_merges: int
 
 
 class PartitionDraw(NamedTuple):
-    """One draw of the partition, the prior's parameters and the βs.
+    """One draw, or an array of each part. The names of the fields are stored in checkpoints."""
 
-    Labels are in order of first appearance. The log joint is that before they last moved.
-    """
-
-    labels: np.ndarray
-    prior: np.ndarray
+    labels: np.ndarray  # numbered in order of first appearance
+    prior: np.ndarray  # its unconstrained parameters
     log_betas: np.ndarray
-    log_joint: float
+    log_joint: float  # at the labels that the step started from
 
 
-def seating_of(labels: np.ndarray, tallies: WordCounts, members: np.ndarray) -> ClusterState:
-    size = len(tallies.sizes)
-    members = pad(members.astype(np.int32), size)
-    return ClusterState(labels, tallies, members, np.empty((2, size)), np.empty(size, np.int32))
-
-
-def with_more_slots(seating: ClusterState, num_slots: int) -> ClusterState:
-    old = seating.tallies
-    new = empty_tallies(len(seating.tallies.counts), num_slots)
-    new.counts[:, : len(old.sizes)], new.sizes[: len(old.sizes)] = old.counts, old.sizes
-    return seating_of(
-        seating.labels, old._replace(counts=new.counts, sizes=new.sizes), seating.members
+def seating_of(labels: np.ndarray, tallies: WordCounts, members: np.ndarray) -> Seating:
+    """A seating that has as many slots as the tallies."""
+    num_slots = len(tallies.sizes)
+    return Seating(
+        labels=labels,
+        tallies=tallies,
+        members=pad(members.astype(np.int32), num_slots),
+        log_odds=np.empty((2, num_slots)),
+        pending=np.empty(num_slots, np.int32),
     )
+
+
+def with_more_slots(seating: Seating, num_slots: int) -> Seating:
+    old = seating.tallies
+    wider = empty_tallies(len(old.counts), num_slots)
+    wider.counts[:, : len(old.sizes)] = old.counts
+    wider.sizes[: len(old.sizes)] = old.sizes
+    tallies = old._replace(counts=wider.counts, sizes=wider.sizes)
+    return seating_of(seating.labels, tallies, seating.members)
+
+
+def _pair_in_each_cluster(labels: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """The first two rows, in this order, of each cluster that has two."""
+    members = np.bincount(labels)
+    by_cluster = order[np.argsort(labels[order], kind="stable")]
+    starts = members.cumsum() - members
+    return by_cluster[starts[members > 1, None] + np.arange(2)]
 
 
 class ClusterSampler:
@@ -78,40 +92,44 @@ class ClusterSampler:
     ) -> None:
         self.family = family
         self.neighbours = neighbours
-        likelihood = row_model.likelihood
+        num_words = compact.shape[1]
         documents = row_model.documents(compact)
-        self.model = DocumentModel(likelihood, documents, np.ones(3), float(compact.shape[1]))
-        self.record = empty_record(likelihood, self.model.documents)
-        self.tallies, self.spare = (empty_tallies(compact.shape[1], WIDTH) for _ in range(2))
+        betas = np.ones(len(LEVELS))  # Each step puts in those of its draw.
+        self.model = DocumentModel(row_model.likelihood, documents, betas, float(num_words))
+        self.record = empty_record(row_model.likelihood, documents)
+        self.tallies = empty_tallies(num_words, WIDTH)
+        self.proposal_tallies = empty_tallies(num_words, WIDTH)
 
     def step(self, seed: np.uint64, draw: PartitionDraw, moves: Moves) -> PartitionDraw:
-        parameter_seed, sweep_seed, move_seed = splitmix.branch(seed, np.arange(3))
+        parameter_seed, sweep_seed, proposal_seed = splitmix.branch(seed, np.arange(3))
+        # The loops work in place, on these copies of the draw's arrays.
         model = self.model._replace(betas=np.exp(draw.log_betas))
-        free = draw.prior.copy()
+        unconstrained = draw.prior.copy()
         seating = self.seat(draw.labels.astype(np.int32))
-        partition = Partition(self.family.kind, free, 0, seating.labels, 0 * seating.members)
+
+        kind = self.family.kind
         log_joint = update_parameters(
             parameter_seed,
-            partition,
-            np.flatnonzero(moves.prior),
+            Partition(kind, unconstrained, seating.labels, np.zeros_like(seating.members)),
+            np.flatnonzero(moves.infers_prior),
             model,
             self.record,
-            np.flatnonzero(moves.betas),
+            np.flatnonzero(moves.infers_betas),
         )
-        prior = prior_of(self.family.kind, free)
+        prior = prior_of(kind, unconstrained)
         seating = self.sweep(sweep_seed, model, prior, seating)
         if moves.num_split_merges:
-            self.split_merge(move_seed, model, prior, seating, moves.num_split_merges)
-        log_betas = np.where(moves.betas, np.log(model.betas), draw.log_betas)
-        return PartitionDraw(
-            renumbered(seating.labels).astype(np.int32), free, log_betas, log_joint
-        )
+            self.split_merge(proposal_seed, model, prior, seating, moves.num_split_merges)
 
-    def seat(self, labels: np.ndarray) -> ClusterState:
-        """Rebuild all counts from the labels. This also fills the insertion record."""
+        labels = renumbered(seating.labels).astype(np.int32)
+        log_betas = np.where(moves.infers_betas, np.log(model.betas), draw.log_betas)
+        return PartitionDraw(labels, unconstrained, log_betas, log_joint)
+
+    def seat(self, labels: np.ndarray) -> Seating:
+        """Rebuild all counts from the labels, which it does not copy. This fills the record too."""
         members = np.bincount(labels)
-        # A narrow table stays in the cache.
-        if not len(members) + 1 < len(self.tallies.sizes) <= len(members) + 3 * WIDTH:
+        num_vacant = len(self.tallies.sizes) - len(members)
+        if not 1 < num_vacant <= _MOST_VACANT_SLOTS:
             self.tallies = empty_tallies(len(self.tallies.counts), len(members) + WIDTH)
         for array in self.tallies:
             array.fill(0)
@@ -119,41 +137,43 @@ class ClusterSampler:
         return seating_of(labels, self.tallies, members)
 
     def sweep(
-        self, seed: np.uint64, model: DocumentModel, prior: Prior, seating: ClusterState
-    ) -> ClusterState:
+        self, seed: np.uint64, model: DocumentModel, prior: Prior, seating: Seating
+    ) -> Seating:
+        """Reseat every row. The loop breaks off when it runs out of slots, and gets more."""
         row = 0
-        size = len(seating.labels)
-        while (row := reseat(seed, model, prior, seating, row, size, stop_flag())) < size:
+        num_rows = len(seating.labels)
+        while (row := reseat(seed, model, prior, seating, row, num_rows, stop_flag())) < num_rows:
             raise_if_stopped()
             seating = with_more_slots(seating, len(seating.members) * 3 // 2)
         return seating
 
     def split_merge(
-        self, seed: np.uint64, model: DocumentModel, prior: Prior, seating: ClusterState, count: int
+        self, seed: np.uint64, model: DocumentModel, prior: Prior, seating: Seating, count: int
     ) -> None:
-        """Make the split-merge proposals of one step.
-
-        Each proposal pairs a row with one of its neighbours, whatever their labels.
-        """
+        """Make this many proposals. Each pairs a row with a neighbour, whatever their labels."""
         rng = np.random.default_rng(seed)
         rows, ranks = rng.integers(self.neighbours.shape, size=(count, 2)).T
         pairs = np.column_stack([rows, self.neighbours[rows, ranks]])
-        self._propose(seed, model, prior, seating, pairs, rng.permutation(len(seating.labels)))
+        order = rng.permutation(len(seating.labels))
+        self._propose(seed, model, prior, seating, pairs=pairs, order=order)
 
     def _propose(
         self,
         seed: np.uint64,
         model: DocumentModel,
         prior: Prior,
-        seating: ClusterState,
+        seating: Seating,
+        *,
         pairs: np.ndarray,
         order: np.ndarray,
     ) -> float:
+        """Run the loop of proposals, which changes the labels in place, and return its gain."""
         labels = seating.labels
-        tallies = seating.tallies._replace(counts=self.spare.counts, sizes=self.spare.sizes)
-        work = split_merge.work_for(tallies, len(labels), len(seating.members) + len(pairs))
-        given = seed, model, prior, labels, pairs, order, work
-        gain = split_merge.split_merge(*given, stop_flag())
+        empty = self.proposal_tallies
+        tallies = seating.tallies._replace(counts=empty.counts, sizes=empty.sizes)
+        scratch = split_merge.scratch_for(tallies, len(labels), len(seating.members) + len(pairs))
+        halt = stop_flag()
+        gain = split_merge.split_merge(seed, model, prior, labels, pairs, order, scratch, halt)
         raise_if_stopped()
         return gain
 
@@ -166,18 +186,17 @@ class ClusterSampler:
         rng = np.random.default_rng(seed)
         model = self.model._replace(betas=np.exp(draw.log_betas))
         prior = prior_of(self.family.kind, draw.prior)
-        needed = _CLEAR_GAIN
+        least_gain = _CLEAR_GAIN * len(model.documents.words)
         while True:
             labels = draw.labels.astype(np.int32)
+            num_before = labels.max() + 1
             order = rng.permutation(len(labels))
-            members = np.bincount(labels)
-            grouped = order[np.argsort(labels[order], kind="stable")]
-            pairs = grouped[(members.cumsum() - members)[members > 1, None] + np.arange(2)]
+            pairs = _pair_in_each_cluster(labels, order)
             seed = rng.integers(2**64, dtype=np.uint64)
-            gain = self._propose(seed, model, prior, self.seat(labels), pairs, order)
-            if gain < needed * len(model.documents.words):
+            gain = self._propose(seed, model, prior, self.seat(labels), pairs=pairs, order=order)
+            if gain < least_gain:
                 return draw
             draw = draw._replace(labels=renumbered(labels).astype(np.int32))
-            needed = 0.0
-            if draw.labels.max() + 1 <= (1 + _FEW_SPLITS) * len(members):
+            if draw.labels.max() + 1 <= (1 + _FEW_SPLITS) * num_before:
                 return draw
+            least_gain = 0.0  # Only the first round must show that the start was too coarse.

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 
 from jaxcount.clustering.likelihoods import STORED_LIKELIHOODS, compacted, empty_tallies
-from jaxcount.clustering.loops.cluster_parameters import Prior, prior_of
+from jaxcount.clustering.loops.cluster_parameters import Prior, PriorKind, prior_of
 from jaxcount.clustering.loops.documents import DocumentModel, WordCounts, score_rows
 from jaxcount.clustering.prior_families import FAMILIES
 from jaxcount.counts.entries import row_indices_of
@@ -16,60 +16,85 @@ from jaxcount.counts.matching import indices_among
 from jaxcount.partitions.summaries import by_size, central
 from jaxcount.runtime.threads import parallel_map
 
+_ROWS_AT_ONCE = 1024
 
-def _overlaps(first: np.ndarray, second: np.ndarray) -> sparse.csr_array:
+
+def _cross_table(first: np.ndarray, second: np.ndarray) -> sparse.csr_array:
+    """How often each pair of values occurs."""
     return sparse.csr_array((np.ones(len(first)), (first, second)))
 
 
 def _votes(labels: np.ndarray, draws: np.ndarray) -> np.ndarray:
     """Draws × rows. Each cluster of a draw votes for the label that most of its rows have."""
-    return np.array([_overlaps(draw, labels).argmax(1)[draw] for draw in draws])
+    return np.array([_cross_table(draw, labels).argmax(1)[draw] for draw in draws])
 
 
 def summarise(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """From draws × rows: labels, with the largest cluster first, and the share of votes against."""
-    rows = np.tile(np.arange(draws.shape[1]), len(draws))
-    votes = _overlaps(rows, _votes(draws[central(draws)], draws).ravel())
-    labels = votes.argmax(1)
-    return by_size(labels)[labels], 1 - votes.max(1).toarray() / len(draws)
+    """One partition from draws × rows, and for each row the share of the draws that disagree.
+
+    Every draw votes in the labels of the most central one. The largest cluster comes first.
+    """
+    num_draws, num_rows = draws.shape
+    votes = _votes(draws[central(draws)], draws)
+    votes_by_row = _cross_table(np.tile(np.arange(num_rows), num_draws), votes.ravel())
+    labels = votes_by_row.argmax(1)
+    uncertainty = 1 - votes_by_row.max(1).toarray() / num_draws
+    return by_size(labels)[labels], uncertainty
 
 
 def votes_against(labels: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """For each row, the share of the draws that vote for another label."""
     return (_votes(labels, draws) != labels).mean(0)
 
 
 def distinctive(totals: sparse.csr_array, number: int) -> list[np.ndarray]:
-    """For each cluster, the features with the largest p ln(p/q). Ties go to the larger p."""
+    """For each row of clusters × columns, the columns with the largest p ln(p/q).
+
+    Here p is a column's share of the cluster's counts, and q its share of all counts. Ties go to
+    the larger p, and then to the earlier column.
+    """
     _, words = np.unique(totals.indices, return_inverse=True)
-    overall = np.bincount(words, totals.data)[words] / totals.data.sum()
+    overall_shares = np.bincount(words, totals.data)[words] / totals.data.sum()
 
-    def best(part: slice) -> np.ndarray:
-        shares = totals.data[part] / totals.data[part].sum()
-        gains = (shares * np.log(shares / overall[part])).round(12)
-        return totals.indices[part][np.lexsort((totals.indices[part], -shares, -gains))[:number]]
+    def best_columns(entries: slice) -> np.ndarray:
+        columns = totals.indices[entries]
+        shares = totals.data[entries] / totals.data[entries].sum()
+        # Without the rounding, floating-point error would decide the ties.
+        gains = (shares * np.log(shares / overall_shares[entries])).round(12)
+        return columns[np.lexsort((columns, -shares, -gains))[:number]]
 
-    return [best(slice(*edges)) for edges in pairwise(totals.indptr)]
+    return [best_columns(slice(start, stop)) for start, stop in pairwise(totals.indptr)]
 
 
-_ROWS_AT_ONCE = 1024
+class FittedParameters(NamedTuple):
+    """The fields of `Clusters` that no cut changes."""
+
+    prior: str
+    likelihood: str
+    unconstrained_prior: np.ndarray
+    betas: np.ndarray
 
 
 @dataclass(frozen=True)
 class Clusters:
     """One partition of the training rows, under one value of each parameter.
 
+    The names of the fields are saved.
+
     Attributes:
         prior, likelihood: their names.
-        free: the prior's parameters, as its `Family` holds them.
+        unconstrained_prior: the prior's parameters, as its `Family` holds them.
+        betas: one for each level.
         columns: those of the training matrix that hold a count.
         num_words: the size of the vocabulary. See `vocabulary_size`.
-        counts: N_w|k, with a line for each of ``columns`` and an empty one for any other.
-        members: the rows of each cluster.
+        counts: N_w|k as words × clusters, with a row for each of ``columns`` and an empty one for
+            any other column.
+        members: the number of rows in each cluster.
     """
 
     prior: str
     likelihood: str
-    free: np.ndarray
+    unconstrained_prior: np.ndarray
     betas: np.ndarray
     columns: np.ndarray
     num_words: int
@@ -77,49 +102,71 @@ class Clusters:
     members: np.ndarray
 
     @classmethod
-    def of(cls, matrix: sparse.csr_array, labels: np.ndarray, **model: Any) -> Self:
+    def of(cls, matrix: sparse.csr_array, labels: np.ndarray, parameters: FittedParameters) -> Self:
         columns, words = np.unique(matrix.indices, return_inverse=True)
-        added = STORED_LIKELIHOODS[model["likelihood"]].amounts(matrix)
         members = np.bincount(labels)
-        entries = added, (words, labels[row_indices_of(matrix.indptr)])
-        counts = sparse.csr_array(entries, (len(columns) + 1, len(members)))
-        return cls(**model, columns=columns, num_words=len(columns), counts=counts, members=members)
+        amounts = STORED_LIKELIHOODS[parameters.likelihood].amounts(matrix)
+        clusters = labels[row_indices_of(matrix.indptr)]
+        counts = sparse.csr_array((amounts, (words, clusters)), (len(columns) + 1, len(members)))
+        return cls(*parameters, columns, num_words=len(columns), counts=counts, members=members)
 
     @property
-    def weights(self) -> Prior:
-        return prior_of(FAMILIES[self.prior].kind, np.array(self.free))
+    def parameters(self) -> FittedParameters:
+        return FittedParameters(self.prior, self.likelihood, self.unconstrained_prior, self.betas)
 
-    def laid_out(
+    @property
+    def kind(self) -> PriorKind:
+        return FAMILIES[self.prior].kind
+
+    @property
+    def prior_weights(self) -> Prior:
+        return prior_of(self.kind, np.array(self.unconstrained_prior))
+
+    def for_loops(
         self, matrix: sparse.csr_array, num_words: int
     ) -> tuple[DocumentModel, WordCounts]:
-        """New rows, and the counts of the columns that they use, with a slot to spare."""
+        """New rows as the loops take them, with the training counts of the columns that they use.
+
+        There is a vacant slot after the clusters.
+        """
         row_model = STORED_LIKELIHOODS[self.likelihood]
-        (compact, columns) = compacted(matrix)
-        likelihood = row_model.likelihood
+        compact, columns = compacted(matrix)
         documents = row_model.documents(compact)
-        tallies = empty_tallies(len(columns), len(self.members) + 1)
-        size = len(self.members)
-        held = self.counts[indices_among(self.columns, columns)].toarray()
-        tallies.counts[:, :size], tallies.sizes[:size] = held, self.counts.sum(0)
-        most = 1 if likelihood.is_minimal else None
-        tallies.corpus_counts[:] = held.clip(0, most).sum(1)
+        betas = np.array(self.betas)
+        model = DocumentModel(row_model.likelihood, documents, betas, float(num_words))
+
+        num_clusters = len(self.members)
+        tallies = empty_tallies(len(columns), num_clusters + 1)
+        counts = self.counts[indices_among(self.columns, columns)].toarray()
+        tallies.counts[:, :num_clusters] = counts
+        tallies.sizes[:num_clusters] = self.counts.sum(0)
+        # With minimal counts, a cluster gives the corpus at most 1 for each word.
+        most = 1 if row_model.likelihood.is_minimal else None
+        tallies.corpus_counts[:] = counts.clip(0, most).sum(1)
         tallies.corpus_size[0] = self.counts.data.clip(0, most).sum()
-        return DocumentModel(likelihood, documents, np.array(self.betas), float(num_words)), tallies
+        return model, tallies
+
+    def _log_prior_odds(self) -> np.ndarray:
+        """The prior's log weights for the next row: of each cluster, and then of a new one."""
+        prior = self.prior_weights
+        num_clusters = len(self.members)
+        log_old = np.zeros(num_clusters)
+        if prior.is_exchangeable:
+            log_old = np.log(self.members - prior.discount)
+        return np.append(log_old, prior.log_new + np.log1p(prior.growth * num_clusters))
 
     def log_odds(self, matrix: sparse.csr_array) -> np.ndarray:
         """Rows × (clusters, and then a new one), with each row as the only next one."""
-        size = len(self.members)
-        prior = self.weights
+        log_prior_odds = self._log_prior_odds()
+        num_choices = len(log_prior_odds)
 
-        def score(start: int) -> np.ndarray:
+        def log_likelihoods(start: int) -> np.ndarray:
             rows = matrix[start : start + _ROWS_AT_ONCE]
-            model, tallies = self.laid_out(rows, self.num_words)
+            model, tallies = self.for_loops(rows, self.num_words)
             scores = np.empty((rows.shape[0] + 1, len(tallies.sizes)))
             score_rows(model, tallies, scores)
-            return scores[:-1, : size + 1]
+            return scores[:-1, :num_choices]
 
-        old = np.log(self.members - prior.discount) if prior.is_exchangeable else np.zeros(size)
-        parts = parallel_map(score, range(0, matrix.shape[0], _ROWS_AT_ONCE))
-        return np.concatenate([np.zeros((0, size + 1)), *parts]) + np.append(
-            old, prior.log_new + np.log1p(prior.growth * size)
-        )
+        no_rows = np.zeros((0, num_choices))  # It gives the shape if the matrix is empty.
+        parts = parallel_map(log_likelihoods, range(0, matrix.shape[0], _ROWS_AT_ONCE))
+        return np.concatenate([no_rows, *parts]) + log_prior_odds

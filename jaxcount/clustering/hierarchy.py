@@ -2,6 +2,9 @@
 
 Each step is the best one by the marginal likelihood of a Dirichlet-multinomial, whose prior is
 centred on the whole corpus. It needs only the clusters' totals, so a merge visits no row.
+
+The *leaves* are the clusters of the finest partition that has been asked for, and a *cut* is the
+partition that is left after some of the merges.
 """
 
 from dataclasses import dataclass
@@ -23,14 +26,17 @@ _PRIOR_COUNTS = 3.0  # for each feature that several rows have
 
 
 class Merge(NamedTuple):
-    """The cluster ``right`` joins ``left``, and the log likelihood falls by ``cost``."""
+    """The cluster ``right`` joins ``left``, and the log likelihood falls by ``cost``.
+
+    A cluster is known by the lowest number among its leaves.
+    """
 
     left: int
     right: int
     cost: float
 
 
-def _log_rising(start: np.ndarray, count: np.ndarray) -> np.ndarray:
+def _log_rising(start: np.ndarray | float, count: np.ndarray | float) -> np.ndarray:
     return gammaln(start + count) - gammaln(start)
 
 
@@ -45,29 +51,32 @@ class Tree:
     sizes: np.ndarray
     merges: list[Merge]
 
-    def joined(self, number: int) -> np.ndarray:
+    def joined(self, num_clusters: int) -> np.ndarray:
         """For each leaf, the lowest leaf of its cluster in a cut of this size."""
-        groups = np.arange(len(self.sizes))
-        for left, right, _ in self.merges[: len(self.sizes) - number]:
-            groups[groups == right] = left
-        return groups
+        lowest = np.arange(len(self.sizes))
+        for left, right, _ in self.merges[: len(self.sizes) - num_clusters]:
+            lowest[lowest == right] = left
+        return lowest
 
-    def clusters(self, number: int) -> np.ndarray:
+    def clusters(self, num_clusters: int) -> np.ndarray:
         """Each leaf's cluster in a cut of this size, with the largest cluster first."""
-        groups = self.joined(number)
-        return np.argsort(np.argsort(-np.bincount(groups, self.sizes), kind="stable"))[groups]
+        lowest = self.joined(num_clusters)
+        largest_first = np.argsort(-np.bincount(lowest, self.sizes), kind="stable")
+        return np.argsort(largest_first)[lowest]
 
-    def table(self, number: int) -> pd.DataFrame:
-        """The merges above a cut. As in SciPy, each makes a cluster with the next free number."""
-        nodes = self.clusters(number)
-        sizes = np.bincount(nodes, self.sizes).astype(int).tolist()
-        lines = []
-        for left, right, cost in self.merges[len(self.sizes) - number :]:
-            sizes.append(sizes[nodes[left]] + sizes[nodes[right]])
-            lines.append((*sorted((nodes[left], nodes[right])), cost, sizes[-1]))
-            nodes[left] = len(sizes) - 1
-        index = pd.RangeIndex(number, len(sizes), name="cluster")
-        return pd.DataFrame(lines, index, ["left", "right", "cost", "size"])
+    def table(self, num_clusters: int) -> pd.DataFrame:
+        """The merges above a cut. As in SciPy, each makes a cluster with the next unused number."""
+        numbers = self.clusters(num_clusters)  # It stays up to date for each cluster's lowest leaf.
+        sizes = np.bincount(numbers, self.sizes).astype(int).tolist()
+        rows = []
+        for left, right, cost in self.merges[len(self.sizes) - num_clusters :]:
+            first, second = sorted((numbers[left], numbers[right]))
+            size = sizes[first] + sizes[second]
+            rows.append((first, second, cost, size))
+            numbers[left] = len(sizes)
+            sizes.append(size)
+        index = pd.RangeIndex(num_clusters, len(sizes), name="cluster")
+        return pd.DataFrame(rows, index, ["left", "right", "cost", "size"])
 
 
 @dataclass(frozen=True)
@@ -83,8 +92,16 @@ class PooledHierarchy:
     counts: sparse.csr_array
     totals: sparse.csr_array
 
-    def table(self, number: int) -> pd.DataFrame:
-        return self.tree.table(number)
+    def table(self, num_clusters: int) -> pd.DataFrame:
+        return self.tree.table(num_clusters)
+
+
+class _Split(NamedTuple):
+    """The best split of one cluster. These sort with the best of all first."""
+
+    loss: float  # minus the gain in log likelihood
+    cluster: int
+    leaving: np.ndarray  # the rows that go to a new cluster
 
 
 @dataclass(frozen=True)
@@ -101,109 +118,128 @@ class Hierarchy(PicklesFields):
 
     @cached_property
     def _amounts(self) -> sparse.csr_array:
-        """What each non-zero counts for when clusters are merged.
+        """Rows × words: what each non-zero counts for when clusters are merged.
 
         Repeats within a row say little. A feature of one row says nothing about any merge.
         """
-        compact = compacted(self.matrix)[0].astype(float)
-        deep = is_deep(compact)
-        compact.data = LIKELIHOODS["scaled"].amounts(compact) if deep else 1 + np.log(compact.data)
-        shared = np.bincount(compact.indices) > 1
-        return compact[:, shared] if shared.any() else compact
+        compact, _ = compacted(self.matrix)
+        amounts = compact.astype(float)
+        if is_deep(amounts):
+            amounts.data = LIKELIHOODS["scaled"].amounts(amounts)
+        else:
+            amounts.data = 1 + np.log(amounts.data)
+        is_shared = np.bincount(amounts.indices) > 1
+        return amounts[:, is_shared] if is_shared.any() else amounts
 
     @cached_property
     def _prior(self) -> np.ndarray:
+        """The Dirichlet's parameter for each word."""
         totals = self._amounts.sum(0)
         return _PRIOR_COUNTS * totals / totals.mean()
 
-    def _costs(
-        self, words: np.ndarray, own: np.ndarray, others: sparse.csr_array, sizes: np.ndarray
+    def _merge_costs(
+        self, words: np.ndarray, amounts: np.ndarray, others: sparse.csr_array, sizes: np.ndarray
     ) -> np.ndarray:
-        """The cost of merging a cluster with each of some others, whose amounts total ``sizes``.
+        """The cost of merging one cluster with each of some others.
 
-        ``own`` are its amounts of its ``words``, and ``others`` is theirs, as words × clusters.
+        That is its log likelihood under the prior, less the same given the other cluster.
+
+        Args:
+            words: those that the cluster has.
+            amounts: how much it has of each.
+            others: words × clusters: how much the others have of the same words.
+            sizes: the total amount of each of the others, over all words.
         """
+        # Each word that both clusters have is more probable after the merge.
         prior = self._prior[words]
-        places = row_indices_of(others.indptr)
-        total = self._prior.sum()
-        shared = _log_rising(prior[places] + others.data, own[places])
-        shared -= _log_rising(prior, own)[places]
-        dilution = _log_rising(total + sizes, own.sum()) - _log_rising(total, own.sum())
-        return dilution - np.bincount(others.indices, shared, len(sizes))
+        shared_words = row_indices_of(others.indptr)
+        gains = _log_rising(prior[shared_words] + others.data, amounts[shared_words])
+        gains -= _log_rising(prior, amounts)[shared_words]
+
+        # But every word has a larger denominator.
+        prior_total = self._prior.sum()
+        size = amounts.sum()
+        dilution = _log_rising(prior_total + sizes, size) - _log_rising(prior_total, size)
+        return dilution - np.bincount(others.indices, gains, len(sizes))
 
     @cached_property
     def _merges(self) -> list[Merge]:
-        by_cluster = summed(self._amounts, self.labels)
-        size = self.num_found
-        by_word = by_cluster.T.tocsr()
-        sizes = by_cluster.sum(1)
-        groups = np.arange(size)
+        """From the clusters that were found to one cluster, with the cheapest merge each time."""
+        by_found = summed(self._amounts, self.labels)
+        by_word = by_found.T.tocsr()
+        sizes = by_found.sum(1)
+        found = np.arange(self.num_found)
+        merged_into = found.copy()
 
         def costs_of(cluster: int) -> np.ndarray:
-            own = by_cluster[groups == cluster].sum(0)
-            words = np.flatnonzero(own)
-            held = by_word[words]
-            others = sparse.csr_array((held.data, groups[held.indices], held.indptr), held.shape)
+            amounts = by_found[merged_into == cluster].sum(0)
+            words = np.flatnonzero(amounts)
+            # The columns of merged clusters are added up.
+            parts = by_word[words]
+            arrays = (parts.data, merged_into[parts.indices], parts.indptr)
+            others = sparse.csr_array(arrays, parts.shape)
             others.sum_duplicates()
-            costs = self._costs(words, own[words], others, sizes)
-            clusters = np.arange(size)
-            return np.where((groups == clusters) & (clusters != cluster), costs, np.inf)
+            costs = self._merge_costs(words, amounts[words], others, sizes)
+            is_candidate = (merged_into == found) & (found != cluster)
+            return np.where(is_candidate, costs, np.inf)
 
-        costs = np.array([costs_of(cluster) for cluster in range(size)])
+        costs = np.array([costs_of(cluster) for cluster in range(self.num_found)])
         nearest = costs.argmin(1)
         merges = []
-        for _ in range(size - 1):
-            first = int(costs[np.arange(size), nearest].argmin())
-            left, right = sorted((first, int(nearest[first])))
+        for _ in range(self.num_found - 1):
+            cheapest = int(costs[found, nearest].argmin())
+            left, right = sorted((cheapest, int(nearest[cheapest])))
             merges.append(Merge(left, right, costs[left, right]))
-            groups[groups == right], sizes[left] = left, sizes[left] + sizes[right]
+            merged_into[merged_into == right] = left
+            sizes[left] += sizes[right]
             costs[right] = costs[:, right] = np.inf
             costs[left] = costs[:, left] = costs_of(left)
-            # The merged cluster's own line finds any pair that has just become the cheapest.
+            # Any other pair that has just become the cheapest is found from the merged cluster.
             stale = np.append(np.flatnonzero(np.isin(nearest, (left, right))), left)
             nearest[stale] = costs[stale].argmin(1)
         return merges
 
-    def _best_split(self, rows: np.ndarray) -> tuple[float, np.ndarray]:
-        """The gain of a cluster's best split, and the rows that leave it. Other splits do not
-        matter.
-        """
+    def _best_split(self, cluster: int, rows: np.ndarray) -> _Split:
+        """It depends on the rows alone, and not on which splits came before, so the cuts nest."""
         rng = np.random.default_rng(rows[0])
-        (compact, words) = compacted(self._amounts[rows])
+        compact, words = compacted(self._amounts[rows])
         candidates = bisections(compact, rng) if compact.nnz else []
+        if not candidates:  # Nothing tells the rows apart, so they take turns.
+            candidates = [np.arange(len(rows)) % 2]
 
         def gain(sides: np.ndarray) -> float:
+            """What it would cost to merge the two sides again."""
             left, right = summed(compact, sides).toarray()
             others = sparse.csr_array(right[:, None])
-            return self._costs(words, left, others, right.sum(keepdims=True))[0]
+            return self._merge_costs(words, left, others, right.sum(keepdims=True))[0]
 
-        sides = max(candidates or [np.arange(len(rows)) % 2], key=gain)
-        return gain(sides), rows[sides == 1]
+        sides = max(candidates, key=gain)
+        return _Split(-gain(sides), cluster, rows[sides == 1])
 
-    def tree(self, number: int) -> tuple[np.ndarray, Tree]:
-        """Each row's leaf, in a tree with at least the wanted number of leaves, and that tree."""
-        labels = self.labels.copy()
-        merges = []
-        waiting: list[tuple[float, int, np.ndarray]] = []
+    def tree(self, num_leaves: int) -> tuple[np.ndarray, Tree]:
+        """Each row's leaf, in a tree with at least this number of leaves, and that tree."""
+        leaves = self.labels.copy()
+        splits = []
+        candidates: list[_Split] = []  # a heap, with the best split of each cluster
         changed = list(range(self.num_found))
-        for new in range(self.num_found, number):
+        for new_leaf in range(self.num_found, num_leaves):
             for cluster in changed:
-                rows = np.flatnonzero(labels == cluster)
+                rows = np.flatnonzero(leaves == cluster)
                 if len(rows) > 1:
-                    gain, leaving = self._best_split(rows)
-                    heappush(waiting, (-gain, cluster, leaving))
-            loss, cluster, leaving = heappop(waiting)
-            labels[leaving] = new
-            changed = [cluster, new]
-            merges.append(Merge(cluster, new, -loss))
-        return labels, Tree(self.num_found, np.bincount(labels), merges[::-1] + self._merges)
+                    heappush(candidates, self._best_split(cluster, rows))
+            best = heappop(candidates)
+            leaves[best.leaving] = new_leaf
+            changed = [best.cluster, new_leaf]
+            splits.append(Merge(best.cluster, new_leaf, -best.loss))
+        return leaves, Tree(self.num_found, np.bincount(leaves), splits[::-1] + self._merges)
 
-    def cut(self, number: int) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's leaf, and each leaf's cluster in a cut of the wanted size, largest first."""
-        if number == self.num_found:
-            return self.labels, np.arange(number)
-        leaves, tree = self.tree(number)
-        return leaves, tree.clusters(number)
+    def cut(self, num_clusters: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's leaf, and each leaf's cluster in a cut of this size, largest first."""
+        if num_clusters == self.num_found:
+            return self.labels, np.arange(num_clusters)
+        leaves, tree = self.tree(num_clusters)
+        return leaves, tree.clusters(num_clusters)
 
-    def table(self, number: int) -> pd.DataFrame:
-        return self.tree(number)[1].table(number)
+    def table(self, num_clusters: int) -> pd.DataFrame:
+        _, tree = self.tree(num_clusters)
+        return tree.table(num_clusters)

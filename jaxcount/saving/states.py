@@ -60,7 +60,16 @@ _TOPICS = (
 )
 _TOPIC_PARAMETERS = "mass", "concentration", "exposure", "smoothing"
 _TOPIC_ASSIGNMENT = "topics", "topic_tables", "row_tables"
-_CLUSTERS = "prior", "likelihood", "betas", "columns", "num_words", "counts", "members"
+_CLUSTERS = (
+    "prior",
+    "likelihood",
+    "betas",
+    "columns",
+    "num_words",
+    "counts",
+    "members",
+    "unconstrained_prior",
+)
 _INTAKE = "layer", "text_counter_", "feature_filter_"
 _HIERARCHY = "matrix", "labels", "uncertainty"
 _SEEN = (
@@ -375,7 +384,6 @@ def _cluster_state(model: Clustering, *, keep: bool) -> State:
         leaves, tree = hierarchy.tree(model.n_clusters_)
         hierarchy = PooledHierarchy(tree, model._clusters.counts, summed(hierarchy.matrix, leaves))
     return _fields(model._clusters, _CLUSTERS) | {
-        "unconstrained_prior": model._clusters.free,
         "totals": model._totals,
         "groups": model._groups,
         "seen": _fields(model._seen, _SEEN),
@@ -393,7 +401,7 @@ def _clusters_from(state: State) -> State:
     elif state.get("leaves") is not None:
         hierarchy = _pooled_from(state["leaves"])
     return {
-        "_clusters": Clusters(free=state["unconstrained_prior"], **_entries(state, _CLUSTERS)),
+        "_clusters": Clusters(**_entries(state, _CLUSTERS)),
         "_groups": state["groups"],
         "_totals": state["totals"],
         "_hierarchy": hierarchy,

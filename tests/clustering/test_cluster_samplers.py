@@ -20,7 +20,7 @@ from support.statistical import (
 
 import jaxcount as jc
 from jaxcount.clustering.document_gibbs import ClusterSampler, Moves, PartitionDraw
-from jaxcount.clustering.fitted_clusters import Clusters
+from jaxcount.clustering.fitted_clusters import Clusters, FittedParameters
 from jaxcount.clustering.likelihoods import STORED_LIKELIHOODS
 from jaxcount.clustering.loops import cluster_parameters, cluster_sweep, documents, split_merge
 from jaxcount.clustering.prior_families import FAMILIES
@@ -45,7 +45,7 @@ def sampler_of(prior, likelihood="multinomial"):
 
 def law(prior, size):
     family = FAMILIES[prior]
-    return family.make(VALUES[0], size, *VALUES[1 : len(family.limits)])
+    return family.make(VALUES[0], size, *VALUES[1 : len(family.ranges)])
 
 
 def posterior(prior):
@@ -61,9 +61,9 @@ def visits(step, thinning, size=SIZE):
 def sampler_visits(prior, *, infer=False, size=SIZE):
     sampler = sampler_of(prior)
     family = FAMILIES[prior]
-    inferred = infer & (np.arange(3) < len(family.limits))
+    inferred = infer & (np.arange(3) < len(family.ranges))
     moves = Moves(inferred, np.array([False, infer, False]), int(infer))
-    draw = PartitionDraw(np.zeros(5, np.int32), family.free(*VALUES), np.log(BETAS), 0.0)
+    draw = PartitionDraw(np.zeros(5, np.int32), family.unconstrained(*VALUES), np.log(BETAS), 0.0)
 
     def step(seed):
         nonlocal draw
@@ -78,7 +78,7 @@ def split_merge_visits(prior):
     family = FAMILIES[prior]
     labels = np.zeros(5, np.int32)
     model = sampler.model._replace(betas=BETAS)
-    weights = cluster_parameters.prior_of(family.kind, family.free(*VALUES))
+    weights = cluster_parameters.prior_of(family.kind, family.unconstrained(*VALUES))
 
     def step(seed):
         labels[:] = canonical(labels.tolist())
@@ -94,14 +94,14 @@ def test_gibbs_sweeps_visit_partitions_with_their_posterior_probabilities(prior)
 
 
 @every
-def test_so_do_split_merge_moves_alone(prior):
+def test_split_merge_moves_alone_visit_partitions_with_their_posterior_probabilities(prior):
     assert_frequencies(split_merge_visits(prior), posterior(prior), SIZE)
 
 
 def posterior_over_parameters(prior):
     family = FAMILIES[prior]
     free = 3 * stats.norm.ppf((np.arange(24) + 0.5) / 24)
-    grids = [x.reshape(-1, 1) for x in np.meshgrid(*[free] * len(family.limits))]
+    grids = [x.reshape(-1, 1) for x in np.meshgrid(*[free] * len(family.ranges))]
     if prior == "generalized":
         # Its joint law is too peaked for so coarse a grid.
         grids = 3 * stats.norm.ppf(stats.qmc.Sobol(3, seed=0).random(2**16).T[..., None])
@@ -116,13 +116,12 @@ def posterior_over_parameters(prior):
 
 
 @every
-def test_so_do_both_with_every_parameter_inferred(prior):
+def test_whole_steps_have_the_posterior_with_every_parameter_inferred(prior):
     assert_frequencies(sampler_visits(prior, infer=True), posterior_over_parameters(prior), SIZE)
 
 
-@pytest.mark.parametrize("target", [cluster_parameters.Partition, cluster_parameters._Beta])
-def test_a_parameter_step_with_a_spare_jacobian_fails(target, monkeypatch):
-    density = cluster_parameters.log_density.dispatch(target)
+def test_a_spare_jacobian_in_a_parameter_step_is_noticed(monkeypatch):
+    density = cluster_parameters.log_density.dispatch(cluster_parameters._AlongParameter)
     miswrite(
         monkeypatch, cluster_parameters.update_parameters, density, "** 2 / 2", "** 2 / 2 - 2 * x"
     )
@@ -130,13 +129,14 @@ def test_a_parameter_step_with_a_spare_jacobian_fails(target, monkeypatch):
     assert chi_square_p_value(seen, posterior_over_parameters("uniform"), 600) < FALSE_ALARM
 
 
-def test_a_sweep_that_ignores_the_order_fails(monkeypatch):
-    miswrite(monkeypatch, cluster_sweep.reseat, cluster_sweep._weigh, "-= cost", "-= 0")
+def test_a_sweep_that_ignores_the_order_is_noticed(monkeypatch):
+    change = "if not prior.is_exchangeable:", "if False:"
+    miswrite(monkeypatch, cluster_sweep.reseat, cluster_sweep._weigh, *change)
     assert chi_square_p_value(sampler_visits("uniform"), posterior("uniform"), SIZE) < FALSE_ALARM
 
 
-def test_a_split_that_misstates_its_chance_fails(monkeypatch):
-    change = "value -= log_left", "value -= 0.3 + log_left"
+def test_a_split_that_misstates_its_probability_is_noticed(monkeypatch):
+    change = "value -= log_prob_left", "value -= 0.3 + log_prob_left"
     miswrite(monkeypatch, split_merge.split_merge, split_merge._allocate, *change)
     seen = split_merge_visits("pitman-yor")
     assert chi_square_p_value(seen, posterior("pitman-yor"), SIZE) < FALSE_ALARM
@@ -169,9 +169,9 @@ TEST = np.array([[2, 0, 2, 2], [3, 0, 3, 3], [3, 0, 3, 3], [0, 1, 3, 9], [0, 1, 
 def conditioned(prior):
     """A model with exactly these labels and parameters, and its exact log evidence."""
     model = jc.Clustering(prior, shuffle=False)
-    free = FAMILIES[prior].free(*VALUES)
-    settings = {"prior": prior, "likelihood": "multinomial", "free": free, "betas": BETAS}
-    model._clusters = Clusters.of(sparse.csr_array(TRAIN), np.array(LABELS), **settings)
+    unconstrained = FAMILIES[prior].unconstrained(*VALUES)
+    parameters = FittedParameters(prior, "multinomial", unconstrained, BETAS)
+    model._clusters = Clusters.of(sparse.csr_array(TRAIN), np.array(LABELS), parameters)
     model._seen = SeenFeatures.of(sparse.csr_array(TRAIN))
     model.column_names_ = None
     model.n_features_in_ = 4

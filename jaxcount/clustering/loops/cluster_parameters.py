@@ -1,7 +1,7 @@
 """A clustering's prior on partitions, and the updates of its parameters and of the βs.
 
-Each parameter has a free coordinate on the whole line, with a wide normal prior.
-`partitions.prediction_rules` defines the weights.
+Each parameter is sampled in an unconstrained form, which has a wide normal prior.
+`clustering.prior_families` defines those forms, and `partitions.prediction_rules` the weights.
 """
 
 import math
@@ -14,11 +14,14 @@ from jaxcount.numerics.loops.draws import branch, log_density, slice_step, unifo
 from jaxcount.numerics.loops.special_functions import exp, log, log1p, log_rising, softplus
 from jaxcount.runtime.compiling import helper, loop, separate
 
+CONCENTRATION, DISCOUNT, PROBS = range(3)
+"""The index of each of the prior's unconstrained parameters."""
+
 BETA_RANGE = (1e-3, 1e9)
-_LOG_USUAL_BETA = math.log(100)
-_SPREAD = 3.0
-_WIDTH = 3.0
-_WIDEST = 30.0
+_LARGEST_UNCONSTRAINED = 30.0  # The priors of the other parameters are cut off at ± this.
+_LOG_USUAL_BETA = math.log(100)  # the prior mean of ln β. The other parameters have a mean of 0.
+_PRIOR_SD = 3.0
+_SLICE_WIDTH = 3.0
 
 
 class PriorKind(NamedTuple):
@@ -34,7 +37,8 @@ class PriorKind(NamedTuple):
 class Prior(NamedTuple):
     """The weights of a prior's prediction rule.
 
-    After K clusters, a new one has the weight exp(``log_new``) × (1 + ``growth`` × K).
+    A cluster of n rows has the weight n − ``discount`` or, under the uniform process, 1. After K
+    clusters, a new one has the weight exp(``log_new``) × (1 + ``growth`` × K).
     """
 
     is_exchangeable: bool
@@ -44,41 +48,56 @@ class Prior(NamedTuple):
 
 
 @separate
-def _prior_of(kind: PriorKind, free: np.ndarray) -> Prior:
-    """The `Prior` for unconstrained parameters, as `prior_families.Family` defines them."""
+def _prior_of(kind: PriorKind, unconstrained: np.ndarray) -> Prior:
+    log_concentration = unconstrained[CONCENTRATION]
     if kind.is_generalized:
-        discount = -math.expm1(free[1])
-        return Prior(kind.is_exchangeable, discount, free[0] + discount * softplus(-free[2]), 0.0)
-    discount = 1 / (1 + exp(-free[1])) if kind.is_exchangeable else 0.0
-    return Prior(kind.is_exchangeable, discount, free[0], discount * exp(-free[0]))
+        # A new cluster has the weight γ p⁻ᵃ, where a is the discount.
+        discount = -math.expm1(unconstrained[DISCOUNT])
+        log_new = log_concentration + discount * softplus(-unconstrained[PROBS])
+        return Prior(kind.is_exchangeable, discount, log_new, 0.0)
+    # A new cluster has the weight θ + aK.
+    discount = 1 / (1 + exp(-unconstrained[DISCOUNT])) if kind.is_exchangeable else 0.0
+    growth = discount * exp(-log_concentration)
+    return Prior(kind.is_exchangeable, discount, log_concentration, growth)
 
 
 prior_of = loop(_prior_of)
+"""The `Prior` of this kind, at these unconstrained parameters."""
 
 
 @helper
-def log_new(prior: Prior, num_clusters: int) -> float:
+def log_new_weight(prior: Prior, num_clusters: int) -> float:
     return prior.log_new + log1p(prior.growth * num_clusters)
 
 
 @separate
 def log_partition(prior: Prior, labels: np.ndarray, sizes: np.ndarray) -> float:
-    """The terms of ln P(labels) that depend on them. ``sizes`` has a zero for each slot."""
+    """The terms of ln P(labels) that depend on the labels.
+
+    ``sizes`` is scratch space with a zero for each slot, before and after.
+    """
+    theta = exp(prior.log_new)
     value = 0.0
     num_clusters = 0
-    opened = 0
-    theta = exp(prior.log_new)
-    for row in range(len(labels) + 1):
-        opens = row < len(labels) and sizes[np.uint32(labels[row])] == 0
-        if row and (opens or row == len(labels)):
-            if opens:
-                value += log_new(prior, num_clusters)
-            if not prior.is_exchangeable:
-                value -= (min(row, len(labels) - 1) - opened) * log(theta + num_clusters)
-            opened = row
-        if row < len(labels):
-            num_clusters += opens
-            sizes[np.uint32(labels[row])] += 1
+    last_opener = 0
+
+    # Each row that opens a cluster has a weight, except the first. The uniform process also divides
+    # every row's weight by θ + K, which stays the same from one opening to the next.
+    for row in range(len(labels)):
+        slot = np.uint32(labels[row])
+        if sizes[slot] == 0:
+            if row > 0:
+                value += log_new_weight(prior, num_clusters)
+                if not prior.is_exchangeable:
+                    value -= (row - last_opener) * log(theta + num_clusters)
+            last_opener = row
+            num_clusters += 1
+        sizes[slot] += 1
+    if not prior.is_exchangeable:
+        value -= (len(labels) - 1 - last_opener) * log(theta + num_clusters)
+
+    # The later rows of a cluster have the weights 1 − a, 2 − a and so on. Clearing its size makes
+    # each cluster count once.
     for label in labels:
         if sizes[label] > 1 and prior.is_exchangeable:
             value += log_rising(1 - prior.discount, sizes[label] - 1.0)
@@ -87,72 +106,96 @@ def log_partition(prior: Prior, labels: np.ndarray, sizes: np.ndarray) -> float:
 
 
 class Partition(NamedTuple):
-    """The posterior of ``free[which]`` given the labels. ``work`` has a zero for each slot."""
+    """The rows' labels, and the prior's parameters."""
 
     kind: PriorKind
-    free: np.ndarray
-    which: int
+    unconstrained: np.ndarray
     labels: np.ndarray
-    work: np.ndarray
+    sizes: np.ndarray  # the scratch space of `log_partition`
 
 
 @separate
-def _log_prior(partition: Partition) -> float:
+def _log_prob_labels(partition: Partition) -> float:
     """The loop form of `PredictionRule.log_joint`."""
     kind = partition.kind
-    free = partition.free
-    size = len(partition.labels)
-    prior = _prior_of(kind, free)
-    value = log_partition(prior, partition.labels, partition.work)
+    unconstrained = partition.unconstrained
+    num_rows = len(partition.labels)
+    prior = _prior_of(kind, unconstrained)
+    value = log_partition(prior, partition.labels, partition.sizes)
+
     if kind.is_generalized:
-        hazard = softplus(free[2])
+        # The number of clusters has the Poisson mean w q (1 − e⁻ˣ)/x. Here w is the weight of a new
+        # cluster, q = −ln(1 − p) and x = aq.
+        hazard = softplus(unconstrained[PROBS])
         x = prior.discount * hazard
-        log_mean = max(-x, 0.0) + (log(-math.expm1(-abs(x)) / abs(x)) if x else 0.0)
-        value += prior.log_new - hazard * exp(prior.log_new + log_mean)
-        return value - size * softplus(-free[2]) - math.lgamma(size + 1.0)
-    return value - log_rising(exp(free[0]) + 1, size - 1.0) if kind.is_exchangeable else value
+        log_fraction = max(-x, 0.0)
+        if x != 0:
+            log_fraction += log(-math.expm1(-abs(x)) / abs(x))
+        # The remaining factors are w for the first row, exp(−mean) and pⁿ/n!.
+        value += prior.log_new - hazard * exp(prior.log_new + log_fraction)
+        return value - num_rows * softplus(-unconstrained[PROBS]) - math.lgamma(num_rows + 1.0)
+
+    if kind.is_exchangeable:  # After i rows, the weights add up to θ + i.
+        value -= log_rising(exp(unconstrained[CONCENTRATION]) + 1, num_rows - 1.0)
+    return value
 
 
-@log_density.register
-def _(partition: Partition, x: float) -> float:
-    partition.free[partition.which] = x
-    return _log_prior(partition) - (x / _SPREAD) ** 2 / 2 if abs(x) < _WIDEST else -np.inf
+class _AlongParameter(NamedTuple):
+    """The posterior as a function of the unconstrained parameter with this index."""
 
-
-class _Beta(NamedTuple):
-    model: DocumentModel
-    record: InsertionRecord
+    partition: Partition
     which: int
 
 
 @log_density.register
-def _(target: _Beta, x: float) -> float:
-    beta = target.model.betas[target.which] = exp(x)
+def _log_density_along_parameter(along: _AlongParameter, x: float) -> float:
+    along.partition.unconstrained[along.which] = x
+    if not abs(x) < _LARGEST_UNCONSTRAINED:
+        return -np.inf
+    return _log_prob_labels(along.partition) - (x / _PRIOR_SD) ** 2 / 2
+
+
+class _AlongBeta(NamedTuple):
+    """The posterior as a function of the logarithm of one level's β."""
+
+    model: DocumentModel
+    record: InsertionRecord
+    level: int
+
+
+@log_density.register
+def _log_density_along_beta(along: _AlongBeta, log_beta: float) -> float:
+    beta = exp(log_beta)
+    along.model.betas[along.level] = beta
     if not BETA_RANGE[0] < beta < BETA_RANGE[1]:
         return -np.inf
-    return log_likelihood(target.model, target.record) - ((x - _LOG_USUAL_BETA) / _SPREAD) ** 2 / 2
+    z_score = (log_beta - _LOG_USUAL_BETA) / _PRIOR_SD
+    return log_likelihood(along.model, along.record) - z_score**2 / 2
 
 
 @loop
 def update_parameters(
     seed: np.uint64,
     partition: Partition,
-    inferred: np.ndarray,
+    inferred_parameters: np.ndarray,
     model: DocumentModel,
     record: InsertionRecord,
     inferred_betas: np.ndarray,
 ) -> float:
-    """Slice-sample the parameters with these indices, in ``partition.free`` and ``model.betas``.
+    """Move ``partition.unconstrained`` and ``model.betas`` in place, at the inferred indices.
 
-    Only one β moves, chosen at random, since each try is a pass over all entries. Returns the log
-    joint probability of the labels and the documents.
+    It returns the log joint probability of the labels and the documents.
     """
-    kind, free, _, labels, work = partition
-    for i in inferred:
-        target = Partition(kind, free, i, labels, work)
-        free[i] = slice_step(branch(seed, i), target, free[i], _WIDTH)
+    unconstrained = partition.unconstrained
+    for index in inferred_parameters:
+        along = _AlongParameter(partition, index)
+        start = unconstrained[index]
+        unconstrained[index] = slice_step(branch(seed, index), along, start, _SLICE_WIDTH)
+
+    # Only one β moves, chosen at random, since each try is a pass over all entries.
     if len(inferred_betas):
-        i = inferred_betas[int(uniform(branch(seed, 3), 0) * len(inferred_betas))]
-        start = log(model.betas[i])
-        model.betas[i] = exp(slice_step(branch(seed, 4), _Beta(model, record, i), start, _WIDTH))
-    return _log_prior(partition) + log_likelihood(model, record)
+        level = inferred_betas[int(uniform(branch(seed, 3), 0) * len(inferred_betas))]
+        along_beta = _AlongBeta(model, record, level)
+        log_beta = slice_step(branch(seed, 4), along_beta, log(model.betas[level]), _SLICE_WIDTH)
+        model.betas[level] = exp(log_beta)
+    return _log_prob_labels(partition) + log_likelihood(model, record)

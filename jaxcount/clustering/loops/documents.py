@@ -1,6 +1,7 @@
 """The probability of a document's tokens in a cluster. The tokens are taken in column order.
 
-In the three-level model (Wallach et al., 2010), with the counts N brought up to date at each token,
+In the three-level model (Wallach et al., 2010), a token of word w in document d and cluster k has
+the probability P below. The counts N are brought up to date at each token.
 
     P0 = (N_w + β0/V) / (N + β0)
     P1 = (N_w|k + β1 P0) / (N_k + β1)
@@ -9,8 +10,10 @@ In the three-level model (Wallach et al., 2010), with the counts N brought up to
 If P1 is *frozen*, the clusters' and the corpus's counts change only between documents. A document
 then has an exact Dirichlet-multinomial round P1, whatever the order of its tokens.
 
-In the multinomial model, P = (N_w|k + β1/V) / (N_k + β1). A cluster lies in a *slot*, and one
-vector scores a document in several slots.
+In the multinomial model, P = (N_w|k + β1/V) / (N_k + β1).
+
+A cluster's index is its *slot*, and one vector scores a document in several slots. Logarithms are
+slow, so the tokens' factors are multiplied, with the product's binary exponent kept apart.
 """
 
 from typing import NamedTuple
@@ -27,8 +30,13 @@ from jaxcount.numerics.loops.special_functions import (
 from jaxcount.runtime.compiling import generic, helper, loop, separate, signed
 from jaxcount.runtime.vectors import WIDTH, Real, full, lane_sum, load, prefetch, store, where
 
-_LONGEST_PRODUCT = 8  # this many factors stay within float64, for any βs in their range
-_AHEAD = 16  # entries whose counts are being fetched
+CORPUS, CLUSTER, DOCUMENT = range(3)
+"""The index of each level's β: those of β0, β1 and β."""
+
+_LONGEST_PRODUCT = 8
+"""This many factors stay within float64, for any βs in their range. It must be a power of two."""
+
+_ENTRIES_AHEAD = 16  # A loop fetches the count of the entry that is this far ahead.
 _LANES = np.arange(float(WIDTH))
 
 
@@ -38,8 +46,8 @@ class Likelihood(NamedTuple):
     Attributes:
         has_levels: whether it is the three-level model, and not the multinomial.
         by_entry: a cluster counts an amount for each non-zero, and not its tokens one by one.
-        is_minimal: the corpus counts its clusters that have a word, and not what they count.
-        is_frozen: whether P1 is.
+        is_minimal: the corpus counts the clusters that have a word, and not what they count.
+        is_frozen: whether P1 is frozen.
     """
 
     has_levels: bool
@@ -52,80 +60,73 @@ class RawLikelihood(Likelihood):
     """Three levels that count tokens. Each token changes its word's probability in the cluster."""
 
 
-class Documents(NamedTuple):
-    """Rows in CSR form, what each entry adds to its cluster, and the tokens of each row."""
-
-    edges: np.ndarray
-    words: np.ndarray
-    counts: np.ndarray
-    amounts: np.ndarray
-    lengths: np.ndarray
-
-
-class DocumentModel(NamedTuple):
-    """``betas`` are in the order corpus, cluster, document. ``num_words`` is V."""
-
-    likelihood: Likelihood
-    documents: Documents
-    betas: np.ndarray
-    num_words: float
-
-
-class WordCounts(NamedTuple):
-    """N_w|k as words × slots, and then N_k, N_w, and N in an array of one element."""
-
-    counts: np.ndarray
-    sizes: np.ndarray
-    corpus_counts: np.ndarray
-    corpus_size: np.ndarray
-
-
-class InsertionRecord(NamedTuple):
-    """What the documents saw as they were added in turn, from which any βs can be weighed.
-
-    Attributes:
-        single: 5 × tokens: N_w|k, N_k, N_w, N and N_w|d, for each token with a factor of its own.
-        repeated: the same for the second token of each entry whose later tokens share one rising
-            factorial, and then the number of those tokens.
-        sizes: N_k before each document.
-    """
-
-    single: np.ndarray
-    repeated: np.ndarray
-    num_single: int
-    num_repeated: int
-    sizes: np.ndarray
-
-
 @helper
 def by_token(likelihood: Likelihood) -> bool:
+    """Whether each token needs a factor of its own, so that the cost grows with the counts.
+
+    Otherwise the factors of an entry's later tokens rise by 1 each, as in a rising factorial.
+    """
     return likelihood.has_levels and not likelihood.by_entry
 
 
+class Documents(NamedTuple):
+    """The rows in CSR form."""
+
+    indptr: np.ndarray
+    words: np.ndarray
+    counts: np.ndarray
+    amounts: np.ndarray  # what each entry adds to its cluster
+    lengths: np.ndarray  # the tokens of each row, padded with zeros to whole vectors
+
+
+class DocumentModel(NamedTuple):
+    """All that a document's probability needs, apart from the counts of the other documents."""
+
+    likelihood: Likelihood
+    documents: Documents
+    betas: np.ndarray  # by `CORPUS`, `CLUSTER` and `DOCUMENT`
+    num_words: float  # V
+
+
+class WordCounts(NamedTuple):
+    """The counts of the clusters and of the corpus. The slots make whole vectors."""
+
+    counts: np.ndarray  # (words, slots): N_w|k
+    sizes: np.ndarray  # (slots,): N_k
+    corpus_counts: np.ndarray  # (words,): N_w
+    corpus_size: np.ndarray  # (1,): N
+
+
 @helper
-def _factor(
+def _numerator(
     model: DocumentModel,
-    count: Real,
-    size: Real,
-    corpus_count: Real,
+    in_cluster: Real,
+    cluster_size: Real,
+    in_corpus: Real,
     corpus_size: Real,
-    earlier: Real,
+    in_document: Real,
 ) -> Real:
-    """The numerator of a token's probability. ``earlier`` is N_w|d."""
-    corpus_beta = model.betas[0]
-    cluster_beta = model.betas[1]
+    """The numerator of a token's probability P, from N_w|k, N_k, N_w, N and N_w|d."""
+    corpus_beta = model.betas[CORPUS]
+    cluster_beta = model.betas[CLUSTER]
     if not model.likelihood.has_levels:
-        return count + cluster_beta / model.num_words
-    total = corpus_size + corpus_beta
-    above = count * total + cluster_beta * (corpus_count + corpus_beta / model.num_words)
-    return earlier + model.betas[2] * above / ((size + cluster_beta) * total)
+        return in_cluster + cluster_beta / model.num_words
+    # P1 is written as one fraction, which saves a division.
+    corpus_total = corpus_size + corpus_beta
+    above = in_cluster * corpus_total + cluster_beta * (in_corpus + corpus_beta / model.num_words)
+    below = (cluster_size + cluster_beta) * corpus_total
+    return in_document + model.betas[DOCUMENT] * above / below
 
 
 @separate
-def _log_divisor(model: DocumentModel, size: Real, length: Real) -> Real:
-    """The log of the denominators of a document's tokens, in a cluster of N_k tokens."""
-    start = where(model.likelihood.has_levels, model.betas[2], size + model.betas[1])
-    return log_rising(start, length)
+def _log_denominators(model: DocumentModel, cluster_size: Real, length: Real) -> Real:
+    """The log of the product of P's denominators, over a document of this length."""
+    betas = model.betas
+    first = where(model.likelihood.has_levels, betas[DOCUMENT], cluster_size + betas[CLUSTER])
+    return log_rising(first, length)
+
+
+# Scoring one row in every cluster.
 
 
 @generic
@@ -137,41 +138,45 @@ def _score(
     num_slots: int,
     out: np.ndarray,
 ) -> None:
-    """The later tokens of an entry share one rising factorial."""
+    """`score`, for the likelihoods in which an entry's later tokens share one rising factorial."""
     documents = model.documents
     width = len(tallies.sizes)
-    step = 1.0 - likelihood.is_frozen
-    for first in range(0, num_slots, WIDTH):
-        size = load(tallies.sizes, first)
+    added = 1.0 - likelihood.is_frozen  # what an entry's first token adds to its cluster
+    for slot in range(0, num_slots, WIDTH):
+        size = load(tallies.sizes, slot)
         corpus_size = full(tallies.corpus_size[0])
-        value = -_log_divisor(model, size, full(documents.lengths[row]))
+        value = -_log_denominators(model, size, full(documents.lengths[row]))
         product = full(1.0)
         exponents = full(0.0)
-        for entry in range(documents.edges[row], documents.edges[row + 1]):
+        for entry in range(documents.indptr[row], documents.indptr[row + 1]):
             word = documents.words[entry]
             count = documents.counts[entry]
-            held = load(tallies.counts, word * width + first)
+            in_cluster = load(tallies.counts, word * width + slot)
             in_corpus = full(tallies.corpus_counts[word])
-            product *= _factor(model, held, size, in_corpus, corpus_size, full(0.0))
-            passed = where(held > 0, step - likelihood.is_minimal, step)
-            size = size + step
-            corpus_size = corpus_size + passed
+            product *= _numerator(model, in_cluster, size, in_corpus, corpus_size, full(0.0))
+
+            # With minimal counts, the corpus hears only of a word that is new to the cluster.
+            added_to_corpus = where(in_cluster > 0, added - likelihood.is_minimal, added)
+            size += added
+            corpus_size += added_to_corpus
+
             if count > 1:
-                held = held + step
-                in_corpus = in_corpus + passed
-                second = _factor(model, held, size, in_corpus, corpus_size, full(1.0))
+                in_cluster += added
+                in_corpus += added_to_corpus
+                second = _numerator(model, in_cluster, size, in_corpus, corpus_size, full(1.0))
                 for i in range(min(count, _LONGEST_PRODUCT) - 1):
                     product *= second + i
-                if count > _LONGEST_PRODUCT:  # the second factor is at least 1
-                    rest = full(count - _LONGEST_PRODUCT)
-                    value += large_log_rising(second + (_LONGEST_PRODUCT - 1), rest)
+                if count > _LONGEST_PRODUCT:
+                    # The second factor is at least 1, so the rest start at a large enough value.
+                    num_left = full(count - _LONGEST_PRODUCT)
+                    value += large_log_rising(second + (_LONGEST_PRODUCT - 1), num_left)
             exponent, product = split_exponent(product)
             exponents += exponent
-        store(out[0], first, value + exponents * LN2 + log(product))
+        store(out[0], slot, value + exponents * LN2 + log(product))
 
 
 @_score.register
-def _(
+def _score_raw(
     likelihood: RawLikelihood,
     model: DocumentModel,
     tallies: WordCounts,
@@ -179,153 +184,206 @@ def _(
     num_slots: int,
     out: np.ndarray,
 ) -> None:
-    """Times N_k + β1, a token's factor is linear in N_w|k and N_k, so no slot needs a division."""
+    """`score`, token by token.
+
+    Times P1's denominator, a token's numerator is β N_w|k + N_w|d N_k plus terms that all slots
+    share, with N_w|k and N_k as they were before the document. So no slot needs a division.
+    """
     documents = model.documents
     width = len(tallies.sizes)
+    corpus_beta = model.betas[CORPUS]
+    cluster_beta = model.betas[CLUSTER]
+    document_beta = model.betas[DOCUMENT]
+    beta_per_word = corpus_beta / model.num_words
+    corpus_total = tallies.corpus_size[0] + corpus_beta
+
     exponents = out[0]
     products = out[1]
-    corpus_beta = model.betas[0]
-    cluster_beta = model.betas[1]
-    document_beta = model.betas[2]
-    base = corpus_beta / model.num_words
-    corpus_size = tallies.corpus_size[0] + corpus_beta
-    done = 0
-    for first in range(0, num_slots, WIDTH):
-        store(exponents, first, full(0.0))
-        store(products, first, full(1.0))
-    for entry in range(documents.edges[row], documents.edges[row + 1]):
+    for slot in range(0, num_slots, WIDTH):
+        store(exponents, slot, full(0.0))
+        store(products, slot, full(1.0))
+
+    done = 0  # N_d
+    for entry in range(documents.indptr[row], documents.indptr[row + 1]):
         word = documents.words[entry]
-        for earlier in range(documents.counts[entry]):
-            in_corpus = (tallies.corpus_counts[word] + earlier + base) / (corpus_size + done)
-            rest = earlier * (done + cluster_beta)
-            rest += document_beta * (earlier + cluster_beta * in_corpus)
+        for earlier in range(documents.counts[entry]):  # N_w|d
+            p0 = (tallies.corpus_counts[word] + earlier + beta_per_word) / (corpus_total + done)
+            shared = earlier * (done + cluster_beta)
+            shared += document_beta * (earlier + cluster_beta * p0)
             done += 1
-            for first in range(0, num_slots, WIDTH):
-                factor = document_beta * load(tallies.counts, word * width + first) + rest
-                product = load(products, first) * (factor + earlier * load(tallies.sizes, first))
-                if not done & (_LONGEST_PRODUCT - 1):
+            is_full = (done & (_LONGEST_PRODUCT - 1)) == 0
+            for slot in range(0, num_slots, WIDTH):
+                factor = document_beta * load(tallies.counts, word * width + slot) + shared
+                product = load(products, slot) * (factor + earlier * load(tallies.sizes, slot))
+                if is_full:
                     exponent, product = split_exponent(product)
-                    store(exponents, first, load(exponents, first) + exponent)
-                store(products, first, product)
-    divisor = _log_divisor(model, full(0.0), full(done))
-    for first in range(0, num_slots, WIDTH):
-        value = load(exponents, first) * LN2 + log(load(products, first)) - divisor
-        value -= log_rising(load(tallies.sizes, first) + cluster_beta, full(done))
-        store(exponents, first, value)
+                    store(exponents, slot, load(exponents, slot) + exponent)
+                store(products, slot, product)
+
+    # The denominators of P, and those of P1, make a rising factorial each.
+    log_denominators = _log_denominators(model, full(0.0), full(done))
+    for slot in range(0, num_slots, WIDTH):
+        value = load(exponents, slot) * LN2 + log(load(products, slot)) - log_denominators
+        value -= log_rising(load(tallies.sizes, slot) + cluster_beta, full(done))
+        store(out[0], slot, value)
 
 
 @separate
 def score(
     model: DocumentModel, tallies: WordCounts, row: int, num_slots: int, out: np.ndarray
 ) -> None:
-    """Put ln P(row | cluster) for the first slots in ``out[0]``. ``out[1]`` is working space."""
+    """Put ln P(row | cluster) for the first slots in ``out[0]``. ``out[1]`` is scratch space."""
     _score(model.likelihood, model, tallies, row, num_slots, out)
-
-
-@helper
-def _later_word(documents: Documents, entry: int) -> int:
-    return documents.words[np.uint32(min(signed(entry) + _AHEAD, len(documents.words) - 1))]
-
-
-@separate
-def move(
-    model: DocumentModel, tallies: WordCounts, row: int, slot: int, sign: int, passes: bool
-) -> None:
-    """Add a row to a slot or, if ``sign`` is −1, take it out. If it ``passes``, the corpus too."""
-    documents = model.documents
-    likelihood = model.likelihood
-    added = 0
-    passed = 0
-    counts = tallies.counts
-    width = len(tallies.sizes)
-    for entry in range(documents.edges[row], documents.edges[row + 1]):
-        prefetch(counts, _later_word(documents, entry) * width + slot)
-        word = documents.words[entry]
-        amount = sign * documents.amounts[entry]
-        before = counts[word, np.uint32(slot)]
-        counts[word, np.uint32(slot)] = before + amount
-        added += amount
-        if passes and (not likelihood.is_minimal or before == 0 or before + amount == 0):
-            tallies.corpus_counts[word] += amount
-            passed += amount
-    tallies.sizes[slot] += added
-    tallies.corpus_size[0] += passed
 
 
 @loop
 def score_rows(model: DocumentModel, tallies: WordCounts, out: np.ndarray) -> None:
-    """`score` for each row as the only next one. ``out`` has a spare row at its end."""
+    """`score` for each row as the only next one. ``out`` has one more row, as scratch space."""
     for row in range(len(out) - 1):
         score(model, tallies, row, out.shape[1], out[row : row + 2])
+
+
+# Adding rows to clusters, and taking them out.
+
+
+@helper
+def _prefetch_count(documents: Documents, tallies: WordCounts, entry: int, slot: int) -> None:
+    """Start to fetch the slot's count of a later entry's word. Words lie far apart in memory."""
+    later = np.uint32(min(signed(entry) + _ENTRIES_AHEAD, len(documents.words) - 1))
+    prefetch(tallies.counts, documents.words[later] * len(tallies.sizes) + slot)
+
+
+@separate
+def move(
+    model: DocumentModel, tallies: WordCounts, row: int, slot: int, sign: int, updates_corpus: bool
+) -> None:
+    """Add a row to a slot or, if ``sign`` is −1, take it out."""
+    documents = model.documents
+    is_minimal = model.likelihood.is_minimal
+    added = 0
+    added_to_corpus = 0
+    for entry in range(documents.indptr[row], documents.indptr[row + 1]):
+        _prefetch_count(documents, tallies, entry, slot)
+        word = documents.words[entry]
+        amount = sign * documents.amounts[entry]
+        before = tallies.counts[word, np.uint32(slot)]
+        tallies.counts[word, np.uint32(slot)] = before + amount
+        added += amount
+        # With minimal counts, the corpus changes only if the cluster gains or loses the word.
+        if updates_corpus and (not is_minimal or before == 0 or before + amount == 0):
+            tallies.corpus_counts[word] += amount
+            added_to_corpus += amount
+    tallies.sizes[slot] += added
+    tallies.corpus_size[0] += added_to_corpus
+
+
+# The likelihood of all rows, under any βs.
+
+_IN_CLUSTER, _CLUSTER_SIZE, _IN_CORPUS, _CORPUS_SIZE, _IN_DOCUMENT = range(5)
+_NUM_LATER = _IN_DOCUMENT
+NUM_RECORDED = 5
+
+
+class InsertionRecord(NamedTuple):
+    """The counts that the tokens saw as the rows were added in turn. No β changes them.
+
+    Every array is padded with zeros to whole vectors.
+
+    Attributes:
+        single: `NUM_RECORDED` × tokens: N_w|k, N_k, N_w, N and N_w|d, for each token that has a
+            factor of its own.
+        repeated: the same for the second token of each entry whose later tokens share a rising
+            factorial. There N_w|d is 1, so the number of those later tokens takes its place.
+        num_single, num_repeated: their lengths without the padding.
+        sizes: N_k before each row.
+    """
+
+    single: np.ndarray
+    repeated: np.ndarray
+    num_single: int
+    num_repeated: int
+    sizes: np.ndarray
 
 
 @loop
 def record_rows(
     model: DocumentModel, labels: np.ndarray, tallies: WordCounts, record: InsertionRecord
 ) -> None:
-    """Add every row to its slot, and fill the record."""
+    """Add every row to the slot of its label, and fill the record."""
     documents = model.documents
     likelihood = model.likelihood
-    singles = 0
-    repeats = 0
+    visible = 0 if likelihood.is_frozen else 1  # whether P1 sees the row's own earlier tokens
+    num_single = 0
+    num_repeated = 0
     for row in range(len(labels)):
         slot = np.uint32(labels[row])
-        step = 0 if likelihood.is_frozen else 1
-        added = added_to_corpus = 0
         record.sizes[row] = tallies.sizes[slot]
         size = signed(tallies.sizes[slot])
         corpus_size = signed(tallies.corpus_size[0])
-        for entry in range(documents.edges[row], documents.edges[row + 1]):
+        added = 0
+        added_to_corpus = 0
+        for entry in range(documents.indptr[row], documents.indptr[row + 1]):
+            _prefetch_count(documents, tallies, entry, slot)
             word = documents.words[entry]
             count = documents.counts[entry]
-            prefetch(tallies.counts, _later_word(documents, entry) * len(tallies.sizes) + slot)
-            held = signed(tallies.counts[word, slot])
+            in_cluster = signed(tallies.counts[word, slot])
             in_corpus = signed(tallies.corpus_counts[word])
-            passed = 0 if likelihood.is_minimal and held else 1
-            for earlier in range(count if by_token(likelihood) else min(count, 2)):
+            reaches_corpus = 0 if likelihood.is_minimal and in_cluster else 1
+
+            # Either every token is recorded, or the first and then one for all the later ones.
+            num_recorded = count if by_token(likelihood) else min(count, 2)
+            for earlier in range(num_recorded):
                 is_single = by_token(likelihood) or earlier == 0
-                lines = record.single if is_single else record.repeated
-                place = np.uint64(singles if is_single else repeats)
-                lines[0, place] = held + step * earlier
-                lines[1, place] = size + step * (added + earlier)
-                lines[2, place] = in_corpus + step * earlier * passed
-                lines[3, place] = corpus_size + step * (added_to_corpus + earlier * passed)
-                lines[4, place] = earlier if is_single else count - 1
-                singles = singles + is_single
-                repeats = repeats + (not is_single)
+                seen = record.single if is_single else record.repeated
+                index = np.uint64(num_single if is_single else num_repeated)
+                to_corpus = earlier * reaches_corpus
+                seen[_IN_CLUSTER, index] = in_cluster + visible * earlier
+                seen[_CLUSTER_SIZE, index] = size + visible * (added + earlier)
+                seen[_IN_CORPUS, index] = in_corpus + visible * to_corpus
+                seen[_CORPUS_SIZE, index] = corpus_size + visible * (added_to_corpus + to_corpus)
+                seen[_IN_DOCUMENT, index] = earlier if is_single else count - 1
+                num_single += is_single
+                num_repeated += not is_single
+
             amount = signed(documents.amounts[entry])
             tallies.counts[word, slot] += amount
-            tallies.corpus_counts[word] += amount * passed
-            added = added + amount
-            added_to_corpus = added_to_corpus + amount * passed
+            tallies.corpus_counts[word] += amount * reaches_corpus
+            added += amount
+            added_to_corpus += amount * reaches_corpus
         tallies.sizes[slot] = size + added
         tallies.corpus_size[0] = corpus_size + added_to_corpus
 
 
 @helper
-def _recorded_factor(model: DocumentModel, lines: np.ndarray, i: int, earlier: Real) -> Real:
-    count = load(lines[0], i)
-    size = load(lines[1], i)
-    return _factor(model, count, size, load(lines[2], i), load(lines[3], i), earlier)
+def _recorded_numerators(
+    model: DocumentModel, seen: np.ndarray, index: int, in_document: Real
+) -> Real:
+    """The numerators of one vector of recorded tokens."""
+    in_cluster = load(seen[_IN_CLUSTER], index)
+    cluster_size = load(seen[_CLUSTER_SIZE], index)
+    in_corpus = load(seen[_IN_CORPUS], index)
+    corpus_size = load(seen[_CORPUS_SIZE], index)
+    return _numerator(model, in_cluster, cluster_size, in_corpus, corpus_size, in_document)
 
 
 @separate
 def log_likelihood(model: DocumentModel, record: InsertionRecord) -> float:
-    """The log likelihood of all rows.
-
-    The record's arrays are padded with zeros to whole vectors.
-    """
+    """The log likelihood of all rows."""
     product = full(1.0)
-    value = full(0.0)
-    for i in range(0, record.num_single, WIDTH):
-        factor = _recorded_factor(model, record.single, i, load(record.single[4], i))
-        factor = where(load(_LANES, 0) < record.num_single - i, factor, 1.0)
-        exponent, product = split_exponent(product * factor)
-        value += exponent
-    value = value * LN2 + log(product)
-    for i in range(0, record.num_repeated, WIDTH):
-        second = _recorded_factor(model, record.repeated, i, full(1.0))
-        value += log_rising(second, load(record.repeated[4], i))
-    for i in range(0, len(record.sizes), WIDTH):
-        value -= _log_divisor(model, load(record.sizes, i), load(model.documents.lengths, i))
+    exponents = full(0.0)
+    for index in range(0, record.num_single, WIDTH):
+        in_document = load(record.single[_IN_DOCUMENT], index)
+        factor = _recorded_numerators(model, record.single, index, in_document)
+        is_real = load(_LANES, 0) < record.num_single - index
+        exponent, product = split_exponent(product * where(is_real, factor, 1.0))
+        exponents += exponent
+    value = exponents * LN2 + log(product)
+
+    # In these two sums the padding has a length of 0, and so adds nothing.
+    for index in range(0, record.num_repeated, WIDTH):
+        second = _recorded_numerators(model, record.repeated, index, full(1.0))
+        value += log_rising(second, load(record.repeated[_NUM_LATER], index))
+    for row in range(0, len(record.sizes), WIDTH):
+        length = load(model.documents.lengths, row)
+        value -= _log_denominators(model, load(record.sizes, row), length)
     return lane_sum(value)

@@ -3,6 +3,9 @@
 Two rows are drawn. If they share a cluster, each starts a new one, and its other rows pick between
 the two in random order. Otherwise the reverse is proposed. A long document is all but fixed in its
 cluster, so single steps alone seldom make such changes.
+
+A proposal builds both states in three scratch slots: `_LEFT` and `_RIGHT` for the rows *apart*, and
+`_TOGETHER` for the merged cluster.
 """
 
 from typing import NamedTuple
@@ -13,51 +16,93 @@ from jaxcount.clustering.loops.cluster_parameters import Prior, log_partition
 from jaxcount.clustering.loops.documents import DocumentModel, WordCounts, move, score
 from jaxcount.numerics.loops.draws import branch, uniform
 from jaxcount.numerics.loops.special_functions import log, softplus
-from jaxcount.runtime.compiling import loop, separate
+from jaxcount.runtime.compiling import helper, loop, separate
 
-_TOGETHER = 2  # the slot of the merged cluster. The two parts have 0 and 1.
+_LEFT, _RIGHT, _TOGETHER = range(3)
+_NUM_SLOTS = 3
 
 
 class SplitMergeScratch(NamedTuple):
-    """Working space.
+    """The working arrays of the proposals.
 
     Attributes:
         tallies: one vector of empty slots, with the corpus's counts of the whole partition.
-        rows: those of the two clusters.
-        slots: 2 × rows: their slots when apart, and when together.
-        proposed: the labels of all rows.
-        sizes: a zero for each label in use, and one more for each proposal.
+        scores: the ``out`` of `score`.
+        rows: those that the proposal moves, with the drawn pair first.
+        sides: the slot of each of those rows when they are apart.
+        proposed: the proposed labels of all rows.
+        sizes: the scratch space of `log_partition`. It ends with a vacant label for each proposal.
     """
 
     tallies: WordCounts
     scores: np.ndarray
     rows: np.ndarray
-    slots: np.ndarray
+    sides: np.ndarray
     proposed: np.ndarray
     sizes: np.ndarray
+
+
+def scratch_for(tallies: WordCounts, num_rows: int, num_labels: int) -> SplitMergeScratch:
+    return SplitMergeScratch(
+        tallies=tallies,
+        scores=np.empty((2, len(tallies.sizes))),
+        rows=np.empty(num_rows, int),
+        sides=np.empty(num_rows, int),
+        proposed=np.empty(num_rows, np.int32),
+        sizes=np.zeros(num_labels, np.int32),
+    )
+
+
+@helper
+def _list_rows(
+    scratch: SplitMergeScratch, labels: np.ndarray, left: int, right: int, order: np.ndarray
+) -> int:
+    """List the rows in the clusters of a pair, with their present sides, and return their number.
+
+    The same pass copies the labels to ``proposed``.
+    """
+    scratch.rows[0] = left
+    scratch.sides[0] = _LEFT
+    scratch.rows[1] = right
+    scratch.sides[1] = _RIGHT
+    num_rows = 2
+    for row in order:
+        scratch.proposed[row] = labels[row]
+        is_with_left = labels[row] == labels[left]
+        is_with_right = labels[row] == labels[right]
+        if (is_with_left | is_with_right) & (row != left) & (row != right):
+            scratch.rows[num_rows] = row
+            scratch.sides[num_rows] = _LEFT if is_with_left else _RIGHT
+            num_rows += 1
+    return num_rows
 
 
 @separate
 def _move_all(
     model: DocumentModel,
-    work: SplitMergeScratch,
-    size: int,
+    scratch: SplitMergeScratch,
+    num_rows: int,
     together: bool,
     sign: int,
-    passes: bool,
+    updates_corpus: bool,
 ) -> None:
-    for i in range(size):
-        move(model, work.tallies, work.rows[i], work.slots[int(together), i], sign, passes)
+    """`move` each listed row into or out of its slot, in the state that is together or apart."""
+    for i in range(num_rows):
+        slot = _TOGETHER if together else scratch.sides[i]
+        move(model, scratch.tallies, scratch.rows[i], slot, sign, updates_corpus)
 
 
 @separate
-def _empty(model: DocumentModel, work: SplitMergeScratch, size: int) -> None:
+def _clear_slots(model: DocumentModel, scratch: SplitMergeScratch, num_rows: int) -> None:
+    """Empty the three slots, which hold only the listed rows' words. The corpus's counts stay."""
     documents = model.documents
-    tallies = work.tallies
-    for row in work.rows[:size]:
-        for word in documents.words[documents.edges[row] : documents.edges[row + 1]]:
-            tallies.counts[word, 0] = tallies.counts[word, 1] = tallies.counts[word, _TOGETHER] = 0
-    tallies.sizes[0] = tallies.sizes[1] = tallies.sizes[_TOGETHER] = 0
+    tallies = scratch.tallies
+    for row in scratch.rows[:num_rows]:
+        for word in documents.words[documents.indptr[row] : documents.indptr[row + 1]]:
+            for slot in range(_NUM_SLOTS):
+                tallies.counts[word, slot] = 0
+    for slot in range(_NUM_SLOTS):
+        tallies.sizes[slot] = 0
 
 
 @separate
@@ -65,40 +110,51 @@ def _allocate(
     seed: np.uint64,
     model: DocumentModel,
     prior: Prior,
-    work: SplitMergeScratch,
-    size: int,
+    scratch: SplitMergeScratch,
+    num_rows: int,
     draws_sides: bool,
 ) -> float:
     """ln[likelihood apart / (probability of drawing those sides × likelihood together)].
 
-    One pass serves both states, unless the corpus's counts differ between them.
+    It puts the rows back in the corpus's counts, unless those are minimal.
     """
-    scores = work.scores[0]
-    sides = work.slots[0]
+    tallies = scratch.tallies
+    scores = scratch.scores[0]
+    sides = scratch.sides
     is_minimal = model.likelihood.is_minimal
     value = 0.0
-    on_right = 0
-    for turn in range(1 + is_minimal):
-        for i in range(size):
-            score(model, work.tallies, work.rows[i], _TOGETHER + 1, work.scores)
-            if turn == 0:
-                if i >= 2:
-                    log_odds = scores[1] - scores[0]
-                    if prior.is_exchangeable:
-                        on_left = i - on_right
-                        log_odds += log((on_right - prior.discount) / (on_left - prior.discount))
-                    log_left = -softplus(log_odds)
-                    if draws_sides:
-                        sides[i] = log(uniform(seed, i)) >= log_left
-                    value -= log_left + sides[i] * log_odds
-                value = value + scores[sides[i]]
-                on_right = on_right + sides[i]
-                move(model, work.tallies, work.rows[i], sides[i], 1, True)
-            if turn == is_minimal:
-                value -= scores[_TOGETHER]
-                move(model, work.tallies, work.rows[i], _TOGETHER, 1, is_minimal)
-        if is_minimal:
-            _move_all(model, work, size, turn > 0, -1, True)
+    num_right = 0
+    for i in range(num_rows):
+        row = scratch.rows[i]
+        score(model, tallies, row, _NUM_SLOTS, scratch.scores)
+
+        # The first two rows have fixed sides. Each later one picks as in a Gibbs step.
+        if i >= 2:
+            log_odds = scores[_RIGHT] - scores[_LEFT]
+            if prior.is_exchangeable:
+                num_left = i - num_right
+                log_odds += log((num_right - prior.discount) / (num_left - prior.discount))
+            log_prob_left = -softplus(log_odds)
+            if draws_sides:
+                sides[i] = _RIGHT if log(uniform(seed, i)) >= log_prob_left else _LEFT
+            value -= log_prob_left + (log_odds if sides[i] == _RIGHT else 0.0)
+        value += scores[sides[i]]
+        num_right += sides[i] == _RIGHT
+        move(model, tallies, row, sides[i], 1, True)
+
+        # As a rule the corpus's counts are the same in both states, so one pass serves both.
+        if not is_minimal:
+            value -= scores[_TOGETHER]
+            move(model, tallies, row, _TOGETHER, 1, False)
+
+    # Minimal counts depend on the clusters, so the merged state needs a pass of its own.
+    if is_minimal:
+        _move_all(model, scratch, num_rows, False, -1, True)
+        for row in scratch.rows[:num_rows]:
+            score(model, tallies, row, _NUM_SLOTS, scratch.scores)
+            value -= scores[_TOGETHER]
+            move(model, tallies, row, _TOGETHER, 1, True)
+        _move_all(model, scratch, num_rows, True, -1, True)
     return value
 
 
@@ -110,62 +166,52 @@ def split_merge(
     labels: np.ndarray,
     pairs: np.ndarray,
     order: np.ndarray,
-    work: SplitMergeScratch,
+    scratch: SplitMergeScratch,
     halt: np.ndarray,
 ) -> float:
-    """One proposal for each pair of rows. Other rows are allocated in this random ``order``.
+    """Make one proposal for each pair of rows. The other rows pick sides in this random ``order``.
 
     It updates the labels and the corpus's counts, and returns the summed log ratios of the
     proposals that were accepted.
     """
-    vacant = len(work.sizes) - len(pairs)
-    log_prior = log_partition(prior, labels, work.sizes)
-    rows = work.rows
-    sides = work.slots[0]
     is_minimal = model.likelihood.is_minimal
+    first_vacant = len(scratch.sizes) - len(pairs)
+    log_prior = log_partition(prior, labels, scratch.sizes)
     gain = 0.0
     for proposal in range(len(pairs)):
         left = pairs[proposal, 0]
         right = pairs[proposal, 1]
-        size = 2
         if left == right or halt[0]:
             continue
-        splits = labels[left] == labels[right]
-        rows[0] = left
-        rows[1] = right
-        sides[0] = 0
-        sides[1] = 1
-        for row in order:
-            work.proposed[row], on_left = labels[row], labels[row] == labels[left]
-            if (on_left | (labels[row] == labels[right])) & (row != left) & (row != right):
-                rows[size], sides[size], size = row, not on_left, size + 1
+        is_split = labels[left] == labels[right]
+        num_rows = _list_rows(scratch, labels, left, right, order)
 
-        # Both states are built on the corpus without these rows.
+        # Both states are built on the corpus without these rows. To take them out of minimal
+        # counts, their present clusters must first be rebuilt.
+        is_together = is_split
         if is_minimal:
-            _move_all(model, work, size, splits, 1, False)
-        _move_all(model, work, size, splits, -1, True)
-        _empty(model, work, size)
-        log_ratio = _allocate(branch(seed, 2 * proposal), model, prior, work, size, splits)
+            _move_all(model, scratch, num_rows, is_together, 1, False)
+        _move_all(model, scratch, num_rows, is_together, -1, True)
+        _clear_slots(model, scratch, num_rows)
+        log_ratio = _allocate(branch(seed, 2 * proposal), model, prior, scratch, num_rows, is_split)
+        if not is_split:
+            log_ratio = -log_ratio
 
-        for i in range(size):
-            work.proposed[rows[i]] = vacant + proposal if splits and sides[i] else labels[left]
-        new_log_prior = log_partition(prior, work.proposed, work.sizes)
-        log_ratio = (log_ratio if splits else -log_ratio) + new_log_prior - log_prior
-        accepted = log(uniform(branch(seed, 2 * proposal + 1), 0)) < log_ratio
-        if accepted:
+        # The prior completes the Metropolis-Hastings ratio.
+        for i in range(num_rows):
+            leaves = is_split and scratch.sides[i] == _RIGHT
+            scratch.proposed[scratch.rows[i]] = first_vacant + proposal if leaves else labels[left]
+        new_log_prior = log_partition(prior, scratch.proposed, scratch.sizes)
+        log_ratio = log_ratio + new_log_prior - log_prior
+        if log(uniform(branch(seed, 2 * proposal + 1), 0)) < log_ratio:
+            is_together = not is_together
             log_prior = new_log_prior
-            gain = gain + log_ratio
-            for row in rows[:size]:
-                labels[row] = work.proposed[row]
+            gain += log_ratio
+            for row in scratch.rows[:num_rows]:
+                labels[row] = scratch.proposed[row]
+
+        # Minimal counts get the rows back only now, in whichever state won.
         if is_minimal:
-            _move_all(model, work, size, splits != accepted, 1, True)
-        _empty(model, work, size)
+            _move_all(model, scratch, num_rows, is_together, 1, True)
+        _clear_slots(model, scratch, num_rows)
     return gain
-
-
-def work_for(tallies: WordCounts, num_rows: int, num_labels: int) -> SplitMergeScratch:
-    slots = np.full((2, num_rows), _TOGETHER)
-    scores = np.empty((2, len(tallies.sizes)))
-    rows = np.empty(num_rows, int)
-    proposed = np.empty(num_rows, np.int32)
-    return SplitMergeScratch(tallies, scores, rows, slots, proposed, np.zeros(num_labels, np.int32))
