@@ -422,7 +422,7 @@ def _markov_state(model: HiddenMarkovModel, *, keep: bool) -> State:
         "last_time": model._last_time,
         "draws": [_fields(draw, _TALLIES) for draw in states.draws],
         "labels": states.labels,
-        "last_states": states.lasts,
+        "last_states": states.last_states,
     }
 
 

@@ -1,4 +1,9 @@
-"""A hidden Markov model whose number of states is inferred."""
+"""A hidden Markov model whose number of states is inferred.
+
+To add an option, store it in ``__init__`` and describe it in the class's docstring. Check it in
+`HiddenMarkovModel._settings`, which hands it to the chains in `SequenceSettings`. Checkpoints and
+saved models take it from ``get_params``.
+"""
 
 from hashlib import sha256
 from typing import Any, Self
@@ -9,6 +14,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from jaxcount.arguments import (
+    RandomState,
     choose,
     flag,
     is_inferred,
@@ -22,15 +28,16 @@ from jaxcount.sequences import observations
 from jaxcount.sequences.clocks import Clock, Timeline
 from jaxcount.sequences.emissions import EMISSIONS, Categorical, Emission
 from jaxcount.sequences.fitted_states import States, summarise_paths
-from jaxcount.sequences.loops.hidden_paths import Steps
-from jaxcount.sequences.sequence_chains import SequenceSettings, sample_states
+from jaxcount.sequences.loops.hidden_paths import TimeSteps
+from jaxcount.sequences.observations import Lengths, Sequences
+from jaxcount.sequences.sequence_chains import SequenceFit, SequenceSettings, sample_states
 from jaxcount.storage.checkpoints import Checkpoint, CheckpointPath
 from jaxcount.storage.training_data import training_data
 
-_MOST_PARAMETERS = 2**22
-_MOST_KEPT = 2**31
-_USUAL_START = 20
-_FUTURES = 10_000
+_MOST_PARAMETERS = 2**22  # of the emissions of all atoms
+_MOST_KEPT = 2**31  # states, in the paths of all kept draws
+_USUAL_INITIAL_STATES = 20
+_NUM_SIMULATIONS = 10_000  # behind the interval of a forecast
 _MOST_AHEAD = 10_000
 
 
@@ -46,7 +53,7 @@ class HiddenMarkovModel(BaseEstimator):
         emission: ``"poisson"`` for counts, ``"gaussian"`` for measurements, or ``"categorical"``
             for one symbol at each step.
         stickiness: κ ≥ 0, the prior's extra weight on staying in a state, or ``"infer"``.
-        truncation: the number of states that there is room for at first. It grows as needed.
+        truncation: the number of states that the sampler can hold at first. It grows as needed.
         max_truncation: the limit of that growth. `fit` raises if the states nearly fill it.
         initial_states: the number at the start. By default 20, or half the truncation if less.
         num_sweeps: the sweeps of each chain, warm-up included. By default they make 1,000 and,
@@ -82,6 +89,7 @@ class HiddenMarkovModel(BaseEstimator):
 
     states_: np.ndarray = training_data()
     uncertainty_: np.ndarray = training_data()
+    trace_: pd.DataFrame
     _states: States
     # The grid of the training times and the last of them, from which forecasts go on.
     _clock: Clock | None = None
@@ -103,7 +111,7 @@ class HiddenMarkovModel(BaseEstimator):
         num_warmup: int | None = None,
         thinning: int = 20,
         num_chains: int = 4,
-        random_state: Any = None,
+        random_state: RandomState = None,
     ) -> None:
         self.emission = emission
         self.stickiness = stickiness
@@ -116,32 +124,42 @@ class HiddenMarkovModel(BaseEstimator):
         self.num_chains = num_chains
         self.random_state = random_state
 
-    def _settings(self, emission: Emission, steps: Steps) -> SequenceSettings:
-        limit = whole_number("max_truncation", self.max_truncation, minimum=2)
-        atoms = min(whole_number("truncation", self.truncation, minimum=2), limit)
-        size = emission.num_statistics(steps)
-        if atoms * size > _MOST_PARAMETERS:
+    def _settings(self, emission: Emission, time_steps: TimeSteps) -> SequenceSettings:
+        """Check the options of the model and of its sampler."""
+        most_atoms = whole_number("max_truncation", self.max_truncation, minimum=2)
+        num_atoms = min(whole_number("truncation", self.truncation, minimum=2), most_atoms)
+        per_atom = emission.num_statistics(time_steps)
+        if num_atoms * per_atom > _MOST_PARAMETERS:
             raise ValueError(
-                f"The {atoms} states would have {atoms * size:,} parameters, and the limit is "
-                f"{_MOST_PARAMETERS:,}. Lower truncation, or drop rare features or symbols."
+                f"The {num_atoms} states would have {num_atoms * per_atom:,} parameters, and the "
+                f"limit is {_MOST_PARAMETERS:,}. Lower truncation, or drop rare features or "
+                "symbols."
             )
         remedy = "Raise max_truncation."
-        if limit * size > _MOST_PARAMETERS:
-            limit = _MOST_PARAMETERS // size
+        if most_atoms * per_atom > _MOST_PARAMETERS:
+            most_atoms = _MOST_PARAMETERS // per_atom
             remedy = "More would have too many parameters, so drop rare features or symbols."
-        first = (
-            min(_USUAL_START, atoms // 2) if self.initial_states is None else self.initial_states
-        )
-        first = whole_number("initial_states", first, minimum=1, maximum=atoms)
+
+        num_states = self.initial_states
+        if num_states is None:
+            num_states = min(_USUAL_INITIAL_STATES, num_atoms // 2)
+        num_states = whole_number("initial_states", num_states, minimum=1, maximum=num_atoms)
         stickiness = None
         if not is_inferred(self.stickiness):
             stickiness = number_between("stickiness", self.stickiness, 0, 1e9, besides="infer")
-        return SequenceSettings(emission, atoms, limit, first, stickiness, remedy)
+        return SequenceSettings(
+            emission=emission,
+            truncation=num_atoms,
+            max_truncation=most_atoms,
+            initial_states=num_states,
+            stickiness=stickiness,
+            remedy=remedy,
+        )
 
     def fit(
         self,
-        X: Any,
-        lengths: Any = None,
+        X: object,
+        lengths: Lengths = None,
         *,
         progress: Progress | None = None,
         checkpoint: CheckpointPath = None,
@@ -157,25 +175,12 @@ class HiddenMarkovModel(BaseEstimator):
             checkpoint: a file in which the chains are kept. The same call resumes from it.
         """
         kind = choose("emission", self.emission, EMISSIONS)
-        symbols = None
         schedule = Schedule.of_sweeps(
             self.num_chains, self.num_sweeps, self.num_warmup, self.thinning
         )
         if schedule.later_rounds:  # Each kept draw costs memory, and time in every prediction.
             schedule = schedule.with_thinned_rounds()
-        observations.check_training_shape(X, lengths)
-        if kind is Categorical:
-            sequences = observations.symbol_sequences(X, lengths)
-            symbols = observations.symbols_of(sequences.values)
-            sequences = observations.one_hot(sequences, symbols)
-        else:
-            sequences = observations.numeric_sequences(X, lengths)
-        if not sequences.observed.any():
-            raise ValueError("Every step of X is missing.")
-        num_values = sequences.num_values()
-        if num_values.min() == 0:
-            name = sequences.name(num_values.argmin())
-            raise ValueError(f"Every value of column {name!r} is missing. Leave it out.")
+        sequences, symbols = _training_sequences(X, lengths, are_symbols=kind is Categorical)
         sequences, timeline = observations.in_time_order(sequences, None)
         num_steps = len(sequences.observed)
         num_draws = schedule.num_chains * schedule.num_samples
@@ -185,32 +190,42 @@ class HiddenMarkovModel(BaseEstimator):
                 "states to keep. Raise thinning."
             )
         emission = kind.for_training(sequences)
-        steps = emission.training_steps(sequences)
-        settings = self._settings(emission, steps)
+        time_steps = emission.training_steps(sequences)
+        settings = self._settings(emission, time_steps)
 
-        # A run that reached the limit can be resumed with a higher one.
-        fixed = {name: x for name, x in self.get_params().items() if name != "max_truncation"}
-        fixed |= schedule.lengths
-        data = _digests(steps) if checkpoint is not None else []
-        file, seed = Checkpoint.of(checkpoint, data, fixed, seed_from(self.random_state))
-        draws, paths, self.trace_ = sample_states(settings, steps, schedule, seed, progress, file)
+        # A run that reached the limit can be resumed with a higher one, so that is not recorded.
+        recorded = self.get_params() | schedule.lengths
+        del recorded["max_truncation"]
+        data = [] if checkpoint is None else _digests(time_steps)
+        file, seed = Checkpoint.of(checkpoint, data, recorded, seed_from(self.random_state))
 
-        self.states_, self.uncertainty_, labels = summarise_paths(paths, _rows(timeline))
-        self._states = States(emission, draws, labels, np.array([path[-1] for path in paths]))
-        transitions, (means, self.covars_), _ = self._states.summary()
-        self.startprob_ = transitions[-1]
-        self.transmat_ = transitions[:-1]
-        self.means_ = means if symbols is None else _of_known_symbols(means)
-        self.n_states_ = len(means)
+        result = sample_states(
+            settings, time_steps, schedule, seed=seed, progress=progress, checkpoint=file
+        )
         self.symbols_ = symbols
         self.column_names_ = sequences.names
         self.n_features_in_ = sequences.values.shape[1] if symbols is None else 1
-        self._clock = timeline and timeline.clock
-        self._last_time = timeline and timeline.last
-        self.__dict__.pop("table_columns_", None)
+        self._keep(result, emission, timeline)
         return self
 
-    def _steps(self, X: Any, lengths: Any) -> tuple[Steps, Timeline | None]:
+    def _keep(self, result: SequenceFit, emission: Emission, timeline: Timeline | None) -> None:
+        """Set the fitted attributes that follow from the draws and the times."""
+        self.trace_ = result.trace
+        self.states_, self.uncertainty_, labels = summarise_paths(result.paths, _rows(timeline))
+        last_states = np.array([path[-1] for path in result.paths])
+        self._states = States(emission, result.draws, labels, last_states)
+
+        summary = self._states.summary()
+        self.startprob_ = summary.transitions[-1]
+        self.transmat_ = summary.transitions[:-1]
+        means, self.covars_ = summary.moments
+        self.means_ = means if self.symbols_ is None else _of_known_symbols(means)
+        self.n_states_ = len(means)
+        self._clock, self._last_time = _clock_and_last_time(timeline)
+        self.__dict__.pop("table_columns_", None)
+
+    def _time_steps(self, X: object, lengths: Lengths) -> tuple[TimeSteps, Timeline | None]:
+        """New sequences, matched to the columns or symbols and to the clock of training."""
         check_is_fitted(self)
         if self.symbols_ is None:
             sequences = observations.in_training_order(
@@ -226,39 +241,41 @@ class HiddenMarkovModel(BaseEstimator):
                 )
             sequences = observations.one_hot(sequences, self.symbols_)
         sequences, timeline = observations.in_time_order(sequences, self._clock)
-        return self._states.emission.steps(sequences), timeline
+        return self._states.emission.time_steps(sequences), timeline
 
-    def score(self, X: Any, lengths: Any = None) -> float:
+    def score(self, X: object, lengths: Lengths = None) -> float:
         """The total log probability of new sequences.
 
         Each step's probability given those before it is averaged over the draws. That allows for
         states and symbols that training did not have.
         """
-        steps, _ = self._steps(X, lengths)
-        return float(self._states.log_probability(steps))
+        time_steps, _ = self._time_steps(X, lengths)
+        return float(self._states.log_probability(time_steps))
 
-    def predict_proba(self, X: Any, lengths: Any = None, *, allow_new: bool = False) -> np.ndarray:
+    def predict_proba(
+        self, X: object, lengths: Lengths = None, *, allow_new: bool = False
+    ) -> np.ndarray:
         """Rows × states, given the whole of each sequence.
 
         With ``allow_new``, a last column holds the probability of a state that training lacked.
         """
-        steps, timeline = self._steps(X, lengths)
-        by_step = self._states.probabilities(steps, allow_new=flag("allow_new", allow_new))
+        time_steps, timeline = self._time_steps(X, lengths)
+        by_step = self._states.probabilities(time_steps, allow_new=flag("allow_new", allow_new))
         return by_step[_rows(timeline)]
 
-    def predict(self, X: Any, lengths: Any = None, *, allow_new: bool = False) -> np.ndarray:
+    def predict(self, X: object, lengths: Lengths = None, *, allow_new: bool = False) -> np.ndarray:
         """Each row's most probable state. With ``allow_new``, a new one is −1."""
         best = self.predict_proba(X, lengths, allow_new=allow_new).argmax(1)
         return np.where(best < self.n_states_, best, -1)
 
     def forecast(
-        self, num_steps: int, X: Any = None, *, level: float = 0.9, random_state: Any = 0
+        self, num_steps: int, X: object = None, *, level: float = 0.9, random_state: RandomState = 0
     ) -> pd.DataFrame:
         """The steps that follow the sequence ``X`` or, by default, the last one of training.
 
         Returns:
-            A line for each ``step`` and ``feature``, with its ``mean``, and a central interval from
-            ``lower`` to ``upper`` that rests on 10,000 simulations. For symbols, a line for each
+            A row for each ``step`` and ``feature``, with its ``mean``, and a central interval from
+            ``lower`` to ``upper`` that rests on 10,000 simulations. For symbols, a row for each
             ``step`` and ``symbol``, with its ``probability``. If the sequence has times on a
             regular grid, a last column holds each step's ``time``.
         """
@@ -266,68 +283,103 @@ class HiddenMarkovModel(BaseEstimator):
         num_steps = whole_number("num_steps", num_steps, minimum=1, maximum=_MOST_AHEAD)
         tail = (1 - probability("level", level)) / 2
         rng = np.random.default_rng(seed_from(random_state))
-        steps = None
+        time_steps = None
         clock = self._clock
         last_time = self._last_time
         if X is not None:
-            steps, timeline = self._steps(X, None)
-            if steps.starts.sum() > 1:
+            time_steps, timeline = self._time_steps(X, None)
+            if time_steps.starts.sum() > 1:
                 raise ValueError("A forecast follows one sequence, but X holds several.")
-            clock = timeline and timeline.clock
-            last_time = timeline and timeline.last
-        table = self._forecast(steps, num_steps, tail, rng)
-        times = clock and clock.after(last_time, num_steps)
+            clock, last_time = _clock_and_last_time(timeline)
+
+        table = self._forecast(time_steps, num_steps, tail, rng)
+        times = None if clock is None else clock.after(last_time, num_steps)
         if times is not None:
             table["time"] = times.repeat(len(table) // num_steps)
         return table
 
     def _forecast(
-        self, steps: Steps | None, num_steps: int, tail: float, rng: np.random.Generator
+        self, time_steps: TimeSteps | None, num_steps: int, tail: float, rng: np.random.Generator
     ) -> pd.DataFrame:
-        moments, futures = self._states.futures(steps, num_steps)
+        """The table without its times. An interval leaves out ``tail`` at each end."""
+        moments, mixtures = self._states.futures(time_steps, num_steps)
         ahead = range(1, num_steps + 1)
         if self.symbols_ is not None:
             index = pd.MultiIndex.from_product([ahead, self.symbols_], names=["step", "symbol"])
-            chances = _of_known_symbols(np.array([x @ moments.means for x in futures]))
-            return pd.DataFrame({"probability": chances.ravel()}, index)
+            probabilities = np.array([weights @ moments.means for weights in mixtures])
+            return pd.DataFrame({"probability": _of_known_symbols(probabilities).ravel()}, index)
 
-        def lines(chances: np.ndarray) -> np.ndarray:
-            states = rng.choice(len(chances), _FUTURES, p=chances / chances.sum())
+        blocks = []
+        for weights in mixtures:
+            states = rng.choice(len(weights), _NUM_SIMULATIONS, p=weights / weights.sum())
             values = self._states.emission.emit(rng, moments, states)
-            ends = np.quantile(values, [tail, 1 - tail], 0, method="inverted_cdf")
-            return np.column_stack([chances @ moments.means, *ends])
-
+            lower, upper = np.quantile(values, [tail, 1 - tail], 0, method="inverted_cdf")
+            blocks.append(np.column_stack([weights @ moments.means, lower, upper]))
         names = range(self.n_features_in_) if self.column_names_ is None else self.column_names_
         index = pd.MultiIndex.from_product([ahead, list(names)], names=["step", "feature"])
-        return pd.DataFrame(np.vstack(list(map(lines, futures))), index, ["mean", "lower", "upper"])
+        return pd.DataFrame(np.vstack(blocks), index, ["mean", "lower", "upper"])
 
-    def sample(self, num_steps: int, random_state: Any = None) -> tuple[np.ndarray, np.ndarray]:
+    def sample(
+        self, num_steps: int, random_state: RandomState = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """A new sequence, as steps × features or as symbols, and its states."""
         check_is_fitted(self)
-        size = whole_number("num_steps", num_steps, minimum=1, maximum=observations.MAX_STEPS)
-        values, states = self._states.sample(np.random.default_rng(seed_from(random_state)), size)
-        return values if self.symbols_ is None else self.symbols_.to_numpy()[values], states
+        num_steps = whole_number("num_steps", num_steps, minimum=1, maximum=observations.MAX_STEPS)
+        rng = np.random.default_rng(seed_from(random_state))
+        values, states = self._states.sample(rng, num_steps)
+        if self.symbols_ is not None:
+            values = self.symbols_.to_numpy()[values]
+        return values, states
+
+
+def _training_sequences(
+    X: object, lengths: Lengths, *, are_symbols: bool
+) -> tuple[Sequences, pd.Index | None]:
+    """The checked sequences of a fit, and their distinct symbols if they have any."""
+    observations.check_training_shape(X, lengths)
+    symbols = None
+    if are_symbols:
+        sequences = observations.symbol_sequences(X, lengths)
+        symbols = observations.symbols_of(sequences.values)
+        sequences = observations.one_hot(sequences, symbols)
+    else:
+        sequences = observations.numeric_sequences(X, lengths)
+    if not sequences.observed.any():
+        raise ValueError("Every step of X is missing.")
+    num_values = sequences.num_values()
+    if num_values.min() == 0:
+        name = sequences.name(num_values.argmin())
+        raise ValueError(f"Every value of column {name!r} is missing. Leave it out.")
+    return sequences, symbols
 
 
 def _rows(timeline: Timeline | None) -> np.ndarray | slice:
-    """The step of each row that was given."""
-    return slice(None) if timeline is None else timeline.steps
+    """The time step of each row that was given."""
+    return slice(None) if timeline is None else timeline.row_steps
 
 
-def _digests(steps: Steps) -> list[str]:
+def _clock_and_last_time(timeline: Timeline | None) -> tuple[Clock | None, pd.Index | None]:
+    if timeline is None:
+        return None, None
+    return timeline.clock, timeline.last
+
+
+def _digests(time_steps: TimeSteps) -> list[str]:
     """What identifies the data in a checkpoint. Files hold this, so the list must not change."""
     arrays = [
-        steps.edges,
-        steps.columns,
-        steps.values,
-        steps.observed,
-        steps.starts,
-        steps.has_pairs,
+        time_steps.indptr,
+        time_steps.columns,
+        time_steps.values,
+        time_steps.observed,
+        time_steps.starts,
+        time_steps.has_pairs,
     ]
-    if len(steps.missing):
-        arrays.append(steps.missing)
-    return [sha256(x.data).hexdigest() for x in arrays]
+    if len(time_steps.missing):
+        arrays.append(time_steps.missing)
+    return [sha256(array.data).hexdigest() for array in arrays]
 
 
 def _of_known_symbols(probabilities: np.ndarray) -> np.ndarray:
-    return probabilities[:, :-1] / probabilities[:, :-1].sum(1, keepdims=True)
+    """The probabilities without their last column, which is for a new symbol, normalised again."""
+    known = probabilities[:, :-1]
+    return known / known.sum(1, keepdims=True)

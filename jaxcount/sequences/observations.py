@@ -1,5 +1,6 @@
 """Taking sequences apart: their steps, where each sequence starts, and which steps are missing."""
 
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,9 +15,12 @@ from jaxcount.sequences.clocks import Clock, Timeline, timeline_of
 from jaxcount.sequences.dates import are_dates, read_dates
 
 MAX_STEPS = 2**25
-_CLOCK_NAMES = "time", "year"
+_CLOCK_NAMES = "time", "year"  # An index of numbers holds times if it has one of these names.
 _FEW_STEPS = 10
 _FOR_SEQUENCES = "pass np.concatenate(X), and lengths=[len(x) for x in X]"
+
+Lengths = Sequence[int] | np.ndarray | None
+"""The number of rows in each sequence, or None if the input's own shape says."""
 
 
 class Sequences(NamedTuple):
@@ -38,16 +42,19 @@ class Sequences(NamedTuple):
     gaps: np.ndarray | None = None
     times: pd.Index | None = None
 
-    def name(self, feature: Any) -> Any:
+    def name(self, feature: int | np.integer) -> Hashable:
+        """What a message calls this feature."""
         return int(feature) if self.names is None else self.names.tolist()[feature]
 
     def num_values(self) -> np.ndarray:
-        """For each feature, the steps that have it."""
-        lacking = np.zeros(self.values.shape[1], int) if self.gaps is None else self.gaps.sum(0)
-        return self.observed.sum() - lacking
+        """For each feature, the number of steps that have it."""
+        if self.gaps is None:
+            return np.full(self.values.shape[1], self.observed.sum())
+        return self.observed.sum() - self.gaps.sum(0)
 
 
-def _starts(lengths: Any, num_steps: int) -> np.ndarray:
+def _starts(lengths: Lengths, num_steps: int) -> np.ndarray:
+    """Whether each time step is the first of its sequence, from lengths that are checked here."""
     if not num_steps:
         raise ValueError("X has no steps.")
     if num_steps > MAX_STEPS:
@@ -63,7 +70,7 @@ def _starts(lengths: Any, num_steps: int) -> np.ndarray:
     return starts
 
 
-def times_in(index: Any, starts: np.ndarray) -> pd.Index | None:
+def times_in(index: pd.Index | None, starts: np.ndarray) -> pd.Index | None:
     """The times in an index, if it holds any. Numbers count only under a name that says so."""
     if isinstance(index, pd.MultiIndex):
         levels = (times_in(index.get_level_values(i), starts) for i in range(index.nlevels))
@@ -73,46 +80,54 @@ def times_in(index: Any, starts: np.ndarray) -> pd.Index | None:
         return index
     if not isinstance(index, pd.Index):
         return None
-    owners = np.cumsum(starts)
+    sequence_indices = np.cumsum(starts)
     if index.dtype.kind in "iuf":
         if str(index.name).lower() not in _CLOCK_NAMES:
             return None
         # A year that repeats only groups the rows.
-        return index if pd.MultiIndex.from_arrays([owners, index]).is_unique else None
+        is_unique = pd.MultiIndex.from_arrays([sequence_indices, index]).is_unique
+        return index if is_unique else None
     if index.inferred_type not in ("string", "date", "datetime"):
         return None
     texts = index.map(str).to_numpy(object)
     if not are_dates(texts):
         return None
     remedy = "Convert the index with pd.to_datetime and a format."
-    dates, _ = read_dates(texts, owners, remedy)
+    dates, _ = read_dates(texts, sequence_indices, remedy)
     if dates.hasnans:
         odd = texts[dates.isna().argmax()]
         raise ValueError(f"The index holds dates, but {odd!r} is not one. {remedy}")
     return dates
 
 
-def _is_nested(X: Any) -> bool:
+def _is_nested(X: object) -> bool:
+    """Whether it is a list or tuple of lists, arrays or tables."""
     return isinstance(X, list | tuple) and len(X) > 0 and all(map(pd.api.types.is_list_like, X))
 
 
-def _joined(X: Any, lengths: Any) -> tuple[Any, Any]:
+def _stacked(tables: Sequence[Any]) -> Any:
+    """Data frames, arrays or sparse matrices, one below the other."""
+    if len({table.shape[1] for table in tables}) > 1:
+        raise ValueError("The sequences in X have different numbers of features.")
+    are_frames = [isinstance(table, pd.DataFrame) for table in tables]
+    if all(are_frames):
+        frame = pd.concat(tables)
+        if frame.shape[1] > tables[0].shape[1]:
+            raise ValueError("The sequences in X have different columns.")
+        return frame
+    if any(are_frames):
+        raise ValueError("Only some sequences in X name their columns. Give all of one kind.")
+    if any(map(sparse.issparse, tables)):
+        return sparse.vstack(tables)
+    return np.ma.concatenate(tables)
+
+
+def _joined(X: Any, lengths: Lengths) -> tuple[Any, Lengths]:
     """A list of tables as one table, and their lengths. Any other input is returned as it is."""
     if not _is_nested(X):
         return X, lengths
-    if lengths is None and all(getattr(x, "ndim", 0) == 2 for x in X):
-        sizes = [x.shape[0] for x in X]
-        if len({x.shape[1] for x in X}) > 1:
-            raise ValueError("The sequences in X have different numbers of features.")
-        if all(isinstance(x, pd.DataFrame) for x in X):
-            table = pd.concat(X)
-            if table.shape[1] > X[0].shape[1]:
-                raise ValueError("The sequences in X have different columns.")
-            return table, sizes
-        if any(isinstance(x, pd.DataFrame) for x in X):
-            raise ValueError("Only some sequences in X name their columns. Give all of one kind.")
-        stack = sparse.vstack if any(map(sparse.issparse, X)) else np.ma.concatenate
-        return stack(X), sizes
+    if lengths is None and all(getattr(item, "ndim", 0) == 2 for item in X):
+        return _stacked(X), [table.shape[0] for table in X]
     if len(set(map(len, X))) > 1:
         raise ValueError(
             f"The items of X have different lengths. If they are sequences, {_FOR_SEQUENCES}."
@@ -120,7 +135,7 @@ def _joined(X: Any, lengths: Any) -> tuple[Any, Any]:
     return X, lengths
 
 
-def check_training_shape(X: Any, lengths: Any) -> None:
+def check_training_shape(X: Any, lengths: Lengths) -> None:
     """Refuse rows that are as likely to be sequences as steps.
 
     A fitted model needs no such check, since it knows the width of a step.
@@ -128,20 +143,25 @@ def check_training_shape(X: Any, lengths: Any) -> None:
     if lengths is not None:
         return
     if _is_nested(X) and all(map(pd.api.types.is_scalar, X[0])):
+        # A list of lists is in doubt if it is wider than it is long. A list of vectors always is,
+        # unless they have one element each.
         width = len(X[0])
-        is_open = width > len(X) or (width > 1 and not isinstance(X[0], list | tuple))
+        are_lists = isinstance(X[0], list | tuple)
+        is_in_doubt = width > len(X) or (width > 1 and not are_lists)
+    elif hasattr(X, "__array_namespace__") and X.ndim == 2:
+        # One array is in doubt only if it has a few rows, and is far wider than that.
+        width = X.shape[1]
+        is_in_doubt = 0 < len(X) < _FEW_STEPS and width >= _FEW_STEPS * len(X)
     else:
-        is_array = hasattr(X, "__array_namespace__") and X.ndim == 2
-        width = X.shape[1] if is_array else 0
-        is_open = is_array and 0 < len(X) < _FEW_STEPS and width >= _FEW_STEPS * len(X)
-    if is_open and len(set(map(len, X))) == 1:
+        return
+    if is_in_doubt and len(set(map(len, X))) == 1:
         raise ValueError(
             f"X could be {len(X):,} sequences of {width:,} steps, or {len(X):,} steps of {width:,} "
             f"features. For sequences, {_FOR_SEQUENCES}. For steps, pass lengths=[len(X)]."
         )
 
 
-def _unstacked(array: np.ndarray, lengths: Any) -> tuple[np.ndarray, Any]:
+def _unstacked(array: np.ndarray, lengths: Lengths) -> tuple[np.ndarray, Lengths]:
     """A 2D array of steps × features, and the lengths of its sequences."""
     if array.ndim not in (1, 2, 3) or (array.ndim == 3 and lengths is not None):
         raise ValueError(
@@ -150,10 +170,39 @@ def _unstacked(array: np.ndarray, lengths: Any) -> tuple[np.ndarray, Any]:
         )
     if array.ndim == 3:
         return np.concatenate(array), [array.shape[1]] * len(array)
-    return (array[:, None] if array.ndim == 1 else array), lengths
+    if array.ndim == 1:
+        return array[:, None], lengths
+    return array, lengths
 
 
-def numeric_sequences(X: Any, lengths: Any) -> Sequences:
+def _numeric_values(X: Any, lengths: Lengths) -> tuple[np.ndarray, Lengths]:
+    """Dense input as numbers of shape steps × features, with NaN for any that is missing."""
+    if isinstance(X, pd.Series):
+        X = X.to_frame()
+    if isinstance(X, pd.DataFrame):
+        dated = X.select_dtypes(["datetime", "datetimetz"]).columns
+        if len(dated):
+            raise ValueError(f"The column {dated[0]!r} holds dates. Make it the index, or drop it.")
+        return as_numeric(X), lengths
+    array, lengths = _unstacked(unmasked(X), lengths)
+    if array.dtype.kind in "US":
+        raise ValueError("X holds text. For symbols, use emission='categorical'.")
+    if array.dtype == object:
+        array = np.where(pd.isna(array), np.nan, array)
+    return as_numeric(array), lengths
+
+
+def _feature_names(X: Any) -> pd.Index | None:
+    """The names of the columns of dense input. pandas's default labels are no names."""
+    if isinstance(X, pd.Series) and X.name is not None:
+        return pd.Index([X.name])
+    names = getattr(X, "columns", None)
+    if names is None or isinstance(names, pd.RangeIndex):
+        return None
+    return pd.Index(names)
+
+
+def numeric_sequences(X: Any, lengths: Lengths) -> Sequences:
     """Counts or measurements. A value is missing if it is NaN, None or masked."""
     X, lengths = _joined(X, lengths)
     if isinstance(X, Counts) or sparse.issparse(X) or is_anndata(X):
@@ -162,34 +211,29 @@ def numeric_sequences(X: Any, lengths: Any) -> Sequences:
         observed = np.ones(len(counts), bool)
         times = times_in(counts.row_names, starts)
         return Sequences(counts.matrix, observed, starts, counts.column_names, times=times)
-    table = X.to_frame() if isinstance(X, pd.Series) else X
-    if not isinstance(table, pd.DataFrame):
-        array, lengths = _unstacked(unmasked(table), lengths)
-        if array.dtype.kind in "US":
-            raise ValueError("X holds text. For symbols, use emission='categorical'.")
-        table = np.where(pd.isna(array), np.nan, array) if array.dtype == object else array
-    else:
-        dated = table.select_dtypes(["datetime", "datetimetz"]).columns
-        if len(dated):
-            raise ValueError(f"The column {dated[0]!r} holds dates. Make it the index, or drop it.")
-    names = getattr(X, "columns", None)
-    if isinstance(X, pd.Series) and X.name is not None:
-        names = [X.name]
-    values = as_numeric(table)
+
+    values, lengths = _numeric_values(X, lengths)
     if not values.shape[1]:
         raise ValueError("X has no features.")
-    gaps = np.isnan(values)
-    observed = ~gaps.all(1)
-    if gaps.any():
-        values = np.where(gaps, 0, values)
+    is_missing = np.isnan(values)
+    if is_missing.any():
+        values = np.where(is_missing, 0, values)
+    # A step that lacks every value is not observed, and so has no gaps.
+    observed = ~is_missing.all(1)
+    gaps = is_missing
     gaps[~observed] = False
-    names = None if names is None or isinstance(names, pd.RangeIndex) else pd.Index(names)
     starts = _starts(lengths, len(values))
-    times = times_in(getattr(X, "index", None), starts)
-    return Sequences(values, observed, starts, names, gaps if gaps.any() else None, times)
+    return Sequences(
+        values=values,
+        observed=observed,
+        starts=starts,
+        names=_feature_names(X),
+        gaps=gaps if gaps.any() else None,
+        times=times_in(getattr(X, "index", None), starts),
+    )
 
 
-def symbol_sequences(X: Any, lengths: Any) -> Sequences:
+def symbol_sequences(X: Any, lengths: Lengths) -> Sequences:
     """One symbol for each step. A string is a sequence of characters."""
     X, lengths = _joined(X, lengths)
     if isinstance(X, pd.DataFrame) and X.shape[1] == 1:
@@ -215,46 +259,57 @@ def symbol_sequences(X: Any, lengths: Any) -> Sequences:
 def symbols_of(series: pd.Series) -> pd.Index:
     """The categories of a categorical, or else the distinct symbols, sorted where they can be."""
     symbols = pd.Categorical(series).categories
-    if symbols.dtype.kind == "f" and len(fractions := symbols[symbols % 1 != 0]):
+    if symbols.dtype.kind != "f":
+        return symbols
+    # Whole numbers come as floats if any step is missing.
+    fractions = symbols[symbols % 1 != 0]
+    if len(fractions):
         raise ValueError(
             f"X has the fraction {fractions[0]} as a symbol. For measurements, use "
             "emission='gaussian'."
         )
-    return symbols.astype(np.int64) if symbols.dtype.kind == "f" else symbols
+    return symbols.astype(np.int64)
 
 
 def one_hot(sequences: Sequences, symbols: pd.Index) -> Sequences:
     """Steps × symbols, with a last column for any symbol that is not among them."""
     series = sequences.values
     observed = sequences.observed
-    codes = symbols.get_indexer(series[observed]) % (len(symbols) + 1)
-    arrays = np.ones(len(codes)), codes, np.cumulative_sum(observed, include_initial=True)
-    return sequences._replace(values=sparse.csr_array(arrays, (len(series), len(symbols) + 1)))
+    codes = symbols.get_indexer(series[observed])
+    codes = np.where(codes < 0, len(symbols), codes)
+    indptr = np.cumulative_sum(observed, include_initial=True)
+    shape = (len(series), len(symbols) + 1)
+    return sequences._replace(values=sparse.csr_array((np.ones(len(codes)), codes, indptr), shape))
 
 
-def in_training_order(sequences: Sequences, names: pd.Index | None, width: int) -> Sequences:
-    """Match the features by name if training had names, and otherwise by position."""
-    own = sequences.names
+def in_training_order(sequences: Sequences, known: pd.Index | None, width: int) -> Sequences:
+    """Match the features to the ``known`` names of training or, without those, by position.
+
+    ``width`` is the number of features in training.
+    """
+    names = sequences.names
     found = sequences.values.shape[1]
-    is_matched = names is None or found == width == 1 or (own is not None and own.equals(names))
-    if is_matched or (own is None and found != width):
-        if found != width:
-            raise ValueError(f"X has {found} features, but the model was fitted to {width}.")
+    if found != width and (known is None or names is None):
+        raise ValueError(f"X has {found} features, but the model was fitted to {width}.")
+    if known is None or found == width == 1:  # A single feature needs no name.
         return sequences
-    if own is None:
+    if names is None:
         raise ValueError(
             "The model was fitted to named columns, but X has no names. If its columns are in the "
             "order of training, pass pd.DataFrame(X, columns=model.column_names_)."
         )
-    odd = own.symmetric_difference(names, sort=False)
-    if len(odd):
-        side = "has the new" if odd[0] in own else "lacks the"
-        raise ValueError(f"X {side} column {odd[0]!r}. It needs the columns of training.")
-    if not (own.is_unique and own.size == width):
+    if names.equals(known):
+        return sequences
+
+    unmatched = names.symmetric_difference(known, sort=False)
+    if len(unmatched):
+        fault = "has the new" if unmatched[0] in names else "lacks the"
+        raise ValueError(f"X {fault} column {unmatched[0]!r}. It needs the columns of training.")
+    if not (names.is_unique and names.size == width):
         raise ValueError("X repeats a column's name, so its columns must be as in training.")
-    order = own.get_indexer(names)
+    order = names.get_indexer(known)
     gaps = None if sequences.gaps is None else sequences.gaps[:, order]
-    return sequences._replace(values=sequences.values[:, order], names=names, gaps=gaps)
+    return sequences._replace(values=sequences.values[:, order], names=known, gaps=gaps)
 
 
 def in_time_order(sequences: Sequences, clock: Clock | None) -> tuple[Sequences, Timeline | None]:
@@ -265,16 +320,24 @@ def in_time_order(sequences: Sequences, clock: Clock | None) -> tuple[Sequences,
     if timeline is None:
         return sequences, None
     starts = _starts(timeline.lengths, timeline.lengths.sum())
-    rows = np.arange(len(timeline.steps))
+    row_steps = timeline.row_steps
+    num_steps = len(starts)
+    num_rows = len(row_steps)
 
-    def moved(table: Any) -> Any:
-        if sparse.issparse(table):
-            entries = np.ones(len(rows), table.dtype), (timeline.steps, rows)
-            return (sparse.csr_array(entries, (len(starts), len(rows))) @ table).sorted_indices()
-        spread = np.zeros((len(starts), *table.shape[1:]), table.dtype)
-        spread[timeline.steps] = table
-        return spread
+    def on_steps(by_row: np.ndarray | sparse.csr_array) -> np.ndarray | sparse.csr_array:
+        if sparse.issparse(by_row):
+            entries = (np.ones(num_rows, by_row.dtype), (row_steps, np.arange(num_rows)))
+            placement = sparse.csr_array(entries, (num_steps, num_rows))
+            return (placement @ by_row).sorted_indices()
+        by_step = np.zeros((num_steps, *by_row.shape[1:]), by_row.dtype)
+        by_step[row_steps] = by_row
+        return by_step
 
-    gaps = None if sequences.gaps is None else moved(sequences.gaps)
-    values = moved(sequences.values)
-    return Sequences(values, moved(sequences.observed), starts, sequences.names, gaps), timeline
+    ordered = Sequences(
+        values=on_steps(sequences.values),
+        observed=on_steps(sequences.observed),
+        starts=starts,
+        names=sequences.names,
+        gaps=None if sequences.gaps is None else on_steps(sequences.gaps),
+    )
+    return ordered, timeline

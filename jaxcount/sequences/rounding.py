@@ -2,6 +2,8 @@
 
 A Gaussian state that holds only equal values has a variance near zero and an unbounded density, so
 rounded data would get a state for each value. A rounded value really stands for an interval.
+
+A *level* is a distinct value of a feature, and a *visit* is a run of time steps at one level.
 """
 
 import numpy as np
@@ -14,32 +16,34 @@ counts, still split. With much more, weak states are lost. It was chosen on simu
 """
 _SAME_VALUE = 1e-5  # in typical step sizes, which covers the error of arithmetic on rounded values
 _MOST_WIDENING = 2.5  # from one value to the next, as for the square roots of counts
-_HEAP = 2
+_HEAP = 2  # A heap is a level with over this many times the visits of either neighbour.
 _FEWEST_HEAPS = 4
 
 
-def _reach(levels: np.ndarray, visits: np.ndarray) -> np.ndarray:
-    """For each level, the nearest one within whose distance lie half as many visits.
+def _grid_neighbours(levels: np.ndarray, visits: np.ndarray) -> np.ndarray:
+    """For each level, the index of the level that seems to be its neighbour on the grid.
 
-    On a grid that is its neighbour. A few stray values between the two, such as interpolated ones,
-    do not change that.
+    The search goes outwards, nearest first, until it has met half as many visits as the level has.
+    So a few stray values between two neighbours, such as interpolated ones, are passed over.
     """
-    # Ends that are infinitely far away spare the checks of bounds.
+    # Ends that are infinitely far away spare the checks of bounds. The next candidates of each
+    # level, ``below`` and ``above``, are indices of this padded array.
     padded = np.concatenate([[-np.inf], levels, [np.inf]])
     below = np.arange(len(levels))
     above = below + 2
-    wanted = visits / 2
-    reached = np.empty_like(below)
-    active = np.arange(len(levels))
-    while len(active):
-        here = levels[active]
-        goes_down = here - padded[below[active]] <= padded[above[active]] - here
-        reached[active] = np.where(goes_down, below[active], above[active]) - 1
-        below[active] -= goes_down
-        above[active] += ~goes_down
-        wanted[active] -= visits[reached[active]]
-        active = active[wanted[active] > 0]
-    return reached
+    visits_wanted = visits / 2
+    neighbours = np.empty_like(below)
+    searching = np.arange(len(levels))
+    while len(searching):
+        distance_down = levels[searching] - padded[below[searching]]
+        distance_up = padded[above[searching]] - levels[searching]
+        goes_down = distance_down <= distance_up
+        neighbours[searching] = np.where(goes_down, below[searching], above[searching]) - 1
+        below[searching] -= goes_down
+        above[searching] += ~goes_down
+        visits_wanted[searching] -= visits[neighbours[searching]]
+        searching = searching[visits_wanted[searching] > 0]
+    return neighbours
 
 
 def _coarser_grid(levels: np.ndarray, visits: np.ndarray) -> np.ndarray:
@@ -65,22 +69,25 @@ def _resolutions(values: np.ndarray) -> np.ndarray:
     It is 0 if no value repeats. It may differ between values, as for the logarithms of counts.
     """
     distinct, codes = np.unique(values, return_inverse=True)
-    is_new = np.diff(distinct, prepend=-np.inf) > _SAME_VALUE
-    levels = distinct[is_new]
+    starts_level = np.diff(distinct, prepend=-np.inf) > _SAME_VALUE
+    levels = distinct[starts_level]
     if len(distinct) == len(values) or len(levels) == 1:
         return np.zeros(len(values))
-    codes = (np.cumsum(is_new) - 1)[codes]
+    value_levels = (np.cumsum(starts_level) - 1)[codes]
 
     # A constant stretch is one visit, since its length says nothing about the resolution.
-    visits = np.bincount(codes[np.diff(codes, prepend=-1) != 0])
-    reached = _reach(levels, visits)
-    widths = np.abs(levels[reached] - levels)
+    starts_visit = np.diff(value_levels, prepend=-1) != 0
+    visits = np.bincount(value_levels[starts_visit])
+    neighbours = _grid_neighbours(levels, visits)
+    widths = np.abs(levels[neighbours] - levels)
 
     # A value that lies far from all others, like that of a stuck sensor, is no coarser for it.
-    widths = np.minimum(widths, _MOST_WIDENING * widths[reached])
+    widths = np.minimum(widths, _MOST_WIDENING * widths[neighbours])
     widths = np.maximum(widths, _coarser_grid(levels, visits))
-    is_tied = np.bincount(codes) > 1
-    return np.where(is_tied, widths, widths[is_tied].min())[codes]
+
+    # A value that occurs once shows no resolution of its own, and gets the finest one.
+    is_tied = np.bincount(value_levels) > 1
+    return np.where(is_tied, widths, widths[is_tied].min())[value_levels]
 
 
 def rounding_variances(values: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ from jaxcount.runtime.devices import placed
 from jaxcount.runtime.threads import Progress, raise_if_stopped
 from jaxcount.sequences.emissions import Emission
 from jaxcount.sequences.finite_models import FiniteModel, Tallies
-from jaxcount.sequences.loops.hidden_paths import Steps
+from jaxcount.sequences.loops.hidden_paths import TimeSteps
 from jaxcount.sequences.loops.sticky_parameters import MEDIAN_STICKINESS
 from jaxcount.sequences.sticky_gibbs import PaddedSteps, StickyGibbs
 from jaxcount.sequences.warm_up import first_state, grown, in_use, with_births, with_merges
@@ -24,26 +24,35 @@ from jaxcount.storage.checkpoints import Checkpoint, named_arrays, refilled
 _SWEEPS_PER_MOVE = 10
 _SHARE_WITH_MOVES = 0.6  # of the warm-up
 _WORK_PER_CALL = 2**32  # A call cannot be interrupted.
-# Shares of the atoms in use. The truncation doubles at the first, long before it would bind.
+_WORK_PER_PARAMETER = 256  # Drawing a parameter counts as this many multiplications.
+
+# These are shares of the atoms in use. The truncation doubles at the first, long before it would
+# bind. If it cannot, a kept draw above the second is an error.
 _CROWDED = 0.75
 _BINDING = 0.9
 
+_ONE_CHAIN = ChainBatching(rank=0)
+
 
 class SequenceSettings(NamedTuple):
+    """The options of `HiddenMarkovModel`, checked."""
+
     emission: Emission
     truncation: int
     max_truncation: int
     initial_states: int
-    stickiness: float | None
-    remedy: str  # for when the states need more than ``max_truncation`` atoms
+    stickiness: float | None  # None if it is inferred
+    remedy: str  # the advice when the states need more than ``max_truncation`` atoms
 
 
 class TraceRow(NamedTuple):
-    num_states: Any
-    log_likelihood: Any
-    mass: Any
-    concentration: Any
-    stickiness: Any
+    """The scalars of some draws. The fields are columns of ``trace_``."""
+
+    num_states: np.ndarray
+    log_likelihood: np.ndarray
+    mass: np.ndarray
+    concentration: np.ndarray
+    stickiness: np.ndarray
 
 
 class SequenceFit(NamedTuple):
@@ -55,47 +64,49 @@ class SequenceFit(NamedTuple):
 
 
 class _SequenceChain(Chain):
-    """Up to sweep ``last_move`` of each round, it takes turns at merging and adding states.
+    """One chain. Up to sweep ``last_move`` of each round, it adds and merges states in turn.
 
-    Its truncation grows whenever the states come near it.
+    Its truncation grows whenever the states come near it. The kept draws differ in shape, so the
+    chain holds them itself, and gives the runner only the trace.
     """
 
     def __init__(
         self,
         settings: SequenceSettings,
-        steps: Steps,
-        layout: PaddedSteps,
+        time_steps: TimeSteps,
+        data: PaddedSteps,
         rng: np.random.Generator,
     ) -> None:
+        self.settings = settings
         self.emission = settings.emission
-        self.steps = steps
-        self.layout = layout
-        self.sampler = StickyGibbs(settings.stickiness is None)
+        self.time_steps = time_steps
+        self.data = data
+        self.sampler = StickyGibbs(infers_stickiness=settings.stickiness is None)
+        self.log_constant = self.emission.log_constant(time_steps)
         state = first_state(
             rng,
-            steps,
+            time_steps,
             self.emission,
             num_states=settings.initial_states,
             num_atoms=settings.truncation,
             stickiness=MEDIAN_STICKINESS if settings.stickiness is None else settings.stickiness,
-            padded_length=len(layout.steps.observed),
+            padded_length=len(data.time_steps.observed),
         )
         self.chain = SeededState(rng.integers(2**64, dtype=np.uint64), state)
-        self.constant = self.emission.log_constant(steps)
-        self.settings = settings
 
     def begin_round(self, schedule: Schedule, done: int) -> None:
         num_moves = int(_SHARE_WITH_MOVES * schedule.num_warmup) // _SWEEPS_PER_MOVE
         self.last_move = num_moves * _SWEEPS_PER_MOVE
-        self.kept: list[dict[str, Any]] = []
+        self.kept: list[dict[str, Any]] = []  # the fields of each draw's `Tallies`, and its "path"
 
-    @property
-    def _most_sweeps(self) -> int:
-        sums = self.chain.state.sums
-        work = (len(self.steps.observed) * len(sums) + len(self.steps.values)) * len(sums)
-        return max(_WORK_PER_CALL // (work + 256 * sums.size), 1)
+    def _sweeps_per_call(self) -> int:
+        num_atoms, num_statistics = self.chain.state.sums.shape
+        transition_work = len(self.time_steps.observed) * num_atoms * num_atoms
+        emission_work = len(self.time_steps.values) * num_atoms
+        parameter_work = _WORK_PER_PARAMETER * num_atoms * num_statistics
+        return max(_WORK_PER_CALL // (transition_work + emission_work + parameter_work), 1)
 
-    def _make_room(self, *, is_kept: bool) -> None:
+    def _grow_if_crowded(self, *, is_kept: bool) -> None:
         seed, state = self.chain
         num_atoms = len(state.sums)
         num_states = np.count_nonzero(state.counts.any(0))
@@ -109,83 +120,92 @@ class _SequenceChain(Chain):
                 f"show how many there are. {self.settings.remedy}"
             )
 
-    def _move(self, done: int) -> None:
+    def _make_move(self, done: int) -> None:
+        """Births and merges take turns, in such a way that the last move is a merge."""
         seed, state = self.chain
         rng = np.random.default_rng(int(splitmix.branch(seed, 1)))
-        if (self.last_move - done) // _SWEEPS_PER_MOVE % 2:
-            state = with_births(rng, state, self.steps, self.emission)
-        else:
-            state = with_merges(rng, state, self.steps, self.emission)
-        self.chain = SeededState(seed, state)
+        num_later_moves = (self.last_move - done) // _SWEEPS_PER_MOVE
+        move = with_births if num_later_moves % 2 else with_merges
+        self.chain = SeededState(seed, move(rng, state, self.time_steps, self.emission))
 
-    def advance(self, step: Segment) -> TraceRow:
-        done = step.start
-        while done < step.stop:
+    def advance(self, segment: Segment) -> TraceRow:
+        done = segment.start
+        while done < segment.stop:
             raise_if_stopped()
-            size = min(step.stop - done, self._most_sweeps)
+            num_sweeps = min(segment.stop - done, self._sweeps_per_call())
             if done <= self.last_move:
-                if done and not done % _SWEEPS_PER_MOVE:
-                    self._move(done)
-                size = min(size, _SWEEPS_PER_MOVE - done % _SWEEPS_PER_MOVE)
-            arguments = self.chain, self.layout, self.emission, np.array([size])
-            self.chain = jax.device_get(ChainBatching(0).advance(self.sampler, *arguments)[0])
-            done += size
-            self._make_room(is_kept=step.kept)
-        (atoms, tallies) = in_use(self.chain.state)
-        (draw, path, *_) = self.chain.state
-        if step.kept:
-            places = np.searchsorted(atoms, np.arange(len(draw.weights)))
-            path = places.astype(np.min_scalar_type(len(atoms)))[path[: len(self.steps.observed)]]
-            sums = self.emission.kept_sums(tallies.sums, self.steps, path)
-            self.kept.append(tallies._asdict() | {"sums": sums, "path": path})
-        fit = FiniteModel.of(tallies, self.emission).filtered(self.steps)[0].sum() + self.constant
-        return TraceRow._make(np.array([x]) for x in (len(atoms), fit, *draw.scalars))
+                since_move = done % _SWEEPS_PER_MOVE
+                if done > 0 and since_move == 0:
+                    self._make_move(done)
+                num_sweeps = min(num_sweeps, _SWEEPS_PER_MOVE - since_move)
+            chain, _ = _ONE_CHAIN.advance(
+                self.sampler, self.chain, self.data, self.emission, np.array([num_sweeps])
+            )
+            self.chain = jax.device_get(chain)
+            done += num_sweeps
+            self._grow_if_crowded(is_kept=segment.kept)
+
+        atoms, tallies = in_use(self.chain.state)
+        if segment.kept:
+            self._keep(atoms, tallies)
+        log_likelihood = FiniteModel.of(tallies, self.emission).log_likelihood(self.time_steps)
+        values = (len(atoms), log_likelihood + self.log_constant, *self.chain.state.draw.scalars)
+        return TraceRow._make(np.array([value]) for value in values)
+
+    def _keep(self, atoms: np.ndarray, tallies: Tallies) -> None:
+        """Keep the present draw. Its path numbers only the atoms in use, in the smallest dtype."""
+        state = self.chain.state
+        state_of_atom = np.searchsorted(atoms, np.arange(len(state.sums)))
+        state_of_atom = state_of_atom.astype(np.min_scalar_type(len(atoms)))
+        path = state_of_atom[state.path[: len(self.time_steps.observed)]]
+        sums = self.emission.kept_sums(tallies.sums, self.time_steps, path)
+        self.kept.append(tallies._asdict() | {"sums": sums, "path": path})
 
     def dump(self) -> dict[str, Any]:
         return {"state": named_arrays(self.chain), "kept": self.kept}
 
     def restore(self, dumped: dict[str, Any]) -> TraceRow:
-        num_atoms = len(dumped["state"]["sums"])
-        like = self.chain._replace(state=grown(self.chain.state, num_atoms))
-        self.chain = refilled(like, dumped["state"])
+        num_atoms = len(dumped["state"]["sums"])  # The truncation may have grown.
+        template = self.chain._replace(state=grown(self.chain.state, num_atoms))
+        seed, state = refilled(template, dumped["state"])
+        self.chain = SeededState(np.uint64(seed), state)
         self.kept = dumped["kept"]
-        self.chain = self.chain._replace(seed=np.uint64(self.chain.seed))
         return TraceRow(**dumped["draws"])
 
 
 def sample_states(
     settings: SequenceSettings,
-    steps: Steps,
+    time_steps: TimeSteps,
     schedule: Schedule,
+    *,
     seed: int,
     progress: Progress | None,
     checkpoint: Checkpoint | None,
 ) -> SequenceFit:
-    def gather(blocks: list[list[TraceRow]], made: list[Segment]) -> SequenceFit:
-        kept = [dict(draw) for chain in chains for draw in chain.kept]
-        paths = [draw.pop("path") for draw in kept]
-        trace = trace_table(made, joined(blocks)._asdict())
-        return SequenceFit([Tallies(**draw) for draw in kept], paths, trace)
-
+    """Run the chains until they settle. Their sweeps call compiled loops, so they run on a CPU."""
     with placed(sequential=True), jax.enable_x64(True):
-        layout = ChainBatching(0).put(PaddedSteps.of(steps))
+        data = _ONE_CHAIN.put(PaddedSteps.of(time_steps))
         chains = [
-            _SequenceChain(settings, steps, layout, rng)
+            _SequenceChain(settings, time_steps, data, rng)
             for rng in np.random.default_rng(seed).spawn(schedule.num_chains)
         ]
-        return run_until_settled(
+        trace = run_until_settled(
             chains,
             schedule,
             progress,
             checkpoint,
-            gather=gather,
-            unsettled=lambda fit: unsettled_states(fit.trace, len(steps.observed)),
+            gather=lambda blocks, segments: trace_table(segments, joined(blocks)._asdict()),
+            unsettled=lambda trace: unsettled_states(trace, len(time_steps.observed)),
         )
+    kept = [draw for chain in chains for draw in chain.kept]
+    draws = [Tallies._make(draw[field] for field in Tallies._fields) for draw in kept]
+    return SequenceFit(draws, [draw["path"] for draw in kept], trace)
 
 
 def unsettled_states(trace: pd.DataFrame, num_steps: int) -> str | None:
     """A message if the kept draws drift or disagree."""
     kept = trace[~trace.warmup].pivot(index="chain", columns="sweep")
+    # The limits are relative, and the added constants keep them wide enough for a short series.
     log_numbers = np.log(kept.num_states.to_numpy() + 10.0)
     per_step = kept.log_likelihood.to_numpy() / (num_steps + 100)
     finding = unsettled(log_numbers, "number of states", drift=0.15, spread=0.6)

@@ -1,10 +1,9 @@
 """Moves that find the states sooner than Gibbs sweeps do. They are not exact, so warm-up has them.
 
-A sweep seldom makes a state that the prior does not propose. It merges two copies of a state
-only by a random walk, which takes longer the more steps there are.
+A sweep seldom makes a state that the prior does not propose, so `with_births` adds some. It merges
+two copies of a state only by a random walk, which takes longer the more time steps there are, so
+`with_merges` joins them at once.
 """
-
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,208 +11,287 @@ from scipy import sparse
 from scipy.special import entr
 
 from jaxcount.counts.padding import pad
-from jaxcount.runtime.pytrees import from_numpy
 from jaxcount.runtime.threads import raise_if_stopped
 from jaxcount.sequences.emissions import Emission
 from jaxcount.sequences.finite_models import FiniteModel, Tallies
-from jaxcount.sequences.loops.hidden_paths import Steps, fill_completed_tallies, fill_tallies
-from jaxcount.sequences.loops.sticky_parameters import LEAST_WEIGHT
+from jaxcount.sequences.loops.hidden_paths import (
+    NO_STATE,
+    TimeSteps,
+    fill_completed_tallies,
+    fill_tallies,
+)
+from jaxcount.sequences.loops.sticky_parameters import LEAST_WEIGHT, STICKINESS
 from jaxcount.sequences.sticky_gibbs import Parameters, StickyState
 
+HostState = StickyState[np.ndarray]
+
+_BIRTHS = 4  # by splits, and as many again from windows
+_LAGS = (-1, 0, 0, 1)  # A split goes by the step before, by the step itself or by the step after.
 _LONGEST_WINDOW = 32
-_BIRTHS = 4  # of each kind
 _MANY_STATES = 64
-_SELDOM = 0.25  # of the share of all steps that have a feature
-_FAILED_MERGES = 3
+_SELDOM = 0.25  # as a multiple of the share of all time steps that have a feature
+_MOST_FAILED_MERGES = 3  # in a row
 _SHARE_OF_PENALTY = 0.5
 
 
-def in_use(state: Any) -> tuple[np.ndarray, Tallies]:
+def in_use(state: HostState) -> tuple[np.ndarray, Tallies]:
     """The atoms that a state's path visits, and their tallies."""
     draw = state.draw
-    used = state.counts.any(0)
-    counts = state.counts[np.ix_(np.append(used, True), used)]
-    spare = max(draw.weights[~used].sum(), LEAST_WEIGHT)
-    parts = counts, state.sums[used], draw.weights[used], float(spare), float(draw.scalars[2])
-    return np.flatnonzero(used), Tallies(*parts, draw.hyper)
+    is_used = state.counts.any(0)
+    with_first_state_row = np.append(is_used, True)
+    tallies = Tallies(
+        counts=state.counts[np.ix_(with_first_state_row, is_used)],
+        sums=state.sums[is_used],
+        weights=draw.weights[is_used],
+        spare=float(max(draw.weights[~is_used].sum(), LEAST_WEIGHT)),
+        stickiness=float(draw.scalars[STICKINESS]),
+        hyper=draw.hyper,
+    )
+    return np.flatnonzero(is_used), tallies
 
 
-def _tallied(steps: Steps, path: np.ndarray, size: int, emission: Emission) -> list[np.ndarray]:
+def grown(state: HostState, num_atoms: int) -> HostState:
+    """The same state with more atoms. The next sweep draws their weights."""
+    old_size = len(state.sums)
+    counts = np.zeros((num_atoms + 1, num_atoms))
+    counts[:old_size, :old_size] = state.counts[:-1]
+    counts[-1, :old_size] = state.counts[-1]
+    draw = state.draw._replace(weights=pad(state.draw.weights, num_atoms, LEAST_WEIGHT))
+    return state._replace(draw=draw, counts=counts, sums=pad(state.sums, num_atoms))
+
+
+def _path_of(state: HostState, time_steps: TimeSteps) -> np.ndarray:
+    """A copy of the path, without its padding."""
+    return state.path[: len(time_steps.observed)].copy()
+
+
+def _tallied(
+    time_steps: TimeSteps, path: np.ndarray, num_atoms: int, emission: Emission
+) -> tuple[np.ndarray, np.ndarray]:
     """The transition counts and the sums of a path."""
-    width = emission.num_statistics(steps)
-    results = [np.empty((size + 1, size)), np.empty((size, width))]
-    scratch = np.empty(width, np.int64), np.empty(width)
-    fill_tallies(steps, path, size, *scratch, *map(np.ravel, results))
-    return results
+    num_statistics = emission.num_statistics(time_steps)
+    counts = np.empty((num_atoms + 1, num_atoms))
+    sums = np.empty((num_atoms, num_statistics))
+    indices = np.empty(num_statistics, np.int64)
+    coefficients = np.empty(num_statistics)
+    fill_tallies(time_steps, path, num_atoms, indices, coefficients, counts.ravel(), sums.ravel())
+    return counts, sums
 
 
-def _carried_on(values: np.ndarray, is_missing: np.ndarray) -> np.ndarray:
-    """Steps × features, with each missing value taken from the last step that has it.
+def _pooling_gain(*parts: np.ndarray) -> np.ndarray:
+    """How much more n ln n is for the sum of these counts than for each alone.
 
-    With any constant in their place, splits would part the steps by what they lack.
+    A multinomial's largest log likelihood is a sum of such terms.
+    """
+    return sum(map(entr, parts), -entr(sum(parts)))
+
+
+# Missing values.
+
+
+def _filled_forward(values: np.ndarray, is_missing: np.ndarray) -> np.ndarray:
+    """Time steps × features, with each missing value taken from the last step that has it.
+
+    With any constant in their place, splits would divide the steps by what they lack.
     """
     return pd.DataFrame(np.where(is_missing, np.nan, values)).ffill().bfill().to_numpy()
 
 
-def _donors(state: Any, steps: Steps, emission: Emission) -> np.ndarray:
-    """For each step, the state from which to draw its missing measurements.
+def _donors(state: HostState, time_steps: TimeSteps, emission: Emission) -> np.ndarray:
+    """For each time step, the state from which to draw its missing measurements.
 
     A state that seldom sees a feature invents its values, and those would keep it from merging
     with the state that it copies. So its steps draw from the likeliest state that sees them all.
     """
-    path = state.path[: len(steps.observed)].copy()
-    is_present = 1 - steps.missing.reshape(-1, emission.base.shape[-1])
-    members = path[steps.observed > 0]
-    seen = np.array([np.bincount(members, x, len(state.sums)) for x in is_present.T]).T
-    is_informed = (seen > _SELDOM * state.sums[:, :1] * is_present.mean(0)).all(1)
+    path = _path_of(state, time_steps)
+    observed_states = path[time_steps.observed > 0]
+    is_present = 1 - time_steps.missing.reshape(-1, emission.num_features)
+    num_atoms = len(state.sums)
+    num_seen = np.array([np.bincount(observed_states, has, num_atoms) for has in is_present.T]).T
+    sizes = state.sums[:, 0]
+    is_informed = (num_seen > _SELDOM * sizes[:, None] * is_present.mean(0)).all(1)
     informed = np.flatnonzero(is_informed)
-    if len(informed) and not is_informed[members].all():
-        moments = emission.moments(state.sums[informed], state.draw.hyper)
-        shares = state.sums[informed, 0] / state.sums[informed, 0].sum()
-        mixture = FiniteModel(
-            np.tile(shares, (len(shares) + 1, 1)), moments, emission.natural(moments)
-        )
-        chances = np.zeros((len(path), len(informed)))
-        mixture.add_posterior(steps, np.arange(len(informed)), chances)
-        path = np.where(is_informed[path], path, informed[chances.argmax(1)]).astype(np.int32)
-    return path
+    if not len(informed) or is_informed[observed_states].all():
+        return path
+
+    # A model whose rows of transitions are all alike is a mixture, which ignores the order.
+    shares = sizes[informed] / sizes[informed].sum()
+    moments = emission.moments(state.sums[informed], state.draw.hyper)
+    mixture = FiniteModel(np.tile(shares, (len(shares) + 1, 1)), moments, emission.natural(moments))
+    probabilities = np.zeros((len(path), len(informed)))
+    mixture.add_posterior(time_steps, np.arange(len(informed)), probabilities)
+    likeliest = informed[probabilities.argmax(1)]
+    return np.where(is_informed[path], path, likeliest).astype(np.int32)
 
 
-def _completed(rng: np.random.Generator, state: Any, steps: Steps, emission: Emission) -> Steps:
-    """The steps with their missing measurements drawn."""
-    if not len(steps.missing):
-        return steps
+def _completed(
+    rng: np.random.Generator, state: HostState, time_steps: TimeSteps, emission: Emission
+) -> TimeSteps:
+    """The time steps with their missing measurements drawn."""
+    if not len(time_steps.missing):
+        return time_steps
     natural = emission.natural(emission.moments(state.sums, state.draw.hyper))
-    width = natural.shape[1]
-    values = np.empty_like(steps.values)
-    seed = rng.integers(2**64, size=1, dtype=np.uint64)
-    path = _donors(state, steps, emission)
-    unused = np.empty(state.counts.size), np.empty(natural.size)
-    scratch = np.empty(width, np.int64), np.empty(width)
-    fill_completed_tallies(seed, path, natural.ravel(), *steps, *unused, values, *scratch)
-    return steps._replace(values=values)
+    num_statistics = natural.shape[1]
+    values = np.empty_like(time_steps.values)
+    fill_completed_tallies(
+        seed=rng.integers(2**64, size=1, dtype=np.uint64),
+        path=_donors(state, time_steps, emission),
+        natural=natural.ravel(),
+        **time_steps._asdict(),
+        completed=values,
+        # The tallies are not wanted here.
+        counts=np.empty(state.counts.size),
+        sums=np.empty(natural.size),
+        indices=np.empty(num_statistics, np.int64),
+        coefficients=np.empty(num_statistics),
+    )
+    return time_steps._replace(values=values)
 
 
-def _window_sums(
-    rng: np.random.Generator, steps: Steps, size: int, emission: Emission
+# Splits and births.
+
+
+def _projected(rng: np.random.Generator, time_steps: TimeSteps, emission: Emission) -> np.ndarray:
+    """Each time step's values along one random direction."""
+    num_features = emission.num_features
+    num_statistics = emission.num_statistics(time_steps)
+    arrays = (time_steps.values, time_steps.columns, time_steps.indptr)
+    matrix = sparse.csr_array(arrays, (len(time_steps.observed), num_statistics))
+    direction = rng.standard_normal(num_features)
+    if time_steps.columns.max(initial=0) < num_features:
+        return matrix @ pad(direction, num_statistics)
+
+    # These are counts, with further columns that mark those that are missing.
+    is_missing = (matrix[:, num_features:-1].toarray() > 0) | (time_steps.observed[:, None] == 0)
+    values = _filled_forward(matrix[:, :num_features].toarray(), is_missing)
+    return time_steps.observed * (values @ direction)
+
+
+def _random_half(
+    rng: np.random.Generator, path: np.ndarray, time_steps: TimeSteps, emission: Emission, lag: int
 ) -> np.ndarray:
-    """The statistics of short runs of steps, which start at random and may cut each other short."""
-    path = np.full(len(steps.observed), -1, np.int32)
-    for state, first in enumerate(rng.choice(np.flatnonzero(steps.observed), size)):
-        path[first : first + round(_LONGEST_WINDOW ** rng.random())] = state
-    return _tallied(steps, path, size, emission)[1]
-
-
-def _projected(rng: np.random.Generator, steps: Steps, emission: Emission) -> np.ndarray:
-    """Each step's values along a random direction."""
-    shape = len(steps.observed), emission.num_statistics(steps)
-    values = sparse.csr_array((steps.values, steps.columns, steps.edges), shape)
-    size = emission.base.shape[-1]
-    direction = rng.standard_normal(size)
-    if steps.columns.max(initial=0) < size:
-        return values @ pad(direction, shape[1])
-    # The further columns of counts mark those that are missing.
-    is_missing = (values[:, size:-1].toarray() > 0) | (steps.observed[:, None] == 0)
-    return steps.observed * (_carried_on(values[:, :size].toarray(), is_missing) @ direction)
-
-
-def _split(
-    rng: np.random.Generator, path: np.ndarray, steps: Steps, emission: Emission, lag: int
-) -> np.ndarray:
-    """Some steps of a random state, chosen by the values that lie ``lag`` steps later."""
+    """Half the time steps of a random state, chosen by the values that lie ``lag`` steps later."""
     members = np.flatnonzero(path == path[rng.integers(len(path))])
-    chosen = (members + lag).clip(0, len(path) - 1)
-    keys = _projected(rng, steps, emission)[chosen]
-    return members[keys > np.median(keys)]
+    lagged = (members + lag).clip(0, len(path) - 1)
+    positions = _projected(rng, time_steps, emission)[lagged]
+    return members[positions > np.median(positions)]
 
 
 def _with_clear_splits(
     rng: np.random.Generator,
     path: np.ndarray,
-    steps: Steps,
+    time_steps: TimeSteps,
     emission: Emission,
+    *,
     hyper: np.ndarray,
-    spare: np.ndarray,
+    vacant: np.ndarray,
 ) -> np.ndarray:
-    """Halve every state along a random direction, and keep the splits that pay for themselves."""
-    size = int(path.max()) + 1
-    keys = _projected(rng, steps, emission)
-    means = np.bincount(path, keys) / np.bincount(path, steps.observed).clip(1)
-    is_upper = keys > means[path]
-    counts, sums = _tallied(steps, (2 * path + is_upper).astype(np.int32), 2 * size, emission)
-    apart = emission.log_marginals(sums, hyper).sum(1).reshape(size, 2).sum(1)
+    """Halve every state along a random direction, and keep the splits that pay for themselves.
+
+    The upper halves of the best splits move to the ``vacant`` atoms.
+    """
+    num_states = int(path.max()) + 1
+    positions = _projected(rng, time_steps, emission)
+    means = np.bincount(path, positions) / np.bincount(path, time_steps.observed).clip(1)
+    is_upper = positions > means[path]
+    halves = (2 * path + is_upper).astype(np.int32)
+    counts, sums = _tallied(time_steps, halves, 2 * num_states, emission)
+    apart = emission.log_marginals(sums, hyper).sum(1).reshape(num_states, 2).sum(1)
     together = emission.log_marginals(sums[::2] + sums[1::2], hyper).sum(1)
 
-    # The cost is that of saying, at each step in the state, which half comes next.
-    states = np.arange(size)
-    within = counts[:-1].reshape(size, 2, size, 2)[states, :, states]
-    entering = counts.sum(0).reshape(size, 2) - within.sum(1)
+    # The cost is that of saying, at each step into or within the state, which half comes next.
+    states = np.arange(num_states)
+    within = counts[:-1].reshape(num_states, 2, num_states, 2)[states, :, states]
+    entering = counts.sum(0).reshape(num_states, 2) - within.sum(1)
     cost = _pooling_gain(within[..., 0], within[..., 1]).sum(1) + _pooling_gain(*entering.T)
     gains = apart - together - cost
-    chosen = np.argsort(-gains)[: min(len(spare), np.count_nonzero(gains > 0))]
-    uppers = states.astype(np.int32)
-    uppers[chosen] = spare[: len(chosen)]
-    return np.where(is_upper, uppers[path], path)
+
+    num_splits = min(len(vacant), int(np.count_nonzero(gains > 0)))
+    upper_atoms = states.astype(np.int32)
+    upper_atoms[np.argsort(-gains)[:num_splits]] = vacant[:num_splits]
+    return np.where(is_upper, upper_atoms[path], path)
+
+
+def _window_sums(
+    rng: np.random.Generator, time_steps: TimeSteps, num_windows: int, emission: Emission
+) -> np.ndarray:
+    """The statistics of short runs of steps, which start at random and may cut each other short."""
+    path = np.full(len(time_steps.observed), NO_STATE, np.int32)
+    for window, start in enumerate(rng.choice(np.flatnonzero(time_steps.observed), num_windows)):
+        length = round(_LONGEST_WINDOW ** rng.random())
+        path[start : start + length] = window
+    _, sums = _tallied(time_steps, path, num_windows, emission)
+    return sums
 
 
 def first_state(
     rng: np.random.Generator,
-    steps: Steps,
+    time_steps: TimeSteps,
     emission: Emission,
     *,
     num_states: int,
     num_atoms: int,
     stickiness: float,
     padded_length: int,
-) -> StickyState:
-    """The states come from splitting the steps by their values, again and again."""
-    if len(steps.missing):
-        tables = (x.reshape(-1, emission.base.shape[-1]) for x in (steps.values, steps.missing))
-        steps = steps._replace(values=_carried_on(*tables).ravel())
-    path = np.zeros(len(steps.observed), np.int32)
-    for state in range(1, num_states):
-        path[_split(rng, path, steps, emission, 0)] = state
-    counts, sums = _tallied(steps, path, num_atoms, emission)
-    weights = pad(np.ones(num_states), num_atoms, LEAST_WEIGHT)
-    scalars = np.array([1.0, 1.0, stickiness])
-    draw = from_numpy(Parameters)(scalars, weights, emission.first_hyper)
-    return from_numpy(StickyState)(draw, pad(path, padded_length, -1), counts, sums)
+) -> HostState:
+    """A chain's start. Its states come from splitting the time steps by value, again and again."""
+    if len(time_steps.missing):
+        shape = (-1, emission.num_features)
+        filled = _filled_forward(
+            time_steps.values.reshape(shape), time_steps.missing.reshape(shape)
+        )
+        time_steps = time_steps._replace(values=filled.ravel())
+    path = np.zeros(len(time_steps.observed), np.int32)
+    for new_state in range(1, num_states):
+        path[_random_half(rng, path, time_steps, emission, lag=0)] = new_state
+    counts, sums = _tallied(time_steps, path, num_atoms, emission)
+    draw = Parameters(
+        scalars=np.array([1.0, 1.0, stickiness]),
+        weights=pad(np.ones(num_states), num_atoms, LEAST_WEIGHT),
+        hyper=emission.first_hyper,
+    )
+    return StickyState(draw, pad(path, padded_length, NO_STATE), counts, sums)
 
 
-def with_births(rng: np.random.Generator, state: Any, steps: Steps, emission: Emission) -> Any:
-    """Split a few states, and give a few spare atoms the tallies of windows.
+def with_births(
+    rng: np.random.Generator, state: HostState, time_steps: TimeSteps, emission: Emission
+) -> HostState:
+    """Split a few states, and give a few vacant atoms the statistics of short windows.
 
-    Each of those gets a transition from and to every state.
+    Only the tallies change. The next sweep draws a path from them, and so keeps the useful states.
     """
-    atoms, _ = in_use(state)
-    spare = np.setdiff1d(np.arange(len(state.sums)), atoms)
-    size = min(_BIRTHS, len(spare) // 4)
-    path = state.path[: len(steps.observed)].copy()
-    if not size:
+    num_atoms = len(state.sums)
+    used, _ = in_use(state)
+    vacant = np.setdiff1d(np.arange(num_atoms), used)
+    num_births = min(_BIRTHS, len(vacant) // 4)
+    if not num_births:
         return state
-    steps = _completed(rng, state, steps, emission)
-    if len(atoms) > _MANY_STATES:
+    for_splits = vacant[:num_births]
+    for_windows = vacant[-num_births:]
+    time_steps = _completed(rng, state, time_steps, emission)
+
+    path = _path_of(state, time_steps)
+    if len(used) > _MANY_STATES:
         # A few random splits would seldom hit the one state in a hundred that needs it.
-        path = _with_clear_splits(rng, path, steps, emission, state.draw.hyper, spare[size:-size])
-    for atom in spare[:size]:
-        path[_split(rng, path, steps, emission, rng.choice([-1, 0, 0, 1]))] = atom
-    born = spare[-size:]
-    (counts, sums) = _tallied(steps, path, len(state.sums), emission)
-    sums[born] = _window_sums(rng, steps, len(born), emission)
-    counts[np.ix_(atoms, born)] = counts[np.ix_(born, atoms)] = 1
-    counts[born, born] = len(atoms)
+        others = vacant[num_births:-num_births]
+        hyper = state.draw.hyper
+        path = _with_clear_splits(rng, path, time_steps, emission, hyper=hyper, vacant=others)
+    for atom in for_splits:
+        path[_random_half(rng, path, time_steps, emission, lag=rng.choice(_LAGS))] = atom
+    counts, sums = _tallied(time_steps, path, num_atoms, emission)
+
+    # A window's atom gets a transition from and to every state, and as many to itself.
+    sums[for_windows] = _window_sums(rng, time_steps, num_births, emission)
+    counts[np.ix_(used, for_windows)] = 1
+    counts[np.ix_(for_windows, used)] = 1
+    counts[for_windows, for_windows] = len(used)
     return state._replace(counts=counts, sums=sums)
 
 
-def grown(state: Any, num_atoms: int) -> Any:
-    """The same state with more atoms. The next sweep draws their weights."""
-    added = num_atoms - len(state.sums)
-    counts = np.insert(np.pad(state.counts, [(0, 0), (0, added)]), [-1] * added, 0, axis=0)
-    draw = state.draw._replace(weights=pad(state.draw.weights, num_atoms, LEAST_WEIGHT))
-    return state._replace(draw=draw, counts=counts, sums=pad(state.sums, num_atoms))
+# Merges.
 
 
-def _merit(tallies: Tallies, steps: Steps, emission: Emission) -> float:
+def _merit(tallies: Tallies, time_steps: TimeSteps, emission: Emission) -> float:
     """The log likelihood with the path summed out, less a share of what the parameters cost.
 
     With all of that cost, this is Cheeseman and Stutz's (1996) bound on the marginal likelihood,
@@ -221,62 +299,76 @@ def _merit(tallies: Tallies, steps: Steps, emission: Emission) -> float:
     """
     raise_if_stopped()
     model = FiniteModel.of(tallies, emission)
+    # The cost is how much likelier the path and values are at the means than under the prior.
     at_means = (tallies.counts * np.log(model.transitions)).sum()
     at_means += (tallies.sums * model.natural[:, : tallies.sums.shape[1]]).sum()
     penalty = at_means - tallies.log_joint(emission)
-    return model.filtered(steps)[0].sum() - _SHARE_OF_PENALTY * penalty
-
-
-def _pooling_gain(*parts: np.ndarray) -> np.ndarray:
-    """How much more n ln n is for the sum of these counts than for each alone."""
-    return sum(map(entr, parts), -entr(sum(parts)))
+    return model.log_likelihood(time_steps) - _SHARE_OF_PENALTY * penalty
 
 
 def _merge_gains(tallies: Tallies, emission: Emission, state: int) -> np.ndarray:
     """About how much the path's log joint would rise if this state joined each other one."""
-    own, joined = (
-        emission.log_marginals(sums, tallies.hyper).sum(1)
-        for sums in (tallies.sums, tallies.sums + tallies.sums[state])
-    )
+    alone = emission.log_marginals(tallies.sums, tallies.hyper).sum(1)
+    joined = emission.log_marginals(tallies.sums + tallies.sums[state], tallies.hyper).sum(1)
+    gains = joined - alone - alone[state]
+
+    # The transitions' largest log likelihood is Σ n ln n over their cells, less that over their row
+    # sums. A merge pools two row sums, the cells to and from each third state, and four cells.
     counts = tallies.counts[:-1]
-    states = np.arange(len(own))
-    outside = (states != state) & (states != states[:, None])
-    gains = joined - own - own[state] - _pooling_gain(counts[state].sum(), counts.sum(1))
-    gains += sum(_pooling_gain(x[state], x).sum(1, where=outside) for x in (counts, counts.T))
+    states = np.arange(len(counts))
+    is_third = (states != state) & (states != states[:, None])
+    leaving = _pooling_gain(counts[state], counts).sum(1, where=is_third)
+    entering = _pooling_gain(counts[:, state], counts.T).sum(1, where=is_third)
+    gains -= _pooling_gain(counts[state].sum(), counts.sum(1))
+    gains += leaving + entering
     gains += _pooling_gain(counts[state, state], counts[state], counts[:, state], counts.diagonal())
     return np.where(states == state, -np.inf, gains)
 
 
-def with_merges(rng: np.random.Generator, state: Any, steps: Steps, emission: Emission) -> Any:
-    """Merge the most probable pairs of states for as long as that raises `_merit`."""
-    if len(steps.missing):
-        completed = _completed(rng, state, steps, emission)
-        path = state.path[: len(steps.observed)].copy()
-        state = state._replace(sums=_tallied(completed, path, len(state.sums), emission)[1])
-    atoms, tallies = in_use(state)
-    size = len(atoms)
-    best = _merit(tallies, steps, emission)
-    failures = 0
-    gains = np.array([_merge_gains(tallies, emission, k) for k in range(size)])
-    labels = np.arange(size)
-    while failures < _FAILED_MERGES and gains.max() > -np.inf:
-        kept, lost = sorted(divmod(int(gains.argmax()), len(gains)))
-        mapping = np.insert(np.arange(len(gains) - 1), lost, kept)
-        merged = tallies.relabelled(mapping, len(gains) - 1)
-        merit = _merit(merged, steps, emission)
-        if not merit > best:
+def _merged(
+    tallies: Tallies, time_steps: TimeSteps, emission: Emission
+) -> tuple[Tallies, np.ndarray]:
+    """Merge the most promising pairs of states for as long as that raises `_merit`.
+
+    It returns the new tallies, and the new number of each old state.
+    """
+    labels = np.arange(len(tallies.weights))
+    best_merit = _merit(tallies, time_steps, emission)
+    gains = np.array([_merge_gains(tallies, emission, state) for state in range(len(labels))])
+    num_failures = 0
+    while num_failures < _MOST_FAILED_MERGES and gains.max() > -np.inf:
+        num_states = len(gains)
+        kept, lost = sorted(divmod(int(gains.argmax()), num_states))
+        new_numbers = np.insert(np.arange(num_states - 1), lost, kept)
+        candidate = tallies.relabelled(new_numbers, num_states - 1)
+        merit = _merit(candidate, time_steps, emission)
+        if merit > best_merit:
+            tallies = candidate
+            best_merit = merit
+            labels = new_numbers[labels]
+            gains = np.delete(np.delete(gains, lost, 0), lost, 1)
+            gains[kept] = gains[:, kept] = _merge_gains(tallies, emission, kept)
+            num_failures = 0
+        else:
             gains[kept, lost] = gains[lost, kept] = -np.inf
-            failures += 1
-            continue
-        tallies = merged
-        best = merit
-        labels = mapping[labels]
-        failures = 0
-        gains = np.delete(np.delete(gains, lost, 0), lost, 1)
-        gains[kept] = gains[:, kept] = _merge_gains(tallies, emission, kept)
+            num_failures += 1
+    return tallies, labels
+
+
+def with_merges(
+    rng: np.random.Generator, state: HostState, time_steps: TimeSteps, emission: Emission
+) -> HostState:
+    """The state after any merges that pay, with its states in the first atoms."""
     num_atoms = len(state.sums)
-    whole = tallies.relabelled(np.arange(len(gains)), num_atoms)
-    places = np.zeros(num_atoms, np.int32)
-    places[atoms] = labels
-    draw = state.draw._replace(weights=whole.weights.clip(LEAST_WEIGHT))
-    return from_numpy(StickyState)(draw, places[state.path], whole.counts, whole.sums)
+    if len(time_steps.missing):
+        completed = _completed(rng, state, time_steps, emission)
+        _, sums = _tallied(completed, _path_of(state, time_steps), num_atoms, emission)
+        state = state._replace(sums=sums)
+    used, tallies = in_use(state)
+    tallies, labels = _merged(tallies, time_steps, emission)
+
+    by_atom = tallies.relabelled(np.arange(len(tallies.weights)), num_atoms)
+    new_atoms = np.zeros(num_atoms, np.int32)
+    new_atoms[used] = labels
+    draw = state.draw._replace(weights=by_atom.weights.clip(LEAST_WEIGHT))
+    return StickyState(draw, new_atoms[state.path], by_atom.counts, by_atom.sums)

@@ -19,20 +19,20 @@ GRIDS = {
 def test_a_grid_is_found_with_its_gaps_and_goes_on(name):
     steps = np.random.default_rng(0).permutation(np.delete(np.arange(60), [1, 7, 8, 9, 40]))
     timeline = timeline_of(GRIDS[name][steps], np.zeros(len(steps)))
-    np.testing.assert_array_equal(timeline.steps, steps)
+    np.testing.assert_array_equal(timeline.row_steps, steps)
     assert timeline.clock.after(timeline.last, 2).tolist() == GRIDS[name][60:].tolist()
 
 
 def test_irregular_times_give_only_the_order():
     times = np.random.default_rng(0).random(50)
     timeline = timeline_of(pd.Index(times), np.zeros(50))
-    np.testing.assert_array_equal(timeline.steps, times.argsort().argsort())
+    np.testing.assert_array_equal(timeline.row_steps, times.argsort().argsort())
     assert timeline.clock.after(timeline.last, 2) is None
 
 
 def test_each_sequence_has_its_own_gaps():
     timeline = timeline_of(pd.Index([4, 1, 2, 100, 101]), np.array([0, 0, 0, 1, 1]))
-    assert timeline.steps.tolist() == [3, 0, 1, 4, 5]
+    assert timeline.row_steps.tolist() == [3, 0, 1, 4, 5]
     assert timeline.lengths.tolist() == [4, 2]
 
 

@@ -147,7 +147,7 @@ def test_columns_are_matched_by_name_in_every_container():
 
 
 @slow
-def test_it_saves_pickles_and_resumes(tmp_path):
+def test_a_markov_model_saves_pickles_and_resumes(tmp_path):
     jc.save(fitted(), tmp_path / "model")
     resumed = clone(fitted())
     for stop in 3, 11:

@@ -65,7 +65,7 @@ def prepared(kind):
     emission = kind.for_training(sequences)
     return (
         emission,
-        emission.steps(sequences),
+        emission.time_steps(sequences),
         FiniteModel(TRANSITIONS, moments, emission.natural(moments)),
     )
 
@@ -97,7 +97,7 @@ SPREAD = np.array([[2, 0.8, -0.5], [0.8, 1.5, 0.3], [-0.5, 0.3, 1]])
 def test_a_step_with_gaps_has_the_density_of_the_values_that_it_has(kind):
     sequences = observations.numeric_sequences(PARTIAL, None)
     emission = kind.for_training(sequences)
-    steps = emission.steps(sequences)
+    steps = emission.time_steps(sequences)
     moments = Moments(CENTRE[None], SPREAD[None])
     model = FiniteModel(np.ones((2, 1)), moments, emission.natural(moments))
     expected = np.nansum(stats.poisson.logpmf(PARTIAL, CENTRE))
@@ -111,7 +111,7 @@ def test_a_step_with_gaps_has_the_density_of_the_values_that_it_has(kind):
 
 def test_missing_measurements_are_drawn_given_the_others():
     emission = Gaussian(np.array([np.zeros(3), np.ones(3)]))
-    steps = emission.steps(observations.numeric_sequences(PARTIAL[2:3], None))
+    steps = emission.time_steps(observations.numeric_sequences(PARTIAL[2:3], None))
     natural = emission.natural(Moments(CENTRE[None], SPREAD[None]))
     sums = jax.lax.map(
         lambda seed: completed_tallies(seed, np.zeros(1, np.int32), natural, steps)[1],
@@ -125,7 +125,9 @@ def test_missing_measurements_are_drawn_given_the_others():
 
 
 def test_a_wrong_term_in_the_filter_is_noticed(monkeypatch):
-    miswrite(monkeypatch, hidden_paths.filter_steps, hidden_paths._statistics, "(i + 1):", "(i):")
+    miswrite(
+        monkeypatch, hidden_paths.filter_steps, hidden_paths._list_statistics, "(i + 1):", "(i):"
+    )
     emission, steps, model = prepared(Gaussian)
     total = model.filtered(steps)[0].sum() + emission.log_constant(steps)
     assert total != pytest.approx(logsumexp(log_joints(Gaussian)), rel=1e-3)
@@ -182,7 +184,7 @@ def prior_draw(rng, emission, starts, num_atoms=3):
     edges = np.arange(len(path) + 1)
     columns = np.zeros(len(path), np.int32)
     flags = np.ones_like(starts), starts, np.zeros(1, np.uint8), np.zeros(0), np.zeros(0, np.uint8)
-    steps = hidden_paths.Steps(edges, columns, values[:, 0].astype(float), *flags)
+    steps = hidden_paths.TimeSteps(edges, columns, values[:, 0].astype(float), *flags)
     path = np.array(path, np.int32)
     draw = Parameters(np.array([mass, c, stickiness]), weights, hyper)
     return StickyState(draw, path, *_tallied(steps, path, num_atoms, emission)), unpadded(steps)
@@ -233,10 +235,12 @@ def test_a_sweep_keeps_the_joint_distribution():
     assert joint_z_scores().max() < Z_LIMIT
 
 
-def test_a_wrong_term_fails_that(monkeypatch):
+def test_a_wrong_term_in_the_sticky_parameters_is_noticed(monkeypatch):
     """The stickiness no longer takes its share of the tables."""
     operation = sticky_parameters.sticky_parameters_operation
-    miswrite(monkeypatch, draws.fill_later_tables, operation, "stickiness * (j == k)", "0.0")
+    miswrite(
+        monkeypatch, draws.fill_later_tables, operation, "stickiness if row == atom else 0.0", "0.0"
+    )
     usual = bridge._registered
     fresh = cache(usual.__wrapped__)
     # XLA refuses a second handler under the name of a loop that has not changed.

@@ -1,4 +1,4 @@
-"""The missing values of a Gaussian step: integrating them out, and drawing them.
+"""The missing values of a Gaussian time step: integrating them out, and drawing them.
 
 With the missing values x set to 0, a state's log density lacks the terms gᵀx − xᵀPx/2. P is the
 precision of the missing values, and g depends on the values that are there. With P = LLᵀ and
@@ -18,13 +18,13 @@ _LEAST_PIVOT = 1e-200
 
 
 class Gaps(NamedTuple):
-    """A step that lacks ``size`` values, whose features are the first in ``features``."""
+    """The values that one time step lacks."""
 
-    values: np.ndarray
-    first: int  # the index of the step's first value
+    values: np.ndarray  # those of all time steps
+    first: int  # the index of this step's first value
     num_features: int
-    features: np.ndarray
-    size: int
+    features: np.ndarray  # It starts with the features that are missing.
+    num_missing: int
 
 
 @helper
@@ -56,22 +56,25 @@ def integrate_gaps(
     That state's natural parameter i is ``natural[start + i * stride]``. ``factor`` is left holding
     L, packed, with z as one more row.
     """
-    count = gaps.size
-    pairs = start + (1 + gaps.num_features) * stride
+    num_missing = gaps.num_missing
+    pairs_start = start + (1 + gaps.num_features) * stride
     value = 0.0
-    for j in range(count):
+    for j in range(num_missing):
+        # gⱼ is the feature's own parameter, plus its pairs with the values that are there.
         feature = gaps.features[j]
         slope = natural[start + (1 + feature) * stride]
         for other in range(gaps.num_features):
-            coefficient = natural[pairs + _packed(feature, other) * stride]
+            coefficient = natural[pairs_start + _packed(feature, other) * stride]
             slope += coefficient * gaps.values[gaps.first + other]
 
-        # Column j of Cholesky's factorisation, whose last row is the forward substitution.
+        # This is column j of Cholesky's factorisation of P. With g as one more row of P, the same
+        # steps make the forward substitution that gives z.
         pivot = 1.0
-        for i in range(j, count + 1):
+        for i in range(j, num_missing + 1):
             cell = slope
-            if i < count:
-                coefficient = natural[pairs + _packed(gaps.features[i], feature) * stride]
+            if i < num_missing:
+                # The parameter of a square is −Pⱼⱼ/2, and that of another pair is −Pᵢⱼ.
+                coefficient = natural[pairs_start + _packed(gaps.features[i], feature) * stride]
                 cell = -2 * coefficient if i == j else -coefficient
             for k in range(j):
                 cell -= factor[_packed(i, k)] * factor[_packed(j, k)]
@@ -79,7 +82,7 @@ def integrate_gaps(
                 cell = max(cell, _LEAST_PIVOT)
                 pivot = math.sqrt(cell)
             factor[_packed(i, j)] = cell / pivot
-        z = factor[_packed(count, j)]
+        z = factor[_packed(num_missing, j)]
         value += z * z / 2 - log(pivot)
     return value
 
@@ -87,11 +90,13 @@ def integrate_gaps(
 @helper
 def draw_gaps(seed: np.uint64, gaps: Gaps, factor: np.ndarray, completed: np.ndarray) -> None:
     """Draw the missing values into ``completed``, from the factor that `integrate_gaps` left."""
-    for j in range(gaps.size - 1, -1, -1):
+    for j in range(gaps.num_missing - 1, -1, -1):
         entry = gaps.first + gaps.features[j]
+        # The noise is normal, by Box and Muller's method.
         radius = math.sqrt(-2 * log(uniform(branch(seed, 0), entry)))
         noise = radius * math.cos(math.pi * uniform(branch(seed, 1), entry))
-        value = factor[_packed(gaps.size, j)] + noise
-        for i in range(j + 1, gaps.size):
+        # Back substitution solves Lᵀx = z + noise.
+        value = factor[_packed(gaps.num_missing, j)] + noise
+        for i in range(j + 1, gaps.num_missing):
             value -= factor[_packed(i, j)] * completed[gaps.first + gaps.features[i]]
         completed[entry] = value / factor[_packed(j, j)]
