@@ -133,7 +133,7 @@ def gathered(tree: Tree) -> Tree:
     return jax.tree.map(lambda leaf: np.asarray(leaf.addressable_data(0)), tree)
 
 
-def own_lines(array: Array) -> Array:
+def device_share(array: Array) -> Array:
     """Inside `on_each`: this device's share of the first axis, padded with zeros."""
     num_devices = lax.axis_size(AXIS)
     size = math.ceil(len(array) / num_devices)

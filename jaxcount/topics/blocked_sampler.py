@@ -32,9 +32,9 @@ from jaxcount.runtime.devices import (
     SPLIT,
     WHOLE,
     chunk_length,
+    device_share,
     distributed,
     on_accelerator,
-    own_lines,
 )
 from jaxcount.runtime.forks import refuse_if_forked
 from jaxcount.runtime.pytrees import from_numpy
@@ -235,7 +235,7 @@ class BlockedSampler:
         """`splitmix.log_gammas`. Each device draws some rows of each array, and gets them all."""
         if self.mesh is None:
             return splitmix.log_gammas(seed, *shapes)
-        parts = splitmix.log_gammas(self._device_seed(seed), *map(own_lines, shapes))
+        parts = splitmix.log_gammas(self._device_seed(seed), *map(device_share, shapes))
         wholes = lax.all_gather(parts, AXIS, tiled=True)
         return [whole[: len(shape)] for whole, shape in zip(wholes, shapes, strict=True)]
 

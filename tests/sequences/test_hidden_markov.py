@@ -49,7 +49,7 @@ def fitted(emission="poisson", initial_states=None):
 @pytest.mark.parametrize("emission", ["poisson", "gaussian", "categorical"])
 def test_planted_states_are_found_from_one_or_fifty(emission, initial_states):
     model = fitted(emission, initial_states)
-    (new, states) = planted(emission, seed=1)
+    new, states = planted(emission, seed=1)
     assert model.n_states_ == 3
     assert adjusted_rand_score(model.states_, STATES) > 0.97
     assert (model.predict(new) == states).mean() > 0.98

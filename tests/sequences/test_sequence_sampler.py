@@ -78,7 +78,7 @@ def log_joints(kind):
 
 @each_emission
 def test_filtering_and_smoothing_equal_a_sum_over_all_paths(kind):
-    (emission, steps, model) = prepared(kind)
+    emission, steps, model = prepared(kind)
     joints = log_joints(kind)
     total = model.filtered(steps)[0].sum() + emission.log_constant(steps)
     assert total == pytest.approx(logsumexp(joints), rel=1e-12)
@@ -139,7 +139,7 @@ def unpadded(steps):
 
 @pytest.mark.parametrize("block", [2, 8])
 def test_paths_follow_the_enumerated_posterior(block):
-    (_, steps, model) = prepared(Poisson)
+    _, steps, model = prepared(Poisson)
     size = 40_000
 
     def chain(seed):
@@ -159,7 +159,7 @@ def test_paths_follow_the_enumerated_posterior(block):
 @each_emission
 def test_parameter_draws_agree_with_the_marginal_likelihood(kind):
     """A step's mean density under the draws is the ratio of the marginals with and without it."""
-    (emission, steps, _) = prepared(kind)
+    emission, steps, _ = prepared(kind)
     size = 40_000
     _, (earlier, last) = _tallied(steps, np.array([0, 0, 0, 0, 0, 1], np.int32), 2, emission)
     hyper = emission.first_hyper + 0.4

@@ -295,7 +295,7 @@ def from_the_prior(process, atoms, size, rng):
     """Parameters and tallies from their joint law. 2,000 atoms stand for the infinite model."""
     mass, c = (rng.gamma(a, 1 / b, size) for a, b in (GEWEKE.mass, GEWEKE.concentration))
     share = mass[:, None] / (atoms or 2000)
-    (a, b) = GEWEKE.row
+    a, b = GEWEKE.row
     weights = rng.gamma(share, size=(size, atoms or 2000))
     weights = -np.sort(-weights, 1)[:, None, :80]
     if process == "bnbp":
