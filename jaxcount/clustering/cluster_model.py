@@ -1,8 +1,9 @@
 """Clustering count rows, with or without a number of clusters.
 
-To add an option, store it in ``__init__`` and describe it in the class's docstring. Check it in
-`Clustering._settings`, which hands it to the chains in `ClusterSettings`. Checkpoints and saved
-models take it from ``get_params``.
+To add an option, store it in ``__init__`` and describe it in the class's docstring. If the chains
+depend on it, check it in `Clustering._settings`, which hands it to them in `ClusterSettings`. If
+they do not, check it in the method that uses it, and leave it out of what ``fit`` records in a
+checkpoint, so that a run can be resumed with another value.
 """
 
 from collections.abc import Mapping

@@ -215,7 +215,8 @@ class SeenFeatures(PicklesFields):
         """
         if min(matrix.nnz, self._num_entries) < _FEWEST_ENTRIES:
             return
-        # A text may have no known word at all, and `aligned` has refused any such table.
+        # The matrix has the known columns and then the new ones, so at this width all are new. That
+        # is ordinary for a text, and for a table it has already raised an error.
         shares_no_column = known is not None and matrix.shape[1] == len(known) + counts.shape[1]
         if shares_no_column:
             return
@@ -233,7 +234,7 @@ class SeenFeatures(PicklesFields):
             return
 
         # Or they may lack most features of training. A few short rows name few features anyway, so
-        # they are compared with as many entries of training.
+        # they are compared with as many entries of training as were seen in the sample above.
         coverage = self._coverage(counts, known)
         if coverage.num_missing < _FEWEST_MISSING:
             return

@@ -2,7 +2,8 @@
 
 The JAX form here serves accelerators and users' loops. On a CPU, `fit` runs the same moves as a
 compiled loop, if the process has formulas for it. `inference.loops.collapsed_sweep` holds that
-loop, and explains the moves. The two files have the same functions in the same order.
+loop, and explains the moves. Here each move has a function of the same name, in the same order,
+except that `update_extra` serves any extra parameter. The posterior's terms are in `marginal`.
 """
 
 import math
@@ -109,7 +110,7 @@ def _log_joint(fit: _WeightFit, log_weight: Array) -> Array:
 
 
 def _update_rows(
-    seed: Array, target: Marginal, log_c: Array, unconstrained: Array, is_exact: Array
+    seed: Array, target: Marginal, log_c: Array, unconstrained: Array, is_corrected: Array
 ) -> tuple[Array, SweepInfo]:
     """Move every row, with one acceptance for all.
 
@@ -128,7 +129,7 @@ def _update_rows(
     rows = target.data.summary.rows
     conditional = RowConditional(rows, target.priors.row, weight, target.log_likelihoods)
     row_seed = splitmix.branch(seed, 1)
-    proposal = target.process.row.update(row_seed, unconstrained, conditional, is_exact)
+    proposal = target.process.row.update(row_seed, unconstrained, conditional, is_corrected)
     new_exposure = target.exposure(proposal)
     after = fit_weight(new_exposure)
 
@@ -137,9 +138,9 @@ def _update_rows(
     log_ratio = _log_joint(after, log_weight) - _log_joint(before, log_weight)
     log_ratio += weight * (new_exposure - old_exposure)
     log_uniform = log(splitmix.uniform(splitmix.branch(seed, 2), ()))
-    is_accepted = log_ratio > jnp.where(is_exact, log_uniform, -jnp.inf)
+    is_accepted = log_ratio > jnp.where(is_corrected, log_uniform, -jnp.inf)
     probability = jnp.nan_to_num(jnp.exp(jnp.minimum(log_ratio, 0)))
-    info = SweepInfo(probability, is_accepted, is_tuning=~is_exact)
+    info = SweepInfo(probability, is_accepted, is_tuning=~is_corrected)
     return jnp.where(is_accepted & target.is_real, proposal, unconstrained), info
 
 
@@ -250,7 +251,7 @@ class CollapsedGibbs:
         return state._replace(draw=draw, unconstrained_rows=unconstrained)
 
     def tuning_left(self, state: CollapsedState) -> int:
-        """The number of sweeps that must still be made before every move is exact."""
+        """The number of sweeps that must still be made before the kernel stops adapting."""
         return TUNING_SWEEPS - int(np.min(state.tuning_sweeps))
 
     def step(
@@ -272,8 +273,8 @@ class CollapsedGibbs:
         info = SweepInfo.untested()
 
         if self.process.row.names:
-            is_exact = state.tuning_sweeps >= UNCORRECTED_SWEEPS
-            unconstrained, info = _update_rows(row_seed, target, log_c, unconstrained, is_exact)
+            is_corrected = state.tuning_sweeps >= UNCORRECTED_SWEEPS
+            unconstrained, info = _update_rows(row_seed, target, log_c, unconstrained, is_corrected)
             shift, log_c = _update_ridge(ridge_seed, target, log_c, unconstrained, widths[RIDGE])
             unconstrained += shift
         exposure = target.exposure(unconstrained)
@@ -344,7 +345,7 @@ class CollapsedGibbs:
         widths = np.array(state.widths)
         num_earlier = int(state.tuning_sweeps)
         c = float(state.draw.concentration)
-        start = collapsed_sweep.State(c, unconstrained[:num_rows], widths, num_earlier)
+        start = collapsed_sweep.Start(c, unconstrained[:num_rows], widths, num_earlier)
         work = np.empty((collapsed_sweep.NUM_WORK_ROWS, num_rows))
         num_row_parameters = len(unconstrained) if target.has_row_parameters else 0
         out = collapsed_sweep.Draws(

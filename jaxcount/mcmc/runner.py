@@ -37,7 +37,7 @@ class Chain(ABC):
     """The axis of draws in a block. It is later if the object stands for a batch of chains."""
 
     traces_warmup = True
-    """Whether every segment gives a block. If not, a new round drops the blocks of the last one."""
+    """Whether the blocks are a trace of the whole run. If not, each round starts with none."""
 
     def begin_round(self, schedule: Schedule, done: int) -> None:  # noqa: B027
         """Plan the warm-up of a round that follows ``done`` sweeps, and forget any kept draws.
@@ -77,6 +77,8 @@ class _Run:
         self.in_turn = in_turn
         self.blocks: list[list[Block]] = [[] for _ in chains]
         self.saved = None if checkpoint is None else checkpoint.read()
+        # A resumed run counts the saved sweeps as done at once. It skips whole rounds that lie
+        # within them, and `advance` then restores the chains in the round where they stopped.
         self.done = 0 if self.saved is None else self.saved["sweeps"]
 
     def begin_round(self, schedule: Schedule, start: int) -> None:

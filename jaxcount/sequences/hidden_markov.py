@@ -1,8 +1,9 @@
 """A hidden Markov model whose number of states is inferred.
 
-To add an option, store it in ``__init__`` and describe it in the class's docstring. Check it in
-`HiddenMarkovModel._settings`, which hands it to the chains in `SequenceSettings`. Checkpoints and
-saved models take it from ``get_params``.
+To add an option, store it in ``__init__`` and describe it in the class's docstring. If the chains
+depend on it, check it in `HiddenMarkovModel._settings`, which hands it to them in
+`SequenceSettings`. If they do not, check it in the method that uses it, and leave it out of what
+``fit`` records in a checkpoint, so that a run can be resumed with another value.
 """
 
 from hashlib import sha256

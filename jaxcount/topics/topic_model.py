@@ -1,8 +1,9 @@
 """The topic model that finds its own number of topics.
 
-To add an option, store it in ``__init__`` and describe it in the class's docstring. Check it in
-`TopicModel._settings`, which hands it to the chains in `TopicSettings` or in a field of a sampler.
-Checkpoints and saved models take it from ``get_params``.
+To add an option, store it in ``__init__`` and describe it in the class's docstring. If the chains
+depend on it, check it in `TopicModel._settings`, which hands it to them in `TopicSettings` or in a
+field of a sampler. If they do not, check it in the method that uses it, and leave it out of what
+``fit`` records in a checkpoint, so that a run can be resumed with another value.
 """
 
 from typing import Any, Self

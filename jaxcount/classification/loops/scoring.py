@@ -49,7 +49,7 @@ from jaxcount.runtime.vectors import (
 )
 
 _LEAST_RATE_LEFT = 1 / 16
-"""A class keeps this share of its rate when a row is left out of it.
+"""A class keeps at least this share of its rate when a row is left out of it.
 
 A row's plug-in exposure is not its posterior one, and could exceed its class's whole rate.
 """
@@ -276,10 +276,8 @@ def weigh_new_features(draw: ClassDraws, rows: SparseRows, new_weight: np.ndarra
             num_new = maximum(num_new + num_lost, full(1.0))
             num_old = load(draw.num_columns, first) - num_lost
 
-            # The first pass adds ln K⁺!, and the second adds ln[(K + K⁺)!/K!].
-            log_factorials = full(0.0)
-            for is_second in range(2):
-                log_factorials += log_rising(1 + is_second * num_old, num_new)
+            # This is ln K⁺! + ln[(K + K⁺)!/K!], for K old features and K⁺ new ones.
+            log_factorials = log_rising(full(1.0), num_new) + log_rising(1 + num_old, num_new)
             cell = row * width + first
             store(new_weight, cell, load(new_weight, cell) * exp(-log_factorials / num_new))
 

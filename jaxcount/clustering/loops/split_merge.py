@@ -1,11 +1,16 @@
 """Split-merge moves by sequential allocation (Dahl, 2003).
 
-Two rows are drawn. If they share a cluster, each starts a new one, and its other rows pick between
-the two in random order. Otherwise the reverse is proposed. A long document is all but fixed in its
-cluster, so single steps alone seldom make such changes.
+The caller draws two rows, in any way that ignores their labels. If they share a cluster, each
+starts a new one, and its other rows pick between the two in random order. Otherwise the reverse is
+proposed. A long document is all but fixed in its cluster, so single steps alone seldom make such
+changes.
 
 A proposal builds both states in three scratch slots: `_LEFT` and `_RIGHT` for the rows *apart*, and
 `_TOGETHER` for the merged cluster.
+
+The corpus's counts are those of the level above the clusters. As a rule they do not depend on the
+partition. Under a *minimal* likelihood they hold each word once for each cluster that has it, so
+they must be rebuilt for each state.
 """
 
 from typing import NamedTuple
@@ -20,6 +25,14 @@ from jaxcount.runtime.compiling import helper, loop, separate
 
 _LEFT, _RIGHT, _TOGETHER = range(3)
 _NUM_SLOTS = 3
+
+# The arguments of `_move_all`, which a loop can give only by position.
+_APART = False
+_MERGED = True
+_IN = 1
+_OUT = -1
+_WITH_CORPUS = True
+_SLOTS_ONLY = False
 
 
 class SplitMergeScratch(NamedTuple):
@@ -140,21 +153,21 @@ def _allocate(
             value -= log_prob_left + (log_odds if sides[i] == _RIGHT else 0.0)
         value += scores[sides[i]]
         num_right += sides[i] == _RIGHT
-        move(model, tallies, row, sides[i], 1, True)
+        move(model, tallies, row, sides[i], _IN, _WITH_CORPUS)
 
         # As a rule the corpus's counts are the same in both states, so one pass serves both.
         if not is_minimal:
             value -= scores[_TOGETHER]
-            move(model, tallies, row, _TOGETHER, 1, False)
+            move(model, tallies, row, _TOGETHER, _IN, _SLOTS_ONLY)
 
     # Minimal counts depend on the clusters, so the merged state needs a pass of its own.
     if is_minimal:
-        _move_all(model, scratch, num_rows, False, -1, True)
+        _move_all(model, scratch, num_rows, _APART, _OUT, _WITH_CORPUS)
         for row in scratch.rows[:num_rows]:
             score(model, tallies, row, _NUM_SLOTS, scratch.scores)
             value -= scores[_TOGETHER]
-            move(model, tallies, row, _TOGETHER, 1, True)
-        _move_all(model, scratch, num_rows, True, -1, True)
+            move(model, tallies, row, _TOGETHER, _IN, _WITH_CORPUS)
+        _move_all(model, scratch, num_rows, _MERGED, _OUT, _WITH_CORPUS)
     return value
 
 
@@ -190,8 +203,8 @@ def split_merge(
         # counts, their present clusters must first be rebuilt.
         is_together = is_split
         if is_minimal:
-            _move_all(model, scratch, num_rows, is_together, 1, False)
-        _move_all(model, scratch, num_rows, is_together, -1, True)
+            _move_all(model, scratch, num_rows, is_together, _IN, _SLOTS_ONLY)
+        _move_all(model, scratch, num_rows, is_together, _OUT, _WITH_CORPUS)
         _clear_slots(model, scratch, num_rows)
         log_ratio = _allocate(branch(seed, 2 * proposal), model, prior, scratch, num_rows, is_split)
         if not is_split:
@@ -212,6 +225,6 @@ def split_merge(
 
         # Minimal counts get the rows back only now, in whichever state won.
         if is_minimal:
-            _move_all(model, scratch, num_rows, is_together, 1, True)
+            _move_all(model, scratch, num_rows, is_together, _IN, _WITH_CORPUS)
         _clear_slots(model, scratch, num_rows)
     return gain

@@ -13,6 +13,7 @@ which sees the rows only through the sum of their exposures. One sweep makes the
 
 `inference.collapsed_gibbs` makes the same moves in JAX, in the same order and from the same random
 numbers. Row parameters are moved in their unconstrained form: a logit, or a log dispersion.
+`processes.process` defines the exposure, the rate and λ.
 """
 
 from typing import Any, NamedTuple
@@ -20,7 +21,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxcount.numerics.loops.constants import FLOOR, INFERRED_DISCOUNTS, MOST_LOG_MASS_UNIT
-from jaxcount.numerics.loops.draws import branch, log_density, log_gamma, slice_step, uniform
+from jaxcount.numerics.loops.draws import branch, draw_log_gamma, log_density, slice_step, uniform
 from jaxcount.numerics.loops.special_functions import (
     CurveTables,
     curve_derivatives,
@@ -49,7 +50,7 @@ from jaxcount.processes.loops.process_formulas import (
 from jaxcount.runtime.compiling import generic, helper, loop
 
 TUNING_SWEEPS = 100
-"""After this number of sweeps the slice widths are fixed, and every move is exact."""
+"""After this number of sweeps the slice widths are fixed, and the chain is a Markov chain."""
 
 UNCORRECTED_SWEEPS = 50
 """The first sweeps accept every move of the rows. Far from the posterior, all might be refused."""
@@ -60,7 +61,8 @@ EXTRA_CYCLES = 2
 RIDGE, CONCENTRATION, FIRST_EXTRA = range(3)
 """The index of each slice's width."""
 
-# While tuning, a slice's width goes a tenth of the way to 16 times the length of its last move.
+# While tuning, a slice's width goes a tenth of the way to 16 times the length of its last move. A
+# width that is too large costs only its logarithm, while one that is too small limits the move.
 MOVES_PER_WIDTH = 16
 TUNING_RATE = 0.1
 
@@ -71,8 +73,10 @@ MOST_SHAPE = 1e15
 TINY = 1e-300
 """It keeps a logarithm or a quotient finite where a positive value has underflowed."""
 
+# The scratch array ``work`` has an element for each row of counts in each of its own rows. Any
+# function may overwrite the first three, and the last holds the proposal of `_update_rows`.
 NUM_WORK_ROWS = 4
-"""The scratch array ``work`` has this many rows, each with an element for each row of counts."""
+_PROPOSAL = NUM_WORK_ROWS - 1
 
 
 class Marginal(NamedTuple):
@@ -80,12 +84,13 @@ class Marginal(NamedTuple):
 
     Attributes:
         process: the formulas of the rows.
-        measure: those of λ, the expected number of columns for each unit of mass. Under a discount
-            this holds its present value, and otherwise it is ``process``.
+        measure: those of λ, the expected number of columns for each unit of mass. Without a
+            discount this is ``process``. With one, it also holds the discount's present value.
         has_row_parameters: False for the NBP, whose rows all have an exposure of 1.
         num_columns: K, the number of columns that are not all zero.
         columns: the sum of the columns' log terms, as a curve in ``rate_scale`` times the rate. The
             rate is c plus the exposure of all rows.
+        rate_scale: 1, unless a discount near 1 would make that curve bend at too small a rate.
         mass_prior: the shape and rate of a gamma distribution, as is ``concentration_prior``.
     """
 
@@ -118,11 +123,12 @@ def _total_exposure(
 class _MassTerms(NamedTuple):
     """The mass's gamma conditional, and the log posterior's terms once the mass is integrated out.
 
-    The hyperprior is on the mass times ``unit``, which is 1 unless there is a discount.
+    The hyperprior is on the mass times ``unit``, which is 1 unless there is a discount. A discount
+    changes the scale of the mass by many orders, and the unit lets one hyperprior suit them all.
     """
 
     shape: float
-    rate: float
+    gamma_rate: float
     unit: float
     log_marginal: float
 
@@ -135,11 +141,11 @@ def _mass_terms(target: Marginal, c: float, exposure: float) -> _MassTerms:
     unit = exp(log_unit)
     # The mass is conjugate, so integrating it out leaves the normaliser of a gamma distribution.
     shape = prior_shape + target.num_columns
-    rate = prior_rate * unit + column_rate(target.measure, c, exposure)
-    log_marginal = prior_shape * log_unit - shape * log(rate)
+    gamma_rate = prior_rate * unit + column_rate(target.measure, c, exposure)
+    log_marginal = prior_shape * log_unit - shape * log(gamma_rate)
     if not abs(log_unit) < MOST_LOG_MASS_UNIT:
         log_marginal = -np.inf  # The mass would leave the range of float64.
-    return _MassTerms(shape, rate, unit, log_marginal)
+    return _MassTerms(shape, gamma_rate, unit, log_marginal)
 
 
 class _SharedTerm(NamedTuple):
@@ -181,18 +187,19 @@ class _WeightFit(NamedTuple):
 def _fit_weight(target: Marginal, log_c: float, exposure: float) -> _WeightFit:
     """Match the weight's mean and variance, which are derivatives of the shared term.
 
-    As a function of the exposure, that term is the logarithm of the weight's Laplace transform, up
-    to a constant. So minus its slope is the mean, and its curvature is the variance.
+    Before the weights are summed out, the exposure E enters only through the factor exp(−W × E).
+    So the shared term is ln ∫ exp(−W × E) over W's measure: minus its slope in E is W's mean, and
+    its curvature is W's variance.
     """
     c = exp(log_c)
     rate = c + exposure
     shared = _shared_term(target, log_c, exposure)
     mass = shared.mass
 
-    # The mass's term is −shape ln(mass.rate), and mass.rate grows with the exposure as λ does.
+    # The mass's term is −shape ln(mass.gamma_rate), which grows with the exposure through λ.
     lambda_slope, lambda_curvature = column_rate_derivatives(target.measure, c, exposure)
-    log_rate_slope = lambda_slope / mass.rate
-    log_rate_curvature = lambda_curvature / mass.rate - log_rate_slope * log_rate_slope
+    log_rate_slope = lambda_slope / mass.gamma_rate
+    log_rate_curvature = lambda_curvature / mass.gamma_rate - log_rate_slope * log_rate_slope
 
     # The chain rule takes the derivatives of the columns' terms from ln rate to the rate.
     slope = shared.columns_slope / rate - mass.shape * log_rate_slope
@@ -208,7 +215,8 @@ def _fit_weight(target: Marginal, log_c: float, exposure: float) -> _WeightFit:
 def _log_importance(fit: _WeightFit, log_weight: float) -> float:
     """The joint density of the rows and the weight W, over the density that proposes the rows.
 
-    The rows' own terms cancel, which leaves shared term × gamma density of W / exp(−W × exposure).
+    `propose_rows` is reversible for the rows' own terms times exp(−W × exposure). Those terms
+    therefore cancel, which leaves shared term × gamma density of W / exp(−W × exposure).
     """
     log_weight_density = log_gamma_of_log(log_weight - log(fit.mean), fit.shape)
     return fit.log_shared + (log_weight_density + exp(log_weight) * fit.exposure)
@@ -220,27 +228,27 @@ def _update_rows(
     target: Marginal,
     log_c: float,
     unconstrained: np.ndarray,
-    is_exact: bool,
+    is_corrected: bool,
     work: np.ndarray,
 ) -> None:
     """Move every row in place, with one acceptance for all.
 
-    Given W, the total weight of all columns, the rows would be independent. W has no cheap exact
-    draw, so it is drawn from a gamma distribution with its true mean and variance, and
-    Metropolis-Hastings corrects that.
+    W is the total weight of all columns, seen or not: Σ r under the GNBP, and Σ −ln(1 − p) under
+    the BNBP. Given W, the rows would be independent. W has no cheap exact draw, so it is drawn from
+    a gamma distribution with its true mean and variance, and Metropolis-Hastings corrects that.
     """
     before = _fit_weight(target, log_c, _total_exposure(target.process, unconstrained, 0.0, work))
-    log_weight = log_gamma(branch(seed, 0), 0, before.shape) + log(before.mean / before.shape)
+    log_weight = draw_log_gamma(branch(seed, 0), 0, before.shape) + log(before.mean / before.shape)
 
     # Each row is updated by itself, as if W were the true total weight.
-    proposal = work[3]
+    proposal = work[_PROPOSAL]
     weight = exp(log_weight)
     propose_rows(
         target.process,
         branch(seed, 1),
         target.rows,
         weight,
-        is_exact,
+        is_corrected,
         unconstrained,
         proposal,
         work,
@@ -249,7 +257,7 @@ def _update_rows(
 
     # If the gamma distribution were W's true conditional, this ratio would be 1.
     log_ratio = _log_importance(after, log_weight) - _log_importance(before, log_weight)
-    threshold = log(uniform(branch(seed, 2), 0)) if is_exact else -np.inf
+    threshold = log(uniform(branch(seed, 2), 0)) if is_corrected else -np.inf
     if log_ratio > threshold:
         for row in range(len(unconstrained)):
             unconstrained[row] = proposal[row]
@@ -272,7 +280,7 @@ def _log_density_along_ridge(ridge: _AlongRidge, shift: float) -> float:
     target = ridge.target
     exposure = _total_exposure(target.process, ridge.unconstrained, shift, ridge.work)
     log_c = ridge.log_ratio + log(exposure + TINY)
-    row_terms = ridge.work[0]
+    row_terms = ridge.work[0]  # The exposures that it held have been summed.
     fill_log_rows(target.process, target.rows, ridge.unconstrained, shift, row_terms, ridge.work[1])
     return total(row_terms) + _shared_term(target, log_c, exposure).value
 
@@ -289,7 +297,8 @@ def _update_ridge(
     """Shift every row in place, and scale c in proportion to the exposure.
 
     The counts fix the ratio of c to the exposure much better than either one, so the posterior has
-    a long, narrow ridge in this direction. It returns the shift, the new ln c and the new exposure.
+    a long, narrow ridge in this direction. Holding ln(c/exposure) in place of ln c is a shear of
+    the coordinates, whose Jacobian is 1. It returns the shift, the new ln c and the new exposure.
     """
     old_exposure = _total_exposure(target.process, unconstrained, 0.0, work)
     log_ratio = log_c - log(old_exposure + TINY)
@@ -353,7 +362,7 @@ def _logit_of(discount: float) -> float:
 @log_density.register
 def _log_density_along_discount(along: _AlongDiscount, logit: float) -> float:
     discount = _discount_of(logit)
-    along.target.measure.discount[0] = discount
+    along.target.measure.discount[0] = discount  # The formulas of λ read it from there.
     value = sum_series(along.interpolant, discount)
     value += _mass_terms(along.target, along.c, along.exposure).log_marginal
     # This is the beta hyperprior, times the Jacobian of the logit.
@@ -425,15 +434,18 @@ def _update_interpolated_discount(
 @helper
 def _draw_mass(seed: np.uint64, target: Marginal, c: float, exposure: float) -> float:
     conditional = _mass_terms(target, c, exposure)
-    mass = exp(log_gamma(seed, 0, conditional.shape)) / conditional.rate
+    mass = exp(draw_log_gamma(seed, 0, conditional.shape)) / conditional.gamma_rate
     return max(mass, FLOOR / conditional.unit)
 
 
 # The sweep.
 
 
-class State(NamedTuple):
-    """Where a chain stands. `run_sweeps` changes the two arrays in place.
+class Start(NamedTuple):
+    """Where a run of sweeps starts. Any discount is in the target's ``measure``.
+
+    `run_sweeps` changes the two arrays in place. The concentration and the discount with which it
+    ends are those of its last draw, so the last sweep must be kept.
 
     Attributes:
         widths: those of the slices, by `RIDGE`, `CONCENTRATION` and `FIRST_EXTRA`.
@@ -466,26 +478,26 @@ def run_sweeps(
     is_kept: np.ndarray,
     target: Marginal,
     interpolant: DiscountInterpolant | NoDiscount,
-    state: State,
+    start: Start,
     work: np.ndarray,
     draws: Draws,
 ) -> None:
     """Make one sweep for each seed, and record a draw after each sweep that ``is_kept``."""
-    c = state.concentration
-    unconstrained = state.unconstrained_rows
-    widths = state.widths
+    c = start.concentration
+    unconstrained = start.unconstrained_rows
+    widths = start.widths
     num_kept = 0
     _start_discount(interpolant, target)
 
     for sweep in range(len(seeds)):
         seed = seeds[sweep]
-        num_earlier = state.tuning_sweeps + sweep
+        num_earlier = start.tuning_sweeps + sweep
         log_c = log(c)
         shift = 0.0
         exposure = float(len(unconstrained))  # This holds if the rows have no parameter.
         if target.has_row_parameters:
-            is_exact = num_earlier >= UNCORRECTED_SWEEPS
-            _update_rows(branch(seed, 0), target, log_c, unconstrained, is_exact, work)
+            is_corrected = num_earlier >= UNCORRECTED_SWEEPS
+            _update_rows(branch(seed, 0), target, log_c, unconstrained, is_corrected, work)
             shift, log_c, exposure = _update_ridge(
                 branch(seed, 1), target, log_c, unconstrained, widths[RIDGE], work
             )
@@ -505,7 +517,8 @@ def run_sweeps(
             if len(widths) > FIRST_EXTRA:
                 _tune(widths, FIRST_EXTRA, discount_move)
 
-        # No move depends on the mass, so it is drawn only when it is wanted.
+        # No move depends on the mass, so it is drawn only when it is wanted. Each move has its own
+        # branch of the seed, so that changes no other random number.
         if is_kept[sweep]:
             draws.mass[num_kept] = _draw_mass(branch(seed, 3), target, c, exposure)
             draws.concentration[num_kept] = c

@@ -82,7 +82,7 @@ def _retry_log_gamma(seed: np.uint64, counter: int, shape: float, attempt: int) 
 
 
 @helper
-def log_gamma(seed: np.uint64, counter: int, shape: float) -> float:
+def draw_log_gamma(seed: np.uint64, counter: int, shape: float) -> float:
     """The logarithm of a Gamma(shape, 1) draw, which is −inf if the shape is 0."""
     return _retry_log_gamma(seed, counter, shape, 0)
 
@@ -91,7 +91,7 @@ def log_gamma(seed: np.uint64, counter: int, shape: float) -> float:
 def fill_log_gammas(
     seed: np.uint64, first_counter: int, shapes: np.ndarray, out: np.ndarray
 ) -> None:
-    """`log_gamma` of each shape. The first attempts vectorise, and few are rejected."""
+    """`draw_log_gamma` of each shape. The first attempts vectorise, and few are rejected."""
     for i in range(len(shapes)):
         out[i] = _try_log_gamma(seed, first_counter + i, shapes[i], 0)
     for i in range(len(shapes)):

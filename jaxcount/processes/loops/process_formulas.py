@@ -100,7 +100,9 @@ def propose_rows(
 ) -> None:
     """Fill ``out`` with new unconstrained row parameters: the loop form of `RowParameter.update`.
 
-    ``weight`` is the total weight of all columns. ``work`` is scratch space, with at least three
+    The move must be *reversible* for the rows' conditional given ``weight``, the total weight of
+    all columns, since the collapsed sweep uses it as a proposal. Without ``exact``, it may skip any
+    correction of its own. ``work`` is scratch space, with at least three
     rows as long as ``unconstrained``.
     """
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxcount.numerics.loops.draws import branch, log_gamma, uniform
+from jaxcount.numerics.loops.draws import branch, draw_log_gamma, uniform
 from jaxcount.numerics.loops.special_functions import exp, log, maximum, total
 from jaxcount.runtime.compiling import helper, loop, separate, signed
 from jaxcount.runtime.vectors import WIDTH, full, lane, lane_sum, load, store, where
@@ -359,7 +359,7 @@ fill_completed_tallies = loop(completed_tallies_operation)
 @separate
 def _draw_dirichlet(seed: np.uint64, shapes: np.ndarray, out: np.ndarray) -> None:
     """Fill ``out`` with gamma draws, normalised. Most shapes are tiny, and need no full draw."""
-    # For a shape below 1, `log_gamma` has the term ln(u)/shape, with this same uniform u.
+    # For a shape below 1, `draw_log_gamma` has the term ln(u)/shape, with this same uniform u.
     for k in range(len(out)):
         out[k] = where(shapes[k] < 1, log(uniform(branch(seed, 0), k)) / shapes[k], 0.0)
 
@@ -370,7 +370,7 @@ def _draw_dirichlet(seed: np.uint64, shapes: np.ndarray, out: np.ndarray) -> Non
     peak = -np.inf
     for k in range(len(out)):
         if out[k] >= threshold:
-            out[k] = log_gamma(seed, k, shapes[k])
+            out[k] = draw_log_gamma(seed, k, shapes[k])
             peak = max(peak, out[k])
 
     for k in range(len(out)):

@@ -11,8 +11,8 @@ import numpy as np
 
 from jaxcount.numerics.loops.draws import (
     branch,
+    draw_log_gamma,
     log_density,
-    log_gamma,
     slice_step,
     tables_in_run,
     uniform,
@@ -57,7 +57,8 @@ def _log_density_along_stickiness(along: _AlongStickiness, log_stickiness: float
 def _draw_tables(seed: np.uint64, customers: float, weight: float, extra: float) -> float:
     """The tables that a weight opens, in a restaurant whose concentration is weight + extra.
 
-    The extra concentration acts as that many earlier customers.
+    Customer i, from 0, opens one with probability weight/(weight + extra + i). That is the usual
+    probability at the position extra + i, which need not be a whole number.
     """
     first_opens = uniform(seed, 0) * (weight + extra) <= weight
     # The run stops half a customer early, so that rounding cannot let one more in.
@@ -77,7 +78,9 @@ def _draw_exposure(
     for row in range(len(row_sums)):
         if row_sums[row]:
             shape = total_weight + (0.0 if row == first_state_row else stickiness)
-            log_odds = log_gamma(seed, 2 * row, row_sums[row]) - log_gamma(seed, 2 * row + 1, shape)
+            log_odds = draw_log_gamma(seed, 2 * row, row_sums[row]) - draw_log_gamma(
+                seed, 2 * row + 1, shape
+            )
             exposure += softplus(log_odds)
     return exposure
 
@@ -132,11 +135,13 @@ def sticky_parameters_operation(
             mass_tables += _draw_tables(atom_seed, table_counts[atom], mass / num_atoms, 0.0)
 
     # γ is drawn with the weights integrated out, so they are drawn afresh before c uses them.
-    mass = exp(log_gamma(gamma_seed, num_atoms, 1 + mass_tables)) / (1 + log1p(exposure / c))
+    mass = exp(draw_log_gamma(gamma_seed, num_atoms, 1 + mass_tables)) / (1 + log1p(exposure / c))
     for atom in range(num_atoms):
         shape = mass / num_atoms + table_counts[atom]
-        weights[atom] = max(exp(log_gamma(gamma_seed, atom, shape)) / (c + exposure), LEAST_WEIGHT)
-    c = exp(log_gamma(gamma_seed, num_atoms + 1, 1 + mass)) / (1 + total(weights))
+        weights[atom] = max(
+            exp(draw_log_gamma(gamma_seed, atom, shape)) / (c + exposure), LEAST_WEIGHT
+        )
+    c = exp(draw_log_gamma(gamma_seed, num_atoms + 1, 1 + mass)) / (1 + total(weights))
     scalars[MASS] = mass
     scalars[CONCENTRATION] = c
     scalars[STICKINESS] = stickiness

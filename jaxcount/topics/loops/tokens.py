@@ -30,7 +30,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxcount.numerics.loops.draws import branch, log_gamma, uniform
+from jaxcount.numerics.loops.draws import branch, draw_log_gamma, uniform
 from jaxcount.numerics.loops.special_functions import exp, log
 from jaxcount.runtime.compiling import allocating, helper, loop, separate, signed
 from jaxcount.runtime.vectors import WIDTH, full, gather, lane_sum, load, prefetch, store, where
@@ -342,8 +342,10 @@ def _start_sweep(
     if not rule.draws_weights:
         return rule.mass / rule.rate
     for slot in range(num_slots):
-        scratch.weights[slot] = exp(log_gamma(seed, slot, counts.topic_tables[slot])) / rule.rate
-    return exp(log_gamma(seed, num_slots, rule.mass)) / rule.rate
+        scratch.weights[slot] = (
+            exp(draw_log_gamma(seed, slot, counts.topic_tables[slot])) / rule.rate
+        )
+    return exp(draw_log_gamma(seed, num_slots, rule.mass)) / rule.rate
 
 
 @separate
@@ -422,6 +424,7 @@ def _sweep(
             old = word_topics[i]
 
             # The token's old topic is weighed apart, so that a token which stays changes no count.
+            # Its odds stay at 0 until the token stays, or `_take_from_topic` computes new ones.
             old_odds = scratch.odds[old]
             scratch.odds[old] = 0
             row_sum, old_count = _scan_row(tokens, counts, scratch, row, old)
@@ -444,7 +447,8 @@ def _sweep(
                 scratch.odds[old] = old_odds
                 continue
 
-            # The token moves. The searches must pass over its old topic, whose odds are still 0.
+            # The token moves. The searches must pass over its old topic, whose odds are still 0,
+            # so the running sums now lose them too.
             scratch.block_sums[old // np.uint32(_BLOCK)] -= weights[old] * old_odds
             prior_sum -= weights[old] * old_odds
             new = -1  # This stands for a new topic.
@@ -472,7 +476,8 @@ def _sweep(
                 if new == num_slots:
                     num_slots += 1
                     counts.num_slots[0] = num_slots
-                    # One more slot comes within a block's reach, and may hold an old factor.
+                    # Whole blocks are read, so the factors must be 0 for a block past the last
+                    # slot. `_start_sweep` saw to that, and the block now reaches one slot further.
                     scratch.factors[new + _BLOCK] = 0
                     prior_sum = _refresh_odds(scratch, num_slots, smoothing)
                 if rule.draws_weights:

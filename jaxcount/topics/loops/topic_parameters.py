@@ -12,9 +12,9 @@ import numpy as np
 from jaxcount.numerics.loops.constants import FLOOR
 from jaxcount.numerics.loops.draws import (
     branch,
+    draw_log_gamma,
     fill_log_gammas,
     log_density,
-    log_gamma,
     slice_step,
 )
 from jaxcount.numerics.loops.special_functions import exp, log, log_rising, softplus, total
@@ -88,7 +88,7 @@ def _draw_gnbp_exposures(
     work: np.ndarray,
 ) -> None:
     """Draw the total weight G of all topics, and then each pⱼ ~ Beta(a₀ + mⱼ, b₀ + G)."""
-    total_weight = exp(log_gamma(branch(seed, 2), 0, scalars[MASS] + total(tallies.totals)))
+    total_weight = exp(draw_log_gamma(branch(seed, 2), 0, scalars[MASS] + total(tallies.totals)))
     total_weight /= scalars[EXPOSURE] + scalars[CONCENTRATION]
 
     # The odds of a beta draw are the ratio of two gamma draws.
