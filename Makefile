@@ -24,9 +24,11 @@ test: install
 test-slow: install
 	$(PYTEST) -m slow
 
-# Add INPLACE=--inplace to keep their outputs.
+# Add INPLACE=--inplace to keep their outputs. The slowest goes first, so that no core ends idle.
+NOTEBOOKS := notebooks/4-numpyro.ipynb $(filter-out notebooks/4-%,$(wildcard notebooks/*.ipynb))
+notebooks: export JAX_COMPILATION_CACHE_DIR := $(CURDIR)/.pytest_cache/notebooks
 notebooks: install
-	ls notebooks/*.ipynb | PATH="$(abspath $(BIN)):$$PATH" xargs -n 1 -P 2 jupyter execute $(INPLACE)
+	echo $(NOTEBOOKS) | PATH="$(abspath $(BIN)):$$PATH" xargs -n 1 -P 2 jupyter execute $(INPLACE)
 
 docs: install
 	$(BIN)/mkdocs build --strict
