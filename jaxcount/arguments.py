@@ -48,14 +48,14 @@ def probability(name: str, value: object) -> float:
 
 
 def number_between(
-    name: str, value: object, low: float, high: float, *, besides: str = ""
+    name: str, value: object, low: float, high: float, *, besides: tuple[str, ...] = ()
 ) -> float:
     """Check that a setting is a number in a range.
 
-    ``besides`` names any other value that the caller has already allowed.
+    ``besides`` names any other values that the caller has already allowed.
     """
     if isinstance(value, bool) or not (isinstance(value, Real) and low <= float(value) <= high):
-        wanted = f"{besides!r} or a number" if besides else "a number"
+        wanted = " or ".join([*map(repr, besides), "a number"])
         raise ValueError(f"{name} must be {wanted} from {low:g} to {high:g}, not {value!r}.")
     return float(value)
 

@@ -48,13 +48,8 @@ from jaxcount.classification.learning import Batch, ClassifierSettings, EarlierF
 from jaxcount.classification.scorer import EncodedRows, Scorer
 from jaxcount.classification.training_rows import TrainingRows
 from jaxcount.counts.features import descriptions_of
-from jaxcount.counts.gene_ids import ids_of
 from jaxcount.counts.matching import (
     TOKENS,
-    align,
-    extended,
-    goes_by_position,
-    refuse_other_naming,
 )
 from jaxcount.counts.overlap import SeenFeatures, without
 from jaxcount.counts.padding import bucket
@@ -280,9 +275,7 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
             raise NoTrainingDataError.needed_by("partial_fit")
         counts = self._counts(X)
         self._learn(counts, y, sample_weight, declared=classes, earlier=earlier, progress=progress)
-        descriptions = descriptions_of(counts.column_names, counts.column_data)
-        self.descriptions_ = _joined(self.descriptions_, descriptions)
-        self.column_ids_ = _joined(self.column_ids_, ids_of(counts))
+        self._note_further_features(counts)
         return self
 
     def _learn(
@@ -341,15 +334,6 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         }
         self.n_features_in_ = matrix.shape[1]
         self.column_names_ = column_names
-
-    def _with_earlier_columns(self, counts: Counts) -> tuple[sparse.csr_array, pd.Index | None]:
-        """A later batch's matrix with the known columns first, and the names of all its columns."""
-        if goes_by_position(counts.column_names, self.column_names_):
-            return self._matched(counts), self.column_names_
-        refuse_other_naming(counts.column_names, self.column_names_)
-        column_names = extended(self.column_names_, counts.column_names)
-        matrix = align(counts.matrix, counts.column_names, column_names)
-        return matrix.sorted_indices(), column_names
 
     def _tally_classes(
         self,
@@ -612,11 +596,3 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         whole_number("num_rows", num_rows, minimum=max(matrix.shape[0], 1))
         whole_number("num_nonzeros", num_nonzeros, minimum=matrix.nnz, maximum=2**30)
         return encode(self._learned, matrix, num_rows, num_nonzeros, precision(dtype))
-
-
-def _joined(earlier: pd.Series | None, later: pd.Series | None) -> pd.Series | None:
-    """What two batches say of their features, by name. Where both do, the earlier one wins."""
-    if later is None:
-        return earlier
-    both = pd.concat([earlier, later])
-    return both[~both.index.duplicated()]

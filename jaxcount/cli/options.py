@@ -44,14 +44,16 @@ class Settings:
     """The arguments whose options have another name."""
 
     numbers_or_infer: ClassVar[tuple[str, ...]] = ()
-    """The options that are given as text, and hold either a number or the word ``infer``."""
+    """The options that are given as text, and hold either a number or one of the `words`."""
+
+    words: ClassVar[tuple[str, ...]] = ("infer",)
 
     def keywords(self) -> dict[str, Any]:
         """The options as keyword arguments."""
         keywords = {}
         for name, value in vars(self).items():
             if name in self.numbers_or_infer:
-                value = _number_or_infer(name, value)
+                value = _number_or_word(name, value, self.words)
             elif isinstance(value, Enum):
                 value = value.value
             elif value == []:  # It is an option that may repeat, and was not given.
@@ -60,11 +62,12 @@ class Settings:
         return keywords
 
 
-def _number_or_infer(name: str, text: str) -> float | str:
+def _number_or_word(name: str, text: str, words: tuple[str, ...]) -> float | str:
     try:
-        return text if text == "infer" else float(text)
+        return text if text in words else float(text)
     except ValueError:
-        raise ValueError(f"{flag_of(name)} must be a number or infer, not {text!r}.") from None
+        wanted = " or ".join(["a number", *words])
+        raise ValueError(f"{flag_of(name)} must be {wanted}, not {text!r}.") from None
 
 
 def model_option(text: str, **options: Any) -> typer.models.OptionInfo:

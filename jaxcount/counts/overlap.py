@@ -6,7 +6,7 @@ has is *unique*. It would be unseen if that row were left out, so the unique fea
 rare ones a new row should bring.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -101,6 +101,14 @@ class SeenFeatures(PicklesFields):
             unique_counts=float(unique_counts.sum() / max(matrix.data.sum(), 1)),
             largest_unique=int(unique_counts.max(initial=1)),
         )
+
+    def with_rows(self, matrix: sparse.csr_array) -> Self:
+        """This summary with further rows counted. Those so far still describe unique features."""
+        later = self.of(matrix)
+        columns, codes = np.unique(np.append(self.columns, later.columns), return_inverse=True)
+        frequencies = np.bincount(codes, np.append(self.frequencies, later.frequencies)).astype(int)
+        num_rows = self.num_rows + later.num_rows
+        return replace(self, columns=columns, frequencies=frequencies, num_rows=num_rows)
 
     @cached_property
     def _feature_indices(self) -> FeatureIndices:

@@ -12,7 +12,13 @@ from sklearn.utils.validation import check_is_fitted
 from jaxcount.arguments import CountsLike
 from jaxcount.counts.features import descriptions_of, named
 from jaxcount.counts.gene_ids import ids_of, named_by_id
-from jaxcount.counts.matching import aligned
+from jaxcount.counts.matching import (
+    align,
+    aligned,
+    extended,
+    goes_by_position,
+    refuse_other_naming,
+)
 from jaxcount.counts.overlap import SeenFeatures
 from jaxcount.counts.prepared import as_counts
 from jaxcount.counts.table import Counts
@@ -81,6 +87,21 @@ class CountEstimator(BaseEstimator):
         self.__dict__.pop("text_counter_", None)
         self.__dict__.pop("feature_filter_", None)
 
+    def _with_earlier_columns(self, counts: Counts) -> tuple[sparse.csr_array, pd.Index | None]:
+        """A later batch's matrix with the known columns first, and the names of all its columns."""
+        if goes_by_position(counts.column_names, self.column_names_):
+            return self._matched(counts), self.column_names_
+        refuse_other_naming(counts.column_names, self.column_names_)
+        column_names = extended(self.column_names_, counts.column_names)
+        matrix = align(counts.matrix, counts.column_names, column_names)
+        return matrix.sorted_indices(), column_names
+
+    def _note_further_features(self, counts: Counts) -> None:
+        """Add what a later batch says about its features."""
+        descriptions = descriptions_of(counts.column_names, counts.column_data)
+        self.descriptions_ = _joined(self.descriptions_, descriptions)
+        self.column_ids_ = _joined(self.column_ids_, ids_of(counts))
+
     def _named(self, columns: np.ndarray, names: object = None) -> np.ndarray:
         """The names to show for these training columns. ``names`` is the user's choice of them."""
         return named(columns, self.column_names_, self.n_features_in_, names)
@@ -114,6 +135,14 @@ class CountEstimator(BaseEstimator):
         check_is_fitted(self)
         counts = self._counts(X)
         return self._seen.report(counts, self._matched(counts), self.column_names_)
+
+
+def _joined(earlier: pd.Series | None, later: pd.Series | None) -> pd.Series | None:
+    """What two batches say of their features, by name. Where both do, the earlier one wins."""
+    if later is None:
+        return earlier
+    both = pd.concat([earlier, later])
+    return both[~both.index.duplicated()]
 
 
 def check_size(counts: Counts, *, needs_features: bool = True) -> None:

@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextvars import ContextVar
 from functools import cache
@@ -88,6 +88,40 @@ def parallel_map(
         raise
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+class Team:
+    """Threads that share many short rounds of tasks, where `parallel_map` would start too slowly.
+
+    The caller's thread is one of them. Tasks are compiled loops, and do not use JAX.
+    """
+
+    def __init__(self, size: int) -> None:
+        self.size = max(size, 1)
+        # Its threads start when they are first needed, and end when the team is collected.
+        self._pool = ThreadPoolExecutor(self.size)
+
+    def run(self, function: Callable[[Task, int], object], tasks: Sequence[Task]) -> None:
+        """Call ``function(task, member)`` for each task, where ``member`` is the thread's index."""
+        waiting = deque(tasks)
+        stop = stop_flag()
+
+        def work(member: int) -> None:
+            while not stop[0]:
+                try:
+                    task = waiting.popleft()
+                except IndexError:
+                    return
+                function(task, member)
+
+        others = [self._pool.submit(work, i) for i in range(1, min(self.size, len(tasks)))]
+        try:
+            work(0)
+        finally:
+            waiting.clear()
+            for other in others:
+                other.result()
+        raise_if_stopped()
 
 
 def ahead(function: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:

@@ -7,11 +7,13 @@ Most of this file is Numba's intrinsics. An intrinsic is called with the *types*
 at compile time. It returns its signature, and a function that writes its LLVM instructions.
 """
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -27,11 +29,20 @@ from numba.extending import (
 )
 
 WIDTH = 8
+_CACHE_LINE = 64  # bytes
 
 Intrinsic = tuple[Signature, Callable[..., ir.Value]]
 
 Real = Any
 """In annotations: a float, or a vector of them."""
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: type) -> np.ndarray:
+    """Zeros that start on a cache line. A vector that lies across two is slow to store and load."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + _CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % _CACHE_LINE
+    return memory[start : start + size].view(dtype).reshape(shape)
 
 
 class _Vector(types.Type):
@@ -180,6 +191,19 @@ def any_of(context: Context, mask: types.Type) -> Intrinsic:
 
 
 @intrinsic
+def count_of(context: Context, mask: types.Type) -> Intrinsic:
+    """The number of lanes in which a comparison holds."""
+
+    def generate(
+        context: CPUContext, builder: ir.IRBuilder, signature: Signature, values: list[ir.Value]
+    ) -> ir.Value:
+        bits = builder.bitcast(values[0], ir.IntType(WIDTH))
+        return builder.ctpop(builder.zext(bits, ir.IntType(64)))
+
+    return types.int64(_MASK), generate
+
+
+@intrinsic
 def lane(context: Context, vector: types.Type, index: types.Type) -> Intrinsic:
     """One element of a vector."""
 
@@ -207,6 +231,28 @@ def lane_sum(context: Context, vector: types.Type) -> Intrinsic:
         return builder.extract_element(sums, _INDEX(0))
 
     return types.float64(_FLOATS), generate
+
+
+@intrinsic
+def earlier_lanes(context: Context, vector: types.Type) -> Intrinsic:
+    """In each lane, the sum of the lanes before it."""
+
+    def generate(
+        context: CPUContext, builder: ir.IRBuilder, signature: Signature, values: list[ir.Value]
+    ) -> ir.Value:
+        def shifted(sums: ir.Value, step: int) -> ir.Value:
+            # A shuffle's indices count the lanes of the zeros first.
+            sources = ir.VectorType(_INDEX, WIDTH)([WIDTH + lane - step for lane in range(WIDTH)])
+            return builder.shuffle_vector(sums.type(None), sums, sources)
+
+        sums = shifted(values[0], 1)
+        step = 1
+        while step < WIDTH:
+            sums = builder.fadd(sums, shifted(sums, step))
+            step *= 2
+        return sums
+
+    return _FLOATS(_FLOATS), generate
 
 
 def _address(

@@ -39,7 +39,7 @@ from jaxcount.sequences.finite_models import Tallies
 from jaxcount.sequences.fitted_states import States
 from jaxcount.sequences.hidden_markov import HiddenMarkovModel
 from jaxcount.topics import topic_prior
-from jaxcount.topics.assignments import Assignment
+from jaxcount.topics.assignments import Assignment, ChainState, Tally
 from jaxcount.topics.fitted_topics import Topics
 from jaxcount.topics.topic_model import TopicModel
 
@@ -60,6 +60,7 @@ _TOPICS = (
 )
 _TOPIC_PARAMETERS = "mass", "concentration", "exposure", "smoothing"
 _TOPIC_ASSIGNMENT = "topics", "topic_tables", "row_tables"
+_TOPIC_TALLY = "row_counts", "word_counts", "topic_tables", "row_tables"
 _CLUSTERS = (
     "prior",
     "likelihood",
@@ -333,14 +334,23 @@ def _classifier_from(state: State) -> State:
 # Topic models
 
 
+def _topic_chain_state(chain: ChainState) -> State:
+    keys = _TOPIC_TALLY if isinstance(chain, Tally) else _TOPIC_ASSIGNMENT
+    return _fields(chain, keys) | _fields(chain.parameters, _TOPIC_PARAMETERS)
+
+
+def _topic_chain_from(state: State) -> ChainState:
+    parameters = topic_prior.TopicParameters(**_entries(state, _TOPIC_PARAMETERS))
+    if "topics" in state:
+        return Assignment(parameters=parameters, **_entries(state, _TOPIC_ASSIGNMENT))
+    return Tally(parameters=parameters, **_entries(state, _TOPIC_TALLY))
+
+
 def _topic_state(model: TopicModel, *, keep: bool) -> State:
     state = _fields(model._topics, _TOPICS) | {"seen": _fields(model._seen, _SEEN)}
     if not (keep and hasattr(model, "_matrix")):
         return state | dict.fromkeys(["matrix", "by_row", "chains"])
-    chains = [
-        _fields(chain, _TOPIC_ASSIGNMENT) | _fields(chain.parameters, _TOPIC_PARAMETERS)
-        for chain in model._assignments
-    ]
+    chains = list(map(_topic_chain_state, model._assignments))
     return state | {"matrix": model._matrix, "by_row": model._topics.by_row, "chains": chains}
 
 
@@ -353,13 +363,7 @@ def _topics_from(state: State) -> State:
     }
     if matrix is None:
         return attributes
-    assignments = [
-        Assignment(
-            parameters=topic_prior.TopicParameters(**_entries(chain, _TOPIC_PARAMETERS)),
-            **_entries(chain, _TOPIC_ASSIGNMENT),
-        )
-        for chain in state["chains"]
-    ]
+    assignments = list(map(_topic_chain_from, state["chains"]))
     return attributes | {"_matrix": matrix, "_assignments": assignments}
 
 

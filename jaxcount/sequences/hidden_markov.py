@@ -147,7 +147,7 @@ class HiddenMarkovModel(BaseEstimator):
         num_states = whole_number("initial_states", num_states, minimum=1, maximum=num_atoms)
         stickiness = None
         if not is_inferred(self.stickiness):
-            stickiness = number_between("stickiness", self.stickiness, 0, 1e9, besides="infer")
+            stickiness = number_between("stickiness", self.stickiness, 0, 1e9, besides=("infer",))
         return SequenceSettings(
             emission=emission,
             truncation=num_atoms,

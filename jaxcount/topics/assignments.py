@@ -1,4 +1,4 @@
-"""What the two topic samplers share: a chain's state on the host, and the interface of a chain."""
+"""What the topic samplers share: a chain's state on the host, and the interface of a chain."""
 
 from abc import ABC, abstractmethod
 from math import isqrt
@@ -13,9 +13,13 @@ from jaxcount.topics.topic_prior import TopicParameters
 
 _MOST_INITIAL_TOPICS = 1024
 
+# Once the topics fill this share of the atoms, a truncation grows to this many for each topic.
+NEARLY_FULL = 0.9
+ATOMS_PER_TOPIC = 1.5
+
 
 class Assignment(NamedTuple):
-    """A chain's state on the host, without padding. Either sampler can go on from it.
+    """The state of a chain that gives each token a topic, without padding.
 
     Attributes:
         topics: the topic of each token, row after row.
@@ -29,17 +33,65 @@ class Assignment(NamedTuple):
     row_tables: np.ndarray | None = None
 
 
+class Tally(NamedTuple):
+    """The state of a chain that keeps only counts. The names of the fields are stored.
+
+    A sweep draws θ and φ from the counts before it replaces them. So the counts of a start need not
+    come from any one assignment of the tokens.
+    """
+
+    row_counts: np.ndarray  # (rows, atoms)
+    word_counts: np.ndarray  # (words, atoms)
+    parameters: TopicParameters
+    topic_tables: np.ndarray
+    row_tables: np.ndarray
+
+    @classmethod
+    def of(
+        cls, row_counts: np.ndarray, word_counts: np.ndarray, parameters: TopicParameters
+    ) -> "Tally":
+        """A state whose tables are not known, so that each of a row's topics gets one."""
+        is_used = row_counts > 0
+        return cls(row_counts, word_counts, parameters, is_used.sum(0), is_used.sum(1))
+
+    @classmethod
+    def from_named(cls, arrays: dict[str, Any]) -> "Tally":
+        """The state whose arrays and parameters are stored side by side."""
+        parameters = TopicParameters._make(arrays[name] for name in TopicParameters._fields)
+        return cls._make(arrays.get(name, parameters) for name in cls._fields)
+
+    @property
+    def num_atoms(self) -> int:
+        return self.row_counts.shape[1]
+
+    def split(self, num_topics: int, rng: np.random.Generator) -> "Tally":
+        """Divide topics at random, the large ones into the most parts, to make this many in all."""
+        num_parts = _numbers_of_parts(self.row_counts.sum(0), num_topics, rng)
+
+        def divided(counts: np.ndarray) -> np.ndarray:
+            columns = zip(counts.T, num_parts, strict=True)
+            return np.hstack([rng.multinomial(x, np.full(n, 1 / n)) for x, n in columns if n])
+
+        return Tally.of(divided(self.row_counts), divided(self.word_counts), self.parameters)
+
+
+ChainState = Assignment | Tally
+
+
 def ample_topics(corpus: Corpus) -> int:
     """A number of topics that should be too many, since they die more easily than they are born."""
     affordable = MAX_CELLS // (4 * corpus.cells_per_topic)
     return max(min(isqrt(corpus.num_tokens), _MOST_INITIAL_TOPICS, affordable), 1)
 
 
-def split_topics(start: Assignment, num_topics: int, rng: np.random.Generator) -> Assignment:
-    """Divide topics at random, the large ones into the most parts, to make this many in all."""
-    sizes = np.bincount(start.topics)
+def _numbers_of_parts(sizes: np.ndarray, num_topics: int, rng: np.random.Generator) -> np.ndarray:
     num_added = num_topics - np.count_nonzero(sizes)
-    num_parts = (sizes > 0) + rng.multinomial(num_added, sizes / sizes.sum())
+    return (sizes > 0) + rng.multinomial(num_added, sizes / sizes.sum())
+
+
+def split_topics(start: Assignment, num_topics: int, rng: np.random.Generator) -> Assignment:
+    """`Tally.split` for tokens."""
+    num_parts = _numbers_of_parts(np.bincount(start.topics), num_topics, rng)
     first_parts = num_parts.cumsum() - num_parts
     topics = first_parts[start.topics] + rng.integers(num_parts[start.topics])
     return Assignment(topics.astype(np.int32), start.parameters)
@@ -59,7 +111,7 @@ class TraceRow(NamedTuple):
 
 
 class TopicChain(ABC):
-    """One chain of either sampler, with the means over its kept draws."""
+    """One chain of any sampler, with the means over its kept draws."""
 
     @abstractmethod
     def sweep(self, priors: PriorArrays, num_sweeps: int, *, kept: bool) -> TraceRow:
@@ -76,7 +128,7 @@ class TopicChain(ABC):
         """Start the means over draws afresh."""
 
     @abstractmethod
-    def assignment(self) -> Assignment:
+    def assignment(self) -> ChainState:
         """The present state."""
 
     @abstractmethod

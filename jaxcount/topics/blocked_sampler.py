@@ -1,4 +1,4 @@
-"""The blocked sampler, which draws all tokens at once among a finite number of atoms.
+"""The blocked sampler in JAX, which draws all tokens at once among a finite number of atoms.
 
 An *atom* is a topic that may have no token. Their number, the truncation, is fixed within a
 compiled program, and grows between calls if it is nearly used up.
@@ -41,6 +41,8 @@ from jaxcount.runtime.pytrees import from_numpy
 from jaxcount.runtime.threads import raise_if_stopped
 from jaxcount.storage.checkpoints import named_arrays, refilled
 from jaxcount.topics.assignments import (
+    ATOMS_PER_TOPIC,
+    NEARLY_FULL,
     Assignment,
     TopicChain,
     TraceRow,
@@ -67,10 +69,6 @@ _LEAST_SHARE = 256
 
 _WORK_PER_CALL = 2**28
 """A call cannot be interrupted, so on a CPU it weighs at most this many token-atom pairs."""
-
-# Once the topics fill this share of the atoms, the truncation grows to this many for each topic.
-_NEARLY_FULL = 0.9
-_ATOMS_PER_TOPIC = 1.5
 
 
 class BlockedState(NamedTuple):
@@ -147,7 +145,7 @@ class BlockedSampler:
 
     def with_capacity_for(self, num_topics: int, corpus: Corpus) -> "BlockedSampler":
         """This sampler with enough atoms to leave many spare, within the bound on topics."""
-        truncation = int(min(np.ceil(_ATOMS_PER_TOPIC * num_topics), self.most_topics))
+        truncation = int(min(np.ceil(ATOMS_PER_TOPIC * num_topics), self.most_topics))
         check_capacity(truncation, corpus.cells_per_topic, "Give n_topics, or a larger smoothing.")
         return replace(self, truncation=truncation)
 
@@ -385,7 +383,7 @@ class _BlockedChain(TopicChain):
     def grow_if_crowded(self, *, may_split: bool) -> None:
         sampler = self.sampler
         corpus = self.corpus
-        is_nearly_full = self.num_topics >= _NEARLY_FULL * sampler.truncation
+        is_nearly_full = self.num_topics >= NEARLY_FULL * sampler.truncation
         if not is_nearly_full or sampler.truncation >= sampler.most_topics:
             return
         seed, state = jax.device_get(self.chain)

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.special import gammaln
 
 from jaxcount.mcmc.runner import next_seeds
 from jaxcount.numerics import splitmix
@@ -169,12 +168,10 @@ class _CollapsedChain(TopicChain):
 
     def _trace_row(self) -> TraceRow:
         mass, c, _, smoothing = self.parameters
-        num_above, sizes, num_words = self._word_totals()
-        check_capacity(len(sizes), self.corpus.num_words, FEWER_TOPICS)
-        # `WordTotals` explains the two terms.
-        word_terms = num_above @ np.log(smoothing + np.arange(len(num_above)))
-        topic_terms = gammaln(num_words * smoothing + sizes) - gammaln(num_words * smoothing)
-        return TraceRow(np.count_nonzero(sizes), mass, c, smoothing, word_terms - topic_terms.sum())
+        words = self._word_totals()
+        check_capacity(len(words.sizes), self.corpus.num_words, FEWER_TOPICS)
+        num_topics = np.count_nonzero(words.sizes)
+        return TraceRow(num_topics, mass, c, smoothing, words.log_likelihood(smoothing))
 
     def forget_draws(self) -> None:
         self.averages = HostAverages(self.rule, self.corpus, self.heldout)

@@ -1,7 +1,8 @@
-"""A count matrix as a list of tokens, and as the padded arrays that the blocked sampler takes."""
+"""A count matrix in the forms that the samplers take: as lines of entries, or as tokens."""
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -13,6 +14,7 @@ from scipy import sparse
 from jaxcount.counts.entries import entries_of
 from jaxcount.counts.padding import bucket, pad
 from jaxcount.runtime.pytrees import from_numpy
+from jaxcount.topics.loops.factor_sums import Lines
 from jaxcount.topics.loops.tokens import Tokens, cell_indptr_for
 
 MAX_CELLS = 2**28
@@ -21,36 +23,26 @@ MAX_CELLS = 2**28
 
 @dataclass(frozen=True)
 class Corpus:
-    """A count matrix as a list of tokens.
+    """A count matrix. The columns that hold a count are its *words*, and the others play no part.
 
-    The columns that hold a count are its *words*. The others play no part.
+    The arrays of tokens are made only if a sampler asks for them.
 
     Attributes:
         columns: the column of each word, in rising order.
-        words, rows: those of each token, row after row.
         lengths: the number of tokens in each row.
         matrix: the counts, as rows × words.
     """
 
     columns: np.ndarray
-    words: np.ndarray
-    rows: np.ndarray
     lengths: np.ndarray
     matrix: sparse.csr_array
 
     @classmethod
     def of(cls, matrix: sparse.csr_array) -> "Corpus":
-        num_rows = matrix.shape[0]
-        entry_words, columns = pd.factorize(matrix.indices, sort=True)
-        shape = (num_rows, len(columns))
-        lengths = matrix.sum(1)
-        return cls(
-            columns=columns,
-            words=np.repeat(entry_words.astype(np.int32), matrix.data),
-            rows=np.repeat(np.arange(num_rows, dtype=np.int32), lengths),
-            lengths=lengths,
-            matrix=sparse.csr_array((matrix.data, entry_words, matrix.indptr), shape),
-        )
+        words, columns = pd.factorize(matrix.indices, sort=True)
+        arrays = (matrix.data, words.astype(np.int32), matrix.indptr)
+        compact = sparse.csr_array(arrays, (matrix.shape[0], len(columns)))
+        return cls(columns, compact.sum(1), compact)
 
     @property
     def num_rows(self) -> int:
@@ -60,9 +52,23 @@ class Corpus:
     def num_words(self) -> int:
         return len(self.columns)
 
-    @property
+    @cached_property
     def num_tokens(self) -> int:
-        return len(self.words)
+        return int(self.lengths.sum())
+
+    @cached_property
+    def words(self) -> np.ndarray:
+        """The word of each token, row after row."""
+        return np.repeat(self.matrix.indices.astype(np.int32), self.matrix.data)
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        """The row of each token."""
+        return np.repeat(np.arange(self.num_rows, dtype=np.int32), self.lengths)
+
+    @cached_property
+    def lines(self) -> Lines:
+        return lines_of(self.matrix)
 
     @property
     def cells_per_topic(self) -> int:
@@ -103,6 +109,22 @@ class Corpus:
             rows=self.rows[self.word_order].view(np.uint32),
             cell_indptr=cell_indptr_for(self.lengths),
         )
+
+
+def lines_of(matrix: sparse.csr_array | sparse.csc_array) -> Lines:
+    """The rows of a CSR matrix, or the columns of a CSC matrix, in the types that loops take."""
+    return Lines(
+        indptr=matrix.indptr.astype(np.int64, copy=False),
+        indices=matrix.indices.astype(np.int32, copy=False).view(np.uint32),
+        counts=matrix.data.astype(np.int64, copy=False),
+    )
+
+
+def runs_of(work: np.ndarray, work_per_run: float) -> list[range]:
+    """Divide lines, each with this much work, into consecutive runs of about equal work."""
+    earlier_work = np.cumsum(work) - work
+    cuts = np.flatnonzero(np.diff(earlier_work // work_per_run)) + 1
+    return [range(start, stop) for start, stop in pairwise([0, *cuts.tolist(), len(work)])]
 
 
 def check_capacity(num_topics: int, cells_per_topic: int, advice: str) -> None:

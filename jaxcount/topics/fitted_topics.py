@@ -13,6 +13,7 @@ from jaxcount.counts.matching import indices_among
 Probabilities = TypeVar("Probabilities", np.ndarray, Array)
 
 _CELLS_AT_ONCE = 2**18
+_WORDS_COMPARED = 20
 
 
 def widened(by_word: Probabilities, num_new: Probabilities | int) -> Probabilities:
@@ -78,6 +79,11 @@ class Topics:
         result[:, self.columns] = by_word[:-1].T
         return result
 
+    def word_counts(self) -> np.ndarray:
+        """Words × topics: the tokens of each topic, without the smoothing."""
+        excess = np.maximum(self.by_word[:-1] - self.by_word[-1], 0)
+        return excess * (self.sizes / excess.sum(0))
+
     def top(self, number: int, *, distinctive: bool = False) -> TopWords:
         """The first words by probability p or, if ``distinctive``, by p ln(p/q).
 
@@ -96,6 +102,15 @@ class Topics:
             scores = np.where(is_held, probabilities * np.log(probabilities / overall), -np.inf)
         words = np.argsort(-scores, axis=1, kind="stable")[:, :number]
         return TopWords(words, np.take_along_axis(is_held, words, 1))
+
+    def shares_found_in(self, other: "Topics") -> np.ndarray:
+        """For each topic, the largest share of its distinctive words that one other topic has."""
+        own, others = (topics._distinctive_columns() for topics in (self, other))
+        return np.array([max(len(words & x) for x in others) / len(words) for words in own])
+
+    def _distinctive_columns(self) -> list[set[int]]:
+        ranked = zip(*self.top(_WORDS_COMPARED, distinctive=True), strict=True)
+        return [set(self.columns[words[is_held]].tolist()) for words, is_held in ranked]
 
     def exposures(self, lengths: np.ndarray) -> np.ndarray:
         """The exposures of new rows with these numbers of tokens."""

@@ -5,7 +5,7 @@ were counts (CVB0; Asuncion et al., 2009). The result is not random, and rows do
 other.
 """
 
-from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -16,6 +16,7 @@ from jaxcount.counts.padding import round_up
 from jaxcount.runtime.threads import parallel_map
 from jaxcount.runtime.vectors import WIDTH
 from jaxcount.topics.averages import with_slots
+from jaxcount.topics.corpus import runs_of
 from jaxcount.topics.fitted_topics import Topics
 from jaxcount.topics.grouped_rules import grouped_rule
 from jaxcount.topics.loops.topic_sums import NewRows, expected_counts
@@ -32,16 +33,23 @@ def known_words(topics: Topics, matrix: sparse.csr_array) -> sparse.csr_array:
     return sparse.csr_array((matrix.data[is_known], coordinates), (matrix.shape[0], num_words))
 
 
-def _tasks(indptr: np.ndarray, width: int) -> list[slice]:
-    """Divide the rows into runs of about equal work. Each entry and each row costs ``width``."""
-    num_rows = len(indptr) - 1
-    earlier_work = (indptr[:-1] + np.arange(num_rows)) * width
-    cuts = np.flatnonzero(np.diff(earlier_work // _CELLS_PER_TASK)) + 1
-    return [slice(start, stop) for start, stop in pairwise([0, *cuts.tolist(), num_rows])]
+class FoldedRows(NamedTuple):
+    """Both are rows × topics."""
+
+    proportions: np.ndarray
+    counts: np.ndarray  # the expected tokens of the words that training saw
+
+    def whole_counts(self, totals: np.ndarray) -> np.ndarray:
+        """Whole numbers with these row totals. Tokens beyond ``counts`` follow the proportions."""
+        others = np.maximum(totals - self.counts.sum(1), 0)
+        ends = np.cumsum(self.counts + others[:, None] * self.proportions, 1)
+        # Rounding the running sums moves no count by a whole token, and keeps each total.
+        ends *= (totals / np.maximum(ends[:, -1], np.finfo(float).tiny))[:, None]
+        return np.diff(np.rint(ends).astype(np.int64), prepend=0)
 
 
-def fold_in(topics: Topics, matrix: sparse.csr_array) -> np.ndarray:
-    """Rows × topics: each row's proportions. A word that training never saw is left out."""
+def fold_in(topics: Topics, matrix: sparse.csr_array) -> FoldedRows:
+    """Each row's topics. A word that training never saw is left out."""
     rule = grouped_rule(topics.process)
     known = known_words(topics, matrix)
     num_topics = len(topics.sizes)
@@ -54,16 +62,18 @@ def fold_in(topics: Topics, matrix: sparse.csr_array) -> np.ndarray:
     by_word = with_slots((word_odds / word_odds.max(1, keepdims=True)).astype(np.float32), width)
     words = words.astype(np.uint32)
     counts = known.data.astype(float)
-    odds = np.empty((matrix.shape[0], num_topics))
+    pseudocounts, expected = np.zeros((2, matrix.shape[0], width))
+    pseudocounts[:, :num_topics] = rule.pseudocount(exposures, topics.weights)
 
-    def fill_odds(rows: slice) -> None:
+    def fill_expected(run: range) -> None:
+        rows = slice(run.start, run.stop)
         indptr = known.indptr[rows.start : rows.stop + 1].astype(np.int64)
-        pseudocounts, expected = np.zeros((2, len(indptr) - 1, width))
-        pseudocounts[:, :num_topics] = rule.pseudocount(exposures[rows], topics.weights)
         shares = np.empty((np.diff(indptr).max(initial=0), width), np.float32)
-        new_rows = NewRows(indptr, words, counts, pseudocounts)
-        expected_counts(new_rows, by_word, shares, np.empty((2, width)), expected)
-        odds[rows] = rule.odds(expected[:, :num_topics], exposures[rows], topics.weights)
+        new_rows = NewRows(indptr, words, counts, pseudocounts[rows])
+        expected_counts(new_rows, by_word, shares, np.empty((2, width)), expected[rows])
 
-    list(parallel_map(fill_odds, _tasks(known.indptr, width)))
-    return odds / odds.sum(1, keepdims=True)
+    # Each entry, and each row, costs as much as the width.
+    list(parallel_map(fill_expected, runs_of((np.diff(known.indptr) + 1) * width, _CELLS_PER_TASK)))
+    expected = expected[:, :num_topics]
+    odds = rule.odds(expected, exposures, topics.weights)
+    return FoldedRows(odds / odds.sum(1, keepdims=True), expected)

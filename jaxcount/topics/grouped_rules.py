@@ -69,6 +69,10 @@ class GroupedRule(ABC):
         """The posterior mean of each topic's weight w."""
 
     @abstractmethod
+    def totals_per_rate(self, weights: np.ndarray) -> np.ndarray:
+        """The totals that give these mean weights at a rate of 1. They add up in a merge."""
+
+    @abstractmethod
     def pseudocount(self, exposure: Any, weights: Any) -> Any:
         """α, which is added to a row's count in a topic."""
 
@@ -120,6 +124,9 @@ class BetaRule(GroupedRule):
 
     def mean_weight(self, totals: Any, rate: Any) -> Any:
         return totals / (totals + rate)
+
+    def totals_per_rate(self, weights: np.ndarray) -> np.ndarray:
+        return weights / np.maximum(1 - weights, np.finfo(float).eps)
 
     def pseudocount(self, exposure: Values, weights: object) -> Values:
         return exposure
@@ -190,6 +197,9 @@ class GammaRule(GroupedRule):
 
     def mean_weight(self, totals: Any, rate: Any) -> Any:
         return totals / rate
+
+    def totals_per_rate(self, weights: np.ndarray) -> np.ndarray:
+        return weights
 
     def pseudocount(self, exposure: object, weights: Values) -> Values:
         return weights

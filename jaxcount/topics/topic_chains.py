@@ -15,13 +15,14 @@ from jaxcount.processes.hyperpriors import PriorArrays
 from jaxcount.runtime.pytrees import from_numpy
 from jaxcount.runtime.threads import Progress
 from jaxcount.storage.checkpoints import Checkpoint
-from jaxcount.topics.assignments import Assignment, TopicChain, TraceRow
+from jaxcount.topics.assignments import ChainState, TopicChain, TraceRow
 from jaxcount.topics.blocked_sampler import BlockedSampler
 from jaxcount.topics.collapsed_sampler import CollapsedSampler
 from jaxcount.topics.corpus import Corpus
 from jaxcount.topics.fitted_topics import Topics, perplexity
+from jaxcount.topics.threaded_sampler import ThreadedSampler
 
-TopicSampler = BlockedSampler | CollapsedSampler
+TopicSampler = BlockedSampler | CollapsedSampler | ThreadedSampler
 
 _FIRM_SWEEPS = 50
 """For this many sweeps of warm-up, the priors of γ and of the rows have rates of at least 1.
@@ -37,6 +38,7 @@ class TopicSettings(NamedTuple):
     sampler: TopicSampler
     priors: PriorArrays
     smoothing: float  # its fixed value or, if it is inferred, its first
+    searches: bool  # whether `topics.topic_search` settles the number of topics before the chains
 
 
 class TopicFit(NamedTuple):
@@ -46,11 +48,11 @@ class TopicFit(NamedTuple):
     best_chain: int  # the one with the highest mean likelihood
     trace: pd.DataFrame
     heldout_perplexity: float | None  # over the draws of all chains
-    assignments: list[Assignment]  # where each chain ended
+    assignments: list[ChainState]  # where each chain ended
 
 
 class _SettlingChain(Chain):
-    """A chain of either sampler, which has firmer priors at first, and may grow later.
+    """A chain of any sampler, which has firmer priors at first, and may grow later.
 
     It has made ``earlier_sweeps`` in other fits.
     """
@@ -94,7 +96,7 @@ class _SettlingChain(Chain):
 def fit_topics(
     settings: TopicSettings,
     corpus: Corpus,
-    starts: list[Assignment],
+    starts: list[Any],
     schedule: Schedule,
     *,
     seed: int,

@@ -6,13 +6,15 @@ field of a sampler. If they do not, check it in the method that uses it, and lea
 ``fit`` records in a checkpoint, so that a run can be resumed with another value.
 """
 
+from copy import copy
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn import get_config
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
 from jaxcount.arguments import (
@@ -21,11 +23,12 @@ from jaxcount.arguments import (
     choose,
     is_inferred,
     number_between,
+    option,
+    warn,
     whole_number,
 )
-from jaxcount.counts.alignment import for_each_row
-from jaxcount.counts.gene_ids import ids_of, named_by_id
-from jaxcount.counts.matching import aligned, positions_of, vocabulary_size
+from jaxcount.counts.gene_ids import named_by_id
+from jaxcount.counts.matching import positions_of, vocabulary_size
 from jaxcount.counts.overlap import SeenFeatures
 from jaxcount.counts.prepared import as_counts
 from jaxcount.counts.table import Counts
@@ -34,13 +37,14 @@ from jaxcount.mcmc.schedules import Schedule, seed_from
 from jaxcount.processes.hyperpriors import Hyperpriors, as_arrays, resolve_hyperpriors
 from jaxcount.runtime.devices import current_mesh, on_accelerator
 from jaxcount.runtime.threads import Progress
-from jaxcount.storage.checkpoints import Checkpoint, CheckpointPath
+from jaxcount.storage.checkpoints import Checkpoint, CheckpointPath, saved_settings
 from jaxcount.storage.training_data import training_data
 from jaxcount.topics import topic_starts
-from jaxcount.topics.assignments import Assignment
+from jaxcount.topics.assignments import ChainState
 from jaxcount.topics.blocked_sampler import BlockedSampler
 from jaxcount.topics.collapsed_sampler import CollapsedSampler
 from jaxcount.topics.corpus import Corpus, Shapes
+from jaxcount.topics.factorisation import WORD_PRIOR
 from jaxcount.topics.fitted_topics import (
     MEASURES,
     Topics,
@@ -52,51 +56,72 @@ from jaxcount.topics.fitted_topics import (
 )
 from jaxcount.topics.fold_in import fold_in, known_words
 from jaxcount.topics.grouped_rules import grouped_rule
+from jaxcount.topics.heldout_tokens import halves, heldout_matrix, in_order_of
+from jaxcount.topics.later_rows import with_rows
+from jaxcount.topics.merging import DUST, cut_topics
+from jaxcount.topics.threaded_sampler import ThreadedSampler
 from jaxcount.topics.topic_chains import TopicFit, TopicSampler, TopicSettings, fit_topics
 
 _PUBLISHED = Hyperpriors(mass=(0.01, 0.01), concentration=(0.01, 0.01), row=(0.01, 0.01))
 # Rows have exposures far below 1, and a prior that each of them shares would outweigh the data.
 _DEFAULT = Hyperpriors(row=_PUBLISHED.row)
 _SMOOTHING_RANGE = (1e-6, 1e6)
-_FIRST_SMOOTHING = 0.05  # if it is inferred
+_PUBLISHED_SMOOTHING = 0.05  # It is also the first value of one that is inferred.
+_MOST_COUNTED_TOKENS = 2**50
+
+# The first round's sweeps: from a random start, after a search, and after a search of deep counts,
+# which a sweep hardly moves.
 _USUAL_SWEEPS = 1_000
+_SWEEPS_AFTER_SEARCH = 200
+_SWEEPS_OF_DEEP_COUNTS = 10
+_DEEP_COUNT = 50  # as a mean over the non-zeros
 
 
 class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimator):
     """A topic model with a BNBP or GNBP prior on the document-topic counts (Zhou, 2014).
 
-    The number of topics is inferred. Columns are matched as in `NaiveBayes`, and empty ones play no
-    part. The fitted model keeps its training counts, the topic of each token and
-    ``document_topics_``, but `save` leaves them out by default.
+    By default it finds as many topics as a reader can use. Columns are matched as in `NaiveBayes`,
+    and empty ones play no part. The fitted model keeps its training counts, the state of its chains
+    and ``document_topics_``, but `save` leaves them out by default.
 
     Args:
         process: ``"bnbp"``, or ``"gnbp"``, which is a hierarchical Dirichlet process.
-        n_topics: the most topics that there may be. By default there is no bound.
-        smoothing: η, of the Dirichlet prior on a topic's words. Less gives more topics. Or
-            ``"infer"``.
-        sampler: ``"collapsed"``, which has no truncation; ``"blocked"``, which draws all tokens at
-            once; or ``"auto"``, which is the first on one CPU and the second elsewhere.
-        num_sweeps: the Gibbs sweeps of each chain, warm-up included. By default they make 1,000
-            and, unless ``num_warmup`` is given, go on until they settle, up to 15,000.
+        n_topics: the most topics that there may be. With ``smoothing="auto"`` it takes the place of
+            the number that would be chosen.
+        smoothing: ``"auto"`` chooses the number of topics by held-out tokens, and then samples them
+            with η = 0.1. A number, or ``"infer"``, gives the published model, in which the number
+            of topics is sampled. It is η, of the Dirichlet prior on a topic's words, and less gives
+            more topics.
+        sampler: ``"blocked"``, which divides a chain among the cores, or runs it on a GPU; or
+            ``"collapsed"``, which has no truncation. ``"auto"`` is the second for the published
+            model on a CPU, and otherwise the first.
+        num_sweeps: the Gibbs sweeps of each chain, warm-up included. By default they make 200, or
+            10 for deep counts, or 1,000 for the published model. Unless ``num_warmup`` is given,
+            they go on until they settle, up to 15 times as long.
         num_warmup: the sweeps that each chain discards. By default, half.
         thinning: the sweeps between draws. Each draw is traced and, after warm-up, averaged.
         num_chains: independent chains, which run in parallel.
-        initial_topics: how many a chain starts with. By default the square root of the number of
-            tokens, up to 1,024, or all the atoms of the blocked sampler. With ``n_topics`` of up to
-            50, the default start is a Poisson factorisation.
-        truncation: the atoms with which the blocked sampler starts. It adds more if it needs them.
+        initial_topics: how many topics to start with, which should be too many. By default the
+            search has 64. The published model has the square root of the number of tokens, up to
+            1,024, or all the atoms of the blocked sampler, or a factorisation with ``n_topics`` if
+            that is at most 50.
+        truncation: the atoms with which the blocked sampler starts the published model. It adds
+            more if it needs them.
         hyperpriors: ``"published"``, which is 0.01 for all; ``"default"``, which is that for the
             rows alone; or a `Hyperpriors`.
-        max_tokens: a matrix with a larger total is refused. Time and memory grow with the total.
-        warm_start: whether another `fit` starts from where the last one ended.
+        max_tokens: the largest total for the samplers that keep every token, which are the
+            collapsed one and the blocked one on a GPU.
+        warm_start: whether another `fit` starts from where the last one ended. To add documents,
+            use `partial_fit`.
         layer: the AnnData layer that holds the counts.
         random_state: an integer, a NumPy generator, or None for a fresh seed.
 
     Attributes:
-        n_topics_: the occupied topics in the last draw of the best chain.
+        n_topics_: the number of topics.
         components_: topics × features, the largest topic first. Each row sums to 1.
         topic_sizes_: the training tokens of each topic, as a mean over draws.
-        document_topics_: training rows × topics. Each row sums to 1.
+        document_topics_: training rows × topics. Each row sums to 1. After `partial_fit`, the
+            training rows are those of the last batch.
         heldout_perplexity_: that of ``heldout``, over all draws and chains, or None.
         trace_: a DataFrame with a row for each chain and draw.
         best_chain_: the chain with the highest mean ``log_likelihood``.
@@ -109,7 +134,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
     Examples:
         >>> rows = [[9, 6, 0, 0], [0, 0, 8, 4]] * 10
         >>> counts = pd.DataFrame(rows, columns=["goal", "match", "vote", "law"])
-        >>> TopicModel(num_sweeps=200, random_state=0).fit(counts).top_words(2).values[:2].tolist()
+        >>> TopicModel(random_state=0).fit(counts).top_words(2).values.tolist()
         [['goal', 'match'], ['vote', 'law']]
 
     References:
@@ -118,8 +143,9 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
     """
 
     trace_: pd.DataFrame
+    heldout_perplexity_: float | None
     _topics: Topics
-    _assignments: list[Assignment] = training_data()
+    _assignments: list[ChainState] = training_data()
     _matrix: sparse.csr_array = training_data()
     document_topics_: np.ndarray = training_data()
 
@@ -128,7 +154,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         process: str = "bnbp",
         *,
         n_topics: int | None = None,
-        smoothing: float | str = 0.05,
+        smoothing: float | str = "auto",
         sampler: str = "auto",
         num_sweeps: int | None = None,
         num_warmup: int | None = None,
@@ -158,34 +184,66 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         self.layer = layer
         self.random_state = random_state
 
-    def _settings(self, corpus: Corpus) -> TopicSettings:
+    @property
+    def _searches(self) -> bool:
+        return isinstance(self.smoothing, str) and self.smoothing == "auto"
+
+    def _most_topics(self) -> float:
+        if self.n_topics is None:
+            return np.inf
+        return whole_number("n_topics", self.n_topics, minimum=1)
+
+    def _settings(self, corpus: Corpus, *, may_use_threads: bool = True) -> TopicSettings:
         """Check the options of the model and of its sampler."""
         priors = as_arrays(resolve_hyperpriors(self.hyperpriors, _DEFAULT, _PUBLISHED))
         infers_smoothing = is_inferred(self.smoothing)
-        smoothing = _FIRST_SMOOTHING
-        if not infers_smoothing:
+        smoothing = WORD_PRIOR if self._searches else _PUBLISHED_SMOOTHING
+        if not (infers_smoothing or self._searches):
             smoothing = number_between(
-                "smoothing", self.smoothing, *_SMOOTHING_RANGE, besides="infer"
+                "smoothing", self.smoothing, *_SMOOTHING_RANGE, besides=("auto", "infer")
             )
         rule = grouped_rule(self.process)
-        truncation = whole_number("truncation", self.truncation, minimum=1)
+        most_topics = self._most_topics()
+        truncation = int(min(whole_number("truncation", self.truncation, minimum=1), most_topics))
 
         mesh = current_mesh()
-        prefers_blocked = on_accelerator() or mesh is not None
-        choices = {"auto": prefers_blocked, "collapsed": False, "blocked": True}
+        has_devices = on_accelerator() or mesh is not None
+        choices = {"auto": has_devices or self._searches, "collapsed": False, "blocked": True}
         is_blocked = choose("sampler", self.sampler, choices)
-        most_topics = np.inf
-        if self.n_topics is not None:
-            most_topics = whole_number("n_topics", self.n_topics, minimum=1)
+        # A few topics need too little work to repay a device's compilation.
+        stays_on_host = not has_devices or (self._searches and self.sampler == "auto")
 
         sampler: TopicSampler
-        if is_blocked:
-            truncation = int(min(truncation, most_topics))
+        if not is_blocked:
+            sampler = CollapsedSampler(rule, infers_smoothing, most_topics)
+        elif stays_on_host and may_use_threads:
+            num_atoms = None if self._searches else truncation
+            sampler = ThreadedSampler(rule, infers_smoothing, num_atoms, most_topics)
+        else:
             shapes = Shapes.of(corpus)
             sampler = BlockedSampler(rule, shapes, infers_smoothing, truncation, mesh, most_topics)
-        else:
-            sampler = CollapsedSampler(rule, infers_smoothing, most_topics)
-        return TopicSettings(sampler, priors, smoothing)
+        self._check_total(corpus, keeps_tokens=not isinstance(sampler, ThreadedSampler))
+        return TopicSettings(sampler, priors, smoothing, self._searches)
+
+    def _check_total(self, corpus: Corpus, *, keeps_tokens: bool) -> None:
+        limit = whole_number("max_tokens", self.max_tokens, minimum=1, maximum=2**30)
+        total = corpus.matrix.data.sum(dtype=float)
+        if total > _MOST_COUNTED_TOKENS:
+            raise ValueError(f"X has {total:,.0f} tokens, and the limit is 2⁵⁰. Thin the counts.")
+        if keeps_tokens and total > limit:
+            raise ValueError(
+                f"X has {total:,.0f} tokens, and this sampler keeps each one. The limit is "
+                f"max_tokens={limit:,}: raise it, or use the default sampler and smoothing."
+            )
+
+    def _schedule(self, corpus: Corpus) -> Schedule:
+        usual = _USUAL_SWEEPS
+        if self._searches:
+            is_deep = corpus.matrix.data.mean() > _DEEP_COUNT
+            usual = _SWEEPS_OF_DEEP_COUNTS if is_deep else _SWEEPS_AFTER_SEARCH
+        return Schedule.of_sweeps(
+            self.num_chains, self.num_sweeps, self.num_warmup, self.thinning, usual_sweeps=usual
+        )
 
     def fit(
         self,
@@ -206,18 +264,20 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
             checkpoint: a file in which the chains are kept. The same call resumes from it.
         """
         counts = as_counts(X, self.layer)
-        schedule = Schedule.of_sweeps(
-            self.num_chains,
-            self.num_sweeps,
-            self.num_warmup,
-            self.thinning,
-            usual_sweeps=_USUAL_SWEEPS,
-        )
-        self._check_total(counts)
+        check_size(counts)
+        check_tokens(counts.matrix)
         if heldout is not None:
-            heldout = _heldout_matrix(counts, as_counts(heldout, self.layer))
+            heldout = heldout_matrix(counts, as_counts(heldout, self.layer))
         corpus = Corpus.of(counts.matrix)
-        settings = self._settings(corpus)
+
+        # A run goes on as it began. One from before the threaded sampler had no "auto" smoothing.
+        saved = saved_settings(checkpoint)
+        may_use_threads = saved.get("may_use_threads", not saved)
+        options = self
+        if self._searches and not may_use_threads:
+            options = clone(self).set_params(smoothing=_PUBLISHED_SMOOTHING)
+        schedule = options._schedule(corpus)
+        settings = options._settings(corpus, may_use_threads=may_use_threads)
 
         # A warm start on the same counts continues the chains. On others it takes only the topics.
         continues = self.warm_start and self._was_fitted_to(counts)
@@ -226,26 +286,26 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         file, seed = Checkpoint.of(
             checkpoint,
             data=[counts, heldout, earlier_sizes],
-            settings=self.get_params() | schedule.lengths,
+            settings=options.get_params() | schedule.lengths | {"may_use_threads": may_use_threads},
             seed=seed_from(self.random_state),
         )
         # A chain that goes on must not use its random numbers again.
         rng = np.random.default_rng([seed, earlier_sweeps])
         chain_seed = seed_from(rng)
 
+        num_chains = schedule.num_chains
         if continues:
-            starts = topic_starts.continued(settings, self._assignments, schedule.num_chains)
+            starts = topic_starts.continued(settings, self._assignments, num_chains)
         elif self._is_warm:
-            starts = self._starts_from_topics(settings, counts, corpus, rng)
+            starts = [self._start_from_topics(counts, corpus)] * num_chains
         else:
-            starts = topic_starts.fresh(settings, corpus, schedule, self._initial_topics(), rng)
-        most_topics = settings.sampler.most_topics
-        starts = [topic_starts.within_bound(start, most_topics, rng) for start in starts]
+            starts = topic_starts.fresh(settings, corpus, num_chains, self._initial_topics(), rng)
+        states, settings = topic_starts.prepared(starts, settings, corpus, rng)
 
         result = fit_topics(
             settings,
             corpus,
-            starts,
+            states,
             schedule,
             seed=chain_seed,
             earlier_sweeps=earlier_sweeps,
@@ -254,18 +314,61 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
             checkpoint=file,
         )
         self._keep(result, counts, earlier_sweeps)
+        self._set_topics(options._without_dust(result.topics))
         return self
 
-    def _check_total(self, counts: Counts) -> None:
-        check_size(counts)
-        limit = whole_number("max_tokens", self.max_tokens, minimum=1, maximum=2**30)
-        check_tokens(counts.matrix)
-        total = counts.matrix.data.sum()
-        if total > limit:
+    def partial_fit(self, X: CountsLike, y: object = None) -> Self:
+        """Add documents, which may bring new topics and, if their columns are named, new words.
+
+        The first call is `fit`. A later one adds its rows' expected counts to the topics. It needs
+        no earlier row, so a saved model will do, and memory does not grow with the documents. The
+        topics are numbered by size again. After an error, the model is as it was.
+        """
+        if not self.__sklearn_is_fitted__():
+            return self.fit(X)
+        counts = self._counts(X)
+        check_size(counts, needs_features=False)
+        matrix, column_names = self._with_earlier_columns(counts)
+        topics = self._topics
+        if matrix.nnz:
+            corpus = Corpus.of(matrix)
+            self._check_total(corpus, keeps_tokens=False)
+            rng = np.random.default_rng([seed_from(self.random_state), self._seen.num_rows])
+            may_add_topics = self._searches and self.n_topics is None
+            topics = self._without_dust(with_rows(topics, corpus, rng, may_add=may_add_topics))
+        self._set_topics(replace(topics, by_row=fold_in(topics, matrix).proportions))
+
+        self._seen = self._seen.with_rows(matrix)
+        self._matrix = matrix
+        self._assignments = []
+        self._row_names = counts.row_names
+        self.heldout_perplexity_ = None
+        self.n_features_in_ = matrix.shape[1]
+        self.column_names_ = column_names
+        self._note_further_features(counts)
+        return self
+
+    def cut(self, n_topics: int) -> Self:
+        """A copy of this model, in which the most alike topics are merged until this many are left.
+
+        It samples nothing, and each topic of a finer cut lies within one of a coarser cut.
+        """
+        check_is_fitted(self)
+        if whole_number("n_topics", n_topics, minimum=1) > self.n_topics_:
             raise ValueError(
-                f"X has {total:,} tokens, and every sweep samples each one. The limit is "
-                f"max_tokens={limit:,}: raise it, or thin the counts."
+                f"A cut only merges topics, and this model has {self.n_topics_}. For more, fit "
+                f"again with {option('n_topics')}={n_topics}."
             )
+        result = copy(self).set_params(n_topics=n_topics)
+        result._set_topics(cut_topics(self._topics, n_topics))
+        if n_topics < self.n_topics_:
+            result.heldout_perplexity_ = None
+        return result
+
+    def _without_dust(self, topics: Topics) -> Topics:
+        """The topics with any tiny ones merged away, if their number is ours to choose."""
+        is_ours = self._searches and self.n_topics is None
+        return cut_topics(topics, np.inf, DUST) if is_ours else topics
 
     def _initial_topics(self) -> int | None:
         if self.initial_topics is None:
@@ -278,7 +381,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
 
     def _was_fitted_to(self, counts: Counts) -> bool:
         """Whether the last fit had these counts and this process, so that its chains can go on."""
-        if not hasattr(self, "_matrix") or self._matrix.shape != counts.shape:
+        if not getattr(self, "_assignments", None) or self._matrix.shape != counts.shape:
             return False
         if self.column_names_ is None:
             has_same_names = counts.column_names is None
@@ -294,22 +397,18 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
             and np.array_equal(old.data, new.data)
         )
 
-    def _starts_from_topics(
-        self, settings: TopicSettings, counts: Counts, corpus: Corpus, rng: np.random.Generator
-    ) -> list[Assignment]:
-        """A start for each chain on new counts, from the topics of the last fit."""
+    def _start_from_topics(self, counts: Counts, corpus: Corpus) -> topic_starts.Start:
+        """A start on new counts, from the topics of the last fit."""
+        warn(
+            "warm_start on other counts replaces the earlier documents, and forgets the words that "
+            "only they had. To add documents, use partial_fit."
+        )
         counts = named_by_id(counts, self.column_names_, self.column_ids_)
         matrix = self._aligned(counts)
         columns = corpus.columns
         if self.column_names_ is not None and counts.column_names is not None:
             columns = positions_of(counts.column_names.take(columns), self.column_names_)
-        smoothing = settings.smoothing
-        return [
-            topic_starts.from_topics(
-                corpus, self._topics, rng, aligned=matrix, columns=columns, smoothing=smoothing
-            )
-            for _ in range(self.num_chains)
-        ]
+        return topic_starts.from_topics(corpus, self._topics, aligned=matrix, columns=columns)
 
     def _keep(self, result: TopicFit, counts: Counts, earlier_sweeps: int) -> None:
         """Set the fitted attributes. The trace of any earlier sweeps now counts as warm-up."""
@@ -317,17 +416,20 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         if earlier_sweeps:
             trace = pd.concat([self.trace_.assign(warmup=True), trace])
         self.trace_ = trace.sort_values(["chain", "sweep"], ignore_index=True)
-        self._topics = result.topics
         self._assignments = result.assignments
         self._matrix = counts.matrix
         self.best_chain_ = result.best_chain
         self._note_features(counts)
-        self.topic_sizes_ = result.topics.sizes
-        self.document_topics_ = result.topics.by_row
-        self.n_topics_ = len(self.topic_sizes_)
-        self._n_features_out = self.n_topics_  # scikit-learn names the output columns from this.
         self.heldout_perplexity_ = result.heldout_perplexity
         self._seen = SeenFeatures.of(counts.matrix)
+
+    def _set_topics(self, topics: Topics) -> None:
+        self._topics = topics
+        self.topic_sizes_ = topics.sizes
+        if len(topics.by_row):  # A saved model may have none.
+            self.document_topics_ = topics.by_row
+        self.n_topics_ = len(topics.sizes)
+        self._n_features_out = self.n_topics_  # scikit-learn names the output columns from this.
 
     @property
     def components_(self) -> np.ndarray:
@@ -342,13 +444,31 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         """
         check_is_fitted(self)
         counts = self._counts(X)
-        proportions = fold_in(self._topics, self._aligned(counts))
+        proportions = fold_in(self._topics, self._aligned(counts)).proportions
         # scikit-learn takes row names from a DataFrame alone.
         output = getattr(self, "_sklearn_output_config", {})
         wants_pandas = output.get("transform", get_config()["transform_output"]) == "pandas"
         if wants_pandas and not isinstance(X, pd.DataFrame):
             return pd.DataFrame(proportions, counts.row_names)
         return proportions
+
+    def topic_counts(self, X: CountsLike) -> Counts:
+        """Rows × topics: each row's tokens by topic, with all that X says about its rows.
+
+        The expected counts are rounded so that each row keeps its total. Unseen words follow the
+        row's proportions. `feature_effects` can then relate the topics to a group or a date.
+        """
+        check_is_fitted(self)
+        counts = self._counts(X)
+        matrix = self._aligned(counts)
+        by_topic = fold_in(self._topics, matrix).whole_counts(matrix.sum(1))
+        return Counts(
+            by_topic,
+            row_names=counts.row_names,
+            column_names=[f"topic{topic}" for topic in range(self.n_topics_)],
+            labels=counts.labels,
+            row_data=counts.row_data,
+        )
 
     def perplexity(self, X: CountsLike, heldout: CountsLike = None) -> float:
         """The perplexity of new documents' ``heldout`` tokens, given their tokens in ``X``.
@@ -360,13 +480,14 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         topics = self._topics
         given = self._aligned(counts)
         if heldout is None:
-            given, scored = _halves(given)
+            given, scored = halves(given)
         else:
-            scored = self._matched(_in_order_of(counts, self._counts(heldout)), "heldout")
+            scored = self._matched(in_order_of(counts, self._counts(heldout)), "heldout")
         # Held-out words that training lacks widen the vocabulary.
         num_words = vocabulary_size(topics.columns, topics.num_words, scored)
         by_word = widened(topics.by_word, num_words - topics.num_words)
-        probabilities = entry_probabilities(fold_in(topics, given), by_word, topics.columns, scored)
+        by_row = fold_in(topics, given).proportions
+        probabilities = entry_probabilities(by_row, by_word, topics.columns, scored)
         return perplexity(probabilities, scored)
 
     def score(self, X: CountsLike, y: object = None) -> float:
@@ -437,6 +558,29 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         held_words = [words[is_held] for words, is_held in zip(*ranked, strict=True)]
         return coherence(known_words(topics, matrix), held_words, measure)
 
+    def stability(
+        self, X: CountsLike = None, *, num_starts: int = 2, random_state: RandomState = 0
+    ) -> np.ndarray:
+        """For each topic, from 0 to 1, how much of it is found again from independent starts.
+
+        That is the share of its 20 most distinctive words that are also those of the nearest topic
+        of another fit, as a mean over ``num_starts`` fits.
+
+        Args:
+            X: the documents to fit. By default, those of training, which a saved model lacks.
+            num_starts: the number of further fits, each with this model's settings and one chain.
+            random_state: an integer, a NumPy generator, or None for a fresh seed.
+        """
+        check_is_fitted(self)
+        matrix = self._matrix if X is None else self._aligned(self._counts(X))
+        # The starts differ from this model's own, even under the same seed.
+        generators = np.random.default_rng(seed_from(random_state)).spawn(
+            whole_number("num_starts", num_starts, minimum=1)
+        )
+        other = clone(self).set_params(num_chains=1, warm_start=False, layer=None)
+        fits = (other.set_params(random_state=rng).fit(matrix)._topics for rng in generators)
+        return np.mean([self._topics.shares_found_in(topics) for topics in fits], 0)
+
     def to_pyldavis(self, *, names: object = None) -> dict[str, Any]:
         """The arguments of ``pyLDAvis.prepare``, which then numbers the topics as we do.
 
@@ -455,42 +599,3 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
             "sort_topics": False,
             "start_index": 0,
         }
-
-
-def _in_order_of(counts: Counts, heldout: Counts) -> Counts:
-    """The held-out tokens, checked, with their rows matched to those of the counts."""
-    if len(heldout) != len(counts):
-        raise ValueError(
-            f"heldout has {len(heldout):,} rows and X has {len(counts):,}, "
-            "but they must hold tokens of the same documents."
-        )
-    check_tokens(heldout.matrix, "heldout")
-    if heldout.row_names is None:
-        return heldout
-    rows = pd.Series(np.arange(len(heldout)), heldout.row_names)
-    return heldout[for_each_row("heldout", rows, counts.row_names).to_numpy()]
-
-
-def _heldout_matrix(counts: Counts, heldout: Counts) -> sparse.csr_array:
-    """The held-out tokens of a fit, with their rows and columns matched to those of the counts."""
-    heldout = _in_order_of(counts, heldout)
-    heldout = named_by_id(heldout, counts.column_names, ids_of(counts))
-    return aligned(
-        heldout.matrix,
-        names=heldout.column_names,
-        known=counts.column_names,
-        width=counts.shape[1],
-        model="TopicModel",
-        argument="heldout",
-    )
-
-
-def _halves(matrix: sparse.csr_array) -> tuple[sparse.csr_array, sparse.csr_array]:
-    """Divide the tokens at random, under a fixed seed. The second half has at least one."""
-    check_tokens(matrix)
-    heldout = matrix.copy()
-    heldout.data = np.random.default_rng(0).binomial(matrix.data, 0.5)
-    if not heldout.data.any():
-        heldout.data[0] = 1
-    heldout.eliminate_zeros()
-    return matrix - heldout, heldout

@@ -42,6 +42,7 @@ class TopicsSettings(Settings):
     """The arguments of `TopicModel`."""
 
     numbers_or_infer = ("smoothing",)
+    words = ("auto", "infer")
 
     process: Annotated[TopicProcessName, model_option("The prior on topics.")] = (
         TopicProcessName.bnbp
@@ -52,9 +53,11 @@ class TopicsSettings(Settings):
     smoothing: Annotated[
         str,
         model_option(
-            "The topics' Dirichlet parameter, or infer. Less gives more topics.", metavar="ETA"
+            "auto chooses a readable number of topics. A Dirichlet parameter such as 0.05, or "
+            "infer, gives the published model, where less gives more topics.",
+            metavar="ETA",
         ),
-    ] = "0.05"
+    ] = "auto"
     sampler: Annotated[SamplerName, model_option("The Gibbs sampler.")] = SamplerName.auto
     num_sweeps: Annotated[int | None, sweeps_option(1_000)] = None
     num_warmup: HalfWarmup = None

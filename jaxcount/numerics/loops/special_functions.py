@@ -164,6 +164,13 @@ def maximum(x: Real, y: Real) -> Real:
 
 
 @helper
+def floor(x: Real) -> Real:
+    """For |x| below 2⁵¹."""
+    nearest = (x + _ROUNDER) - _ROUNDER
+    return where(nearest > x, nearest - 1, nearest)
+
+
+@helper
 def _log_with_excess(x: Real, excess: Real) -> Real:
     """ln x, given also ``excess`` = x − 1. A subnormal x counts as the least normal number."""
     exponent, mantissa = split_exponent(x)

@@ -1,13 +1,15 @@
-"""Updates of the infinite topic model's parameters, given its table counts.
+"""Updates of a topic model's parameters, given its table counts.
 
 The rows' exposures are drawn first. The other parameters see the rows only through the sum of the
 exposures, so slice steps then move three *scalars*: that sum, the concentration c and the mass γ.
-`topics.topic_prior` has the same moves for the blocked sampler's finite model.
+The model has either infinitely many topics, or T atoms that each have a share γ/T of the mass.
+`topics.topic_prior` has the finite model's moves in JAX.
 """
 
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import gammaln
 
 from jaxcount.numerics.loops.constants import FLOOR
 from jaxcount.numerics.loops.draws import (
@@ -35,6 +37,7 @@ class SlotTotals(NamedTuple):
     totals: np.ndarray  # each slot's tokens or, under the GNBP, its tables. A vacant slot has 0.
     row_tables: np.ndarray  # each row's tables
     row_sums: np.ndarray  # each row's tokens
+    is_finite: bool = False  # whether the slots are all the atoms of a finite model
 
 
 # The rows' exposures.
@@ -111,17 +114,14 @@ def _draw_gnbp_exposures(
 
 
 @generic
-def _log_powers(process: tuple, rate: float, totals: np.ndarray) -> float:
-    """The sum of `GroupedRule.log_power` over the topics. This default is the GNBP's."""
-    return total(totals) * log(rate)
+def _log_power(process: tuple, rate: float, total: float) -> float:
+    """`GroupedRule.log_power`. This default is the GNBP's."""
+    return total * log(rate)
 
 
-@_log_powers.register
-def _bnbp_log_powers(process: BNBPFormulas, rate: float, totals: np.ndarray) -> float:
-    value = 0.0
-    for slot in range(len(totals)):
-        value += log_rising(rate, totals[slot])
-    return value
+@_log_power.register
+def _bnbp_log_power(process: BNBPFormulas, rate: float, total: float) -> float:
+    return log_rising(rate, total)
 
 
 class _AlongDirection(NamedTuple):
@@ -134,6 +134,7 @@ class _AlongDirection(NamedTuple):
     process: tuple
     totals: np.ndarray
     num_topics: int
+    is_finite: bool
     scalars: np.ndarray
     priors: np.ndarray
     direction: np.ndarray
@@ -154,9 +155,19 @@ def _log_density_along_direction(along: _AlongDirection, shift: float) -> float:
         if moves[i]:
             value += along.priors[i, 0] * shift - along.priors[i, 1] * scalars[i] * factor
 
-    # With the weights integrated out, K topics give γᴷ exp(−γλ), and each a factor in the rate.
-    value += along.num_topics * log(mass) - mass * column_rate(along.process, c, exposure)
-    value -= _log_powers(along.process, c + exposure, along.totals)
+    # With the weights integrated out, K topics of the infinite model give γᴷ exp(−γλ). Each atom
+    # of a finite one gives its posterior's normaliser over its prior's.
+    totals = along.totals
+    share = mass / len(totals) if along.is_finite else 0.0
+    if along.is_finite:
+        value += len(totals) * _log_power(along.process, c, share)
+        for slot in range(len(totals)):
+            value += log_rising(share, totals[slot])
+    else:
+        value += along.num_topics * log(mass) - mass * column_rate(along.process, c, exposure)
+    # In both, each topic has a factor in the rate.
+    for slot in range(len(totals)):
+        value -= _log_power(along.process, c + exposure, totals[slot] + share)
     return value if min(exposure, c, mass) >= FLOOR else -np.inf
 
 
@@ -194,7 +205,9 @@ def update_parameters(
 
     for index in range(len(directions)):
         direction = directions[index]
-        along = _AlongDirection(process, tallies.totals, num_topics, scalars, priors, direction)
+        along = _AlongDirection(
+            process, tallies.totals, num_topics, tallies.is_finite, scalars, priors, direction
+        )
         shift = slice_step(branch(seed, index + 1), along, 0.0, SLICE_WIDTH)
         for i in range(3):
             scalars[i] *= exp(shift * direction[i])
@@ -204,6 +217,32 @@ def update_parameters(
         exposure[row] *= scalars[EXPOSURE] / drawn_sum
 
 
+# The atoms' weights.
+
+
+@generic
+def _draw_weight(process: tuple, seed: np.uint64, atom: int, shape: float, rate: float) -> float:
+    """`GroupedRule.draw_weights` for one atom. This default is the GNBP's."""
+    return exp(draw_log_gamma(seed, atom, shape)) / rate
+
+
+@_draw_weight.register
+def _draw_bnbp_weight(
+    process: BNBPFormulas, seed: np.uint64, atom: int, shape: float, rate: float
+) -> float:
+    log_odds = draw_log_gamma(seed, 2 * atom, shape) - draw_log_gamma(seed, 2 * atom + 1, rate)
+    return exp(-softplus(-log_odds))
+
+
+@loop
+def draw_weights(
+    process: tuple, seed: np.uint64, shapes: np.ndarray, rate: float, out: np.ndarray
+) -> None:
+    """Fill ``out`` with each atom's weight. ``shapes`` are their totals plus γ/T."""
+    for atom in range(len(shapes)):
+        out[atom] = _draw_weight(process, seed, atom, shapes[atom], rate)
+
+
 # The smoothing.
 
 
@@ -211,12 +250,21 @@ class WordTotals(NamedTuple):
     """The counts on which p(words | topics of the tokens) depends.
 
     Its logarithm is Σᵥₖ ln (η)ₙᵥₖ − Σₖ ln (Vη)ₙₖ. The first sum has a term ln(η + i) for each pair
-    of a word and a topic that has more than i tokens.
+    of a word and a topic that has more than i tokens. Those terms may stop at some i, and the rest
+    of each larger count is then one rising factorial.
     """
 
     num_above: np.ndarray  # the number of those pairs, for each i
     sizes: np.ndarray  # nₖ
     num_words: float  # V
+    excesses: np.ndarray = np.zeros(0)  # how far each larger count lies beyond ``num_above``
+
+    def log_likelihood(self, smoothing: float) -> float:
+        last = len(self.num_above)
+        value = self.num_above @ np.log(smoothing + np.arange(last))
+        value += (gammaln(smoothing + last + self.excesses) - gammaln(smoothing + last)).sum()
+        prior_total = self.num_words * smoothing
+        return value - (gammaln(prior_total + self.sizes) - gammaln(prior_total)).sum()
 
 
 @log_density.register
@@ -225,6 +273,8 @@ def _log_density_of_smoothing(words: WordTotals, log_smoothing: float) -> float:
     value = log_smoothing - smoothing  # This is the prior, with the Jacobian of the logarithm.
     for i in range(len(words.num_above)):
         value += words.num_above[i] * log(smoothing + i)
+    for excess in words.excesses:
+        value += log_rising(smoothing + len(words.num_above), excess)
     for slot in range(len(words.sizes)):
         value -= log_rising(words.num_words * smoothing, words.sizes[slot])
     return value

@@ -1,14 +1,19 @@
 """The sums that are read off a topic model's draws, and the topics of new rows."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxcount.runtime.compiling import loop, signed
+from jaxcount.runtime.compiling import helper, loop, signed
 from jaxcount.runtime.vectors import WIDTH, full, lane_sum, load, store, where
 from jaxcount.topics.loops.tokens import Tokens, TopicCounts
 
 _FOLD_IN_UPDATES = 12
+# A long row goes on until an update moves its counts by far less than their sampling error.
+_LONG_ROW = 200
+_MOST_UPDATES = 500
+_SMALL_MOVE = 0.01
 _DAMPING = 0.15  # Undamped, a row's tokens could swap topics for ever.
 _TINY = 1e-30
 
@@ -159,6 +164,16 @@ class NewRows(NamedTuple):
     pseudocounts: np.ndarray  # (rows, topics)
 
 
+@helper
+def _has_converged(sums: np.ndarray, old_sums: np.ndarray) -> bool:
+    length = 0.0
+    largest_move = 0.0
+    for topic in range(len(sums)):
+        length += sums[topic]
+        largest_move = max(largest_move, abs(sums[topic] - old_sums[topic]))
+    return length < _LONG_ROW or largest_move < _SMALL_MOVE * math.sqrt(length)
+
+
 @loop
 def expected_counts(
     rows: NewRows, by_word: np.ndarray, shares: np.ndarray, work: np.ndarray, out: np.ndarray
@@ -177,7 +192,9 @@ def expected_counts(
         sums = out[row]
         pseudocounts = rows.pseudocounts[row]
         # The first pass only starts the shares, from the pseudocounts alone.
-        for update in range(_FOLD_IN_UPDATES + 1):
+        for update in range(_MOST_UPDATES):
+            if update > _FOLD_IN_UPDATES and _has_converged(sums, old_sums):
+                break
             has_shares = update > 0
             step_size = 1 - _DAMPING if has_shares else 1.0
             for slot in range(0, width, WIDTH):
