@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxcount.numerics.loops.draws import branch, uniform
+from jaxcount.numerics.loops.draws import branch, fill_uniforms
 from jaxcount.numerics.loops.special_functions import (
     exp,
     floor,
@@ -67,12 +67,6 @@ def _dequeue(queue: Queue, size: int, out: np.ndarray) -> int:
         queue.levels[kept] = level
         kept += np.uint64(level > 0)
     return signed(kept)
-
-
-@helper
-def _fill_uniforms(seed: np.uint64, out: np.ndarray, size: int) -> None:
-    for i in range(size):
-        out[i] = uniform(seed, i)
 
 
 @helper
@@ -144,7 +138,7 @@ def fill_binomials(
 ) -> None:
     """Fill ``out`` with a draw for each number of trials. No chance may be above ½."""
     size = _enqueue(trials, chances, True, queue)
-    _fill_uniforms(branch(seed, 0), queue.counts, size)
+    fill_uniforms(branch(seed, 0), queue.counts, size)
     _invert(queue, size)
     for i in range(size):
         out[queue.indices[i]] = queue.counts[i]
@@ -153,8 +147,8 @@ def fill_binomials(
     attempt = 0
     while size:
         attempt += 1
-        _fill_uniforms(branch(seed, 2 * attempt), queue.counts, size)
-        _fill_uniforms(branch(seed, 2 * attempt + 1), queue.levels, size)
+        fill_uniforms(branch(seed, 2 * attempt), queue.counts, size)
+        fill_uniforms(branch(seed, 2 * attempt + 1), queue.levels, size)
         _propose(queue, size)
         size = _dequeue(queue, size, out)
         _test(queue, size)

@@ -48,6 +48,13 @@ def uniform(seed: np.uint64, counter: int) -> float:
 
 
 @helper
+def fill_uniforms(seed: np.uint64, out: np.ndarray, size: int) -> None:
+    """Put the stream's first uniforms at the start of ``out``."""
+    for i in range(size):
+        out[i] = uniform(seed, i)
+
+
+@helper
 def _try_log_gamma(seed: np.uint64, counter: int, shape: float, attempt: int) -> float:
     """One proposal of Marsaglia and Tsang's method, or +inf if it is rejected."""
     is_small = shape < 1

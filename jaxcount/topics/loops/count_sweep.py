@@ -12,7 +12,13 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxcount.numerics.loops.binomials import Queue, fill_binomials
-from jaxcount.numerics.loops.draws import branch, fill_log_gammas, tables_in_run, uniform
+from jaxcount.numerics.loops.draws import (
+    branch,
+    fill_log_gammas,
+    fill_uniforms,
+    tables_in_run,
+    uniform,
+)
 from jaxcount.numerics.loops.special_functions import exp, maximum
 from jaxcount.runtime.compiling import helper, loop, separate, signed
 from jaxcount.runtime.vectors import (
@@ -29,11 +35,11 @@ from jaxcount.runtime.vectors import (
 )
 from jaxcount.topics.loops.factor_sums import Lines
 
-TOKENS_PER_BINOMIAL = 4
+TOKENS_PER_BINOMIAL = 3
 """A binomial draw costs about as much as this many tokens."""
 
-# A row's entries are divided in batches: this many tokens, or this many deep counts.
-_TOKENS_AT_ONCE = 1024
+# A row's entries are divided in batches, whose odds stay in the processor's fastest cache.
+_ODDS_AT_ONCE = 2048
 _DEEP_AT_ONCE = 256
 
 _MOST_COINS = 128  # A cell's later tokens find their tables by skips.
@@ -114,7 +120,7 @@ class RowRule(NamedTuple):
     log_scales: np.ndarray  # (width,): ln s of `GroupedRule`, less the logarithm of that factor
     row_scales: np.ndarray
     atom_scales: np.ndarray
-    atom_by_rank: np.ndarray  # see `_rank_tokens`
+    atom_by_rank: np.ndarray  # see `_divide_tokens`
 
 
 class RowDraws(NamedTuple):
@@ -130,9 +136,14 @@ class Scratch(NamedTuple):
     """One thread's working arrays."""
 
     proportions: np.ndarray  # (width,): the row's factor of each atom's odds
-    ends: np.ndarray  # (width,)
-    token_words: np.ndarray  # for a batch of tokens
-    token_ranks: np.ndarray
+    shapes: np.ndarray  # (atoms,)
+    words: np.ndarray  # for a batch of small counts
+    ends: np.ndarray  # (batch, width): see `_lay_out_odds`
+    lane_starts: np.ndarray  # (batch, lanes)
+    totals: np.ndarray
+    token_entries: np.ndarray  # for their tokens
+    uniforms: np.ndarray
+    ranks: np.ndarray
     deep_words: np.ndarray  # for a batch of deep counts
     left: np.ndarray  # their tokens that no atom has yet
     shares: np.ndarray
@@ -142,12 +153,18 @@ class Scratch(NamedTuple):
 
     @classmethod
     def of(cls, num_atoms: int, width: int) -> "Scratch":
-        num_tokens = _TOKENS_AT_ONCE + TOKENS_PER_BINOMIAL * num_atoms
+        num_entries = max(_ODDS_AT_ONCE // width, 1)
+        num_tokens = num_entries * TOKENS_PER_BINOMIAL * num_atoms
         return cls(
             proportions=aligned_zeros((width,), float),
-            ends=aligned_zeros((width,), float),
-            token_words=np.zeros(num_tokens, np.uint32),
-            token_ranks=np.zeros(num_tokens, np.uint32),
+            shapes=np.zeros(num_atoms),
+            words=np.zeros(num_entries, np.uint32),
+            ends=aligned_zeros((num_entries, width), float),
+            lane_starts=aligned_zeros((num_entries, WIDTH), float),
+            totals=np.zeros(num_entries),
+            token_entries=np.zeros(num_tokens, np.uint32),
+            uniforms=np.zeros(num_tokens),
+            ranks=np.zeros(num_tokens, np.uint32),
             deep_words=np.zeros(_DEEP_AT_ONCE, np.uint32),
             left=np.zeros(_DEEP_AT_ONCE),
             shares=np.zeros(_DEEP_AT_ONCE),
@@ -169,7 +186,7 @@ def _draw_proportions(
 ) -> None:
     """Fill ``proportions`` with Gamma(nⱼₖ + α) times each atom's scale."""
     odds = scratch.proportions
-    shapes = scratch.ends[: rule.num_atoms]
+    shapes = scratch.shapes
     for atom in range(rule.num_atoms):
         shapes[atom] = counts[atom] + rule.row_scales[row] * rule.atom_scales[atom]
     fill_log_gammas(seed, 0, shapes, odds)
@@ -183,40 +200,51 @@ def _draw_proportions(
 
 
 @helper
-def _rank_tokens(
-    seed: np.uint64, first: int, count: int, word: int, rule: RowRule, scratch: Scratch
-) -> None:
-    """Draw the atoms of one entry's tokens, which come after ``first`` others in their batch.
+def _lay_out_odds(index: int, word: int, rule: RowRule, scratch: Scratch) -> None:
+    """Lay the odds of a batch's entry end to end, lane after lane.
 
-    The atoms' odds are laid end to end, lane after lane. The number of ends that lie below a
-    uniform point is then the *rank* of the token's atom, and finding it needs no branch.
+    Each atom's end is counted from the start of its lane.
     """
-    ends = scratch.ends  # Each is counted from the start of its lane.
-    width = len(ends)
+    width = len(scratch.proportions)
     lane_totals = full(0.0)
     for slot in range(0, width, WIDTH):
         lane_totals += load(scratch.proportions, slot) * load(rule.by_word, word * width + slot)
-        store(ends, slot, lane_totals)
-    lane_starts = earlier_lanes(lane_totals)
-    total = lane_sum(lane_totals)
-
-    for token in range(first, first + count):
-        within_lanes = uniform(seed, token) * total - lane_starts
-        rank = 0
-        for slot in range(0, width, WIDTH):
-            rank += count_of(load(ends, slot) < within_lanes)
-        scratch.token_ranks[np.uint64(token)] = rank
-        scratch.token_words[np.uint64(token)] = word
+        store(scratch.ends, index * width + slot, lane_totals)
+    store(scratch.lane_starts, index * WIDTH, earlier_lanes(lane_totals))
+    scratch.totals[np.uint64(index)] = lane_sum(lane_totals)
+    scratch.words[np.uint64(index)] = word
 
 
 @helper
-def _count_tokens(size: int, rule: RowRule, row: int, draws: RowDraws, scratch: Scratch) -> None:
-    """Count a batch of tokens. Doing so while they are drawn would stall the later draws."""
+def _divide_tokens(
+    seed: np.uint64, size: int, rule: RowRule, row: int, draws: RowDraws, scratch: Scratch
+) -> None:
+    """Draw and count the atoms of a batch of tokens, whose entries' odds are laid out.
+
+    The number of ends that lie below a uniform point is the *rank* of the token's atom, and finding
+    it needs no branch. ``token_entries`` comes in with a 1 at the first token of each entry, and
+    leaves with zeros.
+    """
+    width = len(scratch.proportions)
+    fill_uniforms(seed, scratch.uniforms, size)
+    index = -1
+    for token in range(size):
+        index += signed(scratch.token_entries[token])
+        scratch.token_entries[token] = index
+        point = scratch.uniforms[token] * scratch.totals[np.uint64(index)]
+        within_lanes = point - load(scratch.lane_starts, index * WIDTH)
+        rank = 0
+        for slot in range(0, width, WIDTH):
+            rank += count_of(load(scratch.ends, index * width + slot) < within_lanes)
+        scratch.ranks[token] = rank
+
+    # Counting the tokens while they are drawn would stall the later draws.
     counts = draws.row_counts[row]
     for token in range(size):
-        atom = rule.atom_by_rank[scratch.token_ranks[token]]
+        atom = rule.atom_by_rank[scratch.ranks[token]]
         counts[atom] += 1
-        draws.word_counts[scratch.token_words[token], atom] += 1
+        draws.word_counts[scratch.words[scratch.token_entries[token]], atom] += 1
+        scratch.token_entries[token] = 0
 
 
 @separate
@@ -256,20 +284,22 @@ def _divide_row(
     seed: np.uint64, rows: Lines, row: int, rule: RowRule, draws: RowDraws, scratch: Scratch
 ) -> None:
     """Divide each of a row's counts among the atoms, and add the parts to ``draws``."""
-    width = len(scratch.ends)
+    width = len(scratch.proportions)
     most_by_tokens = TOKENS_PER_BINOMIAL * (rule.num_atoms - 1)
     entry = rows.indptr[row]
     end = rows.indptr[row + 1]
     while entry < end:
-        token_seed = branch(seed, 2 * entry)
-        deep_seed = branch(seed, 2 * entry + 1)
+        batch_seed = branch(seed, entry)
+        num_small = 0
         num_tokens = 0
         num_deep = 0
-        while entry < end and num_tokens < _TOKENS_AT_ONCE and num_deep < _DEEP_AT_ONCE:
+        while entry < end and num_small < len(scratch.words) and num_deep < _DEEP_AT_ONCE:
             word = signed(rows.indices[np.uint64(entry)])
             count = rows.counts[np.uint64(entry)]
             if count <= most_by_tokens:
-                _rank_tokens(token_seed, num_tokens, count, word, rule, scratch)
+                _lay_out_odds(num_small, word, rule, scratch)
+                scratch.token_entries[np.uint64(num_tokens)] = 1
+                num_small += 1
                 num_tokens += count
             else:
                 scratch.deep_words[num_deep] = word
@@ -282,9 +312,9 @@ def _divide_row(
             for slot in range(0, width, 2 * WIDTH):
                 prefetch(rule.by_word, later * width + slot)
 
-        _count_tokens(num_tokens, rule, row, draws, scratch)
+        _divide_tokens(branch(batch_seed, 0), num_tokens, rule, row, draws, scratch)
         if num_deep:
-            _divide_deep_counts(deep_seed, num_deep, rule, row, draws, scratch)
+            _divide_deep_counts(branch(batch_seed, 1), num_deep, rule, row, draws, scratch)
 
 
 @helper
