@@ -47,10 +47,10 @@ def hdp(train: sparse.csr_array, optim_interval: int = 10, **settings: Any) -> A
     return _filled(model, train)
 
 
-def lda(train: sparse.csr_array, **settings: Any) -> Any:
+def lda(train: sparse.csr_array, seed: int = 1, **settings: Any) -> Any:
     import tomotopy
 
-    return _filled(tomotopy.LDAModel(seed=1, **settings), train)
+    return _filled(tomotopy.LDAModel(seed=seed, **settings), train)
 
 
 def _filled(model: Any, train: sparse.csr_array) -> Any:

@@ -128,7 +128,9 @@ class ThreadedChain(TopicChain):
         # Each thread counts words in an array of its own, so a thread must save more than it adds.
         self.team = Team(min(self.most_threads, 1 + 4 * int(work.sum()) // self.word_counts.size))
         num_members = min(self.team.size, len(self.row_tasks))
-        self.word_parts = np.zeros((num_members, *self.word_counts.shape), np.int64)
+        # Narrow integers keep more of that array in the processor's cache.
+        dtype = np.int32 if corpus.largest_word_count < 2**31 else np.int64
+        self.word_parts = np.zeros((num_members, *self.word_counts.shape), dtype)
         self.by_word = aligned_zeros(self.word_counts.shape, np.float32)
         self.scratches = [count_sweep.Scratch.of(num_atoms, width) for _ in range(num_members)]
         self.atom_by_rank = count_sweep.atom_by_rank(num_atoms, width)

@@ -28,7 +28,10 @@ _CROWDED = 0.7
 _NEW_TOPICS = 8  # beside those of earlier rows
 
 _MERGED_SHARE = 0.15  # of the topics, from one level to the next
-_LONGEST_PLATEAU = 1.5  # see `_Judge.best`
+# These three say where the gains end. See `_Judge.best`.
+_LONGEST_PLATEAU = 1.5
+_SMALL_GAIN = 0.25  # of the highest
+_FEW_ROWS = 20  # for each topic
 
 _K_MEANS_ROUNDS = 3
 _FIRST_ITERATIONS = 30
@@ -155,19 +158,23 @@ class _Judge:
         _, self.baseline = descent.factoriser.after(pooled).improve_and_score(factors, 2)
         # A topic must be worth its price to all the tokens so far, but only these can pay.
         self.price = _PRICE * (1 + sizes.sum() / max(descent.matrix.sum(), 1))
+        self.num_rows = descent.matrix.shape[0]
         self.levels: list[_Level] = []
 
     def best(self) -> _Level:
         """Going up from the fewest topics, the best level before a long plateau.
 
-        Far beyond it, topics of a few rows can gain again by echoing the words that a row repeats.
+        Beyond one, topics of a few rows can gain again by echoing the words that a row repeats. But
+        if many topics overlap, a few of them gain nothing, so a plateau at the start is crossed.
         """
         levels = sorted(self.levels, key=lambda level: level.num_topics)
         highest_gain = max(level.score for level in levels) - self.baseline
         price = self.price * max(highest_gain, 0)
         best = levels[0]
         for level in levels:
-            if level.num_topics > _LONGEST_PLATEAU * best.num_topics + 2:
+            is_far = level.num_topics > _LONGEST_PLATEAU * best.num_topics + 2
+            has_gained = best.score - self.baseline > _SMALL_GAIN * highest_gain
+            if is_far and (has_gained or self.num_rows < _FEW_ROWS * level.num_topics):
                 break
             if level.score - best.score > price * (level.num_topics - best.num_topics):
                 best = level

@@ -35,7 +35,7 @@ from jaxcount.runtime.vectors import (
 )
 from jaxcount.topics.loops.factor_sums import Lines
 
-TOKENS_PER_BINOMIAL = 3
+TOKENS_PER_BINOMIAL = 6
 """A binomial draw costs about as much as this many tokens."""
 
 # A row's entries are divided in batches, whose odds stay in the processor's fastest cache.
@@ -136,7 +136,7 @@ class Scratch(NamedTuple):
     """One thread's working arrays."""
 
     proportions: np.ndarray  # (width,): the row's factor of each atom's odds
-    shapes: np.ndarray  # (atoms,)
+    shapes: np.ndarray  # (width,): the padding keeps a shape of 1, so that whole vectors are drawn
     words: np.ndarray  # for a batch of small counts
     ends: np.ndarray  # (batch, width): see `_lay_out_odds`
     lane_starts: np.ndarray  # (batch, lanes)
@@ -157,7 +157,7 @@ class Scratch(NamedTuple):
         num_tokens = num_entries * TOKENS_PER_BINOMIAL * num_atoms
         return cls(
             proportions=aligned_zeros((width,), float),
-            shapes=np.zeros(num_atoms),
+            shapes=np.ones(width),
             words=np.zeros(num_entries, np.uint32),
             ends=aligned_zeros((num_entries, width), float),
             lane_starts=aligned_zeros((num_entries, WIDTH), float),
