@@ -54,7 +54,9 @@ def _lda_topics(matrix: sparse.csr_array, number: int, seed: int) -> np.ndarray:
     model = lda(matrix, k=number, seed=seed)
     model.train(PEER_SWEEPS, workers=1)
     topics = np.zeros((number, matrix.shape[1]))
-    topics[:, np.array(model.used_vocabs, int)] = list(map(model.get_topic_word_dist, range(number)))
+    topics[:, np.array(model.used_vocabs, int)] = list(
+        map(model.get_topic_word_dist, range(number))
+    )
     return topics
 
 
@@ -64,7 +66,9 @@ def _top_words(topics: np.ndarray) -> list[np.ndarray]:
 
 def _agreement(first: np.ndarray, second: np.ndarray) -> str:
     """Over the best one-to-one matching: the Bhattacharyya coefficient, and the top words shared."""
-    shared = [[len(np.intersect1d(x, y)) / 10 for y in _top_words(second)] for x in _top_words(first)]
+    shared = [
+        [len(np.intersect1d(x, y)) / 10 for y in _top_words(second)] for x in _top_words(first)
+    ]
     scores = similarities(first.T, second.T), np.array(shared)
     return " and ".join(f"{x[linear_sum_assignment(-x)].mean():.2f}" for x in scores)
 
@@ -99,7 +103,9 @@ def later(data: Path) -> None:
             before = model.n_topics_, model.perplexity(matrix[:split])
             model.partial_fit(matrix[split:])
             rise = model.perplexity(matrix[:split]) / before[1] - 1
-            print(f"{name}, {share:.0%} first: {before[0]} to {model.n_topics_} topics, {rise:+.1%}")
+            print(
+                f"{name}, {share:.0%} first: {before[0]} to {model.n_topics_} topics, {rise:+.1%}"
+            )
 
 
 def deep(data: Path) -> None:
@@ -111,7 +117,9 @@ def deep(data: Path) -> None:
     )
     times["sparse"] = seconds(partial(_nmf, 20, matrix.astype(float)))
     for form in "dense", "sparse":
-        print(f"{times['topics']:.2f} s, {times['topics'] / times[form]:.2f} × NMF of a {form} table")
+        print(
+            f"{times['topics']:.2f} s, {times['topics'] / times[form]:.2f} × NMF of a {form} table"
+        )
 
 
 def sweeps(data: Path) -> None:
@@ -129,7 +137,9 @@ def sweeps(data: Path) -> None:
     times = race(3, two=partial(ours, 2), one=partial(ours, 1), peer=partial(peer.train, 200, 2))
     del os.environ["OMP_NUM_THREADS"]
     print(f"A sweep on two cores: {5 * times['two']:.1f} ms")
-    print(f"{times['peer'] / times['two']:.2f} × LDA's rate, {times['one'] / times['two']:.2f} × one core's")
+    print(
+        f"{times['peer'] / times['two']:.2f} × LDA's rate, {times['one'] / times['two']:.2f} × one core's"
+    )
 
 
 def _simulated(num_rows: int, num_words: int, length: int, seed: int) -> sparse.csr_array:
@@ -171,7 +181,10 @@ def stream(data: Path) -> None:
             if batch + 1 in (10, 100):
                 options = "--batch-size", 20_000, "--json"
                 found = in_new_process("-m", "jaxcount", "topics", path, *options)
-                print((batch + 1) * 10_000, {key: found[key] for key in ("num_topics", "wall", "peak")})
+                print(
+                    (batch + 1) * 10_000,
+                    {key: found[key] for key in ("num_topics", "wall", "peak")},
+                )
 
 
 if __name__ == "__main__":

@@ -27,7 +27,7 @@ _HEADER_PREFIX = r"(?s).+:(?=\w)"
 """`ColumnCounter` puts a header and a colon before each word."""
 
 
-def _as_num_rows(name: str, value: object, total_rows: int) -> float:
+def as_num_rows(name: str, value: object, total_rows: int) -> float:
     """A limit as a number of rows. An integer is that number, and a float is a share of all."""
     if isinstance(value, Real) and not isinstance(value, bool):
         limit = float(value)
@@ -39,6 +39,11 @@ def _as_num_rows(name: str, value: object, total_rows: int) -> float:
     raise ValueError(f"{name} must be a number of rows, or a share from 0.0 to 1.0, not {value!r}.")
 
 
+def bare_words(names: pd.Index) -> pd.Index:
+    """The names without any header, in the form in which stop words are compared."""
+    return names.astype(str).str.replace(_HEADER_PREFIX, "", regex=True).str.casefold()
+
+
 def stop_word_columns(names: pd.Index | None, words: str | Iterable[str] | None) -> np.ndarray:
     """The positions of the stop words among the names."""
     if words is None or (names is not None and names.empty):
@@ -47,8 +52,7 @@ def stop_word_columns(names: pd.Index | None, words: str | Iterable[str] | None)
         raise ValueError("Stop words need columns that are words, and these are numbers.")
     if isinstance(words, str):
         words = choose("stop_words", words, {"english": ENGLISH_STOP_WORDS})
-    bare_names = names.astype(str).str.replace(_HEADER_PREFIX, "", regex=True)
-    return np.flatnonzero(bare_names.str.casefold().isin([word.casefold() for word in words]))
+    return np.flatnonzero(bare_words(names).isin([word.casefold() for word in words]))
 
 
 class FeatureFilter(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
@@ -108,8 +112,8 @@ class FeatureFilter(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None)
         """Count the rows that have each feature."""
         counts = as_counts(X, self.layer)
         check_size(counts)
-        least_rows = _as_num_rows("min_df", self.min_df, len(counts))
-        most_rows = _as_num_rows("max_df", self.max_df, len(counts))
+        least_rows = as_num_rows("min_df", self.min_df, len(counts))
+        most_rows = as_num_rows("max_df", self.max_df, len(counts))
         columns, num_rows = np.unique(counts.matrix.indices, return_counts=True)
         passes = (least_rows <= num_rows) & (num_rows <= most_rows)
         passes &= ~np.isin(columns, stop_word_columns(counts.column_names, self.stop_words))

@@ -77,6 +77,12 @@ _SWEEPS_OF_DEEP_COUNTS = 10
 _DEEP_COUNT = 50  # as a mean over the non-zeros
 
 
+def predates_threads(checkpoint: CheckpointPath) -> bool:
+    """Whether a run began before there was a threaded sampler, or ``smoothing="auto"``."""
+    saved = saved_settings(checkpoint)
+    return bool(saved) and not saved.get("may_use_threads")
+
+
 class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimator):
     """A topic model with a BNBP or GNBP prior on the document-topic counts (Zhou, 2014).
 
@@ -270,9 +276,8 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
             heldout = heldout_matrix(counts, as_counts(heldout, self.layer))
         corpus = Corpus.of(counts.matrix)
 
-        # A run goes on as it began. One from before the threaded sampler had no "auto" smoothing.
-        saved = saved_settings(checkpoint)
-        may_use_threads = saved.get("may_use_threads", not saved)
+        # A run goes on as it began, under the defaults of its own release.
+        may_use_threads = not predates_threads(checkpoint)
         options = self
         if self._searches and not may_use_threads:
             options = clone(self).set_params(smoothing=_PUBLISHED_SMOOTHING)

@@ -78,27 +78,37 @@ class _Level(NamedTuple):
         return self.factors.num_topics
 
 
+def similar_rows(matrix: sparse.csr_array, num_groups: int, rng: np.random.Generator) -> np.ndarray:
+    """Each row's group, after a few rounds of spherical k-means on tf-idf."""
+    num_rows = matrix.shape[0]
+    counts = matrix.astype(np.float32)
+    counts.eliminate_zeros()
+    rows = TfidfTransformer(sublinear_tf=True).fit_transform(counts)
+    centres = rows[np.resize(rng.permutation(num_rows), num_groups)].toarray().T
+    for _ in range(_K_MEANS_ROUNDS):
+        # A little noise breaks ties, as for a row that shares no word with any centre.
+        groups = (rows @ centres + 1e-9 * rng.random((num_rows, num_groups), np.float32)).argmax(1)
+        centres = _sums_by_group(rows, groups, num_groups)
+        centres /= np.linalg.norm(centres, axis=0) + 1e-9
+    return groups
+
+
+def _sums_by_group(rows: sparse.csr_array, groups: np.ndarray, num_groups: int) -> np.ndarray:
+    """Columns × groups."""
+    members = sparse.eye_array(num_groups, dtype=np.float32, format="csr")[groups]
+    return (members.T @ rows).toarray().T
+
+
 def _first_factors(
     matrix: sparse.csr_array, num_earlier: int, num_new: int, rng: np.random.Generator
 ) -> Factors:
-    """New topics from a few rounds of k-means on the rows, after any earlier topics."""
+    """New topics from groups of similar rows, after any earlier topics."""
     num_rows, num_words = matrix.shape
     word_counts = np.zeros((num_words, num_earlier + num_new), np.float32)
     if num_new:
-        counts = matrix.astype(np.float32)
-        counts.eliminate_zeros()
-        rows = TfidfTransformer(sublinear_tf=True).fit_transform(counts)
-        centres = rows[np.resize(rng.permutation(num_rows), num_new)].toarray().T
-        for _ in range(_K_MEANS_ROUNDS):
-            # A little noise breaks ties, as for a row that shares no word with any centre.
-            labels = (rows @ centres + 1e-9 * rng.random((num_rows, num_new), np.float32)).argmax(1)
-            members = sparse.eye_array(num_new, dtype=np.float32, format="csr")[labels]
-            centres = (members.T @ rows).toarray().T
-            centres /= np.linalg.norm(centres, axis=0) + 1e-9
-
         # A count of 0 would stay near 0, so each topic also gets a noisy copy of the whole corpus.
-        own = (members.T @ counts).toarray().T
-        shares = counts.sum(0) / max(counts.sum(), 1)
+        own = _sums_by_group(matrix, similar_rows(matrix, num_new, rng), num_new)
+        shares = matrix.sum(0) / max(matrix.sum(), 1)
         noise = rng.uniform(0.25, 0.75, own.shape)
         word_counts[:, num_earlier:] = own + noise * np.outer(shares, own.sum(0) + 1)
     return Factors(np.ones((num_rows, num_earlier + num_new), np.float32), word_counts)

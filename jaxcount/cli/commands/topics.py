@@ -48,7 +48,7 @@ class TopicsSettings(Settings):
         TopicProcessName.bnbp
     )
     n_topics: Annotated[
-        int | None, model_option("An upper bound on the number of topics.", min=1)
+        int | None, model_option("The number of topics, as an upper bound.", min=1)
     ] = None
     smoothing: Annotated[
         str,
@@ -59,7 +59,7 @@ class TopicsSettings(Settings):
         ),
     ] = "auto"
     sampler: Annotated[SamplerName, model_option("The Gibbs sampler.")] = SamplerName.auto
-    num_sweeps: Annotated[int | None, sweeps_option(1_000)] = None
+    num_sweeps: Annotated[int | None, sweeps_option(200)] = None
     num_warmup: HalfWarmup = None
     num_chains: NumChains = 1
     initial_topics: Annotated[int | None, model_option("Topics to start with.", min=1)] = None
@@ -68,7 +68,7 @@ class TopicsSettings(Settings):
     ] = 512
     hyperpriors: Hyperpriors = Preset.default
     max_tokens: Annotated[
-        int, model_option("Refuse a corpus with more tokens than this.", min=1)
+        int, model_option("The most tokens for a sampler that keeps each one.", min=1)
     ] = 50_000_000
     seed: Seed = 0
 
@@ -83,6 +83,26 @@ class TopicsOptions:
     ] = None
     top: Annotated[int, typer.Option(help="Words to list for a topic.", min=1)] = 8
     show: Annotated[int, typer.Option(help="Topics to print.", min=1)] = 30
+    restarts: Annotated[
+        int | None,
+        typer.Option(
+            help="Further fits from other starts, which show how stable each topic is.",
+            min=0,
+            show_default="2, or 0 for the published model",
+        ),
+    ] = None
+    batch_size: Annotated[
+        int | None,
+        typer.Option(help="Read and fit this many rows at a time, such as 20000.", min=1),
+    ] = None
+    all_words: Annotated[
+        bool,
+        typer.Option(
+            "--all-words",
+            help="Of raw texts, leave out only what the other options name.",
+            rich_help_panel="Features",
+        ),
+    ] = False
     settings: TopicsSettings
     labels: Labels = None
     color_by: ColorBy = None

@@ -44,6 +44,10 @@ def _rows_or_share(flag: str, text: str) -> float:
     raise ValueError(f"{flag} must be a number of rows, or a share such as 0.5, not {text!r}.")
 
 
+def has_texts(table: ReadResult) -> bool:
+    return table.format == "folder" or bool(table.schema and table.schema.texts)
+
+
 def without_label(column: pd.Series, missing: str | None) -> pd.Series:
     """A column of metadata, with NaN for each label that is missing."""
     texts = column.astype(str)
@@ -112,8 +116,7 @@ class Reader:
         ``earlier`` is the command's first file, whose columns' roles this one takes over.
         """
         table = read_file(path, replace(self.options, labels=labels), earlier)
-        has_texts = table.format == "folder" or bool(table.schema and table.schema.texts)
-        if self.options.counter is not None and not has_texts:
+        if self.options.counter is not None and not has_texts(table):
             raise ValueError(f"{path}: --ngrams needs texts, but this holds counts.")
         monitor.say(f"{path}: {'; '.join([describe(table.counts), *table.notes])}")
         return table
@@ -137,6 +140,18 @@ class Reader:
         color_by: str | None = None,
     ) -> "Dataset":
         table = self.read(path, labels, monitor)
+        return self.dataset_of(path, table, monitor, heldout=heldout, color_by=color_by)
+
+    def dataset_of(
+        self,
+        path: Path,
+        table: ReadResult,
+        monitor: Monitor,
+        *,
+        heldout: Path | None,
+        color_by: str | None,
+    ) -> "Dataset":
+        """`dataset` for a file that has been read."""
         training = self.training_set(table.counts, monitor)
         others = None
         if heldout is not None:

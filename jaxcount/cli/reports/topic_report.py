@@ -8,8 +8,8 @@ import pandas as pd
 
 from jaxcount import plots
 from jaxcount.cli.commands.topics import TopicsOptions
-from jaxcount.cli.reports.anndata_copy import annotated_copy, check_copyable
-from jaxcount.cli.reports.inputs import Reader, row_names_of, with_row_names
+from jaxcount.cli.reports.anndata_copy import annotated_copy
+from jaxcount.cli.reports.inputs import row_names_of, with_row_names
 from jaxcount.cli.reports.report import (
     Line,
     Listing,
@@ -21,86 +21,105 @@ from jaxcount.cli.reports.report import (
     with_lists_joined,
     without_gaps,
 )
+from jaxcount.cli.reports.topic_fitting import fit_file, fit_stream
 from jaxcount.counts.table import Counts
 from jaxcount.io.annotation import add_results
-from jaxcount.topics.topic_model import TopicModel
+from jaxcount.topics.merging import DUST
+from jaxcount.topics.topic_model import TopicModel, predates_threads
 
-TABLES = ("topics.csv", "words.csv", "documents.csv", "trace.csv", "main_topics.csv", "labels.csv")
+TABLES = (
+    "topics.csv",
+    "words.csv",
+    "documents.csv",
+    "topic_counts.csv",
+    "trace.csv",
+    "main_topics.csv",
+    "labels.csv",
+)
 PICTURES = ("topics.png", "documents.png", "traces.png")
 
 _WORDS_WRITTEN = 100
 _TYPICAL_ROWS = 3
 _MAIN_TOPICS = 3
-_TINY = 0.005  # of the tokens; the report folds smaller topics into one
+_RESTARTS = 2
 
 
 def topics_reports(options: TopicsOptions, monitor: Monitor) -> Iterator[Report]:
     """Fit a topic model, and report its topics."""
-    settings = options.settings.keywords()
-    dataset = Reader.of(options.files, options.features).dataset(
-        options.data,
-        monitor,
-        labels=options.labels,
-        heldout=options.heldout,
-        color_by=options.color_by,
-    )
-    check_copyable(options.annotate, options.data, dataset.table)
-    counts = dataset.training.counts
+    if options.batch_size is not None:
+        model, first_batch = fit_stream(options, monitor)
+        yield Report(model=model)
+        yield _topic_report(options, model, _topics(model, first_batch, options.top))
+        yield Report(pictures={"topics.png": _words_picture(model, None)})
+        return
 
-    model = TopicModel(**settings)
-    with monitor.progress("Sampling") as progress:
-        checkpoint = monitor.checkpoint("fit")
-        model.fit(counts, heldout=dataset.heldout, progress=progress, checkpoint=checkpoint)
+    model, dataset, fitted = fit_file(options, monitor)
     add = partial(add_results, model=model, rows=dataset.table.counts)
     yield Report(
-        model=dataset.training.remembered_by(model),
-        files=annotated_copy(options.annotate, dataset.path, dataset.table, add),
+        model=model, files=annotated_copy(options.annotate, dataset.path, dataset.table, add)
     )
 
-    topics = _topics(model, counts, options.top)
-    shown = topics
-    if model.descriptions_ is not None:  # They are printed in place of the features' own names.
-        words = model.top_words(options.top, names=model.descriptions_)
-        distinctive = model.top_words(
-            options.top, rank_by="distinctiveness", names=model.descriptions_
-        )
-        topics["descriptions"] = without_gaps(words)
-        shown = topics.assign(
-            words=topics.descriptions, distinctive_words=without_gaps(distinctive)
-        )
-    num_large = max(int((topics.share >= _TINY).sum()), 1)
-    main = _main_topics(model, counts, num_large)
-    by_label = _by_label(model, counts, num_large)
-    text = _topic_text(model, shown.head(min(options.show, num_large)), num_large)
-    if by_label is not None:
-        text += _label_text(by_label, options.show)
+    topics = _topics(model, fitted, options.top)
+    topics["typical_rows"] = _typical_rows(model, fitted)
+    restarts = options.restarts
+    if restarts is None:
+        searched = model.smoothing == "auto" and not predates_threads(monitor.checkpoint("fit"))
+        restarts = _RESTARTS if searched else 0
+    if restarts:
+        monitor.say(f"Checking the topics against other starts (--restarts {restarts})")
+        topics["stability"] = model.stability(num_starts=restarts, random_state=model.random_state)
+    yield _topic_report(options, model, topics)
+
+    counts = dataset.training.counts
+    main = _main_topics(model, counts)
+    by_label = _by_label(model, counts)
     yield Report(
-        text=text,
+        text=[] if by_label is None else _label_text(by_label, options.show),
         result={
-            "settings": settings,
-            "num_topics": model.n_topics_,
-            "heldout_perplexity": model.heldout_perplexity_,
-            "topics": topics.reset_index().to_dict("records"),
             "main_topics": main.to_dict("records"),
             "by_label": None if by_label is None else by_label.to_dict("index"),
         },
-        tables=partial(_tables, model, topics, counts, main, by_label),
+        tables=partial(_row_tables, model, counts, main, by_label),
         pictures=_pictures(model, dataset.colours(counts)),
     )
 
 
+def _num_large(model: TopicModel) -> int:
+    """The number of topics that are not dust. The report folds the others into one."""
+    return max(int((model.topic_sizes_ >= DUST * model.topic_sizes_.sum()).sum()), 1)
+
+
 def _topics(model: TopicModel, counts: Counts, top: int) -> pd.DataFrame:
-    """A row for each topic."""
+    """A row for each topic. Coherence is measured in these rows."""
     has_pairs_of_words = len(np.unique(counts.matrix.indices)) > 1
     columns = {
         "share": model.topic_sizes_ / model.topic_sizes_.sum(),
         "tokens": model.topic_sizes_,
-        "coherence": model.coherence() if has_pairs_of_words else None,
+        "coherence": model.coherence(counts) if has_pairs_of_words else None,
+        "stability": None,
         "words": without_gaps(model.top_words(top)),
         "distinctive_words": without_gaps(model.top_words(top, rank_by="distinctiveness")),
-        "typical_rows": _typical_rows(model, counts),
     }
     return pd.DataFrame(columns).rename_axis("topic")
+
+
+def _topic_report(options: TopicsOptions, model: TopicModel, topics: pd.DataFrame) -> Report:
+    shown = topics
+    if model.descriptions_ is not None:  # They are printed in place of the features' own names.
+        top_words = partial(model.top_words, options.top, names=model.descriptions_)
+        topics = topics.assign(descriptions=without_gaps(top_words()))
+        distinctive = without_gaps(top_words(rank_by="distinctiveness"))
+        shown = topics.assign(words=topics.descriptions, distinctive_words=distinctive)
+    return Report(
+        text=_topic_text(model, shown.head(min(options.show, _num_large(model)))),
+        result={
+            "settings": options.settings.keywords(),
+            "num_topics": model.n_topics_,
+            "heldout_perplexity": model.heldout_perplexity_,
+            "topics": topics.reset_index().to_dict("records"),
+        },
+        tables=partial(_topic_tables, model, topics),
+    )
 
 
 def _typical_rows(model: TopicModel, counts: Counts) -> list[list[object]]:
@@ -115,9 +134,9 @@ def _typical_rows(model: TopicModel, counts: Counts) -> list[list[object]]:
     ]
 
 
-def _main_topics(model: TopicModel, counts: Counts, num_large: int) -> pd.DataFrame:
+def _main_topics(model: TopicModel, counts: Counts) -> pd.DataFrame:
     """Each row's largest topics, among those that are not tiny, in long form."""
-    shares = model.document_topics_[:, :num_large]
+    shares = model.document_topics_[:, : _num_large(model)]
     topics = np.argsort(-shares, 1, kind="stable")[:, :_MAIN_TOPICS]
     rows, ranks = np.indices(topics.shape).reshape(2, -1)
     table = pd.DataFrame(
@@ -126,31 +145,32 @@ def _main_topics(model: TopicModel, counts: Counts, num_large: int) -> pd.DataFr
     return table.assign(share=shares[rows, topics.ravel()])
 
 
-def _by_label(model: TopicModel, counts: Counts, num_large: int) -> pd.DataFrame | None:
+def _by_label(model: TopicModel, counts: Counts) -> pd.DataFrame | None:
     """Labels × topics: the mean share over the label's rows. The tiny topics are ``other``."""
     if counts.labels is None or pd.isna(counts.labels).all():
         return None
     known = pd.notna(counts.labels)
-    large, tiny = np.hsplit(model.document_topics_[known], [num_large])
+    large, tiny = np.hsplit(model.document_topics_[known], [_num_large(model)])
     shares = pd.DataFrame(large).add_prefix("topic").assign(other=tiny.sum(1))
     return shares.groupby(as_text(counts.labels[known])).mean().rename_axis("label")
 
 
-def _topic_text(model: TopicModel, topics: pd.DataFrame, num_large: int) -> list[Line]:
-    rows = []
-    for topic in topics.itertuples():
-        coherence = "" if topic.coherence is None else f"{topic.coherence:.2f}"
-        rows.append((topic.Index, f"{topic.share:.1%}", coherence, joined(topic.words)))
-    text: list[Line] = [Listing(["topic", "share", "coherence", "top words"], rows, text_column=3)]
+def _topic_text(model: TopicModel, topics: pd.DataFrame) -> list[Line]:
+    scores = topics[["coherence", "stability"]].dropna(axis=1).map("{:.2f}".format)
+    cells = scores.assign(words=topics.words.map(joined))
+    cells.insert(0, "share", topics.share.map("{:.1%}".format))
+    headers = ["topic", "share", *scores.columns, "top words"]
+    text: list[Line] = [Listing(headers, list(cells.itertuples()), text_column=len(headers) - 1)]
     rest = model.n_topics_ - len(topics)
     if rest:
-        where = "see --show" if len(topics) < num_large else f"each has under {_TINY:.1%}"
+        where = "see --show" if len(topics) < _num_large(model) else f"each has under {DUST:.1%}"
         text.append(f"{rest} more hold {1 - topics.share.sum():.1%} of the tokens: {where}.")
-    for name in "distinctive_words", "typical_rows":
+    for name in topics.columns.intersection(["distinctive_words", "typical_rows"]):
         lists = list(topics[name].map(joined).items())
         text += ["", Listing(["topic", name.replace("_", " ")], lists, text_column=1)]
     low, high = model.trace_.num_topics[~model.trace_.warmup].agg(["min", "max"])
-    text += ["", f"Topics: {model.n_topics_}, and from {low} to {high} after warm-up."]
+    spread = f", and from {low} to {high} after warm-up" if low < high else ""
+    text += ["", f"Topics: {model.n_topics_}{spread}."]
     if model.heldout_perplexity_ is not None:
         text.append(f"Held-out perplexity: {model.heldout_perplexity_:,.1f}")
     return text
@@ -168,20 +188,23 @@ def _label_text(by_label: pd.DataFrame, show: int) -> list[Line]:
     return text
 
 
-def _tables(
-    model: TopicModel,
-    topics: pd.DataFrame,
-    counts: Counts,
-    main: pd.DataFrame,
-    by_label: pd.DataFrame | None,
-) -> dict[str, pd.DataFrame]:
+def _topic_tables(model: TopicModel, topics: pd.DataFrame) -> dict[str, pd.DataFrame]:
     lists = ["words", "distinctive_words", "typical_rows", "descriptions"]
-    shares = pd.DataFrame(model.document_topics_).add_prefix("topic")
-    tables = {
+    return {
         "topics.csv": with_lists_joined(topics, lists).reset_index(),
         "words.csv": model.word_table(_WORDS_WRITTEN),
-        "documents.csv": with_row_names(shares, counts),
         "trace.csv": model.trace_,
+    }
+
+
+def _row_tables(
+    model: TopicModel, counts: Counts, main: pd.DataFrame, by_label: pd.DataFrame | None
+) -> dict[str, pd.DataFrame]:
+    shares = pd.DataFrame(model.document_topics_).add_prefix("topic")
+    by_topic = pd.DataFrame(model.topic_counts(counts).matrix.toarray()).add_prefix("topic")
+    tables = {
+        "documents.csv": with_row_names(shares, counts),
+        "topic_counts.csv": with_row_names(by_topic, counts),
         "main_topics.csv": main,
     }
     if by_label is not None:
@@ -189,10 +212,14 @@ def _tables(
     return tables
 
 
+def _words_picture(model: TopicModel, colours: pd.Series | None) -> Picture:
+    return Picture([partial(plots.topic_words, model, color_by=colours)], (11, 5))
+
+
 def _pictures(model: TopicModel, colours: pd.Series | None) -> dict[str, Picture]:
     traced = "num_topics", "log_likelihood", "mass", "concentration"
     return {
-        "topics.png": Picture([partial(plots.topic_words, model, color_by=colours)], (11, 5)),
+        "topics.png": _words_picture(model, colours),
         "documents.png": Picture([partial(plots.document_topics, model, color_by=colours)], (7, 6)),
         "traces.png": Picture([partial(plots.topic_trace, model, name) for name in traced]),
     }
