@@ -54,9 +54,8 @@ def _lda_topics(matrix: sparse.csr_array, number: int, seed: int) -> np.ndarray:
     model = lda(matrix, k=number, seed=seed)
     model.train(PEER_SWEEPS, workers=1)
     topics = np.zeros((number, matrix.shape[1]))
-    topics[:, np.array(model.used_vocabs, int)] = list(
-        map(model.get_topic_word_dist, range(number))
-    )
+    words = np.array(model.used_vocabs, int)
+    topics[:, words] = [model.get_topic_word_dist(topic) for topic in range(number)]
     return topics
 
 
@@ -65,10 +64,9 @@ def _top_words(topics: np.ndarray) -> list[np.ndarray]:
 
 
 def _agreement(first: np.ndarray, second: np.ndarray) -> str:
-    """Over the best one-to-one matching: the Bhattacharyya coefficient, and the top words shared."""
-    shared = [
-        [len(np.intersect1d(x, y)) / 10 for y in _top_words(second)] for x in _top_words(first)
-    ]
+    """Under the best matching: the Bhattacharyya coefficient, and the top words shared."""
+    others = _top_words(second)
+    shared = [[len(np.intersect1d(x, y)) / 10 for y in others] for x in _top_words(first)]
     scores = similarities(first.T, second.T), np.array(shared)
     return " and ".join(f"{x[linear_sum_assignment(-x)].mean():.2f}" for x in scores)
 
@@ -137,9 +135,8 @@ def sweeps(data: Path) -> None:
     times = race(3, two=partial(ours, 2), one=partial(ours, 1), peer=partial(peer.train, 200, 2))
     del os.environ["OMP_NUM_THREADS"]
     print(f"A sweep on two cores: {5 * times['two']:.1f} ms")
-    print(
-        f"{times['peer'] / times['two']:.2f} × LDA's rate, {times['one'] / times['two']:.2f} × one core's"
-    )
+    print(f"{times['peer'] / times['two']:.2f} × LDA's rate")
+    print(f"{times['one'] / times['two']:.2f} × the rate on one core")
 
 
 def _simulated(num_rows: int, num_words: int, length: int, seed: int) -> sparse.csr_array:

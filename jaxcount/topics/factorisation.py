@@ -54,6 +54,10 @@ class EarlierTopics(NamedTuple):
         return cls(np.zeros((num_words, 0), np.float32), np.zeros(0))
 
 
+def _shares(sizes: np.ndarray) -> np.ndarray:
+    return sizes / sizes.sum()
+
+
 class Factoriser:
     """Fits factors to one matrix of rows × words. The result is the same on any number of threads.
 
@@ -100,8 +104,8 @@ class Factoriser:
         num_earlier = len(self.earlier.sizes)
         earlier_sizes = with_slots(self.earlier.sizes, width)
         sizes = with_slots(factors.sizes, width) + earlier_sizes
-        row_prior = ROW_PRIOR * sizes / sizes.sum()
         word_prior = WORD_PRIOR * (np.arange(width) < num_topics)
+        row_prior = ROW_PRIOR * _shares(sizes + word_prior)
 
         # Each factor holds counts plus pseudocounts, and ``scales`` normalises the words' factor.
         by_row = with_slots(factors.row_counts, width) + row_prior.astype(np.float32)
@@ -130,7 +134,7 @@ class Factoriser:
             word_counts=word_counts,
             sizes=sizes,
             word_totals=self.word_totals,
-            row_prior=_PREDICTIVE_ROW_PRIOR * sizes / sizes.sum(),
+            row_prior=_PREDICTIVE_ROW_PRIOR * _shares(sizes + word_prior),
             word_prior=0.0,
         )
         own_counts = word_counts[:, :num_topics].copy()

@@ -34,8 +34,13 @@ def _with_prior_for(topics: Topics, sizes: np.ndarray) -> Topics:
     return replace(topics, sizes=sizes, weights=rule.mean_weight(total * sizes / sizes.sum(), 1.0))
 
 
-def with_rows(topics: Topics, corpus: Corpus, rng: np.random.Generator, *, may_add: bool) -> Topics:
-    """The topics after these further rows, whose proportions take the place of ``by_row``."""
+def with_rows(
+    topics: Topics, corpus: Corpus, num_topics: int | None, rng: np.random.Generator
+) -> Topics:
+    """The topics after these further rows, whose proportions take the place of ``by_row``.
+
+    The rows bring new topics up to ``num_topics`` or, given None, as many as repay their price.
+    """
     columns = np.union1d(topics.columns, corpus.columns)
     num_earlier = len(topics.sizes)
     check_capacity(num_earlier, len(columns) + corpus.num_rows, "Give smaller batches.")
@@ -43,13 +48,13 @@ def with_rows(topics: Topics, corpus: Corpus, rng: np.random.Generator, *, may_a
     word_counts[np.searchsorted(columns, topics.columns)] = topics.word_counts()
     words = np.searchsorted(columns, corpus.columns)
 
-    # A topic of a batch that is this small would be dust.
-    may_add &= corpus.num_tokens > 2 * DUST * topics.sizes.sum()
+    if num_topics is None and corpus.num_tokens < 2 * DUST * topics.sizes.sum():
+        num_topics = num_earlier  # A topic of so small a batch would be dust.
     factors = find_topics(
         corpus.matrix,
         Team(num_cores()),
         rng,
-        num_topics=None if may_add else num_earlier,
+        num_topics=num_topics,
         earlier=EarlierTopics(word_counts[words].astype(np.float32), topics.sizes),
     )
     # The factors are float32, so each word's counts are scaled to its exact total.

@@ -339,8 +339,12 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
             corpus = Corpus.of(matrix)
             self._check_total(corpus, keeps_tokens=False)
             rng = np.random.default_rng([seed_from(self.random_state), self._seen.num_rows])
-            may_add_topics = self._searches and self.n_topics is None
-            topics = self._without_dust(with_rows(topics, corpus, rng, may_add=may_add_topics))
+            # The published model keeps its topics, since only its sampler can add one.
+            num_topics: int | None = self.n_topics_
+            if self._searches:
+                bound = self._most_topics()
+                num_topics = None if bound == np.inf else max(int(bound), self.n_topics_)
+            topics = self._without_dust(with_rows(topics, corpus, num_topics, rng))
         self._set_topics(replace(topics, by_row=fold_in(topics, matrix).proportions))
 
         self._seen = self._seen.with_rows(matrix)

@@ -14,7 +14,7 @@ from support.saved_models import stop_at
 
 import jaxcount as jc
 from jaxcount.storage import checkpoints
-from jaxcount.topics import averages
+from jaxcount.topics import averages, topic_model
 from jaxcount.topics.corpus import Corpus
 
 WORDS = [f"w{v}" for v in range(60)]
@@ -32,8 +32,9 @@ SHARES, TRAIN, HELDOUT = documents(100, 0)
 
 
 def fitted(counts=TRAIN, heldout=None, **options):
-    options = {"num_sweeps": 60, "initial_topics": 20, "random_state": 0} | options
-    return jc.TopicModel(**options).fit(counts, heldout=heldout)
+    """The published model. `test_default_topics` has the default one."""
+    usual = {"smoothing": 0.05, "num_sweeps": 60, "initial_topics": 20, "random_state": 0}
+    return jc.TopicModel(**usual | options).fit(counts, heldout=heldout)
 
 
 def perplexity_of(probabilities, counts):
@@ -44,6 +45,13 @@ def perplexity_of(probabilities, counts):
 @pytest.fixture(scope="module")
 def model():
     return fitted(heldout=HELDOUT, num_sweeps=400)
+
+
+@pytest.fixture(params=["threads", "jax"])
+def blocked_form(request, monkeypatch):
+    """The test runs with each form of the blocked sampler."""
+    if request.param == "jax":
+        monkeypatch.setattr(topic_model, "on_accelerator", lambda: True)
 
 
 def matches(model):
@@ -61,9 +69,12 @@ def matches(model):
         {"initial_topics": 1, "num_sweeps": 20_000, "num_warmup": 16_000, "thinning": 40},
         {"initial_topics": 300, "num_sweeps": 4000},
         {"sampler": "blocked", "truncation": 24, "initial_topics": None, "num_sweeps": 2000},
+        {"sampler": "blocked", "truncation": 25, "initial_topics": None, "num_sweeps": 2000},
     ],
 )
-def test_planted_topics_are_recovered_from_any_start(process, options):
+def test_planted_topics_are_recovered_from_any_start(process, options, monkeypatch):
+    if options.get("truncation") == 24:  # This case takes the blocked sampler's JAX form.
+        monkeypatch.setattr(topic_model, "on_accelerator", lambda: True)
     model = fitted(heldout=HELDOUT, process=process, smoothing=0.2, **options)
     assert (model.topic_sizes_ > 0.02 * TRAIN.values.sum()).sum() == 5
     nearest, distances = matches(model)
@@ -122,7 +133,8 @@ def test_heldout_perplexity_is_that_of_the_rule_and_includes_new_words():
 
 
 @pytest.mark.parametrize("sampler", ["collapsed", "blocked"])
-def test_the_trace_has_the_likelihood_of_the_words(sampler):
+def test_the_trace_has_the_likelihood_of_the_words(sampler, monkeypatch):
+    monkeypatch.setattr(topic_model, "on_accelerator", lambda: True)
     model = fitted(TRAIN.assign(unused=0), sampler=sampler, num_sweeps=2)
     words = np.repeat(np.arange(6000), TRAIN.values.ravel()) % 60
     exact = log_words(words, model._assignments[0].topics, 60, model.smoothing)
@@ -214,10 +226,12 @@ def test_the_smoothing_is_inferred():
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::jaxcount.ConvergenceWarning")
+@pytest.mark.usefixtures("blocked_form")
 def test_the_blocked_sampler_adds_atoms_and_finds_every_topic(tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoints, "_LEAST_SECONDS", 0)
     monkeypatch.setattr(checkpoints, "_WORK_PER_WRITE", 0)
     model = jc.TopicModel(sampler="blocked", truncation=3, num_sweeps=200, random_state=0)
+    model.set_params(smoothing=0.05)
     components = model.fit(TRAIN).components_
     assert model.trace_.num_topics[0] == 3
     assert model.trace_.sweep.max() == 200
@@ -232,6 +246,7 @@ def test_the_blocked_sampler_adds_atoms_and_finds_every_topic(tmp_path, monkeypa
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::jaxcount.ConvergenceWarning")
+@pytest.mark.usefixtures("blocked_form")
 def test_atoms_are_added_for_a_start_and_for_kept_draws_but_not_past_the_bound():
     options = {"sampler": "blocked", "smoothing": 1.0, "thinning": 1, "heldout": HELDOUT}
     model = fitted(truncation=4, initial_topics=5, num_warmup=0, n_topics=10, **options)
@@ -270,7 +285,8 @@ def test_a_warm_start_goes_on_after_pickling(model):
 
 def test_a_warm_start_carries_topics_to_other_documents(model):
     later = pickle.loads(pickle.dumps(model)).set_params(warm_start=True, num_sweeps=1)
-    later.fit(documents(100, 2)[1].assign(new=1).iloc[:, ::-1])
+    with pytest.warns(UserWarning, match="replaces the earlier documents"):
+        later.fit(documents(100, 2)[1].assign(new=1).iloc[:, ::-1])
     assert later.trace_.sweep.tolist() == [1]
     distances = np.abs(PLANTED[:, None] - later.components_[:, :0:-1]).sum(-1) / 2
     assert distances.min(1).max() < 0.3

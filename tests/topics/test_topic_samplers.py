@@ -26,7 +26,8 @@ from jaxcount.numerics import splitmix
 from jaxcount.processes.hyperpriors import as_arrays
 from jaxcount.processes.process import PROCESSES as REGISTRY
 from jaxcount.runtime.devices import AXIS
-from jaxcount.topics import blocked_sampler, corpus, topic_prior, topic_starts
+from jaxcount.topics import blocked_sampler, corpus, topic_prior
+from jaxcount.topics.assignments import Assignment
 from jaxcount.topics.blocked_sampler import BlockedSampler, draw_tokens
 from jaxcount.topics.collapsed_sampler import CollapsedSampler
 from jaxcount.topics.corpus import Corpus, PaddedCorpus, Shapes
@@ -69,7 +70,7 @@ def posterior(process, atoms=None, smoothings=(SMOOTHING,)):
 
 
 def first_topics():
-    return topic_starts.at_random(CORPUS, 1, SMOOTHING, np.random.default_rng(0))
+    return Assignment(np.zeros(5, np.int32), TopicParameters(1.0, 3.0, np.ones(3), SMOOTHING))
 
 
 def tally(draws):
@@ -319,7 +320,7 @@ def from_the_prior(process, atoms, size, rng):
     return TopicParameters(mass, c, exposure, np.ones(size)), tallies
 
 
-def steps_of_the_finite_model(process, tallies, draws):
+def steps_in_jax(process, tallies, draws):
     step = jax.jit(jax.vmap(partial(update_prior, RULES[process]), (0, 0, 0, None)))
     for stream in range(6):
         draws = step(tallies, seeds(len(draws.mass), stream), draws, as_arrays(GEWEKE))
@@ -327,7 +328,7 @@ def steps_of_the_finite_model(process, tallies, draws):
     return draws
 
 
-def steps_of_the_infinite_model(process, tallies, draws):
+def steps_of_the_loop(process, tallies, draws, *, is_finite):
     exposures = draws.exposure[:, :3].copy()
     work = np.empty((2, 3))
     values = np.column_stack([exposures.sum(1), draws.concentration, draws.mass])
@@ -337,17 +338,17 @@ def steps_of_the_infinite_model(process, tallies, draws):
     for i, own_seeds in enumerate(seeds(6 * len(values)).reshape(-1, 6)):
         row_tables = tallies.row_tables[i, :3]
         row_sums = tallies.row_sums[i, :3].astype(int)
-        own = topic_parameters.SlotTotals(tallies.totals[i], row_tables, row_sums)
+        own = topic_parameters.SlotTotals(tallies.totals[i], row_tables, row_sums, is_finite)
         for seed in own_seeds:
             given = priors.copy(), directions, values[i], exposures[i], work
             topic_parameters.update_parameters(formulas, seed, own, *given)
     return TopicParameters(values[:, 2], values[:, 1], exposures, draws.smoothing)
 
 
-def changes_in_moments(process, atoms, size=16_000):
+def changes_in_moments(process, atoms, size=16_000, *, in_jax=False):
     """Geweke's test, with independent replicates: the steps must not change any joint moment."""
     before, tallies = from_the_prior(process, atoms, size, np.random.default_rng(0))
-    steps = steps_of_the_finite_model if atoms else steps_of_the_infinite_model
+    steps = steps_in_jax if in_jax else partial(steps_of_the_loop, is_finite=bool(atoms))
     after = steps(process, tallies, before)
 
     def moments(draw):
@@ -361,9 +362,9 @@ def changes_in_moments(process, atoms, size=16_000):
 
 
 @both
-@pytest.mark.parametrize("atoms", [None, 3])
-def test_parameter_steps_keep_the_joint_distribution(process, atoms):
-    assert_mean(changes_in_moments(process, atoms), 0)
+@pytest.mark.parametrize(("atoms", "in_jax"), [(None, False), (3, False), (3, True)])
+def test_parameter_steps_keep_the_joint_distribution(process, atoms, in_jax):
+    assert_mean(changes_in_moments(process, atoms, in_jax=in_jax), 0)
 
 
 @pytest.mark.parametrize(("process", "atoms"), [("gnbp", None), ("bnbp", 3)])
@@ -375,7 +376,7 @@ def test_a_wrong_term_in_the_parameter_steps_is_noticed(process, atoms, monkeypa
         density = topic_parameters.log_density.dispatch(topic_parameters._AlongDirection)
         loop = topic_parameters.update_parameters
         miswrite(monkeypatch, loop, density, "c + exposure,", "c + exposure + 3,")
-    changes = changes_in_moments(process, atoms, 3000)
+    changes = changes_in_moments(process, atoms, 3000, in_jax=bool(atoms))
     assert (np.abs(changes.mean(0)) / changes.std(0) * np.sqrt(3000)).max() > Z_LIMIT
 
 
