@@ -79,7 +79,7 @@ def sweeps(counts: sparse.csr_array, num_sweeps: int) -> None:
     """The rate between the first and last draws of a fit, with its traces and averages."""
     settings = {"num_sweeps": num_sweeps, "num_warmup": 0, "n_topics": 128, "random_state": 0}
     marks: list[tuple[int, float]] = []
-    model = jc.TopicModel(sampler="blocked", **settings)
+    model = jc.TopicModel(sampler="blocked", smoothing=0.05, **settings)
     model.fit(counts, progress=lambda done, _: marks.append((done, perf_counter())))
     done, time = np.subtract(marks[-1], marks[1])
     rate = done * counts.sum() / time / 1e6
@@ -89,7 +89,7 @@ def sweeps(counts: sparse.csr_array, num_sweeps: int) -> None:
 def topics(counts: sparse.csr_array, num_sweeps: int) -> None:
     train = counts.copy()
     train.data = np.random.default_rng(0).binomial(counts.data, 0.5)
-    model = jc.TopicModel(sampler="blocked", num_sweeps=num_sweeps, random_state=0)
+    model = jc.TopicModel(sampler="blocked", smoothing=0.05, num_sweeps=num_sweeps, random_state=0)
     time = seconds(partial(model.fit, train, heldout=counts - train))
     found = f"perplexity {model.heldout_perplexity_:.1f}, {model.n_topics_} topics"
     print(

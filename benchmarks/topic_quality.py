@@ -61,10 +61,12 @@ def _lda(halves: Halves, number: int, **settings: float) -> str:
 def peers(data: Path, name: str) -> None:
     train, heldout = halves = load_halves(data, name)
     show = partial(print, name, flush=True)
-    model = jc.TopicModel(random_state=0).fit(train, heldout=heldout)
+    model = jc.TopicModel(smoothing=0.05, random_state=0).fit(train, heldout=heldout)
     means = perplexity(chances(model.document_topics_, model.components_, heldout), heldout)
     number = model.n_topics_
     show(f"mean topics {means:.1f}, over draws {model.heldout_perplexity_:.1f}, {number} topics")
+    default = jc.TopicModel(random_state=0).fit(train, heldout=heldout)
+    show(f"the default: over draws {default.heldout_perplexity_:.1f}, {default.n_topics_} topics")
     fair = {"initial_k": number, "eta": 0.05, "gamma": 10}
     show("HDP, alpha fixed:", _hdp(halves, alpha=30, optim_interval=0, **fair))
     show("LDA, its defaults:", _lda(halves, number))

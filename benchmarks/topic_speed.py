@@ -15,6 +15,7 @@ from topic_peers import chances, hdp, hdp_chances, lda, load_halves, perplexity,
 import jaxcount as jc
 
 SWEEPS = 30
+published = partial(jc.TopicModel, smoothing=0.05)
 
 
 def _one_core() -> None:
@@ -22,7 +23,7 @@ def _one_core() -> None:
 
 
 def _settled(counts: sparse.csr_array, process: str, **settings: int) -> jc.TopicModel:
-    model = jc.TopicModel(process, num_sweeps=60, random_state=0, **settings).fit(counts)
+    model = published(process, num_sweeps=60, random_state=0, **settings).fit(counts)
     return model.set_params(warm_start=True, num_sweeps=SWEEPS)
 
 
@@ -61,7 +62,7 @@ def chains(data: Path) -> dict[str, object]:
 
 def tokens(data: Path) -> dict[str, object]:
     counts = read(data / "nips12" / "counts.mtx.gz")
-    model = jc.TopicModel(num_sweeps=SWEEPS, initial_topics=120, random_state=0)
+    model = published(num_sweeps=SWEEPS, initial_topics=120, random_state=0)
     times = race(5, tenth=partial(model.fit, counts[::10]), whole=partial(model.fit, counts))
     ratio = counts.sum() / counts[::10].sum()
     return {f"{ratio:.1f} × the tokens": f"{times['whole'] / times['tenth']:.1f} × the time"}
@@ -69,7 +70,7 @@ def tokens(data: Path) -> dict[str, object]:
 
 def memory(data: Path) -> dict[str, object]:
     counts = read(data / "nips12" / "counts.mtx.gz")
-    return {"topics": jc.TopicModel(num_sweeps=SWEEPS, random_state=0).fit(counts).n_topics_}
+    return {"topics": published(num_sweeps=SWEEPS, random_state=0).fit(counts).n_topics_}
 
 
 def transform(data: Path) -> dict[str, object]:
@@ -87,7 +88,7 @@ def progress(data: Path) -> dict[str, object]:
     train, heldout = load_halves(data, "nips12")
     result = {}
     for total in (20, 60):
-        model = jc.TopicModel(num_sweeps=total, random_state=0)
+        model = published(num_sweeps=total, random_state=0)
         time = seconds(partial(model.fit, train))
         score = perplexity(chances(model.document_topics_, model.components_, heldout), heldout)
         result[f"bnbp, {total} sweeps"] = f"{score:.0f} in {time:.1f} s"

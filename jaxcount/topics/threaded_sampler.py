@@ -105,7 +105,7 @@ class ThreadedChain(TopicChain):
     def _start_from(self, start: Tally, num_atoms: int) -> None:
         """Take a copy of a state, with any further atoms unused, and divide the work."""
         corpus = self.corpus
-        check_capacity(num_atoms, corpus.cells_per_topic, "Lower n_topics, or the truncation.")
+        check_capacity(num_atoms, corpus.cells_per_topic, "Lower the truncation, or n_topics.")
         width = round_up(num_atoms, WIDTH)
         self.num_atoms = num_atoms
         self.width = width

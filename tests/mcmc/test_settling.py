@@ -137,7 +137,7 @@ def test_a_checkpoint_from_before_there_were_budgets_resumes_under_either_call(t
 def test_topics_that_are_still_dying_out_go_on(monkeypatch):
     monkeypatch.setattr(topic_model, "_USUAL_SWEEPS", 40)
     counts = np.random.default_rng(0).poisson(np.kron(np.eye(12), np.full((8, 10), 3.0)))
-    options = {"thinning": 2, "initial_topics": 1_000, "random_state": 0}
+    options = {"smoothing": 0.05, "thinning": 2, "initial_topics": 1_000, "random_state": 0}
     with pytest.warns(jc.ConvergenceWarning, match="still"):
         short = jc.TopicModel(num_sweeps=40, **options).fit(counts)
     model = jc.TopicModel(**options).fit(counts)
@@ -155,7 +155,7 @@ ESTIMATORS = {
 }
 
 
-@pytest.mark.parametrize(("kind", "usual"), [("clusters", 100), ("topics", 1_000)])
+@pytest.mark.parametrize(("kind", "usual"), [("clusters", 100), ("topics", 200)])
 def test_an_estimator_that_settles_at_once_is_that_of_the_usual_length(kind, usual):
     found, expected = (ESTIMATORS[kind](num_sweeps=x).fit(TABLE) for x in (None, usual))
     np.testing.assert_array_equal(read(found), read(expected))
@@ -172,7 +172,7 @@ def test_an_estimator_keeps_only_its_last_round_and_resumes_in_it(kind, monkeypa
 
     monkeypatch.setattr(cluster_chains, "unsettled_clusters", clusters)
     monkeypatch.setattr(topic_chains, "_unsettled_topics", topics)
-    monkeypatch.setattr(topic_model, "_USUAL_SWEEPS", 100)
+    monkeypatch.setattr(topic_model, "_SWEEPS_AFTER_SEARCH", 100)
     unbroken = ESTIMATORS[kind](thinning=5).fit(TABLE)
     trace = unbroken.trace_.query("chain == 0")
     assert trace.sweep[~trace.warmup].tolist() == list(range(205, 301, 5))

@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest.mock import patch
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +15,7 @@ from support.corpus import X, Y
 import jaxcount as jc
 from jaxcount.numerics import splitmix
 from jaxcount.runtime import bridge
+from jaxcount.topics import topic_model
 
 pytestmark = pytest.mark.usefixtures("cpu")
 
@@ -103,7 +105,9 @@ def fits():
     settings = {"num_sweeps": 12, "random_state": 0}
     yield jc.NaiveBayes(random_state=0).fit(X, Y).predict_proba(X)
     yield jc.fit(X, "bnbp", kernel="published", num_warmup=5, num_samples=5).samples["mass"]
-    yield jc.TopicModel(sampler="blocked", **settings).fit(X).components_
+    with patch.object(topic_model, "on_accelerator", lambda: True):  # This gives the JAX form.
+        topics = jc.TopicModel(sampler="blocked", smoothing=0.05, **settings).fit(X)
+    yield topics.components_
     yield jc.HiddenMarkovModel(**settings).fit(X.sum(1)).means_
     with jax.enable_x64(True):
         draw = jc.GroupedPartition(jc.BNBP(2.0, 1.5, [1.0, 3.0]), [5, 4]).sample(jax.random.key(0))

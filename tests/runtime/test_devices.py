@@ -51,7 +51,7 @@ def test_classes_and_their_scores_on_a_mesh_are_those_of_one_device(monkeypatch)
 
 def test_a_topic_model_on_a_mesh_resumes_there_and_nowhere_else(tmp_path):
     model = jc.TopicModel(
-        sampler="blocked", truncation=16, num_sweeps=200, num_chains=2, random_state=0
+        smoothing=0.05, truncation=16, num_sweeps=200, num_chains=2, random_state=0
     )
     path = tmp_path / "run"
     with devices(3):
@@ -125,7 +125,7 @@ def test_two_processes_classify_and_predict_as_one_does(run, launch):
 
 
 def test_when_one_process_dies_the_other_stops_and_the_run_resumes(run, launch):
-    settings = {"sampler": "blocked", "truncation": 8, "num_sweeps": 300}
+    settings = {"smoothing": 0.05, "truncation": 8, "num_sweeps": 300}
     lines = [f"{key} = {json.dumps(x)}" for key, x in settings.items()]
     Path("a.toml").write_text(
         "\n".join(['command = "topics"', 'data = "a.csv"', "pictures = false", *lines])

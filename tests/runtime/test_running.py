@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -65,7 +66,7 @@ def test_fits_in_several_threads_equal_those_made_in_turn():
 @pytest.mark.parametrize(
     ("model", "module", "name"),
     [
-        (jc.TopicModel, collapsed_sampler.token_loops, "sweep"),
+        (partial(jc.TopicModel, smoothing=0.05), collapsed_sampler.token_loops, "sweep"),
         (jc.Clustering, document_gibbs, "reseat"),
     ],
 )
@@ -85,6 +86,18 @@ def test_a_loop_gives_up_as_soon_as_its_fit_is_interrupted(model, module, name, 
     with pytest.raises(CancelledError):
         model(num_chains=1, random_state=0).fit(COUNTS)
     assert unchanged == [True]
+
+
+def test_a_team_takes_no_further_task_once_its_fit_is_interrupted():
+    done = []
+
+    def fit(_):
+        flag = threads.stop_flag()
+        threads.Team(1).run(lambda task, _: (done.append(task), flag.fill(task == 2)), range(9))
+
+    with pytest.raises(CancelledError):
+        list(threads.parallel_map(fit, [0]))
+    assert done == [0, 1, 2]
 
 
 def test_an_interrupted_caller_stops_its_threads():

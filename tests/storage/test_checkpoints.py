@@ -52,7 +52,8 @@ RUNS = {
         lambda **x: jc.NaiveBayes(num_samples=1100, random_state=0).fit(COUNTS, LABELS, **x),
     ),
     "collapsed": ("topics", topics(sampler="collapsed", smoothing="infer")),
-    "blocked": ("topics", topics(sampler="blocked", truncation=32)),
+    "blocked": ("topics", topics(sampler="blocked", smoothing=0.05, truncation=32)),
+    "default topics": ("topics", topics()),
     "clusters": ("clusters", FITS["clusters"]),
 }
 

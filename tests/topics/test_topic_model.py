@@ -328,7 +328,7 @@ def test_a_topic_model_works_on_text_in_a_pipeline():
     ("options", "message"),
     [
         ({"process": "nbp"}, "process must be one of 'bnbp', 'gnbp'"),
-        ({"smoothing": 0}, "smoothing must be 'infer' or a number"),
+        ({"smoothing": 0}, "smoothing must be 'auto' or 'infer' or a number"),
         ({"smoothing": np.nan}, "smoothing must be"),
         ({"num_warmup": 60}, "includes num_warmup"),
         ({"counts": [[0, 0]]}, "no tokens"),
