@@ -81,6 +81,7 @@ benchmark: peers
 	$(BIN)/python benchmarks/differences.py "$(DATA)"
 	$(BIN)/python benchmarks/discounts.py "$(DATA)"
 	$(BIN)/python benchmarks/calibration.py
+	$(BIN)/python benchmarks/topic_defaults.py "$(DATA)"
 	$(BIN)/python benchmarks/topic_quality.py "$(DATA)"
 	$(BIN)/python benchmarks/topic_speed.py "$(DATA)"
 	$(BIN)/python benchmarks/clusters.py "$(DATA)"
