@@ -21,9 +21,8 @@ from jaxcount.topics.loops.factor_sums import Fit, Lines, Update, score_heldout,
 ROW_PRIOR = 0.1
 WORD_PRIOR = 0.1
 
-# Predictions need more smoothing than that. The words get whichever of these predicts best.
-_PREDICTIVE_ROW_PRIOR = 5.0
-_PREDICTIVE_WORD_PRIORS = (0.1, 1.0)
+# Predictions need more smoothing than that. They take whichever of these pairs predicts best.
+_PREDICTIVE_PRIORS = ((0.5, 0.1), (5.0, 0.1), (5.0, 1.0))
 
 _ENTRIES_PER_TASK = 2**16
 
@@ -72,6 +71,7 @@ class Factoriser:
         earlier: EarlierTopics,
         heldout: np.ndarray | None = None,
     ) -> None:
+        self.matrix = matrix
         self.team = team
         self.earlier = earlier
         self.heldout = heldout
@@ -98,7 +98,7 @@ class Factoriser:
     def _iterate(
         self, factors: Factors, iterations: int, *, moves_words: bool
     ) -> tuple[Factors, Fit]:
-        """Update the rows and the words in turn. The `Fit` holds the last step's factors."""
+        """Update the rows and the words in turn. The `Fit` is the last step's, with priors of 1."""
         num_topics = factors.num_topics
         width = round_up(num_topics, WIDTH)
         num_earlier = len(self.earlier.sizes)
@@ -134,8 +134,8 @@ class Factoriser:
             word_counts=word_counts,
             sizes=sizes,
             word_totals=self.word_totals,
-            row_prior=_PREDICTIVE_ROW_PRIOR * _shares(sizes + word_prior),
-            word_prior=0.0,
+            row_prior=_shares(sizes + word_prior),
+            word_prior=float(len(by_word)),
         )
         own_counts = word_counts[:, :num_topics].copy()
         own_counts[:, :num_earlier] -= self.earlier.word_counts
@@ -148,8 +148,12 @@ class Factoriser:
     def improve_and_score(self, factors: Factors, iterations: int) -> tuple[Factors, float]:
         """`improve`, and the log probability of the held-out tokens."""
         factors, fit = self._iterate(factors, iterations, moves_words=True)
-        num_words = len(self.word_totals)
-        fits = [fit._replace(word_prior=prior * num_words) for prior in _PREDICTIVE_WORD_PRIORS]
+        if self.heldout is None:
+            return factors, 0.0
+        fits = (
+            fit._replace(row_prior=by_row * fit.row_prior, word_prior=by_word * fit.word_prior)
+            for by_row, by_word in _PREDICTIVE_PRIORS
+        )
         return factors, max(map(self._score, fits))
 
     def _score(self, fit: Fit) -> float:

@@ -1,9 +1,7 @@
 """The search for as many topics as a reader can use, under ``smoothing="auto"``.
 
 It fits too many topics, and then merges the most alike and fits again, level by level. Each level
-predicts tokens that were held out, and its *gain* is how much better it does than a single topic.
-The search keeps the level that is best once every topic has paid a fixed share of the highest gain.
-That share does not depend on the size or the depth of the matrix, and noise has no gain to share.
+predicts tokens that were held out, and `topics.level_choice` chooses among them.
 """
 
 from collections.abc import Iterator
@@ -15,11 +13,12 @@ from sklearn.feature_extraction.text import TfidfTransformer
 
 from jaxcount.runtime.threads import Team
 from jaxcount.topics.factorisation import EarlierTopics, Factoriser, Factors
+from jaxcount.topics.level_choice import Judge, Level
 from jaxcount.topics.merging import merge_costs, merged_groups
 
-_PRICE = 0.01  # of the highest gain, for each topic
-_LEAST_GAIN = 4.0  # in nats. Chance alone gives a likelihood ratio of e⁴ in under 2% of trials.
-_HELD_OUT = 0.2  # of the tokens
+# The tokens are dealt into parts. A small matrix holds out each in turn, and a large one only one.
+_NUM_PARTS = 5
+_ENTRIES_OF_ALL_FOLDS = 200_000
 
 # The search starts with this many topics, and again with twice as many if most of them are kept.
 _FIRST_TOPICS = 64
@@ -28,10 +27,6 @@ _CROWDED = 0.7
 _NEW_TOPICS = 8  # beside those of earlier rows
 
 _MERGED_SHARE = 0.15  # of the topics, from one level to the next
-# These three say where the gains end. See `_Judge.best`.
-_LONGEST_PLATEAU = 1.5
-_SMALL_GAIN = 0.25  # of the highest
-_FEW_ROWS = 20  # for each topic
 
 _K_MEANS_ROUNDS = 3
 _FIRST_ITERATIONS = 30
@@ -42,6 +37,7 @@ _LAST_ITERATIONS = 20
 # The search sees at most this much of a matrix. Its result is then fitted to the whole.
 _MOST_ENTRIES = 2_000_000
 _MOST_ENTRIES_PER_ROW = 1_000
+_LEAST_DISTINCT_ROWS = 30
 
 
 class _Sample(NamedTuple):
@@ -57,25 +53,22 @@ class _Sample(NamedTuple):
     ) -> "_Sample":
         rows = np.flatnonzero(np.diff(matrix.indptr))
         entries_per_row = min(matrix.nnz / len(rows), _MOST_ENTRIES_PER_ROW)
+        # Copies of a row would predict each other, and earn a topic. But if there are only a few
+        # kinds of row, they are the topics. Rows are compared by a random projection.
+        _, distinct = np.unique((matrix @ rng.random(matrix.shape[1]))[rows], return_index=True)
+        if len(distinct) >= _LEAST_DISTINCT_ROWS:
+            rows = rows[distinct]
         rows = np.sort(rng.permutation(rows)[: int(_MOST_ENTRIES / entries_per_row)])
         matrix = matrix[rows]
 
-        # A word of one row says nothing about any other. Of the rest, the most abundant are kept.
+        # A word of one row says nothing about any other. The rest are sampled by abundance, since
+        # the most abundant alone could all belong to one group of rows.
         frequencies = np.bincount(matrix.indices, minlength=matrix.shape[1])
         is_shared = frequencies + earlier.word_counts.any(1) > 1
         words = np.flatnonzero(is_shared if is_shared.any() else frequencies)
-        words = words[np.argsort(-matrix.sum(0)[words], kind="stable")]
+        words = words[np.argsort(rng.random(len(words)) / np.maximum(matrix.sum(0)[words], 0.5))]
         words = np.sort(words[frequencies[words].cumsum() <= _MOST_ENTRIES_PER_ROW * len(rows)])
         return cls(rows, words, matrix[:, words])
-
-
-class _Level(NamedTuple):
-    factors: Factors
-    score: float  # the log probability of the held-out tokens
-
-    @property
-    def num_topics(self) -> int:
-        return self.factors.num_topics
 
 
 def similar_rows(matrix: sparse.csr_array, num_groups: int, rng: np.random.Generator) -> np.ndarray:
@@ -114,97 +107,79 @@ def _first_factors(
     return Factors(np.ones((num_rows, num_earlier + num_new), np.float32), word_counts)
 
 
-class _Descent:
-    """The levels of one sample, from many topics down. Earlier topics never merge together."""
-
-    def __init__(
-        self,
-        matrix: sparse.csr_array,
-        earlier: EarlierTopics,
-        team: Team,
-        rng: np.random.Generator,
-        held_share: float,
-    ) -> None:
-        heldout = rng.binomial(matrix.data, held_share)
-        # Entries that are held out whole stay in the matrix, as zeros.
+def _folds(
+    matrix: sparse.csr_array, earlier: EarlierTopics, team: Team, rng: np.random.Generator
+) -> list[Factoriser]:
+    """Each fold holds out other tokens. An entry that it holds out whole stays in, as a zero."""
+    num_folds = np.clip(_ENTRIES_OF_ALL_FOLDS // max(matrix.nnz, 1), 1, _NUM_PARTS)
+    left = matrix.data
+    folds = []
+    for fold in range(num_folds):
+        heldout = rng.binomial(left, 1 / (_NUM_PARTS - fold))
+        left = left - heldout
         arrays = (matrix.data - heldout, matrix.indices, matrix.indptr)
-        self.matrix = sparse.csr_array(arrays, matrix.shape)
-        self.factoriser = Factoriser(self.matrix, team, earlier, heldout)
-        self.earlier = earlier
-        self.num_earlier = len(earlier.sizes)
+        folds.append(Factoriser(sparse.csr_array(arrays, matrix.shape), team, earlier, heldout))
+    return folds
+
+
+class _Descent:
+    """The levels of some folds, from many topics down. Earlier topics never merge together."""
+
+    def __init__(self, folds: list[Factoriser], rng: np.random.Generator) -> None:
+        self.folds = folds
+        self.earlier = folds[0].earlier
+        self.num_earlier = len(self.earlier.sizes)
         self.rng = rng
 
-    def first(self, num_new: int) -> _Level:
-        factors = _first_factors(self.matrix, self.num_earlier, num_new, self.rng)
-        return _Level(*self.factoriser.improve_and_score(factors, _FIRST_ITERATIONS))
+    def _fitted(self, starts: list[Factors], iterations: int) -> Level:
+        pairs = zip(self.folds, starts, strict=True)
+        results = [fold.improve_and_score(start, iterations) for fold, start in pairs]
+        return Level([factors for factors, _ in results], sum(score for _, score in results))
 
-    def below(self, level: _Level, least_topics: int, share: float) -> Iterator[_Level]:
+    def first(self, num_new: int, iterations: int = _FIRST_ITERATIONS) -> Level:
+        starts = [_first_factors(x.matrix, self.num_earlier, num_new, self.rng) for x in self.folds]
+        return self._fitted(starts, iterations)
+
+    def _merged(self, factors: Factors, num_merges: int) -> Factors:
+        sizes = factors.sizes
+        sizes[: self.num_earlier] += self.earlier.sizes
+        word_counts = factors.word_counts.copy()
+        word_counts[:, : self.num_earlier] += self.earlier.word_counts
+        costs = merge_costs(sizes, word_counts, factors.row_counts)
+        groups = merged_groups(costs, np.arange(len(sizes)) >= self.num_earlier, num_merges)
+        return Factors(factors.row_counts @ groups, factors.word_counts @ groups)
+
+    def below(self, level: Level, least_topics: int, share: float) -> Iterator[Level]:
         """Later levels. Each merges this share of the new topics, or at least one pair."""
         while level.num_topics > least_topics:
-            factors = level.factors
-            num_topics = factors.num_topics
-            sizes = factors.sizes
-            sizes[: self.num_earlier] += self.earlier.sizes
-            word_counts = factors.word_counts.copy()
-            word_counts[:, : self.num_earlier] += self.earlier.word_counts
-            costs = merge_costs(sizes, word_counts, factors.row_counts)
-
-            num_merges = max(int(share * (num_topics - self.num_earlier)), 1)
-            is_new = np.arange(num_topics) >= self.num_earlier
-            groups = merged_groups(costs, is_new, min(num_merges, num_topics - least_topics))
-            factors = Factors(factors.row_counts @ groups, factors.word_counts @ groups)
-            level = _Level(*self.factoriser.improve_and_score(factors, _ITERATIONS_PER_LEVEL))
+            num_merges = max(int(share * (level.num_topics - self.num_earlier)), 1)
+            num_merges = min(num_merges, level.num_topics - least_topics)
+            starts = [self._merged(factors, num_merges) for factors in level.by_fold]
+            level = self._fitted(starts, _ITERATIONS_PER_LEVEL)
             yield level
 
-
-class _Judge:
-    """Weighs the levels that it is shown against the price of their topics."""
-
-    def __init__(self, descent: _Descent) -> None:
-        # The baseline is one topic, which holds any earlier counts too.
-        word_counts, sizes = descent.earlier
+    def baseline(self) -> float:
+        """The score of one topic, which holds any earlier counts too."""
+        word_counts, sizes = self.earlier
         pooled = EarlierTopics(word_counts.sum(1, keepdims=True), sizes.sum(keepdims=True))
-        factors = _first_factors(descent.matrix, 1, 0, descent.rng)
-        _, self.baseline = descent.factoriser.after(pooled).improve_and_score(factors, 2)
-        # A topic must be worth its price to all the tokens so far, but only these can pay.
-        self.price = _PRICE * (1 + sizes.sum() / max(descent.matrix.sum(), 1))
-        self.num_rows = descent.matrix.shape[0]
-        self.levels: list[_Level] = []
-
-    def best(self) -> _Level:
-        """Going up from the fewest topics, the best level before a long plateau.
-
-        Beyond one, topics of a few rows can gain again by echoing the words that a row repeats. But
-        if many topics overlap, a few of them gain nothing, so a plateau at the start is crossed.
-        """
-        levels = sorted(self.levels, key=lambda level: level.num_topics)
-        highest_gain = max(level.score for level in levels) - self.baseline
-        price = self.price * max(highest_gain, 0)
-        best = levels[0]
-        for level in levels:
-            is_far = level.num_topics > _LONGEST_PLATEAU * best.num_topics + 2
-            has_gained = best.score - self.baseline > _SMALL_GAIN * highest_gain
-            if is_far and (has_gained or self.num_rows < _FEW_ROWS * level.num_topics):
-                break
-            if level.score - best.score > price * (level.num_topics - best.num_topics):
-                best = level
-        return best if best.score - levels[0].score > _LEAST_GAIN else levels[0]
+        single = _Descent([fold.after(pooled) for fold in self.folds], self.rng)
+        return single.first(0, iterations=2).score
 
 
-def _best_level(descent: _Descent, num_new: int) -> Factors:
-    """The factors whose gain best repays their topics."""
-    judge = _Judge(descent)
+def _best_level(descent: _Descent, num_new: int) -> Level:
+    """The level whose gain best repays its topics."""
+    judge = Judge(descent.folds, descent.baseline())
     first = descent.first(num_new)
-    judge.levels = [first, *descent.below(first, max(descent.num_earlier, 1), _MERGED_SHARE)]
+    levels = [first, *descent.below(first, max(descent.num_earlier, 1), _MERGED_SHARE)]
 
     # Steps of several merges can pass over the right number, so those round the best are repeated.
-    numbers = [level.num_topics for level in judge.levels]
-    index = numbers.index(judge.best().num_topics)
+    numbers = [level.num_topics for level in levels]
+    index = numbers.index(judge.best(levels).num_topics)
     above = max(index - 1, 0)
     below = min(index + 1, len(numbers) - 1)
     if numbers[above] - numbers[below] > below - above:
-        judge.levels += descent.below(judge.levels[above], numbers[below] + 1, share=0)
-    return judge.best().factors
+        levels += descent.below(levels[above], numbers[below] + 1, share=0)
+    return judge.best(levels)
 
 
 def _search(
@@ -214,24 +189,24 @@ def _search(
     num_first: int | None,
     team: Team,
     rng: np.random.Generator,
-) -> Factors:
+) -> Level:
     num_earlier = len(earlier.sizes)
     most_new = min(matrix.shape)
-    if num_topics is not None:
-        descent = _Descent(matrix, earlier, team, rng, held_share=0)
+    if num_topics is not None:  # There is nothing to choose, so nothing is held out.
+        descent = _Descent([Factoriser(matrix, team, earlier)], rng)
         wanted = num_topics - num_earlier
         level = descent.first(min(num_first or wanted + min(wanted, _FIRST_TOPICS), most_new))
         for later in descent.below(level, num_topics, _MERGED_SHARE):
             level = later
-        return level.factors
+        return level
 
-    descent = _Descent(matrix, earlier, team, rng, _HELD_OUT)
+    descent = _Descent(_folds(matrix, earlier, team, rng), rng)
     num_new = min(num_first or (_NEW_TOPICS if num_earlier else _FIRST_TOPICS), most_new)
     while True:
-        factors = _best_level(descent, num_new)
-        is_crowded = factors.num_topics - num_earlier > _CROWDED * num_new
+        level = _best_level(descent, num_new)
+        is_crowded = level.num_topics - num_earlier > _CROWDED * num_new
         if not is_crowded or num_new >= min(most_new, _MOST_TOPICS):
-            return factors
+            return level
         num_new = min(2 * num_new, most_new)
 
 
@@ -256,7 +231,7 @@ def find_topics(
         earlier = EarlierTopics.none(num_words)
     sample = _Sample.of(matrix, earlier, rng)
     sampled_earlier = earlier._replace(word_counts=earlier.word_counts[sample.words])
-    found = _search(sample.matrix, sampled_earlier, num_topics, num_first, team, rng)
+    found = _search(sample.matrix, sampled_earlier, num_topics, num_first, team, rng).by_fold[0]
 
     # The other rows find their proportions before they have a say in the words.
     row_counts = np.ones((num_rows, found.num_topics), np.float32)

@@ -47,6 +47,21 @@ def test_noise_has_one_topic(seed, rows, length):
     assert fitted(counts, random_state=seed, num_sweeps=2).n_topics_ == 1
 
 
+def test_copies_of_rows_and_overdispersion_make_no_topics():
+    rng = np.random.default_rng(0)
+    shares = rng.dirichlet(np.full(500, 0.5))
+    copies = np.tile(rng.multinomial(50, shares, 100), (3, 1))
+    overdispersed = rng.multinomial(100_000, rng.dirichlet(3000 * shares + 1e-9, 50))
+    assert [fitted(x, num_sweeps=2).n_topics_ for x in (copies, overdispersed)] == [1, 1]
+
+
+def test_six_short_texts_have_their_two_topics():
+    texts = ["cat dog pet", "dog pet vet", "cat pet vet dog"]
+    texts += ["stock bond market", "market bond price", "price stock market"]
+    main = fitted(jc.TextCounter().transform(texts)).document_topics_.argmax(1)
+    assert (main == main[0]).tolist() == [True] * 3 + [False] * 3
+
+
 @pytest.mark.parametrize(
     ("length", "options"),
     [
@@ -73,6 +88,11 @@ def test_a_search_of_some_rows_and_words_serves_them_all(monkeypatch):
     model = fitted()
     assert model.n_topics_ == 8
     assert np.abs(model.document_topics_[:, distances(model).argmin(1)] - SHARES).mean() < 0.03
+
+
+def test_wide_rows_with_scarcer_words_keep_their_topic():
+    rates = np.kron(np.diag([9, 3]), np.ones((6, 2500)))
+    assert fitted(np.random.default_rng(0).poisson(rates), num_sweeps=2).n_topics_ == 2
 
 
 @pytest.mark.parametrize("number", [1, 5, 11])
