@@ -18,6 +18,7 @@ _PRICE = 0.01
 _USUAL_TOPICS = 15
 
 _LEAST_GAIN = 8.0  # in nats, for all topics together. Even tiny tables of noise seldom reach it.
+_OWN_WORTHS = 2.5  # see `Judge`
 
 # In deep rows, topics must gain these multiples of what chance would: the first ones that are
 # added, and any later ones. In shallow rows, leaving each row out of the topics' words is enough.
@@ -85,6 +86,12 @@ class Judge:
         # A topic must be worth its price to all the tokens so far, but only these can pay.
         self.price = _PRICE * (1 + folds[0].earlier.sizes.sum() / max(matrix.sum(), 1))
 
+        # One topic predicts a row without that row's own tokens, and several win some of them back.
+        # Those tokens are worth ½ nat for each word, in proportion to the tokens that are scored.
+        scored = sum(np.sum(fold.heldout) for fold in folds) / max(matrix.sum(), 1)
+        own_worth = scored * matrix.shape[1] / 2 / max(self.num_rows - 1, 1)
+        self.least_gain = max(_LEAST_GAIN, _OWN_WORTHS * own_worth)
+
         by_row, by_word = map(sum, zip(*map(_OwnGains.of, folds), strict=True))
         self.own_score = baseline + by_row.sum()
         self.effective_rows = _effective_number(by_row)
@@ -123,4 +130,4 @@ class Judge:
                 break
             if self._repays(level, best, highest_gain):
                 best = level
-        return best if best.score - levels[0].score > _LEAST_GAIN else levels[0]
+        return best if best.score - levels[0].score > self.least_gain else levels[0]
