@@ -74,7 +74,7 @@ class Factoriser:
         self.matrix = matrix
         self.team = team
         self.earlier = earlier
-        self.heldout = heldout
+        self.heldout = np.zeros(0, np.int64) if heldout is None else heldout
         self.rows = lines_of(matrix)
         self.words = lines_of(matrix.tocsc())
         self.word_totals = matrix.sum(0) + earlier.word_counts.sum(1, dtype=float)
@@ -148,7 +148,7 @@ class Factoriser:
     def improve_and_score(self, factors: Factors, iterations: int) -> tuple[Factors, float]:
         """`improve`, and the log probability of the held-out tokens."""
         factors, fit = self._iterate(factors, iterations, moves_words=True)
-        if self.heldout is None:
+        if not self.heldout.any():
             return factors, 0.0
         fits = (
             fit._replace(row_prior=by_row * fit.row_prior, word_prior=by_word * fit.word_prior)

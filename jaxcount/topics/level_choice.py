@@ -52,7 +52,6 @@ class _OwnGains(NamedTuple):
 
     @classmethod
     def of(cls, fold: Factoriser) -> "_OwnGains":
-        assert fold.heldout is not None
         matrix = fold.matrix
         entries = np.flatnonzero(fold.heldout)
         rows = row_indices_of(matrix.indptr)[entries]
@@ -88,11 +87,13 @@ class Judge:
 
         # One topic predicts a row without that row's own tokens, and several win some of them back.
         # Those tokens are worth ½ nat for each word, in proportion to the tokens that are scored.
-        scored = sum(np.sum(fold.heldout) for fold in folds) / max(matrix.sum(), 1)
+        scored = sum(fold.heldout.sum() for fold in folds) / max(matrix.sum(), 1)
         own_worth = scored * matrix.shape[1] / 2 / max(self.num_rows - 1, 1)
         self.least_gain = max(_LEAST_GAIN, _OWN_WORTHS * own_worth)
 
-        by_row, by_word = map(sum, zip(*map(_OwnGains.of, folds), strict=True))
+        own_gains = list(map(_OwnGains.of, folds))
+        by_row = np.sum([gains.by_row for gains in own_gains], 0)
+        by_word = np.sum([gains.by_word for gains in own_gains], 0)
         self.own_score = baseline + by_row.sum()
         self.effective_rows = _effective_number(by_row)
         self.effective_words = _effective_number(by_word)
