@@ -24,9 +24,14 @@ from jaxcount.storage.checkpoints import Checkpoint
 _SWEEPS_BEFORE_HOLDING = 25
 _SWEEPS_BEFORE_SPLITTING = 5
 
+# How far a brief run looks for the mode of an ln β. Each try is a pass over all entries.
+_FIRST_REACH = 7.0
+_LATER_REACH = 2.0
+
 # Chains are stuck apart if their adjusted Rand indices pass both of these limits.
 _FIRM_WITHIN = 0.7
 _FAR_BETWEEN = 0.35
+_CHANCE_AGREEMENT = 0.05
 
 
 class ClusterSettings(NamedTuple):
@@ -39,6 +44,7 @@ class ClusterSettings(NamedTuple):
     moves: Moves
     shuffle: bool
     coarseness: float
+    is_brief: bool  # whether it is the short default run of long rows
 
 
 class ClusterRun(NamedTuple):
@@ -60,6 +66,9 @@ class _ClusterChain(Chain):
 
     At the sweep ``holds_from``, the clusters' β is multiplied by the coarseness, and is then held.
     Chains that hold different βs can never agree, so each round infers it again.
+
+    A brief run has too few sweeps for its βs to travel, and so many non-zeros that they are all but
+    known. So they are set to their modes at its start and at ``holds_from``, and are never drawn.
     """
 
     def __init__(
@@ -70,6 +79,7 @@ class _ClusterChain(Chain):
     ) -> None:
         self.coarseness = settings.coarseness
         self.moves = settings.moves
+        self.is_brief = settings.is_brief
         num_rows = compact.shape[0]
         # A checkpoint holds labels in this order, so it must stay the generator's first draw.
         self.order = rng.permutation(num_rows) if settings.shuffle else np.arange(num_rows)
@@ -88,11 +98,16 @@ class _ClusterChain(Chain):
     def begin_round(self, schedule: Schedule, done: int) -> None:
         # Both sweeps are rounded up to the start of a segment. None stands for never.
         self.splits_at: int | None = None
+        self.holds_from: int | None = None
+        if self.is_brief:
+            self.splits_at = 1 if self.moves.num_split_merges else None
+            self.holds_from = schedule.num_warmup // 2
+            return
+
         early = round_up(_SWEEPS_BEFORE_SPLITTING, schedule.thinning)
         if self.moves.num_split_merges and early < schedule.num_warmup:
             self.splits_at = early
 
-        self.holds_from: int | None = None
         halfway = round_up(max(schedule.num_warmup // 2, _SWEEPS_BEFORE_HOLDING), schedule.thinning)
         coarsens = self.coarseness != 1 and self.moves.infers_betas[CLUSTER]
         if coarsens and halfway < schedule.num_warmup:
@@ -101,7 +116,12 @@ class _ClusterChain(Chain):
     def advance(self, segment: Segment) -> PartitionDraw:
         moves = self.moves
         draw = self.draw
-        if segment.start == self.holds_from:
+        if self.is_brief:
+            if segment.start in (0, self.holds_from):
+                reach = _LATER_REACH if segment.start else _FIRST_REACH
+                draw = self.sampler.with_best_betas(draw, moves.infers_betas, reach)
+            moves = moves._replace(infers_betas=np.zeros_like(moves.infers_betas))
+        if segment.start == self.holds_from and self.moves.infers_betas[CLUSTER]:
             log_betas = draw.log_betas.copy()
             log_betas[CLUSTER] += np.log(self.coarseness)
             draw = draw._replace(log_betas=log_betas.clip(*np.log(BETA_RANGE)))
@@ -182,13 +202,32 @@ def _stuck_apart(labels: np.ndarray) -> str | None:
     return f"The chains disagree about the clusters, with an adjusted Rand index of {between:.2f}"
 
 
+def _is_chance(labels: np.ndarray) -> bool:
+    """Whether the draws agree only by chance, both within each chain and between chains.
+
+    That is so on noise, where the number of clusters wanders through its prior without end.
+    """
+    num_chains, num_draws, num_rows = labels.shape
+    if num_chains < 2 or num_draws < 2:
+        return False
+    last_draws = labels[:, -1]
+    others = np.concatenate([labels[:, 0], np.roll(last_draws, 1, 0)])
+    for last, other in zip(np.tile(last_draws, (2, 1)), others, strict=True):
+        # One cluster, or one for each row, agrees with its like and yet says nothing.
+        is_trivial = last.max() + 1 in (1, num_rows)
+        if not is_trivial and adjusted_rand_score(last, other) > _CHANCE_AGREEMENT:
+            return False
+    return True
+
+
 def unsettled_clusters(kept: PartitionDraw, num_tokens: int) -> str | None:
     """A message if draws drift or disagree by more than a cluster or two, or a few dozen nats."""
     # The limits are relative, and the added constants keep them wide enough for a small matrix.
     log_numbers = np.log(kept.labels.max(-1) + 10.0)
     per_token = np.divide(kept.log_joint, num_tokens + 1_000)
-    return (
+    finding = (
         unsettled(log_numbers, "number of clusters", drift=0.15, spread=0.6)
         or unsettled(per_token, "log joint", drift=0.03, spread=0.15)
         or _stuck_apart(kept.labels)
     )
+    return None if finding is None or _is_chance(kept.labels) else finding

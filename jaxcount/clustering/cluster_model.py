@@ -9,7 +9,7 @@ checkpoint, so that a run can be resumed with another value.
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import replace
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -62,21 +62,35 @@ from jaxcount.storage.training_data import NoTrainingDataError, training_data
 
 _MAX_TOKENS = 2**30
 _MAX_RAW_TOKENS = 50_000_000
-_USUAL_SWEEPS = 100
+_LONG_ROW = 1_000  # non-zeros
 _FIRST_VALUES = {"concentration": 1.0, "discount": 0.1, "probs": 0.9}  # if they are inferred
+
+
+class _Pace(NamedTuple):
+    """The defaults of the first round's length, of the thinning and of the split-merge moves."""
+
+    num_sweeps: int
+    thinning: int
+    num_split_merges: int
+
+
+_USUAL = _Pace(num_sweeps=100, thinning=5, num_split_merges=10)
+_BRIEF = _Pace(num_sweeps=8, thinning=1, num_split_merges=2)
 
 
 class Clustering(ClusterMixin, CountEstimator):
     """A mixture of documents under a prior on partitions (Wallach et al., 2010).
 
-    The number of clusters is inferred, by collapsed Gibbs sweeps and split-merge moves. Columns are
-    matched as in `NaiveBayes`, and empty ones play no part. The fitted model keeps its training
-    counts, so that `cut` can give any other number of clusters. By default `save` leaves them out,
-    with ``labels_``, ``uncertainty_`` and ``draws_``. A loaded model can be cut to fewer clusters.
+    Collapsed Gibbs sweeps and split-merge moves find a fine partition, and the result is one level
+    of a hierarchy over it. Columns are matched as in `NaiveBayes`, and empty ones play no part. The
+    fitted model keeps its training counts, so that `cut` can give any other number of clusters. By
+    default `save` leaves them out, with ``labels_``, ``uncertainty_`` and ``draws_``. A loaded
+    model can be cut to any number up to that of the fine partition.
 
     Args:
         prior: ``"uniform"``, ``"dirichlet"``, ``"pitman-yor"`` or ``"generalized"``.
-        n_clusters: the number at which to `cut` the result. By default, the one that was found.
+        n_clusters: the number at which to `cut` the result. ``"auto"`` chooses one, and None gives
+            the sampler's fine partition.
         concentration: θ, or the generalized prior's mass. Like the next two, a number or
             ``"infer"``.
         discount: of the Pitman-Yor and generalized priors.
@@ -93,20 +107,22 @@ class Clustering(ClusterMixin, CountEstimator):
         shuffle: whether each chain takes the rows in a random order of its own. Turn it off if
             their order means something to the uniform process, as that of time may.
         num_sweeps: the sweeps of each chain, warm-up included. By default they make 100 and, unless
-            ``num_warmup`` is given, go on until they settle, up to 1,500.
+            ``num_warmup`` is given, go on until they settle, up to 1,500. If the rows have a mean
+            of 1,000 non-zeros or more, and neither of the next two is given, the run is *brief*:
+            8 sweeps and up to 120, with the βs held at their modes.
         num_warmup: the sweeps that each chain discards. By default, half.
-        thinning: the sweeps between kept draws.
+        thinning: the sweeps between kept draws. By default 5, or 1 in a brief run.
         num_chains: independent chains, which run in parallel.
-        num_split_merges: the proposals after each sweep.
+        num_split_merges: the proposals after each sweep. By default 10, or 2 in a brief run.
         layer: the AnnData layer that holds the counts.
         random_state: an integer, a NumPy generator, or None for a fresh seed.
 
     Attributes:
-        labels_: the summary partition, with the largest cluster first.
-        n_clusters_: the number of its clusters.
+        labels_: each row's cluster, with the largest cluster first.
+        n_clusters_: the number of clusters.
         cluster_sizes_: the rows of each.
         uncertainty_: for each row, the share of the draws that put it in another cluster.
-        draws_: the labels of every kept draw, of shape (chain, draw, row).
+        draws_: the fine labels of every kept draw, of shape (chain, draw, row).
         likelihood_: the likelihood that was used.
         parameters_: a dict of the prior's parameters: their medians, if inferred.
         betas_: the same for the βs.
@@ -139,7 +155,7 @@ class Clustering(ClusterMixin, CountEstimator):
         self,
         prior: str = "uniform",
         *,
-        n_clusters: int | None = None,
+        n_clusters: int | str | None = "auto",
         concentration: float | str = "infer",
         discount: float | str = "infer",
         probs: float | str = "infer",
@@ -149,9 +165,9 @@ class Clustering(ClusterMixin, CountEstimator):
         shuffle: bool = True,
         num_sweeps: int | None = None,
         num_warmup: int | None = None,
-        thinning: int = 5,
+        thinning: int | None = None,
         num_chains: int = 4,
-        num_split_merges: int = 10,
+        num_split_merges: int | None = None,
         layer: str | None = None,
         random_state: RandomState = None,
     ) -> None:
@@ -172,13 +188,23 @@ class Clustering(ClusterMixin, CountEstimator):
         self.layer = layer
         self.random_state = random_state
 
-    def _settings(self, likelihood: str) -> ClusterSettings:
+    def _pace(self, matrix: sparse.csr_array, saved: dict[str, Any]) -> _Pace:
+        """A long row's cluster is all but certain after one sweep, so a few sweeps are enough."""
+        is_default = self.num_sweeps is None and self.num_warmup is None and self.thinning is None
+        # A run in a checkpoint goes on as it began.
+        began_briefly = saved.get("num_sweeps", _BRIEF.num_sweeps) == _BRIEF.num_sweeps
+        is_long = matrix.nnz >= _LONG_ROW * matrix.shape[0]
+        return _BRIEF if is_default and began_briefly and is_long else _USUAL
+
+    def _settings(self, likelihood: str, pace: _Pace) -> ClusterSettings:
         """Check the options of the model and of its sampler."""
         family = choose("prior", self.prior, FAMILIES)
         row_model = LIKELIHOODS[likelihood]
         unconstrained_prior, infers_prior = self._prior_options(family)
         betas, infers_betas = self._beta_options(row_model)
-        num_split_merges = whole_number("num_split_merges", self.num_split_merges, minimum=0)
+        num_split_merges = pace.num_split_merges
+        if self.num_split_merges is not None:
+            num_split_merges = whole_number("num_split_merges", self.num_split_merges, minimum=0)
         return ClusterSettings(
             row_model=row_model,
             family=family,
@@ -187,6 +213,7 @@ class Clustering(ClusterMixin, CountEstimator):
             moves=Moves(infers_prior, infers_betas, num_split_merges),
             coarseness=number_between("coarseness", self.coarseness, 1e-3, 1e3),
             shuffle=flag("shuffle", self.shuffle),
+            is_brief=pace is _BRIEF,
         )
 
     def _prior_options(self, family: Family) -> tuple[np.ndarray, np.ndarray]:
@@ -233,12 +260,14 @@ class Clustering(ClusterMixin, CountEstimator):
         """
         counts = as_counts(X, self.layer)
         matrix = counts.matrix
+        saved = saved_settings(checkpoint)
+        pace = self._pace(matrix, saved)
         schedule = Schedule.of_sweeps(
             self.num_chains,
             self.num_sweeps,
             self.num_warmup,
-            self.thinning,
-            usual_sweeps=_USUAL_SWEEPS,
+            pace.thinning if self.thinning is None else self.thinning,
+            usual_sweeps=pace.num_sweeps,
         )
         choices = {"auto": "scaled" if is_deep(matrix) else "raw"}
         choices |= {name: name for name in LIKELIHOODS}
@@ -251,9 +280,11 @@ class Clustering(ClusterMixin, CountEstimator):
         recorded = self.get_params() | schedule.lengths
         del recorded["n_clusters"]
         if self.likelihood == "auto":  # A run that began under another default goes on as it began.
-            likelihood = saved_settings(checkpoint).get("likelihood", likelihood)
+            likelihood = saved.get("likelihood", likelihood)
             recorded["likelihood"] = likelihood
-        settings = self._settings(likelihood)
+        settings = self._settings(likelihood, pace)
+        recorded["thinning"] = schedule.thinning
+        recorded["num_split_merges"] = settings.moves.num_split_merges
         _check_total(matrix, likelihood)
         file, seed = Checkpoint.of(checkpoint, [counts], recorded, seed_from(self.random_state))
 
@@ -269,8 +300,8 @@ class Clustering(ClusterMixin, CountEstimator):
         """Set the fitted attributes, from a summary of the kept draws."""
         kept = run.kept
         self.draws_ = kept.labels
-        labels, uncertainty = summarise(self.draws_.reshape(-1, len(counts)))
-        self._hierarchy = Hierarchy(counts.matrix, labels, uncertainty)
+        draws = self.draws_.reshape(-1, len(counts))
+        self._hierarchy = Hierarchy(counts.matrix, *summarise(draws), draws)
         self._seen = SeenFeatures.of(counts.matrix)
 
         unconstrained_prior = np.median(kept.prior, (0, 1))
@@ -292,14 +323,25 @@ class Clustering(ClusterMixin, CountEstimator):
             )
         return self._hierarchy
 
-    def _size_of_cut(self, num_found: int, num_rows: int) -> int:
+    def _size_of_cut(
+        self, hierarchy: Hierarchy | PooledHierarchy, num_found: int, num_rows: int
+    ) -> int:
         wanted = _checked_n_clusters(self.n_clusters, num_rows)
-        return num_found if wanted is None else wanted
+        if wanted is None:
+            return num_found
+        if isinstance(wanted, int):
+            return wanted
+        if hierarchy.level is None:
+            raise ValueError(
+                "This model's file holds no default level, and no rows from which to choose one. "
+                "Give a number of clusters, or fit it again."
+            )
+        return hierarchy.level
 
     def _cut_rows(self, hierarchy: Hierarchy, parameters: FittedParameters) -> None:
         """Set the attributes that depend on ``n_clusters``."""
         num_rows = len(hierarchy.labels)
-        self.n_clusters_ = self._size_of_cut(hierarchy.num_found, num_rows)
+        self.n_clusters_ = self._size_of_cut(hierarchy, hierarchy.num_found, num_rows)
         leaves, self._groups = hierarchy.cut(self.n_clusters_)
         self.labels_ = self._groups[leaves]
         self.uncertainty_ = hierarchy.uncertainty
@@ -313,7 +355,7 @@ class Clustering(ClusterMixin, CountEstimator):
     def _cut_leaves(self, pooled: PooledHierarchy) -> None:
         """The same cut from the leaves' totals, for a model that was saved without its rows."""
         tree = pooled.tree
-        self.n_clusters_ = self._size_of_cut(tree.num_found, tree.sizes.sum())
+        self.n_clusters_ = self._size_of_cut(pooled, tree.num_found, tree.sizes.sum())
         if self.n_clusters_ > len(tree.sizes):
             raise NoTrainingDataError.needed_by(f"A cut into more than {len(tree.sizes)} clusters")
         leaf_labels = tree.clusters(self.n_clusters_)
@@ -330,8 +372,8 @@ class Clustering(ClusterMixin, CountEstimator):
             members=np.bincount(leaf_parts, tree.sizes).astype(int),
         )
 
-    def cut(self, n_clusters: int | None) -> Self:
-        """A copy of this model with ``n_clusters`` clusters or, given None, those that were found.
+    def cut(self, n_clusters: int | str | None) -> Self:
+        """A copy of this model at a number of clusters, at ``"auto"`` or, given None, the fine ones.
 
         It samples nothing, and equals a fit with that ``n_clusters`` and the same seed. Each
         cluster of a finer cut lies within one of a coarser cut.
@@ -410,8 +452,9 @@ class Clustering(ClusterMixin, CountEstimator):
         random_state: RandomState = 0,
         progress: Progress | None = None,
     ) -> Estimate:
-        """ln P(tokens of X | training rows, ``labels_``), with the clusters of X summed out.
+        """ln P(tokens of X | training rows and their clusters), with the clusters of X summed out.
 
+        The training rows are in the fine partition, or in ``labels_`` if that is finer still.
         The result is a float that also has a ``standard_error``, and the ``runs`` behind it.
 
         Args:
@@ -467,9 +510,13 @@ class Clustering(ClusterMixin, CountEstimator):
         return table.rename_axis(index="cluster", columns="rank")
 
 
-def _checked_n_clusters(n_clusters: object, num_rows: int) -> int | None:
+def _checked_n_clusters(n_clusters: object, num_rows: int) -> int | str | None:
     if n_clusters is None:
         return None
+    if isinstance(n_clusters, str):
+        if n_clusters != "auto":
+            raise ValueError(f"n_clusters must be a number, 'auto' or None, not {n_clusters!r}.")
+        return n_clusters
     number = whole_number("n_clusters", n_clusters, minimum=1)
     if number > num_rows:
         raise ValueError(f"n_clusters is {number:,}, but X has only n_samples={num_rows:,} rows.")

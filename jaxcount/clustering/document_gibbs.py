@@ -4,12 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.optimize import minimize_scalar
 
 from jaxcount.clustering.likelihoods import LEVELS, RowModel, empty_record, empty_tallies
 from jaxcount.clustering.loops import split_merge
 from jaxcount.clustering.loops.cluster_parameters import (
+    BETA_RANGE,
     Partition,
     Prior,
+    log_density_of_beta,
     prior_of,
     update_parameters,
 )
@@ -25,6 +28,7 @@ from jaxcount.runtime.vectors import WIDTH
 _CLEAR_GAIN = 0.1
 """In nats for each non-zero. Splitting real classes into subtopics gains far less."""
 
+_BETA_TOLERANCE = 0.2  # in ln β
 _FEW_SPLITS = 0.02  # as a share of the clusters
 _MOST_VACANT_SLOTS = 3 * WIDTH  # A narrow array of counts stays in the processor's cache.
 
@@ -124,6 +128,30 @@ class ClusterSampler:
         labels = renumbered(seating.labels).astype(np.int32)
         log_betas = np.where(moves.infers_betas, np.log(model.betas), draw.log_betas)
         return PartitionDraw(labels, unconstrained, log_betas, log_joint)
+
+    def with_best_betas(
+        self, draw: PartitionDraw, infers_betas: np.ndarray, reach: float
+    ) -> PartitionDraw:
+        """Move each inferred ln β in turn to its best value within ``reach``, given the labels.
+
+        From far out in a tail, a slice step only halves the distance. This is for warm-up alone.
+        """
+        log_betas = draw.log_betas.copy()
+        model = self.model._replace(betas=np.exp(log_betas))
+        self.seat(draw.labels.astype(np.int32))
+
+        def loss(log_beta: float, level: int) -> float:
+            raise_if_stopped()
+            return -log_density_of_beta(model, self.record, level, log_beta)
+
+        # The rows' own level comes first, since the others depend most on it.
+        for level in np.flatnonzero(infers_betas)[::-1]:
+            bounds = np.clip(log_betas[level] + np.array([-reach, reach]), *np.log(BETA_RANGE))
+            options = {"xatol": _BETA_TOLERANCE}
+            best = minimize_scalar(loss, bounds=bounds, args=(level,), options=options)
+            log_betas[level] = best.x
+            model.betas[level] = np.exp(best.x)
+        return draw._replace(log_betas=log_betas)
 
     def seat(self, labels: np.ndarray) -> Seating:
         """Rebuild all counts from the labels, which it does not copy. This fills the record too."""

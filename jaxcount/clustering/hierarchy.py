@@ -1,7 +1,8 @@
 """A tree over a clustering: merges above the partition that was found, and splits below it.
 
 Each step is the best one by the marginal likelihood of a Dirichlet-multinomial, whose prior is
-centred on the whole corpus. It needs only the clusters' totals, so a merge visits no row.
+centred on the whole corpus. It needs only the clusters' totals, so a merge visits no row. The
+merges within each pool of `clustering.levels` come before any other.
 
 The *leaves* are the clusters of the finest partition that has been asked for, and a *cut* is the
 partition that is left after some of the merges.
@@ -18,22 +19,13 @@ from scipy import sparse
 from scipy.special import gammaln
 
 from jaxcount.clustering.cluster_starts import bisections
+from jaxcount.clustering.fitted_clusters import votes_against
+from jaxcount.clustering.levels import Merge, level_of, pools_of
 from jaxcount.clustering.likelihoods import LIKELIHOODS, compacted, is_deep
 from jaxcount.counts.entries import row_indices_of, summed
 from jaxcount.runtime.caches import PicklesFields
 
 _PRIOR_COUNTS = 3.0  # for each feature that several rows have
-
-
-class Merge(NamedTuple):
-    """The cluster ``right`` joins ``left``, and the log likelihood falls by ``cost``.
-
-    A cluster is known by the lowest number among its leaves.
-    """
-
-    left: int
-    right: int
-    cost: float
 
 
 def _log_rising(start: np.ndarray | float, count: np.ndarray | float) -> np.ndarray:
@@ -86,11 +78,13 @@ class PooledHierarchy:
     Attributes:
         counts: words × leaves, as in `Clusters`.
         totals: leaves × columns: the summed counts.
+        level: the default number of clusters, unless the file is from before there was one.
     """
 
     tree: Tree
     counts: sparse.csr_array
     totals: sparse.csr_array
+    level: int | None
 
     def table(self, num_clusters: int) -> pd.DataFrame:
         return self.tree.table(num_clusters)
@@ -106,15 +100,38 @@ class _Split(NamedTuple):
 
 @dataclass(frozen=True)
 class Hierarchy(PicklesFields):
-    """The training rows, and the partition that was found. The tree is built when it is needed."""
+    """The training rows, and the partition that was found. The tree is built when it is needed.
+
+    ``draws`` is draws × rows. Without it, each cluster is a pool of its own.
+    """
 
     matrix: sparse.csr_array
     labels: np.ndarray
     uncertainty: np.ndarray
+    draws: np.ndarray | None = None
 
     @cached_property
     def num_found(self) -> int:
         return int(self.labels.max()) + 1
+
+    @cached_property
+    def _pools(self) -> np.ndarray:
+        if self.draws is None:
+            return np.arange(self.num_found)
+        return pools_of(self.labels, self.draws)
+
+    @cached_property
+    def level(self) -> int:
+        """The default number of clusters."""
+        pools = self._pools
+        num_pools = pools.max() + 1
+        labels = pools[self.labels]
+        merges = [
+            Merge(pools[left], pools[right], cost)
+            for left, right, cost in self._merges[self.num_found - num_pools :]
+        ]
+        uncertainty = self.uncertainty if self.draws is None else votes_against(labels, self.draws)
+        return level_of(self._amounts, labels, merges, uncertainty.mean())
 
     @cached_property
     def _amounts(self) -> sparse.csr_array:
@@ -170,8 +187,13 @@ class Hierarchy(PicklesFields):
         sizes = by_found.sum(1)
         found = np.arange(self.num_found)
         merged_into = found.copy()
+        pools = self._pools.copy()
+        num_within_pools = self.num_found - (pools.max() + 1)
 
         def costs_of(cluster: int) -> np.ndarray:
+            is_candidate = (merged_into == found) & (found != cluster) & (pools == pools[cluster])
+            if merged_into[cluster] != cluster or not is_candidate.any():
+                return np.full(self.num_found, np.inf)
             amounts = by_found[merged_into == cluster].sum(0)
             words = np.flatnonzero(amounts)
             # The columns of merged clusters are added up.
@@ -180,13 +202,15 @@ class Hierarchy(PicklesFields):
             others = sparse.csr_array(arrays, parts.shape)
             others.sum_duplicates()
             costs = self._merge_costs(words, amounts[words], others, sizes)
-            is_candidate = (merged_into == found) & (found != cluster)
             return np.where(is_candidate, costs, np.inf)
 
-        costs = np.array([costs_of(cluster) for cluster in range(self.num_found)])
-        nearest = costs.argmin(1)
         merges = []
-        for _ in range(self.num_found - 1):
+        for step in range(self.num_found - 1):
+            if step == num_within_pools:  # From here on, any two may merge.
+                pools[:] = 0
+            if step in (0, num_within_pools):
+                costs = np.array([costs_of(cluster) for cluster in range(self.num_found)])
+                nearest = costs.argmin(1)
             cheapest = int(costs[found, nearest].argmin())
             left, right = sorted((cheapest, int(nearest[cheapest])))
             merges.append(Merge(left, right, costs[left, right]))

@@ -23,7 +23,8 @@ from jaxcount.classification.refinement import TRAITS, Refinement, Temperature
 from jaxcount.classification.training_rows import TrainingRows
 from jaxcount.clustering.cluster_model import Clustering
 from jaxcount.clustering.fitted_clusters import Clusters
-from jaxcount.clustering.hierarchy import Hierarchy, Merge, PooledHierarchy, Tree
+from jaxcount.clustering.hierarchy import Hierarchy, PooledHierarchy, Tree
+from jaxcount.clustering.levels import Merge
 from jaxcount.counts.entries import summed
 from jaxcount.counts.features import descriptions_of
 from jaxcount.counts.gene_ids import ids_of
@@ -71,7 +72,7 @@ _CLUSTERS = (
     "unconstrained_prior",
 )
 _INTAKE = "layer", "text_counter_", "feature_filter_"
-_HIERARCHY = "matrix", "labels", "uncertainty"
+_HIERARCHY = "matrix", "labels", "uncertainty", "draws"
 _SEEN = (
     "columns",
     "frequencies",
@@ -369,12 +370,12 @@ def _topics_from(state: State) -> State:
 def _pooled_state(pooled: PooledHierarchy) -> State:
     merges = [[int(left), int(right), float(cost)] for left, right, cost in pooled.tree.merges]
     tree = _fields(pooled.tree, ("num_found", "sizes")) | {"merges": merges}
-    return tree | _fields(pooled, ("counts", "totals"))
+    return tree | _fields(pooled, ("counts", "totals", "level"))
 
 
 def _pooled_from(state: State) -> PooledHierarchy:
     tree = Tree(state["num_found"], state["sizes"], [Merge(*merge) for merge in state["merges"]])
-    return PooledHierarchy(tree, state["counts"], state["totals"])
+    return PooledHierarchy(tree, state["counts"], state["totals"], state.get("level"))
 
 
 def _cluster_state(model: Clustering, *, keep: bool) -> State:
@@ -382,7 +383,8 @@ def _cluster_state(model: Clustering, *, keep: bool) -> State:
     if isinstance(hierarchy, Hierarchy) and not keep:
         # Without the rows, the tree's leaves and their summed counts are enough to cut it again.
         leaves, tree = hierarchy.tree(model.n_clusters_)
-        hierarchy = PooledHierarchy(tree, model._clusters.counts, summed(hierarchy.matrix, leaves))
+        totals = summed(hierarchy.matrix, leaves)
+        hierarchy = PooledHierarchy(tree, model._clusters.counts, totals, hierarchy.level)
     return _fields(model._clusters, _CLUSTERS) | {
         "totals": model._totals,
         "groups": model._groups,
@@ -396,7 +398,8 @@ def _clusters_from(state: State) -> State:
     hierarchy: Hierarchy | PooledHierarchy | None = None
     matrix = state["totals"]  # A file of format 1 has neither the rows nor their summary.
     if state["hierarchy"] is not None:
-        hierarchy = Hierarchy(**_entries(state["hierarchy"], _HIERARCHY))
+        # Without draws, the tree is the one that a file from before the default level had.
+        hierarchy = Hierarchy(**_entries({"draws": None} | state["hierarchy"], _HIERARCHY))
         matrix = state["hierarchy"]["matrix"]
     elif state.get("leaves") is not None:
         hierarchy = _pooled_from(state["leaves"])

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -48,8 +48,9 @@ class ClusterSettings(Settings):
 
     prior: Annotated[PriorName, model_option("The prior on partitions.")] = PriorName.uniform
     n_clusters: Annotated[
-        int | None, model_option("Merge or split to get this number of clusters.", min=1)
-    ] = None
+        str,
+        model_option("A number, auto, or fine for the sampler's own clusters.", metavar="NUMBER"),
+    ] = "auto"
     concentration: Annotated[
         str, model_option("A number, or infer. More gives more clusters.", metavar="THETA")
     ] = "infer"
@@ -67,6 +68,18 @@ class ClusterSettings(Settings):
     num_warmup: HalfWarmup = None
     num_chains: NumChains = 4
     seed: Seed = 0
+
+    def keywords(self) -> dict[str, Any]:
+        return super().keywords() | {"n_clusters": _number_of_clusters(self.n_clusters)}
+
+
+def _number_of_clusters(text: str) -> int | str | None:
+    words = {"auto": "auto", "fine": None}
+    if text in words:
+        return words[text]
+    if not text.isdecimal() or int(text) < 1:
+        raise ValueError(f"--n-clusters must be auto, fine or a number from 1 up, not {text!r}.")
+    return int(text)
 
 
 @dataclass(frozen=True, kw_only=True)

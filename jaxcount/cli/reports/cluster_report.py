@@ -88,11 +88,13 @@ def cluster_reports(options: ClusterOptions, monitor: Monitor) -> Iterator[Repor
 
     clusters = _clusters(model, counts, options.top)
     agreement = _agreement(model, counts)
+    num_fine = model.cut(None).n_clusters_
     yield Report(
-        text=_text(model, clusters.head(options.show), agreement),
+        text=_text(model, clusters.head(options.show), num_fine, agreement),
         result={
             "settings": settings,
             "num_clusters": model.n_clusters_,
+            "num_fine_clusters": num_fine,
             "parameters": model.parameters_,
             "betas": model.betas_,
             "likelihood": model.likelihood_,
@@ -189,7 +191,9 @@ def _clusters(model: Clustering, counts: Counts, top: int) -> pd.DataFrame:
     return table
 
 
-def _text(model: Clustering, clusters: pd.DataFrame, agreement: dict[str, float]) -> list[Line]:
+def _text(
+    model: Clustering, clusters: pd.DataFrame, num_fine: int, agreement: dict[str, float]
+) -> list[Line]:
     columns = {
         "cluster": clusters.cluster,
         "rows": clusters.rows.map("{:,}".format),
@@ -206,8 +210,12 @@ def _text(model: Clustering, clusters: pd.DataFrame, agreement: dict[str, float]
         rows = [(x.cluster, f"{x.main_label_share:.0%}", x.main_label) for x in known]
         text += ["", Listing(["cluster", "share", "main label"], rows, text_column=2)]
     low, high = model.trace_.num_clusters[~model.trace_.warmup].agg(["min", "max"])
-    joint = "and from" if model.n_clusters is None else "as asked. There were from"
-    text += ["", f"Clusters: {model.n_clusters_}, {joint} {low} to {high} in single draws."]
+    summary = f"Clusters: {model.n_clusters_}"
+    if isinstance(model.n_clusters, int):
+        summary += ", as asked"
+    if model.n_clusters_ != num_fine:
+        summary += f". With --n-clusters fine there are {num_fine}"
+    text += ["", f"{summary}, and from {low} to {high} in single draws."]
     if agreement:
         found = (f"{name.replace('_', ' ')} {value:.3f}" for name, value in agreement.items())
         text.append(f"Against the labels: {joined(found).replace('rand', 'Rand')}.")

@@ -174,6 +174,14 @@ def _log_density_along_beta(along: _AlongBeta, log_beta: float) -> float:
 
 
 @loop
+def log_density_of_beta(
+    model: DocumentModel, record: InsertionRecord, level: int, log_beta: float
+) -> float:
+    """The log posterior at this ln β of one level, which it puts in ``model.betas``."""
+    return log_density(_AlongBeta(model, record, level), log_beta)
+
+
+@loop
 def update_parameters(
     seed: np.uint64,
     partition: Partition,

@@ -129,6 +129,42 @@ def _log_denominators(model: DocumentModel, cluster_size: Real, length: Real) ->
 # Scoring one row in every cluster.
 
 
+@separate
+def _score_frozen(
+    model: DocumentModel, tallies: WordCounts, row: int, num_slots: int, out: np.ndarray
+) -> None:
+    """`score` for a frozen P1, whose denominator is then the same for all of a row's entries."""
+    documents = model.documents
+    width = len(tallies.sizes)
+    corpus_beta = model.betas[CORPUS]
+    cluster_beta = model.betas[CLUSTER]
+    beta_per_word = corpus_beta / model.num_words
+    corpus_weight = cluster_beta / (tallies.corpus_size[0] + corpus_beta)
+    log_denominators = _log_denominators(model, full(0.0), full(documents.lengths[row]))
+    for slot in range(0, num_slots, WIDTH):
+        scale = model.betas[DOCUMENT] / (load(tallies.sizes, slot) + cluster_beta)
+        value = -log_denominators
+        product = full(1.0)
+        exponents = full(0.0)
+        for entry in range(documents.indptr[row], documents.indptr[row + 1]):
+            word = documents.words[entry]
+            count = documents.counts[entry]
+            from_corpus = corpus_weight * (tallies.corpus_counts[word] + beta_per_word)
+            first = scale * (load(tallies.counts, word * width + slot) + from_corpus)
+            # The factors are gathered apart from the product, so that entries can overlap.
+            factors = first
+            if count > _LONGEST_PRODUCT:
+                for i in range(1, _LONGEST_PRODUCT):
+                    factors *= first + i
+                value += large_log_rising(first + _LONGEST_PRODUCT, full(count - _LONGEST_PRODUCT))
+            else:
+                for i in range(1, count):
+                    factors *= first + i
+            exponent, product = split_exponent(product * factors)
+            exponents += exponent
+        store(out[0], slot, value + exponents * LN2 + log(product))
+
+
 @generic
 def _score(
     likelihood: Likelihood,
@@ -139,9 +175,11 @@ def _score(
     out: np.ndarray,
 ) -> None:
     """`score`, for the likelihoods in which an entry's later tokens share one rising factorial."""
+    if likelihood.is_frozen:
+        _score_frozen(model, tallies, row, num_slots, out)
+        return
     documents = model.documents
     width = len(tallies.sizes)
-    added = 1.0 - likelihood.is_frozen  # what an entry's first token adds to its cluster
     for slot in range(0, num_slots, WIDTH):
         size = load(tallies.sizes, slot)
         corpus_size = full(tallies.corpus_size[0])
@@ -156,12 +194,12 @@ def _score(
             product *= _numerator(model, in_cluster, size, in_corpus, corpus_size, full(0.0))
 
             # With minimal counts, the corpus hears only of a word that is new to the cluster.
-            added_to_corpus = where(in_cluster > 0, added - likelihood.is_minimal, added)
-            size += added
+            added_to_corpus = where(in_cluster > 0, 1.0 - likelihood.is_minimal, 1.0)
+            size += 1.0
             corpus_size += added_to_corpus
 
             if count > 1:
-                in_cluster += added
+                in_cluster += 1.0
                 in_corpus += added_to_corpus
                 second = _numerator(model, in_cluster, size, in_corpus, corpus_size, full(1.0))
                 for i in range(min(count, _LONGEST_PRODUCT) - 1):
