@@ -31,6 +31,8 @@ def _corpora(data: Path) -> Iterator[tuple[str, sparse.csr_array, np.ndarray]]:
     counts, labels = load_split(data / "20news")[:2]
     rows = np.random.default_rng(0).permutation(len(labels))[:3000]
     yield "20news", counts[rows], labels[rows]
+    cells = load_survey(data, "pbmc")
+    yield "pbmc", cells.matrix, cells.labels
 
 
 def clusters(data: Path) -> None:
@@ -40,9 +42,12 @@ def clusters(data: Path) -> None:
         lines = []
         for seed in SEEDS:
             start = perf_counter()
-            model = jc.Clustering(n_clusters=number, random_state=seed).fit(counts)
-            line = {"seconds": perf_counter() - start, "found": model.cut(None).n_clusters_}
-            line["ours"] = adjusted_rand_score(truth, model.labels_)
+            model = jc.Clustering(random_state=seed).fit(counts)
+            line = {"seconds": perf_counter() - start}
+            for title, level in ("default", "auto"), ("fine", None), ("given", number):
+                cut = model.cut(level)
+                line[f"{title}: clusters"] = cut.n_clusters_
+                line[title] = adjusted_rand_score(truth, cut.labels_)
             for title, sublinear in ("LSA", False), ("LSA, sublinear", True):
                 peer = make_pipeline(
                     TfidfTransformer(sublinear_tf=sublinear),
@@ -54,7 +59,8 @@ def clusters(data: Path) -> None:
             lines.append(line)
         results[name] = pd.DataFrame(lines).mean()
     table = pd.DataFrame(results)
-    print(table.assign(mean=table.mean(axis=1)).round(3))
+    means = {"corpora": table.drop(columns="pbmc").mean(axis=1), "all": table.mean(axis=1)}
+    print(table.assign(**means).round(3).to_string())
 
 
 def topics(data: Path) -> None:

@@ -373,7 +373,7 @@ class Clustering(ClusterMixin, CountEstimator):
         )
 
     def cut(self, n_clusters: int | str | None) -> Self:
-        """A copy of this model at a number of clusters, at ``"auto"`` or, given None, the fine ones.
+        """A copy with ``n_clusters``: a number, ``"auto"``, or None for the fine ones.
 
         It samples nothing, and equals a fit with that ``n_clusters`` and the same seed. Each
         cluster of a finer cut lies within one of a coarser cut.

@@ -132,7 +132,7 @@ class _Similarities:
 
 
 def _num_cheap(merges: list[Merge], counts: np.ndarray) -> int:
-    """The number of merges before the first that costs much. ``counts`` has each cluster's total."""
+    """The number of merges before the first that costs much. ``counts`` are the pools' totals."""
     counts = counts.clip(1)
     total = sum(max(merge.cost, 0) for merge in merges)
     for index, (left, right, cost) in enumerate(merges):
