@@ -6,7 +6,12 @@ import numpy as np
 from scipy import sparse
 from sklearn.metrics import adjusted_rand_score
 
-from jaxcount.clustering.cluster_starts import first_betas, first_labels, neighbours_of
+from jaxcount.clustering.cluster_starts import (
+    first_betas,
+    first_labels,
+    labels_of_long_rows,
+    neighbours_of,
+)
 from jaxcount.clustering.document_gibbs import ClusterSampler, Moves, PartitionDraw
 from jaxcount.clustering.likelihoods import RowModel, compacted
 from jaxcount.clustering.loops.cluster_parameters import BETA_RANGE
@@ -23,10 +28,6 @@ from jaxcount.storage.checkpoints import Checkpoint
 # Held any sooner, a β would still be near its start, and could merge clusters that are far apart.
 _SWEEPS_BEFORE_HOLDING = 25
 _SWEEPS_BEFORE_SPLITTING = 5
-
-# How far a brief run looks for the mode of an ln β. Each try is a pass over all entries.
-_FIRST_REACH = 7.0
-_LATER_REACH = 2.0
 
 # Chains are stuck apart if their adjusted Rand indices pass both of these limits.
 _FIRM_WITHIN = 0.7
@@ -68,7 +69,7 @@ class _ClusterChain(Chain):
     Chains that hold different βs can never agree, so each round infers it again.
 
     A brief run has too few sweeps for its βs to travel, and so many non-zeros that they are all but
-    known. So they are set to their modes at its start and at ``holds_from``, and are never drawn.
+    known. So they are never drawn, but set to their modes at its start and after any such splits.
     """
 
     def __init__(
@@ -88,7 +89,7 @@ class _ClusterChain(Chain):
         self.sampler = ClusterSampler(row_model, settings.family, rows, neighbours_of(rows, rng))
         betas = np.where(self.moves.infers_betas, first_betas(row_model, rows), settings.betas)
         self.draw = PartitionDraw(
-            labels=first_labels(rows, rng),
+            labels=labels_of_long_rows(rows, rng) if self.is_brief else first_labels(rows, rng),
             prior=settings.unconstrained_prior,
             log_betas=np.log(betas),
             log_joint=0.0,
@@ -100,8 +101,8 @@ class _ClusterChain(Chain):
         self.splits_at: int | None = None
         self.holds_from: int | None = None
         if self.is_brief:
-            self.splits_at = 1 if self.moves.num_split_merges else None
             self.holds_from = schedule.num_warmup // 2
+            self.splits_at = self.holds_from if self.moves.num_split_merges else None
             return
 
         early = round_up(_SWEEPS_BEFORE_SPLITTING, schedule.thinning)
@@ -116,24 +117,24 @@ class _ClusterChain(Chain):
     def advance(self, segment: Segment) -> PartitionDraw:
         moves = self.moves
         draw = self.draw
-        if self.is_brief:
-            if segment.start in (0, self.holds_from):
-                reach = _LATER_REACH if segment.start else _FIRST_REACH
-                draw = self.sampler.with_best_betas(draw, moves.infers_betas, reach)
-            moves = moves._replace(infers_betas=np.zeros_like(moves.infers_betas))
-        if segment.start == self.holds_from and self.moves.infers_betas[CLUSTER]:
+        seeds, self.seed = next_seeds(self.seed, segment.stop - segment.start)
+        if self.is_brief and segment.start == 0:
+            draw = self.sampler.with_best_betas(draw, moves.infers_betas)
+        if segment.start == self.splits_at:
+            # A step uses only the first three branches of its seed.
+            split = self.sampler.split_all(splitmix.branch(seeds[0], 3), draw)
+            if self.is_brief and split is not draw:
+                split = self.sampler.with_best_betas(split, moves.infers_betas)
+            draw = split
+        if segment.start == self.holds_from and moves.infers_betas[CLUSTER]:
             log_betas = draw.log_betas.copy()
             log_betas[CLUSTER] += np.log(self.coarseness)
             draw = draw._replace(log_betas=log_betas.clip(*np.log(BETA_RANGE)))
-        if self.holds_from is not None and segment.start >= self.holds_from:
-            infers_betas = moves.infers_betas.copy()
-            infers_betas[CLUSTER] = False
-            moves = moves._replace(infers_betas=infers_betas)
 
-        seeds, self.seed = next_seeds(self.seed, segment.stop - segment.start)
-        if segment.start == self.splits_at:
-            # A step uses only the first three branches of its seed.
-            draw = self.sampler.split_all(splitmix.branch(seeds[0], 3), draw)
+        infers_betas = moves.infers_betas & (not self.is_brief)
+        if self.holds_from is not None and segment.start >= self.holds_from:
+            infers_betas[CLUSTER] = False
+        moves = moves._replace(infers_betas=infers_betas)
         for seed in seeds:
             draw = self.sampler.step(seed, draw, moves)
         self.draw = draw

@@ -9,7 +9,7 @@ checkpoint, so that a run can be resumed with another value.
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -62,20 +62,11 @@ from jaxcount.storage.training_data import NoTrainingDataError, training_data
 
 _MAX_TOKENS = 2**30
 _MAX_RAW_TOKENS = 50_000_000
+_USUAL_SWEEPS = 100
+_USUAL_THINNING = 5
+_USUAL_SPLIT_MERGES = 10
 _LONG_ROW = 1_000  # non-zeros
 _FIRST_VALUES = {"concentration": 1.0, "discount": 0.1, "probs": 0.9}  # if they are inferred
-
-
-class _Pace(NamedTuple):
-    """The defaults of the first round's length, of the thinning and of the split-merge moves."""
-
-    num_sweeps: int
-    thinning: int
-    num_split_merges: int
-
-
-_USUAL = _Pace(num_sweeps=100, thinning=5, num_split_merges=10)
-_BRIEF = _Pace(num_sweeps=8, thinning=1, num_split_merges=2)
 
 
 class Clustering(ClusterMixin, CountEstimator):
@@ -109,11 +100,11 @@ class Clustering(ClusterMixin, CountEstimator):
         num_sweeps: the sweeps of each chain, warm-up included. By default they make 100 and, unless
             ``num_warmup`` is given, go on until they settle, up to 1,500. If the rows have a mean
             of 1,000 non-zeros or more, and neither of the next two is given, the run is *brief*:
-            8 sweeps and up to 120, with the βs held at their modes.
+            6 sweeps and up to 90, with the βs held at their modes.
         num_warmup: the sweeps that each chain discards. By default, half.
         thinning: the sweeps between kept draws. By default 5, or 1 in a brief run.
         num_chains: independent chains, which run in parallel.
-        num_split_merges: the proposals after each sweep. By default 10, or 2 in a brief run.
+        num_split_merges: the proposals after each sweep. By default 10, or 1 in a brief run.
         layer: the AnnData layer that holds the counts.
         random_state: an integer, a NumPy generator, or None for a fresh seed.
 
@@ -188,21 +179,27 @@ class Clustering(ClusterMixin, CountEstimator):
         self.layer = layer
         self.random_state = random_state
 
-    def _pace(self, matrix: sparse.csr_array, saved: dict[str, Any]) -> _Pace:
-        """A long row's cluster is all but certain after one sweep, so a few sweeps are enough."""
-        is_default = self.num_sweeps is None and self.num_warmup is None and self.thinning is None
-        # A run in a checkpoint goes on as it began.
-        began_briefly = saved.get("num_sweeps", _BRIEF.num_sweeps) == _BRIEF.num_sweeps
-        is_long = matrix.nnz >= _LONG_ROW * matrix.shape[0]
-        return _BRIEF if is_default and began_briefly and is_long else _USUAL
+    def _schedule(self, matrix: sparse.csr_array, saved: dict[str, Any]) -> tuple[Schedule, bool]:
+        """How long the chains run, and whether that is briefly. ``saved`` is from a checkpoint."""
+        if self.num_sweeps is None and self.num_warmup is None and self.thinning is None:
+            # A long row's cluster is all but certain after one sweep. Four draws can show a drift.
+            brief = Schedule(self.num_chains, num_warmup=2, num_samples=4, thinning=1)
+            goes_on_as_begun = saved.get("num_sweeps", brief.num_sweeps) == brief.num_sweeps
+            if matrix.nnz >= _LONG_ROW * matrix.shape[0] and goes_on_as_begun:
+                return brief.with_thinned_rounds(), True
+        thinning = _USUAL_THINNING if self.thinning is None else self.thinning
+        schedule = Schedule.of_sweeps(
+            self.num_chains, self.num_sweeps, self.num_warmup, thinning, usual_sweeps=_USUAL_SWEEPS
+        )
+        return schedule, False
 
-    def _settings(self, likelihood: str, pace: _Pace) -> ClusterSettings:
+    def _settings(self, likelihood: str, *, is_brief: bool) -> ClusterSettings:
         """Check the options of the model and of its sampler."""
         family = choose("prior", self.prior, FAMILIES)
         row_model = LIKELIHOODS[likelihood]
         unconstrained_prior, infers_prior = self._prior_options(family)
         betas, infers_betas = self._beta_options(row_model)
-        num_split_merges = pace.num_split_merges
+        num_split_merges = 1 if is_brief else _USUAL_SPLIT_MERGES
         if self.num_split_merges is not None:
             num_split_merges = whole_number("num_split_merges", self.num_split_merges, minimum=0)
         return ClusterSettings(
@@ -213,7 +210,7 @@ class Clustering(ClusterMixin, CountEstimator):
             moves=Moves(infers_prior, infers_betas, num_split_merges),
             coarseness=number_between("coarseness", self.coarseness, 1e-3, 1e3),
             shuffle=flag("shuffle", self.shuffle),
-            is_brief=pace is _BRIEF,
+            is_brief=is_brief,
         )
 
     def _prior_options(self, family: Family) -> tuple[np.ndarray, np.ndarray]:
@@ -261,14 +258,7 @@ class Clustering(ClusterMixin, CountEstimator):
         counts = as_counts(X, self.layer)
         matrix = counts.matrix
         saved = saved_settings(checkpoint)
-        pace = self._pace(matrix, saved)
-        schedule = Schedule.of_sweeps(
-            self.num_chains,
-            self.num_sweeps,
-            self.num_warmup,
-            pace.thinning if self.thinning is None else self.thinning,
-            usual_sweeps=pace.num_sweeps,
-        )
+        schedule, is_brief = self._schedule(matrix, saved)
         choices = {"auto": "scaled" if is_deep(matrix) else "raw"}
         choices |= {name: name for name in LIKELIHOODS}
         likelihood = choose("likelihood", self.likelihood, choices)
@@ -282,7 +272,7 @@ class Clustering(ClusterMixin, CountEstimator):
         if self.likelihood == "auto":  # A run that began under another default goes on as it began.
             likelihood = saved.get("likelihood", likelihood)
             recorded["likelihood"] = likelihood
-        settings = self._settings(likelihood, pace)
+        settings = self._settings(likelihood, is_brief=is_brief)
         recorded["thinning"] = schedule.thinning
         recorded["num_split_merges"] = settings.moves.num_split_merges
         _check_total(matrix, likelihood)

@@ -7,17 +7,23 @@ from math import isqrt
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import orth
+from sklearn.cluster import kmeans_plusplus
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.preprocessing import normalize
 
 from jaxcount.clustering.likelihoods import RowModel
 from jaxcount.clustering.loops.cluster_parameters import BETA_RANGE
+from jaxcount.counts.entries import row_indices_of
 from jaxcount.partitions.label_vectors import renumbered
 
 _MOST_CLUSTERS = 128
 _K_MEANS_ROUNDS = 8
 _POWER_ITERATIONS = 16
 _NUM_COMPONENTS = 3
+_MOST_COMPONENTS = 48
+_COLUMN_SHARE = 0.25
+_ABOVE_NOISE = 2.0  # a component's variance, over that of the last one
 _NUM_NEIGHBOURS = 16
 _NUM_RELATED = 12  # of those neighbours. The others are any rows.
 
@@ -57,6 +63,54 @@ def first_labels(matrix: sparse.csr_array, rng: np.random.Generator) -> np.ndarr
     num_centres = min(isqrt(num_rows - 1) + 1, _MOST_CLUSTERS)
     chosen = rng.permutation(num_rows)[:num_centres]
     return _k_means(rows, rows[chosen].toarray().T, rng)
+
+
+def _components(
+    rows: sparse.csr_array, lengths: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """The rows' scores on their leading principal components, from two power iterations.
+
+    A trend with the rows' lengths is left out, since a row's length says nothing about its cluster.
+    """
+    num_rows = rows.shape[0]
+    covariates = np.column_stack([np.ones(num_rows), np.log(lengths)])
+    trends = orth(covariates).astype(np.float32)
+
+    def residuals(scores: np.ndarray) -> np.ndarray:
+        return scores - trends @ (trends.T @ scores)
+
+    number = min(_MOST_COMPONENTS, max(num_rows // 2, 1))
+    basis = rng.standard_normal((num_rows, number), np.float32)
+    for _ in range(2):
+        basis = np.linalg.qr(residuals(rows @ (rows.T @ residuals(basis)))).Q
+    loadings = rows.T @ residuals(basis)
+    variances, rotation = np.linalg.eigh(loadings.T @ loadings)
+    return basis @ rotation * np.sqrt(variances.clip(0))
+
+
+def labels_of_long_rows(matrix: sparse.csr_array, rng: np.random.Generator) -> np.ndarray:
+    """A starting partition for a run that is too brief to mend a poor one.
+
+    Among thousands of columns, k-means leaves most rows where they began, so it works on principal
+    components. Each chain takes its own sample of the columns, or all would fit the same noise.
+    """
+    num_rows, num_words = matrix.shape
+    lengths = matrix.sum(1).clip(1)
+    rows = matrix[:, np.flatnonzero(rng.random(num_words) < _COLUMN_SHARE)].astype(np.float32)
+    scales = (np.median(lengths) / lengths).astype(np.float32)
+    rows.data = np.log1p(rows.data * scales[row_indices_of(rows.indptr)])
+    scores = _components(rows, lengths, rng).astype(float)
+
+    # Many small groups show as many strong components, and need more centres.
+    variances = scores.var(0)
+    num_strong = int((variances > _ABOVE_NOISE * variances.min()).sum())
+    num_centres = min(max(isqrt(num_rows // 2), num_strong) + 1, num_rows, _MOST_CLUSTERS)
+    centres, _ = kmeans_plusplus(scores, num_centres, random_state=rng.integers(2**32))
+    for _ in range(_K_MEANS_ROUNDS):
+        labels = renumbered((2 * scores @ centres.T - (centres**2).sum(1)).argmax(1))
+        members = np.eye(labels.max() + 1)[labels]
+        centres = members.T @ scores / members.sum(0)[:, None]
+    return labels
 
 
 def bisections(matrix: sparse.csr_array, rng: np.random.Generator) -> list[np.ndarray]:

@@ -28,7 +28,10 @@ from jaxcount.runtime.vectors import WIDTH
 _CLEAR_GAIN = 0.1
 """In nats for each non-zero. Splitting real classes into subtopics gains far less."""
 
-_BETA_TOLERANCE = 0.2  # in ln β
+# Where the mode of an ln β is sought, and how closely. Each try is a pass over all entries.
+_BETA_REACH = np.array([-7.0, 7.0])
+_BETA_TOLERANCE = 0.3
+
 _FEW_SPLITS = 0.02  # as a share of the clusters
 _MOST_VACANT_SLOTS = 3 * WIDTH  # A narrow array of counts stays in the processor's cache.
 
@@ -129,10 +132,8 @@ class ClusterSampler:
         log_betas = np.where(moves.infers_betas, np.log(model.betas), draw.log_betas)
         return PartitionDraw(labels, unconstrained, log_betas, log_joint)
 
-    def with_best_betas(
-        self, draw: PartitionDraw, infers_betas: np.ndarray, reach: float
-    ) -> PartitionDraw:
-        """Move each inferred ln β in turn to its best value within ``reach``, given the labels.
+    def with_best_betas(self, draw: PartitionDraw, infers_betas: np.ndarray) -> PartitionDraw:
+        """Move each inferred β in turn to its mode, given the labels.
 
         From far out in a tail, a slice step only halves the distance. This is for warm-up alone.
         """
@@ -146,7 +147,7 @@ class ClusterSampler:
 
         # The rows' own level comes first, since the others depend most on it.
         for level in np.flatnonzero(infers_betas)[::-1]:
-            bounds = np.clip(log_betas[level] + np.array([-reach, reach]), *np.log(BETA_RANGE))
+            bounds = np.clip(log_betas[level] + _BETA_REACH, *np.log(BETA_RANGE))
             options = {"xatol": _BETA_TOLERANCE}
             best = minimize_scalar(loss, bounds=bounds, args=(level,), options=options)
             log_betas[level] = best.x

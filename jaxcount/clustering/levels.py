@@ -141,7 +141,7 @@ def _num_cheap(merges: list[Merge], counts: np.ndarray) -> int:
         if cost > total * (_SMALL_SHARE if per_count > _COST_PER_COUNT else _LARGE_SHARE):
             return index
         counts[left] += counts[right]
-    return len(merges) - 1  # The draws kept the pools apart, so there are at least two.
+    return len(merges) - 1  # Many merges cost a little each, so the last is left undone.
 
 
 def level_of(
@@ -155,11 +155,13 @@ def level_of(
         merges: those from the pools to one cluster.
         uncertainty: the share of the draws that put a row in another pool, as a mean over rows.
     """
-    if not merges:
+    is_certain = uncertainty < _MOST_UNCERTAINTY
+    # On long rows of noise, each chain holds to a split of its own, and one cluster fits better.
+    if not merges or (not is_certain and all(merge.cost <= 0 for merge in merges)):
         return 1
     num_pools = len(merges) + 1
     similarities = _Similarities(amounts, labels)
-    if uncertainty < _MOST_UNCERTAINTY and not similarities.has_close_pair():
+    if is_certain and not similarities.has_close_pair():
         return num_pools
 
     # Of the cheap merges, it makes those up to the point where they have joined the most that is

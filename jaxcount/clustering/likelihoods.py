@@ -131,8 +131,8 @@ def empty_record(likelihood: Likelihood, documents: Documents) -> InsertionRecor
         num_single = int(documents.counts.sum())
         num_repeated = 0
     else:
-        num_single = len(documents.counts)
         num_repeated = int((documents.counts > 1).sum())
+        num_single = len(documents.counts) - (num_repeated if likelihood.is_frozen else 0)
     return InsertionRecord(
         single=np.zeros((NUM_RECORDED, round_up(num_single, WIDTH)), np.int32),
         repeated=np.zeros((NUM_RECORDED, round_up(num_repeated, WIDTH)), np.int32),

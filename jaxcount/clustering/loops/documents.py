@@ -330,8 +330,9 @@ class InsertionRecord(NamedTuple):
     Attributes:
         single: `NUM_RECORDED` × tokens: N_w|k, N_k, N_w, N and N_w|d, for each token that has a
             factor of its own.
-        repeated: the same for the second token of each entry whose later tokens share a rising
-            factorial. There N_w|d is 1, so the number of those later tokens takes its place.
+        repeated: the same for the first of the tokens that share a rising factorial, which is an
+            entry's second token or, if P1 is frozen, its first. The number of those tokens takes
+            the place of N_w|d.
         num_single, num_repeated: their lengths without the padding.
         sizes: N_k before each row.
     """
@@ -368,10 +369,10 @@ def record_rows(
             in_corpus = signed(tallies.corpus_counts[word])
             reaches_corpus = 0 if likelihood.is_minimal and in_cluster else 1
 
-            # Either every token is recorded, or the first and then one for all the later ones.
-            num_recorded = count if by_token(likelihood) else min(count, 2)
-            for earlier in range(num_recorded):
-                is_single = by_token(likelihood) or earlier == 0
+            # Either every token is recorded, or those before a rising factorial and then that.
+            first_rising = count if by_token(likelihood) or count == 1 else visible
+            for earlier in range(min(count, first_rising + 1)):
+                is_single = earlier < first_rising
                 seen = record.single if is_single else record.repeated
                 index = np.uint64(num_single if is_single else num_repeated)
                 to_corpus = earlier * reaches_corpus
@@ -379,7 +380,7 @@ def record_rows(
                 seen[_CLUSTER_SIZE, index] = size + visible * (added + earlier)
                 seen[_IN_CORPUS, index] = in_corpus + visible * to_corpus
                 seen[_CORPUS_SIZE, index] = corpus_size + visible * (added_to_corpus + to_corpus)
-                seen[_IN_DOCUMENT, index] = earlier if is_single else count - 1
+                seen[_IN_DOCUMENT, index] = earlier if is_single else count - earlier
                 num_single += is_single
                 num_repeated += not is_single
 
@@ -418,9 +419,10 @@ def log_likelihood(model: DocumentModel, record: InsertionRecord) -> float:
     value = exponents * LN2 + log(product)
 
     # In these two sums the padding has a length of 0, and so adds nothing.
+    in_document = full(1.0 - model.likelihood.is_frozen)
     for index in range(0, record.num_repeated, WIDTH):
-        second = _recorded_numerators(model, record.repeated, index, full(1.0))
-        value += log_rising(second, load(record.repeated[_NUM_LATER], index))
+        first = _recorded_numerators(model, record.repeated, index, in_document)
+        value += log_rising(first, load(record.repeated[_NUM_LATER], index))
     for row in range(0, len(record.sizes), WIDTH):
         length = load(model.documents.lengths, row)
         value -= _log_denominators(model, load(record.sizes, row), length)
