@@ -1,4 +1,4 @@
-"""Clustering: agreement with labels and planted groups, the published comparison of priors, and speed."""
+"""Clustering: agreement with known groups, the published comparison of priors, and speed."""
 
 from collections import Counter
 from collections.abc import Iterator

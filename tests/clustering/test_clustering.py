@@ -95,6 +95,7 @@ def test_split_merge_moves_free_long_documents():
     classes = np.arange(32) % 8
     counts = np.random.default_rng(1).multinomial(1000, laws[classes])
     options = {"likelihood": "multinomial", "betas": {"cluster": 40}, "concentration": 1.0}
+    options["n_clusters"] = None
     assert fitted(counts, num_split_merges=0, **options).n_clusters_ <= 6
     assert adjusted_rand_score(classes, fitted(counts, **options).labels_) == 1
 
