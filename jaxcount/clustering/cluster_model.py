@@ -264,7 +264,7 @@ class Clustering(ClusterMixin, CountEstimator):
         likelihood = choose("likelihood", self.likelihood, choices)
         check_size(counts)
         check_tokens(matrix)
-        _checked_n_clusters(self.n_clusters, len(counts))
+        wanted = _checked_n_clusters(self.n_clusters, len(counts))
 
         # A checkpoint records the options on which the chains depend, which leaves out the cut.
         recorded = self.get_params() | schedule.lengths
@@ -274,6 +274,10 @@ class Clustering(ClusterMixin, CountEstimator):
             recorded["likelihood"] = likelihood
         settings = self._settings(likelihood, is_brief=is_brief)
         recorded["thinning"] = schedule.thinning
+        # A run that began when the default was the fine partition still ends in that.
+        recorded["has_level"] = saved.get("has_level", not saved)
+        if wanted == "auto" and not recorded["has_level"]:
+            wanted = None
         recorded["num_split_merges"] = settings.moves.num_split_merges
         _check_total(matrix, likelihood)
         file, seed = Checkpoint.of(checkpoint, [counts], recorded, seed_from(self.random_state))
@@ -281,11 +285,16 @@ class Clustering(ClusterMixin, CountEstimator):
         run = sample_clusters(
             settings, matrix, schedule, seed=seed, progress=progress, checkpoint=file
         )
-        self._keep(run, settings, likelihood, counts)
+        self._keep(run, settings, likelihood, counts, wanted)
         return self
 
     def _keep(
-        self, run: ClusterRun, settings: ClusterSettings, likelihood: str, counts: Counts
+        self,
+        run: ClusterRun,
+        settings: ClusterSettings,
+        likelihood: str,
+        counts: Counts,
+        wanted: int | str | None,
     ) -> None:
         """Set the fitted attributes, from a summary of the kept draws."""
         kept = run.kept
@@ -297,7 +306,7 @@ class Clustering(ClusterMixin, CountEstimator):
         unconstrained_prior = np.median(kept.prior, (0, 1))
         log_betas = np.median(kept.log_betas, (0, 1))
         fitted = FittedParameters(self.prior, likelihood, unconstrained_prior, np.exp(log_betas))
-        self._cut_rows(self._hierarchy, fitted)
+        self._cut_rows(self._hierarchy, fitted, wanted)
         prior_values = settings.family.values(unconstrained_prior)
         self.parameters_ = {name: float(value) for name, value in prior_values.items()}
         betas = _betas_by_level(settings, log_betas)
@@ -313,25 +322,12 @@ class Clustering(ClusterMixin, CountEstimator):
             )
         return self._hierarchy
 
-    def _size_of_cut(
-        self, hierarchy: Hierarchy | PooledHierarchy, num_found: int, num_rows: int
-    ) -> int:
-        wanted = _checked_n_clusters(self.n_clusters, num_rows)
-        if wanted is None:
-            return num_found
-        if isinstance(wanted, int):
-            return wanted
-        if hierarchy.level is None:
-            raise ValueError(
-                "This model's file holds no default level, and no rows from which to choose one. "
-                "Give a number of clusters, or fit it again."
-            )
-        return hierarchy.level
-
-    def _cut_rows(self, hierarchy: Hierarchy, parameters: FittedParameters) -> None:
+    def _cut_rows(
+        self, hierarchy: Hierarchy, parameters: FittedParameters, n_clusters: int | str | None
+    ) -> None:
         """Set the attributes that depend on ``n_clusters``."""
         num_rows = len(hierarchy.labels)
-        self.n_clusters_ = self._size_of_cut(hierarchy, hierarchy.num_found, num_rows)
+        self.n_clusters_ = _size_of_cut(n_clusters, hierarchy, hierarchy.num_found, num_rows)
         leaves, self._groups = hierarchy.cut(self.n_clusters_)
         self.labels_ = self._groups[leaves]
         self.uncertainty_ = hierarchy.uncertainty
@@ -345,7 +341,7 @@ class Clustering(ClusterMixin, CountEstimator):
     def _cut_leaves(self, pooled: PooledHierarchy) -> None:
         """The same cut from the leaves' totals, for a model that was saved without its rows."""
         tree = pooled.tree
-        self.n_clusters_ = self._size_of_cut(pooled, tree.num_found, tree.sizes.sum())
+        self.n_clusters_ = _size_of_cut(self.n_clusters, pooled, tree.num_found, tree.sizes.sum())
         if self.n_clusters_ > len(tree.sizes):
             raise NoTrainingDataError.needed_by(f"A cut into more than {len(tree.sizes)} clusters")
         leaf_labels = tree.clusters(self.n_clusters_)
@@ -374,7 +370,7 @@ class Clustering(ClusterMixin, CountEstimator):
         if isinstance(hierarchy, PooledHierarchy):
             result._cut_leaves(hierarchy)
         else:
-            result._cut_rows(hierarchy, self._clusters.parameters)
+            result._cut_rows(hierarchy, self._clusters.parameters, n_clusters)
         return result
 
     @property
@@ -511,6 +507,22 @@ def _checked_n_clusters(n_clusters: object, num_rows: int) -> int | str | None:
     if number > num_rows:
         raise ValueError(f"n_clusters is {number:,}, but X has only n_samples={num_rows:,} rows.")
     return number
+
+
+def _size_of_cut(
+    n_clusters: object, hierarchy: Hierarchy | PooledHierarchy, num_found: int, num_rows: int
+) -> int:
+    wanted = _checked_n_clusters(n_clusters, num_rows)
+    if wanted is None:
+        return num_found
+    if isinstance(wanted, int):
+        return wanted
+    if hierarchy.level is None:
+        raise ValueError(
+            "This model's file holds no default level, and no rows from which to choose one. "
+            "Give a number of clusters, or fit it again."
+        )
+    return hierarchy.level
 
 
 def _check_total(matrix: sparse.csr_array, likelihood: str) -> None:

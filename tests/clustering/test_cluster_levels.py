@@ -1,6 +1,7 @@
 """The default number of clusters, and the brief run of long rows."""
 
 import json
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 from sklearn.metrics import adjusted_rand_score
-from support.saved_models import FOLDER, stop_at
+from support.saved_models import FITS, FOLDER, stop_at
 
 import jaxcount as jc
 from jaxcount.clustering.cluster_chains import unsettled_clusters
@@ -122,6 +123,15 @@ def test_an_earlier_file_has_a_level_only_if_it_has_its_rows():
     assert 1 <= whole.cut("auto").n_clusters_ <= whole.n_clusters_
     with pytest.raises(ValueError, match="no default level"):
         jc.load(FOLDER / "format-3" / "clusters_raw-lean.jaxcount").cut("auto")
+
+
+def test_a_run_that_began_without_a_default_level_ends_in_the_fine_partition(tmp_path):
+    path = shutil.copy(FOLDER / "format-3" / "clusters_raw-12.checkpoint", tmp_path)
+    for _ in range(2):  # The first call writes the file again.
+        resumed = FITS["clusters_raw"](checkpoint=path)
+        assert (
+            resumed.n_clusters_ == resumed.cut(None).n_clusters_ > resumed.cut("auto").n_clusters_
+        )
 
 
 def test_another_word_for_a_level_is_refused():

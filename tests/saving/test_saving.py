@@ -69,7 +69,7 @@ def test_without_its_training_data_a_model_predicts_exactly_as_before(again, kin
         ("topics", lambda x: x.coherence()),
         ("topics", lambda x: x.to_pyldavis()),
         ("clusters", lambda x: x.labels_),
-        ("clusters", lambda x: x.cut(x.n_clusters_ + 1)),
+        ("clusters", lambda x: x.cut(x.cut(None).n_clusters_ + 1)),
         ("regimes", lambda x: x.states_),
     ],
 )
