@@ -73,7 +73,7 @@ def pools_of(labels: np.ndarray, draws: np.ndarray) -> np.ndarray:
         # Where the draws leave every row alone, both rates are 0.
         return np.where((sizes > 0) & (numbers != pool), across / within.clip(1e-12), -1)
 
-    mixing = np.array([mixing_of(pool) for pool in numbers])
+    mixing = np.array([mixing_of(pool) for pool in range(len(sizes))])
     nearest = mixing.argmax(1)
     pools = numbers.copy()
     while True:
