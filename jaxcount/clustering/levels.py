@@ -21,12 +21,12 @@ from jaxcount.partitions.label_vectors import renumbered
 
 _LEAST_MIXING = 0.5  # It is above 0.6 in noise, and under 0.4 between planted clusters.
 
-# A merge costs much if it has a large share of all costs, or a small one and many nats for a count.
+# A merge costs much if it has a large share of all costs, or a small one and a steep rate.
 _LARGE_SHARE = 0.05
 _SMALL_SHARE = 0.005
-_COST_PER_COUNT = 0.125
+_STEEP = 0.4  # as a share of the highest rate among the large merges
 
-_RELATED_COSINE = 0.4
+_RELATED_COSINE = 0.4  # for clusters that are certain
 _MOST_UNCERTAINTY = 0.05
 _CLOSE_DISTANCE = 0.5  # as a share of the usual distance between clusters
 
@@ -134,14 +134,18 @@ class _Similarities:
 def _num_cheap(merges: list[Merge], counts: np.ndarray) -> int:
     """The number of merges before the first that costs much. ``counts`` are the pools' totals."""
     counts = counts.clip(1)
-    total = sum(max(merge.cost, 0) for merge in merges)
+    # For the smaller cluster, a merge's rate is about the loss for each of its counts.
+    rates = np.empty(len(merges))
     for index, (left, right, cost) in enumerate(merges):
-        # For the smaller cluster, this is about the loss for each of its counts.
-        per_count = cost * (1 / counts[left] + 1 / counts[right])
-        if cost > total * (_SMALL_SHARE if per_count > _COST_PER_COUNT else _LARGE_SHARE):
-            return index
+        rates[index] = cost * (1 / counts[left] + 1 / counts[right])
         counts[left] += counts[right]
-    return len(merges) - 1  # Many merges cost a little each, so the last is left undone.
+    costs = np.array([merge.cost for merge in merges])
+    total = costs.clip(0).sum()
+    is_large = costs > _LARGE_SHARE * total
+    is_steep = (costs > _SMALL_SHARE * total) & (rates > _STEEP * rates[is_large].max(initial=0))
+    is_costly = is_large | is_steep
+    is_costly[-1] = True  # The draws kept the pools apart, so there are at least two.
+    return int(is_costly.argmax())
 
 
 def level_of(
@@ -166,9 +170,10 @@ def level_of(
 
     # Of the cheap merges, it makes those up to the point where they have joined the most that is
     # related. A running sum lets no odd pair of small clusters end them.
+    related = _RELATED_COSINE * (1 - uncertainty) ** 2  # Blurred clusters must differ more to stay.
     gains = [0.0]
     for left, right, _ in merges[: _num_cheap(merges, np.bincount(labels, amounts.sum(1)))]:
         weight = 1 / (1 / similarities.sizes[left] + 1 / similarities.sizes[right])
-        gains.append(gains[-1] + weight * (similarities.cosines(left)[right] - _RELATED_COSINE))
+        gains.append(gains[-1] + weight * (similarities.cosines(left)[right] - related))
         similarities.merge(left, right)
     return num_pools - int(np.argmax(gains))
