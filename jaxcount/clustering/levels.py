@@ -26,7 +26,11 @@ _LARGE_SHARE = 0.05
 _SMALL_SHARE = 0.005
 _STEEP = 0.4  # as a share of the highest rate among the large merges
 
-_RELATED_COSINE = 0.4  # for clusters that are certain
+# Blurred clusters, such as the stories of one news section, must differ more to stay apart.
+_RELATED_COSINE = 0.4
+_RELATED_COSINE_IF_BLURRED = 0.25
+_BLURRED_UNCERTAINTY = 0.2
+
 _MOST_UNCERTAINTY = 0.05
 _CLOSE_DISTANCE = 0.5  # as a share of the usual distance between clusters
 
@@ -170,7 +174,7 @@ def level_of(
 
     # Of the cheap merges, it makes those up to the point where they have joined the most that is
     # related. A running sum lets no odd pair of small clusters end them.
-    related = _RELATED_COSINE * (1 - uncertainty) ** 2  # Blurred clusters must differ more to stay.
+    related = _RELATED_COSINE if uncertainty < _BLURRED_UNCERTAINTY else _RELATED_COSINE_IF_BLURRED
     gains = [0.0]
     for left, right, _ in merges[: _num_cheap(merges, np.bincount(labels, amounts.sum(1)))]:
         weight = 1 / (1 / similarities.sizes[left] + 1 / similarities.sizes[right])

@@ -89,6 +89,14 @@ def test_the_subtopics_of_a_few_classes_are_merged():
     assert level_of(np.random.default_rng(0).multinomial(40, laws[subtopics]), subtopics, 0) == 3
 
 
+def test_blurred_clusters_must_differ_more_to_stay_apart():
+    stories = np.arange(2400) % 60
+    sections = np.eye(3).repeat(20, 0).repeat(10, 1)
+    laws = np.hstack([0.04 * sections, 0.06 * np.eye(60).repeat(10, 1)])
+    counts = np.random.default_rng(0).multinomial(12, laws[stories])
+    assert [level_of(counts, stories, uncertainty) for uncertainty in (0.1, 0.3)] == [60, 3]
+
+
 def test_only_clusters_that_the_draws_mix_are_pooled():
     draws = np.random.default_rng(0).integers(3, size=(20, 70))
     draws[:, 60:] = [3] * 8 + [4] * 2
