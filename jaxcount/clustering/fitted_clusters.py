@@ -1,12 +1,15 @@
 """The clusters that a fit found: their summary partition, top features and odds for new rows."""
 
+import math
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
+from sklearn.metrics import adjusted_rand_score
 
+from jaxcount.clustering.levels import pools_of
 from jaxcount.clustering.likelihoods import STORED_LIKELIHOODS, compacted, empty_tallies
 from jaxcount.clustering.loops.cluster_parameters import Prior, PriorKind, prior_of
 from jaxcount.clustering.loops.documents import DocumentModel, WordCounts, score_rows
@@ -17,6 +20,11 @@ from jaxcount.partitions.summaries import by_size, central
 from jaxcount.runtime.threads import parallel_map
 
 _ROWS_AT_ONCE = 1024
+
+# A draw has random splits if it agrees with its pools no better than this, although they are clear.
+_POOLS_AGREEMENT = 0.9
+_POOLS_UNCERTAINTY = 0.05
+_MOST_POOLED_DRAWS = 12
 
 
 def _cross_table(first: np.ndarray, second: np.ndarray) -> sparse.csr_array:
@@ -29,13 +37,29 @@ def _votes(labels: np.ndarray, draws: np.ndarray) -> np.ndarray:
     return np.array([_cross_table(draw, labels).argmax(1)[draw] for draw in draws])
 
 
+def _central_draw(draws: np.ndarray) -> np.ndarray:
+    """The draw that is nearest to the others.
+
+    Random splits of a large cluster would drown any difference in the small ones. So where a draw
+    has such splits, some draws compete by their pools.
+    """
+    draw = draws[central(draws)]
+    pools = pools_of(draw, draws)[draw]
+    is_split = adjusted_rand_score(draw, pools) <= _POOLS_AGREEMENT
+    if not is_split or votes_against(pools, draws).mean() > _POOLS_UNCERTAINTY:
+        return draw
+    candidates = draws[:: math.ceil(len(draws) / _MOST_POOLED_DRAWS)]
+    pooled = np.array([pools_of(candidate, draws)[candidate] for candidate in candidates])
+    return candidates[central(pooled)]
+
+
 def summarise(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """One partition from draws × rows, and for each row the share of the draws that disagree.
 
     Every draw votes in the labels of the most central one. The largest cluster comes first.
     """
     num_draws, num_rows = draws.shape
-    votes = _votes(draws[central(draws)], draws)
+    votes = _votes(_central_draw(draws), draws)
     votes_by_row = _cross_table(np.tile(np.arange(num_rows), num_draws), votes.ravel())
     labels = votes_by_row.argmax(1)
     uncertainty = 1 - votes_by_row.max(1).toarray() / num_draws

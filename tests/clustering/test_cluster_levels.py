@@ -14,6 +14,7 @@ from support.saved_models import FITS, FOLDER, stop_at
 import jaxcount as jc
 from jaxcount.clustering.cluster_chains import unsettled_clusters
 from jaxcount.clustering.document_gibbs import PartitionDraw
+from jaxcount.clustering.fitted_clusters import summarise
 from jaxcount.clustering.hierarchy import Hierarchy
 from jaxcount.clustering.levels import pools_of
 from jaxcount.storage import checkpoints
@@ -101,6 +102,14 @@ def test_only_clusters_that_the_draws_mix_are_pooled():
     draws = np.random.default_rng(0).integers(3, size=(20, 70))
     draws[:, 60:] = [3] * 8 + [4] * 2
     assert pools_of(draws[0], draws).tolist() == [0, 0, 0, 1, 2]
+
+
+def test_random_splits_of_a_large_group_do_not_decide_the_small_ones():
+    draws = np.random.default_rng(0).integers(4, size=(12, 410))
+    draws[:, 400:] = [4] * 7 + [5] * 3
+    draws[0] = np.where(np.arange(410) < 400, draws[0] % 2, 2)  # It is nearest to the others.
+    labels, _ = summarise(draws)
+    assert len(set(labels[400:])) == 2
 
 
 def test_rows_that_are_nearly_all_alone_are_one_pool():
