@@ -129,6 +129,42 @@ def _log_denominators(model: DocumentModel, cluster_size: Real, length: Real) ->
 # Scoring one row in every cluster.
 
 
+@separate
+def _score_frozen(
+    model: DocumentModel, tallies: WordCounts, row: int, num_slots: int, out: np.ndarray
+) -> None:
+    """`score` for a frozen P1, whose denominator is then the same for all of a row's entries."""
+    documents = model.documents
+    width = len(tallies.sizes)
+    corpus_beta = model.betas[CORPUS]
+    cluster_beta = model.betas[CLUSTER]
+    beta_per_word = corpus_beta / model.num_words
+    corpus_weight = cluster_beta / (tallies.corpus_size[0] + corpus_beta)
+    log_denominators = _log_denominators(model, full(0.0), full(documents.lengths[row]))
+    for slot in range(0, num_slots, WIDTH):
+        scale = model.betas[DOCUMENT] / (load(tallies.sizes, slot) + cluster_beta)
+        value = -log_denominators
+        product = full(1.0)
+        exponents = full(0.0)
+        for entry in range(documents.indptr[row], documents.indptr[row + 1]):
+            word = documents.words[entry]
+            count = documents.counts[entry]
+            from_corpus = corpus_weight * (tallies.corpus_counts[word] + beta_per_word)
+            first = scale * (load(tallies.counts, word * width + slot) + from_corpus)
+            # The factors are gathered apart from the product, so that entries can overlap.
+            factors = first
+            if count > _LONGEST_PRODUCT:
+                for i in range(1, _LONGEST_PRODUCT):
+                    factors *= first + i
+                value += large_log_rising(first + _LONGEST_PRODUCT, full(count - _LONGEST_PRODUCT))
+            else:
+                for i in range(1, count):
+                    factors *= first + i
+            exponent, product = split_exponent(product * factors)
+            exponents += exponent
+        store(out[0], slot, value + exponents * LN2 + log(product))
+
+
 @generic
 def _score(
     likelihood: Likelihood,
@@ -139,9 +175,11 @@ def _score(
     out: np.ndarray,
 ) -> None:
     """`score`, for the likelihoods in which an entry's later tokens share one rising factorial."""
+    if likelihood.is_frozen:
+        _score_frozen(model, tallies, row, num_slots, out)
+        return
     documents = model.documents
     width = len(tallies.sizes)
-    added = 1.0 - likelihood.is_frozen  # what an entry's first token adds to its cluster
     for slot in range(0, num_slots, WIDTH):
         size = load(tallies.sizes, slot)
         corpus_size = full(tallies.corpus_size[0])
@@ -156,12 +194,12 @@ def _score(
             product *= _numerator(model, in_cluster, size, in_corpus, corpus_size, full(0.0))
 
             # With minimal counts, the corpus hears only of a word that is new to the cluster.
-            added_to_corpus = where(in_cluster > 0, added - likelihood.is_minimal, added)
-            size += added
+            added_to_corpus = where(in_cluster > 0, 1.0 - likelihood.is_minimal, 1.0)
+            size += 1.0
             corpus_size += added_to_corpus
 
             if count > 1:
-                in_cluster += added
+                in_cluster += 1.0
                 in_corpus += added_to_corpus
                 second = _numerator(model, in_cluster, size, in_corpus, corpus_size, full(1.0))
                 for i in range(min(count, _LONGEST_PRODUCT) - 1):
@@ -292,8 +330,9 @@ class InsertionRecord(NamedTuple):
     Attributes:
         single: `NUM_RECORDED` × tokens: N_w|k, N_k, N_w, N and N_w|d, for each token that has a
             factor of its own.
-        repeated: the same for the second token of each entry whose later tokens share a rising
-            factorial. There N_w|d is 1, so the number of those later tokens takes its place.
+        repeated: the same for the first of the tokens that share a rising factorial, which is an
+            entry's second token or, if P1 is frozen, its first. The number of those tokens takes
+            the place of N_w|d.
         num_single, num_repeated: their lengths without the padding.
         sizes: N_k before each row.
     """
@@ -330,10 +369,10 @@ def record_rows(
             in_corpus = signed(tallies.corpus_counts[word])
             reaches_corpus = 0 if likelihood.is_minimal and in_cluster else 1
 
-            # Either every token is recorded, or the first and then one for all the later ones.
-            num_recorded = count if by_token(likelihood) else min(count, 2)
-            for earlier in range(num_recorded):
-                is_single = by_token(likelihood) or earlier == 0
+            # Either every token is recorded, or those before a rising factorial and then that.
+            first_rising = count if by_token(likelihood) or count == 1 else visible
+            for earlier in range(min(count, first_rising + 1)):
+                is_single = earlier < first_rising
                 seen = record.single if is_single else record.repeated
                 index = np.uint64(num_single if is_single else num_repeated)
                 to_corpus = earlier * reaches_corpus
@@ -341,7 +380,7 @@ def record_rows(
                 seen[_CLUSTER_SIZE, index] = size + visible * (added + earlier)
                 seen[_IN_CORPUS, index] = in_corpus + visible * to_corpus
                 seen[_CORPUS_SIZE, index] = corpus_size + visible * (added_to_corpus + to_corpus)
-                seen[_IN_DOCUMENT, index] = earlier if is_single else count - 1
+                seen[_IN_DOCUMENT, index] = earlier if is_single else count - earlier
                 num_single += is_single
                 num_repeated += not is_single
 
@@ -380,9 +419,10 @@ def log_likelihood(model: DocumentModel, record: InsertionRecord) -> float:
     value = exponents * LN2 + log(product)
 
     # In these two sums the padding has a length of 0, and so adds nothing.
+    in_document = full(1.0 - model.likelihood.is_frozen)
     for index in range(0, record.num_repeated, WIDTH):
-        second = _recorded_numerators(model, record.repeated, index, full(1.0))
-        value += log_rising(second, load(record.repeated[_NUM_LATER], index))
+        first = _recorded_numerators(model, record.repeated, index, in_document)
+        value += log_rising(first, load(record.repeated[_NUM_LATER], index))
     for row in range(0, len(record.sizes), WIDTH):
         length = load(model.documents.lengths, row)
         value -= _log_denominators(model, load(record.sizes, row), length)
