@@ -1,4 +1,4 @@
-"""The figures of the README, and most of docs/performance.md, in under half an hour."""
+"""The figures of the README, and most of docs/performance.md, in under an hour."""
 
 import platform
 import re
@@ -24,7 +24,8 @@ STEPS = [
     "sequences --only speed",
     "differences --only pasilla",
     "reading",
-    "topic_quality --only jacm",
+    "topic_defaults --only sweeps",
+    "topic_defaults --only quality",
     "sizes --only clusters",
     "discovery",
     "differences --only real",
