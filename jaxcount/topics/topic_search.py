@@ -192,16 +192,18 @@ def _search(
 ) -> Level:
     num_earlier = len(earlier.sizes)
     most_new = min(matrix.shape)
+    usual_first = _NEW_TOPICS if num_earlier else _FIRST_TOPICS
     if num_topics is not None:  # There is nothing to choose, so nothing is held out.
         descent = _Descent([Factoriser(matrix, team, earlier)], rng)
         wanted = num_topics - num_earlier
-        level = descent.first(min(num_first or wanted + min(wanted, _FIRST_TOPICS), most_new))
+        with_surplus = max(wanted + min(wanted, _FIRST_TOPICS), usual_first)
+        level = descent.first(min(num_first or with_surplus, most_new))
         for later in descent.below(level, num_topics, _MERGED_SHARE):
             level = later
         return level
 
     descent = _Descent(_folds(matrix, earlier, team, rng), rng)
-    num_new = min(num_first or (_NEW_TOPICS if num_earlier else _FIRST_TOPICS), most_new)
+    num_new = min(num_first or usual_first, most_new)
     while True:
         level = _best_level(descent, num_new)
         is_crowded = level.num_topics - num_earlier > _CROWDED * num_new

@@ -249,9 +249,9 @@ def test_the_blocked_sampler_adds_atoms_and_finds_every_topic(tmp_path, monkeypa
 @pytest.mark.usefixtures("blocked_form")
 def test_atoms_are_added_for_a_start_and_for_kept_draws_but_not_past_the_bound():
     options = {"sampler": "blocked", "smoothing": 1.0, "thinning": 1, "heldout": HELDOUT}
-    model = fitted(truncation=4, initial_topics=5, num_warmup=0, n_topics=10, **options)
+    model = fitted(truncation=4, initial_topics=5, num_warmup=0, n_topics=9, **options)
     assert model.trace_.num_topics[0] >= 5
-    assert model.trace_.num_topics.max() == 10
+    assert model.trace_.num_topics.max() == 9  # The atoms go from 5 to 8, and would then be 12.
     np.testing.assert_allclose(model.document_topics_.sum(1), 1, rtol=1e-6)
 
 
