@@ -515,14 +515,7 @@ def _size_of_cut(
     wanted = _checked_n_clusters(n_clusters, num_rows)
     if wanted is None:
         return num_found
-    if isinstance(wanted, int):
-        return wanted
-    if hierarchy.level is None:
-        raise ValueError(
-            "This model's file holds no default level, and no rows from which to choose one. "
-            "Give a number of clusters, or fit it again."
-        )
-    return hierarchy.level
+    return wanted if isinstance(wanted, int) else hierarchy.level
 
 
 def _check_total(matrix: sparse.csr_array, likelihood: str) -> None:

@@ -78,13 +78,13 @@ class PooledHierarchy:
     Attributes:
         counts: words × leaves, as in `Clusters`.
         totals: leaves × columns: the summed counts.
-        level: the default number of clusters, unless the file is from before there was one.
+        level: the default number of clusters.
     """
 
     tree: Tree
     counts: sparse.csr_array
     totals: sparse.csr_array
-    level: int | None
+    level: int
 
     def table(self, num_clusters: int) -> pd.DataFrame:
         return self.tree.table(num_clusters)

@@ -379,7 +379,7 @@ def _pooled_state(pooled: PooledHierarchy) -> State:
 
 def _pooled_from(state: State) -> PooledHierarchy:
     tree = Tree(state["num_found"], state["sizes"], [Merge(*merge) for merge in state["merges"]])
-    return PooledHierarchy(tree, state["counts"], state["totals"], state.get("level"))
+    return PooledHierarchy(tree, state["counts"], state["totals"], state["level"])
 
 
 def _cluster_state(model: Clustering, *, keep: bool) -> State:

@@ -134,16 +134,17 @@ def test_a_file_holds_the_level_and_the_tree(model, tmp_path, keep):
     assert_array_equal(loaded.cut(None).hierarchy_, model.cut(None).hierarchy_)
 
 
-def test_an_earlier_file_has_a_level_only_if_it_has_its_rows():
-    whole = jc.load(FOLDER / "format-3" / "clusters.jaxcount")
+def test_an_earlier_file_keeps_its_partition_and_gains_a_level(tmp_path):
+    whole = jc.load(FOLDER / "format-2" / "clusters_raw.jaxcount")
     assert whole.n_clusters is None
-    assert 1 <= whole.cut("auto").n_clusters_ <= whole.n_clusters_
-    with pytest.raises(ValueError, match="no default level"):
-        jc.load(FOLDER / "format-3" / "clusters_raw-lean.jaxcount").cut("auto")
+    level = whole.cut("auto").n_clusters_
+    assert 1 <= level <= whole.n_clusters_
+    jc.save(whole, tmp_path / "lean")
+    assert jc.load(tmp_path / "lean").cut("auto").n_clusters_ == level
 
 
 def test_a_run_that_began_without_a_default_level_ends_in_the_fine_partition(tmp_path):
-    path = shutil.copy(FOLDER / "format-3" / "clusters_raw-12.checkpoint", tmp_path)
+    path = shutil.copy(FOLDER / "format-2" / "clusters_raw-12.checkpoint", tmp_path)
     for _ in range(2):  # The first call writes the file again.
         resumed = FITS["clusters_raw"](checkpoint=path)
         assert (
