@@ -15,7 +15,7 @@ from scipy import sparse
 from jaxcount.arguments import CountsLike, option
 from jaxcount.counts.alignment import for_each_row
 from jaxcount.counts.containers import is_anndata, layers_of, taken_apart
-from jaxcount.counts.entries import traced_rows
+from jaxcount.counts.entries import summed, traced_rows
 from jaxcount.counts.features import UNASSIGNED, feature_groups
 from jaxcount.counts.validation import checked_matrix, is_traced, with_advice
 
@@ -156,6 +156,40 @@ class Counts:
             column_data=_selected(self.column_data, columns),
         )
 
+    def sum_rows(self, by: str | list[str] | ArrayLike | pd.Series) -> "Counts":
+        """One row for each group of rows, such as a patient's cells, in order of first appearance.
+
+        The labels, and any column of ``row_data``, are kept if each group's rows agree in them.
+
+        Args:
+            by: a header of ``row_data``, or ``"label"``; a list of headers, for a row for each
+                combination; or a group for each row.
+
+        Examples:
+            >>> cells = Counts([[2, 0], [1, 3], [5, 1]], labels=["ill", "well", "ill"])
+            >>> patients = cells.sum_rows(["amy", "ben", "amy"])
+            >>> patients.matrix.toarray().tolist(), patients.labels.tolist()
+            ([[7, 1], [1, 3]], ['ill', 'well'])
+        """
+        headers = ["label", *([] if self.row_data is None else self.row_data.columns)]
+        are_headers = isinstance(by, list) and (len(by) != len(self) or set(by) <= set(headers))
+        keys = [row_values(self, key, "by") for key in (by if are_headers else [by])]
+        for key in keys:
+            if key.isna().any():
+                raise ValueError(f"Row {key.isna().argmax()} has no {key.name}, and so no group.")
+        codes, groups = pd.MultiIndex.from_arrays(keys).factorize()
+        names = [key[0] if len(key) == 1 else " / ".join(map(str, key)) for key in groups]
+        index = pd.Index(names, name=by if isinstance(by, str) else None)
+
+        row_data = labels = None
+        if self.row_data is not None:
+            row_data = _shared_within_groups(self.row_data, codes, index)
+        if self.labels is not None:
+            shared = _shared_within_groups(pd.DataFrame({"label": self.labels}), codes, index)
+            labels = None if shared is None else shared.label.to_numpy(self.labels.dtype)
+        matrix = summed(self.matrix, codes)
+        return replace(self, matrix=matrix, row_names=index, labels=labels, row_data=row_data)
+
     def sum_columns(self, by: str | ArrayLike | Mapping[Any, object] | pd.Series) -> "Counts":
         """One column for each group of features, such as a genus, in order of first appearance.
 
@@ -236,6 +270,39 @@ def column_of(about: pd.DataFrame | None, header: str, argument: str) -> pd.Seri
     if headers:
         message += f" Those include {headers}."
     raise ValueError(message)
+
+
+def row_values(counts: Counts, given: Any, argument: str) -> pd.Series:
+    """A column of ``row_data``, the labels, or values of the user's own, in the rows' order.
+
+    ``argument`` is what an error calls them.
+    """
+    if isinstance(given, str):
+        return _values_by_header(counts, given, argument)
+    name = getattr(given, "name", None)
+    values = for_each_row(argument, given, counts.row_names, may_lack=True)
+    if np.shape(values) != (len(counts),):
+        raise ValueError(
+            f"{argument} must be a header, or a value for each of the {len(counts):,} rows, but "
+            f"it has shape {np.shape(values)}."
+        )
+    series = pd.Series(values, name=argument if name is None else str(name))
+    return series.reset_index(drop=True).infer_objects()
+
+
+def _values_by_header(counts: Counts, header: str, argument: str) -> pd.Series:
+    is_row_data = counts.row_data is not None and header in counts.row_data
+    if not is_row_data and counts.column_names is not None and header in counts.column_names:
+        raise ValueError(
+            f"{argument} is {header!r}, which was counted as a feature. In a file, set "
+            f"{option('metadata_column')} to it. In Python, take it out of the table and pass its "
+            "values."
+        )
+    if header == "label" and not is_row_data and counts.labels is not None:
+        values = counts.labels
+    else:
+        values = column_of(counts.row_data, header, argument)
+    return pd.Series(values, name=header).reset_index(drop=True)
 
 
 def describe(counts: Counts) -> str:
@@ -358,15 +425,15 @@ def _select_columns(matrix: sparse.csr_array, columns: np.ndarray) -> sparse.csr
 
 
 def _shared_within_groups(
-    column_data: pd.DataFrame, codes: np.ndarray, group_names: pd.Index
+    metadata: pd.DataFrame, codes: np.ndarray, group_names: pd.Index
 ) -> pd.DataFrame | None:
     """The columns of metadata that are constant within each group, with a row for each group.
 
-    ``codes`` has the group of each feature.
+    ``codes`` has the group of each of its rows.
     """
     _, first_members = np.unique(codes, return_index=True)
-    cells = column_data.astype(str).to_numpy()
+    cells = metadata.astype(str).to_numpy()
     is_shared = (cells == cells[first_members][codes]).all(0)
     if not is_shared.any():
         return None
-    return column_data.iloc[first_members, is_shared].set_axis(group_names)
+    return metadata.iloc[first_members, is_shared].set_axis(group_names)

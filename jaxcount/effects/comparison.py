@@ -1,29 +1,34 @@
-"""The tests and the fold changes of all features, for one contrast.
+"""The effects of one contrast on all features, with tests and intervals that agree.
 
-The test uses the weight score of `regressions`, and the fold change uses its scale score.
-Throughout, *freedom* is a number of degrees of freedom.
+Each feature's roots are fitted twice: with the tested coefficient free, which gives its estimate,
+and with that held at no change, which gives a score test. Throughout, *freedom* is a number of
+degrees of freedom, and effects are on the natural logarithm, per unit of the tested column.
 """
 
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse, special, stats
+from scipy import sparse, stats
 
 from jaxcount.effects import regressions
+from jaxcount.effects.depths import CommonChange, common_change
 from jaxcount.effects.designs import Design
-from jaxcount.effects.moderation import moderated, shrunken_dispersions
-from jaxcount.effects.regressions import LOG_MEAN_LIMIT, Covariates, Feature, Fit, over_features
+from jaxcount.effects.dispersions import Dispersions, estimated_dispersions
+from jaxcount.effects.moderation import Moderated, Trend, moderated
+from jaxcount.effects.regressions import Feature, Fit, Shared, Sizes, over_features
 from jaxcount.runtime.pytrees import from_numpy
 
-_PRECISION = 1 / 4.0**2
-"""A coefficient has an N(0, 4²) prior, which keeps it finite if a group lacks the feature."""
+_PRECISION = 1e-3
+"""That of a vague normal prior, which keeps a coefficient finite if a batch lacks the feature."""
 
 _NULL_PRECISION = 1e12
-"""This prior holds the tested coefficient at 0."""
+"""This prior holds the tested coefficient."""
 
 _FIRST_DISPERSION = 3.0
-"""The means from which the dispersions are estimated are fitted under this one."""
+"""The counts are first fitted under this one, for means from which to estimate the dispersions."""
+
+_MOST_RATIO_OF_BATCHES = 1.1
+"""If the mean sandwich is larger than this, strata differ in their response, as subjects do."""
 
 
 class Test(NamedTuple):
@@ -34,214 +39,160 @@ class Test(NamedTuple):
     q_value: np.ndarray
 
 
-class Estimates(NamedTuple):
-    """The tested column's effect on each feature's log mean, and its interval's half-width."""
+class Effects(NamedTuple):
+    """What is known of each feature's effect.
 
-    effects: np.ndarray
-    half_widths: np.ndarray
-
-
-class Comparison:
-    """The regressions of some features on a design, whose first column is tested.
-
-    ``counts`` is features × rows, and every feature has a count.
+    A count's variance depends on its mean, so the standard error depends on the true effect. It is
+    known at the estimate and at 0. `test` and `widths` both interpolate between those, and so an
+    interval excludes a value exactly if the test rejects it.
 
     Attributes:
-        log_depths, columns: those of the rows, centred.
-        means: each feature's mean count in a row of the usual depth.
+        statistics: those of the test of no effect. Each has the sign of its estimate.
+        plain_estimates: those from the counts, and not from their roots.
+        common: the effect that was taken from every estimate, as a difference in depth.
     """
 
-    def __init__(self, counts: sparse.csr_array, depths: np.ndarray, design: Design) -> None:
+    estimates: np.ndarray
+    errors: np.ndarray
+    null_errors: np.ndarray
+    statistics: np.ndarray
+    freedom: np.ndarray
+    plain_estimates: np.ndarray
+    dispersions: np.ndarray
+    common: float
+
+    def test(self, threshold: float) -> Test:
+        """The test that an effect is no larger than the threshold, in either direction."""
+        statistics = self.statistics
+        if threshold:
+            sizes = np.abs(self.estimates)
+            beyond = (sizes - threshold).clip(1e-100)
+            # The standard error at the threshold is a weighted mean of the two that are known.
+            inverse = self.errors * threshold / beyond + sizes / np.abs(statistics).clip(1e-100)
+            statistics = np.where(sizes > threshold, self.estimates / inverse, 0)
+        p_values = 2 * stats.t.sf(np.abs(statistics), self.freedom)
+        return Test(statistics, p_values, stats.false_discovery_control(p_values))
+
+    def widths(self, level: float) -> tuple[np.ndarray, np.ndarray]:
+        """How far each interval reaches from its estimate: towards 0, and away from it."""
+        critical = stats.t.isf((1 - level) / 2, self.freedom)
+        sizes = np.abs(self.estimates)
+        statistics = np.abs(self.statistics)
+        usual = critical * self.errors
+        short_of_zero = sizes * usual / (usual + sizes * (1 - critical / statistics.clip(critical)))
+        past_zero = sizes + (critical - statistics) * self.null_errors
+        towards = np.where(statistics > critical, short_of_zero, past_zero)
+        return towards, np.maximum(towards, usual)
+
+
+class _Regressions:
+    """Those of some features on one design. ``counts`` is features × rows."""
+
+    def __init__(self, counts: sparse.csr_array, log_depths: np.ndarray, design: Design) -> None:
         self.counts = counts
+        self.log_depths = log_depths
         self.design = design
-        self.log_depths = np.log(depths) - np.log(depths).mean()
-        self.columns = design.columns - design.columns.mean(0)
-        self.means = counts.sum(1) / np.exp(self.log_depths).sum()
+        self.means = counts.sum(1) / np.exp(log_depths).sum()
+        self.trend = Trend(self.means)
 
-    # The regressions.
+        # The fit to the counts is the start of the others.
+        first = np.full(len(self.means), _FIRST_DISPERSION)
+        self.dispersions = Dispersions(first, first, np.ones(len(log_depths)))
+        self.starts = np.zeros((len(self.means), design.columns.shape[1]))
+        self.plain = self.fit(uses_roots=False)
+        self.starts = self.plain.coefficients
+        self.dispersions = estimated_dispersions(counts, log_depths, design, self.plain, self.trend)
 
-    def _fit(
-        self, dispersions: np.ndarray, *, under_null: bool = False, within_strata: bool = True
-    ) -> Fit[np.ndarray]:
-        """Solve the scale score or, ``under_null``, the weight score with no tested effect."""
-        num_rows, num_columns = self.columns.shape
-        precisions = np.full(num_columns, _PRECISION)
-        shares = np.ones(num_rows)
-        if under_null:
+    def fit(self, *, uses_roots: bool = True, held_at: float | None = None) -> Fit[np.ndarray]:
+        design = self.design
+        log_depths = self.log_depths
+        starts = self.starts
+        precisions = np.full(starts.shape[1], _PRECISION)
+        # Half a count for each parameter removes most of an estimate's bias (Firth, 1993).
+        pseudocounts = design.leverages / 2
+        if held_at is not None:
+            log_depths = log_depths + held_at * design.columns[:, 0]
+            starts = np.zeros_like(starts)
             precisions[0] = _NULL_PRECISION
-            shares = self._thinning_shares()
-        strata = self.design.strata
-        num_strata = self.design.num_strata
-        if not within_strata:
-            strata = np.zeros_like(strata)
-            num_strata = 1
-        shared = from_numpy(Covariates)(
-            log_depths=self.log_depths + np.log(shares),
-            columns=self.columns,
-            strata=strata,
+            pseudocounts = np.zeros_like(pseudocounts)
+        shared = from_numpy(Shared)(
+            log_depths=log_depths,
+            columns=design.columns,
+            factors=self.dispersions.factors,
+            pseudocounts=pseudocounts,
+            strata=design.strata,
+            clusters=design.clusters,
             precisions=precisions,
-            uses_tables=np.bool_(under_null),
+            uses_roots=np.bool_(uses_roots),
         )
+        sizes = Sizes(design.num_strata, int(design.clusters.max()) + 1)
 
-        def fit_chunk(counts: np.ndarray, r: np.ndarray, most_variances: np.ndarray) -> Fit:
-            if under_null:
-                values, variances = map(np.asarray, regressions.thinned_tables(counts, r, shares))
-                # The variance that is lost matters only in rows that lose most of their counts.
-                lost_variances = variances * (1 - shares) ** 4
-            else:
-                values = counts
-                lost_variances = np.zeros_like(counts)
-            features = from_numpy(Feature)(values, lost_variances, r, most_variances)
-            return regressions.fit_features(shared, num_strata, features)
+        def fit_chunk(*arrays: np.ndarray) -> Fit:
+            return regressions.fit_features(shared, sizes, from_numpy(Feature)(*arrays))
 
-        most_table_variances = dispersions**2 * special.zeta(2, dispersions)
-        return over_features(fit_chunk, self.counts, num_columns, dispersions, most_table_variances)
+        return over_features(fit_chunk, self.counts, len(precisions), self.dispersions.own, starts)
 
-    def _thinning_shares(self) -> np.ndarray:
-        """How much of each row to keep, so that depth no longer goes with the tested column.
+    def variances(self, fit: Fit[np.ndarray], free: Fit[np.ndarray]) -> Moderated:
+        """Those of the tested coefficient: the model's, times a moderated factor from the data."""
+        design = self.design
+        bias, sandwich_freedom = design.sandwich
+        # A feature's own dispersion has taken up some of its scatter, which the prior must see.
+        own, usual, _ = self.dispersions
+        taken_up = regressions.log_mean_variance(self.means, own)
+        taken_up /= regressions.log_mean_variance(self.means, usual)
+        unit = fit.variance / taken_up
 
-        Real counts are not quite negative binomial, so an offset alone would leave a bias.
-        """
-        slopes = np.linalg.lstsq(self.design.columns_within_strata, self.log_depths)[0]
-        depth_trend = self.columns[:, 0] * slopes[0]
-        return np.exp(depth_trend.min() - depth_trend)
+        # This is the sandwich over the variance that takes the rows as alike and independent. It
+        # comes from the free fit, since under the other a real effect would pass for extra spread.
+        ratios = free.sandwich * design.freedom / (bias * free.variance * free.squares.clip(1e-12))
+        strata_respond = design.num_strata > 1 and ratios.mean() > _MOST_RATIO_OF_BATCHES
+        if design.subjects is not None or strata_respond:
+            factors = moderated(fit.sandwich / (bias * unit), self.trend, sandwich_freedom)
+            return Moderated(unit * factors.variances, factors.freedom)
 
-    @cached_property
-    def dispersions(self) -> np.ndarray:
-        """Each feature's r, from its variation round means that take no account of the strata."""
-        num_rows = len(self.columns)
-        first = self._fit(np.full(len(self.means), _FIRST_DISPERSION), within_strata=False)
-        basis, _ = np.linalg.qr(np.column_stack([np.ones(num_rows), self.columns]))
-        num_parameters = basis.shape[1]
-        leverages = (basis**2).sum(1)
+        # A small group, or a few batches, would leave a sandwich little freedom. So it only adds to
+        # the rows' variance, and Satterthwaite's rule gives the freedom of the sum.
+        rows = moderated(taken_up * fit.squares / design.freedom, self.trend, design.freedom)
+        sandwich = moderated(ratios, self.trend, sandwich_freedom, design.freedom)
+        inflation = sandwich.variances.clip(1)
+        inverse = 1 / rows.freedom + (1 - 1 / inflation) ** 2 / sandwich.freedom
+        return Moderated(unit * rows.variances * inflation, 1 / inverse)
 
-        def profile_chunk(
-            counts: np.ndarray, intercepts: np.ndarray, coefficients: np.ndarray
-        ) -> np.ndarray:
-            log_means = self.log_depths + intercepts[:, None] + coefficients @ self.columns.T
-            log_means = log_means.clip(-LOG_MEAN_LIMIT, LOG_MEAN_LIMIT)
-            return regressions.dispersion_profiles(counts, log_means, leverages)
 
-        profiles = over_features(
-            profile_chunk, self.counts, num_parameters - 1, first.intercept, first.coefficients
-        )
-        return shrunken_dispersions(profiles, self.means, num_rows - num_parameters)
+def compare(
+    counts: sparse.csr_array, log_depths: np.ndarray, design: Design, *, is_relative: bool
+) -> Effects:
+    """The effects on features × rows, in which every feature has a count.
 
-    # The test.
+    If they are ``relative``, the commonest effect is taken to be no change.
+    """
+    fits = _Regressions(counts, log_depths, design)
+    free = fits.fit()
+    estimates = free.coefficients[:, 0]
+    variances = fits.variances(free, free).variances
+    common = common_change(estimates, np.sqrt(variances)) if is_relative else CommonChange(0, 0)
+    estimates = estimates - common.effect
 
-    @cached_property
-    def test(self) -> Test:
-        """A moderated t test of the weight score, under the fit without the tested column."""
-        fit = self._fit(self.dispersions, under_null=True)
-        freedom = self.design.degrees_of_freedom
-        num_rows, num_columns = self.columns.shape
-
-        # The null fit's residuals are regressed on all the columns, including the tested one.
-        inverse = np.linalg.inv(fit.products[:, :-1, :-1] + 1e-9 * np.eye(num_columns))
-        slopes = (inverse @ fit.products[:, :-1, -1:])[..., 0]
-        explained_squares = (slopes * fit.products[:, :-1, -1]).sum(1)
-        residual_squares = fit.products[:, -1, -1] - explained_squares
-
-        # Thinning in expectation removes noise from the deeper rows alone, so that is put back.
-        raw_variances = (residual_squares / freedom + fit.lost_variance / num_rows).clip(1e-100)
-        variances, prior_freedom = moderated(raw_variances, self.means, freedom)
-        standard_errors = np.sqrt(inverse[:, 0, 0] * variances)
-
-        # The score is a sum of products of the tested column and the residual, so its skewness is
-        # the product of theirs, over the root of the number of rows.
-        tested_and_residual = [0, -1]
-        squares = np.diagonal(fit.products, 0, 1, 2)[:, tested_and_residual].clip(1e-100)
-        skewness = (fit.cubes[:, tested_and_residual] / squares**1.5).prod(1) * np.sqrt(num_rows)
-        statistic = _less_skewed(slopes[:, 0] / standard_errors, skewness)
-        p_values = 2 * stats.t.sf(np.abs(statistic), freedom + prior_freedom)
-
-        # No feature is called at a level at which it is in doubt whether any feature differs.
-        raw_squares = statistic**2 * variances / raw_variances
-        least_q_value = self._no_difference_p_value(statistic**2, raw_squares, prior_freedom)
-        return Test(statistic, p_values, self._q_values(p_values).clip(least_q_value))
-
-    @cached_property
-    def _hypothesis_weights(self) -> np.ndarray:
-        """A feature whose variance is mostly Poisson noise has less power, and so less weight."""
-        weights = (self.means / (self.means + self.dispersions)) ** 2
-        return weights / weights.mean()
-
-    def _q_values(self, p_values: np.ndarray) -> np.ndarray:
-        """Weighted Benjamini-Hochberg (Genovese, Roeder and Wasserman, 2006)."""
-        weighted = np.minimum(p_values / self._hypothesis_weights, 1)
-        return stats.false_discovery_control(weighted).clip(p_values)
-
-    def _no_difference_p_value(
-        self, squares: np.ndarray, raw_squares: np.ndarray, prior_freedom: float
-    ) -> float:
-        """A p-value for the hypothesis that no feature differs.
-
-        Moderation treats the features' noise as independent. With few rows, a hidden factor often
-        falls along the groups and moves thousands of features at once. Two Simes tests withstand
-        that: one without moderation, and one that divides by the bulk's inflation, as genomic
-        control does. They share the level in proportion to their degrees of freedom.
-
-        Args:
-            squares, raw_squares: the squared statistics, with moderation and without.
-        """
-        freedom = self.design.degrees_of_freedom
-        total_freedom = freedom + prior_freedom
-        is_well_counted = self._hypothesis_weights >= np.median(self._hypothesis_weights)
-        inflation = max(np.median(squares[is_well_counted]) / stats.f.median(1, total_freedom), 1)
-
-        # The least q-value is the p-value of a Simes test.
-        raw = self._q_values(stats.f.sf(raw_squares, 1, freedom)).min()
-        deflated = self._q_values(stats.f.sf(squares / inflation, 1, total_freedom)).min()
-        return min(raw * total_freedom / freedom, deflated * total_freedom / prior_freedom, 1)
-
-    # The fold changes.
-
-    @cached_property
-    def _scale_fit(self) -> Fit[np.ndarray]:
-        return self._fit(self.dispersions)
-
-    def estimates(self, level: float) -> Estimates:
-        """The effects, with intervals of this probability.
-
-        An interval is the wider of two: one from the moderated variance, and one from a sandwich
-        variance, which allows for bursts.
-        """
-        fit = self._scale_fit
-        freedom = self.design.degrees_of_freedom
-        tail = (1 - level) / 2
-
-        variances, prior_freedom = moderated(fit.products[:, -1, -1] / freedom, self.means, freedom)
-        prior_precision = _PRECISION * np.eye(self.columns.shape[1])
-        inverse = np.linalg.inv(fit.products[:, :-1, :-1] + prior_precision)
-        usual_variances = inverse[:, 0, 0] * variances
-        usual_widths = stats.t.isf(tail, freedom + prior_freedom) * np.sqrt(usual_variances)
-
-        # The sandwich is itself moderated, towards the usual variance.
-        sandwich = (inverse @ fit.score_products @ inverse)[:, 0, 0]
-        num_strata = self.design.num_strata
-        sandwich_weight = num_strata - 1 if num_strata > 1 else freedom
-        weighted_sum = sandwich_weight * sandwich + prior_freedom * usual_variances
-        robust_variances = weighted_sum / (sandwich_weight + prior_freedom)
-
-        # If a few bursts make up the sandwich, it has few degrees of freedom (Satterthwaite).
-        satterthwaite = 3 * fit.score_products[:, 0, 0] ** 2 / fit.score_fourths[:, 0].clip(1e-300)
-        robust_freedom = np.minimum(satterthwaite, freedom) + prior_freedom
-        robust_widths = stats.t.isf(tail, robust_freedom) * np.sqrt(robust_variances)
-        return Estimates(fit.coefficients[:, 0], np.maximum(usual_widths, robust_widths))
-
-    def clearly_changed(self) -> np.ndarray:
-        """Whether each feature is called at 5%, with a 95% interval beyond a twofold change."""
-        is_called = self.test.q_value <= 0.05
-        if not is_called.any():
-            return is_called
-        effects, half_widths = self.estimates(0.95)
-        return is_called & (np.abs(effects) - half_widths > np.log(2))
+    held = fits.fit(held_at=common.effect)
+    null_variances, freedom = fits.variances(held, free)
+    null_errors = np.sqrt(null_variances + common.variance)
+    return Effects(
+        # The pseudocounts can tip an estimate near 0 to the wrong side.
+        estimates=np.where(estimates * held.step > 0, estimates, held.step),
+        errors=np.sqrt(variances + common.variance),
+        null_errors=null_errors,
+        statistics=_less_skewed(held.step / null_errors, held.skewness),
+        freedom=freedom,
+        plain_estimates=fits.plain.coefficients[:, 0] - common.effect,
+        dispersions=fits.dispersions.own,
+        common=common.effect,
+    )
 
 
 def _less_skewed(statistic: np.ndarray, skewness: np.ndarray) -> np.ndarray:
-    """Wilson and Hilferty's cube root, (6/g)[(1 + gt/2)^⅓ − 1], of a statistic t of skewness g.
+    """The signed root of the deviance of a Poisson count with this standard score and skewness.
 
-    It is applied only on the side of the long tail, where gt is positive, and so only lowers |t|.
+    It is applied only on the side of the long tail, and so only brings the statistic nearer to 0.
     """
-    product = np.maximum(skewness * statistic, 1e-9)
-    return statistic * 6 / product * np.expm1(np.log1p(product / 2) / 3)
+    excess = np.maximum(skewness * statistic, 1e-4)  # the count over its mean, less 1
+    return statistic * np.sqrt(2 * ((1 + excess) * np.log1p(excess) - excess)) / excess

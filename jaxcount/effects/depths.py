@@ -1,11 +1,13 @@
-"""How deeply each row was counted, estimated so that a few large changes do not move it."""
+"""How deeply each row was counted, estimated so that the features that change do not move it.
+
+`estimated_depths` sees the counts alone, and so still drifts with a change that is mostly one way.
+`common_change` then finds that drift among the fold changes.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
-
-WEIGHTED_TOTALS = "weighted totals"
+from scipy import sparse, stats
 
 # The median of ratios needs this many features that every row has. Of those, it uses the ones with
 # at least this mean count, or the upper half if that is more.
@@ -15,6 +17,9 @@ _WELL_COUNTED = 10
 # In the weighted totals, a feature with this mean share of a row counts half.
 _LARGE_SHARE = 0.02
 _NUM_ROUNDS = 5
+
+_STARTING_QUANTILES = np.linspace(0.1, 0.9, 41)
+_NUM_MEAN_SHIFTS = 30
 
 
 class Depths(NamedTuple):
@@ -35,20 +40,7 @@ def estimated_depths(matrix: sparse.csr_array) -> Depths:
     complete = matrix[:, is_complete]
     if complete.shape[1] >= _FEWEST_COMPLETE and 2 * complete.sum() > matrix.sum():
         return Depths(_median_ratios(complete.toarray()), "median of ratios")
-    return Depths(_weighted_totals(matrix), WEIGHTED_TOTALS)
-
-
-def totals_without(matrix: sparse.csr_array, changed: np.ndarray) -> np.ndarray | None:
-    """Weighted totals without the ``changed`` features, which together can act as one large one.
-
-    The result is None unless those features hold from a tenth to a half of the average row, and
-    every row has some other feature.
-    """
-    rest = matrix[:, np.setdiff1d(np.arange(matrix.shape[1]), changed)]
-    leaves_an_empty_row = not np.diff(rest.indptr).all()
-    if leaves_an_empty_row or not 0.5 < np.mean(rest.sum(1) / matrix.sum(1)) < 0.9:
-        return None
-    return _weighted_totals(rest)
+    return Depths(_weighted_totals(matrix), "weighted totals")
 
 
 def _median_ratios(counts: np.ndarray) -> np.ndarray:
@@ -67,3 +59,32 @@ def _weighted_totals(matrix: sparse.csr_array) -> np.ndarray:
         mean_shares = (1 / depths) @ matrix / len(depths)
         depths = matrix @ (1 / (1 + mean_shares / _LARGE_SHARE))
     return depths
+
+
+class CommonChange(NamedTuple):
+    """The effect that the unchanged features seem to share, and the variance of its estimate."""
+
+    effect: float
+    variance: float
+
+
+def common_change(effects: np.ndarray, errors: np.ndarray) -> CommonChange:
+    """The mode of the effects, from a kernel for each that is wider the less certain it is."""
+    scatter = stats.median_abs_deviation(effects, scale="normal")
+    # The second width is Silverman's, which serves where few effects lie within their errors.
+    bandwidth = max(np.median(errors), 0.9 * scatter * len(effects) ** -0.2)
+    variances = errors**2 + bandwidth**2
+
+    def densities(effect: float) -> np.ndarray:
+        return np.exp(-((effects - effect) ** 2) / (2 * variances)) / np.sqrt(variances)
+
+    starts = np.quantile(effects, _STARTING_QUANTILES, method="nearest")
+    mode = max(starts, key=lambda start: densities(start).sum())
+    for _ in range(_NUM_MEAN_SHIFTS):
+        weights = densities(mode) / variances
+        mode = weights @ effects / weights.sum()
+
+    # The mode is the root of a sum over features, which gives it a sandwich variance.
+    distances = effects - mode
+    curvature = max(weights @ (1 - distances**2 / variances), 0.1 * weights.sum())
+    return CommonChange(float(mode), float(((weights * distances / curvature) ** 2).sum()))

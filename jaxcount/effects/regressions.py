@@ -1,13 +1,19 @@
 """A negative binomial regression for each feature, all fitted together under ``vmap``.
 
-A count has the mean μ = depth · exp(intercept + xβ) and its feature's dispersion r. The *scale*
-score compares the count with μ. The *weight* score compares its expected number of tables,
-r[ψ(r + n) − ψ(r)], with r ln(1 + μ/r). That grows only as ln n, so one burst cannot swamp it.
+A count n has the mean μ = depth · exp(intercept + xβ) and a dispersion r. The usual regression
+compares n with μ, and one burst can swamp it. Ours compares the count's *root*,
+
+    y = 2r [Γ(r + n + ½) Γ(r) / (Γ(r + n) Γ(r + ½)) − 1],
+
+with its mean, which is exactly m = 2r [√(1 + μ/r) − 1]. A root is 0 or 1 if n is, and grows as √n.
+With a power of 1 in place of ½ it would be n, and as the power tends to 0 it would be the GNBP's
+expected number of tables. Its variance is close to m + m²/R, so Fisher scoring fits it as it fits
+the counts. The means are marginal: strata enter only by centring the equations within them.
 """
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,14 +22,9 @@ from jax import Array, lax
 from scipy import sparse
 
 from jaxcount.counts.padding import bucket, pad
-from jaxcount.numerics.elementary import log, log1p
+from jaxcount.numerics.elementary import Values
 from jaxcount.runtime.pytrees import from_numpy
 from jaxcount.runtime.threads import parallel_map
-
-Values = TypeVar("Values", np.ndarray, Array)
-
-LOG_DISPERSIONS = np.linspace(-5, 9, 21)
-"""Where the likelihood of r is tabulated."""
 
 LOG_MEAN_LIMIT = 60
 """A log mean is clipped to within this distance of 0, so that nothing overflows."""
@@ -33,90 +34,114 @@ LOG_MEAN_LIMIT = 60
 _MOST_STEPS = 40
 _FULL_STEPS = 10
 _LONGEST_STEP = 2.0
-_TOLERANCE = 1e-4
-
-_NUM_NODES = 40
-"""The number of nodes in the quadrature of `thinned_tables`."""
+_TOLERANCE = 1e-3
 
 # A chunk of features has about this number of features × rows × columns, within these limits.
-_CELLS_AT_ONCE = 2**17
+_CELLS_AT_ONCE = 2**16
 _FEWEST_FEATURES_AT_ONCE = 8
 _MOST_FEATURES_AT_ONCE = 2048
 
 
-class Covariates(NamedTuple):
+class Shared(NamedTuple):
     """What the regressions of all features share.
 
     Attributes:
-        strata: the number of each row's stratum.
+        factors: those of the dispersion.
+        pseudocounts: what is added to each root or count.
+        strata, clusters: numbers from 0. The scores of different clusters are independent.
         precisions: those of the normal priors on the coefficients. A huge one holds it at 0.
-        uses_tables: whether to solve the weight score, and not the scale score.
+        uses_roots: whether to fit the roots, and not the counts.
     """
 
     log_depths: Array  # (rows,)
     columns: Array  # (rows, columns)
+    factors: Array  # (rows,)
+    pseudocounts: Array  # (rows,)
     strata: Array  # (rows,)
+    clusters: Array  # (rows,)
     precisions: Array  # (columns,)
-    uses_tables: Array
+    uses_roots: Array
+
+
+class Sizes(NamedTuple):
+    """The numbers of strata and of clusters, which a compiled program fixes."""
+
+    strata: int
+    clusters: int
 
 
 class Feature(NamedTuple):
-    """The data of one feature's regression, or of many along a further first axis.
+    """The data of one feature's regression, or of many along a further first axis."""
 
-    Attributes:
-        values: for each row, the count or, for the weight score, the expected number of tables.
-        lost_variances: for each row, the variance that its value lacks because it is a mean.
-        dispersion: r.
-        most_table_variance: r²ψ′(r), the limit of the expected tables' variance as μ grows.
-    """
-
-    values: Array
-    lost_variances: Array
+    counts: Array  # (rows,)
     dispersion: Array
-    most_table_variance: Array
+    first_coefficients: Array  # (columns,)
 
 
 class Fit(NamedTuple, Generic[Values]):
-    """A feature's estimates, and the sums over rows from which their variances follow.
-
-    The sums are of the *working matrix*, which holds the columns and, last, the residual. Each of
-    those is centred within strata, and each row is multiplied by the root of its weight.
+    """A feature's estimates, and what a last, unpenalised step says of the tested coefficient.
 
     Attributes:
-        products: the sum of the products of each pair of the working matrix's columns.
-        cubes: the sum of the cubes of each of them.
-        score_products: the sum of the outer products of the scores, for a sandwich variance. A
-            score is that of a whole stratum or, without strata, of a row.
-        score_fourths: the sum of the scores' fourth powers, for that variance's degrees of freedom.
-        lost_variance: the sum of ``lost_variances``, on the scale of the weighted residuals.
+        step: how far that step would move it. If it was held, this is its score over its variance.
+        variance: that of the step, under the model.
+        squares: the sum of the squared Pearson residuals after the step. The model expects their
+            degrees of freedom.
+        sandwich: the step's variance from those residuals, summed within clusters.
+        skewness: that of the step.
     """
 
     intercept: Values
     coefficients: Values
-    products: Values
-    cubes: Values
-    score_products: Values
-    score_fourths: Values
-    lost_variance: Values
+    step: Values
+    variance: Values
+    squares: Values
+    sandwich: Values
+    skewness: Values
+
+
+# Roots.
+
+
+def _half_rise(x: Values) -> Values:
+    """Γ(x + ½)/Γ(x), to seven digits, by three steps of its recurrence and an asymptotic series."""
+    shifted = x + 2.75
+    inverse_square = 1 / shifted**2
+    series = 1 / 32 - inverse_square * (9 / 2048 - inverse_square * 153 / 65536)
+    steps = x * (x + 1) * (x + 2) / ((x + 0.5) * (x + 1.5) * (x + 2.5))
+    return steps * (shifted + series / shifted) ** 0.5
+
+
+def roots(counts: Values, r: Values) -> Values:
+    """The roots of counts that have this dispersion."""
+    return 2 * r * (_half_rise(r + counts) / _half_rise(r) - 1)
+
+
+def _inverse_root_dispersion(r: Values) -> Values:
+    """1/R, the squared coefficient of variation of a root whose mean is large."""
+    return r / _half_rise(r) ** 2 - 1
+
+
+def _root_moments(means: Values, r: Values) -> tuple[Values, Values]:
+    """A root's mean m, and its slope dm/d ln μ."""
+    growth = (1 + means / r) ** 0.5
+    return 2 * means / (growth + 1), means / growth
+
+
+def log_mean_variance(means: np.ndarray, r: np.ndarray) -> np.ndarray:
+    """The variance of an estimate of ln μ from one root."""
+    expected, slopes = _root_moments(means, r)
+    return expected * (1 + expected * _inverse_root_dispersion(r)) / slopes**2
 
 
 # One feature's regression.
 
 
-class _Linearised(NamedTuple):
-    """The weighted least-squares problem that approximates the score near some parameters.
+class _Rows(NamedTuple):
+    """For each row, what stays fixed while a feature is fitted."""
 
-    Attributes:
-        weights: for each row, the inverse variance of its residual on the scale of ln μ.
-        slopes: for each row, the derivative of the mean of its tables with respect to ln μ.
-        working: the working matrix of `Fit`.
-        totals: the weighted sums of the columns, of the residuals and of 1, before any centring.
-    """
-
-    weights: Array
-    slopes: Array
-    working: Array
-    totals: Array
+    values: Array  # the root or the count
+    r: Array
+    excess: Array  # a value of mean m has the variance m + excess · m²
 
 
 class _ScoringState(NamedTuple):
@@ -126,58 +151,57 @@ class _ScoringState(NamedTuple):
     coefficients: Array
 
 
-def _sum_by_stratum(shared: Covariates, num_strata: int, values: Array) -> Array:
-    if num_strata == 1:
+def _sums(values: Array, labels: Array, num_labels: int) -> Array:
+    if num_labels == 1:
         return values.sum(0)[None]
-    return jax.ops.segment_sum(values, shared.strata, num_strata)
+    return jax.ops.segment_sum(values, labels, num_labels)
 
 
 def _linearise(
-    shared: Covariates, num_strata: int, feature: Feature, intercept: Array, coefficients: Array
-) -> _Linearised:
-    r = feature.dispersion
+    shared: Shared, sizes: Sizes, rows: _Rows, intercept: Array, coefficients: Array
+) -> tuple[Array, Array]:
+    """The weighted least-squares problem that approximates the score near these parameters.
+
+    Returns:
+        The *working matrix*, which holds the columns and, last, the residual on the scale of ln μ.
+        Each is centred within strata, and each row is multiplied by the root of its weight. Then
+        the weighted means of the same columns, before the centring.
+    """
     log_means = shared.log_depths + intercept + (shared.columns * coefficients[None]).sum(1)
     means = jnp.exp(log_means.clip(-LOG_MEAN_LIMIT, LOG_MEAN_LIMIT))
-
-    # Either residual is on the scale of ln μ.
-    slopes = r * means / (r + means)
-    mean_tables = r * log1p(means / r)
-    table_residuals = (feature.values - mean_tables) / slopes
-    count_residuals = feature.values / means - 1
-    residuals = jnp.where(shared.uses_tables, table_residuals, count_residuals)
-
-    # This variance of the tables is right for small means and for large ones. The inverse variance
-    # of a count's residual happens to equal the slope.
-    limit = feature.most_table_variance
-    table_variances = -limit * jnp.expm1(-mean_tables / limit)
-    weights = jnp.where(shared.uses_tables, slopes**2 / table_variances, slopes)
+    # As r grows, the moments of a root become those of the count.
+    expected, slopes = _root_moments(means, jnp.where(shared.uses_roots, rows.r, jnp.inf))
+    residuals = (rows.values - expected) / slopes
+    weights = slopes**2 / (expected * (1 + expected * rows.excess))
 
     # The column of ones sums to each stratum's weight, which turns its other sums into means.
     uncentred = jnp.column_stack([shared.columns, residuals, jnp.ones_like(means)])
-    sums = _sum_by_stratum(shared, num_strata, weights[:, None] * uncentred)
+    sums = _sums(weights[:, None] * uncentred, shared.strata, sizes.strata)
     centres = sums[:, :-1] / sums[:, -1:]
-    if num_strata > 1:
+    if sizes.strata > 1:
         centres = centres[shared.strata]
     working = jnp.sqrt(weights)[:, None] * (uncentred[:, :-1] - centres)
-    return _Linearised(weights, slopes, working, sums.sum(0))
+    return working, sums[:, :-1].sum(0) / sums[:, -1].sum()
 
 
-def _fit(shared: Covariates, num_strata: int, feature: Feature) -> Fit[Array]:
+def _fit(shared: Shared, sizes: Sizes, feature: Feature) -> Fit[Array]:
     """Solve one feature's score, with the priors on its coefficients, by Fisher scoring."""
-    linearise = partial(_linearise, shared, num_strata, feature)
+    r = feature.dispersion * shared.factors
+    values = jnp.where(shared.uses_roots, roots(feature.counts, r), feature.counts)
+    excess = jnp.where(shared.uses_roots, _inverse_root_dispersion(r), 1 / r)
+    rows = _Rows(values + shared.pseudocounts, r, excess)
+    linearise = partial(_linearise, shared, sizes, rows)
 
     def is_moving(state: _ScoringState) -> Array:
         return (state.num_steps < _MOST_STEPS) & (state.last_move > _TOLERANCE)
 
     def step(state: _ScoringState) -> _ScoringState:
-        problem = linearise(state.intercept, state.coefficients)
-        products = problem.working.T @ problem.working
+        working, means = linearise(state.intercept, state.coefficients)
+        products = working.T @ working
         gradient = products[:-1, -1] - shared.precisions * state.coefficients
-        move = _solve(products[:-1, :-1] + jnp.diag(shared.precisions), gradient)
-
-        # The intercept takes up the weighted mean of the residuals that this move leaves.
-        totals = problem.totals
-        intercept_move = (totals[-2] - totals[:-2] @ move) / totals[-1]
+        move = _solve(products[:-1, :-1] + jnp.diag(shared.precisions), gradient[:, None])[:, 0]
+        # The intercept takes up the mean of the residuals that this move leaves.
+        intercept_move = means[-1] - means[:-1] @ move
 
         largest = jnp.maximum(abs(move).max(), abs(intercept_move))
         scale = jnp.minimum(1, _LONGEST_STEP / largest)
@@ -189,98 +213,63 @@ def _fit(shared: Covariates, num_strata: int, feature: Feature) -> Fit[Array]:
             coefficients=state.coefficients + scale * move,
         )
 
-    # The tables' mean is r ln(1 + μ/r), which is inverted to give a start.
-    r = feature.dispersion
-    values = feature.values
-    mean = jnp.where(shared.uses_tables, r * jnp.expm1(values.mean() / r), values.mean())
+    exposures = jnp.exp(shared.log_depths + shared.columns @ feature.first_coefficients)
     start = from_numpy(_ScoringState)(
         num_steps=0,
         last_move=jnp.inf,
-        intercept=jnp.log(mean / jnp.exp(shared.log_depths).mean()),
-        coefficients=jnp.zeros(shared.columns.shape[1]),
+        intercept=jnp.log(feature.counts.sum() / exposures.sum()),
+        coefficients=feature.first_coefficients,
     )
     end = lax.while_loop(is_moving, step, start)
+    working, _ = linearise(end.intercept, end.coefficients)
+    return _summary(shared, sizes, end, working)
 
-    weights, slopes, working, _ = linearise(end.intercept, end.coefficients)
-    scores = working[:, :-1] * working[:, -1:]
-    if num_strata > 1:
-        scores = _sum_by_stratum(shared, num_strata, scores)
+
+def _summary(shared: Shared, sizes: Sizes, end: _ScoringState, working: Array) -> Fit[Array]:
+    columns = working[:, :-1]
+    residuals = working[:, -1]
+    identity = jnp.eye(columns.shape[1])
+    targets = jnp.column_stack([residuals @ columns, identity[0]])
+    steps, inverse_row = _solve(columns.T @ columns + 1e-9 * identity, targets).T
+    influences = columns @ inverse_row
+    leftovers = residuals - columns @ steps
+    scores = influences * leftovers
+    if sizes.clusters < len(scores):
+        scores = _sums(scores, shared.clusters, sizes.clusters)
+
+    # The step is a sum of products of influences and residuals, so its skewness is the product of
+    # theirs, over the root of the number of rows.
+    def shape(x: Array) -> Array:
+        return (x**3).sum() / (x @ x).clip(1e-100) ** 1.5
+
     return Fit(
         intercept=end.intercept,
         coefficients=end.coefficients,
-        products=working.T @ working,
-        cubes=(working**3).sum(0),
-        score_products=scores.T @ scores,
-        score_fourths=(scores**4).sum(0),
-        lost_variance=(weights * feature.lost_variances / slopes**2).sum(),
+        step=steps[0],
+        variance=inverse_row[0],
+        squares=leftovers @ leftovers,
+        sandwich=scores @ scores,
+        skewness=shape(influences) * shape(residuals) * len(residuals) ** 0.5,
     )
 
 
-def _solve(matrix: Array, vector: Array) -> Array:
+def _solve(matrix: Array, targets: Array) -> Array:
     """Gauss-Jordan elimination, which suits many small positive definite systems."""
 
     def eliminate(i: Array, system: Array) -> Array:
         pivot_row = system[i] / system[i, i]
         return (system - system[:, i, None] * pivot_row[None]).at[i].set(pivot_row)
 
-    return lax.fori_loop(0, len(vector), eliminate, jnp.column_stack([matrix, vector]))[:, -1]
+    return lax.fori_loop(0, len(matrix), eliminate, jnp.hstack([matrix, targets]))[:, len(matrix) :]
 
 
-# Programs for a chunk of features. Their counts are dense, as features × rows.
+# Many features. The counts of a chunk are dense, as features × rows.
 
 
 @partial(jax.jit, static_argnums=1)
-def fit_features(shared: Covariates, num_strata: int, features: Feature) -> Fit[Array]:
+def fit_features(shared: Shared, sizes: Sizes, features: Feature) -> Fit[Array]:
     """The regression of each feature. Every array of the result has a first axis of features."""
-    return jax.vmap(partial(_fit, shared, num_strata))(features)
-
-
-@jax.jit
-def thinned_tables(counts: Array, r: Array, shares: Array) -> tuple[Array, Array]:
-    """The mean and about the variance of the tables, if each row kept only a share of its counts.
-
-    A count n has r∫e⁻ʳˢ(1 − e⁻ⁿˢ)/(1 − e⁻ˢ) ds expected tables. If each token is kept with
-    probability p, e⁻ⁿˢ has the mean [1 − p(1 − e⁻ˢ)]ⁿ. The trapezoid rule in ln s does the rest.
-    """
-    r = r[:, None]
-    lowest_node = jnp.log(1e-4 / (r + counts.max(1, keepdims=True)))
-    highest_node = jnp.log(20 / r)
-    spacing = (highest_node - lowest_node) / (_NUM_NODES - 1)
-
-    def add_node(i: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
-        means, slopes = sums
-        s = jnp.exp(lowest_node + i * spacing)
-        # The first node also stands for all those below it, whose terms fall geometrically.
-        weight = spacing * r * s * jnp.exp(-r * s) / jnp.where(i, 1, -jnp.expm1(-spacing))
-        denominator = -jnp.expm1(-s)
-        log_base = log1p(-(shares[None] * denominator).clip(max=1 - 1e-12))
-        numerator = -jnp.expm1(counts * log_base)
-        means += weight * numerator / denominator
-        # A slope is what keeping one token adds to the tables, while the others are thinned.
-        slopes += weight * jnp.exp((counts - 1).clip(0) * log_base)
-        return means, slopes
-
-    zeros = jnp.zeros_like(counts)
-    means, slopes = lax.fori_loop(0, _NUM_NODES, add_node, (zeros, zeros))
-    # The delta method gives the variance: that of the binomial count, times the squared slope.
-    return means, counts * (shares * (1 - shares))[None] * slopes**2
-
-
-@jax.jit
-def dispersion_profiles(counts: Array, log_means: Array, leverages: Array) -> Array:
-    """Features × `LOG_DISPERSIONS`: the log likelihood, with Cox and Reid's adjustment.
-
-    The adjustment is for the fitted means, and takes the rows' leverages as fixed.
-    """
-    means = jnp.exp(log_means)
-
-    def log_likelihood(r: Array) -> Array:
-        log_growth = log1p(means / r)
-        terms = lax.lgamma(counts + r) - lax.lgamma(r) - counts * log(r + means) - r * log_growth
-        adjustments = leverages[None] * log_growth / 2
-        return (terms + adjustments).sum(1)
-
-    return lax.map(log_likelihood, jnp.exp(LOG_DISPERSIONS)).T
+    return jax.vmap(partial(_fit, shared, sizes))(features)
 
 
 def over_features(

@@ -12,7 +12,7 @@ from jaxcount.arguments import CountsLike, choose, probability, whole_number
 from jaxcount.counts.features import descriptions_of
 from jaxcount.counts.prepared import as_counts
 from jaxcount.effects.depths import estimated_depths
-from jaxcount.effects.designs import design_of
+from jaxcount.effects.studies import Request, study_of
 from jaxcount.plots.canvas import MODEL, OBSERVED, axes, shortened
 
 if TYPE_CHECKING:
