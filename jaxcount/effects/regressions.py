@@ -144,6 +144,21 @@ class _Rows(NamedTuple):
     excess: Array  # a value of mean m has the variance m + excess · m²
 
 
+class _Linearised(NamedTuple):
+    """The weighted least-squares problem that approximates the score near some parameters.
+
+    Attributes:
+        working: the columns and, last, the residual on the scale of ln μ. Each is centred within
+            strata, and each row is multiplied by the root of its weight.
+        means: the weighted means of those columns, before the centring.
+        skewness: that of each row's value, if it were negative binomial.
+    """
+
+    working: Array
+    means: Array
+    skewness: Array
+
+
 class _ScoringState(NamedTuple):
     num_steps: Array
     last_move: Array  # the largest change of any parameter in the last step, before any shortening
@@ -159,20 +174,14 @@ def _sums(values: Array, labels: Array, num_labels: int) -> Array:
 
 def _linearise(
     shared: Shared, sizes: Sizes, rows: _Rows, intercept: Array, coefficients: Array
-) -> tuple[Array, Array]:
-    """The weighted least-squares problem that approximates the score near these parameters.
-
-    Returns:
-        The *working matrix*, which holds the columns and, last, the residual on the scale of ln μ.
-        Each is centred within strata, and each row is multiplied by the root of its weight. Then
-        the weighted means of the same columns, before the centring.
-    """
+) -> _Linearised:
     log_means = shared.log_depths + intercept + (shared.columns * coefficients[None]).sum(1)
     means = jnp.exp(log_means.clip(-LOG_MEAN_LIMIT, LOG_MEAN_LIMIT))
     # As r grows, the moments of a root become those of the count.
     expected, slopes = _root_moments(means, jnp.where(shared.uses_roots, rows.r, jnp.inf))
     residuals = (rows.values - expected) / slopes
-    weights = slopes**2 / (expected * (1 + expected * rows.excess))
+    variances = expected * (1 + expected * rows.excess)
+    weights = slopes**2 / variances
 
     # The column of ones sums to each stratum's weight, which turns its other sums into means.
     uncentred = jnp.column_stack([shared.columns, residuals, jnp.ones_like(means)])
@@ -181,7 +190,8 @@ def _linearise(
     if sizes.strata > 1:
         centres = centres[shared.strata]
     working = jnp.sqrt(weights)[:, None] * (uncentred[:, :-1] - centres)
-    return working, sums[:, :-1].sum(0) / sums[:, -1].sum()
+    skewness = jnp.sqrt(1 / variances + 4 * rows.excess)
+    return _Linearised(working, sums[:, :-1].sum(0) / sums[:, -1].sum(), skewness)
 
 
 def _fit(shared: Shared, sizes: Sizes, feature: Feature) -> Fit[Array]:
@@ -196,7 +206,7 @@ def _fit(shared: Shared, sizes: Sizes, feature: Feature) -> Fit[Array]:
         return (state.num_steps < _MOST_STEPS) & (state.last_move > _TOLERANCE)
 
     def step(state: _ScoringState) -> _ScoringState:
-        working, means = linearise(state.intercept, state.coefficients)
+        working, means, _ = linearise(state.intercept, state.coefficients)
         products = working.T @ working
         gradient = products[:-1, -1] - shared.precisions * state.coefficients
         move = _solve(products[:-1, :-1] + jnp.diag(shared.precisions), gradient[:, None])[:, 0]
@@ -221,13 +231,12 @@ def _fit(shared: Shared, sizes: Sizes, feature: Feature) -> Fit[Array]:
         coefficients=feature.first_coefficients,
     )
     end = lax.while_loop(is_moving, step, start)
-    working, _ = linearise(end.intercept, end.coefficients)
-    return _summary(shared, sizes, end, working)
+    return _summary(shared, sizes, end, linearise(end.intercept, end.coefficients))
 
 
-def _summary(shared: Shared, sizes: Sizes, end: _ScoringState, working: Array) -> Fit[Array]:
-    columns = working[:, :-1]
-    residuals = working[:, -1]
+def _summary(shared: Shared, sizes: Sizes, end: _ScoringState, problem: _Linearised) -> Fit[Array]:
+    columns = problem.working[:, :-1]
+    residuals = problem.working[:, -1]
     identity = jnp.eye(columns.shape[1])
     targets = jnp.column_stack([residuals @ columns, identity[0]])
     steps, inverse_row = _solve(columns.T @ columns + 1e-9 * identity, targets).T
@@ -237,19 +246,19 @@ def _summary(shared: Shared, sizes: Sizes, end: _ScoringState, working: Array) -
     if sizes.clusters < len(scores):
         scores = _sums(scores, shared.clusters, sizes.clusters)
 
-    # The step is a sum of products of influences and residuals, so its skewness is the product of
-    # theirs, over the root of the number of rows.
-    def shape(x: Array) -> Array:
-        return (x**3).sum() / (x @ x).clip(1e-100) ** 1.5
-
+    # The step weighs the rows' noise by their influences, so its skewness follows from theirs. A
+    # row's is that of the residuals or, if it is more, the model's.
+    squares = leftovers @ leftovers
+    seen = (leftovers**3).mean() / (squares / len(leftovers)).clip(1e-100) ** 1.5
+    row_skewness = jnp.maximum(seen, problem.skewness)
     return Fit(
         intercept=end.intercept,
         coefficients=end.coefficients,
         step=steps[0],
         variance=inverse_row[0],
-        squares=leftovers @ leftovers,
+        squares=squares,
         sandwich=scores @ scores,
-        skewness=shape(influences) * shape(residuals) * len(residuals) ** 0.5,
+        skewness=influences**3 @ row_skewness / (influences @ influences).clip(1e-100) ** 1.5,
     )
 
 
