@@ -19,7 +19,7 @@ import jaxcount as jc
 
 RATE = 0.05
 SEEDS = range(1000, 1020)  # The constants were chosen with seeds below 100.
-NULL_SEEDS = range(2000, 2040)
+NULL_SEEDS = range(2000, 2200)
 warnings.simplefilter("ignore")
 
 
@@ -125,11 +125,7 @@ def _compare(
             rows = make(rng)
             counts, truth = planted(rng, rows, share, one_way=one_way)
             runs.append(analyse(name, counts, rows.design).assign(truth=truth))
-        line = f"{title:30} {name:9} {scores(runs)}"
-        if name != "pydeseq2":  # It is too slow for as many runs again.
-            nulls = (analyse(name, *make(np.random.default_rng(seed))) for seed in NULL_SEEDS)
-            line += f", null runs {np.mean([(x.q <= RATE).any() for x in nulls]):.1%}"
-        print(line, flush=True)
+        print(f"{title:30} {name:9} {scores(runs)}", flush=True)
 
 
 def designs(data: Path, source: str) -> None:
@@ -148,7 +144,7 @@ def patients(data: Path) -> tuple[np.ndarray, pd.DataFrame, pd.Series]:
     return counts.matrix.toarray()[rows], design, counts.column_data.iloc[:, 0]
 
 
-def pairs(data: Path) -> None:
+def _pair_cases(data: Path) -> dict[str, Callable[[np.random.Generator], Rows]]:
     """The real pairs of ``otu``, with the labels swapped at random within patients."""
     counts, design, _ = patients(data)
 
@@ -157,8 +153,27 @@ def pairs(data: Path) -> None:
         kept = np.where(group, depth, 1)[:, None]
         return Rows(rng.binomial(counts, kept), design.assign(group=group))
 
-    for depth in 1, 0.1:
-        _compare(f"pairs, depth {depth}", partial(swapped, depth), 0.1, one_way=False)
+    return {f"pairs, depth {depth}": partial(swapped, depth) for depth in (1, 0.1)}
+
+
+def pairs(data: Path) -> None:
+    for title, make in _pair_cases(data).items():
+        _compare(title, make, 0.1, one_way=False)
+
+
+def nulls(data: Path) -> None:
+    """The share of runs with any call, if nothing is planted. pydeseq2 is too slow for so many."""
+    cases = _pair_cases(data)
+    for title, source in sources(data).items():
+        for name, case in CASES.items():
+            if not case.one_way:
+                cases[f"{title}, {name}"] = partial(case.rows, source)
+    for title, make in cases.items():
+        shares = {}
+        for name in METHODS[:2]:
+            runs = (analyse(name, *make(np.random.default_rng(seed))) for seed in NULL_SEEDS)
+            shares[name] = float(np.mean([(x.q <= RATE).any() for x in runs]))
+        print(f"{title:30} {shares}", flush=True)
 
 
 def real(data: Path) -> None:
@@ -226,6 +241,6 @@ if __name__ == "__main__":
         work = partial(TIMED[sys.argv[3]], *flies(Path(sys.argv[1])))
         print(pd.Series({"first": seconds(work), "second": seconds(work)}).to_json())
     else:
-        parts = {part.__name__: part for part in (real, markers, pasilla, replicates, pairs)}
+        parts = {part.__name__: part for part in (real, markers, pasilla, replicates, pairs, nulls)}
         parts |= {name: partial(designs, source=name) for name in sources(Path())}
         run_parts(__doc__, parts)

@@ -171,12 +171,16 @@ class Counts:
             >>> patients.matrix.toarray().tolist(), patients.labels.tolist()
             ([[7, 1], [1, 3]], ['ill', 'well'])
         """
+        if not len(self):
+            return self
         headers = ["label", *([] if self.row_data is None else self.row_data.columns)]
-        are_headers = isinstance(by, list) and (len(by) != len(self) or set(by) <= set(headers))
-        keys = [row_values(self, key, "by") for key in (by if are_headers else [by])]
+        givens: list[Any] = [by]
+        if isinstance(by, list) and by and (len(by) != len(self) or set(by) <= set(headers)):
+            givens = by if all(isinstance(header, str) for header in by) else givens
+        keys = [row_values(self, given, "by") for given in givens]
         for key in keys:
             if key.isna().any():
-                raise ValueError(f"Row {key.isna().argmax()} has no {key.name}, and so no group.")
+                raise ValueError(f"Row {key.isna().argmax()} has no group: {key.name} is missing.")
         codes, groups = pd.MultiIndex.from_arrays(keys).factorize()
         names = [key[0] if len(key) == 1 else " / ".join(map(str, key)) for key in groups]
         index = pd.Index(names, name=by if isinstance(by, str) else None)

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse, stats
 
 from jaxcount.effects import regressions
-from jaxcount.effects.depths import CommonChange, common_change
+from jaxcount.effects.depths import FEWEST_FEATURES, CommonChange, common_change
 from jaxcount.effects.designs import Design
 from jaxcount.effects.dispersions import Dispersions, estimated_dispersions
 from jaxcount.effects.moderation import Moderated, Trend, moderated
@@ -26,6 +26,12 @@ _NULL_PRECISION = 1e12
 
 _FIRST_DISPERSION = 3.0
 """The counts are first fitted under this one, for means from which to estimate the dispersions."""
+
+_LARGEST_COMMON_CHANGE = np.log(16)
+"""Depths are never further off than this, even if most features change by more."""
+
+_LEAST_POISSON_SHARE = 0.25
+"""However closely the rows agree, a variance is at least this share of that of Poisson counts."""
 
 _MOST_RATIO_OF_BATCHES = 1.1
 """If the mean sandwich is larger than this, strata differ in their response, as subjects do."""
@@ -109,7 +115,7 @@ class _Regressions:
         starts = self.starts
         precisions = np.full(starts.shape[1], _PRECISION)
         # Half a count for each parameter removes most of an estimate's bias (Firth, 1993).
-        pseudocounts = design.leverages / 2
+        pseudocounts = design.leverages(np.exp(log_depths)) / 2
         if held_at is not None:
             log_depths = log_depths + held_at * design.columns[:, 0]
             starts = np.zeros_like(starts)
@@ -134,29 +140,35 @@ class _Regressions:
 
     def variances(self, fit: Fit[np.ndarray], free: Fit[np.ndarray]) -> Moderated:
         """Those of the tested coefficient: the model's, times a moderated factor from the data."""
+        # A feature's own dispersion has taken up some of its scatter, which the prior must see. So
+        # the factor is that of the variance under the usual dispersion.
+        own = regressions.log_mean_variance(self.means, self.dispersions.own)
+        usual = regressions.log_mean_variance(self.means, self.dispersions.usual)
+        factors, freedom = self._factors(fit, free, own / usual)
+        least_factors = _LEAST_POISSON_SHARE / (self.means * usual)
+        return Moderated(fit.variance * usual / own * factors.clip(least_factors), freedom)
+
+    def _factors(
+        self, fit: Fit[np.ndarray], free: Fit[np.ndarray], scales: np.ndarray
+    ) -> Moderated:
         design = self.design
         bias, sandwich_freedom = design.sandwich
-        # A feature's own dispersion has taken up some of its scatter, which the prior must see.
-        own, usual, _ = self.dispersions
-        taken_up = regressions.log_mean_variance(self.means, own)
-        taken_up /= regressions.log_mean_variance(self.means, usual)
-        unit = fit.variance / taken_up
 
         # This is the sandwich over the variance that takes the rows as alike and independent. It
         # comes from the free fit, since under the other a real effect would pass for extra spread.
         ratios = free.sandwich * design.freedom / (bias * free.variance * free.squares.clip(1e-12))
         strata_respond = design.num_strata > 1 and ratios.mean() > _MOST_RATIO_OF_BATCHES
         if design.subjects is not None or strata_respond:
-            factors = moderated(fit.sandwich / (bias * unit), self.trend, sandwich_freedom)
-            return Moderated(unit * factors.variances, factors.freedom)
+            factors = scales * fit.sandwich / (bias * fit.variance)
+            return moderated(factors, self.trend, sandwich_freedom)
 
         # A small group, or a few batches, would leave a sandwich little freedom. So it only adds to
         # the rows' variance, and Satterthwaite's rule gives the freedom of the sum.
-        rows = moderated(taken_up * fit.squares / design.freedom, self.trend, design.freedom)
+        rows = moderated(scales * fit.squares / design.freedom, self.trend, design.freedom)
         sandwich = moderated(ratios, self.trend, sandwich_freedom, design.freedom)
         inflation = sandwich.variances.clip(1)
         inverse = 1 / rows.freedom + (1 - 1 / inflation) ** 2 / sandwich.freedom
-        return Moderated(unit * rows.variances * inflation, 1 / inverse)
+        return Moderated(rows.variances * inflation, 1 / inverse)
 
 
 def compare(
@@ -170,7 +182,10 @@ def compare(
     free = fits.fit()
     estimates = free.coefficients[:, 0]
     variances = fits.variances(free, free).variances
-    common = common_change(estimates, np.sqrt(variances)) if is_relative else CommonChange(0, 0)
+    may_be_depth = np.abs(estimates) * np.ptp(design.columns[:, 0]) < _LARGEST_COMMON_CHANGE
+    common = CommonChange(0, 0)
+    if is_relative and may_be_depth.sum() >= FEWEST_FEATURES:
+        common = common_change(estimates[may_be_depth], np.sqrt(variances[may_be_depth]))
     estimates = estimates - common.effect
 
     held = fits.fit(held_at=common.effect)

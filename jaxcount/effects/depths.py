@@ -9,6 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse, stats
 
+FEWEST_FEATURES = 3
+"""Depths cannot be estimated from fewer."""
+
 # The median of ratios needs this many features that every row has. Of those, it uses the ones with
 # at least this mean count, or the upper half if that is more.
 _FEWEST_COMPLETE = 5

@@ -74,11 +74,10 @@ class Design:
         """The weight of each row in the least-squares estimate of the tested coefficient."""
         return np.linalg.pinv(self.within_strata)[0]
 
-    @cached_property
-    def leverages(self) -> np.ndarray:
-        """Those of the rows in a regression on the columns and one intercept."""
-        basis = np.linalg.qr(self.columns).Q
-        return 1 / len(basis) + (basis**2).sum(1)
+    def leverages(self, weights: np.ndarray) -> np.ndarray:
+        """Those of the rows in a weighted regression on the columns and one intercept."""
+        columns = np.column_stack([np.ones(len(weights)), self.columns])
+        return (np.linalg.qr(np.sqrt(weights)[:, None] * columns).Q ** 2).sum(1)
 
     @cached_property
     def sandwich(self) -> Sandwich:

@@ -57,7 +57,9 @@ def _count_terms(counts: sparse.csr_array, sides: np.ndarray) -> np.ndarray:
     r = np.exp(_LOG_GRID)
     table = special.gammaln(values[:, None] + r) - special.gammaln(r) - np.outer(values, _LOG_GRID)
     lines = 3 * row_indices_of(counts.indptr) + sides[counts.indices] + 1
-    tally = sparse.coo_array((np.ones(len(codes)), (lines, codes)), (3 * counts.shape[0], len(table)))
+    tally = sparse.coo_array(
+        (np.ones(len(codes)), (lines, codes)), (3 * counts.shape[0], len(table))
+    )
     return (tally @ table).reshape(-1, 3, len(r))
 
 
@@ -81,10 +83,11 @@ def estimated_dispersions(
     """From the variation round the means of ``fit``, which take no account of any strata."""
     num_rows, num_columns = design.columns.shape
     sides = np.eye(3)[design.sides + 1]
+    leverages = design.leverages(np.ones(num_rows))
 
     def chunk_terms(dense: np.ndarray, intercepts: np.ndarray, coefficients: np.ndarray) -> Array:
         log_means = log_depths + intercepts[:, None] + coefficients @ design.columns.T
-        return _mean_terms(dense, log_means, design.leverages, sides)
+        return _mean_terms(dense, log_means, leverages, sides)
 
     profiles = over_features(chunk_terms, counts, num_columns, fit.intercept, fit.coefficients)
     profiles += _count_terms(counts, design.sides)

@@ -76,7 +76,7 @@ class _Reader:
 
 def _declared_numbers(continuous: object, known: list[pd.Series]) -> list[Hashable]:
     if isinstance(continuous, bool):
-        return [x.name for x in known if continuous and x.dtype.kind in "iuf"]
+        return [x.name for x in known if continuous and variables.could_be_codes(x.dropna())]
     names = [variable.name for variable in known]
     declared: list[Hashable] = [*listed(continuous)]  # type: ignore[arg-type]
     for name in declared:
@@ -91,7 +91,7 @@ def study_of(counts: Counts, request: Request) -> Study:
         return _study_of_variable(counts, request)
     if request.groups is not None or request.against is not None:
         raise ValueError(
-            f"A formula takes neither {option('groups')} nor {option('against')}. To choose a "
+            f"A formula takes neither groups nor {option('against')}. To choose a "
             "reference, write a factor such as C(dose, contr.treatment('none'))."
         )
     return _study_of_formula(counts, request)
@@ -117,11 +117,13 @@ def _study_of_variable(counts: Counts, request: Request) -> Study:
     study = reader.study([tested], is_wanted)
     tested = tested.iloc[study.rows]
 
-    if groups is not None or is_against_rest:
+    is_label = isinstance(request.variable, str) and request.variable == "label"
+    are_classes = is_label and variables.could_be_codes(tested) and not reader.numbers
+    if groups is not None or is_against_rest or are_classes:
         tested = as_levels(tested, levels)
     else:
         if tested.name not in reader.numbers:
-            variables.check_unambiguous(tested, for_groups=f"list them in {option('groups')}")
+            variables.check_unambiguous(tested, for_groups="list them as groups")
         tested = reader.typed(tested)
     if groups is None:
         variables.check_group_names(tested)
@@ -132,7 +134,7 @@ def _study_of_variable(counts: Counts, request: Request) -> Study:
 
 
 def _study_of_formula(counts: Counts, request: Request) -> Study:
-    from jaxcount.effects.formulas import Model  # noqa: PLC0415 (formulaic is slow to import)
+    from jaxcount.effects.formulas import Model
 
     model = Model(request.formula, request.variable)
     if not model.headers:

@@ -15,7 +15,7 @@ from jaxcount.counts.matching import TOKENS
 from jaxcount.counts.prepared import as_counts
 from jaxcount.counts.table import Counts, row_values
 from jaxcount.effects.comparison import Effects, compare
-from jaxcount.effects.depths import Depths, estimated_depths
+from jaxcount.effects.depths import FEWEST_FEATURES, Depths, estimated_depths
 from jaxcount.effects.designs import Design, design_of
 from jaxcount.effects.moderation import shrunken
 from jaxcount.effects.shuffles import shuffled_calls
@@ -27,9 +27,6 @@ NOT_IN_THE_MEAN = "a change in prevalence, more than in the mean"
 
 _FEWEST_ROWS = 3
 """A feature is tested only if this many rows have it, unless a group is smaller."""
-
-_FEWEST_FEATURES = 3
-"""Depths cannot be estimated from fewer."""
 
 _MOST_CELLS = 2**30
 """The limit on the tested features × rows."""
@@ -73,7 +70,7 @@ def feature_effects(
         groups: those to compare, with the reference first. By default, all in sorted order.
         against: ``"rest"`` compares each group with all the others, in place of the reference.
         continuous: the names of variables that are amounts, though they look like codes: text, or a
-            few whole numbers that repeat. True stands for all the numeric ones.
+            few whole numbers that repeat. True stands for all such numbers.
         depth: the rows' relative depths. By default they are estimated from the counts.
         log2_threshold: test whether the size of the log₂ fold change is above this.
         min_prevalence: a feature is tested if at least three rows have it, and this share of twice
@@ -153,7 +150,7 @@ def _depths(counts: Counts, rows: np.ndarray, given: ArrayLike | None) -> Depths
     values = np.full(len(counts), np.nan)
     if given is None:
         matrix = counts.matrix[rows]
-        if len(np.unique(matrix.indices)) < _FEWEST_FEATURES:
+        if len(np.unique(matrix.indices)) < FEWEST_FEATURES:
             raise ValueError("There are too few features to estimate the depths. Give depth.")
         values[rows], method = estimated_depths(matrix)
         return Depths(values, method)
@@ -208,7 +205,7 @@ class _Analysis:
         self.occurrences = [self.matrix[group.members].count_nonzero(0) for group in design.groups]
         self.tested = self._common_features()
         self.by_feature = self.matrix.T.tocsr()[self.tested]
-        self.is_relative = depths.method != "given" and len(self.tested) >= _FEWEST_FEATURES
+        self.is_relative = depths.method != "given"
         self.log2_per_effect = 1 / (design.unit * np.log(2))
 
     def _common_features(self) -> np.ndarray:

@@ -11,8 +11,10 @@ import pandas as pd
 from jaxcount.arguments import CountsLike, choose, probability, whole_number
 from jaxcount.counts.features import descriptions_of
 from jaxcount.counts.prepared import as_counts
+from jaxcount.counts.table import row_values
 from jaxcount.effects.depths import estimated_depths
 from jaxcount.effects.studies import Request, study_of
+from jaxcount.effects.variables import levels_of
 from jaxcount.plots.canvas import MODEL, OBSERVED, axes, shortened
 
 if TYPE_CHECKING:
@@ -35,6 +37,16 @@ def _tested(table: pd.DataFrame, contrast: str | None, rate: float) -> tuple[pd.
     return tested.assign(colour=colours), f"log₂ fold change, {name}"
 
 
+def _within_sight(values: pd.DataFrame | pd.Series) -> np.ndarray:
+    """The values, with each infinite one moved to just beyond the others."""
+    array = values.to_numpy(float)
+    finite = array[np.isfinite(array)]
+    low = finite.min(initial=0)
+    high = finite.max(initial=0)
+    margin = max(high - low, 1) / 10
+    return array.clip(low - margin, high + margin)
+
+
 def effects(
     table: pd.DataFrame,
     *,
@@ -45,7 +57,7 @@ def effects(
 ) -> Axes:
     """The top rows of a table from `feature_effects`, as intervals. Calls are in colour.
 
-    ``contrast`` is by default the first.
+    ``contrast`` is by default the first. If a group lacks a feature, its interval ends in an arrow.
     """
     tested, label = _tested(table, contrast, false_discovery_rate)
     shown = tested.head(whole_number("num_features", num_features, minimum=1))
@@ -55,8 +67,15 @@ def effects(
     names = [str(name) for name in shown.get("description", shown.index)]
     ax = axes(ax)
     ax.axvline(0, color=OBSERVED, linewidth=0.6)
-    ax.hlines(heights, shown["lower"], shown["upper"], color=colours)
-    ax.scatter(shown["log2_fold_change"], heights, 16, colours)
+    lower, upper = _within_sight(shown[["lower", "upper"]]).T
+    ax.hlines(heights, lower, upper, color=colours)
+    for marker, x, is_drawn in (
+        ("o", shown["log2_fold_change"].to_numpy(), np.isfinite(shown["log2_fold_change"])),
+        ("<", lower, np.isinf(shown["lower"])),
+        (">", upper, np.isinf(shown["upper"])),
+    ):
+        own_colours = shown["colour"][is_drawn].tolist()
+        ax.scatter(x[is_drawn], heights[is_drawn], 16, own_colours, marker=marker)
     ax.set_yticks(heights, names, parse_math=False)
     ax.set_xlabel(label, parse_math=False)
     return ax
@@ -69,12 +88,15 @@ def volcano(
     false_discovery_rate: float = 0.05,
     ax: Axes | None = None,
 ) -> Axes:
-    """Each feature's fold change against its p-value, from a table of `feature_effects`."""
+    """Each feature's fold change against its p-value, from a table of `feature_effects`.
+
+    A feature that a group lacks is drawn at the edge.
+    """
     tested, label = _tested(table, contrast, false_discovery_rate)
     ax = axes(ax)
-    x = tested["log2_fold_change"].to_numpy()
+    x = _within_sight(tested["log2_fold_change"])
     y = -np.log10(tested["p_value"].clip(1e-300).to_numpy())
-    for colour, word in (_NEITHER, "no call"), (_DOWN, "mostly down"), (_UP, "mostly up"):
+    for colour, word in (_NEITHER, "no call"), (_DOWN, "down"), (_UP, "up"):
         has_colour = (tested["colour"] == colour).to_numpy()
         ax.scatter(
             x[has_colour],
@@ -107,40 +129,50 @@ def feature_counts(
     variable: Any,
     *,
     strata: Any = None,
+    subject: Any = None,
     groups: Any = None,
+    depth: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
     """One feature's counts by group, or against a number, scaled to the typical depth.
 
     ``feature`` is a column's name or position, and the rest are as in `feature_effects`. A bar
-    marks each group's mean, and lines join the rows of a pair.
+    marks each group's mean, and lines join the rows of a pair. To match a table of effects, give
+    its ``attrs["depths"]`` as ``depth``.
     """
     counts = as_counts(counts)
     ax = axes(ax)
-    design = design_of(counts, variable, None, strata, groups)
+    request = Request(variable, strata=strata, subject=subject, groups=groups, continuous=True)
+    study = study_of(counts, request)
+    (tested,) = study.tested
     column = counts[:, [feature]]
-    depths = estimated_depths(counts.matrix[design.rows])[0]
-    y = column.matrix[design.rows].toarray()[:, 0] / depths * np.exp(np.log(depths).mean())
-    x = design.values.to_numpy()
-    contrasts = design.contrasts
-    if contrasts[0].group is not None:
-        levels = [contrasts[0].reference, *(contrast.group for contrast in contrasts)]
-        codes = pd.Index(levels).get_indexer(design.values)
+    if depth is None:
+        depths = estimated_depths(counts.matrix[study.rows]).values
+    else:
+        depths = row_values(counts, depth, "depth").to_numpy(float)[study.rows]
+    y = column.matrix[study.rows].toarray()[:, 0] / depths * np.exp(np.nanmean(np.log(depths)))
+    x = tested.to_numpy()
+    levels = levels_of(tested)
+    if levels is not None:
+        codes = tested.cat.codes.to_numpy()
         # The points of a group are spread sideways, so that equal counts stay apart.
         x = codes + np.random.default_rng(0).uniform(-0.15, 0.15, len(codes))
         positions = np.arange(len(levels))
-        means = np.bincount(codes, y) / np.bincount(codes)
+        means = pd.Series(y).groupby(codes).mean().reindex(positions)
         ax.hlines(means, positions - 0.3, positions + 0.3, color=OBSERVED, label="mean")
         ax.legend(fontsize=7, frameon=False, loc="upper center")
-        ax.set_xticks(positions, list(map(str, levels)), parse_math=False)
-    for stratum in np.flatnonzero(np.bincount(design.strata) == 2):
-        pair = design.strata == stratum
-        ax.plot(x[pair], y[pair], color=_NEITHER, linewidth=0.4, zorder=0)
+        slant: dict[str, Any] = {"rotation": 40, "ha": "right"} if len(levels) > 3 else {}
+        ax.set_xticks(positions, list(map(str, levels)), parse_math=False, **slant)
+    labels = study.strata if study.subjects is None else study.subjects
+    if labels is not None:
+        for rows in labels.groupby(labels, observed=True).indices.values():
+            if len(rows) == 2:
+                ax.plot(x[rows], y[rows], color=_NEITHER, linewidth=0.4, zorder=0)
     ax.scatter(x, y, 12, MODEL, linewidths=0)
     ax.set_yscale("symlog", linthresh=1, linscale=0.4)
     name = feature if column.column_names is None else column.column_names[0]
     names = descriptions_of(column.column_names, column.column_data)
     ax.set_title(str(name) if names is None else f"{names.iloc[0]} ({name})", parse_math=False)
-    ax.set_xlabel(str(design.values.name), parse_math=False)
+    ax.set_xlabel(str(tested.name), parse_math=False)
     ax.set(ylabel="count at the typical depth", ylim=(-0.15, None))
     return ax

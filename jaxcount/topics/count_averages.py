@@ -43,7 +43,8 @@ class CountAverages:
         by_word[:-1] += draw.word_counts
         by_word /= corpus.num_words * smoothing + sizes
 
-        for summed, value in zip(self.sums, (1, sizes, weights, by_word, by_row), strict=True):
+        values = Sums(np.ones(len(sizes)), sizes, weights, by_word, by_row)
+        for summed, value in zip(self.sums, values, strict=True):
             np.add(summed, value, out=summed, where=sizes > 0, casting="same_kind")
         self.exposure += exposure
         self.num_draws += 1

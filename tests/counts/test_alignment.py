@@ -7,7 +7,7 @@ from sklearn.pipeline import make_pipeline
 
 import jaxcount as jc
 from jaxcount.counts.alignment import for_each_row
-from jaxcount.effects.designs import design_of
+from jaxcount.effects.studies import Request, study_of
 
 KINDS = np.array(["b", "t"]).repeat(6)
 VALUES = np.random.default_rng(0).poisson(np.where(KINDS[:, None] == "b", [9, 0, 3], [0, 9, 3]))
@@ -49,7 +49,7 @@ def test_labels_weights_and_groups_in_another_order(index):
     labels = pd.Series(KINDS, index)[::-1]
     weights = pd.Series(np.where(KINDS == "b", 2.0, 1.0), index)[::-1]
     assert jc.Counts(frame, labels=labels).labels.tolist() == KINDS.tolist()
-    assert design_of(jc.Counts(frame), labels, None, None, None).values.tolist() == KINDS.tolist()
+    assert study_of(jc.Counts(frame), Request(labels)).tested[0].tolist() == KINDS.tolist()
     model = classifier().fit(frame, labels, sample_weight=weights)
     in_order = classifier().fit(frame, KINDS, sample_weight=weights.to_numpy()[::-1])
     np.testing.assert_allclose(model.predict_log_proba(frame), in_order.predict_log_proba(frame))
@@ -89,3 +89,18 @@ def test_genes_are_matched_by_their_ids():
             np.testing.assert_allclose(model.predict_proba(others), expected)
     another = genes([0, 1, 2], ["TBCE", "TBCE-1", "ACTB"], ["ENSG1", "ENSG2", "ENSG9"])
     assert model.overlap(another).known_features == pytest.approx(2 / 3)
+
+
+def test_rows_add_up_with_the_metadata_that_they_share():
+    about = pd.DataFrame({"who": np.arange(12) % 3, "kind": KINDS, "cell": np.arange(12)})
+    counts = jc.Counts(VALUES, column_names=list("xyz"), row_data=about, labels="kind")
+    summed = counts.sum_rows(["kind", "who"])
+    expected = pd.DataFrame(VALUES).groupby([about.kind, about.who]).sum()
+    np.testing.assert_array_equal(summed.matrix.toarray(), expected)
+    assert summed.row_names.tolist() == [f"{kind} / {who}" for kind, who in expected.index]
+    assert summed.row_data.columns.tolist() == ["who", "kind"]
+    assert summed.labels.tolist() == list("bbbttt")
+    assert counts.sum_rows("who").labels is None
+    assert counts.sum_rows(list(KINDS)).row_names.tolist() == ["b", "t"]
+    with pytest.raises(ValueError, match="Row 11 has no group"):
+        counts.sum_rows([*KINDS[1:], None])

@@ -1,48 +1,30 @@
-import json
-from pathlib import Path
+"""The estimates and the error rates of `feature_effects`."""
 
-import jax
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import optimize, sparse, special, stats
+from support.effects import (
+    COUNTS,
+    GROUP,
+    PAIR,
+    PLANTED,
+    SIZE,
+    TRUTH,
+    WIDTH,
+    assert_recovers,
+    designs,
+    num_calls,
+    simulated,
+)
 from support.statistical import FALSE_ALARM
 
 import jaxcount as jc
-from jaxcount.effects import regressions
-from jaxcount.effects.comparison import Comparison
-from jaxcount.effects.depths import estimated_depths
-from jaxcount.effects.designs import design_of
+from jaxcount.effects import comparison, dispersions, regressions
+from jaxcount.effects.depths import CommonChange, common_change, estimated_depths
+from jaxcount.effects.tables import NOT_IN_THE_MEAN
 
 slow = pytest.mark.slow
-SIZE = 40
-WIDTH = 300
-PLANTED = 30
-GROUP = np.tile(["a", "b"], SIZE // 2)
-PAIR = np.arange(SIZE) // 2
-TRUTH = np.pad(np.tile([2.0, -2.0], PLANTED // 2), (0, WIDTH - PLANTED))
-
-
-def simulated(effects, *, dispersion=2.0, mean=40.0, size=SIZE, seed=0):
-    """``effects`` holds rows × features of log₂ changes."""
-    rng = np.random.default_rng(seed)
-    means = mean * rng.lognormal(0, 1, WIDTH) * rng.lognormal(0, 0.3, (size, 1)) * 2.0**effects
-    return rng.poisson(rng.gamma(dispersion, means / dispersion))
-
-
-COUNTS = simulated(np.outer(GROUP == "b", TRUTH))
-
-
-def assert_recovers(table, truth=TRUTH, *, least=0.9):
-    table = table.sort_index()
-    calls = table.q_value < 0.05
-    covered = (table.lower < truth) & (truth < table.upper)
-    assert calls[truth != 0].mean() >= least
-    assert calls[truth == 0].sum() <= stats.poisson.isf(FALSE_ALARM, 0.05 * calls.sum())
-    assert covered.sum() >= stats.binom.ppf(FALSE_ALARM, len(truth), 0.95)
-    assert np.median(
-        (table.log2_fold_change / np.where(truth, truth, np.nan)).dropna()
-    ) == pytest.approx(1, abs=0.12)
 
 
 @slow
@@ -62,7 +44,7 @@ def test_three_rows_a_group_are_enough():
 
 
 @slow
-def test_a_hidden_factor_seldom_gives_calls_with_three_rows_a_group(monkeypatch):
+def test_a_hidden_factor_seldom_gives_calls_with_three_rows_a_group():
     def runs_with_calls():
         found = 0
         for seed in range(60):
@@ -72,10 +54,7 @@ def test_a_hidden_factor_seldom_gives_calls_with_three_rows_a_group(monkeypatch)
             found += (jc.feature_effects(counts, GROUP[:6]).q_value < 0.05).any()
         return found
 
-    guarded = runs_with_calls()
-    assert guarded <= stats.binom.isf(FALSE_ALARM, 60, 0.05)
-    monkeypatch.setattr(Comparison, "_no_difference_p_value", lambda *_: 0.0)
-    assert runs_with_calls() > guarded
+    assert runs_with_calls() <= stats.binom.isf(FALSE_ALARM, 60, 0.05)
 
 
 @slow
@@ -118,43 +97,15 @@ def test_a_group_in_few_strata_is_judged_by_their_noise():
     assert (p_values < 0.001).sum() <= stats.binom.isf(FALSE_ALARM, len(p_values), 0.001)
 
 
-def test_groups_that_never_share_a_stratum_are_compared_through_a_third():
-    groups = np.where(PAIR < 10, GROUP, np.where(GROUP == "a", "c", "b"))
-    design = design_of(jc.Counts(COUNTS), groups, None, PAIR, None)
-    indirect = design.focused(1)
-    assert (len(indirect.rows), np.linalg.matrix_rank(indirect.columns_within_strata)) == (SIZE, 2)
-
-
-def test_a_word_for_missing_is_no_group_unless_it_is_listed():
-    def groups_with(third, groups=None):
-        design = design_of(jc.Counts(COUNTS), [*GROUP[3:], *[third] * 3], None, None, groups)
-        return {name for x in design.contrasts for name in (x.group, x.reference)}
-
-    for gap in "NA", "n/a", "Not reported", "not determined", "not specified":
-        with pytest.warns(UserWarning, match="no variable are left out: 3"):
-            assert groups_with(gap) == {"a", "b"}
-        assert groups_with(gap, [gap, "a"]) == {gap, "a"}
-    with pytest.warns(UserWarning, match="'None' is compared as a group"):
-        assert groups_with("None") == {"a", "b", "None"}
-    assert groups_with("not treated") == {"a", "b", "not treated"}
-    with pytest.raises(ValueError, match="'A' and 'a' of variable look alike"):
-        groups_with("A")
-
-
 @slow
-def test_depth_is_not_taken_for_a_difference(monkeypatch):
+def test_depth_is_not_taken_for_a_difference():
     """These counts have heavier tails than the model's, and one group is ten times as deep."""
     rng = np.random.default_rng(3)
     depth = np.where(GROUP == "a", 10.0, 1.0)
     counts = rng.poisson(depth[:, None] * rng.lognormal(-0.5, 2, (SIZE, 1_000)))
 
-    def bias():
-        values = jc.feature_effects(counts, GROUP, depth=depth).statistic.dropna()
-        return stats.ttest_1samp(values, 0).pvalue
-
-    assert bias() > FALSE_ALARM
-    monkeypatch.setattr(Comparison, "_thinning_shares", lambda self: np.ones(SIZE))
-    assert bias() < FALSE_ALARM
+    statistics = jc.feature_effects(counts, GROUP, depth=depth).statistic.dropna()
+    assert stats.ttest_1samp(statistics, 0).pvalue > FALSE_ALARM
 
 
 @pytest.mark.parametrize(
@@ -181,108 +132,208 @@ def test_many_moderate_blooms_do_not_shift_the_other_features():
 
 
 @slow
-def test_the_fit_is_the_mode_of_the_negative_binomial_posterior():
-    design = design_of(jc.Counts(COUNTS), GROUP, None, None, None)
-    depths = COUNTS.sum(1)
-    comparison = Comparison(sparse.csr_array(COUNTS.T), depths, design)
-    r = comparison.dispersions
-    found = comparison.estimates(0.95)[0]
-
-    def loss(x):
-        means = depths * np.exp(x[0] + x[1] * (GROUP == "b"))
-        return x[1] ** 2 / 32 - stats.nbinom.logpmf(COUNTS[:, 0], r[0], r[0] / (r[0] + means)).sum()
-
-    assert found[0] == pytest.approx(optimize.minimize(loss, [-5, 0]).x[1], abs=1e-3)
-    assert np.median(r) == pytest.approx(2, rel=0.1)
-
-
-@slow
-def test_thinned_tables_equal_a_binomial_sum():
-    counts = np.array([0, 1, 7, 300, 20_000])
-    shares = np.array([0.5, 0.1, 1, 0.3, 0.9])
-    r = np.array([[0.02], [3.0], [900.0]])
-    kept = np.arange(20_001)
-    tables = r * (special.digamma(r + kept) - special.digamma(r))
-    expected = tables @ stats.binom.pmf(kept[:, None], counts, shares)
-    found = jax.device_get(
-        regressions.thinned_tables(np.tile(counts * 1.0, (3, 1)), r[:, 0], shares)
-    )
-    np.testing.assert_allclose(found[0], expected, rtol=1e-4)
-
-
-@slow
 def test_absent_and_rare_features_are_marked():
     counts = COUNTS.copy()
     counts[GROUP == "a", 50] = 0
     counts[1:, 51] = 0
     table = jc.feature_effects(counts, GROUP)
     assert table.note[[50, 51]].tolist() == ["absent from a", "too rare to test"]
-    assert 1 < table.lower[50] < table.upper[50] < 20
+    assert 1 < table.lower[50] < table.shrunken[50] < 20
+    assert table.log2_fold_change[50] == table.upper[50] == np.inf
     assert table.q_value[50] < 1e-3
     assert table.index[table.q_value.isna()].tolist() == [51]
 
 
-@slow
-def test_shuffles_stay_within_the_design_and_give_no_calls():
-    sex = PAIR % 2
-    design = design_of(jc.Counts(COUNTS), GROUP, [sex.astype(str)], None, None)
-    for shuffled in design.shuffles(np.random.default_rng(0), 5):
-        assert np.bincount(sex, shuffled.columns[:, 0]).tolist() == [10, 10]
-        assert (shuffled.columns != design.columns).any()
-    calls = jc.feature_effects(COUNTS, GROUP, strata=PAIR, num_shuffles=10).attrs["shuffled_calls"]
-    assert len(calls) == 10
-    assert np.count_nonzero(calls) <= 3
-
-
-def test_rows_with_missing_metadata_are_named():
-    ages = pd.Series([*map(str, range(SIZE - 1)), "None"], [f"s{i}" for i in range(SIZE)])
-    counts = jc.Counts(COUNTS, row_names=ages.index)
-    with pytest.warns(UserWarning, match="no age are left out: 1, such as 's39'"):
-        design = design_of(counts, GROUP, ages.rename("age")[::-1], None, None)
-    assert (np.diff(design.columns[:, 1]) > 0).all()
-
-
-@pytest.mark.parametrize(
-    ("variable", "options", "message"),
-    [
-        (GROUP, {"adjust_for": {"batch": GROUP == "a"}}, "confounded with 'batch'"),
-        (GROUP, {"strata": GROUP}, "confounded with the strata"),
-        (["c", *GROUP[1:]], {}, "'c' has only one row"),
-        (["a"] * SIZE, {}, "nothing to compare"),
-        ([None] * SIZE, {}, "Every row has no"),
-        (GROUP[1:], {}, "each of the 40 rows"),
-        ("group", {}, "no metadata column"),
-        (GROUP, {"groups": ["a", "z"]}, "No row has 'z'"),
-        (GROUP, {"depth": np.arange(SIZE)}, "row 0 has 0"),
-        ([*map(str, range(SIZE - 1)), ">90"], {}, "also '>90'"),
-    ],
-)
-def test_a_bad_design_is_refused(variable, options, message):
-    with pytest.raises(ValueError, match=message):
-        jc.feature_effects(COUNTS, variable, **options)
+@pytest.mark.parametrize("r", [0.01, 0.5, 3.0, 900.0])
+def test_a_root_has_its_stated_mean_and_nearly_its_stated_variance(r):
+    counts = np.arange(400_000.0)
+    roots = regressions.roots(counts, np.array(r))
+    exact = 2 * r * (special.poch(r + counts, 0.5) / special.poch(r, 0.5) - 1)
+    np.testing.assert_allclose(roots, exact, rtol=1e-5, atol=1e-9)
+    for mean in 0.01, 2.0, 150.0:
+        chances = stats.nbinom.pmf(counts, r, r / (r + mean))
+        expected = 2 * r * (np.sqrt(1 + mean / r) - 1)
+        assert chances @ roots == pytest.approx(expected, rel=1e-5)
+        variance = chances @ (roots - expected) ** 2 * (1 + mean / r) / mean**2
+        stated = regressions.log_mean_variance(np.array(mean), np.array(r))
+        assert stated == pytest.approx(variance, rel=0.05 if r >= 0.5 else 0.5)
 
 
 @slow
-def test_the_command_writes_annotated_tables_and_pictures(run):
-    pytest.importorskip("matplotlib")
-    names = [f"s{i}" for i in range(SIZE)]
-    table = pd.DataFrame(
-        COUNTS.T, pd.Index([f"otu{i}" for i in range(WIDTH)], name="#OTU ID"), names
+def test_an_estimate_solves_the_equations_of_the_roots():
+    (design,) = designs(GROUP)
+    log_depths = np.log(COUNTS.sum(1) / COUNTS.sum(1).mean())
+    fits = comparison._Regressions(sparse.csr_array(COUNTS.T), log_depths, design)
+    r = fits.dispersions.own[0] * fits.dispersions.factors
+    roots = 2 * r * (special.poch(r + COUNTS[:, 0], 0.5) / special.poch(r, 0.5) - 1)
+    # Each group has half a count more, which its rows share by depth.
+    roots += pd.Series(np.exp(log_depths)).groupby(GROUP).transform(lambda x: x / x.sum() / 2)
+    excess = special.poch(r + 0.5, 0.5) / special.poch(r, 0.5) - 1
+    columns = np.column_stack([np.ones(SIZE), GROUP == "b"])
+
+    def score(coefficients):
+        means = np.exp(log_depths + columns @ coefficients)
+        growth = np.sqrt(1 + means / r)
+        expected = 2 * r * (growth - 1)
+        return (roots - expected) * means / growth / (expected + excess * expected**2) @ columns
+
+    solution = optimize.fsolve(score, [np.log(COUNTS[:, 0].mean()), 0])
+    assert fits.fit().coefficients[0, 0] == pytest.approx(solution[1], abs=1e-3)
+    assert np.median(fits.dispersions.own) == pytest.approx(2, rel=0.1)
+
+
+@slow
+def test_a_change_in_one_direction_does_not_move_the_other_features(monkeypatch):
+    truth = np.log2(3) * (np.arange(WIDTH) < 0.3 * WIDTH)
+    counts = simulated(np.outer(GROUP == "b", truth), dispersion=5.0)
+    table = jc.feature_effects(counts, GROUP)
+    assert_recovers(table, truth)
+
+    # The depths that it reports give the same changes when they are taken as known.
+    again = jc.feature_effects(counts, GROUP, depth=table.attrs["depths"])
+    assert (again.log2_fold_change - table.log2_fold_change).abs().max() < 0.02
+    monkeypatch.setattr(comparison, "common_change", lambda *_: CommonChange(0, 0))
+    assert num_calls(jc.feature_effects(counts, GROUP)) > 0.4 * WIDTH
+
+
+@slow
+def test_features_that_one_group_lacks_do_not_set_the_depths():
+    counts = COUNTS.copy()
+    counts[GROUP == "a", 30:150] = 0
+    counts[GROUP == "b", 150:250] = 0
+    table = jc.feature_effects(counts, GROUP).sort_index()
+    assert (table.q_value[30:250] < 0.05).all()
+    assert abs(table.log2_fold_change[250:].median()) < 0.2
+
+
+@slow
+def test_neither_a_nearly_empty_row_nor_identical_rows_upset_the_intervals():
+    def widths(counts):
+        table = jc.feature_effects(counts, GROUP).sort_index()
+        return table.upper - table.lower
+
+    counts = COUNTS.copy()
+    counts[0] = np.arange(WIDTH) == COUNTS.sum(0).argmax()
+    assert (widths(counts) / widths(COUNTS)).max() < 1.3
+    # Poisson counts of 100 would give a width of 4 √(2/2,000) / ln 2.
+    assert widths(np.full((SIZE, WIDTH), 100)).min() > 0.18 / 2.1
+
+
+def test_the_common_change_knows_its_own_error():
+    rng = np.random.default_rng(0)
+    errors = rng.lognormal(-1.5, 0.5, 40)
+    found = [common_change(1 + rng.normal(0, errors), errors) for _ in range(400)]
+    effects, variances = np.transpose(found)
+    assert effects.mean() == pytest.approx(1, abs=0.01)
+    assert effects.var() == pytest.approx(variances.mean(), rel=0.3)
+
+
+@slow
+def test_unequal_spread_is_no_difference(monkeypatch):
+    counts = simulated(0, dispersion=np.where(GROUP == "a", 10, 0.5)[:, None])
+    assert num_calls(jc.feature_effects(counts, GROUP)) <= 1
+    depth = simulated(0, dispersion=1e6).sum(1)
+
+    def typical_change():
+        return abs(jc.feature_effects(counts, GROUP, depth=depth).log2_fold_change.median())
+
+    assert typical_change() < 0.15
+    monkeypatch.setattr(dispersions, "_PRIOR_FEATURES", 1e12)
+    assert typical_change() > 0.4
+
+
+@slow
+@pytest.mark.parametrize("threshold", [0, 1])
+@pytest.mark.parametrize("level", [0.8, 0.99])
+def test_an_interval_excludes_what_the_test_rejects(threshold, level):
+    counts = simulated(np.outer(GROUP == "b", np.linspace(-5, 5, WIDTH) ** 3 / 25), mean=1.0)
+    table = jc.feature_effects(counts, GROUP, level=level, log2_threshold=threshold).dropna()
+    is_rejected = table.p_value < 1 - level
+    assert 20 < is_rejected.sum() < len(table) - 20
+    assert ((table.lower > threshold) == (is_rejected & (table.statistic > 0))).all()
+    assert ((table.upper < -threshold) == (is_rejected & (table.statistic < 0))).all()
+    assert (table.q_value <= table.p_value * len(table) * (1 + 1e-9)).all()
+
+
+@slow
+def test_shrunken_changes_are_nearer_the_truth():
+    table = jc.feature_effects(COUNTS, GROUP).sort_index()
+    errors = table[["shrunken", "log2_fold_change"]].sub(TRUTH, axis=0).pow(2).mean()
+    assert errors.shrunken < errors.log2_fold_change / 3
+    assert table.shrunken[:PLANTED].abs().mean() > 1.7
+
+
+@slow
+def test_a_change_in_prevalence_alone_is_marked():
+    counts = COUNTS.copy()
+    counts[:, 50] = np.where(GROUP == "b", 10, 0)
+    counts[0, 50] = 200
+    table = jc.feature_effects(counts, GROUP, depth=np.ones(SIZE))
+    assert table.lower[50] > 0
+    assert table.index[table.note == NOT_IN_THE_MEAN].tolist() == [50]
+
+
+@slow
+def test_a_zero_in_every_feature_leaves_some_power():
+    counts = simulated(np.outer(GROUP[:12] == "b", 1.5 * TRUTH), dispersion=10.0, size=12)
+    counts[np.arange(WIDTH) % 12, np.arange(WIDTH)] = 0
+    assert (
+        jc.feature_effects(counts, GROUP[:12]).q_value.sort_index()[:PLANTED] < 0.05
+    ).mean() > 0.7
+
+
+@slow
+def test_a_subjects_rows_are_not_replicates():
+    subject = np.arange(SIZE) // 4
+    group = GROUP[subject]
+    own = np.random.default_rng(1).normal(0, 0.7, (10, WIDTH))[subject]
+    counts = simulated(own + np.outer(group == "b", 1.5 * TRUTH), dispersion=20.0)
+    assert_recovers(jc.feature_effects(counts, group, subject=subject), 1.5 * TRUTH)
+    assert num_calls(jc.feature_effects(counts, group)) > 2 * PLANTED
+
+
+@slow
+@pytest.mark.parametrize("role", ["subject", "strata"])
+def test_a_response_of_each_subjects_own_is_noise(role):
+    subject = np.arange(SIZE) // 8
+    own = np.random.default_rng(1).normal(0, 0.6, (10, WIDTH))[2 * subject + (GROUP == "b")]
+    counts = simulated(own + np.outer(GROUP == "b", 1.5 * TRUTH), dispersion=20.0)
+    assert_recovers(jc.feature_effects(counts, GROUP, **{role: subject}), 1.5 * TRUTH)
+
+
+@slow
+def test_a_small_groups_rare_marker_is_found():
+    labels = np.repeat([0, 1, 2, 3], [20, 14, 5, 1])
+    counts = simulated(np.outer(labels == 1, TRUTH), dispersion=5.0)
+    counts[:, 50] = 4 * (labels == 2)
+    counts[34, 50] = 0
+    with pytest.warns(UserWarning, match=r"groups \['3'\] are not tested"):
+        table = jc.feature_effects(counts, labels, against="rest")
+    assert table.attrs["num_rows"] == {f"{label} vs rest": SIZE for label in range(3)}
+    assert_recovers(table[table.contrast == "1 vs rest"].drop(50), np.delete(TRUTH, 50))
+    marker = table[table.contrast == "2 vs rest"].loc[50]
+    assert (marker.prevalence_in, marker.prevalence_out) == (0.8, 0)
+    assert marker.q_value < 0.05
+
+
+@slow
+def test_a_formula_gives_interactions_and_any_contrast():
+    about = pd.DataFrame({"drug": GROUP, "line": np.where(PAIR % 2, "y", "x"), "run": PAIR // 7})
+    interacts = (about.drug == "b") & (about.line == "y")
+    batches = np.random.default_rng(1).normal(0, 1, (3, WIDTH))[about.run]
+    effects = batches + np.outer(interacts, TRUTH) - np.outer(about.drug == "b", TRUTH / 2)
+    counts = jc.Counts(simulated(effects, dispersion=30.0, mean=200.0), row_data=about)
+
+    def tested(variable, formula="~ run + drug * line"):
+        return jc.feature_effects(counts, variable, formula=formula)
+
+    assert_recovers(tested("line:drug"))
+    assert_recovers(tested("drug"), -TRUTH / 2)
+    in_y = tested("drug[T.b] + drug[T.b]:line[T.y]")
+    assert_recovers(in_y, TRUTH / 2)
+    with_y_first = tested("drug", "~ C(run) + drug * C(line, contr.treatment('y'))")
+    pd.testing.assert_series_equal(
+        in_y.statistic, with_y_first.statistic, check_like=True, atol=0.01, rtol=0.002
     )
-    table.assign(taxonomy=[f"k__Bacteria; g__G{i}" for i in range(WIDTH)]).to_csv("a.tsv", sep="\t")
-    pd.DataFrame({"sample": names, "site": GROUP, "who": PAIR})[::-1].to_csv("m.csv", index=False)
-    options = "--metadata m.csv --by site --strata who --shuffles 2 --output out --pictures out"
-    result = run(f"compare a.tsv {options}")
-    assert "b vs a" in result.stdout, result.output
-    assert "of 2 shuffles" in result.stdout
-    written = pd.read_csv("out/effects.csv", index_col="feature")
-    assert written.taxonomy["otu0"].endswith("G0")
-    assert written.log2_fold_change["otu0"] == pytest.approx(2, abs=0.8)
-    assert json.loads(Path("out/result.json").read_text())["num_calls"] >= PLANTED - 3
-    assert len(list(Path("out").glob("*.png"))) == 3
-    Path("stop.txt").write_text("otu0")
-    without = run(
-        "compare a.tsv --metadata m.csv --by site --shuffles 0 --stop-words stop.txt --json"
-    )
-    assert len(json.loads(without.stdout)["effects"]) == WIDTH - 1
-    assert "--by" in run("compare a.tsv").stderr
+    plain = jc.feature_effects(counts, "drug", adjust_for="run")
+    pd.testing.assert_series_equal(tested("drug", "run + drug").lower, plain.lower, check_like=True)

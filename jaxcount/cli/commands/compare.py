@@ -37,10 +37,26 @@ class CompareSettings(Settings):
         list[str] | None, typer.Option(help="A column with a further covariate. May repeat.")
     ] = None
     strata: Annotated[str | None, typer.Option(help="A column with the pairs or batches.")] = None
+    subject: Annotated[
+        str | None, typer.Option(help="A column with the patient, if each has several rows.")
+    ] = None
+    against: Annotated[
+        str | None,
+        typer.Option(help="Give rest to compare each group with all the others.", metavar="rest"),
+    ] = None
+    formula: Annotated[
+        str | None, typer.Option(help="A model such as '~ batch + genotype * treatment'.")
+    ] = None
+    continuous: Annotated[
+        list[str] | None, typer.Option(help="A column of amounts that look like codes. May repeat.")
+    ] = None
     depth: Annotated[
         str | None,
         model_option("A column with the rows' depths (size factors).", show_default="estimated"),
     ] = None
+    log2_threshold: Annotated[
+        float, model_option("Test for a log2 fold change beyond this size.", min=0)
+    ] = 0.0
     min_prevalence: Annotated[
         float, model_option("Test features that occur in this fraction of the rows.", min=0, max=1)
     ] = 0.1
@@ -60,9 +76,13 @@ class CompareOptions:
     by: Annotated[
         str | None,
         typer.Option(
-            help="The metadata column with the groups, or a continuous variable.",
+            help="The metadata column with the groups or a number, or a term of --formula.",
             show_default="the labels",
         ),
+    ] = None
+    sum_rows: Annotated[
+        list[str] | None,
+        typer.Option(help="First add up the rows that agree in this column. May repeat."),
     ] = None
     settings: CompareSettings
     show: Annotated[int, typer.Option(help="Features to print.", min=1)] = 20

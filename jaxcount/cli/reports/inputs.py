@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 import pandas as pd
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
@@ -20,6 +21,9 @@ from jaxcount.io.read_options import Options, ReadResult
 from jaxcount.io.reading import read_file
 
 Model = TypeVar("Model")
+
+_NEARLY_EMPTY = 0.02  # of the upper quartile of the depths
+_EMPTY_ROWS_SHOWN = 20
 
 
 def read_stop_words(sources: Iterable[str], encoding: str) -> list[str]:
@@ -188,6 +192,21 @@ def with_row_names(table: pd.DataFrame, counts: Counts) -> pd.DataFrame:
         table.insert(0, "label", counts.labels)
     table.insert(0, "row", row_names_of(counts))
     return table
+
+
+def nearly_empty_rows(counts: Counts) -> tuple[list[object], list[str]]:
+    """Their names, the emptiest first, and a line about them if there are any."""
+    totals = counts.matrix.sum(1)
+    # The limit follows the upper quartile, since where half the samples failed the median has too.
+    rows = np.flatnonzero(totals <= _NEARLY_EMPTY * np.percentile(totals, 75))
+    rows = rows[np.argsort(totals[rows], kind="stable")]
+    names = row_names_of(counts)[rows].tolist()
+    if not names:
+        return [], []
+    shown = [f"{name} ({total:,})" for name, total in zip(names, totals[rows], strict=True)]
+    if len(shown) > _EMPTY_ROWS_SHOWN:
+        shown[_EMPTY_ROWS_SHOWN:] = ["..."]
+    return names, [f"nearly empty rows ({len(rows):,}): {', '.join(shown)}"]
 
 
 def row_names_of(counts: Counts) -> pd.Index:

@@ -6,14 +6,12 @@ import numpy as np
 import pandas as pd
 
 from jaxcount.cli.commands.inspect import InspectOptions
-from jaxcount.cli.reports.inputs import Reader, row_names_of
+from jaxcount.cli.reports.inputs import Reader, nearly_empty_rows
 from jaxcount.cli.reports.report import Monitor, Report, joined
 from jaxcount.counts.table import Counts, describe
 
 _EXAMPLES = 5
-_EMPTY_ROWS = 20
 _METADATA_COLUMNS = 200
-_NEARLY_EMPTY = 0.02  # of the upper quartile of the depths
 
 
 def inspect_reports(options: InspectOptions, monitor: Monitor) -> Iterator[Report]:
@@ -64,13 +62,7 @@ def _depths(counts: Counts) -> tuple[dict[str, object], list[str]]:
     """The totals of the rows, and the rows that are nearly empty, for the JSON and for the text."""
     totals = counts.matrix.sum(1)
     median = float(np.median(totals))
-    lines = [f"depths: from {totals.min():,} to {totals.max():,}, with a median of {median:,.0f}"]
-    # The limit follows the upper quartile, since where half the samples failed the median has too.
-    rows = np.flatnonzero(totals <= _NEARLY_EMPTY * np.percentile(totals, 75))
-    rows = rows[np.argsort(totals[rows], kind="stable")]
-    names = row_names_of(counts)[rows].tolist()
-    if len(rows):
-        shown = [f"{name} ({total:,})" for name, total in zip(names, totals[rows], strict=True)]
-        lines.append(f"nearly empty rows ({len(rows):,}): {_first(shown, _EMPTY_ROWS)}")
+    line = f"depths: from {totals.min():,} to {totals.max():,}, with a median of {median:,.0f}"
+    names, warnings = nearly_empty_rows(counts)
     depths = {"min": int(totals.min()), "median": median, "max": int(totals.max())}
-    return {"depths": depths, "nearly_empty_rows": names}, lines
+    return {"depths": depths, "nearly_empty_rows": names}, [line, *warnings]
