@@ -59,7 +59,9 @@ def _weighted_totals(matrix: sparse.csr_array) -> np.ndarray:
     depths = matrix.sum(1).astype(float)
     # The shares depend on the depths, so the two are computed in turn.
     for _ in range(_NUM_ROUNDS):
-        mean_shares = (1 / depths) @ matrix / len(depths)
+        # A shallow row has less say, or its few counts would make their features seem large.
+        scales = 1 / depths.clip(np.median(depths))
+        mean_shares = scales @ matrix / (scales @ depths)
         depths = matrix @ (1 / (1 + mean_shares / _LARGE_SHARE))
     return depths
 

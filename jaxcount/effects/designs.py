@@ -110,7 +110,8 @@ class Design:
 
 
 def _centred(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    return values - pd.DataFrame(values).groupby(labels).transform("mean").to_numpy()
+    means = pd.DataFrame(values).groupby(labels).transform("mean")
+    return values - means.to_numpy().reshape(values.shape)
 
 
 class Reduction(NamedTuple):

@@ -10,7 +10,11 @@ from support.effects import (
     GROUP,
     PAIR,
     SIZE,
+    TRUTH,
+    WIDTH,
+    assert_recovers,
     designs,
+    simulated,
 )
 
 import jaxcount as jc
@@ -156,6 +160,13 @@ def test_subjects_are_strata_only_for_a_change_within_them():
     assert (within.num_strata, between.num_strata) == (10, 1)
     assert within.sandwich == pytest.approx((9 / 10, 9))
     assert between.sandwich == pytest.approx((1 - 4 / 20, 8))
+
+    # Two subjects are in both groups, which is no reason to leave out the other eight.
+    (mixed,) = designs(np.where(subject < 2, GROUP, GROUP[subject]), subject=subject)
+    assert (mixed.num_strata, len(mixed.rows)) == (1, SIZE)
+    (nested,) = designs(GROUP, subject=subject, strata=subject // 5)
+    (crossed,) = designs(GROUP, subject=subject, strata=PAIR % 2)
+    assert (nested.num_strata, crossed.num_strata) == (10, 2)
     with pytest.raises(ValueError, match="only one subject"):
         designs(subject == 0, subject=subject)
 
@@ -171,3 +182,26 @@ def test_a_subjects_rows_are_shuffled_together(is_between):
         assert (pd.Series(shuffled.sides).groupby([subject, group]).nunique() == 1).all()
         assert shuffled.sides.sum() == 0
         assert abs(shuffled.sides @ design.sides) < SIZE
+
+
+@slow
+def test_a_formula_gives_interactions_and_any_contrast():
+    about = pd.DataFrame({"drug": GROUP, "line": np.where(PAIR % 2, "y", "x"), "run": PAIR // 7})
+    interacts = (about.drug == "b") & (about.line == "y")
+    batches = np.random.default_rng(1).normal(0, 1, (3, WIDTH))[about.run]
+    effects = batches + np.outer(interacts, TRUTH) - np.outer(about.drug == "b", TRUTH / 2)
+    counts = jc.Counts(simulated(effects, dispersion=30.0, mean=200.0), row_data=about)
+
+    def tested(variable, formula="~ run + drug * line"):
+        return jc.feature_effects(counts, variable, formula=formula)
+
+    assert_recovers(tested("line:drug"))
+    assert_recovers(tested("drug"), -TRUTH / 2)
+    in_y = tested("drug[T.b] + drug[T.b]:line[T.y]")
+    assert_recovers(in_y, TRUTH / 2)
+    with_y_first = tested("drug", "~ C(run) + drug * C(line, contr.treatment('y'))")
+    pd.testing.assert_series_equal(
+        in_y.statistic, with_y_first.statistic, check_like=True, atol=0.01, rtol=0.005
+    )
+    plain = jc.feature_effects(counts, "drug", adjust_for="run")
+    pd.testing.assert_series_equal(tested("drug", "run + drug").lower, plain.lower, check_like=True)

@@ -214,7 +214,9 @@ def test_neither_a_nearly_empty_row_nor_identical_rows_upset_the_intervals():
 
     counts = COUNTS.copy()
     counts[0] = np.arange(WIDTH) == COUNTS.sum(0).argmax()
-    assert (widths(counts) / widths(COUNTS)).max() < 1.3
+    ratios = (widths(counts) / widths(COUNTS)).sort_values().to_numpy()
+    assert ratios[-2] < 1.15
+    assert ratios[-1] < 1.5  # That row's one count is 30 times its mean.
     # Poisson counts of 100 would give a width of 4 √(2/2,000) / ln 2.
     assert widths(np.full((SIZE, WIDTH), 100)).min() > 0.18 / 2.1
 
@@ -314,26 +316,3 @@ def test_a_small_groups_rare_marker_is_found():
     marker = table[table.contrast == "2 vs rest"].loc[50]
     assert (marker.prevalence_in, marker.prevalence_out) == (0.8, 0)
     assert marker.q_value < 0.05
-
-
-@slow
-def test_a_formula_gives_interactions_and_any_contrast():
-    about = pd.DataFrame({"drug": GROUP, "line": np.where(PAIR % 2, "y", "x"), "run": PAIR // 7})
-    interacts = (about.drug == "b") & (about.line == "y")
-    batches = np.random.default_rng(1).normal(0, 1, (3, WIDTH))[about.run]
-    effects = batches + np.outer(interacts, TRUTH) - np.outer(about.drug == "b", TRUTH / 2)
-    counts = jc.Counts(simulated(effects, dispersion=30.0, mean=200.0), row_data=about)
-
-    def tested(variable, formula="~ run + drug * line"):
-        return jc.feature_effects(counts, variable, formula=formula)
-
-    assert_recovers(tested("line:drug"))
-    assert_recovers(tested("drug"), -TRUTH / 2)
-    in_y = tested("drug[T.b] + drug[T.b]:line[T.y]")
-    assert_recovers(in_y, TRUTH / 2)
-    with_y_first = tested("drug", "~ C(run) + drug * C(line, contr.treatment('y'))")
-    pd.testing.assert_series_equal(
-        in_y.statistic, with_y_first.statistic, check_like=True, atol=0.01, rtol=0.002
-    )
-    plain = jc.feature_effects(counts, "drug", adjust_for="run")
-    pd.testing.assert_series_equal(tested("drug", "run + drug").lower, plain.lower, check_like=True)
