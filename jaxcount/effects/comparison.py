@@ -33,6 +33,12 @@ _LARGEST_COMMON_CHANGE = np.log(16)
 _LEAST_POISSON_SHARE = 0.25
 """However closely the rows agree, a variance is at least this share of that of Poisson counts."""
 
+_GUARD_TIMES_FREEDOM = 400.0
+"""With many rows, a small variance is seldom luck, so it needs less of a guard.
+
+A sandwich keeps the whole guard, since it is small just when a skewed score is on its short side.
+"""
+
 _MOST_RATIO_OF_BATCHES = 1.1
 """If the mean sandwich is larger than this, strata differ in their response, as subjects do."""
 
@@ -164,8 +170,11 @@ class _Regressions:
 
         # A small group, or a few batches, would leave a sandwich little freedom. So it only adds to
         # the rows' variance, and Satterthwaite's rule gives the freedom of the sum.
-        rows = moderated(scales * fit.squares / design.freedom, self.trend, design.freedom)
-        sandwich = moderated(ratios, self.trend, sandwich_freedom, design.freedom)
+        guard = _GUARD_TIMES_FREEDOM / design.freedom
+        rows = moderated(
+            scales * fit.squares / design.freedom, self.trend, design.freedom, guard=guard
+        )
+        sandwich = moderated(ratios, self.trend, sandwich_freedom, whole_freedom=design.freedom)
         inflation = sandwich.variances.clip(1)
         inverse = 1 / rows.freedom + (1 - 1 / inflation) ** 2 / sandwich.freedom
         return Moderated(rows.variances * inflation, 1 / inverse)

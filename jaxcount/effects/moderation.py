@@ -55,12 +55,20 @@ def _variance_of_log(freedom: float | np.ndarray) -> np.ndarray:
 
 
 def moderated(
-    variances: np.ndarray, trend: Trend, freedom: float, whole_freedom: float | None = None
+    variances: np.ndarray,
+    trend: Trend,
+    freedom: float,
+    *,
+    whole_freedom: float | None = None,
+    guard: float = _MOST_PRIOR_FREEDOM,
 ) -> Moderated:
     """Shrink each feature's variance, which has ``freedom``, towards the trend.
 
-    With ``whole_freedom``, each is a ratio: the variance of a part of the residuals, over that of
-    the whole. A ratio varies less, since the part and the whole err together.
+    Args:
+        whole_freedom: given if each is a ratio: the variance of a part of the residuals, over that
+            of the whole. A ratio varies less, since the part and the whole err together.
+        guard: the least freedom with which a variance below the prior's is shrunk. Too small a
+            variance makes a false call.
     """
     bias = _mean_log(freedom)
     noise = _variance_of_log(freedom)
@@ -79,8 +87,8 @@ def moderated(
     prior_freedom = np.interp(-scatter, -_variance_of_log(_FREEDOMS), _FREEDOMS)
     prior_variances = np.exp(log_trend + _mean_log(prior_freedom))
 
-    # A variance below the prior's is shrunk harder, since too small a one makes a false call.
-    prior_weights = np.where(variances < prior_variances, most_freedom, prior_freedom)
+    from_below = prior_freedom.clip(min(guard, most_freedom))
+    prior_weights = np.where(variances < prior_variances, from_below, prior_freedom)
     shrunk = (prior_weights * prior_variances + freedom * variances) / (prior_weights + freedom)
     return Moderated(shrunk, freedom + prior_freedom)
 
