@@ -28,7 +28,7 @@ STEPS = [
     "topic_defaults --only quality",
     "sizes --only clusters",
     "discovery",
-    "differences --only real",
+    "differences --only simulated",
     "sequences --only text",
 ]
 
