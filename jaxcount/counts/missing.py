@@ -2,6 +2,8 @@
 
 import re
 
+import pandas as pd
+
 INSDC_WORDS = "not applicable", "missing", "not collected", "not provided", "restricted access"
 """The words for missing that the sequence archives define, and that QIIME 2 also knows."""
 
@@ -23,6 +25,12 @@ def is_missing_word(text: str, *, among_numbers: bool = False) -> bool:
     if _MISSING.fullmatch(text):
         return True
     return among_numbers and bool(_PERHAPS_MISSING.fullmatch(text))
+
+
+def are_missing(values: pd.Series) -> pd.Series:
+    """Whether each value is NaN, or a word such as NA."""
+    words = [value for value in values.dropna().unique() if isinstance(value, str)]
+    return values.isna() | values.isin([word for word in words if is_missing_word(word)])
 
 
 def is_missing_label(text: str, missing_label: str | None) -> bool:

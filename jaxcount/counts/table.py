@@ -17,6 +17,7 @@ from jaxcount.counts.alignment import for_each_row
 from jaxcount.counts.containers import is_anndata, layers_of, taken_apart
 from jaxcount.counts.entries import summed, traced_rows
 from jaxcount.counts.features import UNASSIGNED, feature_groups
+from jaxcount.counts.missing import are_missing
 from jaxcount.counts.validation import checked_matrix, is_traced, with_advice
 
 WIDEST_LISTED = 2**24
@@ -179,8 +180,9 @@ class Counts:
             givens = by if all(isinstance(header, str) for header in by) else givens
         keys = [row_values(self, given, "by") for given in givens]
         for key in keys:
-            if key.isna().any():
-                raise ValueError(f"Row {key.isna().argmax()} has no group: {key.name} is missing.")
+            is_missing = are_missing(key)
+            if is_missing.any():
+                raise ValueError(f"Row {is_missing.argmax()} has no group: {key.name} is missing.")
         codes, groups = pd.MultiIndex.from_arrays(keys).factorize()
         names = [key[0] if len(key) == 1 else " / ".join(map(str, key)) for key in groups]
         index = pd.Index(names, name=by if isinstance(by, str) else None)

@@ -131,6 +131,7 @@ class _Regressions:
             log_depths=log_depths,
             columns=design.columns,
             factors=self.dispersions.factors,
+            weights=design.weights,
             pseudocounts=pseudocounts,
             strata=design.strata,
             clusters=design.clusters,
@@ -143,6 +144,14 @@ class _Regressions:
             return regressions.fit_features(shared, sizes, from_numpy(Feature)(*arrays))
 
         return over_features(fit_chunk, self.counts, len(precisions), self.dispersions.own, starts)
+
+    def sandwich_ratios(self, free: Fit[np.ndarray]) -> np.ndarray:
+        """The sandwich over the variance that takes the rows as alike and independent.
+
+        It comes from the free fit, since under the other a real effect would pass for extra spread.
+        """
+        usual = free.variance * free.squares.clip(1e-12) / self.design.freedom
+        return free.sandwich / (self.design.sandwich.bias * usual)
 
     def variances(self, fit: Fit[np.ndarray], free: Fit[np.ndarray]) -> Moderated:
         """Those of the tested coefficient: the model's, times a moderated factor from the data."""
@@ -160,11 +169,7 @@ class _Regressions:
         design = self.design
         bias, sandwich_freedom = design.sandwich
 
-        # This is the sandwich over the variance that takes the rows as alike and independent. It
-        # comes from the free fit, since under the other a real effect would pass for extra spread.
-        ratios = free.sandwich * design.freedom / (bias * free.variance * free.squares.clip(1e-12))
-        strata_respond = design.num_strata > 1 and ratios.mean() > _MOST_RATIO_OF_BATCHES
-        if design.subjects is not None or strata_respond:
+        if design.subjects is not None:
             factors = scales * fit.sandwich / (bias * fit.variance)
             return moderated(factors, self.trend, sandwich_freedom)
 
@@ -174,7 +179,9 @@ class _Regressions:
         rows = moderated(
             scales * fit.squares / design.freedom, self.trend, design.freedom, guard=guard
         )
-        sandwich = moderated(ratios, self.trend, sandwich_freedom, whole_freedom=design.freedom)
+        sandwich = moderated(
+            self.sandwich_ratios(free), self.trend, sandwich_freedom, whole_freedom=design.freedom
+        )
         inflation = sandwich.variances.clip(1)
         inverse = 1 / rows.freedom + (1 - 1 / inflation) ** 2 / sandwich.freedom
         return Moderated(rows.variances * inflation, 1 / inverse)
@@ -189,6 +196,10 @@ def compare(
     """
     fits = _Regressions(counts, log_depths, design)
     free = fits.fit()
+    may_be_subjects = design.num_strata > 1 and design.subjects is None
+    if may_be_subjects and fits.sandwich_ratios(free).mean() > _MOST_RATIO_OF_BATCHES:
+        fits.design = design.with_subjects(design.strata)
+        free = fits.fit()
     estimates = free.coefficients[:, 0]
     variances = fits.variances(free, free).variances
     may_be_depth = np.abs(estimates) * np.ptp(design.columns[:, 0]) < _LARGEST_COMMON_CHANGE

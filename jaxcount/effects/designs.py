@@ -37,6 +37,7 @@ class Design:
         sides: 1 for a row whose mean the contrast adds, −1 if it subtracts it, and otherwise 0.
         strata: each row's stratum, numbered from 0. Without strata, all are 0.
         subjects: each row's subject, numbered from 0, if there are any.
+        weights: each row's, which is below 1 only if its subject has more rows than most.
     """
 
     name: str
@@ -47,6 +48,7 @@ class Design:
     sides: np.ndarray
     strata: np.ndarray
     subjects: np.ndarray | None
+    weights: np.ndarray
 
     @property
     def num_strata(self) -> int:
@@ -66,13 +68,15 @@ class Design:
 
     @cached_property
     def within_strata(self) -> np.ndarray:
-        """The columns less their strata's means."""
-        return _centred(self.columns, self.strata)
+        """The columns less their strata's means, times the roots of the weights."""
+        weighted = np.column_stack([self.columns, np.ones(len(self.rows))]) * self.weights[:, None]
+        sums = pd.DataFrame(weighted).groupby(self.strata).transform("sum").to_numpy()
+        return (self.columns - sums[:, :-1] / sums[:, -1:]) * np.sqrt(self.weights)[:, None]
 
     @cached_property
     def influences(self) -> np.ndarray:
-        """The weight of each row in the least-squares estimate of the tested coefficient."""
-        return np.linalg.pinv(self.within_strata)[0]
+        """The factor of each row in the least-squares estimate of the tested coefficient."""
+        return np.linalg.pinv(self.within_strata)[0] * np.sqrt(self.weights)
 
     def leverages(self, weights: np.ndarray) -> np.ndarray:
         """Those of the rows in a weighted regression on the columns and one intercept."""
@@ -84,9 +88,9 @@ class Design:
         # The clusters' scores have the covariance diag(own) − fitted fittedᵀ. The sandwich is the
         # sum of their squares, so its moments follow from the traces of that and of its square.
         rows = np.arange(len(self.rows))
-        scores = sparse.csr_array((self.influences, (self.clusters, rows)))
-        sizes = np.bincount(self.strata)[self.strata]
-        intercepts = sparse.csr_array((sizes**-0.5, (rows, self.strata)))
+        scores = sparse.csr_array((self.influences / np.sqrt(self.weights), (self.clusters, rows)))
+        shares = self.weights / np.bincount(self.strata, self.weights)[self.strata]
+        intercepts = sparse.csr_array((np.sqrt(shares), (rows, self.strata)))
         slopes = sparse.csr_array(scores @ np.linalg.qr(self.within_strata).Q)
         fitted = sparse.hstack([slopes, scores @ intercepts], "csr")
         own = scores.power(2).sum(1)
@@ -94,6 +98,17 @@ class Design:
         trace = own.sum() - lost.sum()
         square_trace = own @ (own - 2 * lost) + (fitted.T @ fitted).power(2).sum()
         return Sandwich(trace / own.sum(), trace**2 / max(square_trace, 1e-300))
+
+    def with_subjects(self, subjects: np.ndarray) -> Self:
+        """The design in which no subject weighs more on its side than one of the median size.
+
+        A large subject's own effect would otherwise pass for its group's, and leave no residual.
+        """
+        rows = pd.DataFrame({"side": self.sides, "subject": subjects})
+        sizes = rows.groupby(["side", "subject"]).size()
+        weights = (sizes.groupby("side").transform("median") / sizes).clip(upper=1)
+        by_row = weights.loc[pd.MultiIndex.from_frame(rows)].to_numpy()
+        return replace(self, subjects=subjects, weights=by_row)
 
     def on(self, is_kept: np.ndarray) -> Self:
         """The design of some of the rows."""
@@ -104,6 +119,7 @@ class Design:
             columns=columns - columns.mean(0),
             groups=[group._replace(members=group.members[is_kept]) for group in self.groups],
             sides=self.sides[is_kept],
+            weights=self.weights[is_kept],
             strata=pd.factorize(self.strata[is_kept])[0],
             subjects=None if self.subjects is None else pd.factorize(self.subjects[is_kept])[0],
         )
@@ -162,6 +178,7 @@ def design_of(study: Study, contrast: Contrast) -> Design:
         sides=sum((x.sign * x.members for x in contrast.groups), np.zeros(len(columns), int)),
         strata=np.zeros(len(columns), int) if strata is None else strata,
         subjects=subjects,
+        weights=np.ones(len(columns)),
     )
     _check_replicates(design)
 
@@ -175,6 +192,12 @@ def design_of(study: Study, contrast: Contrast) -> Design:
         design = replace(design, sides=np.sign(design.influences.round(12)).astype(int))
 
     design = _focused(_within_subjects(design))
+    if design.subjects is not None:
+        design = design.with_subjects(design.subjects)
+    elif design.num_strata == 2:
+        # Two strata cannot show whether their responses differ, and fit better as a covariate.
+        columns = np.column_stack([design.columns, design.strata - design.strata.mean()])
+        design = replace(design, columns=columns, strata=np.zeros_like(design.strata))
     if design.freedom < 1 or design.sandwich.bias < _NEGLIGIBLE:
         replicates = "rows" if design.freedom < 1 else "subjects or strata"
         raise ValueError(

@@ -51,13 +51,16 @@ def _headers(factor: Factor) -> list[str]:
     if factor.eval_method != Factor.EvalMethod.PYTHON:
         return [factor.expr] if factor.eval_method == Factor.EvalMethod.LOOKUP else []
     with _reading(factor.expr):
-        nodes = list(ast.walk(ast.parse(_QUOTED.sub("I", factor.expr), mode="eval")))
+        nodes = list(ast.walk(ast.parse(_QUOTED.sub("0", factor.expr), mode="eval")))
     if not all(map(_is_safe, nodes)):
         raise ValueError(
             f"{factor.expr!r} is more than arithmetic and formulaic's transforms. Compute it "
             "first, as a column of the metadata."
         )
-    names = [node.id for node in nodes if isinstance(node, ast.Name) and node.id not in TRANSFORMS]
+    # A variable may share its name with a transform, as ``center`` does, so its role decides.
+    tools = [node.func for node in nodes if isinstance(node, ast.Call)]
+    tools += [node.value for node in nodes if isinstance(node, ast.Attribute)]
+    names = [node.id for node in nodes if isinstance(node, ast.Name) and node not in tools]
     return [*names, *_QUOTED.findall(factor.expr)]
 
 
@@ -86,16 +89,20 @@ class Model:
         factors = [factor for term in self.terms for factor in term.factors]
         self.headers = list(dict.fromkeys(name for x in factors for name in _headers(x)))
         self.bare = [factor.expr for factor in factors if factor.expr in self.headers]
-        self.tested_term = next((term for term in self.terms if self._is_tested(term)), None)
+        self.tested_term = self._tested_term()
         tested_factors = self.tested_term.factors if self.tested_term else ()
         self.tested_headers = [name for factor in tested_factors for name in _headers(factor)]
 
-    def _is_tested(self, term: Term) -> bool:
+    def _tested_term(self) -> Term | None:
         """Its factors may be named in any order, and one such as ``C(dose)`` by its variable."""
         wanted = sorted(_QUOTED.sub(r"\1", part).strip() for part in self.tested.split(":"))
-        as_written = sorted(factor.expr for factor in term.factors)
-        by_variable = sorted(name for factor in term.factors for name in _headers(factor))
-        return wanted in (as_written, by_variable)
+        matches = []
+        for term in self.terms:
+            if wanted == sorted(factor.expr for factor in term.factors):
+                return term
+            if wanted == sorted(name for factor in term.factors for name in _headers(factor)):
+                matches.append(term)
+        return matches[0] if len(matches) == 1 else None
 
     def contrasts(self, variables: list[pd.Series]) -> list[Contrast]:
         """One for each column of the tested term, or else one for the sum."""

@@ -47,6 +47,7 @@ class Shared(NamedTuple):
 
     Attributes:
         factors: those of the dispersion.
+        weights: the rows' own, by which those of the model are multiplied.
         pseudocounts: what is added to each root or count.
         strata, clusters: numbers from 0. The scores of different clusters are independent.
         precisions: those of the normal priors on the coefficients. A huge one holds it at 0.
@@ -56,6 +57,7 @@ class Shared(NamedTuple):
     log_depths: Array  # (rows,)
     columns: Array  # (rows, columns)
     factors: Array  # (rows,)
+    weights: Array  # (rows,)
     pseudocounts: Array  # (rows,)
     strata: Array  # (rows,)
     clusters: Array  # (rows,)
@@ -181,7 +183,7 @@ def _linearise(
     expected, slopes = _root_moments(means, jnp.where(shared.uses_roots, rows.r, jnp.inf))
     residuals = (rows.values - expected) / slopes
     variances = expected * (1 + expected * rows.excess)
-    weights = slopes**2 / variances
+    weights = shared.weights * slopes**2 / variances
 
     # The column of ones sums to each stratum's weight, which turns its other sums into means.
     uncentred = jnp.column_stack([shared.columns, residuals, jnp.ones_like(means)])

@@ -109,8 +109,8 @@ def _study_of_variable(counts: Counts, request: Request) -> Study:
     levels = None
     is_wanted = np.ones(len(counts), bool)
     if groups is not None:
-        tested = without_missing_words(tested, groups)
         levels = variables.chosen_groups(tested, groups)
+        tested = without_missing_words(tested, levels)
         is_wanted = np.asarray(tested.isin(levels) | tested.isna())
     else:
         tested = reader.cleaned(tested)

@@ -11,7 +11,7 @@ import pandas as pd
 
 from jaxcount.arguments import option, warn
 from jaxcount.counts.matching import look_alikes
-from jaxcount.counts.missing import is_missing_word
+from jaxcount.counts.missing import are_missing, is_missing_word
 from jaxcount.counts.table import Counts, row_values
 
 _FEWEST_MEASUREMENTS = 3
@@ -50,10 +50,7 @@ def without_missing_words(
     """The variable with NaN for each word such as NA, unless the word is listed as a group."""
     if variable.dtype.kind not in "OU":
         return variable
-    listed = [] if groups is None else list(groups)
-    words = [value for value in variable.dropna().unique() if isinstance(value, str)]
-    missing_words = [word for word in words if word not in listed and is_missing_word(word)]
-    return variable.mask(variable.isin(missing_words))
+    return variable.mask(are_missing(variable) & ~variable.isin([] if groups is None else groups))
 
 
 def cleaned(variable: pd.Series, *, is_number: bool) -> pd.Series:
@@ -65,6 +62,10 @@ def cleaned(variable: pd.Series, *, is_number: bool) -> pd.Series:
     if not is_text and not (is_number and variable.dtype.kind == "O"):
         return variable
     numbers = pd.to_numeric(variable.astype(object), errors="coerce")
+    if is_number and not numbers.count():
+        numbers = pd.to_datetime(
+            variable.astype(object), format="ISO8601", errors="coerce", utc=True
+        )
     words = variable[numbers.isna()].dropna().astype(str)
     real_words = [word for word in words.unique() if not is_missing_word(word, among_numbers=True)]
     is_mostly_numbers = numbers.count() >= words.isin(real_words).sum() / 2

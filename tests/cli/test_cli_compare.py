@@ -69,3 +69,8 @@ def test_markers_formulas_and_sums_of_rows(run):
     result = run(f"{command} --by kind --sum-rows who --sum-rows kind --subject who --json")
     assert json.loads(result.stdout)["num_rows"] == {"b vs a": 10}
     assert "--continuous" in run(f"{command} --by who").stderr
+
+    pd.DataFrame(about, names).replace({"who": {5: "NA"}}).to_csv("m.csv")
+    result = run(f"{command} --by kind --sum-rows who --sum-rows kind --json")
+    assert json.loads(result.stdout)["num_rows"] == {"b vs a": 8}
+    assert "no who are left out: 8" in result.stderr

@@ -102,5 +102,6 @@ def test_rows_add_up_with_the_metadata_that_they_share():
     assert summed.labels.tolist() == list("bbbttt")
     assert counts.sum_rows("who").labels is None
     assert counts.sum_rows(list(KINDS)).row_names.tolist() == ["b", "t"]
-    with pytest.raises(ValueError, match="Row 11 has no group"):
-        counts.sum_rows([*KINDS[1:], None])
+    for gap in None, "NA":
+        with pytest.raises(ValueError, match="Row 11 has no group"):
+            counts.sum_rows([*KINDS[1:], gap])

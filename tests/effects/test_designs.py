@@ -125,6 +125,7 @@ def test_tested_codes_are_asked_about_unless_they_are_labels():
     assert names("label", jc.Counts(COUNTS, labels=CODES)) == ["2 vs 1", "3 vs 1"]
     assert names("dose", formula="~ C(dose)") == ["C(dose)[T.2]", "C(dose)[T.3]"]
     assert names("dose", formula="~ np.log(dose) + bs(`age (y)`, df=4)") == ["np.log(dose)"]
+    assert names("dose", formula="~ I(dose**2) + dose", continuous=True) == ["dose"]
     assert names("age (y)", formula="~ `age (y)`") == ["age (y)"]
 
 
@@ -151,6 +152,20 @@ def test_tested_codes_are_asked_about_unless_they_are_labels():
 def test_a_bad_formula_is_refused(variable, formula, message):
     with pytest.raises(ValueError, match=message):
         jc.feature_effects(DESCRIBED, variable, formula=formula)
+
+
+def test_a_variable_may_be_named_like_a_transform():
+    counts = jc.Counts(COUNTS, row_data=pd.DataFrame({"Treatment": GROUP, "center": CODES}))
+    formula = "~ C(center) + C(Treatment, contr.treatment('b'))"
+    (design,) = designs("Treatment", counts, formula=formula)
+    assert design.columns.shape[1] == 3
+    assert design.sides[:2].tolist() == [1, -1]
+
+
+def test_dates_as_text_are_amounts_on_request():
+    days = pd.date_range("2020-01-01", periods=SIZE).strftime("%Y-%m-%d")
+    (design,) = designs(days, continuous="variable")
+    assert design.unit == pytest.approx(2 * np.arange(SIZE).std())
 
 
 def test_subjects_are_strata_only_for_a_change_within_them():

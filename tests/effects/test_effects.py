@@ -304,6 +304,28 @@ def test_a_response_of_each_subjects_own_is_noise(role):
 
 
 @slow
+@pytest.mark.parametrize("role", ["between", "subject", "strata"])
+def test_one_large_subject_does_not_pass_for_its_group(role):
+    subject = np.repeat(np.arange(8), [32, 4, 2, 2] * 2)
+    is_second = subject >= 4 if role == "between" else np.arange(80) % 2 == 1
+    own = np.random.default_rng(1).normal(0, 0.7, (16, WIDTH))[2 * subject + is_second]
+    counts = simulated(own, dispersion=20.0, size=80)
+    table = jc.feature_effects(counts, is_second, **{role.replace("between", "subject"): subject})
+    assert (table.p_value < 0.05).sum() <= stats.binom.isf(FALSE_ALARM, WIDTH, 0.05)
+
+
+@slow
+def test_two_strata_are_a_covariate():
+    batch = PAIR >= 10
+    counts = simulated(np.outer(1.5 * batch + (GROUP == "b"), np.abs(TRUTH)), mean=1.0)
+    pd.testing.assert_frame_equal(
+        jc.feature_effects(counts, GROUP, strata=batch).sort_index(),
+        jc.feature_effects(counts, GROUP, adjust_for=batch).sort_index(),
+        atol=0.01,
+    )
+
+
+@slow
 def test_a_small_groups_rare_marker_is_found():
     labels = np.repeat([0, 1, 2, 3], [20, 14, 5, 1])
     counts = simulated(np.outer(labels == 1, TRUTH), dispersion=5.0)

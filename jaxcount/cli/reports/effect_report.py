@@ -13,8 +13,9 @@ from jaxcount import plots
 from jaxcount.cli.commands.compare import CompareOptions
 from jaxcount.cli.reports.inputs import Reader, nearly_empty_rows, row_names_of, without_label
 from jaxcount.cli.reports.report import Line, Listing, Monitor, Picture, Report, records
-from jaxcount.counts.table import Counts
+from jaxcount.counts.table import Counts, row_values
 from jaxcount.effects.tables import NOT_IN_THE_MEAN, feature_effects
+from jaxcount.effects.variables import usable_rows, without_missing_words
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -41,6 +42,10 @@ def compare_reports(options: CompareOptions, monitor: Monitor) -> Iterator[Repor
     counts = reader.dataset(options.data, monitor, labels=options.labels).training.counts
     counts = _with_gaps(counts, options.files.missing_label)
     if options.sum_rows:
+        keys = [
+            without_missing_words(row_values(counts, x, "--sum-rows")) for x in options.sum_rows
+        ]
+        counts = counts[usable_rows(counts, keys, np.ones(len(counts), bool))]
         counts = counts.sum_rows(options.sum_rows)
         monitor.say(
             f"Added up into {len(counts):,} rows, which keep the metadata that they agree in."
