@@ -9,12 +9,12 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import orth
 from sklearn.cluster import kmeans_plusplus
-from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.preprocessing import normalize
 
 from jaxcount.clustering.likelihoods import RowModel
 from jaxcount.clustering.loops.cluster_parameters import BETA_RANGE
 from jaxcount.counts.entries import row_indices_of
+from jaxcount.estimators.k_means import k_means, tf_idf
 from jaxcount.partitions.label_vectors import renumbered
 
 _MOST_CLUSTERS = 128
@@ -36,21 +36,8 @@ def first_betas(row_model: RowModel, matrix: sparse.csr_array) -> np.ndarray:
     return np.clip([num_words, cluster_beta, document_beta], 1, BETA_RANGE[1] / 100)
 
 
-def _tf_idf(matrix: sparse.csr_array) -> sparse.csr_array:
-    """Rows of unit length."""
-    return TfidfTransformer(sublinear_tf=True).fit_transform(matrix.astype(np.float32))
-
-
 def _k_means(rows: sparse.csr_array, centres: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """The labels after a few rounds of spherical k-means. ``centres`` is columns × centres."""
-    num_centres = centres.shape[1]
-    for _ in range(_K_MEANS_ROUNDS):
-        # A little noise breaks ties, as for a row that shares no column with any centre.
-        noise = 1e-9 * rng.random((rows.shape[0], num_centres), np.float32)
-        labels = (rows @ centres + noise).argmax(1)
-        centres = rows.T @ np.eye(num_centres, dtype=np.float32)[labels]
-        centres /= np.linalg.norm(centres, axis=0) + 1e-9
-    return renumbered(labels)
+    return renumbered(k_means(rows, centres, _K_MEANS_ROUNDS, rng))
 
 
 def first_labels(matrix: sparse.csr_array, rng: np.random.Generator) -> np.ndarray:
@@ -58,7 +45,7 @@ def first_labels(matrix: sparse.csr_array, rng: np.random.Generator) -> np.ndarr
 
     Seating rows one by one instead would end in one cluster or in hundreds, by the first βs.
     """
-    rows = _tf_idf(matrix)
+    rows = tf_idf(matrix)
     num_rows = matrix.shape[0]
     num_centres = min(isqrt(num_rows - 1) + 1, _MOST_CLUSTERS)
     chosen = rng.permutation(num_rows)[:num_centres]
@@ -118,7 +105,7 @@ def bisections(matrix: sparse.csr_array, rng: np.random.Generator) -> list[np.nd
 
     The sign of each leading principal component gives one, and k-means from there gives another.
     """
-    rows = _tf_idf(matrix)
+    rows = tf_idf(matrix)
     # Power iteration finds the rows' scores on the components.
     scores = rng.normal(size=(rows.shape[0], _NUM_COMPONENTS))
     for _ in range(_POWER_ITERATIONS):

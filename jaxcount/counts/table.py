@@ -174,11 +174,7 @@ class Counts:
         """
         if not len(self):
             return self
-        headers = ["label", *([] if self.row_data is None else self.row_data.columns)]
-        givens: list[Any] = [by]
-        if isinstance(by, list) and by and (len(by) != len(self) or set(by) <= set(headers)):
-            givens = by if all(isinstance(header, str) for header in by) else givens
-        keys = [row_values(self, given, "by") for given in givens]
+        keys = [row_values(self, given, "by") for given in self._groupings(by)]
         for key in keys:
             is_missing = are_missing(key)
             if is_missing.any():
@@ -195,6 +191,13 @@ class Counts:
             labels = None if shared is None else shared.label.to_numpy(self.labels.dtype)
         matrix = summed(self.matrix, codes)
         return replace(self, matrix=matrix, row_names=index, labels=labels, row_data=row_data)
+
+    def _groupings(self, by: Any) -> list[Any]:
+        """``by`` as a list of groupings. A list of texts may be headers, or one for each row."""
+        if not isinstance(by, list) or not by or not all(isinstance(item, str) for item in by):
+            return [by]
+        headers = {"label", *([] if self.row_data is None else self.row_data.columns)}
+        return by if len(by) != len(self) or set(by) <= headers else [by]
 
     def sum_columns(self, by: str | ArrayLike | Mapping[Any, object] | pd.Series) -> "Counts":
         """One column for each group of features, such as a genus, in order of first appearance.

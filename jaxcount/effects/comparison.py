@@ -120,13 +120,14 @@ class _Regressions:
         log_depths = self.log_depths
         starts = self.starts
         precisions = np.full(starts.shape[1], _PRECISION)
-        # Half a count for each parameter removes most of an estimate's bias (Firth, 1993).
-        pseudocounts = design.leverages(np.exp(log_depths)) / 2
-        if held_at is not None:
+        if held_at is None:
+            # Half a count for each parameter removes most of an estimate's bias (Firth, 1993).
+            pseudocounts = design.leverages(np.exp(log_depths)) / 2
+        else:
             log_depths = log_depths + held_at * design.columns[:, 0]
             starts = np.zeros_like(starts)
             precisions[0] = _NULL_PRECISION
-            pseudocounts = np.zeros_like(pseudocounts)
+            pseudocounts = np.zeros_like(log_depths)
         shared = from_numpy(Shared)(
             log_depths=log_depths,
             columns=design.columns,
@@ -192,7 +193,7 @@ def compare(
 ) -> Effects:
     """The effects on features × rows, in which every feature has a count.
 
-    If they are ``relative``, the commonest effect is taken to be no change.
+    With ``is_relative``, the commonest effect is taken to be no change.
     """
     fits = _Regressions(counts, log_depths, design)
     free = fits.fit()

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from sklearn.feature_extraction.text import TfidfTransformer
 
+from jaxcount.estimators.k_means import k_means, sums_by_group, tf_idf
 from jaxcount.runtime.threads import Team
 from jaxcount.topics.factorisation import EarlierTopics, Factoriser, Factors
 from jaxcount.topics.level_choice import Judge, Level
@@ -73,23 +73,9 @@ class _Sample(NamedTuple):
 
 def similar_rows(matrix: sparse.csr_array, num_groups: int, rng: np.random.Generator) -> np.ndarray:
     """Each row's group, after a few rounds of spherical k-means on tf-idf."""
-    num_rows = matrix.shape[0]
-    counts = matrix.astype(np.float32)
-    counts.eliminate_zeros()
-    rows = TfidfTransformer(sublinear_tf=True).fit_transform(counts)
-    centres = rows[np.resize(rng.permutation(num_rows), num_groups)].toarray().T
-    for _ in range(_K_MEANS_ROUNDS):
-        # A little noise breaks ties, as for a row that shares no word with any centre.
-        groups = (rows @ centres + 1e-9 * rng.random((num_rows, num_groups), np.float32)).argmax(1)
-        centres = _sums_by_group(rows, groups, num_groups)
-        centres /= np.linalg.norm(centres, axis=0) + 1e-9
-    return groups
-
-
-def _sums_by_group(rows: sparse.csr_array, groups: np.ndarray, num_groups: int) -> np.ndarray:
-    """Columns × groups."""
-    members = sparse.eye_array(num_groups, dtype=np.float32, format="csr")[groups]
-    return (members.T @ rows).toarray().T
+    rows = tf_idf(matrix)
+    chosen = np.resize(rng.permutation(matrix.shape[0]), num_groups)
+    return k_means(rows, rows[chosen].toarray().T, _K_MEANS_ROUNDS, rng)
 
 
 def _first_factors(
@@ -100,7 +86,7 @@ def _first_factors(
     word_counts = np.zeros((num_words, num_earlier + num_new), np.float32)
     if num_new:
         # A count of 0 would stay near 0, so each topic also gets a noisy copy of the whole corpus.
-        own = _sums_by_group(matrix, similar_rows(matrix, num_new, rng), num_new)
+        own = sums_by_group(matrix, similar_rows(matrix, num_new, rng), num_new)
         shares = matrix.sum(0) / max(matrix.sum(), 1)
         noise = rng.uniform(0.25, 0.75, own.shape)
         word_counts[:, num_earlier:] = own + noise * np.outer(shares, own.sum(0) + 1)

@@ -11,7 +11,7 @@ import pandas as pd
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
 from jaxcount.cli.options import Features, FileFormat
-from jaxcount.cli.reports.report import Monitor
+from jaxcount.cli.reports.report import Monitor, first_few
 from jaxcount.counts.missing import is_missing_label
 from jaxcount.counts.table import Counts, column_of, describe
 from jaxcount.estimators.selection import FeatureFilter
@@ -204,9 +204,7 @@ def nearly_empty_rows(counts: Counts) -> tuple[list[object], list[str]]:
     if not names:
         return [], []
     shown = [f"{name} ({total:,})" for name, total in zip(names, totals[rows], strict=True)]
-    if len(shown) > _EMPTY_ROWS_SHOWN:
-        shown[_EMPTY_ROWS_SHOWN:] = ["..."]
-    return names, [f"nearly empty rows ({len(rows):,}): {', '.join(shown)}"]
+    return names, [f"nearly empty rows ({len(rows):,}): {first_few(shown, _EMPTY_ROWS_SHOWN)}"]
 
 
 def row_names_of(counts: Counts) -> pd.Index:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from jaxcount.cli.commands.inspect import InspectOptions
 from jaxcount.cli.reports.inputs import Reader, nearly_empty_rows
-from jaxcount.cli.reports.report import Monitor, Report, joined
+from jaxcount.cli.reports.report import Monitor, Report, first_few
 from jaxcount.counts.table import Counts, describe
 
 _EXAMPLES = 5
@@ -45,17 +45,13 @@ def inspect_reports(options: InspectOptions, monitor: Monitor) -> Iterator[Repor
     for title, values in names.items():
         if values is not None and len(values):
             limit = _METADATA_COLUMNS if title == "row_data" else _EXAMPLES
-            lines.append(f"{title}: {_first(list(values[: limit + 1]), limit)}")
+            lines.append(f"{title}: {first_few(list(values[: limit + 1]), limit)}")
 
     if len(counts):
         depths, about_depths = _depths(counts)
         result |= depths
         lines += about_depths
     yield Report(text=[describe(counts), *(f"  {line}" for line in lines)], result=result)
-
-
-def _first(values: list, limit: int) -> str:
-    return joined([*values[:limit], "..."] if len(values) > limit else values)
 
 
 def _depths(counts: Counts) -> tuple[dict[str, object], list[str]]:

@@ -82,6 +82,11 @@ class Monitor:
         return None if self.checkpoints is None else self.checkpoints / name
 
 
+def first_few(values: Sequence[object], limit: int) -> str:
+    """The values as a list in text, with dots for any beyond the limit."""
+    return joined([*values[:limit], "..."] if len(values) > limit else values)
+
+
 def joined(names: Iterable[object]) -> str:
     return ", ".join(map(str, names))
 

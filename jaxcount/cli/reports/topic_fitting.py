@@ -10,7 +10,7 @@ from jaxcount.cli.commands.topics import TopicsOptions
 from jaxcount.cli.reports.anndata_copy import check_copyable
 from jaxcount.cli.reports.inputs import Dataset, Reader, TrainingSet, has_texts, row_names_of
 from jaxcount.cli.reports.raw_texts import Weighed, default_limits, weighed
-from jaxcount.cli.reports.report import Monitor, joined
+from jaxcount.cli.reports.report import Monitor, first_few
 from jaxcount.counts.overlap import without
 from jaxcount.counts.table import Counts, describe
 from jaxcount.estimators.selection import FeatureFilter, as_num_rows
@@ -34,10 +34,6 @@ def _tidies(options: TopicsOptions, table: ReadResult, monitor: Monitor) -> bool
     return is_default and has_texts(table) and not predates_threads(monitor.checkpoint("fit"))
 
 
-def _some_of(names: pd.Index) -> str:
-    return joined([*names[:_EXAMPLES], *["..."] * (len(names) > _EXAMPLES)])
-
-
 def _with_default_words(
     reader: Reader, counts: Counts, monitor: Monitor, rng: np.random.Generator
 ) -> Reader:
@@ -51,7 +47,8 @@ def _with_default_words(
     if not all(any(map(str.isalpha, word)) for word in added):
         kinds.append("numbers")
     if len(everywhere):
-        kinds.append(f"{len(everywhere):,} words that are everywhere ({_some_of(everywhere)})")
+        examples = first_few(everywhere, _EXAMPLES)
+        kinds.append(f"{len(everywhere):,} words that are everywhere ({examples})")
     if kinds:
         monitor.say(f"Left out, unless you give --all-words: {'; '.join(kinds)}")
     return replace(reader, limits=limits)
@@ -65,7 +62,7 @@ def _say_weights(texts: Weighed, monitor: Monitor) -> None:
     }
     for reason, rows in reasons.items():
         if len(rows):
-            monitor.say(f"{reason}: {len(rows):,} of the texts ({_some_of(rows)})")
+            monitor.say(f"{reason}: {len(rows):,} of the texts ({first_few(rows, _EXAMPLES)})")
 
 
 def fit_file(options: TopicsOptions, monitor: Monitor) -> FittedFile:
