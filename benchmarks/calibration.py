@@ -86,7 +86,7 @@ def main() -> int:
                 process, num_matrices, num_rows, num_rows, discount
             )
             for discount in discounts
-            for process in PRIORS
+            for process in ("nbp", "gnbp", "bnbp")
             for num_rows in (3, 30)
         }
     )

@@ -11,6 +11,7 @@ if _TYPE_CHECKING:
     from jaxcount.clustering.cluster_model import Clustering
     from jaxcount.clustering.cluster_priors import compare_cluster_priors
     from jaxcount.counts.table import Counts
+    from jaxcount.effects.planning import power
     from jaxcount.effects.tables import feature_effects
     from jaxcount.estimators.columns import ColumnCounter
     from jaxcount.estimators.selection import FeatureFilter
@@ -21,7 +22,7 @@ if _TYPE_CHECKING:
     from jaxcount.inference.posteriors.checks import Checks
     from jaxcount.inference.posteriors.comparisons import compare_priors
     from jaxcount.inference.posteriors.posterior import Posterior
-    from jaxcount.inference.ready_models import bnbp_model, gnbp_model, nbp_model
+    from jaxcount.inference.ready_models import bnbp_model, gnbp_model, mgnbp_model, nbp_model
     from jaxcount.io.annotation import annotate
     from jaxcount.io.demo import demo_counts
     from jaxcount.io.reading import read_batches, read_counts
@@ -34,6 +35,7 @@ if _TYPE_CHECKING:
     from jaxcount.processes.density import prepare
     from jaxcount.processes.gnbp import GNBP
     from jaxcount.processes.hyperpriors import Hyperpriors
+    from jaxcount.processes.marked.mgnbp import MarkedGNBP
     from jaxcount.processes.nbp import NBP
     from jaxcount.processes.predictive import RowPredictive
     from jaxcount.processes.truncated import TruncatedProcess
@@ -63,6 +65,7 @@ __all__ = [
     "GroupedPartition",
     "HiddenMarkovModel",
     "Hyperpriors",
+    "MarkedGNBP",
     "NaiveBayes",
     "PartitionGibbs",
     "Posterior",
@@ -84,8 +87,10 @@ __all__ = [
     "gibbs_kernel",
     "gnbp_model",
     "load",
+    "mgnbp_model",
     "nbp_model",
     "plots",
+    "power",
     "prepare",
     "read_batches",
     "read_counts",
@@ -112,6 +117,7 @@ _HOMES = {
     "GroupedPartition": "topics.grouped_partition",
     "HiddenMarkovModel": "sequences.hidden_markov",
     "Hyperpriors": "processes.hyperpriors",
+    "MarkedGNBP": "processes.marked.mgnbp",
     "NBP": "processes.nbp",
     "NaiveBayes": "classification.naive_bayes",
     "PartitionGibbs": "partitions.partition_gibbs",
@@ -133,7 +139,9 @@ _HOMES = {
     "gibbs_kernel": "inference.kernels",
     "gnbp_model": "inference.ready_models",
     "load": "saving.model_files",
+    "mgnbp_model": "inference.ready_models",
     "nbp_model": "inference.ready_models",
+    "power": "effects.planning",
     "prepare": "processes.density",
     "read_batches": "io.reading",
     "read_counts": "io.reading",

@@ -13,6 +13,7 @@ from jaxcount.cli.commands.compare import CompareOptions
 from jaxcount.cli.commands.discover import DiscoverOptions
 from jaxcount.cli.commands.fit import FitOptions
 from jaxcount.cli.commands.inspect import InspectOptions
+from jaxcount.cli.commands.power import PowerOptions
 from jaxcount.cli.commands.predict import PredictOptions
 from jaxcount.cli.commands.regimes import RegimesOptions
 from jaxcount.cli.commands.run import RunOptions
@@ -80,6 +81,7 @@ COMMANDS = {
         Command("fit", FitOptions, "reports.fit_report"),
         Command("discover", DiscoverOptions, "reports.discovery_report", uses_jax=False),
         Command("compare", CompareOptions, "reports.effect_report"),
+        Command("power", PowerOptions, "reports.power_report"),
         Command("topics", TopicsOptions, "reports.topic_report"),
         Command("cluster", ClusterOptions, "reports.cluster_report", uses_jax=False),
         Command("regimes", RegimesOptions, "reports.regime_report"),

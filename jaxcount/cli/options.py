@@ -12,6 +12,7 @@ class ProcessName(StrEnum):
     nbp = "nbp"
     gnbp = "gnbp"
     bnbp = "bnbp"
+    mgnbp = "mgnbp"
 
 
 class Preset(StrEnum):

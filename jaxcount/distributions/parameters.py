@@ -12,12 +12,14 @@ from numpyro.distributions import Distribution, constraints
 
 from jaxcount.counts.validation import is_traced, unmasked
 from jaxcount.distributions.running_model import check_saturation
+from jaxcount.numerics.loops.constants import LEAST_MARK_SHAPE
 from jaxcount.runtime.promotion import usual_promotion_in_methods
 
 Parameter = Array | HostArrayLike
 
 _PROBABILITY = constraints.open_interval(0.0, 1.0)
 BELOW_ONE = constraints.less_than(1.0)
+MARK_SHAPE = constraints.greater_than(LEAST_MARK_SHAPE)
 
 FRACTION = constraints.interval(0.0, 1.0)
 """From 0 to below 1. NumPyro has no half-open interval, so only `check` refuses 1."""
@@ -47,6 +49,7 @@ _RULES = {
     id(FRACTION): _Rule("at least 0 and below 1", lambda x: (x >= 0) & (x < 1)),
     id(LOGIT_FROM_ZERO): _Rule("finite, or -inf for a probability of 0", lambda x: x < np.inf),
     id(BELOW_ONE): _Rule("below 1 and finite", lambda x: x < 1),
+    id(MARK_SHAPE): _Rule(f"above {LEAST_MARK_SHAPE} and finite", lambda x: x > LEAST_MARK_SHAPE),
 }
 
 

@@ -11,6 +11,7 @@ from jaxcount.arguments import CountsLike
 from jaxcount.distributions.overflow import raise_if
 from jaxcount.distributions.running_model import running_gibbs_half
 from jaxcount.inference import collapsed_gibbs
+from jaxcount.inference.algorithms import require_one_rate
 from jaxcount.inference.estimation import resolve
 from jaxcount.inference.kernels import Sites, collapsed_data, on_device
 from jaxcount.inference.marginal import Marginal, Padded
@@ -148,6 +149,7 @@ def gibbs_fn(
             our ready models, and False if it is on the mass itself.
     """
     model, hyperpriors = resolve(process, hyperpriors, discount)
+    require_one_rate(model, "gibbs_fn", "Use Gibbs, or leave its parameters to NUTS.")
     has_mass_unit = type(model).log_mass_unit is not Process.log_mass_unit
     if scaled_mass is None and has_mass_unit:
         # The sites cannot tell, since HMCGibbs passes no deterministic ones from NumPyro 0.22 on.

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 from scipy import sparse
 
 from jaxcount.arguments import RandomState, choose, is_inferred
-from jaxcount.inference.collapsed_gibbs import CollapsedGibbs, SweepInfo
+from jaxcount.inference.algorithms import KernelSampler, algorithms_of
 from jaxcount.inference.posteriors.latent import Fitted
 from jaxcount.inference.published_gibbs import (
     GroupDraws,
@@ -18,10 +18,10 @@ from jaxcount.inference.published_gibbs import (
     check_finite,
     sample_groups,
 )
-from jaxcount.mcmc.jax_chains import Sampler, sample_datasets
+from jaxcount.mcmc.jax_chains import sample_datasets
 from jaxcount.mcmc.schedules import Schedule, seed_from
 from jaxcount.numerics.loops.constants import LEAST_FIXED_DISCOUNT
-from jaxcount.processes.hyperpriors import Hyperpriors, PriorArrays, as_arrays, resolve_hyperpriors
+from jaxcount.processes.hyperpriors import Hyperpriors, as_arrays, resolve_hyperpriors
 from jaxcount.processes.process import PROCESSES, PriorParameters, Process
 from jaxcount.processes.published import PublishedProcess, published_process
 from jaxcount.runtime.forks import refuse_if_forked
@@ -30,20 +30,6 @@ from jaxcount.storage.checkpoints import Checkpoint, CheckpointPath
 
 if TYPE_CHECKING:
     import optax
-
-
-class KernelSampler(Sampler, Protocol):
-    """What both kernels offer. Each has its own types of state, data and draw."""
-
-    def datasets(self, matrices: list[sparse.csr_array]) -> list: ...
-
-    def parameters(self, draw: Any, num_rows: int) -> PriorParameters: ...
-
-    def moved_to(self, state: Any, start: PriorParameters, data: Any) -> Any: ...
-
-    def step_with_info(
-        self, seed: jax.Array, state: Any, data: Any, priors: PriorArrays
-    ) -> tuple[Any, SweepInfo]: ...
 
 
 def resolve(
@@ -65,7 +51,7 @@ def resolve(
 def sampler_for(process: Process, kernel: str) -> KernelSampler:
     choose("kernel", kernel, dict.fromkeys(["collapsed", "published"]))
     if kernel == "collapsed":
-        return CollapsedGibbs(process)
+        return algorithms_of(process).sampler(process)
     if not isinstance(process, PublishedProcess):
         raise ValueError(
             f"The process {process.title} has no published sweep: use kernel='collapsed'."
@@ -127,9 +113,10 @@ class Estimation:
             from jaxcount.inference.mode import find_modes
 
             refuse_if_forked()
-            return find_modes(
-                self.process, matrices, self.hyperpriors, self.optimizer, self.max_steps, progress
+            search = algorithms_of(self.process).mode_search(
+                self.process, matrices, self.hyperpriors
             )
+            return find_modes(search, matrices, self.optimizer, self.max_steps, progress)
         sampler = sampler_for(self.process, self.sampler)
         sizes = [matrix.shape[0] for matrix in matrices]
         advice = "Give a larger num_warmup and num_samples"

@@ -96,7 +96,7 @@ def fit(
 
     Args:
         counts: rows × columns: whatever `Counts` takes, `Counts` or the result of `prepare`.
-        process: ``"nbp"``, ``"gnbp"`` or ``"bnbp"``.
+        process: ``"nbp"``, ``"gnbp"``, ``"bnbp"``, or ``"mgnbp"`` for the `MarkedGNBP`.
         discount: from −50 to below 1, or ``"infer"`` to sample it between −4 and 0.99. Above 0 the
             features grow as a power of the rows, as words do, and below 0 they run out.
         method: ``"gibbs"``, or ``"map"`` for the mode of the marginal posterior of ln γ, ln c, and

@@ -15,8 +15,9 @@ from jaxcount.arguments import CountsLike
 from jaxcount.counts.prepared import as_array_if_nested
 from jaxcount.counts.validation import is_traced
 from jaxcount.distributions.parameters import check
-from jaxcount.inference.collapsed_gibbs import TUNING_SWEEPS, SweepInfo
-from jaxcount.inference.estimation import KernelSampler, resolve, sampler_for
+from jaxcount.inference.algorithms import KernelSampler
+from jaxcount.inference.collapsed_gibbs import TUNING_SWEEPS, CollapsedGibbs, SweepInfo
+from jaxcount.inference.estimation import resolve, sampler_for
 from jaxcount.inference.fitting import with_rows
 from jaxcount.inference.marginal import Marginal, Padded, arrange_summaries, arrange_traced
 from jaxcount.inference.ready_models import process_model
@@ -36,7 +37,8 @@ class GibbsState(NamedTuple):
 
     Attributes:
         position: the parameters, under the keys of `Posterior.samples`.
-        log_likelihood: the prior's ``log_prob`` of the counts at those parameters.
+        log_likelihood: the prior's ``log_prob`` of the counts at those parameters. For the marked
+            GNBP, it is their log probability given the sampler's weights and scales.
         info: the last sweep's ``acceptance_rate``, ``is_accepted`` and ``is_tuning``.
         inner: the sampler's own working state.
     """
@@ -58,7 +60,7 @@ class _Data(NamedTuple):
     """What a kernel holds: the matrix in two forms, and the hyperpriors."""
 
     for_sampler: Any  # Each sampler has its own form.
-    for_density: Padded
+    for_density: Padded | None  # None if the sampler gives its own log likelihood
     priors: PriorArrays
 
 
@@ -82,6 +84,9 @@ def _readable(
 ) -> GibbsState:
     """The state that users see, around the sampler's own."""
     parameters = sampler.parameters(inner.draw, num_rows)
+    if data.for_density is None:
+        log_likelihood = sampler.log_likelihood(inner, data.for_sampler)  # type: ignore[attr-defined]
+        return GibbsState(parameters.named(), log_likelihood, info, inner)
     row_parameter = parameters.row_parameter
     if row_parameter is None:
         row_parameter = jnp.ones(num_rows)
@@ -174,8 +179,8 @@ def gibbs_kernel(
     ``log_likelihood`` and ``info``. Discard at least the first 100 draws, in which the collapsed
     kernel tunes itself and ``info.is_tuning`` is true.
 
-    The collapsed kernel also takes traced counts. For a latent matrix, make the kernel anew in each
-    step of your loop, and pass it the last state.
+    The collapsed kernel also takes traced counts, except under the marked GNBP. For a latent
+    matrix, make the kernel anew in each step of your loop, and pass it the last state.
 
     Examples:
         >>> kernel = gibbs_kernel([[3, 0, 1, 7], [0, 2, 1, 12]], "nbp")
@@ -188,14 +193,16 @@ def gibbs_kernel(
     """
     model, hyperpriors = resolve(process, hyperpriors, discount)
     sampler = sampler_for(model, kernel)
-    if kernel == "collapsed":
+    for_density: Padded | None = None
+    if isinstance(sampler, CollapsedGibbs):
         for_sampler, num_rows = collapsed_data(model, counts)
         for_density = for_sampler
     else:
         matrix = with_rows(counts).matrix
         num_rows = matrix.shape[0]
         (for_sampler,) = on_device(sampler.datasets([matrix]))
-        for_density = on_device(Padded(padded_summary(model, matrix), np.int32(num_rows)))
+        if isinstance(model, Process):
+            for_density = on_device(Padded(padded_summary(model, matrix), np.int32(num_rows)))
     data = _Data(for_sampler, for_density, on_device(as_arrays(hyperpriors)))
 
     @usual_promotion

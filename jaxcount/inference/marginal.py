@@ -3,12 +3,12 @@
 Densities here are of ln c and of the other parameters' unconstrained forms, up to a constant.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from scipy import sparse
 
 from jaxcount.arguments import CountsLike
@@ -20,10 +20,12 @@ from jaxcount.distributions.overflow import raise_if
 from jaxcount.numerics.elementary import log
 from jaxcount.numerics.loops.constants import FLOOR, MOST_LOG_MASS_UNIT
 from jaxcount.processes.density import Summary, assemble, cached_summary, made_safe
-from jaxcount.processes.hyperpriors import PriorArrays
-from jaxcount.processes.process import PriorParameters, Process
+from jaxcount.processes.hyperpriors import Hyperpriors, PriorArrays, as_arrays
+from jaxcount.processes.process import BaseProcess, PriorParameters, Process
 from jaxcount.processes.row_parameters import RowSummary
 from jaxcount.runtime.devices import namespace
+
+AnyProcess = TypeVar("AnyProcess", bound=BaseProcess)
 
 MAX_TOTAL = 10**12
 """Past this total count, float64 rounding in the density would reach 0.01."""
@@ -198,7 +200,7 @@ class Marginal(NamedTuple):
         return value
 
 
-def with_extras(process: Process, offsets: Array | Sequence[Array]) -> Process:
+def with_extras(process: AnyProcess, offsets: Array | Sequence[Array]) -> AnyProcess:
     """The process with its inferred parameters this far from their starts, on the real line."""
     values = {
         parameter.name: parameter.constrained(parameter.start + offsets[i])
@@ -220,3 +222,62 @@ def starting_rows(process: Process, data: Padded, factor: Array | float = 1.0) -
 def as_draw(process: Process, mass: Array, c: Array, unconstrained: Array) -> PriorParameters:
     row_parameter = process.row.constrained(unconstrained) if process.row.names else None
     return PriorParameters(process, mass, c, row_parameter)
+
+
+class Objective(NamedTuple):
+    """The log posterior as a function of one vector, with the mass summed out.
+
+    Attributes:
+        deviations: rough posterior standard deviations of the vector's elements.
+        parameters: those at a vector. The mode of ln γ, given the others, is at the mean of γ's
+            gamma conditional.
+    """
+
+    log_density: Callable[[Array], Array]
+    start: Array
+    deviations: Array
+    parameters: Callable[[Array], PriorParameters]
+
+
+class ModeSearch(NamedTuple):
+    """How to find the mode for each of some matrices.
+
+    Attributes:
+        objective: a function of the process, one of the datasets, and the priors.
+        is_near: whether each start is within a few deviations of the mode. No line search is then
+            needed.
+    """
+
+    process: Any
+    objective: Callable[[Any, Any, PriorArrays], Objective]
+    datasets: list[Any]
+    priors: PriorArrays
+    is_near: bool = False
+
+
+def _objective(process: Process, data: Padded, priors: PriorArrays) -> Objective:
+    target = Marginal(process, data, priors)
+    rows = data.summary.rows
+    # The vector holds the rows' parameters, then ln c, and then the extra parameters.
+    num_rows = len(rows.sizes)
+    ones = np.ones(1 + len(process.inferred))
+
+    def parameters(x: Array) -> PriorParameters:
+        c = jnp.exp(x[num_rows])
+        moved = target.with_extras(x[num_rows + 1 :])
+        shape, rate = moved.mass_conditional(c, moved.exposure(x[:num_rows]))
+        return as_draw(moved.process, shape / rate, c, x[:num_rows])
+
+    return Objective(
+        log_density=lambda x: target.log_density(x[num_rows], x[:num_rows], x[num_rows + 1 :]),
+        start=jnp.append(starting_rows(process, data), 0 * ones),
+        deviations=lax.rsqrt(1 + jnp.append(rows.sizes, jnp.sqrt(data.summary.num_columns) * ones)),
+        parameters=parameters,
+    )
+
+
+def mode_search(
+    process: Process, matrices: list[sparse.csr_array], hyperpriors: Hyperpriors
+) -> ModeSearch:
+    datasets = arrange_summaries(process, matrices)
+    return ModeSearch(process, _objective, datasets, as_arrays(hyperpriors))

@@ -5,6 +5,7 @@ other values is known, and with it the objective is the density that the collaps
 """
 
 import warnings
+from collections.abc import Callable
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -16,20 +17,25 @@ from jax import Array, lax
 from scipy import sparse
 
 from jaxcount.arguments import whole_number
-from jaxcount.inference.marginal import Marginal, Padded, arrange_summaries, as_draw, starting_rows
+from jaxcount.inference.marginal import ModeSearch, Objective
 from jaxcount.mcmc.diagnostics import ConvergenceWarning
-from jaxcount.processes.hyperpriors import Hyperpriors, PriorArrays, as_arrays
-from jaxcount.processes.process import PriorParameters, Process
+from jaxcount.processes.hyperpriors import PriorArrays
+from jaxcount.processes.process import BaseProcess, PriorParameters
 from jaxcount.runtime.threads import Progress, parallel_map
 
 # Gradients, for a step of about one posterior standard deviation.
 _STOP_BELOW = 1e-6
+_STOP_BELOW_IF_NEAR = 1e-3
 _WARN_ABOVE = 1e-2
+
+_LONGEST_NEAR_STEP = 1.0
 
 
 @cache
-def _lbfgs() -> optax.GradientTransformation:
+def _lbfgs(*, is_near: bool) -> optax.GradientTransformation:
     """It is a static argument, so a new one for each call would compile again."""
+    if is_near:
+        return optax.chain(optax.lbfgs(linesearch=None), optax.clip(_LONGEST_NEAR_STEP))
     return optax.lbfgs()
 
 
@@ -43,34 +49,30 @@ class _Search(NamedTuple):
     least_gradient: Array | float
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2))
+@partial(jax.jit, static_argnums=(0, 1, 2, 3))
 def _maximise(
-    process: Process,
+    process: BaseProcess,
+    objective_of: Callable[..., Objective],
     optimizer: optax.GradientTransformation,
     whiten: bool,
-    data: Padded,
+    data: object,
     priors: PriorArrays,
+    *,
     max_steps: Array,
+    tolerance: Array,
 ) -> tuple[PriorParameters, Array]:
     """The mode, and the size of the gradient there."""
-    target = Marginal(process, data, priors)
-    rows = data.summary.rows
-    # One vector holds the rows' parameters, then ln c, and then the extra parameters.
-    num_rows = len(rows.sizes)
-    ones = np.ones(1 + len(process.inferred))
-    start = jnp.append(starting_rows(process, data), 0 * ones)
-    # These are rough posterior standard deviations. In those units, L-BFGS needs few steps.
-    deviations = lax.rsqrt(1 + jnp.append(rows.sizes, jnp.sqrt(data.summary.num_columns) * ones))
+    log_density, start, deviations, parameters_at = objective_of(process, data, priors)
+    # In units of the deviations, L-BFGS needs few steps.
     scale = deviations if whiten else jnp.ones_like(start)
     optimizer = optax.with_extra_args_support(optimizer)
 
     @jax.jit
     def loss(point: Array) -> Array:
-        x = point * scale
-        return -target.log_density(x[num_rows], x[:num_rows], x[num_rows + 1 :])
+        return -log_density(point * scale)
 
     def goes_on(search: _Search) -> Array:
-        return jnp.logical_and(search.num_steps < max_steps, search.least_gradient > _STOP_BELOW)
+        return jnp.logical_and(search.num_steps < max_steps, search.least_gradient > tolerance)
 
     def improve(search: _Search) -> _Search:
         point = search.point
@@ -92,22 +94,12 @@ def _maximise(
     search = lax.while_loop(
         goes_on, improve, _Search(0, point, optimizer.init(point), point, jnp.inf)
     )
-
-    # The mode of ln γ, given the other parameters, is at the mean of γ's gamma conditional.
-    best = search.best * scale
-    c = jnp.exp(best[num_rows])
-    unconstrained = best[:num_rows]
-    target = target.with_extras(best[num_rows + 1 :])
-    shape, rate = target.mass_conditional(c, target.exposure(unconstrained))
-    return as_draw(target.process, shape / rate, c, unconstrained), jnp.asarray(
-        search.least_gradient
-    )
+    return parameters_at(search.best * scale), jnp.asarray(search.least_gradient)
 
 
 def find_modes(
-    process: Process,
+    search: ModeSearch,
     matrices: list[sparse.csr_array],
-    hyperpriors: Hyperpriors,
     optimizer: optax.GradientTransformation | None,
     max_steps: int,
     progress: Progress | None,
@@ -118,11 +110,16 @@ def find_modes(
         raise TypeError(
             f"optimizer must be an Optax optimiser such as optax.adam(0.05), not {optimizer!r}."
         )
-    maximise = partial(_maximise, process, optimizer or _lbfgs(), optimizer is None)
-    results = parallel_map(
-        lambda data: jax.device_get(maximise(data, as_arrays(hyperpriors), max_steps)),
-        arrange_summaries(process, matrices),
+    maximise = partial(
+        _maximise,
+        search.process,
+        search.objective,
+        optimizer or _lbfgs(is_near=search.is_near),
+        optimizer is None,
+        max_steps=max_steps,
+        tolerance=_STOP_BELOW_IF_NEAR if search.is_near else _STOP_BELOW,
     )
+    results = parallel_map(lambda x: jax.device_get(maximise(x, search.priors)), search.datasets)
     modes = []
     gradients = []
     for matrix, (mode, gradient) in zip(matrices, results, strict=True):

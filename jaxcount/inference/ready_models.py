@@ -112,6 +112,24 @@ def gnbp_model(
     return process_model("gnbp", counts, num_rows, hyperpriors, max_columns, discount)
 
 
+def mgnbp_model(
+    counts: Any = None,
+    *,
+    num_rows: int | None = None,
+    discount: float | str = 0.0,
+    hyperpriors: Hyperpriors | str = "default",
+    max_columns: int | None = None,
+) -> Any:
+    """As `gnbp_model`, for the marked GNBP, with the further site ``shape``.
+
+    Examples:
+        >>> from numpyro.handlers import seed, trace
+        >>> list(trace(seed(mgnbp_model, 0)).get_trace([[3, 0, 1], [0, 2, 1]]))
+        ['concentration', 'shape', 'mass', 'probs', 'counts']
+    """
+    return process_model("mgnbp", counts, num_rows, hyperpriors, max_columns, discount)
+
+
 def bnbp_model(
     counts: Any = None,
     *,

@@ -115,7 +115,7 @@ def straight_lines(slopes: np.ndarray, constants: np.ndarray) -> Curves:
     return from_numpy(Curves)(constants[:, None], slopes, slopes, axis)
 
 
-def _log_binomial(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def log_binomial_on_host(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """`special.log_binomial` on the host, where SciPy's ``betaln`` loses up to seven digits."""
     n = np.minimum(a, b)
     x = np.maximum(a, b) + 1
@@ -146,7 +146,8 @@ def rising_curves(
     series = np.empty((len(counts), *x.shape))
     for start in range(0, len(counts), _VALUES_AT_ONCE):
         n = counts[start : start + _VALUES_AT_ONCE, None, None]
-        values = _log_binomial(x / scale, n - 1) - np.log(n * scale) - (n - 1) * np.log1p(x / reach)
+        values = log_binomial_on_host(x / scale, n - 1) - np.log(n * scale)
+        values -= (n - 1) * np.log1p(x / reach)
         series[start : start + _VALUES_AT_ONCE] = values @ to_series
     coefficients = weights @ from_chebyshev(series).reshape(len(counts), x.size)
     # (x)ₙ grows as x near 0, and as xⁿ towards infinity.

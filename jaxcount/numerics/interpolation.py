@@ -5,7 +5,9 @@ from collections.abc import Callable
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.ops import segment_sum
 
+from jaxcount.numerics.loops.constants import NEGLIGIBLE_WEIGHT
 from jaxcount.runtime.sharded import scan
 
 NUM_NODES = 20
@@ -13,6 +15,10 @@ _NUM_PANELS = 8
 _PANEL_WIDTH = 2.0
 _NODES = np.polynomial.chebyshev.chebpts1(NUM_NODES)
 _TO_COEFFICIENTS = np.linalg.inv(np.polynomial.chebyshev.chebvander(_NODES, NUM_NODES - 1)).T
+
+NUM_ROUGH_PANELS = 12
+ROUGH_POINTS = (np.polynomial.chebyshev.chebpts1(8) + 1) / 2
+TO_ROUGH_WEIGHTS = np.linalg.inv(np.vander(2 * ROUGH_POINTS - 1, increasing=True))
 
 
 def interpolate(function: Callable[[Array], Array], x: Array) -> Array:
@@ -55,3 +61,17 @@ def condensed(x: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarra
     moments = np.add.reduceat(terms * weights[:, None], starts)
     points = _PANEL_WIDTH * (panels[:, None] + (_NODES + 1) / 2)
     return points.ravel(), (moments @ _TO_COEFFICIENTS.T).ravel()
+
+
+def condensed_in_jax(x: Array, weights: Array) -> tuple[Array, Array]:
+    """`condensed` for traced points in any order. It has a fixed size, and keeps fewer digits."""
+    matters = weights >= NEGLIGIBLE_WEIGHT * weights.max()
+    low = jnp.where(matters, x, jnp.inf).min()
+    width = jnp.maximum(jnp.where(matters, x, -jnp.inf).max() - low, 1) / NUM_ROUGH_PANELS
+    position = ((x - low) / width).clip(0, NUM_ROUGH_PANELS)
+    panels = position.astype(jnp.int32).clip(max=NUM_ROUGH_PANELS - 1)
+    local = 2 * (position - panels) - 1
+    powers = jnp.stack([local**power for power in range(len(ROUGH_POINTS))], -1)
+    moments = segment_sum(weights[:, None] * powers, panels, NUM_ROUGH_PANELS)
+    points = low + width * (np.arange(NUM_ROUGH_PANELS)[:, None] + ROUGH_POINTS)
+    return points.ravel(), (moments @ TO_ROUGH_WEIGHTS).ravel()

@@ -39,7 +39,7 @@ def _log_slope(r: Array, m: Array) -> Array:
     return r * digamma_difference(r + 1, m)
 
 
-class _Polynomial(NamedTuple):
+class Polynomial(NamedTuple):
     """A polynomial in r with positive terms: its log, that log's slope in ln r, and its degree."""
 
     log_value: Callable[[Array], Array]
@@ -47,25 +47,29 @@ class _Polynomial(NamedTuple):
     degree: Callable[[Array], Array]
 
 
-def _product(total: SumOverFactors) -> _Polynomial:
+def _product(total: SumOverFactors) -> Polynomial:
     """Π (r + 1)ₘ / m!, over the factors that ``total`` sums."""
-    return _Polynomial(
+    return Polynomial(
         log_value=partial(total, log_binomial),
         log_slope=partial(total, _log_slope),
         degree=partial(total, lambda r, m: m + jnp.zeros_like(r)),
     )
 
 
-def _without_constant(whole: _Polynomial) -> _Polynomial:
+def _without_constant(whole: Polynomial) -> Polynomial:
     """(F − 1)/r, for a polynomial F with a constant term of 1."""
 
-    def share(r: Array) -> Array:
+    def share(log_value: Array) -> Array:
         """(F − 1)/F."""
-        return jnp.maximum(-jnp.expm1(-whole.log_value(r)), _NEGLIGIBLE)
+        return jnp.maximum(-jnp.expm1(-log_value), _NEGLIGIBLE)
 
-    return _Polynomial(
-        log_value=lambda r: whole.log_value(r) + log(share(r) / r),
-        log_slope=lambda r: jnp.maximum(whole.log_slope(r) / share(r) - 1, 0),
+    def log_value(r: Array) -> Array:
+        log_whole = whole.log_value(r)
+        return log_whole + log(share(log_whole) / r)
+
+    return Polynomial(
+        log_value=log_value,
+        log_slope=lambda r: jnp.maximum(whole.log_slope(r) / share(whole.log_value(r)) - 1, 0),
         degree=lambda r: jnp.maximum(whole.degree(r) - 1, 0),
     )
 
@@ -81,7 +85,7 @@ class _ModeSearch(NamedTuple):
     is_done: Array
 
 
-def _find_mode(shape: Array, mean: Array, polynomial: _Polynomial) -> tuple[Array, Array]:
+def find_mode(shape: Array, mean: Array, polynomial: Polynomial) -> tuple[Array, Array]:
     """The mode of the integrand in x = ln(r/mean), and its width, by bracketed Newton steps."""
 
     def slope(x: Array) -> Array:
@@ -153,20 +157,42 @@ def draw_from_integrand(key: Array, shape: Array, rate: Array, total: SumOverFac
     return jnp.where(is_constant, jnp.exp(variates.log_gamma(gamma_key, shape)) / rate, node)
 
 
-def _rule(shape: Array, rate: Array, polynomial: _Polynomial) -> tuple[Array, Array, Array]:
+class Rule(NamedTuple):
+    """The integrand of `log_mean_for_any_shape`, as the gamma density itself and some nodes.
+
+    Attributes:
+        nodes: values of r, along a last axis.
+        log_masses: the log of the mass at each. With the density's mass of 1, they add up to the
+            mean.
+    """
+
+    nodes: Array
+    log_masses: Array
+
+
+def rule_for_any_shape(shape: Array, rate: Array, polynomial: Polynomial, stride: int = 1) -> Rule:
+    """The rule for any polynomial whose constant term is 1. A stride of 2 keeps about 5 digits."""
+    nodes, terms, width = _rule(shape + 1, rate, _without_constant(polynomial), stride)
+    log_unit = log(width) + (log_gamma_peak(shape + 1) + log(shape / rate))[..., None]
+    return Rule(nodes, terms + log_unit + np.log(stride * WEIGHTS[::stride]))
+
+
+def _rule(
+    shape: Array, rate: Array, polynomial: Polynomial, stride: int = 1
+) -> tuple[Array, Array, Array]:
     """The nodes in r, the log of the integrand at each, and the unit of their spacing in ln r."""
     shape, rate = (value[..., None] for value in jnp.broadcast_arrays(shape, rate))
     mean = shape / rate
     fixed_mean = lax.stop_gradient(mean)
-    mode, width = _find_mode(lax.stop_gradient(shape), fixed_mean, polynomial)
-    x = mode + width * NODES.astype(mean.dtype)
+    mode, width = find_mode(lax.stop_gradient(shape), fixed_mean, polynomial)
+    x = mode + width * NODES[::stride].astype(mean.dtype)
     nodes = fixed_mean * jnp.exp(x)
     # The nodes stay fixed in r, so gradients reach only the gamma density.
     x = x + (log(fixed_mean) - log(mean))
     return nodes, polynomial.log_value(nodes) - shape * (jnp.expm1(x) - x), width
 
 
-def _log_mean(shape: Array, rate: Array, polynomial: _Polynomial) -> Array:
+def _log_mean(shape: Array, rate: Array, polynomial: Polynomial) -> Array:
     _, terms, width = _rule(shape, rate, polynomial)
     peak = lax.stop_gradient(terms.max(-1, keepdims=True))
     area = width * (WEIGHTS.astype(terms.dtype) * jnp.exp(terms - peak)).sum(-1, keepdims=True)

@@ -3,7 +3,7 @@
 from jaxcount.plots.accumulation import discovery
 from jaxcount.plots.clusters import cluster_features, cluster_trace, cluster_tree, evidence
 from jaxcount.plots.counts import matrix
-from jaxcount.plots.differences import effects, feature_counts, volcano
+from jaxcount.plots.differences import effects, feature_counts, power, volcano
 from jaxcount.plots.fits import (
     frequencies,
     mean_variance,
@@ -30,6 +30,7 @@ __all__ = [
     "frequencies",
     "matrix",
     "mean_variance",
+    "power",
     "prevalence",
     "reliability",
     "row_richness",

@@ -1,4 +1,4 @@
-"""Pictures of the features that differ."""
+"""Pictures of the features that differ, and of the power to find them."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from jaxcount.counts.table import row_values
 from jaxcount.effects.depths import estimated_depths
 from jaxcount.effects.studies import Request, study_of
 from jaxcount.effects.variables import levels_of
-from jaxcount.plots.canvas import MODEL, OBSERVED, axes, shortened
+from jaxcount.plots.canvas import MODEL, OBSERVED, axes, shortened, whole_ticks
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -175,4 +175,22 @@ def feature_counts(
     ax.set_title(str(name) if names is None else f"{names.iloc[0]} ({name})", parse_math=False)
     ax.set_xlabel(str(tested.name), parse_math=False)
     ax.set(ylabel="count at the typical depth", ylim=(-0.15, None))
+    return ax
+
+
+def power(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
+    """The result of `jaxcount.power` by the rows in a group, with bars of two standard errors.
+
+    There is a line for each depth and size of change. Its dashed twin is the false discovery rate.
+    """
+    ax = axes(ax)
+    for (depth, change), rows in table.sort_index().groupby(["depth", "log2_fold_change"]):
+        label = f"log₂ change {change:g}, depth {depth:,}"
+        bars = ax.errorbar(rows.index, rows.power, 2 * rows.power_error, marker="o", label=label)
+        colour = bars.lines[0].get_color()
+        ax.plot(rows.index, rows.false_discovery_rate, "--", marker=".", color=colour, linewidth=1)
+    ax.plot([], [], "--", color=_NEITHER, linewidth=1, label="false discovery rate")
+    ax.set(xlabel="rows in each group", ylabel="power", ylim=(-0.02, 1.02))
+    whole_ticks(ax.xaxis)
+    ax.legend(fontsize=8)
     return ax

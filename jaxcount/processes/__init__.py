@@ -2,3 +2,4 @@
 
 # Defining a prior registers its process. Comparisons list the processes in this order.
 from jaxcount.processes import nbp, gnbp, bnbp  # noqa: F401, I001
+from jaxcount.processes.marked import mgnbp  # noqa: F401

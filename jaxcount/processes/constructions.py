@@ -17,7 +17,7 @@ from jax import Array, random
 
 from jaxcount.counts.validation import is_traced
 from jaxcount.distributions.overflow import raise_if, report_overflow, saturate
-from jaxcount.processes.process import Process
+from jaxcount.processes.process import PriorParameters, Process
 from jaxcount.runtime.sharded import scan
 
 Given = TypeVar("Given")
@@ -29,31 +29,30 @@ _LEAST_PADDED_WIDTH = 16
 class MatrixPlan(NamedTuple):
     """All that is known of a matrix before its counts are drawn."""
 
-    process: Process
+    parameters: PriorParameters
     arrivals: Array  # the number of new columns in each batch of the construction
-    concentration: Array
-    exposures: Array  # (rows,)
 
 
 class Construction(NamedTuple):
     """A way to draw a matrix, whose columns arrive in one or more batches.
 
     Attributes:
-        arrival_rates: ``f(process, concentration, exposures)``, which gives λ for each batch along
-            a last axis.
+        arrival_rates: ``f(parameters)``, which gives λ for each batch of one matrix.
         fill: ``f(width, key, plan)``, which draws the counts of one matrix, as rows × width.
     """
 
-    arrival_rates: Callable[[Process, Array, Array], Array]
+    arrival_rates: Callable[[PriorParameters], Array]
     fill: Callable[[int, Array, MatrixPlan], Array]
 
 
-def _rate_of_all_rows(process: Process, concentration: Array, exposures: Array) -> Array:
-    return process.column_rate(concentration, exposures.sum(-1))[..., None]
+def _rate_of_all_rows(parameters: PriorParameters) -> Array:
+    process, _, concentration, row_parameter = parameters
+    return process.column_rate(concentration, process.row.exposure(row_parameter).sum())[None]
 
 
-def _fill_by_columns(width: int, key: Array, plan: MatrixPlan) -> Array:
-    process, arrivals, concentration, exposures = plan
+def fill_by_columns(width: int, key: Array, plan: MatrixPlan) -> Array:
+    (process, _, concentration, row_parameter), arrivals = plan
+    exposures = process.row.exposure(row_parameter)
     num_rows = len(exposures)
     hit_key, count_key = random.split(key)
     turn_ends = jnp.cumsum(exposures)
@@ -67,14 +66,15 @@ def _fill_by_columns(width: int, key: Array, plan: MatrixPlan) -> Array:
     return jnp.where(jnp.arange(width) < arrivals.sum(), counts, 0)
 
 
-def _rates_before(concentration: Array, exposures: Array) -> Array:
-    """For each row, the rate b of the rows before it."""
-    earlier = jnp.cumulative_sum(exposures, axis=-1, include_initial=True)[..., :-1]
-    return concentration[..., None] + earlier
+def rates_before(concentration: Array, exposures: Array) -> Array:
+    """For each row, the rate b of the rows before it. The rows lie along the first axis."""
+    return concentration + jnp.cumulative_sum(exposures, axis=0, include_initial=True)[:-1]
 
 
-def _rate_of_each_row(process: Process, concentration: Array, exposures: Array) -> Array:
-    return process.with_last_axis().column_rate(_rates_before(concentration, exposures), exposures)
+def _rate_of_each_row(parameters: PriorParameters) -> Array:
+    process, _, concentration, row_parameter = parameters
+    exposures = process.row.exposure(row_parameter)
+    return process.column_rate(rates_before(concentration, exposures), exposures)
 
 
 def draw_row(
@@ -94,12 +94,24 @@ def draw_row(
     return counts, weights
 
 
+def first_rows_of(arrivals: Array, width: int) -> Array:
+    """The row in which each column arrives. That of the padding is the number of rows."""
+    return jnp.searchsorted(jnp.cumsum(arrivals), jnp.arange(width), side="right")
+
+
 def _fill_by_rows(width: int, key: Array, plan: MatrixPlan) -> Array:
-    process, arrivals, concentration, exposures = plan
+    (process, _, concentration, row_parameter), arrivals = plan
+    exposures = process.row.exposure(row_parameter)
+    return add_rows(process, key, first_rows_of(arrivals, width), concentration, exposures)
+
+
+def add_rows(
+    process: Process, key: Array, first_rows: Array, concentration: Array, exposures: Array
+) -> Array:
+    """Draw each row given those before it. ``exposures`` may have a further axis of columns."""
     num_rows = len(exposures)
+    width = len(first_rows)
     order_key, key = random.split(key)
-    # Columns are numbered in order of arrival. The first row of the padding is ``num_rows``.
-    first_rows = jnp.searchsorted(jnp.cumsum(arrivals), jnp.arange(width), side="right")
 
     def add_row(totals: Array, row: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         index, rate, exposure = row
@@ -110,7 +122,7 @@ def _fill_by_rows(width: int, key: Array, plan: MatrixPlan) -> Array:
         additions = process.draw_additions(table_key, saturate(counts).clip(0), weights)
         return totals + additions.astype(totals.dtype), counts
 
-    rows = (jnp.arange(num_rows), _rates_before(concentration, exposures), exposures)
+    rows = (jnp.arange(num_rows), rates_before(concentration, exposures), exposures)
     _, counts = scan(add_row, jnp.zeros(width, exposures.dtype), rows)
 
     # Inserting each new column at a random position leaves the columns in a random order. The
@@ -120,7 +132,7 @@ def _fill_by_rows(width: int, key: Array, plan: MatrixPlan) -> Array:
 
 
 CONSTRUCTIONS = {
-    "columns": Construction(_rate_of_all_rows, _fill_by_columns),
+    "columns": Construction(_rate_of_all_rows, fill_by_columns),
     "rows": Construction(_rate_of_each_row, _fill_by_rows),
 }
 

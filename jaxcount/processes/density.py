@@ -203,7 +203,8 @@ def prepare(counts: CountsLike, *, discounts: bool = True) -> Prepared:
     with_table = flag("discounts", discounts)
 
     # The prior is not known yet, so every process gets a summary, with and without a discount.
-    processes = [PROCESSES[name] for name in sorted(PROCESSES)]
+    # Any other kind of process works from the entries.
+    processes = [x for _, x in sorted(PROCESSES.items()) if isinstance(x, Process)]
     processes += [process.with_discount(None) for process in processes if process.discounted]
     summaries = tuple(
         _summary_for(process, all_rows, shape, with_table=with_table) for process in processes

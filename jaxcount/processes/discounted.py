@@ -321,7 +321,7 @@ class DiscountablePrior(MatrixPrior):
         self._discount = value
 
     @property
-    def _description(self) -> Process:
+    def _description(self) -> Any:
         if self._discount is None:
             return self._process
         return self._process.with_discount(None)

@@ -12,7 +12,7 @@ same rows. The second half of this module checks that they do.
 """
 
 import math
-from typing import NamedTuple, NoReturn
+from typing import ClassVar, NamedTuple, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -46,10 +46,11 @@ class LogWeights(WholeEvent):
     def _checked(self, log_weights: Parameter) -> Array:
         """The log weights as floats, after a check that there is one for each column."""
         (values,) = as_floats(log_weights)
-        if values.shape[-1:] != self.event_shape:
+        if values.shape[-self.event_dim :] != self.event_shape:
+            sizes = " × ".join(map(str, self.event_shape))
+            axes = "axis" if self.event_dim == 1 else "axes"
             raise ValueError(
-                f"Give {self.event_shape[0]} log weights along the last axis, not shape "
-                f"{values.shape}."
+                f"Give {sizes} log weights along the last {axes}, not shape {values.shape}."
             )
         return values
 
@@ -61,6 +62,9 @@ class ColumnWeights(LogWeights):
     pytree_data_fields = ("parameters", "kept")
     _trace: dict[str, Site] | None = None
     """The sites of the model that made it. It is no part of the pytree, so no ``jit`` keeps it."""
+
+    _per_column: ClassVar[tuple[int, ...]] = ()
+    """The axes of a value before that of the columns."""
 
     def __init__(
         self, parameters: PriorParameters, num_columns: int, mask: ArrayLike | None
@@ -75,7 +79,7 @@ class ColumnWeights(LogWeights):
                 f"{self.kept.dtype} of shape {self.kept.shape}."
             )
         batch_shape = broadcast_shape(prior=parameters.mass.shape, mask=self.kept.shape[:-1])
-        super().__init__(batch_shape, (num_columns,))
+        super().__init__(batch_shape, (*self._per_column, num_columns))
 
     def _broadcast(self, batch_shape: tuple[int, ...]) -> None:
         if any(plate.dim == -1 and plate.size > 1 for plate in open_plates()):
@@ -89,7 +93,10 @@ class ColumnWeights(LogWeights):
         """All of ln f(N, w) but the rows' terms."""
         log_weights = self._checked(value)
         _check_model(self)
-        return self._counted_once(_log_factor(self.kept, (log_weights, self.parameters)), value)
+        return self._counted_once(self._log_factor(log_weights), value)
+
+    def _log_factor(self, log_weights: Array) -> Array:
+        return _log_factor(self.kept, (log_weights, self.parameters))
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> NoReturn:
         # NumPyro's initialisers take this error to mean that they should start elsewhere.
@@ -164,7 +171,7 @@ def _covered_rows(site: Site, trace: dict[str, Site]) -> _CoveredRows | None:
 
     for mask in masks:
         # A mask lies over the batch axes that are left after `to_event` has taken some.
-        axes_after_mask = mask.event_dim - 1 + axes_after_batch
+        axes_after_mask = mask.event_dim - distribution.event_dim + axes_after_batch
         counted = counted & jnp.expand_dims(mask._mask, range(-axes_after_mask, 0))
     exposures, counted = jnp.broadcast_arrays(jax.lax.stop_gradient(exposures), counted)
 
@@ -197,7 +204,7 @@ def _check_model(weights: ColumnWeights) -> None:
     row_sites = []
     for site in trace.values():
         covered = _covered_rows(site, trace) if site["type"] == "sample" else None
-        if covered is None or covered.distribution.event_shape != weights.event_shape:
+        if covered is None or covered.distribution.event_shape[-1] != weights.event_shape[-1]:
             continue
         if isinstance(covered.distribution, ColumnWeights):
             weight_sites.append(covered)

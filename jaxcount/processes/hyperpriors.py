@@ -30,6 +30,8 @@ class Hyperpriors:
             the BNBP.
         discount: the parameters of a beta prior on the discount, stretched to cover −4 to 0.99.
             The default has a mean of about 0. It is used only with ``discount="infer"``.
+        shape: the shape and rate of a gamma prior on the marked GNBP's shape, less its lower limit
+            of 0.05.
 
     Examples:
         >>> Hyperpriors(mass=(2, 0.1)).mass
@@ -40,6 +42,7 @@ class Hyperpriors:
     concentration: tuple[float, float] = (0.1, 0.01)
     row: tuple[float, float] = (1.0, 1.0)
     discount: tuple[float, float] = (4.0, 1.0)
+    shape: tuple[float, float] = (1.0, 0.2)
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -66,6 +69,7 @@ class PriorArrays(NamedTuple):
     concentration: Array
     row: Array
     discount: Array
+    shape: Array
 
 
 def as_arrays(hyperpriors: Hyperpriors) -> PriorArrays:
@@ -95,6 +99,7 @@ class GlobalParameter(NamedTuple):
         hyperprior: a function from the user's hyperpriors to its prior distribution.
         support: that distribution's support, if it is narrower than the constraint.
         start: the unconstrained value near which chains start.
+        stored_as: the prior's attribute, if a NumPyro distribution has another use for the name.
     """
 
     name: str
@@ -102,6 +107,11 @@ class GlobalParameter(NamedTuple):
     hyperprior: Callable[[Hyperpriors | PriorArrays], Distribution]
     support: constraints.Constraint | None = None
     start: float = 0.0
+    stored_as: str | None = None
+
+    @property
+    def attribute(self) -> str:
+        return self.stored_as or self.name
 
     @property
     def _transform(self) -> Transform:

@@ -29,9 +29,10 @@ class IndependentRows(WholeEvent):
 
     One event is one row. ``is_truncated`` says whether the weights are those of a
     `TruncatedProcess`, and not of `MatrixPrior.weights`, whose check of the model skips such rows.
+    Any ``marks`` have the shape of the log weights, and are added to the row parameters.
     """
 
-    pytree_data_fields = ("log_weights", "row_parameter")
+    pytree_data_fields = ("log_weights", "row_parameter", "marks")
     pytree_aux_fields = ("process", "is_truncated")
     support = CountRows()
     _remedy = "Put the rows in one plate with dim=-1, and in no plate over their columns."
@@ -43,12 +44,14 @@ class IndependentRows(WholeEvent):
         row_parameter: Parameter,
         *,
         is_truncated: bool,
+        marks: Array | None = None,
     ) -> None:
         check("log_weights", log_weights, constraints.real)
         self.log_weights, self.row_parameter = as_floats(log_weights, row_parameter)
         if not self.log_weights.ndim:
             raise ValueError("Give log_weights one value for each column, along their last axis.")
         self.process = process
+        self.marks = None if marks is None else marks.astype(self.log_weights.dtype)
         self.is_truncated = is_truncated
         batch_shape = broadcast_shape(
             log_weights=self.log_weights.shape[:-1], rows=self.row_parameter.shape
@@ -63,6 +66,12 @@ class IndependentRows(WholeEvent):
         """The batch and event shapes, from the leaves, which vmap may have stacked or sliced."""
         return jnp.broadcast_shapes(self.log_weights.shape, (*self.row_parameter.shape, 1))
 
+    @property
+    def _cell_parameter(self) -> Array:
+        """The row parameter as each column has it."""
+        of_rows = self.row_parameter[..., None]
+        return of_rows if self.marks is None else of_rows + self.marks
+
     def log_prob(self, value: CountsLike, intermediates: object = None) -> Array:
         """The log probability of each row. A traced value that is not a count gives −inf."""
         value = as_array_if_nested(value)
@@ -72,44 +81,49 @@ class IndependentRows(WholeEvent):
                 f"got shape {value.shape}."
             )
         broadcast_shape(parameters=self.row_parameter.shape, rows=value.shape[:-1])
-        parameters = (self.log_weights, self.row_parameter)
 
-        # A single row broadcasts against the whole batch, which only the dense form can do.
+        # A single row broadcasts against the whole batch, which only the dense form can do. With
+        # marks, each zero has a term of its own.
         is_single_row = value.shape[:-1] in ((), (1,))
-        if is_single_row or stays_dense(value):
-            value = _as_dense(value)
+        if is_single_row or self.marks is not None or stays_dense(value):
+            value = as_dense(value)
+            parameters = (self.log_weights, self._cell_parameter)
             scores = _of_dense(self.process, dense_counts(value), parameters)
         else:
+            parameters = (self.log_weights, self.row_parameter)
             scores = _of_sparse(self.process, value.shape[0], as_entries(value), parameters)
         return self._counted_once(scores, value)
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         """Exact draws of the counts in these columns."""
         log_weights = jnp.broadcast_to(self.log_weights, (*sample_shape, *self._cell_shape))
-        return report_overflow(_draw(self.process, key, log_weights, self.row_parameter))
+        return report_overflow(_draw(self.process, key, log_weights, self._cell_parameter))
 
     @property
     def mean(self) -> Array:
-        mean, _ = self.process.moments_given(self.log_weights, self.row_parameter[..., None])
+        mean, _ = self.process.moments_given(self.log_weights, self._cell_parameter)
         return jnp.broadcast_to(mean, self._cell_shape)
 
     @property
     def variance(self) -> Array:
-        _, variance = self.process.moments_given(self.log_weights, self.row_parameter[..., None])
+        _, variance = self.process.moments_given(self.log_weights, self._cell_parameter)
         return jnp.broadcast_to(variance, self._cell_shape)
 
 
-def _as_dense(value: CountsLike) -> Array | np.ndarray:
+def as_dense(value: CountsLike) -> Array | np.ndarray:
     if is_dense(value):
         return value
     if isinstance(value, BCOO | BCSR):
         return value.todense()
+    if is_traced(value):
+        rows, columns, counts = as_entries(value)
+        return jnp.zeros(value.shape, counts.dtype).at[rows, columns].add(counts)
     return as_counts(value).matrix.toarray()
 
 
 @jax.jit
-def _draw(process: Process, key: Array, log_weights: Array, row_parameter: Array) -> Array:
-    exposure = jnp.broadcast_to(process.row.exposure(row_parameter)[..., None], log_weights.shape)
+def _draw(process: Process, key: Array, log_weights: Array, cell_parameter: Array) -> Array:
+    exposure = jnp.broadcast_to(process.row.exposure(cell_parameter), log_weights.shape)
     weights = process.weight_from(log_weights)
     # No column is new, so each cell has its row's whole exposure and none is forced to be positive.
     remaining = exposure
@@ -119,14 +133,14 @@ def _draw(process: Process, key: Array, log_weights: Array, row_parameter: Array
 
 @jit_in_float64(num_static=1)
 def _of_dense(process: Process, rows: Array, parameters: tuple[Array, Array]) -> Array:
-    log_weights, row_parameter = parameters
-    counts = rows.astype(row_parameter.dtype)
+    log_weights, cell_parameter = parameters
+    counts = rows.astype(cell_parameter.dtype)
     is_count = are_counts(counts)
     safe_counts = jnp.where(is_count, counts, 0)
-    log_cells = process.log_count_given(safe_counts, log_weights, row_parameter[..., None])
+    log_cells = process.log_count_given(safe_counts, log_weights, cell_parameter)
     scores = jnp.where(is_count.all(-1), log_cells.sum(-1), -jnp.inf)
     # A process may ignore its row parameter, whose batch axes must appear all the same.
-    return jnp.broadcast_to(scores, jnp.broadcast_shapes(scores.shape, row_parameter.shape))
+    return jnp.broadcast_to(scores, jnp.broadcast_shapes(scores.shape, cell_parameter.shape[:-1]))
 
 
 @jit_in_float64(num_static=2)
@@ -183,6 +197,7 @@ def rows_of_prior(
     row_parameters: Array,
     log_weights: Parameter,
     batch: ArrayLike | slice | None,
+    marks: Array | None = None,
 ) -> IndependentRows:
     """A batch of a prior's rows. ``row_parameters`` holds those of all rows, along a last axis."""
     num_rows = row_parameters.shape[-1]
@@ -201,4 +216,4 @@ def rows_of_prior(
                     "The plate subsamples the rows, so pass its positions to rows as batch."
                 )
     of_batch = row_parameters[..., _positions(batch, num_rows)]
-    return IndependentRows(process, log_weights, of_batch, is_truncated=False)
+    return IndependentRows(process, log_weights, of_batch, is_truncated=False, marks=marks)

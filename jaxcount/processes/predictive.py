@@ -274,8 +274,8 @@ class RowPredictive(WholeEvent):
         _check_vocabulary(self._process, vocabulary)
         return self._evaluate(value, choose("vocabulary", vocabulary, PUBLISHED))
 
-    def _evaluate(self, value: CountsLike, vocabulary: Vocabulary) -> Array:
-        """The log score of each row, in any container."""
+    def _checked_rows(self, value: CountsLike) -> CountsLike:
+        """Rows in any container, with the old columns first."""
         value = self._aligned(as_array_if_nested(value))
         if not value.shape or value.shape[-1] < self.totals.shape[-1]:
             raise ValueError(
@@ -283,6 +283,11 @@ class RowPredictive(WholeEvent):
                 f"rows, but got shape {value.shape}."
             )
         broadcast_shape(predictive=self._leaf_shape, rows=value.shape[:-1])
+        return value
+
+    def _evaluate(self, value: CountsLike, vocabulary: Vocabulary) -> Array:
+        """The log score of each row."""
+        value = self._checked_rows(value)
         is_single_row = len(value.shape) == 1 or value.shape[0] == 1
         if stays_dense(value) or (is_dense(value) and is_single_row):
             return score_dense(vocabulary, dense_counts(value), self.totals, self._scalars)

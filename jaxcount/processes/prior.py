@@ -1,7 +1,7 @@
 """The NumPyro distribution that every prior on count matrices is, and its form of fixed width."""
 
 import copy
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -17,13 +17,19 @@ from jaxcount.distributions.running_model import full_size, running_trace
 from jaxcount.distributions.whole_events import WholeEvent, WrappedPrior
 from jaxcount.numerics import variates
 from jaxcount.numerics.special import log_binomial
-from jaxcount.processes.constructions import CONSTRUCTIONS, MatrixPlan, fit_width, map_draws
+from jaxcount.processes.constructions import (
+    CONSTRUCTIONS,
+    Construction,
+    MatrixPlan,
+    fit_width,
+    map_draws,
+)
 from jaxcount.processes.density import log_density
 from jaxcount.processes.explicit_weights import ColumnWeights
 from jaxcount.processes.independent_rows import rows_of_prior
 from jaxcount.processes.left_out import log_rows_given_others
 from jaxcount.processes.predictive import RowPredictive, column_totals, may_have_different_columns
-from jaxcount.processes.process import PROCESSES, PriorParameters, Process
+from jaxcount.processes.process import PROCESSES, BaseProcess, PriorParameters
 from jaxcount.processes.support import CountMatrices
 from jaxcount.runtime.promotion import usual_promotion_in_methods
 
@@ -42,20 +48,20 @@ def _subsampling_plates() -> tuple[tuple[str, int], ...]:
     )
 
 
-def _check_names(prior: type, process: Process) -> None:
+def _check_names(prior: type, process: BaseProcess) -> None:
     """Raise if the process's name is taken, or if a parameter's name would hide an attribute."""
     # A class may be defined again, as in a notebook, so classes are compared by name.
     earlier = type(PROCESSES.get(process.name, process)).__qualname__
     if earlier != type(process).__qualname__:
         raise ValueError(f"The name {process.name!r} already belongs to the process {earlier}.")
     for parameter in process.extra_parameters:
-        if hasattr(prior, parameter.name) or hasattr(type(process), parameter.name):
+        if hasattr(prior, parameter.attribute) or hasattr(type(process), parameter.name):
             raise ValueError(f"A parameter named {parameter.name!r} would hide an attribute.")
 
 
-def _constraints_of(process: Process) -> dict[str, constraints.Constraint]:
+def _constraints_of(process: BaseProcess) -> dict[str, constraints.Constraint]:
     """The constraint on each of a prior's parameters, by name."""
-    by_name = {parameter.name: parameter.constraint for parameter in process.parameters}
+    by_name = {parameter.attribute: parameter.constraint for parameter in process.parameters}
     if process.row.stored_name:
         by_name[process.row.stored_name] = constraints.independent(process.row.constraint, 1)
     return by_name
@@ -69,7 +75,11 @@ class MatrixPrior(Checked, WholeEvent):
     parameter are then keywords of the constructor.
     """
 
-    _process: ClassVar[Process]
+    _process: ClassVar[Any]  # a `Process`, unless the subclass overrides all that needs one
+    _constructions: ClassVar[dict[str, Construction]] = CONSTRUCTIONS
+    _log_density = staticmethod(log_density)
+    _log_rows_given_others = staticmethod(log_rows_given_others)
+    _column_weights = ColumnWeights
     pytree_aux_fields = ("max_columns", "_takes_any_rows", "_subsamples")
     support = CountMatrices()
     _remedy = (
@@ -101,11 +111,11 @@ class MatrixPrior(Checked, WholeEvent):
         given = {"mass": mass, "concentration": concentration} | others
         # An instance may have more parameters than its class does, such as a discount.
         global_parameters = self._description.parameters
-        rules = self.arg_constraints | {each.name: each.constraint for each in global_parameters}
+        rules = self.arg_constraints | {x.attribute: x.constraint for x in global_parameters}
         if given.keys() != rules.keys():
             raise TypeError(f"{type(self).__name__} takes {list(rules)}, not {list(given)}.")
         self._store(validate_args, rules, given)
-        batch_shapes = {each.name: getattr(self, each.name).shape for each in global_parameters}
+        batch_shapes = {x.name: getattr(self, x.attribute).shape for x in global_parameters}
 
         row_name = self._process.row.stored_name
         if num_rows is not None or row_name is None:
@@ -145,13 +155,13 @@ class MatrixPrior(Checked, WholeEvent):
         return prior
 
     @property
-    def _description(self) -> Process:
+    def _description(self) -> Any:
         """The process of this instance, without the values of its parameters."""
         return self._process
 
     def _parameters(self, sample_shape: tuple[int, ...] = ()) -> PriorParameters:
         """All parameters, broadcast to ``sample_shape`` and the batch shape."""
-        scalars = {each.name: getattr(self, each.name) for each in self._description.parameters}
+        scalars = {x.name: getattr(self, x.attribute) for x in self._description.parameters}
         row_name = self._process.row.stored_name
         if row_name is None:
             row_parameter = jnp.ones(self.num_rows, self.mass.dtype)
@@ -211,7 +221,7 @@ class MatrixPrior(Checked, WholeEvent):
         prior, value = self._for_matrix(value)
         if len(value.shape) == 2:
             prior._refuse_subsample()
-        return self._counted_once(log_density(value, prior._parameters()), value)
+        return self._counted_once(self._log_density(value, prior._parameters()), value)
 
     def row_log_prob(self, counts: CountsLike) -> Array:
         """The log probability of each row given all the others, along a last axis.
@@ -230,7 +240,7 @@ class MatrixPrior(Checked, WholeEvent):
             [-7.078, -5.839]
         """
         prior, counts = self._for_matrix(counts)
-        return log_rows_given_others(counts, prior._parameters())
+        return self._log_rows_given_others(counts, prior._parameters())
 
     def weights(self, num_columns: int, *, mask: ArrayLike | None = None) -> Distribution:
         """The prior's factor for the log weights of an observed matrix's columns.
@@ -246,7 +256,7 @@ class MatrixPrior(Checked, WholeEvent):
         if not self.batch_shape:
             self._refuse_subsample()
         num_columns = whole_number("num_columns", num_columns, minimum=1)
-        return ColumnWeights(self._parameters(), num_columns, mask)
+        return self._column_weights(self._parameters(), num_columns, mask)
 
     def rows(self, log_weights: Parameter, batch: ArrayLike | slice | None = None) -> Distribution:
         """The distribution of each row's counts in the observed columns, given their log weights.
@@ -269,9 +279,9 @@ class MatrixPrior(Checked, WholeEvent):
     @property
     def expected_num_columns(self) -> Array:
         """γλ, the mean and the variance of the number of columns."""
-        process, mass, concentration, row_parameter = self._parameters()
-        exposure = process.row.exposure(row_parameter).sum(-1)
-        return mass * process.column_rate(concentration, exposure)
+        parameters = self._parameters()
+        rates = jax.vmap(self._constructions["columns"].arrival_rates)(flattened(parameters))
+        return parameters.mass * rates.reshape(parameters.mass.shape)
 
     def sample(
         self, key: Array, sample_shape: tuple[int, ...] = (), *, construction: str = "columns"
@@ -287,21 +297,20 @@ class MatrixPrior(Checked, WholeEvent):
                 time and inserts its new columns at random positions. Both have the same
                 distribution.
         """
-        arrival_rates, fill = choose("construction", construction, CONSTRUCTIONS)
+        arrival_rates, fill = choose("construction", construction, self._constructions)
         parameters = self._parameters(tuple(sample_shape))
-        process, mass, concentration, row_parameter = flattened(parameters)
-        exposures = process.row.exposure(row_parameter)
+        flat = flattened(parameters)
 
         # The numbers of columns come first, since they decide the width.
         arrival_key, key = random.split(key)
-        expected_arrivals = mass[:, None] * arrival_rates(process, concentration, exposures)
+        expected_arrivals = flat.mass[:, None] * jax.vmap(arrival_rates)(flat)
         arrivals = variates.poisson(arrival_key, expected_arrivals)
 
-        plans = MatrixPlan(process, arrivals, concentration, exposures)
+        plans = MatrixPlan(flat, arrivals)
         draws = fit_width(
             lambda width: map_draws(fill, width, key, plans),
             arrivals.sum(-1),
-            cells_per_column=mass.size * self.num_rows,
+            cells_per_column=flat.mass.size * self.num_rows,
             capacity=self.max_columns,
             setting="max_columns",
         )

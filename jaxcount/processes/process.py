@@ -14,6 +14,8 @@ NBP     none           1             counts
 GNBP    logit pⱼ       −ln(1 − pⱼ)   table counts
 BNBP    rⱼ             rⱼ            counts
 ======  =============  ============  ============
+
+That is a `Process`. In `processes.marked`, each column has exposures and a rate of its own.
 """
 
 from abc import ABC, abstractmethod
@@ -37,15 +39,11 @@ from jaxcount.processes.hyperpriors import CONCENTRATION, MASS, VAGUE, GlobalPar
 from jaxcount.processes.row_parameters import RowParameter, RowSummary
 
 
-class Process(ABC):
-    """All that the library knows about one process.
-
-    A subclass declares its parameters and writes the six abstract methods. The others have
-    defaults that follow from those six, and are overridden only for speed or for latent totals.
-    Unless a method says otherwise, its arguments broadcast.
+class BaseProcess:
+    """A process's name and parameters, which is all that saving it or naming its draws needs.
 
     An instance is a pytree of the *extra* global parameters, those beyond the mass and the
-    concentration. Its methods read them as attributes, which have the shape of ``rate``.
+    concentration. Its methods read them as attributes.
 
     In the registry, the extra parameters are None. Such an instance can be a static argument. So
     can one whose extra parameters are plain numbers, which a sampler then holds fixed.
@@ -58,20 +56,17 @@ class Process(ABC):
     published: ClassVar[Hyperpriors] = VAGUE
     """The hyperpriors that ``"published"`` stands for."""
 
-    discounted: ClassVar[type["Process"] | None] = None
+    discounted: ClassVar[type[Any] | None] = None
     """The same process with a discount. Defining that class sets this."""
-
-    prefers_table: ClassVar[bool] = False
-    """Whether the ``log_prob`` of a large matrix should use `tabulate_columns`, as `fit` does."""
 
     def __init_subclass__(cls) -> None:
         names = [parameter.name for parameter in cls.extra_parameters]
         keys = [GetAttrKey(name) for name in names]
 
-        def flatten(process: Process) -> tuple[list[tuple[GetAttrKey, Array]], type]:
+        def flatten(process: BaseProcess) -> tuple[list[tuple[GetAttrKey, Array]], type]:
             return list(zip(keys, process.extras.values(), strict=True)), cls
 
-        def unflatten(_: object, values: Iterable[Array]) -> Process:
+        def unflatten(_: object, values: Iterable[Array]) -> BaseProcess:
             return cls(**dict(zip(names, values, strict=True)))
 
         register_pytree_with_keys(cls, flatten, unflatten)
@@ -107,11 +102,11 @@ class Process(ABC):
         """How a message names the process."""
         return repr(self.name)
 
-    def with_discount(self, discount: ArrayLike | None) -> "Process":
+    def with_discount(self, discount: ArrayLike | None) -> Self:
         """The discounted form of this process. A discount of None is left to be inferred."""
         if self.discounted is None:
             raise ValueError(f"The process {self.title} has no form with a discount.")
-        return self.discounted(discount=discount)
+        return self.discounted(**self.extras | {"discount": discount})
 
     def at(self, **extras: ArrayLike | None) -> Self:
         """This process with these values of its extra parameters. Other keywords are ignored."""
@@ -124,6 +119,23 @@ class Process(ABC):
     def with_last_axis(self) -> Self:
         """This process with a new last axis on each extra parameter, for broadcasting."""
         return self.map(lambda value: value[..., None])
+
+    def log_mass_unit(self, concentration: Array) -> Array | None:
+        """ln u, if the gamma hyperprior is that of the mass times u and not of the mass itself."""
+        return None
+
+
+class Process(BaseProcess, ABC):
+    """A process whose columns all have the same rate.
+
+    A subclass declares its parameters and writes the six abstract methods. The others have
+    defaults that follow from those six, and are overridden only for speed or for latent totals.
+    Unless a method says otherwise, its arguments broadcast, and the extra parameters have the shape
+    of ``rate``.
+    """
+
+    prefers_table: ClassVar[bool] = False
+    """Whether the ``log_prob`` of a large matrix should use `tabulate_columns`, as `fit` does."""
 
     # The mathematics that every process must give. For the draws, the rows take turns on a time
     # axis, each for as long as its exposure, and a column is hit at a rate equal to its weight.
@@ -160,10 +172,6 @@ class Process(ABC):
         ``exposure`` is the row's whole exposure. ``remaining`` is the part of it after the column's
         first hit, which is 0 for earlier rows. ``started`` marks the row of that hit.
         """
-
-    def log_mass_unit(self, concentration: Array) -> Array | None:
-        """ln u, if the gamma hyperprior is that of the mass times u and not of the mass itself."""
-        return None
 
     # The density of a traced matrix, which cannot be summarised on the host.
 
@@ -332,12 +340,12 @@ class PriorParameters(NamedTuple):
     All have the same leading axes, such as (chain, draw).
 
     Attributes:
-        process: it holds the extra global parameters.
+        process: a `BaseProcess`, which holds the extra global parameters.
         row_parameter: the parameters of all rows, along a further last axis. It is None in the
             posterior draws of a process whose rows have none.
     """
 
-    process: Process
+    process: Any
     mass: Any
     concentration: Any
     row_parameter: Any
@@ -352,8 +360,8 @@ class PriorParameters(NamedTuple):
         return self.scalars | self.process.row.named(self.row_parameter)
 
 
-PROCESSES: dict[str, Process] = {}
-"""The registry: every process by name. Defining a `MatrixPrior` adds its process."""
+PROCESSES: dict[str, Any] = {}
+"""The registry: every `BaseProcess` by name. Defining a `MatrixPrior` adds its process."""
 
 
 def tally_totals(columns: Multisets) -> Multisets:

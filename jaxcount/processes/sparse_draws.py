@@ -60,7 +60,7 @@ def _column_rate(process: Process, rate: Array, exposure: Array) -> Array:
     return process.column_rate(rate, exposure)
 
 
-def _check_size(num_cells: float) -> None:
+def check_size(num_cells: float) -> None:
     if not num_cells <= MAX_SPARSE_CELLS:
         raise ValueError(
             f"This draw needs about {num_cells:,.0f} cells, and the limit is {MAX_SPARSE_CELLS:,}. "
@@ -124,7 +124,7 @@ def draw_rows(
 
     # A new column is drawn with its first hit. An old one can be hit from time 0.
     expected_new = float(mass * _column_rate(process, np.float64(rate), end_time))
-    _check_size(expected_new)
+    check_size(expected_new)
     num_new = rng.poisson(expected_new)
     first_times, new_weights = draw_flat(process.first_hit, rng, (np.full(num_new, rate), end_time))
     start_times = np.append(np.zeros(num_old), first_times)
@@ -133,7 +133,7 @@ def draw_rows(
     # A heavy column expects so many hits that it is cheaper to draw a count for every row.
     expected_hits = weights * (end_time - start_times)
     is_heavy = expected_hits > num_rows / 2
-    _check_size(np.where(is_heavy, num_rows, expected_hits + 1).sum())
+    check_size(np.where(is_heavy, num_rows, expected_hits + 1).sum())
 
     # A light column lists its further hits, which join the first hits of all new columns.
     num_hits = rng.poisson(np.where(is_heavy, 0, expected_hits))

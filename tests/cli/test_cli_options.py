@@ -12,12 +12,13 @@ MODELS = {
     "cluster": jc.Clustering,
     "compare": jc.feature_effects,
     "fit": jc.fit,
+    "power": jc.power,
     "regimes": jc.HiddenMarkovModel,
     "topics": jc.TopicModel,
 }
 # A command always has a seed, `regimes` chooses its emission by --characters, and `compare` checks
-# itself by shuffling.
-DIFFERENT_ON_PURPOSE = {"random_state", "emission", "num_shuffles"}
+# itself by shuffling. An option that may repeat is left out of the call unless it is given.
+DIFFERENT_ON_PURPOSE = {"random_state", "emission", "num_shuffles", "num_rows", "log2_fold_change"}
 
 
 def test_every_command_with_settings_is_here():

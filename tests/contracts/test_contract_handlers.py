@@ -31,6 +31,7 @@ EVERY = PRIORS | {
     "truncated": weights,
 }
 del EVERY["gnbp with row sums"]  # The same class as the BNBP's, and slow to compile.
+del EVERY["mgnbp"]  # The handlers meet only what it shares with the GNBP, and it is as slow.
 KEY = jax.random.key(1)
 MASK = np.array([True, False, True, True])
 BATCH = [3, 1]

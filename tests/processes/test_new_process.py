@@ -18,11 +18,13 @@ from support.statistical import Z_LIMIT, assert_frequencies, assert_mean, chain_
 
 import jaxcount as jc
 from jaxcount.cli import options
+from jaxcount.cli.commands.classify import PublishedProcessName
 from jaxcount.cli.commands.topics import TopicProcessName
 from jaxcount.counts.summaries import of_columns
 from jaxcount.inference.ready_models import process_model
 from jaxcount.processes.hyperpriors import MASS as MASS_PARAMETER
 from jaxcount.processes.process import PROCESSES, Process
+from jaxcount.processes.published import PublishedProcess
 from jaxcount.topics.grouped_rules import GROUPED_RULES
 
 MASS = 4.5
@@ -264,4 +266,6 @@ def test_the_fast_paths_equal_the_defaults(name):
 
 def test_the_commands_offer_the_registered_processes():
     assert list(options.ProcessName) == list(PROCESSES)
+    published = [name for name, x in PROCESSES.items() if isinstance(x, PublishedProcess)]
+    assert list(PublishedProcessName) == published
     assert set(TopicProcessName) == set(GROUPED_RULES)

@@ -25,6 +25,7 @@ PRIORS = {
     "nbp": lambda x: jc.NBP(x, 2.0, 2, **ROOM),
     "gnbp": gnbp,
     "bnbp": bnbp,
+    "mgnbp": lambda x: jc.MarkedGNBP(x, 2.0, [0.3, 0.6], shape=0.8, **ROOM),
     "next row": lambda x: bnbp(x).predictive(EARLIER, 1.0, max_new_columns=32),
     "gnbp with row sums": lambda x: jc.GroupedPartition(gnbp(x), [3, 2]),
     "bnbp with row sums": lambda x: jc.GroupedPartition(bnbp(x), [3, 2]),

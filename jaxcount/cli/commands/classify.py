@@ -18,12 +18,16 @@ from jaxcount.cli.options import (
     MethodName,
     Outputs,
     Preset,
-    Process,
-    ProcessName,
     Seed,
     Settings,
     model_option,
 )
+
+
+class PublishedProcessName(StrEnum):
+    nbp = "nbp"
+    gnbp = "gnbp"
+    bnbp = "bnbp"
 
 
 class VocabularyName(StrEnum):
@@ -37,6 +41,7 @@ class ClassPrior(StrEnum):
     uniform = "uniform"
 
 
+Process = Annotated[PublishedProcessName, model_option("The prior on each class's matrix.")]
 Vocabulary = Annotated[VocabularyName, model_option("How unseen features are scored.")]
 Refine = Annotated[bool, model_option("Add the discriminatively trained layer.")]
 Baselines = Annotated[
@@ -49,7 +54,7 @@ Warmup = Annotated[int, model_option("Gibbs sweeps to discard.", min=0)]
 class ClassifySettings(Settings):
     """The arguments of `NaiveBayes`."""
 
-    process: Process = ProcessName.gnbp
+    process: Process = PublishedProcessName.gnbp
     vocabulary: Vocabulary = VocabularyName.shared
     refine: Refine = True
     class_prior: Annotated[ClassPrior, model_option("The prior on classes.")] = ClassPrior.empirical
@@ -101,7 +106,7 @@ class ClassifyOptions:
 class DemoOptions:
     """Tell which subpackage of SciPy a docstring comes from. Needs no download."""
 
-    process: Process = ProcessName.gnbp
+    process: Process = PublishedProcessName.gnbp
     vocabulary: Vocabulary = VocabularyName.shared
     refine: Refine = True
     seed: Seed = 0

@@ -30,9 +30,13 @@ class SimulateOptions:
     discount: Annotated[
         float, model_option("Below 1. A larger discount gives more rare columns.")
     ] = 0.0
+    shape: Annotated[
+        float | None,
+        model_option("The marked GNBP's s. A smaller one spreads the scales.", show_default="0.5"),
+    ] = None
     probs: Annotated[
         list[float] | None,
-        model_option("The GNBP's p. Give it once, or once for each row.", show_default="0.5"),
+        model_option("Either GNBP's p. Give it once, or once for each row.", show_default="0.5"),
     ] = None
     dispersion: Annotated[
         list[float] | None,

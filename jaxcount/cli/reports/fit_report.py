@@ -131,7 +131,7 @@ def _comparison(counts: Counts, options: FitOptions, monitor: Monitor) -> Iterat
 
 
 def _name_of(posterior: Posterior) -> str:
-    name = posterior.process.upper()
+    name = posterior.process.upper().replace("MGNBP", "marked GNBP")
     return f"{name} with a discount" if "discount" in posterior.samples else name
 
 

@@ -17,9 +17,10 @@ from jaxcount.cli.commands.simulate import SimulateOptions
 from jaxcount.cli.reports.report import Monitor, Picture, Report, Verbatim
 from jaxcount.counts.table import Counts, describe
 from jaxcount.distributions.parameters import BELOW_ONE, check
-from jaxcount.processes.process import Process
-from jaxcount.processes.published import published_process
-from jaxcount.processes.sparse_draws import MAX_SPARSE_CELLS, as_integers, draw_rows
+from jaxcount.inference.algorithms import algorithms_of
+from jaxcount.processes.marked.marks import SHAPE, USUAL_SHAPE
+from jaxcount.processes.process import PROCESSES, PriorParameters
+from jaxcount.processes.sparse_draws import MAX_SPARSE_CELLS, as_integers
 
 PICTURES = ("matrix.png",)
 
@@ -43,7 +44,7 @@ def _as_matrix_market(matrix: sparse.csr_array) -> bytes:
 
 def _row_parameters(options: SimulateOptions) -> np.ndarray:
     """A parameter for each row, from whichever option the process takes."""
-    row = published_process(options.process.value).row
+    row = PROCESSES[options.process.value].row
     num_rows = options.rows
     given = {"probs": options.probs, "dispersion": options.dispersion}
     for name in given:
@@ -70,16 +71,20 @@ def simulate_reports(options: SimulateOptions, monitor: Monitor) -> Iterator[Rep
     check("--concentration", options.concentration, constraints.positive)
     check("--discount", options.discount, BELOW_ONE)
 
-    process: Process = published_process(options.process.value)
+    process = PROCESSES[options.process.value]
+    if "shape" in process.extras:
+        shape = USUAL_SHAPE if options.shape is None else options.shape
+        check("--shape", shape, SHAPE.constraint)
+        process = process.at(shape=np.float64(shape))
+    elif options.shape is not None:
+        raise ValueError(f"The {options.process.upper()} takes no --shape.")
     if options.discount:
         process = process.with_discount(np.float64(options.discount))
-    exposures = process.row.exposure_on_host(_row_parameters(options))
-    rng = np.random.default_rng(options.seed)
-    no_old_weights = np.empty(0)
+    parameters = PriorParameters(
+        process, options.mass, options.concentration, _row_parameters(options)
+    )
     with jax.enable_x64(True):
-        matrix = draw_rows(
-            process, rng, options.mass, options.concentration, exposures, no_old_weights
-        )
+        matrix = algorithms_of(process).draw_matrix(parameters, np.random.default_rng(options.seed))
         counts = Counts(as_integers(matrix))
     monitor.say(describe(counts))
     content = write(counts.matrix)

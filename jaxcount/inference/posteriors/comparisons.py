@@ -8,28 +8,35 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxcount.arguments import CountsLike, RandomState, whole_number
+from jaxcount.arguments import CountsLike, RandomState, listed, whole_number
 from jaxcount.counts.prepared import as_counts
 from jaxcount.inference.estimation import resolve
 from jaxcount.inference.fitting import fit
 from jaxcount.mcmc.schedules import seed_from
 from jaxcount.processes.process import PROCESSES
+from jaxcount.processes.published import PublishedProcess
 from jaxcount.runtime.threads import Progress
 from jaxcount.storage.checkpoints import CheckpointPath
 
 
-def candidate_priors(discount: float | str | Sequence[float | str]) -> dict[str, dict[str, Any]]:
+def candidate_priors(
+    discount: float | str | Sequence[float | str], processes: Sequence[str] | None = None
+) -> dict[str, dict[str, Any]]:
     """The arguments of `fit` for each process with each discount, by a name for the pair."""
     discounts: list[Any] = list(discount) if np.ndim(discount) else [discount]  # type: ignore[arg-type]
     if not discounts:
         raise ValueError("discount is an empty list, so there is no prior to compare.")
+    names = list(PROCESSES) if processes is None else listed(processes)
+    if not names:
+        raise ValueError("processes is an empty list, so there is no prior to compare.")
     priors = {}
-    for value, name in product(discounts, PROCESSES):
+    for value, name in product(discounts, names):
         process, _ = resolve(name, "default", value)
         arguments = {"process": name, "discount": value}
         title = process.name
+        if not isinstance(process, PublishedProcess):
+            arguments["kernel"] = "collapsed"  # It has no other.
         if value:
-            arguments["kernel"] = "collapsed"  # No other kernel has a discount.
             title += "+discount" if value == "infer" else f"+discount={value:g}"
         priors[title] = arguments
     return priors
@@ -38,6 +45,7 @@ def candidate_priors(discount: float | str | Sequence[float | str]) -> dict[str,
 def compare_priors(
     counts: CountsLike,
     *,
+    processes: Sequence[str] | None = None,
     discount: float | str | Sequence[float | str] = 0.0,
     num_folds: int = 5,
     random_state: RandomState = 0,
@@ -52,18 +60,21 @@ def compare_priors(
 
     Args:
         counts: rows × columns, with at least two rows.
+        processes: the names of those to compare. By default all, of which ``"mgnbp"`` is by far the
+            slowest.
         discount: as for `fit`, or a list such as ``[0, "infer"]`` to try each process with each.
             The rows are named as in ``"gnbp"``, ``"gnbp+discount"`` and ``"gnbp+discount=0.3"``.
         num_folds: the number of folds into which the rows are shuffled. Each is held out once.
         random_state: an integer, a NumPy generator, or None for a fresh seed.
         progress: called with the fits done and their total.
         checkpoint: the start of the names of the checkpoints, of which each fit has its own.
-        **options: further arguments of `fit`. A discount always gets the collapsed kernel.
+        **options: further arguments of `fit`. A discount and the marked GNBP always get the
+            collapsed kernel.
 
     Examples:
-        >>> table = compare_priors([[3, 0, 1, 7], [0, 2, 1, 12], [1, 1, 0, 9]], num_folds=2)
-        >>> sorted(table.index)
-        ['bnbp', 'gnbp', 'nbp']
+        >>> counts = [[3, 0, 1, 7], [0, 2, 1, 12], [1, 1, 0, 9]]
+        >>> sorted(compare_priors(counts, processes=["nbp", "gnbp"], num_folds=2).index)
+        ['gnbp', 'nbp']
     """
     counts = as_counts(counts, options.get("layer"))
     rng = np.random.default_rng(seed_from(random_state))
@@ -73,7 +84,7 @@ def compare_priors(
         raise ValueError("The folds of a checkpoint must be drawn again, so give a random_state.")
     num_folds = min(whole_number("num_folds", num_folds, minimum=2), len(counts))
     folds = rng.permutation(len(counts)) % num_folds
-    priors = candidate_priors(discount)
+    priors = candidate_priors(discount, processes)
     scores = np.empty((len(priors), len(counts)))
     for index, (name, prior) in enumerate(priors.items()):
         for fold in range(num_folds):

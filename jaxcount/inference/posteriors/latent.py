@@ -42,11 +42,20 @@ class Fitted:
         return self.process.map(lambda x: x[draw])
 
     @property
-    def exposures(self) -> np.ndarray:
-        """Draws × rows."""
+    def row_parameters(self) -> np.ndarray:
+        """Draws × rows. They are 1 if the rows have no parameter."""
         if self.draws.row_parameter is None:
             return np.broadcast_to(1.0, (len(self), self.matrix.shape[0]))
-        return self.process.row.exposure_on_host(self.draws.row_parameter)
+        return self.draws.row_parameter
+
+    def parameters_at(self, draw: int) -> PriorParameters:
+        draws = self.draws._replace(row_parameter=self.row_parameters)
+        return jax.tree.map(lambda x: x[draw], draws)
+
+    @property
+    def exposures(self) -> np.ndarray:
+        """Draws × rows."""
+        return self.process.row.exposure_on_host(self.row_parameters)
 
     @property
     def rates(self) -> np.ndarray:

@@ -1,10 +1,10 @@
 """The result of `fit`."""
 
+from collections.abc import Hashable, Mapping
 from functools import cached_property
 from typing import Any
 from zlib import crc32
 
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jax.typing import ArrayLike
@@ -16,16 +16,16 @@ from jaxcount.counts.matching import aligned
 from jaxcount.counts.overlap import SeenFeatures
 from jaxcount.counts.prepared import as_counts
 from jaxcount.counts.table import Counts, describe
-from jaxcount.distributions.parameters import as_floats
 from jaxcount.extras import require
+from jaxcount.inference.algorithms import Algorithms, algorithms_of, require_one_rate
 from jaxcount.inference.marginal import MAX_TOTAL
-from jaxcount.inference.posteriors import checks, held_out, pointwise, replicas
+from jaxcount.inference.posteriors import checks, held_out, pointwise, simulation
 from jaxcount.inference.posteriors.latent import Fitted
 from jaxcount.mcmc.diagnostics import describe_draws
 from jaxcount.mcmc.schedules import seed_from
 from jaxcount.processes.hyperpriors import Hyperpriors
 from jaxcount.processes.predictive import RowPredictive
-from jaxcount.processes.process import PriorParameters
+from jaxcount.processes.process import PriorParameters, Process
 from jaxcount.processes.sparse_draws import MAX_SPARSE_CELLS, as_integers
 from jaxcount.runtime.forks import refuse_if_forked
 from jaxcount.runtime.promotion import usual_promotion_in_methods
@@ -41,9 +41,10 @@ class Posterior:
 
     Attributes:
         samples: float64 arrays of shape (chain, draw, ...). Every process has ``mass`` and
-            ``concentration``. For each row, the GNBP has ``probs`` and ``logits``, and the BNBP
-            has ``dispersion``. A fit with a discount also has ``discount``.
-        process: ``"nbp"``, ``"gnbp"`` or ``"bnbp"``.
+            ``concentration``. For each row, both GNBPs have ``probs`` and ``logits``, and the BNBP
+            has ``dispersion``. The marked GNBP has ``shape``, and a fit with a discount has
+            ``discount``.
+        process: ``"nbp"``, ``"gnbp"``, ``"bnbp"`` or ``"mgnbp"``.
         method: ``"gibbs"`` or ``"map"``.
         hyperpriors: the priors that were used.
         counts: the matrix that was fitted. By default `save` keeps it without its rows' names,
@@ -90,6 +91,10 @@ class Posterior:
         refuse_if_forked()
         return Fitted.from_chains(self.counts.matrix, self._draws, is_mode=self.method == "map")
 
+    @property
+    def _algorithms(self) -> Algorithms:
+        return algorithms_of(self._draws.process)
+
     def _rng(self, random_state: RandomState) -> np.random.Generator:
         # Posteriors of two tables that are given one seed must still draw independently. The mass
         # is rounded, since the draws' last bits vary with the number of cores.
@@ -133,7 +138,8 @@ class Posterior:
         Args:
             log_likelihood: whether to add what ``arviz.loo`` and ``arviz.compare`` need: each row's
                 log probability given the other rows, normalised as by `log_predictive`. By default
-                it is added if there are at most a million pairs of a row and a draw.
+                it is added if there are at most a million pairs of a row and a draw. The marked
+                GNBP has none.
         """
         arviz = require("arviz", extra="arviz")
         xarray = require("xarray", extra="arviz")
@@ -146,6 +152,7 @@ class Posterior:
         posterior = xarray.Dataset(variables, coordinates, {"inference_library": "jaxcount"})
         groups = {"posterior": posterior}
         if self._wants_log_likelihood(log_likelihood):
+            require_one_rate(self._draws.process, "log likelihood by row", "Use compare_priors.")
             values = pointwise.log_likelihood(self._fitted, np.array(self.hyperpriors.row))
             groups["log_likelihood"] = xarray.Dataset(
                 {"counts": (axes, values.reshape(chains, draws, -1))},
@@ -160,6 +167,8 @@ class Posterior:
             return flag("log_likelihood", choice)
         if self.method == "map" or self.counts.matrix.data.sum() > MAX_TOTAL:
             return False
+        if not isinstance(self._draws.process, Process):
+            return False
         size = self.samples["mass"].size * len(self.counts)
         if size > _MOST_POINTWISE:
             warn(
@@ -168,22 +177,23 @@ class Posterior:
             )
         return size <= _MOST_POINTWISE
 
-    def log_predictive(self, rows: CountsLike, *, num_draws: int = 200) -> np.ndarray:
+    def log_predictive(self, rows: CountsLike, *, num_draws: int | None = None) -> np.ndarray:
         """The log probability of each row, as the next row of the matrix.
 
         It sums to 1 over the counts in the features seen so far and the sequence of counts in new
         ones; which names the new ones have is not modelled. The row's parameter is integrated
-        over its prior, and the weights and tables are summed out, so the three processes compare.
+        over its prior, and the weights and tables are summed out, so the processes compare.
 
         Args:
             rows: a matrix. After a fit on named columns it must have names too, and is matched by
                 them, or by gene IDs where both have those. Otherwise it starts with the fitted
                 columns, and any further ones are new.
-            num_draws: the most posterior draws to average.
+            num_draws: the most posterior draws to average. By default 200 or, for the marked GNBP,
+                whose draws cost far more, 8.
         """
-        fitted = self._with_draws(num_draws)
+        fitted = self._with_draws(self._algorithms.num_draws if num_draws is None else num_draws)
         prior = np.array(self.hyperpriors.row)
-        return held_out.log_predictive(fitted, self._aligned(rows), prior)
+        return self._algorithms.log_predictive(fitted, self._aligned(rows), prior)
 
     def scorer(self, *, num_draws: int = 200) -> held_out.HeldOutScorer:
         """`log_predictive` as a pytree on the device, to call under your own ``jit`` and ``vmap``.
@@ -191,10 +201,12 @@ class Posterior:
         ``scorer(posterior.encode(rows))`` has a value for each row, and then some for the empty
         rows that pad them. It needs ``jax_enable_x64``.
         """
+        require_one_rate(self._draws.process, "scorer", "Use log_predictive or predictive.")
         return held_out.make_scorer(self._with_draws(num_draws), np.array(self.hyperpriors.row))
 
     def encode(self, rows: CountsLike) -> held_out.HeldOutRows:
         """The rows as a pytree of NumPy arrays for `scorer`."""
+        require_one_rate(self._draws.process, "scorer", "Use log_predictive or predictive.")
         return held_out.encode(self._fitted, self._aligned(rows))
 
     def _with_draws(self, most: int) -> Fitted:
@@ -247,46 +259,72 @@ class Posterior:
             max_new_columns: only sampling under ``jit`` needs it.
             vocabulary: ``"open"``, or ``"finite"``; see `RowPredictive`.
             random_state: seeds the GNBP's table counts. For a mode they are their means.
-            **row_parameter: the new row's ``probs`` or ``logits`` (GNBP), or ``dispersion`` (BNBP).
+            **row_parameter: the new row's ``probs`` or ``logits``, or the BNBP's ``dispersion``.
         """
-        fitted = self._fitted
-        process = self._draws.process
-        mass = self._draws.mass
-        parameter = process.row.from_named(**row_parameter)
-        rng = self._rng(random_state)
-        features, seen_totals = fitted.totals(None if fitted.is_mode else rng)
-        # Totals that the counts fix are the same in every draw, and are broadcast.
-        leading = mass.shape if len(seen_totals) > 1 else (1, 1)
-        mass, rate, parameter = as_floats(mass, fitted.rates.reshape(mass.shape), parameter)
-        totals = np.zeros((*leading, 1, self.counts.shape[1]), mass.dtype)
-        totals[..., features] = seen_totals.reshape(*leading, 1, len(features))
-        return RowPredictive(
-            process.map(lambda x: jnp.asarray(x, mass.dtype)[..., None]),
-            jnp.asarray(totals),
-            mass[..., None],
-            rate[..., None],
+        parameter = self._draws.process.row.from_named(**row_parameter)
+        return self._algorithms.next_row(
+            self._fitted,
+            self._rng(random_state),
             parameter,
+            (*self._draws.mass.shape, 1),
             column_names=self.counts.column_names,
             max_new_columns=max_new_columns,
             vocabulary=vocabulary,
         )
 
-    def sample_rows(self, num_rows: int, *, random_state: RandomState = None) -> Counts:
+    def sample_rows(
+        self,
+        num_rows: int,
+        *,
+        depths: ArrayLike | None = None,
+        log2_fold_changes: Mapping[Hashable, float] | pd.Series | None = None,
+        groups: ArrayLike | None = None,
+        random_state: RandomState = None,
+    ) -> Counts:
         """More rows of this matrix, together and under one posterior draw.
 
-        Each copies the parameter of a fitted row, chosen at random. The fitted columns come
-        first. A range of names goes on counting, and other names go on with
-        ``"new 1"``, ``"new 2"`` and so on.
+        By default each copies the parameter of a fitted row, chosen at random. The fitted columns
+        come first. A range of names goes on counting, and other names go on with ``"new 1"``,
+        ``"new 2"`` and so on.
+
+        Args:
+            num_rows: how many to draw.
+            depths: the total of each row, or one total for all. With fold changes, they are by
+                default those of fitted rows. Only the GNBP and the marked GNBP take depths.
+            log2_fold_changes: changes to plant, by the feature's name or else its position. They
+                apply before a row is scaled to its depth, so the other features' shares move too.
+            groups: a number for each row, which multiplies the changes and becomes its label. By
+                default it is 0 for the first half of the rows, and 1 for the rest.
+            random_state: an integer, a NumPy generator, or None for a fresh seed.
+
+        Examples:
+            >>> from jaxcount import fit
+            >>> posterior = fit([[3, 0, 1, 7], [0, 2, 1, 12]])
+            >>> study = posterior.sample_rows(4, depths=50, log2_fold_changes={3: -2})
+            >>> study.matrix.sum(1).tolist(), study.labels.tolist()
+            ([50, 50, 50, 50], [0, 0, 1, 1])
         """
         whole_number("num_rows", num_rows, minimum=1, maximum=MAX_SPARSE_CELLS)
-        matrix = replicas.further_rows(self._fitted, self._rng(random_state), num_rows)
+        rng = self._rng(random_state)
+        changes = simulation.checked_changes(self.counts, num_rows, log2_fold_changes, groups)
+        if depths is None and changes is None:
+            matrix = simulation.like_fitted_rows(self._fitted, rng, num_rows)
+        else:
+            totals = simulation.checked_depths(self.counts, rng, num_rows, depths)
+            abundances = simulation.abundances(self._fitted, rng, num_rows)
+            if changes is not None:
+                abundances = changes.applied(abundances)
+            matrix = simulation.at_depths(abundances, rng, totals)
+        matrix = simulation.without_empty_new_columns(matrix, self.counts.shape[1])
+
         names = self.counts.column_names
         if isinstance(names, pd.RangeIndex):
             names = pd.RangeIndex(matrix.shape[1]) * names.step + names.start
         elif names is not None:
             fresh = pd.Index([f"new {number + 1}" for number in range(matrix.shape[1])])
             names = names.append(fresh.difference(names, sort=False))[: matrix.shape[1]]
-        return Counts(as_integers(matrix), column_names=names)
+        labels = None if changes is None else changes.groups
+        return Counts(as_integers(matrix), column_names=names, labels=labels)
 
     def replicate(self, num_matrices: int = 1, *, random_state: RandomState = None) -> list[Counts]:
         """Fresh matrices with columns of their own, each from the parameters of one draw."""
@@ -298,11 +336,11 @@ class Posterior:
         def named(matrix: sparse.coo_array) -> Counts:
             return Counts(as_integers(matrix), row_names=self.counts.row_names)
 
-        return list(replicas.replicas(fitted, rng, named))
+        return list(simulation.replicas(fitted, rng, named))
 
     def check(self, num_matrices: int = 100, *, random_state: RandomState = 0) -> checks.Checks:
         """Statistics of the matrix beside those of ``num_matrices`` replicas."""
         fitted = self._fitted.spaced("num_matrices", num_matrices)
-        measured = replicas.replicas(fitted, self._rng(random_state), checks.measure)
+        measured = simulation.replicas(fitted, self._rng(random_state), checks.measure)
         observed = checks.measure(self.counts.matrix.tocoo().astype(float))
         return checks.collect(observed, measured, self.counts.row_names)

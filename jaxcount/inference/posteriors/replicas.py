@@ -1,48 +1,61 @@
-"""What a fit predicts: replicas of its matrix, and further rows."""
+"""What a fit of a `Process` predicts: fresh matrices, further rows, and the next row."""
 
-from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
 
+from jaxcount.distributions.parameters import Parameter, as_floats
 from jaxcount.inference.posteriors.latent import Fitted
+from jaxcount.processes.predictive import RowPredictive
+from jaxcount.processes.process import PriorParameters
 from jaxcount.processes.sparse_draws import draw_flat, draw_rows
-from jaxcount.runtime.threads import parallel_map
-
-Result = TypeVar("Result")
 
 
-def replicas(
-    fitted: Fitted, rng: np.random.Generator, reduce: Callable[[sparse.coo_array], Result]
-) -> Iterator[Result]:
-    """A fresh matrix for each draw, reduced as soon as it is made."""
-    exposures = fitted.exposures
-    generators = rng.spawn(len(fitted))
-    no_old_weights = np.empty(0)
-
-    def replica(i: int) -> Result:
-        mass = fitted.draws.mass[i]
-        c = fitted.draws.concentration[i]
-        process = fitted.process_at(i)
-        return reduce(draw_rows(process, generators[i], mass, c, exposures[i], no_old_weights))
-
-    return parallel_map(replica, range(len(fitted)))
+def draw_matrix(parameters: PriorParameters, rng: np.random.Generator) -> sparse.coo_array:
+    """A matrix from one set of parameters, with a value for each row. Call it in float64."""
+    process, mass, concentration, row_parameter = parameters
+    exposures = process.row.exposure_on_host(row_parameter)
+    return draw_rows(process, rng, mass, concentration, exposures, old_weights=np.empty(0))
 
 
-def further_rows(fitted: Fitted, rng: np.random.Generator, num_rows: int) -> sparse.coo_array:
-    """Further rows of the matrix, under one draw at random. New columns come last."""
-    fitted = fitted.take(rng.integers(len(fitted), size=1))
-    features, totals = fitted.totals(rng)
+def further_rows(
+    fitted: Fitted, rng: np.random.Generator, row_parameter: np.ndarray
+) -> sparse.coo_array:
+    """Rows with these parameters, under the one draw of a fit. Call it in float64.
+
+    The fitted columns that are not all zero come first, and then the new ones.
+    """
+    _, totals = fitted.totals(rng)
     (rate,) = fitted.rates
-    exposures = rng.choice(fitted.exposures[0], num_rows)
-    width = fitted.matrix.shape[1]
+    process = fitted.process_at(0)
     # Given weights for the columns seen so far, the new rows need nothing else of the matrix.
-    with jax.enable_x64(True):
-        process = fitted.process_at(0)
-        weights = draw_flat(process.draw_weights, rng, (totals[0].astype(float), rate))
-        drawn = draw_rows(process, rng, fitted.draws.mass[0], rate, exposures, weights)
-    num_new = drawn.shape[1] - len(features)
-    columns = np.append(features, width + np.arange(num_new))[drawn.coords[1]]
-    return sparse.coo_array((drawn.data, (drawn.coords[0], columns)), (num_rows, width + num_new))
+    weights = draw_flat(process.draw_weights, rng, (totals[0].astype(float), rate))
+    exposures = process.row.exposure_on_host(row_parameter)
+    return draw_rows(process, rng, fitted.draws.mass[0], rate, exposures, weights)
+
+
+def next_row(
+    fitted: Fitted,
+    rng: np.random.Generator,
+    row_parameter: Parameter,
+    batch_shape: tuple[int, ...],
+    **options: Any,
+) -> RowPredictive:
+    """The distribution of a further row. The draws take the batch shape, which ends in 1."""
+    features, seen_totals = fitted.totals(None if fitted.is_mode else rng)
+    mass, rate, row_parameter = as_floats(fitted.draws.mass, fitted.rates, row_parameter)
+    # Totals that the counts fix are the same in every draw, and are broadcast.
+    leading = batch_shape if len(seen_totals) > 1 else (1,) * len(batch_shape)
+    totals = np.zeros((*leading, fitted.matrix.shape[1]), mass.dtype)
+    totals[..., features] = seen_totals.reshape(*leading, len(features))
+    return RowPredictive(
+        jax.tree.map(lambda x: jnp.asarray(x, mass.dtype).reshape(batch_shape), fitted.process),
+        jnp.asarray(totals),
+        mass.reshape(batch_shape),
+        rate.reshape(batch_shape),
+        row_parameter,
+        **options,
+    )

@@ -25,3 +25,18 @@ INFERRED_DISCOUNTS = -4.0, 0.99
 # Within these bounds on a discount and on the unit of the mass, the mass stays within float64.
 LEAST_FIXED_DISCOUNT = -50.0
 MOST_LOG_MASS_UNIT = 500.0
+
+LEAST_MARK_SHAPE = 0.05
+"""Here the marked GNBP's scales span 40 orders of magnitude. Below it, its rules lose digits."""
+
+# The rule over the marks has this many nodes. It reaches so far below the knee, which it takes to
+# be no higher than the usual one. See `processes.marked.marks.mark_rule`.
+NUM_MARK_NODES = 128
+MARK_REACH = 25.0
+USUAL_KNEE = -20.0
+
+WIDEST_LOGIT_RANGE = 60.0
+"""Under the marked GNBP, a row this far below the deepest has a negligible exposure."""
+
+NEGLIGIBLE_WEIGHT = 1e-9
+"""A point with less than this share of the largest weight need not be condensed accurately."""

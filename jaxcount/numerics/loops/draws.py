@@ -55,21 +55,28 @@ def fill_uniforms(seed: np.uint64, out: np.ndarray, size: int) -> None:
 
 
 @helper
+def normal(u: float, v: float) -> float:
+    """Box and Muller's method. A series stands in for the sine, and vectorises."""
+    angle = math.pi * (u - 0.5)
+    return math.sqrt(-2 * log(v)) * angle * polynomial(_SINE_SERIES, angle * angle)
+
+
+@helper
 def _try_log_gamma(seed: np.uint64, counter: int, shape: float, attempt: int) -> float:
     """One proposal of Marsaglia and Tsang's method, or +inf if it is rejected."""
     is_small = shape < 1
     centre = where(is_small, shape + 1, shape) - 1 / 3
 
-    # A normal draw, by Box and Muller's method. A series stands in for the sine, and vectorises.
     attempts_seed = branch(seed, 1)
-    angle = math.pi * (uniform(branch(attempts_seed, 3 * attempt), counter) - 0.5)
-    radius = math.sqrt(-2 * log(uniform(branch(attempts_seed, 3 * attempt + 1), counter)))
-    normal = radius * angle * polynomial(_SINE_SERIES, angle * angle)
+    x = normal(
+        uniform(branch(attempts_seed, 3 * attempt), counter),
+        uniform(branch(attempts_seed, 3 * attempt + 1), counter),
+    )
 
     # The proposal is centre × (1 + w)³.
-    w = normal / math.sqrt(9 * centre)
+    w = x / math.sqrt(9 * centre)
     log_root = log1p(w)
-    log_ratio = normal * normal / 2 + centre * (3 * (log_root - w) - w * w * (3 + w))
+    log_ratio = x * x / 2 + centre * (3 * (log_root - w) - w * w * (3 + w))
     log_coin = log(uniform(branch(attempts_seed, 3 * attempt + 2), counter))
     is_rejected = (w <= -1) | (log_coin > log_ratio)
 
