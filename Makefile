@@ -43,7 +43,7 @@ lint: install
 GPU_TESTS := classification/test_scorer topics/test_topic_samplers effects/test_effects \
 	partitions/test_latent_partitions inference/test_collapsed storage/test_checkpoints \
 	contracts/test_float32 processes/test_gibbs processes/test_matrix_density \
-	processes/test_explicit_weights
+	processes/test_explicit_weights processes/test_marked inference/test_marked_inference
 RESULTS ?= gpu-results.txt
 gpu: SHELL := bash
 gpu: export PYTHONPATH := $(CURDIR)
@@ -80,6 +80,7 @@ benchmark: peers
 	$(BIN)/python benchmarks/discovery.py "$(DATA)"
 	$(BIN)/python benchmarks/differences.py "$(DATA)"
 	$(BIN)/python benchmarks/discounts.py "$(DATA)"
+	$(BIN)/python benchmarks/marked.py "$(DATA)"
 	$(BIN)/python benchmarks/calibration.py
 	$(BIN)/python benchmarks/topic_defaults.py "$(DATA)"
 	$(BIN)/python benchmarks/topic_quality.py "$(DATA)"

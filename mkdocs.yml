@@ -45,6 +45,7 @@ nav:
       - checks.md
       - discovery.md
       - differences.md
+      - planning.md
   - Distributions:
       - priors.md
       - partitions.md

@@ -47,9 +47,10 @@ def test_public_names():
         ),
         *("UniformProcess", "ChineseRestaurantProcess", "GeneralizedNBPartition", "theory"),
         *("PartitionGibbs", "TruncatedProcess", "HiddenMarkovModel", "feature_effects"),
+        *("MarkedGNBP", "mgnbp_model", "power"),
     }
     assert set(jc.plots.__all__) == {
-        *("states", "transitions", "effects", "volcano", "feature_counts"),
+        *("states", "transitions", "effects", "volcano", "feature_counts", "power"),
         *("matrix", "trace", "statistic", "frequencies", "row_sums"),
         *("row_richness", "prevalence", "mean_variance"),
         *("discovery", "confusion", "reliability"),

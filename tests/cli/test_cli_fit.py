@@ -45,7 +45,13 @@ def test_one_row_gets_no_forecast(run):
 @pytest.mark.slow
 def test_the_printed_report_and_its_warning(run):
     run("simulate --output a.csv")
-    lines = run("fit a.csv --method map --replicas 0 --compare").stdout.splitlines()
+    command = (
+        "fit a.csv --method map --replicas 0 --candidate nbp --candidate gnbp --candidate bnbp"
+    )
+    lines = run(f"{command} --compare").stdout.splitlines()
+    assert {"nbp", "bnbp+discount"} <= set(" ".join(lines).split())
+    assert "mgnbp" not in " ".join(lines)
+    assert "give --compare too" in run(command).stderr
     headers = [line.split() for line in lines if line.startswith(("parameter", "rows", "process"))]
     assert [header[1] for header in headers[:3]] == ["mode", "mean", "log_predictive"]
     result = run("fit a.csv --process nbp --num-warmup 0 --num-samples 4 --replicas 0")
@@ -63,7 +69,7 @@ def test_a_poor_fit_is_called_one(run):
 def test_the_comparison_has_discounts_and_checks_its_winner(run):
     run("simulate --rows 15 --mass 100 --discount 0.6 --probs 0.8 --output a.csv")
     report = json.loads(run("fit a.csv --process nbp --compare --json").stdout)
-    assert len(report["comparison"]) == 6
+    assert len(report["comparison"]) == 8
     assert report["comparison"][0]["process"].endswith("+discount")
     assert report["best_summary"][2]["parameter"] == "discount"
     before, after = (sum(x["miss"] for x in report[name]) for name in ("checks", "best_checks"))

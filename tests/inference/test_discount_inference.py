@@ -221,7 +221,7 @@ def test_a_held_out_row_has_the_mean_ratio_of_densities(process):
 
 
 def test_the_comparison_prefers_a_discount_that_is_there():
-    table = jc.compare_priors(simulated(), discount=[0, "infer"], num_folds=2)
+    table = jc.compare_priors(simulated(), processes=PROCESSES, discount=[0, "infer"], num_folds=2)
     assert set(table.index) == {name + end for name in PROCESSES for end in ("", "+discount")}
     assert table.log_predictive["gnbp+discount"] > table.log_predictive["gnbp"]
 

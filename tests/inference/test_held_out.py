@@ -101,7 +101,7 @@ def test_empty_matrices_and_many_rows(process):
 @pytest.mark.slow
 def test_the_comparison_finds_the_prior_that_made_the_table():
     counts = jc.GNBP(15.0, 1.0, stats.beta.rvs(4, 2, size=30, random_state=0)).sample(random.key(0))
-    table = jc.compare_priors(counts, num_folds=2)
+    table = jc.compare_priors(counts, processes=PROCESSES, num_folds=2)
     assert list(table.index) == ["gnbp", "bnbp", "nbp"]
     assert (table["difference"][1:] < -2 * table["standard_error"][1:]).all()
     with pytest.raises(ValueError, match="at least 2"):

@@ -13,13 +13,13 @@ from hypothesis import strategies as st
 from sklearn.exceptions import NotFittedError
 from support.saved_models import (
     COUNTS,
+    FIRST_FORMAT,
     FITS,
     FOLDER,
     LABELS,
     LEAN,
     NEW,
     QUERY,
-    SINCE_FORMAT_2,
     TABLE,
     answers,
     predictions,
@@ -94,7 +94,7 @@ def test_a_loaded_model_goes_on_learning(again, kind, learn):
 
 @pytest.mark.parametrize(
     ("version", "kind"),
-    [(n, kind) for kind in FITS for n in range(1 + (kind in SINCE_FORMAT_2), FORMAT_VERSION + 1)],
+    [(n, kind) for kind in FITS for n in range(FIRST_FORMAT[kind], FORMAT_VERSION + 1)],
 )
 def test_files_of_every_format_open(version, kind):
     folder = FOLDER / f"format-{version}"

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from support.saved_models import (
     COUNTS,
+    FIRST_FORMAT,
     FITS,
     FOLDER,
     LABELS,
-    SINCE_FORMAT_2,
     STOPS,
     VARIED,
     answers,
@@ -147,7 +147,7 @@ def unbroken_progress(name):
     [(name, stop) for name in STOPS for stop in STOPS[name][: -(name in VARIED) or None]],
 )
 def test_an_unfinished_checkpoint_goes_on_from_its_own_sweep(tmp_path, version, name, stop):
-    if version == 1 and name in SINCE_FORMAT_2:
+    if version < FIRST_FORMAT[name]:
         pytest.skip("This kind of model came after that format.")
     path = stored(version, name, stop, tmp_path)
     rest = []

@@ -123,7 +123,10 @@ SINCE_FORMAT_2 = {
         num_sweeps=60, thinning=10, num_chains=2, random_state=0
     ).fit(SERIES, [14, 10], **x),
 }
-FITS = BASIC | VARIED | SINCE_FORMAT_2
+SINCE_FORMAT_3 = {"marked": partial(jc.fit, TABLE, "mgnbp", discount="infer", **_CHAINS)}
+FITS = BASIC | VARIED | SINCE_FORMAT_2 | SINCE_FORMAT_3
+FIRST_FORMAT = {name: 2 if name in SINCE_FORMAT_2 else 1 for name in FITS}
+FIRST_FORMAT |= dict.fromkeys(SINCE_FORMAT_3, 3)
 
 # For each run that has checkpoints, the calls of `progress` at which they were taken. The last of
 # a run in `VARIED` is that of the finished run.
@@ -134,6 +137,7 @@ STOPS = {
     **{name: (1, 3, 4) for name in VARIED if name.startswith("topics")},
     **dict.fromkeys(["clusters_raw", "clusters_multinomial"], (5, 12, 16)),
     "regimes": (1, 5),
+    "marked": (1,),
 }
 ANSWERS = {
     "posterior": lambda x: [x.log_predictive(NEW), x.samples["probs"]],
@@ -148,6 +152,7 @@ ANSWERS = {
     "pipeline": lambda x: [x.predict_proba(NEW_TEXTS)],
     "joined": lambda x: [x.predict_proba(FRAME[:4])],
     "discounted": lambda x: [x.log_predictive(TABLE[:3]), x.samples["discount"]],
+    "marked": lambda x: [x.samples["shape"], x.samples["discount"], x.samples["probs"][..., 0]],
     "described": lambda x: [x.transform(QUERY), x.descriptions_.str.len()],
     "regimes": lambda x: [x.score(SERIES), x.predict_proba(SERIES[:6]), x.forecast(2), x.transmat_],
     "counts": lambda x: [x.matrix.toarray()],

@@ -80,6 +80,10 @@ class FitOptions:
         bool,
         typer.Option("--compare", help="Rank all priors on held-out rows, and check the best."),
     ] = False
+    candidate: Annotated[
+        list[ProcessName] | None,
+        typer.Option(help="A prior for --compare to rank. May repeat.", show_default="all"),
+    ] = None
     labels: Labels = None
     color_by: ColorBy = None
     outputs: Outputs

@@ -10,6 +10,7 @@ import pandas as pd
 from jaxcount import plots
 from jaxcount.arguments import whole_number
 from jaxcount.cli.commands.fit import FitOptions
+from jaxcount.cli.options import ProcessName
 from jaxcount.cli.reports.inputs import Reader
 from jaxcount.cli.reports.report import Listing, Monitor, Picture, Report, number, records
 from jaxcount.counts.table import Counts
@@ -48,6 +49,8 @@ def fit_reports(options: FitOptions, monitor: Monitor) -> Iterator[Report]:
     whole_number("--forecast", num_ahead, minimum=1, maximum=_MAX_FORECAST_ROWS)
     if options.compare and len(counts) < 2:
         raise ValueError(f"--compare holds rows out, so it needs at least 2, not {len(counts)}.")
+    if options.candidate and not options.compare:
+        raise ValueError("--candidate chooses the priors to rank, so give --compare too.")
 
     with monitor.progress("Fitting") as progress:
         posterior = fit(counts, progress=progress, checkpoint=monitor.checkpoint("fit"), **settings)
@@ -109,6 +112,7 @@ def _comparison(counts: Counts, options: FitOptions, monitor: Monitor) -> Iterat
     settings = options.settings.keywords()
     discounts: list[float | str] = list(dict.fromkeys([0, "infer", settings["discount"]]))
     shared = {name: x for name, x in settings.items() if name not in ("process", "discount")}
+    shared["processes"] = [name.value for name in options.candidate or ProcessName]
     with monitor.progress("Comparing priors") as progress:
         checkpoint = monitor.checkpoint("compare")
         table = compare_priors(

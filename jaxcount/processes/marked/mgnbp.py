@@ -116,8 +116,8 @@ class MarkedGNBP(HasLogits, DiscountablePrior):
         -12.274
 
     References:
-        Zhou and Carin (2015) give each atom of a gamma process a probability of its own. Negative
-        binomial process count and mixture modeling. IEEE TPAMI 37, 307-320.
+        Zhou and Carin (2015), Negative binomial process count and mixture modeling, mark each atom
+        of a gamma process with a probability. This form, with a depth for each row, is ours.
     """
 
     _process = MarkedProcess()
