@@ -45,6 +45,7 @@ if _TYPE_CHECKING:
     from jaxcount.topics.grouped_partition import GroupedPartition
     from jaxcount.topics.topic_model import TopicModel
     from jaxcount.unseen.discovering import Discovery, discovery
+    from jaxcount.unseen.diversities import diversity
 
 __version__ = "0.2.0"
 
@@ -81,6 +82,7 @@ __all__ = [
     "demo_counts",
     "discovery",
     "distributions",
+    "diversity",
     "feature_effects",
     "fit",
     "gibbs_fn",
@@ -133,6 +135,7 @@ _HOMES = {
     "compare_priors": "inference.posteriors.comparisons",
     "demo_counts": "io.demo",
     "discovery": "unseen.discovering",
+    "diversity": "unseen.diversities",
     "feature_effects": "effects.tables",
     "fit": "inference.fitting",
     "gibbs_fn": "inference.conditional_updates",

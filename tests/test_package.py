@@ -47,13 +47,13 @@ def test_public_names():
         ),
         *("UniformProcess", "ChineseRestaurantProcess", "GeneralizedNBPartition", "theory"),
         *("PartitionGibbs", "TruncatedProcess", "HiddenMarkovModel", "feature_effects"),
-        *("MarkedGNBP", "mgnbp_model", "power"),
+        *("MarkedGNBP", "mgnbp_model", "power", "diversity"),
     }
     assert set(jc.plots.__all__) == {
         *("states", "transitions", "effects", "volcano", "feature_counts", "power"),
         *("matrix", "trace", "statistic", "frequencies", "row_sums"),
         *("row_richness", "prevalence", "mean_variance"),
-        *("discovery", "confusion", "reliability"),
+        *("discovery", "diversity", "confusion", "reliability"),
         *("topic_words", "topic_trace", "document_topics"),
         *("cluster_features", "cluster_trace", "cluster_tree", "evidence"),
     }

@@ -11,6 +11,7 @@ from jaxcount.cli.commands.classify import ClassifyOptions, DemoOptions
 from jaxcount.cli.commands.cluster import ClusterOptions
 from jaxcount.cli.commands.compare import CompareOptions
 from jaxcount.cli.commands.discover import DiscoverOptions
+from jaxcount.cli.commands.diversity import DiversityOptions
 from jaxcount.cli.commands.fit import FitOptions
 from jaxcount.cli.commands.inspect import InspectOptions
 from jaxcount.cli.commands.power import PowerOptions
@@ -80,6 +81,7 @@ COMMANDS = {
         Command("classify", ClassifyOptions, "reports.classification_report"),
         Command("fit", FitOptions, "reports.fit_report"),
         Command("discover", DiscoverOptions, "reports.discovery_report", uses_jax=False),
+        Command("diversity", DiversityOptions, "reports.diversity_report", uses_jax=False),
         Command("compare", CompareOptions, "reports.effect_report"),
         Command("power", PowerOptions, "reports.power_report"),
         Command("topics", TopicsOptions, "reports.topic_report"),

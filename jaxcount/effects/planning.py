@@ -174,7 +174,7 @@ def _candidates(counts: Counts, features: Sequence[Hashable] | None) -> np.ndarr
                 "that may change."
             )
         return common
-    names: list[Hashable] = [features] if isinstance(features, str) else list(features)
+    names: list[Hashable] = [features] if np.isscalar(features) else list(features)
     chosen = simulation.columns_named(counts, names, option("features"))
     if not len(chosen):
         raise ValueError(f"{option('features')} is empty, so nothing can change.")

@@ -297,6 +297,12 @@ class Gibbs(MCMCKernel):
         if model_args or model_kwargs:
             raise ValueError("Gibbs holds its counts, so give run() only a key, and no arguments.")
 
+        # Under the vmap below, the values would be traced and pass any check.
+        process, _ = resolve(self._process, "default", self._options["discount"])
+        for x in process.parameters:
+            if x.name in (init_params or {}):
+                check(x.name, init_params[x.name], x.support or x.constraint)  # type: ignore[index]
+
         def start(key: Array, position: Sites | None) -> GibbsChainState:
             key, init_key = random.split(key)
             state = GibbsChainState.of(self._kernel.init(init_key, position), key)

@@ -1,6 +1,6 @@
 """Pictures. Each draws on a Matplotlib ``ax``, or on a new figure, and returns the axes."""
 
-from jaxcount.plots.accumulation import discovery
+from jaxcount.plots.accumulation import discovery, diversity
 from jaxcount.plots.clusters import cluster_features, cluster_trace, cluster_tree, evidence
 from jaxcount.plots.counts import matrix
 from jaxcount.plots.differences import effects, feature_counts, power, volcano
@@ -23,6 +23,7 @@ __all__ = [
     "cluster_tree",
     "confusion",
     "discovery",
+    "diversity",
     "document_topics",
     "effects",
     "evidence",

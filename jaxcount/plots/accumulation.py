@@ -1,4 +1,4 @@
-"""Curves of the features seen against the rows: rarefaction, and then a forecast."""
+"""Curves of the features seen, and of diversity, against the effort."""
 
 from __future__ import annotations
 
@@ -7,17 +7,24 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxcount.arguments import CountsLike, probability
 from jaxcount.extras import require
 from jaxcount.plots.canvas import MODEL, OBSERVED, axes, shortened, whole_ticks
-from jaxcount.unseen.discovering import Discovery
+from jaxcount.unseen.discovering import MAX_ROWS_AHEAD, Discovery
+from jaxcount.unseen.diversities import Survey, checked_orders
+from jaxcount.unseen.diversity_curves import curves_of
+from jaxcount.unseen.samples import as_table
 
 if TYPE_CHECKING:
+    import pandas as pd
     from matplotlib.artist import Artist
     from matplotlib.axes import Axes
     from matplotlib.typing import ColorType
+    from numpy.typing import ArrayLike
 
 
 _CURVE_POINTS = 200
+_MEASURES = "richness (order 0)", "exponential of entropy (order 1)", "inverse Simpson (order 2)"
 
 
 def _curve(
@@ -33,15 +40,21 @@ def _curve(
             "Give the result of jaxcount.discovery(counts), or a dict of such results, not a "
             f"{type(result).__name__}."
         )
-    size = len(result.counts)
-    forecast = result.forecast(size if num_rows is None else num_rows, level=level)
+    size = result.size
+    forecast = result.forecast(
+        min(size, MAX_ROWS_AHEAD) if num_rows is None else num_rows, level=level
+    )
     band: dict[str, Any] = {"color": colours[1], "alpha": 0.2, "linewidth": 0}
     before = result.rarefaction(level=level)
     ax.fill_between(before.index, before.lower, before.upper, **band)
     seen = before["mean"].iloc[-1]
     # The forecast counts new features, and gets a first row of zeros so that it joins the curve.
     ahead = np.unique(np.linspace(0, len(forecast), _CURVE_POINTS).round().astype(int))
-    mean, lower, upper = seen + np.pad(forecast.to_numpy(), ((1, 0), (0, 0)))[ahead].T
+    new, fewest, most = np.pad(forecast.to_numpy(), ((1, 0), (0, 0)))[ahead].T
+    # The band goes on from that of the rarefaction, so it has the uncertainty of both.
+    mean = seen + new
+    lower = mean - np.hypot(new - fewest, seen - before.lower.iloc[-1])
+    upper = mean + np.hypot(most - new, before.upper.iloc[-1] - seen)
     (solid,) = ax.plot(
         before.index, before["mean"], color=colours[0], marker="o", markevery=[-1], markersize=5
     )
@@ -58,7 +71,8 @@ def discovery(
 ) -> Axes:
     """The features seen as rows accumulate, and the forecast for ``num_rows`` more.
 
-    The solid curve is the mean over all orders of the rows, and ends at the table as it is.
+    The solid curve is the mean over all orders of the rows, and ends at the table as it is. The
+    band allows for the sampling of the table itself, so sites whose bands are apart differ.
 
     Args:
         result: the result of `jaxcount.discovery`, or a dict of them by group.
@@ -69,26 +83,86 @@ def discovery(
     ax = axes(ax)
     interval = f"{100 * level:g}% interval"
     if isinstance(result, Mapping):
-        name = "tab10" if len(result) <= 10 else "tab20"
-        palette = require("matplotlib", extra="plots").colormaps[name]
-        handles = []
-        for index, of_group in enumerate(result.values()):
-            colour = palette(index % palette.N)
-            solid, _, _ = _curve(ax, of_group, num_rows, level, (colour, colour))
-            handles.append(solid)
+        handles = [
+            _curve(ax, of_group, num_rows, level, (colour, colour))[0]
+            for of_group, colour in zip(result.values(), _colours(len(result)), strict=True)
+        ]
         labels = [shortened(str(group)) for group in result]
         ax.set_title(f"Solid: rarefaction. Dashed: forecast. Shaded: {interval}.", fontsize="small")
     else:
         handles = _curve(ax, result, num_rows, level, (OBSERVED, MODEL))
         labels = ["observed", "forecast", interval]
+    units = {x.unit for x in (result.values() if isinstance(result, Mapping) else [result])}
+    if len(units) > 1:
+        raise ValueError(
+            "Some of these results go by rows and some by counts, so they share no axis."
+        )
+    _finish(ax, handles, labels, "".join(units), "features seen")
+    return ax
+
+
+def _colours(number: int) -> list[ColorType]:
+    palette = require("matplotlib", extra="plots").colormaps["tab10" if number <= 10 else "tab20"]
+    return [palette(index % palette.N) for index in range(number)]
+
+
+def _finish(ax: Axes, handles: list[Artist], labels: list[str], unit: str, measure: str) -> None:
     for handle, label in zip(handles, labels, strict=True):
         handle.set_label(label)
-    ax.set(xlabel="rows", ylabel="features seen", xlim=(0, None), ylim=(0, None))
+    ax.set(xlabel=unit, ylabel=measure, xlim=(0, None), ylim=(0, None))
     ax.spines[["top", "right"]].set_visible(False)
     whole_ticks(ax.xaxis)
+    # Matplotlib drops a label that starts with an underscore, so the names are set afterwards.
     legend = ax.legend(
-        handles, labels, loc="lower right", frameon=False, ncols=1 + len(labels) // 8
+        handles,
+        [""] * len(handles),
+        loc="upper left",
+        bbox_to_anchor=(1, 1),
+        frameon=False,
+        fontsize="small",
     )
-    for text in legend.get_texts():
-        text.set_parse_math(False)
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set(text=label, parse_math=False)
+
+
+def diversity(
+    counts: CountsLike,
+    order: int = 0,
+    *,
+    by: ArrayLike | None = None,
+    presences: bool | None = None,
+    level: float = 0.9,
+    ax: Axes | None = None,
+) -> Axes:
+    """A Hill number against the effort, with bands by which to compare samples or groups.
+
+    Up to 12 samples without groups get a curve each, dashed beyond the sample's own effort.
+    Otherwise each group gets the mean curve of its rows, with a band for that mean.
+
+    Args:
+        counts, by, presences, level: as for `jaxcount.diversity`.
+        order: 0, 1 or 2.
+        ax: the axes to draw on.
+    """
+    survey = Survey.of(as_table(counts, None), by, presences)
+    curves = curves_of(survey, checked_orders([order]), probability("level", level))
+    return diversity_curves(curves, order, level=level, ax=ax)
+
+
+def diversity_curves(curves: pd.DataFrame, order: int, *, level: float, ax: Axes | None) -> Axes:
+    """One order of the result of `curves_of`."""
+    ax = axes(ax)
+    by_name = curves[curves.order == order].groupby("curve", sort=False)
+    handles: list[Artist] = []
+    for (_, points), colour in zip(by_name, _colours(len(by_name)), strict=True):
+        within = points[~points.is_extrapolated]
+        beyond = points.iloc[max(len(within) - 1, 0) :]
+        ax.fill_between(
+            points.depth, points.lower, points.upper, color=colour, alpha=0.2, linewidth=0
+        )
+        handles += ax.plot(within.depth, within.estimate, color=colour)
+        ax.plot(beyond.depth, beyond.estimate, "--", color=colour)
+    ax.set_title(f"Dashed: extrapolated. Shaded: {100 * level:g}% interval.", fontsize="small")
+    labels = [shortened(str(name)) for name in by_name.groups]
+    _finish(ax, handles, labels, curves.attrs["unit"], _MEASURES[order])
     return ax

@@ -19,18 +19,14 @@ from jaxcount.arguments import (
     warn,
     whole_number,
 )
-from jaxcount.counts.prepared import as_counts
+from jaxcount.counts.entries import summed
 from jaxcount.counts.table import Counts, describe
 from jaxcount.mcmc.schedules import seed_from
 from jaxcount.runtime.threads import parallel_map
-from jaxcount.unseen import classical
-from jaxcount.unseen.rare_features import (
-    Presences,
-    RareDraws,
-    RareModel,
-    Totals,
-    frequencies_of,
-)
+from jaxcount.unseen import hill_numbers
+from jaxcount.unseen.filters import cut_of
+from jaxcount.unseen.rare_features import RareDraws, RareModel, rare_model
+from jaxcount.unseen.samples import Samples, as_table
 
 MAX_ROWS_AHEAD = 10_000_000
 _MAX_DEPTH = 1e6
@@ -39,19 +35,20 @@ _NUM_KNOTS = 64
 """A forecast is computed at this many evenly spaced numbers of rows, and as many geometric ones."""
 
 _RAREFACTION_POINTS = 200
+_RAREFACTION_KNOTS = 30
 _INTERVAL_COLUMNS = ("mean", "lower", "upper")
 
-_MOST_FILTERED_TOTAL = 40
-"""The highest limit on a feature's total count at which a filter is looked for."""
+
+class FilteredTableError(ValueError):
+    """The table lacks its rare features."""
 
 
 class _Stream(IntEnum):
     """Each use of random numbers has its own stream, so no answer depends on earlier calls."""
 
-    PRESENCES = 0
+    MODEL = 0
     TOTALS = 1
     FORECAST = 2
-    RAREFACTION = 3
     RICHNESS = 4
     BACKTEST = 5
 
@@ -88,9 +85,10 @@ class Richness:
 
     Attributes:
         observed: the features that were seen.
-        median, lower, upper: the posterior's median and central interval. Any may be infinite.
+        lower: a lower confidence limit that holds for any community. It is finite.
+        median, upper: the model's median, and the interval's upper end. Either may be infinite.
         level: the probability of that interval.
-        chao: the Chao2 estimate, which is a lower bound.
+        chao: Chao's estimate of a lower bound: Chao2, or Chao1 for one sample.
     """
 
     observed: int
@@ -105,22 +103,26 @@ class Richness:
         return bool(np.isfinite(self.upper))
 
     def __repr__(self) -> str:
-        percent = f"{100 * self.level:g}%"
+        least = f"at least {self.lower:,.0f} in all, with {50 * (1 + self.level):g}% confidence"
+        verdict = "These data do not bound the total from above."
         if self.is_bounded:
             verdict = (
-                f"There are about {self.median:,.0f} in all, with a {percent} interval from "
-                f"{self.lower:,.0f} to {self.upper:,.0f}."
+                f"If the rare features follow the model, there are about {self.median:,.0f}, and "
+                f"at most {self.upper:,.0f}."
             )
-        elif np.isfinite(self.lower):
-            verdict = (
-                f"These data do not bound the total: its {percent} interval starts at "
-                f"{self.lower:,.0f} and has no upper end."
-            )
-        else:
-            verdict = "These data do not bound the total: new features show no sign of running out."
         return (
-            f"Features seen: {self.observed:,}. {verdict} Chao's lower bound is {self.chao:,.0f}."
+            f"Features seen: {self.observed:,}. There are {least}, and Chao's estimate of that "
+            f"bound is {self.chao:,.0f}. {verdict}"
         )
+
+
+def _sample_of(matrix: sparse.csr_array) -> Samples:
+    """One row is a sample of counts, and several are one of presences."""
+    return Samples.of_counts(matrix) if matrix.shape[0] == 1 else Samples.of_rows(matrix)
+
+
+def _pooled(matrix: sparse.csr_array) -> sparse.csr_array:
+    return summed(matrix, np.zeros(matrix.shape[0], int))
 
 
 class Discovery:
@@ -128,6 +130,9 @@ class Discovery:
 
     Attributes:
         counts: the table.
+        unit: what effort is measured in: ``"rows"`` or, for one sample, ``"counts"``. Those are its
+            individuals or reads, and every ``num_rows`` below is then a number of them.
+        size: the effort so far.
         num_features: the number of features that it has seen.
         samples: 4,000 posterior draws of the ``mass``, ``concentration`` and ``discount`` behind
             `forecast` and `richness`.
@@ -136,10 +141,13 @@ class Discovery:
     def __init__(self, counts: Counts, seed: int) -> None:
         self.counts = counts
         self._seed = seed
-        self.num_features = len(classical.incidences(counts.matrix))
-        self._presences = Presences.of(counts.matrix)
-        self._presence_draws = self._presences.sample(self._rng(_Stream.PRESENCES))
-        self.samples: dict[str, np.ndarray] = self._presence_draws._asdict()
+        self.unit = "counts" if len(counts) == 1 else "rows"
+        self._sample = _sample_of(counts.matrix)
+        self.size = int(self._sample.sizes[0])
+        self.num_features = int(self._sample.num_features[0])
+        self._model = rare_model(self._sample)
+        self._draws = self._model.sample(self._rng(_Stream.MODEL))
+        self.samples: dict[str, np.ndarray] = self._draws._asdict()
 
     def __repr__(self) -> str:
         return f"Discovery({describe(self.counts)})"
@@ -147,26 +155,32 @@ class Discovery:
     def _rng(self, stream: _Stream) -> np.random.Generator:
         return np.random.default_rng([self._seed, stream.value])
 
-    @property
-    def _has_counts(self) -> bool:
-        """Whether the table holds more than presences."""
-        return bool(self.counts.matrix.data.max() > 1)
+    @cached_property
+    def _why_no_counts(self) -> str | None:
+        """What keeps the features' totals from saying what deeper counting would find."""
+        if self.unit == "counts":
+            return None
+        if self.counts.matrix.data.max() == 1:
+            return "holds only presences"
+        if cut_of(self.counts.matrix.data) is not None:
+            return "seems to have lost its counts of 1, as to a denoiser"
+        return None
 
     @cached_property
-    def _totals(self) -> Totals:
-        return Totals.of(self.counts.matrix)
+    def _totals(self) -> Samples:
+        return Samples.of_counts(_pooled(self.counts.matrix))
 
     @cached_property
-    def _total_draws(self) -> RareDraws:
-        return self._totals.sample(self._rng(_Stream.TOTALS))
+    def _fit_to_totals(self) -> tuple[RareModel, RareDraws]:
+        if self.unit == "counts":
+            return self._model, self._draws
+        model = rare_model(self._totals)
+        return model, model.sample(self._rng(_Stream.TOTALS))
 
     def _new_features(self, model: RareModel, draws: RareDraws, more: np.ndarray) -> _NewFeatures:
         """The new features from each of these rising multiples of the table's effort."""
         expected = model.expected_new(draws, more)
-        # The increments are drawn, so that each drawn curve only rises.
-        increments = np.diff(expected, axis=0, prepend=0).clip(0)
-        drawn = model.draw_numbers(increments, self._rng(_Stream.FORECAST)).cumsum(0)
-        return _NewFeatures(expected, drawn)
+        return _NewFeatures(expected, model.draw_new(expected, more, self._rng(_Stream.FORECAST)))
 
     def _forecast_at_knots(self, num_rows: int) -> tuple[np.ndarray, _NewFeatures]:
         """Some numbers of further rows, from 1 to ``num_rows``, and the new features of each."""
@@ -174,8 +188,7 @@ class Discovery:
         even = np.linspace(1, num_rows, _NUM_KNOTS).round()
         geometric = np.geomspace(1, num_rows, _NUM_KNOTS).round()
         knots = np.union1d(even, geometric)
-        more = knots / len(self.counts)
-        return knots, self._new_features(self._presences, self._presence_draws, more)
+        return knots, self._new_features(self._model, self._draws, knots / self.size)
 
     def forecast(self, num_rows: int, *, level: float = 0.9) -> pd.DataFrame:
         """How many new features the next 1, 2, ... ``num_rows`` rows will bring in all.
@@ -189,7 +202,7 @@ class Discovery:
         if len(knots) < num_rows:
             # This interpolant is monotone, as the forecast itself is.
             values = PchipInterpolator(knots, values)(np.arange(1, num_rows + 1))
-        index = pd.RangeIndex(1, num_rows + 1, name="rows")
+        index = pd.RangeIndex(1, num_rows + 1, name=self.unit)
         table = pd.DataFrame(values, index, _INTERVAL_COLUMNS)
         return table.round({"lower": 0, "upper": 0}).astype({"lower": int, "upper": int})
 
@@ -210,66 +223,68 @@ class Discovery:
             depths: one or more multiples of the present total count. 2 means as much again.
             level: the probability of the interval.
         """
-        if not self._has_counts:
-            raise ValueError("Deeper counting needs counts, but this table holds only presences.")
+        if self._why_no_counts:
+            raise ValueError(f"Deeper counting needs counts, but this table {self._why_no_counts}.")
         wanted = [number_between("depths", x, 1, _MAX_DEPTH) for x in np.ravel(depths).tolist()]
         rising, positions = np.unique(np.array(wanted, float), return_inverse=True)
-        new = self._new_features(self._totals, self._total_draws, rising - 1)
+        new = self._new_features(*self._fit_to_totals, rising - 1)
         means = new.expected.mean(1)
         lower, upper = _interval(new.drawn, level)
         columns = {"mean": means[positions], "lower": lower[positions], "upper": upper[positions]}
         return pd.DataFrame(columns, pd.Index(wanted, name="depth"))
 
     def rarefaction(self, *, level: float = 0.9) -> pd.DataFrame:
-        """The features in fewer of the rows: the exact mean, and an interval over choices of rows.
+        """The features that less effort would have found: the exact mean over all subsamples.
 
-        It has up to 200 numbers of rows, from 1 to all of them.
+        The interval is for the mean of new samples of that size, so it can compare sites. There are
+        up to 200 sizes, from 1 to the table's own.
         """
-        matrix = self.counts.matrix
-        points = np.linspace(1, len(self.counts), _RAREFACTION_POINTS)
-        num_rows = np.unique(points.round().astype(int))
-        curves = classical.accumulated(matrix, num_rows, self._rng(_Stream.RAREFACTION))
-        lower, upper = _interval(curves, level, axis=0)
-        columns = {"mean": classical.rarefied(matrix, num_rows), "lower": lower, "upper": upper}
-        return pd.DataFrame(columns, pd.Index(num_rows, name="rows"))
+        sample = self._sample
+        critical = hill_numbers.critical_values(sample, probability("level", level))
+        sizes = np.unique(np.linspace(1, self.size, _RAREFACTION_POINTS).round())
+        means = np.array([hill_numbers.estimates(sample, x, (0,)).item(1) for x in sizes[:, None]])
+        # An error visits every row, and changes slowly with the size, so it is interpolated.
+        knots = np.unique(np.geomspace(1, self.size, _RAREFACTION_KNOTS).round())
+        errors = [hill_numbers.log_errors(sample, x, (0,)).item() for x in knots[:, None]]
+        factors = np.exp(critical * np.interp(sizes, knots, errors))
+        lines = np.column_stack([means, (means / factors).clip(min(means[0], 1)), means * factors])
+        return pd.DataFrame(lines, pd.Index(sizes.astype(int), name=self.unit), _INTERVAL_COLUMNS)
 
     def coverage(self, *, level: float = 0.9) -> pd.DataFrame:
         """Sample coverage: how much of any further data would be of features already seen.
 
-        In the result, ``presences`` is the share of a new row's features. Unless the table holds
-        only presences, ``counts`` is the share of further counts in the same rows.
+        In the result, ``presences`` is the share of a new row's features, given several rows.
+        ``counts`` is the share of further counts in the same rows, if `forecast_depth` applies.
         """
-
-        def summary(model: RareModel, draws: RareDraws, num_units: int, total: int) -> list[float]:
-            """The table has ``num_units`` rows or counts, which hold ``total`` observations."""
-            # One more unit brings total/num_units observations, of which these are of new features.
-            (new,) = model.expected_new(draws, np.array([1 / num_units]))
-            shares = (1 - new * num_units / total).clip(0)
-            return [shares.mean(), *_interval(shares, level)]
-
-        matrix = self.counts.matrix
-        presences = summary(self._presences, self._presence_draws, len(self.counts), matrix.nnz)
-        summaries = {"presences": presences}
-        if self._has_counts:
-            total_count = matrix.data.sum()
-            summaries["counts"] = summary(self._totals, self._total_draws, total_count, total_count)
+        level = probability("level", level)
+        samples = {"presences": self._sample} if self.unit == "rows" else {}
+        if not self._why_no_counts:
+            samples["counts"] = self._totals
+        summaries = {
+            name: np.concatenate(
+                [*hill_numbers.estimates(x, x.sizes, ()), *hill_numbers.coverage_bounds(x, level)]
+            )
+            for name, x in samples.items()
+        }
         return pd.DataFrame(summaries, _INTERVAL_COLUMNS).T.rename_axis("coverage")
 
     def richness(self, *, level: float = 0.9) -> Richness:
-        """The total number of features. It is finite only under a discount below 0."""
-        unseen = self._presences.unseen(self._presence_draws)
+        """The total number of features. The model bounds it only under a discount below 0."""
+        unseen = self._model.unseen(self._draws)
         is_finite = np.isfinite(unseen)
-        rng = self._rng(_Stream.RICHNESS)
-        unseen[is_finite] = self._presences.draw_numbers(unseen[is_finite], rng)
-        totals = self.num_features + unseen
-        lower, upper = _interval(totals, level).tolist()
+        unseen[is_finite] = self._model.draw_numbers(unseen[is_finite], self._rng(_Stream.RICHNESS))
+        _, most = _interval(unseen, level)
+        median = np.quantile(unseen, 0.5, method="inverted_cdf")
+        sample = self._sample
+        (least,), (highest_bound,) = hill_numbers.unseen_bounds(sample, level)
+        (chao,) = hill_numbers.chao_unseen(sample.seen(1), sample.seen(2), sample.sizes)
         return Richness(
             observed=self.num_features,
-            median=float(np.quantile(totals, 0.5, method="inverted_cdf")),
-            lower=lower,
-            upper=upper,
+            median=self.num_features + float(max(median, least)),
+            lower=self.num_features + float(least),
+            upper=self.num_features + float(max(most, highest_bound)),
             level=level,
-            chao=self.num_features + classical.chao_unseen(self.counts.matrix),
+            chao=self.num_features + float(chao),
         )
 
     def backtest(
@@ -290,7 +305,7 @@ class Discovery:
             num_splits: the random splits for each.
             level: the probability of the interval.
         """
-        num_rows = len(self.counts)
+        num_rows = self.size
         level = probability("level", level)
         whole_number("num_splits", num_splits, minimum=1)
         rows_by_share = {}
@@ -300,8 +315,8 @@ class Discovery:
                 rows_by_share[share] = rows_fitted
         if not rows_by_share:
             raise ValueError(
-                "A back-test fits at least 2 rows and holds out 1, which these shares of "
-                f"{num_rows} rows do not allow."
+                f"A back-test fits at least 2 {self.unit} and holds out 1, which these shares of "
+                f"{num_rows} {self.unit} do not allow."
             )
 
         # Each trial has its own generator, so the order of the threads makes no difference.
@@ -312,18 +327,30 @@ class Discovery:
         table = pd.DataFrame(means, pd.Index(list(rows_by_share), name="share"), _Trial._fields)
         return table.astype({"rows_fitted": int, "rows_ahead": int})
 
+    def _subsample(self, size: int, rng: np.random.Generator) -> Samples:
+        matrix = self.counts.matrix
+        if self.unit == "rows":
+            return Samples.of_rows(matrix[rng.permutation(self.size)[:size]])
+        # NumPy draws without replacement only from fewer than 10⁹, where thinning is hardly other.
+        if self.size < 10**9:
+            kept = rng.multivariate_hypergeometric(matrix.data, size)
+        else:
+            kept = rng.binomial(matrix.data, size / self.size)
+        return Samples.of_counts(sparse.csr_array(kept[None]))
+
     def _trial(self, rows_fitted: int, level: float, rng: np.random.Generator) -> _Trial:
         """Fit this number of random rows, and forecast the new features of the others."""
-        num_rows = len(self.counts)
-        rows_ahead = num_rows - rows_fitted
-        part = self.counts.matrix[rng.permutation(num_rows)[:rows_fitted]]
-        truth = self.num_features - len(classical.incidences(part))
-        chao = classical.chao_forecast(part, rows_ahead)
+        rows_ahead = self.size - rows_fitted
+        part = self._subsample(rows_fitted, rng)
+        truth = self.num_features - int(part.num_features[0])
+        chao = hill_numbers.estimates(part, np.array([self.size], float), (0,))[1, 0]
+        chao -= part.num_features[0]
 
-        model = Presences.of(part)
-        (expected,) = model.expected_new(model.sample(rng), np.array([rows_ahead / rows_fitted]))
+        model = rare_model(part)
+        more = np.array([rows_ahead / rows_fitted])
+        expected = model.expected_new(model.sample(rng), more)
         forecast = expected.mean()
-        lower, upper = _interval(model.draw_numbers(expected, rng), level)
+        lower, upper = _interval(model.draw_new(expected, more, rng)[0], level)
         return _Trial(
             rows_fitted=rows_fitted,
             rows_ahead=rows_ahead,
@@ -336,43 +363,22 @@ class Discovery:
         )
 
 
-def _looks_filtered(times_seen: np.ndarray, most_times: int) -> bool:
-    """Whether there is a gap at the rare end, and then a step that sampling would seldom make.
-
-    ``times_seen`` has each feature's incidence, or its total. A feature that was seen more than
-    ``most_times`` times is too common to be a sign of a filter.
-    """
-    seen_once, seen_twice = frequencies_of(times_seen)[:2]
-    nearly_rarest = min(max(2 * times_seen.min(), 3), most_times)
-    starts_with_a_crowd = seen_once == 0 and (times_seen <= nearly_rarest).sum() >= 8
-    rises_steeply = most_times >= 2 and seen_twice >= 20 and 3 * seen_once < seen_twice
-    return bool(starts_with_a_crowd or rises_steeply)
-
-
-def _warn_if_filtered(matrix: sparse.csr_array) -> None:
-    """Warn if rare features seem to have been removed, by their incidence or by their total."""
+def refuse_if_filtered(matrix: sparse.csr_array) -> None:
+    """Raise if rare features seem to have been removed, by their incidence or by their total."""
     num_rows = matrix.shape[0]
-    _, features, incidence = np.unique(matrix.indices, return_inverse=True, return_counts=True)
-    totals = np.bincount(features, matrix.data)
-    for are_rarest, times_seen, most_times in (
-        ("are in only one row", incidence, num_rows // 2),
-        ("have a total count of 1", totals, _MOST_FILTERED_TOTAL),
-    ):
-        if _looks_filtered(times_seen, most_times):
-            seen_once = np.count_nonzero(times_seen == 1)
-            warn(
-                f"{seen_once or 'None'} of the {len(times_seen):,} features {are_rarest}, which is "
-                "too few beside the next rarest. The table seems to have been filtered of its rare "
-                "features, so forecasts and richness will be too low. Use the table from before "
-                "any filter."
+    _, features, incidences = np.unique(matrix.indices, return_inverse=True, return_counts=True)
+    cuts = {"are in at least {} rows": cut_of(incidences, num_rows)}
+    # If every row has lost its own singletons, a new row will too, and presences still serve.
+    if num_rows == 1 or (matrix.data.max() > 1 and cut_of(matrix.data) is None):
+        cuts["have a total of at least {}"] = cut_of(np.bincount(features, matrix.data))
+    for rule, cut in cuts.items():
+        if cut is not None:
+            raise FilteredTableError(
+                f"All or nearly all features {rule.format(cut)}, and many are just that rare. So "
+                "the table seems to have been filtered of its rare features, on which forecasts, "
+                "coverage and richness rest. Use the table from before any filter. For rarefaction "
+                "alone, use diversity with a depth."
             )
-            return
-    if incidence.min() > 1 and num_rows > 2:
-        warn(
-            f"Every feature is in at least {incidence.min():,} rows. Either sampling is nearly "
-            "complete, or the table has been filtered of its rare features and forecasts will be "
-            "too low. Check also that its rows are the samples; if not, transpose it."
-        )
 
 
 def discovery(
@@ -382,11 +388,12 @@ def discovery(
 
     It fits a stable beta process to the numbers of features that occur in exactly 1, 2, 3, ...
     rows. With mass γ, discount a and b = c + J, M more rows are expected to bring γ[Γ(b + M)/Γ(b +
-    M − a) − Γ(b)/Γ(b − a)]/a new features. It warns if the table seems to have been filtered of its
-    rare features, on which every estimate rests.
+    M − a) − Γ(b)/Γ(b − a)]/a new features. One sample is fitted by its features' counts.
+    It refuses a table that has been filtered of its rare features, on which every estimate rests.
 
     Args:
-        counts: at least two rows of counts or of presences, in any form that `fit` takes.
+        counts: rows of counts or of presences, in any form that `fit` takes. Or the counts of one
+            sample, as a vector, a dict, one row or one column.
         layer: the AnnData layer that holds the counts.
         random_state: an integer, a NumPy generator, or None for a fresh seed.
 
@@ -398,13 +405,21 @@ def discovery(
     References:
         Teh and Görür (2009). Indian buffet processes with power-law behavior. NeurIPS.
     """
-    counts = as_counts(counts, layer)
-    if len(counts) < 2:
-        raise ValueError(
-            "Telling rare features from common ones needs at least 2 rows, but counts has "
-            f"{len(counts)}."
-        )
-    if not counts.matrix.nnz:
+    counts = as_table(counts, layer)
+    matrix = counts.matrix
+    if not matrix.nnz:
         raise ValueError("Every count is zero, so there is no feature to forecast from.")
-    _warn_if_filtered(counts.matrix)
+    if len(counts) == 1 and matrix.data.max() == 1:
+        raise ValueError(
+            "Telling rare features from common ones needs counts or at least 2 rows, but this is "
+            "one row of presences."
+        )
+    refuse_if_filtered(matrix)
+    least_rows = np.unique(matrix.indices, return_counts=True)[1].min()
+    if least_rows > 1 and len(counts) > 2:
+        warn(
+            f"Every feature is in at least {least_rows:,} rows. Either sampling is nearly "
+            "complete, or the table has been filtered of its rare features and forecasts will be "
+            "too low. Check also that its rows are the samples; if not, transpose it."
+        )
     return Discovery(counts, seed_from(random_state))

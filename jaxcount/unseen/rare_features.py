@@ -8,17 +8,27 @@ code calls 1 − a the *shape*. Everything here is NumPy, so nothing needs compi
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import NamedTuple, Self
+from dataclasses import dataclass, replace
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
-from scipy import sparse
-from scipy.special import binom, exprel, gammaln, logsumexp, poch, softmax
+from scipy.special import binom, exprel, gammaln, logsumexp, poch, softmax, xlogy
+
+from jaxcount.unseen.samples import Samples
 
 NUM_DRAWS = 4_000
 
 _LIKELIHOOD_POWERS = np.array([1.0, 1.0, 1.0, 0.5, 0.25])
 """The power on the likelihood of features seen 1, 2, ... times. The model suits the rarest best."""
+
+_NUM_RAREST = 2
+_USUAL_DEVIANCE = 2.0
+"""A deviance of five frequencies, under three parameters, has this mean if the model holds."""
+
+_MISFIT_POWER = 3
+"""Trust falls as this power of a deviance's ratio to the usual one."""
+
+_DRIFT_LEVELS_OFF = 6.0
 
 _MASS_PRIOR_SHAPE = 0.1
 """The mean number x of rare features has the prior x^(this − 1), which is nearly 1/x."""
@@ -71,11 +81,16 @@ class RareModel(ABC):
         frequencies: the number of features that were seen 1, 2, 3, ... times.
         effort: the exposure of the whole table.
         overdispersion: φ ≥ 1, the variance of a number of new features over its mean.
+        trust: a further power on the likelihood of the features that were seen 3 or more times.
     """
 
     frequencies: np.ndarray
     effort: float
     overdispersion: float
+    trust: float = 1.0
+
+    drift: ClassVar[float] = 0.0
+    """How fast a forecast's logarithm strays from the model's, with the square of ln(effort)."""
 
     @abstractmethod
     def log_means(self, times: np.ndarray, c: np.ndarray, a: np.ndarray) -> np.ndarray:
@@ -85,12 +100,18 @@ class RareModel(ABC):
     def new_rate(self, c: np.ndarray, a: np.ndarray, more: np.ndarray) -> np.ndarray:
         """λ: the new features that are expected from ``more`` times the effort, for a mass of 1."""
 
+    @abstractmethod
+    def unseen(self, draws: RareDraws) -> np.ndarray:
+        """The expected number of features that are still unseen, which is finite only if a < 0."""
+
     # The posterior.
 
     @property
     def _powers(self) -> np.ndarray:
         """The power on each frequency's likelihood. Overdispersion weakens them all."""
-        return _LIKELIHOOD_POWERS[: len(self.frequencies)] / self.overdispersion
+        powers = _LIKELIHOOD_POWERS[: len(self.frequencies)] / self.overdispersion
+        powers[_NUM_RAREST:] *= self.trust
+        return powers
 
     @property
     def _weighted_frequencies(self) -> np.ndarray:
@@ -147,6 +168,21 @@ class RareModel(ABC):
             )
         return grid
 
+    def weakened_by_misfit(self) -> Self:
+        """This model, with less trust in the commoner features if it cannot fit all frequencies.
+
+        The features seen once and twice then decide, and alone they leave a wide posterior.
+        """
+        frequencies = self._weighted_frequencies
+        if not frequencies.any():
+            return self
+        grid = self._posterior_grid()
+        log_shapes = _midpoints(grid.log_shape_boundaries)[:, None]
+        log_cs = _midpoints(grid.log_c_boundaries)
+        best = self._log_likelihood(*np.broadcast_arrays(np.exp(log_shapes), np.exp(log_cs))).max()
+        deviance = 2 * (xlogy(frequencies, self.frequencies / frequencies.sum()).sum() - best)
+        return replace(self, trust=min(_USUAL_DEVIANCE / max(deviance, 1e-9), 1) ** _MISFIT_POWER)
+
     def sample(self, rng: np.random.Generator) -> RareDraws:
         """Draw all three parameters from their posterior."""
         grid = self._posterior_grid()
@@ -171,6 +207,18 @@ class RareModel(ABC):
     def expected_new(self, draws: RareDraws, more: np.ndarray) -> np.ndarray:
         """Efforts × draws: the expected new features from these multiples of the effort."""
         return draws.mass * self.new_rate(draws.concentration, draws.discount, more[:, None])
+
+    def draw_new(
+        self, expected: np.ndarray, more: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Efforts × draws: numbers of new features, from `expected_new` at rising efforts."""
+        if self.drift:
+            growth = np.log1p(more)[:, None]
+            deviation = self.drift * growth**2 / (1 + growth / _DRIFT_LEVELS_OFF)
+            expected = expected * np.exp(deviation * rng.normal(size=expected.shape[1]))
+        # The increments are drawn, so that each drawn curve only rises.
+        increments = np.diff(np.maximum.accumulate(expected), axis=0, prepend=0)
+        return self.draw_numbers(increments, rng).cumsum(0)
 
     def draw_numbers(self, means: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Draw numbers of features with these means, and φ times the Poisson variance."""
@@ -201,27 +249,6 @@ class Presences(RareModel):
     The effort is an effective number of rows.
     """
 
-    @classmethod
-    def of(cls, matrix: sparse.csr_array) -> Self:
-        _, features, incidence = np.unique(matrix.indices, return_inverse=True, return_counts=True)
-
-        # Rows of unequal depth repeat each other's features as seldom as fewer equal rows would.
-        # Among J equal rows, two entries lie in the same row with a probability of about 1/J.
-        sizes = np.diff(matrix.indptr).astype(float)
-        same_row_probability = sizes @ (sizes - 1) / max(matrix.nnz * (matrix.nnz - 1.0), 1)
-        effort = max(1 / max(same_row_probability, 1 / len(sizes)), 2)
-
-        # Real rows differ in how many features they alone have, more than the model allows.
-        is_unique = incidence[features] == 1
-        num_unique = np.diff(np.cumulative_sum(is_unique, include_initial=True)[matrix.indptr])
-        overdispersion = 1.0
-        if num_unique.any():
-            overdispersion = max(num_unique.var(ddof=1) / num_unique.mean(), 1.0)
-
-        # The model has no feature in more rows than its effort.
-        most_times = int(effort + 1e-9)
-        return cls(frequencies_of(incidence)[:most_times], effort, overdispersion)
-
     def log_means(self, times: np.ndarray, c: np.ndarray, a: np.ndarray) -> np.ndarray:
         # There are C(J, i) choices of the i rows, and each has a beta integral over Γ(1 − a).
         rate = self.effort + c
@@ -237,7 +264,6 @@ class Presences(RareModel):
         return ((poch(later_rate - a, a) - poch(rate - a, a)) / a).clip(0)
 
     def unseen(self, draws: RareDraws) -> np.ndarray:
-        """The expected number of features that are still unseen, which is finite only if a < 0."""
         a = draws.discount
         rate = self.effort + draws.concentration
         return np.where(a < 0, draws.mass * poch(rate - a, a) / abs(a), np.inf)
@@ -246,14 +272,11 @@ class Presences(RareModel):
 class Totals(RareModel):
     """Deeper counting of the same rows. Each feature's total is Poisson, as under the NBP.
 
-    The effort is the sum of all the counts.
+    The effort is the sum of all the counts. No overdispersion widens these forecasts, and yet the
+    discount of a real table changes with its depth. The drift allows for that.
     """
 
-    @classmethod
-    def of(cls, matrix: sparse.csr_array) -> Self:
-        _, features = np.unique(matrix.indices, return_inverse=True)
-        totals = np.bincount(features, matrix.data)
-        return cls(frequencies_of(totals), effort=totals.sum(), overdispersion=1.0)
+    drift = 0.025
 
     def log_means(self, times: np.ndarray, c: np.ndarray, a: np.ndarray) -> np.ndarray:
         # The mean is Γ(i − a)/[Γ(1 − a) i!] × bᵃ × (effort/b)ⁱ, for the rate b.
@@ -267,9 +290,19 @@ class Totals(RareModel):
         log_growth = np.log1p(more * self.effort / rate)
         return rate**a * log_growth * exprel(a * log_growth)
 
+    def unseen(self, draws: RareDraws) -> np.ndarray:
+        a = draws.discount
+        return np.where(
+            a < 0, draws.mass * (self.effort + draws.concentration) ** a / abs(a), np.inf
+        )
 
-def frequencies_of(times_seen: np.ndarray) -> np.ndarray:
-    """The number of features that were seen 1, 2, ... times, as far as any model looks."""
-    most_times = len(_LIKELIHOOD_POWERS)
-    rare = times_seen[times_seen <= most_times].astype(int)
-    return np.bincount(rare, minlength=most_times + 1)[1:]
+
+def rare_model(sample: Samples) -> RareModel:
+    """The model of one sample."""
+    (effort,) = sample.effective_sizes if sample.of_presences else sample.sizes
+    # No feature is in more rows than the effort.
+    most_times = int(effort + 1e-9) if sample.of_presences else len(_LIKELIHOOD_POWERS)
+    times = range(1, min(most_times, len(_LIKELIHOOD_POWERS)) + 1)
+    frequencies = np.concatenate([sample.seen(x) for x in times])
+    kind = Presences if sample.of_presences else Totals
+    return kind(frequencies, effort, sample.overdispersion[0]).weakened_by_misfit()

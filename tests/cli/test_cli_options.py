@@ -11,6 +11,7 @@ MODELS = {
     "classify": jc.NaiveBayes,
     "cluster": jc.Clustering,
     "compare": jc.feature_effects,
+    "diversity": jc.diversity,
     "fit": jc.fit,
     "power": jc.power,
     "regimes": jc.HiddenMarkovModel,
@@ -18,7 +19,14 @@ MODELS = {
 }
 # A command always has a seed, `regimes` chooses its emission by --characters, and `compare` checks
 # itself by shuffling. An option that may repeat is left out of the call unless it is given.
-DIFFERENT_ON_PURPOSE = {"random_state", "emission", "num_shuffles", "num_rows", "log2_fold_change"}
+DIFFERENT_ON_PURPOSE = {
+    "random_state",
+    "emission",
+    "num_shuffles",
+    "num_rows",
+    "log2_fold_change",
+    "orders",
+}
 
 
 def test_every_command_with_settings_is_here():

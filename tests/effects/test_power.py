@@ -66,6 +66,7 @@ def test_rows_of_a_given_depth_are_free_rows_given_their_total():
         ({"depths": 10**9}, "at most 150,000"),
         ({"groups": [0, 0, 1, 1]}, "give log2_fold_changes too"),
         ({"log2_fold_changes": {9: 1.0}}, "has 9, which is not a feature"),
+        ({"log2_fold_changes": {0: [0, 1], 1: [0, 0]}}, "of 0 must be one number"),
         ({"log2_fold_changes": {0: np.nan}}, "must be finite"),
         ({"log2_fold_changes": {0: 1.0}, "groups": [0, 1]}, "a group for each of 4 rows"),
         ({"log2_fold_changes": {0: 60}, "groups": [0, 1, 2, 3]}, "at most 100"),
@@ -129,6 +130,7 @@ def test_power_rises_with_the_depth_and_the_change_and_follows_its_seed():
         ({"share": 0}, "must be above 0"),
         ({"features": ["gene1", "oak"]}, "'oak', which is not a feature"),
         ({"pilot": PILOT.assign(gene1=0), "features": "gene1"}, "'gene1' has no count"),
+        ({"features": 3}, "has 3, which is not a feature"),
         ({"num_studies": 1}, "at least 2"),
     ],
 )

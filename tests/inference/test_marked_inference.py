@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from numpyro.infer import MCMC
 from numpyro.infer.util import log_density
 from scipy import sparse, special, stats
 from support import marked
@@ -149,6 +150,22 @@ def test_a_held_out_row_is_the_next_row_with_its_logit_integrated_out():
     assert_allclose(mode().log_predictive(rows), expected, atol=5e-3)
 
 
+def test_under_a_vague_prior_empty_rows_are_scored_and_mislead_no_other():
+    def posterior(logit_of_empty_row):
+        draws = mode()._draws
+        draws = draws._replace(
+            row_parameter=np.append(draws.row_parameter, [[[logit_of_empty_row]]], -1)
+        )
+        counts = jc.Counts(np.vstack([SMALL, 0 * SMALL[0]]))
+        return jc.Posterior("mgnbp", "map", jc.Hyperpriors(row=(0.001, 0.001)), counts, draws)
+
+    rows = np.array([[0] * 6, [2, 0, 0, 7, 1, 0]])
+    found = posterior(-900.0).log_predictive(rows)
+    assert_allclose(found, posterior(-25.0).log_predictive(rows), atol=1e-6)
+    # Half of this prior lies where a row is surely empty, and nearly all the rest where none is.
+    assert found[0] == pytest.approx(np.log(0.5), abs=0.01)
+
+
 def test_further_rows_have_the_next_rows_distribution():
     at = at_mode()
     draws = [mode().sample_rows(1, random_state=seed).matrix.toarray()[0] for seed in range(400)]
@@ -202,6 +219,15 @@ def test_a_fit_is_saved_and_resumed(discount, tmp_path):
 def test_what_needs_one_rate_for_all_columns_is_refused_by_name():
     with pytest.raises(ValueError, match="'mgnbp' has no published sweep"):
         jc.fit(SMALL, "mgnbp", kernel="published")
+    chains = MCMC(
+        jc.Gibbs(SMALL, "mgnbp"),
+        num_warmup=1,
+        num_samples=1,
+        num_chains=2,
+        chain_method="vectorized",
+    )
+    with pytest.raises(ValueError, match=r"shape\[0\] is 0.01"):
+        chains.run(jax.random.key(0), init_params={"shape": np.array([0.01, 5.0])})
     with pytest.raises(ValueError, match="'mgnbp' has no gibbs_fn"):
         jc.gibbs_fn(SMALL, "mgnbp", hyperpriors=HYPERPRIORS)
     with pytest.raises(ValueError, match="'mgnbp' has no scorer"):

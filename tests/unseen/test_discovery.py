@@ -8,11 +8,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from communities import COMMUNITIES, trial
 from discovery import chao
 from scipy import integrate, sparse, special, stats
 from support.statistical import FALSE_ALARM, Z_LIMIT, assert_mean
 
 import jaxcount as jc
+from jaxcount.unseen.filters import cut_of
 from jaxcount.unseen.rare_features import Presences, RareDraws, Totals
 
 
@@ -137,12 +139,16 @@ def test_richness_is_bounded_only_if_the_features_run_out():
     endless = jc.discovery(zipf()).richness()
     assert (endless.is_bounded, endless.upper) == (False, np.inf)
     assert "do not bound the total" in repr(endless)
+    assert endless.observed < endless.lower < endless.chao
+    assert f"at least {endless.lower:,.0f} in all" in repr(endless)
 
 
 def test_equally_common_features_and_a_complete_census_get_their_richness():
     rng = np.random.default_rng(0)
-    even = jc.discovery(rng.poisson(0.05, (30, 6000))).richness(level=0.999)
-    assert even.lower < 6000 < even.upper < 7000
+    even = [jc.discovery(rng.poisson(0.05, (30, 6000))).richness(level=0.999) for _ in range(9)]
+    assert all(5500 < x.lower < 6000 < x.upper for x in even)
+    # A table that misfits by chance gets a wider interval.
+    assert np.median([x.upper for x in even]) < 7000
     with pytest.warns(UserWarning, match="sampling is nearly complete"):
         census = jc.discovery(rng.poisson(1.0, (100, 200))).richness()
     assert (census.median, census.is_bounded) == (200, True)
@@ -174,10 +180,68 @@ def test_presences_order_and_empty_columns_make_no_difference():
 
 def test_rarefaction_is_the_mean_over_all_choices_of_rows():
     counts = survey(num_rows=6)
-    table = jc.discovery(counts).rarefaction(level=0.999)
+    table = jc.discovery(counts).rarefaction()
     for size, line in table.iterrows():
         numbers = [seen(counts[list(rows)]) for rows in itertools.combinations(range(6), size)]
-        assert line.tolist() == pytest.approx([np.mean(numbers), min(numbers), max(numbers)])
+        assert line["mean"] == pytest.approx(np.mean(numbers))
+
+
+def test_the_band_of_rarefaction_holds_the_communitys_curve_even_at_the_tables_size():
+    rng = np.random.default_rng(0)
+    rates = rng.gamma(0.6, 0.2, 400)
+    truth = -np.expm1(-np.outer([3, 12], rates)).sum(1)
+    tables = [
+        jc.discovery(rng.poisson(rates, (12, 400))).rarefaction().loc[[3, 12]] for _ in range(60)
+    ]
+    assert np.mean([(x.lower < truth) & (truth < x.upper) for x in tables], 0).min() >= 0.8
+    assert (tables[0].upper / tables[0].lower < 1.4).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_one_sample", [False, True])
+@pytest.mark.parametrize("name", ["Zipf", "even", "two classes"])
+def test_intervals_hold_in_communities_from_outside_the_model(name, is_one_sample):
+    rng = np.random.default_rng(0)
+    trials = [trial(COMMUNITIES[name](rng), rng, is_one_sample=is_one_sample) for _ in range(60)]
+    times = pd.DataFrame(trials).sum()
+    assert stats.binom.sf(times["richness starts above"] - 1, 60, 0.05) > FALSE_ALARM
+    assert (
+        stats.binom.cdf(times[["forecast holds", "coverage holds"]], 60, 0.85).min() > FALSE_ALARM
+    )
+
+
+ONE_SITE = np.repeat([1, 2, 3, 5, 9, 30], [12, 8, 5, 4, 3, 2])
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        list,
+        pd.Series,
+        lambda x: dict(enumerate(x)),
+        lambda x: x[None],
+        lambda x: x[:, None],
+        sparse.coo_array,
+    ],
+)
+def test_one_sample_in_any_form_has_its_coverage_richness_and_curves(form):
+    found = jc.discovery(form(ONE_SITE))
+    n = ONE_SITE.sum()
+    assert (found.unit, found.size, found.num_features) == ("counts", n, 34)
+    assert found.richness().chao == pytest.approx(34 + 12**2 / 16 * (n - 1) / n)
+    coverage = 1 - 12 / n * (n - 1) * 12 / ((n - 1) * 12 + 16)
+    assert found.coverage()["mean"].to_dict() == pytest.approx({"counts": coverage})
+    expected = stats.hypergeom.sf(0, n, ONE_SITE, 40).sum()
+    assert found.rarefaction()["mean"][40] == pytest.approx(expected)
+    assert found.forecast(n)["mean"][n] == pytest.approx(found.forecast_depth(2)["mean"][2])
+
+
+def test_one_sample_is_back_tested_on_subsamples_of_its_counts():
+    line = jc.discovery(ONE_SITE).backtest(0.5, num_splits=40).iloc[0]
+    assert (line.rows_fitted, line.rows_ahead) == (75, 75)
+    assert line.new_features == pytest.approx(
+        stats.hypergeom.pmf(0, 150, ONE_SITE, 75).sum(), abs=1.6
+    )
 
 
 def test_the_backtest_repeats_what_a_user_would_do():
@@ -202,11 +266,29 @@ def test_the_backtest_repeats_what_a_user_would_do():
         lambda x: x.sum(0) >= 20,
     ],
 )
-def test_a_filtered_table_is_warned_of(keep):
+def test_a_filtered_table_is_refused(keep):
     counts = survey() * np.random.default_rng(0).geometric(0.5, (40, 400))
     jc.discovery(counts)
-    with pytest.warns(UserWarning, match="filtered of its rare features"):
+    with pytest.raises(ValueError, match="filtered of its rare features"):
         jc.discovery(counts[:, keep(counts)])
+
+
+def test_a_denoised_table_keeps_what_its_presences_say_and_nothing_more():
+    counts = survey(depths=8.0)
+    counts[counts == 1] = 0
+    found = jc.discovery(counts)
+    assert found.forecast(9).equals(jc.discovery(counts > 0).forecast(9))
+    assert list(found.coverage().index) == ["presences"]
+    with pytest.raises(ValueError, match="lost its counts of 1"):
+        found.forecast_depth(2)
+    with pytest.raises(ValueError, match="a total of at least 2"):
+        jc.discovery(counts[0])
+
+
+@pytest.mark.parametrize("mean", [3, 7, 12, 40])
+def test_a_nearly_complete_census_is_not_taken_for_a_filtered_one(mean):
+    rng = np.random.default_rng(0)
+    assert not any(cut_of(x[x > 0]) for x in rng.poisson(mean, (30, 1_000)))
 
 
 @pytest.mark.parametrize(
@@ -235,7 +317,7 @@ def test_odd_tables_get_finite_answers(counts):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: jc.discovery([[1, 2]]), "at least 2 rows, but counts has 1"),
+        (lambda: jc.discovery([[1, 1]]), "one row of presences"),
         (lambda: jc.discovery([[0], [0]]), "Every count is zero"),
         (lambda: jc.discovery([[0.5], [1]]), "0.5"),
         (lambda: jc.discovery(survey()).forecast(10**8), "at most 10,000,000"),
@@ -280,6 +362,20 @@ def test_the_command_goes_by_group_and_names_the_rows_that_it_leaves_out(run):
         x.name for x in Path("out").iterdir()
     }
     assert "no metadata column has that name" in run("discover a.csv --by place").stderr
+
+
+def test_the_command_takes_one_site_and_both_commands_refuse_a_filtered_table(run):
+    names = [f"sp{k}" for k in range(len(ONE_SITE))]
+    pd.DataFrame({"species": names, "meadow": ONE_SITE}).to_csv("site.csv", index=False)
+    result = run("discover site.csv --transpose --splits 2 --output out --pictures out")
+    assert "New features in 150 more counts" in result.stdout
+    assert pd.read_csv("out/curves.csv").counts.max() == 300
+
+    table = pd.DataFrame(survey(), [f"plot{j}" for j in range(40)]).add_prefix("species")
+    table.loc[:, (table > 0).sum() > 1].assign(site=["a", "b"] * 20).to_csv("cut.csv")
+    assert "filtered of its rare" in run("discover cut.csv --label-column site --by label").stderr
+    fitted = run("fit cut.csv --label-column site --process nbp --replicas 0")
+    assert "No forecast is possible. All or nearly all" in fitted.stdout
 
 
 def test_a_config_can_run_the_discover_command(run):

@@ -30,7 +30,9 @@ class DiscoverOptions:
     forecast: Annotated[
         int | None,
         typer.Option(
-            help="Further rows to forecast.", min=1, show_default="as many as each group has"
+            help="Further rows to forecast, or further counts for one sample.",
+            min=1,
+            show_default="as many as each group has",
         ),
     ] = None
     depth: Annotated[

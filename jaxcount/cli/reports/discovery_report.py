@@ -17,7 +17,13 @@ from jaxcount.cli.reports.inputs import Reader, without_label
 from jaxcount.cli.reports.report import Line, Listing, Monitor, Picture, Report, number, records
 from jaxcount.counts.missing import is_missing_word
 from jaxcount.counts.table import Counts, column_of
-from jaxcount.unseen.discovering import MAX_ROWS_AHEAD, Discovery, discovery
+from jaxcount.unseen.discovering import (
+    MAX_ROWS_AHEAD,
+    Discovery,
+    FilteredTableError,
+    discovery,
+    refuse_if_filtered,
+)
 
 TABLES = "discovery.csv", "curves.csv", "backtest.csv"
 PICTURES = ("discovery.png", "discovery.pdf")
@@ -63,11 +69,14 @@ def _groups(
 
 
 def _found(name: str, counts: Counts, seed: int, is_group: bool) -> Discovery:
-    """`discovery`, with the group's name in any warning."""
+    """`discovery`, with the group's name in any warning or refusal."""
+    prefix = f"In the group {name}: " if is_group else ""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        found = discovery(counts, random_state=seed)
-    prefix = f"In the group {name}: " if is_group else ""
+        try:
+            found = discovery(counts, random_state=seed)
+        except FilteredTableError as error:
+            raise FilteredTableError(f"{prefix}{error}") from None
     for warning in caught:
         warn(f"{prefix}{warning.message}", warning.category)
     return found
@@ -78,11 +87,11 @@ def _summary(found: Discovery, ahead: int, depth: float, level: float) -> dict[s
     coverage = found.coverage(level=level)
     richness = asdict(found.richness(level=level))
     estimates = {"new": found.forecast(ahead, level=level).iloc[-1]}
-    if "counts" in coverage.index:
+    if len(coverage) > 1:
         estimates["new_at_depth"] = found.forecast_depth(depth, level=level).iloc[0]
     estimates |= {f"coverage_of_{name}": estimate for name, estimate in coverage.iterrows()}
 
-    row = {"rows": len(found.counts), "features": found.num_features, "rows_ahead": ahead}
+    row = {found.unit: found.size, "features": found.num_features, f"{found.unit}_ahead": ahead}
     for name, estimate in estimates.items():
         for statistic, value in estimate.items():
             row[name if statistic == "mean" else f"{name}_{statistic}"] = value
@@ -90,23 +99,24 @@ def _summary(found: Discovery, ahead: int, depth: float, level: float) -> dict[s
     return row | {f"richness_{name}": richness[name] for name in ("lower", "upper", "chao")}
 
 
-def _sentences(summary: dict[str, Any], depth: float) -> Iterator[str]:
+def _sentences(summary: dict[str, Any], unit: str, depth: float) -> Iterator[str]:
     def estimate(name: str, style: str = ",.0f") -> str:
         mean, lower, upper = (
             format(summary[name + end], style) for end in ("", "_lower", "_upper")
         )
         return f"{mean} ({lower} to {upper})"
 
-    yield f"New features in {summary['rows_ahead']:,} more rows: {estimate('new')}"
+    yield f"New features in {summary[f'{unit}_ahead']:,} more {unit}: {estimate('new')}"
     if "new_at_depth" in summary:
         yield (
             f"New features if these rows were counted {depth:g} times as deeply: "
             f"{estimate('new_at_depth')}"
         )
-    yield (
-        "Share of a new row's features that have been seen: "
-        f"{estimate('coverage_of_presences', '.1%')}"
-    )
+    if "coverage_of_presences" in summary:
+        yield (
+            "Share of a new row's features that have been seen: "
+            f"{estimate('coverage_of_presences', '.1%')}"
+        )
     if "coverage_of_counts" in summary:
         yield (
             "Share of further counts that are of seen features: "
@@ -115,17 +125,17 @@ def _sentences(summary: dict[str, Any], depth: float) -> Iterator[str]:
 
 
 def _curve(found: Discovery, ahead: int, level: float) -> pd.DataFrame:
-    """The total features against the rows, before and after the present number."""
+    """The total features against the effort, before and after the present one."""
     rows = np.unique(np.linspace(1, ahead, _CURVE_POINTS).round().astype(int))
     later = found.forecast(ahead, level=level).loc[rows] + found.num_features
-    later.index += len(found.counts)
+    later.index += found.size
     parts = {"rarefaction": found.rarefaction(level=level), "extrapolation": later}
     return pd.concat(parts, names=["part"])
 
 
-def _backtest_listing(table: pd.DataFrame) -> Listing:
+def _backtest_listing(table: pd.DataFrame, unit: str) -> Listing:
     headers = [
-        "rows fitted",
+        f"{unit} fitted",
         "really new",
         "forecast",
         "Chao",
@@ -144,13 +154,16 @@ def discover_reports(options: DiscoverOptions, monitor: Monitor) -> Iterator[Rep
     whole_number("--forecast", options.forecast or 1, minimum=1, maximum=MAX_ROWS_AHEAD)
     # No feature is left out, since the rare ones are all the evidence about unseen ones.
     counts = Reader.of(options.files, Features()).read(options.data, options.labels, monitor).counts
+    if by is not None and counts.matrix.nnz:
+        # A group has rare features of its own even if the whole table has been filtered.
+        refuse_if_filtered(counts.matrix)
     groups = _groups(counts, by, options.files.missing_label, monitor)
     found = {
         name: _found(name, rows, options.seed, by is not None) for name, rows in groups.items()
     }
 
     def rows_ahead(result: Discovery) -> int:
-        return options.forecast or min(len(result.counts), MAX_ROWS_AHEAD)
+        return options.forecast or min(result.size, MAX_ROWS_AHEAD)
 
     summaries = {}
     backtests = {}
@@ -159,14 +172,14 @@ def discover_reports(options: DiscoverOptions, monitor: Monitor) -> Iterator[Rep
         title = "The whole table" if by is None else f"{by} {name}"
         text: list[Line] = [
             "",
-            f"{title}: {len(result.counts):,} rows, with {100 * level:g}% intervals",
+            f"{title}: {result.size:,} {result.unit}, with {100 * level:g}% intervals",
             repr(result.richness(level=level)),
-            *_sentences(summaries[name], options.depth),
+            *_sentences(summaries[name], result.unit, options.depth),
         ]
-        if options.splits and len(result.counts) > 2:
+        if options.splits and result.size > 2:
             backtests[name] = result.backtest(num_splits=options.splits, level=level)
-            heading = "Back-test: some rows forecast the rest, in random splits"
-            text += [heading, _backtest_listing(backtests[name])]
+            heading = f"Back-test: some {result.unit} forecast the rest, in random splits"
+            text += [heading, _backtest_listing(backtests[name], result.unit)]
         yield Report(text=text)
 
     summary = pd.DataFrame(summaries.values(), pd.Index(list(summaries), name="group"))

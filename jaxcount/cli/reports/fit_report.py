@@ -18,7 +18,7 @@ from jaxcount.inference.fitting import fit
 from jaxcount.inference.posteriors.checks import Checks
 from jaxcount.inference.posteriors.comparisons import candidate_priors, compare_priors
 from jaxcount.inference.posteriors.posterior import Posterior
-from jaxcount.unseen.discovering import discovery
+from jaxcount.unseen.discovering import FilteredTableError, discovery
 
 _TITLES = {
     "summary": "Parameters of the {prior}",
@@ -97,9 +97,14 @@ def _examination(
 
 def _forecast(counts: Counts, num_ahead: int, seed: int) -> Report:
     # One row cannot tell rare features from common ones.
-    if len(counts) < 2 or not counts.matrix.nnz:
-        return Report(text=["", "No forecast is possible: it needs two rows, and some counts."])
-    unseen = discovery(counts, random_state=seed)
+    if min(counts.shape) < 2 or not counts.matrix.nnz:
+        return Report(
+            text=["", "No forecast is possible: it needs two rows and columns, and a count."]
+        )
+    try:
+        unseen = discovery(counts, random_state=seed)
+    except FilteredTableError as error:
+        return Report(text=["", f"No forecast is possible. {error}"])
     table = unseen.forecast(num_ahead)
     remark = "It is that of jaxcount discover, from the rare features."
     report = _section("forecast", table, _listing(_some_rows(table)), remark)

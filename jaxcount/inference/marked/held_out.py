@@ -43,6 +43,7 @@ _NODES = NODES[::3]
 _LOG_WEIGHTS = np.log(3 * WEIGHTS[::3])
 _MOST_PASSES = 12
 _GRID_STEP = 0.5
+_NEGLIGIBLE = 20.0
 _GRID_MARGINS = 8.0, 4.0  # below and above the logits that the rows' totals suggest
 
 
@@ -141,6 +142,7 @@ class _Draw:
         )
         self.log_weights = values[:, 0]
         self.zero_costs = np.where(is_common[:, None], 0, values[:, :1] - values[:, 1:])
+        self.all_zero_costs = (values[:, :1] - values[:, 1:]).sum(0)
         self.new_costs = np.hstack([_expected_new(parameters, x) for x in parts])[1:]
 
     def log_rows(self, listed: _Listed, rows: np.ndarray, logits: np.ndarray) -> np.ndarray:
@@ -163,12 +165,28 @@ class _Draw:
         log_costs = np.log((of_zeros + self.new_costs).clip(1e-300))
         return by_row @ values + log_new[:, None] - np.exp(self._interpolated(log_costs, logits))
 
+    def log_empty_row(self, prior: np.ndarray) -> float:
+        """Its integrand has no peak, but follows the prior down to a logit of −inf."""
+        step = _GRID_STEP / 2
+        logits = np.arange(self.grid[0] - _NEGLIGIBLE, self.grid[-1] + _NEGLIGIBLE, step)
+        log_costs = np.log((self.all_zero_costs + self.new_costs).clip(1e-300))
+        (costs,) = np.exp(self._interpolated(log_costs[None], logits[None]))
+        values = _log_prior(logits, prior) - costs
+        # Below the first node the terms of the rule are a geometric series.
+        values[0] -= np.log(-np.expm1(-prior[0] * step))
+        return float(special.logsumexp(values) + np.log(step))
+
     def _interpolated(self, values: np.ndarray, logits: np.ndarray) -> np.ndarray:
         """Each row's spline through its values on the grid, continued by straight lines."""
         basis = make_interp_spline(self.grid, np.eye(len(self.grid)), k=5)
         inside = logits.clip(self.grid[0], self.grid[-1])
         weights = basis(inside) + (logits - inside)[..., None] * basis(inside, 1)
         return np.einsum("rng,rg->rn", weights, values)
+
+
+def _log_prior(logits: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    a, b = prior
+    return a * special.log_expit(logits) + b * special.log_expit(-logits) - special.betaln(a, b)
 
 
 def _peaks(
@@ -191,15 +209,15 @@ def _log_integrals(
     draw: _Draw, listed: _Listed, prior: np.ndarray, centres: np.ndarray, widths: np.ndarray
 ) -> np.ndarray:
     """Each row's log probability. Its centre and width are moved, in place, until they fit."""
-    a, b = prior
-    results = np.empty(len(centres))
-    pending = np.arange(len(centres))
+    results = np.full(len(centres), draw.log_empty_row(prior))
+    pending = np.unique(row_indices_of(listed.indptr)[listed.counts > 0])
     for _ in range(_MOST_PASSES):
+        if not len(pending):
+            break
         logits = centres[pending, None] + widths[pending, None] * _NODES
         values = draw.log_rows(listed, pending, np.column_stack([logits, centres[pending]]))
-        values += a * special.log_expit(logits) + b * special.log_expit(-logits)
-        log_units = np.log(widths[pending]) - special.betaln(a, b)
-        results[pending] = special.logsumexp(values + _LOG_WEIGHTS, 1) + log_units
+        values += _log_prior(logits, prior)
+        results[pending] = special.logsumexp(values + _LOG_WEIGHTS, 1) + np.log(widths[pending])
 
         modes, new_widths = _peaks(logits, values, widths[pending])
         is_off = abs(modes - centres[pending]) > 1.5 * new_widths
@@ -207,8 +225,6 @@ def _log_integrals(
         centres[pending] = modes
         widths[pending] = new_widths
         pending = pending[is_off]
-        if not len(pending):
-            break
     return results
 
 
@@ -222,7 +238,10 @@ def log_predictive(fitted: Fitted, rows: sparse.csr_array, prior: np.ndarray) ->
     is_common = 2 * columns.series.sizes > fitted.matrix.shape[0]
 
     # A row's logit is first guessed from its total, as its distance from the fitted rows' mean.
-    guesses = np.log1p(rows.sum(1)) - np.log1p(fitted.matrix.sum(1)).mean()
+    # Under a vague prior, the logit of an empty row can be anything.
+    totals = fitted.matrix.sum(1)
+    is_guide = totals >= min(totals.max(), 1)
+    guesses = np.log1p(rows.sum(1)) - np.log1p(totals[is_guide]).mean()
     low = guesses.min() - _GRID_MARGINS[0]
     high = guesses.max() + _GRID_MARGINS[1]
     grid = np.linspace(low, high, round_up(1 + (high - low) / _GRID_STEP, len(_NODES)) - 1)
@@ -232,7 +251,7 @@ def log_predictive(fitted: Fitted, rows: sparse.csr_array, prior: np.ndarray) ->
     def under(index: int, start: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """``start`` holds the rows' guesses and widths. The result has better ones."""
         parameters = fitted.parameters_at(index)
-        origin = parameters.row_parameter.mean()
+        origin = parameters.row_parameter[is_guide].mean()
         draw = _Draw(columns, parameters, is_common, origin + grid)
         centres = origin + start[0]
         widths = start[1].copy()

@@ -174,6 +174,11 @@ def checked_changes(
     if not isinstance(log2_fold_changes, Mapping | pd.Series):
         raise TypeError("log2_fold_changes must be a dict or a Series, by feature.")
     columns = columns_named(counts, list(log2_fold_changes.keys()), "log2_fold_changes")
+    for feature, value in log2_fold_changes.items():
+        if np.ndim(value):
+            raise ValueError(
+                f"The change of {feature!r} must be one number. To vary it by row, give groups."
+            )
     values = np.array([value for _, value in log2_fold_changes.items()])
     check("log2_fold_changes", values, constraints.real)
 
