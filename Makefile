@@ -78,6 +78,8 @@ benchmark: peers
 	$(BIN)/python benchmarks/numpyro_models.py "$(DATA)"
 	$(BIN)/python benchmarks/mixing.py "$(DATA)"
 	$(BIN)/python benchmarks/discovery.py "$(DATA)"
+	$(BIN)/python benchmarks/communities.py
+	$(BIN)/python benchmarks/diversity.py "$(DATA)"
 	$(BIN)/python benchmarks/differences.py "$(DATA)"
 	$(BIN)/python benchmarks/discounts.py "$(DATA)"
 	$(BIN)/python benchmarks/marked.py "$(DATA)"

@@ -44,6 +44,7 @@ nav:
       - inference.md
       - checks.md
       - discovery.md
+      - diversity.md
       - differences.md
       - planning.md
   - Distributions:

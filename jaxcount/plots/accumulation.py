@@ -162,7 +162,8 @@ def diversity_curves(curves: pd.DataFrame, order: int, *, level: float, ax: Axes
         )
         handles += ax.plot(within.depth, within.estimate, color=colour)
         ax.plot(beyond.depth, beyond.estimate, "--", color=colour)
-    ax.set_title(f"Dashed: extrapolated. Shaded: {100 * level:g}% interval.", fontsize="small")
+    dashes = "Dashed: extrapolated. " if curves.is_extrapolated.any() else ""
+    ax.set_title(f"{dashes}Shaded: {100 * level:g}% interval.", fontsize="small")
     labels = [shortened(str(name)) for name in by_name.groups]
     _finish(ax, handles, labels, curves.attrs["unit"], _MEASURES[order])
     return ax

@@ -14,10 +14,11 @@ _SHALLOW_SHARE = 0.1
 
 
 def group_means(table: pd.DataFrame, keys: list[str], level: float) -> pd.DataFrame:
-    """The mean ``estimate`` for each value of the keys, with a t interval over the samples.
+    """The mean of the finite estimates for each value of the keys, with a t interval.
 
     One sample shows no spread between samples, so its group gets no interval.
     """
+    table = table.replace({"estimate": np.inf}, np.nan)
     means = table.groupby(keys).estimate.agg(num_samples="count", estimate="mean", error="sem")
     margins = means.pop("error") * stats.t.isf((1 - level) / 2, means.num_samples - 1)
     return means.assign(

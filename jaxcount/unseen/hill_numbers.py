@@ -183,6 +183,8 @@ def estimates(samples: Samples, efforts: np.ndarray, orders: tuple[int, ...]) ->
     if fractions.any():
         above = _values(_sums_at(samples, below + 1), sizes, below + 1, orders)
         values += fractions * (above - values)
+    if not samples.of_presences:
+        values[1:] = values[1:].clip(1)  # Rounding could leave a lone feature just under that.
     return values
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 from jaxcount.cli.commands.diversity import DiversityOptions, DiversitySettings
 from jaxcount.cli.options import Features
 from jaxcount.cli.reports.inputs import Reader, without_label
-from jaxcount.cli.reports.report import Line, Listing, Monitor, Picture, Report, records
+from jaxcount.cli.reports.report import Line, Listing, Monitor, Picture, Report, joined, records
 from jaxcount.counts.table import row_values
 from jaxcount.plots.accumulation import diversity_curves
 from jaxcount.unseen.diversities import Survey, checked_orders, diversity
@@ -43,7 +43,8 @@ def diversity_reports(options: DiversityOptions, monitor: Monitor) -> Iterator[R
                 f"--by makes {by.nunique():,} groups, and the limit is {_MOST_GROUPS}."
             )
     keywords: dict[str, Any] = settings.keywords() | {"orders": orders}
-    table = diversity(counts, **dict(keywords, by=by))
+    arguments: dict[str, Any] = keywords | {"by": by}
+    table = diversity(counts, **arguments)
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # They have been given.
         survey = Survey.of(counts, by, settings.presences)
 
@@ -89,19 +90,22 @@ def _samples(table: pd.DataFrame, num_orders: int, show: int) -> Iterator[Line]:
     yield _listing(shown, num_orders, ["sample", "sample_depth", "sample_coverage"])
     if len(shown) < len(table):
         yield f"{(len(table) - len(shown)) // num_orders:,} more: see --show or --output."
-    for (note, order), size in table[table.note != ""].groupby(["note", "order"]).size().items():
-        yield f"Order {order}, in {size:,} of the samples: {note}."
+    if np.isinf(shown.upper).any():
+        yield "A + marks an interval with no upper end."
+    for note, orders in table[table.note != ""].groupby("note").order:
+        size = orders.value_counts().max()
+        yield f"Order {joined(orders.unique())}, in {size:,} of the samples: {note}."
 
 
 def _cell(estimate: float, lower: float, upper: float) -> str:
     if np.isnan(estimate):
         return "-"
-    style = ",.0f" if estimate >= 100 else ".1f"
+    style = ",.0f" if estimate >= 10 else ".1f"
     if not np.isfinite(lower):
         return format(estimate, style)
     if np.isinf(upper):
-        return f"{estimate:{style}} (at least {lower:{style}})"
-    return f"{estimate:{style}} ({lower:{style}} to {upper:{style}})"
+        return f"{estimate:{style}} ({lower:{style}}+)"
+    return f"{estimate:{style}} ({lower:{style}}-{upper:{style}})"
 
 
 _DETAILS: dict[str, tuple[str, Callable[[Any], str]]] = {
