@@ -79,7 +79,7 @@ def times(data: Path) -> pd.DataFrame:
     """Default fits of ever more of ``otu``, each after a first that loads the compiled loops."""
     otu = load_table(data, "otu").matrix
     tables = {"half the rows": otu[::2], "otu": otu}
-    tables |= {f"{size} copies on a diagonal": sparse.block_diag([otu] * size) for size in (2, 4)}
+    tables |= {f"{size} copies side by side": sparse.hstack([otu] * size) for size in (2, 4)}
     results = {}
     for name, matrix in tables.items():
         results[name] = {"non-zeros": matrix.nnz}

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special, stats
 
+from jaxcount.numerics.curves import log_binomial_on_host
 from jaxcount.unseen.samples import Samples
 
 ORDERS = (0, 1, 2)
@@ -199,11 +200,18 @@ def efforts_for(samples: Samples, coverage: float) -> np.ndarray:
     unseen = (1 - coverages(sizes)).clip(1 - coverage)
     further = np.log((1 - coverage) / unseen) / _log_stays_unseen(_sums_at(samples, sizes), sizes)
 
+    # Within it, the search needs only the probabilities of a miss, which have a quick closed form.
+    x = samples.times_seen
+    others = sizes[samples.owners] - x
+    log_choices = log_binomial_on_host(x - 1, others)
+    most_unseen = (1 - coverage) * samples.total(x)
     low = np.ones(len(sizes))
     high = sizes
     while (high - low > 1).any():
         middle = np.floor((low + high) / 2)
-        is_short = coverages(middle) < coverage
+        left = others - middle[samples.owners]
+        missed = np.exp(log_binomial_on_host(x - 1, left.clip(0)) - log_choices) * (left >= 0)
+        is_short = samples.total(x * missed) > most_unseen
         low = np.where(is_short, middle, low)
         high = np.where(is_short, high, middle)
     at_low = coverages(low)
