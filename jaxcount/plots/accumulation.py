@@ -11,7 +11,7 @@ from jaxcount.arguments import CountsLike, probability
 from jaxcount.extras import require
 from jaxcount.plots.canvas import MODEL, OBSERVED, axes, shortened, whole_ticks
 from jaxcount.unseen.discovering import MAX_ROWS_AHEAD, Discovery
-from jaxcount.unseen.diversities import Survey, checked_orders
+from jaxcount.unseen.diversities import FEWEST_UNITS, Survey, checked_orders
 from jaxcount.unseen.diversity_curves import curves_of
 from jaxcount.unseen.samples import as_table
 
@@ -140,19 +140,25 @@ def diversity(
     Otherwise each group gets the mean curve of its rows, with a band for that mean.
 
     Args:
-        counts, by, presences, level: as for `jaxcount.diversity`.
+        counts: as for `jaxcount.diversity`.
         order: 0, 1 or 2.
+        by: the rows' groups.
+        presences: whether the rows are the units of each sample.
+        level: the probability of the intervals.
         ax: the axes to draw on.
     """
     survey = Survey.of(as_table(counts, None), by, presences)
-    curves = curves_of(survey, checked_orders([order]), probability("level", level))
+    (order,) = checked_orders([order])
+    curves = curves_of(survey, (order,), probability("level", level))
+    if curves.empty:
+        raise ValueError(f"A curve needs a sample or a group of {FEWEST_UNITS} counts or rows.")
     return diversity_curves(curves, order, level=level, ax=ax)
 
 
 def diversity_curves(curves: pd.DataFrame, order: int, *, level: float, ax: Axes | None) -> Axes:
     """One order of the result of `curves_of`."""
     ax = axes(ax)
-    by_name = curves[curves.order == order].groupby("curve", sort=False)
+    by_name = list(curves[curves.order == order].groupby("curve", sort=False))
     handles: list[Artist] = []
     for (_, points), colour in zip(by_name, _colours(len(by_name)), strict=True):
         within = points[~points.is_extrapolated]
@@ -164,6 +170,6 @@ def diversity_curves(curves: pd.DataFrame, order: int, *, level: float, ax: Axes
         ax.plot(beyond.depth, beyond.estimate, "--", color=colour)
     dashes = "Dashed: extrapolated. " if curves.is_extrapolated.any() else ""
     ax.set_title(f"{dashes}Shaded: {100 * level:g}% interval.", fontsize="small")
-    labels = [shortened(str(name)) for name in by_name.groups]
+    labels = [shortened(str(name)) for name, _ in by_name]
     _finish(ax, handles, labels, curves.attrs["unit"], _MEASURES[order])
     return ax

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy import sparse
 
 from jaxcount.arguments import CountsLike, flag, option, probability, warn, whole_number
 from jaxcount.counts.missing import are_missing
@@ -21,6 +22,7 @@ NO_REPEATS = "no feature was seen twice"
 FAR = "more than twice the sample's effort"
 
 FEWEST_UNITS = 3
+_MANY_PAIRS = 5
 _MAX_DEPTH = 2**53
 
 _UNSEEN_ENTROPY = 1.0
@@ -28,18 +30,26 @@ _UNSEEN_ENTROPY = 1.0
 they have a long tail. Its upper end allows their share this many more nats."""
 
 
+def _denoised_rows(matrix: sparse.csr_array, samples: Samples) -> np.ndarray:
+    """Which rows have lost their singletons. In a table from two studies, only some may have."""
+    is_cut = np.full(matrix.shape[0], cut_of(matrix.data) is not None)
+    for row in np.flatnonzero(~is_cut & (samples.seen(1) == 0) & (samples.seen(2) >= _MANY_PAIRS)):
+        is_cut[row] = cut_of(matrix.data[matrix.indptr[row] : matrix.indptr[row + 1]]) is not None
+    return is_cut
+
+
 class Survey(NamedTuple):
     """A table's samples.
 
     Attributes:
         groups: each sample's group, if they are rows and have groups.
-        lacks_singletons: whether the rarest features seem to have been removed.
+        lacks_singletons: for each sample, whether its rarest features seem to have been removed.
     """
 
     samples: Samples
     names: pd.Index
     groups: pd.Series | None
-    lacks_singletons: bool
+    lacks_singletons: np.ndarray
 
     @classmethod
     def of(cls, counts: Counts, by: ArrayLike | None, presences: bool | None) -> "Survey":
@@ -50,22 +60,33 @@ class Survey(NamedTuple):
             presences = len(counts) > 1 and matrix.data.max() == 1
         groups = None if by is None else row_values(counts, by, option("by"))
         if groups is not None:
-            groups = groups.mask(are_missing(groups))
+            groups = groups.astype(object).mask(are_missing(groups))
+            if groups.isna().all():
+                raise ValueError(f"No row has a value of {groups.name}.")
         if not flag("presences", presences):
             names = pd.RangeIndex(len(counts)) if counts.row_names is None else counts.row_names
-            return cls(Samples.of_counts(matrix), names, groups, cut_of(matrix.data) is not None)
+            samples = Samples.of_counts(matrix)
+            return cls(
+                samples,
+                pd.Index(names.tolist(), tupleize_cols=False),
+                groups,
+                _denoised_rows(matrix, samples),
+            )
 
         incidences = np.unique(matrix.indices, return_counts=True)[1]
         is_cut = cut_of(incidences, len(counts)) is not None
         if groups is None:
-            return cls(Samples.of_rows(matrix), pd.Index(["all"]), None, is_cut)
+            return cls(Samples.of_rows(matrix), pd.Index(["all"]), None, np.array([is_cut]))
         has_group = groups.notna().to_numpy()
-        if not has_group.any():
-            raise ValueError(f"No row has a value of {groups.name}.")
         if not has_group.all():
             warn(f"Rows with no {groups.name} are left out: {(~has_group).sum():,}.")
         codes, names = pd.factorize(groups[has_group], sort=True)
-        return cls(Samples.of_rows(matrix[has_group], codes), pd.Index(names), None, is_cut)
+        return cls(
+            Samples.of_rows(matrix[has_group], codes),
+            pd.Index(names),
+            None,
+            np.full(len(names), is_cut),
+        )
 
     def table(
         self,
@@ -84,14 +105,15 @@ class Survey(NamedTuple):
         has_features = samples.num_features > 0
         is_beyond = efforts > samples.sizes
         is_small = ~has_features | (samples.sizes < FEWEST_UNITS)
+        has_no_repeats = samples.seen(1) == samples.num_features
         has_coverage = ~(is_small | self.lacks_singletons)
 
         parts = []
         for order, seen, estimate, factor in zip(orders, observed, values, factors, strict=True):
-            is_infinite = np.isinf(estimate)
             lower = self._least(order, estimate, factor, efforts, level)
             is_far = np.isfinite(efforts) & (efforts > 2 * samples.sizes) & (order == 0)
-            has_no_upper_end = is_far | (np.isinf(efforts) & (order == 0))
+            is_unbounded = has_no_repeats & is_beyond
+            has_no_upper_end = is_far | is_unbounded | (np.isinf(efforts) & (order == 0))
             upper = np.where(has_no_upper_end, np.inf, estimate * factor)
             if order == 1:
                 far_share = 1 - (2 * samples.sizes / efforts).clip(max=1)
@@ -110,7 +132,7 @@ class Survey(NamedTuple):
                 "sample_depth": samples.sizes.astype(np.int64),
                 "sample_coverage": np.where(has_coverage, own_coverages, np.nan),
                 "note": np.select(
-                    [is_small, is_unsupported, is_infinite, is_far],
+                    [is_small, is_unsupported, is_unbounded, is_far],
                     [TOO_SMALL, NO_RARE_FEATURES, NO_REPEATS, FAR],
                     "",
                 ),
@@ -132,13 +154,20 @@ class Survey(NamedTuple):
         """The lower ends of the intervals."""
         samples = self.samples
         seen = samples.num_features
-        if order > 0:
-            # With no pair among n units, an inverse Simpson index under this is improbable.
-            without_pairs = seen * (seen - 1) / 2 / -np.log((1 - level) / 2)
-            lower = np.where(np.isinf(estimate), without_pairs, estimate / factor)
-            return np.minimum(lower.clip(1), estimate)
-        of_all = seen + hill_numbers.unseen_bounds(samples, level)[0]
-        lower = np.where(np.isinf(efforts), of_all, estimate / factor)
+        lower = estimate / factor
+        if order == 0:
+            # Far beyond the sample, the same share of the bound's unseen features has been found.
+            unseen = hill_numbers.chao_unseen(samples.seen(1), samples.seen(2), samples.sizes)
+            found = (estimate - seen) / unseen.clip(1e-300)
+            of_bound = seen + found * hill_numbers.unseen_bounds(samples, level)[0]
+            lower = np.where(efforts > 2 * samples.sizes, of_bound, lower)
+
+        # If no feature repeats, every removal is alike. But no pair among so many is improbable if
+        # the inverse Simpson index is under this, and no order is below that index.
+        least_inverse = (seen * (seen - 1) / 2 / -np.log((1 - level) / 2)).clip(1)
+        observations = (efforts * seen.clip(1) / samples.sizes.clip(1)).clip(1)
+        without_pairs = 1 / (1 / observations + (1 - 1 / observations) / least_inverse)
+        lower = np.where(samples.seen(1) == seen, without_pairs, lower)
         return np.minimum(lower.clip(1), estimate)
 
 
@@ -202,10 +231,10 @@ def diversity(
     ones = np.ones(len(survey.names))
     if coverage is not None:
         coverage = probability(option("coverage"), coverage)
-        if survey.lacks_singletons:
+        if survey.lacks_singletons.any():
             raise ValueError(
-                "Coverage is estimated from the singletons, and this table seems to have been "
-                f"filtered of them. Give a {option('depth')}, or the table from before any filter."
+                "Coverage is estimated from the singletons, and samples seem to have been filtered "
+                f"of them. Give a {option('depth')}, or the table from before any filter."
             )
         all_efforts = [hill_numbers.efforts_for(survey.samples, coverage)]
     elif depth is None:
@@ -222,8 +251,8 @@ def diversity(
     table = pd.concat(parts).sort_index(kind="stable").reset_index(drop=True)
     if (table.note == NO_RARE_FEATURES).any():
         warn(
-            "The table seems to have been filtered of its singletons, as by a denoiser. So it "
-            "cannot support orders 0 and 1 beyond each sample's own depth, and those estimates are "
+            "Samples seem to have been filtered of their singletons, as by a denoiser. So they "
+            "cannot support orders 0 and 1 beyond their own depth, and those estimates are "
             f"NaN. Use order 2, or a {option('depth')} that the samples reach."
         )
     return table

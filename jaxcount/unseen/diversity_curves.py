@@ -22,7 +22,7 @@ def group_means(table: pd.DataFrame, keys: list[str], level: float) -> pd.DataFr
     means = table.groupby(keys).estimate.agg(num_samples="count", estimate="mean", error="sem")
     margins = means.pop("error") * stats.t.isf((1 - level) / 2, means.num_samples - 1)
     return means.assign(
-        lower=means.estimate - margins, upper=means.estimate + margins
+        lower=(means.estimate - margins).clip(0), upper=means.estimate + margins
     ).reset_index()
 
 
@@ -39,21 +39,27 @@ def _own_curves(survey: Survey, orders: tuple[int, ...], level: float) -> pd.Dat
 
 
 def _mean_curves(survey: Survey, orders: tuple[int, ...], level: float) -> pd.DataFrame:
-    """Each group's, without the shallowest tenth of the samples and as far as the others reach."""
-    sizes = survey.samples.sizes
-    end = np.quantile(sizes[sizes >= FEWEST_UNITS], _SHALLOW_SHARE, method="inverted_cdf")
-    depths = np.unique(np.append(1, (end * _FRACTIONS).round().clip(1)))
-    table = pd.concat([survey.table(orders, np.full(len(sizes), x), level) for x in depths])
-    table = table[table.sample_depth >= end]
-    table = table.assign(curve="all samples" if survey.groups is None else table.group)
+    """Each group's, without its shallowest tenth and as far as its other samples all reach."""
+    sizes = pd.Series(survey.samples.sizes)
+    groups = pd.Series("all samples", sizes.index) if survey.groups is None else survey.groups
+    usable = sizes.where(sizes >= FEWEST_UNITS).groupby(groups)
+    ends = usable.transform("quantile", _SHALLOW_SHARE, interpolation="lower").to_numpy(float)
+    is_kept = sizes.to_numpy() >= ends
+    all_depths = np.outer(np.append(0, _FRACTIONS), np.where(is_kept, ends, 1)).round().clip(1)
+    table = pd.concat(
+        [survey.table(orders, x, level)[lambda t: is_kept[t.index]] for x in all_depths]
+    )
+    table = table.assign(curve=groups[table.index].to_numpy()).reset_index(names="position")
+    table = table.drop_duplicates(["position", "order", "depth"])
     return group_means(table, ["curve", "order", "depth"], level).assign(is_extrapolated=False)
 
 
 def curves_of(survey: Survey, orders: tuple[int, ...], level: float) -> pd.DataFrame:
-    """The points of each ``curve``. ``attrs["unit"]`` says what their ``depth`` counts."""
+    """The points of each ``curve``. ``attrs["unit"]`` says what their ``depth`` counts.
+
+    A sample that is too small to estimate from has no curve.
+    """
     samples = survey.samples
-    if not (samples.sizes >= FEWEST_UNITS).any():
-        raise ValueError(f"A curve needs a sample of at least {FEWEST_UNITS} counts or rows.")
     has_few = survey.groups is None and len(survey.names) <= MOST_OWN_CURVES
     curves = (_own_curves if has_few or samples.of_presences else _mean_curves)(
         survey, orders, level

@@ -279,15 +279,19 @@ def unseen_bounds(samples: Samples, level: float) -> tuple[np.ndarray, np.ndarra
 def coverage_bounds(samples: Samples, level: float) -> tuple[np.ndarray, np.ndarray]:
     """An interval for the coverage of each sample as it is, in any community.
 
-    The unseen share times the total has about the mean f₁, and the variance f₁ + 2f₂ (Esty, 1983).
+    In units of about 1/total, the unseen share has the mean f₁ and the variance f₁ + 2f₂.
     It is given a gamma distribution, with one more feature seen once for its upper end.
     """
     tail = (1 - level) / 2
     once = samples.seen(1)
+    coverage = estimates(samples, samples.sizes.clip(1), ())[0]
+    # Each feature seen once stands for an unseen share. That of Good and Turing is the most that it
+    # can be, and that of the estimate is the least. They differ much only for a few rows.
+    most = 1 / samples.total(samples.times_seen).clip(1)
+    least = np.where(once > 1, (1 - coverage) / once.clip(1), most)
     ends = []
-    for mean, probability in (once + 1, 1 - tail), (once, tail):
+    for mean, probability, unit in (once + 1, 1 - tail, most), (once, tail, least):
         scale = samples.overdispersion * (1 + 2 * samples.seen(2) / mean.clip(1))
         unseen = np.where(mean > 0, stats.gamma.ppf(probability, mean.clip(1) / scale) * scale, 0)
-        ends.append((1 - unseen / samples.total(samples.times_seen).clip(1)).clip(0))
-    coverage = estimates(samples, samples.sizes.clip(1), ())[0]
+        ends.append((1 - unit * unseen).clip(0))
     return np.minimum(ends[0], coverage), np.maximum(ends[1], coverage)

@@ -26,7 +26,7 @@ def as_table(counts: CountsLike, layer: str | None) -> Counts:
         counts = counts.to_frame("sample" if counts.name is None else counts.name).T
     elif sparse.issparse(counts) and counts.ndim == 1:
         counts = counts.reshape(1, -1)
-    elif isinstance(counts, list | tuple) or getattr(counts, "ndim", 2) == 1:
+    elif isinstance(counts, list | tuple) or len(getattr(counts, "shape", ())) == 1:
         counts = np.atleast_2d(unmasked(counts))
     table = as_counts(counts, layer)
     num_rows, num_columns = table.shape

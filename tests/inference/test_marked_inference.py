@@ -33,11 +33,11 @@ NUM_MATRICES = 1_000
 
 
 @cache
-def simulated(num_matrices):
+def simulated():
     """Parameters from the hyperpriors, each with a matrix of three rows."""
     rng = np.random.default_rng(0)
     pairs = []
-    for _ in range(num_matrices):
+    for _ in range(NUM_MATRICES):
         scaled_mass, c, excess = rng.gamma([8, 6, 12], [1, 1 / 4, 1 / 18])
         discount = np.float64(-4 + 4.99 * rng.beta(24, 6))
         process = DiscountedMarkedProcess(shape=0.05 + excess, discount=discount)
@@ -58,7 +58,7 @@ def joint_z_scores(spoil=lambda data: data, num_matrices=NUM_MATRICES):
         return [x * y for x in values for y in data + values]
 
     gaps = []
-    for truth, matrix in simulated(num_matrices):
+    for truth, matrix in simulated()[:num_matrices]:
         (data,) = SAMPLER.datasets([matrix])
         seeds = rng.integers(2**64, size=130, dtype=np.uint64)
         start = SAMPLER.init(seeds[0], data)
@@ -73,11 +73,11 @@ def test_the_kernel_has_the_joint_distribution():
 
 def test_a_wrong_term_in_the_kernel_is_noticed():
     def spoil(data):
-        series = data.columns.series
-        wrong = series._replace(coefficients=0.3 * series.coefficients, excess=0.3 * series.excess)
-        return data._replace(columns=data.columns._replace(series=wrong))
+        entries = data.columns.entries
+        wrong = entries._replace(counts=1.5 * entries.counts)  # in the term n ln p alone
+        return data._replace(columns=data.columns._replace(entries=wrong))
 
-    assert joint_z_scores(spoil, 500).max() > WIDE_Z
+    assert joint_z_scores(spoil, 800).max() > WIDE_Z
 
 
 def test_the_jax_kernel_makes_the_loops_draws_under_scan():
@@ -193,7 +193,7 @@ def test_a_fit_recovers_its_parameters_passes_its_checks_and_beats_the_gnbp():
     assert posterior.check(50).summary().miss.max() < 0.2
 
     options = {"num_folds": 2, "num_chains": 2}
-    table = jc.compare_priors(counts.tocsr()[:12], processes=["gnbp", "mgnbp"], **options)
+    table = jc.compare_priors(counts.tocsr()[:24], processes=["gnbp", "mgnbp"], **options)
     assert table.index.tolist() == ["mgnbp", "gnbp"]
     assert table.difference["gnbp"] < -3 * table.standard_error["gnbp"]
 

@@ -15,7 +15,9 @@ from support.statistical import FALSE_ALARM, Z_LIMIT, assert_mean
 
 import jaxcount as jc
 from jaxcount.unseen.filters import cut_of
+from jaxcount.unseen.hill_numbers import coverage_bounds
 from jaxcount.unseen.rare_features import Presences, RareDraws, Totals
+from jaxcount.unseen.samples import Samples
 
 
 def survey(seed=0, num_rows=40, num_species=400, shape=0.6, depths=1.0):
@@ -208,6 +210,17 @@ def test_intervals_hold_in_communities_from_outside_the_model(name, is_one_sampl
     assert (
         stats.binom.cdf(times[["forecast holds", "coverage holds"]], 60, 0.85).min() > FALSE_ALARM
     )
+
+
+@pytest.mark.parametrize("num_rows", [3, 5])
+def test_the_coverage_of_a_few_rows_holds(num_rows):
+    rng = np.random.default_rng(0)
+    held = []
+    for probabilities in -np.expm1(-rng.lognormal(0, 1.5, (300, 300))):
+        rows = rng.random((num_rows, 300)) < probabilities
+        lower, upper = coverage_bounds(Samples.of_rows(sparse.csr_array(rows)), 0.9)
+        held.append(lower <= probabilities[rows.any(0)].sum() / probabilities.sum() <= upper)
+    assert np.mean(held) > 0.8
 
 
 ONE_SITE = np.repeat([1, 2, 3, 5, 9, 30], [12, 8, 5, 4, 3, 2])

@@ -153,6 +153,15 @@ def test_intervals_hold_and_richness_is_never_overstated(name, size):
     assert 0.8 < ((rarefied.lower <= expected) & (expected <= rarefied.upper)).mean() < 1
 
 
+def test_no_order_is_overstated_when_features_seldom_repeat():
+    table = np.random.default_rng(0).multinomial(50, np.full(1_000, 1e-3), 500)
+    found = jc.diversity(table)
+    assert (found.lower > 1_000).groupby(found.order).mean().max() < 0.1
+    assert jc.diversity(SAMPLE, depth=10**6).lower[0] == pytest.approx(
+        jc.diversity(SAMPLE).lower[0]
+    )
+
+
 def test_intervals_of_presences_allow_for_features_that_come_together():
     rng = np.random.default_rng(0)
     probabilities = rng.beta(0.7, 2, 150)
@@ -205,6 +214,10 @@ def test_a_table_without_singletons_says_which_orders_it_cannot_support():
     assert (found.estimate.isna() == (found.order < 2)).all()
     assert found.sample_coverage.isna().all()
     assert jc.diversity(table, depth=100).estimate.notna().all()
+    whole = np.random.default_rng(1).poisson(COMMUNITIES["lognormal"] / 2, (8, 400))
+    with pytest.warns(UserWarning, match="cannot support orders 0 and 1"):
+        merged = jc.diversity(np.vstack([table, whole]), orders=0)
+    assert merged.estimate.isna().tolist() == [True] * 4 + [False] * 8
     with pytest.raises(ValueError, match="Coverage is estimated from the singletons"):
         jc.diversity(table, coverage=0.9)
 
@@ -247,11 +260,25 @@ def test_curves_are_each_samples_own_or_their_groups_mean():
 
     ax = jc.plots.diversity(table, by=sites)
     assert [text.get_text() for text in ax.get_legend().get_texts()] == ["=rich", "_poor"]
-    depth = int(ax.lines[0].get_xdata()[-1])
-    found = jc.diversity(table, orders=0, depth=depth, by=sites).query("sample_depth >= @depth")
-    assert [line.get_ydata()[-1] for line in ax.lines[::2]] == pytest.approx(
-        found.groupby("group").estimate.mean().tolist()
-    )
+    for line, rows in zip(ax.lines[::2], (table[:10], table[10:]), strict=True):
+        assert line.get_xdata()[-1] == rows.sum(axis=1).min()
+        found = jc.diversity(rows, orders=0, depth=int(line.get_xdata()[-1]))
+        assert line.get_ydata()[-1] == pytest.approx(found.estimate.mean())
+
+
+def test_curves_keep_their_names_when_a_category_has_none():
+    rng = np.random.default_rng(0)
+    plots = rng.random((12, 200)) < np.repeat([[0.4], [0.02]], 6, 0)
+    ax = jc.plots.diversity(plots, 0.0, by=pd.Categorical(list("abbbbbcccccc"), list("cxba")))
+    heights = {
+        x.get_text(): y.get_ydata()[-1]
+        for x, y in zip(ax.get_legend().get_texts(), ax.lines[::2], strict=True)
+    }
+    assert heights == {"b": plots[1:6].any(0).sum(), "c": plots[6:].any(0).sum()}
+    with pytest.raises(ValueError, match="A curve needs"):
+        jc.plots.diversity(plots, by=np.arange(12) // 2)
+    with pytest.raises(ValueError, match="No row has a value"):
+        jc.plots.diversity(3 * plots, by=[None] * 12)
 
 
 def test_the_command_gives_what_python_does_by_group(run):
@@ -273,4 +300,7 @@ def test_the_command_gives_what_python_does_by_group(run):
     assert [(x["sample"], x["sample_depth"], x["upper"]) for x in lines] == [
         ("=rich", 10, None), ("_poor", 10, None)
     ]  # fmt: skip
+    table.assign(pair=np.arange(20) // 2).to_csv("b.csv")
+    run("diversity b.csv --metadata-column pair --by pair --presences --output few --pictures few")
+    assert pd.read_csv("few/diversity.csv").observed.min() > 1
     assert "not both" in run(f"{command} --depth 5 --coverage 0.9").stderr

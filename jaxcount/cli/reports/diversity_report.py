@@ -66,11 +66,12 @@ def diversity_reports(options: DiversityOptions, monitor: Monitor) -> Iterator[R
     def draw(order: int, ax: "Axes") -> None:
         diversity_curves(curves(), order, level=settings.level, ax=ax)
 
+    pictures = {"diversity.png": Picture([partial(draw, order) for order in orders])}
     yield Report(
         text=text,
         result=result,
         tables=lambda: tables | {"curves.csv": curves()},
-        pictures={"diversity.png": Picture([partial(draw, order) for order in orders])},
+        pictures=pictures if table.estimate.notna().any() else {},
     )
 
 

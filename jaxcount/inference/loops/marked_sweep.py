@@ -203,7 +203,7 @@ def _evaluate_columns(
     work: Work,
 ) -> None:
     """Fill in a point from its log weights and marks, whose exposures are in ``work``."""
-    fill_cell_sums(matrix, logits, point[_MARK], matrix.columns, work.scratch, work.sums)
+    fill_cell_sums(matrix, logits, point[_MARK], True, work.scratch, work.sums)
     for i in range(0, len(matrix.sizes), WIDTH):
         log_weights = load(point[_LOG_WEIGHT], i)
         marks = load(point[_MARK], i)
@@ -342,7 +342,7 @@ def _evaluate_rows(
     work: Work,
 ) -> None:
     """Fill in a point from its logits."""
-    fill_cell_sums(matrix, point[_LOGIT], marks, matrix.rows, work.scratch, work.sums)
+    fill_cell_sums(matrix, point[_LOGIT], marks, False, work.scratch, work.sums)
     for i in range(0, point.shape[1], WIDTH):
         logits = load(point[_LOGIT], i)
         odds = exp(logits)

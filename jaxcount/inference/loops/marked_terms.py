@@ -25,7 +25,7 @@ from jaxcount.numerics.loops.special_functions import (
     softplus,
 )
 from jaxcount.runtime.compiling import helper, separate
-from jaxcount.runtime.vectors import WIDTH, Real, full, gather, lane, load, store, where
+from jaxcount.runtime.vectors import WIDTH, Real, full, gather, lane, lane_sum, load, store, where
 
 _LANES = np.arange(float(WIDTH))
 
@@ -207,11 +207,12 @@ def fill_cell_sums(
     matrix: MarkedMatrix,
     logits: np.ndarray,
     marks: np.ndarray,
-    owners: np.ndarray,
+    by_column: bool,
     scratch: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    """Σ n ln p, Σ n (1 − p) and Σ n p (1 − p), by each entry's owner, its row or its column."""
+    """Σ n ln p, Σ n (1 − p) and Σ n p (1 − p), for each row or each column."""
+    owners = matrix.columns if by_column else matrix.rows
     for i in range(0, len(logits), WIDTH):
         store(scratch[0], i, exp(-load(logits, i)))
     for i in range(0, len(marks), WIDTH):
@@ -225,6 +226,12 @@ def fill_cell_sums(
         log_probs = where(counts > 0, -counts * log1p(against), 0.0)
         failures = where(counts > 0, counts * against * success, 0.0)
         variances = failures * success
+        # The entries are in the order of their columns, so most vectors lie within one.
+        if by_column and owners[i] == owners[i + WIDTH - 1]:
+            sums[0, owners[i]] += lane_sum(log_probs)
+            sums[1, owners[i]] += lane_sum(failures)
+            sums[2, owners[i]] += lane_sum(variances)
+            continue
         for offset in range(WIDTH):
             owner = owners[i + offset]
             sums[0, owner] += lane(log_probs, offset)

@@ -113,7 +113,7 @@ class MarkedGNBP(HasLogits, DiscountablePrior):
     Examples:
         >>> prior = MarkedGNBP(4.5, 1.3, probs=[0.3, 0.75], shape=0.5)
         >>> round(float(prior.log_prob([[3, 0, 1], [0, 2, 1]])), 3)
-        -12.274
+        -12.036
 
     References:
         Zhou and Carin (2015), Negative binomial process count and mixture modeling, mark each atom
