@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test test-slow notebooks docs lint peers performance benchmark gpu
+.PHONY: install demo test test-slow notebooks docs lint peers performance benchmark gpu gpu-compile
 
 install: $(VENV)/installed
 
@@ -40,10 +40,7 @@ lint: install
 
 # With the machine's own Python, which needs our dependencies, pytest, pytest-xdist, mpmath and
 # Hypothesis. It installs and fetches nothing. The two time limits add up to under ten minutes.
-GPU_TESTS := classification/test_scorer topics/test_topic_samplers effects/test_effects \
-	partitions/test_latent_partitions inference/test_collapsed storage/test_checkpoints \
-	contracts/test_float32 processes/test_gibbs processes/test_matrix_density \
-	processes/test_explicit_weights processes/test_marked inference/test_marked_inference
+GPU_TESTS := runtime/test_accelerator processes/test_matrix_density
 RESULTS ?= gpu-results.txt
 gpu: SHELL := bash
 gpu: export PYTHONPATH := $(CURDIR)
@@ -52,12 +49,26 @@ gpu: export PYTHONUNBUFFERED := 1
 gpu: export PYTEST_DISABLE_PLUGIN_AUTOLOAD := 1
 gpu: export PYTEST_PLUGINS := xdist.plugin
 gpu: export XLA_PYTHON_CLIENT_PREALLOCATE := false
+gpu: export COMPILE_AS_USERS_DO := 1
 gpu:
+	$(PYTHON) -c "import jax; print(jax.devices('gpu'))"
 	set -o pipefail; ( \
 		timeout --verbose --kill-after 5 300 $(PYTHON) benchmarks/accelerator.py $(DATA); first=$$?; \
 		timeout --verbose --kill-after 10 --signal INT 270 $(PYTHON) -m pytest --verbose --dist worksteal \
 			--numprocesses auto --maxprocesses 14 $(GPU_TESTS:%=tests/%.py) && exit $$first \
 	) 2>&1 | tee "$(RESULTS)"
+
+# JAX's CUDA plug-in needs Python 3.12 or newer, and no GPU. Add JOBS="fit topics" for only those.
+CUDA_VENV ?= .venv-cuda
+CUDA_JAX := 0.11.2
+$(CUDA_VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(CUDA_VENV)
+	$(CUDA_VENV)/bin/python -m pip install --quiet --editable . jax==$(CUDA_JAX) \
+		jax-cuda13-pjrt==$(CUDA_JAX) jax-cuda13-plugin==$(CUDA_JAX) nvidia-cuda-nvcc nvidia-nvvm
+	touch $@
+
+gpu-compile: $(CUDA_VENV)/installed
+	JAX_PLATFORMS=cpu $(CUDA_VENV)/bin/python benchmarks/gpu_programs.py $(JOBS)
 
 peers: install
 	$(if $(DATA),,$(error Give the data folder, as in: make performance DATA=path))

@@ -21,7 +21,7 @@ from scipy import io, sparse
 import jaxcount as jc
 
 
-def _drawn(
+def drawn_classes(
     num_rows: int, length: int, width: int, seed: int
 ) -> tuple[sparse.csr_array, np.ndarray]:
     """Twenty classes of Zipf's words, of which each class shifts every third by its own amount."""
@@ -38,25 +38,32 @@ def _on_cpu() -> Any:
     return jax.default_device(jax.devices("cpu")[0])
 
 
-def scoring(split: Split, num_rows: int, name: str, **settings: Any) -> None:
+def scoring(split: Split, num_rows: int, name: str, dtype: str, **settings: Any) -> None:
     test = sparse.csr_array(split.test)
     many = test[np.arange(num_rows) % test.shape[0]]
     with _on_cpu():  # Fitting is not what is measured, and compiles sooner there.
         model = jc.NaiveBayes(random_state=0, **settings).fit(split.train, split.train_labels)
         exact = model.predict_joint_log_proba(test)
-    for dtype in "float32", "float64":
-        with jax.enable_x64(dtype == "float64"):
-            scorer = model.scorer(dtype=dtype)
-            rows = jax.device_put(model.encode(many, dtype=dtype))
-            time = race(9, ours=lambda f=scorer, x=rows: f(x).block_until_ready())["ours"]
-            scores = scorer(rows)
-        print(
-            f"scorer, {name}, {dtype}: {num_rows / time / 1e6:.2f} million rows a second; "
-            f"{agreement(scores, exact)}"
-        )
-    marks = [perf_counter() for _ in jc.score_batches(model, [test] * 60)]
-    rate = 40 * test.shape[0] / (marks[-1] - marks[19])
-    print(f"score_batches, {name}, from the host: {rate:,.0f} rows a second")
+    with jax.enable_x64(dtype == "float64"):
+        scorer = model.scorer(dtype=dtype)
+        rows = jax.device_put(model.encode(many, dtype=dtype))
+        time = race(9, ours=lambda: scorer(rows).block_until_ready())["ours"]
+        scores = scorer(rows)
+    print(
+        f"scorer, {name}, {dtype}: {num_rows / time / 1e6:.2f} million rows a second; "
+        f"{agreement(scores, exact)}"
+    )
+
+
+def stream(split: Split) -> None:
+    def rate() -> float:
+        marks = [perf_counter() for _ in jc.score_batches(model, [split.test] * 60)]
+        return 40 * split.test.shape[0] / (marks[-1] - marks[19])
+
+    with _on_cpu():
+        model = jc.NaiveBayes(random_state=0).fit(split.train, split.train_labels)
+        on_cpu = rate()
+    print(f"score_batches from the host: {rate():,.0f} rows a second, and {on_cpu:,.0f} on the CPU")
 
 
 def beside_cpu(name: str, work: Callable[[], np.ndarray]) -> None:
@@ -119,12 +126,15 @@ def measure(split: Split, corpus: sparse.csr_array, *, small: bool) -> int:
         return model.fit(np.asarray(one_class.sum(1), int).ravel()).means_
 
     parts = [
-        partial(scoring, split, num_rows, "default"),
+        partial(scoring, split, num_rows, "default", "float32"),
         partial(sweeps, corpus, 30 if small else 400),
-        partial(beside_cpu, "NaiveBayes.fit", classifier),
-        partial(scoring, split, num_rows, "one draw", num_samples=1, **PUBLISHED),
-        partial(beside_cpu, "feature_effects", effects),
+        partial(scoring, split, num_rows, "default", "float64"),
+        partial(stream, split),
         partial(beside_cpu, "fit", posterior),
+        partial(beside_cpu, "fit, 256 chains", partial(posterior, num_chains=8 if small else 256)),
+        partial(beside_cpu, "NaiveBayes.fit", classifier),
+        partial(scoring, split, num_rows, "one draw", "float32", num_samples=1, **PUBLISHED),
+        partial(beside_cpu, "feature_effects", effects),
         partial(beside_cpu, "fit with a discount", partial(posterior, discount="infer")),
         partial(topics, corpus, 4 if small else 1000),
         partial(beside_cpu, "HiddenMarkovModel, which should stay on the CPU", sequences),
@@ -146,14 +156,15 @@ def main() -> None:
     data = options.parse_args().data
     print(jax.devices()[0].device_kind, "with JAX", jax.__version__)
     if data is None:
-        split = Split(*_drawn(11_269, 240, 61_188, 0), *_drawn(7_505, 240, 61_188, 1))
-        corpus = _drawn(1_740, 1_323, 13_649, 2)[0]
+        split = Split(*drawn_classes(11_269, 240, 61_188, 0), *drawn_classes(7_505, 240, 61_188, 1))
+        corpus = drawn_classes(1_740, 1_323, 13_649, 2)[0]
     else:
         split = load_split(data / "20news")
         corpus = sparse.csr_array(
             io.mmread(data / "nips12" / "counts.mtx.gz", spmatrix=False), dtype=int
         )
-    sys.exit(measure(split, corpus, small=jax.default_backend() == "cpu"))
+    with jax.default_device(jax.devices()[0]):  # Small jobs would otherwise stay on the CPU.
+        sys.exit(measure(split, corpus, small=jax.default_backend() == "cpu"))
 
 
 if __name__ == "__main__":

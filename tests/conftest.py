@@ -12,18 +12,20 @@ from jaxcount.cli import runtime
 from jaxcount.cli.app import app
 
 # Most of a run is compilation. LLVM is told to hurry, and what it makes is kept for other modules,
-# child processes and later runs. The notebooks run without either.
-os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + (
-    " --xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true"
-    " --xla_cpu_parallel_codegen_split_count=1"
-    # These passes only speed programs up. Those that rewrite arithmetic still run.
-    " --xla_disable_hlo_passes="
-    "while-loop-invariant-code-motion,simplify-while-loops,cpu-parallel-task-assigner"
-)
-if jax.__version_info__ < (0, 11):  # its older code generator takes half the time
-    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
+# child processes and later runs. The notebooks and `make gpu` compile as users do.
+HURRIES = "COMPILE_AS_USERS_DO" not in os.environ
+if HURRIES:
+    os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + (
+        " --xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true"
+        " --xla_cpu_parallel_codegen_split_count=1"
+        # These passes only speed programs up. Those that rewrite arithmetic still run.
+        " --xla_disable_hlo_passes="
+        "while-loop-invariant-code-motion,simplify-while-loops,cpu-parallel-task-assigner"
+    )
+    if jax.__version_info__ < (0, 11):  # its older code generator takes half the time
+        os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 for name, value in {
-    "jax_disable_most_optimizations": True,
+    "jax_disable_most_optimizations": HURRIES,
     "jax_compilation_cache_dir": str(Path(__file__).parents[1] / ".pytest_cache" / "compiled"),
     "jax_persistent_cache_min_compile_time_secs": 0.05,  # Writing a smaller one costs more.
 }.items():
@@ -52,7 +54,7 @@ def optimised():
     """For tests that run their programs for longer than those take to compile."""
     jax.config.update("jax_disable_most_optimizations", False)
     yield
-    jax.config.update("jax_disable_most_optimizations", True)
+    jax.config.update("jax_disable_most_optimizations", HURRIES)
 
 
 @pytest.fixture

@@ -1,7 +1,9 @@
 """The host's side of a `Scorer`: laying out a model and rows, and running it in fixed shapes."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
+from functools import partial
 from itertools import cycle
+from threading import Lock
 from typing import TypeVar
 
 import jax
@@ -15,9 +17,11 @@ from jaxcount.classification.refinement import Refinement, frequency_trait, inve
 from jaxcount.classification.scorer import EncodedRows, Lanes, RefinementWeights, Scorer
 from jaxcount.counts.padding import bucket, capacity, pad, round_up
 from jaxcount.counts.tiles import tile_capacity, tiled
-from jaxcount.runtime.devices import current_mesh, on_accelerator
+from jaxcount.runtime.devices import QUICK_TO_COMPILE, current_mesh, default_device, on_accelerator
+from jaxcount.runtime.forks import refuse_if_forked
+from jaxcount.runtime.placement import Job, goes_to_accelerator, note_compiled
 from jaxcount.runtime.pytrees import from_numpy
-from jaxcount.runtime.threads import Progress, parallel_map
+from jaxcount.runtime.threads import Progress, ahead, num_cores
 
 Tree = TypeVar("Tree")
 
@@ -26,6 +30,9 @@ MAX_CELLS = 2**28
 
 _LARGEST_IN_FLOAT32 = 1e8
 """A term is a product of up to four factors, which stays within float32 if each is below this."""
+
+_DEEP_MEAN_COUNT = 8
+"""If the training rows' non-zeros have a larger mean, new rows will have many large counts."""
 
 # Sizes are padded, so that models and batches of similar sizes share a program.
 _CLASS_MULTIPLE = 8
@@ -37,6 +44,15 @@ _LEAST_ENTRY_CAPACITY = 1024
 _ROWS_ON_CPU = 2048
 _ROWS_ON_ACCELERATOR = 8192
 _ENTRIES_PER_ROW = 128
+
+# The costs of scoring. A term is that of one non-zero under one draw of one class.
+_SECONDS_PER_TERM = 3e-9
+_SECONDS_PER_TERM_ON_DEVICE = 1e-10
+_SECONDS_TO_ENCODE = 6e-8  # one non-zero, on one core
+_SECONDS_PER_CALL = 0.01
+_SECONDS_TO_COMPILE = 10.0
+
+_building = Lock()
 
 
 def precision(dtype: DTypeLike | None) -> np.dtype:
@@ -95,7 +111,15 @@ def make_scorer(
         raise ValueError("This model's totals are too large for float32. Use float64.")
 
     settings = learned.settings
-    scorer = from_numpy(Scorer)(settings.process, settings.vocabulary, lanes, weights, log_prior)
+    mean_count = learned.class_totals.sum() / max(learned.seen.frequencies.sum(), 1)
+    scorer = from_numpy(Scorer)(
+        process=settings.process,
+        vocabulary=settings.vocabulary,
+        expects_large_counts=bool(mean_count > _DEEP_MEAN_COUNT),
+        lanes=lanes,
+        weights=weights,
+        log_prior=log_prior,
+    )
     return _cast(scorer, dtype)
 
 
@@ -172,11 +196,11 @@ def _fits_float32(lanes: Lanes) -> bool:
 
 
 def encode(
-    learned: Learned, matrix: sparse.csr_array, num_rows: int, num_nonzeros: int, dtype: np.dtype
+    classes: ClassTable, matrix: sparse.csr_array, num_rows: int, num_nonzeros: int, dtype: np.dtype
 ) -> EncodedRows:
     """Pack rows for a `Scorer`. The two capacities, for rows and non-zeros, fix every shape."""
-    process = learned.classes.process
-    sharing = learned.classes.sharing
+    process = classes.process
+    sharing = classes.sharing
     indptr = pad(matrix.indptr, num_rows + 1, matrix.nnz)
     shape = (num_rows, sharing.num_feature_indices)
     rows = sparse.csr_array(
@@ -196,12 +220,46 @@ def encode(
 # Large matrices.
 
 
-def is_worthwhile(learned: Learned, dtype: DTypeLike | None) -> bool:
-    """Whether to score with an `Engine`. In float64 on one CPU, the compiled loops are quicker."""
-    has_devices = on_accelerator() or current_mesh() is not None
-    if dtype == np.float32:
-        return True
-    return has_devices and _num_cells(learned.classes, learned.classes.num_classes) <= MAX_CELLS
+def engine_for(learned: Learned, rows: sparse.csr_array) -> "Engine | None":
+    """The `Engine` for these rows, or None if the CPU's compiled loops should score them."""
+    classes = learned.classes
+    if _num_cells(classes, classes.num_classes) > MAX_CELLS:
+        return None
+    if current_mesh() is None and not goes_to_accelerator(_job(learned, rows)):
+        return None
+    return Engine.of(learned, np.dtype(np.float64))
+
+
+def _job(learned: Learned, rows: sparse.csr_array) -> Job:
+    num_terms = rows.nnz * round_up(learned.classes.num_classes, _CLASS_MULTIPLE)
+    num_terms *= learned.classes.num_draws
+    encoding = rows.nnz * _SECONDS_TO_ENCODE / num_cores()
+    return Job(
+        on_one_core=num_terms * _SECONDS_PER_TERM,
+        most_cores=np.inf,
+        on_device=_SECONDS_PER_CALL + encoding + num_terms * _SECONDS_PER_TERM_ON_DEVICE,
+        compiling=_SECONDS_TO_COMPILE,
+        program=_program(learned),
+    )
+
+
+def _program(learned: Learned) -> Hashable:
+    """Models that agree in all this have scorers of one shape, and so share a program."""
+    classes = learned.classes
+    num_lanes = round_up(classes.num_classes, _CLASS_MULTIPLE) * classes.num_draws
+    settings = learned.settings
+    return (
+        settings.process,
+        settings.vocabulary,
+        settings.refine,
+        num_lanes,
+        _feature_capacity(classes),
+    )
+
+
+@partial(jax.jit, compiler_options=QUICK_TO_COMPILE)
+def _score_alone(scorer: Scorer, rows: EncodedRows) -> jax.Array:
+    return scorer(rows)
 
 
 class Engine:
@@ -210,34 +268,44 @@ class Engine:
     The local devices take pieces in turn, and threads encode some while others are scored.
     """
 
-    def __init__(self, learned: Learned, dtype: DTypeLike | None) -> None:
-        """Without a ``dtype``, an accelerator scores a refined model in float32 if it can."""
+    @classmethod
+    def of(cls, learned: Learned, dtype: np.dtype) -> "Engine":
+        """The model's engine for the present devices. Its scorer stays there between calls."""
+        key = dtype, default_device(), current_mesh()
+        with _building:
+            if key not in learned.engines:
+                learned.engines[key] = cls(learned, dtype)
+        return learned.engines[key]
+
+    def __init__(self, learned: Learned, dtype: np.dtype) -> None:
         # The estimator adds the class prior, and the classes that have no rows.
         log_prior = np.zeros(learned.classes.num_classes)
         has_rows = np.ones(learned.classes.num_classes, bool)
-        scorer = make_scorer(learned, log_prior, has_rows, np.float64 if dtype is None else dtype)
-        prefers_float32 = dtype is None and on_accelerator() and learned.refined is not None
-        if prefers_float32 and _fits_float32(scorer.lanes):
-            scorer = make_scorer(learned, log_prior, has_rows, np.float32)
+        scorer = make_scorer(learned, log_prior, has_rows, dtype)
 
-        self.learned = learned
-        self.dtype = scorer.log_prior.dtype
+        # It holds only a part of the model, so that the two form no cycle and are freed at once.
+        self.classes = learned.classes
+        self.program = _program(learned)
+        self.dtype = dtype
         self.piece_rows = _ROWS_ON_ACCELERATOR if on_accelerator() else _ROWS_ON_CPU
         self.piece_entries = self.piece_rows * _ENTRIES_PER_ROW
         mesh = current_mesh()
         devices = [None] if mesh is None else mesh.local_devices
+        refuse_if_forked()
         with jax.enable_x64(True):
             self._scorers = cycle([jax.device_put(scorer, device) for device in devices])
 
     def scores(self, matrix: sparse.csr_array, progress: Progress | None = None) -> np.ndarray:
         """As `Learned.scores`."""
-        result = np.empty((matrix.shape[0], self.learned.classes.num_classes))
+        result = np.empty((matrix.shape[0], self.classes.num_classes))
         pieces = list(self._pieces(matrix))
-        scored = parallel_map(lambda rows: self._score_piece(matrix[rows]), pieces)
+        scored = ahead(lambda rows: self._score_piece(matrix[rows]), pieces)
         for rows, scores in zip(pieces, scored, strict=True):
             result[rows] = scores
             if progress is not None:
                 progress(rows.stop, len(result))
+        if self.dtype == np.float64:
+            note_compiled(self.program)
         return result
 
     def _pieces(self, matrix: sparse.csr_array) -> Iterator[slice]:
@@ -253,11 +321,11 @@ class Engine:
 
     def _score_piece(self, piece: sparse.csr_array) -> np.ndarray:
         num_nonzeros = capacity(piece.nnz, self.piece_entries)
-        rows = encode(self.learned, piece, self.piece_rows, num_nonzeros, self.dtype)
+        rows = encode(self.classes, piece, self.piece_rows, num_nonzeros, self.dtype)
         scorer = next(self._scorers)
         with jax.enable_x64(bool(self.dtype == np.float64)):
-            padded = np.asarray(scorer(rows))
-        scores = padded[: piece.shape[0], : self.learned.classes.num_classes]
+            padded = np.asarray(_score_alone(scorer, rows))
+        scores = padded[: piece.shape[0], : self.classes.num_classes]
         if not np.isfinite(scores).all():
             raise FloatingPointError(f"A score overflowed {self.dtype}.")
         return scores

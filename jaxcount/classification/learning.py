@@ -5,9 +5,10 @@ new rows. Learning more makes a new object and leaves the old one. Classes are n
 and only those that have rows exist.
 """
 
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -118,6 +119,11 @@ class Learned(PicklesFields):
         if isinstance(self.training, Summary):
             return self.training.seen
         return self.training.seen()
+
+    @cached_property
+    def engines(self) -> dict[Hashable, Any]:
+        """Where `device_scoring` keeps this model's scorers."""
+        return {}
 
     @property
     def class_totals(self) -> sparse.csr_array:

@@ -28,7 +28,7 @@ from jaxcount.arguments import CountsLike, RandomState, probability, whole_numbe
 from jaxcount.classification.device_scoring import (
     Engine,
     encode,
-    is_worthwhile,
+    engine_for,
     make_scorer,
     precision,
 )
@@ -68,9 +68,6 @@ from jaxcount.storage.training_data import NoTrainingDataError
 
 if TYPE_CHECKING:
     import optax
-
-_MANY_FOR_ACCELERATOR = 2**16
-"""From this many non-zeros on, an accelerator repays the compilation of its scorer."""
 
 _LEAST_CAPACITY = 8
 """By default, `encode` pads the rows and the non-zeros to at least this number."""
@@ -311,7 +308,6 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         log_prior = class_log_prior(self.class_prior, tally.classes, tally.weights)
         settings = self._settings(matrix.shape[1])
         positions = np.searchsorted(tally.classes, labels)
-        estimation, seed = estimation.resuming(checkpoint, [matrix, positions], self.random_state)
 
         # `learn` numbers only the classes that have rows. A new class can shift the old numbers.
         fitted_classes = tally.classes[tally.sizes > 0]
@@ -319,9 +315,12 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         earlier_fit = None
         if earlier is not None:
             earlier_fit = EarlierFit(earlier, np.searchsorted(fitted_classes, self._fitted_classes))
-        learned = learn(
-            settings, estimation, batch, seed=seed, earlier=earlier_fit, progress=progress
-        )
+        with estimation.placed(matrix, checkpoint, num_groups=len(fitted_classes)):
+            data = [matrix, positions]
+            estimation, seed = estimation.resuming(checkpoint, data, self.random_state)
+            learned = learn(
+                settings, estimation, batch, seed=seed, earlier=earlier_fit, progress=progress
+            )
 
         # Nothing has been changed until here, so an error leaves the model as it was.
         self._learned = learned
@@ -398,24 +397,20 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
 
     def _scoring_for(self, rows: sparse.csr_array) -> Engine | Learned:
         """What scores these rows: JAX through an `Engine`, or else the CPU's compiled loops."""
-        if self._engine is not None:
-            return self._engine
-        wants_devices = rows.nnz >= _MANY_FOR_ACCELERATOR or current_mesh() is not None
-        if wants_devices and is_worthwhile(self._learned, None):
-            return Engine(self._learned, np.float64)
-        return self._learned
+        return self._engine or engine_for(self._learned, rows) or self._learned
 
     def _for_many_batches(self, dtype: DTypeLike | None) -> Self:
-        """A copy that keeps its scorer on the device, if that is the quicker way to score."""
+        """A copy that scores in this precision, and on the present mesh, from any thread."""
         check_is_fitted(self)
-        if dtype is not None:
-            # An engine turns float64 on for itself, so that choice is always allowed.
-            with jax.enable_x64(True):
-                dtype = precision(dtype)
+        # An engine turns float64 on for itself, so that choice is always allowed.
+        with jax.enable_x64(True):
+            dtype = precision(dtype)
         model = copy(self)
         model._engine = None
-        if is_worthwhile(self._learned, dtype):
-            model._engine = Engine(self._learned, dtype)
+        if dtype == np.float32:
+            model._engine = Engine.of(self._learned, dtype)
+        elif current_mesh() is not None:
+            model._engine = engine_for(self._learned, sparse.csr_array((1, 1)))
         return model
 
     def predict_joint_log_proba(
@@ -595,4 +590,4 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
             num_nonzeros = bucket(matrix.nnz, _LEAST_CAPACITY)
         whole_number("num_rows", num_rows, minimum=max(matrix.shape[0], 1))
         whole_number("num_nonzeros", num_nonzeros, minimum=matrix.nnz, maximum=2**30)
-        return encode(self._learned, matrix, num_rows, num_nonzeros, precision(dtype))
+        return encode(self._learned.classes, matrix, num_rows, num_nonzeros, precision(dtype))

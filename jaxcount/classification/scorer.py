@@ -16,11 +16,12 @@ from jax.custom_derivatives import SymbolicZero
 from jax.scipy.special import logsumexp
 
 from jaxcount.classification.refinement import Temperature, raw_tf_idf, row_traits, spread_trait
-from jaxcount.counts.tiles import Tiles, sum_by_row
+from jaxcount.counts.tiles import Plan, Tiles, sum_by_row
 from jaxcount.numerics.elementary import log
 from jaxcount.processes.published import published_process
 from jaxcount.processes.row_parameters import RowTails
 from jaxcount.processes.vocabularies import VOCABULARIES, Measure, feature_term
+from jaxcount.runtime.devices import on_accelerator
 from jaxcount.runtime.promotion import usual_promotion
 from jaxcount.runtime.sharded import batches_by_device
 
@@ -77,6 +78,7 @@ class Scorer:
 
     process: str = field(metadata={"static": True})
     vocabulary: str = field(metadata={"static": True})
+    expects_large_counts: bool = field(metadata={"static": True})
     lanes: Lanes
     weights: RefinementWeights | None
     log_prior: Array  # (padded classes,)
@@ -125,11 +127,12 @@ def _differentiate(
 
 @usual_promotion
 def _logits(scorer: Scorer, rows: EncodedRows, *, reversible: bool) -> Array:
-    row_terms = _row_terms(scorer, rows, reversible)
+    plan = Plan(reversible, scorer.expects_large_counts)
+    row_terms = _row_terms(scorer, rows, plan)
     if scorer.weights is None:
-        scores = _log_likelihood(scorer, rows, row_terms, reversible)
+        scores = _log_likelihood(scorer, rows, row_terms, plan)
     else:
-        scores = _refined_logits(scorer, scorer.weights, rows, row_terms, reversible)
+        scores = _refined_logits(scorer, scorer.weights, rows, row_terms, plan)
     return scores + scorer.log_prior
 
 
@@ -152,7 +155,7 @@ class _RowTerms(NamedTuple):
     per_new: Array
 
 
-def _row_terms(scorer: Scorer, rows: EncodedRows, reversible: bool) -> _RowTerms:
+def _row_terms(scorer: Scorer, rows: EncodedRows, plan: Plan) -> _RowTerms:
     process = published_process(scorer.process)
     vocabulary = VOCABULARIES[scorer.vocabulary]
     lanes = scorer.lanes
@@ -164,7 +167,7 @@ def _row_terms(scorer: Scorer, rows: EncodedRows, reversible: bool) -> _RowTerms
     exposure = process.row.exposure(parameter)
     one = jnp.ones_like(parameter)
     # If the new features' score is proportional to their number, they need not be counted.
-    num_new = one if vocabulary.additive else _num_new(lanes, rows, reversible).T.clip(1)
+    num_new = one if vocabulary.additive else _num_new(lanes, rows, plan).T.clip(1)
     share_of_zeros = vocabulary.log_zeros(process, measure, exposure) / rows.sizes.clip(1)
 
     # `log_row_terms` is linear in a row's total and in its number of non-zeros.
@@ -178,7 +181,7 @@ def _row_terms(scorer: Scorer, rows: EncodedRows, reversible: bool) -> _RowTerms
     return _RowTerms(*jnp.stack(terms).mT)
 
 
-def _num_new(lanes: Lanes, rows: EncodedRows, reversible: bool) -> Array:
+def _num_new(lanes: Lanes, rows: EncodedRows, plan: Plan) -> Array:
     """Rows × lanes: how many of the row's features the class has not seen."""
 
     def count_in_tiles(
@@ -188,7 +191,7 @@ def _num_new(lanes: Lanes, rows: EncodedRows, reversible: bool) -> Array:
         return is_new.sum(1, dtype=counts.dtype)
 
     start = jnp.zeros((len(rows.sizes), len(lanes.mass)), rows.sizes.dtype)
-    return sum_by_row(count_in_tiles, rows.tiles, start, reversible)
+    return sum_by_row(count_in_tiles, rows.tiles, start, plan)
 
 
 class _Slab(NamedTuple):
@@ -226,17 +229,17 @@ def _take_rows(array: Array, indices: Array) -> Array:
 def _tile_sums(weights: Array, values: Array) -> Array:
     """Tiles × lanes: the weighted sum of each tile's entries. ``weights`` is tiles × width.
 
-    Adding the entries one by one is elementwise, which XLA fuses and vectorises.
+    Adding the entries one by one is elementwise, which XLA fuses and vectorises for a CPU.
     """
+    if on_accelerator():
+        return (weights[..., None] * values).sum(1)
     return sum(weights[:, i, None] * values[:, i] for i in range(weights.shape[1]))  # type: ignore[return-value]
 
 
 # From those terms to logits, without and with a refinement.
 
 
-def _log_likelihood(
-    scorer: Scorer, rows: EncodedRows, row_terms: _RowTerms, reversible: bool
-) -> Array:
+def _log_likelihood(scorer: Scorer, rows: EncodedRows, row_terms: _RowTerms, plan: Plan) -> Array:
     """Rows × classes: the log of the mean score over draws."""
 
     def sum_tiles(tier: int, feature_indices: Array, counts: Array, row_indices: Array) -> Array:
@@ -244,7 +247,7 @@ def _log_likelihood(
         terms = _entry_terms(scorer, row_terms, _Slab(tier, feature_indices, counts, row_indices))
         return _tile_sums(is_present, terms)
 
-    scores = sum_by_row(sum_tiles, rows.tiles, jnp.zeros_like(row_terms.rate), reversible)
+    scores = sum_by_row(sum_tiles, rows.tiles, jnp.zeros_like(row_terms.rate), plan)
 
     # The score of the zeros is shared among a row's entries, so the sum of an empty row lacks it.
     process = published_process(scorer.process)
@@ -310,7 +313,7 @@ def _refined_logits(
     refinement: RefinementWeights,
     rows: EncodedRows,
     row_terms: _RowTerms,
-    reversible: bool,
+    plan: Plan,
 ) -> Array:
     """`Refinement.logits`, with the factors that a whole row shares left until after its sums."""
 
@@ -322,7 +325,7 @@ def _refined_logits(
     widths = [num_lanes, num_lanes, num_lanes, 1, 1, 1]
     sizes = rows.sizes.clip(1)[:, None]
     start = jnp.zeros((len(sizes), sum(widths)), sizes.dtype)
-    side_by_side = sum_by_row(sum_tiles, rows.tiles, start, reversible)
+    side_by_side = sum_by_row(sum_tiles, rows.tiles, start, plan)
     sums = _RefinedSums(*jnp.split(side_by_side, np.cumsum(widths[:-1]), 1))
 
     # The weights of a very long row fade towards their mean, and the row's traits then scale them.

@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from typing import Any, NamedTuple
 
 _SILENT_SECONDS = 30
@@ -67,11 +67,15 @@ def _connect(launch: Launch) -> None:
 
 @contextmanager
 def on_all_devices(*, uses_jax: bool) -> Iterator[None]:
-    """Use every accelerator and every process. Only the first process prints a result."""
+    """Use every process and, if the user chose that platform, every accelerator.
+
+    Only the first process prints a result.
+    """
     import jax
 
-    from jaxcount.runtime.devices import is_leader, spread_over
+    from jaxcount.runtime.devices import is_leader, on_accelerator, spread_over
     from jaxcount.runtime.forks import share_gpu_memory
+    from jaxcount.runtime.placement import is_chosen
 
     share_gpu_memory()
     platforms = jax.config.values["jax_platforms"]
@@ -82,11 +86,8 @@ def on_all_devices(*, uses_jax: bool) -> Iterator[None]:
         return
     if launch is not None and not jax.distributed.is_initialized():
         _connect(launch)
-    # The CPU devices of one process share its cores, so there is nothing to gain from several.
-    devices = jax.devices()
-    if launch is None and jax.default_backend() == "cpu":
-        devices = devices[:1]
-    with spread_over(devices), open(os.devnull, "w") as nowhere:
+    spreads = launch is not None or (is_chosen() and on_accelerator())
+    with spread_over() if spreads else nullcontext(), open(os.devnull, "w") as nowhere:
         with redirect_stdout(sys.stdout if is_leader() else nowhere):
             yield
         together()

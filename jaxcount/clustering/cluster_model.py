@@ -280,7 +280,8 @@ class Clustering(ClusterMixin, CountEstimator):
             wanted = None
         recorded["num_split_merges"] = settings.moves.num_split_merges
         _check_total(matrix, likelihood)
-        file, seed = Checkpoint.of(checkpoint, [counts], recorded, seed_from(self.random_state))
+        seed = seed_from(self.random_state)
+        file, seed = Checkpoint.of(checkpoint, [counts], recorded, seed, is_always_on_cpu=True)
 
         run = sample_clusters(
             settings, matrix, schedule, seed=seed, progress=progress, checkpoint=file

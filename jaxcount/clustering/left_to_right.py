@@ -20,7 +20,7 @@ from jaxcount.counts.matching import vocabulary_size
 from jaxcount.mcmc.runner import Chain, run_chains
 from jaxcount.mcmc.schedules import Segment, warmup_segments
 from jaxcount.partitions.prediction_rules import Generalized
-from jaxcount.runtime.devices import placed
+from jaxcount.runtime.placement import on_cpu
 from jaxcount.runtime.threads import Progress, raise_if_stopped, stop_flag
 
 _ROWS_PER_SEGMENT = 16
@@ -130,7 +130,7 @@ def _log_remainder(clusters: Clusters, num_new_rows: int) -> float:
         logits=clusters.unconstrained_prior[PROBS],
     )
     members = clusters.members
-    with jax.enable_x64(True), placed(sequential=True):
+    with jax.enable_x64(True), on_cpu():
         return float(_jitted_log_remainder(rule, members.sum(), len(members), num_new_rows))
 
 

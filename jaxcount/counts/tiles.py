@@ -7,6 +7,7 @@ by rows scatters once for a tile. A loop visits the tiles in *slabs* of a fixed 
 
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import jax
@@ -28,6 +29,8 @@ _FEWEST_SLABS = 16
 # The entries of a slab times the columns of the sums, which fills a GPU or stays in a CPU's cache.
 _SLAB_VALUES_ON_ACCELERATOR = 2**27
 _SLAB_VALUES_ON_CPU = 2**18
+# A count of the last tier needs about this many times the memory of another.
+_VALUES_PER_LARGE_COUNT = 16
 
 
 class Tiles(NamedTuple):
@@ -89,11 +92,29 @@ def tiled(
     )
 
 
+class Plan(NamedTuple):
+    """How the loops visit the tiles. It is fixed when a program is traced.
+
+    Attributes:
+        reversible: whether to loop over a fixed number of larger slabs, so that ``jax.grad`` can go
+            back through the loop.
+        expects_large_counts: whether the last tier is likely to hold much of a batch.
+    """
+
+    reversible: bool
+    expects_large_counts: bool
+
+
+class Stage(NamedTuple):
+    """One loop. It visits some adjacent tiers of one width, with the formula of the last."""
+
+    first_tier: int
+    last_tier: int
+    tiles_per_slab: int
+
+
 def sum_by_row(
-    function: Callable[[int, Array, Array, Array], Array],
-    tiles: Tiles,
-    start: Array,
-    reversible: bool,
+    function: Callable[[int, Array, Array, Array], Array], tiles: Tiles, start: Array, plan: Plan
 ) -> Array:
     """Add to each row of ``start`` what the function gives for each of that row's tiles.
 
@@ -104,51 +125,66 @@ def sum_by_row(
             of each tile. It returns tiles × k values, which must be 0 for a tile of padding.
         tiles: the batch.
         start: rows × k values.
-        reversible: whether to loop over a fixed number of larger slabs, so that ``jax.grad`` can go
-            back through the loop.
     """
     sums = start
-    num_tiers = tiles.tier_starts.shape[1] - 1
-    for tier in range(num_tiers):
-        num_entries = _entries_per_slab(tiles, tier, start.shape[1], reversible=reversible)
-        tiles_per_slab = max(num_entries // _tile_width(tier), 1)
-        sums = _add_tier(
-            partial(function, tier), tiles, tier, tiles_per_slab, sums, reversible=reversible
-        )
+    for stage in stages(tiles, start.shape[1], plan):
+        sums = _add_stage(partial(function, stage.last_tier), tiles, stage, sums, plan.reversible)
     return sums
 
 
-def _entries_per_slab(tiles: Tiles, tier: int, num_sums: int, *, reversible: bool) -> int:
-    """Higher tiers are rarer and cost more for each entry, so their slabs are shorter."""
-    longest = len(tiles.counts) // _FEWEST_SLABS
-    is_last = tier == tiles.tier_starts.shape[1] - 2
-    if reversible:
-        return longest // 4 if is_last else longest
+def stages(tiles: Tiles, num_sums: int, plan: Plan) -> list[Stage]:
+    """The loops over a batch, which has ``num_sums`` sums for each row."""
+    last = tiles.tier_starts.shape[1] - 2
+    first_tiers = list(range(last + 1))
+    if on_accelerator():
+        # Each loop takes seconds to compile, so the tiers of single entries share one or two.
+        first_single = len(_TILE_WIDTHS)
+        kept = {first_single} if plan.expects_large_counts else {first_single, last}
+        first_tiers = [tier for tier in first_tiers if tier < first_single or tier in kept]
 
+    longest = len(tiles.counts) // _FEWEST_SLABS
     num_values = _SLAB_VALUES_ON_ACCELERATOR if on_accelerator() else _SLAB_VALUES_ON_CPU
     in_first_tier = min(num_values // num_sums, longest)
-    if is_last:
+
+    def entries_per_slab(first_tier: int, last_tier: int) -> int:
+        """Higher tiers are rarer and cost more for each entry, so their slabs are shorter."""
+        if plan.reversible:
+            return longest // 4 if last_tier == last else longest
+        if last_tier < last:
+            # On a GPU, a further slab costs more than a longer one, so they shrink more slowly.
+            return in_first_tier // (2 if on_accelerator() else 4) ** first_tier
+        if plan.expects_large_counts:
+            return min(num_values // (num_sums * _VALUES_PER_LARGE_COUNT), longest)
         return in_first_tier // 256
-    # On a GPU, a further slab costs more than a longer one, so the slabs shrink more slowly.
-    shrinkage = 2 if on_accelerator() else 4
-    return in_first_tier // shrinkage**tier
+
+    result = []
+    for first_tier, next_tier in pairwise([*first_tiers, last + 1]):
+        num_tiles = entries_per_slab(first_tier, next_tier - 1) // _tile_width(first_tier)
+        result.append(Stage(first_tier, next_tier - 1, max(num_tiles, 1)))
+    return result
 
 
-def _add_tier(
+def slabs_in_use(tiles: Tiles, stage: Stage) -> Array:
+    tile_starts = tiles.tier_starts[1]
+    num_tiles = tile_starts[stage.last_tier + 1] - tile_starts[stage.first_tier]
+    return (num_tiles + stage.tiles_per_slab - 1) // stage.tiles_per_slab
+
+
+def _add_stage(
     function: Callable[[Array, Array, Array], Array],
     tiles: Tiles,
-    tier: int,
-    tiles_per_slab: int,
+    stage: Stage,
     sums: Array,
-    *,
     reversible: bool,
 ) -> Array:
-    width = _tile_width(tier)
+    width = _tile_width(stage.first_tier)
+    tiles_per_slab = stage.tiles_per_slab
     entries_per_slab = tiles_per_slab * width
-    first_entry, first_tile = tiles.tier_starts[:, tier]
-    end_tile = tiles.tier_starts[1, tier + 1]
 
     def add_slab(slab: Array, sums: Array) -> Array:
+        # Outside the loop, a GPU would need a kernel to read each of these.
+        first_entry, first_tile = tiles.tier_starts[:, stage.first_tier]
+        end_tile = tiles.tier_starts[1, stage.last_tier + 1]
         tiles_done = slab * tiles_per_slab
 
         def in_slab(by_entry: Array) -> Array:
@@ -166,7 +202,7 @@ def _add_tier(
         values = function(columns, jnp.where(is_in_tier[:, None], counts, 0), rows)
         return sums.at[rows].add(values, mode="promise_in_bounds")
 
-    num_slabs = (end_tile - first_tile + tiles_per_slab - 1) // tiles_per_slab
+    num_slabs = slabs_in_use(tiles, stage)
     if not reversible:
         return fori_loop(jnp.int32(0), num_slabs, add_slab, sums)
 

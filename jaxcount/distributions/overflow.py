@@ -4,9 +4,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.experimental.buffer_callback import buffer_callback
 from jax.typing import ArrayLike
 
 from jaxcount.counts.validation import FAILED_DRAW, MAX_COUNT, is_traced
+from jaxcount.runtime.devices import cpu_device
 
 
 @jax.custom_batching.custom_vmap
@@ -30,11 +32,17 @@ def raise_if(failed: ArrayLike, message: str, kind: type[Exception] = ValueError
     From compiled code, JAX passes the error on as a ``JaxRuntimeError``.
     """
 
-    def refuse() -> None:
+    def refuse(*_: object) -> None:
         raise kind(message)
 
+    def call_back() -> None:
+        if cpu_device() is None:  # JAX's usual callbacks need that back end.
+            buffer_callback(refuse, (), has_side_effect=True)()
+        else:
+            jax.debug.callback(refuse)
+
     if is_traced(failed):
-        lax.cond(anywhere(failed), lambda: jax.debug.callback(refuse), lambda: None)
+        lax.cond(anywhere(failed), call_back, lambda: None)
     elif np.any(failed):
         refuse()
 

@@ -5,6 +5,7 @@ and with that held at no change, which gives a score test. Throughout, *freedom*
 degrees of freedom, and effects are on the natural logarithm, per unit of the tested column.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from jaxcount.effects.designs import Design
 from jaxcount.effects.dispersions import Dispersions, estimated_dispersions
 from jaxcount.effects.moderation import Moderated, Trend, moderated
 from jaxcount.effects.regressions import Feature, Fit, Shared, Sizes, over_features
+from jaxcount.runtime.placement import Job
 from jaxcount.runtime.pytrees import from_numpy
 
 _PRECISION = 1e-3
@@ -186,6 +188,12 @@ class _Regressions:
         inflation = sandwich.variances.clip(1)
         inverse = 1 / rows.freedom + (1 - 1 / inflation) ** 2 / sandwich.freedom
         return Moderated(rows.variances * inflation, 1 / inverse)
+
+
+def job_of(counts: sparse.csr_array, design: Design) -> Job:
+    """What `compare` costs. It visits every cell, once for each column of the design."""
+    seconds = 1e-6 * math.prod(counts.shape) * design.columns.shape[1]
+    return Job(on_one_core=seconds, most_cores=np.inf, on_device=1 + seconds / 50, compiling=20)
 
 
 def compare(

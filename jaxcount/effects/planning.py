@@ -26,6 +26,7 @@ from jaxcount.inference.posteriors import simulation
 from jaxcount.inference.posteriors.posterior import Posterior
 from jaxcount.mcmc.schedules import seed_from
 from jaxcount.processes.sparse_draws import MAX_SPARSE_CELLS
+from jaxcount.runtime.placement import small_job
 from jaxcount.runtime.threads import Progress, parallel_map
 
 _FEWEST_PILOT_ROWS = 3
@@ -228,6 +229,7 @@ def _fitted(counts: Counts, rng: np.random.Generator, progress: Progress) -> Pos
         )
 
 
+@small_job
 def _outcomes(posterior: Posterior, plan: _Plan, rng: np.random.Generator) -> list[tuple]:
     """The power, the share of false calls and the calls of one study under each design.
 

@@ -23,6 +23,7 @@ from scipy import sparse
 
 from jaxcount.counts.padding import bucket, pad
 from jaxcount.numerics.elementary import Values
+from jaxcount.runtime.devices import on_accelerator
 from jaxcount.runtime.pytrees import from_numpy
 from jaxcount.runtime.threads import parallel_map
 
@@ -38,6 +39,7 @@ _TOLERANCE = 1e-3
 
 # A chunk of features has about this number of features × rows × columns, within these limits.
 _CELLS_AT_ONCE = 2**16
+_CELLS_AT_ONCE_ON_ACCELERATOR = 2**24
 _FEWEST_FEATURES_AT_ONCE = 8
 _MOST_FEATURES_AT_ONCE = 2048
 
@@ -292,7 +294,8 @@ def over_features(
     is the function's pytree, in NumPy arrays that cover all the features.
     """
     num_features, num_rows = counts.shape
-    chunk_size = bucket(_CELLS_AT_ONCE // (num_rows * num_columns), 1)
+    num_cells = _CELLS_AT_ONCE_ON_ACCELERATOR if on_accelerator() else _CELLS_AT_ONCE
+    chunk_size = bucket(num_cells // (num_rows * num_columns), 1)
     chunk_size = int(np.clip(chunk_size, _FEWEST_FEATURES_AT_ONCE, _MOST_FEATURES_AT_ONCE))
     chunk_size = min(chunk_size, bucket(num_features, 64))
 

@@ -14,13 +14,14 @@ from jaxcount.counts.features import descriptions_of
 from jaxcount.counts.matching import TOKENS
 from jaxcount.counts.prepared import as_counts
 from jaxcount.counts.table import Counts, row_values
-from jaxcount.effects.comparison import Effects, compare
+from jaxcount.effects.comparison import Effects, compare, job_of
 from jaxcount.effects.depths import FEWEST_FEATURES, Depths, estimated_depths
 from jaxcount.effects.designs import Design, design_of
 from jaxcount.effects.moderation import shrunken
 from jaxcount.effects.shuffles import shuffled_calls
 from jaxcount.effects.studies import Request, study_of
 from jaxcount.mcmc.schedules import seed_from
+from jaxcount.runtime.placement import placed
 from jaxcount.runtime.threads import Progress
 
 NOT_IN_THE_MEAN = "a change in prevalence, more than in the mean"
@@ -231,7 +232,8 @@ class _Analysis:
 
     def effects(self, design: Design) -> Effects:
         """Under the design, or a shuffle of it."""
-        return compare(self.by_feature, self.log_depths, design, is_relative=self.is_relative)
+        with placed(job_of(self.by_feature, design)):
+            return compare(self.by_feature, self.log_depths, design, is_relative=self.is_relative)
 
     def num_calls(self, design: Design) -> int:
         test = self.effects(design).test(self.settings.log2_threshold / self.log2_per_effect)

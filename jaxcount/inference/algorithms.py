@@ -32,6 +32,9 @@ class KernelSampler(Sampler, Protocol):
 
     def datasets(self, matrices: list[sparse.csr_array]) -> list: ...
 
+    def seconds_per_sweep(self, matrix: sparse.csr_array) -> float:
+        """Roughly how long one sweep of this matrix takes on one core."""
+
     def parameters(self, draw: Any, num_rows: int) -> PriorParameters: ...
 
     def moved_to(self, state: Any, start: PriorParameters, data: Any) -> Any: ...

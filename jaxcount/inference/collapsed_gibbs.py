@@ -55,7 +55,7 @@ from jaxcount.processes.loops.discount_formulas import DiscountInterpolant
 from jaxcount.processes.loops.process_formulas import RowData
 from jaxcount.processes.process import PriorParameters, Process
 from jaxcount.processes.row_parameters import RowConditional
-from jaxcount.runtime.devices import namespace
+from jaxcount.runtime.devices import materialised, namespace
 from jaxcount.runtime.pytrees import from_numpy
 from jaxcount.runtime.sharded import fori_loop
 
@@ -101,7 +101,7 @@ def _fit_weight(target: Marginal, log_c: Array, exposure: Array) -> _WeightFit:
     log_shared, slope, variance = two_derivatives(partial(target.log_shared, log_c), exposure)
     mean = jnp.maximum(-slope, TINY)
     shape = jnp.clip(mean / jnp.maximum(variance, TINY) * mean, LEAST_SHAPE, MOST_SHAPE)
-    return _WeightFit(log_shared, mean, shape)
+    return materialised(_WeightFit(log_shared, mean, shape))
 
 
 def _log_joint(fit: _WeightFit, log_weight: Array) -> Array:
@@ -139,6 +139,7 @@ def _update_rows(
     log_ratio += weight * (new_exposure - old_exposure)
     log_uniform = log(splitmix.uniform(splitmix.branch(seed, 2), ()))
     is_accepted = log_ratio > jnp.where(is_corrected, log_uniform, -jnp.inf)
+    is_accepted, log_ratio = materialised((is_accepted, log_ratio))
     probability = jnp.nan_to_num(jnp.exp(jnp.minimum(log_ratio, 0)))
     info = SweepInfo(probability, is_accepted, is_tuning=~is_corrected)
     return jnp.where(is_accepted & target.is_real, proposal, unconstrained), info
@@ -221,6 +222,9 @@ class CollapsedGibbs:
 
     def datasets(self, matrices: list[sparse.csr_array]) -> list[Padded]:
         return arrange_summaries(self.process, matrices)
+
+    def seconds_per_sweep(self, matrix: sparse.csr_array) -> float:
+        return 2e-7 * matrix.shape[0] * bool(self.process.row.names)
 
     def parameters(self, draw: PriorParameters, num_rows: int) -> PriorParameters:
         """The draw without its padding."""

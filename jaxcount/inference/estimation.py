@@ -1,6 +1,7 @@
 """The parameters of several matrices, each by itself: draws from either kernel, or the mode."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import TYPE_CHECKING, Any
@@ -25,11 +26,17 @@ from jaxcount.processes.hyperpriors import Hyperpriors, as_arrays, resolve_hyper
 from jaxcount.processes.process import PROCESSES, PriorParameters, Process
 from jaxcount.processes.published import PublishedProcess, published_process
 from jaxcount.runtime.forks import refuse_if_forked
+from jaxcount.runtime.placement import Job, placed
 from jaxcount.runtime.threads import Progress
-from jaxcount.storage.checkpoints import Checkpoint, CheckpointPath
+from jaxcount.storage.checkpoints import Checkpoint, CheckpointPath, saved_settings
 
 if TYPE_CHECKING:
     import optax
+
+# What chains cost on an accelerator: a sweep of any size, the cores that it equals, and compiling.
+_SECONDS_PER_SWEEP_ON_DEVICE = 2e-3
+_DEVICE_IN_CORES = 50
+_SECONDS_TO_COMPILE = 20.0
 
 
 def resolve(
@@ -77,6 +84,24 @@ class Estimation:
         sampler_for(self.process, self.sampler)
         if self.optimizer is not None and self.method != "map":
             raise ValueError("An optimizer is used only by method='map'.")
+
+    def placed(
+        self, matrix: sparse.csr_array, checkpoint: CheckpointPath, *, num_groups: int = 1
+    ) -> AbstractContextManager[object]:
+        """The context in which to fit this matrix, or so many groups of its rows."""
+        if self.method == "map":
+            return placed()
+        num_chains = self.schedule.num_chains
+        num_sweeps = self.schedule.num_sweeps
+        sampler = sampler_for(self.process, self.sampler)
+        one_sweep = num_chains * sampler.seconds_per_sweep(matrix)
+        job = Job(
+            on_one_core=num_sweeps * one_sweep,
+            most_cores=num_chains * num_groups,
+            on_device=num_sweeps * (_SECONDS_PER_SWEEP_ON_DEVICE + one_sweep / _DEVICE_IN_CORES),
+            compiling=_SECONDS_TO_COMPILE,
+        )
+        return placed(job, began_on=saved_settings(checkpoint).get("backend"))
 
     def resuming(
         self, path: CheckpointPath, data: list[Any], random_state: RandomState

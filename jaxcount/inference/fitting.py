@@ -141,12 +141,13 @@ def fit(
     if num_warmup is None and num_samples is None and thinning is None:
         schedule = schedule.with_thinned_rounds()
     estimation = replace(estimation, schedule=schedule)
-    estimation, seed = estimation.resuming(checkpoint, [counts], random_state)
 
     def unsettled(results: list[PriorParameters]) -> str | None:
         return disagreement(_watched(model, results[0], counts, is_thinned=is_thinned))
 
-    (draws,) = estimation.run([counts.matrix], seed, progress, unsettled)
+    with estimation.placed(counts.matrix, checkpoint):
+        estimation, seed = estimation.resuming(checkpoint, [counts], random_state)
+        (draws,) = estimation.run([counts.matrix], seed, progress, unsettled)
     posterior = Posterior(process, method, hyperpriors, counts, draws)
     if is_inferred(discount):
         _warn_if_at_bound(draws.scalars["discount"])

@@ -47,6 +47,9 @@ class PublishedGibbs:
     def datasets(self, matrices: list[sparse.csr_array]) -> list[BlockedData]:
         return pad_alike([arrange(self.sweep, as_one_group(matrix)) for matrix in matrices])
 
+    def seconds_per_sweep(self, matrix: sparse.csr_array) -> float:
+        return 8e-9 * matrix.nnz * bool(self.sweep.process.row.names)
+
     def parameters(self, draw: BlockedDraw, num_rows: int) -> PriorParameters:
         """The parameters of the one group, without their padding."""
         row_parameter = draw.row_parameter

@@ -78,8 +78,8 @@ def score_batches(
         batches: whatever the method takes, such as the result of `read_batches`.
         method: the name of one that answers row by row. By default ``"predict"``, or else
             ``"transform"`` or ``"log_predictive"``.
-        dtype: float32 or float64, for a classifier. By default it is float64, except for a refined
-            classifier on an accelerator.
+        dtype: float32 or float64, for a classifier. By default it is float64. Float32 runs on
+            JAX's default device, and suits a GPU that is slow in float64.
 
     Examples:
         >>> model = NaiveBayes(random_state=0).fit([[4, 0], [3, 1], [0, 5], [0, 3]], list("aabb"))

@@ -11,6 +11,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh
@@ -22,6 +23,7 @@ from jaxcount.numerics import splitmix
 from jaxcount.numerics.loops.constants import BRANCH_INCREMENT
 from jaxcount.numerics.splitmix import Seed
 from jaxcount.runtime.devices import (
+    QUICK_TO_COMPILE,
     SPLIT,
     WHOLE,
     current_mesh,
@@ -79,7 +81,7 @@ def make_draws(
 
     def sweep(index: Array, chain: SeededState) -> SeededState:
         state, _ = sampler.step(splitmix.branch(chain.seed, 0), chain.state, data, priors)
-        return SeededState(chain.seed + BRANCH_INCREMENT, state)
+        return SeededState(jnp.add(chain.seed, BRANCH_INCREMENT), state)
 
     def draw(chain: SeededState, num_sweeps: Array) -> tuple[SeededState, Block]:
         chain = lax.fori_loop(0, num_sweeps, sweep, chain)
@@ -88,21 +90,16 @@ def make_draws(
     return lax.scan(draw, chain, sweeps)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def _advance(
-    sampler: Stepper,
-    rank: int,
-    chains: SeededState,
-    datasets: object,
-    priors: object,
-    sweeps: Array,
+_advance = jax.jit(make_draws, static_argnums=0)
+
+
+@partial(jax.jit, static_argnums=0, compiler_options=QUICK_TO_COMPILE)
+def _advance_grid(
+    sampler: Stepper, chains: SeededState, datasets: object, priors: object, sweeps: Array
 ) -> tuple[SeededState, Block]:
-    """`make_draws` for one chain or, at rank 2, for a grid of datasets × chains."""
-    function: Callable[..., tuple[SeededState, Block]] = partial(make_draws, sampler)
-    if rank:
-        over_chains = jax.vmap(function, (0, None, None, None))
-        function = jax.vmap(over_chains, (0, 0, None, None))
-    return function(chains, datasets, priors, sweeps)
+    """`make_draws` for a grid of datasets × chains."""
+    over_chains = jax.vmap(partial(make_draws, sampler), (0, None, None, None))
+    return jax.vmap(over_chains, (0, 0, None, None))(chains, datasets, priors, sweeps)
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
@@ -193,9 +190,8 @@ class ChainBatching(NamedTuple):
     ) -> tuple[SeededState, Block]:
         """`make_draws` for all these chains."""
         if self.mesh is None:
-            return jax.block_until_ready(
-                _advance(sampler, self.rank, chains, datasets, priors, sweeps)
-            )
+            program = _advance_grid if self.rank else _advance
+            return jax.block_until_ready(program(sampler, chains, datasets, priors, sweeps))
         chains = distributed(chains, SPLIT, self.mesh)
         priors, sweeps = distributed((priors, sweeps), WHOLE, self.mesh)
         return gathered(_advance_on_each(sampler, self.mesh, chains, datasets, priors, sweeps))

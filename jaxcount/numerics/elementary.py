@@ -6,6 +6,8 @@ dtypes and back ends use XLA's own.
 """
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 import jax
@@ -46,31 +48,48 @@ def _arithmetic_log(x: Array, excess: Array) -> Array:
     return jnp.where((x > 0) & (x < jnp.inf), value, special_value)
 
 
-def _native_log(x: Array, excess: Array) -> Array:
+def _from_value(x: Array, excess: Array) -> Array:
+    return jnp.log(x)
+
+
+def _from_excess(x: Array, excess: Array) -> Array:
+    return jnp.log1p(excess)
+
+
+def _from_either(x: Array, excess: Array) -> Array:
     return jnp.where(jnp.abs(excess) < 0.5, jnp.log1p(excess), jnp.log(x))
 
 
-@jax.custom_jvp
-@jax.jit
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+@partial(jax.jit, static_argnums=0)
+def _log(native: Callable[[Array, Array], Array], x: Array, excess: Array) -> Array:
+    """Only a CPU's float64 needs the arithmetic logarithm. Elsewhere ``native`` gives it."""
+    if x.dtype != jnp.float64:
+        return native(x, excess)
+    return lax.platform_dependent(x, excess, cpu=_arithmetic_log, default=native)
+
+
+@_log.defjvp
+@usual_promotion
+def _log_jvp(
+    native: Callable[[Array, Array], Array],
+    primals: tuple[Array, Array],
+    tangents: tuple[Array, Array],
+) -> tuple[Array, Array]:
+    return _log(native, *primals), tangents[0] / primals[0]
+
+
 def log_with_excess(x: Array, excess: Array) -> Array:
     """ln x, given also ``excess`` = x − 1, from which a value near 0 takes its digits."""
-    if x.dtype != jnp.float64:
-        return _native_log(x, excess)
-    return lax.platform_dependent(x, excess, cpu=_arithmetic_log, default=_native_log)
-
-
-@log_with_excess.defjvp
-@usual_promotion
-def _log_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
-    return log_with_excess(*primals), tangents[0] / primals[0]
+    return _log(_from_either, x, excess)
 
 
 def log(x: Array) -> Array:
-    return log_with_excess(x, x - 1) if x.dtype == jnp.float64 else jnp.log(x)
+    return _log(_from_value, x, x - 1) if x.dtype == jnp.float64 else jnp.log(x)
 
 
 def log1p(x: Array) -> Array:
-    return log_with_excess(1 + x, x) if x.dtype == jnp.float64 else jnp.log1p(x)
+    return _log(_from_excess, 1 + x, x) if x.dtype == jnp.float64 else jnp.log1p(x)
 
 
 @jax.custom_jvp

@@ -14,10 +14,15 @@ from jax import Array, lax, random
 
 from jaxcount.numerics.elementary import log, log1p, polynomial
 from jaxcount.numerics.special import log_gamma_peak
+from jaxcount.runtime.devices import materialised, on_accelerator
 from jaxcount.runtime.sharded import while_loop
 
 _INVERSION_LIMIT = 10
 _MAX_INVERSION_STEPS = 64
+# A GPU makes all attempts at a few gamma draws sooner than it can ask whether to make another. Each
+# is refused with a probability under 0.05, so all of them are with one under 10⁻²⁰.
+_FEW_GAMMAS = 2**15
+_GAMMA_ATTEMPTS = 16
 _SINE_SERIES = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(11))
 
 
@@ -43,6 +48,14 @@ def rejection_sample(propose: Callable[[Array], tuple[Array, Array]], like: Arra
 
     start = _Attempts(jnp.uint32(0), jnp.zeros_like(like), jnp.ones(like.shape, bool))
     return while_loop(lambda state: state.is_pending.any(), attempt, start).values
+
+
+def _first_accepted(propose: Callable[[Array], tuple[Array, Array]], num_attempts: int) -> Array:
+    """`rejection_sample` with no loop, where one of so many attempts is sure to be accepted."""
+    attempts = jnp.arange(num_attempts, dtype=jnp.uint32)
+    values, is_rejected = materialised(jax.vmap(propose)(attempts))
+    first = is_rejected.argmin(0, keepdims=True)
+    return jnp.take_along_axis(values, first, 0, mode="clip")[0]
 
 
 class _Inversion(NamedTuple):
@@ -127,6 +140,8 @@ def marsaglia_tsang(uniforms: Callable[[Array], Array | Sequence[Array]], shape:
         log_ratio = x * x / 2 + centre * (3 * (log1p(w) - w) - w * w * (3 + w))
         return centre * (1 + w) ** 3, (w <= -1) | (log(coin) > log_ratio)
 
+    if on_accelerator() and shape.size <= _FEW_GAMMAS:
+        return _first_accepted(propose, _GAMMA_ATTEMPTS)
     return rejection_sample(propose, shape)
 
 

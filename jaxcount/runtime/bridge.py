@@ -7,6 +7,7 @@ one that we have tested. With any other, the program calls back to Python, which
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import cache, partial
 from pathlib import Path
 from threading import Lock
@@ -28,6 +29,8 @@ from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
 
 from jaxcount.runtime.compiling import Function, c_function, loop
+from jaxcount.runtime.devices import cpu_device
+from jaxcount.runtime.placement import on_cpu
 from jaxcount.runtime.vectors import Intrinsic
 
 # The leading fields of each structure that is read, with "*" for any pointer. A field takes one
@@ -179,6 +182,14 @@ def _registered(
 _callable_from_python = cache(partial(loop, allocates=True))
 
 
+def _run_on_host(
+    body: Function, results: Sequence[ShapeDtypeStruct], arguments: list[np.ndarray]
+) -> list[np.ndarray]:
+    filled = [np.empty(result.size, result.dtype) for result in results]
+    _callable_from_python(body)(*arguments, *filled)
+    return filled
+
+
 def by_callback(
     body: Function, results: Sequence[ShapeDtypeStruct], *arguments: Array
 ) -> list[Array]:
@@ -190,9 +201,7 @@ def by_callback(
 
     def run(*sent: ArrayLike) -> list[np.ndarray]:
         given = [np.array(array).view(dtype) for array, dtype in zip(sent, dtypes, strict=True)]
-        filled = [np.empty(result.size, result.dtype) for result in results]
-        _callable_from_python(body)(*given, *filled)
-        return [array.view(np.uint8) for array in filled]
+        return [array.view(np.uint8) for array in _run_on_host(body, results, given)]
 
     sizes = [ShapeDtypeStruct((x.size * x.dtype.itemsize,), np.uint8) for x in results]
     sent = (argument.ravel().view(np.uint8) for argument in arguments)
@@ -248,10 +257,12 @@ mlir.register_lowering(_either, partial(_lower, "elsewhere"))
 batching.fancy_primitive_batchers[_either] = _batch
 
 
-def _needs_a_cpu(*arguments: Array) -> Sequence[Array]:
-    raise NotImplementedError(
-        "This sampler runs only on a CPU. If JAX_PLATFORMS is set, add cpu to it, as in cuda,cpu."
-    )
+def calling_loops() -> AbstractContextManager[object]:
+    """The context in which to run a program whose loops have no JAX form.
+
+    It runs on the CPU or, if JAX has no such back end, one operation at a time.
+    """
+    return jax.disable_jit() if cpu_device() is None else on_cpu()
 
 
 def call(
@@ -259,13 +270,20 @@ def call(
     arguments: Sequence[ArrayLike],
     results: Sequence[ShapeDtypeStruct],
     *,
-    elsewhere: Callable[..., Sequence[Array]] = _needs_a_cpu,
+    elsewhere: Callable[..., Sequence[Array]] | None = None,
 ) -> list[Array]:
     """Run ``body(*arguments, *results)`` on a CPU, and ``elsewhere(*arguments)`` on other devices.
 
     ``body`` is a `helper`. It gets every array flat, and must fill all the results, which start
-    uninitialised. No gradient passes through.
+    uninitialised. No gradient passes through. Without ``elsewhere``, other devices call back.
     """
     constants = lax.stop_gradient([jnp.asarray(x) for x in arguments])
-    on_cpu = partial(_call_loop, body, results)
-    return _either.bind(*constants, results=tuple(results), cpu=on_cpu, elsewhere=elsewhere)
+    if cpu_device() is None and not any(isinstance(x, jax.core.Tracer) for x in constants):
+        filled = _run_on_host(body, results, [np.array(x).ravel() for x in constants])
+        return [jnp.asarray(x.reshape(y.shape)) for x, y in zip(filled, results, strict=True)]
+    return _either.bind(
+        *constants,
+        results=tuple(results),
+        cpu=partial(_call_loop, body, results),
+        elsewhere=elsewhere or partial(by_callback, body, results),
+    )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from types import ModuleType
@@ -23,6 +23,9 @@ AXIS = "devices"
 SPLIT = PartitionSpec(AXIS)
 WHOLE = PartitionSpec()
 
+QUICK_TO_COMPILE = {"xla_gpu_autotune_level": 0}
+"""Options for a program of many small kernels. Trying versions of each is a third of compiling."""
+
 _MESH: ContextVar[Mesh | None] = ContextVar("mesh", default=None)
 
 
@@ -42,6 +45,14 @@ def on_accelerator() -> bool:
     return platform() != "cpu"
 
 
+def cpu_device() -> Any:
+    """This process's CPU, or None if JAX was started without that back end."""
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        return None
+
+
 def namespace(array: object) -> ModuleType:
     """``jax.numpy`` for a JAX array and otherwise NumPy, so that host arrays compile nothing."""
     return jnp if isinstance(array, Array) else np
@@ -56,18 +67,14 @@ def chunk_length(length: int, width: int) -> int:
     return math.gcd(length, power_of_two)
 
 
-def placed(*, sequential: bool) -> AbstractContextManager[object]:
-    """Move a long series of small steps to the CPU. An accelerator would launch each separately."""
-    if sequential and on_accelerator():
-        # Under JAX_PLATFORMS=cuda there is no CPU back end, so the work stays where it is.
-        with suppress(RuntimeError):
-            return jax.default_device(jax.local_devices(backend="cpu")[0])
-    return nullcontext()
+def materialised(tree: Tree) -> Tree:
+    """Keep a GPU's compiler from computing these arrays again in each kernel that reads them."""
+    return lax.optimization_barrier(tree) if on_accelerator() else tree
 
 
 @contextmanager
 def spread_over(devices: Mesh | Sequence[Any] | None = None) -> Iterator[None]:
-    """Within this context, fits and predictions use all these devices.
+    """Within this context, fits and predictions use all these devices, however small the job.
 
     The chains of `fit`, the classes and the rows of `NaiveBayes`, and the documents of the blocked
     topic sampler are divided among them. If they belong to several processes, each process must
@@ -83,8 +90,10 @@ def spread_over(devices: Mesh | Sequence[Any] | None = None) -> Iterator[None]:
     local = [device for device in flat if device.process_index == jax.process_index()]
     if not local:
         raise ValueError("None of the devices belongs to this process.")
-    # Naming the default device would make JAX compile its programs again.
+    # Naming the default device makes JAX compile its programs again, but it is how a small job
+    # knows that it is wanted on an accelerator.
     is_usual = default_device() is None and local[0] == jax.local_devices()[0]
+    is_usual &= not on_accelerator()
     token = _MESH.set(Mesh(flat, (AXIS,)) if len(flat) > 1 else None)
     try:
         with jax.default_device(None if is_usual else local[0]):

@@ -198,7 +198,8 @@ class HiddenMarkovModel(BaseEstimator):
         recorded = self.get_params() | schedule.lengths
         del recorded["max_truncation"]
         data = [] if checkpoint is None else _digests(time_steps)
-        file, seed = Checkpoint.of(checkpoint, data, recorded, seed_from(self.random_state))
+        seed = seed_from(self.random_state)
+        file, seed = Checkpoint.of(checkpoint, data, recorded, seed, is_always_on_cpu=True)
 
         result = sample_states(
             settings, time_steps, schedule, seed=seed, progress=progress, checkpoint=file

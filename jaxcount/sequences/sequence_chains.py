@@ -11,7 +11,8 @@ from jaxcount.mcmc.jax_chains import ChainBatching, SeededState
 from jaxcount.mcmc.runner import Chain, joined, run_until_settled
 from jaxcount.mcmc.schedules import Schedule, Segment
 from jaxcount.numerics import splitmix
-from jaxcount.runtime.devices import placed
+from jaxcount.runtime.bridge import calling_loops
+from jaxcount.runtime.placement import on_cpu
 from jaxcount.runtime.threads import Progress, raise_if_stopped
 from jaxcount.sequences.emissions import Emission
 from jaxcount.sequences.finite_models import FiniteModel, Tallies
@@ -138,9 +139,10 @@ class _SequenceChain(Chain):
                 if done > 0 and since_move == 0:
                     self._make_move(done)
                 num_sweeps = min(num_sweeps, _SWEEPS_PER_MOVE - since_move)
-            chain, _ = _ONE_CHAIN.advance(
-                self.sampler, self.chain, self.data, self.emission, np.array([num_sweeps])
-            )
+            with calling_loops():
+                chain, _ = _ONE_CHAIN.advance(
+                    self.sampler, self.chain, self.data, self.emission, np.array([num_sweeps])
+                )
             self.chain = jax.device_get(chain)
             done += num_sweeps
             self._grow_if_crowded(is_kept=segment.kept)
@@ -183,7 +185,7 @@ def sample_states(
     checkpoint: Checkpoint | None,
 ) -> SequenceFit:
     """Run the chains until they settle. Their sweeps call compiled loops, so they run on a CPU."""
-    with placed(sequential=True), jax.enable_x64(True):
+    with on_cpu(), jax.enable_x64(True):
         data = _ONE_CHAIN.put(PaddedSteps.of(time_steps))
         chains = [
             _SequenceChain(settings, time_steps, data, rng)

@@ -26,6 +26,8 @@ _WORK_PER_WRITE = 30
 # The names in a file never change. A field that has another name in the code is listed here.
 _STORED_NAMES = {"row_parameter": "row_parameters"}
 
+_PLACE = ("backend", "num_devices")
+
 CheckpointPath = str | PathLike[str] | None
 Tree = TypeVar("Tree")
 
@@ -66,6 +68,8 @@ def _changed_setting(current: dict[str, Any], saved: dict[str, Any]) -> str | No
     if "kernel" in saved:  # A file without a discount is of a run whose discount was 0.
         saved = saved | {"discount": saved.get("discount", 0.0)}
     for name, value in saved.items():
+        if name in _PLACE and name not in current:
+            continue  # Older files name the machine's back end, even if their chains never used it.
         if name not in current:
             return "another kind of model"
         if _agrees(current[name], value):
@@ -121,20 +125,26 @@ class Checkpoint:
 
     @classmethod
     def of(
-        cls, path: CheckpointPath, data: list[CountsLike], settings: dict[str, Any], seed: int
+        cls,
+        path: CheckpointPath,
+        data: list[CountsLike],
+        settings: dict[str, Any],
+        seed: int,
+        *,
+        is_always_on_cpu: bool = False,
     ) -> tuple["Checkpoint | None", int]:
         """Open the checkpoint at a path, if one is given, and return it with the seed to use.
 
-        ``settings`` holds the ``random_state`` that gave ``seed``.
+        ``settings`` holds the ``random_state`` that gave ``seed``. Call this where the job is
+        placed, unless its sampler runs on a CPU wherever that is.
         """
         if path is None:
             return None, seed
-        # The draws also depend on where they are made. A generator is known by the seed it gave.
-        settings = settings | {
-            "random_state": None if settings["random_state"] is None else seed,
-            "backend": platform(),
-            "num_devices": getattr(current_mesh(), "size", 1),
-        }
+        # A generator is known by the seed that it gave.
+        settings = settings | {"random_state": None if settings["random_state"] is None else seed}
+        # The chains' state also depends on where they run.
+        if not is_always_on_cpu:
+            settings |= {"backend": platform(), "num_devices": getattr(current_mesh(), "size", 1)}
         checkpoint = cls(Path(path), data, settings, seed)
         return checkpoint, checkpoint.seed
 

@@ -24,7 +24,7 @@ from jaxcount.counts.padding import bucket, pad
 from jaxcount.distributions.parameters import check
 from jaxcount.partitions.generalized import MOST_NORMALISED
 from jaxcount.partitions.priors import PartitionPrior, UniformProcess
-from jaxcount.runtime.devices import placed
+from jaxcount.runtime.placement import on_cpu
 from jaxcount.runtime.promotion import usual_promotion
 
 Prior = TypeVar("Prior", bound=PartitionPrior)
@@ -104,7 +104,7 @@ def _by_num_clusters(prior: PartitionPrior, largest: int) -> _ByNumClusters:
 
     # The generalized prior would tabulate its weights again for each call, so it gets only one.
     items_at_once = prior.size if prior.size <= MOST_NORMALISED else _ITEMS_AT_ONCE
-    with jax.enable_x64(True), placed(sequential=True):
+    with jax.enable_x64(True), on_cpu():
         for num_items in range(1, prior.size, items_at_once):
             # Each item can add a cluster, and so a row.
             state = pad(state, bucket(len(state) + items_at_once))

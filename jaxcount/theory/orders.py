@@ -10,6 +10,7 @@ from jaxcount.arguments import RandomState, whole_number
 from jaxcount.mcmc.schedules import seed_from
 from jaxcount.partitions.label_vectors import renumbered
 from jaxcount.partitions.priors import PartitionPrior
+from jaxcount.runtime.placement import placed
 from jaxcount.theory.exact import single
 
 
@@ -53,7 +54,7 @@ def order_sensitivity(
     num_orders = whole_number("num_orders", num_orders, minimum=2)
 
     log_probs = []  # orders × partitions
-    with jax.enable_x64(True):
+    with placed(), jax.enable_x64(True):
         for _ in range(num_orders):
             order = rng.permutation(prior.size)
             reordered = [renumbered(row) for row in labels[:, order]]

@@ -3,13 +3,14 @@
 A draw comes from Gibbs sweeps over a vocabulary of one word.
 """
 
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, random
+from jax import Array, lax, random
 from jax.ops import segment_sum
 from jax.typing import DTypeLike
 from numpyro.distributions import constraints
@@ -29,7 +30,7 @@ from jaxcount.processes.prior import ONE_MATRIX, MatrixPrior, flattened
 from jaxcount.processes.process import PriorParameters
 from jaxcount.processes.support import CountMatrices
 from jaxcount.runtime import bridge
-from jaxcount.runtime.devices import namespace, placed
+from jaxcount.runtime.devices import namespace
 from jaxcount.runtime.promotion import usual_promotion_in_methods
 from jaxcount.runtime.widening import jit_in_float64
 from jaxcount.topics.grouped_rules import GROUPED_RULES, GroupedRule, grouped_rule
@@ -277,7 +278,7 @@ class GroupedPartition(WrappedPrior):
         num_sweeps = self.num_sweeps or max(_SWEEPS_PER_TOKEN * num_tokens, _FEWEST_SWEEPS)
         parameters = self.prior._parameters(tuple(sample_shape))
         flat = flattened(parameters)
-        with placed(sequential=not is_traced((key, flat))):
+        with nullcontext() if is_traced((key, flat)) else bridge.calling_loops():
             topics = _draw_partitions(self._rule, sums, num_sweeps, key, flat)
         draws = fit_width(
             partial(_tally, sums, topics=topics),
@@ -356,8 +357,7 @@ def _draw_partition(
     )
     # An accelerator has no quick way to go token by token, so it hands the sweeps to the host.
     results = [jax.ShapeDtypeStruct(rows.shape, np.int32)]
-    by_callback = partial(bridge.by_callback, draw_partition_operation, results)
-    (slots,) = bridge.call(draw_partition_operation, arguments, results, elsewhere=by_callback)
+    (slots,) = bridge.call(draw_partition_operation, arguments, results)
 
     # The slots are ranked in a random order, with the vacant ones last.
     num_slots = len(rows)
@@ -378,7 +378,8 @@ def _draw_partitions(
     keys = random.split(key, len(parameters.mass))
     if not any(sums):
         return jnp.zeros((len(keys), 0), int)
-    return jax.vmap(partial(_draw_partition, rule, np.array(sums), num_sweeps))(keys, parameters)
+    draw = partial(_draw_partition, rule, np.array(sums), num_sweeps)
+    return lax.map(lambda pair: draw(*pair), (keys, parameters))
 
 
 @partial(jax.jit, static_argnums=(0, 1))

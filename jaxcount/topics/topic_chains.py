@@ -12,6 +12,7 @@ from jaxcount.mcmc.runner import Chain, joined, run_until_settled
 from jaxcount.mcmc.schedules import Schedule, Segment
 from jaxcount.numerics import splitmix
 from jaxcount.processes.hyperpriors import PriorArrays
+from jaxcount.runtime.placement import Job
 from jaxcount.runtime.pytrees import from_numpy
 from jaxcount.runtime.threads import Progress
 from jaxcount.storage.checkpoints import Checkpoint
@@ -91,6 +92,19 @@ class _SettlingChain(Chain):
     def restore(self, dumped: dict[str, Any]) -> TraceRow:
         self.chain.restore(dumped)
         return TraceRow(**dumped["draws"])
+
+
+def job_of(corpus: Corpus, schedule: Schedule, *, is_blocked: bool) -> Job:
+    """What the chains cost. A CPU's blocked one uses every core, and takes large counts whole."""
+    num_sweeps = schedule.num_chains * schedule.num_sweeps
+    num_tokens = corpus.matrix.data.sum(dtype=float)
+    num_steps = min(num_tokens, 4.0 * corpus.matrix.nnz) if is_blocked else num_tokens
+    return Job(
+        on_one_core=num_sweeps * num_steps * 7e-8,
+        most_cores=np.inf if is_blocked else schedule.num_chains,
+        on_device=num_sweeps * (1e-3 + num_tokens * 2e-9),
+        compiling=30,
+    )
 
 
 def fit_topics(

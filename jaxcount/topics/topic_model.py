@@ -6,6 +6,7 @@ field of a sampler. If they do not, check it in the method that uses it, and lea
 ``fit`` records in a checkpoint, so that a run can be resumed with another value.
 """
 
+from contextlib import AbstractContextManager
 from copy import copy
 from dataclasses import replace
 from typing import Any, Self
@@ -36,6 +37,7 @@ from jaxcount.estimators.base import CountEstimator, check_size, check_tokens
 from jaxcount.mcmc.schedules import Schedule, seed_from
 from jaxcount.processes.hyperpriors import Hyperpriors, as_arrays, resolve_hyperpriors
 from jaxcount.runtime.devices import current_mesh, on_accelerator
+from jaxcount.runtime.placement import on_cpu, placed
 from jaxcount.runtime.threads import Progress
 from jaxcount.storage.checkpoints import Checkpoint, CheckpointPath, saved_settings
 from jaxcount.storage.training_data import training_data
@@ -60,7 +62,7 @@ from jaxcount.topics.heldout_tokens import halves, heldout_matrix, in_order_of
 from jaxcount.topics.later_rows import with_rows
 from jaxcount.topics.merging import DUST, cut_topics
 from jaxcount.topics.threaded_sampler import ThreadedSampler
-from jaxcount.topics.topic_chains import TopicFit, TopicSampler, TopicSettings, fit_topics
+from jaxcount.topics.topic_chains import TopicFit, TopicSampler, TopicSettings, fit_topics, job_of
 
 _PUBLISHED = Hyperpriors(mass=(0.01, 0.01), concentration=(0.01, 0.01), row=(0.01, 0.01))
 # Rows have exposures far below 1, and a prior that each of them shares would outweigh the data.
@@ -194,6 +196,19 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
     def _searches(self) -> bool:
         return isinstance(self.smoothing, str) and self.smoothing == "auto"
 
+    @property
+    def _is_always_on_cpu(self) -> bool:
+        """The default's few topics need too little work to repay a device's compilation."""
+        return self.sampler == "collapsed" or (self._searches and self.sampler == "auto")
+
+    def _placed(
+        self, corpus: Corpus, schedule: Schedule, checkpoint: CheckpointPath
+    ) -> AbstractContextManager[object]:
+        if self._is_always_on_cpu:
+            return on_cpu()
+        job = job_of(corpus, schedule, is_blocked=self.sampler == "blocked")
+        return placed(job, began_on=saved_settings(checkpoint).get("backend"))
+
     def _most_topics(self) -> float:
         if self.n_topics is None:
             return np.inf
@@ -216,8 +231,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         has_devices = on_accelerator() or mesh is not None
         choices = {"auto": has_devices or self._searches, "collapsed": False, "blocked": True}
         is_blocked = choose("sampler", self.sampler, choices)
-        # A few topics need too little work to repay a device's compilation.
-        stays_on_host = not has_devices or (self._searches and self.sampler == "auto")
+        stays_on_host = not has_devices or self._is_always_on_cpu
 
         sampler: TopicSampler
         if not is_blocked:
@@ -282,42 +296,46 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountEstimat
         if self._searches and not may_use_threads:
             options = clone(self).set_params(smoothing=_PUBLISHED_SMOOTHING)
         schedule = options._schedule(corpus)
-        settings = options._settings(corpus, may_use_threads=may_use_threads)
 
         # A warm start on the same counts continues the chains. On others it takes only the topics.
         continues = self.warm_start and self._was_fitted_to(counts)
         earlier_sweeps = int(self.trace_.sweep.max()) if continues else 0
         earlier_sizes = self._topics.sizes if self._is_warm else None
-        file, seed = Checkpoint.of(
-            checkpoint,
-            data=[counts, heldout, earlier_sizes],
-            settings=options.get_params() | schedule.lengths | {"may_use_threads": may_use_threads},
-            seed=seed_from(self.random_state),
-        )
-        # A chain that goes on must not use its random numbers again.
-        rng = np.random.default_rng([seed, earlier_sweeps])
-        chain_seed = seed_from(rng)
+        recorded = options.get_params() | schedule.lengths | {"may_use_threads": may_use_threads}
+        with options._placed(corpus, schedule, checkpoint):
+            settings = options._settings(corpus, may_use_threads=may_use_threads)
+            file, seed = Checkpoint.of(
+                checkpoint,
+                data=[counts, heldout, earlier_sizes],
+                settings=recorded,
+                seed=seed_from(self.random_state),
+                is_always_on_cpu=options._is_always_on_cpu,
+            )
+            # A chain that goes on must not use its random numbers again.
+            rng = np.random.default_rng([seed, earlier_sweeps])
+            chain_seed = seed_from(rng)
 
-        num_chains = schedule.num_chains
-        if continues:
-            starts = topic_starts.continued(settings, self._assignments, num_chains)
-        elif self._is_warm:
-            starts = [self._start_from_topics(counts, corpus)] * num_chains
-        else:
-            starts = topic_starts.fresh(settings, corpus, num_chains, self._initial_topics(), rng)
-        states, settings = topic_starts.prepared(starts, settings, corpus, rng)
+            num_chains = schedule.num_chains
+            if continues:
+                starts = topic_starts.continued(settings, self._assignments, num_chains)
+            elif self._is_warm:
+                starts = [self._start_from_topics(counts, corpus)] * num_chains
+            else:
+                initial = self._initial_topics()
+                starts = topic_starts.fresh(settings, corpus, num_chains, initial, rng)
+            states, settings = topic_starts.prepared(starts, settings, corpus, rng)
 
-        result = fit_topics(
-            settings,
-            corpus,
-            states,
-            schedule,
-            seed=chain_seed,
-            earlier_sweeps=earlier_sweeps,
-            heldout=heldout,
-            progress=progress,
-            checkpoint=file,
-        )
+            result = fit_topics(
+                settings,
+                corpus,
+                states,
+                schedule,
+                seed=chain_seed,
+                earlier_sweeps=earlier_sweeps,
+                heldout=heldout,
+                progress=progress,
+                checkpoint=file,
+            )
         self._keep(result, counts, earlier_sweeps)
         self._set_topics(options._without_dust(result.topics))
         return self

@@ -149,10 +149,24 @@ def test_slice_step_moves_and_leaves_its_target_invariant():
     assert_follows_cdf(moved, stats.loggamma(0.7).cdf)
 
 
-def test_slice_step_makes_the_same_move_in_an_accelerators_batches(monkeypatch):
-    def step(accelerated):
-        monkeypatch.setattr(slice_sampling, "on_accelerator", lambda: accelerated)
-        # So wide that many elements need a second batch.
-        return slice_step(SEED, lambda x: -x * x, jnp.linspace(-2, 2, 500), width=1e4)
+def test_an_accelerators_slice_step_makes_the_same_move_or_runs_out_and_stays(monkeypatch):
+    start = jnp.log(np.random.default_rng(0).gamma(0.7, size=20_000))
 
-    assert_allclose(step(True), step(False), atol=1e-9)
+    def step(accelerated, width):
+        monkeypatch.setattr(slice_sampling, "on_accelerator", lambda: accelerated)
+        return slice_step(SEED, lambda x: 0.7 * x - jnp.exp(x), start, width=width)
+
+    assert_allclose(step(True, 10.0), step(False, 10.0), atol=1e-9)
+    moved = step(True, 1e7)
+    has_stayed = moved == start
+    assert 0.1 < has_stayed.mean() < 0.9
+    assert_allclose(moved[~has_stayed], step(False, 1e7)[~has_stayed], atol=1e-7)
+    assert_follows_cdf(moved, stats.loggamma(0.7).cdf)
+
+
+def test_an_accelerators_gamma_draws_are_those_of_the_loop(monkeypatch):
+    def draw(accelerated):
+        monkeypatch.setattr(variates, "on_accelerator", lambda: accelerated)
+        return splitmix.log_gammas_in_jax(jnp.uint64(SEED), 0, jnp.geomspace(0.01, 50, 5000))[0]
+
+    assert_allclose(draw(True), draw(False), rtol=1e-12)

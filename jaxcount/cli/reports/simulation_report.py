@@ -21,6 +21,7 @@ from jaxcount.inference.algorithms import algorithms_of
 from jaxcount.processes.marked.marks import SHAPE, USUAL_SHAPE
 from jaxcount.processes.process import PROCESSES, PriorParameters
 from jaxcount.processes.sparse_draws import MAX_SPARSE_CELLS, as_integers
+from jaxcount.runtime.placement import placed
 
 PICTURES = ("matrix.png",)
 
@@ -83,7 +84,7 @@ def simulate_reports(options: SimulateOptions, monitor: Monitor) -> Iterator[Rep
     parameters = PriorParameters(
         process, options.mass, options.concentration, _row_parameters(options)
     )
-    with jax.enable_x64(True):
+    with placed(), jax.enable_x64(True):
         matrix = algorithms_of(process).draw_matrix(parameters, np.random.default_rng(options.seed))
         counts = Counts(as_integers(matrix))
     monitor.say(describe(counts))

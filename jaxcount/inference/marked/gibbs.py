@@ -410,6 +410,9 @@ class MarkedGibbs:
         is_real_row = np.arange(padded_length(num_rows)) < num_rows
         return [from_numpy(MarkedData)(arranged(matrix), is_real_row)]
 
+    def seconds_per_sweep(self, matrix: sparse.csr_array) -> float:
+        return 1e-7 * matrix.nnz
+
     def parameters(self, draw: PriorParameters, num_rows: int) -> PriorParameters:
         """The draw without its padding."""
         return draw._replace(row_parameter=draw.row_parameter[..., :num_rows])

@@ -28,6 +28,7 @@ from jaxcount.processes.predictive import RowPredictive
 from jaxcount.processes.process import PriorParameters, Process
 from jaxcount.processes.sparse_draws import MAX_SPARSE_CELLS, as_integers
 from jaxcount.runtime.forks import refuse_if_forked
+from jaxcount.runtime.placement import small_job
 from jaxcount.runtime.promotion import usual_promotion_in_methods
 
 _MOST_POINTWISE = 1_000_000
@@ -132,6 +133,7 @@ class Posterior:
         names = self.counts.row_names
         return pd.RangeIndex(len(self.counts)) if names is None else names
 
+    @small_job
     def to_arviz(self, *, log_likelihood: bool | None = None) -> Any:
         """The draws as an ``InferenceData`` for ArviZ 0.x, or as a ``DataTree`` for ArviZ 1.x.
 
@@ -177,6 +179,7 @@ class Posterior:
             )
         return size <= _MOST_POINTWISE
 
+    @small_job
     def log_predictive(self, rows: CountsLike, *, num_draws: int | None = None) -> np.ndarray:
         """The log probability of each row, as the next row of the matrix.
 
@@ -272,6 +275,7 @@ class Posterior:
             vocabulary=vocabulary,
         )
 
+    @small_job
     def sample_rows(
         self,
         num_rows: int,
@@ -326,6 +330,7 @@ class Posterior:
         labels = None if changes is None else changes.groups
         return Counts(as_integers(matrix), column_names=names, labels=labels)
 
+    @small_job
     def replicate(self, num_matrices: int = 1, *, random_state: RandomState = None) -> list[Counts]:
         """Fresh matrices with columns of their own, each from the parameters of one draw."""
         rng = self._rng(random_state)
@@ -338,6 +343,7 @@ class Posterior:
 
         return list(simulation.replicas(fitted, rng, named))
 
+    @small_job
     def check(self, num_matrices: int = 100, *, random_state: RandomState = 0) -> checks.Checks:
         """Statistics of the matrix beside those of ``num_matrices`` replicas."""
         fitted = self._fitted.spaced("num_matrices", num_matrices)
