@@ -8,7 +8,7 @@ from scipy import sparse
 
 from jaxcount.classification.class_table import ClassTable
 from jaxcount.classification.leave_one_out import LeftOut
-from jaxcount.classification.refinement import tf_idf
+from jaxcount.classification.refinement import inverse_frequency, tf_idf
 from jaxcount.counts.entries import row_indices_of
 
 
@@ -33,28 +33,37 @@ class Centroids:
     left_out_cosines: np.ndarray
 
     @classmethod
-    def of(cls, classes: ClassTable, rows: sparse.csr_array, left_out: LeftOut) -> Self:
-        """``rows`` are all the training rows, with feature indices."""
+    def of(
+        cls,
+        classes: ClassTable,
+        rows: sparse.csr_array,
+        pair_indices: np.ndarray,
+        labels: np.ndarray,
+        weights: np.ndarray,
+        is_first: np.ndarray,
+    ) -> Self:
+        """The arguments are those of `LeftOut.of`."""
         num_rows, num_feature_indices = rows.shape
         row_indices = row_indices_of(rows.indptr)
-        in_first_row = left_out.is_first[row_indices]
+        in_first_row = np.repeat(is_first, np.diff(rows.indptr))
         frequencies = np.bincount(rows.indices[in_first_row], minlength=num_feature_indices)
         # A new row would not count in the frequencies of its features.
-        other_frequencies = frequencies[rows.indices] - 1
-        values = tf_idf(row_indices, rows.data, other_frequencies, left_out.num_originals)
+        inverse_frequencies = inverse_frequency((frequencies - 1).clip(0), is_first.sum())
+        values = tf_idf(row_indices, np.log(rows.data), inverse_frequencies.take(rows.indices))
 
-        weights = left_out.weights
-        weighted_values = values * weights[row_indices]
+        weighted_values = values * weights.take(row_indices)
         num_pairs = classes.num_pair_indices
-        sums = np.bincount(left_out.pair_indices, weighted_values, num_pairs).astype(float)
+        sums = np.bincount(pair_indices, weighted_values, num_pairs).astype(float)
         pair_classes = classes.pair_keys % classes.num_classes
         squared_lengths = np.bincount(pair_classes, sums[1:] ** 2, classes.num_classes)
 
         # A class's sum is the rest plus w x, for a row x of length 1 and weight w. So the squared
         # length of the rest is that of the sum, less 2 w (x · rest) and w².
-        products = values * (sums[left_out.pair_indices] - weighted_values)
+        products = sums.take(pair_indices)
+        products -= weighted_values
+        products *= values
         dot_with_rest = np.bincount(row_indices, products, num_rows)
-        squared_rest = squared_lengths[left_out.labels] - 2 * weights * dot_with_rest - weights**2
+        squared_rest = squared_lengths[labels] - 2 * weights * dot_with_rest - weights**2
         # What is left of a class that has another row is at least as long as that row.
         lengths_without_row = np.sqrt(np.maximum(squared_rest, weights.min() ** 2))
 

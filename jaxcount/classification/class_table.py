@@ -27,6 +27,7 @@ from jaxcount.numerics.interpolation import NUM_NODES
 from jaxcount.processes.hyperpriors import Hyperpriors
 from jaxcount.processes.published import PublishedProcess, published_process
 from jaxcount.processes.vocabularies import VOCABULARIES, Measure, Vocabulary
+from jaxcount.runtime.caches import PicklesFields
 from jaxcount.runtime.pytrees import from_numpy
 from jaxcount.runtime.vectors import WIDTH
 
@@ -45,7 +46,7 @@ class _LaneColumns(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Sharing:
+class Sharing(PicklesFields):
     """The base measure that the classes share: each feature's share of a class's mass.
 
     Attributes:
@@ -91,6 +92,16 @@ class Sharing:
     @cached_property
     def _index_of_column(self) -> FeatureIndices:
         return FeatureIndices(self.features)
+
+    @cached_property
+    def feature_shares(self) -> np.ndarray:
+        """`shares` for each feature index."""
+        return self.shares(self.presence)
+
+    @cached_property
+    def first_pairs(self) -> np.ndarray:
+        """For each feature index, its lowest pair index."""
+        return (1 + self.presence.cumsum() - self.presence).astype(np.uint32)
 
     def shares(self, presence: np.ndarray) -> np.ndarray:
         """gᵥ: the share of a class's mass for a feature that ``presence`` classes have seen."""

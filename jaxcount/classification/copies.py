@@ -10,8 +10,11 @@ from scipy import sparse
 from scipy.special import gammaln
 
 from jaxcount.counts.entries import row_indices_of
+from jaxcount.counts.matching import FeatureIndices
 
 _ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+
+_KEYS_AT_ONCE = 2**15
 
 _EXCESS = 10
 """Equal rows are copies if there are over this many times as many as chance would give."""
@@ -44,8 +47,14 @@ def copy_numbers(matrix: sparse.csr_array, labels: np.ndarray) -> np.ndarray:
 
 def _fingerprints(matrix: sparse.csr_array) -> np.ndarray:
     """A 64-bit hash of each row, which does not depend on the order of its entries."""
-    entry_keys = matrix.indices.astype(np.uint64) * _ODD_MULTIPLIER + matrix.data.astype(np.uint64)
-    running_sums = np.cumulative_sum(pd.util.hash_array(entry_keys), include_initial=True)
+    keys = matrix.indices.astype(np.uint64)
+    keys *= _ODD_MULTIPLIER
+    np.add(keys, matrix.data, out=keys, dtype=np.uint64, casting="unsafe")
+    # Each block is hashed where it lies, and so stays in the cache.
+    for start in range(0, len(keys), _KEYS_AT_ONCE):
+        block = keys[start : start + _KEYS_AT_ONCE]
+        block[:] = pd.util.hash_array(block)
+    running_sums = np.cumulative_sum(keys, include_initial=True)
     return np.diff(running_sums[matrix.indptr])
 
 
@@ -59,18 +68,17 @@ def _expected_numbers(matrix: sparse.csr_array, labels: np.ndarray, rows: np.nda
 
     # Hashed features are too many to tabulate, so only those of the chosen rows are summed.
     chosen = matrix[rows]
-    features = pd.Index(pd.unique(chosen.indices))
-    columns = features.get_indexer(matrix.indices)
-    is_used = columns >= 0
-    used_labels = labels[row_indices_of(matrix.indptr)[is_used]]
-    class_sums = sparse.csr_array(
-        (matrix.data[is_used], (used_labels, columns[is_used])), (labels.max() + 1, len(features))
-    )
+    index_of = FeatureIndices(np.unique(chosen.indices))
+    shape = (len(labels), len(index_of.known) + 1)  # All other features share a last column.
+    narrow = sparse.csr_array((matrix.data, index_of(matrix.indices), matrix.indptr), shape)
+    members = sparse.csr_array((np.ones_like(totals), (labels, np.arange(len(labels)))))
+    class_sums = members @ narrow
+    class_sums.sort_indices()
 
     # Each entry has a term in the multinomial log probability of its row.
     row_indices = row_indices_of(chosen.indptr)
     entry_labels = labels[rows][row_indices]
-    entry_sums = class_sums[entry_labels, features.get_indexer(chosen.indices)]
+    entry_sums = class_sums[entry_labels, index_of(chosen.indices)]
     shares = entry_sums / np.bincount(labels, totals)[entry_labels]
     terms = chosen.data * np.log(shares) - gammaln(chosen.data + 1)
     log_probabilities = gammaln(totals[rows] + 1) + np.bincount(row_indices, terms, len(rows))

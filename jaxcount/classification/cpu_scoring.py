@@ -23,7 +23,7 @@ from jaxcount.runtime.threads import Progress, parallel_map, raise_if_stopped
 
 Result = TypeVar("Result")
 
-_CHUNK_VALUES = 2**19
+_CHUNK_VALUES = 2**21
 """A chunk has about this number of entries × classes."""
 
 _ENTRIES_PER_ROW = len(scoring.RowTerms._fields)
@@ -37,7 +37,7 @@ class ScoredChunk(NamedTuple):
         rows, entries: where the chunk lies in the whole matrix.
         row_indices: for each entry, its row within the chunk.
         feature_indices, counts: for each entry.
-        pair_lookup, lookup_rows: the result of `ClassTable.dense_lookup` for the entries.
+        pair_lookup, lookup_rows, first_pairs: as in `SparseRows`.
         feature_log_scores: entries × classes, padded with columns of zeros.
         variances: for each entry, the variance of its feature log scores over classes.
     """
@@ -51,6 +51,7 @@ class ScoredChunk(NamedTuple):
     counts: np.ndarray
     pair_lookup: np.ndarray
     lookup_rows: np.ndarray
+    first_pairs: np.ndarray
     feature_log_scores: np.ndarray
     variances: np.ndarray
 
@@ -61,21 +62,27 @@ class ScoredChunk(NamedTuple):
 
     def sum_log_scores(self, weights: np.ndarray) -> np.ndarray:
         """Rows × classes: the sum of each row's feature log scores, with a weight on each entry."""
-        sums = self._empty_sums()
+        sums = self._zeros()
         refinement_sums.sum_rows(self.indptr, weights, self.feature_log_scores, sums)
         return sums[:, : self.num_classes]
 
     def sum_pair_values(self, weights: np.ndarray, pair_values: np.ndarray) -> np.ndarray:
         """As `sum_log_scores`, but of an array that has a value for each pair index."""
-        sums = self._empty_sums()
+        sums = self._zeros()
         weights = np.asarray(weights, float)
         refinement_sums.sum_pair_values(
-            self.indptr, weights, pair_values, self.pair_lookup, self.lookup_rows, sums
+            self.indptr,
+            weights,
+            pair_values,
+            self.pair_lookup,
+            self.lookup_rows,
+            self.first_pairs,
+            sums,
         )
         return sums[:, : self.num_classes]
 
-    def _empty_sums(self) -> np.ndarray:
-        return np.empty((len(self.indptr) - 1, self.feature_log_scores.shape[1]))
+    def _zeros(self) -> np.ndarray:
+        return np.zeros((len(self.indptr) - 1, self.feature_log_scores.shape[1]))
 
 
 def log_likelihood(
@@ -86,18 +93,19 @@ def log_likelihood(
 
     def score_chunk(rows: slice) -> np.ndarray:
         sparse_rows = _sparse_rows(classes, matrix, rows, None)
+        factors = _new_feature_factors(classes, sparse_rows)
         no_entries = np.empty((0, 0))
 
         # This is a running log-sum-exp, in which the sum of the scores is exp(peak) × scaled_sum.
-        peak = _log_scores(classes, first_draw, sparse_rows, no_entries)
+        peak = _log_scores(first_draw, sparse_rows, factors, no_entries)
         scaled_sum = 1.0
         for draw in later_draws:
             raise_if_stopped()
-            log_scores = _log_scores(classes, draw, sparse_rows, no_entries)
+            log_scores = _log_scores(draw, sparse_rows, factors, no_entries)
             old_peak = peak
             peak = np.maximum(peak, log_scores)
             scaled_sum = scaled_sum * np.exp(old_peak - peak) + np.exp(log_scores - peak)
-        return peak + np.log(scaled_sum / classes.num_draws)
+        return (peak + np.log(scaled_sum / classes.num_draws))[:, : classes.num_classes]
 
     chunks = _split_rows(matrix.indptr, len(first_draw.mass), None)
     return np.concatenate(_map_chunks(score_chunk, chunks, progress))
@@ -123,7 +131,7 @@ def map_scored_chunks(
         sparse_rows = _sparse_rows(classes, matrix, rows, left_out)
         num_entries = len(sparse_rows.counts)
         terms = np.empty((num_entries, width))
-        _log_scores(classes, draw, sparse_rows, terms)
+        _log_scores(draw, sparse_rows, _new_feature_factors(classes, sparse_rows), terms)
         if left_out is not None:
             left_out.take(rows, entries).share_within_originals(terms, sparse_rows.indptr)
         variances = np.empty(num_entries)
@@ -138,6 +146,7 @@ def map_scored_chunks(
             counts=sparse_rows.counts,
             pair_lookup=sparse_rows.pair_lookup,
             lookup_rows=sparse_rows.lookup_rows,
+            first_pairs=sparse_rows.first_pairs,
             feature_log_scores=terms,
             variances=variances,
         )
@@ -181,13 +190,13 @@ def _sparse_rows(
     entries = slice(indptr[0], indptr[-1])
     feature_indices = matrix.indices[entries]
     pair_lookup, lookup_rows = classes.dense_lookup(feature_indices)
-    presence = classes.sharing.presence.take(feature_indices)
-    shares = classes.sharing.shares(presence)
+    shares = classes.sharing.feature_shares.take(feature_indices)
     new_rows = scoring.SparseRows(
         indptr=(indptr - indptr[0]).astype(np.uint32),
         counts=matrix.data[entries].astype(float),
         pair_lookup=pair_lookup,
         lookup_rows=lookup_rows,
+        first_pairs=classes.sharing.first_pairs.take(feature_indices),
         shares=shares,
         left_out_class=np.full(len(indptr) - 1, -1),
         left_out_weight=np.empty(0),
@@ -196,6 +205,7 @@ def _sparse_rows(
     )
     if left_out is None:
         return new_rows
+    presence = classes.sharing.presence.take(feature_indices)
     return new_rows._replace(
         shares=classes.sharing.shares(presence - left_out.lost_presence[entries]),
         left_out_class=left_out.labels[rows].astype(int),
@@ -204,22 +214,30 @@ def _sparse_rows(
     )
 
 
-def _log_scores(
-    classes: ClassTable, draw: scoring.ClassDraws, rows: scoring.SparseRows, by_entry: np.ndarray
-) -> np.ndarray:
-    """Rows × classes of log scores under one draw. ``by_entry`` is as in `score_entries`."""
-    num_rows = len(rows.indptr) - 1
-    buffers = np.empty((1 + len(scoring.RowTerms._fields), num_rows, len(draw.mass)))
-    sums = buffers[0]
-    terms = scoring.RowTerms(*buffers[1:])
-    scoring.fill_row_terms(draw, rows, terms)
-    if not classes.vocabulary.additive:
-        scoring.weigh_new_features(draw, rows, terms.new_weight)
-    scoring.score_entries(draw, rows, terms, sums, by_entry)
+def _new_feature_factors(classes: ClassTable, rows: scoring.SparseRows) -> np.ndarray | float:
+    """What multiplies the weight of each row's new features, under any draw."""
+    if classes.vocabulary.additive:
+        return 1.0
+    draw = classes.loop_draws[0]
+    factors = np.zeros((len(rows.indptr) - 1, len(draw.mass)))
+    scoring.weigh_new_features(draw, rows, factors)
+    return factors
 
-    # The score of the zeros is shared among a row's entries, so the sum of an empty row lacks it.
-    has_entries = np.diff(rows.indptr)[:, None] > 0
-    scores = np.where(has_entries, sums, terms.empty_score)[:, : classes.num_classes]
+
+def _log_scores(
+    draw: scoring.ClassDraws,
+    rows: scoring.SparseRows,
+    new_feature_factors: np.ndarray | float,
+    by_entry: np.ndarray,
+) -> np.ndarray:
+    """Rows × padded classes of log scores under one draw. ``by_entry`` is as in `score_entries`."""
+    num_rows = len(rows.indptr) - 1
+    width = len(draw.mass)
+    scores, *buffers = np.empty((1 + len(scoring.RowTerms._fields), num_rows, width))
+    terms = scoring.RowTerms(*buffers)
+    scoring.fill_row_terms(draw, rows, terms)
+    terms.new_weight[:] *= new_feature_factors
+    scoring.score_entries(draw, rows, terms, np.empty(width), scores, by_entry)
     if not np.isfinite(scores).all():
         raise FloatingPointError("A score overflowed float64. Use more informative hyperpriors.")
     return scores

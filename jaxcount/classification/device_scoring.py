@@ -13,7 +13,7 @@ from scipy import sparse
 
 from jaxcount.classification.class_table import ClassTable
 from jaxcount.classification.learning import Learned
-from jaxcount.classification.refinement import Refinement, frequency_trait, inverse_frequency
+from jaxcount.classification.refinement import Refinement
 from jaxcount.classification.scorer import EncodedRows, Lanes, RefinementWeights, Scorer
 from jaxcount.counts.padding import bucket, capacity, pad, round_up
 from jaxcount.counts.tiles import tile_capacity, tiled
@@ -149,7 +149,7 @@ def _lanes(classes: ClassTable, sources: np.ndarray, pair_lookup: np.ndarray) ->
     )
 
     # A feature's total in a lane is its share of the mass, plus what the class has seen of it.
-    shares = classes.sharing.shares(classes.sharing.presence)
+    shares = classes.sharing.feature_shares
     totals = np.outer(shares, mass).reshape(*pair_lookup.shape, classes.num_draws)
     totals += classes.totals.T[pair_lookup]
     return from_numpy(Lanes)(
@@ -166,11 +166,7 @@ def _refinement_weights(
 ) -> RefinementWeights:
     """The refinement of a scorer. The last two arguments are as in `_lanes`."""
     by_feature = np.column_stack(
-        [
-            refinement.feature_weights,
-            frequency_trait(refinement.frequencies),
-            inverse_frequency(refinement.frequencies, refinement.num_rows),
-        ]
+        [refinement.feature_weights, refinement.frequency_traits, refinement.inverse_frequencies]
     )
     # A mean over classes counts each fitted class once, in the first lane that has its arrays.
     _, first_lanes = np.unique(sources, return_index=True)

@@ -34,12 +34,16 @@ from jaxcount.processes.published import published_process
 from jaxcount.processes.vocabularies import VOCABULARIES
 from jaxcount.runtime.caches import PicklesFields
 from jaxcount.runtime.threads import Progress
+from jaxcount.storage.checkpoints import CheckpointPath, saved_settings
 
 _Part = TypeVar("_Part")
 
 # With a refinement, the sampling and the refinement each report half of the progress.
 _STAGE_WORK = 500
 _TOTAL_WORK = 2 * _STAGE_WORK
+
+_MANY_ENTRIES = 2**19
+_SMALL_MEAN_COUNT = 4
 
 
 @dataclass(frozen=True)
@@ -239,6 +243,28 @@ class EarlierFit(NamedTuple):
 
     learned: Learned
     new_labels: np.ndarray
+
+
+class Lengths(NamedTuple):
+    """The sweeps of a chain's warm-up, and those between its draws."""
+
+    num_warmup: int
+    thinning: int
+
+
+def usual_lengths(
+    matrix: sparse.csr_array, kernel: str, earlier: Learned | None, checkpoint: CheckpointPath
+) -> Lengths:
+    """The default lengths. Later batches, and a run that resumes, go on as the first began."""
+    if earlier is not None:
+        *_, schedule = earlier.sampled_with
+        return Lengths(schedule.num_warmup, schedule.thinning)
+    saved = saved_settings(checkpoint)
+    if all(name in saved for name in Lengths._fields):
+        return Lengths(saved["num_warmup"], saved["thinning"])
+    # Small counts have few tables beyond their first, so the chains start near where they end.
+    is_like_text = matrix.nnz >= _MANY_ENTRIES and matrix.data.mean() < _SMALL_MEAN_COUNT
+    return Lengths(20, 1) if is_like_text and kernel == "published" else Lengths(100, 4)
 
 
 def learn(

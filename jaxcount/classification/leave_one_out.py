@@ -42,25 +42,26 @@ class LeftOut:
         cls,
         classes: ClassTable,
         rows: sparse.csr_array,
+        pair_indices: np.ndarray,
         labels: np.ndarray,
         weights: np.ndarray,
         is_first: np.ndarray,
     ) -> Self:
         """``rows`` are all the training rows, with feature indices. ``classes`` has one draw."""
         row_sizes = np.diff(rows.indptr)
-        entry_labels = np.repeat(labels, row_sizes)
         entry_weights = np.repeat(weights, row_sizes)
-        pair_indices = classes.pair_indices_of(rows.indices, entry_labels)
 
         # Take away what each entry added to its total: its count, or its expected number of tables.
         totals = classes.totals[0].take(pair_indices)
-        feature_weights = totals / classes.measure.rate[entry_labels, 0]
+        feature_weights = totals / np.repeat(classes.measure.rate[labels, 0], row_sizes)
         totals -= entry_weights * classes.process.mean_additions(rows.data, feature_weights)
 
         # Every other row that has the feature adds at least its own weight to the total. If there
         # is no such row, the class no longer has the feature.
-        others_weight = np.bincount(pair_indices, entry_weights)[pair_indices] - entry_weights
-        totals = np.where(others_weight > 0, np.maximum(totals, others_weight), 0)
+        others_weight = np.bincount(pair_indices, entry_weights).take(pair_indices)
+        others_weight -= entry_weights
+        np.maximum(totals, others_weight, out=totals)
+        totals *= others_weight > 0
 
         # An original with several labels may take a feature away from several classes.
         lost_presence = (totals == 0).astype(np.int32)

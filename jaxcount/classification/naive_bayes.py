@@ -44,7 +44,15 @@ from jaxcount.classification.labels import (
     weights_of,
     with_label,
 )
-from jaxcount.classification.learning import Batch, ClassifierSettings, EarlierFit, Learned, learn
+from jaxcount.classification.learning import (
+    Batch,
+    ClassifierSettings,
+    EarlierFit,
+    Learned,
+    Lengths,
+    learn,
+    usual_lengths,
+)
 from jaxcount.classification.scorer import EncodedRows, Scorer
 from jaxcount.classification.training_rows import TrainingRows
 from jaxcount.counts.features import descriptions_of
@@ -109,9 +117,10 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
             draws, or ``"collapsed"``, whose draws are nearly independent.
         hyperpriors: ``"default"``, ``"published"`` or a `Hyperpriors`.
         num_chains: independent chains for each class.
-        num_warmup: the sweeps that each discards.
+        num_warmup: the sweeps that each discards. By default 100, or 20 for a large table of small
+            counts under the published kernel, where more change no prediction.
         num_samples: the draws that each keeps. Without ``refine``, every draw is scored.
-        thinning: the sweeps for each kept draw.
+        thinning: the sweeps for each kept draw. By default 4, or 1 for such a table.
         optimizer: any Optax optimiser, for ``"map"``. By default, L-BFGS.
         max_steps: the most steps that it takes.
         layer: the AnnData layer that holds the counts.
@@ -157,9 +166,9 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         kernel: str = "published",
         hyperpriors: Hyperpriors | str = "default",
         num_chains: int = 1,
-        num_warmup: int = 100,
+        num_warmup: int | None = None,
         num_samples: int = 8,
-        thinning: int = 4,
+        thinning: int | None = None,
         optimizer: "optax.GradientTransformation | None" = None,
         max_steps: int = 2_000,
         layer: str | None = None,
@@ -187,9 +196,14 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         tags.classifier_tags.poor_score = True
         return tags
 
-    def _estimation(self) -> Estimation:
+    def _estimation(self, usual: Lengths) -> Estimation:
         """The options that decide how each class is sampled, checked."""
-        schedule = Schedule(self.num_chains, self.num_warmup, self.num_samples, self.thinning)
+        schedule = Schedule(
+            self.num_chains,
+            usual.num_warmup if self.num_warmup is None else self.num_warmup,
+            self.num_samples,
+            usual.thinning if self.thinning is None else self.thinning,
+        )
         published_process(self.process)  # This refuses any process that cannot classify.
         process, hyperpriors = resolve(self.process, self.hyperpriors)
         return Estimation(
@@ -290,7 +304,9 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
 
         ``declared`` holds labels to list as classes even if they have no rows.
         """
-        estimation = self._estimation()
+        estimation = self._estimation(
+            usual_lengths(counts.matrix, self.kernel, earlier, checkpoint)
+        )
         check_size(counts, needs_features=earlier is None)
         labels = labels_of(counts, y)
         weights = weights_of(sample_weight, counts)

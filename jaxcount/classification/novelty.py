@@ -14,7 +14,7 @@ from scipy import sparse
 from jaxcount.classification.class_table import ClassTable
 from jaxcount.classification.cpu_scoring import ScoredChunk, map_scored_chunks
 from jaxcount.classification.leave_one_out import LeftOut
-from jaxcount.classification.refinement import tf_idf
+from jaxcount.classification.refinement import inverse_frequency, tf_idf
 from jaxcount.classification.training_rows import TrainingSet
 from jaxcount.counts.entries import entries_of, row_indices_of
 
@@ -51,18 +51,20 @@ class FitMeasures:
     frequencies: np.ndarray
     directions: np.ndarray
 
+    def _tf_idf(self, chunk: ScoredChunk, frequencies: np.ndarray) -> np.ndarray:
+        inverse_frequencies = inverse_frequency(frequencies, self.num_rows)
+        return tf_idf(chunk.row_indices, np.log(chunk.counts), inverse_frequencies)
+
     def of_new_rows(self, chunk: ScoredChunk) -> np.ndarray:
         """Measures × rows."""
-        frequencies = self.frequencies[chunk.feature_indices]
-        values = tf_idf(chunk.row_indices, chunk.counts, frequencies, self.num_rows)
+        values = self._tf_idf(chunk, self.frequencies[chunk.feature_indices])
         return _best_measures(chunk, chunk.sum_pair_values(values, self.directions))
 
     def of_left_out_rows(
         self, chunk: ScoredChunk, left_out: LeftOut, direction_changes: np.ndarray
     ) -> np.ndarray:
         """Measures × rows, for training rows. The last two arguments are for this chunk alone."""
-        frequencies = self.frequencies[chunk.feature_indices] - 1
-        values = tf_idf(chunk.row_indices, chunk.counts, frequencies, self.num_rows)
+        values = self._tf_idf(chunk, self.frequencies[chunk.feature_indices] - 1)
         cosines = chunk.sum_pair_values(values, self.directions)
 
         # The centroid of a row's own class moves when the row leaves it.

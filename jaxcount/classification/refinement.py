@@ -10,12 +10,14 @@ Both scorers use the formulas here, so most of them take NumPy or JAX arrays.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 from jax import Array
 
 from jaxcount.classification.cpu_scoring import ScoredChunk
+from jaxcount.runtime.caches import PicklesFields
 from jaxcount.runtime.devices import namespace
 
 Values = TypeVar("Values", np.ndarray, Array)
@@ -60,13 +62,13 @@ class ChunkTraits(NamedTuple):
     by_entry: dict[str, np.ndarray]
 
 
-def chunk_traits(chunk: ScoredChunk, frequencies: np.ndarray) -> ChunkTraits:
-    """``frequencies`` has, for each entry, the number of training rows that have its feature."""
+def chunk_traits(chunk: ScoredChunk, frequency_traits: np.ndarray) -> ChunkTraits:
+    """``frequency_traits`` has the trait ``frequency`` of each feature index."""
     sizes = chunk.row_sizes.clip(1).astype(float)
     mean_variances = np.bincount(chunk.row_indices, chunk.variances, len(sizes)) / sizes
     by_entry = {
         "count": np.log(chunk.counts),
-        "frequency": frequency_trait(frequencies),
+        "frequency": frequency_traits.take(chunk.feature_indices),
         "spread": spread_trait(chunk.variances),
     }
     return ChunkTraits(row_traits(sizes, mean_variances), by_entry)
@@ -83,15 +85,16 @@ def raw_tf_idf(log_counts: Values, inverse_frequencies: Values) -> Values:
 
 
 def tf_idf(
-    row_indices: np.ndarray, counts: np.ndarray, frequencies: np.ndarray, num_rows: int
+    row_indices: np.ndarray, log_counts: np.ndarray, inverse_frequencies: np.ndarray
 ) -> np.ndarray:
     """The tf-idf of each entry. Every row has length 1, towards which unseen features count too.
 
-    The three arrays have a value for each entry, and ``num_rows`` is the number of training rows.
+    The three arrays have a value for each entry.
     """
-    values = raw_tf_idf(np.log(counts), inverse_frequency(frequencies, num_rows))
+    values = raw_tf_idf(log_counts, inverse_frequencies)
     row_lengths = np.sqrt(np.bincount(row_indices, values**2))
-    return values / row_lengths[row_indices]
+    values /= row_lengths.take(row_indices)
+    return values
 
 
 class Temperature(NamedTuple):
@@ -125,7 +128,7 @@ class Temperature(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Refinement:
+class Refinement(PicklesFields):
     """What was fitted to the training rows' leave-one-out scores.
 
     Attributes:
@@ -143,6 +146,14 @@ class Refinement:
     feature_weights: np.ndarray
     slot_weights: np.ndarray
     biases: np.ndarray
+
+    @cached_property
+    def frequency_traits(self) -> np.ndarray:
+        return frequency_trait(self.frequencies)
+
+    @cached_property
+    def inverse_frequencies(self) -> np.ndarray:
+        return inverse_frequency(self.frequencies, self.num_rows)
 
     def scaled(self, factor: float) -> "Refinement":
         """This refinement with every logit multiplied by the factor."""
@@ -172,8 +183,7 @@ class Refinement:
     def _weights_and_tf_idf(self, chunk: ScoredChunk) -> tuple[np.ndarray, np.ndarray]:
         """For each entry, the whole factor on its feature log scores, and its tf-idf."""
         row_indices = chunk.row_indices
-        frequencies = self.frequencies.take(chunk.feature_indices)
-        traits = chunk_traits(chunk, frequencies)
+        traits = chunk_traits(chunk, self.frequency_traits)
         feature_weights = self.feature_weights.take(chunk.feature_indices)
         weights = self.temperature.factor(traits.by_entry) * feature_weights
         weights *= self.temperature.factor(traits.by_row).take(row_indices)
@@ -183,4 +193,5 @@ class Refinement:
         if fade.any():
             mean_weights = np.bincount(row_indices, weights, len(fade)) * np.exp(-log_sizes)
             weights += fade[row_indices] * (mean_weights[row_indices] - weights)
-        return weights, tf_idf(row_indices, chunk.counts, frequencies, self.num_rows)
+        inverse_frequencies = self.inverse_frequencies.take(chunk.feature_indices)
+        return weights, tf_idf(row_indices, traits.by_entry["count"], inverse_frequencies)

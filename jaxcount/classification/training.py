@@ -20,6 +20,7 @@ from jaxcount.classification.refinement import (
     Refinement,
     Temperature,
     chunk_traits,
+    frequency_trait,
 )
 from jaxcount.classification.sampled_softmax import SampledSoftmax, draw_candidates
 from jaxcount.classification.training_rows import TrainingSet
@@ -30,8 +31,9 @@ from jaxcount.runtime.pytrees import from_numpy
 from jaxcount.runtime.threads import Progress
 from jaxcount.runtime.vectors import WIDTH
 
-_SAMPLE_SIZE = 4096
-"""The most originals that the first stage uses."""
+# The first stage uses about this many non-zeros, within these limits on the number of originals.
+_SAMPLED_ENTRIES = 2**18
+_SAMPLE_SIZES = 2048, 4096
 
 _MAX_STEPS = 30
 
@@ -70,7 +72,9 @@ def fit_refinement(
     num_usable_classes = np.count_nonzero(np.bincount(left_out.labels) > 1)
     if len(usable) and num_usable_classes > 1:
         rng = np.random.default_rng(seed)
-        sample = np.sort(rng.permutation(usable)[:_SAMPLE_SIZE])
+        mean_size = training.rows.nnz / training.rows.shape[0]
+        sample_size = int(np.clip(_SAMPLED_ENTRIES / mean_size, *_SAMPLE_SIZES))
+        sample = np.sort(rng.permutation(usable)[:sample_size])
         parameters = _fit_global_parameters(training, left_out.rows_of(sample), seed)
 
         rows = left_out.rows_of(usable)
@@ -119,21 +123,25 @@ def _sampled_softmax(
     log_prior = np.where(np.bincount(labels) > 1, np.log(np.bincount(labels, row_weights)), -np.inf)
     num_candidates = min(NUM_CANDIDATES, np.isfinite(log_prior).sum())
 
-    entries = entries_of(training.rows.indptr, chosen)
-    rows = training.rows[chosen]
+    # As a rule all the rows are chosen, and then nothing is copied.
+    is_whole = np.array_equal(chosen, np.arange(len(labels)))
+    entries = slice(None) if is_whole else entries_of(training.rows.indptr, chosen)
+    rows = training.rows if is_whole else training.rows[chosen]
     left_out = training.left_out.take(chosen, entries)
     softmax = SampledSoftmax.empty(rows, row_weights[chosen], centroids.tf_idf[entries])
+
+    # A row that is left out does not count in the frequencies of its features.
+    frequency_traits = frequency_trait((centroids.frequencies - 1).clip(0))
 
     def add_chunk(chunk: ScoredChunk) -> np.ndarray:
         chunk_left_out = left_out.take(chunk.rows, chunk.entries)
         true_classes = chunk_left_out.labels
 
-        # A row that is left out does not count in the frequencies of its features.
-        traits = chunk_traits(chunk, centroids.frequencies.take(chunk.feature_indices) - 1)
+        traits = chunk_traits(chunk, frequency_traits)
         temperatures = temperature.factor(traits.by_entry)
         temperatures *= temperature.factor(traits.by_row).take(chunk.row_indices)
 
-        # Nor does it count in the centroid of its class.
+        # The row does not count in the centroid of its class.
         cosines = chunk.sum_pair_values(softmax.entries.tf_idf[chunk.entries], centroids.directions)
         left_out_cosines = centroids.left_out_cosines[chosen[chunk.rows]]
         cosines[np.arange(len(true_classes)), true_classes] = left_out_cosines

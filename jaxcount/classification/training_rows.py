@@ -4,7 +4,7 @@ A row and all its copies have one *original*, and are left out together.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -14,6 +14,7 @@ from jaxcount.classification.class_table import ClassTable
 from jaxcount.classification.leave_one_out import LeftOut
 from jaxcount.classification.row_weights import within_classes
 from jaxcount.counts.overlap import SeenFeatures
+from jaxcount.runtime.threads import parallel_map
 
 
 class MergedRows(NamedTuple):
@@ -101,10 +102,15 @@ class TrainingSet(NamedTuple):
     @classmethod
     def of(cls, classes: ClassTable, merged: MergedRows) -> Self:
         rows = classes.with_feature_indices(merged.matrix)
-        left_out = LeftOut.of(
-            classes, rows, merged.labels, merged.weights_in_class, merged.is_first
-        )
-        return cls(classes, rows, merged.weights, left_out, Centroids.of(classes, rows, left_out))
+        entry_labels = np.repeat(merged.labels, np.diff(rows.indptr))
+        pair_indices = classes.pair_indices_of(rows.indices, entry_labels).astype(np.intp)
+
+        def make(part: Any) -> Any:
+            weights = merged.weights_in_class
+            return part.of(classes, rows, pair_indices, merged.labels, weights, merged.is_first)
+
+        left_out, centroids = parallel_map(make, [LeftOut, Centroids])
+        return cls(classes, rows, merged.weights, left_out, centroids)
 
     def usable_originals(self) -> np.ndarray:
         """The originals that can be left out."""

@@ -5,6 +5,7 @@ they are first fitted without some rows, which then say by how much to scale eac
 """
 
 from functools import partial
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -19,12 +20,15 @@ _FEATURE_PENALTY = 0.3
 _PAIR_PENALTY = 0.03
 _TRUST_PENALTY = 30.0
 
+_SURE_ERROR = 1e-4
+
 _NUM_FOLDS = 5
 _ENOUGH_HELD_OUT = 1000
 """Folds are held out in turn until they have had about this many originals between them."""
 
 # The most steps of L-BFGS for each fit.
 _WEIGHT_STEPS = 12
+_FURTHER_STEPS = 8  # from a fit to most of the rows
 _TRUST_STEPS = 15
 
 
@@ -64,7 +68,7 @@ def fit_weights(
     held_out_rows = []
     held_out_terms = []
     for fold in range(min(_NUM_FOLDS, num_originals, folds_wanted)):
-        parameters = problem.solve(initial, folds != fold)
+        parameters = problem.solve(initial, folds != fold, _WEIGHT_STEPS)
         rows = np.flatnonzero(folds == fold)
         held_out_rows.append(rows)
         held_out_terms.append(problem.logit_terms(parameters, rows))
@@ -73,7 +77,7 @@ def fit_weights(
     )
 
     # The fit to all the rows starts from the last of those fits.
-    parameters = problem.solve(parameters, np.ones(len(folds), bool))
+    parameters = problem.solve(parameters, np.ones(len(folds), bool), _FURTHER_STEPS)
     fitted = problem.split(parameters.astype(float))
     return LogitWeights(
         base=base_trust,
@@ -126,33 +130,45 @@ class _WeightProblem:
         cuts = [self.num_features, self.num_features + self.num_pairs]
         return _Parameters(*np.split(vector, cuts))
 
-    def solve(self, start: np.ndarray, is_fitted: np.ndarray) -> np.ndarray:
+    def solve(self, start: np.ndarray, is_fitted: np.ndarray, max_steps: int) -> np.ndarray:
         """The parameters that a descent from ``start`` finds, for the rows in the mask."""
         entries = self.softmax.entries
         fixed_logits = (self.centroid_terms + self.softmax.offsets).astype(np.float32)
 
+        is_visited = is_fitted.copy()
+        num_calls = count()
+
         def objective(shift: np.ndarray) -> tuple[float, np.ndarray]:
-            return self._penalised_loss(start + shift, fixed_logits, is_fitted)
+            loss, gradient, errors = self._penalised_loss(start + shift, fixed_logits, is_visited)
+            # Rows that are surely right at the start have no say, so later steps pass over them.
+            if next(num_calls) == 0:
+                is_sure = errors < _SURE_ERROR
+                is_visited[is_sure] = False
+                loss -= errors[is_sure].sum()  # For so small an error, this is the row's loss.
+            return loss, gradient
 
         # A pair that only held-out rows have would not exist if they were new, so it stays fixed.
         is_fitted_entry = np.repeat(is_fitted, np.diff(entries.indptr))
         pair_exists = np.zeros(self.num_pairs, bool)
-        pair_exists[entries.pair_indices[is_fitted_entry, 0]] = True
+        pair_exists[entries.pair_indices[:, 0][is_fitted_entry]] = True
         scales = self.scales.copy()
         self.split(scales).pairs[~pair_exists] = 0
-        return start + minimise(objective, scales, _WEIGHT_STEPS)
+        return start + minimise(objective, scales, max_steps)
 
     def _penalised_loss(
         self, vector: np.ndarray, fixed_logits: np.ndarray, is_fitted: np.ndarray
-    ) -> tuple[float, np.ndarray]:
-        """The objective and its gradient. No parameter moves the terms in ``fixed_logits``."""
+    ) -> tuple[float, np.ndarray, np.ndarray]:
+        """The objective, its gradient, and each row's weighted probability of a wrong class.
+
+        No parameter moves the terms in ``fixed_logits``.
+        """
         parameters = self.split(vector)
         weights = LinearWeights(1 + parameters.features, parameters.pairs)
         logits = fixed_logits + parameters.biases[self.softmax.classes]
 
-        half_gradient = self.penalties * vector
-        loss = (half_gradient * vector).sum(dtype=float)
-        gradient = 2 * half_gradient
+        gradient = self.penalties * vector
+        loss = (gradient * vector).sum(dtype=float)
+        gradient *= 2
         loss_of_part = partial(self._cross_entropy, weights, logits, is_fitted)
         for part_loss, part_gradient in self.softmax.map_parts(loss_of_part):
             loss += part_loss
@@ -163,7 +179,7 @@ class _WeightProblem:
         logit_gradient[~is_fitted] = 0
         bias_gradient = self.split(gradient).biases
         bias_gradient += self.softmax.sum_by_class(logit_gradient, self.num_classes)
-        return loss, gradient
+        return loss, gradient, -logit_gradient[:, 0]
 
     def _cross_entropy(
         self, weights: LinearWeights, logits: np.ndarray, is_fitted: np.ndarray, part: slice

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jax import Array
 from jax.experimental.sparse import BCOO, BCSR
 from scipy import sparse
@@ -21,6 +22,17 @@ class Entries(NamedTuple):
     rows: Array  # (entries,)
     columns: Array  # (entries,)
     counts: Array  # (entries,)
+
+
+def numbered(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each value's position among the distinct values, and those in order. None may be negative."""
+    length = int(values.max(initial=0)) + 1
+    if length > 2 * len(values):  # An array over all possible values would be mostly empty.
+        return pd.factorize(values, sort=True)
+    is_present = np.zeros(length, bool)
+    is_present[values] = True
+    positions = is_present.cumsum() - 1
+    return positions.take(values), np.flatnonzero(is_present).astype(values.dtype)
 
 
 def row_indices_of(indptr: np.ndarray) -> np.ndarray:

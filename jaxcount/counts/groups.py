@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
+
+from jaxcount.counts.entries import numbered
 
 _NUMBERS_OF_SHARDS = 16, 8, 4, 2
 _MIN_SHARD_WORK = 2**16
@@ -40,13 +41,13 @@ class Grouped:
 
 def group(matrix: sparse.csr_array, row_groups: np.ndarray, num_groups: int) -> Grouped:
     """Separate the columns of each group, which come out in order of group and then feature."""
-    feature_codes, features = pd.factorize(matrix.indices, sort=True)
+    feature_codes, features = numbered(matrix.indices)
     width = max(len(features), 1)
 
     # Each pair of a group and a feature is one integer key, and each distinct key is a new column.
     row_offsets = row_groups.astype(np.int64) * width
     keys = np.repeat(row_offsets, np.diff(matrix.indptr)) + feature_codes
-    columns, keys = pd.factorize(keys, sort=True)
+    columns, keys = numbered(keys)
     shape = (len(row_groups), len(keys))
     return Grouped(
         matrix=sparse.csr_array((matrix.data, columns, matrix.indptr), shape),

@@ -15,7 +15,7 @@ import pandas as pd
 from scipy import sparse
 
 from jaxcount.arguments import warn
-from jaxcount.counts.entries import row_indices_of
+from jaxcount.counts.entries import numbered, row_indices_of
 from jaxcount.counts.matching import FeatureIndices, positions_of
 from jaxcount.counts.padding import positions_within
 from jaxcount.counts.table import Counts
@@ -77,7 +77,7 @@ class SeenFeatures(PicklesFields):
 
     @classmethod
     def of(cls, matrix: sparse.csr_array) -> Self:
-        codes, columns = pd.factorize(matrix.indices, sort=True)
+        codes, columns = numbered(matrix.indices)
         frequencies = np.bincount(codes)
         sizes = np.diff(matrix.indptr).astype(float)
         unique_entries = np.flatnonzero(frequencies[codes] == 1)

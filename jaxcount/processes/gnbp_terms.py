@@ -156,7 +156,7 @@ class _GammaNegativeBinomial(GammaWeights):
     def mean_additions(self, counts: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """The mean of CRT(n, r): one table, and r/(r + i) for each later customer i."""
         tables = np.ones(len(counts))
-        above_one = counts > 1
+        above_one = np.flatnonzero(counts > 1)
         n = counts[above_one]
         r = weights[above_one]
         tables[above_one] += np.clip(r * (digamma(r + n) - digamma(r + 1)), 0, n - 1)

@@ -133,6 +133,7 @@ def _define_operators() -> None:
     for name, sign in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}.items():
         _define(getattr(operator, name), _FLOATS, _MASK, partial(compare, sign))
     _define(operator.and_, _MASK, _MASK, ir.IRBuilder.and_)
+    _define(operator.or_, _MASK, _MASK, ir.IRBuilder.or_)
 
     def negated_type(x: types.Type) -> _Vector | None:
         return x if x == _FLOATS else None

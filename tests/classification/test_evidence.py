@@ -64,12 +64,9 @@ def training(process, vocabulary, rows, labels, originals=None):
         )
     classes = classes_of(process, vocabulary, draws)
     indexed = classes.with_feature_indices(sparse.csr_array(rows))
-    return (
-        draws,
-        classes,
-        indexed,
-        LeftOut.of(classes, indexed, labels, np.ones(len(labels)), is_first),
-    )
+    pairs = classes.pair_indices_of(indexed.indices, np.repeat(labels, np.diff(indexed.indptr)))
+    left_out = LeftOut.of(classes, indexed, pairs, labels, np.ones(len(labels)), is_first)
+    return draws, classes, indexed, left_out
 
 
 @every_vocabulary
@@ -109,7 +106,9 @@ def test_leaving_a_row_out_equals_taking_it_from_its_classes(
 def test_a_left_out_row_has_its_cosine_with_the_rest_of_its_class(process):
     rows = np.random.default_rng(2).poisson(0.9, (12, WIDTH))
     labels = np.arange(12) % 3
-    centroids = Centroids.of(*training(process, "shared", rows, labels)[1:])
+    _, classes, indexed, left_out = training(process, "shared", rows, labels)
+    arrays = left_out.pair_indices, labels, left_out.weights, left_out.is_first
+    centroids = Centroids.of(classes, indexed, *arrays)
     vectors = (rows > 0) * (1 + np.log(rows.clip(1))) * (1 + np.log(13 / (rows > 0).sum(0)))
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     rest = np.array([vectors[labels == label].sum(0) for label in labels]) - vectors

@@ -8,15 +8,27 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxcount.classification.loops.scoring import ahead_of
 from jaxcount.numerics.loops.special_functions import exp, log
 from jaxcount.runtime.compiling import helper, loop, signed
-from jaxcount.runtime.vectors import WIDTH, Real, full, gather, lane, lane_sum, load, store, where
+from jaxcount.runtime.vectors import (
+    WIDTH,
+    Real,
+    full,
+    gather,
+    lane,
+    lane_sum,
+    load,
+    prefetch,
+    store,
+    where,
+)
 
 NUM_CANDIDATES = WIDTH
 _CANDIDATE_NUMBERS = np.arange(float(NUM_CANDIDATES))
 
-_LEAST_SLOPE = 1e-6
-"""A candidate whose logit has a smaller gradient is left out of the pair weights' gradient."""
+_LEAST_SLOPE = 1e-3
+"""A candidate whose logit has a smaller gradient is left out of the weights' gradient."""
 
 _LEAST_SQUARED_GRADIENT = 1e-40
 """Smaller gradients become 0, since subnormal numbers would slow float32 sums many times over."""
@@ -54,17 +66,18 @@ class LinearWeights(NamedTuple):
 
 @loop
 def sum_rows(indptr: np.ndarray, weights: np.ndarray, values: np.ndarray, out: np.ndarray) -> None:
-    """Fill ``out``, which is rows × classes, with the weighted sum of each row's entries.
+    """Add to ``out``, which is rows × classes, the weighted sum of each row's entries.
 
     ``values`` is entries × classes, and ``weights`` has one value for each entry.
     """
     width = out.shape[1]
     for row in range(len(out)):
-        for first in range(0, width, WIDTH):
-            sums = full(0.0)
-            for entry in range(indptr[row], indptr[row + 1]):
-                sums += weights[entry] * load(values, signed(entry) * width + first)
-            store(out, row * width + first, sums)
+        for entry in range(indptr[row], indptr[row + 1]):
+            weight = weights[entry]
+            for first in range(0, width, WIDTH):
+                cell = row * width + first
+                term = weight * load(values, signed(entry) * width + first)
+                store(out, cell, load(out, cell) + term)
 
 
 @loop
@@ -74,17 +87,22 @@ def sum_pair_values(
     pair_values: np.ndarray,
     pair_lookup: np.ndarray,
     lookup_rows: np.ndarray,
+    first_pairs: np.ndarray,
     out: np.ndarray,
 ) -> None:
     """As `sum_rows`, with an entry's values in ``pair_values[pair_lookup[lookup_rows[entry]]]``."""
     width = out.shape[1]
     for row in range(len(out)):
-        for first in range(0, width, WIDTH):
-            sums = full(0.0)
-            for entry in range(indptr[row], indptr[row + 1]):
-                values = gather(pair_values, pair_lookup, lookup_rows[entry] * width + first)
-                sums += weights[entry] * values
-            store(out, row * width + first, sums)
+        for entry in range(indptr[row], indptr[row + 1]):
+            weight = weights[entry]
+            lookup_cell = lookup_rows[entry] * width
+            later_entry = ahead_of(entry, len(weights))
+            prefetch(pair_values, first_pairs[later_entry])
+            for first in range(0, width, WIDTH):
+                prefetch(pair_lookup, lookup_rows[later_entry] * width + first)
+                cell = row * width + first
+                term = weight * gather(pair_values, pair_lookup, lookup_cell + first)
+                store(out, cell, load(out, cell) + term)
 
 
 @loop
@@ -100,8 +118,10 @@ def fill_candidates(
 
     ``candidates`` is rows × candidates of class numbers, and ``log_scores`` is entries × classes.
     """
+    width = pair_lookup.shape[1]
     for row in range(len(candidates)):
         for entry in range(out.indptr[row], out.indptr[row + 1]):
+            prefetch(pair_lookup, lookup_rows[ahead_of(entry, len(lookup_rows))] * width)
             chosen_scores = gather(log_scores[entry], candidates, row * NUM_CANDIDATES)
             cell = signed(entry) * NUM_CANDIDATES
             store(out.log_scores, cell, temperatures[entry] * chosen_scores)
@@ -184,6 +204,8 @@ def weights_loss(
         row_logits = load(logits, row * NUM_CANDIDATES)
         for entry in range(start, stop):
             cell = signed(entry) * NUM_CANDIDATES
+            later_entry = ahead_of(entry, len(entries.tf_idf))
+            prefetch(weights.pairs, entries.pair_indices[later_entry, 0])
             feature_weight = weights.features[entries.feature_indices[entry]]
             feature_term = feature_weight * load(entries.log_scores, cell)
             pair_term = entries.tf_idf[entry] * gather(weights.pairs, entries.pair_indices, cell)
@@ -193,6 +215,9 @@ def weights_loss(
         if not wants_gradient:
             continue
         loss += row_loss
+        # The true class has the largest gradient, so a row that is surely right ends here.
+        if abs(lane(logit_gradient, 0)) <= _LEAST_SLOPE:
+            continue
 
         # A feature's weight acts on every candidate, and a pair's weight on only one.
         for entry in range(start, stop):

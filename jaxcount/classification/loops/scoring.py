@@ -4,8 +4,8 @@ A row's log score is that of an empty row, plus a term for each non-zero. So no 
 visited. The caller runs these loops in order:
 
 1. `fill_row_terms` computes what all the non-zeros of a row share.
-2. `weigh_new_features` adds the factorials of the infinite vocabulary.
-3. `score_entries` computes each non-zero's term, and their sum.
+2. `weigh_new_features` gives the factorials of the infinite vocabulary.
+3. `score_entries` computes each non-zero's term, and the row's log score.
 4. `centre` turns the terms into feature log scores, if those are wanted.
 
 Each class has a lane of a vector, and arrays over classes are padded to whole vectors. Throughout,
@@ -17,13 +17,11 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxcount.numerics.loops.special_functions import (
-    LN2,
     exp,
     log,
     log1p,
     log_rising,
     maximum,
-    split_exponent,
 )
 from jaxcount.processes.loops.process_formulas import (
     column_rate,
@@ -54,8 +52,12 @@ _LEAST_RATE_LEFT = 1 / 16
 A row's plug-in exposure is not its posterior one, and could exceed its class's whole rate.
 """
 
-_PREFETCH_DISTANCE = 8
-"""The pair indices of an entry are fetched into the cache this many entries before their use."""
+# A running product within these limits cannot leave float64 by one more factor.
+_LEAST_PRODUCT = 1e-100
+_LARGEST_PRODUCT = 1e50
+
+_INDICES_PER_LINE = 16  # of the cache
+_PREFETCH_DISTANCE = 8  # entries
 
 
 class EmptyRow(NamedTuple):
@@ -108,6 +110,7 @@ class SparseRows(NamedTuple):
     Attributes:
         pair_lookup: features × classes of pair indices, with 0 where a class lacks the feature.
         lookup_rows: for each entry, its feature's row of ``pair_lookup``.
+        first_pairs: for each entry, its feature's lowest pair index. The others follow it.
         shares: for each entry, the share of every class's mass that goes to its feature.
         left_out_class: for each row, the class from which it is left out, or −1.
         left_out_weight: for each row that is left out, how much it counts in that class.
@@ -120,6 +123,7 @@ class SparseRows(NamedTuple):
     counts: np.ndarray
     pair_lookup: np.ndarray
     lookup_rows: np.ndarray
+    first_pairs: np.ndarray
     shares: np.ndarray
     left_out_class: np.ndarray
     left_out_weight: np.ndarray
@@ -144,6 +148,12 @@ class RowTerms(NamedTuple):
     per_entry: np.ndarray
     new_weight: np.ndarray
     empty_score: np.ndarray
+
+
+@helper
+def ahead_of(entry: int, num_entries: int) -> int:
+    """The entry whose values to prefetch while this one is at work."""
+    return np.uint32(min(signed(entry) + _PREFETCH_DISTANCE, num_entries - 1))  # type: ignore[return-value]
 
 
 # The score of an empty row.
@@ -254,22 +264,27 @@ def fill_row_terms(draw: ClassDraws, rows: SparseRows, terms: RowTerms) -> None:
 
 
 @loop
-def weigh_new_features(draw: ClassDraws, rows: SparseRows, new_weight: np.ndarray) -> None:
+def weigh_new_features(draw: ClassDraws, rows: SparseRows, out: np.ndarray) -> None:
     """Spread the factor K!/(K⁺! (K + K⁺)!) evenly over each row's K⁺ new features.
 
-    ``new_weight`` is rows × classes, and is multiplied in place by the K⁺th root of that factor.
+    ``out`` is rows × classes of zeros, and gets the K⁺th root of that factor, for any draw.
     """
     width = len(draw.mass)
     for row in range(len(rows.indptr) - 1):
         label = rows.left_out_class[row]
-        for first in range(0, width, WIDTH):
-            num_new = full(0.0)
-            num_unique = 0.0
-            for entry in range(rows.indptr[row], rows.indptr[row + 1]):
+        num_unique = 0.0
+        for entry in range(rows.indptr[row], rows.indptr[row + 1]):
+            later_row = rows.lookup_rows[ahead_of(entry, len(rows.counts))]
+            for first in range(0, width, WIDTH):
+                prefetch(rows.pair_lookup, later_row * width + first)
+                cell = row * width + first
                 pair_indices = load(rows.pair_lookup, rows.lookup_rows[entry] * width + first)
-                num_new += where(pair_indices == 0, 1.0, 0.0)
-                if label >= 0:
-                    num_unique += rows.totals_without_row[entry] == 0
+                store(out, cell, load(out, cell) + where(pair_indices == 0, 1.0, 0.0))
+            if label >= 0:
+                num_unique += rows.totals_without_row[entry] == 0
+
+        for first in range(0, width, WIDTH):
+            num_new = load(out, row * width + first)
 
             # A feature that only the left-out row had is new to its class, and no longer old.
             num_lost = where(load(draw.labels, first) == label, num_unique, 0.0)
@@ -278,58 +293,109 @@ def weigh_new_features(draw: ClassDraws, rows: SparseRows, new_weight: np.ndarra
 
             # This is ln K⁺! + ln[(K + K⁺)!/K!], for K old features and K⁺ new ones.
             log_factorials = log_rising(full(1.0), num_new) + log_rising(1 + num_old, num_new)
-            cell = row * width + first
-            store(new_weight, cell, load(new_weight, cell) * exp(-log_factorials / num_new))
+            store(out, row * width + first, exp(-log_factorials / num_new))
+
+
+@helper
+def _term(
+    draw: ClassDraws,
+    rows: SparseRows,
+    terms: RowTerms,
+    row: int,
+    entry: int,
+    count: float,
+    first: int,
+) -> tuple[Real, Real]:
+    """An entry's term, less the part from its row, as (x, y) for ln x + y."""
+    width = len(draw.mass)
+    cell = row * width + first
+
+    # The feature's total in each class includes its share of the class's mass.
+    total = gather(draw.totals, rows.pair_lookup, rows.lookup_rows[entry] * width + first)
+    if len(rows.totals_without_row):
+        is_left_out = load(draw.labels, first) == rows.left_out_class[row]
+        total = where(is_left_out, rows.totals_without_row[entry], total)
+    total += rows.shares[entry] * load(draw.mass, first)
+
+    shape = total + load(draw.offset, first)
+    rate = load(terms.rate, cell)
+    factor, exponent = count_term(draw.process, count, shape, rate, load(terms.exposure, cell))
+    return factor * where(total > 0, shape, load(terms.new_weight, cell)), exponent
+
+
+@separate
+def _add_log(scores: np.ndarray, cell: int, product: Real) -> None:
+    store(scores, cell, load(scores, cell) + log(product))
+
+
+@helper
+def _multiply(
+    products: np.ndarray, first: int, factor: Real, scores: np.ndarray, cell: int
+) -> None:
+    """Add a factor's logarithm to a score. One logarithm of a running product serves for many."""
+    product = load(products, first) * factor
+    if any_of((product < _LEAST_PRODUCT) | (product > _LARGEST_PRODUCT)):
+        _add_log(scores, cell, product)
+        product = full(1.0)
+    store(products, first, product)
 
 
 @loop
 def score_entries(
-    draw: ClassDraws, rows: SparseRows, terms: RowTerms, scores: np.ndarray, by_entry: np.ndarray
+    draw: ClassDraws,
+    rows: SparseRows,
+    terms: RowTerms,
+    products: np.ndarray,
+    scores: np.ndarray,
+    by_entry: np.ndarray,
 ) -> None:
-    """Fill ``scores``, which is rows × classes, with the sum of each row's non-zeros' terms.
+    """Fill ``scores``, which is rows × classes, with each row's log score.
 
-    ``by_entry`` is entries × classes, and gets the terms themselves. Give it no rows if they are
-    not wanted, which saves a logarithm for each.
+    ``by_entry`` is entries × classes, and gets each non-zero's term. Give it no rows if those are
+    not wanted, which saves a logarithm for each. ``products`` is scratch space for each class.
     """
     width = len(draw.mass)
-    last_entry = len(rows.counts) - 1
     for row in range(len(rows.indptr) - 1):
-        label = rows.left_out_class[row]
+        row_total = 0.0
+        for first in range(0, width, WIDTH):
+            store(scores, row * width + first, full(0.0))
+            store(products, first, full(1.0))
+
+        # An entry meets all classes at once, so its lookup is fetched and its count tested once.
+        for entry in range(rows.indptr[row], rows.indptr[row + 1]):
+            later_entry = ahead_of(entry, len(rows.counts))
+            for first in range(0, width, _INDICES_PER_LINE):
+                prefetch(rows.pair_lookup, rows.lookup_rows[later_entry] * width + first)
+            prefetch(draw.totals, rows.first_pairs[later_entry])
+            count = rows.counts[entry]
+            row_total += count
+
+            # Most counts are 1, which has no exponent and needs no more than a product.
+            if count == 1 and not len(by_entry):
+                for first in range(0, width, WIDTH):
+                    factor, _ = _term(draw, rows, terms, row, entry, 1.0, first)
+                    _multiply(products, first, factor, scores, row * width + first)
+                continue
+
+            for first in range(0, width, WIDTH):
+                cell = row * width + first
+                factor, exponent = _term(draw, rows, terms, row, entry, count, first)
+                if len(by_entry):
+                    exponent += log(factor)
+                    from_row = count * load(terms.per_count, cell) + load(terms.per_entry, cell)
+                    store(by_entry, signed(entry) * width + first, exponent + from_row)
+                else:
+                    _multiply(products, first, factor, scores, cell)
+                store(scores, cell, load(scores, cell) + exponent)
+
+        # The score of the zeros is shared among a row's entries, so an empty row has only that.
+        size = signed(rows.indptr[row + 1]) - signed(rows.indptr[row])
         for first in range(0, width, WIDTH):
             cell = row * width + first
-            mass = load(draw.mass, first)
-            rate = load(terms.rate, cell)
-            exposure = load(terms.exposure, cell)
-            score = full(0.0)
-            product = full(1.0)
-            for entry in range(rows.indptr[row], rows.indptr[row + 1]):
-                later_entry = np.uint32(min(signed(entry) + _PREFETCH_DISTANCE, last_entry))
-                prefetch(rows.pair_lookup, rows.lookup_rows[later_entry] * width + first)
-
-                # The feature's total in each class includes its share of the class's mass.
-                lookup_cell = rows.lookup_rows[entry] * width + first
-                total = gather(draw.totals, rows.pair_lookup, lookup_cell)
-                if label >= 0:
-                    is_left_out = load(draw.labels, first) == label
-                    total = where(is_left_out, rows.totals_without_row[entry], total)
-                total += rows.shares[entry] * mass
-
-                # The entry's whole term is ``term`` plus the logarithm of ``factor``.
-                count = rows.counts[entry]
-                shape = total + load(draw.offset, first)
-                factor, exponent = count_term(draw.process, count, shape, rate, exposure)
-                factor *= where(total > 0, shape, load(terms.new_weight, cell))
-                term = exponent + count * load(terms.per_count, cell) + load(terms.per_entry, cell)
-                if len(by_entry):
-                    term += log(factor)
-                    store(by_entry, signed(entry) * width + first, term)
-                else:
-                    # One logarithm of the factors' product serves the whole row. The product's
-                    # power of two moves into the sum at each entry, so that it cannot overflow.
-                    power_of_two, product = split_exponent(product * factor)
-                    term += where((factor > 0) & (factor < np.inf), power_of_two * LN2, np.nan)
-                score += term
-            store(scores, cell, score + log(product))
+            from_row = row_total * load(terms.per_count, cell) + size * load(terms.per_entry, cell)
+            _add_log(scores, cell, load(products, first))
+            score = load(scores, cell) + from_row
+            store(scores, cell, where(size > 0, score, load(terms.empty_score, cell)))
 
 
 @loop

@@ -47,7 +47,9 @@ Refine = Annotated[bool, model_option("Add the discriminatively trained layer.")
 Baselines = Annotated[
     bool, typer.Option("--baselines", help="Also run multinomial naive Bayes and a linear SVM.")
 ]
-Warmup = Annotated[int, model_option("Gibbs sweeps to discard.", min=0)]
+Warmup = Annotated[
+    int | None, model_option("Gibbs sweeps to discard.", min=0, show_default="by the size")
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +62,7 @@ class ClassifySettings(Settings):
     class_prior: Annotated[ClassPrior, model_option("The prior on classes.")] = ClassPrior.empirical
     method: Method = MethodName.gibbs
     hyperpriors: Hyperpriors = Preset.default
-    num_warmup: Warmup = 100
+    num_warmup: Warmup = None
     num_samples: Annotated[int, model_option("Posterior draws to average over.", min=1)] = 8
     seed: Seed = 0
 
