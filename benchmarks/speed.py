@@ -1,12 +1,10 @@
 """Time and memory on 20 Newsgroups, beside scikit-learn in the same run."""
 
-import json
 from functools import partial
 from pathlib import Path
-from statistics import median
 from typing import Any
 
-from common import PUBLISHED, Split, in_new_process, load_split, parser, race, seconds, split_files
+from common import PUBLISHED, Split, in_new_process, load_split, parser, race, split_files
 from corpora import load_texts
 from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer, TfidfVectorizer
 from sklearn.naive_bayes import MultinomialNB
@@ -33,25 +31,23 @@ def show(work: str, time: float, peer: str, peer_time: float) -> None:
     )
 
 
-def warm(split: Split, rounds: int) -> None:
+def warm(split: Split, rounds: int, processes: list[str]) -> None:
     print(f"accuracy {ours(split):.1%}, and the SVM's {svm(split):.1%}")
     peer = MultinomialNB().fit(split.train, split.train_labels)
-    for process in ("gnbp", "nbp", "bnbp"):
+    for process in processes:
         default = partial(ours, split, process)
         published = partial(ours, split, process, **PUBLISHED)
         times = race(rounds, default=default, published=published, svm=partial(svm, split))
         for rule in ("default", "published"):
             show(f"{process} {rule} fit + predict, compiled", times[rule], "SVM", times["svm"])
-        for num_draws in (NaiveBayes().num_samples, 1):
-            model = NaiveBayes(process, num_samples=num_draws, random_state=0, **PUBLISHED)
-            model.fit(split.train, split.train_labels)
-            times = race(
-                rounds,
-                ours=partial(model.predict, split.test),
-                nb=partial(peer.predict, split.test),
-            )
-            work = f"{process} published predict for each draw, of {num_draws}"
-            show(work, times["ours"] / num_draws, "MultinomialNB", times["nb"])
+        model = NaiveBayes(process, num_samples=1, random_state=0, **PUBLISHED)
+        model.fit(split.train, split.train_labels)
+        times = race(
+            5 * rounds,
+            ours=partial(model.predict, split.test),
+            nb=partial(peer.predict, split.test),
+        )
+        show(f"{process} predict with one draw", times["ours"], "MultinomialNB", times["nb"])
 
 
 def one_text(data: Path) -> None:
@@ -75,22 +71,14 @@ def one_text(data: Path) -> None:
 def main() -> None:
     options = parser(__doc__)
     options.add_argument("--rounds", type=int, default=5)
-    options.add_argument("--once", action="store_true", help="one run, for this script")
+    options.add_argument("--processes", nargs="+", default=["gnbp"])
     arguments = options.parse_args()
     folder = arguments.data / "20news"
-    if arguments.once:
-        split = load_split(folder)
-        calls = {"first": ours, "second": ours, "svm": svm}
-        print(json.dumps({name: seconds(partial(work, split)) for name, work in calls.items()}))
-        return
 
     # First, because a child's peak memory starts from its parent's size.
-    runs = [in_new_process(__file__, arguments.data, "--once") for _ in range(arguments.rounds)]
-    gap = median(run["first"] - run["second"] for run in runs)
-    show("gnbp first call less second call", gap, "SVM", median(run["svm"] for run in runs))
     run = in_new_process("-m", "jaxcount", "classify", *split_files(folder), "--json")
     print(f"jaxcount classify: {run['wall']:.1f} s, {run['peak']:.2f} GB")
-    warm(load_split(folder), arguments.rounds)
+    warm(load_split(folder), arguments.rounds, arguments.processes)
     one_text(arguments.data)
 
 

@@ -20,16 +20,33 @@ _FEATURE_PENALTY = 0.3
 _PAIR_PENALTY = 0.03
 _TRUST_PENALTY = 30.0
 
-_SURE_ERROR = 1e-4
-
 _NUM_FOLDS = 5
 _ENOUGH_HELD_OUT = 1000
 """Folds are held out in turn until they have had about this many originals between them."""
 
 # The most steps of L-BFGS for each fit.
 _WEIGHT_STEPS = 12
-_FURTHER_STEPS = 8  # from a fit to most of the rows
 _TRUST_STEPS = 15
+
+
+class _Effort(NamedTuple):
+    """How closely the weights are fitted.
+
+    Attributes:
+        further_steps: the most steps from a fit to most of the rows to that of all.
+        least_slope: as in `weights_loss`.
+        sure_error: a row that starts with a smaller probability of a wrong class is passed over.
+    """
+
+    further_steps: int
+    least_slope: float
+    sure_error: float
+
+
+_FULL_EFFORT = _Effort(_WEIGHT_STEPS, least_slope=1e-6, sure_error=0.0)
+# With this many entries, the shortcuts save half of the time, at almost no cost in validation.
+_MANY_ENTRIES = 2**19
+_LESS_EFFORT = _Effort(8, least_slope=1e-3, sure_error=1e-4)
 
 
 class LogitWeights(NamedTuple):
@@ -77,7 +94,7 @@ def fit_weights(
     )
 
     # The fit to all the rows starts from the last of those fits.
-    parameters = problem.solve(parameters, np.ones(len(folds), bool), _FURTHER_STEPS)
+    parameters = problem.solve(parameters, np.ones(len(folds), bool), problem.effort.further_steps)
     fitted = problem.split(parameters.astype(float))
     return LogitWeights(
         base=base_trust,
@@ -105,6 +122,8 @@ class _WeightProblem:
         self, softmax: SampledSoftmax, centroid_weight: float, start: LogitWeights
     ) -> None:
         self.softmax = softmax
+        is_large = len(softmax.entries.tf_idf) >= _MANY_ENTRIES
+        self.effort = _LESS_EFFORT if is_large else _FULL_EFFORT
         self.centroid_terms = centroid_weight * softmax.cosines
         self.num_features = len(start.features)
         self.num_pairs = len(start.pairs)
@@ -142,7 +161,7 @@ class _WeightProblem:
             loss, gradient, errors = self._penalised_loss(start + shift, fixed_logits, is_visited)
             # Rows that are surely right at the start have no say, so later steps pass over them.
             if next(num_calls) == 0:
-                is_sure = errors < _SURE_ERROR
+                is_sure = errors < self.effort.sure_error
                 is_visited[is_sure] = False
                 loss -= errors[is_sure].sum()  # For so small an error, this is the row's loss.
             return loss, gradient
@@ -189,7 +208,8 @@ class _WeightProblem:
         gradient = np.zeros_like(self.penalties)
         features, pairs, _ = self.split(gradient)
         entries = self.softmax.entries
-        loss = weights_loss(entries, rows, weights, logits, LinearWeights(features, pairs))
+        by_weight = LinearWeights(features, pairs)
+        loss = weights_loss(entries, rows, weights, logits, by_weight, self.effort.least_slope)
         return loss, gradient
 
     def logit_terms(self, vector: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -207,7 +227,7 @@ class _WeightProblem:
         no_gradient = LinearWeights(features[:0], pairs[:0])
         terms = np.zeros((len(weights_of_terms), *self.centroid_terms.shape), np.float32)
         for weights, logits in zip(weights_of_terms, terms, strict=True):
-            weights_loss(self.softmax.entries, rows, weights, logits, no_gradient)
+            weights_loss(self.softmax.entries, rows, weights, logits, no_gradient, 0.0)
         terms[0] += self.centroid_terms
         return np.array([*terms[:, rows], biases[self.softmax.classes[rows]]])
 

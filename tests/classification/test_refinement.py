@@ -130,3 +130,15 @@ def test_memory_does_not_grow_as_non_zeros_times_classes(monkeypatch):
         tracemalloc.stop()
     # One float32 for each pair would take 550 MB.
     assert peak < 350e6
+
+
+def test_the_shortcuts_of_a_large_table_predict_as_well(monkeypatch):
+    rows, labels = corpus(900, favoured=0.5, others=0.1)
+    new_rows, new_labels = corpus(3000, seed=1, favoured=0.5, others=0.1)
+
+    def loss():
+        return log_loss(new_labels, fitted(rows, labels).predict_proba(new_rows))
+
+    without = loss()
+    monkeypatch.setattr("jaxcount.classification.weight_fitting._MANY_ENTRIES", 0)
+    assert 0 < abs(loss() / without - 1) < 0.02

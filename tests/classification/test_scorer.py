@@ -125,7 +125,8 @@ def test_a_posteriors_scorer_equals_its_log_predictive(process):
 
 @pytest.mark.usefixtures("cpu")
 @pytest.mark.parametrize(
-    ("dtype", "programs", "tolerance"), [("float64", [], 1e-9), ("float32", ["jit(_score)"], 1e-3)]
+    ("dtype", "programs", "tolerance"),
+    [("float64", [], 1e-9), ("float32", ["jit(_score_alone)"], 1e-3)],
 )
 def test_batches_of_any_size_share_one_program(dtype, programs, tolerance, monkeypatch):
     monkeypatch.setattr(device_scoring, "_ROWS_ON_CPU", 8)

@@ -27,9 +27,6 @@ from jaxcount.runtime.vectors import (
 NUM_CANDIDATES = WIDTH
 _CANDIDATE_NUMBERS = np.arange(float(NUM_CANDIDATES))
 
-_LEAST_SLOPE = 1e-3
-"""A candidate whose logit has a smaller gradient is left out of the weights' gradient."""
-
 _LEAST_SQUARED_GRADIENT = 1e-40
 """Smaller gradients become 0, since subnormal numbers would slow float32 sums many times over."""
 
@@ -190,11 +187,13 @@ def weights_loss(
     weights: LinearWeights,
     logits: np.ndarray,
     gradient: LinearWeights,
+    least_slope: float,
 ) -> float:
     """The cross-entropy of these rows under the weights, whose gradient is added to ``gradient``.
 
     ``logits`` is as in `temperature_loss`. If the arrays of ``gradient`` are empty, the weights'
-    terms are only added to ``logits``, and the result is 0.
+    terms are only added to ``logits``, and the result is 0. A logit whose own gradient is below
+    ``least_slope`` is left out of the weights' gradient.
     """
     wants_gradient = len(gradient.pairs) > 0
     loss = 0.0
@@ -216,7 +215,7 @@ def weights_loss(
             continue
         loss += row_loss
         # The true class has the largest gradient, so a row that is surely right ends here.
-        if abs(lane(logit_gradient, 0)) <= _LEAST_SLOPE:
+        if abs(lane(logit_gradient, 0)) <= least_slope:
             continue
 
         # A feature's weight acts on every candidate, and a pair's weight on only one.
@@ -226,7 +225,7 @@ def weights_loss(
             gradient.features[entries.feature_indices[entry]] += np.float32(slope)
         for candidate in range(NUM_CANDIDATES):
             slope = np.float32(lane(logit_gradient, candidate))
-            if abs(slope) > _LEAST_SLOPE:
+            if abs(slope) > least_slope:
                 for entry in range(start, stop):
                     pair_index = entries.pair_indices[entry, candidate]
                     gradient.pairs[pair_index] += slope * entries.tf_idf[entry]
