@@ -43,6 +43,7 @@ _LEAST_ENTRY_CAPACITY = 1024
 # An `Engine` scores pieces of this many rows, which have this many non-zeros on average at most.
 _ROWS_ON_CPU = 2048
 _ROWS_ON_ACCELERATOR = 8192
+_FEW_ROWS = 128
 _ENTRIES_PER_ROW = 128
 
 # The costs of scoring. A term is that of one non-zero under one draw of one class.
@@ -295,12 +296,15 @@ class Engine:
         """As `Learned.scores`."""
         result = np.empty((matrix.shape[0], self.classes.num_classes))
         pieces = list(self._pieces(matrix))
-        scored = ahead(lambda rows: self._score_piece(matrix[rows]), pieces)
+        # A GPU is not sent the padding of a whole piece for only a few rows.
+        is_tiny = len(result) <= _FEW_ROWS and matrix.nnz <= _FEW_ROWS * _ENTRIES_PER_ROW
+        num_rows = _FEW_ROWS if is_tiny and on_accelerator() else self.piece_rows
+        scored = ahead(lambda rows: self._score_piece(matrix[rows], num_rows), pieces)
         for rows, scores in zip(pieces, scored, strict=True):
             result[rows] = scores
             if progress is not None:
                 progress(rows.stop, len(result))
-        if self.dtype == np.float64:
+        if self.dtype == np.float64 and not is_tiny:
             note_compiled(self.program)
         return result
 
@@ -315,9 +319,9 @@ class Engine:
             yield slice(start, stop)
             start = stop
 
-    def _score_piece(self, piece: sparse.csr_array) -> np.ndarray:
-        num_nonzeros = capacity(piece.nnz, self.piece_entries)
-        rows = encode(self.classes, piece, self.piece_rows, num_nonzeros, self.dtype)
+    def _score_piece(self, piece: sparse.csr_array, num_rows: int) -> np.ndarray:
+        num_nonzeros = capacity(piece.nnz, num_rows * _ENTRIES_PER_ROW)
+        rows = encode(self.classes, piece, num_rows, num_nonzeros, self.dtype)
         scorer = next(self._scorers)
         with jax.enable_x64(bool(self.dtype == np.float64)):
             padded = np.asarray(_score_alone(scorer, rows))

@@ -11,7 +11,7 @@ from jaxcount.numerics import splitmix
 from jaxcount.numerics.elementary import log
 from jaxcount.numerics.loops.draws import MAX_SLICE_STEPS
 from jaxcount.runtime.devices import materialised, on_accelerator
-from jaxcount.runtime.sharded import while_loop
+from jaxcount.runtime.sharded import scan, while_loop
 
 _PROPOSALS_AT_ONCE = 32
 """A GPU tries this many and no more, which usually shrinks an interval a million times over.
@@ -82,12 +82,14 @@ def _all_at_once(
     uniforms = jax.vmap(uniform)(jnp.arange(1, _PROPOSALS_AT_ONCE + 1, dtype=jnp.uint32))
     uniforms, x, low, high = materialised((uniforms, x, low, high))
     steps = jnp.arange(_PROPOSALS_AT_ONCE).reshape(-1, *(1,) * x.ndim)
-    proposals = jnp.broadcast_to(x, uniforms.shape)
-    for step in range(1, _PROPOSALS_AT_ONCE):
-        proposal = low + uniforms[step] * (high - low)
-        low, high = _shrunk(x, low, high, proposal)
-        proposals = jnp.where(steps == step, proposal, proposals)
-    proposals = materialised(proposals)
+
+    def propose(interval: tuple[Array, Array], u: Array) -> tuple[tuple[Array, Array], Array]:
+        low, high = interval
+        proposal = low + u * (high - low)
+        return _shrunk(x, low, high, proposal), proposal
+
+    _, proposals = scan(propose, (low, high), uniforms[1:], unroll=True)
+    proposals = materialised(jnp.concatenate([x[None], proposals]))
 
     # Entry 0 is the starting point, which is also what remains if no proposal lies in the slice.
     values = materialised(jax.vmap(log_density)(proposals))
