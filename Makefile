@@ -6,12 +6,18 @@ BIN := $(VENV)/bin
 
 install: $(VENV)/installed
 
-$(VENV)/installed: pyproject.toml
+$(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed: pyproject.toml | $(VENV)/pyvenv.cfg
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	touch $@
 
-demo: install
+# The demo needs none of the extras.
+$(BIN)/jaxcount: | $(VENV)/pyvenv.cfg
+	$(BIN)/python -m pip install --quiet --editable .
+
+demo: $(BIN)/jaxcount
 	$(BIN)/jaxcount demo
 
 # Each worker holds its compiled programs, 3 GB or more, so their number is capped.

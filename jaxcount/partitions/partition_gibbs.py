@@ -1,6 +1,7 @@
 """A sampler for a latent partition under the user's own likelihood."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, TypeVar
 
 import jax
@@ -20,6 +21,7 @@ from jaxcount.partitions import mixture_steps
 from jaxcount.partitions.label_vectors import as_bounded_labels, renumbered_in_jax
 from jaxcount.partitions.mixture_steps import PartitionState, Settings, draw_parameters, map_priors
 from jaxcount.partitions.priors import LabelledPartition, PartitionPrior
+from jaxcount.runtime.placement import placed
 from jaxcount.runtime.promotion import usual_promotion_in_methods
 from jaxcount.runtime.sharded import varying_like
 
@@ -214,10 +216,12 @@ class PartitionGibbs:
         ``move`` returns its result, and whether the capacity was too small.
         """
         settings = self._settings_for(state.labels, state.parameters)
-        result, is_full = move(settings, state)
-        while not self._is_labelled and not is_traced(is_full) and is_full:
-            settings = settings._replace(capacity=self._doubled(settings.capacity))
-            result, is_full = move(settings, _with_capacity(state, settings.capacity))
+        # A step visits the items one by one. In a user's program, it runs where that does.
+        with nullcontext() if is_traced(state) else placed():
+            result, is_full = move(settings, state)
+            while not self._is_labelled and not is_traced(is_full) and is_full:
+                settings = settings._replace(capacity=self._doubled(settings.capacity))
+                result, is_full = move(settings, _with_capacity(state, settings.capacity))
         self._refuse_if_full(is_full, settings.capacity)
         return result
 
