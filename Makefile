@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test test-slow notebooks docs lint peers performance benchmark gpu gpu-compile
+.PHONY: install demo test test-slow notebooks docs lint peers benchmark gpu gpu-compile
 
 install: $(VENV)/installed
 
@@ -31,7 +31,7 @@ test-slow: install
 	$(PYTEST) -m slow
 
 # Add INPLACE=--inplace to keep their outputs. The slowest goes first, so that no core ends idle.
-NOTEBOOKS := notebooks/4-numpyro.ipynb $(filter-out notebooks/4-%,$(wildcard notebooks/*.ipynb))
+NOTEBOOKS := notebooks/04-numpyro.ipynb $(filter-out notebooks/04-%,$(wildcard notebooks/*.ipynb))
 notebooks: export JAX_COMPILATION_CACHE_DIR := $(CURDIR)/.pytest_cache/notebooks
 notebooks: install
 	echo $(NOTEBOOKS) | PATH="$(abspath $(BIN)):$$PATH" xargs -n 1 -P 2 jupyter execute $(INPLACE)
@@ -77,36 +77,11 @@ gpu-compile: $(CUDA_VENV)/installed
 	JAX_PLATFORMS=cpu $(CUDA_VENV)/bin/python benchmarks/gpu_programs.py $(JOBS)
 
 peers: install
-	$(if $(DATA),,$(error Give the data folder, as in: make performance DATA=path))
+	$(if $(DATA),,$(error Give the data folder, as in: make benchmark DATA=path))
 	$(BIN)/python -m pip install --quiet --editable '.[benchmarks]'
 
-performance: peers
-	$(BIN)/python benchmarks/headlines.py "$(DATA)"
-
+# Add BENCHMARKS="speed classifier" for only those.
+BENCHMARKS := speed first_call fits density mixing classifier accuracy learning_curves \
+	topic_defaults topic_quality clusters sequences discovery diversity differences marked
 benchmark: peers
-	$(BIN)/python benchmarks/classifier.py "$(DATA)"
-	$(BIN)/python benchmarks/learning_curves.py "$(DATA)"
-	$(BIN)/python benchmarks/accuracy.py "$(DATA)"
-	$(BIN)/python benchmarks/first_call.py "$(DATA)"
-	$(BIN)/python benchmarks/speed.py "$(DATA)"
-	$(BIN)/python benchmarks/fits.py "$(DATA)"
-	$(BIN)/python benchmarks/scaling.py "$(DATA)"
-	$(BIN)/python benchmarks/density.py "$(DATA)"
-	$(BIN)/python benchmarks/numpyro_models.py "$(DATA)"
-	$(BIN)/python benchmarks/mixing.py "$(DATA)"
-	$(BIN)/python benchmarks/discovery.py "$(DATA)"
-	$(BIN)/python benchmarks/communities.py
-	$(BIN)/python benchmarks/diversity.py "$(DATA)"
-	$(BIN)/python benchmarks/differences.py "$(DATA)"
-	$(BIN)/python benchmarks/discounts.py "$(DATA)"
-	$(BIN)/python benchmarks/marked.py "$(DATA)"
-	$(BIN)/python benchmarks/calibration.py
-	$(BIN)/python benchmarks/topic_defaults.py "$(DATA)"
-	$(BIN)/python benchmarks/topic_quality.py "$(DATA)"
-	$(BIN)/python benchmarks/topic_speed.py "$(DATA)"
-	$(BIN)/python benchmarks/clusters.py "$(DATA)"
-	$(BIN)/python benchmarks/sequences.py "$(DATA)"
-	$(BIN)/python benchmarks/sizes.py "$(DATA)"
-	$(BIN)/python benchmarks/transfer.py "$(DATA)"
-	$(BIN)/python benchmarks/reading.py "$(DATA)"
-	$(BIN)/python benchmarks/streams.py "$(DATA)"
+	for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py "$(DATA)" || exit; done

@@ -35,34 +35,25 @@ plugins:
             show_source: false
             docstring_section_style: list
 nav:
-  - Which model for which job: index.md
-  - Models:
+  - Start:
+      - Overview: index.md
+      - install.md
+  - Guides:
+      - data.md
       - classifier.md
       - topics.md
       - clustering.md
       - sequences.md
-      - inference.md
-      - checks.md
       - discovery.md
-      - diversity.md
       - differences.md
-      - planning.md
-  - Distributions:
+      - inference.md
+  - Your own models:
       - priors.md
-      - partitions.md
-      - distributions.md
       - numpyro.md
-      - latent.md
-      - mathematics.md
-  - Data and runs:
-      - data.md
-      - files.md
-      - commands.md
-      - saving.md
-      - scale.md
-  - Figures:
-      - benchmarks.md
-      - performance.md
+  - running.md
+  - Background:
+      - results.md
+      - contributing.md
   - API reference:
       - reference/estimators.md
       - reference/inference.md
@@ -71,4 +62,3 @@ nav:
       - reference/distributions.md
       - reference/theory.md
       - reference/plots.md
-  - internals.md

@@ -29,17 +29,17 @@ PUBLISHED = {"vocabulary": "infinite", "refine": False}
 
 def parser(description: str | None) -> argparse.ArgumentParser:
     result = argparse.ArgumentParser(description=description)
-    result.add_argument("data", type=Path, help="the data folder; see docs/benchmarks.md")
+    result.add_argument("data", type=Path, help="the data folder; see docs/results.md")
     return result
 
 
-def run_parts(description: str | None, parts: dict[str, Part], **excerpts: Part) -> None:
-    """Run all parts on the data folder, or the one part or excerpt that ``--only`` names."""
+def run_parts(description: str | None, parts: dict[str, Part]) -> None:
+    """Run all parts on the data folder, or the one part that ``--only`` names."""
     options = parser(description)
-    options.add_argument("--only", choices=parts | excerpts)
+    options.add_argument("--only", choices=parts)
     arguments = options.parse_args()
     for name in [arguments.only] if arguments.only else parts:
-        (parts | excerpts)[name](arguments.data)
+        parts[name](arguments.data)
 
 
 def split_files(folder: Path) -> list[Path]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from common import in_new_process, race, run_parts, seconds
+from common import in_new_process, run_parts, seconds
 from planted_changes import CASES, Rows, halves, planted, sources, yeast
 from pydeseq2.dds import DeseqDataSet
 from pydeseq2.ds import DeseqStats
@@ -134,36 +134,9 @@ def designs(data: Path, source: str) -> None:
         _compare(f"{source}, {name}", make, case.share, one_way=case.one_way)
 
 
-def patients(data: Path) -> tuple[np.ndarray, pd.DataFrame, pd.Series]:
-    """Those with one healthy and one tumour sample."""
-    counts = jc.read_counts(data / "otu/otu_table.tsv", metadata=data / "otu/samples.tsv")
-    about = counts.row_data.reset_index(drop=True).query("DIAGNOSIS in ['Healthy', 'Tumor']")
-    about = about.groupby("ANONYMIZED_NAME").filter(lambda x: len(x) == x.DIAGNOSIS.nunique() == 2)
-    rows = about.sort_values(["ANONYMIZED_NAME", "DIAGNOSIS"]).index
-    design = pd.DataFrame({"group": np.arange(len(rows)) % 2, "subject": np.arange(len(rows)) // 2})
-    return counts.matrix.toarray()[rows], design, counts.column_data.iloc[:, 0]
-
-
-def _pair_cases(data: Path) -> dict[str, Callable[[np.random.Generator], Rows]]:
-    """The real pairs of ``otu``, with the labels swapped at random within patients."""
-    counts, design, _ = patients(data)
-
-    def swapped(depth: float, rng: np.random.Generator) -> Rows:
-        group = design.group ^ rng.integers(2, size=len(design))[design.subject]
-        kept = np.where(group, depth, 1)[:, None]
-        return Rows(rng.binomial(counts, kept), design.assign(group=group))
-
-    return {f"pairs, depth {depth}": partial(swapped, depth) for depth in (1, 0.1)}
-
-
-def pairs(data: Path) -> None:
-    for title, make in _pair_cases(data).items():
-        _compare(title, make, 0.1, one_way=False)
-
-
 def nulls(data: Path) -> None:
     """The share of runs with any call, if nothing is planted. pydeseq2 is too slow for so many."""
-    cases = _pair_cases(data)
+    cases = {}
     for title, source in sources(data).items():
         for name, case in CASES.items():
             if not case.one_way:
@@ -174,15 +147,6 @@ def nulls(data: Path) -> None:
             runs = (analyse(name, *make(np.random.default_rng(seed))) for seed in NULL_SEEDS)
             shares[name] = float(np.mean([(x.q <= RATE).any() for x in runs]))
         print(f"{title:30} {shares}", flush=True)
-
-
-def real(data: Path) -> None:
-    counts, design, taxa = patients(data)
-    for name in METHODS:
-        x = analyse(name, counts, design)
-        is_up = (x.q <= RATE) & (x.sign > 0)
-        found = is_up[taxa.str.contains("g__Fusobacterium").to_numpy()].sum()
-        print(f"{name}: {(x.q <= RATE).sum()} calls, {is_up.sum()} up, {found} of Fusobacterium")
 
 
 def replicates(data: Path) -> None:
@@ -202,19 +166,6 @@ def replicates(data: Path) -> None:
                 runs[name].append(found.assign(truth=truth, lower=np.nan))
         for name in METHODS:
             print(f"{size} a group, {name:9} {scores(runs[name])}", flush=True)
-
-
-def markers(data: Path) -> None:
-    cells = jc.read_counts(data / "pbmc/pbmc68k.h5ad")
-    is_stem = (cells.row_data.bulk_labels == "CD34+").to_numpy()
-    shares = cells.matrix.toarray() / cells.matrix.sum(1)[:, None]
-    p_values = stats.mannwhitneyu(shares[is_stem], shares[~is_stem], alternative="greater").pvalue
-    table = jc.feature_effects(cells, "bulk_labels", against="rest")
-    found = table.query("contrast == 'CD34+ vs rest' and q_value <= @RATE and statistic > 0")
-    ranks = found.shrunken.rank(ascending=False).reindex(cells.column_names[p_values.argsort()[:5]])
-    print(f"Wilcoxon's best five, among our {len(found)} by shrunken change: {ranks.to_dict()}")
-    times = race(3, markers=partial(jc.feature_effects, cells, "bulk_labels", against="rest"))
-    print(f"All ten types: {times['markers']:.1f} s")
 
 
 def flies(data: Path) -> tuple[np.ndarray, pd.DataFrame]:
@@ -241,6 +192,6 @@ if __name__ == "__main__":
         work = partial(TIMED[sys.argv[3]], *flies(Path(sys.argv[1])))
         print(pd.Series({"first": seconds(work), "second": seconds(work)}).to_json())
     else:
-        parts = {part.__name__: part for part in (real, markers, pasilla, replicates, pairs, nulls)}
+        parts = {part.__name__: part for part in (pasilla, replicates, nulls)}
         parts |= {name: partial(designs, source=name) for name in sources(Path())}
         run_parts(__doc__, parts)

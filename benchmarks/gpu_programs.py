@@ -13,6 +13,7 @@ from functools import partial
 from importlib import import_module
 from time import perf_counter, process_time
 from typing import Any
+from unittest.mock import patch
 
 import jax
 import numpy as np
@@ -135,7 +136,8 @@ def jobs(compiler: Compiler) -> dict[str, Callable[[], Callable[[], object]]]:
             return kernel.step(key, kernel.init(key))
 
         def work() -> None:
-            with jax.enable_x64(True):
+            # The call that raises when clusters run out cannot be lowered without a real GPU.
+            with jax.enable_x64(True), patch("jax.debug.callback", return_value=None):
                 compiler.watched(jax.jit(step))(jax.random.key(0), np.linspace(0, 1, 300))
 
         return work

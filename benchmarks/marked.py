@@ -76,10 +76,9 @@ def simulated_rows(data: Path) -> pd.DataFrame:
 
 
 def times(data: Path) -> pd.DataFrame:
-    """Default fits of ever more of ``otu``, each after a first that loads the compiled loops."""
+    """Default fits of ``otu`` and of a wider table, each after a first that loads the compiled loops."""
     otu = load_table(data, "otu").matrix
-    tables = {"half the rows": otu[::2], "otu": otu}
-    tables |= {f"{size} copies side by side": sparse.hstack([otu] * size) for size in (2, 4)}
+    tables = {"otu": otu, "4 copies side by side": sparse.hstack([otu] * 4)}
     results = {}
     for name, matrix in tables.items():
         results[name] = {"non-zeros": matrix.nnz}
@@ -89,47 +88,6 @@ def times(data: Path) -> pd.DataFrame:
             jc.fit(matrix, process, discount="infer")
             results[name][process] = time.perf_counter() - start
     return pd.DataFrame(results).T.eval("ratio = mgnbp / gnbp")
-
-
-def classifier(data: Path) -> pd.DataFrame:
-    """Accuracy on a third of the rows, of `NaiveBayes` and of a fit to each class."""
-    tables = {"otu": _otu_by_diagnosis(data), "pbmc": load_table(data, "pbmc")}
-    results = {}
-    for name, counts in tables.items():
-        is_held = np.random.default_rng(0).permutation(len(counts)) % 3 == 0
-        train = counts[~is_held]
-        test = counts[is_held]
-        classes, sizes = np.unique(train.labels, return_counts=True)
-        results[name] = {"rows": len(test)}
-        results[name]["NaiveBayes"] = (
-            jc.NaiveBayes().fit(train, train.labels).score(test, test.labels)
-        )
-        plain = jc.NaiveBayes(refine=False).fit(train, train.labels)
-        results[name]["unrefined"] = plain.score(test, test.labels)
-        for process in "gnbp", "mgnbp":
-            scores = [_class_scores(train, label, test, process) for label in classes]
-            predicted = classes[(np.array(scores).T + np.log(sizes)).argmax(1)]
-            results[name][process] = (predicted == test.labels).mean()
-    return pd.DataFrame(results).T
-
-
-def _otu_by_diagnosis(data: Path) -> jc.Counts:
-    otu = load_table(data, "otu")
-    about = pd.read_csv(data / "otu" / "samples.tsv", sep="\t", index_col=0)
-    labels = about.DIAGNOSIS.reindex(otu.row_names)
-    return jc.Counts(otu.matrix, labels=labels)[labels.notna().to_numpy()]
-
-
-def _class_scores(train: jc.Counts, label: object, test: jc.Counts, process: str) -> np.ndarray:
-    """The probability of each row, with its new features named at random among the unseen ones."""
-    rows = train.matrix[train.labels == label]
-    posterior = jc.fit(rows, process, discount="infer", num_chains=2)
-    is_unseen = rows.sum(0) == 0
-    num_new = test.matrix[:, is_unseen].count_nonzero(1)
-    log_namings = -np.log1p(is_unseen.sum()) - special.betaln(
-        num_new + 1, is_unseen.sum() - num_new + 1
-    )
-    return posterior.log_predictive(test.matrix, num_draws=1) - log_namings
 
 
 def _planted_power(
@@ -184,5 +142,5 @@ def _printed(part: Callable[[Path], pd.DataFrame]) -> Callable[[Path], None]:
 
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", "Rows with no counts")
-    parts = held_out, simulated_rows, times, power, classifier
+    parts = held_out, simulated_rows, times, power
     run_parts(__doc__, {part.__name__: _printed(part) for part in parts})

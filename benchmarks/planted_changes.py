@@ -54,7 +54,7 @@ def _simulated(rng: Generator, num_rows: int) -> np.ndarray:
 
 
 def sources(data: Path) -> dict[str, Source]:
-    real = {name: partial(_real, data, name) for name in ("yeast", "otu", "turnbaugh")}
+    real = {name: partial(_real, data, name) for name in ("yeast", "otu")}
     return {"simulated": _simulated} | real
 
 
@@ -122,11 +122,11 @@ class Case(NamedTuple):
 
 
 CASES = {
-    **{f"{share:.0%} up": Case(_plain, share, one_way=True) for share in (0.1, 0.2, 0.3)},
+    "30% up": Case(_plain, 0.3, one_way=True),
     "unequal spread": Case(_unequal_spread),
     "unequal depth": Case(_unequal_depth),
     "batches": Case(_batches),
     "between subjects": Case(_between_subjects),
     "within subjects": Case(_within_subjects),
-    **{f"{size} a group": Case(partial(_plain, size=size)) for size in (3, 6, 20)},
+    **{f"{size} a group": Case(partial(_plain, size=size)) for size in (3, 20)},
 }

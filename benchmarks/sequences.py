@@ -1,8 +1,6 @@
-"""The hidden Markov model beside hmmlearn: held-out probability, planted states, speed and size."""
+"""The hidden Markov model beside hmmlearn: held-out probability and speed."""
 
-import json
 import logging
-import sys
 import warnings
 from functools import partial
 from pathlib import Path
@@ -10,9 +8,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from common import in_new_process, race, run_parts, seconds
+from common import race, run_parts
 from hmmlearn import hmm
-from sklearn.metrics import adjusted_rand_score
 
 import jaxcount as jc
 
@@ -45,44 +42,22 @@ def planted(emission: str, size: int, num_steps: int, seed: int) -> tuple[np.nda
     return (bounds[states, :-1] < rng.random((num_steps, 1))).sum(1, keepdims=True), states
 
 
-def held_out(data: Path, *, only_text: bool = False) -> None:
+def held_out(data: Path) -> None:
     text = (data / "sequences" / "alice.txt").read_text("utf-8")
     codes = np.unique(list(text), return_inverse=True)[1][:, None]
-    spikes = np.load(data / "sequences" / "hippocampus.npz")
-    runs = [np.concatenate(spikes[part]).astype(int) for part in ("train", "test")]
+    train = codes[:1000]
+    test = codes[1000:5000]
     # With every symbol listed, none of the test's is scored as one of many new ones.
     letters = partial(pd.Categorical, categories=range(30))
-    for name, emission, train, test, lengths, own in (
-        ("alice", "categorical", codes[:1000], codes[1000:5000], None, lambda x: letters(x[:, 0])),
-        ("hippocampus", "poisson", *runs, [500, 500], np.asarray),
-    )[: 1 if only_text else 2]:
-        for seed in SEEDS:
-            model = jc.HiddenMarkovModel(emission, random_state=seed)
-            time = seconds(partial(model.fit, own(train), lengths))
-            score = model.score(own(test), lengths) / len(test)
-            used = model.trace_.num_states
-            number = used[~model.trace_.warmup].mean()
-            print(f"{name}: {score:.3f} with {number:.0f} states in a draw, {time:.0f} s")
-        for size in SIZES:
-            fits = (peer(emission, size, n_iter=200, random_state=seed) for seed in SEEDS)
-            best = max(x.fit(train, lengths).score(test, lengths) for x in fits)
-            print(f"  hmmlearn, {size} states, best of {len(SEEDS)}: {best / len(test):.3f}")
-
-
-def states(data: Path) -> None:
-    counts = pd.read_csv(data / "sequences" / "earthquakes.csv")["count"]
-    for seed in range(5):
-        means = jc.HiddenMarkovModel(random_state=seed).fit(counts).means_
-        print(f"earthquakes: means {np.sort(means[:, 0]).round(1)}")
-    for emission in EMISSIONS:
-        for start in 1, 50:
-            found = []
-            for seed in SEEDS:
-                values, truth = planted(emission, 8, 4_000, seed)
-                model = jc.HiddenMarkovModel(emission, initial_states=start, random_state=seed)
-                agreement = adjusted_rand_score(truth, model.fit(values).states_)
-                found.append(f"{model.n_states_} (ARI {agreement:.3f})")
-            print(f"8 {emission} states, from {start}: {', '.join(found)}")
+    for seed in SEEDS:
+        model = jc.HiddenMarkovModel("categorical", random_state=seed).fit(letters(train[:, 0]))
+        score = model.score(letters(test[:, 0])) / len(test)
+        number = model.trace_.num_states[~model.trace_.warmup].mean()
+        print(f"jaxcount: {score:.3f} with {number:.0f} states in a draw", flush=True)
+    for size in SIZES:
+        fits = (peer("categorical", size, n_iter=200, random_state=seed) for seed in SEEDS)
+        best = max(x.fit(train).score(test) for x in fits)
+        print(f"hmmlearn, {size} states, best of {len(SEEDS)}: {best / len(test):.3f}")
 
 
 def speed(_: Path) -> None:
@@ -108,26 +83,5 @@ def speed(_: Path) -> None:
         )
 
 
-def long_fit(num_steps: int) -> dict[str, float]:
-    """It keeps the default's 100 draws of four chains, from a tenth of its sweeps."""
-    values, truth = planted("poisson", 8, num_steps, 0)
-    model = jc.HiddenMarkovModel(num_sweeps=100, thinning=2, random_state=0)
-    result = {"fit": seconds(partial(model.fit, values)), "states": model.n_states_}
-    return result | {"ari": adjusted_rand_score(truth, model.states_)}
-
-
-def size(_: Path) -> None:
-    for num_steps in 100_000, 1_000_000:
-        run = in_new_process(__file__, "--steps", num_steps)
-        print(
-            f"{num_steps:,} steps: {run['fit']:.0f} s, {run['peak']:.2f} GB, "
-            f"{run['states']} states, ARI {run['ari']:.3f}"
-        )
-
-
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["--steps"]:
-        print(json.dumps(long_fit(int(sys.argv[2]))))
-    else:
-        parts = {"held-out": held_out, "states": states, "speed": speed, "size": size}
-        run_parts(__doc__, parts, text=partial(held_out, only_text=True))
+    run_parts(__doc__, {"held-out": held_out, "speed": speed})

@@ -19,7 +19,8 @@ from common import in_new_process, load_split, race, run_parts, seconds
 from scipy import sparse
 from scipy.optimize import linear_sum_assignment
 from sklearn.decomposition import NMF
-from tables import load_table
+from sklearn.metrics import adjusted_rand_score
+from tables import load_survey, load_table
 from topic_peers import lda, load_halves
 
 import jaxcount as jc
@@ -91,19 +92,17 @@ def quality(data: Path) -> None:
             print(f"  {entrant}: NPMI {npmi:.3f}{agreement}", flush=True)
 
 
-def later(data: Path) -> None:
-    """The perplexity of earlier rows, before and after `partial_fit` on others."""
-    for name in "kos", "20news":  # The posts are sorted by class, so the later ones differ.
-        matrix = load(data, name)
-        for share in 0.96, 0.5:
-            split = int(share * matrix.shape[0])
-            model = jc.TopicModel(random_state=0).fit(matrix[:split])
-            before = model.n_topics_, model.perplexity(matrix[:split])
-            model.partial_fit(matrix[split:])
-            rise = model.perplexity(matrix[:split]) / before[1] - 1
-            print(
-                f"{name}, {share:.0%} first: {before[0]} to {model.n_topics_} topics, {rise:+.1%}"
-            )
+def cell_types(data: Path) -> None:
+    """How well each cell's main topic, of ten, agrees with its type."""
+    cells = load_survey(data, "pbmc")
+    peer = NMF(10, beta_loss="kullback-leibler", solver="mu", max_iter=1000)
+    for seed in range(3):
+        entrants = {
+            "jaxcount": jc.TopicModel(n_topics=10, random_state=seed).fit(cells).document_topics_,
+            "KL-NMF": peer.set_params(random_state=seed).fit_transform(cells.matrix * 1.0),
+        }
+        for entrant, shares in entrants.items():
+            print(f"{entrant}: {adjusted_rand_score(cells.labels, shares.argmax(1)):.2f}")
 
 
 def deep(data: Path) -> None:
@@ -188,5 +187,5 @@ if __name__ == "__main__":
     if sys.argv[1:] == ["--cells"]:
         _fit_cells()
     else:
-        parts = quality, later, deep, sweeps, cells, stream
+        parts = quality, cell_types, deep, sweeps, cells, stream
         run_parts(__doc__, {part.__name__: part for part in parts})

@@ -10,34 +10,21 @@ from topic_peers import Halves, chances, hdp, hdp_chances, load_halves, perplexi
 
 import jaxcount as jc
 
-CORPORA = ("jacm", "kos", "nips12")
-
-
-def on_jacm(data: Path, smoothings: tuple[float, ...], **settings: object) -> None:
-    train, heldout = load_halves(data, "jacm")
-    for process in ("bnbp", "gnbp"):
-        for smoothing in smoothings:
-            model = jc.TopicModel(process, smoothing=smoothing, random_state=0, **settings)
-            trace = model.fit(train, heldout=heldout).trace_
-            print(
-                f"{process} {smoothing} {settings}: perplexity {model.heldout_perplexity_:.1f}, "
-                f"{trace.num_topics[~trace.warmup].mean():.0f} topics ({model.n_topics_} at last)",
-                flush=True,
-            )
+CORPORA = ("jacm", "kos")
 
 
 def published(data: Path) -> None:
-    on_jacm(data, (0.25, 0.05, 0.01), num_sweeps=2500, num_warmup=1000)
-
-
-def starts(data: Path) -> None:
-    for number in (1, 300):
-        on_jacm(data, (0.05,), num_sweeps=2500, num_warmup=1000, initial_topics=number)
-
-
-def blocked(data: Path) -> None:
-    on_jacm(data, (0.05,), num_sweeps=1000, sampler="collapsed")
-    on_jacm(data, (0.05,), num_sweeps=1000, sampler="blocked", truncation=256)
+    train, heldout = load_halves(data, "jacm")
+    settings = {"num_sweeps": 2500, "num_warmup": 1000, "random_state": 0}
+    for process in ("bnbp", "gnbp"):
+        for smoothing in (0.25, 0.05, 0.01):
+            model = jc.TopicModel(process, smoothing=smoothing, **settings)
+            trace = model.fit(train, heldout=heldout).trace_
+            print(
+                f"{process} {smoothing}: perplexity {model.heldout_perplexity_:.1f}, "
+                f"{trace.num_topics[~trace.warmup].mean():.0f} topics",
+                flush=True,
+            )
 
 
 def _hdp(halves: Halves, **settings: float) -> str:
@@ -69,14 +56,12 @@ def peers(data: Path, name: str) -> None:
     show(f"the default: over draws {default.heldout_perplexity_:.1f}, {default.n_topics_} topics")
     fair = {"initial_k": number, "eta": 0.05, "gamma": 10}
     show("HDP, alpha fixed:", _hdp(halves, alpha=30, optim_interval=0, **fair))
-    show("LDA, its defaults:", _lda(halves, number))
     tuned = {"topic_word_prior": 0.05, "doc_topic_prior": 0.1, "max_iter": 30}
     show("LDA, our smoothing:", _lda(halves, number, **tuned))
-    show("HDP, alpha inferred:", _hdp(halves, alpha=1, **fair))
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (published, starts, blocked)}
+    parts = {"published": published}
     parts |= {name: partial(peers, name=name) for name in CORPORA}
     run_parts(__doc__, parts)
 

@@ -7,7 +7,7 @@ the draws do not keep apart are first joined into *pools*. The level is then the
 - the one below which merges join related clusters, which suits many classes that are each cheap;
 - that of all the pools, if they are certain and none has a close relative.
 
-docs/benchmarks.md names the tables on which the constants were chosen.
+docs/results.md names the tables on which the constants were chosen.
 """
 
 from typing import NamedTuple

@@ -2,7 +2,7 @@
 
 import os
 import zipfile
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from threading import Thread
 
@@ -98,7 +98,9 @@ def write_excel(frame, labels, path):
 
 
 def write_zarr(frame, labels, path):
-    with anndata.settings.override(zarr_write_format=2):
+    # An older anndata warns unless it is told the format, and a newer one has no such setting.
+    has_choice = hasattr(anndata.settings, "zarr_write_format")
+    with anndata.settings.override(zarr_write_format=2) if has_choice else nullcontext():
         annotated(frame, labels).write_zarr(path)
 
 
