@@ -76,7 +76,7 @@ def simulated_rows(data: Path) -> pd.DataFrame:
 
 
 def times(data: Path) -> pd.DataFrame:
-    """Default fits of ``otu`` and of a wider table, each after a first that loads the compiled loops."""
+    """Default fits, each after a first that loads the compiled loops."""
     otu = load_table(data, "otu").matrix
     tables = {"otu": otu, "4 copies side by side": sparse.hstack([otu] * 4)}
     results = {}
