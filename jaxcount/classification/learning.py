@@ -253,7 +253,11 @@ class Lengths(NamedTuple):
 
 
 def usual_lengths(
-    matrix: sparse.csr_array, kernel: str, earlier: Learned | None, checkpoint: CheckpointPath
+    matrix: sparse.csr_array,
+    process: object,
+    kernel: str,
+    earlier: Learned | None,
+    checkpoint: CheckpointPath,
 ) -> Lengths:
     """The default lengths. Later batches, and a run that resumes, go on as the first began."""
     if earlier is not None:
@@ -262,9 +266,11 @@ def usual_lengths(
     saved = saved_settings(checkpoint)
     if all(name in saved for name in Lengths._fields):
         return Lengths(saved["num_warmup"], saved["thinning"])
-    # Small counts have few tables beyond their first, so the chains start near where they end.
+    # Small counts have few tables beyond their first, so a GNBP starts near where it ends. A BNBP
+    # does not: short chains change its predictions.
     is_like_text = matrix.nnz >= _MANY_ENTRIES and matrix.data.mean() < _SMALL_MEAN_COUNT
-    return Lengths(20, 1) if is_like_text and kernel == "published" else Lengths(100, 4)
+    settles_soon = is_like_text and process == "gnbp" and kernel == "published"
+    return Lengths(20, 1) if settles_soon else Lengths(100, 4)
 
 
 def learn(

@@ -118,7 +118,7 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         hyperpriors: ``"default"``, ``"published"`` or a `Hyperpriors`.
         num_chains: independent chains for each class.
         num_warmup: the sweeps that each discards. By default 100, or 20 for a large table of small
-            counts under the published kernel, where more change no prediction.
+            counts under the GNBP's published kernel, where more hardly change a prediction.
         num_samples: the draws that each keeps. Without ``refine``, every draw is scored.
         thinning: the sweeps for each kept draw. By default 4, or 1 for such a table.
         optimizer: any Optax optimiser, for ``"map"``. By default, L-BFGS.
@@ -305,7 +305,7 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
         ``declared`` holds labels to list as classes even if they have no rows.
         """
         estimation = self._estimation(
-            usual_lengths(counts.matrix, self.kernel, earlier, checkpoint)
+            usual_lengths(counts.matrix, self.process, self.kernel, earlier, checkpoint)
         )
         check_size(counts, needs_features=earlier is None)
         labels = labels_of(counts, y)

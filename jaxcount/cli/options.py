@@ -147,7 +147,10 @@ class FileFormat:
         file_option("A numeric column that is metadata, such as an age. May repeat."),
     ] = None
     header: Annotated[bool | None, file_option("Whether a table's first row is a header.")] = None
-    delimiter: Annotated[str | None, file_option("The character between a table's cells.")] = None
+    delimiter: Annotated[
+        str | None,
+        file_option("The character between a table's cells, or '' for a text on each line."),
+    ] = None
     quote: Annotated[str | None, file_option("The quote character, or '' for none.")] = None
     blanks_as_zero: Annotated[
         bool,

@@ -1,5 +1,7 @@
 """`feature_effects`, and the table of fold changes and tests that it returns."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Mapping, Sequence
 from itertools import count, zip_longest
 from typing import NamedTuple
@@ -19,7 +21,8 @@ from jaxcount.effects.depths import FEWEST_FEATURES, Depths, estimated_depths
 from jaxcount.effects.designs import Design, design_of
 from jaxcount.effects.moderation import shrunken
 from jaxcount.effects.shuffles import shuffled_calls
-from jaxcount.effects.studies import Request, study_of
+from jaxcount.effects.studies import Request, Study, study_of
+from jaxcount.effects.variables import warn_of_left_out
 from jaxcount.mcmc.schedules import seed_from
 from jaxcount.runtime.placement import placed
 from jaxcount.runtime.threads import Progress
@@ -89,7 +92,8 @@ def feature_effects(
         ``statistic``, and a Benjamini-Hochberg ``q_value``. ``note`` marks features that a group
         lacks, whose fold change is infinite, and those that cannot be tested, which have NaN.
         Several contrasts also get an ``overall_q_value``. ``attrs`` has each contrast's
-        ``num_rows``, the rows' ``depths``, and the ``shuffled_calls`` of each shuffle.
+        ``num_rows`` and the ``common_log2_change`` that was taken for a difference in depth, the
+        rows' ``depths``, and the ``shuffled_calls`` of each shuffle.
 
     Examples:
         >>> counts = [[9, 50], [12, 46], [10, 55], [80, 52], [95, 47], [88, 51]]
@@ -111,10 +115,12 @@ def feature_effects(
     request = Request(variable, formula, adjust_for, strata, subject, groups, against, continuous)
     study = study_of(counts, request)
     designs = [design_of(study, contrast) for contrast in study.contrasts]
+    _warn_of_unmatched_rows(counts, study, designs)
     depths = _depths(counts, study.rows, depth)
 
     tables = []
     commons = []
+    common_changes = {}
     calls_by_contrast = []
     num_done = count(1)
     for design in designs:
@@ -122,6 +128,7 @@ def feature_effects(
         effects = analysis.effects(design)
         tables.append(analysis.table(effects, has_shares=against is not None))
         commons.append(effects.common)
+        common_changes[design.name] = float(effects.common * analysis.log2_per_effect)
 
         def num_calls(shuffled: Design, analysis: _Analysis = analysis) -> int:
             number = analysis.num_calls(shuffled)
@@ -137,10 +144,18 @@ def feature_effects(
     table.attrs = {
         "num_rows": {design.name: len(design.rows) for design in designs},
         "depth": depths.method,
+        "common_log2_change": common_changes,
         "depths": _used_depths(depths, designs, commons).tolist(),
         "shuffled_calls": [sum(calls) for calls in zip_longest(*calls_by_contrast, fillvalue=0)],
     }
     return table
+
+
+def _warn_of_unmatched_rows(counts: Counts, study: Study, designs: list[Design]) -> None:
+    rows = np.setdiff1d(study.rows, np.concatenate([design.rows for design in designs]))
+    if len(rows):
+        reason = "nothing to be compared with in their subject or stratum"
+        warn_of_left_out(counts, rows, reason)
 
 
 # Depths. A row that is not in the study has NaN.

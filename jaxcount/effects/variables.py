@@ -78,6 +78,12 @@ def cleaned(variable: pd.Series, *, is_number: bool) -> pd.Series:
     return numbers if is_number or has_gaps else without_missing_words(variable)
 
 
+def warn_of_left_out(counts: Counts, rows: np.ndarray, reason: str) -> None:
+    first = int(rows[0])
+    example = first if counts.row_names is None else counts.row_names.tolist()[first]
+    warn(f"Rows with {reason} are left out: {len(rows):,}, such as {example!r}.")
+
+
 def usable_rows(counts: Counts, variables: list[pd.Series], is_wanted: np.ndarray) -> np.ndarray:
     """The wanted rows that have a count and every variable. A warning names each kind of gap."""
     gaps = [(f"no {variable.name}", variable.isna().to_numpy()) for variable in variables]
@@ -87,9 +93,7 @@ def usable_rows(counts: Counts, variables: list[pd.Series], is_wanted: np.ndarra
         if len(rows) == is_wanted.sum():
             raise ValueError(f"Every row has {reason}.")
         if len(rows):
-            first = int(rows[0])
-            example = first if counts.row_names is None else counts.row_names.tolist()[first]
-            warn(f"Rows with {reason} are left out: {len(rows):,}, such as {example!r}.")
+            warn_of_left_out(counts, rows, reason)
         is_wanted = is_wanted & ~has_gap
     return np.flatnonzero(is_wanted)
 

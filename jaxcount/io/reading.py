@@ -89,7 +89,7 @@ def read_counts(
         metadata_column: the header of numbers that are not counts, or several. ``""`` says that all
             other numbers are counts.
         header: whether a table's first row names its columns.
-        delimiter: the character between a table's cells.
+        delimiter: the character between a table's cells, or ``""`` if each line is one text.
         quote: the character that encloses a quoted cell, or ``""`` for none. By default it is
             ``"``.
         blanks_as_zero: whether an empty cell among a table's counts means 0.

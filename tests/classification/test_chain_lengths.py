@@ -19,16 +19,17 @@ def lengths(model):
 
 
 def test_only_a_large_table_of_small_counts_gets_short_chains():
-    options = {"process": "nbp", "refine": False}
+    options = {"process": "gnbp", "refine": False}
     assert lengths(fitted(**options)) == (20, 1)
     assert lengths(fitted(X[1:], Y[1:], **options)) == (100, 4)
     assert lengths(fitted(10 * X, **options)) == (100, 4)
     assert lengths(fitted(kernel="collapsed", **options)) == (100, 4)
+    assert lengths(fitted(process="bnbp", refine=False)) == (100, 4)
     assert lengths(fitted(num_warmup=7, **options)) == (7, 1)
 
 
 def test_a_later_batch_keeps_the_lengths_and_so_the_other_classes_draws():
-    model = fitted(process="nbp", refine=False)
+    model = fitted(process="gnbp", refine=False)
     before = model.samples_["mass"]
     model.partial_fit(X[:1], Y[:1])
     assert lengths(model) == (20, 1)
@@ -37,7 +38,7 @@ def test_a_later_batch_keeps_the_lengths_and_so_the_other_classes_draws():
 
 def test_a_checkpoint_with_the_longer_chains_resumes_under_the_defaults(tmp_path):
     def answers(**options):
-        model = jc.NaiveBayes("nbp", refine=False, random_state=0, **options)
+        model = jc.NaiveBayes("gnbp", refine=False, random_state=0, **options)
         return model.fit(X, Y, checkpoint=tmp_path / "run").predict_proba(X_TEST)
 
     expected = answers(num_warmup=100, thinning=4)

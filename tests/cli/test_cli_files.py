@@ -75,6 +75,12 @@ def test_a_saved_model_remembers_its_features(run, command, method):
     np.testing.assert_allclose(table.iloc[:, -1], expected.reshape(2, -1)[:, -1], rtol=1e-5)
 
 
+def test_a_model_saved_from_plain_texts_counts_new_ones_in_python(run):
+    assert run("classify train.csv --folds 2 --save m").exit_code == 0
+    found = jc.load("m").text_counter_.transform(NEW)
+    assert found.column_names.equals(jc.TextCounter().transform(NEW).column_names)
+
+
 def test_standard_input(run):
     text = "".join(f"ham\tmessage number {i} is here\n" for i in range(5000))
     result = CliRunner().invoke(app, ["inspect", "-", "--json"], input=text)

@@ -220,3 +220,11 @@ def test_a_formula_gives_interactions_and_any_contrast():
     )
     plain = jc.feature_effects(counts, "drug", adjust_for="run")
     pd.testing.assert_series_equal(tested("drug", "run + drug").lower, plain.lower, check_like=True)
+
+
+@slow
+@pytest.mark.parametrize("role", ["subject", "strata"])
+def test_rows_without_a_partner_are_left_out_with_a_warning(role):
+    with pytest.warns(UserWarning, match="nothing to be compared with .* left out: 1, such as"):
+        table = jc.feature_effects(COUNTS[1:], GROUP[1:], **{role: PAIR[1:]})
+    assert table.attrs["num_rows"] == {"b vs a": len(COUNTS) - 2}

@@ -193,7 +193,12 @@ def test_a_change_in_one_direction_does_not_move_the_other_features(monkeypatch)
     again = jc.feature_effects(counts, GROUP, depth=table.attrs["depths"])
     assert (again.log2_fold_change - table.log2_fold_change).abs().max() < 0.02
     monkeypatch.setattr(comparison, "common_change", lambda *_: CommonChange(0, 0))
-    assert num_calls(jc.feature_effects(counts, GROUP)) > 0.4 * WIDTH
+    unmoved = jc.feature_effects(counts, GROUP)
+    assert num_calls(unmoved) > 0.4 * WIDTH
+
+    # It reports how far it moved them.
+    moved = (unmoved.log2_fold_change - table.log2_fold_change).median()
+    assert table.attrs["common_log2_change"] == {"b vs a": pytest.approx(moved, abs=0.02)}
 
 
 @slow

@@ -208,3 +208,31 @@ def test_a_last_text_that_always_holds_the_delimiter_makes_no_row_names(tmp_path
 def test_long_lines_of_prose_are_not_cut_at_their_commas(read):
     texts = [f"Letter number {i} begins" + ", and goes on" * (i + 1) + ", 1993" for i in range(12)]
     assert_texts(read("\n".join(texts)), texts)
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["FreeMsg, are you there now", "Ok, see you at home", "Sorry, I will call later"],
+        ["Sorry, I will call you later"],
+        ["Hi, are you there now", "Hi, see you at home", "Hi, I will call later"],
+        ["Well; are you there now", "Oh dear; see you at home"],
+    ],
+)
+def test_no_first_word_of_a_sentence_passes_for_a_label(read, texts):
+    content = "\n".join(texts)
+    with pytest.raises(ValueError, match="Each line could be one text"):
+        read(content)
+    assert_texts(read(content, delimiter=""), texts)
+
+
+def test_typed_labels_are_read_if_they_repeat_or_the_user_says_so(read, tmp_path):
+    content = "ham, are you there now\nspam, win a free phone\n"
+    (tmp_path / "x.csv").write_text(content)
+    for counts in (
+        read(content * 5),
+        read(content, delimiter=","),
+        jc.read_counts(tmp_path / "x.csv"),
+    ):
+        assert counts.labels[:2].tolist() == ["ham", "spam"]
+        assert_texts(counts[:2], ["are you there now", "win a free phone"])

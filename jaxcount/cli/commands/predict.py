@@ -34,7 +34,7 @@ class PredictOptions:
         typer.Option(
             "--float32/--float64",
             help="Score a classifier in float32.",
-            show_default="float32 on a GPU",
+            show_default="float64",
         ),
     ] = None
     false_alarm_rate: FalseAlarmRate = None

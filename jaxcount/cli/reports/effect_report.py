@@ -25,6 +25,7 @@ PICTURES = ("effects.png", "volcano.png", "features.png")
 
 _FEATURES_DRAWN = 4
 _CONTRASTS_DRAWN = 12
+_NOTABLE_LOG2_CHANGE = 0.1
 _MOST_NORMALISED = 5_000_000  # cells
 
 
@@ -66,7 +67,7 @@ def compare_reports(options: CompareOptions, monitor: Monitor) -> Iterator[Repor
     contrasts = {str(name): rows for name, rows in table.groupby("contrast", sort=False)}
     text = []
     for name, rows in contrasts.items():
-        text += _text(name, rows, rate, options.show)
+        text += _text(name, rows, rate, options.show, facts["common_log2_change"][name])
     if facts["shuffled_calls"]:
         text.append(_shuffle_check(facts["shuffled_calls"], rate, len(contrasts)))
     drawn = _drawn_variable(counts, variable, settings["formula"])
@@ -159,13 +160,21 @@ def _listing(effects: pd.DataFrame) -> Listing:
     return Listing(list(columns), list(zip(*columns.values(), strict=True)), text_column=0)
 
 
-def _text(name: str, effects: pd.DataFrame, rate: float, show: int) -> list[Line]:
+def _text(name: str, effects: pd.DataFrame, rate: float, show: int, common: float) -> list[Line]:
     calls = effects[effects.q_value <= rate]
     up = int((calls.statistic > 0).sum())
     text: list[Line] = [
         f"{name}: {len(calls):,} of {effects.q_value.count():,} tested features differ at a false "
         f"discovery rate of {100 * rate:g}%. {up:,} are up, and {len(calls) - up:,} down."
     ]
+    num_untested = int(effects.q_value.isna().sum())
+    if num_untested:
+        text.append(f"Too rare to test: {num_untested:,}. See --min-prevalence.")
+    if abs(common) >= _NOTABLE_LOG2_CHANGE:
+        text.append(
+            f"The commonest log2 change, {common:+.2f}, is taken for a difference in depth, and "
+            "has been subtracted from every change."
+        )
     # A group's markers are the features that are highest in it.
     are_markers = "prevalence_in" in calls
     shown = calls[calls.statistic > 0].nlargest(show, "shrunken") if are_markers else calls[:show]

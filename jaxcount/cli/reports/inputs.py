@@ -13,6 +13,7 @@ from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 from jaxcount.cli.options import Features, FileFormat
 from jaxcount.cli.reports.report import Monitor, first_few
 from jaxcount.counts.missing import is_missing_label
+from jaxcount.counts.matching import TOKENS
 from jaxcount.counts.table import Counts, column_of, describe
 from jaxcount.estimators.selection import FeatureFilter
 from jaxcount.estimators.text import TextCounter, tokens_of
@@ -74,7 +75,10 @@ class TrainingSet:
 
     def remembered_by(self, model: Model) -> Model:
         """The model, which now treats new rows in the same way, also after it is saved."""
-        steps = {"text_counter_": self.counter, "feature_filter_": self.selection}
+        counter = self.counter
+        if counter is None and getattr(self.counts.column_names, "name", None) == TOKENS:
+            counter = TextCounter()
+        steps = {"text_counter_": counter, "feature_filter_": self.selection}
         vars(model).update({name: step for name, step in steps.items() if step is not None})
         return model
 

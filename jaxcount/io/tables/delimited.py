@@ -37,6 +37,8 @@ _WHOLE_LINES = "\0"
 _HEAD_LINES = 64
 _HEAD_CHARACTERS = 2**20
 _LONGEST_CELL = 2**28
+# The first words of lines are surely labels if, on average, each starts this many of them.
+_FEWEST_ROWS_OF_LABEL = 5
 
 
 @contextmanager
@@ -226,11 +228,14 @@ class _RowReader:
         excel_hint = re.fullmatch(r"sep=(.)\n", head[0])
         if excel_hint and len(head) > 1:
             head[0] = "\n"
-            delimiter = delimiter or excel_hint[1]
+            delimiter = excel_hint[1] if delimiter is None else delimiter
 
         self.is_quote_given = options.quote is not None
         quote = '"' if options.quote is None else options.quote
-        self.delimiter = delimiter or _detected_delimiter(head, quote, options)
+        self.is_delimiter_given = delimiter is not None
+        if delimiter is None:
+            delimiter = _detected_delimiter(head, quote, options)
+        self.delimiter = delimiter or _WHOLE_LINES
         if not self.is_quote_given and _has_plain_quotes(head, self.delimiter):
             quote = ""
 
@@ -242,6 +247,27 @@ class _RowReader:
         self.may_be_short = may_be_short and self.delimiter == "\t"
         self.reader = _reader(chain(head[num_skipped:], file), self.delimiter, quote)
         self.overflow: str | None = None
+        self.first_lines = [line for line in head[:_HEAD_LINES] if line.strip()]
+
+    def refuse_sentences(self, options: Options) -> None:
+        """Raise if lines like "Sorry, I am late" could be whole texts, or labels and texts."""
+        if self.is_delimiter_given or options.header or options.headers or options.says_counts:
+            return
+        one_word_headers = (cell for cell in self.layout.headers if " " not in cell)
+        if self.delimiter not in ",;" or any(is_known_header(x, options) for x in one_word_headers):
+            return
+        rows = self.first_rows or [self.layout.headers]
+        starts = [row[0] for row in rows]
+        are_spaced = all(line.partition(self.delimiter)[2][:1] == " " for line in self.first_lines)
+        has_numbers = any(all(map(is_number, cells)) for cells in zip(*rows, strict=False))
+        are_names = all(re.search(r"\d", start) for start in starts)
+        are_labels = 1 < len(set(starts)) <= len(starts) / _FEWEST_ROWS_OF_LABEL
+        if are_spaced and not (has_numbers or are_names or are_labels):
+            raise ValueError(
+                f"Each line could be one text, or {starts[0][:40]!r} could be the label of what "
+                f"follows it. Set {option('delimiter')} to '' for the first, or to "
+                f"{self.delimiter!r} for the second."
+            )
 
     def _are_usual(self, cells: list[str], column: int) -> bool:
         """Whether each of these cells is a number, or occurs in that column of the first rows."""
@@ -354,6 +380,8 @@ def delimited_grids(
     """
     with _allowing_long_cells():
         rows = _RowReader(source.text(options.encoding), options, may_be_short=may_be_short)
+        if source.suffix != ".csv":
+            rows.refuse_sentences(options)
         first_size = None if size is None else max(size, sample_size(rows.width))
         grid = rows.next_grid(first_size)
     if grid is None:
