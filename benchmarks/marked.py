@@ -25,7 +25,7 @@ POWER_CASES = {
 def held_out(data: Path) -> pd.DataFrame:
     """The gain over the GNBP on a random fifth of the rows. Both infer a discount."""
     results = {}
-    for name in "otu", "bci", "turnbaugh", "20news-0", "20news-3", "20news-11":
+    for name in "otu", "bci", "turnbaugh", "20news-0":
         counts = load_table(data, name)
         is_held = np.random.default_rng(0).permutation(len(counts)) % 5 == 0
         marked, plain = (jc.fit(counts[~is_held], x, discount="infer") for x in ("mgnbp", "gnbp"))

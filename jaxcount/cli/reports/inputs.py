@@ -12,8 +12,8 @@ from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
 from jaxcount.cli.options import Features, FileFormat
 from jaxcount.cli.reports.report import Monitor, first_few
-from jaxcount.counts.missing import is_missing_label
 from jaxcount.counts.matching import TOKENS
+from jaxcount.counts.missing import is_missing_label
 from jaxcount.counts.table import Counts, column_of, describe
 from jaxcount.estimators.selection import FeatureFilter
 from jaxcount.estimators.text import TextCounter, tokens_of
