@@ -56,9 +56,7 @@ from jaxcount.classification.learning import (
 from jaxcount.classification.scorer import EncodedRows, Scorer
 from jaxcount.classification.training_rows import TrainingRows
 from jaxcount.counts.features import descriptions_of
-from jaxcount.counts.matching import (
-    TOKENS,
-)
+from jaxcount.counts.matching import are_tokens
 from jaxcount.counts.overlap import SeenFeatures, without
 from jaxcount.counts.padding import bucket
 from jaxcount.counts.prepared import as_counts
@@ -397,7 +395,7 @@ class NaiveBayes(ClassifierMixin, CountEstimator):
 
     def _ignored_entries(self, counts: Counts, rows: sparse.csr_array) -> np.ndarray:
         # A text of training could have had any word, but a table only its own columns.
-        is_text = counts.column_names is not None and counts.column_names.name == TOKENS
+        is_text = are_tokens(counts.column_names)
         measured_width = rows.shape[1] if is_text else self.n_features_in_
         return self._learned.ignored_entries(rows, measured_width)
 

@@ -25,6 +25,11 @@ _LONGEST_LOOKUP_ARRAY = 2**22
 _TYPES_WITH_INTEGERS = ("integer", "mixed-integer")
 
 
+def are_tokens(names: pd.Index | None) -> bool:
+    """Whether the columns are the words of texts."""
+    return names is not None and names.name == TOKENS
+
+
 def as_numbers(names: pd.Index) -> pd.Index:
     """The names, with each whole number that is written as text as an integer."""
     if names.inferred_type not in ("string", "mixed-integer"):
@@ -187,7 +192,7 @@ def _loosely_spelt(names: pd.Index) -> pd.Index:
 
 def refuse_other_naming(names: pd.Index, known: pd.Index, argument: str = "X") -> None:
     """Raise if a table names its features in another way than training did."""
-    if names.name == TOKENS or names.equals(known):
+    if are_tokens(names) or names.equals(known):
         return
     num_shared = _num_shared(known, names)
     if 2 * num_shared >= min(len(names), len(known)):

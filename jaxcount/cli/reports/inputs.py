@@ -12,7 +12,7 @@ from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
 from jaxcount.cli.options import Features, FileFormat
 from jaxcount.cli.reports.report import Monitor, first_few
-from jaxcount.counts.matching import TOKENS
+from jaxcount.counts.matching import are_tokens
 from jaxcount.counts.missing import is_missing_label
 from jaxcount.counts.table import Counts, column_of, describe
 from jaxcount.estimators.selection import FeatureFilter
@@ -76,7 +76,7 @@ class TrainingSet:
     def remembered_by(self, model: Model) -> Model:
         """The model, which now treats new rows in the same way, also after it is saved."""
         counter = self.counter
-        if counter is None and getattr(self.counts.column_names, "name", None) == TOKENS:
+        if counter is None and are_tokens(self.counts.column_names):
             counter = TextCounter()
         steps = {"text_counter_": counter, "feature_filter_": self.selection}
         vars(model).update({name: step for name, step in steps.items() if step is not None})

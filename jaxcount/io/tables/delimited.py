@@ -253,16 +253,17 @@ class _RowReader:
         """Raise if lines like "Sorry, I am late" could be whole texts, or labels and texts."""
         if self.is_delimiter_given or options.header or options.headers or options.says_counts:
             return
-        one_word_headers = (cell for cell in self.layout.headers if " " not in cell)
-        if self.delimiter not in ",;" or any(is_known_header(x, options) for x in one_word_headers):
+        are_spaced = all(line.partition(self.delimiter)[2][:1] == " " for line in self.first_lines)
+        if self.delimiter not in ",;" or not are_spaced:
+            return
+        if any(" " not in cell and is_known_header(cell, options) for cell in self.layout.headers):
             return
         rows = self.first_rows or [self.layout.headers]
         starts = [row[0] for row in rows]
-        are_spaced = all(line.partition(self.delimiter)[2][:1] == " " for line in self.first_lines)
         has_numbers = any(all(map(is_number, cells)) for cells in zip(*rows, strict=False))
         are_names = all(re.search(r"\d", start) for start in starts)
         are_labels = 1 < len(set(starts)) <= len(starts) / _FEWEST_ROWS_OF_LABEL
-        if are_spaced and not (has_numbers or are_names or are_labels):
+        if not (has_numbers or are_names or are_labels):
             raise ValueError(
                 f"Each line could be one text, or {starts[0][:40]!r} could be the label of what "
                 f"follows it. Set {option('delimiter')} to '' for the first, or to "
