@@ -27,7 +27,7 @@ import jaxcount as jc
 from jaxcount.topics.fitted_topics import coherence
 from jaxcount.topics.merging import similarities
 
-TABLES = ("pbmc", "otu", "kos", "20news")
+TABLES = ("pbmc", "otu", "kos", "20news", "nips12")
 PEER_SWEEPS = 1_000
 
 
